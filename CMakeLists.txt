@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.21)
+file(STRINGS include/penstock.h version REGEX "define PENSTOCK_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(penstock VERSION ${version} DESCRIPTION "An exact, bounded, fast rate limiter" LANGUAGES C)
+
+option(PENSTOCK_COMMAND "Build the penstock command" ${PROJECT_IS_TOP_LEVEL})
+option(PENSTOCK_TESTS "Build the tests, examples and benchmarks" OFF)
+option(PENSTOCK_INSTALL "Install with cmake --install" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -Wformat=2 -Wvla -Wundef -Wwrite-strings)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+if(PENSTOCK_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()
+if(PENSTOCK_INSTALL)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,41 @@
+# A thin layer over CMake. Each target first installs the Debian packages that it lacks.
+BUILD ?= build/default
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+MAKEFLAGS += --no-print-directory
+
+# $(call build,OPTIONS) configures and builds in $(BUILD).
+build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake --build $(BUILD) -j $(JOBS)
+
+.PHONY: all run test bench lint format install clean
+
+all:
+	@tools/need build
+	$(call build)
+
+run: all
+	@tools/need python
+	python3 tools/sample_log.py > build/sample.log
+	$(BUILD)/penstock replay --limit '60/min burst 20' build/sample.log
+
+test:
+	@tools/need build python test
+	$(call build,-DPENSTOCK_TESTS=ON)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS)
+
+bench:
+	@tools/need build python test bench
+	$(call build,-DPENSTOCK_TESTS=ON)
+	python3 bench/run.py $(BUILD) $(ONLY)
+
+lint:
+	tools/lint
+
+format:
+	git ls-files -co --exclude-standard '*.[ch]' | xargs clang-format -i
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf build

@@ -1,0 +1,50 @@
+"""Running the contenders in turn, and printing their ratios."""
+
+import json
+import statistics
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ROUNDS = 5
+
+Figures = dict[str, float]
+Trial = Callable[[], Figures]
+
+
+def figures_from(*command: object) -> Figures:
+    """Runs a program that prints its figures as a JSON object."""
+    output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE)
+    figures: Figures = json.loads(output.stdout)
+    return figures
+
+
+def interleave(trials: Mapping[str, Trial], rounds: int = ROUNDS) -> dict[str, Figures]:
+    """Runs every trial once a round, so that a busy moment hits them alike, and takes medians."""
+    runs = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    return {
+        name: {key: statistics.median(run[name][key] for run in runs) for key in runs[0][name]}
+        for name in trials
+    }
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise SystemExit(f"The benchmark did not do its work: {what}.")
+
+
+def heading(title: str) -> None:
+    print(f"\n{title:<44}{'Penstock':>10}  {'beside':<30}{'ratio':>8}  target", flush=True)
+
+
+def row(
+    work: str, ours: float, peer: str, theirs: float, *, least: float = 0, most: float = 0
+) -> None:
+    """With `most`, the ratio is ours to theirs; otherwise it is theirs to ours."""
+    ratio = ours / theirs if most else theirs / ours
+    met = ratio <= most if most else ratio >= least
+    target = f"at most {most:g}x" if most else f"at least {least:g}x" if least else ""
+    beside = f"{theirs:,.1f} {peer}"
+    line = f"  {work:<42}{ours:>10,.1f}  {beside:<30}{ratio:>7.2f}x  {target}"
+    print(line if met else f"{line}: MISSED", flush=True)

@@ -1,0 +1,20 @@
+"""Runs the benchmarks: run.py BUILD_FOLDER [SECTION]..."""
+
+import sys
+from pathlib import Path
+
+import library
+
+SECTIONS = {"library": library.run}
+
+
+def main() -> None:
+    build = Path(sys.argv[1]).resolve()
+    for name in sys.argv[2:] or SECTIONS:
+        if name not in SECTIONS:
+            raise SystemExit(f"There is no section {name}; there are {', '.join(SECTIONS)}.")
+        SECTIONS[name](build)
+
+
+if __name__ == "__main__":
+    main()

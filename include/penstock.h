@@ -1,0 +1,370 @@
+/*
+ * Penstock: may this client do this now, and if not, when?
+ *
+ *     penstock_error error;
+ *     penstock_limiter *api = penstock_open("100/min burst 20", NULL, &error);
+ *     if (!api) { fprintf(stderr, "%s\n", error.message); return 1; }
+ *     if (penstock_allow(api, client, strlen(client))) serve(); else refuse();
+ *     penstock_close(api);
+ *
+ * What holds for every call:
+ *
+ * Results   The return value says whether the call worked, and a penstock_decision says what was
+ *           decided: a refusal is not an error. A call that fails spends nothing.
+ * Pointers  `error`, `options`, `decision` and `each` may be NULL. Any other NULL is
+ *           PENSTOCK_INVALID, unless the call says otherwise. Nothing is kept past the call.
+ * Keys      Any bytes, of any length. The empty key, (NULL, 0), is the limiter without keys.
+ * Time      Whole nanoseconds. An instant counts from the Unix epoch and is never negative.
+ * Threads   Every call is thread-safe, except that a handle must not be in use while it is closed
+ *           or freed. The library starts no thread, never prints or aborts, and allocates no
+ *           memory to decide.
+ * fork      A memory store is copied, so that parent and child then count apart. The child may
+ *           use the copy only if no other thread was in a call at the time.
+ * Structs   Later versions give meaning to the `reserved` members. Leave them zero, as `= {0}`
+ *           and designated initializers do.
+ */
+#ifndef PENSTOCK_H
+#define PENSTOCK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
+
+#define PENSTOCK_VERSION "1.0.0"
+
+/* The version of the library that is running, which may be later than PENSTOCK_VERSION. */
+const char *penstock_version(void);
+
+#define PENSTOCK_MILLISECOND INT64_C(1000000)
+#define PENSTOCK_SECOND INT64_C(1000000000)
+#define PENSTOCK_FOREVER INT64_MAX
+
+/* ---- Errors --------------------------------------------------------------------------------- */
+
+typedef enum penstock_status {
+    PENSTOCK_OK = 0,
+    PENSTOCK_PENDING = 1,     /* not an error: the answer comes later */
+    PENSTOCK_INVALID = 2,     /* a wrong argument, limit or store URL */
+    PENSTOCK_NO_MEMORY = 3,   /* an allocation failed; every handle stays usable */
+    PENSTOCK_STOPPED = 4,     /* penstock_stop was called */
+    PENSTOCK_TIMED_OUT = 5,   /* the wait cannot be admitted in time */
+    PENSTOCK_CANCELLED = 6,   /* the wait was cancelled */
+    PENSTOCK_TOO_COSTLY = 7,  /* the wait is for more than the limit's capacity */
+    PENSTOCK_FULL = 8,        /* the store has no room for another limit or ban */
+    PENSTOCK_UNAVAILABLE = 9, /* the store cannot be opened, or did not answer in time */
+    PENSTOCK_DAMAGED = 10     /* the store holds something that this library did not write */
+} penstock_status;
+
+/* Filled in by a call that fails, and left alone by one that works. */
+typedef struct penstock_error {
+    penstock_status status;
+    char message[508]; /* one line for people: the cause and, where there is one, the cure */
+} penstock_error;
+
+/* A static description of a status. */
+const char *penstock_status_text(penstock_status status);
+
+/* ---- Limits --------------------------------------------------------------------------------- */
+
+typedef enum penstock_algorithm {
+    PENSTOCK_TOKEN_BUCKET = 0,
+    PENSTOCK_FIXED_WINDOW = 1,
+    PENSTOCK_SLIDING_LOG = 2,
+    PENSTOCK_SLIDING_COUNTER = 3
+} penstock_algorithm;
+
+/* The meaning of a limit's text: COUNT/PERIOD [ALGORITHM] [burst N] [ban DURATION]. */
+typedef struct penstock_limit {
+    penstock_algorithm algorithm;
+    uint64_t count;
+    int64_t period_ns;
+    uint64_t capacity; /* the most that can pass at once: a token bucket's burst, else count */
+    int64_t ban_ns;    /* how long a refusal bans the key; 0 for no ban */
+    uint64_t reserved[3];
+} penstock_limit;
+
+/* Room for the canonical text of any limit or duration, with its NUL. */
+#define PENSTOCK_LIMIT_TEXT_SIZE 96
+
+penstock_status penstock_limit_parse(const char *text, penstock_limit *limit,
+                                     penstock_error *error);
+
+/* Writes the canonical text, which is the same for all spellings of a limit. Returns `text`. */
+char *penstock_limit_format(const penstock_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+
+/* The same two for a duration such as "15min": whole milliseconds, from 1 ms to 366 days. */
+penstock_status penstock_duration_parse(const char *text, int64_t *duration_ns,
+                                        penstock_error *error);
+char *penstock_duration_format(int64_t duration_ns, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+
+/* The name that a limit's text gives the algorithm, such as "sliding-log". */
+const char *penstock_algorithm_name(penstock_algorithm algorithm);
+
+/* ---- Stores --------------------------------------------------------------------------------- */
+
+/* Where limiters keep what their keys have used. Limiters need a store in common to form a group
+ * or to share state; one that is opened without a store has a private "memory:". */
+typedef struct penstock_store penstock_store;
+
+/* Opens "memory:", or "memory:?size=256MiB". Memory follows use, up to the size (64 MiB unless
+ * given, from 256 KiB to 16 GiB). Returns NULL on failure. */
+penstock_store *penstock_store_open(const char *url, penstock_error *error);
+
+/* Gives up the handle. The store lasts until its limiters are closed too. NULL is ignored. */
+void penstock_store_close(penstock_store *store);
+
+typedef struct penstock_stats {
+    uint64_t keys;       /* states and bans held, those that await reclaiming included */
+    uint64_t used_bytes; /* how much of the size has been put to use */
+    uint64_t size_bytes;
+    uint64_t evictions; /* keys whose use was forgotten to make room */
+    uint64_t merges;    /* times that use was rounded toward refusing, for lack of room */
+    uint64_t overflows; /* calls on a key that found only bans at hand, and so no room */
+    uint64_t waiters;   /* this process's waits in progress */
+    uint64_t reserved[9];
+} penstock_stats;
+
+penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);
+
+/* ---- Limiters ------------------------------------------------------------------------------- */
+
+typedef struct penstock_limiter penstock_limiter;
+
+typedef struct penstock_options {
+    penstock_store *store;
+
+    /* A key's use belongs to the name, algorithm and period, and its ban to the name. So limiters
+     * that differ only in count or burst share state, which lets a customer change plan. The
+     * default is the limit's canonical text. */
+    const char *name;
+
+    /* Replaces the store's clock. It is called from the thread that decides, with no lock held. */
+    int64_t (*clock)(void *context);
+    void *clock_context;
+
+    uint64_t reserved[8];
+} penstock_options;
+
+/* Opens a limiter for a limit such as "5/s burst 3". Returns NULL on failure. */
+penstock_limiter *penstock_open(const char *limit, const penstock_options *options,
+                                penstock_error *error);
+
+/* Frees the limiter, whose waits must have ended. Its keys stay in the store. NULL is ignored. */
+void penstock_close(penstock_limiter *limiter);
+
+/* Ends the limiter's waits, and makes later decisions fail, with PENSTOCK_STOPPED. */
+void penstock_stop(penstock_limiter *limiter);
+
+/* Changes the limit while it is in use. With a new count or burst, what keys have used carries
+ * over; with a new algorithm or period it starts afresh. Bans stay. A new count for a token bucket
+ * takes one pass over the table. */
+penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
+                                   penstock_error *error);
+penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit);
+
+/* Forgets every key and ban under the limiter's name, in one pass over the store. */
+penstock_status penstock_clear(penstock_limiter *limiter);
+
+/* The limiter's store, valid for as long as the limiter is open. The caller does not close it. */
+penstock_store *penstock_get_store(penstock_limiter *limiter);
+
+/* Reads the limiter's clock; -1 for NULL. A store's clock is monotonic, counts time spent
+ * suspended, and is set by the wall clock once, when the store opens. */
+int64_t penstock_now(penstock_limiter *limiter);
+
+/* ---- Deciding ------------------------------------------------------------------------------- */
+
+typedef enum penstock_verdict {
+    PENSTOCK_DENY = 0, /* not yet */
+    PENSTOCK_ALLOW = 1,
+    PENSTOCK_NEVER = 2 /* the cost exceeds the limit's capacity */
+} penstock_verdict;
+
+enum {
+    PENSTOCK_BANNED = 1,      /* a ban is running */
+    PENSTOCK_BAN_STARTED = 2, /* this call started or lengthened it */
+    PENSTOCK_FOUND = 4        /* a reset found use or a ban to forget */
+};
+
+/* The key as the call leaves it. After a charge, refund, ban or reset, the verdict is the one that
+ * a take of cost 0 would get: a denial means that the key is banned or in debt. */
+typedef struct penstock_decision {
+    penstock_status status; /* unless PENSTOCK_OK, the rest is zero, which reads as a denial */
+    penstock_verdict verdict;
+    uint32_t flags;
+    uint64_t remaining;     /* rounded down; 0 while banned */
+    int64_t retry_after_ns; /* the least wait after which the same call passes; 0 on allow, and
+                               PENSTOCK_FOREVER on never */
+    int64_t next_ns;        /* the wait until `remaining` grows; 0 at capacity */
+    int64_t reset_ns;       /* the wait until it equals the capacity */
+    int64_t time_ns;        /* when this was decided */
+    uint64_t reserved[1];
+} penstock_decision;
+
+/* Takes a cost of 1. False on a refusal, on an error and after stop. */
+bool penstock_allow(penstock_limiter *limiter, const void *key, size_t key_size);
+
+/* Decides, and spends the cost if it is allowed. Cost 0 passes unless banned or in debt. */
+penstock_status penstock_take(penstock_limiter *limiter, const void *key, size_t key_size,
+                              uint64_t cost, penstock_decision *decision);
+
+/* Gives the verdict that take would, and the room as it stands. Changes nothing. */
+penstock_status penstock_peek(penstock_limiter *limiter, const void *key, size_t key_size,
+                              uint64_t cost, penstock_decision *decision);
+
+/* Spends the cost whatever the room, for a cost that is known only afterwards. */
+penstock_status penstock_charge(penstock_limiter *limiter, const void *key, size_t key_size,
+                                uint64_t cost, penstock_decision *decision);
+
+/* Gives back up to the cost: of the take whose decision had `taken_ns` as its time_ns, if that
+ * use still counts, or with PENSTOCK_LATEST of the most recent use. It lifts no ban. */
+#define PENSTOCK_LATEST INT64_C(-1)
+penstock_status penstock_refund(penstock_limiter *limiter, const void *key, size_t key_size,
+                                uint64_t cost, int64_t taken_ns, penstock_decision *decision);
+
+/* Bans the key under the limiter's name, for 100 years at most. A longer ban stays in force. */
+penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t key_size,
+                             int64_t ban_ns, penstock_decision *decision);
+
+/* Forgets what the key has used of this limit, and its ban. */
+penstock_status penstock_reset(penstock_limiter *limiter, const void *key, size_t key_size,
+                               penstock_decision *decision);
+
+/* ---- Groups, batches and the caller's time -------------------------------------------------- */
+
+typedef enum penstock_operation {
+    PENSTOCK_TAKE = 0,
+    PENSTOCK_PEEK = 1,
+    PENSTOCK_CHARGE = 2,
+    PENSTOCK_REFUND = 3,      /* of the most recent use */
+    PENSTOCK_REFUND_TAKE = 4, /* of the use at the check's taken_ns */
+    PENSTOCK_BAN = 5,
+    PENSTOCK_RESET = 6
+} penstock_operation;
+
+typedef struct penstock_check {
+    penstock_limiter *limiter;
+    const void *key;
+    size_t key_size;
+    uint64_t cost;    /* mind that 0 spends nothing: one request is 1 */
+    int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE */
+    int64_t ban_ns;   /* for PENSTOCK_BAN */
+    uint64_t reserved[2];
+} penstock_check;
+
+#define PENSTOCK_GROUP_MAX 64
+#define PENSTOCK_NOW INT64_C(-1)
+
+/*
+ * Applies an operation to a group of 1 to PENSTOCK_GROUP_MAX checks, all or nothing: a take
+ * spends only if every check allows it, and no other caller sees half of it. The limiters have
+ * one store and one clock. The same limiter and key twice are one check with the costs added;
+ * other limits on one name and key must differ in algorithm or period.
+ *
+ * `decision` has the worst verdict, the least remaining and the longest retry-after. `each` has
+ * room for `count` results, one for each check.
+ *
+ * `time_ns` is PENSTOCK_NOW for the limiter's clock, or the caller's time. Time never runs back
+ * for a name: an older time than it has seen counts as the latest. A peek leaves no such mark, so
+ * it can ask about the future.
+ */
+penstock_status penstock_decide(penstock_operation operation, const penstock_check *checks,
+                                size_t count, int64_t time_ns, penstock_decision *decision,
+                                penstock_decision *each);
+
+/* Makes `count` independent decisions, in order, and faster than one by one. `times_ns` has a time
+ * for each, or is NULL for the clock. Returns the first failure; each result has its own status. */
+penstock_status penstock_batch(penstock_operation operation, const penstock_check *checks,
+                               size_t count, const int64_t *times_ns, penstock_decision *each);
+
+typedef struct penstock_key {
+    const void *bytes;
+    size_t size;
+} penstock_key;
+
+/* penstock_allow for each key, in order: the fastest way to decide. Returns how many passed. */
+size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys, size_t count,
+                            bool *allowed);
+
+/* ---- Waiting -------------------------------------------------------------------------------- */
+
+/* A wait is a take that may pass later. It spends nothing until then and starts no ban. The waits
+ * on one store handle and key are served in arrival order; a plain take does not queue. It ends as
+ *
+ *     PENSTOCK_OK          admitted, and the cost is spent
+ *     PENSTOCK_TOO_COSTLY  the verdict is never
+ *     PENSTOCK_TIMED_OUT   as soon as it is plain that the time cannot be met
+ *     PENSTOCK_CANCELLED, PENSTOCK_STOPPED or an error
+ *
+ * The first three come with a decision. */
+
+/* Cancels any number of waits from another thread. Once triggered it stays so. */
+typedef struct penstock_cancel penstock_cancel;
+
+penstock_cancel *penstock_cancel_new(void); /* NULL without memory */
+void penstock_cancel_trigger(penstock_cancel *cancel);
+void penstock_cancel_free(penstock_cancel *cancel);
+
+/* Sleeps for at most `timeout_ns`, which may be PENSTOCK_FOREVER. `cancel` may be NULL. */
+penstock_status penstock_wait(penstock_limiter *limiter, const void *key, size_t key_size,
+                              uint64_t cost, int64_t timeout_ns, penstock_cancel *cancel,
+                              penstock_decision *decision);
+
+/* The same for a group, until an instant on the clock of penstock_now. */
+penstock_status penstock_wait_until(const penstock_check *checks, size_t count, int64_t deadline_ns,
+                                    penstock_cancel *cancel, penstock_decision *decision,
+                                    penstock_decision *each);
+
+/* The same wait in steps that never sleep, for event loops. One thread at a time uses a waiter. */
+typedef struct penstock_waiter penstock_waiter;
+
+/* Asks for a step before the waiter is due: its turn has come, room was given back, or its limiter
+ * was changed or stopped. It runs on any thread with a lock held, so it only signals the waiter's
+ * own thread and calls nothing in this library. */
+typedef void penstock_wake(void *context);
+
+/* Copies the checks and their keys. `wake` may be NULL, at the price of more steps and of noticing
+ * changes only when due. Step the waiter at once. */
+penstock_status penstock_waiter_start(const penstock_check *checks, size_t count,
+                                      int64_t deadline_ns, penstock_wake *wake, void *context,
+                                      penstock_waiter **waiter);
+
+/* Returns PENSTOCK_PENDING, or how the wait has ended. An early step does no harm. */
+penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,
+                                     penstock_decision *each);
+
+/* The instant at which a pending waiter wants its next step. */
+int64_t penstock_waiter_due(const penstock_waiter *waiter);
+
+/* Frees a waiter, which cancels it if it is pending. `wake` is not called after this returns. */
+void penstock_waiter_free(penstock_waiter *waiter);
+
+/* ---- Keys for addresses --------------------------------------------------------------------- */
+
+struct sockaddr;
+
+#define PENSTOCK_ADDRESS_KEY_SIZE 52
+
+/* Writes the key of a client's address as text: "192.0.2.1" or "2001:db8:0:1::/64". The port is
+ * dropped, an IPv4-mapped or NAT64 address is IPv4, and IPv6 counts by `ipv6_prefix` bits (0 for
+ * 64). Returns the key's length, or 0 unless the address is IPv4 or IPv6 and the prefix valid. */
+size_t penstock_address_key(const struct sockaddr *address, unsigned ipv6_prefix,
+                            char key[PENSTOCK_ADDRESS_KEY_SIZE]);
+
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

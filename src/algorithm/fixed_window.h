@@ -1,0 +1,53 @@
+/* The fixed window: the count, less what was used in the window [kP, (k+1)P) that holds the time.
+ */
+#ifndef PENSTOCK_ALGORITHM_FIXED_WINDOW_H
+#define PENSTOCK_ALGORITHM_FIXED_WINDOW_H
+
+#include "algorithm/rate.h"
+
+struct fixed_window {
+    uint64_t end_ns;
+    uint64_t used;
+};
+
+/* Moves on to the window that holds `now`. The other functions take a state that is up to date. */
+static inline struct fixed_window fixed_window_at(const struct rate *rate,
+                                                  struct fixed_window window, uint64_t now)
+{
+    return now < window.end_ns ? window : (struct fixed_window){window_end(rate, now), 0};
+}
+
+static inline bool fixed_window_fits(const struct rate *rate, struct fixed_window window,
+                                     uint64_t cost)
+{
+    return window.used <= rate->count - cost;
+}
+
+static inline uint64_t fixed_window_remaining(const struct rate *rate, struct fixed_window window)
+{
+    return sub_floored(rate->count, window.used);
+}
+
+static inline uint64_t fixed_window_wait(const struct rate *rate, struct fixed_window window,
+                                         uint64_t now, uint64_t cost)
+{
+    return fixed_window_fits(rate, window, cost) ? 0 : window.end_ns - now;
+}
+
+static inline struct fixed_window fixed_window_spend(const struct rate *rate,
+                                                     struct fixed_window window, uint64_t cost)
+{
+    window.used += recordable(rate, window.used, cost);
+    return window;
+}
+
+static inline struct fixed_window fixed_window_refund(const struct rate *rate,
+                                                      struct fixed_window window, uint64_t cost,
+                                                      uint64_t taken)
+{
+    if (taken == MOST_RECENT || window_end(rate, taken) == window.end_ns)
+        window.used = sub_floored(window.used, cost);
+    return window;
+}
+
+#endif

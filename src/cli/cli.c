@@ -1,0 +1,52 @@
+#include "cli/cli.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/error.h"
+
+int cli_fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("penstock: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return EXIT_ERROR;
+}
+
+int cli_next_option(int argc, char **argv, const struct option *options)
+{
+    int option = getopt_long(argc, argv, ":h", options, NULL);
+    if (option == ':')
+        cli_fail("%s needs a value; see penstock %s --help", pk_quote(argv[optind - 1]).text,
+                 argv[0]);
+    else if (option == '?' && optopt && argv[optind - 1][1] != '-')
+        cli_fail("%s is not an option; see penstock %s --help",
+                 pk_quote((char[]){'-', (char)optopt, '\0'}).text, argv[0]);
+    else if (option == '?')
+        cli_fail("%s is not an option; see penstock %s --help", pk_quote(argv[optind - 1]).text,
+                 argv[0]);
+    return option == ':' ? '?' : option;
+}
+
+bool cli_add_limit(struct cli_limits *limits, const char *text)
+{
+    penstock_error error;
+    penstock_limit limit;
+    if (limits->count == PENSTOCK_GROUP_MAX)
+        return !cli_fail("at most %d limits can apply together", PENSTOCK_GROUP_MAX);
+    if (penstock_limit_parse(text, &limit, &error) != PENSTOCK_OK)
+        return !cli_fail("%s", error.message);
+    for (const penstock_limit *other = limits->limits; other < limits->limits + limits->count;
+         other++) {
+        char other_text[PENSTOCK_LIMIT_TEXT_SIZE];
+        if (other->algorithm == limit.algorithm && other->period_ns == limit.period_ns)
+            return !cli_fail(
+                "limit %s has the algorithm and period of \"%s\"; keep the stricter one",
+                pk_quote(text).text, penstock_limit_format(other, other_text));
+    }
+    limits->limits[limits->count++] = limit;
+    return true;
+}

@@ -1,0 +1,32 @@
+/* The subcommands, and what they share. Each takes its own name as argv[0]. */
+#ifndef PENSTOCK_CLI_CLI_H
+#define PENSTOCK_CLI_CLI_H
+
+#include <getopt.h>
+#include <penstock.h>
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_REFUSED = 1,
+    EXIT_ERROR = 2,
+};
+
+int replay_main(int argc, char **argv);
+
+/* Prints "penstock: " and a line to standard error, and returns EXIT_ERROR. */
+__attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
+
+/* The `val` of the next option, -1 after the last, or '?' once a wrong one has been reported.
+ * 'h' is --help, which every subcommand lists. */
+int cli_next_option(int argc, char **argv, const struct option *options);
+
+/* The values of a repeated --limit. */
+struct cli_limits {
+    penstock_limit limits[PENSTOCK_GROUP_MAX];
+    size_t count;
+};
+
+/* False once a wrong limit has been reported. */
+bool cli_add_limit(struct cli_limits *limits, const char *text);
+
+#endif

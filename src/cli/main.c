@@ -1,0 +1,60 @@
+#include <errno.h>
+#include <locale.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "core/error.h"
+#include "core/numbers.h"
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *purpose;
+} commands[] = {
+    {"replay", replay_main, "show what a limit would have done to an access log"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: penstock COMMAND [OPTION]...\n"
+          "Decide who may go ahead and who must wait.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].purpose);
+    fputs("\nA limit is COUNT/PERIOD [ALGORITHM] [burst N] [ban DURATION], as in\n"
+          "'100/min burst 20' or '5/min sliding-log ban 15min'. The algorithms are\n"
+          "token-bucket (the default), fixed-window, sliding-log and sliding-counter.\n\n"
+          "Exit status: 0 done or allowed, 1 refused or timed out, 2 an error.\n"
+          "See also: penstock COMMAND --help, penstock --version\n",
+          out);
+}
+
+static int run(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_ERROR;
+    }
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+        print_help(stdout);
+        return EXIT_DONE;
+    }
+    if (!strcmp(argv[1], "--version")) {
+        printf("penstock %s\n", penstock_version());
+        return EXIT_DONE;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (!strcmp(argv[1], commands[i].name))
+            return commands[i].run(argc - 1, argv + 1);
+    return cli_fail("%s is not a command; see penstock --help", pk_quote(argv[1]).text);
+}
+
+int main(int argc, char **argv)
+{
+    setlocale(LC_CTYPE, "C.UTF-8");
+    int status = run(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return cli_fail("cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,68 @@
+#include "core/group.h"
+
+#include "core/numbers.h"
+#include "core/store.h"
+
+static bool is_valid(penstock_operation operation, const penstock_check *check,
+                     const penstock_limiter *first)
+{
+    const penstock_limiter *limiter = check->limiter;
+    if (!limiter || (!check->key && check->key_size))
+        return false;
+    if (operation == PENSTOCK_BAN && check->ban_ns <= 0)
+        return false;
+    if (operation == PENSTOCK_REFUND_TAKE && check->taken_ns < 0)
+        return false;
+    return limiter->store == first->store && limiter->clock == first->clock &&
+           limiter->clock_context == first->clock_context;
+}
+
+penstock_status pk_group_validate(penstock_operation operation, const penstock_check *checks,
+                                  size_t count)
+{
+    if (!checks || count < 1 || count > PENSTOCK_GROUP_MAX || (unsigned)operation > PENSTOCK_RESET)
+        return PENSTOCK_INVALID;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_valid(operation, &checks[i], checks[0].limiter))
+            return PENSTOCK_INVALID;
+        if (checks[i].limiter->stopped)
+            return PENSTOCK_STOPPED;
+    }
+    return PENSTOCK_OK;
+}
+
+int64_t pk_own_time(const penstock_limiter *limiter)
+{
+    return limiter->clock ? max_i64(limiter->clock(limiter->clock_context), 0) : PENSTOCK_NOW;
+}
+
+penstock_decision pk_group_combine(const penstock_decision *each, size_t count)
+{
+    penstock_decision group = each[0];
+    for (size_t i = 1; i < count; i++) {
+        const penstock_decision *one = &each[i];
+        if (group.verdict == PENSTOCK_ALLOW || one->verdict == PENSTOCK_NEVER)
+            group.verdict = one->verdict;
+        /* The least remaining grows once all that share it have, and never if one is full. */
+        if (one->remaining < group.remaining)
+            group.next_ns = one->next_ns;
+        else if (one->remaining == group.remaining)
+            group.next_ns =
+                one->next_ns && group.next_ns ? max_i64(group.next_ns, one->next_ns) : 0;
+        group.remaining = min_u64(group.remaining, one->remaining);
+        group.retry_after_ns = max_i64(group.retry_after_ns, one->retry_after_ns);
+        group.reset_ns = max_i64(group.reset_ns, one->reset_ns);
+        group.flags |= one->flags;
+    }
+    return group;
+}
+
+penstock_status pk_group_fail(penstock_status status, size_t count, penstock_decision *decision,
+                              penstock_decision *each)
+{
+    if (decision)
+        *decision = (penstock_decision){.status = status};
+    for (size_t i = 0; each && i < count; i++)
+        each[i] = (penstock_decision){.status = status};
+    return status;
+}

@@ -1,0 +1,139 @@
+/* The life of limiters and of the stores that they hold open. */
+#include <penstock.h>
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/group.h"
+#include "core/store.h"
+
+void penstock_store_close(penstock_store *store)
+{
+    if (!store || atomic_fetch_sub(&store->references, 1) > 1)
+        return;
+    pk_lines_free(&store->lines);
+    pthread_mutex_destroy(&store->mutex);
+    store->ops->destroy(store);
+}
+
+penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats)
+{
+    if (!store || !stats)
+        return PENSTOCK_INVALID;
+    *stats = (penstock_stats){.waiters = store->lines.waiters};
+    store->ops->stats(store, stats);
+    return PENSTOCK_OK;
+}
+
+static struct hash_key key_for_name(struct hash_key key, const char *name)
+{
+    struct hash_key other = {key.k0, ~key.k1};
+    return (struct hash_key){siphash(key, name, strlen(name)), siphash(other, name, strlen(name))};
+}
+
+static penstock_limiter *open_on(penstock_store *store, const penstock_limit *limit,
+                                 const penstock_options *options, penstock_error *error)
+{
+    penstock_limiter *limiter = calloc(1, store->ops->limiter_size);
+    if (!limiter) {
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return NULL;
+    }
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    const char *name = options->name ? options->name : penstock_limit_format(limit, text);
+    limiter->store = store;
+    limiter->name_key = key_for_name(store->hash_key, name);
+    limiter->keyless_hash = siphash(limiter->name_key, "", 0);
+    limiter->clock = options->clock;
+    limiter->clock_context = options->clock_context;
+    limiter->limit = *limit;
+    if (store->ops->attach(limiter, error) != PENSTOCK_OK) {
+        free(limiter);
+        return NULL;
+    }
+    store->references++;
+    return limiter;
+}
+
+penstock_limiter *penstock_open(const char *limit, const penstock_options *options,
+                                penstock_error *error)
+{
+    static const penstock_options defaults;
+    penstock_limit parsed;
+    if (penstock_limit_parse(limit, &parsed, error) != PENSTOCK_OK)
+        return NULL;
+    if (!options)
+        options = &defaults;
+    if (options->store)
+        return open_on(options->store, &parsed, options, error);
+
+    penstock_store *own = penstock_store_open("memory:", error);
+    penstock_limiter *limiter = own ? open_on(own, &parsed, options, error) : NULL;
+    penstock_store_close(own);
+    return limiter;
+}
+
+void penstock_close(penstock_limiter *limiter)
+{
+    if (!limiter)
+        return;
+    penstock_store_close(limiter->store);
+    free(limiter);
+}
+
+void penstock_stop(penstock_limiter *limiter)
+{
+    if (!limiter)
+        return;
+    limiter->stopped = true;
+    pk_lines_wake_all(limiter->store);
+}
+
+penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
+                                   penstock_error *error)
+{
+    penstock_limit parsed;
+    if (!limiter)
+        return pk_fail(error, PENSTOCK_INVALID, "the limiter is NULL");
+    if (limiter->stopped)
+        return pk_fail_plainly(error, PENSTOCK_STOPPED);
+    penstock_status status = penstock_limit_parse(limit, &parsed, error);
+    if (status != PENSTOCK_OK)
+        return status;
+    status = limiter->store->ops->change(limiter, &parsed, pk_own_time(limiter), error);
+    pk_lines_wake_all(limiter->store);
+    return status;
+}
+
+penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit)
+{
+    if (!limiter || !limit)
+        return PENSTOCK_INVALID;
+    pthread_mutex_lock(&limiter->store->mutex);
+    *limit = limiter->limit;
+    pthread_mutex_unlock(&limiter->store->mutex);
+    return PENSTOCK_OK;
+}
+
+penstock_status penstock_clear(penstock_limiter *limiter)
+{
+    if (!limiter)
+        return PENSTOCK_INVALID;
+    if (limiter->stopped)
+        return PENSTOCK_STOPPED;
+    penstock_status status = limiter->store->ops->clear(limiter);
+    pk_lines_wake_all(limiter->store);
+    return status;
+}
+
+penstock_store *penstock_get_store(penstock_limiter *limiter)
+{
+    return limiter ? limiter->store : NULL;
+}
+
+int64_t penstock_now(penstock_limiter *limiter)
+{
+    if (!limiter)
+        return -1;
+    return limiter->clock ? pk_own_time(limiter) : limiter->store->ops->now(limiter->store);
+}

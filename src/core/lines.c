@@ -1,0 +1,125 @@
+#include "core/lines.h"
+
+#include <stdlib.h>
+
+#include "core/store.h"
+
+enum {
+    CHAINS = 4096
+};
+
+static void wake(const struct place *place)
+{
+    if (place->wake)
+        place->wake(place->context);
+}
+
+/* The link that points to the key's line, or the NULL one at which it would be added. */
+static struct line **link_to(struct lines *lines, uint64_t key_hash)
+{
+    struct line **link = &lines->chains[key_hash % CHAINS];
+    while (*link && (*link)->key_hash != key_hash)
+        link = &(*link)->next_in_chain;
+    return link;
+}
+
+static struct line *find(struct lines *lines, uint64_t key_hash)
+{
+    return lines->chains ? *link_to(lines, key_hash) : NULL;
+}
+
+struct line *pk_lines_ahead(struct lines *lines, uint64_t key_hash, const struct place *place)
+{
+    struct line *line = find(lines, key_hash);
+    return line && line->first->ticket < place->ticket ? line : NULL;
+}
+
+uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place)
+{
+    uint128 cost = line->cost;
+    for (const struct place *p = line->last; p && p->ticket >= place->ticket; p = p->before)
+        cost -= p->cost;
+    return (uint64_t)min_u128(cost, UINT64_MAX);
+}
+
+static void insert_by_ticket(struct line *line, struct place *place)
+{
+    place->after = NULL;
+    place->before = line->last;
+    while (place->before && place->before->ticket > place->ticket) {
+        place->after = place->before;
+        place->before = place->before->before;
+    }
+    *(place->before ? &place->before->after : &line->first) = place;
+    *(place->after ? &place->after->before : &line->last) = place;
+    place->line = line;
+    line->cost += place->cost;
+}
+
+bool pk_lines_join(struct lines *lines, uint64_t key_hash, struct place *place, uint64_t cost)
+{
+    if (place->line && place->line->key_hash == key_hash)
+        return true;
+    pk_lines_leave(lines, place);
+    if (!lines->chains)
+        lines->chains = calloc(CHAINS, sizeof(struct line *));
+    if (!lines->chains)
+        return false;
+    struct line **link = link_to(lines, key_hash);
+    if (!*link)
+        *link = calloc(1, sizeof **link);
+    if (!*link)
+        return false;
+    (*link)->key_hash = key_hash;
+    place->cost = cost;
+    insert_by_ticket(*link, place);
+    return true;
+}
+
+void pk_lines_leave(struct lines *lines, struct place *place)
+{
+    struct line *line = place->line;
+    if (!line)
+        return;
+    place->line = NULL;
+    line->cost -= place->cost;
+    *(place->before ? &place->before->after : &line->first) = place->after;
+    *(place->after ? &place->after->before : &line->last) = place->before;
+    if (!line->first) {
+        *link_to(lines, line->key_hash) = line->next_in_chain;
+        free(line);
+    } else if (!place->before) {
+        wake(line->first);
+    }
+}
+
+void pk_lines_wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
+{
+    if (!store->lines.waiters)
+        return;
+    pthread_mutex_lock(&store->mutex);
+    store->lines.changes++;
+    for (const penstock_check *check = checks; check < checks + count; check++) {
+        struct line *line =
+            find(&store->lines, limiter_hash(check->limiter, check->key, check->key_size));
+        if (line)
+            wake(line->first);
+    }
+    pthread_mutex_unlock(&store->mutex);
+}
+
+void pk_lines_wake_all(penstock_store *store)
+{
+    pthread_mutex_lock(&store->mutex);
+    store->lines.changes++;
+    for (size_t i = 0; store->lines.chains && i < CHAINS; i++)
+        for (struct line *line = store->lines.chains[i]; line; line = line->next_in_chain)
+            for (struct place *place = line->first; place; place = place->after)
+                wake(place);
+    pthread_mutex_unlock(&store->mutex);
+}
+
+void pk_lines_free(struct lines *lines)
+{
+    free(lines->chains);
+}

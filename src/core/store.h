@@ -1,0 +1,95 @@
+/* What the core asks of a store, and the parts of a store and a limiter that all kinds share. Each
+ * kind of store extends these two structs by putting them first in its own. */
+#ifndef PENSTOCK_CORE_STORE_H
+#define PENSTOCK_CORE_STORE_H
+
+#include <penstock.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/lines.h"
+#include "core/siphash.h"
+
+/* A group whose arguments the core has checked. */
+struct request {
+    penstock_operation operation;
+    const penstock_check *checks;
+    size_t count;
+    int64_t time_ns; /* PENSTOCK_NOW for the store's clock */
+    bool waiting;    /* the take is a waiter's: it starts no ban, and may count from due_ns */
+    int64_t due_ns;
+    penstock_decision *each; /* receives `count` results */
+};
+
+struct store_ops {
+    size_t limiter_size;
+
+    /* Readies a new limiter for its limit. */
+    penstock_status (*attach)(penstock_limiter *limiter, penstock_error *error);
+
+    /* Changes the limit as of `time_ns`, and calls limiter_publish as it does so. */
+    penstock_status (*change)(penstock_limiter *limiter, const penstock_limit *limit,
+                              int64_t time_ns, penstock_error *error);
+
+    penstock_status (*decide)(penstock_store *store, const struct request *request);
+
+    /* Short cuts past `decide`, for takes on the store's clock. A store may leave them NULL. */
+    bool (*allow)(penstock_limiter *limiter, const void *key, size_t key_size);
+    size_t (*allow_batch)(penstock_limiter *limiter, const penstock_key *keys, size_t count,
+                          bool *allowed);
+
+    /* Says that a check is about to be decided. May be NULL. */
+    void (*prefetch)(const penstock_check *check);
+
+    penstock_status (*clear)(penstock_limiter *limiter);
+    int64_t (*now)(penstock_store *store);
+    void (*stats)(penstock_store *store, penstock_stats *stats);
+
+    /* Frees the store, after the core has released its part. */
+    void (*destroy)(penstock_store *store);
+};
+
+struct penstock_store {
+    const struct store_ops *ops;
+    struct hash_key hash_key;
+    bool shared; /* other processes can change it, and cannot wake our waiters when they do */
+    atomic_size_t references;
+    pthread_mutex_t
+        mutex; /* guards `lines` and each limiter's `limit`; no lock is taken under it */
+    struct lines lines;
+};
+
+struct penstock_limiter {
+    penstock_store *store;
+    struct hash_key name_key; /* the store's key, made particular to the limiter's name */
+    uint64_t keyless_hash;
+    int64_t (*clock)(void *context);
+    void *clock_context;
+    atomic_bool stopped;
+    penstock_limit limit;
+};
+
+static inline void store_init(penstock_store *store, const struct store_ops *ops,
+                              struct hash_key hash_key)
+{
+    store->ops = ops;
+    store->hash_key = hash_key;
+    atomic_init(&store->references, 1);
+    pthread_mutex_init(&store->mutex, NULL);
+}
+
+/* The identity of a key under the limiter's name. */
+__attribute__((always_inline)) static inline uint64_t limiter_hash(const penstock_limiter *limiter,
+                                                                   const void *key, size_t key_size)
+{
+    return key_size ? siphash(limiter->name_key, key, key_size) : limiter->keyless_hash;
+}
+
+static inline void limiter_publish(penstock_limiter *limiter, const penstock_limit *limit)
+{
+    pthread_mutex_lock(&limiter->store->mutex);
+    limiter->limit = *limit;
+    pthread_mutex_unlock(&limiter->store->mutex);
+}
+
+#endif

@@ -1,0 +1,69 @@
+#include "core/url.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < size; i++) {
+        char c = text[i];
+        if (c == '%' && i + 2 < size && isxdigit((unsigned char)text[i + 1]) &&
+            isxdigit((unsigned char)text[i + 2])) {
+            c = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        if (c == '\0' || length + 1 == room)
+            return false;
+        decoded[length++] = c;
+    }
+    decoded[length] = '\0';
+    return true;
+}
+
+penstock_status pk_url_next_option(const char **query, struct url_option *option,
+                                   penstock_error *error)
+{
+    const char *text = *query;
+    size_t size = strcspn(text, "&");
+    size_t name_size = strcspn(text, "&=");
+    *query = text + size + (text[size] == '&');
+    if (name_size == size || !pk_url_decode(text, name_size, option->name, sizeof option->name))
+        return pk_fail(error, PENSTOCK_INVALID, "store option %s: write NAME=VALUE",
+                       pk_quote_part(text, name_size).text);
+    if (!pk_url_decode(text + name_size + 1, size - name_size - 1, option->value,
+                       sizeof option->value))
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store option %s: the value is over %zu bytes or holds a NUL",
+                       pk_quote(option->name).text, sizeof option->value - 1);
+    return PENSTOCK_OK;
+}
+
+bool pk_size_parse(const char *text, uint64_t *bytes)
+{
+    static const struct {
+        const char *name;
+        uint64_t bytes;
+    } units[] = {
+        {"", 1},        {"B", 1},         {"K", 1 << 10},     {"KiB", 1 << 10},
+        {"kB", 1000},   {"M", 1 << 20},   {"MiB", 1 << 20},   {"MB", 1000000},
+        {"G", 1 << 30}, {"GiB", 1 << 30}, {"GB", 1000000000},
+    };
+    if (!isdigit((unsigned char)*text))
+        return false;
+    char *unit;
+    uint128 number = strtoull(text, &unit, 10);
+    unit += strspn(unit, " ");
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0) {
+            *bytes = (uint64_t)min_u128(number * units[i].bytes, UINT64_MAX);
+            return true;
+        }
+    }
+    return false;
+}

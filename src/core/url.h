@@ -1,0 +1,23 @@
+/* The parts of a store's URL. */
+#ifndef PENSTOCK_CORE_URL_H
+#define PENSTOCK_CORE_URL_H
+
+#include <penstock.h>
+
+struct url_option {
+    char name[32];
+    char value[1024];
+};
+
+/* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. A
+ * percent sign that starts no escape stands for itself. */
+bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room);
+
+/* Reads the next NAME=VALUE of a query, and moves `*query` past it. */
+penstock_status pk_url_next_option(const char **query, struct url_option *option,
+                                   penstock_error *error);
+
+/* Reads a size such as "256MiB". One too large to hold comes out as UINT64_MAX. */
+bool pk_size_parse(const char *text, uint64_t *bytes);
+
+#endif

@@ -1,0 +1,92 @@
+#include "replay/lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+enum {
+    CAPACITY = LINE_MAX_BYTES + sizeof "\r\n" - 1
+};
+
+bool lines_open(struct line_reader *reader, const char *path, penstock_error *error)
+{
+    *reader = (struct line_reader){.path = path};
+    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        pk_fail(error, PENSTOCK_INVALID, "cannot open %s: %s", pk_quote(path).text,
+                strerror(errno));
+        return false;
+    }
+    reader->bytes = malloc(CAPACITY);
+    reader->file = reader->bytes ? gzdopen(fd, "r") : NULL;
+    if (!reader->file) {
+        close(fd);
+        free(reader->bytes);
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return false;
+    }
+    gzbuffer(reader->file, 64 << 10);
+    return true;
+}
+
+static bool fill(struct line_reader *reader, penstock_error *error)
+{
+    memmove(reader->bytes, reader->bytes + reader->start, reader->end - reader->start);
+    reader->end -= reader->start;
+    reader->start = 0;
+    int size =
+        gzread(reader->file, reader->bytes + reader->end, (unsigned)(CAPACITY - reader->end));
+    if (size > 0) {
+        reader->end += (size_t)size;
+        return true;
+    }
+    int cause;
+    gzerror(reader->file, &cause);
+    reader->at_end = true;
+    if (cause != Z_OK)
+        pk_fail(error, PENSTOCK_INVALID, "cannot read %s: %s", pk_quote(reader->path).text,
+                cause == Z_ERRNO       ? strerror(errno)
+                : cause == Z_BUF_ERROR ? "the gzip data is cut off"
+                                       : "the gzip data is damaged");
+    return cause == Z_OK;
+}
+
+/* Any line may have a byte-order mark, as files get joined. */
+static struct text without_marks(struct text line)
+{
+    while (line.size && line.bytes[line.size - 1] == '\r')
+        line.size--;
+    return text_starts_with(line, TEXT("\xef\xbb\xbf")) ? text_from(line, 3) : line;
+}
+
+enum line_result lines_next(struct line_reader *reader, struct text *line, penstock_error *error)
+{
+    bool too_long = false;
+    for (;;) {
+        struct text held = {reader->bytes + reader->start, reader->end - reader->start};
+        size_t size = text_find(held, '\n');
+        if (size < held.size || (reader->at_end && (size || too_long))) {
+            reader->start += size + (size < held.size);
+            reader->number++;
+            *line = without_marks((struct text){held.bytes, size});
+            return too_long || line->size > LINE_MAX_BYTES ? LINE_TOO_LONG : LINE_READ;
+        }
+        if (reader->at_end)
+            return LINE_END;
+        if (held.size == CAPACITY) {
+            too_long = true;
+            reader->start = reader->end;
+        }
+        if (!fill(reader, error))
+            return LINE_FAILED;
+    }
+}
+
+void lines_close(struct line_reader *reader)
+{
+    gzclose(reader->file);
+    free(reader->bytes);
+}

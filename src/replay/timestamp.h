@@ -1,0 +1,13 @@
+/* The times in logs, read exactly as nanoseconds since the Unix epoch. */
+#ifndef PENSTOCK_REPLAY_TIMESTAMP_H
+#define PENSTOCK_REPLAY_TIMESTAMP_H
+
+#include "text/text.h"
+
+/* "1798000000.25", with up to nine decimals. */
+bool timestamp_from_seconds(struct text text, int64_t *time_ns);
+
+/* "01/Aug/1995:02:00:00 -0400" */
+bool timestamp_from_common(struct text text, int64_t *time_ns);
+
+#endif

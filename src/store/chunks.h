@@ -1,0 +1,25 @@
+/* Handing out chunks. Each segment keeps its own list of free ones, so this takes no other lock. */
+#ifndef PENSTOCK_STORE_CHUNKS_H
+#define PENSTOCK_STORE_CHUNKS_H
+
+#include "store/change.h"
+
+/* Saves a chunk's links and counts, and returns it for writing them. */
+static inline struct chunk *chunk_to_relink(const struct change *change, uint64_t number)
+{
+    struct chunk *chunk = chunk_at(change->table->chunks, number);
+    change_save(change, chunk, offsetof(struct chunk, entries));
+    return chunk;
+}
+
+/* An empty chunk that is a list by itself, or 0 if there is none to be had. */
+uint32_t pk_chunk_take(const struct change *change, uint32_t segment);
+
+/* Frees the chunks from `first` to `last` of a list. */
+void pk_chunks_give_back(const struct change *change, uint32_t segment, uint32_t first,
+                         uint32_t last);
+
+/* Frees whatever chunks a state has. The caller then overwrites the state. */
+void pk_chunks_release(const struct change *change, uint32_t segment, const struct state *state);
+
+#endif

@@ -1,0 +1,74 @@
+/*
+ * Which key makes way when a new one finds no room.
+ *
+ * A ban never does, and a key that is being refused goes after all others, so a flood of fresh keys
+ * frees no offender. Among the rest the name with the most keys gives way, so a flood on one
+ * limiter does not crowd out another's. Of its keys, the one that has used least of its allowance
+ * goes. The shares only rank the keys, so floating point will do.
+ */
+#include "store/room.h"
+#include "store/use.h"
+
+struct candidate {
+    struct slot slot;
+    int32_t name_size;
+    double share;
+};
+
+static double counter_use(const struct table *table, const struct state *state, double periods_left)
+{
+    struct sliding_counter counter = counter_in(&(struct rate){0}, *state);
+    if (state->chunked) {
+        counter.current = chunk_at(table->chunks, state->value)->entries[0].cost;
+        counter.previous = chunk_at(table->chunks, state->value)->entries[1].cost;
+    }
+    return periods_left > 1
+               ? (double)counter.current + (double)counter.previous * (periods_left - 1)
+               : (double)counter.current * periods_left;
+}
+
+static double share_used(const struct table *table, const struct segment *segment,
+                         const struct state *state)
+{
+    const struct limit_row *limit = limit_of(table, state);
+    uint64_t now = horizon_of(&table->names[name_of(table, state)], segment);
+    double periods_left =
+        (double)(int64_t)sub_floored(state->until_ns, now) / (double)(int64_t)limit->period_ns;
+    double used = (double)(int64_t)state->value;
+    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
+        used = periods_left * (double)(int64_t)limit->count;
+    else if (limit->algorithm == PENSTOCK_SLIDING_COUNTER)
+        used = counter_use(table, state, periods_left);
+    else if (state->chunked)
+        used = (double)(int64_t)chunk_at(table->chunks, state->value)->used;
+    return used / (double)(int64_t)limit->capacity;
+}
+
+static void consider(struct candidate *best, struct candidate next)
+{
+    if (!best->slot.state || next.name_size > best->name_size ||
+        (next.name_size == best->name_size && next.share < best->share))
+        *best = next;
+}
+
+struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
+                             struct hand hand, uint32_t name)
+{
+    struct candidate passing = {0}, refused = {0};
+    int32_t own_size = table->name_sizes[name];
+    unsigned own_refused = 0;
+    for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
+        struct slot slot = slot_at(hand.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
+        if (slot.state->ban)
+            continue;
+        uint32_t owner = name_of(table, slot.state);
+        int32_t size = owner == name ? own_size : table->name_sizes[owner];
+        consider(slot.state->refused ? &refused : &passing,
+                 (struct candidate){slot, size, share_used(table, segment, slot.state)});
+        own_refused += owner == name && slot.state->refused;
+    }
+    /* When the flood itself is of refused keys, sparing them would only wipe out the other names
+     * before they had to go anyway. */
+    bool flood_is_refused = own_refused >= BUCKET_SLOTS && passing.name_size < own_size;
+    return passing.slot.state && !flood_is_refused ? passing.slot : refused.slot;
+}

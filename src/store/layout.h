@@ -1,0 +1,120 @@
+/*
+ * The table as it lies in memory or in a file. It holds numbers and no pointers, and all zeros is
+ * an empty table.
+ *
+ *     header | rows of each segment | segments | names | name sizes | limits | journals | pool
+ *
+ * A key's hash picks one of many segments. A segment is a small hash table of its own, with one
+ * lock, so threads seldom meet and growing one is a short pause. Within it a key may be in either
+ * of two buckets of five slots, which lets the table run 87% full.
+ *
+ * The pool is a matrix of pages with a column for each segment. Segments grow row by row from the
+ * bottom, at much the same pace, so a bucket's address needs no directory and the pages in use lie
+ * together. Chunks, for sliding logs, are handed out from the top.
+ */
+#ifndef PENSTOCK_STORE_LAYOUT_H
+#define PENSTOCK_STORE_LAYOUT_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "algorithm/sliding_log.h"
+#include "core/siphash.h"
+
+enum {
+    PAGE_BYTES = 4096,
+    BUCKET_SLOTS = 5,
+    PAGE_BUCKETS = 32,
+    PAGE_SLOTS = PAGE_BUCKETS * BUCKET_SLOTS,
+    LIMITS_MAX = 1 << 15,
+};
+
+/* 0 when free; else 1 in memory, and the holding process's seat in a file. */
+typedef _Atomic uint32_t table_lock;
+
+/* What a key has used of one limit, or its ban. use.h gives each algorithm's encoding. */
+struct state {
+    uint64_t until_ns; /* from then on it is the same as a new key's */
+    uint64_t value : 46;
+    uint64_t limit : 15;  /* the row of the limit that wrote it */
+    uint64_t refused : 1; /* a take was refused since the key was last as new */
+    uint64_t ban : 1;
+    uint64_t chunked : 1; /* `value` is the number of a first chunk */
+};
+
+struct bucket {
+    uint64_t tags[BUCKET_SLOTS]; /* a keyed hash of name, key, algorithm and period; 0 if empty */
+    uint64_t unused;
+    struct state states[BUCKET_SLOTS];
+};
+
+/* Written only under its lock; the atomic members are also read without it. */
+struct segment {
+    _Alignas(64) table_lock lock;
+    _Atomic uint32_t slots_used;
+    uint64_t clock_ns;        /* the latest reading of the store's clock that was decided by */
+    uint64_t banned_until_ns; /* no ban here runs past this, which spares looking for one */
+    _Atomic uint32_t free_chunks;
+    uint32_t tidy_bucket; /* where reclaiming goes on */
+    uint32_t next_lender; /* which segment to ask for chunks next */
+    uint32_t unused;
+    _Atomic uint64_t evictions, merges, overflows;
+};
+
+/* Each name has a time of its own, so that a replay of last year's log, or a caller with a wrong
+ * clock, cannot make other names' state look expired. */
+#define OFF_CLOCK (UINT64_C(1) << 63)
+
+struct name_row {
+    uint64_t hash; /* 0 in a free row */
+    /* The latest time that a caller gave, with OFF_CLOCK until the store's clock is first used. */
+    _Atomic uint64_t time_ns;
+};
+
+/* Lets any process tell how far a slot's key is through its allowance. */
+struct limit_row {
+    uint64_t period_ns; /* 0 in a free row */
+    uint64_t count;
+    uint64_t capacity;
+    uint32_t name;
+    uint32_t algorithm;
+    struct state overflow; /* the one allowance of keys that found only bans at hand */
+    uint64_t unused[2];
+};
+
+struct header {
+    char magic[8];
+    uint32_t version;
+    uint32_t unused;
+    uint64_t size;
+    struct hash_key hash_key;
+    uint64_t checksum;
+
+    _Alignas(64) uint64_t epoch; /* rises when rows are freed; written under all the locks */
+
+    /* The rows that segments may use in the low half, the chunks handed out in the high half. */
+    _Alignas(64) _Atomic uint64_t frontier;
+
+    /* Guards the name and limit rows, overflow states and the common journal. It is taken after
+     * any segments' locks, and those are taken in rising order. */
+    _Alignas(64) table_lock common_lock;
+    uint32_t name_count; /* no row from here on is in use */
+    uint32_t limit_count;
+};
+
+/* The bytes that a change has overwritten, so that it can be undone if its process dies. */
+struct journal {
+    _Atomic uint64_t size; /* of the records, in bytes; 0 when no change is under way */
+    uint64_t records[];    /* each is offset << 16 | length, then the bytes, padded to 8 */
+};
+
+enum {
+    JOURNAL_BYTES = 2048,      /* a segment's own */
+    JOURNAL_CHECK_BYTES = 448, /* the most that one check of a group can record */
+};
+
+_Static_assert(sizeof(struct state) == 16 && sizeof(struct chunk) == 128, "layout");
+_Static_assert(sizeof(struct bucket) * PAGE_BUCKETS == PAGE_BYTES, "layout");
+_Static_assert(sizeof(struct segment) == 64 && sizeof(struct limit_row) == 64, "layout");
+
+#endif

@@ -1,0 +1,111 @@
+/* Opening a table by its URL. */
+#include <errno.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#include "core/error.h"
+#include "core/url.h"
+#include "store/decide.h"
+#include "store/rows.h"
+
+static void destroy(penstock_store *store)
+{
+    struct table *table = (struct table *)store;
+    munmap(table->header, table->size);
+    free(table);
+}
+
+static const struct store_ops table_ops = {
+    .limiter_size = sizeof(struct table_limiter),
+    .attach = pk_table_attach,
+    .change = pk_table_change,
+    .decide = pk_table_decide,
+    .allow = pk_table_allow,
+    .allow_batch = pk_table_allow_batch,
+    .prefetch = pk_table_prefetch,
+    .clear = pk_table_clear,
+    .now = pk_table_now,
+    .stats = pk_table_stats,
+    .destroy = destroy,
+};
+
+/* Leaves `size` alone if the query gives none. */
+static penstock_status read_options(const char *query, uint64_t *size, penstock_error *error)
+{
+    while (*query) {
+        struct url_option option;
+        penstock_status status = pk_url_next_option(&query, &option, error);
+        if (status != PENSTOCK_OK)
+            return status;
+        if (strcasecmp(option.name, "size") != 0)
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "store option %s is unknown; there is only size",
+                           pk_quote(option.name).text);
+        if (!pk_size_parse(option.value, size) || *size < TABLE_SIZE_MIN || *size > TABLE_SIZE_MAX)
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "store size %s: write a whole number and a unit, from 256KiB to 16GiB",
+                           pk_quote(option.value).text);
+        *size -= *size % PAGE_BYTES;
+    }
+    return PENSTOCK_OK;
+}
+
+/* The whole size is mapped at once, and the kernel supplies each page when it is first used. */
+static penstock_status open_memory(struct table *table, uint64_t size, penstock_error *error)
+{
+    struct header *header = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (header == MAP_FAILED)
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    /* A huge page would make ten keys cost megabytes, and stall the call that first touches it. */
+    madvise(header, size, MADV_NOHUGEPAGE);
+    if (getentropy(&header->hash_key, sizeof header->hash_key) != 0) {
+        pk_fail(error, PENSTOCK_UNAVAILABLE, "no random bytes for the hash key: %s",
+                strerror(errno));
+        munmap(header, size);
+        return PENSTOCK_UNAVAILABLE;
+    }
+    pk_table_init(table, header, size, &table_ops);
+    table->journals = NULL;
+    table->seat = 1;
+    table->clock_offset = pk_clock_epoch_offset();
+    return PENSTOCK_OK;
+}
+
+static penstock_status open_table(struct table *table, const char *url, penstock_error *error)
+{
+    size_t scheme = strcspn(url, ":?");
+    const char *rest = url + scheme + (url[scheme] == ':');
+    const char *query = rest + strcspn(rest, "?");
+    uint64_t size = TABLE_SIZE_DEFAULT;
+    /* Only the scheme is quoted, as the rest may hold a password. */
+    if (scheme != strlen("memory") || strncasecmp(url, "memory", scheme) != 0)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store %s is unknown; write memory:", pk_quote_part(url, scheme).text);
+    if (query != rest)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store %s: options follow a question mark, as in memory:?size=256MiB",
+                       pk_quote(url).text);
+    penstock_status status = read_options(query + (*query == '?'), &size, error);
+    return status == PENSTOCK_OK ? open_memory(table, size, error) : status;
+}
+
+penstock_store *penstock_store_open(const char *url, penstock_error *error)
+{
+    if (!url) {
+        pk_fail(error, PENSTOCK_INVALID, "the store's URL is NULL");
+        return NULL;
+    }
+    struct table *table = calloc(1, sizeof *table);
+    if (!table) {
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return NULL;
+    }
+    if (open_table(table, url, error) != PENSTOCK_OK) {
+        free(table);
+        return NULL;
+    }
+    return &table->store;
+}

@@ -1,0 +1,180 @@
+/* A process's view of a table: where its parts are, and how a key finds its buckets. */
+#ifndef PENSTOCK_STORE_TABLE_H
+#define PENSTOCK_STORE_TABLE_H
+
+#include "core/clock.h"
+#include "core/store.h"
+#include "store/layout.h"
+
+#define TABLE_SIZE_MIN (UINT64_C(256) << 10)
+#define TABLE_SIZE_DEFAULT (UINT64_C(64) << 20)
+#define TABLE_SIZE_MAX (UINT64_C(16) << 30)
+
+/* Everything here follows from the size, so nothing in a damaged file can mislead it. */
+struct table {
+    penstock_store store;
+    uint64_t clock_offset;
+    _Atomic uint32_t seat; /* what this process writes into a lock */
+
+    struct header *header;
+    _Atomic uint8_t *rows; /* of each segment; apart from it, so that they stay in every cache */
+    struct segment *segments;
+    struct name_row *names;
+    _Atomic int32_t *name_sizes; /* about how many slots each name holds */
+    struct limit_row *limits;
+    char *journals; /* NULL in memory, which does not outlive a process */
+    struct journal *common_journal;
+    struct bucket *pool;
+    struct chunk_area chunks;
+
+    uint64_t size;
+    uint32_t segment_count;
+    uint32_t limit_max; /* a power of two; also the most names */
+    uint32_t row_max;
+    uint32_t pool_rows;
+};
+
+struct table_limiter {
+    penstock_limiter base;
+    /* The rest is written under all the table's locks, so any one of them will do to read it. */
+    _Atomic uint64_t salt; /* tells this algorithm and period from others on the name */
+    struct rate rate;
+    uint64_t epoch; /* of the header, when the rows were looked up */
+    uint32_t limit_row;
+    struct name_row *name;
+};
+
+/* Where a key's slot may be. */
+struct slot {
+    uint64_t *tag; /* NULL for an overflow state, which is in no bucket */
+    struct state *state;
+};
+
+static inline struct table *table_of(const penstock_limiter *limiter)
+{
+    return (struct table *)limiter->store;
+}
+
+static inline uint64_t table_now(const struct table *table)
+{
+    return clock_ns() + table->clock_offset;
+}
+
+static inline uint32_t segment_for(const struct table *table, uint64_t key_hash)
+{
+    return (uint32_t)((key_hash >> 32) * table->segment_count >> 32);
+}
+
+/* A ban's tag has no salt, so that it holds for every limit on the name. */
+static inline uint64_t tag_for(uint64_t key_hash, uint64_t salt)
+{
+    return max_u64(key_hash ^ salt, 1);
+}
+
+/* A segment's buckets, as they were when this was made. */
+struct column {
+    struct bucket *bottom;
+    size_t row_buckets;
+    uint32_t buckets;
+};
+
+static inline struct column column_of(const struct table *table, uint32_t segment)
+{
+    uint32_t rows = atomic_load_explicit(&table->rows[segment], memory_order_relaxed);
+    return (struct column){table->pool + (size_t)segment * PAGE_BUCKETS,
+                           (size_t)table->segment_count * PAGE_BUCKETS,
+                           (uint32_t)min_u64(rows + 1, table->row_max) * PAGE_BUCKETS};
+}
+
+static inline struct bucket *bucket_at(struct column column, uint32_t index)
+{
+    return column.bottom + index / PAGE_BUCKETS * column.row_buckets + index % PAGE_BUCKETS;
+}
+
+/* The two buckets that a tag may be in: the slots "at hand". They always differ. */
+struct hand {
+    struct bucket *buckets[2];
+};
+
+static inline struct hand hand_for(struct column column, uint64_t tag)
+{
+    uint32_t first = (uint32_t)((tag & 0xffffff) * column.buckets >> 24);
+    uint32_t second = (uint32_t)((tag >> 24 & 0xffffff) * (column.buckets - 1) >> 24);
+    return (struct hand){{bucket_at(column, first), bucket_at(column, second + (second >= first))}};
+}
+
+static inline void hand_prefetch(struct hand hand)
+{
+    __builtin_prefetch(hand.buckets[0], 1);
+    __builtin_prefetch((char *)hand.buckets[0] + 64, 1);
+    __builtin_prefetch(hand.buckets[1], 1);
+    __builtin_prefetch((char *)hand.buckets[1] + 64, 1);
+}
+
+static inline struct slot slot_at(struct bucket *bucket, unsigned index)
+{
+    return (struct slot){&bucket->tags[index], &bucket->states[index]};
+}
+
+/* The index of the tag, or BUCKET_SLOTS. Written without a branch, as none could be predicted. */
+static inline unsigned bucket_index_of(const struct bucket *bucket, uint64_t tag)
+{
+    const uint64_t *tags = bucket->tags;
+    unsigned matches = (unsigned)(tags[0] == tag) | (unsigned)(tags[1] == tag) << 1 |
+                       (unsigned)(tags[2] == tag) << 2 | (unsigned)(tags[3] == tag) << 3 |
+                       (unsigned)(tags[4] == tag) << 4;
+    return (unsigned)__builtin_ctz(matches | 1 << BUCKET_SLOTS);
+}
+
+/* The slot with this tag, 0 for an empty one. Its state is NULL if there is none. */
+__attribute__((always_inline)) static inline struct slot hand_find(struct hand hand, uint64_t tag)
+{
+    unsigned index = bucket_index_of(hand.buckets[0], tag);
+    if (index < BUCKET_SLOTS)
+        return slot_at(hand.buckets[0], index);
+    index = bucket_index_of(hand.buckets[1], tag);
+    return index < BUCKET_SLOTS ? slot_at(hand.buckets[1], index) : (struct slot){0};
+}
+
+static inline struct slot table_find(const struct table *table, uint32_t segment, uint64_t tag)
+{
+    return hand_find(hand_for(column_of(table, segment), tag), tag);
+}
+
+static inline struct limit_row *limit_of(const struct table *table, const struct state *state)
+{
+    return &table->limits[state->limit & (table->limit_max - 1)];
+}
+
+static inline uint32_t name_of(const struct table *table, const struct state *state)
+{
+    return limit_of(table, state)->name & (table->limit_max - 1);
+}
+
+/* The time that has surely come for a name. Nothing is decided earlier than this again, so state
+ * that lasts no longer can go. Needs the segment's lock. */
+static inline uint64_t horizon_of(const struct name_row *name, const struct segment *segment)
+{
+    uint64_t given = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
+    return given & OFF_CLOCK ? given & ~OFF_CLOCK : max_u64(given, segment->clock_ns);
+}
+
+/* Adds to a counter that only the holder of a lock writes, which needs no atomic addition. */
+static inline void count_event(_Atomic uint64_t *counter)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+/* Makes a view of the `size` bytes at `base`, whose header has its hash key, as a store. */
+void pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
+
+/* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
+bool pk_pool_claim_rows(struct table *table, uint32_t rows);
+uint32_t pk_pool_claim_chunk(struct table *table);
+bool pk_pool_has_chunk(const struct table *table);
+
+int64_t pk_table_now(penstock_store *store);
+void pk_table_stats(penstock_store *store, penstock_stats *stats);
+
+#endif

@@ -1,0 +1,135 @@
+#include "text/text.h"
+
+#include <penstock.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+struct text text_trim(struct text text)
+{
+    while (text.size && is_blank(text.bytes[0]))
+        text = text_from(text, 1);
+    while (text.size && is_blank(text.bytes[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+struct text text_cut_word(struct text *rest)
+{
+    struct text word = text_trim(*rest);
+    size_t size = 0;
+    while (size < word.size && !is_blank(word.bytes[size]))
+        size++;
+    *rest = text_from(word, size);
+    word.size = size;
+    return word;
+}
+
+bool text_to_u64(struct text text, uint64_t *number)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned digit = (unsigned)(text.bytes[i] - '0');
+        if (digit > 9 || __builtin_mul_overflow(sum, 10, &sum) ||
+            __builtin_add_overflow(sum, digit, &sum))
+            return false;
+    }
+    *number = sum;
+    return text.size > 0;
+}
+
+char *buffer_reserve(struct buffer *buffer, size_t more)
+{
+    if (buffer->failed)
+        return NULL;
+    if (buffer->capacity - buffer->size <= more) {
+        size_t capacity = buffer->size + more + buffer->capacity / 2 + 64;
+        char *bytes = realloc(buffer->bytes, capacity);
+        if (!bytes) {
+            buffer->failed = true;
+            return NULL;
+        }
+        buffer->bytes = bytes;
+        buffer->capacity = capacity;
+    }
+    return buffer->bytes + buffer->size;
+}
+
+static void add_digits(struct buffer *buffer, uint64_t number, size_t least)
+{
+    char digits[20];
+    size_t size = 0;
+    for (; number || size < least; number /= 10)
+        digits[sizeof digits - ++size] = (char)('0' + number % 10);
+    buffer_add(buffer, (struct text){digits + sizeof digits - size, size});
+}
+
+void buffer_add_number(struct buffer *buffer, uint64_t number)
+{
+    add_digits(buffer, number, 1);
+}
+
+void buffer_add_seconds(struct buffer *buffer, int64_t ns)
+{
+    add_digits(buffer, (uint64_t)(ns / PENSTOCK_SECOND), 1);
+    buffer_add_byte(buffer, '.');
+    add_digits(buffer, (uint64_t)(ns % PENSTOCK_SECOND), 9);
+}
+
+/* The bytes of the printable character that the text starts with, or 0. The command runs in the
+ * C.UTF-8 locale. */
+static size_t printable_size(struct text text)
+{
+    if (text.bytes[0] >= ' ' && text.bytes[0] <= '~')
+        return 1;
+    wchar_t c;
+    size_t size = mbrtowc(&c, text.bytes, text.size, &(mbstate_t){0});
+    return size <= text.size && iswprint((wint_t)c) ? size : 0;
+}
+
+void buffer_add_printable(struct buffer *buffer, struct text text)
+{
+    while (text.size) {
+        size_t size = printable_size(text);
+        if (size)
+            buffer_add(buffer, (struct text){text.bytes, size});
+        else
+            buffer_printf(buffer, "\\x%02x", (unsigned char)text.bytes[0]);
+        text = text_from(text, size ? size : 1);
+    }
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments, again;
+    va_start(arguments, format);
+    va_copy(again, arguments);
+    int size = vsnprintf(NULL, 0, format, arguments);
+    char *end = size < 0 ? NULL : buffer_reserve(buffer, (size_t)size);
+    if (end)
+        buffer->size += (size_t)vsnprintf(end, (size_t)size + 1, format, again);
+    va_end(again);
+    va_end(arguments);
+}
+
+const char *buffer_string(struct buffer *buffer)
+{
+    char *end = buffer_reserve(buffer, 0);
+    if (!end)
+        return "";
+    *end = '\0';
+    return buffer->bytes;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->bytes);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,124 @@
+/* Bytes that someone else owns, and a growing buffer of our own. */
+#ifndef PENSTOCK_TEXT_TEXT_H
+#define PENSTOCK_TEXT_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <strings.h>
+
+/* Any bytes, with no NUL to end them. `bytes` may be NULL if `size` is 0. */
+struct text {
+    const char *bytes;
+    size_t size;
+};
+
+#define TEXT(literal) ((struct text){literal, sizeof(literal) - 1})
+
+static inline struct text text_of(const char *string)
+{
+    return (struct text){string, strlen(string)};
+}
+
+static inline bool text_equal(struct text a, struct text b)
+{
+    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, a.size) == 0);
+}
+
+static inline bool text_equal_nocase(struct text a, struct text b)
+{
+    return a.size == b.size && (!a.size || strncasecmp(a.bytes, b.bytes, a.size) == 0);
+}
+
+static inline bool text_starts_with(struct text text, struct text start)
+{
+    return text.size >= start.size && text_equal((struct text){text.bytes, start.size}, start);
+}
+
+/* The index of the first `c`, or the size. */
+static inline size_t text_find(struct text text, char c)
+{
+    const char *found = text.size ? memchr(text.bytes, c, text.size) : NULL;
+    return found ? (size_t)(found - text.bytes) : text.size;
+}
+
+static inline struct text text_from(struct text text, size_t index)
+{
+    return index < text.size ? (struct text){text.bytes + index, text.size - index}
+                             : (struct text){"", 0};
+}
+
+/* Takes what comes before the first `separator` off the front, and the separator too. */
+static inline struct text text_cut(struct text *rest, char separator)
+{
+    struct text front = {rest->bytes, text_find(*rest, separator)};
+    *rest = text_from(*rest, front.size + 1);
+    return front;
+}
+
+/* Without the spaces and tabs around it. */
+struct text text_trim(struct text text);
+
+/* Takes the next run of anything but spaces and tabs off the front. Empty at the end. */
+struct text text_cut_word(struct text *rest);
+
+/* Reads plain digits. False for anything else, or a number past 64 bits. */
+bool text_to_u64(struct text text, uint64_t *number);
+
+/* All zeros is an empty buffer. After a failed allocation `failed` is set and nothing more is
+ * added, so a caller checks once, at the end. */
+struct buffer {
+    char *bytes;
+    size_t size, capacity;
+    bool failed;
+};
+
+/* Makes room for `more` bytes and a NUL, and returns where they go; NULL on failure. */
+char *buffer_reserve(struct buffer *buffer, size_t more);
+
+static inline void buffer_add(struct buffer *buffer, struct text text)
+{
+    char *end = buffer->capacity - buffer->size > text.size && !buffer->failed
+                    ? buffer->bytes + buffer->size
+                    : buffer_reserve(buffer, text.size);
+    if (!end || !text.size)
+        return;
+    memcpy(end, text.bytes, text.size);
+    buffer->size += text.size;
+}
+
+static inline void buffer_add_byte(struct buffer *buffer, char byte)
+{
+    buffer_add(buffer, (struct text){&byte, 1});
+}
+
+static inline struct text buffer_text(const struct buffer *buffer)
+{
+    return (struct text){buffer->bytes, buffer->size};
+}
+
+static inline void buffer_clear(struct buffer *buffer)
+{
+    buffer->size = 0;
+    buffer->failed = false;
+}
+
+void buffer_add_number(struct buffer *buffer, uint64_t number);
+
+/* Nanoseconds as seconds with nine decimals. */
+void buffer_add_seconds(struct buffer *buffer, int64_t ns);
+
+/* Someone's text, fit for a terminal or a log and valid as UTF-8: whatever is not a printable
+ * character is written as \xNN. */
+void buffer_add_printable(struct buffer *buffer, struct text text);
+
+__attribute__((format(printf, 2, 3))) void buffer_printf(struct buffer *buffer, const char *format,
+                                                         ...);
+
+/* The bytes with a NUL after them, until the buffer next changes. */
+const char *buffer_string(struct buffer *buffer);
+
+void buffer_free(struct buffer *buffer);
+
+#endif

@@ -1,0 +1,42 @@
+"""What the end-to-end tests share."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PENSTOCK_BUILD", ROOT / "build/default"))
+PENSTOCK = BUILD / "penstock"
+SANITIZED = os.environ.get("SANITIZED") == "1"
+
+
+def cases():
+    """Yields each file of timed requests, its --limit flags, and the lines that it must print."""
+    for path in sorted((ROOT / "tests/cases").glob("*.tsv")):
+        lines = path.read_text().splitlines()
+        limits = [line.removeprefix("# limit: ") for line in lines if line.startswith("# limit:")]
+        flags = [word for limit in limits for word in ("--limit", limit)]
+        yield path, flags, [line for line in lines if not line.startswith("#")]
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="penstock-")))
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def command(self, *words, status=0, **options):
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        options.setdefault("text", True)
+        done = subprocess.run([str(w) for w in words], capture_output=True, timeout=120, **options)
+        self.assertEqual(done.returncode, status, f"{done.stdout!s:.2000}{done.stderr!s:.4000}")
+        return done
+
+    def penstock(self, *words, **options):
+        return self.command(PENSTOCK, *words, **options)

@@ -1,0 +1,71 @@
+import re
+import unittest
+
+from support import BUILD, ROOT, SANITIZED, Case
+
+
+class Examples(Case):
+    def output(self, name):
+        return self.command(BUILD / "examples" / name).stdout
+
+    def assert_paced(self, output, due_ms):
+        times = [int(ms) for ms in re.findall(r"passed at +(\d+) ms", output)]
+        self.assertEqual(len(times), len(due_ms))
+        for time, due in zip(times, due_ms, strict=True):
+            self.assertGreaterEqual(time, due)
+
+    def test_pacer(self):
+        output = self.output("pacer")
+        self.assert_paced(output, [120 * i for i in range(1, 7)])
+        self.assertTrue(output.endswith("wait 7: stopped by the deadline\n"), output)
+
+    def test_token_bucket(self):
+        output = self.output("token_bucket")
+        self.assert_paced(output, [0, 0, 0, *range(200, 1401, 200)])
+        self.assertIn("allow on an empty bucket: ", output)
+        self.assertTrue(output.endswith("take after stop: the limiter is stopped\n"), output)
+
+    def test_fixed_window(self):
+        self.assertIn("10 passed within 0.2 s", self.output("fixed_window"))
+
+    def test_sliding_log(self):
+        verdicts = re.findall("allowed|refused", self.output("sliding_log"))
+        self.assertEqual(verdicts, ["allowed"] * 3 + ["refused"] + ["allowed"] * 3)
+
+    def test_group(self):
+        self.assertEqual(
+            re.findall(r"(\w+): (allowed|refused by the \w+)", self.output("group")),
+            [("alice", "allowed")] * 2
+            + [("alice", "refused by the client")] * 2
+            + [("bob", "allowed"), ("carol", "refused by the site")],
+        )
+
+
+@unittest.skipIf(SANITIZED, "a sanitized library needs its runtime")
+class Installed(Case):
+    def setUp(self):
+        super().setUp()
+        self.command("cmake", "--install", BUILD, "--prefix", self.folder)
+        self.lib = next(self.folder.rglob("libpenstock.so")).parent
+
+    def test_a_program_builds_through_pkg_config(self):
+        env = {
+            "PATH": "/usr/bin:/bin",
+            "PKG_CONFIG_PATH": f"{self.lib}/pkgconfig",
+            "LD_LIBRARY_PATH": str(self.lib),
+        }
+        program = self.folder / "program"
+        for static in ([], ["--static"]):
+            flags = self.command(
+                "pkg-config", "--cflags", "--libs", *static, "penstock", env=env
+            ).stdout.split()
+            self.command("cc", ROOT / "examples/group.c", "-o", program, *static, *flags, env=env)
+            self.assertIn("alice: allowed", self.command(program, env=env).stdout)
+
+    def test_the_library_exports_only_its_own_names_and_needs_only_libc(self):
+        library = self.lib / "libpenstock.so"
+        names = self.command("nm", "-Dj", "--defined-only", library).stdout.split()
+        self.assertIn("penstock_allow", names)
+        self.assertEqual([name for name in names if not name.startswith("penstock_")], [])
+        needed = re.findall(r"NEEDED.*\[(.*)\]", self.command("readelf", "-d", library).stdout)
+        self.assertEqual([name for name in needed if not name.startswith("ld-")], ["libc.so.6"])

@@ -1,0 +1,70 @@
+/* The hash and the clock. */
+#include <time.h>
+
+#include "core/clock.h"
+#include "core/siphash.h"
+#include "support.h"
+
+static uint64_t openssl_siphash(const unsigned char *bytes, size_t size)
+{
+    char command[512] = "printf '";
+    for (size_t i = 0; i < size; i++)
+        snprintf(command + strlen(command), 8, "\\%03o", bytes[i]);
+    snprintf(command + strlen(command), 200,
+             "' | openssl mac -macopt hexkey:000102030405060708090a0b0c0d0e0f -macopt size:8 "
+             "-macopt c-rounds:1 -macopt d-rounds:3 -binary SIPHASH");
+    uint64_t hash = 0;
+    FILE *output = popen(command, "r");
+    assert_int_equal(fread(&hash, sizeof hash, 1, output), 1);
+    assert_int_equal(pclose(output), 0);
+    return hash;
+}
+
+TEST(siphash_agrees_with_openssl)
+{
+    struct hash_key key = {0x0706050403020100, 0x0f0e0d0c0b0a0908};
+    unsigned char bytes[34];
+    for (size_t size = 0; size < sizeof bytes; size++) {
+        bytes[size] = (unsigned char)(size * 37 + 200);
+        assert_int_equal(siphash(key, bytes, size), openssl_siphash(bytes, size));
+    }
+}
+
+static int64_t kernel_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+TEST(the_clock_keeps_in_step_with_the_kernel)
+{
+    pk_clock_init();
+    int64_t end = kernel_ns(CLOCK_BOOTTIME) + 200 * MS;
+    for (int64_t before = 0, last = 0; before < end;) {
+        before = kernel_ns(CLOCK_BOOTTIME);
+        int64_t reading = (int64_t)clock_ns();
+        assert_in_range(reading, max_i64(before - 2000, last), kernel_ns(CLOCK_BOOTTIME) + 2000);
+        last = reading;
+    }
+}
+
+TEST(a_store_counts_from_the_unix_epoch)
+{
+    int64_t before = kernel_ns(CLOCK_REALTIME);
+    penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1/d fixed-window");
+    penstock_decision decision = take(limiter, "k", 1);
+    assert_in_range(decision.time_ns, before - SECOND, kernel_ns(CLOCK_REALTIME) + SECOND);
+    assert_int_equal((decision.time_ns + decision.reset_ns) % DAY_NS, 0);
+    penstock_close(limiter);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(siphash_agrees_with_openssl),
+        cmocka_unit_test(the_clock_keeps_in_step_with_the_kernel),
+        cmocka_unit_test(a_store_counts_from_the_unix_epoch),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
