@@ -15,8 +15,8 @@ all:
 
 run: all
 	@tools/need python
-	python3 tools/sample_log.py > build/sample.log
-	$(BUILD)/penstock replay --limit '60/min burst 20' build/sample.log
+	python3 tools/sample_log.py > $(BUILD)/sample.log
+	$(BUILD)/penstock replay --limit '60/min burst 20' $(BUILD)/sample.log
 
 test:
 	@tools/need build python test

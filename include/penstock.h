@@ -337,7 +337,8 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
                                       int64_t deadline_ns, penstock_wake *wake, void *context,
                                       penstock_waiter **waiter);
 
-/* Returns PENSTOCK_PENDING, or how the wait has ended. An early step does no harm. */
+/* Returns how the wait has ended, or PENSTOCK_PENDING with the refusal that it is waiting out. An
+ * early step does no harm. */
 penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,
                                      penstock_decision *each);
 

@@ -85,20 +85,17 @@ static inline uint64_t token_bucket_backdate(const struct rate *rate, struct tok
     return time == bucket.full_ns && time > earliest ? time - 1 : time;
 }
 
-/* A bucket does not tell its uses apart. A take left it lacking the burst at most, so what can
- * still count of that take is the burst less what has refilled since. */
+/* A bucket does not tell its uses apart, and may have been full since the take. So what surely
+ * still counts of a take is its cost less all that has refilled since. */
 static inline struct token_bucket token_bucket_refund(const struct rate *rate,
                                                       struct token_bucket bucket, uint64_t now,
                                                       uint64_t cost, uint64_t taken)
 {
     uint128 lack = token_bucket_lack(rate->count, bucket, now);
-    uint128 back = min_u128(scaled(rate, cost), lack);
-    if (taken != MOST_RECENT) {
-        uint128 burst = scaled(rate, rate->capacity);
-        uint128 refilled = taken <= now ? (uint128)(now - taken) * rate->count : burst;
-        back = min_u128(back, burst - min_u128(refilled, burst));
-    }
-    return token_bucket_lacking(rate, lack - back, now);
+    uint128 back = scaled(rate, cost);
+    if (taken != MOST_RECENT)
+        back -= taken <= now ? min_u128((uint128)(now - taken) * rate->count, back) : back;
+    return token_bucket_lacking(rate, lack - min_u128(back, lack), now);
 }
 
 /* The same use, from `now` on under this rate in place of `old_count` a period. */

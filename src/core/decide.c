@@ -9,12 +9,6 @@ enum {
     LOOKAHEAD = 8 /* how many checks ahead a batch prefetches */
 };
 
-static bool frees_room(penstock_operation operation)
-{
-    return operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE ||
-           operation == PENSTOCK_RESET;
-}
-
 penstock_status penstock_decide(penstock_operation operation, const penstock_check *checks,
                                 size_t count, int64_t time_ns, penstock_decision *decision,
                                 penstock_decision *each)
@@ -38,8 +32,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
         return pk_group_fail(status, count, decision, each);
     if (decision)
         *decision = pk_group_combine(request.each, count);
-    if (frees_room(operation))
-        pk_lines_wake_keys(store, checks, count);
+    pk_lines_wake_after(store, operation, checks, count);
     return PENSTOCK_OK;
 }
 

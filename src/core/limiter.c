@@ -77,6 +77,7 @@ void penstock_close(penstock_limiter *limiter)
 {
     if (!limiter)
         return;
+    limiter->store->ops->detach(limiter);
     penstock_store_close(limiter->store);
     free(limiter);
 }

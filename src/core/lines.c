@@ -15,22 +15,28 @@ static void wake(const struct place *place)
 }
 
 /* The link that points to the key's line, or the NULL one at which it would be added. */
-static struct line **link_to(struct lines *lines, uint64_t key_hash)
+static struct line **link_to(struct lines *lines, uint64_t id)
 {
-    struct line **link = &lines->chains[key_hash % CHAINS];
-    while (*link && (*link)->key_hash != key_hash)
+    struct line **link = &lines->chains[id % CHAINS];
+    while (*link && (*link)->id != id)
         link = &(*link)->next_in_chain;
     return link;
 }
 
-static struct line *find(struct lines *lines, uint64_t key_hash)
+static struct line *find(struct lines *lines, uint64_t id)
 {
-    return lines->chains ? *link_to(lines, key_hash) : NULL;
+    return lines->chains ? *link_to(lines, id) : NULL;
 }
 
-struct line *pk_lines_ahead(struct lines *lines, uint64_t key_hash, const struct place *place)
+uint64_t pk_line_id(const penstock_limiter *limiter, uint64_t key_hash)
 {
-    struct line *line = find(lines, key_hash);
+    /* A period is whole milliseconds, so the sum tells every algorithm and period apart. */
+    return key_hash + (uint64_t)limiter->limit.period_ns + limiter->limit.algorithm;
+}
+
+struct line *pk_lines_ahead(struct lines *lines, uint64_t id, const struct place *place)
+{
+    struct line *line = find(lines, id);
     return line && line->first->ticket < place->ticket ? line : NULL;
 }
 
@@ -56,21 +62,21 @@ static void insert_by_ticket(struct line *line, struct place *place)
     line->cost += place->cost;
 }
 
-bool pk_lines_join(struct lines *lines, uint64_t key_hash, struct place *place, uint64_t cost)
+bool pk_lines_join(struct lines *lines, uint64_t id, struct place *place, uint64_t cost)
 {
-    if (place->line && place->line->key_hash == key_hash)
+    if (place->line && place->line->id == id)
         return true;
     pk_lines_leave(lines, place);
     if (!lines->chains)
         lines->chains = calloc(CHAINS, sizeof(struct line *));
     if (!lines->chains)
         return false;
-    struct line **link = link_to(lines, key_hash);
+    struct line **link = link_to(lines, id);
     if (!*link)
         *link = calloc(1, sizeof **link);
     if (!*link)
         return false;
-    (*link)->key_hash = key_hash;
+    (*link)->id = id;
     place->cost = cost;
     insert_by_ticket(*link, place);
     return true;
@@ -86,22 +92,22 @@ void pk_lines_leave(struct lines *lines, struct place *place)
     *(place->before ? &place->before->after : &line->first) = place->after;
     *(place->after ? &place->after->before : &line->last) = place->before;
     if (!line->first) {
-        *link_to(lines, line->key_hash) = line->next_in_chain;
+        *link_to(lines, line->id) = line->next_in_chain;
         free(line);
     } else if (!place->before) {
         wake(line->first);
     }
 }
 
-void pk_lines_wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
+static void wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
 {
     if (!store->lines.waiters)
         return;
     pthread_mutex_lock(&store->mutex);
     store->lines.changes++;
     for (const penstock_check *check = checks; check < checks + count; check++) {
-        struct line *line =
-            find(&store->lines, limiter_hash(check->limiter, check->key, check->key_size));
+        uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
+        struct line *line = find(&store->lines, pk_line_id(check->limiter, key_hash));
         if (line)
             wake(line->first);
     }
@@ -110,6 +116,8 @@ void pk_lines_wake_keys(penstock_store *store, const penstock_check *checks, siz
 
 void pk_lines_wake_all(penstock_store *store)
 {
+    if (!store->lines.waiters)
+        return;
     pthread_mutex_lock(&store->mutex);
     store->lines.changes++;
     for (size_t i = 0; store->lines.chains && i < CHAINS; i++)
@@ -117,6 +125,16 @@ void pk_lines_wake_all(penstock_store *store)
             for (struct place *place = line->first; place; place = place->after)
                 wake(place);
     pthread_mutex_unlock(&store->mutex);
+}
+
+void pk_lines_wake_after(penstock_store *store, penstock_operation operation,
+                         const penstock_check *checks, size_t count)
+{
+    if (operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE)
+        wake_keys(store, checks, count);
+    else if (operation ==
+             PENSTOCK_RESET) /* The ban that it lifts held up the name's other limits too. */
+        pk_lines_wake_all(store);
 }
 
 void pk_lines_free(struct lines *lines)

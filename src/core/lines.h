@@ -1,9 +1,9 @@
 /*
- * The lines in which a store's waiters stand, one for each name and key that has any.
+ * The lines in which a store's waiters stand, one for each key and limit that has any.
  *
- * A waiter for a group stands in one line only: that of the key which holds it up. Were it to
- * stand in all of them, a client stuck on its own limit would block everyone on a site-wide one.
- * Lines are ordered by ticket and a waiter defers only to older ones, so there are no cycles.
+ * A waiter for a group stands only in the lines that have held it up. Were it to stand in all of
+ * them, a client stuck on its own limit would block everyone on a site-wide one. Lines are ordered
+ * by ticket and a waiter defers only to older ones, so there are no cycles.
  */
 #ifndef PENSTOCK_CORE_LINES_H
 #define PENSTOCK_CORE_LINES_H
@@ -13,7 +13,7 @@
 
 #include "core/numbers.h"
 
-/* A waiter, as the lines see it. */
+/* One check of a waiter, as the lines see it. */
 struct place {
     uint64_t ticket;
     penstock_wake *wake;
@@ -21,11 +21,12 @@ struct place {
     struct line *line; /* NULL while it stands in none */
     struct place *before, *after;
     uint64_t cost;
-    int64_t due_ns; /* when the head of a line expects to pass */
+    uint64_t outrun; /* how often it was first, and found the room gone */
+    int64_t due_ns;  /* when the head of a line expects to pass */
 };
 
 struct line {
-    uint64_t key_hash;
+    uint64_t id;
     struct line *next_in_chain;
     struct place *first, *last;
     uint128 cost;
@@ -40,20 +41,24 @@ struct lines {
 
 /* These need the store's mutex. */
 
+/* Names the line for a key, given its limiter_hash. */
+uint64_t pk_line_id(const penstock_limiter *limiter, uint64_t key_hash);
+
 /* The key's line if an older waiter than `place` heads it, else NULL. */
-struct line *pk_lines_ahead(struct lines *lines, uint64_t key_hash, const struct place *place);
+struct line *pk_lines_ahead(struct lines *lines, uint64_t id, const struct place *place);
 
 /* What the older waiters in a line will spend. */
 uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place);
 
 /* Moves a waiter to the key's line. False without memory. */
-bool pk_lines_join(struct lines *lines, uint64_t key_hash, struct place *place, uint64_t cost);
+bool pk_lines_join(struct lines *lines, uint64_t id, struct place *place, uint64_t cost);
 
 /* Takes a waiter out of its line, if any, and wakes the one whose turn it then is. */
 void pk_lines_leave(struct lines *lines, struct place *place);
 
 /* These take the mutex themselves. */
-void pk_lines_wake_keys(penstock_store *store, const penstock_check *checks, size_t count);
+void pk_lines_wake_after(penstock_store *store, penstock_operation operation,
+                         const penstock_check *checks, size_t count);
 void pk_lines_wake_all(penstock_store *store);
 
 void pk_lines_free(struct lines *lines);

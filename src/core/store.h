@@ -27,6 +27,8 @@ struct store_ops {
     /* Readies a new limiter for its limit. */
     penstock_status (*attach)(penstock_limiter *limiter, penstock_error *error);
 
+    void (*detach)(penstock_limiter *limiter);
+
     /* Changes the limit as of `time_ns`, and calls limiter_publish as it does so. */
     penstock_status (*change)(penstock_limiter *limiter, const penstock_limit *limit,
                               int64_t time_ns, penstock_error *error);

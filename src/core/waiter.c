@@ -11,28 +11,34 @@
 /* How often the head of a line looks whether another process has given room back. */
 #define RECHECK_NS PENSTOCK_SECOND
 
+struct stand {
+    uint64_t key_hash;
+    struct place place;
+};
+
 struct penstock_waiter {
     penstock_store *store;
-    struct place place;
     int64_t deadline_ns;
     int64_t ready_ns; /* it could not have passed before this */
     int64_t step_ns;
     penstock_status status;
     size_t count;
     penstock_check *checks;
-    uint64_t *key_hashes;
-    penstock_decision each[]; /* followed by the checks, the hashes and the keys */
+    struct stand *stands;
+    penstock_decision each[]; /* followed by the checks, the stands and the keys */
 };
 
-static void copy_checks(penstock_waiter *waiter, const penstock_check *checks, size_t count)
+static void copy_checks(penstock_waiter *waiter, const penstock_check *checks, size_t count,
+                        struct place place)
 {
     waiter->count = count;
     waiter->checks = (void *)(waiter->each + count);
-    waiter->key_hashes = (void *)(waiter->checks + count);
-    char *keys = (void *)(waiter->key_hashes + count);
+    waiter->stands = (void *)(waiter->checks + count);
+    char *keys = (void *)(waiter->stands + count);
     for (size_t i = 0; i < count; i++) {
         const penstock_check *check = &checks[i];
-        waiter->key_hashes[i] = limiter_hash(check->limiter, check->key, check->key_size);
+        waiter->stands[i] =
+            (struct stand){limiter_hash(check->limiter, check->key, check->key_size), place};
         waiter->checks[i] = *check;
         if (check->key_size)
             waiter->checks[i].key = memcpy(keys, check->key, check->key_size);
@@ -51,17 +57,17 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
     if (status != PENSTOCK_OK)
         return status;
 
-    size_t size = sizeof(penstock_waiter) +
-                  count * (sizeof(penstock_decision) + sizeof(penstock_check) + sizeof(uint64_t));
+    size_t size = sizeof(penstock_waiter) + count * (sizeof(penstock_decision) +
+                                                     sizeof(penstock_check) + sizeof(struct stand));
     for (size_t i = 0; i < count; i++)
         size = add_capped(size, checks[i].key_size);
     penstock_waiter *started = calloc(1, size);
     if (!started)
         return PENSTOCK_NO_MEMORY;
-    copy_checks(started, checks, count);
     started->store = checks[0].limiter->store;
-    started->place =
-        (struct place){.ticket = started->store->lines.tickets++, .wake = wake, .context = context};
+    copy_checks(started, checks, count,
+                (struct place){
+                    .ticket = started->store->lines.tickets++, .wake = wake, .context = context});
     started->deadline_ns = deadline_ns;
     started->ready_ns = started->step_ns = penstock_now(checks[0].limiter);
     started->status = PENSTOCK_PENDING;
@@ -70,20 +76,40 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
     return PENSTOCK_OK;
 }
 
-/* The first check on whose key an older waiter stands, or `count`. Needs the store's mutex. */
-static size_t check_behind_others(penstock_waiter *waiter)
+/* From here to `settle`, the store's mutex is needed. */
+
+static uint64_t line_id(const penstock_waiter *waiter, size_t i)
+{
+    return pk_line_id(waiter->checks[i].limiter, waiter->stands[i].key_hash);
+}
+
+static struct line *line_ahead(const penstock_waiter *waiter, size_t i)
+{
+    return pk_lines_ahead(&waiter->store->lines, line_id(waiter, i), &waiter->stands[i].place);
+}
+
+/* The first check on whose key an older waiter stands, or `count`. */
+static size_t check_behind_others(const penstock_waiter *waiter)
 {
     size_t i = 0;
-    while (i < waiter->count &&
-           !pk_lines_ahead(&waiter->store->lines, waiter->key_hashes[i], &waiter->place))
+    while (i < waiter->count && !line_ahead(waiter, i))
         i++;
     return i;
+}
+
+/* Leaves the line of every check but `kept`, which may be `count`. */
+static void leave_lines(penstock_waiter *waiter, size_t kept)
+{
+    for (size_t i = 0; i < waiter->count; i++)
+        if (i != kept)
+            pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
 }
 
 /* The least time in which a limit could let `cost` through, in any number of takes. */
 static int64_t least_wait(const penstock_limit *limit, const penstock_decision *now, uint64_t cost)
 {
-    if (cost <= now->remaining || limit->count == 0)
+    /* A ban hides the room that there is. */
+    if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_BANNED)
         return 0;
     uint64_t after_next = cost - now->remaining - 1;
     uint64_t period = (uint64_t)limit->period_ns;
@@ -95,17 +121,16 @@ static int64_t least_wait(const penstock_limit *limit, const penstock_decision *
     return later_by(now->next_ns, capped_i64((uint128)periods * period));
 }
 
-/* Turns a peek's results into refusals that allow for the waiters ahead. Needs the mutex. */
+/* Turns a peek's results into refusals that allow for the waiters  ahead. */
 static void add_those_ahead(penstock_waiter *waiter)
 {
     for (size_t i = 0; i < waiter->count; i++) {
         penstock_decision *result = &waiter->each[i];
-        struct line *line =
-            pk_lines_ahead(&waiter->store->lines, waiter->key_hashes[i], &waiter->place);
+        struct line *line = line_ahead(waiter, i);
         if (!line || result->verdict == PENSTOCK_NEVER)
             continue;
         uint64_t cost =
-            add_capped(pk_line_cost_ahead(line, &waiter->place), waiter->checks[i].cost);
+            add_capped(pk_line_cost_ahead(line, &waiter->stands[i].place), waiter->checks[i].cost);
         int64_t wait_ns = least_wait(&waiter->checks[i].limiter->limit, result, cost);
         result->verdict = PENSTOCK_DENY;
         result->retry_after_ns = max_i64(max_i64(result->retry_after_ns, wait_ns), 1);
@@ -121,10 +146,9 @@ static size_t slowest_check(const penstock_waiter *waiter)
     return slowest;
 }
 
-/* When a waiter that stands in its line should look again. Needs the mutex. */
-static int64_t next_step(const penstock_waiter *waiter, int64_t now_ns)
+/* When a waiter that is held up in this place should look again. */
+static int64_t next_step(const penstock_waiter *waiter, const struct place *place, int64_t now_ns)
 {
-    const struct place *place = &waiter->place;
     const struct place *first = place->line->first;
     if (first == place)
         return waiter->store->shared ? min_i64(place->due_ns, later_by(now_ns, RECHECK_NS))
@@ -135,7 +159,8 @@ static int64_t next_step(const penstock_waiter *waiter, int64_t now_ns)
     return min_i64(max_i64(turn_ns, later_by(now_ns, PENSTOCK_MILLISECOND)), waiter->deadline_ns);
 }
 
-/* Acts on the store's answer to a take or, for a waiter behind others, a peek. Needs the mutex. */
+/* Acts on the store's answer to a take or, for a waiter behind others, a peek. A peek that allows
+ * means that those ahead have just left. */
 static penstock_status settle(penstock_waiter *waiter, bool took, uint64_t changes)
 {
     struct lines *lines = &waiter->store->lines;
@@ -143,23 +168,28 @@ static penstock_status settle(penstock_waiter *waiter, bool took, uint64_t chang
     if (behind < waiter->count)
         add_those_ahead(waiter);
     penstock_decision group = pk_group_combine(waiter->each, waiter->count);
+    int64_t due_ns = later_by(group.time_ns, group.retry_after_ns);
     if (group.verdict == PENSTOCK_NEVER)
         return PENSTOCK_TOO_COSTLY;
-    if (group.verdict == PENSTOCK_ALLOW) {
-        /* If this was a peek, those ahead have just left. */
-        waiter->step_ns = group.time_ns;
+    if (group.verdict == PENSTOCK_ALLOW)
         return took ? PENSTOCK_OK : PENSTOCK_PENDING;
-    }
-    waiter->place.due_ns = later_by(group.time_ns, group.retry_after_ns);
-    if (waiter->place.due_ns > waiter->deadline_ns)
+    if (due_ns > waiter->deadline_ns)
         return PENSTOCK_TIMED_OUT;
 
+    /* It keeps its other places, or younger waiters on two keys could starve it in turn. But if
+     * plain takes keep getting in ahead of it here, it may be stuck, and must block nobody else. */
     size_t i = behind < waiter->count ? behind : slowest_check(waiter);
-    if (!pk_lines_join(lines, waiter->key_hashes[i], &waiter->place, waiter->checks[i].cost))
+    struct place *place = &waiter->stands[i].place;
+    if (took && place->line && due_ns > waiter->ready_ns && place->outrun++)
+        leave_lines(waiter, i);
+    if (!pk_lines_join(lines, line_id(waiter, i), place, waiter->checks[i].cost))
         return PENSTOCK_NO_MEMORY;
+    for (size_t j = 0; j < waiter->count; j++)
+        waiter->stands[j].place.due_ns = due_ns;
     if (took)
-        waiter->ready_ns = waiter->place.due_ns;
-    waiter->step_ns = lines->changes == changes ? next_step(waiter, group.time_ns) : group.time_ns;
+        waiter->ready_ns = due_ns;
+    waiter->step_ns =
+        lines->changes == changes ? next_step(waiter, place, group.time_ns) : group.time_ns;
     return PENSTOCK_PENDING;
 }
 
@@ -197,7 +227,7 @@ static penstock_status attempt(penstock_waiter *waiter)
 static void leave(penstock_waiter *waiter)
 {
     pthread_mutex_lock(&waiter->store->mutex);
-    pk_lines_leave(&waiter->store->lines, &waiter->place);
+    leave_lines(waiter, waiter->count);
     pthread_mutex_unlock(&waiter->store->mutex);
     waiter->store->lines.waiters--;
 }
@@ -208,12 +238,16 @@ penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision 
     if (!waiter)
         return pk_group_fail(PENSTOCK_INVALID, 0, decision, NULL);
     if (waiter->status == PENSTOCK_PENDING) {
-        waiter->status = attempt(waiter);
+        do
+            waiter->status = attempt(waiter);
+        while (waiter->status == PENSTOCK_PENDING &&
+               pk_group_combine(waiter->each, waiter->count).verdict == PENSTOCK_ALLOW);
         if (waiter->status != PENSTOCK_PENDING)
             leave(waiter);
     }
     penstock_status status = waiter->status;
-    if (status != PENSTOCK_OK && status != PENSTOCK_TOO_COSTLY && status != PENSTOCK_TIMED_OUT)
+    if (status != PENSTOCK_OK && status != PENSTOCK_PENDING && status != PENSTOCK_TOO_COSTLY &&
+        status != PENSTOCK_TIMED_OUT)
         return pk_group_fail(status, waiter->count, decision, each);
     if (decision)
         *decision = pk_group_combine(waiter->each, waiter->count);

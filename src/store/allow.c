@@ -94,6 +94,8 @@ FAST enum outcome take_locked(struct table *table, const struct table_limiter *l
     if (outcome == UNDECIDED || (outcome == REFUSED && limiter->rate.ban_ns))
         return UNDECIDED;
     state.refused = was_refused | (outcome == REFUSED);
+    if (outcome == REFUSED && !was_refused)
+        note_refusal(segment);
     segment->clock_ns = now;
     struct change change = change_begin(table, to->segment);
     change_state(&change, stored, state);

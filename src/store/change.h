@@ -22,12 +22,6 @@ static inline struct journal *journal_of(const struct table *table, uint32_t seg
                            : NULL;
 }
 
-/* Begins a change in the journal of a segment whose lock is held. */
-static inline struct change change_begin(struct table *table, uint32_t segment)
-{
-    return (struct change){table, journal_of(table, segment), false};
-}
-
 /* A killed process has made its stores in program order, as a signal handler would see them, so
  * only the compiler needs holding back. */
 static inline void journal_set_size(struct journal *journal, uint64_t size)
@@ -59,6 +53,15 @@ static inline void change_commit(const struct change *change)
         journal_set_size(change->journal, 0);
 }
 
+/* Begins a change in the journal of a segment whose lock is held. It is empty unless the file is
+ * damaged, and emptying it anyway means that its size need never be checked. */
+static inline struct change change_begin(struct table *table, uint32_t segment)
+{
+    struct change change = {table, journal_of(table, segment), false};
+    change_commit(&change);
+    return change;
+}
+
 /* Takes the common lock until the change ends. In a file, the change goes on in the common
  * journal, which is large; so the table must be whole. */
 static inline penstock_status change_take_common(struct change *change)
@@ -69,6 +72,7 @@ static inline penstock_status change_take_common(struct change *change)
     if (status != PENSTOCK_OK)
         return status;
     change_commit(change);
+    journal_set_size(table->common_journal, 0);
     change->holds_common = true;
     if (change->journal)
         change->journal = table->common_journal;

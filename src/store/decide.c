@@ -113,6 +113,19 @@ static void settle_time(struct group *group)
             name_advance(target->limiter->name, group->now);
 }
 
+/* The earlier target, if any, with which this one shares an overflow state. */
+static struct target *overflow_twin(const struct group *group, const struct target *target)
+{
+    penstock_operation operation = group->request->operation;
+    if (!target->overflows || target->flags & PENSTOCK_BANNED ||
+        (operation != PENSTOCK_TAKE && operation != PENSTOCK_PEEK))
+        return NULL;
+    for (struct target *first = group->targets; first < target; first++)
+        if (first->overflows && first->limiter->limit_row == target->limiter->limit_row)
+            return first;
+    return NULL;
+}
+
 static penstock_status judge(struct group *group)
 {
     group->verdict = PENSTOCK_ALLOW;
@@ -120,10 +133,17 @@ static penstock_status judge(struct group *group)
         if (target->same_as)
             continue;
         penstock_status status = pk_target_judge(&group->change, target, group->now);
+        struct target *twin = status == PENSTOCK_OK ? overflow_twin(group, target) : NULL;
+        if (twin) {
+            twin->cost = add_capped(twin->cost, target->cost);
+            target->same_as = twin;
+            status = pk_target_judge(&group->change, twin, group->now);
+        }
         if (status != PENSTOCK_OK)
             return status;
-        if (group->verdict == PENSTOCK_ALLOW || target->verdict == PENSTOCK_NEVER)
-            group->verdict = target->verdict;
+        penstock_verdict verdict = (twin ? twin : target)->verdict;
+        if (group->verdict == PENSTOCK_ALLOW || verdict == PENSTOCK_NEVER)
+            group->verdict = verdict;
     }
     return PENSTOCK_OK;
 }
@@ -143,24 +163,32 @@ static penstock_status spend(struct group *group)
     return PENSTOCK_OK;
 }
 
-/* Bans each target for its ban_ns. One that finds no room fails an explicit ban, but does not
- * turn a refusal into an error. */
+static bool is_to_be_banned(const struct target *target)
+{
+    return target->ban_ns && !target->same_as;
+}
+
+/* Bans each target for its ban_ns. If one finds no room an explicit ban fails as a whole, but a
+ * refusal stands, with the bans that did fit. */
 static penstock_status ban(struct group *group)
 {
+    const struct request *request = group->request;
+    bool all_fit = true;
     for (struct target *target = group->targets; target < group->end; target++) {
-        if (!target->ban_ns)
-            continue;
-        penstock_status status =
-            pk_target_prepare_ban(&group->change, target, group->request->count);
-        if (status == PENSTOCK_FULL && group->request->operation == PENSTOCK_TAKE)
-            target->ban_ns = 0;
-        else if (status != PENSTOCK_OK)
+        penstock_status status = is_to_be_banned(target)
+                                     ? pk_target_prepare_ban(&group->change, target, request->count)
+                                     : PENSTOCK_OK;
+        if (status != PENSTOCK_OK)
             return status;
     }
     for (struct target *target = group->targets; target < group->end; target++)
-        if (target->ban_ns && !target->same_as)
-            pk_target_ban(&group->change, target, group->now + target->ban_ns);
-    return PENSTOCK_OK;
+        if (is_to_be_banned(target))
+            all_fit = pk_target_claim_ban(&group->change, target) && all_fit;
+    bool fails = !all_fit && request->operation == PENSTOCK_BAN;
+    for (struct target *target = group->targets; target < group->end; target++)
+        if (is_to_be_banned(target))
+            pk_target_ban(&group->change, target, fails ? 0 : group->now + target->ban_ns);
+    return fails ? PENSTOCK_FULL : PENSTOCK_OK;
 }
 
 static penstock_status refuse(struct group *group)
@@ -213,6 +241,11 @@ static void report(const struct group *group)
         request->each[i] = target->same_as ? request->each[target->same_as - group->targets]
                                            : pk_target_report(group->table, target, group->now,
                                                               asks ? target->cost : 0);
+        /* Use that was rounded up for lack of room can look like debt, but the take has passed. */
+        if (request->operation == PENSTOCK_TAKE && !asks) {
+            request->each[i].verdict = PENSTOCK_ALLOW;
+            request->each[i].retry_after_ns = 0;
+        }
     }
 }
 

@@ -56,19 +56,25 @@ struct slot pk_choose_victim(const struct table *table, const struct segment *se
 {
     struct candidate passing = {0}, refused = {0};
     int32_t own_size = table->name_sizes[name];
-    unsigned own_refused = 0;
+    unsigned own_refused = 0, own_bans = 0;
     for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
         struct slot slot = slot_at(hand.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
+        uint32_t owner = name_of(table, slot.state);
+        own_bans += owner == name && slot.state->ban;
         if (slot.state->ban)
             continue;
-        uint32_t owner = name_of(table, slot.state);
         int32_t size = owner == name ? own_size : table->name_sizes[owner];
         consider(slot.state->refused ? &refused : &passing,
                  (struct candidate){slot, size, share_used(table, segment, slot.state)});
         own_refused += owner == name && slot.state->refused;
     }
-    /* When the flood itself is of refused keys, sparing them would only wipe out the other names
-     * before they had to go anyway. */
-    bool flood_is_refused = own_refused >= BUCKET_SLOTS && passing.name_size < own_size;
-    return passing.slot.state && !flood_is_refused ? passing.slot : refused.slot;
+    /* When the flood itself is of keys that get refused or banned, sparing those would only wipe
+     * out the smaller names first. So its own refused keys go, one for each new one, and once only
+     * its bans are left it does without a slot. */
+    bool spares_passing = passing.name_size < own_size && own_refused + own_bans >= BUCKET_SLOTS &&
+                          (segment->new_refusals || own_bans);
+    if (passing.slot.state && !spares_passing)
+        return passing.slot;
+    return refused.name_size < own_size && own_bans >= BUCKET_SLOTS ? (struct slot){0}
+                                                                    : refused.slot;
 }

@@ -55,9 +55,9 @@ struct segment {
     uint64_t clock_ns;        /* the latest reading of the store's clock that was decided by */
     uint64_t banned_until_ns; /* no ban here runs past this, which spares looking for one */
     _Atomic uint32_t free_chunks;
-    uint32_t tidy_bucket; /* where reclaiming goes on */
-    uint32_t next_lender; /* which segment to ask for chunks next */
-    uint32_t unused;
+    uint32_t tidy_bucket;  /* where reclaiming goes on */
+    uint32_t next_lender;  /* which segment to ask for chunks next */
+    uint32_t new_refusals; /* keys lately refused for the first time, less refused ones evicted */
     _Atomic uint64_t evictions, merges, overflows;
 };
 

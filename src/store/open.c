@@ -14,12 +14,14 @@ static void destroy(penstock_store *store)
 {
     struct table *table = (struct table *)store;
     munmap(table->header, table->size);
+    free((void *)table->pins);
     free(table);
 }
 
 static const struct store_ops table_ops = {
     .limiter_size = sizeof(struct table_limiter),
     .attach = pk_table_attach,
+    .detach = pk_table_detach,
     .change = pk_table_change,
     .decide = pk_table_decide,
     .allow = pk_table_allow,
@@ -67,7 +69,10 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
         munmap(header, size);
         return PENSTOCK_UNAVAILABLE;
     }
-    pk_table_init(table, header, size, &table_ops);
+    if (!pk_table_init(table, header, size, &table_ops)) {
+        munmap(header, size);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    }
     table->journals = NULL;
     table->seat = 1;
     table->clock_offset = pk_clock_epoch_offset();

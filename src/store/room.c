@@ -118,14 +118,16 @@ static struct slot find_free(const struct change *change, uint32_t segment, stru
     return pk_slot_vacate(change, column_of(table, segment), hand);
 }
 
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag)
+bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag, uint32_t name)
 {
-    struct hand hand = hand_for(column_of(change->table, segment), tag);
+    const struct table *table = change->table;
+    struct hand hand = hand_for(column_of(table, segment), tag);
+    unsigned bans = 0;
     for (unsigned b = 0; b < 2; b++)
         for (unsigned i = 0; i < BUCKET_SLOTS; i++)
-            if (!hand.buckets[b]->tags[i] || !hand.buckets[b]->states[i].ban)
-                return true;
-    bool found = find_free(change, segment, hand).state;
+            bans += hand.buckets[b]->tags[i] && hand.buckets[b]->states[i].ban;
+    bool found = bans < BUCKET_SLOTS || find_free(change, segment, hand).state ||
+                 pk_choose_victim(table, &table->segments[segment], hand, name).state;
     change_commit(change);
     return found;
 }
@@ -142,6 +144,7 @@ struct slot pk_slot_claim(const struct change *change, uint32_t segment, uint64_
         count_event(slot.state ? &header->evictions : &header->overflows);
         if (!slot.state)
             return slot;
+        header->new_refusals -= slot.state->refused && header->new_refusals;
     }
     if (!*slot.tag) {
         change_u32(change, &header->slots_used, header->slots_used + 1);

@@ -15,7 +15,7 @@ penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_
 void pk_room_reserve_chunk(const struct change *change, uint32_t segment);
 
 /* Whether a new tag can be given a slot, which it cannot if live bans are all that is at hand. */
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag);
+bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag, uint32_t name);
 
 /* Gives the tag a slot with this state. Its state is NULL if only bans are at hand. */
 struct slot pk_slot_claim(const struct change *change, uint32_t segment, uint64_t tag,
@@ -26,7 +26,7 @@ void pk_slot_remove(const struct change *change, uint32_t segment, struct slot s
 /* An empty slot at hand, if need be by moving neighbours to their other buckets. */
 struct slot pk_slot_vacate(const struct change *change, struct column column, struct hand hand);
 
-/* The slot at hand that a newcomer under this name displaces; none if all are bans. */
+/* The slot at hand that a newcomer under this name displaces; none if only bans are left. */
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
                              struct hand hand, uint32_t name);
 

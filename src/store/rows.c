@@ -1,6 +1,6 @@
-/* Rows are not counted by who has them open, as a process may die without saying so. When they run
- * out, those that no slot refers to are freed and the epoch rises; a limiter that then finds its
- * epoch old looks its rows up again. */
+/* The table does not count who has a row open, as a process may die without saying so. When rows
+ * run out, a process frees those that no slot and none of its own limiters refer to, and raises the
+ * epoch. A limiter that then finds its epoch old looks its rows up again. */
 #include "store/rows.h"
 
 #include "core/error.h"
@@ -75,7 +75,7 @@ static void free_unused_rows(struct table *table)
     struct change change = change_begin(table, 0);
     for (uint32_t i = 0; i < table->limit_max; i++) {
         struct limit_row *row = &table->limits[i];
-        if (row_set_has(&limits, i) ||
+        if (row_set_has(&limits, i) || table->pins[i] ||
             (row->overflow.until_ns && !is_expired(table, table->segments, &row->overflow))) {
             row_set_add(&names, row->name & (table->limit_max - 1));
             continue;
@@ -149,6 +149,9 @@ static bool bind_rows(struct table_limiter *limiter, struct rate rate)
     uint32_t limit = name == NO_ROW ? NO_ROW : limit_row_for(table, name, &rate);
     if (limit == NO_ROW)
         return false;
+    if (limiter->name)
+        table->pins[limiter->limit_row]--;
+    table->pins[limit]++;
     uint64_t kind[] = {rate.algorithm, rate.period_ns};
     limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
     limiter->rate = rate;
@@ -168,8 +171,7 @@ static penstock_status bind_or_free_rows(struct table_limiter *limiter, struct r
     free_unused_rows(table);
     if (bind_rows(limiter, rate))
         return PENSTOCK_OK;
-    return pk_fail(error, PENSTOCK_FULL,
-                   "the store already holds keys of %u limits, the most for its size",
+    return pk_fail(error, PENSTOCK_FULL, "the store already holds %u limits, the most for its size",
                    table->limit_max);
 }
 
@@ -195,6 +197,11 @@ penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
     bool bound = bind_rows(limiter, limiter->rate);
     lock_release(&table->header->common_lock);
     return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
+}
+
+void pk_table_detach(penstock_limiter *base)
+{
+    table_of(base)->pins[((struct table_limiter *)base)->limit_row]--;
 }
 
 penstock_status pk_table_reattach(struct table_limiter *limiter)
@@ -265,7 +272,31 @@ static void remove_if_named(const struct change *change, uint32_t segment, struc
         pk_slot_remove(change, segment, slot);
 }
 
+static penstock_status clear_overflow_states(struct table *table, struct table_limiter *limiter)
+{
+    penstock_status status = lock_take(table, &table->segments[0].lock);
+    if (status != PENSTOCK_OK)
+        return status;
+    struct change change = change_begin(table, 0);
+    status = change_take_common(&change);
+    for (uint32_t i = 0;
+         status == PENSTOCK_OK && i < min_u64(table->header->limit_count, table->limit_max); i++) {
+        struct limit_row *row = &table->limits[i];
+        if (table->names[row->name & (table->limit_max - 1)].hash == name_hash(limiter)) {
+            pk_chunks_release(&change, 0, &row->overflow);
+            change_state(&change, &row->overflow, (struct state){0});
+            change_commit(&change);
+        }
+    }
+    change_end(&change);
+    lock_release(&table->segments[0].lock);
+    return status;
+}
+
 penstock_status pk_table_clear(penstock_limiter *limiter)
 {
-    return visit_table(table_of(limiter), remove_if_named, limiter);
+    penstock_status status = visit_table(table_of(limiter), remove_if_named, limiter);
+    return status == PENSTOCK_OK
+               ? clear_overflow_states(table_of(limiter), (struct table_limiter *)limiter)
+               : status;
 }

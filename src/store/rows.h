@@ -6,6 +6,7 @@
 
 /* As struct store_ops describes them. */
 penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error);
+void pk_table_detach(penstock_limiter *base);
 penstock_status pk_table_change(penstock_limiter *base, const penstock_limit *limit,
                                 int64_t time_ns, penstock_error *error);
 penstock_status pk_table_clear(penstock_limiter *limiter);

@@ -1,5 +1,7 @@
 #include "store/table.h"
 
+#include <stdlib.h>
+
 enum {
     SEGMENT_BYTES = 256 << 10, /* growing one this large takes a fraction of a millisecond */
     SMALL_SEGMENT_BYTES = 64 << 10,
@@ -16,7 +18,7 @@ static void *carve(char **at, size_t size)
     return part;
 }
 
-void pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops)
+bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops)
 {
     size_t segments =
         max_u64(size / SEGMENT_BYTES, min_u64(size / SMALL_SEGMENT_BYTES, SMALL_SEGMENTS));
@@ -48,8 +50,12 @@ void pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->limit_max = (uint32_t)limits;
     table->pool_rows = (uint32_t)pool_rows;
     table->row_max = (uint32_t)(pool_rows - reserve_rows);
+    table->pins = calloc(limits, sizeof *table->pins);
+    if (!table->pins)
+        return false;
     store_init(&table->store, ops, table->header->hash_key);
     pk_clock_init();
+    return true;
 }
 
 static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks)

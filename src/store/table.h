@@ -27,6 +27,8 @@ struct table {
     struct bucket *pool;
     struct chunk_area chunks;
 
+    _Atomic uint32_t *pins; /* for each limit row, how many of this process's limiters have it */
+
     uint64_t size;
     uint32_t segment_count;
     uint32_t limit_max; /* a power of two; also the most names */
@@ -166,8 +168,17 @@ static inline void count_event(_Atomic uint64_t *counter)
                           memory_order_relaxed);
 }
 
-/* Makes a view of the `size` bytes at `base`, whose header has its hash key, as a store. */
-void pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
+static inline void note_refusal(struct segment *segment)
+{
+    enum {
+        REMEMBERED = 4
+    };
+    segment->new_refusals += segment->new_refusals < REMEMBERED;
+}
+
+/* Makes a view of the `size` bytes at `base`, whose header has its hash key, as a store. False
+ * without memory. */
+bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
 
 /* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
 bool pk_pool_claim_rows(struct table *table, uint32_t rows);

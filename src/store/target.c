@@ -47,13 +47,19 @@ static struct pen pen_for(const struct change *change, const struct target *targ
     return (struct pen){change, target->limiter, target->segment, state};
 }
 
+static bool has_room(const struct change *change, const struct target *target)
+{
+    uint32_t name = (uint32_t)(target->limiter->name - change->table->names);
+    return pk_room_exists(change, target->segment, state_tag(target), name);
+}
+
 /* Finds out whether a new key has to share the overflow state, and if so takes its lock. */
 static penstock_status check_for_overflow(struct change *change, struct target *target)
 {
-    if (pk_room_exists(change, target->segment, state_tag(target)))
+    if (has_room(change, target))
         return PENSTOCK_OK;
     penstock_status status = pk_room_reserve(change, target->segment, 1);
-    if (status != PENSTOCK_OK || pk_room_exists(change, target->segment, state_tag(target)))
+    if (status != PENSTOCK_OK || has_room(change, target))
         return status;
     target->overflows = true;
     count_event(&change->table->segments[target->segment].overflows);
@@ -118,11 +124,7 @@ penstock_status pk_target_prepare_ban(struct change *change, const struct target
 {
     if (table_find(change->table, target->segment, ban_tag(target)).state)
         return PENSTOCK_OK;
-    penstock_status status = pk_room_reserve(change, target->segment, (uint32_t)count);
-    if (status != PENSTOCK_OK || pk_room_exists(change, target->segment, ban_tag(target)))
-        return status;
-    count_event(&change->table->segments[target->segment].overflows);
-    return PENSTOCK_FULL;
+    return pk_room_reserve(change, target->segment, (uint32_t)count);
 }
 
 void pk_target_spend(const struct change *change, const struct target *target, uint64_t now,
@@ -135,7 +137,7 @@ void pk_target_spend(const struct change *change, const struct target *target, u
         state = pk_slot_claim(change, target->segment, state_tag(target),
                               (struct state){.limit = target->limiter->limit_row})
                     .state;
-    if (!state) /* Another check of this group has just moved a ban into the last slot at hand. */
+    if (!state) /* This group has just moved a ban into the last slot at hand; that is counted. */
         return;
     struct use use;
     pk_use_read(&use, target->limiter, state, now);
@@ -156,6 +158,7 @@ void pk_target_refuse(const struct change *change, const struct target *target, 
     if (target->lacks_room && !state->refused) {
         change_save(change, state, sizeof *state);
         state->refused = true;
+        note_refusal(&change->table->segments[target->segment]);
     }
 }
 
@@ -169,18 +172,34 @@ void pk_target_refund(const struct change *change, const struct target *target, 
     pk_use_refund(pen_for(change, target, state), &use, target->cost, target->taken_ns);
 }
 
+/* A slot that is claimed for a ban whose end is not written yet. */
+#define CLAIMED UINT64_MAX
+
+static struct state ban_until(const struct target *target, uint64_t until_ns)
+{
+    return (struct state){.until_ns = until_ns, .limit = target->limiter->limit_row, .ban = true};
+}
+
+bool pk_target_claim_ban(const struct change *change, const struct target *target)
+{
+    struct segment *segment = &change->table->segments[target->segment];
+    note_refusal(segment);
+    struct state *old = table_find(change->table, target->segment, ban_tag(target)).state;
+    if (old && is_expired(change->table, segment, old))
+        change_state(change, old, ban_until(target, CLAIMED));
+    return old ||
+           pk_slot_claim(change, target->segment, ban_tag(target), ban_until(target, CLAIMED))
+               .state;
+}
+
 void pk_target_ban(const struct change *change, struct target *target, uint64_t until_ns)
 {
     struct segment *segment = &change->table->segments[target->segment];
-    struct state ban = {.until_ns = until_ns, .limit = target->limiter->limit_row, .ban = true};
-    struct state *running = table_find(change->table, target->segment, ban_tag(target)).state;
-    if (running && running->until_ns >= until_ns)
+    struct state *ban = table_find(change->table, target->segment, ban_tag(target)).state;
+    if (!ban || (ban->until_ns != CLAIMED && ban->until_ns >= until_ns))
         return;
     segment->banned_until_ns = max_u64(segment->banned_until_ns, until_ns);
-    if (running)
-        change_state(change, running, ban);
-    else if (!pk_slot_claim(change, target->segment, ban_tag(target), ban).state)
-        return;
+    change_state(change, ban, ban_until(target, until_ns));
     target->flags |= PENSTOCK_BAN_STARTED;
 }
 

@@ -35,9 +35,13 @@ penstock_status pk_target_prepare_ban(struct change *change, const struct target
 void pk_target_spend(const struct change *change, const struct target *target, uint64_t now,
                      uint64_t due);
 void pk_target_refuse(const struct change *change, const struct target *target, uint64_t now);
-void pk_target_refund(const struct change *change, const struct target *target, uint64_t now);
-void pk_target_ban(const struct change *change, struct target *target, uint64_t until_ns);
 void pk_target_reset(const struct change *change, struct target *target, uint64_t now);
+void pk_target_refund(const struct change *change, const struct target *target, uint64_t now);
+
+/* Banning takes two steps, so that a group can see that all its bans fit. The first is false if
+ * this one does not, and the second gives the slot back with an `until_ns` of 0. */
+bool pk_target_claim_ban(const struct change *change, const struct target *target);
+void pk_target_ban(const struct change *change, struct target *target, uint64_t until_ns);
 
 /* The key as it stands, with the verdict for this cost. */
 penstock_decision pk_target_report(const struct table *table, const struct target *target,

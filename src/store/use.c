@@ -107,7 +107,8 @@ bool pk_use_needs_chunk(const struct use *use, uint64_t cost)
 static void write_counter(struct pen pen, struct sliding_counter counter, struct state *state)
 {
     pk_chunks_release(pen.change, pen.segment, state);
-    state->until_ns = counter.end_ns + pen.limiter->rate.period_ns;
+    state->until_ns =
+        counter.current || counter.previous ? counter.end_ns + pen.limiter->rate.period_ns : 0;
     state->value = counter_value(counter);
     state->chunked = false;
     if (counter.current < COUNTER_FULL && counter.previous < COUNTER_FULL)
@@ -132,7 +133,7 @@ static void write_state(struct pen pen, const struct use *use, struct state stat
         state.until_ns = use->bucket.full_ns;
         state.value = use->bucket.less;
     } else if (use->rate->algorithm == PENSTOCK_FIXED_WINDOW) {
-        state.until_ns = use->window.end_ns;
+        state.until_ns = use->window.used ? use->window.end_ns : 0;
         state.value = use->window.used;
     } else if (use->rate->algorithm == PENSTOCK_SLIDING_COUNTER) {
         write_counter(pen, use->counter, &state);

@@ -70,10 +70,8 @@ void model_refund(struct model *model, int64_t now, uint64_t cost, int64_t taken
     const penstock_limit *limit = &model->limit;
     int64_t period = limit->period_ns;
     if (limit->algorithm == PENSTOCK_TOKEN_BUCKET) {
-        int128 back = least((int128)cost * period, used(model, now));
-        if (taken != PENSTOCK_LATEST)
-            back = least(back,
-                         (int128)limit->capacity * period - (int128)(now - taken) * limit->count);
+        int128 refilled = taken == PENSTOCK_LATEST ? 0 : (int128)(now - taken) * limit->count;
+        int128 back = least((int128)cost * period - refilled, used(model, now));
         set_lack(model, now, used(model, now) - greatest(back, 0));
     }
     for (size_t i = model->count; i-- > 0;) {

@@ -295,6 +295,26 @@ TEST(null_arguments_are_errors)
     penstock_close(stranger);
 }
 
+TEST(a_refund_revives_nothing_and_invents_nothing)
+{
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+        char limit[64];
+        penstock_decision decision;
+        snprintf(limit, sizeof limit, "100/100s %s", algorithms[i]);
+        penstock_limiter *limiter = open_limiter(NULL, NULL, limit);
+        take(limiter, "k", 10);
+        take(limiter, "idle", 10);
+        now_ns = (i == PENSTOCK_TOKEN_BUCKET ? 50 : 250) * SECOND;
+        assert_int_equal(take(limiter, "k", 100).verdict, PENSTOCK_ALLOW);
+        assert_ok(penstock_refund(limiter, "k", 1, 10, 0, &decision));
+        assert_int_equal(decision.remaining, 0);
+        assert_ok(penstock_refund(limiter, "idle", 4, 1, PENSTOCK_LATEST, NULL));
+        assert_ok(penstock_reset(limiter, "idle", 4, &decision));
+        assert_int_equal(decision.flags, 0);
+        penstock_close(limiter);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -316,6 +336,7 @@ int main(void)
         cmocka_unit_test(a_batch_decides_each_check_by_itself),
         cmocka_unit_test(clear_forgets_one_name),
         cmocka_unit_test(null_arguments_are_errors),
+        cmocka_unit_test(a_refund_revives_nothing_and_invents_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -150,6 +150,14 @@ TEST(keys_that_find_only_bans_share_one_allowance)
     assert_int_equal(passes(limiter, "a", 3) + passes(limiter, "b", 3) + passes(limiter, "c", 3),
                      5);
     assert_int_equal(stats_of(limiter).overflows, overflows + 9);
+    assert_ok(penstock_clear(limiter));
+    for (uint64_t key = 0; key < 200000; key++)
+        penstock_ban(limiter, &key, sizeof key, DAY_NS, NULL);
+    penstock_check two[] = {check_of(limiter, "a", 3), check_of(limiter, "b", 3)};
+    penstock_decision group;
+    assert_ok(penstock_decide(PENSTOCK_TAKE, two, 2, PENSTOCK_NOW, &group, NULL));
+    assert_int_equal(group.verdict, PENSTOCK_NEVER);
+    assert_int_equal(group.remaining, 5);
     now_ns = DAY_NS;
     assert_int_equal(passes(limiter, "a", 9) + passes(limiter, "b", 9), 10);
     penstock_close(limiter);
@@ -283,6 +291,69 @@ TEST(the_short_cuts_decide_as_the_long_way_does)
         compare_short_cuts(limits[i], i);
 }
 
+TEST(a_flood_of_bans_leaves_another_limiters_keys)
+{
+    penstock_store *store = open_store("256KiB");
+    penstock_limiter *quiet = open_limiter(store, "quiet", "2/h");
+    penstock_limiter *flooded = open_limiter(store, "flooded", "1/h ban 1h");
+    flood(quiet, 0, 100, 1);
+    for (uint64_t call = 0; call < 100000; call++)
+        penstock_allow(flooded, &(uint64_t){call / 2}, sizeof call);
+    assert_in_range(count_known(quiet, 0, 100), 99, 100);
+    penstock_close(quiet);
+    penstock_close(flooded);
+    penstock_store_close(store);
+}
+
+TEST(a_group_of_bans_is_all_or_nothing)
+{
+    penstock_limiter *limiter = open_sized("256KiB", "1/h");
+    for (uint64_t first = 0; first < 8000; first += 16) {
+        uint64_t keys[16];
+        penstock_check checks[16];
+        for (size_t i = 0; i < 16; i++) {
+            keys[i] = first + i;
+            checks[i] = (penstock_check){
+                .limiter = limiter, .key = &keys[i], .key_size = 8, .ban_ns = DAY_NS};
+        }
+        penstock_status status =
+            penstock_decide(PENSTOCK_BAN, checks, 16, PENSTOCK_NOW, NULL, NULL);
+        assert_int_equal(count_known(limiter, first, 16), status == PENSTOCK_OK ? 16 : 0);
+    }
+    assert_true(stats_of(limiter).overflows > 0);
+    penstock_close(limiter);
+}
+
+TEST(a_take_that_is_rounded_up_for_lack_of_room_still_passes)
+{
+    penstock_limiter *limiter = open_sized("256KiB", "1000000000/min sliding-counter");
+    for (; now_ns < 100 * SECOND; now_ns += 70 * SECOND) {
+        for (unsigned key = 0; key < 4000; key++) {
+            penstock_decision asked, taken;
+            assert_ok(penstock_peek(limiter, &key, sizeof key, 10000000, &asked));
+            assert_ok(penstock_take(limiter, &key, sizeof key, 10000000, &taken));
+            assert_int_equal(taken.verdict, asked.verdict);
+        }
+    }
+    assert_true(stats_of(limiter).merges > 0);
+    penstock_close(limiter);
+}
+
+TEST(open_limiters_keep_their_rows)
+{
+    penstock_store *store = open_store("256KiB");
+    penstock_limiter *limiters[65];
+    for (size_t i = 0; i < COUNT_OF(limiters); i++)
+        limiters[i] = penstock_open(
+            "1/h", &(penstock_options){.store = store, .name = (char[]){(char)(i + 1), 0}}, NULL);
+    assert_null(limiters[64]);
+    for (size_t i = 0; i < 64; i++) {
+        assert_int_equal(passes(limiters[i], "k", 2), 1);
+        penstock_close(limiters[i]);
+    }
+    penstock_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -298,6 +369,10 @@ int main(void)
         cmocka_unit_test(rows_of_limits_without_keys_are_used_again),
         cmocka_unit_test(one_names_time_does_not_expire_anothers_keys),
         cmocka_unit_test(the_short_cuts_decide_as_the_long_way_does),
+        cmocka_unit_test(a_flood_of_bans_leaves_another_limiters_keys),
+        cmocka_unit_test(a_group_of_bans_is_all_or_nothing),
+        cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_room_still_passes),
+        cmocka_unit_test(open_limiters_keep_their_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

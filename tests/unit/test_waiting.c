@@ -259,6 +259,55 @@ TEST(sleeping_threads_all_pass_and_none_early)
     penstock_close(limiter);
 }
 
+TEST(a_group_is_not_starved_by_younger_waiters_on_each_of_its_keys)
+{
+    penstock_store *store = open_store("1MiB");
+    penstock_limiter *limiters[] = {open_limiter(store, "a", "1/s"),
+                                    open_limiter(store, "b", "1/s")};
+    penstock_check both[] = {check_of(limiters[0], "k", 1), check_of(limiters[1], "k", 1)};
+    penstock_waiter *group, *singles[2] = {NULL, NULL};
+    take(limiters[0], "k", 1);
+    now_ns = 500 * MS;
+    take(limiters[1], "k", 1);
+    assert_ok(penstock_waiter_start(both, 2, PENSTOCK_FOREVER, NULL, NULL, &group));
+    for (; step(group) == PENSTOCK_PENDING && now_ns < 60 * SECOND; now_ns += 500 * MS) {
+        for (size_t i = 0; i < 2; i++) {
+            while (!singles[i] || step(singles[i]) == PENSTOCK_OK) {
+                penstock_waiter_free(singles[i]);
+                singles[i] = start(limiters[i], 1, PENSTOCK_FOREVER, NULL);
+            }
+        }
+    }
+    assert_int_equal(now_ns, 2 * SECOND);
+    penstock_waiter_free(group);
+    for (size_t i = 0; i < 2; i++) {
+        penstock_waiter_free(singles[i]);
+        penstock_close(limiters[i]);
+    }
+    penstock_store_close(store);
+}
+
+TEST(a_ban_or_another_limits_line_does_not_time_a_wait_out)
+{
+    penstock_store *store = open_store("1MiB");
+    penstock_limiter *fast = open_limiter(store, "api", "1000/s");
+    penstock_limiter *slow = open_limiter(store, "api", "5/min");
+    assert_ok(penstock_ban(slow, "k", 1, 5 * SECOND, NULL));
+    penstock_waiter *waiters[] = {start(fast, 100, 6 * SECOND, NULL),
+                                  start(slow, 1, 6 * SECOND, NULL),
+                                  start(slow, 1, 6 * SECOND, NULL)};
+    for (size_t i = 0; i < COUNT_OF(waiters); i++)
+        assert_int_equal(step(waiters[i]), PENSTOCK_PENDING);
+    now_ns = 5 * SECOND;
+    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
+        assert_ok(step(waiters[i]));
+        penstock_waiter_free(waiters[i]);
+    }
+    penstock_close(fast);
+    penstock_close(slow);
+    penstock_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -274,6 +323,8 @@ int main(void)
         cmocka_unit_test(a_refund_or_a_new_limit_wakes_the_waiter),
         cmocka_unit_test(cancel_and_stop_wake_sleeping_threads),
         cmocka_unit_test(sleeping_threads_all_pass_and_none_early),
+        cmocka_unit_test(a_group_is_not_starved_by_younger_waiters_on_each_of_its_keys),
+        cmocka_unit_test(a_ban_or_another_limits_line_does_not_time_a_wait_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
