@@ -14,14 +14,17 @@ all:
 	$(call build)
 
 run: all
-	@tools/need python
-	python3 tools/sample_log.py > $(BUILD)/sample.log
-	$(BUILD)/penstock replay --limit '60/min burst 20' $(BUILD)/sample.log
+	@echo
+	@echo "Serving examples/rules.yaml until Ctrl-C. From another terminal, try this six times:"
+	@echo "    curl -i -X POST localhost:4290/login"
+	@echo
+	$(BUILD)/penstock serve examples/rules.yaml
 
 test:
 	@tools/need build python test
 	$(call build,-DPENSTOCK_TESTS=ON)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS)
+	@grep -h "\.\.\. skipped" $(BUILD)/Testing/Temporary/LastTest.log || true
 
 bench:
 	@tools/need build python test bench

@@ -1,9 +1,12 @@
 """Running the contenders in turn, and printing their ratios."""
 
+import contextlib
 import json
+import socket
 import statistics
 import subprocess
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -48,3 +51,32 @@ def row(
     beside = f"{theirs:,.1f} {peer}"
     line = f"  {work:<42}{ours:>10,.1f}  {beside:<30}{ratio:>7.2f}x  {target}"
     print(line if met else f"{line}: MISSED", flush=True)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def running(port: int, *command: object) -> Iterator[int]:
+    """Runs a server until the block ends. Yields its process id once it listens."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen([str(word) for word in command], stdout=quiet, stderr=quiet) as process:
+        try:
+            for _ in range(1000):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                require(process.poll() is None, f"{command} did not start")
+                time.sleep(0.01)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def cpu_us(pid: int) -> float:
+    """The processor time of all a process's threads, in the kernel too."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1000

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import library
+import server
 
-SECTIONS = {"library": library.run}
+SECTIONS = {"library": library.run, "server": server.run}
 
 
 def main() -> None:

@@ -27,13 +27,15 @@ add_library_pair(penstock ${library_sources})
 
 if(PENSTOCK_COMMAND)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib)
+  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib yaml-0.1
+                    libuv>=1.44)
+  include(../cmake/llhttp.cmake)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB command_sources CONFIGURE_DEPENDS text/*.c rules/*.c replay/*.c)
+  file(GLOB command_sources CONFIGURE_DEPENDS text/*.c rules/*.c server/*.c replay/*.c)
   add_library(penstock-parts STATIC ${command_sources})
   target_include_directories(penstock-parts INTERFACE .)
-  target_link_libraries(penstock-parts PUBLIC penstock-static PkgConfig::command_libraries)
+  target_link_libraries(penstock-parts PUBLIC penstock-static PkgConfig::command_libraries llhttp)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

@@ -4,6 +4,13 @@
 #include <stdio.h>
 
 #include "core/error.h"
+#include "rules/rules.h"
+
+int cli_help(const char *help)
+{
+    fputs(help, stdout);
+    return EXIT_DONE;
+}
 
 int cli_fail(const char *format, ...)
 {
@@ -42,7 +49,7 @@ bool cli_add_limit(struct cli_limits *limits, const char *text)
     for (const penstock_limit *other = limits->limits; other < limits->limits + limits->count;
          other++) {
         char other_text[PENSTOCK_LIMIT_TEXT_SIZE];
-        if (other->algorithm == limit.algorithm && other->period_ns == limit.period_ns)
+        if (limits_clash(other, &limit))
             return !cli_fail(
                 "limit %s has the algorithm and period of \"%s\"; keep the stricter one",
                 pk_quote(text).text, penstock_limit_format(other, other_text));

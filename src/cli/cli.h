@@ -11,7 +11,12 @@ enum {
     EXIT_ERROR = 2,
 };
 
+int serve_main(int argc, char **argv);
+int check_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
+
+/* Prints the text, and returns EXIT_DONE. */
+int cli_help(const char *help);
 
 /* Prints "penstock: " and a line to standard error, and returns EXIT_ERROR. */
 __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);

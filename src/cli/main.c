@@ -12,6 +12,8 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *purpose;
 } commands[] = {
+    {"serve", serve_main, "answer reverse proxies' checks and a JSON API"},
+    {"check", check_main, "validate a rules file, and print it in plain words"},
     {"replay", replay_main, "show what a limit would have done to an access log"},
 };
 

@@ -54,7 +54,7 @@ int replay_main(int argc, char **argv)
         if (flag == '?' || (flag == 'l' && !cli_add_limit(&limits, optarg)))
             return EXIT_ERROR;
         if (flag == 'h')
-            return fputs(help, stdout) < 0 ? EXIT_ERROR : EXIT_DONE;
+            return cli_help(help);
         if (flag == 's')
             options.store = optarg;
         if (flag == 'd')

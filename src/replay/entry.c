@@ -1,6 +1,6 @@
 #include "replay/entry.h"
 
-#include "replay/timestamp.h"
+#include "text/timestamp.h"
 
 static const char *const bare_return = "it has a carriage return inside; end lines with LF or CRLF";
 

@@ -54,14 +54,6 @@ static bool fill(struct line_reader *reader, penstock_error *error)
     return cause == Z_OK;
 }
 
-/* Any line may have a byte-order mark, as files get joined. */
-static struct text without_marks(struct text line)
-{
-    while (line.size && line.bytes[line.size - 1] == '\r')
-        line.size--;
-    return text_starts_with(line, TEXT("\xef\xbb\xbf")) ? text_from(line, 3) : line;
-}
-
 enum line_result lines_next(struct line_reader *reader, struct text *line, penstock_error *error)
 {
     bool too_long = false;
@@ -71,7 +63,7 @@ enum line_result lines_next(struct line_reader *reader, struct text *line, penst
         if (size < held.size || (reader->at_end && (size || too_long))) {
             reader->start += size + (size < held.size);
             reader->number++;
-            *line = without_marks((struct text){held.bytes, size});
+            *line = text_bare_line((struct text){held.bytes, size});
             return too_long || line->size > LINE_MAX_BYTES ? LINE_TOO_LONG : LINE_READ;
         }
         if (reader->at_end)

@@ -1,4 +1,5 @@
-/* Opening a table by its URL. */
+#include "store/open.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -79,22 +80,30 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
     return PENSTOCK_OK;
 }
 
-static penstock_status open_table(struct table *table, const char *url, penstock_error *error)
+penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error)
 {
-    size_t scheme = strcspn(url, ":?");
-    const char *rest = url + scheme + (url[scheme] == ':');
+    size_t scheme = strcspn(text, ":?");
+    const char *rest = text + scheme + (text[scheme] == ':');
     const char *query = rest + strcspn(rest, "?");
-    uint64_t size = TABLE_SIZE_DEFAULT;
+    url->size = 0;
     /* Only the scheme is quoted, as the rest may hold a password. */
-    if (scheme != strlen("memory") || strncasecmp(url, "memory", scheme) != 0)
+    if (scheme != strlen("memory") || strncasecmp(text, "memory", scheme) != 0)
         return pk_fail(error, PENSTOCK_INVALID,
-                       "store %s is unknown; write memory:", pk_quote_part(url, scheme).text);
+                       "store %s is unknown; write memory:", pk_quote_part(text, scheme).text);
     if (query != rest)
         return pk_fail(error, PENSTOCK_INVALID,
                        "store %s: options follow a question mark, as in memory:?size=256MiB",
-                       pk_quote(url).text);
-    penstock_status status = read_options(query + (*query == '?'), &size, error);
-    return status == PENSTOCK_OK ? open_memory(table, size, error) : status;
+                       pk_quote(text).text);
+    return read_options(query + (*query == '?'), &url->size, error);
+}
+
+static penstock_status open_table(struct table *table, const char *text, penstock_error *error)
+{
+    struct table_url url;
+    penstock_status status = pk_table_url_parse(text, &url, error);
+    if (status != PENSTOCK_OK)
+        return status;
+    return open_memory(table, url.size ? url.size : TABLE_SIZE_DEFAULT, error);
 }
 
 penstock_store *penstock_store_open(const char *url, penstock_error *error)

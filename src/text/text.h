@@ -57,6 +57,20 @@ static inline struct text text_cut(struct text *rest, char separator)
     return front;
 }
 
+/* Without a UTF-8 byte-order mark in front. */
+static inline struct text text_without_mark(struct text text)
+{
+    return text_starts_with(text, TEXT("\xef\xbb\xbf")) ? text_from(text, 3) : text;
+}
+
+/* A line without the CR that may end it. Any line may have a mark, as files get joined. */
+static inline struct text text_bare_line(struct text line)
+{
+    while (line.size && line.bytes[line.size - 1] == '\r')
+        line.size--;
+    return text_without_mark(line);
+}
+
 /* Without the spaces and tabs around it. */
 struct text text_trim(struct text text);
 
@@ -95,7 +109,7 @@ static inline void buffer_add_byte(struct buffer *buffer, char byte)
 
 static inline struct text buffer_text(const struct buffer *buffer)
 {
-    return (struct text){buffer->bytes, buffer->size};
+    return (struct text){buffer->bytes ? buffer->bytes : "", buffer->size};
 }
 
 static inline void buffer_clear(struct buffer *buffer)

@@ -1,6 +1,6 @@
 /* The times in logs, read exactly as nanoseconds since the Unix epoch. */
-#ifndef PENSTOCK_REPLAY_TIMESTAMP_H
-#define PENSTOCK_REPLAY_TIMESTAMP_H
+#ifndef PENSTOCK_TEXT_TIMESTAMP_H
+#define PENSTOCK_TEXT_TIMESTAMP_H
 
 #include "text/text.h"
 

@@ -1,4 +1,4 @@
-#include "replay/timestamp.h"
+#include "text/timestamp.h"
 
 #include <penstock.h>
 

@@ -1,0 +1,103 @@
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "core/error.h"
+#include "server/server.h"
+
+static const char help[] =
+    "Usage: penstock serve (RULES.yaml | --limit LIMIT...) [OPTION]...\n"
+    "Answer reverse proxies' checks and a JSON API.\n"
+    "\n"
+    "  --limit LIMIT  in place of a rules file: a limit for each client address\n"
+    "  --listen ADDR  where proxies' checks come in (default 127.0.0.1:4290)\n"
+    "  --api ADDR     where the API and /metrics are (default 127.0.0.1:4291)\n"
+    "  --trust CIDR   believe X-Forwarded-* from here; replaces the default, loopback\n"
+    "  --store STORE  where counts are kept (default memory:)\n"
+    "  --threads N    (default: the number of cores)\n"
+    "\n"
+    "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"
+    "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n";
+
+enum {
+    TRUSTED_MAX = 256
+};
+
+struct arguments {
+    const char *path, *listen, *api, *store;
+    struct cli_limits limits;
+    struct network trusted[TRUSTED_MAX];
+    size_t trusted_count;
+    uint64_t threads;
+};
+
+static struct rules *load(const void *context, penstock_error *error)
+{
+    const struct arguments *given = context;
+    struct rules *rules = given->path
+                              ? rules_load(given->path, error)
+                              : rules_from_limits(given->limits.limits, given->limits.count, error);
+    if (!rules)
+        return NULL;
+    rules->store = given->store ? given->store : rules->store;
+    rules->server.listen = given->listen ? given->listen : rules->server.listen;
+    rules->server.api = given->api ? given->api : rules->server.api;
+    rules->server.threads = given->threads ? given->threads : rules->server.threads;
+    if (given->trusted_count)
+        rules->trusted = (struct networks){(struct network *)given->trusted, given->trusted_count};
+    return rules;
+}
+
+static bool take_flag(struct arguments *given, int flag)
+{
+    switch (flag) {
+    case 'l':
+        return cli_add_limit(&given->limits, optarg);
+    case 'c':
+        given->listen = optarg;
+        return true;
+    case 'a':
+        given->api = optarg;
+        return true;
+    case 's':
+        given->store = optarg;
+        return true;
+    case 't':
+        if (given->trusted_count == TRUSTED_MAX)
+            return !cli_fail("--trust can be given %d times; list more in a rules file",
+                             TRUSTED_MAX);
+        return network_parse(text_of(optarg), &given->trusted[given->trusted_count++]) ||
+               !cli_fail("--trust %s is no address or network, such as 10.0.0.0/8",
+                         pk_quote(optarg).text);
+    case 'n':
+        return (text_to_u64(text_of(optarg), &given->threads) && given->threads >= 1 &&
+                given->threads <= THREADS_MAX) ||
+               !cli_fail("--threads is %s; use 1 to %d", pk_quote(optarg).text, THREADS_MAX);
+    default:
+        return false;
+    }
+}
+
+int serve_main(int argc, char **argv)
+{
+    static const struct option flags[] = {
+        {"limit", required_argument, NULL, 'l'}, {"listen", required_argument, NULL, 'c'},
+        {"api", required_argument, NULL, 'a'},   {"trust", required_argument, NULL, 't'},
+        {"store", required_argument, NULL, 's'}, {"threads", required_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},        {0},
+    };
+    struct arguments given = {0};
+    for (int flag; (flag = cli_next_option(argc, argv, flags)) != -1;) {
+        if (flag == 'h')
+            return cli_help(help);
+        if (!take_flag(&given, flag))
+            return EXIT_ERROR;
+    }
+    given.path = argv[optind];
+    if (argc - optind + (given.limits.count > 0) != 1)
+        return cli_fail("serve needs either one rules file or --limit; see penstock serve --help");
+    struct server_config config = {load, &given, getenv("PENSTOCK_API_TOKEN")};
+    if (config.token && (!*config.token || strpbrk(config.token, " \t\r\n")))
+        return cli_fail("PENSTOCK_API_TOKEN is empty or has blanks; unset it, or make it one word");
+    penstock_error error;
+    return server_run(&config, &error) ? EXIT_DONE : cli_fail("%s", error.message);
+}

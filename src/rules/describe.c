@@ -1,0 +1,145 @@
+/* Rules in plain words. */
+#include <inttypes.h>
+
+#include "rules/rules.h"
+
+static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
+{
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    buffer_printf(out, "%s%s%s", before, penstock_duration_format(ns, text), after);
+}
+
+static void add_network(struct buffer *out, const struct network *network)
+{
+    unsigned skipped = address_is_ipv4(&network->base) ? 96 : 0;
+    buffer_add(out, text_of(address_key(&network->base, 128).text));
+    if (network->bits < 128)
+        buffer_printf(out, "/%u", network->bits - skipped);
+}
+
+static void add_networks(struct buffer *out, const char *before, const struct networks *networks)
+{
+    for (size_t i = 0; i < networks->count; i++) {
+        buffer_add(out, text_of(i ? " or " : before));
+        add_network(out, &networks->items[i]);
+    }
+}
+
+static void add_choices(struct buffer *out, const char *before, const struct texts *texts)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        buffer_add(out, text_of(i ? " or " : before));
+        buffer_add_printable(out, texts->items[i].size ? texts->items[i] : TEXT("/"));
+    }
+}
+
+static void add_match(struct buffer *out, const struct match *match)
+{
+    add_choices(out, "", &match->methods);
+    buffer_add(out, match->methods.count ? TEXT(" requests") : TEXT("all requests"));
+    add_choices(out, " for ", &match->paths);
+    add_choices(out, " on ", &match->hosts);
+    add_networks(out, " from ", &match->networks);
+    for (size_t i = 0; i < match->header_count; i++) {
+        buffer_printf(out, " %s %s", i ? "and" : "with", match->headers[i].name.bytes);
+        add_choices(out, ": ", &match->headers[i].values);
+    }
+}
+
+static void add_unless(struct buffer *out, const char *before, const struct matches *unless)
+{
+    for (size_t i = 0; i < unless->count; i++) {
+        buffer_add(out, text_of(before));
+        add_match(out, &unless->items[i]);
+        buffer_add(out, TEXT(".\n"));
+    }
+}
+
+static void add_limit(struct buffer *out, const penstock_limit *limit)
+{
+    static const char *const spans[] = {[PENSTOCK_TOKEN_BUCKET] = " every ",
+                                        [PENSTOCK_FIXED_WINDOW] = " in each fixed window of ",
+                                        [PENSTOCK_SLIDING_LOG] = " in any ",
+                                        [PENSTOCK_SLIDING_COUNTER] = " or so in any "};
+    buffer_add_number(out, limit->count);
+    add_duration(out, spans[limit->algorithm], limit->period_ns, "");
+    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
+        buffer_printf(out, ", up to %" PRIu64 " at once", limit->capacity);
+    if (limit->ban_ns)
+        add_duration(out, ", then a ban of ", limit->ban_ns, "");
+}
+
+static void add_allowance(struct buffer *out, const struct allowance *allowance)
+{
+    for (size_t i = 0; i < allowance->count; i++) {
+        buffer_add(out, i ? TEXT("; and ") : TEXT(""));
+        add_limit(out, &allowance->limits[i].limit);
+    }
+    buffer_add(out, allowance->count ? TEXT(".\n") : TEXT("no limit.\n"));
+}
+
+static void add_key(struct buffer *out, const struct rule *rule)
+{
+    static const char *const words[] = {[KEY_IP] = "client address",
+                                        [KEY_HEADER] = "value of the header ",
+                                        [KEY_COOKIE] = "value of the cookie ",
+                                        [KEY_QUERY] = "value of the query parameter ",
+                                        [KEY_HOST] = "host",
+                                        [KEY_PATH] = "path",
+                                        [KEY_CALLER] = "key that the caller gives"};
+    buffer_add(out, rule->key_parts ? TEXT("  For each ") : TEXT("  For all clients together"));
+    for (size_t i = 0; i < rule->key_parts; i++) {
+        buffer_printf(out, "%s%s", i ? " and " : "", words[rule->key[i].source]);
+        buffer_add_printable(out, rule->key[i].name);
+    }
+    buffer_add(out, TEXT(": "));
+}
+
+static void add_rule(struct buffer *out, const struct rule *rule)
+{
+    static const char *const if_missing[] = {"is counted by its address", "is not counted",
+                                             "gets 403"};
+    bool by_caller = rule_has_part(rule, KEY_CALLER);
+    buffer_printf(out, "\n%s%s: ", rule->name,
+                  rule->shadow ? " (shadow: counted, never enforced)" : "");
+    if (by_caller)
+        buffer_add(out, TEXT("calls to the API only"));
+    else
+        add_match(out, &rule->match);
+    buffer_add(out, TEXT(".\n"));
+    add_unless(out, "  Except ", &rule->unless);
+    add_key(out, rule);
+    add_allowance(out, rule->allowances);
+    for (size_t i = 1; i < rule->allowance_count; i++) {
+        const struct allowance *override = &rule->allowances[i];
+        buffer_printf(out, "  For %zu listed key%s", override->key_count,
+                      override->key_count == 1 ? "" : "s");
+        if (override->name)
+            buffer_printf(out, " (%s)", override->name);
+        buffer_add(out, TEXT(": "));
+        add_allowance(out, override);
+    }
+    if (rule->cost != 1)
+        buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
+    if (!by_caller && (rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
+                       rule_has_part(rule, KEY_QUERY)))
+        buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
+    if (rule->wait_ns)
+        add_duration(out, "  A request is held for up to ", rule->wait_ns,
+                     " before it is refused.\n");
+}
+
+void rules_describe(const struct rules *rules, FILE *out)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "%s has %zu rule%s.\n", rules->path, rules->count,
+                  rules->count == 1 ? "" : "s");
+    add_networks(&text, "Forwarding headers are believed from ", &rules->trusted);
+    buffer_add(&text,
+               rules->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
+    add_unless(&text, "Exempt from every rule: ", &rules->unless);
+    for (size_t i = 0; i < rules->count; i++)
+        add_rule(&text, &rules->items[i]);
+    fputs(buffer_string(&text), out);
+    buffer_free(&text);
+}

@@ -1,0 +1,248 @@
+#include "rules/key.h"
+
+#include "core/error.h"
+
+static size_t owner_of(const struct rule *rule, struct text key)
+{
+    uint32_t number = catalog_find(&rule->overrides.keys, key);
+    const uint32_t *owners = (const void *)rule->overrides.owners.bytes;
+    return number == CATALOG_NONE ? 0 : owners[number];
+}
+
+static struct text network_bytes(const struct network *network)
+{
+    return (struct text){(const char *)network, sizeof *network};
+}
+
+static const struct allowance *allowance_for_address(const struct rule *rule,
+                                                     const struct address *address)
+{
+    size_t first = 0;
+    for (unsigned bits = 0; rule->overrides.keys.count && bits <= 128; bits++) {
+        if (!rule->overrides.prefixes[bits])
+            continue;
+        struct network network = network_around(address, bits);
+        size_t owner = owner_of(rule, network_bytes(&network));
+        first = owner && (!first || owner < first) ? owner : first;
+    }
+    return &rule->allowances[first];
+}
+
+static bool is_stored_bare(const struct rule *rule)
+{
+    return rule->key_parts == 1 &&
+           (rule->key[0].source == KEY_IP || rule->key[0].source == KEY_CALLER);
+}
+
+/* Makes a part of what was added since `start`. */
+static void end_part(const struct rule *rule, struct buffer *out, size_t start)
+{
+    if (is_stored_bare(rule))
+        return;
+    size_t size = out->size - start;
+    buffer_add_number(out, size);
+    buffer_add_byte(out, ':');
+    size_t label_size = out->size - start - size;
+    buffer_add_byte(out, ',');
+    if (out->failed)
+        return;
+    char label[24];
+    memcpy(label, out->bytes + start + size, label_size);
+    memmove(out->bytes + start + label_size, out->bytes + start, size);
+    memcpy(out->bytes + start, label, label_size);
+}
+
+/* Looks for one value, which may be sent more than once. */
+struct search {
+    struct buffer *out;
+    size_t start;
+    size_t size; /* of the first value, which stays in `out` */
+    bool found, ambiguous;
+};
+
+static struct text added_since_first(const struct search *search)
+{
+    return text_from(buffer_text(search->out), search->start + search->size);
+}
+
+/* Notes the value that has just been added. */
+static void note_value(struct search *search)
+{
+    struct text value = added_since_first(search);
+    if (!search->found)
+        search->size = value.size;
+    else if (!search->out->failed)
+        search->ambiguous |=
+            !text_equal(value, (struct text){search->out->bytes + search->start, search->size});
+    search->found = true;
+    search->out->size = search->start + search->size;
+}
+
+static void search_cookies(struct search *search, struct text cookies, struct text name)
+{
+    while (cookies.size) {
+        struct text value = text_cut(&cookies, ';');
+        if (!text_equal(text_trim(text_cut(&value, '=')), name))
+            continue;
+        value = text_trim(value);
+        if (value.size >= 2 && value.bytes[0] == '"' && value.bytes[value.size - 1] == '"')
+            value = (struct text){value.bytes + 1, value.size - 2};
+        buffer_add(search->out, value);
+        note_value(search);
+    }
+}
+
+static void search_query(struct search *search, struct text target, struct text name)
+{
+    target.size = text_find(target, '#');
+    for (text_cut(&target, '?'); target.size;) {
+        struct text value = text_cut(&target, '&');
+        percent_decoded(search->out, text_cut(&value, '='), true);
+        bool wanted = text_equal(added_since_first(search), name);
+        search->out->size = search->start + search->size;
+        if (wanted) {
+            percent_decoded(search->out, value, true);
+            note_value(search);
+        }
+    }
+}
+
+static enum key_result add_sent_value(const struct key_part *part, const struct request *request,
+                                      struct buffer *out)
+{
+    struct search search = {.out = out, .start = out->size};
+    if (part->source == KEY_QUERY)
+        search_query(&search, request->target, part->name);
+    for (size_t i = 0; i < request->header_count; i++) {
+        const struct header *header = &request->headers[i];
+        if (part->source == KEY_COOKIE && text_equal_nocase(header->name, TEXT("Cookie")))
+            search_cookies(&search, header->value, part->name);
+        if (part->source == KEY_HEADER && text_equal_nocase(header->name, part->name)) {
+            buffer_add(out, header->value);
+            note_value(&search);
+        }
+    }
+    return search.ambiguous ? KEY_AMBIGUOUS : search.size ? KEY_FOUND : KEY_MISSING;
+}
+
+void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out)
+{
+    if (request->client_name.size)
+        buffer_add(out, request->client_name);
+    else
+        buffer_add(out, text_of(address_key(&request->client, rules->ipv6_prefix).text));
+}
+
+static enum key_result add_part(const struct rules *rules, const struct key_part *part,
+                                const struct subject *subject, struct buffer *out)
+{
+    switch (part->source) {
+    case KEY_IP:
+        key_from_client(rules, subject->request, out);
+        return KEY_FOUND;
+    case KEY_HOST:
+        buffer_add(out, subject->host);
+        return subject->host.size ? KEY_FOUND : KEY_MISSING;
+    case KEY_PATH:
+        buffer_add(out, subject->clean_path);
+        return KEY_FOUND;
+    default:
+        return add_sent_value(part, subject->request, out);
+    }
+}
+
+enum key_result key_from_request(const struct rules *rules, const struct rule *rule,
+                                 const struct subject *subject, struct buffer *out,
+                                 const struct allowance **allowance)
+{
+    size_t start = out->size;
+    enum key_result worst = KEY_FOUND;
+    for (size_t i = 0; i < rule->key_parts; i++) {
+        size_t part_start = out->size;
+        enum key_result result = add_part(rules, &rule->key[i], subject, out);
+        worst = result > worst ? result : worst;
+        end_part(rule, out, part_start);
+    }
+    *allowance = rule->allowances;
+    if (worst != KEY_FOUND)
+        out->size = start;
+    else if (!rule_is_by_address(rule))
+        *allowance += owner_of(rule, text_from(buffer_text(out), start));
+    else if (!subject->request->client_name.size)
+        *allowance = allowance_for_address(rule, &subject->request->client);
+    return worst;
+}
+
+/* An IPv6 client may also be given as its key is shown, with the prefix. */
+static bool read_client(const struct rules *rules, struct text text, struct address *address)
+{
+    struct network network;
+    if (address_parse(text, address))
+        return true;
+    if (!network_parse(text, &network) ||
+        (network.bits != rules->ipv6_prefix && network.bits != 128))
+        return false;
+    *address = network.base;
+    return true;
+}
+
+const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
+                                       struct texts parts, struct buffer *out,
+                                       penstock_error *error)
+{
+    if (parts.count != rule->key_parts) {
+        pk_fail(error, PENSTOCK_INVALID, "rule %s takes a key of %zu part%s, not %zu", rule->name,
+                rule->key_parts, rule->key_parts == 1 ? "" : "s", parts.count);
+        return NULL;
+    }
+    size_t start = out->size;
+    struct address address = {0};
+    for (size_t i = 0; i < parts.count; i++) {
+        struct text part = parts.items[i];
+        enum key_source source = rule->key[i].source;
+        size_t part_start = out->size;
+        if (!part.size || (source == KEY_IP && !read_client(rules, part, &address))) {
+            pk_fail(error, PENSTOCK_INVALID, "the key %s for rule %s is %s",
+                    pk_quote_part(part.bytes, part.size).text, rule->name,
+                    part.size ? "not an address" : "empty");
+            return NULL;
+        }
+        if (source == KEY_IP)
+            buffer_add(out, text_of(address_key(&address, rules->ipv6_prefix).text));
+        else if (source == KEY_HOST)
+            host_normalized(out, part);
+        else if (source == KEY_PATH)
+            path_cleaned(out, part);
+        else
+            buffer_add(out, part);
+        end_part(rule, out, part_start);
+    }
+    return rule_is_by_address(rule)
+               ? allowance_for_address(rule, &address)
+               : &rule->allowances[owner_of(rule, text_from(buffer_text(out), start))];
+}
+
+bool override_add(const struct rules *rules, struct rule *rule, struct texts parts,
+                  struct buffer *scratch, penstock_error *error)
+{
+    struct override_index *index = &rule->overrides;
+    struct network network;
+    if (rule_is_by_address(rule) && parts.count == 1) {
+        if (!network_parse(parts.items[0], &network))
+            return !pk_fail(error, PENSTOCK_INVALID,
+                            "rule %s counts by address, but %s is no address or network",
+                            rule->name,
+                            pk_quote_part(parts.items[0].bytes, parts.items[0].size).text);
+        index->prefixes[network.bits] = true;
+        buffer_add(scratch, network_bytes(&network));
+    } else if (!key_from_parts(rules, rule, parts, scratch, error)) {
+        return false;
+    }
+    uint32_t count = index->keys.count, owner = (uint32_t)rule->allowance_count - 1;
+    uint32_t number = catalog_add(&index->keys, buffer_text(scratch));
+    if (number == count)
+        buffer_add(&index->owners, (struct text){(const char *)&owner, sizeof owner});
+    if (number == CATALOG_NONE || scratch->failed || index->owners.failed)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return true;
+}

@@ -1,0 +1,35 @@
+/*
+ * The key that a rule counts a request under, and the override that goes with it.
+ *
+ * A lone address or caller's key is stored as it is, so that programs which use the library can
+ * share the count. Any other key is its parts, each as LENGTH:BYTES and a comma. So parts never run
+ * together, and no header can spell the address that a request without it is counted by.
+ */
+#ifndef PENSTOCK_RULES_KEY_H
+#define PENSTOCK_RULES_KEY_H
+
+#include "rules/match.h"
+
+enum key_result {
+    KEY_FOUND,
+    KEY_MISSING,
+    KEY_AMBIGUOUS, /* it was sent twice, with different values */
+};
+
+/* These add the key to `out`, and find its allowance. */
+enum key_result key_from_request(const struct rules *rules, const struct rule *rule,
+                                 const struct subject *subject, struct buffer *out,
+                                 const struct allowance **allowance);
+
+/* For a key that a caller spells out, a text for each part. NULL if it does not suit the rule. */
+const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
+                                       struct texts parts, struct buffer *out,
+                                       penstock_error *error);
+
+void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out);
+
+/* Lists a key, or for a rule by address a network, under the rule's latest override. */
+bool override_add(const struct rules *rules, struct rule *rule, struct texts parts,
+                  struct buffer *scratch, penstock_error *error);
+
+#endif

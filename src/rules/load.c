@@ -1,0 +1,214 @@
+/* Reading a whole rules file, or making rules from the command line. */
+#include <stdlib.h>
+
+#include "rules/loader.h"
+#include "rules/match.h"
+#include "rules/stores.h"
+
+enum {
+    RULES_MAX_BYTES = 4 << 20
+};
+
+static void set_defaults(struct loader *loader)
+{
+    struct rules *rules = loader->rules;
+    rules->store = "memory:";
+    rules->ipv6_prefix = 64;
+    rules->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
+    network_parse(TEXT("127.0.0.0/8"), &rules->trusted.items[0]);
+    network_parse(TEXT("::1"), &rules->trusted.items[1]);
+    rules->server = (struct server_settings){
+        .listen = "127.0.0.1:4290",
+        .api = "127.0.0.1:4291",
+        .max_connections = 16384,
+        .max_held = 4096,
+        .max_held_per_key = 256,
+        .idle_timeout_ns = 180 * PENSTOCK_SECOND, /* longer than proxies keep a connection idle */
+        .request_timeout_ns = 10 * PENSTOCK_SECOND,
+    };
+}
+
+static void register_name(struct loader *loader, const struct rule *rule)
+{
+    const struct rule *namesake = rules_find(loader->rules, text_of(rule->name));
+    if (namesake)
+        load_fail(loader, rule->line, "the rule on line %u is also named %s; rename one",
+                  namesake->line, rule->name);
+    if (catalog_add(&loader->rules->names, text_of(rule->name)) == CATALOG_NONE)
+        load_fail(loader, 0, "out of memory");
+}
+
+static void load_rules(struct loader *loader, const struct node *file, const struct node *node)
+{
+    struct rules *rules = loader->rules;
+    struct items items = items_of(node);
+    if (!node || node->kind == NODE_SCALAR)
+        load_fail(loader, (node ? node : file)->line,
+                  "the file needs a list of rules, as in \"rules: [{name: all, limit: 100/min}]\"");
+    if (items.count > RULES_MAX)
+        load_fail(loader, node->line, "a file may have %d rules", RULES_MAX);
+    rules->items = load_allocate(loader, items.count, sizeof *rules->items);
+    for (const struct node *item = items.first; rules->count < items.count; item = item->next) {
+        struct rule *rule = &rules->items[rules->count++];
+        load_rule(loader, item, rule);
+        register_name(loader, rule);
+    }
+}
+
+static void load_string(struct loader *loader, const struct node *node, const char *what,
+                        const char **value)
+{
+    if (node)
+        *value = load_keep(loader, text_trim(load_text(loader, node, what))).bytes;
+}
+
+static void load_top(struct loader *loader, const struct node *file)
+{
+    enum {
+        RULES,
+        STORE,
+        TRUSTED,
+        UNLESS,
+        IPV6_PREFIX,
+        LISTEN,
+        API,
+        THREADS,
+        X_HEADERS,
+        CONNECTIONS,
+        HELD,
+        HELD_PER_KEY,
+        IDLE,
+        REQUEST,
+        FIELDS
+    };
+    static const char *const names[] = {"rules",
+                                        "store",
+                                        "trusted_proxies",
+                                        "unless",
+                                        "ipv6_prefix",
+                                        "listen",
+                                        "api",
+                                        "threads",
+                                        "x_ratelimit_headers",
+                                        "max_connections",
+                                        "max_held",
+                                        "max_held_per_key",
+                                        "idle_timeout",
+                                        "request_timeout",
+                                        NULL};
+    const struct node *fields[FIELDS];
+    struct rules *rules = loader->rules;
+    struct server_settings *server = &rules->server;
+    uint64_t prefix = rules->ipv6_prefix;
+    struct sockaddr_storage socket;
+    penstock_error error;
+    load_fields(loader, file, "the file", names, fields);
+    load_string(loader, fields[STORE], names[STORE], &rules->store);
+    load_string(loader, fields[LISTEN], names[LISTEN], &server->listen);
+    load_string(loader, fields[API], names[API], &server->api);
+    load_number(loader, fields[IPV6_PREFIX], names[IPV6_PREFIX], 1, 128, &prefix);
+    load_number(loader, fields[THREADS], names[THREADS], 1, THREADS_MAX, &server->threads);
+    load_number(loader, fields[CONNECTIONS], names[CONNECTIONS], 1, 1000000,
+                &server->max_connections);
+    load_number(loader, fields[HELD], names[HELD], 0, 1000000, &server->max_held);
+    load_number(loader, fields[HELD_PER_KEY], names[HELD_PER_KEY], 0, 1000000,
+                &server->max_held_per_key);
+    load_duration(loader, fields[IDLE], names[IDLE], &server->idle_timeout_ns);
+    load_duration(loader, fields[REQUEST], names[REQUEST], &server->request_timeout_ns);
+    load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &server->x_ratelimit_headers);
+    if (fields[STORE] && !store_url_is_valid(rules->store, &error))
+        load_fail(loader, fields[STORE]->line, "%s", error.message);
+    if (fields[LISTEN] && !endpoint_parse(server->listen, &socket, &error))
+        load_fail(loader, fields[LISTEN]->line, "%s", error.message);
+    if (fields[API] && !endpoint_parse(server->api, &socket, &error))
+        load_fail(loader, fields[API]->line, "%s", error.message);
+    rules->ipv6_prefix = (unsigned)prefix;
+    if (fields[TRUSTED])
+        rules->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
+    rules->unless = load_unless(loader, fields[UNLESS]);
+    load_rules(loader, file, fields[RULES]);
+}
+
+/* Where the rules come from: limits, a file, or a file's content. */
+struct source {
+    const char *path;
+    const struct text *content;
+    const penstock_limit *limits;
+    size_t limit_count;
+};
+
+static void make_default_rule(struct loader *loader, const struct source *source)
+{
+    struct rule *rule = load_allocate(loader, 1, sizeof *rule);
+    struct allowance *allowance = load_allocate(loader, 1, sizeof *allowance);
+    allowance->limits = load_allocate(loader, source->limit_count, sizeof *allowance->limits);
+    for (; allowance->count < source->limit_count; allowance->count++)
+        allowance->limits[allowance->count].limit = source->limits[allowance->count];
+    *rule = (struct rule){.name = "default",
+                          .key = {{.source = KEY_IP}},
+                          .key_parts = 1,
+                          .cost = 1,
+                          .allowances = allowance,
+                          .allowance_count = 1};
+    loader->rules->items = rule;
+    loader->rules->count = 1;
+    loader->rules->hash =
+        siphash((struct hash_key){0}, source->limits, source->limit_count * sizeof *source->limits);
+    load_policies(loader, rule, allowance);
+    register_name(loader, rule);
+}
+
+static bool load_into(struct loader *loader, const struct source *source)
+{
+    if (setjmp(loader->out))
+        return false;
+    set_defaults(loader);
+    if (source->path) {
+        buffer_add_printable(&loader->scratch, text_of(source->path));
+        loader->shown_path = loader->rules->path = load_keep_scratch(loader).bytes;
+        load_top(loader, load_document(loader, source->content ? *source->content
+                                                               : load_file(loader, 0, source->path,
+                                                                           RULES_MAX_BYTES)));
+    } else {
+        make_default_rule(loader, source);
+    }
+    if (!path_index_build(loader->rules))
+        load_fail(loader, 0, "out of memory");
+    return true;
+}
+
+static struct rules *load(struct source source, penstock_error *error)
+{
+    struct loader loader = {
+        .rules = calloc(1, sizeof(struct rules)), .path = source.path, .error = error};
+    if (!loader.rules) {
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return NULL;
+    }
+    bool loaded = load_into(&loader, &source);
+    yaml_event_delete(&loader.event);
+    yaml_parser_delete(&loader.parser);
+    catalog_free(&loader.anchor_names);
+    buffer_free(&loader.anchors);
+    buffer_free(&loader.file);
+    buffer_free(&loader.scratch);
+    if (loaded)
+        return loader.rules;
+    rules_free(loader.rules);
+    return NULL;
+}
+
+struct rules *rules_load(const char *path, penstock_error *error)
+{
+    return load((struct source){.path = path}, error);
+}
+
+struct rules *rules_parse(const char *path, struct text content, penstock_error *error)
+{
+    return load((struct source){.path = path, .content = &content}, error);
+}
+
+struct rules *rules_from_limits(const penstock_limit *limits, size_t count, penstock_error *error)
+{
+    return load((struct source){.limits = limits, .limit_count = count}, error);
+}

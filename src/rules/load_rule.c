@@ -1,0 +1,252 @@
+/* Reading one rule: its key, limits and overrides. */
+#include "core/numbers.h"
+#include "rules/key.h"
+#include "rules/loader.h"
+
+enum {
+    NAME_MAX_BYTES = 64,
+    OVERRIDES_MAX = 1000,
+    KEYS_FILES_MAX_BYTES = 64 << 20,
+};
+
+/* Names go into headers, metrics and logs as they are. */
+static const char *load_name(struct loader *loader, const struct node *node)
+{
+    struct text name = load_text(loader, node, "name");
+    if (name.size > NAME_MAX_BYTES ||
+        strspn(name.bytes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") <
+            name.size)
+        load_fail(loader, node->line, "the name %s may have up to %d letters, digits, - _ and .",
+                  pk_quote(name.bytes).text, NAME_MAX_BYTES);
+    return name.bytes;
+}
+
+static struct key_part load_key_part(struct loader *loader, const struct node *node)
+{
+    const char *names[KEY_CALLER + 2] = {0};
+    memcpy(names, key_source_names, sizeof key_source_names);
+    /* "header: X-Api-Key" in a list reads as a map of one. */
+    bool is_pair = node->kind == NODE_MAP && node->count == 2;
+    struct text rest = load_text(loader, is_pair ? node->first : node, "key");
+    struct text source = text_trim(text_cut(&rest, ':'));
+    struct key_part part = {
+        (enum key_source)load_choice(loader, node->line, source, "a kind of key", names),
+        text_trim(is_pair ? load_text(loader, node->last, "key") : rest)};
+    bool named = part.source == KEY_HEADER || part.source == KEY_COOKIE || part.source == KEY_QUERY;
+    if (named && (!part.name.size || (part.source != KEY_QUERY && !is_token(part.name))))
+        load_fail(loader, node->line, "this key needs one name, as in %s:NAME", names[part.source]);
+    if (!named && part.name.size)
+        load_fail(loader, node->line, "the key %s takes no name; remove it", names[part.source]);
+    return part;
+}
+
+static void load_key(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    struct items items = items_of(node);
+    if (!node) {
+        rule->key[rule->key_parts++].source = KEY_IP;
+        return;
+    }
+    if (!items.count || items.count > KEY_PARTS_MAX)
+        load_fail(loader, node->line, "a key has 1 to %d parts", KEY_PARTS_MAX);
+    /* `global` is the key with no parts, and adds nothing to others. */
+    for (const struct node *item = items.first; items.count--; item = item->next) {
+        rule->key[rule->key_parts] = load_key_part(loader, item);
+        rule->key_parts += rule->key[rule->key_parts].source != KEY_GLOBAL;
+    }
+}
+
+static bool is_shared_by_all(const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->key_parts; i++)
+        if (rule->key[i].source != KEY_HOST && rule->key[i].source != KEY_PATH)
+            return false;
+    return true;
+}
+
+void load_policies(struct loader *loader, const struct rule *rule, struct allowance *allowance)
+{
+    for (size_t i = 0; i < allowance->count; i++) {
+        const penstock_limit *limit = &allowance->limits[i].limit;
+        char period[PENSTOCK_LIMIT_TEXT_SIZE];
+        size_t ties = 0;
+        for (size_t j = 0; j < allowance->count; j++)
+            ties += allowance->limits[j].limit.period_ns == limit->period_ns;
+        buffer_add(&loader->scratch, text_of(rule->name));
+        if (allowance->count > 1)
+            buffer_printf(&loader->scratch, "-%s",
+                          penstock_duration_format(limit->period_ns, period));
+        if (ties > 1)
+            buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
+        allowance->limits[i].policy = load_keep_scratch(loader).bytes;
+    }
+}
+
+static void add_limit(struct loader *loader, const struct node *node, const struct rule *rule,
+                      struct allowance *allowance)
+{
+    penstock_error error;
+    penstock_limit limit;
+    if (penstock_limit_parse(load_text(loader, node, "limit").bytes, &limit, &error))
+        load_fail(loader, node->line, "%s", error.message);
+    if (limit.ban_ns && is_shared_by_all(rule))
+        load_fail(loader, node->line,
+                  "all clients share this rule's key, so one could get everyone banned; remove the "
+                  "ban, or add ip to the key");
+    for (size_t i = 0; i < allowance->count; i++)
+        if (limits_clash(&allowance->limits[i].limit, &limit))
+            load_fail(loader, node->line,
+                      "limit %s has the algorithm and period of another; keep the stricter one",
+                      pk_quote(node->text.bytes).text);
+    allowance->limits[allowance->count++].limit = limit;
+}
+
+static void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
+                        const struct rule *rule, struct allowance *allowance)
+{
+    struct items items = items_of(node);
+    allowance->line = owner->line;
+    if (!items.count)
+        load_fail(loader, owner->line, "this has no limit; add one, as in \"limit: 100/min\"");
+    if (items.count > PENSTOCK_GROUP_MAX)
+        load_fail(loader, node->line, "at most %d limits can apply together", PENSTOCK_GROUP_MAX);
+    if (items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited")))
+        return;
+    allowance->limits = load_allocate(loader, items.count, sizeof *allowance->limits);
+    for (const struct node *item = items.first; allowance->count < items.count; item = item->next)
+        add_limit(loader, item, rule, allowance);
+    load_policies(loader, rule, allowance);
+}
+
+/* Lists a key under the rule's latest override. */
+static void add_key(struct loader *loader, unsigned line, struct rule *rule, struct texts parts)
+{
+    penstock_error error;
+    if (!override_add(loader->rules, rule, parts, &loader->scratch, &error))
+        load_fail(loader, line, "%s", error.message);
+    buffer_clear(&loader->scratch);
+    rule->allowances[rule->allowance_count - 1].key_count++;
+}
+
+static void load_keys(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    struct items keys = items_of(node);
+    for (const struct node *key = keys.first; keys.count--; key = key->next) {
+        struct text parts[KEY_PARTS_MAX + 1];
+        struct items items = items_of(key);
+        size_t count = 0;
+        for (const struct node *item = items.first; count < min_u64(items.count, COUNT_OF(parts));
+             item = item->next)
+            parts[count++] = load_text(loader, item, "a key");
+        add_key(loader, key->line, rule, (struct texts){parts, count});
+    }
+}
+
+static void load_keys_line(struct loader *loader, unsigned number, struct text line,
+                           struct rule *rule)
+{
+    struct text parts[KEY_PARTS_MAX + 1];
+    size_t count = 0;
+    if (text_find(line, '\0') < line.size)
+        load_fail(loader, number, "this has NUL bytes; if the file is UTF-16, convert it to UTF-8");
+    if (text_find(line, '\r') < line.size)
+        load_fail(loader, number, "this has a carriage return inside; end lines with LF or CRLF");
+    for (size_t i = 0; i < line.size; i++)
+        if (line.bytes[i] == '#' &&
+            (i == 0 || line.bytes[i - 1] == ' ' || line.bytes[i - 1] == '\t'))
+            line.size = i;
+    for (line = text_trim(line); line.size && count < COUNT_OF(parts);)
+        parts[count++] = text_trim(text_cut(&line, '\t'));
+    if (count)
+        add_key(loader, number, rule, (struct texts){parts, count});
+}
+
+static void load_keys_file(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    struct text name = load_text(loader, node, "keys_file");
+    const char *slash = strrchr(loader->path, '/');
+    if (slash && name.bytes[0] != '/')
+        buffer_add(&loader->scratch,
+                   (struct text){loader->path, (size_t)(slash + 1 - loader->path)});
+    buffer_add(&loader->scratch, name);
+    struct text path = load_keep_scratch(loader);
+    struct text rest =
+        load_file(loader, node->line, path.bytes, KEYS_FILES_MAX_BYTES - loader->keys_bytes);
+    loader->keys_bytes += rest.size;
+
+    buffer_add_printable(&loader->scratch, path);
+    loader->shown_path = load_keep_scratch(loader).bytes;
+    for (unsigned number = 1; rest.size; number++)
+        load_keys_line(loader, number, text_bare_line(text_cut(&rest, '\n')), rule);
+    loader->shown_path = loader->rules->path;
+}
+
+static void load_override(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    enum {
+        KEYS,
+        KEYS_FILE,
+        NAME,
+        LIMIT,
+        FIELDS
+    };
+    static const char *const names[] = {"keys", "keys_file", "name", "limit", NULL};
+    const struct node *fields[FIELDS];
+    load_fields(loader, node, "an override", names, fields);
+    if (!fields[KEYS] && !fields[KEYS_FILE] && !fields[NAME])
+        load_fail(loader, node->line,
+                  "this override needs keys, a keys_file, or a name for the API");
+    const char *name = fields[NAME] ? load_name(loader, fields[NAME]) : NULL;
+    if (name && rule_find_override(rule, text_of(name)))
+        load_fail(loader, node->line, "two overrides are named %s; rename one", name);
+    struct allowance *allowance = &rule->allowances[rule->allowance_count++];
+    allowance->name = name;
+    load_limits(loader, node, fields[LIMIT], rule, allowance);
+    load_keys(loader, fields[KEYS], rule);
+    if (fields[KEYS_FILE])
+        load_keys_file(loader, fields[KEYS_FILE], rule);
+}
+
+void load_rule(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    enum {
+        NAME,
+        LIMIT,
+        MATCH,
+        UNLESS,
+        KEY,
+        IF_MISSING,
+        COST,
+        WAIT,
+        SHADOW,
+        OVERRIDES,
+        FIELDS
+    };
+    static const char *const names[] = {"name", "limit", "match",  "unless",    "key", "if_missing",
+                                        "cost", "wait",  "shadow", "overrides", NULL};
+    static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
+    const struct node *fields[FIELDS];
+    load_fields(loader, node, "a rule", names, fields);
+    if (!fields[NAME])
+        load_fail(loader, node->line, "this rule has no name; its counts are kept under one");
+    *rule = (struct rule){.name = load_name(loader, fields[NAME]), .line = node->line, .cost = 1};
+    if (fields[MATCH])
+        rule->match = load_match(loader, fields[MATCH], "match");
+    rule->unless = load_unless(loader, fields[UNLESS]);
+    load_key(loader, fields[KEY], rule);
+    if (fields[IF_MISSING])
+        rule->if_missing = (enum if_missing)load_choice(
+            loader, fields[IF_MISSING]->line, load_text(loader, fields[IF_MISSING], "if_missing"),
+            "a value of if_missing", if_missing);
+    load_number(loader, fields[COST], "cost", 0, INT64_MAX, &rule->cost);
+    load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
+    load_flag(loader, fields[SHADOW], "shadow", &rule->shadow);
+
+    struct items overrides = items_of(fields[OVERRIDES]);
+    if (overrides.count > OVERRIDES_MAX)
+        load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
+    rule->allowances = load_allocate(loader, 1 + overrides.count, sizeof *rule->allowances);
+    load_limits(loader, node, fields[LIMIT], rule, &rule->allowances[rule->allowance_count++]);
+    for (const struct node *item = overrides.first; overrides.count--; item = item->next)
+        load_override(loader, item, rule);
+}

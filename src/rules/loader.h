@@ -1,0 +1,97 @@
+/* Reading a rules file: its YAML as a tree, and the plain values in it. All memory belongs to the
+ * loader or the rules, so a mistake in the file simply jumps out, back to where loading began. */
+#ifndef PENSTOCK_RULES_LOADER_H
+#define PENSTOCK_RULES_LOADER_H
+
+#include <setjmp.h>
+#include <yaml.h>
+
+#include "core/error.h"
+#include "rules/rules.h"
+
+enum node_kind {
+    NODE_SCALAR,
+    NODE_LIST,
+    NODE_MAP, /* its children are names and values in turn */
+};
+
+struct node {
+    enum node_kind kind;
+    unsigned line;
+    struct text text; /* of a scalar; a NUL follows it */
+    struct node *first, *last, *next;
+    size_t count;
+    size_t weight; /* the nodes and bytes under it, with aliases spelled out */
+};
+
+struct loader {
+    struct rules *rules;
+    const char *path;
+    const char *shown_path; /* of the file that a mistake would be in */
+    penstock_error *error;
+    jmp_buf out;
+
+    yaml_parser_t parser;
+    yaml_event_t event;
+    struct catalog anchor_names;
+    struct buffer anchors; /* a struct node * for each */
+    struct buffer file, scratch;
+    size_t keys_bytes;
+};
+
+__attribute__((format(printf, 3, 4))) _Noreturn void load_fail(struct loader *loader, unsigned line,
+                                                               const char *format, ...);
+
+void *load_allocate(struct loader *loader, size_t count, size_t size);
+
+/* A copy, with a NUL after it, that lasts as long as the rules. */
+struct text load_keep(struct loader *loader, struct text text);
+
+/* A copy of the scratch buffer, which is then cleared. */
+struct text load_keep_scratch(struct loader *loader);
+
+/* Reads a whole file of at most `most` bytes into loader->file, and adds it to the rules' hash. */
+struct text load_file(struct loader *loader, unsigned line, const char *path, size_t most);
+
+const struct node *load_document(struct loader *loader, struct text content);
+
+/* Sets values[i] to the value of the field names[i], or NULL. `names` ends with NULL. */
+void load_fields(struct loader *loader, const struct node *map, const char *what,
+                 const char *const *names, const struct node **values);
+
+/* The index of a word among `names`, which ends with NULL. */
+size_t load_choice(struct loader *loader, unsigned line, struct text word, const char *what,
+                   const char *const *names);
+
+/* A value may be one item or a list of them. */
+struct items {
+    const struct node *first;
+    size_t count;
+};
+
+static inline struct items items_of(const struct node *node)
+{
+    if (!node)
+        return (struct items){0};
+    return node->kind == NODE_LIST ? (struct items){node->first, node->count}
+                                   : (struct items){node, 1};
+}
+
+/* These name the field `what` in their messages. The last three keep `*value` if `node` is NULL. */
+struct text load_text(struct loader *loader, const struct node *node, const char *what);
+void load_number(struct loader *loader, const struct node *node, const char *what, uint64_t least,
+                 uint64_t most, uint64_t *value);
+void load_duration(struct loader *loader, const struct node *node, const char *what,
+                   int64_t *value);
+void load_flag(struct loader *loader, const struct node *node, const char *what, bool *value);
+
+/* The parts of a rules file. */
+struct networks load_networks(struct loader *loader, const struct node *node, const char *what);
+struct match load_match(struct loader *loader, const struct node *node, const char *what);
+struct matches load_unless(struct loader *loader, const struct node *node);
+void load_rule(struct loader *loader, const struct node *node, struct rule *rule);
+
+/* Gives the limits their names in the RateLimit fields. */
+void load_policies(struct loader *loader, const struct rule *rule, struct allowance *allowance);
+
+#endif

@@ -1,0 +1,103 @@
+#include "rules/match.h"
+
+bool subject_of(const struct request *request, struct buffer *scratch, struct subject *subject)
+{
+    buffer_clear(scratch);
+    host_normalized(scratch, request->host);
+    size_t host_end = scratch->size;
+    path_as_sent(scratch, request->target);
+    size_t path_end = scratch->size;
+    path_cleaned(scratch, request->target);
+    if (scratch->failed)
+        return false;
+    *subject = (struct subject){request,
+                                {scratch->bytes, host_end},
+                                {scratch->bytes + host_end, path_end - host_end},
+                                {scratch->bytes + path_end, scratch->size - path_end}};
+    return true;
+}
+
+/* Each piece between two stars is taken at its first place, which never needs undoing. */
+bool pattern_fits(struct text pattern, struct text text)
+{
+    if (text_find(pattern, '*') == pattern.size)
+        return text_equal(pattern, text);
+    struct text piece = text_cut(&pattern, '*');
+    if (!text_starts_with(text, piece))
+        return false;
+    text = text_from(text, piece.size);
+    while (text_find(pattern, '*') < pattern.size) {
+        piece = text_cut(&pattern, '*');
+        const char *found = memmem(text.bytes, text.size, piece.bytes, piece.size);
+        if (!found)
+            return false;
+        text = text_from(text, (size_t)(found - text.bytes) + piece.size);
+    }
+    return text.size >= pattern.size &&
+           text_equal(text_from(text, text.size - pattern.size), pattern);
+}
+
+bool path_pattern_fits(struct text pattern, struct text path)
+{
+    return pattern_fits(pattern, path) ||
+           (pattern.size >= 2 && text_equal(text_from(pattern, pattern.size - 2), TEXT("/*")) &&
+            pattern_fits((struct text){pattern.bytes, pattern.size - 2}, path));
+}
+
+bool method_fits(struct text pattern, struct text method)
+{
+    return text_equal_nocase(pattern, method) || text_equal(pattern, TEXT("*")) ||
+           (text_equal_nocase(pattern, TEXT("GET")) && text_equal_nocase(method, TEXT("HEAD")));
+}
+
+static bool any_fits(const struct texts *patterns, struct text text,
+                     bool (*fits)(struct text, struct text))
+{
+    for (size_t i = 0; i < patterns->count; i++)
+        if (fits(patterns->items[i], text))
+            return true;
+    return !patterns->count;
+}
+
+static bool header_fits(const struct header_match *match, const struct request *request)
+{
+    for (size_t i = 0; i < request->header_count; i++)
+        if (text_equal_nocase(request->headers[i].name, match->name) &&
+            any_fits(&match->values, request->headers[i].value, pattern_fits))
+            return true;
+    return false;
+}
+
+static bool fits_but_for_path(const struct match *match, const struct subject *subject)
+{
+    const struct request *request = subject->request;
+    if (match->networks.count &&
+        (request->client_name.size || !networks_hold(&match->networks, &request->client)))
+        return false;
+    for (size_t i = 0; i < match->header_count; i++)
+        if (!header_fits(&match->headers[i], request))
+            return false;
+    return any_fits(&match->methods, request->method, method_fits) &&
+           any_fits(&match->hosts, subject->host, pattern_fits);
+}
+
+/* A backend may read a path either way. So one way is enough to be limited, and both are needed to
+ * be exempt. */
+bool is_exempt(const struct matches *unless, const struct subject *subject)
+{
+    for (size_t i = 0; i < unless->count; i++) {
+        const struct match *match = &unless->items[i];
+        if (any_fits(&match->paths, subject->path, path_pattern_fits) &&
+            any_fits(&match->clean_paths, subject->clean_path, path_pattern_fits) &&
+            fits_but_for_path(match, subject))
+            return true;
+    }
+    return false;
+}
+
+bool rule_fits(const struct rule *rule, const struct subject *subject)
+{
+    return (any_fits(&rule->match.paths, subject->path, path_pattern_fits) ||
+            any_fits(&rule->match.clean_paths, subject->clean_path, path_pattern_fits)) &&
+           fits_but_for_path(&rule->match, subject) && !is_exempt(&rule->unless, subject);
+}

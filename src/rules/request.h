@@ -1,0 +1,45 @@
+/* A request as the rules see it, and the forms in which its parts are compared. */
+#ifndef PENSTOCK_RULES_REQUEST_H
+#define PENSTOCK_RULES_REQUEST_H
+
+#include "rules/rules.h"
+
+struct header {
+    struct text name, value;
+};
+
+struct request {
+    struct text method, host, target;
+    const struct header *headers;
+    size_t header_count;
+    struct address client;
+    struct text client_name; /* in place of `client`, for one that a log names by other text */
+};
+
+/* The last line with this name; NULL if there is none. */
+const struct header *request_header(const struct request *request, struct text name);
+
+/* `client` comes as the peer's address. If the peer is trusted, this replaces it, and the method,
+ * host and target, by what X-Forwarded-* say. Returns false if it ignored such headers. */
+bool request_follow_proxies(struct request *request, const struct networks *trusted,
+                            bool trust_peer);
+
+bool networks_hold(const struct networks *networks, const struct address *address);
+
+/* Whether the text could be a method or a header's name. */
+bool is_token(struct text text);
+
+/* These add to `out`. */
+
+/* In lower case, without a port or a trailing dot. */
+void host_normalized(struct buffer *out, struct text host);
+
+/* A target's path in lower case, without its query or trailing slashes; so the root is empty. */
+void path_as_sent(struct buffer *out, struct text target);
+
+/* The same after percent-decoding, and resolving //, ., .. and ;parameters. */
+void path_cleaned(struct buffer *out, struct text target);
+
+void percent_decoded(struct buffer *out, struct text text, bool plus_is_space);
+
+#endif

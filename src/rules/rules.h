@@ -1,0 +1,182 @@
+/* A rules file, read and checked. It does not change once its limiters are open, so any number of
+ * threads may use it. */
+#ifndef PENSTOCK_RULES_RULES_H
+#define PENSTOCK_RULES_RULES_H
+
+#include <stdio.h>
+
+#include "rules/address.h"
+#include "text/catalog.h"
+
+enum {
+    RULES_MAX = 10000,
+    KEY_PARTS_MAX = 8,
+    THREADS_MAX = 256,
+};
+
+struct texts {
+    struct text *items;
+    size_t count;
+};
+
+struct networks {
+    struct network *items;
+    size_t count;
+};
+
+struct header_match {
+    struct text name;
+    struct texts values;
+};
+
+/* Every list that is not empty must have an item that fits. */
+struct match {
+    struct texts methods;
+    struct texts hosts;       /* as request_host gives them */
+    struct texts paths;       /* as path_as_sent gives them */
+    struct texts clean_paths; /* the same, as path_cleaned gives them */
+    struct networks networks;
+    struct header_match *headers;
+    size_t header_count;
+};
+
+struct matches {
+    struct match *items;
+    size_t count;
+};
+
+enum key_source {
+    KEY_IP,
+    KEY_HEADER,
+    KEY_COOKIE,
+    KEY_QUERY,
+    KEY_HOST,
+    KEY_PATH,
+    KEY_GLOBAL,
+    KEY_CALLER,
+};
+
+extern const char *const key_source_names[KEY_CALLER + 1];
+
+struct key_part {
+    enum key_source source;
+    struct text name; /* of the header, cookie or query parameter */
+};
+
+struct rule_limit {
+    penstock_limit limit;
+    const char *policy; /* its name in the RateLimit fields */
+    penstock_limiter *limiter;
+};
+
+/* The limits that apply together to a key: a rule's own, or an override's. None is "unlimited". */
+struct allowance {
+    const char *name; /* NULL for the rule's own, and an override without one */
+    struct rule_limit *limits;
+    size_t count;
+    size_t key_count;
+    unsigned line;
+};
+
+/* Finds the first override that lists a key, in the same time however many are listed. */
+struct override_index {
+    struct catalog keys;
+    struct buffer owners; /* a uint32_t for each: its place in the rule's allowances */
+    bool prefixes[129];   /* for a rule by address, the lengths of the networks among the keys */
+};
+
+enum if_missing {
+    MISSING_BY_ADDRESS,
+    MISSING_SKIP,
+    MISSING_DENY,
+};
+
+struct rule {
+    const char *name;
+    unsigned line;
+    struct match match;
+    struct matches unless;
+    struct key_part key[KEY_PARTS_MAX];
+    size_t key_parts;
+    enum if_missing if_missing;
+    uint64_t cost;
+    int64_t wait_ns;
+    bool shadow;
+    struct allowance *allowances; /* its own, then the overrides */
+    size_t allowance_count;
+    struct override_index overrides;
+};
+
+/* Finds the rules that a path could match without trying them all. */
+struct path_index {
+    struct catalog stems;
+    struct rule_link **rules; /* for each stem */
+    size_t depth;             /* the most slashes in a stem */
+    uint64_t *others;         /* a bit for each rule that has to be tried for every path */
+};
+
+/* What only a server uses. */
+struct server_settings {
+    const char *listen, *api;
+    uint64_t threads; /* 0 for the number of cores */
+    uint64_t max_connections, max_held, max_held_per_key;
+    int64_t idle_timeout_ns, request_timeout_ns;
+    bool x_ratelimit_headers;
+};
+
+struct rules {
+    const char *path; /* printable; NULL if they came from --limit */
+    uint64_t hash;    /* of the files that they came from */
+    const char *store;
+    struct server_settings server;
+    struct networks trusted;
+    unsigned ipv6_prefix;
+    struct matches unless;
+    struct rule *items;
+    size_t count;
+    struct catalog names; /* numbered as `items` is */
+    struct path_index index;
+    struct allocation *allocations;
+};
+
+/* These return NULL on failure. */
+struct rules *rules_load(const char *path, penstock_error *error);
+struct rules *rules_parse(const char *path, struct text content, penstock_error *error);
+
+/* One rule by address, named "default". */
+struct rules *rules_from_limits(const penstock_limit *limits, size_t count, penstock_error *error);
+
+/* Opens every limiter, with the store and clock of `options`. Its name, if any, goes in front of
+ * the rules' own. */
+bool rules_open(struct rules *rules, penstock_options options, penstock_error *error);
+
+/* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
+void rules_succeed(const struct rules *rules, struct rules *old);
+
+void rules_free(struct rules *rules);
+
+/* Zeroed memory that lasts as long as the rules; NULL without memory. */
+void *rules_allocate(struct rules *rules, size_t count, size_t size);
+
+const struct rule *rules_find(const struct rules *rules, struct text name);
+const struct allowance *rule_find_override(const struct rule *rule, struct text name);
+bool rule_has_part(const struct rule *rule, enum key_source source);
+
+static inline bool rule_is_by_address(const struct rule *rule)
+{
+    return rule->key_parts == 1 && rule->key[0].source == KEY_IP;
+}
+
+/* Whether two limits would share their state, and so cannot apply together. */
+static inline bool limits_clash(const penstock_limit *a, const penstock_limit *b)
+{
+    return a->algorithm == b->algorithm && a->period_ns == b->period_ns;
+}
+
+/* Prints each rule in plain words. */
+void rules_describe(const struct rules *rules, FILE *out);
+
+/* Calls `warn` with a line on each likely mistake. */
+void rules_warn(const struct rules *rules, void (*warn)(const char *line));
+
+#endif

@@ -1,0 +1,134 @@
+/* Likely mistakes in rules that are valid. */
+#include <stdarg.h>
+
+#include "rules/match.h"
+
+/* The shipped proxy configurations give up on a check after this long, and let the request in. */
+#define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
+
+struct warner {
+    const struct rules *rules;
+    void (*warn)(const char *line);
+};
+
+__attribute__((format(printf, 3, 4))) static void say(const struct warner *warner, unsigned line,
+                                                      const char *format, ...)
+{
+    char cause[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    struct buffer text = {0};
+    if (warner->rules->path && line)
+        buffer_printf(&text, "%s:%u: ", warner->rules->path, line);
+    buffer_printf(&text, "warning: %s", cause);
+    warner->warn(buffer_string(&text));
+    buffer_free(&text);
+}
+
+/* Whether whatever fits one of `inner` also fits one of `outer`. */
+static bool covers(const struct texts *outer, const struct texts *inner,
+                   bool (*fits)(struct text, struct text))
+{
+    size_t covered = 0;
+    for (size_t i = 0; i < inner->count; i++) {
+        size_t j = 0;
+        while (j < outer->count && !fits(outer->items[j], inner->items[i]))
+            j++;
+        covered += j < outer->count;
+    }
+    return !outer->count || (inner->count && covered == inner->count);
+}
+
+static bool has_address_rule_over(const struct rules *rules, const struct match *inner)
+{
+    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        const struct match *outer = &rule->match;
+        if (rule_is_by_address(rule) && !rule->shadow && rule->allowances[0].count &&
+            !outer->networks.count && !outer->header_count &&
+            covers(&outer->paths, &inner->paths, path_pattern_fits) &&
+            covers(&outer->hosts, &inner->hosts, pattern_fits) &&
+            covers(&outer->methods, &inner->methods, method_fits))
+            return true;
+    }
+    return false;
+}
+
+static void check_unless(const struct warner *warner, unsigned line, const struct matches *unless)
+{
+    for (size_t i = 0; i < unless->count; i++) {
+        const struct match *match = &unless->items[i];
+        if (match->header_count && !match->networks.count && !match->methods.count &&
+            !match->paths.count)
+            say(warner, line,
+                "any client that sends the header %s is exempt, unless its value is a secret",
+                match->headers[0].name.bytes);
+    }
+}
+
+static void check_allowance(const struct warner *warner, const struct rule *rule,
+                            const struct allowance *allowance)
+{
+    const struct allowance *own = rule->allowances;
+    bool shares_a_count = !allowance->count || !own->count;
+    for (size_t i = 0; i < allowance->count; i++) {
+        const penstock_limit *limit = &allowance->limits[i].limit;
+        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+        penstock_limit_format(limit, text);
+        if (limit->count && rule->cost > limit->capacity)
+            say(warner, allowance->line, "rule %s costs more than %s can ever allow", rule->name,
+                text);
+        if (limit->algorithm == PENSTOCK_SLIDING_COUNTER && limit->count && limit->count < 10)
+            say(warner, allowance->line,
+                "under %s a steady client gets one less than the count; use sliding-log", text);
+        for (size_t j = 0; j < own->count; j++)
+            shares_a_count = shares_a_count || limits_clash(limit, &own->limits[j].limit);
+    }
+    if (!shares_a_count)
+        say(warner, allowance->line,
+            "this override has another algorithm or period than rule %s, so a key that changes "
+            "plan "
+            "starts afresh",
+            rule->name);
+}
+
+static void check_rule(const struct warner *warner, const struct rule *rule)
+{
+    const struct match *match = &rule->match;
+    if (rule_has_part(rule, KEY_CALLER)) {
+        if (rule->wait_ns || rule->unless.count || match->paths.count || match->methods.count ||
+            match->hosts.count || match->networks.count || match->header_count)
+            say(warner, rule->line,
+                "rule %s is for the API only, which ignores match, unless and wait", rule->name);
+    } else if ((rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
+                rule_has_part(rule, KEY_QUERY)) &&
+               !has_address_rule_over(warner->rules, match)) {
+        say(warner, rule->line,
+            "a client can dodge rule %s by inventing keys; add a rule by ip for the same requests",
+            rule->name);
+    }
+    if (rule->wait_ns >= PROXY_TIMEOUT_NS)
+        say(warner, rule->line,
+            "rule %s waits 2s or more; raise the proxy's timeout past that, or it lets held "
+            "requests in",
+            rule->name);
+    check_unless(warner, rule->line, &rule->unless);
+    for (size_t i = 0; i < rule->allowance_count; i++)
+        check_allowance(warner, rule, &rule->allowances[i]);
+}
+
+void rules_warn(const struct rules *rules, void (*warn)(const char *line))
+{
+    struct warner warner = {rules, warn};
+    for (size_t i = 0; i < rules->trusted.count; i++) {
+        const struct network *network = &rules->trusted.items[i];
+        if (network->bits == (address_is_ipv4(&network->base) ? 96 : 0))
+            say(&warner, 0, "every address is a trusted proxy, so a client can claim to be anyone");
+    }
+    if (!rules->count)
+        say(&warner, 0, "there are no rules, so every request is allowed");
+    check_unless(&warner, 0, &rules->unless);
+    for (size_t i = 0; i < rules->count; i++)
+        check_rule(&warner, &rules->items[i]);
+}

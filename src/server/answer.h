@@ -1,0 +1,16 @@
+/* Presenting a judgement over HTTP. */
+#ifndef PENSTOCK_SERVER_ANSWER_H
+#define PENSTOCK_SERVER_ANSWER_H
+
+#include "rules/judgement.h"
+#include "server/http.h"
+
+/* Answers a proxy's check. */
+void answer_check(struct buffer *out, struct http_manner manner, const struct judgement *judgement,
+                  const struct server_settings *settings, struct buffer *scratch);
+
+/* Answers a call to the API. With `client`, it is an explanation. */
+void answer_call(struct buffer *out, struct http_manner manner, const struct judgement *judgement,
+                 const struct address *client, struct buffer *scratch);
+
+#endif

@@ -1,0 +1,195 @@
+#include "server/calls.h"
+
+#include <jansson.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "rules/key.h"
+#include "server/http.h"
+#include "text/timestamp.h"
+
+#define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
+
+static struct text text_in(const json_t *string)
+{
+    return (struct text){json_string_value(string), json_string_length(string)};
+}
+
+/* A member that is null counts as absent. */
+static json_t *member(const json_t *object, const char *name)
+{
+    json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* `names` is a list like "a, b, c". */
+static bool has_only(json_t *object, const char *what, const char *names, penstock_error *error)
+{
+    if (!json_is_object(object))
+        return REFUSE(error, "%s must be an object with %s", what, names);
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        struct text rest = text_of(names), name = text_of(json_object_iter_key(at));
+        bool known = false;
+        while (rest.size && !known)
+            known = text_equal(text_trim(text_cut(&rest, ',')), name);
+        if (!known)
+            return REFUSE(error, "%s is not a field of %s, which has %s", pk_quote(name.bytes).text,
+                          what, names);
+    }
+    return true;
+}
+
+static json_t *parse(struct text body, penstock_error *error)
+{
+    json_error_t cause;
+    json_t *json = json_loadb(body.size ? body.bytes : "", body.size,
+                              JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause);
+    if (!json)
+        pk_fail(error, PENSTOCK_INVALID, "the body is not JSON: at byte %d, %s", cause.position,
+                cause.text);
+    return json;
+}
+
+static bool read_key(const json_t *key, const struct rules *rules, struct judgement *judgement,
+                     struct claim *claim, penstock_error *error)
+{
+    struct text parts[KEY_PARTS_MAX];
+    char numbers[KEY_PARTS_MAX][24];
+    size_t count = json_is_array(key) ? json_array_size(key) : key != NULL;
+    for (size_t i = 0; i < min_u64(count, KEY_PARTS_MAX); i++) {
+        const json_t *part = json_is_array(key) ? json_array_get(key, i) : key;
+        if (!json_is_string(part) && !json_is_integer(part))
+            return REFUSE(error, "a key is a string or a whole number, or an array of them");
+        snprintf(numbers[i], sizeof numbers[i], "%" JSON_INTEGER_FORMAT, json_integer_value(part));
+        parts[i] = json_is_string(part) ? text_in(part) : text_of(numbers[i]);
+    }
+    claim->key_start = judgement->keys.size;
+    claim->allowance =
+        key_from_parts(rules, claim->rule, (struct texts){parts, count}, &judgement->keys, error);
+    return claim->allowance;
+}
+
+static bool read_ban(const json_t *duration, struct claim *claim, penstock_error *error)
+{
+    /* An unlimited key is never looked up, so its ban would have no effect. */
+    if (!claim->allowance->count)
+        return REFUSE(error, "this key is unlimited under rule %s, and cannot be banned",
+                      claim->rule->name);
+    if (json_is_string(duration))
+        return penstock_duration_parse(json_string_value(duration), &claim->ban_ns, error) ==
+               PENSTOCK_OK;
+    double seconds = json_number_value(duration);
+    if (seconds < 0.001 || seconds > 366 * 86400.0)
+        return REFUSE(
+            error, "a ban needs \"for\": a duration such as \"15min\", or seconds, up to 366 days");
+    claim->ban_ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
+    return true;
+}
+
+static bool read_check(json_t *check, const struct rules *rules, struct judgement *judgement,
+                       penstock_error *error)
+{
+    penstock_operation operation = judgement->operation;
+    bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
+    const char *fields = operation == PENSTOCK_BAN ? "rule, key, cost, override, for"
+                         : refunds                 ? "rule, key, cost, override, time"
+                                                   : "rule, key, cost, override";
+    if (!has_only(check, "a check", fields, error))
+        return false;
+    const json_t *rule = member(check, "rule"), *cost = member(check, "cost");
+    const json_t *override = member(check, "override"), *time = member(check, "time");
+    if (!json_is_string(rule))
+        return REFUSE(error, "a check needs \"rule\", the name of a rule");
+    struct claim claim = {.rule = rules_find(rules, text_in(rule))};
+    if (!claim.rule)
+        return REFUSE(error, "there is no rule %s", pk_quote(json_string_value(rule)).text);
+    if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
+        return REFUSE(error, "a cost is a whole number, 0 or more");
+    claim.cost = cost ? (uint64_t)json_integer_value(cost) : claim.rule->cost;
+    if (!read_key(member(check, "key"), rules, judgement, &claim, error))
+        return false;
+    if (override)
+        claim.allowance = rule_find_override(claim.rule, text_in(override));
+    if (!claim.allowance)
+        return REFUSE(error, "rule %s has no override of that name", claim.rule->name);
+    if (!time != (operation != PENSTOCK_REFUND_TAKE))
+        return REFUSE(error, "give \"time\" in every check of a refund, or in none");
+    if (time && !timestamp_from_seconds(text_in(time), &claim.taken_ns))
+        return REFUSE(error, "\"time\" is the string that the take's answer had as its time");
+    if (operation == PENSTOCK_BAN && !read_ban(member(check, "for"), &claim, error))
+        return false;
+    judgement_add(judgement, claim);
+    return true;
+}
+
+bool call_read_checks(struct text body, penstock_operation operation, const struct rules *rules,
+                      struct judgement *judgement, penstock_error *error)
+{
+    json_t *json = parse(body, error);
+    json_t *checks = member(json, "checks");
+    size_t count = json_array_size(checks);
+    bool ok = json && has_only(json, "the body", "checks", error);
+    if (ok && (count < 1 || count > PENSTOCK_GROUP_MAX))
+        ok = REFUSE(error, "\"checks\" must be an array of 1 to %d checks", PENSTOCK_GROUP_MAX);
+    if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
+        operation = PENSTOCK_REFUND_TAKE;
+    judgement_begin(judgement, operation, false);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = read_check(json_array_get(checks, i), rules, judgement, error);
+    json_decref(json);
+    return ok;
+}
+
+static bool read_string(const json_t *object, const char *name, struct text *text,
+                        penstock_error *error)
+{
+    const json_t *value = member(object, name);
+    if (value && !json_is_string(value))
+        return REFUSE(error, "\"%s\" must be a string", name);
+    *text = value ? text_in(value) : *text;
+    return true;
+}
+
+static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *error)
+{
+    bool ok = !headers || json_is_object(headers);
+    for (void *at = json_object_iter(headers); ok && at; at = json_object_iter_next(headers, at)) {
+        const json_t *values = json_object_iter_value(at);
+        size_t count = json_is_array(values) ? json_array_size(values) : 1;
+        for (size_t i = 0; ok && i < count; i++) {
+            const json_t *value = json_is_array(values) ? json_array_get(values, i) : values;
+            struct header line = {text_of(json_object_iter_key(at)), text_trim(text_in(value))};
+            ok = json_is_string(value) && lines->size < HEADERS_MAX * sizeof line;
+            buffer_add(lines, (struct text){(const char *)&line, sizeof line});
+        }
+    }
+    return ok ||
+           REFUSE(error, "\"headers\" must be an object of up to 1000 strings, or arrays of them");
+}
+
+bool call_read_request(struct text body, const struct rules *rules, struct judgement *judgement,
+                       struct address *client, penstock_error *error)
+{
+    struct request request = {.method = TEXT("GET"), .host = TEXT(""), .target = TEXT("/")};
+    struct text peer = TEXT("127.0.0.1");
+    struct buffer headers = {0};
+    json_t *json = parse(body, error);
+    bool ok = json && has_only(json, "the body", "method, host, path, ip, headers", error) &&
+              read_string(json, "method", &request.method, error) &&
+              read_string(json, "host", &request.host, error) &&
+              read_string(json, "path", &request.target, error) &&
+              read_string(json, "ip", &peer, error) &&
+              read_headers(member(json, "headers"), &headers, error) &&
+              (address_parse(peer, &request.client) || REFUSE(error, "\"ip\" must be an address"));
+    if (ok) {
+        request.headers = (const void *)headers.bytes;
+        request.header_count = headers.size / sizeof(struct header);
+        request_follow_proxies(&request, &rules->trusted, false);
+        *client = request.client;
+        judgement_begin(judgement, PENSTOCK_PEEK, false);
+        judgement_add_request(judgement, rules, &request);
+    }
+    buffer_free(&headers);
+    json_decref(json);
+    return ok;
+}

@@ -1,0 +1,64 @@
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "server/state.h"
+
+void edition_release(struct edition *edition)
+{
+    if (!edition || atomic_fetch_sub(&edition->references, 1) > 1)
+        return;
+    rules_free(edition->rules);
+    free(edition);
+}
+
+static struct rule_counts **ledger_entries(const struct ledger *ledger)
+{
+    return (void *)ledger->counts.bytes;
+}
+
+static struct rule_counts *counts_for(struct ledger *ledger, const char *name, size_t workers)
+{
+    uint32_t number = catalog_find(&ledger->names, text_of(name));
+    if (number != CATALOG_NONE)
+        return ledger_entries(ledger)[number];
+    struct rule_counts *counts =
+        aligned_alloc(_Alignof(struct rule_counts), workers * sizeof *counts);
+    if (!counts || !buffer_reserve(&ledger->counts, sizeof(struct rule_counts *)) ||
+        catalog_add(&ledger->names, text_of(name)) == CATALOG_NONE) {
+        free(counts);
+        return NULL;
+    }
+    memset(counts, 0, workers * sizeof *counts);
+    ledger_entries(ledger)[ledger->names.count - 1] = counts;
+    ledger->counts.size += sizeof(struct rule_counts *);
+    return counts;
+}
+
+struct edition *edition_open(const struct server *server, struct ledger *ledger,
+                             struct rules *rules, penstock_error *error)
+{
+    struct edition *edition =
+        calloc(1, sizeof *edition + rules->count * sizeof(struct rule_counts *));
+    bool ok = edition;
+    for (size_t i = 0; ok && i < rules->count; i++) {
+        edition->counts[i] = counts_for(ledger, rules->items[i].name, server->worker_count);
+        ok = edition->counts[i];
+    }
+    if (!ok)
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (!ok || !rules_open(rules, (penstock_options){.store = server->store}, error)) {
+        rules_free(rules);
+        free(edition);
+        return NULL;
+    }
+    edition->rules = rules;
+    return edition_hold(edition);
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    for (uint32_t i = 0; i < ledger->names.count; i++)
+        free(ledger_entries(ledger)[i]);
+    catalog_free(&ledger->names);
+    buffer_free(&ledger->counts);
+}

@@ -1,0 +1,100 @@
+#include "server/exchange.h"
+
+#include "core/clock.h"
+#include "core/numbers.h"
+#include "server/answer.h"
+
+static void stop_holding(struct exchange *exchange, struct server *server)
+{
+    if (!exchange->hold)
+        return;
+    server->held--;
+    --*exchange->hold;
+    exchange->hold = NULL;
+}
+
+/* Counts the request among the held ones, unless there are too many of those. */
+static bool start_holding(struct exchange *exchange, struct server *server,
+                          const struct server_settings *settings)
+{
+    const struct claim *claim = exchange->judgement.held_by;
+    struct text key = claim_key(&exchange->judgement, claim);
+    uint64_t hash = siphash(server->fingerprint_key, key.bytes, key.size) +
+                    siphash(server->fingerprint_key, claim->rule->name, strlen(claim->rule->name));
+    exchange->hold = &server->held_by_key[hash % HOLD_COUNTERS];
+    uint64_t in_all = ++server->held, on_key = ++*exchange->hold;
+    return in_all <= settings->max_held && on_key <= settings->max_held_per_key;
+}
+
+static void answer(struct exchange *exchange, struct desk *desk, const struct edition *edition)
+{
+    const struct judgement *judgement = &exchange->judgement;
+    bool is_check = exchange->kind == EXCHANGE_CHECK;
+    if (is_check)
+        answer_check(&desk->out, exchange->manner, judgement, &edition->rules->server,
+                     &desk->scratch);
+    else
+        answer_call(&desk->out, exchange->manner, judgement,
+                    exchange->kind == EXCHANGE_EXPLAIN ? &exchange->client : NULL, &desk->scratch);
+    record_judgement(desk->server, desk->worker, edition, judgement,
+                     is_check ? &exchange->client : NULL);
+    if (!judgement->was_held)
+        record_latency(&desk->server->counts[desk->worker],
+                       sub_floored(clock_ns(), exchange->start_ns));
+}
+
+bool exchange_resume(struct exchange *exchange, struct desk *desk)
+{
+    struct judgement *judgement = &exchange->judgement;
+    struct edition *edition = exchange->edition ? exchange->edition : desk->edition;
+    bool done = judgement_step(judgement);
+    if (!done && judgement->held_by && !exchange->hold &&
+        !start_holding(exchange, desk->server, &edition->rules->server)) {
+        judgement->was_held = judgement->held_by->held = false;
+        judgement_release(judgement);
+        done = judgement_step(judgement);
+    }
+    if (!judgement->held_by)
+        stop_holding(exchange, desk->server);
+    if (!done) {
+        exchange->edition = exchange->edition ? exchange->edition : edition_hold(edition);
+        return false;
+    }
+    answer(exchange, desk, edition);
+    edition_release(exchange->edition);
+    exchange->edition = NULL;
+    return true;
+}
+
+bool exchange_start(struct exchange *exchange, struct desk *desk, const struct origin *origin,
+                    const struct http_reader *reader)
+{
+    const struct rules *rules = desk->edition->rules;
+    struct request request;
+    exchange->start_ns = clock_ns();
+    exchange->manner = reader->manner;
+    if (!http_describe(reader, &desk->headers, &request)) {
+        http_problem(&desk->out, exchange->manner, 503, "out of memory");
+        return true;
+    }
+    if (origin->is_api)
+        return api_route(exchange, desk, origin, &request, buffer_text(&reader->body)) ||
+               exchange_resume(exchange, desk);
+
+    request.client = origin->peer;
+    if (!request_follow_proxies(&request, &rules->trusted, origin->is_unix))
+        record_ignored_forwarding(desk->server, desk->worker, &origin->peer);
+    exchange->kind = EXCHANGE_CHECK;
+    exchange->client = request.client;
+    judgement_begin(&exchange->judgement, PENSTOCK_TAKE, true);
+    judgement_add_request(&exchange->judgement, rules, &request);
+    return exchange_resume(exchange, desk);
+}
+
+void exchange_free(struct exchange *exchange, struct desk *desk)
+{
+    stop_holding(exchange, desk->server);
+    judgement_free(&exchange->judgement);
+    edition_release(exchange->edition);
+    exchange->edition = NULL;
+}

@@ -1,0 +1,267 @@
+/* The main thread: starting, accepting, reloading and stopping. */
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "server/listener.h"
+#include "server/log.h"
+
+enum {
+    CHECKS,
+    API,
+    LISTENERS,
+    ACCEPTS_AT_ONCE = 256,
+    ACCEPT_PAUSE_MS = 50,
+    SPARE_FDS = 32,
+    FDS_A_WORKER = 4,
+};
+
+static const int signal_numbers[] = {SIGHUP, SIGTERM, SIGINT};
+
+struct main_thread {
+    struct server server;
+    struct ledger ledger;
+    struct edition *edition;
+    struct listener listeners[LISTENERS];
+    struct worker *workers;
+    size_t workers_started, next_worker;
+    uv_loop_t loop;
+    uv_poll_t polls[LISTENERS];
+    uv_timer_t pause;
+    uv_signal_t signals[COUNT_OF(signal_numbers)];
+};
+
+static void on_acceptable(uv_poll_t *poll, int status, int events);
+
+static void start_accepting(uv_timer_t *pause)
+{
+    struct main_thread *self = pause->loop->data;
+    for (size_t i = 0; i < LISTENERS; i++)
+        uv_poll_start(&self->polls[i], UV_READABLE, on_acceptable);
+}
+
+/* Returns 0, or why no more could be accepted. */
+static int accept_some(struct main_thread *self, const struct listener *listener, size_t most)
+{
+    for (struct arrival arrival; most--;) {
+        if (listener_accept(listener, &arrival))
+            worker_give(&self->workers[self->next_worker++ % self->workers_started], arrival);
+        else if (errno != ECONNABORTED && errno != EINTR)
+            return errno == EAGAIN ? 0 : errno;
+    }
+    return 0;
+}
+
+static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
+                          __attribute__((unused)) int events)
+{
+    struct main_thread *self = poll->loop->data;
+    int cause = accept_some(self, &self->listeners[poll - self->polls], ACCEPTS_AT_ONCE);
+    if (!cause)
+        return;
+    /* Out of descriptors, the socket stays readable; so leave it alone for a moment. */
+    uv_poll_stop(poll);
+    uv_timer_start(&self->pause, start_accepting, ACCEPT_PAUSE_MS, 0);
+    if (penstock_allow(self->server.log_hints, "accept", 6))
+        log_line("warning: cannot accept connections: %s", strerror(cause));
+}
+
+static void log_warning(const char *line)
+{
+    log_line("%s", line);
+}
+
+static const char *setting_that_needs_a_restart(const struct rules *old, const struct rules *new)
+{
+    if (strcmp(old->store, new->store) != 0)
+        return "store";
+    if (strcmp(old->server.listen, new->server.listen) != 0)
+        return "listen";
+    if (strcmp(old->server.api, new->server.api) != 0)
+        return "api";
+    return old->server.threads != new->server.threads ? "threads" : NULL;
+}
+
+static struct edition *load_successor(struct main_thread *self, penstock_error *error)
+{
+    const struct server_config *config = self->server.config;
+    struct rules *rules = config->load(config->context, error);
+    const char *setting = rules ? setting_that_needs_a_restart(self->edition->rules, rules) : NULL;
+    if (setting) {
+        pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", setting);
+        rules_free(rules);
+        return NULL;
+    }
+    return rules ? edition_open(&self->server, &self->ledger, rules, error) : NULL;
+}
+
+static void reload(struct main_thread *self)
+{
+    penstock_error error;
+    struct edition *edition = load_successor(self, &error);
+    if (!edition) {
+        self->server.failed_reloads++;
+        log_line("reload failed, the old rules stay in force: %s", error.message);
+        return;
+    }
+    for (size_t i = 0; i < self->workers_started; i++)
+        worker_reload(&self->workers[i], edition);
+    rules_succeed(edition->rules, self->edition->rules);
+    edition_release(self->edition);
+    self->edition = edition;
+    self->server.reloads++;
+    rules_warn(edition->rules, log_warning);
+    log_line("reloaded rules=%zu hash=%016" PRIx64, edition->rules->count, edition->rules->hash);
+}
+
+static void on_signal(uv_signal_t *signal, int number)
+{
+    if (number == SIGHUP)
+        reload(signal->loop->data);
+    else
+        uv_stop(signal->loop);
+}
+
+static size_t connections_that_fit(size_t workers)
+{
+    struct rlimit fds = {0};
+    getrlimit(RLIMIT_NOFILE, &fds);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){fds.rlim_max, fds.rlim_max}) == 0)
+        fds.rlim_cur = fds.rlim_max;
+    return max_u64(sub_floored(fds.rlim_cur, SPARE_FDS + FDS_A_WORKER * workers), 1);
+}
+
+static bool open_log_limits(struct server *server, penstock_error *error)
+{
+    penstock_options options = {.store = penstock_store_open("memory:?size=1MiB", error)};
+    if (!options.store)
+        return false;
+    server->log_per_client = penstock_open("1/s burst 10", &options, error);
+    server->log_refusals = penstock_open("100/s burst 200", &options, error);
+    server->log_bans = penstock_open("100/s burst 1000", &options, error);
+    server->log_hints = penstock_open("1/min", &options, error);
+    penstock_store_close(options.store);
+    return server->log_per_client && server->log_refusals && server->log_bans && server->log_hints;
+}
+
+static bool open_listeners(struct main_thread *self, const struct server_settings *settings,
+                           penstock_error *error)
+{
+    struct listener *api = &self->listeners[API];
+    if (!listener_parse(&self->listeners[CHECKS], settings->listen, false, error) ||
+        !listener_parse(api, settings->api, true, error))
+        return false;
+    if (!self->server.config->token && !listener_is_local(api))
+        return !pk_fail(error, PENSTOCK_INVALID,
+                        "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
+                        "keep it on loopback",
+                        api->name);
+    return listener_open(&self->listeners[CHECKS], error) && listener_open(api, error);
+}
+
+static bool prepare(struct main_thread *self, penstock_error *error)
+{
+    struct server *server = &self->server;
+    struct rules *rules = server->config->load(server->config->context, error);
+    if (!rules)
+        return false;
+    server->worker_count = rules->server.threads ? rules->server.threads
+                                                 : min_u64(uv_available_parallelism(), THREADS_MAX);
+    server->connections_max = connections_that_fit(server->worker_count);
+    server->store = penstock_store_open(rules->store, error);
+    if (!server->store) {
+        rules_free(rules);
+        return false;
+    }
+    self->edition = edition_open(server, &self->ledger, rules, error);
+    if (!self->edition || !open_log_limits(server, error) ||
+        !open_listeners(self, &rules->server, error))
+        return false;
+
+    size_t counts_size = server->worker_count * sizeof *server->counts;
+    server->counts = aligned_alloc(_Alignof(struct worker_counts), counts_size);
+    self->workers = calloc(server->worker_count, sizeof *self->workers);
+    if (!server->counts || !self->workers ||
+        getentropy(&server->fingerprint_key, sizeof server->fingerprint_key) != 0)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    memset(server->counts, 0, counts_size);
+    for (; self->workers_started < server->worker_count; self->workers_started++)
+        if (!worker_start(&self->workers[self->workers_started], server, self->workers_started,
+                          self->edition))
+            return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
+                            server->worker_count);
+    return true;
+}
+
+static void serve(struct main_thread *self)
+{
+    const struct rules *rules = self->edition->rules;
+    for (size_t i = 0; i < LISTENERS; i++)
+        uv_poll_init(&self->loop, &self->polls[i], self->listeners[i].fd);
+    uv_timer_init(&self->loop, &self->pause);
+    start_accepting(&self->pause);
+    rules_warn(rules, log_warning);
+    log_line("started listen=%s api=%s threads=%zu rules=%zu hash=%016" PRIx64,
+             self->listeners[CHECKS].name, self->listeners[API].name, self->workers_started,
+             rules->count, rules->hash);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    log_line("stopping");
+    for (size_t i = 0; i < LISTENERS; i++) {
+        uv_poll_stop(&self->polls[i]);
+        accept_some(self, &self->listeners[i], SOMAXCONN);
+    }
+}
+
+static void close_handle(uv_handle_t *handle, __attribute__((unused)) void *unused)
+{
+    uv_close(handle, NULL);
+}
+
+static void finish(struct main_thread *self)
+{
+    struct server *server = &self->server;
+    for (size_t i = 0; i < LISTENERS; i++)
+        listener_close(&self->listeners[i]);
+    for (size_t i = 0; i < self->workers_started; i++)
+        worker_stop(&self->workers[i]);
+    for (size_t i = 0; i < self->workers_started; i++)
+        worker_join(&self->workers[i]);
+    uv_walk(&self->loop, close_handle, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+    edition_release(self->edition);
+    ledger_free(&self->ledger);
+    penstock_close(server->log_per_client);
+    penstock_close(server->log_refusals);
+    penstock_close(server->log_bans);
+    penstock_close(server->log_hints);
+    penstock_store_close(server->store);
+    free(server->counts);
+    free(self->workers);
+    log_stop();
+}
+
+bool server_run(const struct server_config *config, penstock_error *error)
+{
+    static struct main_thread self;
+    self.server.config = config;
+    self.listeners[CHECKS].fd = self.listeners[API].fd = -1;
+    signal(SIGPIPE, SIG_IGN);
+    if (uv_loop_init(&self.loop) != 0 || !log_start())
+        return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start: %s", strerror(errno));
+    self.loop.data = &self;
+    for (size_t i = 0; i < COUNT_OF(signal_numbers); i++) {
+        uv_signal_init(&self.loop, &self.signals[i]);
+        uv_signal_start(&self.signals[i], on_signal, signal_numbers[i]);
+    }
+    bool ready = prepare(&self, error);
+    if (ready)
+        serve(&self);
+    finish(&self);
+    return ready;
+}

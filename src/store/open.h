@@ -1,0 +1,13 @@
+/* The URL of a table. */
+#ifndef PENSTOCK_STORE_OPEN_H
+#define PENSTOCK_STORE_OPEN_H
+
+#include <penstock.h>
+
+struct table_url {
+    uint64_t size; /* 0 if it gives none */
+};
+
+penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error);
+
+#endif

@@ -1,0 +1,177 @@
+"""Starting Penstock's server and other programs on loopback, and talking HTTP to them."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+from support import PENSTOCK, ROOT, Case
+
+
+def eventually(probe, what, seconds=20):
+    """Returns the first true value of probe()."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"timed out waiting for {what}")
+        time.sleep(0.01)
+    return value
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def ports():
+    """Yields ports below those that the kernel hands out, from a stretch that depends on the
+    process, so that tests running side by side do not pick the same."""
+    for step in range(20_000):
+        port = 10_000 + (os.getpid() % 100 * 200 + step) % 20_000
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            probe.close()
+            yield port
+
+
+free_port = ports().__next__
+
+
+def connect(port, source="127.0.0.1"):
+    return http.client.HTTPConnection("127.0.0.1", port, timeout=20, source_address=(source, 0))
+
+
+def send(connection, path="/", method="GET", headers=(), body=None):
+    """`headers` is a dict, or pairs. The response has its body as `text`."""
+    pairs = list(headers.items() if isinstance(headers, dict) else headers)
+    connection.putrequest(method, path, skip_host=any(name == "Host" for name, _ in pairs))
+    for name, value in pairs + ([("Content-Length", len(body))] if body is not None else []):
+        connection.putheader(name, value)
+    connection.endheaders(body)
+    response = connection.getresponse()
+    response.text = response.read().decode()
+    return response
+
+
+def fetch(port, *words, source="127.0.0.1", **options):
+    with contextlib.closing(connect(port, source)) as connection:
+        return send(connection, *words, **options)
+
+
+def read_to_end(connection):
+    return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+class Server:
+    def __init__(self, process, log_path, rules_path):
+        self.process, self.log_path, self.rules_path = process, log_path, rules_path
+        line = self.await_log(r"started listen=(\S+) api=(\S+)|penstock: .*")
+        assert line[1], line[0]
+        self.port, self.api = (
+            int(a.rpartition(":")[2]) if a[0] != "u" else a for a in line.groups()
+        )
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def await_log(self, pattern):
+        return eventually(lambda: re.search(pattern, self.log()), pattern)
+
+    def check(self, path="/", client=None, headers=(), **options):
+        pairs = list(headers.items() if isinstance(headers, dict) else headers)
+        return fetch(
+            self.port,
+            path,
+            headers=pairs + ([("X-Forwarded-For", client)] if client else []),
+            **options,
+        )
+
+    def statuses(self, count, *words, **options):
+        return [self.check(*words, **options).status for _ in range(count)]
+
+    def post(self, route, body, **options):
+        response = fetch(self.api, route, "POST", body=json.dumps(body).encode(), **options)
+        response.json = json.loads(response.text)
+        return response
+
+    def call(self, verb, **check):
+        return self.post(f"/v1/{verb}", {"checks": [check]})
+
+    def metric(self, name):
+        text = fetch(self.api, "/metrics").text
+        return float(re.search(rf"^penstock_{re.escape(name)} (\S+)$", text, re.M)[1])
+
+    def await_metric(self, name, value):
+        eventually(lambda: self.metric(name) == value, f"{name} to be {value}")
+
+    def reload(self, rules):
+        done = self.log().count(" reload")
+        self.rules_path.write_text(rules)
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: self.log().count(" reload") > done, "the reload")
+
+    def raw(self, port=None):
+        return socket.create_connection(("127.0.0.1", port or self.port), timeout=20)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(20)
+
+
+class ServerCase(Case):
+    def program(self, name):
+        """Finds a program, or skips the test. In CI nothing is skipped."""
+        path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:{ROOT}/build/conda/bin")
+        if not path:
+            (self.fail if os.environ.get("CI") else self.skipTest)(f"{name} is not installed")
+        return path
+
+    def start(self, *words, **options):
+        """Runs a program until the test ends. Returns it and the path of its log."""
+        log_path = self.folder / f"log-{len(list(self.folder.glob('log-*')))}"
+        with log_path.open("wb") as log:
+            options = {
+                "stdin": subprocess.DEVNULL,
+                "stdout": log,
+                "stderr": log,
+                "cwd": self.folder,
+            } | options
+            process = subprocess.Popen([str(word) for word in words], **options)
+        self.addCleanup(self.end, process)
+        return process, log_path
+
+    def end(self, process):
+        process.send_signal(signal.SIGCONT)
+        process.terminate()
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise
+
+    def serve(self, rules, *flags, **options):
+        """`rules` is a file's text, or None. The server must exit cleanly unless it is killed."""
+        path = (
+            self.write(f"rules-{len(list(self.folder.glob('rules-*')))}.yaml", rules)
+            if rules
+            else None
+        )
+        words = [
+            "serve",
+            *([path] if path else []),
+            "--listen",
+            "127.0.0.1:0",
+            "--api",
+            "127.0.0.1:0",
+        ]
+        server = Server(*self.start(PENSTOCK, *words, "--threads", "2", *flags, **options), path)
+        self.addCleanup(
+            lambda: self.assertIn(server.stop(), (0, -signal.SIGKILL), server.log()[-3000:])
+        )
+        return server
