@@ -47,7 +47,9 @@ def row(
     """With `most`, the ratio is ours to theirs; otherwise it is theirs to ours."""
     ratio = ours / theirs if most else theirs / ours
     met = ratio <= most if most else ratio >= least
-    target = f"at most {most:g}x" if most else f"at least {least:g}x" if least else ""
+    target = (
+        f"at most {most:g}x" if 0 < most < float("inf") else f"at least {least:g}x" if least else ""
+    )
     beside = f"{theirs:,.1f} {peer}"
     line = f"  {work:<42}{ours:>10,.1f}  {beside:<30}{ratio:>7.2f}x  {target}"
     print(line if met else f"{line}: MISSED", flush=True)

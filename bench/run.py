@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+import file_store
 import library
 import server
 
-SECTIONS = {"library": library.run, "server": server.run}
+SECTIONS = {"library": library.run, "file": file_store.run, "server": server.run}
 
 
 def main() -> None:

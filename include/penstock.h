@@ -18,8 +18,9 @@
  * Threads   Every call is thread-safe, except that a handle must not be in use while it is closed
  *           or freed. The library starts no thread, never prints or aborts, and allocates no
  *           memory to decide.
- * fork      A memory store is copied, so that parent and child then count apart. The child may
- *           use the copy only if no other thread was in a call at the time.
+ * fork      A file store and its limiters work in both parent and child; waiters stay the
+ *           parent's. A memory store is copied, so that the two then count apart, and the child
+ *           may use the copy only if no other thread was in a call at the time.
  * Structs   Later versions give meaning to the `reserved` members. Leave them zero, as `= {0}`
  *           and designated initializers do.
  */
@@ -114,8 +115,12 @@ const char *penstock_algorithm_name(penstock_algorithm algorithm);
  * or to share state; one that is opened without a store has a private "memory:". */
 typedef struct penstock_store penstock_store;
 
-/* Opens "memory:", or "memory:?size=256MiB". Memory follows use, up to the size (64 MiB unless
- * given, from 256 KiB to 16 GiB). Returns NULL on failure. */
+/* Opens "memory:", for the threads of this process, or "file:PATH", for all the processes of this
+ * machine. An option may follow, as in "memory:?size=256MiB": memory follows use up to the size,
+ * which is 64 MiB unless given, and from 256 KiB to 16 GiB. Returns NULL on failure.
+ *
+ * A file is created if need be. While it is open, the process must not open and close the file by
+ * other means: that would drop the fcntl lock which tells the others that it is alive. */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
 /* Gives up the handle. The store lasts until its limiters are closed too. NULL is ignored. */
@@ -133,6 +138,9 @@ typedef struct penstock_stats {
 } penstock_stats;
 
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);
+
+/* PENSTOCK_OK, or why decisions on the store are failing. It never waits. */
+penstock_status penstock_store_health(penstock_store *store, penstock_error *error);
 
 /* ---- Limiters ------------------------------------------------------------------------------- */
 
@@ -177,7 +185,8 @@ penstock_status penstock_clear(penstock_limiter *limiter);
 penstock_store *penstock_get_store(penstock_limiter *limiter);
 
 /* Reads the limiter's clock; -1 for NULL. A store's clock is monotonic, counts time spent
- * suspended, and is set by the wall clock once, when the store opens. */
+ * suspended, and is set by the wall clock once: when the store opens or, for a file, at its first
+ * use in a boot. */
 int64_t penstock_now(penstock_limiter *limiter);
 
 /* ---- Deciding ------------------------------------------------------------------------------- */

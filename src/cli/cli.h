@@ -14,6 +14,12 @@ enum {
 int serve_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
+int take_main(int argc, char **argv);
+int peek_main(int argc, char **argv);
+int ban_main(int argc, char **argv);
+int reset_main(int argc, char **argv);
+int wait_main(int argc, char **argv);
+int pace_main(int argc, char **argv);
 
 /* Prints the text, and returns EXIT_DONE. */
 int cli_help(const char *help);

@@ -15,6 +15,12 @@ static const struct {
     {"serve", serve_main, "answer reverse proxies' checks and a JSON API"},
     {"check", check_main, "validate a rules file, and print it in plain words"},
     {"replay", replay_main, "show what a limit would have done to an access log"},
+    {"take", take_main, "spend of a limit that scripts share, or say how long to wait"},
+    {"peek", peek_main, "say what take would, and spend nothing"},
+    {"wait", wait_main, "wait until a limit allows it, and then run a command"},
+    {"pace", pace_main, "copy lines at a limit's rate"},
+    {"ban", ban_main, "refuse a key for a time"},
+    {"reset", reset_main, "forget a key's use and its ban"},
 };
 
 static void print_help(FILE *out)

@@ -25,6 +25,12 @@ penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stat
     return PENSTOCK_OK;
 }
 
+penstock_status penstock_store_health(penstock_store *store, penstock_error *error)
+{
+    return store ? store->ops->health(store, error)
+                 : pk_fail(error, PENSTOCK_INVALID, "the store is NULL");
+}
+
 static struct hash_key key_for_name(struct hash_key key, const char *name)
 {
     struct hash_key other = {key.k0, ~key.k1};

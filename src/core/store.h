@@ -47,6 +47,8 @@ struct store_ops {
     int64_t (*now)(penstock_store *store);
     void (*stats)(penstock_store *store, penstock_stats *stats);
 
+    penstock_status (*health)(penstock_store *store, penstock_error *error);
+
     /* Frees the store, after the core has released its part. */
     void (*destroy)(penstock_store *store);
 };

@@ -8,6 +8,11 @@
 #include "core/error.h"
 #include "core/numbers.h"
 
+bool pk_url_has_scheme(const char *url, const char *scheme)
+{
+    return strcspn(url, ":?") == strlen(scheme) && strncasecmp(url, scheme, strlen(scheme)) == 0;
+}
+
 bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room)
 {
     size_t length = 0;

@@ -9,6 +9,8 @@ struct url_option {
     char value[1024];
 };
 
+bool pk_url_has_scheme(const char *url, const char *scheme);
+
 /* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. A
  * percent sign that starts no escape stands for itself. */
 bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
@@ -75,22 +76,29 @@ static bool run_on(penstock_store *store, const struct traffic *traffic,
                    penstock_error *error)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX] = {0};
-    bool ok = true;
+    penstock_stats before, after;
+    uint64_t throwaway = 0;
+    char name[32];
+    bool ok = getentropy(&throwaway, sizeof throwaway) == 0 ||
+              !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
+    snprintf(name, sizeof name, "replay:%016" PRIx64, throwaway);
+    penstock_store_stats(store, &before);
     for (size_t i = 0; ok && i < options->limit_count; i++) {
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        checks[i].limiter =
-            penstock_open(penstock_limit_format(&options->limits[i], text),
-                          &(penstock_options){.store = store, .name = "replay"}, error);
+        checks[i].limiter = penstock_open(penstock_limit_format(&options->limits[i], text),
+                                          &(penstock_options){.store = store, .name = name}, error);
         ok = checks[i].limiter;
     }
     penstock_status status = ok ? play(traffic, options, checks, outcome) : PENSTOCK_OK;
     if (status != PENSTOCK_OK)
         pk_fail_plainly(error, status);
+    if (options->store)
+        penstock_clear(checks[0].limiter);
     for (size_t i = 0; i < options->limit_count; i++)
         penstock_close(checks[i].limiter);
-    penstock_stats stats;
-    penstock_store_stats(store, &stats);
-    outcome->inexact = stats.evictions || stats.merges || stats.overflows;
+    penstock_store_stats(store, &after);
+    outcome->inexact = after.evictions + after.merges + after.overflows >
+                       before.evictions + before.merges + before.overflows;
     return ok && status == PENSTOCK_OK;
 }
 

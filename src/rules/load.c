@@ -118,6 +118,8 @@ static void load_top(struct loader *loader, const struct node *file)
     load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &server->x_ratelimit_headers);
     if (fields[STORE] && !store_url_is_valid(rules->store, &error))
         load_fail(loader, fields[STORE]->line, "%s", error.message);
+    store_url_resolve(&loader->scratch, rules->store, load_folder(loader));
+    rules->store = load_keep_scratch(loader).bytes;
     if (fields[LISTEN] && !endpoint_parse(server->listen, &socket, &error))
         load_fail(loader, fields[LISTEN]->line, "%s", error.message);
     if (fields[API] && !endpoint_parse(server->api, &socket, &error))

@@ -164,10 +164,8 @@ static void load_keys_line(struct loader *loader, unsigned number, struct text l
 static void load_keys_file(struct loader *loader, const struct node *node, struct rule *rule)
 {
     struct text name = load_text(loader, node, "keys_file");
-    const char *slash = strrchr(loader->path, '/');
-    if (slash && name.bytes[0] != '/')
-        buffer_add(&loader->scratch,
-                   (struct text){loader->path, (size_t)(slash + 1 - loader->path)});
+    if (name.bytes[0] != '/')
+        buffer_add(&loader->scratch, load_folder(loader));
     buffer_add(&loader->scratch, name);
     struct text path = load_keep_scratch(loader);
     struct text rest =

@@ -53,6 +53,13 @@ struct text load_keep_scratch(struct loader *loader);
 /* Reads a whole file of at most `most` bytes into loader->file, and adds it to the rules' hash. */
 struct text load_file(struct loader *loader, unsigned line, const char *path, size_t most);
 
+/* The folder of the rules file, with its last slash: where the paths in it start from. */
+static inline struct text load_folder(const struct loader *loader)
+{
+    const char *slash = strrchr(loader->path, '/');
+    return (struct text){loader->path, slash ? (size_t)(slash + 1 - loader->path) : 0};
+}
+
 const struct node *load_document(struct loader *loader, struct text content);
 
 /* Sets values[i] to the value of the field names[i], or NULL. `names` ends with NULL. */

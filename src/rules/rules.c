@@ -25,7 +25,7 @@ void *rules_allocate(struct rules *rules, size_t count, size_t size)
     return allocation->bytes;
 }
 
-static bool open_rule(struct rule *rule, penstock_options options, penstock_error *error)
+bool rule_open(struct rule *rule, penstock_options options, penstock_error *error)
 {
     /* A shadow rule counts under another name, so that enforcing it enforces none of its bans. */
     char name[256], text[PENSTOCK_LIMIT_TEXT_SIZE];
@@ -50,7 +50,7 @@ static bool open_rule(struct rule *rule, penstock_options options, penstock_erro
 bool rules_open(struct rules *rules, penstock_options options, penstock_error *error)
 {
     for (size_t i = 0; i < rules->count; i++)
-        if (!open_rule(&rules->items[i], options, error))
+        if (!rule_open(&rules->items[i], options, error))
             return false;
     return true;
 }

@@ -150,6 +150,8 @@ struct rules *rules_from_limits(const penstock_limit *limits, size_t count, pens
  * the rules' own. */
 bool rules_open(struct rules *rules, penstock_options options, penstock_error *error);
 
+bool rule_open(struct rule *rule, penstock_options options, penstock_error *error);
+
 /* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
 void rules_succeed(const struct rules *rules, struct rules *old);
 

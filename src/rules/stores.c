@@ -1,9 +1,43 @@
 #include "rules/stores.h"
 
+#include "core/url.h"
 #include "store/open.h"
 
 bool store_url_is_valid(const char *url, penstock_error *error)
 {
     struct table_url parsed;
     return pk_table_url_parse(url, &parsed, error) == PENSTOCK_OK;
+}
+
+bool store_is_private(const char *url)
+{
+    return pk_url_has_scheme(url, "memory");
+}
+
+void store_url_add_path(struct buffer *url, struct text path)
+{
+    for (size_t i = 0; i < path.size; i++) {
+        if (path.bytes[i] == '%' || path.bytes[i] == '?')
+            buffer_printf(url, "%%%02X", path.bytes[i]);
+        else
+            buffer_add_byte(url, path.bytes[i]);
+    }
+}
+
+void store_url_resolve(struct buffer *out, const char *url, struct text folder)
+{
+    struct text path = text_from(text_of(url), strlen("file:"));
+    if (!pk_url_has_scheme(url, "file") || text_starts_with(path, TEXT("/"))) {
+        buffer_add(out, text_of(url));
+        return;
+    }
+    buffer_add(out, TEXT("file:"));
+    store_url_add_path(out, folder);
+    buffer_add(out, path);
+}
+
+penstock_store *store_open(const char *url, __attribute__((unused)) enum store_use use,
+                           penstock_error *error)
+{
+    return penstock_store_open(url, error);
 }

@@ -4,7 +4,25 @@
 
 #include <penstock.h>
 
+#include "text/text.h"
+
 /* Reads the URL, and opens nothing. */
 bool store_url_is_valid(const char *url, penstock_error *error);
+
+/* Whether only the process that opens it can reach it. */
+bool store_is_private(const char *url);
+
+/* Adds a file's path to a URL, with what would end it escaped. */
+void store_url_add_path(struct buffer *url, struct text path);
+
+/* Adds the URL, with a file's relative path taken to start from `folder`, which ends in a slash. */
+void store_url_resolve(struct buffer *out, const char *url, struct text folder);
+
+enum store_use {
+    STORE_FOR_SERVER,
+    STORE_FOR_COMMAND, /* which ends soon, and would rather fail than guess */
+};
+
+penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
 
 #endif

@@ -99,6 +99,11 @@ static bool turn_away(struct desk *desk, struct http_manner manner, const struct
 
 static void answer_health(struct desk *desk, struct http_manner manner)
 {
+    penstock_error error;
+    if (penstock_store_health(desk->server->store, &error) != PENSTOCK_OK) {
+        http_problem(&desk->out, manner, 503, error.message);
+        return;
+    }
     http_begin(&desk->out, 200);
     http_end(&desk->out, manner, "application/json", TEXT("{\"status\":\"ok\"}\n"));
 }

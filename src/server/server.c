@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "rules/stores.h"
 #include "server/listener.h"
 #include "server/log.h"
 
@@ -173,7 +174,7 @@ static bool prepare(struct main_thread *self, penstock_error *error)
     server->worker_count = rules->server.threads ? rules->server.threads
                                                  : min_u64(uv_available_parallelism(), THREADS_MAX);
     server->connections_max = connections_that_fit(server->worker_count);
-    server->store = penstock_store_open(rules->store, error);
+    server->store = store_open(rules->store, STORE_FOR_SERVER, error);
     if (!server->store) {
         rules_free(rules);
         return false;

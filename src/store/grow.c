@@ -91,20 +91,9 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
     header->slots_used += placed;
 }
 
-penstock_status pk_segment_grow(struct change *change, uint32_t segment)
+void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows)
 {
-    struct table *table = change->table;
     struct column column = column_of(table, segment);
-    uint32_t old_rows = column.buckets / PAGE_BUCKETS;
-    uint32_t rows = old_rows + (uint32_t)max_u64(old_rows / GROWTH_SHARE, 1);
-    while (rows > old_rows && !pk_pool_claim_rows(table, rows))
-        rows--;
-    if (rows == old_rows)
-        return PENSTOCK_OK;
-    penstock_status status = change_take_common(change);
-    if (status != PENSTOCK_OK)
-        return status;
-
     /* The journal's copy of the old pages is also what they are refilled from, so memory has one.
      */
     struct change saved = {table, table->common_journal, true};
@@ -119,5 +108,22 @@ penstock_status pk_segment_grow(struct change *change, uint32_t segment)
     for (size_t row = 0; row < old_rows; row++)
         refill(&unsaved, segment, (void *)&saved.journal->records[row * (PAGE_BYTES / 8 + 1) + 1]);
     change_commit(&saved);
+}
+
+penstock_status pk_segment_grow(struct change *change, uint32_t segment)
+{
+    struct table *table = change->table;
+    struct column column = column_of(table, segment);
+    uint32_t old_rows = column.buckets / PAGE_BUCKETS;
+    uint32_t rows = old_rows + (uint32_t)max_u64(old_rows / GROWTH_SHARE, 1);
+    while (rows > old_rows && !pk_pool_claim_rows(table, rows))
+        rows--;
+    if (rows == old_rows)
+        return PENSTOCK_OK;
+    penstock_status status = change_take_common(change);
+    if (status != PENSTOCK_OK)
+        return status;
+
+    pk_segment_rebuild(table, segment, old_rows, rows);
     return PENSTOCK_OK;
 }

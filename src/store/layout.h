@@ -27,6 +27,7 @@ enum {
     PAGE_BUCKETS = 32,
     PAGE_SLOTS = PAGE_BUCKETS * BUCKET_SLOTS,
     LIMITS_MAX = 1 << 15,
+    BOOT_ID_BYTES = 40,
 };
 
 /* 0 when free; else 1 in memory, and the holding process's seat in a file. */
@@ -82,13 +83,20 @@ struct limit_row {
     uint64_t unused[2];
 };
 
-struct header {
+/* What a file is. It changes only at the first use in a boot. */
+struct label {
     char magic[8];
     uint32_t version;
     uint32_t unused;
     uint64_t size;
     struct hash_key hash_key;
+    char boot_id[BOOT_ID_BYTES];
+    uint64_t clock_offset; /* from the time since that boot to the store's clock */
     uint64_t checksum;
+};
+
+struct header {
+    struct label label;
 
     _Alignas(64) uint64_t epoch; /* rises when rows are freed; written under all the locks */
 
@@ -100,6 +108,8 @@ struct header {
     _Alignas(64) table_lock common_lock;
     uint32_t name_count; /* no row from here on is in use */
     uint32_t limit_count;
+    table_lock recovery_lock;
+    _Atomic uint32_t last_seat;
 };
 
 /* The bytes that a change has overwritten, so that it can be undone if its process dies. */

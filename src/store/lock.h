@@ -9,8 +9,8 @@ static inline bool lock_try(struct table *table, table_lock *lock)
 {
     uint32_t free = 0;
     uint32_t seat = atomic_load_explicit(&table->seat, memory_order_relaxed);
-    return atomic_compare_exchange_strong_explicit(lock, &free, seat, memory_order_acquire,
-                                                   memory_order_relaxed);
+    return seat && atomic_compare_exchange_strong_explicit(lock, &free, seat, memory_order_acquire,
+                                                           memory_order_relaxed);
 }
 
 static inline void lock_release(table_lock *lock)
@@ -18,6 +18,7 @@ static inline void lock_release(table_lock *lock)
     atomic_store_explicit(lock, 0, memory_order_release);
 }
 
+/* In a file, this frees a dead process's locks, and gives up on one that does not let go. */
 penstock_status pk_lock_wait(struct table *table, table_lock *lock);
 
 static inline penstock_status lock_take(struct table *table, table_lock *lock)
@@ -28,5 +29,7 @@ static inline penstock_status lock_take(struct table *table, table_lock *lock)
 /* Every segment's lock and the common one, or none of them. */
 penstock_status pk_lock_all(struct table *table);
 void pk_release_all(struct table *table);
+
+penstock_status pk_table_health(penstock_store *store, penstock_error *error);
 
 #endif

@@ -9,13 +9,16 @@
 #include "core/error.h"
 #include "core/url.h"
 #include "store/decide.h"
+#include "store/file.h"
+#include "store/lock.h"
 #include "store/rows.h"
 
 static void destroy(penstock_store *store)
 {
     struct table *table = (struct table *)store;
-    munmap(table->header, table->size);
-    free((void *)table->pins);
+    if (is_in_file(table))
+        pk_file_close((struct file_table *)table);
+    pk_table_unmap(table);
     free(table);
 }
 
@@ -31,6 +34,7 @@ static const struct store_ops table_ops = {
     .clear = pk_table_clear,
     .now = pk_table_now,
     .stats = pk_table_stats,
+    .health = pk_table_health,
     .destroy = destroy,
 };
 
@@ -64,7 +68,7 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     /* A huge page would make ten keys cost megabytes, and stall the call that first touches it. */
     madvise(header, size, MADV_NOHUGEPAGE);
-    if (getentropy(&header->hash_key, sizeof header->hash_key) != 0) {
+    if (getentropy(&header->label.hash_key, sizeof(struct hash_key)) != 0) {
         pk_fail(error, PENSTOCK_UNAVAILABLE, "no random bytes for the hash key: %s",
                 strerror(errno));
         munmap(header, size);
@@ -80,46 +84,62 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
     return PENSTOCK_OK;
 }
 
+static penstock_status read_path(const char *text, const char *path, size_t size,
+                                 struct table_url *url, penstock_error *error)
+{
+    if (strncmp(path, "//", 2) == 0 && path[2] != '/')
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store %s: write file:PATH, without the two slashes", pk_quote(text).text);
+    if (!size || !pk_url_decode(path, size, url->path, sizeof url->path))
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store %s needs a path, as in file:/var/lib/penstock/state",
+                       pk_quote(text).text);
+    if (strncmp(url->path, "~/", 2) == 0)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store %s: ~ is not expanded here; write the folder out",
+                       pk_quote(text).text);
+    return PENSTOCK_OK;
+}
+
 penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error)
 {
     size_t scheme = strcspn(text, ":?");
     const char *rest = text + scheme + (text[scheme] == ':');
     const char *query = rest + strcspn(rest, "?");
+    penstock_status status = PENSTOCK_OK;
     url->size = 0;
-    /* Only the scheme is quoted, as the rest may hold a password. */
-    if (scheme != strlen("memory") || strncasecmp(text, "memory", scheme) != 0)
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "store %s is unknown; write memory:", pk_quote_part(text, scheme).text);
-    if (query != rest)
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "store %s: options follow a question mark, as in memory:?size=256MiB",
-                       pk_quote(text).text);
-    return read_options(query + (*query == '?'), &url->size, error);
-}
-
-static penstock_status open_table(struct table *table, const char *text, penstock_error *error)
-{
-    struct table_url url;
-    penstock_status status = pk_table_url_parse(text, &url, error);
-    if (status != PENSTOCK_OK)
-        return status;
-    return open_memory(table, url.size ? url.size : TABLE_SIZE_DEFAULT, error);
+    url->path[0] = '\0';
+    if (pk_url_has_scheme(text, "file"))
+        status = read_path(text, rest, (size_t)(query - rest), url, error);
+    else if (!pk_url_has_scheme(text,
+                                "memory")) /* The rest is not quoted: it may hold a password. */
+        status = pk_fail(error, PENSTOCK_INVALID, "store %s is unknown; write memory: or file:PATH",
+                         pk_quote_part(text, scheme).text);
+    else if (query != rest)
+        status = pk_fail(error, PENSTOCK_INVALID,
+                         "store %s: options follow a question mark, as in memory:?size=256MiB",
+                         pk_quote(text).text);
+    return status == PENSTOCK_OK ? read_options(query + (*query == '?'), &url->size, error)
+                                 : status;
 }
 
 penstock_store *penstock_store_open(const char *url, penstock_error *error)
 {
+    struct table_url parsed;
     if (!url) {
         pk_fail(error, PENSTOCK_INVALID, "the store's URL is NULL");
         return NULL;
     }
+    if (pk_table_url_parse(url, &parsed, error) != PENSTOCK_OK)
+        return NULL;
+    if (parsed.path[0])
+        return pk_file_open(parsed.path, parsed.size, &table_ops, error);
     struct table *table = calloc(1, sizeof *table);
-    if (!table) {
+    if (table &&
+        open_memory(table, parsed.size ? parsed.size : TABLE_SIZE_DEFAULT, error) == PENSTOCK_OK)
+        return &table->store;
+    if (!table)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-        return NULL;
-    }
-    if (open_table(table, url, error) != PENSTOCK_OK) {
-        free(table);
-        return NULL;
-    }
-    return &table->store;
+    free(table);
+    return NULL;
 }

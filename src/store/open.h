@@ -5,7 +5,8 @@
 #include <penstock.h>
 
 struct table_url {
-    uint64_t size; /* 0 if it gives none */
+    char path[4096]; /* empty for memory */
+    uint64_t size;   /* 0 if it gives none */
 };
 
 penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error);

@@ -1,6 +1,7 @@
 #include "store/table.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     SEGMENT_BYTES = 256 << 10, /* growing one this large takes a fraction of a millisecond */
@@ -53,9 +54,15 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->pins = calloc(limits, sizeof *table->pins);
     if (!table->pins)
         return false;
-    store_init(&table->store, ops, table->header->hash_key);
+    store_init(&table->store, ops, table->header->label.hash_key);
     pk_clock_init();
     return true;
+}
+
+void pk_table_unmap(struct table *table)
+{
+    munmap(table->header, table->size);
+    free((void *)table->pins);
 }
 
 static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks)

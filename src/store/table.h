@@ -14,7 +14,7 @@
 struct table {
     penstock_store store;
     uint64_t clock_offset;
-    _Atomic uint32_t seat; /* what this process writes into a lock */
+    _Atomic uint32_t seat; /* what this process writes into a lock; 0 just after a fork */
 
     struct header *header;
     _Atomic uint8_t *rows; /* of each segment; apart from it, so that they stay in every cache */
@@ -179,6 +179,8 @@ static inline void note_refusal(struct segment *segment)
 /* Makes a view of the `size` bytes at `base`, whose header has its hash key, as a store. False
  * without memory. */
 bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
+
+void pk_table_unmap(struct table *table);
 
 /* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
 bool pk_pool_claim_rows(struct table *table, uint32_t rows);

@@ -32,6 +32,11 @@ class Examples(Case):
         verdicts = re.findall("allowed|refused", self.output("sliding_log"))
         self.assertEqual(verdicts, ["allowed"] * 3 + ["refused"] + ["allowed"] * 3)
 
+    def test_prefork(self):
+        for total in (100, 0):
+            output = self.command(BUILD / "examples/prefork", f"file:{self.folder}/state").stdout
+            self.assertEqual(sum(map(int, re.findall(r"allowed (\d+)", output))), total)
+
     def test_group(self):
         self.assertEqual(
             re.findall(r"(\w+): (allowed|refused by the \w+)", self.output("group")),

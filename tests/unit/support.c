@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <unistd.h>
+
 int64_t now_ns;
 
 const char *const algorithms[4] = {"token-bucket", "fixed-window", "sliding-log",
@@ -14,8 +16,15 @@ penstock_store *open_store(const char *size)
 {
     char url[256];
     penstock_error error;
-    snprintf(url, sizeof url, "memory:?size=%s", size);
+    char path[] = "/tmp/penstock-test-XXXXXX";
+    bool in_file = getenv("TEST_IN_FILE");
+    if (in_file)
+        close(mkstemp(path));
+    snprintf(url, sizeof url, "%s%s?size=%s", in_file ? "file:" : "memory:", in_file ? path : "",
+             size);
     penstock_store *store = penstock_store_open(url, &error);
+    if (in_file)
+        unlink(path);
     if (!store)
         fail_msg("%s", error.message);
     now_ns = 0;

@@ -29,7 +29,8 @@
 extern int64_t now_ns;
 int64_t read_now(void *unused);
 
-/* A new, empty store of this size, such as "1MiB". */
+/* A new, empty store of this size, such as "1MiB": in memory or, with TEST_IN_FILE set, in a file.
+ */
 penstock_store *open_store(const char *size);
 
 /* On a new store of its own if `store` is NULL. */

@@ -1,0 +1,258 @@
+/* The file itself: creating it, checking it, and giving it this boot's clock. */
+#include "store/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+enum {
+    FORMAT_VERSION = 1,
+    GATE_NAPS = 5000, /* of a millisecond each */
+};
+
+static const char magic[8] = "PENSTOCK";
+static const char unfinished_magic[8] = "PENSTNEW";
+
+struct opening {
+    struct file_table *file;
+    const char *path;
+    penstock_error *error;
+    char boot_id[BOOT_ID_BYTES];
+    struct label label;
+    struct stat status;
+};
+
+static penstock_status fail_by_errno(const struct opening *opening, const char *what, int cause)
+{
+    return pk_fail(opening->error, PENSTOCK_UNAVAILABLE, "cannot %s %s: %s", what,
+                   pk_quote(opening->path).text, strerror(cause));
+}
+
+static penstock_status refuse(const struct opening *opening, const char *cause)
+{
+    return pk_fail(opening->error, PENSTOCK_DAMAGED, "%s %s", pk_quote(opening->path).text, cause);
+}
+
+static uint64_t checksum_of(const struct label *label)
+{
+    return siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+}
+
+static penstock_status read_boot_id(struct opening *opening)
+{
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    bool ok = fd >= 0 && read(fd, opening->boot_id, sizeof opening->boot_id) > 0;
+    if (fd >= 0)
+        close(fd);
+    return ok ? PENSTOCK_OK
+              : pk_fail(opening->error, PENSTOCK_UNAVAILABLE,
+                        "a file store needs /proc, to tell one boot from the next");
+}
+
+static penstock_status read_label(struct opening *opening)
+{
+    opening->label = (struct label){0};
+    if (pread(opening->file->fd, &opening->label, sizeof opening->label, 0) < 0 ||
+        fstat(opening->file->fd, &opening->status) != 0)
+        return fail_by_errno(opening, "read", errno);
+    return PENSTOCK_OK;
+}
+
+/* One small write, so neither a kill nor a power cut leaves half of it. */
+static bool write_label(struct opening *opening)
+{
+    opening->label.checksum = checksum_of(&opening->label);
+    return pwrite(opening->file->fd, &opening->label, sizeof opening->label, 0) ==
+           sizeof opening->label;
+}
+
+static bool is_ready(const struct opening *opening)
+{
+    const struct label *label = &opening->label;
+    return memcmp(label->magic, magic, sizeof magic) == 0 &&
+           label->checksum == checksum_of(label) &&
+           memcmp(label->boot_id, opening->boot_id, sizeof label->boot_id) == 0;
+}
+
+static bool is_blank(const struct opening *opening)
+{
+    return opening->status.st_size == 0 ||
+           (memcmp(opening->label.magic, unfinished_magic, sizeof magic) == 0 &&
+            opening->label.checksum == checksum_of(&opening->label));
+}
+
+static penstock_status enter_gate(const struct opening *opening)
+{
+    struct flock gate = {.l_type = F_WRLCK, .l_start = GATE_BYTE, .l_len = 1};
+    for (int naps = 0; fcntl(opening->file->fd, F_SETLK, &gate) != 0; naps++) {
+        if (errno != EAGAIN && errno != EACCES)
+            return fail_by_errno(opening, "lock", errno);
+        if (naps == GATE_NAPS)
+            return pk_fail(opening->error, PENSTOCK_UNAVAILABLE,
+                           "another process has been setting up %s for 5 s; it may be stopped",
+                           pk_quote(opening->path).text);
+        nanosleep(&(struct timespec){.tv_nsec = PENSTOCK_MILLISECOND}, NULL);
+    }
+    return PENSTOCK_OK;
+}
+
+static void leave_gate(const struct opening *opening)
+{
+    fcntl(opening->file->fd, F_SETLK,
+          &(struct flock){.l_type = F_UNLCK, .l_start = GATE_BYTE, .l_len = 1});
+}
+
+/* All the space is taken now, as a page that finds the disk full later would be a SIGBUS. */
+static penstock_status create(struct opening *opening, uint64_t size)
+{
+    struct label *label = &opening->label;
+    int fd = opening->file->fd;
+    *label = (struct label){
+        .version = FORMAT_VERSION, .size = size, .clock_offset = pk_clock_epoch_offset()};
+    memcpy(label->boot_id, opening->boot_id, sizeof label->boot_id);
+    memcpy(label->magic, unfinished_magic, sizeof magic);
+    int cause = getentropy(&label->hash_key, sizeof label->hash_key) == 0 &&
+                        ftruncate(fd, 0) == 0 && write_label(opening)
+                    ? posix_fallocate(fd, 0, (off_t)size)
+                    : errno;
+    memcpy(label->magic, magic, sizeof magic);
+    if (!cause && (fdatasync(fd) != 0 || !write_label(opening)))
+        cause = errno;
+    if (cause && ftruncate(fd, 0) != 0)
+        cause = errno;
+    return cause ? fail_by_errno(opening, "make room for", cause) : read_label(opening);
+}
+
+static penstock_status check_label(const struct opening *opening)
+{
+    const struct label *label = &opening->label;
+    uint64_t size = (uint64_t)opening->status.st_size;
+    if (memcmp(label->magic, magic, min_u64(size, sizeof magic)) != 0)
+        return refuse(opening, "is not a Penstock state file; choose another path");
+    if (label->version > FORMAT_VERSION)
+        return pk_fail(opening->error, PENSTOCK_DAMAGED,
+                       "%s has format %" PRIu32 ", and this Penstock reads up to %d; upgrade it",
+                       pk_quote(opening->path).text, label->version, FORMAT_VERSION);
+    bool intact = label->checksum == checksum_of(label) && label->size >= TABLE_SIZE_MIN &&
+                  label->size <= TABLE_SIZE_MAX && label->size % PAGE_BYTES == 0;
+    if (size < sizeof *label || (intact && size < label->size))
+        return refuse(opening, "is cut short; remove it to start afresh");
+    if (!intact || size != label->size)
+        return refuse(opening, "has a damaged header; remove it to start afresh");
+    return PENSTOCK_OK;
+}
+
+penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t wanted,
+                                   penstock_error *error)
+{
+    if (!wanted || wanted == has)
+        return PENSTOCK_OK;
+    return pk_fail(error, PENSTOCK_INVALID,
+                   "%s has a size of %" PRIu64 "KiB, not %" PRIu64
+                   "KiB; leave size out, or remove the file",
+                   pk_quote(path).text, has >> 10, wanted >> 10);
+}
+
+/* Checks what must hold even while others are writing, and is quick to check. Other damage can
+ * give wrong answers for the keys that it hits, but every reader stays within bounds. */
+static bool looks_sound(const struct table *table, bool same_boot)
+{
+    const struct header *header = table->header;
+    uint64_t most_rows = 0, last_chunk = 0;
+    for (uint32_t i = 0; i < table->segment_count; i++) {
+        if (table->segments[i].slots_used > table->row_max * PAGE_SLOTS)
+            return false;
+        most_rows = max_u64(most_rows, table->rows[i]);
+        last_chunk = max_u64(last_chunk, table->segments[i].free_chunks);
+    }
+    /* After a power cut the frontier may be older than the rest. */
+    uint64_t frontier = header->frontier;
+    return (uint32_t)frontier <= table->row_max && frontier >> 32 <= table->chunks.count &&
+           most_rows < (same_boot ? max_u64((uint32_t)frontier, 1) : table->row_max) &&
+           (!same_boot || last_chunk <= frontier >> 32) && header->name_count <= table->limit_max &&
+           header->limit_count <= table->limit_max;
+}
+
+/* Sets the clock by the wall clock, but never back. The label is written last, so that if this is
+ * killed the next process does it again. */
+static penstock_status start_boot(struct opening *opening)
+{
+    struct table *table = &opening->file->table;
+    uint64_t latest_ns = 0;
+    pk_recover_all(table);
+    if (pk_repair(table) < 0)
+        return pk_fail_plainly(opening->error, PENSTOCK_NO_MEMORY);
+    for (uint32_t i = 0; i < table->segment_count; i++)
+        latest_ns = max_u64(latest_ns, min_u64(table->segments[i].clock_ns, INT64_MAX));
+    table->clock_offset = pk_clock_epoch_offset();
+    table->clock_offset += sub_floored(latest_ns, table_now(table));
+    opening->label.clock_offset = table->clock_offset;
+    memcpy(opening->label.boot_id, opening->boot_id, sizeof opening->boot_id);
+    return write_label(opening) ? PENSTOCK_OK : fail_by_errno(opening, "write", errno);
+}
+
+static penstock_status use_mapping(struct opening *opening)
+{
+    struct table *table = &opening->file->table;
+    bool same_boot = is_ready(opening);
+    table->store.shared = true;
+    table->clock_offset = opening->label.clock_offset;
+    if (!looks_sound(table, same_boot))
+        return refuse(opening, "is damaged; remove it to start afresh");
+    if (pk_seat_take(opening->file) != PENSTOCK_OK)
+        return fail_by_errno(opening, "lock", errno);
+    return same_boot ? PENSTOCK_OK : start_boot(opening);
+}
+
+static penstock_status map(struct opening *opening, const struct store_ops *ops)
+{
+    struct table *table = &opening->file->table;
+    uint64_t size = opening->label.size;
+    /* A copy of the file may have holes. */
+    if ((uint64_t)opening->status.st_blocks * 512 < size &&
+        fallocate(opening->file->fd, 0, 0, (off_t)size) != 0 && errno != EOPNOTSUPP)
+        return fail_by_errno(opening, "make room for", errno);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, opening->file->fd, 0);
+    if (base == MAP_FAILED)
+        return fail_by_errno(opening, "map", errno);
+    madvise(base, size, MADV_RANDOM);
+    penstock_status status = pk_table_init(table, base, size, ops)
+                                 ? use_mapping(opening)
+                                 : pk_fail_plainly(opening->error, PENSTOCK_NO_MEMORY);
+    if (status != PENSTOCK_OK)
+        pk_table_unmap(table);
+    return status;
+}
+
+penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t size,
+                            const struct store_ops *ops, penstock_error *error)
+{
+    struct opening opening = {.file = file, .path = path, .error = error};
+    penstock_status status = read_boot_id(&opening);
+    if (status == PENSTOCK_OK)
+        status = read_label(&opening);
+    bool gated = status == PENSTOCK_OK && !is_ready(&opening);
+    if (gated)
+        status = enter_gate(&opening);
+    if (gated && status == PENSTOCK_OK)
+        status = read_label(&opening);
+    if (gated && status == PENSTOCK_OK && is_blank(&opening))
+        status = create(&opening, size ? size : TABLE_SIZE_DEFAULT);
+    if (status == PENSTOCK_OK)
+        status = check_label(&opening);
+    if (status == PENSTOCK_OK)
+        status = pk_file_check_size(path, opening.label.size, size, error);
+    if (status == PENSTOCK_OK)
+        status = map(&opening, ops);
+    if (gated)
+        leave_gate(&opening);
+    return status;
+}

@@ -1,0 +1,60 @@
+/* A table in a file, shared by processes. docs/file-format.md describes the format. */
+#ifndef PENSTOCK_STORE_FILE_H
+#define PENSTOCK_STORE_FILE_H
+
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "store/table.h"
+
+/* Bytes of the file that are locked with fcntl. They stand for things, whatever they hold. */
+#define GATE_BYTE 0                   /* held while the header is written */
+#define SEAT_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
+
+struct file_table {
+    struct table table;
+    int fd;
+    dev_t device;
+    ino_t inode;
+    LIST_ENTRY(file_table) link;
+
+    /* The process that last kept us waiting too long, and when. */
+    _Atomic uint32_t stuck_seat;
+    _Atomic uint64_t stuck_ns;
+};
+
+static inline bool is_in_file(const struct table *table)
+{
+    return table->store.shared;
+}
+
+/* Maps the open file, which it sets up if it is empty. `size` is 0 for whatever the file has. */
+penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t size,
+                            const struct store_ops *ops, penstock_error *error);
+
+/* Fails unless `wanted` is 0 or the size that the file has. */
+penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t wanted,
+                                   penstock_error *error);
+
+/* Opens a file's store, or returns the one that this process has open on it already. */
+penstock_store *pk_file_open(const char *path, uint64_t size, const struct store_ops *ops,
+                             penstock_error *error);
+void pk_file_close(struct file_table *file);
+
+/* Gives this process a seat, if it has none since it was forked. */
+penstock_status pk_seat_take(struct file_table *file);
+
+/* The process in a seat: 0 if it has died, and -1 if it lives but its id is unknown here. */
+pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat);
+
+/* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
+void pk_recover_from(struct file_table *file, uint32_t dead_seat);
+
+/* The same for every seat, when no process can be using the file. */
+void pk_recover_all(struct table *table);
+
+/* Makes a table whole whose pages reached the disk at different times. No process may be using it.
+ * Returns how many keys it had to move, drop or round up, or -1 without memory. */
+int64_t pk_repair(struct table *table);
+
+#endif

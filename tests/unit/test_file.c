@@ -1,0 +1,450 @@
+/* The file store among processes that race, die and stop, and files that are wrong. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "store/file.h"
+#include "store/lock.h"
+#include "support.h"
+
+enum {
+    SMALL = 256 << 10
+};
+
+static char path[64];
+
+static void remove_file(void)
+{
+    unlink(path);
+}
+
+static void new_path(void)
+{
+    if (!*path)
+        atexit(remove_file);
+    snprintf(path, sizeof path, "/tmp/penstock-test-%d", getpid());
+    unlink(path);
+}
+
+static penstock_store *try_file(const char *query, penstock_error *error)
+{
+    char url[128];
+    snprintf(url, sizeof url, "file:%s%s", path, query);
+    return penstock_store_open(url, error);
+}
+
+static penstock_limiter *open_in_file(const char *query, const char *name, const char *limit)
+{
+    penstock_error error;
+    penstock_store *store = try_file(query, &error);
+    if (!store)
+        fail_msg("%s", error.message);
+    penstock_limiter *limiter = open_on_real_clock(store, name, limit);
+    penstock_store_close(store);
+    return limiter;
+}
+
+/* A child that outlives its test ends by itself. */
+static pid_t start_child(void)
+{
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (!child)
+        alarm(60);
+    return child;
+}
+
+static int exit_status(pid_t child)
+{
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+static void kill_child(pid_t child)
+{
+    kill(child, SIGKILL);
+    assert_int_equal(exit_status(child), -SIGKILL);
+}
+
+static void read_file(char *bytes)
+{
+    int fd = open(path, O_RDONLY);
+    memset(bytes, 0, SMALL);
+    assert_true(read(fd, bytes, SMALL) >= 0);
+    close(fd);
+}
+
+static void write_file(const char *bytes, size_t size)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    assert_int_equal(write(fd, bytes, size), size);
+    close(fd);
+}
+
+static void reseal(struct label *label)
+{
+    label->checksum = siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+}
+
+static void as_after_a_reboot(char *bytes)
+{
+    ((struct label *)bytes)->boot_id[0] ^= 0x80;
+    reseal((struct label *)bytes);
+}
+
+TEST(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit)
+{
+    for (size_t round = 0; round < 20; round++) {
+        pid_t children[8];
+        char limit[64];
+        int passed = 0;
+        new_path();
+        snprintf(limit, sizeof limit, "100/%s %s", round % 2 ? "366d" : "d", algorithms[round % 4]);
+        for (size_t i = 0; i < COUNT_OF(children); i++)
+            if (!(children[i] = start_child()))
+                _exit((int)passes(open_in_file("?size=1MiB", NULL, limit), "k", 1000));
+        for (size_t i = 0; i < COUNT_OF(children); i++)
+            passed += exit_status(children[i]);
+        assert_int_equal(passed, 100);
+    }
+    struct stat status;
+    assert_int_equal(stat(path, &status), 0);
+    assert_int_equal(status.st_mode & 0777, 0600);
+}
+
+enum {
+    GROUP = 8, /* too many for a segment's own journal */
+    ALLOWANCE = 150000,
+};
+
+/* Takes of every limiter in a group, or of the first two, amid keys that make the table grow. */
+static _Noreturn void write_until_killed(penstock_limiter **limiters, penstock_limiter *noise,
+                                         _Atomic uint64_t *admitted, uint64_t seed)
+{
+    for (;;) {
+        uint64_t key = random_below(&seed, 2), other = random_below(&seed, 100000);
+        penstock_check checks[GROUP];
+        penstock_decision decision;
+        for (size_t i = 0; i < GROUP; i++)
+            checks[i] =
+                (penstock_check){.limiter = limiters[i], .key = &key, .key_size = 8, .cost = 1};
+        if (penstock_decide(PENSTOCK_TAKE, checks, key ? GROUP : 2, PENSTOCK_NOW, &decision, NULL))
+            _exit(1);
+        admitted[key] += decision.verdict == PENSTOCK_ALLOW;
+        if (other % 8 == 0 && penstock_take(noise, &other, 8, 1, &decision))
+            _exit(1);
+        other %= 50;
+        if (penstock_take(noise, &other, 8, 1, &decision) ||
+            penstock_refund(noise, &other, 8, other % 3, PENSTOCK_LATEST, NULL))
+            _exit(1);
+        for (volatile int pause = 0; pause < 200; pause++)
+            continue;
+    }
+}
+
+static void check_counts(penstock_limiter **limiters, const _Atomic uint64_t *admitted,
+                         uint64_t kills)
+{
+    for (uint64_t key = 0; key < 2; key++) {
+        penstock_check checks[GROUP];
+        penstock_decision each[GROUP];
+        size_t count = key ? GROUP : 2;
+        for (size_t i = 0; i < count; i++)
+            checks[i] = (penstock_check){.limiter = limiters[i], .key = &key, .key_size = 8};
+        assert_ok(penstock_decide(PENSTOCK_PEEK, checks, count, PENSTOCK_NOW, NULL, each));
+        for (size_t i = 1; i < count; i++)
+            assert_int_equal(each[i].remaining, each[0].remaining);
+        /* A writer may die between spending and saying so. */
+        assert_in_range(ALLOWANCE - each[0].remaining, admitted[key], admitted[key] + kills);
+    }
+}
+
+static bool any_lock_is_held(const struct table *table)
+{
+    bool held = table->header->common_lock;
+    for (uint32_t i = 0; i < table->segment_count; i++)
+        held = held || table->segments[i].lock;
+    return held;
+}
+
+/* Kills 100 writers on a new file, and returns how often one died holding a lock. */
+static unsigned kill_writers(uint64_t seed)
+{
+    _Atomic uint64_t *admitted =
+        mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    penstock_limiter *limiters[GROUP];
+    unsigned died_in_lock = 0;
+    new_path();
+    for (size_t i = 0; i < GROUP; i++)
+        limiters[i] = open_in_file("?size=32MiB", (char[]){(char)('a' + i), 0},
+                                   i % 4 == 1 ? "150000/366d sliding-log"
+                                   : i % 2    ? "150000/366d fixed-window"
+                                              : "5/d burst 150000");
+    penstock_limiter *noise = open_in_file("", "noise", "30/20ms sliding-log ban 1h");
+    struct table *table = table_of(noise);
+    for (uint64_t kills = 2; kills <= 100; kills += 2) {
+        pid_t writers[2];
+        for (size_t i = 0; i < 2; i++)
+            if (!(writers[i] = start_child()))
+                write_until_killed(limiters, noise, admitted, seed + kills + i);
+        for (size_t i = 0; i < 2; i++) {
+            usleep((useconds_t)(500 + random_below(&seed, 3000)));
+            kill_child(writers[i]);
+        }
+        died_in_lock += any_lock_is_held(table);
+        check_counts(limiters, admitted, kills);
+    }
+    assert_ok(pk_lock_all(table));
+    pk_release_all(table);
+    uint64_t keys = stats_of(noise).keys;
+    assert_int_equal(pk_repair(table), 0);
+    assert_int_equal(stats_of(noise).keys, keys);
+    for (size_t i = 0; i < GROUP; i++)
+        penstock_close(limiters[i]);
+    penstock_close(noise);
+    penstock_close(open_in_file("", NULL, "1/s"));
+    munmap((void *)admitted, 16);
+    return died_in_lock;
+}
+
+TEST(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage)
+{
+    unsigned died_in_lock = 0;
+    for (uint64_t file = 0; file < 10; file++)
+        died_in_lock += kill_writers(file * 1000);
+    assert_true(died_in_lock >= 20);
+}
+
+TEST(a_process_killed_while_the_table_grows_loses_no_key)
+{
+    _Atomic uint64_t *placed =
+        mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    uint64_t seed = 1;
+    new_path();
+    penstock_limiter *limiter = open_in_file("", NULL, "1/d");
+    for (int kills = 0; kills < 150; kills++) {
+        pid_t writer = start_child();
+        for (uint64_t key = *placed; !writer; *placed = key = min_u64(key + 1, 1000000))
+            penstock_allow(limiter, &key, sizeof key);
+        usleep((useconds_t)(1000 + random_below(&seed, 4000)));
+        kill_child(writer);
+    }
+    assert_true(*placed > 1000);
+    for (uint64_t key = 0; key < *placed; key++) {
+        penstock_decision decision;
+        assert_ok(penstock_peek(limiter, &key, sizeof key, 1, &decision));
+        assert_int_equal(decision.verdict, PENSTOCK_DENY);
+    }
+    penstock_close(limiter);
+}
+
+TEST(a_stopped_process_costs_a_bounded_wait_and_an_error)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "2/h");
+    penstock_store *store = penstock_get_store(limiter);
+    penstock_error error;
+    char process[32];
+    pid_t child = start_child();
+    if (!child && pk_lock_all(table_of(limiter)) == PENSTOCK_OK)
+        raise(SIGSTOP);
+    if (!child)
+        _exit(1);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    /* Closing a second handle must not give up this process's seat. */
+    penstock_store_close(try_file("", NULL));
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(penstock_take(limiter, "k", 1, 1, NULL), PENSTOCK_UNAVAILABLE);
+    assert_int_equal(penstock_store_health(store, &error), PENSTOCK_UNAVAILABLE);
+    snprintf(process, sizeof process, "process %d ", child);
+    assert_contains(error.message, process);
+    kill_child(child);
+    assert_int_equal(passes(limiter, "k", 3), 2);
+    assert_ok(penstock_store_health(store, NULL));
+
+    if (!(child = start_child())) {
+        uint32_t parents_seat = table_of(limiter)->header->last_seat - 1;
+        _exit(pk_seat_occupant((struct file_table *)store, parents_seat) == getppid() ? 0 : 1);
+    }
+    assert_int_equal(exit_status(child), 0);
+    penstock_close(limiter);
+}
+
+TEST(a_child_does_not_queue_behind_its_parents_waiters)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "2/h");
+    penstock_check large = check_of(limiter, "k", 2);
+    penstock_waiter *waiter;
+    take(limiter, "k", 1);
+    assert_ok(penstock_waiter_start(&large, 1, PENSTOCK_FOREVER, NULL, NULL, &waiter));
+    assert_int_equal(penstock_waiter_step(waiter, NULL, NULL), PENSTOCK_PENDING);
+    pid_t child = start_child();
+    if (!child)
+        _exit(penstock_wait(limiter, "k", 1, 1, 0, NULL, NULL));
+    assert_ok(exit_status(child));
+    assert_int_equal(passes(limiter, "k", 1), 0);
+    penstock_waiter_free(waiter);
+    penstock_close(limiter);
+}
+
+static void assert_refused_untouched(const char *bytes, size_t size, const char *query,
+                                     const char *cause)
+{
+    static char after[SMALL];
+    penstock_error error;
+    write_file(bytes, size);
+    assert_null(try_file(query, &error));
+    assert_contains(error.message, path);
+    assert_contains(error.message, cause);
+    read_file(after);
+    assert_memory_equal(after, bytes, size);
+}
+
+TEST(a_wrong_file_is_refused_and_left_untouched)
+{
+    static _Alignas(64) char bytes[SMALL];
+    struct header *header = (struct header *)bytes;
+    new_path();
+    assert_refused_untouched(bytes, SMALL, "", "not a Penstock state file");
+    assert_refused_untouched("my notes\n", 9, "", "not a Penstock state file");
+    unlink(path);
+    penstock_close(open_in_file("?size=256KiB", NULL, "1/s"));
+    read_file(bytes);
+    assert_refused_untouched(bytes, SMALL, "?size=1MiB", "a size of 256KiB, not 1024KiB");
+    assert_refused_untouched(bytes, SMALL - 1, "", "cut short");
+    assert_refused_untouched(bytes, 5, "", "cut short");
+    header->frontier = UINT64_MAX;
+    assert_refused_untouched(bytes, SMALL, "", "is damaged");
+    header->label.hash_key.k0 ^= 1;
+    assert_refused_untouched(bytes, SMALL, "", "damaged header");
+    header->label.version = 2;
+    assert_refused_untouched(bytes, SMALL, "", "has format 2");
+
+    /* A creator that was killed leaves this, and the next one starts again. */
+    memcpy(header->label.magic, "PENSTNEW", sizeof header->label.magic);
+    reseal(&header->label);
+    write_file(bytes, 1000);
+    penstock_close(open_in_file("", NULL, "1/s"));
+}
+
+static const char *const mixed_limits[] = {"9/h ban 1h", "9/h fixed-window", "40/h sliding-log",
+                                           "90000000/h sliding-counter"};
+
+/* Returns how many calls worked. */
+static unsigned use_every_way(uint64_t seed, unsigned calls)
+{
+    penstock_store *store = try_file("?size=256KiB", NULL);
+    penstock_limiter *limiters[COUNT_OF(mixed_limits)];
+    unsigned worked = 0;
+    for (size_t i = 0; i < COUNT_OF(limiters); i++)
+        limiters[i] =
+            store ? penstock_open(mixed_limits[i], &(penstock_options){.store = store}, NULL)
+                  : NULL;
+    while (calls--) {
+        uint64_t key = random_below(&seed, random_below(&seed, 2) ? 20 : 1000);
+        size_t i = random_below(&seed, COUNT_OF(limiters));
+        penstock_check check = {limiters[i], &key, sizeof key, i == 3 ? 5000000 : 1,
+                                .ban_ns = SECOND};
+        uint64_t operation = random_below(&seed, 4) ? PENSTOCK_TAKE : random_below(&seed, 7);
+        worked +=
+            !penstock_decide((penstock_operation)operation, &check, 1, PENSTOCK_NOW, NULL, NULL);
+        penstock_allow(limiters[i], &key, sizeof key);
+    }
+    penstock_set_limit(limiters[0], "5/h", NULL);
+    for (size_t i = 0; i < COUNT_OF(limiters); i++)
+        penstock_close(limiters[i]);
+    penstock_store_close(store);
+    return worked;
+}
+
+TEST(no_damage_crashes_or_hangs_a_reader)
+{
+    static _Alignas(64) char sound[SMALL], bytes[SMALL];
+    unsigned opened = 0;
+    new_path();
+    use_every_way(0, 3000);
+    read_file(sound);
+    for (uint64_t round = 0; round < 150; round++) {
+        uint64_t seed = round;
+        memcpy(bytes, sound, SMALL);
+        size_t reach = round % 3 ? SMALL : 16 << 10;
+        for (uint64_t count = UINT64_C(1) << round % 15; count--;)
+            bytes[sizeof(struct label) + random_below(&seed, reach - sizeof(struct label))] =
+                (char)random_below(&seed, 256);
+        if (round % 2)
+            as_after_a_reboot(bytes);
+        write_file(bytes, SMALL);
+        opened += use_every_way(round, 500) > 0;
+    }
+    assert_true(opened >= 50);
+}
+
+TEST(a_reboot_keeps_the_counts_and_never_sets_the_clock_back)
+{
+    static _Alignas(64) char bytes[SMALL];
+    for (int64_t shift_ns = -DAY_NS; shift_ns <= DAY_NS; shift_ns += 2 * DAY_NS) {
+        new_path();
+        penstock_close(open_in_file("?size=256KiB", NULL, "1/s"));
+        read_file(bytes);
+        ((struct label *)bytes)->clock_offset += (uint64_t)shift_ns;
+        reseal((struct label *)bytes);
+        write_file(bytes, SMALL);
+        penstock_limiter *limiter = open_in_file("", NULL, "4/4d");
+        penstock_decision before = take(limiter, "k", 4);
+        penstock_close(limiter);
+
+        read_file(bytes);
+        as_after_a_reboot(bytes);
+        write_file(bytes, SMALL);
+        limiter = open_in_file("", NULL, "4/4d");
+        penstock_decision after = peek(limiter, "k", 1);
+        int64_t passed_ns = max_i64(-shift_ns, 0);
+        assert_in_range(after.time_ns - before.time_ns, max_i64(passed_ns - MS, 0),
+                        passed_ns + 60 * SECOND);
+        assert_int_equal(after.remaining, (after.time_ns - before.time_ns) / DAY_NS);
+        penstock_close(limiter);
+    }
+}
+
+TEST(pages_from_different_moments_make_a_whole_table)
+{
+    static _Alignas(64) char moments[3][SMALL], bytes[SMALL];
+    new_path();
+    for (size_t i = 0; i < COUNT_OF(moments); i++) {
+        use_every_way(i, 200 << 2 * i);
+        read_file(moments[i]);
+    }
+    for (uint64_t round = 0; round < 100; round++) {
+        uint64_t seed = round;
+        for (size_t at = 0; at < SMALL; at += PAGE_BYTES)
+            memcpy(bytes + at, moments[random_below(&seed, COUNT_OF(moments))] + at, PAGE_BYTES);
+        as_after_a_reboot(bytes);
+        write_file(bytes, SMALL);
+        assert_int_equal(use_every_way(round, 500), 500);
+        penstock_limiter *limiter = open_in_file("", "new", "20/h sliding-log");
+        assert_int_equal(pk_repair(table_of(limiter)), 0);
+        assert_int_equal(passes(limiter, "k", 30), 20);
+        penstock_close(limiter);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit),
+        cmocka_unit_test(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage),
+        cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
+        cmocka_unit_test(a_stopped_process_costs_a_bounded_wait_and_an_error),
+        cmocka_unit_test(a_child_does_not_queue_behind_its_parents_waiters),
+        cmocka_unit_test(a_wrong_file_is_refused_and_left_untouched),
+        cmocka_unit_test(no_damage_crashes_or_hangs_a_reader),
+        cmocka_unit_test(a_reboot_keeps_the_counts_and_never_sets_the_clock_back),
+        cmocka_unit_test(pages_from_different_moments_make_a_whole_table),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
