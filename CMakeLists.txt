@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(penstock VERSION ${version} DESCRIPTION "An exact, bounded, fast rate limiter" LANGUAGES C)
 
 option(PENSTOCK_COMMAND "Build the penstock command" ${PROJECT_IS_TOP_LEVEL})
+option(PENSTOCK_REDIS "Build libpenstock-redis, which the command implies" ${PROJECT_IS_TOP_LEVEL})
 option(PENSTOCK_TESTS "Build the tests, examples and benchmarks" OFF)
 option(PENSTOCK_INSTALL "Install with cmake --install" ${PROJECT_IS_TOP_LEVEL})
 

@@ -5,9 +5,15 @@ from pathlib import Path
 
 import file_store
 import library
+import redis_store
 import server
 
-SECTIONS = {"library": library.run, "file": file_store.run, "server": server.run}
+SECTIONS = {
+    "library": library.run,
+    "file": file_store.run,
+    "server": server.run,
+    "redis": redis_store.run,
+}
 
 
 def main() -> None:

@@ -134,12 +134,13 @@ typedef struct penstock_stats {
     uint64_t merges;    /* times that use was rounded toward refusing, for lack of room */
     uint64_t overflows; /* calls on a key that found only bans at hand, and so no room */
     uint64_t waiters;   /* this process's waits in progress */
-    uint64_t reserved[9];
+    uint64_t degraded;  /* decisions that Redis was failing for */
+    uint64_t reserved[8];
 } penstock_stats;
 
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);
 
-/* PENSTOCK_OK, or why decisions on the store are failing. It never waits. */
+/* PENSTOCK_OK, or why decisions on the store are failing or degraded. It never waits. */
 penstock_status penstock_store_health(penstock_store *store, penstock_error *error);
 
 /* ---- Limiters ------------------------------------------------------------------------------- */
@@ -200,7 +201,9 @@ typedef enum penstock_verdict {
 enum {
     PENSTOCK_BANNED = 1,      /* a ban is running */
     PENSTOCK_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FOUND = 4        /* a reset found use or a ban to forget */
+    PENSTOCK_FOUND = 4,       /* a reset found use or a ban to forget */
+    PENSTOCK_DEGRADED = 8,    /* Redis was failing, and this was decided without it */
+    PENSTOCK_REMEMBERED = 16 /* this repeats a refusal of Redis's; the other figures may be stale */
 };
 
 /* The key as the call leaves it. After a charge, refund, ban or reset, the verdict is the one that
@@ -335,9 +338,9 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
 /* The same wait in steps that never sleep, for event loops. One thread at a time uses a waiter. */
 typedef struct penstock_waiter penstock_waiter;
 
-/* Asks for a step before the waiter is due: its turn has come, room was given back, or its limiter
- * was changed or stopped. It runs on any thread with a lock held, so it only signals the waiter's
- * own thread and calls nothing in this library. */
+/* Asks for a step before the waiter is due: its turn or an answer has come, room was given back, or
+ * its limiter was changed or stopped. It runs on any thread with a lock held, so it only signals
+ * the waiter's own thread and calls nothing in this library. */
 typedef void penstock_wake(void *context);
 
 /* Copies the checks and their keys. `wake` may be NULL, at the price of more steps and of noticing
@@ -346,8 +349,15 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
                                       int64_t deadline_ns, penstock_wake *wake, void *context,
                                       penstock_waiter **waiter);
 
-/* Returns how the wait has ended, or PENSTOCK_PENDING with the refusal that it is waiting out. An
- * early step does no harm. */
+/* Starts penstock_decide, for a store that answers over the network: the waiter's steps never
+ * block, and end with that call's result. On other stores the first step ends it. */
+penstock_status penstock_submit(penstock_operation operation, const penstock_check *checks,
+                                size_t count, int64_t time_ns, penstock_wake *wake, void *context,
+                                penstock_waiter **waiter);
+
+/* Returns how the wait has ended, or PENSTOCK_PENDING. The decision is then the refusal that it is
+ * waiting out, or has the status PENSTOCK_PENDING while the store is being asked. An early step
+ * does no harm. */
 penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,
                                      penstock_decision *each);
 

@@ -22,11 +22,31 @@ function(add_library_pair name)
   endforeach()
 endfunction()
 
-file(GLOB library_sources CONFIGURE_DEPENDS core/*.c store/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
 add_library_pair(penstock ${library_sources})
 
-if(PENSTOCK_COMMAND)
+if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   find_package(PkgConfig REQUIRED)
+  pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)
+
+  
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS redis/decide.lua)
+  file(READ redis/decide.lua script HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," script "${script}")
+  file(CONFIGURE OUTPUT script.c CONTENT "const unsigned char pk_redis_script[] = {${script}0};\n")
+
+  file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
+  add_library_pair(penstock-redis ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/script.c)
+  target_link_libraries(penstock-redis-objects PRIVATE PkgConfig::redis_libraries)
+  target_link_libraries(penstock-redis PUBLIC penstock PRIVATE ${redis_libraries_LINK_LIBRARIES})
+  target_link_libraries(penstock-redis-static PUBLIC penstock-static
+                        PRIVATE ${redis_libraries_LINK_LIBRARIES})
+  # libpenstock exports none of its helpers, so the shared library has its own copies.
+  target_sources(penstock-redis PRIVATE core/clock.c core/error.c core/url.c algorithm/use.c)
+  set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
+endif()
+
+if(PENSTOCK_COMMAND)
   pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib yaml-0.1
                     libuv>=1.44)
   include(../cmake/llhttp.cmake)
@@ -35,7 +55,7 @@ if(PENSTOCK_COMMAND)
   file(GLOB command_sources CONFIGURE_DEPENDS text/*.c rules/*.c server/*.c replay/*.c)
   add_library(penstock-parts STATIC ${command_sources})
   target_include_directories(penstock-parts INTERFACE .)
-  target_link_libraries(penstock-parts PUBLIC penstock-static PkgConfig::command_libraries llhttp)
+  target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::command_libraries llhttp)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

@@ -8,6 +8,8 @@ static int decide(const struct what *what, penstock_operation operation,
     penstock_status status = what->count ? penstock_decide(operation, what->checks, what->count,
                                                            PENSTOCK_NOW, decision, NULL)
                                          : PENSTOCK_OK;
+    if (decision->flags & PENSTOCK_DEGRADED)
+        cli_fail("Redis did not answer, so this was decided by on_error");
     return status == PENSTOCK_OK ? EXIT_DONE : what_fail(what, status);
 }
 

@@ -20,7 +20,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
 
     penstock_decision results[PENSTOCK_GROUP_MAX];
     penstock_store *store = checks[0].limiter->store;
-    struct request request = {
+    struct store_request request = {
         .operation = operation,
         .checks = checks,
         .count = count,

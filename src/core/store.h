@@ -11,7 +11,7 @@
 #include "core/siphash.h"
 
 /* A group whose arguments the core has checked. */
-struct request {
+struct store_request {
     penstock_operation operation;
     const penstock_check *checks;
     size_t count;
@@ -33,7 +33,15 @@ struct store_ops {
     penstock_status (*change)(penstock_limiter *limiter, const penstock_limit *limit,
                               int64_t time_ns, penstock_error *error);
 
-    penstock_status (*decide)(penstock_store *store, const struct request *request);
+    penstock_status (*decide)(penstock_store *store, const struct store_request *request);
+
+    /* `decide` without blocking, for a store that has to; the others leave these NULL. While they
+     * return PENSTOCK_PENDING, collect the call when woken or after `wait_ns`, or cancel it. */
+    penstock_status (*submit)(penstock_store *store, const struct store_request *request,
+                              penstock_wake *wake, void *context, void **call);
+    penstock_status (*collect)(penstock_store *store, const struct store_request *request,
+                               void *call, int64_t *wait_ns);
+    void (*cancel)(penstock_store *store, void *call);
 
     /* Short cuts past `decide`, for takes on the store's clock. A store may leave them NULL. */
     bool (*allow)(penstock_limiter *limiter, const void *key, size_t key_size);
@@ -59,7 +67,7 @@ struct penstock_store {
     bool shared; /* other processes can change it, and cannot wake our waiters when they do */
     atomic_size_t references;
     pthread_mutex_t
-        mutex; /* guards `lines` and each limiter's `limit`; no lock is taken under it */
+        mutex; /* guards `lines` and each limiter's `limit`; wake-up calls are made under it */
     struct lines lines;
 };
 
@@ -80,6 +88,11 @@ static inline void store_init(penstock_store *store, const struct store_ops *ops
     store->hash_key = hash_key;
     atomic_init(&store->references, 1);
     pthread_mutex_init(&store->mutex, NULL);
+}
+
+static inline bool store_is_remote(const penstock_store *store)
+{
+    return store->ops->submit;
 }
 
 /* The identity of a key under the limiter's name. */

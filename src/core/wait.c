@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-#include <time.h>
 
+#include "core/condition.h"
 #include "core/group.h"
 #include "core/numbers.h"
 
@@ -38,11 +38,7 @@ static void wake_sleeper(void *context)
 
 static void sleeper_init(struct sleeper *sleeper, penstock_cancel *cancel)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&sleeper->alarm, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&sleeper->alarm);
     pthread_mutex_init(&sleeper->mutex, NULL);
     sleeper->woken = false;
     if (cancel) {
@@ -65,16 +61,10 @@ static void sleeper_destroy(struct sleeper *sleeper, penstock_cancel *cancel)
 
 static void sleep_for(struct sleeper *sleeper, int64_t duration_ns)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    int64_t ns = until.tv_nsec + max_i64(min_i64(duration_ns, SLEEP_MAX_NS), 0);
-    until.tv_sec += ns / PENSTOCK_SECOND;
-    until.tv_nsec = ns % PENSTOCK_SECOND;
-
     pthread_mutex_lock(&sleeper->mutex);
-    int timed_out = duration_ns <= 0;
-    while (!sleeper->woken && !timed_out)
-        timed_out = pthread_cond_timedwait(&sleeper->alarm, &sleeper->mutex, &until);
+    if (!sleeper->woken && duration_ns > 0)
+        condition_wait(&sleeper->alarm, &sleeper->mutex,
+                       (uint64_t)min_i64(duration_ns, SLEEP_MAX_NS));
     sleeper->woken = false;
     pthread_mutex_unlock(&sleeper->mutex);
 }

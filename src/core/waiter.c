@@ -19,9 +19,13 @@ struct stand {
 struct penstock_waiter {
     penstock_store *store;
     int64_t deadline_ns;
-    int64_t ready_ns; /* it could not have passed before this */
+    int64_t ready_ns; /* it could not have passed before this, on the clock that decides */
     int64_t step_ns;
     penstock_status status;
+    bool asks_once; /* it is penstock_submit's, and stands in no line */
+    struct store_request request;
+    void *call;       /* while the store is being asked */
+    uint64_t changes; /* of the lines, when it was asked */
     size_t count;
     penstock_check *checks;
     struct stand *stands;
@@ -46,14 +50,14 @@ static void copy_checks(penstock_waiter *waiter, const penstock_check *checks, s
     }
 }
 
-penstock_status penstock_waiter_start(const penstock_check *checks, size_t count,
-                                      int64_t deadline_ns, penstock_wake *wake, void *context,
-                                      penstock_waiter **waiter)
+static penstock_status start(penstock_operation operation, const penstock_check *checks,
+                             size_t count, penstock_wake *wake, void *context,
+                             penstock_waiter **waiter)
 {
     if (!waiter)
         return PENSTOCK_INVALID;
     *waiter = NULL;
-    penstock_status status = pk_group_validate(PENSTOCK_TAKE, checks, count);
+    penstock_status status = pk_group_validate(operation, checks, count);
     if (status != PENSTOCK_OK)
         return status;
 
@@ -68,11 +72,44 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
     copy_checks(started, checks, count,
                 (struct place){
                     .ticket = started->store->lines.tickets++, .wake = wake, .context = context});
-    started->deadline_ns = deadline_ns;
-    started->ready_ns = started->step_ns = penstock_now(checks[0].limiter);
+    started->request = (struct store_request){
+        .operation = operation, .checks = started->checks, .count = count, .each = started->each};
     started->status = PENSTOCK_PENDING;
-    started->store->lines.waiters++;
     *waiter = started;
+    return PENSTOCK_OK;
+}
+
+/* Whether decisions are timed by another clock than the deadline is. */
+static bool has_two_clocks(const penstock_waiter *waiter)
+{
+    return store_is_remote(waiter->store) && !waiter->checks[0].limiter->clock;
+}
+
+penstock_status penstock_waiter_start(const penstock_check *checks, size_t count,
+                                      int64_t deadline_ns, penstock_wake *wake, void *context,
+                                      penstock_waiter **waiter)
+{
+    penstock_status status = start(PENSTOCK_TAKE, checks, count, wake, context, waiter);
+    if (status != PENSTOCK_OK)
+        return status;
+    penstock_waiter *started = *waiter;
+    started->deadline_ns = deadline_ns;
+    started->step_ns = penstock_now(checks[0].limiter);
+    started->ready_ns = has_two_clocks(started) ? PENSTOCK_FOREVER : started->step_ns;
+    started->store->lines.waiters++;
+    return PENSTOCK_OK;
+}
+
+penstock_status penstock_submit(penstock_operation operation, const penstock_check *checks,
+                                size_t count, int64_t time_ns, penstock_wake *wake, void *context,
+                                penstock_waiter **waiter)
+{
+    penstock_status status =
+        start(operation, checks, time_ns < PENSTOCK_NOW ? 0 : count, wake, context, waiter);
+    if (status != PENSTOCK_OK)
+        return status;
+    (*waiter)->asks_once = true;
+    (*waiter)->request.time_ns = time_ns == PENSTOCK_NOW ? pk_own_time(checks[0].limiter) : time_ns;
     return PENSTOCK_OK;
 }
 
@@ -161,14 +198,16 @@ static int64_t next_step(const penstock_waiter *waiter, const struct place *plac
 
 /* Acts on the store's answer to a take or, for a waiter behind others, a peek. A peek that allows
  * means that those ahead have just left. */
-static penstock_status settle(penstock_waiter *waiter, bool took, uint64_t changes)
+static penstock_status settle(penstock_waiter *waiter, int64_t now_ns)
 {
+    bool took = waiter->request.operation == PENSTOCK_TAKE;
     struct lines *lines = &waiter->store->lines;
     size_t behind = took ? waiter->count : check_behind_others(waiter);
     if (behind < waiter->count)
         add_those_ahead(waiter);
     penstock_decision group = pk_group_combine(waiter->each, waiter->count);
-    int64_t due_ns = later_by(group.time_ns, group.retry_after_ns);
+    int64_t due_ns = later_by(now_ns, group.retry_after_ns);
+    int64_t ready_ns = later_by(group.time_ns, group.retry_after_ns);
     if (group.verdict == PENSTOCK_NEVER)
         return PENSTOCK_TOO_COSTLY;
     if (group.verdict == PENSTOCK_ALLOW)
@@ -180,52 +219,82 @@ static penstock_status settle(penstock_waiter *waiter, bool took, uint64_t chang
      * plain takes keep getting in ahead of it here, it may be stuck, and must block nobody else. */
     size_t i = behind < waiter->count ? behind : slowest_check(waiter);
     struct place *place = &waiter->stands[i].place;
-    if (took && place->line && due_ns > waiter->ready_ns && place->outrun++)
+    if (took && place->line && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
+        place->outrun++)
         leave_lines(waiter, i);
     if (!pk_lines_join(lines, line_id(waiter, i), place, waiter->checks[i].cost))
         return PENSTOCK_NO_MEMORY;
     for (size_t j = 0; j < waiter->count; j++)
         waiter->stands[j].place.due_ns = due_ns;
     if (took)
-        waiter->ready_ns = due_ns;
-    waiter->step_ns =
-        lines->changes == changes ? next_step(waiter, place, group.time_ns) : group.time_ns;
+        waiter->ready_ns = ready_ns;
+    waiter->step_ns = lines->changes == waiter->changes ? next_step(waiter, place, now_ns) : now_ns;
     return PENSTOCK_PENDING;
+}
+
+/* Puts the request to the store, or looks for its answer. PENSTOCK_PENDING leaves `call` set. */
+static penstock_status ask(penstock_waiter *waiter)
+{
+    penstock_store *store = waiter->store;
+    const struct place *place = &waiter->stands[0].place;
+    if (!store_is_remote(store))
+        return store->ops->decide(store, &waiter->request);
+    int64_t wait_ns = 0;
+    penstock_status status = waiter->call ? PENSTOCK_PENDING
+                                          : store->ops->submit(store, &waiter->request, place->wake,
+                                                               place->context, &waiter->call);
+    if (status == PENSTOCK_PENDING)
+        status = store->ops->collect(store, &waiter->request, waiter->call, &wait_ns);
+    if (status != PENSTOCK_PENDING)
+        waiter->call = NULL;
+    waiter->step_ns = later_by(penstock_now(waiter->checks[0].limiter),
+                               place->wake ? wait_ns : min_i64(wait_ns, PENSTOCK_MILLISECOND));
+    return status;
+}
+
+static void prepare_attempt(penstock_waiter *waiter)
+{
+    penstock_store *store = waiter->store;
+    pthread_mutex_lock(&store->mutex);
+    bool its_turn = check_behind_others(waiter) == waiter->count;
+    pthread_mutex_unlock(&store->mutex);
+    waiter->request.operation = its_turn ? PENSTOCK_TAKE : PENSTOCK_PEEK;
+    waiter->request.time_ns = pk_own_time(waiter->checks[0].limiter);
+    waiter->request.waiting = true;
+    waiter->request.due_ns = waiter->ready_ns;
 }
 
 static penstock_status attempt(penstock_waiter *waiter)
 {
     penstock_store *store = waiter->store;
-    uint64_t changes = store->lines.changes;
-    penstock_status status = pk_group_validate(PENSTOCK_TAKE, waiter->checks, waiter->count);
-    if (status != PENSTOCK_OK)
+    if (!waiter->call)
+        waiter->changes = store->lines.changes;
+    penstock_status status =
+        pk_group_validate(waiter->request.operation, waiter->checks, waiter->count);
+    if (status == PENSTOCK_OK && !waiter->call && !waiter->asks_once)
+        prepare_attempt(waiter);
+    if (status == PENSTOCK_OK)
+        status = ask(waiter);
+    if (status == PENSTOCK_OK && waiter->asks_once)
+        pk_lines_wake_after(store, waiter->request.operation, waiter->checks, waiter->count);
+    if (status != PENSTOCK_OK || waiter->asks_once)
         return status;
 
+    int64_t now_ns =
+        has_two_clocks(waiter) ? penstock_now(waiter->checks[0].limiter) : waiter->each[0].time_ns;
     pthread_mutex_lock(&store->mutex);
-    bool its_turn = check_behind_others(waiter) == waiter->count;
-    pthread_mutex_unlock(&store->mutex);
-
-    struct request request = {
-        .operation = its_turn ? PENSTOCK_TAKE : PENSTOCK_PEEK,
-        .checks = waiter->checks,
-        .count = waiter->count,
-        .time_ns = pk_own_time(waiter->checks[0].limiter),
-        .waiting = true,
-        .due_ns = waiter->ready_ns,
-        .each = waiter->each,
-    };
-    status = store->ops->decide(store, &request);
-    if (status != PENSTOCK_OK)
-        return status;
-
-    pthread_mutex_lock(&store->mutex);
-    status = settle(waiter, its_turn, changes);
+    status = settle(waiter, now_ns);
     pthread_mutex_unlock(&store->mutex);
     return status;
 }
 
 static void leave(penstock_waiter *waiter)
 {
+    if (waiter->call)
+        waiter->store->ops->cancel(waiter->store, waiter->call);
+    waiter->call = NULL;
+    if (waiter->asks_once)
+        return;
     pthread_mutex_lock(&waiter->store->mutex);
     leave_lines(waiter, waiter->count);
     pthread_mutex_unlock(&waiter->store->mutex);
@@ -240,14 +309,16 @@ penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision 
     if (waiter->status == PENSTOCK_PENDING) {
         do
             waiter->status = attempt(waiter);
-        while (waiter->status == PENSTOCK_PENDING &&
+        while (waiter->status == PENSTOCK_PENDING && !waiter->call &&
                pk_group_combine(waiter->each, waiter->count).verdict == PENSTOCK_ALLOW);
         if (waiter->status != PENSTOCK_PENDING)
             leave(waiter);
     }
     penstock_status status = waiter->status;
-    if (status != PENSTOCK_OK && status != PENSTOCK_PENDING && status != PENSTOCK_TOO_COSTLY &&
-        status != PENSTOCK_TIMED_OUT)
+    bool has_decision = status == PENSTOCK_OK || status == PENSTOCK_TOO_COSTLY ||
+                        status == PENSTOCK_TIMED_OUT ||
+                        (status == PENSTOCK_PENDING && !waiter->call);
+    if (!has_decision)
         return pk_group_fail(status, waiter->count, decision, each);
     if (decision)
         *decision = pk_group_combine(waiter->each, waiter->count);

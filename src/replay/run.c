@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "rules/stores.h"
 
 /* A store of this size holds every client at once. Only what is used of it takes memory. */
 static penstock_store *open_store(const struct traffic *traffic, const struct run_options *options,
@@ -18,7 +19,7 @@ static penstock_store *open_store(const struct traffic *traffic, const struct ru
     }
     char url[64];
     snprintf(url, sizeof url, "memory:?size=%" PRIu64, min_u64(size, UINT64_C(16) << 30));
-    return penstock_store_open(options->store ? options->store : url, error);
+    return store_open(options->store ? options->store : url, STORE_FOR_COMMAND, error);
 }
 
 static void write_decision(FILE *out, struct buffer *line, int64_t time_ns, struct text client,
@@ -90,7 +91,7 @@ static bool run_on(penstock_store *store, const struct traffic *traffic,
         ok = checks[i].limiter;
     }
     penstock_status status = ok ? play(traffic, options, checks, outcome) : PENSTOCK_OK;
-    if (status != PENSTOCK_OK)
+    if (status != PENSTOCK_OK && penstock_store_health(store, error) == PENSTOCK_OK)
         pk_fail_plainly(error, status);
     if (options->store)
         penstock_clear(checks[0].limiter);

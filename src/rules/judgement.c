@@ -3,6 +3,7 @@
 
 #include "core/group.h"
 #include "core/numbers.h"
+#include "core/store.h"
 
 static const penstock_decision unlimited = {.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX};
 
@@ -65,8 +66,21 @@ static penstock_status ask(struct judgement *judgement, penstock_operation opera
                            const penstock_check *checks, size_t count, penstock_decision *decision,
                            penstock_decision *each)
 {
-    (void)judgement;
-    return penstock_decide(operation, checks, count, PENSTOCK_NOW, decision, each);
+    if (!judgement->waiter &&
+        !(judgement->wake && store_is_remote(penstock_get_store(checks[0].limiter))))
+        return penstock_decide(operation, checks, count, PENSTOCK_NOW, decision, each);
+    penstock_status status =
+        judgement->waiter ? PENSTOCK_OK
+                          : penstock_submit(operation, checks, count, PENSTOCK_NOW, judgement->wake,
+                                            judgement->context, &judgement->waiter);
+    if (status != PENSTOCK_OK)
+        return pk_group_fail(status, count, decision, each);
+    status = penstock_waiter_step(judgement->waiter, decision, each);
+    judgement->timekeeper = checks[0].limiter;
+    judgement->due_ns = penstock_waiter_due(judgement->waiter);
+    if (status != PENSTOCK_PENDING)
+        end_waiter(judgement);
+    return status;
 }
 
 static void start_hold(struct judgement *judgement, int64_t longest_wait_ns)
@@ -74,7 +88,8 @@ static void start_hold(struct judgement *judgement, int64_t longest_wait_ns)
     penstock_check checks[PENSTOCK_GROUP_MAX];
     checks[0].limiter = NULL;
     write_enforced_checks(judgement, checks);
-    judgement->arrival_ns = penstock_now(checks[0].limiter);
+    judgement->timekeeper = checks[0].limiter;
+    judgement->arrival_ns = penstock_now(judgement->timekeeper);
     if (penstock_waiter_start(checks, judgement->enforced_limits,
                               later_by(judgement->arrival_ns, longest_wait_ns), judgement->wake,
                               judgement->context, &judgement->waiter) == PENSTOCK_OK)
@@ -132,7 +147,8 @@ static bool hold(struct judgement *judgement)
     combine_enforced_claims(judgement);
     struct claim *claim = status == PENSTOCK_PENDING ? least_patient(judgement) : NULL;
     int64_t until_ns = claim ? later_by(judgement->arrival_ns, claim->rule->wait_ns) : 0;
-    if (claim && later_by(decision->time_ns, decision->retry_after_ns) <= until_ns) {
+    if (claim &&
+        later_by(penstock_now(judgement->timekeeper), decision->retry_after_ns) <= until_ns) {
         judgement->due_ns = min_i64(judgement->due_ns, until_ns);
         judgement->held_by = claim;
         judgement->was_held = claim->held = true;
@@ -145,10 +161,7 @@ static bool hold(struct judgement *judgement)
 
 int64_t judgement_time_to_step(const struct judgement *judgement)
 {
-    if (!judgement->held_by)
-        return PENSTOCK_SECOND;
-    return max_i64(
-        judgement->due_ns - penstock_now(judgement->held_by->allowance->limits[0].limiter), 0);
+    return max_i64(judgement->due_ns - penstock_now(judgement->timekeeper), 0);
 }
 
 void judgement_release(struct judgement *judgement)
@@ -162,6 +175,7 @@ void judgement_release(struct judgement *judgement)
 static bool enforce(struct judgement *judgement)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
+    checks[0].limiter = NULL;
     write_enforced_checks(judgement, checks);
     penstock_status status =
         ask(judgement, judgement->operation, checks, judgement->enforced_limits,

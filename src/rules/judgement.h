@@ -42,7 +42,7 @@ enum judgement_phase {
 struct judgement {
     penstock_operation operation;
     bool may_hold;
-    penstock_wake *wake; /* asks for a step before due_ns */
+    penstock_wake *wake; /* asks for a step before due_ns; without it, steps wait for Redis */
     void *context;
 
     enum forbidden forbidden;
@@ -53,6 +53,7 @@ struct judgement {
     struct claim *held_by; /* while it is held */
     bool was_held;
     int64_t arrival_ns, due_ns;
+    penstock_limiter *timekeeper; /* whose clock those two are on */
 
     enum judgement_phase phase;
     size_t next_shadow;

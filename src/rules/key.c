@@ -87,7 +87,7 @@ static void search_cookies(struct search *search, struct text cookies, struct te
         value = text_trim(value);
         if (value.size >= 2 && value.bytes[0] == '"' && value.bytes[value.size - 1] == '"')
             value = (struct text){value.bytes + 1, value.size - 2};
-        buffer_add(search->out, value);
+        percent_decoded(search->out, value, false);
         note_value(search);
     }
 }

@@ -8,13 +8,22 @@ bool subject_of(const struct request *request, struct buffer *scratch, struct su
     path_as_sent(scratch, request->target);
     size_t path_end = scratch->size;
     path_cleaned(scratch, request->target);
+    size_t clean_end = scratch->size;
     if (scratch->failed)
         return false;
+    struct text path = {scratch->bytes + host_end, path_end - host_end};
+    bool is_plain = text_find(path, '\\') == path.size &&
+                    text_equal(path, text_from(buffer_text(scratch), path_end));
+    if (!is_plain)
+        path_resolved(scratch, request->target);
+    struct text all = buffer_text(scratch),
+                clean_path = {all.bytes + path_end, clean_end - path_end};
     *subject = (struct subject){request,
-                                {scratch->bytes, host_end},
-                                {scratch->bytes + host_end, path_end - host_end},
-                                {scratch->bytes + path_end, scratch->size - path_end}};
-    return true;
+                                {all.bytes, host_end},
+                                {all.bytes + host_end, path.size},
+                                clean_path,
+                                is_plain ? clean_path : text_from(all, clean_end)};
+    return !scratch->failed;
 }
 
 /* Each piece between two stars is taken at its first place, which never needs undoing. */
@@ -81,14 +90,15 @@ static bool fits_but_for_path(const struct match *match, const struct subject *s
            any_fits(&match->hosts, subject->host, pattern_fits);
 }
 
-/* A backend may read a path either way. So one way is enough to be limited, and both are needed to
- * be exempt. */
+/* A backend may read a path in any of these ways. So one is enough to be limited, and all are
+ * needed to be exempt. */
 bool is_exempt(const struct matches *unless, const struct subject *subject)
 {
     for (size_t i = 0; i < unless->count; i++) {
         const struct match *match = &unless->items[i];
         if (any_fits(&match->paths, subject->path, path_pattern_fits) &&
             any_fits(&match->clean_paths, subject->clean_path, path_pattern_fits) &&
+            any_fits(&match->clean_paths, subject->resolved_path, path_pattern_fits) &&
             fits_but_for_path(match, subject))
             return true;
     }
@@ -98,6 +108,7 @@ bool is_exempt(const struct matches *unless, const struct subject *subject)
 bool rule_fits(const struct rule *rule, const struct subject *subject)
 {
     return (any_fits(&rule->match.paths, subject->path, path_pattern_fits) ||
-            any_fits(&rule->match.clean_paths, subject->clean_path, path_pattern_fits)) &&
+            any_fits(&rule->match.clean_paths, subject->clean_path, path_pattern_fits) ||
+            any_fits(&rule->match.clean_paths, subject->resolved_path, path_pattern_fits)) &&
            fits_but_for_path(&rule->match, subject) && !is_exempt(&rule->unless, subject);
 }

@@ -7,7 +7,7 @@
 /* A request, with the parts that take work to compare worked out once. */
 struct subject {
     const struct request *request;
-    struct text host, path, clean_path;
+    struct text host, path, clean_path, resolved_path;
 };
 
 /* The subject's texts live in `scratch`. False without memory. */

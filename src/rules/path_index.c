@@ -91,4 +91,6 @@ void path_index_search(const struct rules *rules, const struct subject *subject,
     search_path(&rules->index, subject->path, found);
     if (!text_equal(subject->path, subject->clean_path))
         search_path(&rules->index, subject->clean_path, found);
+    if (!text_equal(subject->clean_path, subject->resolved_path))
+        search_path(&rules->index, subject->resolved_path, found);
 }

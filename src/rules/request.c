@@ -61,7 +61,7 @@ bool request_follow_proxies(struct request *request, const struct networks *trus
         else if (!told.method.size && text_equal_nocase(name, TEXT("Method")))
             told.method = header.value;
         else if (!told.host.size && text_equal_nocase(name, TEXT("Host")))
-            told.host = cut_last(&header.value);
+            told.host = header.value;
         else if (!told.target.size && text_equal_nocase(name, TEXT("Uri")))
             told.target = header.value;
     }
@@ -98,6 +98,7 @@ static void add_lowered(struct buffer *out, struct text text, char trailing)
 
 void host_normalized(struct buffer *out, struct text host)
 {
+    host = text_trim(text_cut(&host, ','));
     size_t literal = text_starts_with(host, TEXT("[")) ? text_find(host, ']') : 0;
     host.size = literal + text_find(text_from(host, literal), ':');
     add_lowered(out, host, '.');
@@ -163,4 +164,39 @@ void path_cleaned(struct buffer *out, struct text target)
             out->size += 1 + segment.size;
         }
     }
+}
+
+static bool is_dots(struct text segment, size_t count)
+{
+    for (; count && segment.size; count--) {
+        bool escaped =
+            segment.size >= 3 && text_equal_nocase((struct text){segment.bytes, 3}, TEXT("%2e"));
+        if (!escaped && segment.bytes[0] != '.')
+            return false;
+        segment = text_from(segment, escaped ? 3 : 1);
+    }
+    return !count && !segment.size;
+}
+
+void path_resolved(struct buffer *out, struct text target)
+{
+    struct buffer resolved = {0};
+    for (struct text rest = path_of(target); rest.size;) {
+        size_t size = 0;
+        while (size < rest.size && rest.bytes[size] != '/' && rest.bytes[size] != '\\')
+            size++;
+        struct text segment = {rest.bytes, size};
+        rest = text_from(rest, size + 1);
+        segment.size = text_find(segment, ';');
+        if (is_dots(segment, 2)) {
+            while (resolved.size && resolved.bytes[--resolved.size] != '/')
+                continue;
+        } else if (!is_dots(segment, 1)) {
+            buffer_add_byte(&resolved, '/');
+            buffer_add(&resolved, segment);
+        }
+    }
+    path_cleaned(out, buffer_text(&resolved));
+    out->failed |= resolved.failed;
+    buffer_free(&resolved);
 }

@@ -40,6 +40,10 @@ void path_as_sent(struct buffer *out, struct text target);
 /* The same after percent-decoding, and resolving //, ., .. and ;parameters. */
 void path_cleaned(struct buffer *out, struct text target);
 
+/* The same, but as URL parsers and servlet containers read it: a backslash is a slash, and dots and
+ * parameters go before anything is decoded or slashes are merged. */
+void path_resolved(struct buffer *out, struct text target);
+
 void percent_decoded(struct buffer *out, struct text text, bool plus_is_space);
 
 #endif

@@ -1,11 +1,17 @@
 #include "rules/stores.h"
 
+#include <penstock-redis.h>
+
 #include "core/url.h"
+#include "redis/config.h"
 #include "store/open.h"
 
 bool store_url_is_valid(const char *url, penstock_error *error)
 {
+    struct redis_config config;
     struct table_url parsed;
+    if (pk_redis_has_scheme(url))
+        return pk_redis_config_parse(url, false, &config, error) == PENSTOCK_OK;
     return pk_table_url_parse(url, &parsed, error) == PENSTOCK_OK;
 }
 
@@ -36,8 +42,9 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder)
     buffer_add(out, path);
 }
 
-penstock_store *store_open(const char *url, __attribute__((unused)) enum store_use use,
-                           penstock_error *error)
+penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
 {
-    return penstock_store_open(url, error);
+    penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
+    return pk_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
+                                    : penstock_store_open(url, error);
 }

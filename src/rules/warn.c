@@ -110,8 +110,8 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
     }
     if (rule->wait_ns >= PROXY_TIMEOUT_NS)
         say(warner, rule->line,
-            "rule %s waits 2s or more; raise the proxy's timeout past that, or it lets held "
-            "requests in",
+            "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "
+            "for dead and lets requests in",
             rule->name);
     check_unless(warner, rule->line, &rule->unless);
     for (size_t i = 0; i < rule->allowance_count; i++)

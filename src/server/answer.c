@@ -119,6 +119,8 @@ void answer_check(struct buffer *out, struct http_manner manner, const struct ju
     http_begin(out, allowed ? 200 : 429);
     if (judgement->enforced_limits)
         add_ratelimit_fields(out, judgement);
+    if (judgement->decision.flags & PENSTOCK_DEGRADED)
+        buffer_add(out, TEXT("Penstock-Degraded: ?1\r\n"));
     if (settings->x_ratelimit_headers)
         add_x_ratelimit_fields(out, judgement);
     if (allowed) {
@@ -207,6 +209,7 @@ static struct text call_body(struct buffer *body, const struct judgement *judgem
         add_string(body, ",\"detail\":", forbidden_text(judgement->forbidden));
     } else {
         add_decision(body, &judgement->decision);
+        add_flag(body, ",\"degraded\":", judgement->decision.flags & PENSTOCK_DEGRADED);
     }
     buffer_add(body, TEXT(",\"checks\":["));
     for (size_t i = 0; !judgement->forbidden && i < judgement_count(judgement); i++) {

@@ -1,4 +1,7 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
+#include <jansson.h>
+#include <stdlib.h>
+
 #include "core/numbers.h"
 #include "server/calls.h"
 #include "server/exchange.h"
@@ -99,13 +102,16 @@ static bool turn_away(struct desk *desk, struct http_manner manner, const struct
 
 static void answer_health(struct desk *desk, struct http_manner manner)
 {
+    /* A server whose store is away still answers, so it stays in its load balancer. */
     penstock_error error;
-    if (penstock_store_health(desk->server->store, &error) != PENSTOCK_OK) {
-        http_problem(&desk->out, manner, 503, error.message);
-        return;
-    }
+    bool well = penstock_store_health(desk->server->store, &error) == PENSTOCK_OK;
+    json_t *health = json_pack("{ss ss*}", "status", well ? "ok" : "degraded", "detail",
+                               well ? NULL : error.message);
+    char *body = json_dumps(health, JSON_COMPACT);
     http_begin(&desk->out, 200);
-    http_end(&desk->out, manner, "application/json", TEXT("{\"status\":\"ok\"}\n"));
+    http_end(&desk->out, manner, "application/json", text_of(body));
+    free(body);
+    json_decref(health);
 }
 
 static void answer_metrics(struct desk *desk, struct http_manner manner)

@@ -23,7 +23,10 @@ static bool start_holding(struct exchange *exchange, struct server *server,
                     siphash(server->fingerprint_key, claim->rule->name, strlen(claim->rule->name));
     exchange->hold = &server->held_by_key[hash % HOLD_COUNTERS];
     uint64_t in_all = ++server->held, on_key = ++*exchange->hold;
-    return in_all <= settings->max_held && on_key <= settings->max_held_per_key;
+    /* Held requests cannot be shed, so they must leave connections for others. */
+    uint64_t most = min_u64(settings->max_held,
+                            min_u64(settings->max_connections, server->connections_max) / 2);
+    return in_all <= most && on_key <= settings->max_held_per_key;
 }
 
 static void answer(struct exchange *exchange, struct desk *desk, const struct edition *edition)

@@ -108,6 +108,10 @@ static void add_store(struct buffer *out, penstock_store *store)
 {
     penstock_stats stats;
     penstock_store_stats(store, &stats);
+    add_metric(out, "store_up", penstock_store_health(store, NULL) == PENSTOCK_OK,
+               "Whether the store is well.");
+    add_metric(out, "store_degraded_decisions_total", stats.degraded,
+               "Decisions made without Redis.");
     add_metric(out, "store_keys", stats.keys, "States and bans in the table.");
     add_metric(out, "store_used_bytes", stats.used_bytes,
                "How much of the table's size is in use.");

@@ -32,8 +32,10 @@ static void log_refusal(struct server *server, const struct judgement *judgement
                         const struct claim *claim, const struct address *client)
 {
     uint64_t key = fingerprint(server, judgement, claim);
-    if (penstock_allow(server->log_per_client, client ? (const void *)client : &key,
-                       client ? sizeof *client : sizeof key) &&
+    struct network network =
+        client ? network_around(client, address_is_ipv4(client) ? 128 : 64) : (struct network){0};
+    if (penstock_allow(server->log_per_client, client ? (const void *)&network : &key,
+                       client ? sizeof network : sizeof key) &&
         penstock_allow(server->log_refusals, NULL, 0))
         log_line("refused rule=%s client=%s key=%016" PRIx64, claim->rule->name,
                  client_text(judgement, claim, client).text, key);

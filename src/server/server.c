@@ -18,6 +18,7 @@ enum {
     LISTENERS,
     ACCEPTS_AT_ONCE = 256,
     ACCEPT_PAUSE_MS = 50,
+    WATCH_MS = 100,
     SPARE_FDS = 32,
     FDS_A_WORKER = 4,
 };
@@ -33,7 +34,8 @@ struct main_thread {
     size_t workers_started, next_worker;
     uv_loop_t loop;
     uv_poll_t polls[LISTENERS];
-    uv_timer_t pause;
+    uv_timer_t pause, watch;
+    bool store_is_failing;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
 };
 
@@ -70,6 +72,18 @@ static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
     uv_timer_start(&self->pause, start_accepting, ACCEPT_PAUSE_MS, 0);
     if (penstock_allow(self->server.log_hints, "accept", 6))
         log_line("warning: cannot accept connections: %s", strerror(cause));
+}
+
+static void watch_store(uv_timer_t *watch)
+{
+    struct main_thread *self = watch->loop->data;
+    penstock_error error;
+    bool failing = penstock_store_health(self->server.store, &error) != PENSTOCK_OK;
+    if (failing && !self->store_is_failing)
+        log_line("store degraded: %s", error.message);
+    if (!failing && self->store_is_failing)
+        log_line("store recovered");
+    self->store_is_failing = failing;
 }
 
 static void log_warning(const char *line)
@@ -205,6 +219,8 @@ static void serve(struct main_thread *self)
     for (size_t i = 0; i < LISTENERS; i++)
         uv_poll_init(&self->loop, &self->polls[i], self->listeners[i].fd);
     uv_timer_init(&self->loop, &self->pause);
+    uv_timer_init(&self->loop, &self->watch);
+    uv_timer_start(&self->watch, watch_store, 0, WATCH_MS);
     start_accepting(&self->pause);
     rules_warn(rules, log_warning);
     log_line("started listen=%s api=%s threads=%zu rules=%zu hash=%016" PRIx64,

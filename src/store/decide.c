@@ -10,7 +10,7 @@ enum {
 };
 
 struct group {
-    const struct request *request;
+    const struct store_request *request;
     struct table *table;
     struct target *targets, *end;
     uint32_t *segments; /* those of the targets, each once, in rising order */
@@ -150,7 +150,7 @@ static penstock_status judge(struct group *group)
 
 static penstock_status spend(struct group *group)
 {
-    const struct request *request = group->request;
+    const struct store_request *request = group->request;
     for (struct target *target = group->targets; target < group->end; target++) {
         penstock_status status = pk_target_prepare_spend(&group->change, target, request->count);
         if (status != PENSTOCK_OK)
@@ -172,7 +172,7 @@ static bool is_to_be_banned(const struct target *target)
  * refusal stands, with the bans that did fit. */
 static penstock_status ban(struct group *group)
 {
-    const struct request *request = group->request;
+    const struct store_request *request = group->request;
     bool all_fit = true;
     for (struct target *target = group->targets; target < group->end; target++) {
         penstock_status status = is_to_be_banned(target)
@@ -233,7 +233,7 @@ static penstock_status apply(struct group *group)
 
 static void report(const struct group *group)
 {
-    const struct request *request = group->request;
+    const struct store_request *request = group->request;
     bool asks = request->operation == PENSTOCK_PEEK ||
                 (request->operation == PENSTOCK_TAKE && group->verdict != PENSTOCK_ALLOW);
     for (size_t i = 0; i < request->count; i++) {
@@ -295,7 +295,7 @@ void pk_table_prefetch(const penstock_check *check)
     aim(check);
 }
 
-penstock_status pk_table_decide(penstock_store *store, const struct request *request)
+penstock_status pk_table_decide(penstock_store *store, const struct store_request *request)
 {
     struct target targets[PENSTOCK_GROUP_MAX];
     uint32_t segments[PENSTOCK_GROUP_MAX];
@@ -322,7 +322,7 @@ penstock_status pk_table_decide(penstock_store *store, const struct request *req
 
 bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns)
 {
-    static const struct request take = {PENSTOCK_TAKE, .count = 1, .time_ns = PENSTOCK_NOW};
+    static const struct store_request take = {PENSTOCK_TAKE, .count = 1, .time_ns = PENSTOCK_NOW};
     struct table *table = table_of(&limiter->base);
     uint32_t segment = segment_for(table, key_hash);
     struct target target = {

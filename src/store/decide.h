@@ -4,7 +4,7 @@
 
 #include "store/table.h"
 
-penstock_status pk_table_decide(penstock_store *store, const struct request *request);
+penstock_status pk_table_decide(penstock_store *store, const struct store_request *request);
 void pk_table_prefetch(const penstock_check *check);
 
 /* A take of cost 1 for a key that has been hashed, at a reading of the store's clock. */

@@ -113,7 +113,9 @@ penstock_status pk_table_url_parse(const char *text, struct table_url *url, pens
         status = read_path(text, rest, (size_t)(query - rest), url, error);
     else if (!pk_url_has_scheme(text,
                                 "memory")) /* The rest is not quoted: it may hold a password. */
-        status = pk_fail(error, PENSTOCK_INVALID, "store %s is unknown; write memory: or file:PATH",
+        status = pk_fail(error, PENSTOCK_INVALID,
+                         "store %s is unknown; write memory:, file:PATH or redis://HOST (in C, "
+                         "with penstock_redis_open)",
                          pk_quote_part(text, scheme).text);
     else if (query != rest)
         status = pk_fail(error, PENSTOCK_INVALID,

@@ -219,27 +219,15 @@ void pk_target_reset(const struct change *change, struct target *target, uint64_
 penstock_decision pk_target_report(const struct table *table, const struct target *target,
                                    uint64_t now, uint64_t cost)
 {
-    uint64_t capacity = target->limiter->rate.capacity;
-    uint64_t banned = ban_left(table, target, now);
-    uint64_t remaining = 0, retry = 0, next = 0, reset = 0;
+    uint64_t banned_ns = ban_left(table, target, now);
+    struct standing standing = {0};
     if (keeps_use(target)) {
         struct use use;
         pk_use_read(&use, target->limiter, find_state(table, target).state, now);
-        remaining = banned ? 0 : pk_use_remaining(&use);
-        retry = cost <= capacity && (cost > remaining || !remaining) ? pk_use_wait(&use, cost) : 0;
-        next = remaining < capacity ? pk_use_wait(&use, remaining + 1) : 0;
-        reset = remaining + 1 < capacity ? pk_use_wait(&use, capacity) : next;
+        standing = pk_use_standing(&use, cost, banned_ns);
     }
-    retry = max_u64(retry, banned);
-    return (penstock_decision){
-        .verdict = cost > capacity ? PENSTOCK_NEVER
-                   : retry         ? PENSTOCK_DENY
-                                   : PENSTOCK_ALLOW,
-        .flags = (target->flags & ~(uint32_t)PENSTOCK_BANNED) | (banned ? PENSTOCK_BANNED : 0),
-        .remaining = remaining,
-        .retry_after_ns = cost > capacity ? PENSTOCK_FOREVER : capped_i64(retry),
-        .next_ns = capped_i64(max_u64(next, banned)),
-        .reset_ns = capped_i64(max_u64(reset, banned)),
-        .time_ns = (int64_t)now,
-    };
+    penstock_decision decision =
+        pk_standing_report(&target->limiter->rate, standing, cost, banned_ns, now);
+    decision.flags |= target->flags & ~(uint32_t)PENSTOCK_BANNED;
+    return decision;
 }

@@ -52,51 +52,6 @@ void pk_use_read(struct use *use, const struct table_limiter *limiter, const str
     }
 }
 
-bool pk_use_fits(const struct use *use, uint64_t cost)
-{
-    switch (use->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-        return token_bucket_fits(use->rate, use->bucket, use->now, cost);
-    case PENSTOCK_FIXED_WINDOW:
-        return fixed_window_fits(use->rate, use->window, cost);
-    case PENSTOCK_SLIDING_COUNTER:
-        return sliding_counter_fits(use->rate, use->counter, use->now, cost);
-    case PENSTOCK_SLIDING_LOG:
-        return sliding_log_fits(use->rate, &use->log, cost);
-    }
-    __builtin_unreachable();
-}
-
-uint64_t pk_use_wait(const struct use *use, uint64_t cost)
-{
-    switch (use->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-        return token_bucket_wait(use->rate, use->bucket, use->now, cost);
-    case PENSTOCK_FIXED_WINDOW:
-        return fixed_window_wait(use->rate, use->window, use->now, cost);
-    case PENSTOCK_SLIDING_COUNTER:
-        return sliding_counter_wait(use->rate, use->counter, use->now, cost);
-    case PENSTOCK_SLIDING_LOG:
-        return sliding_log_wait(use->rate, &use->log, use->now, cost);
-    }
-    __builtin_unreachable();
-}
-
-uint64_t pk_use_remaining(const struct use *use)
-{
-    switch (use->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-        return token_bucket_remaining(use->rate, use->bucket, use->now);
-    case PENSTOCK_FIXED_WINDOW:
-        return fixed_window_remaining(use->rate, use->window);
-    case PENSTOCK_SLIDING_COUNTER:
-        return sliding_counter_remaining(use->rate, use->counter, use->now);
-    case PENSTOCK_SLIDING_LOG:
-        return sliding_log_remaining(use->rate, &use->log);
-    }
-    __builtin_unreachable();
-}
-
 bool pk_use_needs_chunk(const struct use *use, uint64_t cost)
 {
     if (use->rate->algorithm == PENSTOCK_SLIDING_COUNTER)

@@ -10,27 +10,13 @@
 #ifndef PENSTOCK_STORE_USE_H
 #define PENSTOCK_STORE_USE_H
 
-#include "algorithm/fixed_window.h"
-#include "algorithm/sliding_counter.h"
-#include "algorithm/token_bucket.h"
+#include "algorithm/use.h"
 #include "store/log.h"
 
 enum {
     COUNTER_BITS = 23,
     /* In a state, this stands for "at least the count": there was no chunk for the true number. */
     COUNTER_FULL = (1 << COUNTER_BITS) - 1,
-};
-
-/* What a key has used of a limit, as of `now`. */
-struct use {
-    const struct rate *rate;
-    uint64_t now;
-    union {
-        struct token_bucket bucket;
-        struct fixed_window window;
-        struct sliding_counter counter;
-        struct sliding_log log;
-    };
 };
 
 static inline struct token_bucket bucket_in(struct state state)
@@ -60,12 +46,6 @@ static inline uint64_t counter_value(struct sliding_counter counter)
 /* Reads a state, which another count may have written. NULL is a new key's. */
 void pk_use_read(struct use *use, const struct table_limiter *limiter, const struct state *state,
                  uint64_t now);
-
-/* These two take a cost no greater than the capacity. */
-bool pk_use_fits(const struct use *use, uint64_t cost);
-uint64_t pk_use_wait(const struct use *use, uint64_t cost);
-
-uint64_t pk_use_remaining(const struct use *use);
 
 /* Whether spending this much could need a new chunk. */
 bool pk_use_needs_chunk(const struct use *use, uint64_t cost);

@@ -18,12 +18,12 @@ struct text {
 
 static inline struct text text_of(const char *string)
 {
-    return (struct text){string, strlen(string)};
+    return string ? (struct text){string, strlen(string)} : TEXT("");
 }
 
 static inline bool text_equal(struct text a, struct text b)
 {
-    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, a.size) == 0);
+    return a.size == b.size && (!a.bytes || !b.bytes || memcmp(a.bytes, b.bytes, a.size) == 0);
 }
 
 static inline bool text_equal_nocase(struct text a, struct text b)

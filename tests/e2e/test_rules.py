@@ -19,7 +19,13 @@ class Matching(ServerCase):
             rule("limit: 99/h, match: {path: [/Login/, /v1/*, '*.php', /a/*/z, /café]}")
         )
         fitting = "/login /x/../login /%6Cogin /login?a=1 //login /LOGIN/ /./login;a=b /../login /x/%2e%2E/login /login#x http://h/login /v1 /v1/ /v1/a/b /v1/../else /x/y.php /a/b/c/z /caf%C3%A9"
-        for path in fitting.split():
+        for path in [
+            *fitting.split(),
+            "/a%2Fb/../login",
+            "/login//..",
+            r"/x\..\login",
+            "/login;a%2Fb",
+        ]:
             self.assertTrue(self.counted(server, "/", headers={"X-Forwarded-Uri": path}), path)
         for path in ["/", "/login2", "/login/x", "/v10", "/x?/login", "/a/z", "/y.phpx"]:
             self.assertFalse(self.counted(server, path), path)
@@ -41,6 +47,9 @@ class Matching(ServerCase):
             "X-PLAN": "trying",
         }
         self.assertTrue(self.counted(server, headers=fitting))
+        self.assertTrue(
+            self.counted(server, headers=fitting | {"X-Forwarded-Host": "a.example.com:80,x"})
+        )
         self.assertFalse(self.counted(server, "/out", headers=fitting))
         for name, value in zip(fitting, ["POST", "example.com", "11.0.0.1", "pro"], strict=True):
             self.assertFalse(self.counted(server, headers=fitting | {name: value}), name)
@@ -119,7 +128,7 @@ class Clients(ServerCase):
 class Keys(ServerCase):
     def test_parts_never_run_together(self):
         server = self.serve(rule("limit: 1/h, key: [header:A, 'cookie:b']"))
-        pairs = [("a", "bc"), ("ab", "c"), ("a", '"bc"')]
+        pairs = [("a", "bc"), ("ab", "c"), ("a", '"%62c"')]
         statuses = [
             server.check(headers={"a": a, "Cookie": f"x=1; b={b}"}).status for a, b in pairs
         ]

@@ -198,6 +198,15 @@ class Holding(ServerCase):
                 self.hold(server, LAST.replace(b"/", f"/?k={key}".encode(), 1))
             self.assertEqual(server.check(f"/?k={key}").status, 429)
 
+    def test_held_requests_leave_connections_for_others(self):
+        server = self.serve(rule("limit: 1/h, wait: 9h", "max_connections: 6"), "--threads", "1")
+        server.check()
+        for _ in range(3):
+            self.hold(server)
+        self.assertEqual(
+            [server.check().status, server.check(client="192.0.2.1").status], [429, 200]
+        )
+
     def test_sigterm_answers_what_is_in_flight(self):
         server = self.serve(
             "rules: [{name: a, limit: 1/s, wait: 2s, match: {path: /a}}, {name: b, limit: 1/h, wait: 2h, match: {path: /b}}]"

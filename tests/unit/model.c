@@ -104,7 +104,7 @@ static int64_t wait_for(const struct model *model, int64_t now, uint64_t cost)
         int64_t middle = too_short + (enough - too_short) / 2;
         *(fits_at(model, (int128)now + middle, cost) ? &enough : &too_short) = middle;
     }
-    return enough;
+    return (enough + tick_ns() - 1) / tick_ns() * tick_ns();
 }
 
 penstock_decision model_peek(const struct model *model, int64_t now, int64_t banned_until,

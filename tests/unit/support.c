@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <penstock-redis.h>
 #include <unistd.h>
 
 int64_t now_ns;
@@ -12,10 +13,29 @@ int64_t read_now(__attribute__((unused)) void *unused)
     return now_ns;
 }
 
+static penstock_store *open_in_redis(void)
+{
+    static unsigned opened;
+    char url[256];
+    snprintf(url, sizeof url, "%s?on_error=fail&timeout=10s&prefix=penstock:test-%d-%u",
+             getenv("TEST_IN_REDIS"), getpid(), opened++);
+    penstock_store *store = penstock_redis_open(url, NULL, NULL);
+    assert_non_null(store);
+    now_ns = 0;
+    return store;
+}
+
+int64_t tick_ns(void)
+{
+    return getenv("TEST_IN_REDIS") ? 1000 : 1;
+}
+
 penstock_store *open_store(const char *size)
 {
     char url[256];
     penstock_error error;
+    if (getenv("TEST_IN_REDIS"))
+        return open_in_redis();
     char path[] = "/tmp/penstock-test-XXXXXX";
     bool in_file = getenv("TEST_IN_FILE");
     if (in_file)

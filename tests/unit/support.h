@@ -29,9 +29,12 @@
 extern int64_t now_ns;
 int64_t read_now(void *unused);
 
-/* A new, empty store of this size, such as "1MiB": in memory or, with TEST_IN_FILE set, in a file.
- */
+/* A new, empty store of this size, such as "1MiB": in memory; with TEST_IN_FILE set, in a file; or
+ * in the Redis that TEST_IN_REDIS names. */
 penstock_store *open_store(const char *size);
+
+/* The finest time that such a store tells apart. */
+int64_t tick_ns(void);
 
 /* On a new store of its own if `store` is NULL. */
 penstock_limiter *open_limiter(penstock_store *store, const char *name, const char *limit);

@@ -92,7 +92,7 @@ static void reseal(struct label *label)
 
 static void as_after_a_reboot(char *bytes)
 {
-    ((struct label *)bytes)->boot_id[0] ^= 0x80;
+    ((struct label *)bytes)->boot_id[0] ^= 0x40;
     reseal((struct label *)bytes);
 }
 
@@ -228,8 +228,9 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
     penstock_limiter *limiter = open_in_file("", NULL, "1/d");
     for (int kills = 0; kills < 150; kills++) {
         pid_t writer = start_child();
-        for (uint64_t key = *placed; !writer; *placed = key = min_u64(key + 1, 1000000))
-            penstock_allow(limiter, &key, sizeof key);
+        if (!writer)
+            for (uint64_t key = *placed;; *placed = key = min_u64(key + 1, 1000000))
+                penstock_allow(limiter, &key, sizeof key);
         usleep((useconds_t)(1000 + random_below(&seed, 4000)));
         kill_child(writer);
     }

@@ -75,11 +75,12 @@ static void pass_time(struct world *world)
     uint64_t period = (uint64_t)min_i64(limit->period_ns, 30 * DAY_NS);
     uint64_t kind = pick(world, 40);
     if (kind < 6 && world->promised_ns > 0 && world->promised_ns < 30 * DAY_NS)
-        now_ns += world->promised_ns - (int64_t)(kind % 2);
+        now_ns += world->promised_ns - (int64_t)(kind % 2) * tick_ns();
     else if (kind == 6)
         now_ns += (int64_t)pick(world, 3 * period);
     else if (kind < 32)
         now_ns += (int64_t)pick(world, min_u64(period, 60 * SECOND) / 40 + 2);
+    now_ns -= now_ns % tick_ns();
     world->times[world->step % COUNT_OF(world->times)] = now_ns;
 }
 
@@ -115,7 +116,7 @@ static struct call random_call(struct world *world)
         call.checks[i] = check_of(world->limiters[limit], keys[key],
                                   random_cost(world, call.models[i]->limit.capacity));
         call.checks[i].taken_ns = world->times[pick(world, COUNT_OF(world->times))];
-        call.checks[i].ban_ns = 1 + (int64_t)pick(world, SECOND);
+        call.checks[i].ban_ns = (1 + (int64_t)pick(world, 1000000)) * 1000;
     }
     return call;
 }
@@ -219,6 +220,9 @@ static void change_a_limit(struct world *world)
         random_limit(world, &limit, text);
     while (limit.algorithm != PENSTOCK_TOKEN_BUCKET &&
            limit.count * 20 < world->models[i][0].limit.count);
+    /* In Redis a new rate applies from a key's last use, which the model does not know. */
+    if (limit.algorithm == PENSTOCK_TOKEN_BUCKET && tick_ns() > 1)
+        return;
     assert_ok(penstock_set_limit(world->limiters[i], text, NULL));
     for (size_t k = 0; k < KEYS; k++)
         model_change(&world->models[i][k], now_ns, &limit);
@@ -246,7 +250,7 @@ TEST(every_answer_matches_the_model)
             compare_call(&world);
             if (!pick(&world, 100))
                 change_a_limit(&world);
-            if (!pick(&world, 30))
+            if (!pick(&world, 30) && tick_ns() == 1)
                 make_noise(&world);
         }
         assert_int_equal(stats_of(world.noise).evictions + stats_of(world.noise).merges, 0);
@@ -266,7 +270,7 @@ TEST(a_long_log_matches_the_model)
     penstock_limiter *limiter = open_limiter(NULL, NULL, "300/s sliding-log");
     assert_ok(penstock_get_limit(limiter, &model.limit));
     for (unsigned step = 0; step < 6000; step++) {
-        now_ns += (int64_t)random_below(&seed, step % 1000 < 990 ? 3 * MS : 100 * MS);
+        now_ns += (int64_t)random_below(&seed, step % 1000 < 990 ? 3000 : 100000) * 1000;
         uint64_t cost = 1 + random_below(&seed, 2);
         if (step % 300 < 200) {
             times[step % 64] = now_ns;

@@ -1,0 +1,110 @@
+/* Refusals are remembered for a moment, so that a flood from one client is no flood on Redis. */
+#include <stdlib.h>
+
+#include "redis/redis.h"
+
+enum {
+    REFUSALS = 8192,
+    REMEMBER_NS = 1000000000,
+};
+
+/* What Redis said of one check in a refused group, which need not be the one that refused. */
+struct refusal {
+    uint64_t id, count, capacity;
+    uint64_t cost;
+    uint64_t noted_ns, until_ns;
+    penstock_decision answer;
+};
+
+struct refusal *pk_refusals_new(void)
+{
+    return calloc(REFUSALS, sizeof(struct refusal));
+}
+
+static struct refusal *place_for(const struct redis *redis, const struct question *question)
+{
+    return &redis->refusals[(state_id(question) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % REFUSALS];
+}
+
+void pk_refusals_forget(struct redis *redis, const struct job *job)
+{
+    /* A reset lifts a ban, which held for the name's other limits too. */
+    if (!job || job->operation == PENSTOCK_RESET)
+        for (size_t i = 0; i < REFUSALS; i++)
+            if (redis->refusals[i].until_ns)
+                redis->refusals[i].until_ns = 0;
+    if (job && (job->operation == PENSTOCK_REFUND || job->operation == PENSTOCK_REFUND_TAKE))
+        for (size_t i = 0; i < job->count; i++)
+            place_for(redis, &job->questions[i])->until_ns = 0;
+}
+
+void pk_refusals_note(struct redis *redis, const struct job *job)
+{
+    bool refused = false;
+    pk_refusals_forget(redis, job);
+    for (size_t i = 0; i < job->count; i++)
+        refused = refused || (job->questions[i].first == i &&
+                              job->questions[i].answer.verdict == PENSTOCK_DENY);
+    uint64_t now_ns = clock_ns();
+    /* It is timed from when it was asked, so that it ends no later than the refusal does. */
+    uint64_t asked_ns = job->deadline_ns - (uint64_t)redis->config.timeout_ns;
+    for (size_t i = 0; refused && job->operation == PENSTOCK_TAKE && i < job->count; i++) {
+        const struct question *question = &job->questions[i];
+        const penstock_decision *answer = &question->answer;
+        struct refusal *place = place_for(redis, question);
+        bool denied = answer->verdict == PENSTOCK_DENY;
+        bool displaces_refusal =
+            !denied && place->until_ns > now_ns && place->answer.verdict == PENSTOCK_DENY;
+        bool would_dodge_ban =
+            denied && question->rate.ban_ns && !(answer->flags & PENSTOCK_BANNED);
+        if (question->first != i || answer->verdict == PENSTOCK_NEVER || displaces_refusal ||
+            would_dodge_ban)
+            continue;
+        *place = (struct refusal){
+            state_id(question),
+            question->rate.count,
+            question->rate.capacity,
+            question->cost,
+            asked_ns,
+            asked_ns +
+                (uint64_t)min_i64(denied ? answer->retry_after_ns : REMEMBER_NS, REMEMBER_NS),
+            *answer};
+    }
+}
+
+static const struct refusal *recall(const struct redis *redis, const struct question *question,
+                                    uint64_t now_ns)
+{
+    const struct refusal *place = place_for(redis, question);
+    bool holds = place->until_ns > now_ns && place->id == state_id(question) &&
+                 place->count == question->rate.count &&
+                 place->capacity == question->rate.capacity && place->cost <= question->cost;
+    return holds ? place : NULL;
+}
+
+bool pk_refusals_answer(struct redis *redis, struct job *job)
+{
+    uint64_t now_ns = clock_ns();
+    bool refused = false;
+    for (size_t i = 0;
+         job->operation == PENSTOCK_TAKE && job->time_ns == PENSTOCK_NOW && i < job->count; i++) {
+        const struct refusal *refusal = recall(redis, &job->questions[i], now_ns);
+        refused = refused || (refusal && refusal->answer.verdict == PENSTOCK_DENY);
+    }
+    for (size_t i = 0; refused && i < job->count; i++) {
+        struct question *question = &job->questions[i];
+        const struct refusal *refusal = recall(redis, question, now_ns);
+        const penstock_decision *then = refusal ? &refusal->answer : NULL;
+        struct standing standing = {.remaining = question->rate.capacity};
+        uint64_t age_ns = refusal ? sub_floored(now_ns, refusal->noted_ns) : 0;
+        if (then)
+            standing = (struct standing){then->remaining,
+                                         sub_floored((uint64_t)then->retry_after_ns, age_ns),
+                                         sub_floored((uint64_t)then->next_ns, age_ns),
+                                         sub_floored((uint64_t)then->reset_ns, age_ns)};
+        question->answer = pk_standing_report(&question->rate, standing, question->cost, 0,
+                                              now_ns + redis->clock_offset);
+        question->answer.flags = PENSTOCK_REMEMBERED | (then ? then->flags & PENSTOCK_BANNED : 0);
+    }
+    return refused;
+}

@@ -1,0 +1,314 @@
+#include "redis/wire.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/error.h"
+#include "core/numbers.h"
+
+enum {
+    REPLY_MAX_BYTES = 16 << 20
+};
+
+static const char *tls_cause(void)
+{
+    unsigned long code = ERR_peek_error();
+    const char *reason =
+        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    ERR_clear_error();
+    return reason ? reason : "the connection was closed";
+}
+
+static penstock_status init_tls(struct dialer *dialer, penstock_error *error)
+{
+    const struct redis_config *config = dialer->config;
+    SSL_CTX *tls = dialer->tls = SSL_CTX_new(TLS_client_method());
+    if (!tls)
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
+    SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_default_passwd_cb_userdata(tls,
+                                           (char[]){""}); /* or OpenSSL would ask the terminal */
+    const char *key = *config->tls_key ? config->tls_key : config->tls_cert;
+    const char *failed = NULL;
+    if (*config->tls_ca ? !SSL_CTX_load_verify_locations(tls, config->tls_ca, NULL)
+                        : !SSL_CTX_set_default_verify_paths(tls))
+        failed = config->tls_ca;
+    else if (*config->tls_cert && !SSL_CTX_use_certificate_chain_file(tls, config->tls_cert))
+        failed = config->tls_cert;
+    else if (*key && !SSL_CTX_use_PrivateKey_file(tls, key, SSL_FILETYPE_PEM))
+        failed = key;
+    SSL_CTX_set_default_passwd_cb_userdata(tls, NULL);
+    return failed ? pk_fail(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s",
+                            pk_quote(failed).text, tls_cause())
+                  : PENSTOCK_OK;
+}
+
+penstock_status pk_dialer_init(struct dialer *dialer, const struct redis_config *config,
+                               penstock_error *error)
+{
+    *dialer = (struct dialer){.config = config, .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    if (dialer->stop_fd < 0)
+        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
+                       strerror(errno));
+    return config->tls ? init_tls(dialer, error) : PENSTOCK_OK;
+}
+
+void pk_dialer_free(struct dialer *dialer)
+{
+    SSL_CTX_free(dialer->tls);
+    if (dialer->stop_fd >= 0)
+        close(dialer->stop_fd);
+}
+
+void pk_wire_close(struct wire *wire)
+{
+    if (wire->reader && wire->fd >= 0)
+        close(wire->fd);
+    if (wire->reader)
+        redisReaderFree(wire->reader);
+    SSL_free(wire->tls);
+    free(wire->out);
+    wire->reader = NULL;
+    wire->tls = NULL;
+    wire->out = NULL;
+    wire->out_size = 0;
+    wire->out_failed = false;
+}
+
+bool pk_wire_fail(struct wire *wire, penstock_status status, const char *format, ...)
+{
+    char cause[300];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    pk_fail(&wire->trouble, status, "Redis at %s:%s: %s", wire->host.name, wire->host.port, cause);
+    pk_wire_close(wire);
+    return false;
+}
+
+bool pk_reply_is(const redisReply *reply, const char *word)
+{
+    return reply->type == REDIS_REPLY_ERROR && strcspn(reply->str, " ") == strlen(word) &&
+           strncmp(reply->str, word, strlen(word)) == 0;
+}
+
+void pk_wire_fail_by_reply(struct wire *wire, const redisReply *error)
+{
+    if (error->type != REDIS_REPLY_ERROR)
+        pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "its reply makes no sense");
+    else if (pk_reply_is(error, "NOAUTH"))
+        pk_wire_fail(wire, PENSTOCK_INVALID, "it needs a password");
+    else if (pk_reply_is(error, "CROSSSLOT") || pk_reply_is(error, "MOVED"))
+        pk_wire_fail(wire, PENSTOCK_INVALID, "it is part of a cluster; write redis+cluster://");
+    else
+        pk_wire_fail(wire,
+                     pk_reply_is(error, "NOPERM") || (pk_reply_is(error, "ERR") &&
+                                                      !strstr(error->str, "max number of clients"))
+                         ? PENSTOCK_INVALID
+                         : PENSTOCK_UNAVAILABLE,
+                     "it says %s", pk_quote(error->str).text);
+}
+
+static bool becomes_ready(const struct wire *wire, short events, uint64_t deadline_ns)
+{
+    struct pollfd fds[] = {{wire->fd, events, 0}, {wire->dialer->stop_fd, POLLIN, 0}};
+    int64_t left_ns = (int64_t)sub_floored(deadline_ns, clock_ns());
+    struct timespec left = {left_ns / PENSTOCK_SECOND, left_ns % PENSTOCK_SECOND};
+    return ppoll(fds, COUNT_OF(fds), &left, NULL) > 0 && !fds[1].revents;
+}
+
+static bool await(struct wire *wire, short events, uint64_t deadline_ns)
+{
+    return becomes_ready(wire, events, deadline_ns) ||
+           pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it did not answer in time");
+}
+
+bool pk_wire_stirs(struct wire *wire, uint64_t wait_ns)
+{
+    return becomes_ready(wire, POLLIN, clock_ns() + wait_ns);
+}
+
+/* After a call on the socket or on TLS has returned `result`, which is no progress: waits until it
+ * is worth repeating. */
+static bool await_retry(struct wire *wire, ssize_t result, short events, uint64_t deadline_ns)
+{
+    int cause = wire->tls ? SSL_get_error(wire->tls, (int)result) : 0;
+    if (cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE)
+        return await(wire, cause == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, deadline_ns);
+    if (wire->tls && SSL_get_verify_result(wire->tls) != X509_V_OK) {
+        ERR_clear_error();
+        return pk_wire_fail(wire, PENSTOCK_INVALID, "its certificate does not verify: %s",
+                            X509_verify_cert_error_string(SSL_get_verify_result(wire->tls)));
+    }
+    if (cause == SSL_ERROR_SSL &&
+        ERR_GET_REASON(ERR_peek_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING)
+        return pk_wire_fail(wire, PENSTOCK_INVALID, "TLS failed: %s", tls_cause());
+    if (!wire->tls && result < 0 && errno == EAGAIN)
+        return await(wire, events, deadline_ns);
+    ERR_clear_error();
+    return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "the connection was closed");
+}
+
+static bool flush(struct wire *wire, uint64_t deadline_ns)
+{
+    if (wire->out_failed)
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "we are out of memory");
+    for (size_t done = 0; done < wire->out_size;) {
+        size_t size = wire->out_size - done;
+        ssize_t sent = wire->tls ? SSL_write(wire->tls, wire->out + done, (int)size)
+                                 : send(wire->fd, wire->out + done, size, MSG_NOSIGNAL);
+        /* A TLS peer that has turned us away has left its reason to be read. */
+        if (sent <= 0 && wire->tls && SSL_get_error(wire->tls, (int)sent) == SSL_ERROR_SYSCALL)
+            break;
+        if (sent > 0)
+            done += (size_t)sent;
+        else if (!await_retry(wire, sent, POLLOUT, deadline_ns))
+            return false;
+    }
+    wire->out_size = 0;
+    return true;
+}
+
+redisReply *pk_wire_read(struct wire *wire, uint64_t deadline_ns)
+{
+    if (!wire->reader || !flush(wire, deadline_ns))
+        return NULL;
+    for (size_t total = 0;;) {
+        void *reply;
+        char bytes[16 << 10];
+        if (redisReaderGetReply(wire->reader, &reply) != REDIS_OK || total > REPLY_MAX_BYTES) {
+            pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it does not speak Redis's protocol");
+            return NULL;
+        }
+        if (reply)
+            return reply;
+        ssize_t size = wire->tls ? SSL_read(wire->tls, bytes, sizeof bytes)
+                                 : recv(wire->fd, bytes, sizeof bytes, 0);
+        if (size <= 0 && !await_retry(wire, size, POLLIN, deadline_ns))
+            return NULL;
+        if (size > 0) {
+            redisReaderFeed(wire->reader, bytes, (size_t)size);
+            total += (size_t)size;
+        }
+    }
+}
+
+void pk_wire_add(struct wire *wire, int count, const char **words, const size_t *sizes)
+{
+    char *command = NULL;
+    long long size = redisFormatCommandArgv(&command, count, words, sizes);
+    char *out = size > 0 ? realloc(wire->out, wire->out_size + (size_t)size) : NULL;
+    if (out) {
+        memcpy(out + wire->out_size, command, (size_t)size);
+        wire->out = out;
+        wire->out_size += (size_t)size;
+    }
+    wire->out_failed |= !out;
+    redisFreeCommand(command);
+}
+
+static uint64_t patient_deadline(const struct wire *wire)
+{
+    return clock_ns() + (uint64_t)max_i64(PATIENCE_NS, wire->dialer->config->timeout_ns);
+}
+
+redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)
+{
+    int count = 0;
+    while (words[count])
+        count++;
+    if (wire->reader)
+        pk_wire_add(wire, count, words, NULL);
+    redisReply *reply = pk_wire_read(wire, patient_deadline(wire));
+    if (!reply || reply->type == type)
+        return reply;
+    /* An error can quote the command's arguments. */
+    if (strcmp(words[0], "AUTH") == 0 &&
+        (pk_reply_is(reply, "WRONGPASS") || pk_reply_is(reply, "ERR")))
+        pk_wire_fail(wire, PENSTOCK_INVALID, "it refused the user or password");
+    else if (reply->type == REDIS_REPLY_NIL && strcmp(words[0], "SENTINEL") == 0)
+        pk_wire_fail(wire, PENSTOCK_INVALID, "this Sentinel knows no primary named %s", words[2]);
+    else
+        pk_wire_fail_by_reply(wire, reply);
+    freeReplyObject(reply);
+    return NULL;
+}
+
+/* Returns 0 or an errno. */
+static int connect_to(struct wire *wire, const struct addrinfo *address)
+{
+    wire->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (wire->fd < 0)
+        return errno;
+    int cause = connect(wire->fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+    if (cause == EINPROGRESS && !becomes_ready(wire, POLLOUT, patient_deadline(wire)))
+        cause = ETIMEDOUT;
+    if (cause == EINPROGRESS)
+        getsockopt(wire->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    setsockopt(wire->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (cause) {
+        close(wire->fd);
+        wire->fd = -1;
+    }
+    return cause;
+}
+
+static bool dial(struct wire *wire)
+{
+    struct addrinfo *addresses;
+    int cause = getaddrinfo(wire->host.name, wire->host.port,
+                            &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
+    if (cause)
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s", gai_strerror(cause));
+    for (const struct addrinfo *address = addresses; address && wire->fd < 0;
+         address = address->ai_next)
+        cause = connect_to(wire, address);
+    freeaddrinfo(addresses);
+    return wire->fd >= 0 || pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s", strerror(cause));
+}
+
+static bool start_tls(struct wire *wire)
+{
+    const struct redis_config *config = wire->dialer->config;
+    const char *name = *config->tls_name ? config->tls_name : wire->host.name;
+    uint64_t deadline_ns = patient_deadline(wire);
+    wire->tls = SSL_new(wire->dialer->tls);
+    if (!wire->tls || !SSL_set_fd(wire->tls, wire->fd) ||
+        (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(wire->tls), name) &&
+         (!SSL_set1_host(wire->tls, name) || !SSL_set_tlsext_host_name(wire->tls, name))))
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "TLS failed: %s", tls_cause());
+    ERR_clear_error();
+    for (int result; (result = SSL_connect(wire->tls)) != 1;)
+        if (!await_retry(wire, result, POLLIN, deadline_ns))
+            return false;
+    return true;
+}
+
+bool pk_wire_open(struct wire *wire, const struct host *host, const struct login *login)
+{
+    pk_wire_close(wire);
+    wire->host = *host;
+    wire->fd = -1;
+    wire->reader = redisReaderCreate();
+    if (!wire->reader)
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "we are out of memory");
+    if (!dial(wire) || (wire->dialer->tls && !start_tls(wire)))
+        return false;
+    if (*login->password)
+        freeReplyObject(pk_wire_ask(wire, REDIS_REPLY_STATUS,
+                                    (const char *[]){"AUTH", *login->user ? login->user : "default",
+                                                     login->password, NULL}));
+    return wire->reader;
+}

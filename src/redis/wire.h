@@ -1,0 +1,60 @@
+/* One connection to a Redis or a Sentinel, with or without TLS. Its calls block, each until a
+ * deadline on clock_ns, and are made only on the store's own threads. */
+#ifndef PENSTOCK_REDIS_WIRE_H
+#define PENSTOCK_REDIS_WIRE_H
+
+#include <hiredis/hiredis.h>
+#include <openssl/ssl.h>
+
+#include "redis/config.h"
+
+/* For connecting, and for whatever no decision is waiting on. */
+#define PATIENCE_NS PENSTOCK_SECOND
+
+/* What all of a store's connections have in common. */
+struct dialer {
+    const struct redis_config *config;
+    SSL_CTX *tls;
+    int stop_fd; /* becomes readable when the store closes, which ends every wait */
+};
+
+/* All zeros but for `dialer` is a wire that is closed. */
+struct wire {
+    const struct dialer *dialer;
+    struct host host;
+    redisReader *reader; /* NULL while closed */
+    int fd;
+    SSL *tls;
+    char *out;
+    size_t out_size;
+    bool out_failed;
+    /* Why it closed: PENSTOCK_INVALID if we are set up wrongly, else PENSTOCK_UNAVAILABLE. */
+    penstock_error trouble;
+};
+
+penstock_status pk_dialer_init(struct dialer *dialer, const struct redis_config *config,
+                               penstock_error *error);
+void pk_dialer_free(struct dialer *dialer);
+
+/* A call that returns false or NULL has closed the wire, and set its trouble. */
+bool pk_wire_open(struct wire *wire, const struct host *host, const struct login *login);
+
+/* Adds a command to those that the next read sends first. `sizes` is NULL for strings. */
+void pk_wire_add(struct wire *wire, int count, const char **words, const size_t *sizes);
+redisReply *pk_wire_read(struct wire *wire, uint64_t deadline_ns);
+
+/* Sends the words, which end with NULL, and reads a reply of this type. */
+redisReply *pk_wire_ask(struct wire *wire, int type, const char **words);
+
+/* Whether something, or the end of the connection, arrives unasked within this time. */
+bool pk_wire_stirs(struct wire *wire, uint64_t wait_ns);
+
+__attribute__((format(printf, 3, 4))) bool pk_wire_fail(struct wire *wire, penstock_status status,
+                                                        const char *format, ...);
+void pk_wire_fail_by_reply(struct wire *wire, const redisReply *error);
+void pk_wire_close(struct wire *wire);
+
+/* Errors are told apart by their first word. */
+bool pk_reply_is(const redisReply *reply, const char *word);
+
+#endif

@@ -1,0 +1,140 @@
+"""Real Redis servers on loopback: alone, under Sentinel and as a cluster."""
+
+import contextlib
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from serving import ServerCase, accepts, connect, eventually, fetch, free_port, send
+
+PATIENT = "timeout=5s"  # for tests of exactness, which a busy machine must not degrade
+
+
+class Redis:
+    def __init__(self, process, port, words):
+        self.process, self.port, self.words = process, port, words
+        self.url = f"redis://127.0.0.1:{port}"
+
+    def __call__(self, *words):
+        """Runs a command. An error comes back as its text."""
+        words = [word if isinstance(word, bytes) else str(word).encode() for word in words]
+        with socket.create_connection(("127.0.0.1", self.port), timeout=20) as connection:
+            connection.sendall(
+                b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(w), w) for w in words)
+            )
+            with connection.makefile("rb") as stream:
+                return self.read(stream)
+
+    def read(self, stream):
+        line = stream.readline().decode()
+        kind, rest = line[0], line[1:-2]
+        if kind in "+-":
+            return rest
+        if kind == ":" or rest == "-1":
+            return int(rest) if kind == ":" else None
+        if kind == "*":
+            return [self.read(stream) for _ in range(int(rest))]
+        return stream.read(int(rest) + 2)[:-2].decode("latin-1")
+
+    def calls(self):
+        stats = self("INFO", "commandstats").partition("cmdstat_evalsha:calls=")[2]
+        return int(stats.partition(",")[0] or 0)
+
+
+class FleetCase(ServerCase):
+    server_program = "redis-server"
+
+    def redis(self, *flags, port=None, program=None, config=None):
+        port = port or free_port()
+        folder = self.folder / f"redis-{port}"
+        folder.mkdir(exist_ok=True)
+        words = [
+            self.program(program or self.server_program),
+            *([config] if config else []),
+            "--port",
+            port,
+            "--bind",
+            "127.0.0.1",
+        ]
+        words += [
+            "--dir",
+            folder,
+            *([] if config else ["--save", "", "--repl-diskless-sync-delay", 0]),
+            *flags,
+        ]
+        process, log = self.start(*words)
+        eventually(lambda: process.poll() is not None or accepts(port), "Redis")
+        self.assertIsNone(process.poll(), log.read_text())
+        return Redis(process, port, words)
+
+    def member(self):
+        bus = free_port()
+        node = self.redis(
+            "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", 1500
+        )
+        node.bus, node.id = bus, node("CLUSTER", "MYID")
+        return node
+
+    def cluster(self):
+        nodes = [self.member() for _ in range(3)]
+        for i, node in enumerate(nodes):
+            node("CLUSTER", "ADDSLOTSRANGE", i * 16384 // 3, (i + 1) * 16384 // 3 - 1)
+            node("CLUSTER", "SET-CONFIG-EPOCH", i + 1)
+        for node in nodes[1:]:
+            node("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, nodes[0].bus)
+        eventually(
+            lambda: all("cluster_state:ok" in node("CLUSTER", "INFO") for node in nodes),
+            "the cluster",
+        )
+        return nodes, f"redis+cluster://127.0.0.1:{free_port()},127.0.0.1:{nodes[0].port}"
+
+    def nodes(self, url, rules, count=2):
+        return [self.serve(f"store: '{url}'\nrules: {rules}") for _ in range(count)]
+
+    def is_well(self, server):
+        return '"ok"' in fetch(server.api, "/healthz").text
+
+    def assert_exact(self, servers):
+        """Waits until a rule of 3 on the query's k holds across the servers."""
+        keys = (f"/?k=exact{time.monotonic_ns()}" for _ in iter(int, 1))
+
+        def is_exact():
+            key = next(keys)
+            answers = [server.check(key) for server in servers * 3]
+            return (
+                not any(a.headers["Penstock-Degraded"] for a in answers)
+                and [a.status for a in answers].count(200) == 3
+            )
+
+        eventually(is_exact, "exact limiting")
+        eventually(lambda: all(map(self.is_well, servers)), "health")
+
+    @contextlib.contextmanager
+    def load(self, servers):
+        """Keeps requests going. None may get a 5xx, or wait for Redis to come back."""
+        done = threading.Event()
+
+        def client(server):
+            answers = []
+            with contextlib.closing(connect(server.port)) as connection:
+                while not done.wait(0.002) and len(answers) < 100_000:
+                    start = time.monotonic()
+                    status = send(connection, f"/?k={len(answers) % 500}").status
+                    answers.append((time.monotonic() - start, status))
+            return answers
+
+        with ThreadPoolExecutor(len(servers) * 2) as pool:
+            runs = pool.map(client, servers * 2)
+            try:
+                yield
+            finally:
+                done.set()
+        answers = [answer for run in runs for answer in run]
+        self.assertLessEqual({status for _, status in answers}, {200, 429})
+        self.assertLess(max(answers)[0], 1)
+        print(
+            f"[{len(answers)} requests, the slowest {max(answers)[0] * 1000:.0f} ms]",
+            end=" ",
+            flush=True,
+        )

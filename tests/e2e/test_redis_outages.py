@@ -1,0 +1,259 @@
+"""Redis away, slow, failed over and resharded; and local-first mode."""
+
+import signal
+import socket
+import threading
+import time
+
+from fleet import PATIENT, FleetCase
+from serving import eventually, free_port
+
+RULES = "[{name: r, limit: [3/h, 3/d sliding-log], key: 'query:k'}]"
+
+
+class Outages(FleetCase):
+    def test_starting_without_redis_and_each_policy(self):
+        port = free_port()
+        url = f"redis://127.0.0.1:{port}"
+        for policy, statuses in (("allow", [200] * 4), ("deny", [429] * 4), ("fail", [503] * 4)):
+            self.assertEqual(
+                self.nodes(f"{url}?on_error={policy}", RULES, 1)[0].statuses(4), statuses
+            )
+        self.assertIn(
+            "Connection refused", self.penstock("take", "1/s", "--store", url, status=2).stderr
+        )
+        self.assertIn(
+            "on_error", self.penstock("take", "1/s", "--store", f"{url}?on_error=allow").stderr
+        )
+
+        servers = self.nodes(url, RULES)
+        self.assertEqual([server.statuses(4) for server in servers], [[200, 200, 200, 429]] * 2)
+        self.assertEqual(servers[0].check().headers["Penstock-Degraded"], "?1")
+        self.assertTrue(servers[0].call("take", rule="r", key="k").json["degraded"])
+        self.assertEqual([self.is_well(servers[0]), servers[0].metric("store_up")], [False, 0])
+        servers[0].await_log("store degraded: Redis at .*: Connection refused")
+        self.redis(port=port)
+        self.assert_exact(servers)
+        servers[0].await_log("store recovered")
+
+    def test_killed_frozen_flushed_full_and_demoted_under_load(self):
+        redis = self.redis()
+        servers = self.nodes(redis.url, RULES)
+
+        def await_degraded():
+            eventually(lambda: not any(map(self.is_well, servers)), "the outage to show")
+
+        with self.load(servers):
+            redis("SCRIPT", "FLUSH")
+            self.assert_exact(servers)
+            redis.process.send_signal(signal.SIGSTOP)
+            await_degraded()
+            waited = servers[0].metric('decision_duration_seconds_bucket{le="0.01"}')
+            servers[0].statuses(20)
+            self.assertGreater(
+                servers[0].metric('decision_duration_seconds_bucket{le="0.01"}'), waited + 10
+            )
+            time.sleep(1.5)
+            redis.process.send_signal(signal.SIGCONT)
+            self.assert_exact(servers)
+            for trouble, cure in (
+                (["CONFIG", "SET", "maxmemory", 1], ["CONFIG", "SET", "maxmemory", 0]),
+                (["REPLICAOF", "127.0.0.1", free_port()], ["REPLICAOF", "NO", "ONE"]),
+            ):
+                redis(*trouble)
+                await_degraded()
+                redis(*cure)
+                self.assert_exact(servers)
+            redis.process.kill()
+            await_degraded()
+            self.redis(port=redis.port)
+            self.assert_exact(servers)
+
+    def test_a_flushed_script_or_an_idle_connection_closed_degrades_nothing(self):
+        redis = self.redis()
+        [server] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        for command in (
+            ["SCRIPT", "FLUSH"],
+            ["CLIENT", "KILL", "TYPE", "normal"],
+            ["SCRIPT", "FLUSH"],
+        ):
+            redis(*command)
+            self.assertEqual(server.check().status, 200)
+        self.assertEqual(
+            [server.check().status, server.metric("store_degraded_decisions_total")], [429, 0]
+        )
+
+    def relay(self, redis, alter):
+        """Passes one connection on to Redis, and alters the replies that have a decision."""
+        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(20)
+
+        def run():
+            with (
+                listener.accept()[0] as near,
+                socket.create_connection(("127.0.0.1", redis.port), 20) as far,
+            ):
+                while request := near.recv(1 << 20):
+                    far.sendall(request)
+                    if b"SCRIPT" in request[:20] and not request.endswith(b"replies\n\r\n"):
+                        continue
+                    reply = far.recv(1 << 20)
+                    near.sendall(alter(reply) if reply.startswith(b"*1\r\n") else reply)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        self.addCleanup(thread.join)
+        return f"redis://127.0.0.1:{listener.getsockname()[1]}"
+
+    def test_a_lost_or_senseless_reply_is_an_error_and_is_not_sent_again(self):
+        redis = self.redis()
+        rows = [
+            (b"", "did not answer"),
+            (b"*1\r\n$3\r\nabc\r\n", "did not write"),
+            (b":1\r\n", "did not write"),
+            (b"HTTP/1.1\r\n", "protocol"),
+        ]
+        for reply, cause in rows:
+            url = self.relay(redis, lambda _, reply=reply: reply)
+            self.assertIn(
+                cause,
+                self.penstock("take", "9/h", "--store", f"{url}?timeout=700ms", status=2).stderr,
+            )
+        store = ["--store", f"{redis.url}?{PATIENT}"]
+        self.penstock("peek", "9/h", "--cost", 5, *store)
+        self.penstock("peek", "9/h", "--cost", 6, *store, status=1)
+
+    def test_sentinel_fails_over_under_load(self):
+        old = self.redis()
+        new = self.redis("--replicaof", "127.0.0.1", old.port)
+        eventually(lambda: "master_link_status:up" in new("INFO", "replication"), "the replica")
+        config = self.write("sentinel.conf", f"sentinel monitor main 127.0.0.1 {old.port} 1\n")
+        sentinel = self.redis(program="redis-sentinel", config=config)
+        seeds = f"127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}"
+        self.assertIn(
+            "no primary named other",
+            self.penstock(
+                "take", "1/s", "--store", f"redis+sentinel://{seeds}/other?{PATIENT}", status=2
+            ).stderr,
+        )
+        servers = self.nodes(f"redis+sentinel://{seeds}/main", RULES)
+        with self.load(servers):
+            self.assert_exact(servers)
+            eventually(lambda: sentinel("SENTINEL", "FAILOVER", "main") == "OK", "the failover")
+            eventually(
+                lambda: (
+                    new("ROLE")[0] == "master" and new("CLIENT", "LIST").count("cmd=evalsha") == 2
+                ),
+                "the switch",
+            )
+            self.assertEqual(old("ROLE")[0], "master")
+            self.assert_exact(servers)
+
+    def test_a_cluster_is_resharded_and_fails_over_under_load(self):
+        nodes, url = self.cluster()
+        source, target = nodes[1:]
+        replica = self.member()
+        replica("CLUSTER", "MEET", "127.0.0.1", target.port, target.bus)
+        eventually(
+            lambda: replica("CLUSTER", "REPLICATE", target.id) == "OK", "the replica to join"
+        )
+        servers = self.nodes(url, RULES)
+        [patient] = self.nodes(
+            f"{url}?{PATIENT}&prefix=p", "[{name: r, limit: 9/h, key: caller}]", 1
+        )
+
+        def take_all():
+            return {
+                patient.call("take", rule="r", key=f"k{i}").json["remaining"] for i in range(40)
+            }
+
+        with self.load(servers):
+            self.assertEqual(take_all(), {8})
+            eventually(lambda: len(source("KEYS", "penstock:*")) > 20, "keys")
+            slots = {source("CLUSTER", "KEYSLOT", key) for key in source("KEYS", "*")}
+            for slot in slots:
+                target("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+                source("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+                source(
+                    "MIGRATE",
+                    "127.0.0.1",
+                    target.port,
+                    "",
+                    0,
+                    5000,
+                    "KEYS",
+                    *source("CLUSTER", "GETKEYSINSLOT", slot, 100),
+                )
+            self.assertEqual(take_all(), {7})
+            for slot in slots:
+                for node in nodes[::-1]:
+                    self.assertEqual(node("CLUSTER", "SETSLOT", slot, "NODE", target.id), "OK")
+            self.assertEqual(take_all(), {6})
+            self.assert_exact(servers)
+            eventually(
+                lambda: (
+                    "master_link_status:up" in replica("INFO", "replication")
+                    and all(replica.id in n("CLUSTER", "NODES") for n in nodes)
+                ),
+                "the replica",
+            )
+            target.process.kill()
+            eventually(lambda: replica("ROLE")[0] == "master", "the failover", 60)
+            self.assert_exact(servers)
+            eventually(lambda: replica.calls() > 5, "decisions on the new primary")
+
+
+class LocalFirst(FleetCase):
+    def remaining(self, server, rule="r"):
+        return server.call("peek", rule=rule, key="k").json["remaining"]
+
+    def test_nodes_learn_the_total_and_no_decision_waits(self):
+        for limit in ("10/366d", "10/366d fixed-window", "10/366d sliding-counter"):
+            redis = self.redis()
+            one, two = self.nodes(
+                f"{redis.url}?sync=20ms&timeout=20s", f"[{{name: r, limit: {limit}, key: caller}}]"
+            )
+            one.call("take", rule="r", key="k", cost=4)
+            eventually(lambda two=two: self.remaining(two) == 6, "the sync")
+            redis.process.send_signal(signal.SIGSTOP)
+            self.assertEqual(
+                [s.call("take", rule="r", key="k", cost=4).status for s in (one, two, one)],
+                [200, 200, 429],
+            )
+            redis.process.send_signal(signal.SIGCONT)
+            eventually(
+                lambda nodes=(one, two): [self.remaining(s) for s in nodes] == [0, 0],
+                "the overshoot",
+            )
+            self.assertEqual(one.call("refund", rule="r", key="k", cost=3).json["remaining"], 1)
+            one.call("ban", rule="r", key="k", **{"for": "1h"})
+            eventually(
+                lambda two=two: two.call("peek", rule="r", key="k").json["banned"], "the ban"
+            )
+
+    def test_logs_and_bans_stay_exact_and_closing_sends_the_rest(self):
+        redis = self.redis()
+        rules = "[{name: log, limit: 2/h sliding-log, key: caller}, {name: ban, limit: 2/h ban 1h, key: caller}, {name: r, limit: 9/h, key: caller}]"
+        one, two = self.nodes(f"{redis.url}?sync=1h&{PATIENT}", rules)
+        for rule in ("log", "ban"):
+            self.assertEqual(
+                [s.call("take", rule=rule, key="k").status for s in (one, two, one)],
+                [200, 200, 429],
+            )
+        one.call("take", rule="r", key="k", cost=4)
+        one.stop()
+        self.assertEqual(self.remaining(self.nodes(f"{redis.url}?{PATIENT}", rules, 1)[0]), 5)
+
+    def test_old_use_is_not_flushed_into_a_new_window(self):
+        port = free_port()
+        rules = "[{name: r, limit: 5/2s fixed-window, key: caller}, {name: long, limit: 5/366d fixed-window, key: caller}]"
+        [server] = self.nodes(f"redis://127.0.0.1:{port}?sync=20ms", rules, 1)
+        answer = server.call("take", rule="r", key="k", cost=5).json
+        server.call("take", rule="long", key="k", cost=5)
+        self.assertTrue(answer["degraded"])
+        time.sleep(answer["checks"][0]["limits"][0]["reset"])
+        redis = self.redis(port=port)
+        eventually(lambda: redis("DBSIZE") > 0, "the sync")
+        self.assertEqual(
+            [redis("DBSIZE"), self.remaining(server), self.remaining(server, "long")], [1, 5, 0]
+        )
