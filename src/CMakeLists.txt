@@ -22,6 +22,14 @@ function(add_library_pair name)
   endforeach()
 endfunction()
 
+# Writes NAME.c, which has the file's text as the array NAME.
+function(embed file name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${name}.c CONTENT "const unsigned char ${name}[] = {${bytes}0};\n")
+endfunction()
+
 file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
 add_library_pair(penstock ${library_sources})
 
@@ -30,13 +38,10 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)
 
   
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS redis/decide.lua)
-  file(READ redis/decide.lua script HEX)
-  string(REGEX REPLACE "(..)" "0x\\1," script "${script}")
-  file(CONFIGURE OUTPUT script.c CONTENT "const unsigned char pk_redis_script[] = {${script}0};\n")
+  embed(redis/decide.lua pk_redis_script)
 
   file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
-  add_library_pair(penstock-redis ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/script.c)
+  add_library_pair(penstock-redis ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c)
   target_link_libraries(penstock-redis-objects PRIVATE PkgConfig::redis_libraries)
   target_link_libraries(penstock-redis PUBLIC penstock PRIVATE ${redis_libraries_LINK_LIBRARIES})
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
@@ -53,9 +58,10 @@ if(PENSTOCK_COMMAND)
 
   # All of the command but its front end, so that tests can link to it.
   file(GLOB command_sources CONFIGURE_DEPENDS text/*.c rules/*.c server/*.c replay/*.c)
-  add_library(penstock-parts STATIC ${command_sources})
+  embed(replay/page.css page_style)
+  add_library(penstock-parts STATIC ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
   target_include_directories(penstock-parts INTERFACE .)
-  target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::command_libraries llhttp)
+  target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::command_libraries llhttp m)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/error.h"
+#include "core/numbers.h"
 #include "rules/rules.h"
 
 int cli_help(const char *help)
@@ -56,4 +57,14 @@ bool cli_add_limit(struct cli_limits *limits, const char *text)
     }
     limits->limits[limits->count++] = limit;
     return true;
+}
+
+bool cli_add_network(struct cli_networks *networks, const char *text)
+{
+    if (networks->count == COUNT_OF(networks->networks))
+        return !cli_fail("--trust can be given %zu times; list more in a rules file",
+                         networks->count);
+    return network_parse(text_of(text), &networks->networks[networks->count++]) ||
+           !cli_fail("--trust %s is no address or network, such as 10.0.0.0/8",
+                     pk_quote(text).text);
 }

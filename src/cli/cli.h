@@ -5,6 +5,8 @@
 #include <getopt.h>
 #include <penstock.h>
 
+#include "rules/address.h"
+
 enum {
     EXIT_DONE = 0,
     EXIT_REFUSED = 1,
@@ -39,5 +41,13 @@ struct cli_limits {
 
 /* False once a wrong limit has been reported. */
 bool cli_add_limit(struct cli_limits *limits, const char *text);
+
+/* The values of a repeated --trust. */
+struct cli_networks {
+    struct network networks[256];
+    size_t count;
+};
+
+bool cli_add_network(struct cli_networks *networks, const char *text);
 
 #endif

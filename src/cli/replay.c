@@ -1,76 +1,194 @@
+#include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
-#include "replay/summary.h"
+#include "core/error.h"
+#include "core/numbers.h"
+#include "replay/report.h"
 
 static const char help[] =
-    "Usage: penstock replay --limit LIMIT... [--decisions | --json] FILE...\n"
-    "Show what limits would have done to the clients of access logs or traces.\n"
+    "Usage: penstock replay (--limit LIMIT... | --rules RULES.yaml | --suggest) [OPTION]... "
+    "FILE...\n"
+    "Show what limits would have done to the requests of access logs or traces.\n"
     "\n"
-    "  --limit LIMIT  a limit for each client; several apply together\n"
-    "  --decisions    print time, key, cost, verdict, remaining and retry-after for each request\n"
-    "  --json         print the summary as JSON\n"
-    "  --store STORE  decide in this store, such as memory:?size=1MiB\n"
+    "  --limit LIMIT    a limit for each client; several apply together\n"
+    "  --rules FILE     a server's rules\n"
+    "  --suggest        find limits that leave 99%, 99.9% and all of the clients untouched\n"
+    "  --compare        try the limit's count and period under all four algorithms\n"
+    "  --decisions      print time, key, cost, verdict, remaining and retry-after for each "
+    "request\n"
+    "  --json           print the summary as JSON\n"
+    "  --html FILE      also write it as a page\n"
+    "  --format FORMAT  the log's nginx log_format\n"
+    "  --trust CIDR     believe a logged X-Forwarded-For from here\n"
+    "  --store STORE    decide in this store, under a throwaway name\n"
     "\n"
-    "A FILE is an access log in the common or combined format, or a trace with\n"
-    "SECONDS KEY [COST] on each line. - is standard input.\n";
+    "A FILE is an access log of nginx, Apache, Caddy or Traefik, or a trace with\n"
+    "SECONDS KEY [COST] on each line; plain or gzipped. - is standard input.\n";
 
-static int replay(struct traffic *traffic, char **paths, const struct run_options *options,
-                  bool json)
+struct arguments {
+    struct cli_limits limits;
+    struct cli_networks trusted;
+    const char *rules, *html, *format;
+    struct run_options run;
+    bool suggests, compares, as_json;
+    char **paths;
+};
+
+static bool take_flag(struct arguments *given, int flag)
+{
+    given->rules = flag == 'r' ? optarg : given->rules;
+    given->html = flag == 'H' ? optarg : given->html;
+    given->format = flag == 'f' ? optarg : given->format;
+    given->run.store = flag == 's' ? optarg : given->run.store;
+    given->run.decisions = flag == 'd' ? stdout : given->run.decisions;
+    given->suggests |= flag == 'S';
+    given->compares |= flag == 'c';
+    given->as_json |= flag == 'j';
+    return flag == 'l'   ? cli_add_limit(&given->limits, optarg)
+           : flag == 't' ? cli_add_network(&given->trusted, optarg)
+                         : flag != '?';
+}
+
+/* `--html *.log` would make a page of the first log. */
+static bool would_overwrite_input(const char *html)
+{
+    char start[16] = "";
+    struct stat status;
+    FILE *old = stat(html, &status) == 0 && S_ISREG(status.st_mode) && !strcasestr(html, ".htm")
+                    ? fopen(html, "re")
+                    : NULL;
+    size_t size = old ? fread(start, 1, sizeof start - 1, old) : 0;
+    if (old)
+        fclose(old);
+    return size && strcasecmp(start, "<!doctype html>") != 0;
+}
+
+static const char *conflict_in(const struct arguments *given)
+{
+    if (!given->limits.count && !given->rules && !given->suggests)
+        return "replay needs a limit, as in --limit 100/min; or --rules, or --suggest";
+    if (given->rules && (given->limits.count || given->suggests))
+        return "--rules does not go with --limit or --suggest; keep one";
+    if (given->compares && given->limits.count != 1)
+        return "--compare needs exactly one --limit";
+    if (given->run.decisions && (given->as_json || given->compares || given->suggests))
+        return "--decisions and --json, --compare or --suggest do not go together; keep one";
+    if (given->html && would_overwrite_input(given->html))
+        return "--html would overwrite a file that is no page; name a new one, such as report.html";
+    return *given->paths ? NULL : "replay needs a file, or - for standard input";
+}
+
+static bool read_all(struct traffic *traffic, char **paths, penstock_error *error)
+{
+    for (; *paths; paths++)
+        if (!traffic_read(traffic, *paths, error))
+            return false;
+    if (traffic->count)
+        return traffic_finish(traffic, error);
+    return !pk_fail(
+        error, PENSTOCK_INVALID, "no line of the input is a request%s%s",
+        traffic->skipped
+            ? "; if the log has a format of its own, give it with --format. The first was: "
+            : "",
+        buffer_string(&traffic->first_skipped));
+}
+
+static json_t *find_out(const struct arguments *given, const struct traffic *traffic,
+                        struct rules *rules, penstock_error *error)
+{
+    struct outcome outcome = {0};
+    bool ok = !rules || run_rules(traffic, rules, given->run, &outcome, error);
+    json_t *report = ok ? report_new(traffic, rules, rules ? &outcome : NULL) : NULL;
+    outcome_free(&outcome);
+    if (ok)
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY); /* unless a later step has more to say */
+    if (report &&
+        (!given->compares || report_add_comparison(report, traffic, given->limits.limits, error)) &&
+        (!given->suggests || report_add_suggestions(report, traffic, error)))
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+static int present(const struct arguments *given, const json_t *report)
+{
+    const json_t *warnings = json_object_get(report, "warnings");
+    const char *no_colour = getenv("NO_COLOR");
+    if (given->as_json) {
+        json_dumpf(report, stdout, JSON_INDENT(2));
+        putchar('\n');
+    } else if (!given->run.decisions) {
+        summary_print(stdout, report, isatty(STDOUT_FILENO) && (!no_colour || !*no_colour));
+    }
+    for (size_t i = 0; (given->as_json || given->run.decisions) && i < json_array_size(warnings);
+         i++)
+        cli_fail("warning: %s", json_string_value(json_array_get(warnings, i)));
+    FILE *page = given->html ? fopen(given->html, "we") : NULL;
+    if (page)
+        page_write(page, report);
+    if (given->html && (!page || ferror(page) + fclose(page) != 0))
+        return cli_fail("cannot write %s: %s", pk_quote(given->html).text, strerror(errno));
+    return EXIT_DONE;
+}
+
+/* Without rules, a private address that logs an X-Forwarded-For is taken for a proxy. */
+static struct networks trusted_for(struct arguments *given, const struct rules *rules)
+{
+    static const char *const private[] = {
+        "127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"};
+    if (!given->trusted.count && given->rules)
+        return rules->trusted;
+    for (size_t i = 0, count = given->trusted.count ? 0 : COUNT_OF(private); i < count; i++)
+        cli_add_network(&given->trusted, private[i]);
+    return (struct networks){given->trusted.networks, given->trusted.count};
+}
+
+static int replay(struct arguments *given)
 {
     penstock_error error;
-    struct outcome outcome;
-    for (; *paths; paths++)
-        if (!traffic_read(traffic, *paths, &error))
-            return cli_fail("%s", error.message);
-    if (!traffic->count)
-        return cli_fail("no line of the input is a request; replay reads common and combined "
-                        "access logs, and traces of SECONDS KEY [COST]");
-    if (!traffic_sort(traffic, &error) || !run_traffic(traffic, options, &outcome, &error))
+    struct rules *rules = given->rules ? rules_load(given->rules, &error)
+                          : given->limits.count
+                              ? rules_from_limits(given->limits.limits, given->limits.count, &error)
+                              : NULL;
+    if (!rules && (given->rules || given->limits.count))
         return cli_fail("%s", error.message);
-
-    int status = EXIT_DONE;
-    if (outcome.inexact)
-        cli_fail("the store ran out of room, so some decisions may differ from the limit's");
-    if (json && !summary_print_json(stdout, traffic, options, &outcome))
-        status = cli_fail("%s", penstock_status_text(PENSTOCK_NO_MEMORY));
-    else if (!json && !options->decisions)
-        summary_print(stdout, traffic, options, &outcome);
-    free(outcome.clients);
+    struct format *format = given->format ? format_new(given->format, &error) : NULL;
+    struct traffic traffic = {.rules = given->rules ? rules : NULL,
+                              .trusted = trusted_for(given, rules),
+                              .format = format,
+                              .keeps_paths = given->html};
+    json_t *report = (format || !given->format) && read_all(&traffic, given->paths, &error)
+                         ? find_out(given, &traffic, rules, &error)
+                         : NULL;
+    int status = report ? present(given, report) : cli_fail("%s", error.message);
+    json_decref(report);
+    traffic_free(&traffic);
+    format_free(format);
+    rules_free(rules);
     return status;
 }
 
 int replay_main(int argc, char **argv)
 {
     static const struct option flags[] = {
-        {"limit", required_argument, NULL, 'l'}, {"store", required_argument, NULL, 's'},
+        {"limit", required_argument, NULL, 'l'}, {"rules", required_argument, NULL, 'r'},
+        {"suggest", no_argument, NULL, 'S'},     {"compare", no_argument, NULL, 'c'},
         {"decisions", no_argument, NULL, 'd'},   {"json", no_argument, NULL, 'j'},
+        {"html", required_argument, NULL, 'H'},  {"format", required_argument, NULL, 'f'},
+        {"trust", required_argument, NULL, 't'}, {"store", required_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},        {0},
     };
-    struct cli_limits limits = {0};
-    struct run_options options = {.limits = limits.limits};
-    bool json = false;
+    struct arguments given = {0};
     for (int flag; (flag = cli_next_option(argc, argv, flags)) != -1;) {
-        if (flag == '?' || (flag == 'l' && !cli_add_limit(&limits, optarg)))
-            return EXIT_ERROR;
         if (flag == 'h')
             return cli_help(help);
-        if (flag == 's')
-            options.store = optarg;
-        if (flag == 'd')
-            options.decisions = stdout;
-        json = json || flag == 'j';
+        if (!take_flag(&given, flag))
+            return EXIT_ERROR;
     }
-    options.limit_count = limits.count;
-    if (!limits.count)
-        return cli_fail("replay needs a limit, as in --limit 100/min");
-    if (json && options.decisions)
-        return cli_fail("--decisions and --json do not go together; keep one");
-    if (optind == argc)
-        return cli_fail("replay needs a file, or - for standard input");
-
-    struct traffic traffic = {0};
-    int status = replay(&traffic, argv + optind, &options, json);
-    traffic_free(&traffic);
-    return status;
+    given.paths = argv + optind;
+    const char *conflict = conflict_in(&given);
+    return conflict ? cli_fail("%s", conflict) : replay(&given);
 }

@@ -18,15 +18,10 @@ static const char help[] =
     "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"
     "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n";
 
-enum {
-    TRUSTED_MAX = 256
-};
-
 struct arguments {
     const char *path, *listen, *api, *store;
     struct cli_limits limits;
-    struct network trusted[TRUSTED_MAX];
-    size_t trusted_count;
+    struct cli_networks trusted;
     uint64_t threads;
 };
 
@@ -42,8 +37,9 @@ static struct rules *load(const void *context, penstock_error *error)
     rules->server.listen = given->listen ? given->listen : rules->server.listen;
     rules->server.api = given->api ? given->api : rules->server.api;
     rules->server.threads = given->threads ? given->threads : rules->server.threads;
-    if (given->trusted_count)
-        rules->trusted = (struct networks){(struct network *)given->trusted, given->trusted_count};
+    if (given->trusted.count)
+        rules->trusted =
+            (struct networks){(struct network *)given->trusted.networks, given->trusted.count};
     return rules;
 }
 
@@ -62,12 +58,7 @@ static bool take_flag(struct arguments *given, int flag)
         given->store = optarg;
         return true;
     case 't':
-        if (given->trusted_count == TRUSTED_MAX)
-            return !cli_fail("--trust can be given %d times; list more in a rules file",
-                             TRUSTED_MAX);
-        return network_parse(text_of(optarg), &given->trusted[given->trusted_count++]) ||
-               !cli_fail("--trust %s is no address or network, such as 10.0.0.0/8",
-                         pk_quote(optarg).text);
+        return cli_add_network(&given->trusted, optarg);
     case 'n':
         return (text_to_u64(text_of(optarg), &given->threads) && given->threads >= 1 &&
                 given->threads <= THREADS_MAX) ||

@@ -146,8 +146,8 @@ static inline struct node *node_of(const struct redis *redis, uint16_t slot)
 }
 
 /* topology.c: threads that keep `owners` and the nodes' hosts up to date. */
-void *pk_follow_sentinel(void *redis);
-void *pk_follow_cluster(void *redis);
+void *pk_follow_sentinel(void *argument);
+void *pk_follow_cluster(void *argument);
 bool pk_host_from_text(struct host *host, const char *name, size_t name_size, long long port);
 
 /* job.c */
@@ -168,7 +168,7 @@ void pk_refusals_forget(struct redis *redis, const struct job *job);
 
 /* local.c */
 struct local_table *pk_local_new(void);
-void *pk_local_sync_forever(void *redis);
+void *pk_local_sync_forever(void *argument);
 void pk_local_sync(struct redis *redis);
 
 /* Answers a job without Redis if local-first mode can; if not, first sends what it has of its keys.

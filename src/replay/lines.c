@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -20,6 +21,9 @@ bool lines_open(struct line_reader *reader, const char *path, penstock_error *er
                 strerror(errno));
         return false;
     }
+    struct stat status;
+    reader->file_size =
+        fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
     reader->bytes = malloc(CAPACITY);
     reader->file = reader->bytes ? gzdopen(fd, "r") : NULL;
     if (!reader->file) {

@@ -24,7 +24,8 @@ struct line_reader {
     char *bytes;
     size_t start, end; /* what is read and not yet returned */
     bool at_end;
-    uint64_t number; /* of the latest line */
+    uint64_t file_size; /* 0 if unknown */
+    uint64_t number;    /* of the latest line */
 };
 
 /* "-" is standard input. */

@@ -1,120 +1,127 @@
+/* Setting a replay's store up, and leaving nothing behind in it. */
 #include "replay/run.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "replay/play.h"
 #include "rules/stores.h"
 
-/* A store of this size holds every client at once. Only what is used of it takes memory. */
-static penstock_store *open_store(const struct traffic *traffic, const struct run_options *options,
-                                  penstock_error *error)
+static volatile sig_atomic_t interrupted;
+
+static void interrupt(int number)
 {
-    uint64_t size = 4 << 20;
-    for (size_t i = 0; i < options->limit_count; i++) {
-        bool is_log = options->limits[i].algorithm == PENSTOCK_SLIDING_LOG;
-        size += traffic->clients.count * UINT64_C(400) + (is_log ? traffic->count * 24 : 0);
-    }
-    char url[64];
-    snprintf(url, sizeof url, "memory:?size=%" PRIu64, min_u64(size, UINT64_C(16) << 30));
-    return store_open(options->store ? options->store : url, STORE_FOR_COMMAND, error);
+    interrupted = number;
 }
 
-static void write_decision(FILE *out, struct buffer *line, int64_t time_ns, struct text client,
-                           uint64_t cost, const penstock_decision *decision)
+/* A store of this size holds every key at once. Only what is used of it takes memory. */
+static penstock_store *open_store(const struct traffic *traffic, const struct rules *rules,
+                                  const char *url, penstock_error *error)
 {
-    static const char *const verdicts[] = {
-        [PENSTOCK_DENY] = "deny", [PENSTOCK_ALLOW] = "allow", [PENSTOCK_NEVER] = "never"};
-    buffer_clear(line);
-    buffer_add_seconds(line, time_ns);
-    buffer_add_byte(line, '\t');
-    buffer_add_printable(line, client);
-    buffer_printf(line, "\t%" PRIu64 "\t%s\t%" PRIu64 "\t", cost, verdicts[decision->verdict],
-                  decision->remaining);
-    if (decision->verdict == PENSTOCK_NEVER)
-        buffer_add_byte(line, '-');
-    else
-        buffer_add_seconds(line, decision->retry_after_ns);
-    fprintf(out, "%s\n", buffer_string(line));
-}
-
-static penstock_status play(const struct traffic *traffic, const struct run_options *options,
-                            penstock_check *checks, struct outcome *outcome)
-{
-    struct buffer line = {0};
-    penstock_status status = PENSTOCK_OK;
-    for (const struct hit *hit = traffic->hits; hit < traffic->hits + traffic->count; hit++) {
-        uint64_t cost = traffic_cost(traffic, hit);
-        for (size_t i = 0; i < options->limit_count; i++) {
-            checks[i].key = &hit->client;
-            checks[i].key_size = sizeof hit->client;
-            checks[i].cost = cost;
+    uint64_t limits = 0, logs = 0;
+    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        for (const struct allowance *set = rule->allowances;
+             set < rule->allowances + rule->allowance_count; set++) {
+            limits += set->count;
+            for (size_t i = 0; i < set->count; i++)
+                logs += set->limits[i].limit.algorithm == PENSTOCK_SLIDING_LOG;
         }
-        penstock_decision decision;
-        status = penstock_decide(PENSTOCK_TAKE, checks, options->limit_count, hit->time_ns,
-                                 &decision, NULL);
-        if (status != PENSTOCK_OK)
-            break;
-        struct tally *client = &outcome->clients[hit->client];
-        bool denied = decision.verdict != PENSTOCK_ALLOW;
-        outcome->clients_denied += denied && !client->denied;
-        client->requests++;
-        client->denied += denied;
-        outcome->total.requests++;
-        outcome->total.denied += denied;
-        if (options->decisions)
-            write_decision(options->decisions, &line, hit->time_ns,
-                           catalog_text(&traffic->clients, hit->client), cost, &decision);
     }
-    buffer_free(&line);
-    return status;
+    uint64_t keys = min_u64(((uint64_t)traffic->clients.count + traffic->keys.count) * limits,
+                            traffic->count * min_u64(limits, PENSTOCK_GROUP_MAX));
+    uint64_t size = (4 << 20) + limits * 8192 + keys * 400 +
+                    traffic->count * min_u64(logs, PENSTOCK_GROUP_MAX) * 24;
+    char own[64];
+    snprintf(own, sizeof own, "memory:?size=%" PRIu64, min_u64(size, UINT64_C(16) << 30));
+    return store_open(url ? url : own, STORE_FOR_COMMAND, error);
 }
 
-static bool run_on(penstock_store *store, const struct traffic *traffic,
-                   const struct run_options *options, struct outcome *outcome,
-                   penstock_error *error)
+static void clear_names(const struct rules *rules)
 {
-    penstock_check checks[PENSTOCK_GROUP_MAX] = {0};
-    penstock_stats before, after;
-    uint64_t throwaway = 0;
-    char name[32];
-    bool ok = getentropy(&throwaway, sizeof throwaway) == 0 ||
-              !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
-    snprintf(name, sizeof name, "replay:%016" PRIx64, throwaway);
-    penstock_store_stats(store, &before);
-    for (size_t i = 0; ok && i < options->limit_count; i++) {
-        char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        checks[i].limiter = penstock_open(penstock_limit_format(&options->limits[i], text),
-                                          &(penstock_options){.store = store, .name = name}, error);
-        ok = checks[i].limiter;
+    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        const struct allowance *set = rule->allowances;
+        while (set + 1 < rule->allowances + rule->allowance_count && !set->count)
+            set++;
+        if (set->count)
+            penstock_clear(set->limits[0].limiter);
     }
-    penstock_status status = ok ? play(traffic, options, checks, outcome) : PENSTOCK_OK;
+}
+
+static uint64_t shortfalls(penstock_store *store)
+{
+    penstock_stats stats;
+    penstock_store_stats(store, &stats);
+    return stats.evictions + stats.merges + stats.overflows + stats.degraded;
+}
+
+/* In a store that others use, Ctrl-C and a closed pipe first let the throwaway names be cleared. */
+static void catch_signals(void (*handler)(int))
+{
+    signal(SIGINT, handler);
+    signal(SIGTERM, handler);
+    signal(SIGPIPE, handler);
+}
+
+static bool run_on(penstock_store *store, struct player *player, struct rules *rules,
+                   bool is_shared, penstock_error *error)
+{
+    uint64_t throwaway = 0, before = shortfalls(store);
+    char name[32];
+    if (getentropy(&throwaway, sizeof throwaway) != 0)
+        return !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
+    snprintf(name, sizeof name, "replay:%016" PRIx64 ":", throwaway);
+    if (!rules_open(
+            rules,
+            (penstock_options){
+                .store = store, .name = name, .clock = player_clock, .clock_context = player},
+            error))
+        return false;
+    if (is_shared)
+        catch_signals(interrupt);
+    penstock_status status = player_play(player, &interrupted);
     if (status != PENSTOCK_OK && penstock_store_health(store, error) == PENSTOCK_OK)
         pk_fail_plainly(error, status);
-    if (options->store)
-        penstock_clear(checks[0].limiter);
-    for (size_t i = 0; i < options->limit_count; i++)
-        penstock_close(checks[i].limiter);
-    penstock_store_stats(store, &after);
-    outcome->inexact = after.evictions + after.merges + after.overflows >
-                       before.evictions + before.merges + before.overflows;
-    return ok && status == PENSTOCK_OK;
+    player->outcome->inexact = shortfalls(store) > before;
+    if (is_shared) {
+        clear_names(rules);
+        catch_signals(SIG_DFL);
+    }
+    if (interrupted)
+        raise(interrupted);
+    return status == PENSTOCK_OK;
 }
 
-bool run_traffic(const struct traffic *traffic, const struct run_options *options,
-                 struct outcome *outcome, penstock_error *error)
+bool run_rules(const struct traffic *traffic, struct rules *rules, struct run_options options,
+               struct outcome *outcome, penstock_error *error)
 {
-    *outcome = (struct outcome){.clients = calloc(traffic->clients.count, sizeof(struct tally))};
-    if (!outcome->clients) {
-        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-        return false;
-    }
-    penstock_store *store = open_store(traffic, options, error);
-    bool ok = store && run_on(store, traffic, options, outcome, error);
+    *outcome = (struct outcome){.refused = calloc(traffic->count / 8 + 1, 1),
+                                .rules = calloc(rules->count + 1, sizeof *outcome->rules)};
+    if (!outcome->refused || !outcome->rules)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    struct player player = {
+        .traffic = traffic, .rules = rules, .outcome = outcome, .decisions = options.decisions};
+    penstock_store *store = open_store(traffic, rules, options.store, error);
+    bool ok = store && run_on(store, &player, rules, options.store, error);
     penstock_store_close(store);
-    if (!ok)
-        free(outcome->clients);
     return ok;
+}
+
+bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,
+               penstock_error *error)
+{
+    struct rules *rules = rules_from_limits(limit, 1, error);
+    *outcome = (struct outcome){0};
+    bool ok = rules && run_rules(traffic, rules, (struct run_options){0}, outcome, error);
+    rules_free(rules);
+    return ok;
+}
+
+void outcome_free(struct outcome *outcome)
+{
+    free(outcome->refused);
+    free(outcome->rules);
 }

@@ -1,31 +1,38 @@
-/* Playing traffic against limits. */
+/* Playing traffic through judgements, as the server would have. */
 #ifndef PENSTOCK_REPLAY_RUN_H
 #define PENSTOCK_REPLAY_RUN_H
 
-#include <stdio.h>
-
 #include "replay/traffic.h"
 
-struct tally {
-    uint64_t requests, denied;
+struct rule_tally {
+    uint64_t requests, denied, forbidden, held, bans;
 };
 
 struct outcome {
-    struct tally total;
-    struct tally *clients;
-    uint64_t clients_denied;
+    uint8_t *refused; /* a bit for each hit */
+    uint64_t denied, held;
+    struct rule_tally *rules;
     bool inexact; /* the store ran out of room */
 };
 
+static inline bool was_refused(const struct outcome *outcome, size_t hit)
+{
+    return outcome->refused[hit / 8] >> hit % 8 & 1;
+}
+
 struct run_options {
-    const penstock_limit *limits; /* they apply together to each client */
-    size_t limit_count;
     const char *store; /* NULL for memory that is large enough */
     FILE *decisions;   /* gets a line a request, unless NULL */
 };
 
-/* On success the caller frees outcome->clients. */
-bool run_traffic(const struct traffic *traffic, const struct run_options *options,
-                 struct outcome *outcome, penstock_error *error);
+/* The rules are the traffic's own or, if it has none, one rule for every request. They are opened,
+ * and cannot be run again. The caller frees the outcome, even on failure. */
+bool run_rules(const struct traffic *traffic, struct rules *rules, struct run_options options,
+               struct outcome *outcome, penstock_error *error);
+
+bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,
+               penstock_error *error);
+
+void outcome_free(struct outcome *outcome);
 
 #endif

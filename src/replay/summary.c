@@ -1,94 +1,97 @@
-#include "replay/summary.h"
+/* A report, for a terminal. */
+#include "core/numbers.h"
+#include "replay/report.h"
 
-#include <inttypes.h>
-#include <jansson.h>
-
-enum {
-    WORST_SHOWN = 10
+struct styles {
+    const char *bold, *red, *plain;
 };
 
-/* Finds the clients refused most, worst first, and returns how many there are. */
-static size_t find_worst(const struct traffic *traffic, const struct outcome *outcome,
-                         uint32_t worst[WORST_SHOWN + 1])
+static void print_totals(FILE *out, const json_t *report)
 {
-    size_t count = 0;
-    for (uint32_t client = 0; client < traffic->clients.count; client++) {
-        uint64_t denied = outcome->clients[client].denied;
-        size_t at = count;
-        for (; at > 0 && outcome->clients[worst[at - 1]].denied < denied; at--)
-            worst[at] = worst[at - 1];
-        worst[at] = client;
-        count += denied && count < WORST_SHOWN;
-    }
-    return count;
-}
-
-static double percent(uint64_t part, uint64_t whole)
-{
-    return 100.0 * (double)part / (double)whole;
-}
-
-void summary_print(FILE *out, const struct traffic *traffic, const struct run_options *options,
-                   const struct outcome *outcome)
-{
-    struct tally total = outcome->total;
-    for (size_t i = 0; i < options->limit_count; i++) {
-        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    uint64_t requests = number_in(report, "requests"), denied = number_in(report, "denied");
+    uint64_t clients = number_in(report, "clients"),
+             clients_denied = number_in(report, "clients_denied");
+    const json_t *limits = json_object_get(report, "limits");
+    bool is_limited = limits || json_object_get(report, "rules");
+    for (size_t i = 0; i < json_array_size(limits); i++)
         fprintf(out, "Limit     %s, for each client\n",
-                penstock_limit_format(&options->limits[i], text));
-    }
-    fprintf(out, "Requests  %" PRIu64 ": %" PRIu64 " allowed, %" PRIu64 " refused (%.2f%%)\n",
-            total.requests, total.requests - total.denied, total.denied,
-            percent(total.denied, total.requests));
-    fprintf(out, "Clients   %" PRIu32 ": %" PRIu64 " refused at least once (%.2f%%)\n",
-            traffic->clients.count, outcome->clients_denied,
-            percent(outcome->clients_denied, traffic->clients.count));
-    if (traffic->skipped)
-        fprintf(out, "Skipped   %" PRIu64 " unreadable line%s\n", traffic->skipped,
-                traffic->skipped == 1 ? "" : "s");
-
-    uint32_t worst[WORST_SHOWN + 1];
-    size_t count = find_worst(traffic, outcome, worst);
-    if (count)
-        fprintf(out, "\n%10s %10s  Client\n", "Refused", "Requests");
-    for (size_t i = 0; i < count; i++) {
-        struct buffer name = {0};
-        buffer_add_printable(&name, catalog_text(&traffic->clients, worst[i]));
-        fprintf(out, "%10" PRIu64 " %10" PRIu64 "  %s\n", outcome->clients[worst[i]].denied,
-                outcome->clients[worst[i]].requests, buffer_string(&name));
-        buffer_free(&name);
-    }
+                json_string_value(json_array_get(limits, i)));
+    fprintf(out, "Requests  %s", grouped(requests).text);
+    if (is_limited)
+        fprintf(out, ": %s allowed, %s refused (%s)", grouped(requests - denied).text,
+                grouped(denied).text, share(denied, requests).text);
+    if (number_in(report, "held"))
+        fprintf(out, "; %s held", grouped(number_in(report, "held")).text);
+    fprintf(out, "\nClients   %s", grouped(clients).text);
+    if (is_limited)
+        fprintf(out, ": %s refused at least once (%s)", grouped(clients_denied).text,
+                share(clients_denied, clients).text);
+    if (number_in(report, "skipped"))
+        fprintf(out, "\nSkipped   %s unreadable line%s", grouped(number_in(report, "skipped")).text,
+                number_in(report, "skipped") == 1 ? "" : "s");
+    fputc('\n', out);
 }
 
-bool summary_print_json(FILE *out, const struct traffic *traffic, const struct run_options *options,
-                        const struct outcome *outcome)
+static void print_chart_row(FILE *out, const json_t *timeline, const char *member,
+                            const char *label, const char *colour, const char *plain)
 {
-    json_t *limits = json_array(), *clients = json_array();
-    for (size_t i = 0; i < options->limit_count; i++) {
-        char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        json_array_append_new(limits,
-                              json_string(penstock_limit_format(&options->limits[i], text)));
+    static const char *const bars[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    const json_t *bins = json_object_get(timeline, "bins");
+    uint64_t most = 0;
+    for (size_t i = 0; i < json_array_size(bins); i++)
+        most = max_u64(most, number_in(json_array_get(bins, i), member));
+    if (!most)
+        return;
+    fprintf(out, "%s, up to %s in %s\n%s", label, grouped(most).text, string_in(timeline, "step"),
+            colour);
+    for (size_t i = 0; i < json_array_size(bins); i++)
+        fputs(bars[(size_t)div_up((uint128)number_in(json_array_get(bins, i), member) * 8, most)],
+              out);
+    fprintf(out, "%s\n", plain);
+}
+
+static void print_table(FILE *out, const struct report_table *table, const json_t *rows,
+                        struct styles styles)
+{
+    struct buffer cell = {0};
+    int widths[COUNT_OF(table->columns)] = {0}; /* negative for text, which is set to the left */
+    size_t count = 0;
+    for (; table->columns[count].member; count++) {
+        size_t width = strlen(table->columns[count].title);
+        bool is_number = false;
+        for (size_t r = 0; r < json_array_size(rows); r++) {
+            is_number = report_cell(&cell, json_array_get(rows, r), table->columns[count].member);
+            width = max_u64(width, cell.size);
+        }
+        widths[count] = is_number ? (int)width : table->columns[count + 1].member ? -(int)width : 0;
     }
-    uint32_t worst[WORST_SHOWN + 1];
-    for (size_t i = 0, count = find_worst(traffic, outcome, worst); i < count; i++) {
-        struct buffer name = {0};
-        struct tally tally = outcome->clients[worst[i]];
-        buffer_add_printable(&name, catalog_text(&traffic->clients, worst[i]));
-        json_array_append_new(clients, json_pack("{ss sI sI}", "client", buffer_string(&name),
-                                                 "requests", (json_int_t)tally.requests, "denied",
-                                                 (json_int_t)tally.denied));
-        buffer_free(&name);
+    fprintf(out, "\n%s%s%s\n", styles.bold, table->title, styles.plain);
+    for (size_t r = 0; r <= json_array_size(rows); r++) {
+        for (size_t c = 0; c < count; c++) {
+            report_cell(&cell, json_array_get(rows, r - 1), table->columns[c].member);
+            fprintf(out, "  %*s", widths[c], r ? buffer_string(&cell) : table->columns[c].title);
+        }
+        fputc('\n', out);
     }
-    struct tally total = outcome->total;
-    json_t *summary = json_pack(
-        "{so sI sI sI sI sI sI so}", "limits", limits, "requests", (json_int_t)total.requests,
-        "allowed", (json_int_t)(total.requests - total.denied), "denied", (json_int_t)total.denied,
-        "skipped", (json_int_t)traffic->skipped, "clients", (json_int_t)traffic->clients.count,
-        "clients_denied", (json_int_t)outcome->clients_denied, "most_denied_clients", clients);
-    if (!summary)
-        return false;
-    json_dumpf(summary, out, JSON_INDENT(2));
-    fputc('\n', out);
-    json_decref(summary);
-    return true;
+    buffer_free(&cell);
+}
+
+void summary_print(FILE *out, const json_t *report, bool in_colour)
+{
+    struct styles styles =
+        in_colour ? (struct styles){"\033[1m", "\033[31m", "\033[0m"} : (struct styles){"", "", ""};
+    const json_t *timeline = json_object_get(report, "timeline"),
+                 *warnings = json_object_get(report, "warnings");
+    print_totals(out, report);
+    fprintf(out, "Time      %s to %s UTC\n\n", utc(number_in(timeline, "first")).text,
+            utc(number_in(timeline, "last")).text);
+    print_chart_row(out, timeline, "requests", "Requests", "", "");
+    print_chart_row(out, timeline, "denied", "Refused", styles.red, styles.plain);
+    for (size_t i = 0; i < COUNT_OF(report_tables); i++)
+        if (json_array_size(json_object_get(report, report_tables[i].member)))
+            print_table(out, &report_tables[i], json_object_get(report, report_tables[i].member),
+                        styles);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        fprintf(out, "%s%s%sWarning:%s %s\n", i ? "" : "\n", styles.bold, styles.red, styles.plain,
+                json_string_value(json_array_get(warnings, i)));
 }

@@ -1,31 +1,113 @@
 #include "replay/traffic.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
-#include "replay/entry.h"
-#include "replay/lines.h"
-#include "rules/address.h"
+#include "rules/key.h"
 
+/* Paths are only for the report, and a log can have a new one on every line. */
 enum {
-    SKIPS_SHOWN = 5
+    PATHS_MAX = 50000,
+    PATH_MAX_BYTES = 200,
 };
 
-static void skip(struct traffic *traffic, const struct line_reader *reader, const char *reason)
+/* A client that is no address keeps its text. */
+static struct request request_for(const struct traffic *traffic, const struct entry *entry)
 {
-    if (traffic->skipped++ >= SKIPS_SHOWN)
-        return;
-    struct buffer path = {0};
-    buffer_add_printable(&path, text_of(reader->path));
-    fprintf(stderr, "penstock: %s:%" PRIu64 ": skipped: %s\n", buffer_string(&path), reader->number,
-            reason);
-    buffer_free(&path);
+    struct header forwarded = {TEXT("X-Forwarded-For"), entry->forwarded_for};
+    struct request hop = {.headers = &forwarded, .header_count = 1};
+    bool is_address = address_parse(entry->client, &hop.client);
+    if (entry->forwarded_for.size && (is_address || !entry->client.size)) {
+        request_follow_proxies(&hop, &traffic->trusted, !is_address);
+        is_address =
+            is_address || memcmp(&hop.client, &(struct address){0}, sizeof hop.client) != 0;
+    }
+    return (struct request){.method = entry->method,
+                            .host = entry->host,
+                            .target = entry->target,
+                            .client = hop.client,
+                            .client_name = is_address           ? TEXT("")
+                                           : entry->client.size ? entry->client
+                                                                : entry->forwarded_for};
 }
 
-static bool add(struct traffic *traffic, const struct entry *entry)
+static uint32_t client_of(struct traffic *traffic, const struct entry *entry)
+{
+    /* IPv4 has one spelling, so text without a colon is its own key. */
+    if (!entry->forwarded_for.size && text_find(entry->client, ':') == entry->client.size)
+        return catalog_add(&traffic->clients, entry->client);
+    struct request request = request_for(traffic, entry);
+    struct address_text key =
+        address_key(&request.client, traffic->rules ? traffic->rules->ipv6_prefix : 0);
+    return catalog_add(&traffic->clients,
+                       request.client_name.size ? request.client_name : text_of(key.text));
+}
+
+static uint32_t path_of(struct traffic *traffic, const struct entry *entry)
+{
+    struct text path = {entry->target.bytes,
+                        min_u64(text_find(entry->target, '?'), PATH_MAX_BYTES)};
+    if (!traffic->keeps_paths || !path.size)
+        return NO_PATH;
+    return traffic->paths.count < PATHS_MAX ? catalog_add(&traffic->paths, path)
+                                            : catalog_find(&traffic->paths, path);
+}
+
+static void match_rules(struct traffic *traffic, struct entry *entry)
+{
+    struct request request = request_for(traffic, entry);
+    struct header *headers = (void *)entry->headers.bytes;
+    traffic_note_fields(traffic, entry);
+    for (size_t i = 0; i < entry->headers.size / sizeof *headers; i++)
+        if (headers[i].value.bytes)
+            headers[request.header_count++] = headers[i];
+    request.headers = headers;
+    traffic->judgement.left_out = &traffic->lacking;
+    judgement_begin(&traffic->judgement, PENSTOCK_TAKE, true);
+    judgement_add_request(&traffic->judgement, traffic->rules, &request);
+}
+
+static bool add_claims(struct traffic *traffic, struct text client)
+{
+    const struct judgement *judgement = &traffic->judgement;
+    for (size_t i = 0; !judgement->forbidden && i < judgement_count(judgement); i++) {
+        const struct claim *claim = judgement_claim(judgement, i);
+        struct text key = claim_key(judgement, claim);
+        bool is_client = text_equal(key, client);
+        struct kind_claim kept = {(uint16_t)(claim->rule - traffic->rules->items),
+                                  (uint16_t)(claim->allowance - claim->rule->allowances),
+                                  is_client ? CLIENTS_KEY : catalog_add(&traffic->keys, key)};
+        if (!is_client && kept.key == CATALOG_NONE)
+            return false;
+        buffer_add(&traffic->scratch, (struct text){(const char *)&kept, sizeof kept});
+    }
+    return judgement->status == PENSTOCK_OK && !judgement->claims.failed && !judgement->keys.failed;
+}
+
+static uint32_t kind_for(struct traffic *traffic, struct entry *entry, uint32_t client)
+{
+    struct kind kind = {.cost = entry->cost, .path = path_of(traffic, entry)};
+    struct text bytes = {(const char *)&kind, sizeof kind};
+    if (traffic->rules) {
+        match_rules(traffic, entry);
+        if (traffic->judgement.forbidden)
+            kind.forbidden_by =
+                (uint32_t)(traffic->judgement.forbidding_rule - traffic->rules->items) + 1;
+        buffer_clear(&traffic->scratch);
+        buffer_add(&traffic->scratch, bytes);
+        if (!add_claims(traffic, catalog_text(&traffic->clients, client)) ||
+            traffic->scratch.failed)
+            return CATALOG_NONE;
+        bytes = buffer_text(&traffic->scratch);
+    }
+    if (!traffic->kinds.count ||
+        !text_equal(bytes, catalog_text(&traffic->kinds, traffic->last_kind)))
+        traffic->last_kind = catalog_add(&traffic->kinds, bytes);
+    return traffic->last_kind;
+}
+
+bool traffic_add(struct traffic *traffic, struct entry *entry)
 {
     if (traffic->count == traffic->capacity) {
         size_t capacity = traffic->capacity * 2 + 4096;
@@ -35,61 +117,14 @@ static bool add(struct traffic *traffic, const struct entry *entry)
         traffic->hits = hits;
         traffic->capacity = capacity;
     }
-    struct address address;
-    struct address_text key;
-    struct text client = entry->client;
-    if (address_parse(client, &address)) {
-        key = address_key(&address, 0);
-        client = text_of(key.text);
-    }
-    struct hit hit = {entry->time_ns, catalog_add(&traffic->clients, client),
-                      catalog_add(&traffic->costs,
-                                  (struct text){(const char *)&entry->cost, sizeof entry->cost})};
+    if (traffic->rules && !traffic->gaps)
+        traffic->gaps = calloc(traffic->rules->count + 1, sizeof *traffic->gaps);
+    struct hit hit = {entry->time_ns, client_of(traffic, entry), CATALOG_NONE};
+    if (hit.client != CATALOG_NONE && (traffic->gaps || !traffic->rules))
+        hit.kind = kind_for(traffic, entry, hit.client);
+    traffic->has_fractions |= hit.time_ns % PENSTOCK_SECOND != 0;
     traffic->hits[traffic->count++] = hit;
-    return hit.client != CATALOG_NONE && hit.cost != CATALOG_NONE;
-}
-
-/* Once a file has shown itself to be an access log, a stray line of it is not taken for a trace. */
-static const char *read_entry(struct text line, bool *is_log, struct entry *entry)
-{
-    const char *reason = entry_from_common(line, entry);
-    *is_log = *is_log || !reason;
-    if (reason && text_find(line, '\0') < line.size)
-        return "it has NUL bytes; if the file is UTF-16, convert it to UTF-8";
-    return reason && !*is_log && looks_like_trace(line) ? entry_from_trace(line, entry) : reason;
-}
-
-static bool read_lines(struct traffic *traffic, struct line_reader *reader, penstock_error *error)
-{
-    bool is_log = false;
-    for (;;) {
-        struct text line;
-        struct entry entry;
-        enum line_result result = lines_next(reader, &line, error);
-        if (result == LINE_END || result == LINE_FAILED)
-            return result == LINE_END;
-        line = text_trim(line);
-        if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
-            continue;
-        const char *reason = result == LINE_TOO_LONG ? "it is longer than 256 KiB"
-                                                     : read_entry(line, &is_log, &entry);
-        if (reason) {
-            skip(traffic, reader, reason);
-        } else if (!add(traffic, &entry)) {
-            pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-            return false;
-        }
-    }
-}
-
-bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error)
-{
-    struct line_reader reader;
-    if (!lines_open(&reader, path, error))
-        return false;
-    bool ok = read_lines(traffic, &reader, error);
-    lines_close(&reader);
-    return ok;
+    return hit.kind != CATALOG_NONE;
 }
 
 /* A stable merge sort, which qsort is not. Logs are nearly in order, so it merges only the stretch
@@ -114,27 +149,28 @@ static void merge_sort(struct hit *hits, size_t count, struct hit *spare)
     }
 }
 
-bool traffic_sort(struct traffic *traffic, penstock_error *error)
+bool traffic_finish(struct traffic *traffic, penstock_error *error)
 {
     struct hit *spare = malloc((traffic->count / 2 + 1) * sizeof *spare);
-    if (!spare) {
-        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-        return false;
-    }
+    if (!spare)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     merge_sort(traffic->hits, traffic->count, spare);
     free(spare);
+    if (traffic->gaps)
+        traffic_note_fields(traffic, NULL);
     return true;
-}
-
-uint64_t traffic_cost(const struct traffic *traffic, const struct hit *hit)
-{
-    return load_bytes((const void *)catalog_text(&traffic->costs, hit->cost).bytes,
-                      sizeof(uint64_t));
 }
 
 void traffic_free(struct traffic *traffic)
 {
     free(traffic->hits);
+    free(traffic->gaps);
     catalog_free(&traffic->clients);
-    catalog_free(&traffic->costs);
+    catalog_free(&traffic->kinds);
+    catalog_free(&traffic->keys);
+    catalog_free(&traffic->paths);
+    judgement_free(&traffic->judgement);
+    buffer_free(&traffic->first_skipped);
+    buffer_free(&traffic->scratch);
+    buffer_free(&traffic->shape);
 }

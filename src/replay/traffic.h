@@ -1,33 +1,85 @@
-/* All the requests of some logs, in time order. */
+/* All the requests of some logs, in time order and in 16 bytes each. Rules are matched as the lines
+ * are read, so only what they make of a request is kept. */
 #ifndef PENSTOCK_REPLAY_TRAFFIC_H
 #define PENSTOCK_REPLAY_TRAFFIC_H
 
-#include <penstock.h>
+#include "replay/entry.h"
+#include "rules/judgement.h"
 
-#include "text/catalog.h"
+#define NO_PATH UINT32_MAX
+#define CLIENTS_KEY UINT32_MAX
 
 struct hit {
     int64_t time_ns;
     uint32_t client;
-    uint32_t cost; /* its number among the distinct costs */
+    uint32_t kind;
+};
+
+/* What requests have in common, whoever makes them. */
+struct kind {
+    uint64_t cost;
+    uint32_t path;
+    uint32_t forbidden_by; /* 0, or a rule's number plus 1 */
+    struct kind_claim {
+        uint64_t rule : 16, allowance : 16, key : 32; /* CLIENTS_KEY, or a number among the keys */
+    } claims[];
+};
+
+struct gap {
+    uint64_t requests; /* whose lines lack what the rule needs */
+    const char *field;
+    struct text name;
 };
 
 struct traffic {
+    /* Set before reading. */
+    const struct rules *rules; /* NULL if limits apply to every request, by its client */
+    struct networks trusted;
+    const struct format *format;
+    bool keeps_paths;
+
     struct hit *hits;
     size_t count, capacity;
     struct catalog clients; /* as the server would count them */
-    struct catalog costs;
+    struct catalog kinds, keys, paths;
+    bool has_fractions; /* of a second, in any time */
     uint64_t skipped;
+    struct buffer first_skipped;
+    struct gap *gaps; /* for each rule, and then for the file's `unless` */
+
+    /* While reading. */
+    struct judgement judgement;
+    struct buffer scratch, shape;
+    struct rule_set lacking;
+    bool unless_is_lacking;
+    uint64_t requests_in_shape;
+    uint32_t last_kind;
 };
 
 /* Adds a file's requests, and tells standard error of the first few lines that it skips. */
 bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error);
 
-/* Puts the hits in time order, and those of one time in the order that they were read. */
-bool traffic_sort(struct traffic *traffic, penstock_error *error);
+/* False without memory. */
+bool traffic_add(struct traffic *traffic, struct entry *entry);
 
-uint64_t traffic_cost(const struct traffic *traffic, const struct hit *hit);
+/* Ends the reading. Puts the hits in time order, and those of one time in the order of the input.
+ */
+bool traffic_finish(struct traffic *traffic, penstock_error *error);
 
 void traffic_free(struct traffic *traffic);
+
+/* Notes which rules such a line cannot be judged by; with NULL, settles the counts of `gaps`. */
+void traffic_note_fields(struct traffic *traffic, const struct entry *entry);
+
+static inline const struct kind *kind_of(const struct traffic *traffic, const struct hit *hit)
+{
+    return (const void *)catalog_text(&traffic->kinds, hit->kind).bytes;
+}
+
+static inline size_t claims_in(const struct traffic *traffic, const struct hit *hit)
+{
+    return (catalog_text(&traffic->kinds, hit->kind).size - sizeof(struct kind)) /
+           sizeof(struct kind_claim);
+}
 
 #endif

@@ -65,7 +65,9 @@ void judgement_add_request(struct judgement *judgement, const struct rules *rule
         return;
     path_index_search(rules, &subject, &candidates);
     for (size_t w = 0; w < rule_set_words(rules); w++) {
-        for (uint64_t word = candidates.words[w]; word && !judgement->forbidden; word &= word - 1) {
+        uint64_t left_out = judgement->left_out ? judgement->left_out->words[w] : 0;
+        for (uint64_t word = candidates.words[w] & ~left_out; word && !judgement->forbidden;
+             word &= word - 1) {
             const struct rule *rule = &rules->items[w * 64 + (size_t)__builtin_ctzll(word)];
             if (rule_fits(rule, &subject))
                 add_rule(judgement, rules, rule, &subject);

@@ -172,6 +172,12 @@ void judgement_release(struct judgement *judgement)
     judgement->phase = PHASE_ENFORCE;
 }
 
+void judgement_decline_hold(struct judgement *judgement)
+{
+    judgement->was_held = judgement->held_by->held = false;
+    judgement_release(judgement);
+}
+
 static bool enforce(struct judgement *judgement)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];

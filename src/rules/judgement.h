@@ -8,7 +8,7 @@
 #ifndef PENSTOCK_RULES_JUDGEMENT_H
 #define PENSTOCK_RULES_JUDGEMENT_H
 
-#include "rules/request.h"
+#include "rules/match.h"
 
 struct claim {
     const struct rule *rule;
@@ -42,6 +42,7 @@ enum judgement_phase {
 struct judgement {
     penstock_operation operation;
     bool may_hold;
+    const struct rule_set *left_out; /* rules that judgement_add_request passes over; may be NULL */
     penstock_wake *wake; /* asks for a step before due_ns; without it, steps wait for Redis */
     void *context;
 
@@ -80,11 +81,20 @@ int64_t judgement_time_to_step(const struct judgement *judgement);
 /* Ends a hold, so that the next step decides at once. */
 void judgement_release(struct judgement *judgement);
 
+/* The same for a request that there is no room to hold, and which does not count as held. */
+void judgement_decline_hold(struct judgement *judgement);
+
 /* Frees the buffers. A request that is still held spends nothing. */
 void judgement_free(struct judgement *judgement);
 
 const char *forbidden_text(enum forbidden forbidden);
 const char *verdict_name(penstock_verdict verdict);
+
+/* For one that is not done: whether it awaits the store's answer, and not its own time. */
+static inline bool judgement_awaits_store(const struct judgement *judgement)
+{
+    return judgement->phase != PHASE_HOLD || judgement->decision.status == PENSTOCK_PENDING;
+}
 
 static inline size_t judgement_count(const struct judgement *judgement)
 {

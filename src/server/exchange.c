@@ -53,8 +53,7 @@ bool exchange_resume(struct exchange *exchange, struct desk *desk)
     bool done = judgement_step(judgement);
     if (!done && judgement->held_by && !exchange->hold &&
         !start_holding(exchange, desk->server, &edition->rules->server)) {
-        judgement->was_held = judgement->held_by->held = false;
-        judgement_release(judgement);
+        judgement_decline_hold(judgement);
         done = judgement_step(judgement);
     }
     if (!judgement->held_by)

@@ -119,3 +119,12 @@ bool timestamp_from_common(struct text text, int64_t *time_ns)
            take_digits(&text, 4, ':', &time.year) && take_time_of_day(&text, &time) &&
            read_zone(text_trim(text), &time.zone_minutes) && since_epoch(time, time_ns);
 }
+
+bool timestamp_from_iso(struct text text, int64_t *time_ns)
+{
+    struct civil_time time = {0};
+    return take_digits(&text, 4, '-', &time.year) && take_digits(&text, 2, '-', &time.month) &&
+           take_digits(&text, 2, 'T', &time.day) && take_time_of_day(&text, &time) &&
+           (text_equal(text, TEXT("Z")) || read_zone(text, &time.zone_minutes)) &&
+           since_epoch(time, time_ns);
+}

@@ -10,8 +10,8 @@
 
 static void pause_redis(int ms)
 {
-    redisContext *redis =
-        redisConnect("127.0.0.1", (int)strtol(strrchr(getenv("TEST_IN_REDIS"), ':') + 1, NULL, 10));
+    const char *url = getenv("TEST_IN_REDIS");
+    redisContext *redis = redisConnect("127.0.0.1", url ? (int)strtol(strrchr(url, ':') + 1, NULL, 10) : 0);
     freeReplyObject(redisCommand(redis, "CLIENT PAUSE %d", ms));
     redisFree(redis);
 }

@@ -1,0 +1,85 @@
+/* Other limits for the same traffic: the four algorithms side by side, and suggestions. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "replay/analysis.h"
+#include "replay/report.h"
+
+enum {
+    WHOSE_SHOWN = 3
+};
+
+static bool add_algorithm(json_t *list, const struct traffic *traffic, const penstock_limit *limit,
+                          const struct outcome *outcome, const struct outcome *exact)
+{
+    uint64_t *peaks = client_peaks(traffic, limit->period_ns, outcome), peak = 0, differences = 0;
+    for (uint32_t i = 0; peaks && i < traffic->clients.count; i++)
+        peak = max_u64(peak, peaks[i]);
+    for (size_t i = 0; i < traffic->count; i++)
+        differences += was_refused(outcome, i) != was_refused(exact, i);
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    json_t *row =
+        peaks ? json_pack("{ss ss sI sI}", "algorithm", penstock_algorithm_name(limit->algorithm),
+                          "limit", penstock_limit_format(limit, text), "most_in_a_period",
+                          (json_int_t)peak, "differences", (json_int_t)differences)
+              : NULL;
+    free(peaks);
+    return json_array_append_new(list, row) == 0 &&
+           report_add_refusals(row, traffic, outcome, WHOSE_SHOWN);
+}
+
+bool report_add_comparison(json_t *report, const struct traffic *traffic,
+                           const penstock_limit *limit, penstock_error *error)
+{
+    struct outcome outcomes[4] = {0};
+    penstock_limit limits[4];
+    json_t *list = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(limits); i++) {
+        limits[i] = (penstock_limit){(penstock_algorithm)i, limit->count, limit->period_ns,
+                                     .capacity = i == PENSTOCK_TOKEN_BUCKET ? limit->capacity
+                                                                            : limit->count};
+        ok = run_limit(traffic, &limits[i], &outcomes[i], error);
+    }
+    for (size_t i = 0; ok && i < COUNT_OF(limits); i++)
+        ok = add_algorithm(list, traffic, &limits[i], &outcomes[i],
+                           &outcomes[PENSTOCK_SLIDING_LOG]) ||
+             !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        outcome_free(&outcomes[i]);
+    return json_object_set_new(report, "comparison", list) == 0 && ok;
+}
+
+/* The figures of a suggestion come from replaying it. One that does not keep its claim is left out,
+ * which takes a cost above the greatest burst. */
+static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned per_thousand,
+                           const char *aim, penstock_error *error)
+{
+    penstock_limit limit;
+    struct outcome outcome;
+    if (!suggest_limit(traffic, per_thousand, &limit))
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    json_t *row =
+        json_pack("{ss so}", "untouched", aim, "limit",
+                  json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit.count, limit.capacity));
+    bool ok = run_limit(traffic, &limit, &outcome, error) &&
+              (report_add_refusals(row, traffic, &outcome, WHOSE_SHOWN) ||
+               !pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
+    if (ok && number_in(row, "clients_denied") * 1000 <=
+                  (uint64_t)traffic->clients.count * (1000 - per_thousand))
+        json_array_append(list, row);
+    json_decref(row);
+    outcome_free(&outcome);
+    return ok;
+}
+
+bool report_add_suggestions(json_t *report, const struct traffic *traffic, penstock_error *error)
+{
+    json_t *list = json_array();
+    bool ok = add_suggestion(list, traffic, 990, "99%", error) &&
+              add_suggestion(list, traffic, 999, "99.9%", error) &&
+              add_suggestion(list, traffic, 1000, "100%", error);
+    return json_object_set_new(report, "suggestions", list) == 0 && ok;
+}

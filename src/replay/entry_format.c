@@ -1,0 +1,204 @@
+/* Lines in an nginx log_format: fixed text, and variables that each run up to the next fixed text.
+ */
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "replay/entry.h"
+#include "text/timestamp.h"
+
+enum role {
+    IGNORED,
+    CLIENT,
+    FORWARDED_FOR,
+    TIME_LOCAL,
+    TIME_ISO,
+    TIME_SECONDS,
+    TIME_TAKEN,
+    REQUEST,
+    METHOD,
+    TARGET,
+    HOST,
+    HEADER,
+};
+
+static const struct {
+    const char *name;
+    enum role role;
+} variables[] = {
+    {"remote_addr", CLIENT},
+    {"http_x_real_ip", FORWARDED_FOR},
+    {"http_cf_connecting_ip", FORWARDED_FOR},
+    {"http_x_forwarded_for", FORWARDED_FOR},
+    {"proxy_add_x_forwarded_for", FORWARDED_FOR},
+    {"proxy_protocol_addr", FORWARDED_FOR},
+    {"time_local", TIME_LOCAL},
+    {"time_iso8601", TIME_ISO},
+    {"msec", TIME_SECONDS},
+    {"request_time", TIME_TAKEN},
+    {"request", REQUEST},
+    {"request_method", METHOD},
+    {"request_uri", TARGET},
+    {"uri", TARGET},
+    {"host", HOST},
+    {"http_host", HOST},
+    {"server_name", HOST},
+};
+
+struct field {
+    enum role role;
+    struct text header;
+    struct text after; /* the fixed text that follows; empty only at the end */
+};
+
+struct format {
+    char *text;
+    struct text before;
+    size_t count;
+    size_t needed; /* how many fields a line must have for its client, time and request */
+    bool has_seconds;
+    struct field fields[];
+};
+
+void format_free(struct format *format)
+{
+    if (format)
+        free(format->text);
+    free(format);
+}
+
+/* Reads the variable at a dollar sign, and returns what follows it. */
+static char *read_variable(char *at, struct field *field)
+{
+    bool braced = at[1] == '{';
+    char *name = at + 1 + braced;
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (text_equal_nocase((struct text){name, size}, text_of(variables[i].name)))
+            field->role = variables[i].role;
+    if (!field->role && strncmp(name, "http_", 5) == 0) {
+        *field = (struct field){.role = HEADER, .header = {name + 5, size - 5}};
+        for (char *c = name; c < name + size; c++)
+            *c = (char)(*c == '_' ? '-' : *c);
+    }
+    return name + size + (braced && name[size] == '}');
+}
+
+static const char *read_fields(struct format *format)
+{
+    bool has_client = false, has_time = false;
+    char *at = format->text + strcspn(format->text, "$");
+    format->before = (struct text){format->text, (size_t)(at - format->text)};
+    while (*at) {
+        struct field *field = &format->fields[format->count++];
+        at = read_variable(at, field);
+        field->after = (struct text){at, strcspn(at, "$")};
+        at += field->after.size;
+        if (*at && !field->after.size)
+            return "two variables have nothing between them; drop one of them";
+        bool is_time = field->role >= TIME_LOCAL && field->role <= TIME_SECONDS;
+        bool is_client = field->role == CLIENT || field->role == FORWARDED_FOR;
+        if (is_time || is_client || field->role == REQUEST)
+            format->needed = format->count;
+        has_client = has_client || is_client;
+        has_time = has_time || is_time;
+        format->has_seconds = format->has_seconds || field->role == TIME_SECONDS;
+    }
+    return !has_client ? "it needs $remote_addr or $http_x_forwarded_for"
+           : !has_time ? "it needs $time_local, $time_iso8601 or $msec"
+                       : NULL;
+}
+
+struct format *format_new(const char *text, penstock_error *error)
+{
+    struct format *format = calloc(1, sizeof *format + strlen(text) * sizeof(struct field));
+    if (format)
+        format->text = strdup(text);
+    const char *cause = format && format->text ? read_fields(format) : "out of memory";
+    if (!cause)
+        return format;
+    pk_fail(error, PENSTOCK_INVALID, "--format %s: %s%s", pk_quote(text).text, cause,
+            strchr(text, '$') ? "" : "; put it in single quotes, or the shell eats its variables");
+    format_free(format);
+    return NULL;
+}
+
+/* False if it is a time that cannot be read. $msec is finer than the others, and wins. */
+static bool take_field(const struct format *format, const struct field *field, struct text value,
+                       struct entry *entry, int64_t *took_ns)
+{
+    switch (field->role) {
+    case TIME_LOCAL:
+        return format->has_seconds || timestamp_from_common(value, &entry->time_ns);
+    case TIME_ISO:
+        return format->has_seconds || timestamp_from_iso(value, &entry->time_ns);
+    case TIME_SECONDS:
+        return timestamp_from_seconds(value, &entry->time_ns);
+    case TIME_TAKEN:
+        return !format->has_seconds || timestamp_from_seconds(value, took_ns);
+    case CLIENT:
+        entry->client = entry_unescape(entry, value);
+        break;
+    case FORWARDED_FOR:
+        entry->forwarded_for =
+            entry->forwarded_for.size ? entry->forwarded_for : entry_unescape(entry, value);
+        break;
+    case REQUEST:
+        entry_set_request(entry, value);
+        break;
+    case METHOD:
+        entry->method = value;
+        break;
+    case TARGET:
+        entry->target = entry->target.size ? entry->target : entry_unescape(entry, value);
+        entry->has |= HAS_REQUEST;
+        break;
+    case HOST:
+        entry->host = entry_unescape(entry, value);
+        entry->has |= HAS_HOST;
+        break;
+    case HEADER:
+        entry_add_logged_header(entry, field->header, value);
+        break;
+    case IGNORED:
+        break;
+    }
+    return true;
+}
+
+/* Where a field ends. Times and lists of addresses have blanks of their own. */
+static size_t end_of(const struct field *field, struct text rest)
+{
+    if (!field->after.size)
+        return rest.size;
+    size_t end =
+        field->role == TIME_LOCAL ? min_u64(strlen("25/Dec/2026:19:30:00 +0000"), rest.size) : 0;
+    end += find_unescaped(text_from(rest, end), field->after);
+    while (field->role == FORWARDED_FOR && end && end < rest.size && rest.bytes[end - 1] == ',')
+        end += 1 + find_unescaped(text_from(rest, end + 1), field->after);
+    return end;
+}
+
+const char *entry_from_format(const struct format *format, struct text line, struct entry *entry)
+{
+    static const char mismatch[] = "it does not fit --format";
+    int64_t took_ns = 0;
+    if (!text_starts_with(line, text_trim(format->before)))
+        return mismatch;
+    line = text_from(line, format->before.size);
+    for (size_t i = 0; i < format->count; i++) {
+        const struct field *field = &format->fields[i];
+        size_t end = end_of(field, line);
+        if (end == line.size && text_trim(field->after).size + (i + 1 < format->needed) > 0) {
+            if (i < format->needed)
+                return mismatch;
+            break;
+        }
+        if (!take_field(format, field, (struct text){line.bytes, end}, entry, &took_ns))
+            return "its time cannot be read";
+        line = text_from(line, end + field->after.size);
+    }
+    /* nginx stamps a request when it ends. */
+    entry->time_ns = max_i64(entry->time_ns - took_ns, 0);
+    return entry->client.size || entry->forwarded_for.size ? NULL : "it has no client";
+}

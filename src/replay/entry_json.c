@@ -1,0 +1,93 @@
+/* Caddy's and Traefik's JSON access logs. */
+#include <math.h>
+
+#include "replay/entry.h"
+#include "text/timestamp.h"
+
+static struct text text_in(const json_t *object, const char *name)
+{
+    const json_t *value = json_object_get(object, name);
+    return json_is_string(value)
+               ? (struct text){json_string_value(value), json_string_length(value)}
+               : TEXT("");
+}
+
+static struct text first_of(struct text a, struct text b)
+{
+    return a.size ? a : b;
+}
+
+static void add_header(struct entry *entry, const char *name, const json_t *value)
+{
+    struct header header = {text_of(name), {json_string_value(value), json_string_length(value)}};
+    if (header.value.size && !text_equal(header.value, TEXT("REDACTED")))
+        buffer_add(&entry->headers, (struct text){(const char *)&header, sizeof header});
+}
+
+/* Caddy stamps a request when it ends, in a double that is good to the microsecond. */
+static bool read_caddy_time(const json_t *json, int64_t *time_ns)
+{
+    const json_t *stamp = json_object_get(json, "ts");
+    double seconds = json_number_value(stamp),
+           took = json_number_value(json_object_get(json, "duration"));
+    if (json_is_number(stamp) && seconds >= 0 && seconds < 9e9)
+        *time_ns = llround(seconds * 1e6) * 1000;
+    else if (!timestamp_from_iso(text_in(json, "ts"), time_ns))
+        return false;
+    if (took > 0 && took * 1e9 < (double)*time_ns - 1e6)
+        *time_ns -= llround(took * 1e6) * 1000;
+    return true;
+}
+
+static bool read_caddy(const json_t *request, struct entry *entry)
+{
+    json_t *headers = json_object_get(request, "headers");
+    entry->has |= headers ? HAS_ALL_HEADERS : 0;
+    entry->client =
+        first_of(text_in(request, "client_ip"),
+                 first_of(text_in(request, "remote_ip"), text_in(request, "remote_addr")));
+    entry->method = text_in(request, "method");
+    entry->host = text_in(request, "host");
+    entry->target = text_in(request, "uri");
+    for (void *at = json_object_iter(headers); at; at = json_object_iter_next(headers, at))
+        for (size_t i = 0; i < json_array_size(json_object_iter_value(at)); i++)
+            add_header(entry, json_object_iter_key(at),
+                       json_array_get(json_object_iter_value(at), i));
+    return read_caddy_time(entry->json, &entry->time_ns);
+}
+
+static bool read_traefik(json_t *json, struct entry *entry)
+{
+    /* Behind a proxy that Traefik trusts, this is all of X-Forwarded-For. */
+    struct text client = first_of(text_in(json, "ClientHost"), text_in(json, "ClientAddr"));
+    *(text_find(client, ',') < client.size ? &entry->forwarded_for : &entry->client) = client;
+    entry->method = text_in(json, "RequestMethod");
+    entry->host = text_in(json, "RequestHost");
+    entry->target = text_in(json, "RequestPath");
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        if (text_starts_with(text_of(json_object_iter_key(at)), TEXT("request_")))
+            add_header(entry, json_object_iter_key(at) + strlen("request_"),
+                       json_object_iter_value(at));
+    return timestamp_from_iso(
+        first_of(text_in(json, "StartUTC"),
+                 first_of(text_in(json, "StartLocal"), text_in(json, "time"))),
+        &entry->time_ns);
+}
+
+const char *entry_from_json(struct text line, struct entry *entry)
+{
+    entry->json = json_loadb(line.bytes, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    if (!entry->json)
+        return "it starts like JSON, but is not";
+    const json_t *request = json_object_get(entry->json, "request");
+    entry->has = HAS_REQUEST | HAS_HOST;
+    /* Caddy also describes a request when it logs an error about it. */
+    if (request &&
+        !text_starts_with(first_of(text_in(entry->json, "logger"), TEXT("http.log.access")),
+                          TEXT("http.log.access")))
+        return "it is from Caddy, but not from its access log";
+    bool has_time = request ? read_caddy(request, entry) : read_traefik(entry->json, entry);
+    return has_time && (entry->client.size || entry->forwarded_for.size)
+               ? NULL
+               : "its JSON is no access line of Caddy's or Traefik's";
+}

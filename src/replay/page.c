@@ -1,0 +1,164 @@
+/* A report, as one HTML page. It has no script and fetches nothing, so it works offline and in
+ * mail. */
+#include <math.h>
+
+#include "core/numbers.h"
+#include "replay/report.h"
+
+extern const unsigned char page_style[];
+
+static void put_escaped(FILE *out, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("<>&\"'", *text))
+            fprintf(out, "&#%d;", *text);
+        else
+            fputc(*text, out);
+    }
+}
+
+static void put_figure(FILE *out, const char *label, uint64_t number, uint64_t whole)
+{
+    fprintf(out, "<div%s><b>%s</b>%s", whole && number ? " class=bad" : "", grouped(number).text,
+            label);
+    if (whole)
+        fprintf(out, " (%s)", share(number, whole).text);
+    fputs("</div>", out);
+}
+
+static void put_head(FILE *out, const json_t *report)
+{
+    const json_t *timeline = json_object_get(report, "timeline"),
+                 *warnings = json_object_get(report, "warnings");
+    struct buffer subject = {0};
+    report_cell(&subject, report, json_object_get(report, "rules") ? "rules_file" : "limits");
+    fprintf(out,
+            "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+            "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
+            "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src "
+            "'unsafe-inline'\">\n"
+            "<title>Penstock replay</title>\n<style>\n%s</style>\n<main>\n<h1>",
+            (const char *)page_style);
+    fputs(subject.size ? "What <code>" : "Limits for this traffic", out);
+    put_escaped(out, buffer_string(&subject));
+    fputs(subject.size ? "</code> would have done" : "", out);
+    fprintf(out, "</h1>\n<p>%s to %s UTC</p>\n<div class=figures>",
+            utc(number_in(timeline, "first")).text, utc(number_in(timeline, "last")).text);
+    put_figure(out, "requests", number_in(report, "requests"), 0);
+    if (subject.size)
+        put_figure(out, "refused", number_in(report, "denied"), number_in(report, "requests"));
+    put_figure(out, "clients", number_in(report, "clients"), 0);
+    if (subject.size)
+        put_figure(out, "clients refused", number_in(report, "clients_denied"),
+                   number_in(report, "clients"));
+    fputs("</div>\n", out);
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        fputs("<p class=warning>", out);
+        put_escaped(out, json_string_value(json_array_get(warnings, i)));
+        fputs("</p>\n", out);
+    }
+    buffer_free(&subject);
+}
+
+static uint64_t most_in(const json_t *bins, const char *member)
+{
+    uint64_t most = 1;
+    for (size_t i = 0; i < json_array_size(bins); i++)
+        most = max_u64(most, number_in(json_array_get(bins, i), member));
+    return most;
+}
+
+static void put_bar(FILE *out, const char *class, double height)
+{
+    if (height > 0)
+        fprintf(out, "<i class=%s style='height:%.2f%%'></i>", class, height * 100);
+}
+
+static void put_timeline(FILE *out, const json_t *timeline)
+{
+    const json_t *bins = json_object_get(timeline, "bins");
+    uint64_t most = most_in(bins, "requests"), first = number_in(timeline, "first"),
+             last = number_in(timeline, "last");
+    fprintf(out,
+            "<section class=wide><h2>Traffic over time</h2><p>Each bar is %s. <i class='key "
+            "good'></i> allowed "
+            "<i class='key bad'></i> refused</p><div class=scale>%s</div><div class=timeline "
+            "role=img aria-label='Requests over time'>\n",
+            string_in(timeline, "step"), grouped(most).text);
+    for (size_t i = 0; i < json_array_size(bins); i++) {
+        const json_t *bin = json_array_get(bins, i);
+        uint64_t denied = number_in(bin, "denied"), allowed = number_in(bin, "requests") - denied;
+        fprintf(out, "<div title='%s: %s allowed, %s refused'>", utc(number_in(bin, "time")).text,
+                grouped(allowed).text, grouped(denied).text);
+        put_bar(out, "bad", (double)denied / (double)most);
+        put_bar(out, "good", (double)allowed / (double)most);
+        fputs("</div>\n", out);
+    }
+    fprintf(out,
+            "</div><div "
+            "class=axis><span>%.16s</span><span>%.16s</span><span>%.16s</span></div></section>\n",
+            utc(first).text, utc((first + last) / 2).text, utc(last).text);
+}
+
+static void put_peaks(FILE *out, const json_t *peaks)
+{
+    const json_t *bins = json_object_get(peaks, "bins");
+    double most = log1p((double)most_in(bins, "clients"));
+    bool is_marked = json_object_get(peaks, "limit"), is_past = false;
+    fprintf(out,
+            "<section class=wide><h2>Clients by their peak rate</h2><p>The most that each client "
+            "asked for in any %s. "
+            "The bars count clients, on a logarithmic scale.</p><div class=peaks>\n",
+            string_in(peaks, "period"));
+    for (size_t i = 0; i <= json_array_size(bins); i++) {
+        const json_t *bin = json_array_get(bins, i);
+        uint64_t from = number_in(bin, "from"), to = number_in(bin, "to"),
+                 clients = number_in(bin, "clients");
+        if (is_marked && !is_past && (!bin || from > number_in(peaks, "count"))) {
+            fprintf(out, "<div class=limit>the limit: %s</div>\n", string_in(peaks, "limit"));
+            is_past = true;
+        }
+        if (bin)
+            fprintf(out, "<span>%s%s%s</span><div><i class=%s style='width:%.1f%%'></i>%s</div>\n",
+                    grouped(from).text, to > from ? "&ndash;" : "",
+                    to > from ? grouped(to).text : "", is_past ? "bad" : "good",
+                    log1p((double)clients) / most * 80, grouped(clients).text);
+    }
+    fputs("</div></section>\n", out);
+}
+
+static void put_table(FILE *out, const struct report_table *table, const json_t *rows)
+{
+    struct buffer cell = {0};
+    fprintf(out, "<section%s><h2>%s</h2><div class=scroll><table id=%s>\n",
+            table->columns[3].member ? " class=wide" : "", table->title, table->member);
+    for (size_t r = 0; r <= json_array_size(rows); r++) {
+        fputs("<tr>", out);
+        for (const struct report_column *column = table->columns; column->member; column++) {
+            bool is_number =
+                report_cell(&cell, json_array_get(rows, r ? r - 1 : 0), column->member);
+            fprintf(out, "<%s class=%s>", r ? "td" : "th", is_number ? "number" : column->member);
+            put_escaped(out, r ? buffer_string(&cell) : column->title);
+        }
+        fputc('\n', out);
+    }
+    fputs("</table></div></section>\n", out);
+    buffer_free(&cell);
+}
+
+void page_write(FILE *out, const json_t *report)
+{
+    put_head(out, report);
+    fputs("<div class=sections>\n", out);
+    put_timeline(out, json_object_get(report, "timeline"));
+    put_peaks(out, json_object_get(report, "peaks"));
+    for (size_t i = 0; i < COUNT_OF(report_tables); i++)
+        if (json_array_size(json_object_get(report, report_tables[i].member)))
+            put_table(out, &report_tables[i], json_object_get(report, report_tables[i].member));
+    fprintf(out,
+            "</div>\n<p>Made by <code>penstock replay</code> %s, with the code that its server "
+            "decides with. "
+            "Real clients that are refused may retry or give up, which a log cannot "
+            "show.</p>\n</main></html>\n",
+            penstock_version());
+}

@@ -1,0 +1,247 @@
+#include "replay/play.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/numbers.h"
+#include "replay/progress.h"
+
+struct visit {
+    size_t hit;
+    atomic_bool is_woken;
+    struct judgement judgement;
+    TAILQ_ENTRY(visit) link;
+};
+
+struct line {
+    const char *verdict; /* NULL while it is held */
+    uint64_t remaining;
+    int64_t retry_ns;
+};
+
+int64_t player_clock(void *player)
+{
+    return ((struct player *)player)->now_ns;
+}
+
+static void wake(void *visit)
+{
+    ((struct visit *)visit)->is_woken = true;
+}
+
+static void print_line(struct player *player, const struct hit *hit, const struct line *line)
+{
+    struct buffer *text = &player->text;
+    buffer_clear(text);
+    buffer_add_seconds(text, hit->time_ns);
+    buffer_add_byte(text, '\t');
+    buffer_add_printable(text, catalog_text(&player->traffic->clients, hit->client));
+    buffer_add_byte(text, '\t');
+    buffer_add_number(text, kind_of(player->traffic, hit)->cost);
+    buffer_printf(text, "\t%s\t", line->verdict);
+    if (line->remaining == UINT64_MAX)
+        buffer_add_byte(text, '-');
+    else
+        buffer_add_number(text, line->remaining);
+    buffer_add_byte(text, '\t');
+    if (line->retry_ns == PENSTOCK_FOREVER)
+        buffer_add_byte(text, '-');
+    else
+        buffer_add_seconds(text, line->retry_ns);
+    fprintf(player->decisions, "%s\n", buffer_string(text));
+}
+
+/* Decisions are printed in the order of the requests, so some wait for a held one's. */
+static void note_line(struct player *player, size_t hit, struct line line)
+{
+    while (player->first_line + player->lines.size / sizeof line <= hit && !player->lines.failed)
+        buffer_add(&player->lines, (struct text){(const char *)&(struct line){0}, sizeof line});
+    if (player->lines.failed) {
+        player->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    struct line *lines = (void *)player->lines.bytes;
+    size_t count = player->lines.size / sizeof line, printed = player->lines_printed;
+    lines[hit - player->first_line] = line;
+    for (; printed < count && lines[printed].verdict; printed++)
+        print_line(player, &player->traffic->hits[player->first_line + printed], &lines[printed]);
+    player->lines_printed = printed;
+    if (printed * 2 < count)
+        return;
+    memmove(lines, lines + printed, (count - printed) * sizeof line);
+    player->lines.size -= printed * sizeof line;
+    player->first_line += printed;
+    player->lines_printed = 0;
+}
+
+static void record(struct player *player, size_t hit, const penstock_decision *decision)
+{
+    bool refused = decision->verdict != PENSTOCK_ALLOW;
+    player->outcome->denied += refused;
+    player->outcome->refused[hit / 8] |= (uint8_t)(refused << hit % 8);
+    if (player->decisions)
+        note_line(player, hit,
+                  (struct line){verdict_name(decision->verdict), decision->remaining,
+                                decision->retry_after_ns});
+}
+
+static void record_visit(struct player *player, const struct visit *visit)
+{
+    const struct judgement *judgement = &visit->judgement;
+    if (judgement->status != PENSTOCK_OK) {
+        player->status = judgement->status;
+        return;
+    }
+    for (size_t i = 0; i < judgement_count(judgement); i++) {
+        const struct claim *claim = judgement_claim(judgement, i);
+        struct rule_tally *tally = &player->outcome->rules[claim->rule - player->rules->items];
+        tally->requests++;
+        tally->denied += claim->decision.verdict != PENSTOCK_ALLOW;
+        tally->held += claim->held;
+        tally->bans += (claim->decision.flags & PENSTOCK_BAN_STARTED) != 0;
+    }
+    player->outcome->held += judgement->was_held;
+    record(player, visit->hit, &judgement->decision);
+}
+
+/* Returns whether it is done. The log's time stands still while Redis is asked. */
+static bool step(struct visit *visit)
+{
+    for (;; usleep(20)) {
+        if (visit->judgement.wake)
+            visit->is_woken = false;
+        bool done = judgement_step(&visit->judgement);
+        if (done || !judgement_awaits_store(&visit->judgement))
+            return done;
+    }
+}
+
+static void free_visit(struct visit *visit)
+{
+    if (visit)
+        judgement_free(&visit->judgement);
+    free(visit);
+}
+
+static int64_t due_ns(const struct player *player, const struct visit *visit)
+{
+    return visit->is_woken ? player->now_ns : visit->judgement.due_ns;
+}
+
+/* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
+static void release_due(struct player *player, int64_t until_ns)
+{
+    while (player->held_count) {
+        struct visit *first = TAILQ_FIRST(&player->held);
+        for (struct visit *visit = first; visit; visit = TAILQ_NEXT(visit, link))
+            first = due_ns(player, visit) < due_ns(player, first) ? visit : first;
+        if (due_ns(player, first) > until_ns)
+            return;
+        player->now_ns = max_i64(player->now_ns, due_ns(player, first));
+        if (player->now_ns == PENSTOCK_FOREVER)
+            judgement_release(&first->judgement);
+        if (!step(first))
+            continue;
+        record_visit(player, first);
+        TAILQ_REMOVE(&player->held, first, link);
+        player->held_count--;
+        free_visit(first);
+    }
+}
+
+static bool may_hold(const struct player *player, const struct judgement *judgement)
+{
+    const struct server_settings *settings = &player->rules->server;
+    struct text key = claim_key(judgement, judgement->held_by);
+    uint64_t on_key = 0;
+    for (const struct visit *other = TAILQ_FIRST(&player->held); other;
+         other = TAILQ_NEXT(other, link))
+        on_key += other->judgement.held_by->rule == judgement->held_by->rule &&
+                  text_equal(claim_key(&other->judgement, other->judgement.held_by), key);
+    return player->held_count < min_u64(settings->max_held, settings->max_connections / 2) &&
+           on_key < settings->max_held_per_key;
+}
+
+/* Keys stand in the store as their numbers, which tell them apart just as well. */
+static void add_claim(struct judgement *judgement, const struct rule *rule, size_t allowance,
+                      uint64_t key, uint64_t cost)
+{
+    struct claim claim = {.rule = rule,
+                          .allowance = &rule->allowances[allowance],
+                          .key_start = judgement->keys.size,
+                          .cost = cost};
+    buffer_add(&judgement->keys, (struct text){(const char *)&key, 5});
+    judgement_add(judgement, claim);
+}
+
+static void add_claims(const struct player *player, const struct hit *hit, const struct kind *kind,
+                       struct judgement *judgement)
+{
+    judgement_begin(judgement, PENSTOCK_TAKE, true);
+    if (!player->traffic->rules) {
+        add_claim(judgement, player->rules->items, 0, hit->client, kind->cost);
+        return;
+    }
+    for (size_t i = 0, count = claims_in(player->traffic, hit); i < count; i++) {
+        const struct kind_claim *kept = &kind->claims[i];
+        const struct rule *rule = &player->rules->items[kept->rule];
+        add_claim(judgement, rule, kept->allowance,
+                  kept->key == CLIENTS_KEY ? hit->client : UINT64_C(1) << 32 | kept->key,
+                  (uint64_t)min_u128((uint128)kind->cost * rule->cost, UINT64_MAX));
+    }
+}
+
+static void arrive(struct player *player, size_t index)
+{
+    const struct hit *hit = &player->traffic->hits[index];
+    const struct kind *kind = kind_of(player->traffic, hit);
+    player->now_ns = hit->time_ns;
+    if (kind->forbidden_by) {
+        player->outcome->rules[kind->forbidden_by - 1].forbidden++;
+        record(player, index,
+               &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
+        return;
+    }
+    struct visit *visit = player->spare = player->spare ? player->spare : calloc(1, sizeof *visit);
+    if (!visit) {
+        player->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    visit->hit = index;
+    visit->judgement.wake = player->has_waits ? wake : NULL;
+    visit->judgement.context = visit;
+    add_claims(player, hit, kind, &visit->judgement);
+    bool done = step(visit);
+    if (!done && !may_hold(player, &visit->judgement)) {
+        judgement_decline_hold(&visit->judgement);
+        done = step(visit);
+    }
+    if (done) {
+        record_visit(player, visit);
+        return;
+    }
+    TAILQ_INSERT_TAIL(&player->held, visit, link);
+    player->held_count++;
+    player->spare = NULL;
+}
+
+penstock_status player_play(struct player *player, const volatile sig_atomic_t *interrupted)
+{
+    const struct traffic *traffic = player->traffic;
+    TAILQ_INIT(&player->held);
+    for (size_t i = 0; i < player->rules->count; i++)
+        player->has_waits = player->has_waits || player->rules->items[i].wait_ns;
+    for (size_t i = 0; i < traffic->count && player->status == PENSTOCK_OK && !*interrupted; i++) {
+        if (i % PROGRESS_STEP == 0 && !player->decisions)
+            progress_show("replaying", i, traffic->count);
+        release_due(player, traffic->hits[i].time_ns);
+        arrive(player, i);
+    }
+    release_due(player, PENSTOCK_FOREVER);
+    progress_hide();
+    free_visit(player->spare);
+    buffer_free(&player->lines);
+    buffer_free(&player->text);
+    return player->status;
+}

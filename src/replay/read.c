@@ -1,0 +1,83 @@
+/* Reading a file's lines, of whatever kind each is, into traffic. */
+#include <inttypes.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "replay/lines.h"
+#include "replay/progress.h"
+#include "replay/traffic.h"
+
+enum {
+    SKIPS_SHOWN = 5,
+    SAMPLE_BYTES = 200,
+};
+
+static void skip(struct traffic *traffic, const struct line_reader *reader, struct text line,
+                 const char *reason)
+{
+    if (!traffic->first_skipped.size)
+        buffer_add_printable(&traffic->first_skipped,
+                             (struct text){line.bytes, min_u64(line.size, SAMPLE_BYTES)});
+    if (traffic->skipped++ >= SKIPS_SHOWN)
+        return;
+    struct buffer path = {0};
+    buffer_add_printable(&path, text_of(reader->path));
+    progress_hide();
+    fprintf(stderr, "penstock: %s:%" PRIu64 ": skipped: %s\n", buffer_string(&path), reader->number,
+            reason);
+    buffer_free(&path);
+}
+
+/* Once a file has shown itself to be an access log, a stray line of it is not taken for a trace. */
+static const char *read_entry(const struct format *format, struct text line, bool *is_log,
+                              struct entry *entry)
+{
+    entry_begin(entry, line);
+    const char *reason = format                 ? entry_from_format(format, line, entry)
+                         : line.bytes[0] == '{' ? entry_from_json(line, entry)
+                                                : entry_from_common(line, entry);
+    *is_log = *is_log || !reason || format;
+    if (reason && text_find(line, '\0') < line.size)
+        return "it has NUL bytes; if the file is UTF-16, convert it to UTF-8";
+    return reason && !*is_log && looks_like_trace(line) ? entry_from_trace(line, entry) : reason;
+}
+
+static bool read_lines(struct traffic *traffic, struct line_reader *reader, struct entry *entry,
+                       penstock_error *error)
+{
+    bool is_log = false;
+    for (;;) {
+        struct text line;
+        enum line_result result = lines_next(reader, &line, error);
+        if (result == LINE_END || result == LINE_FAILED)
+            return result == LINE_END;
+        if (reader->number % PROGRESS_STEP == 0)
+            progress_show(
+                "reading",
+                (uint64_t)(reader->file_size ? gzoffset(reader->file) : gztell(reader->file)),
+                reader->file_size);
+        line = text_trim(line);
+        if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
+            continue;
+        const char *reason = result == LINE_TOO_LONG
+                                 ? "it is longer than 256 KiB"
+                                 : read_entry(traffic->format, line, &is_log, entry);
+        if (reason)
+            skip(traffic, reader, line, reason);
+        else if (!traffic_add(traffic, entry))
+            return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    }
+}
+
+bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error)
+{
+    struct line_reader reader;
+    struct entry entry = {.wants_details = traffic->rules || traffic->keeps_paths};
+    if (!lines_open(&reader, path, error))
+        return false;
+    bool ok = read_lines(traffic, &reader, &entry, error);
+    progress_hide();
+    entry_free(&entry);
+    lines_close(&reader);
+    return ok;
+}

@@ -1,0 +1,262 @@
+#include "replay/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/numbers.h"
+#include "replay/analysis.h"
+
+enum {
+    WORST_SHOWN = 10,
+    BINS_MAX = 72,
+    MANY_SKIPPED_PERCENT = 5,
+    COARSE_BELOW_SECONDS = 5,
+};
+
+struct tally {
+    uint64_t requests, denied;
+};
+
+static json_t *integer(uint64_t number)
+{
+    return json_integer(capped_i64(number));
+}
+
+static json_t *printable(struct text text)
+{
+    struct buffer shown = {0};
+    buffer_add_printable(&shown, text);
+    json_t *string = json_string(buffer_string(&shown));
+    buffer_free(&shown);
+    return string;
+}
+
+static json_t *list_worst(const struct catalog *names, const struct tally *tallies,
+                          const char *what, size_t most)
+{
+    uint32_t worst[WORST_SHOWN + 1];
+    size_t count = 0;
+    for (uint32_t i = 0; i < names->count; i++) {
+        size_t at = count;
+        for (; at > 0 && tallies[worst[at - 1]].denied < tallies[i].denied; at--)
+            worst[at] = worst[at - 1];
+        worst[at] = i;
+        count += tallies[i].denied && count < most;
+    }
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_pack("{so so so}", what,
+                                              printable(catalog_text(names, worst[i])), "requests",
+                                              integer(tallies[worst[i]].requests), "denied",
+                                              integer(tallies[worst[i]].denied)));
+    return list;
+}
+
+bool report_add_refusals(json_t *object, const struct traffic *traffic,
+                         const struct outcome *outcome, size_t most)
+{
+    struct tally *clients = calloc(traffic->clients.count, sizeof *clients);
+    uint64_t clients_denied = 0;
+    if (!clients)
+        return false;
+    for (size_t i = 0; outcome && outcome->denied && i < traffic->count; i++) {
+        struct tally *client = &clients[traffic->hits[i].client];
+        client->requests++;
+        clients_denied += was_refused(outcome, i) && !client->denied++;
+    }
+    bool ok =
+        json_object_update_new(
+            object, json_pack("{so so so}", "denied", integer(outcome ? outcome->denied : 0),
+                              "clients_denied", integer(clients_denied), "most_denied_clients",
+                              list_worst(&traffic->clients, clients, "client", most))) == 0;
+    free(clients);
+    return ok;
+}
+
+static json_t *worst_paths(const struct traffic *traffic, const struct outcome *outcome)
+{
+    struct tally *paths = calloc(traffic->paths.count + 1, sizeof *paths);
+    for (size_t i = 0; paths && i < traffic->count; i++) {
+        struct tally *path =
+            &paths[min_u64(kind_of(traffic, &traffic->hits[i])->path, traffic->paths.count)];
+        path->requests++;
+        path->denied += was_refused(outcome, i);
+    }
+    json_t *list = paths ? list_worst(&traffic->paths, paths, "path", WORST_SHOWN) : NULL;
+    free(paths);
+    return list;
+}
+
+static json_t *timeline(const struct traffic *traffic, const struct outcome *outcome)
+{
+    static const int64_t steps[] = {1,    2,    5,    10,   30,    60,    120,   300,  600,
+                                    1200, 1800, 3600, 7200, 10800, 21600, 43200, 86400};
+    int64_t first = traffic->hits[0].time_ns / PENSTOCK_SECOND,
+            last = traffic->hits[traffic->count - 1].time_ns / PENSTOCK_SECOND;
+    int64_t step = 1;
+    for (size_t i = 1; last / step - first / step >= BINS_MAX; i++)
+        step = i < COUNT_OF(steps) ? steps[i] : step * 2;
+    json_t *bins = json_array();
+    size_t i = 0;
+    for (int64_t start = first / step * step; start <= last; start += step) {
+        struct tally bin = {0};
+        for (; i < traffic->count && traffic->hits[i].time_ns / PENSTOCK_SECOND < start + step;
+             i++) {
+            bin.requests++;
+            bin.denied += outcome && was_refused(outcome, i);
+        }
+        json_array_append_new(bins,
+                              json_pack("{sI so so}", "time", (json_int_t)start, "requests",
+                                        integer(bin.requests), "denied", integer(bin.denied)));
+    }
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    return json_pack("{ss sI sI so}", "step",
+                     penstock_duration_format(step * PENSTOCK_SECOND, text), "first",
+                     (json_int_t)first, "last", (json_int_t)last, "bins", bins);
+}
+
+/* How many clients peak at each rate. One bin ends at the limit's count, so that it can be marked.
+ */
+static json_t *spread_of_peaks(const struct traffic *traffic, const penstock_limit *limit)
+{
+    int64_t period_ns = limit ? limit->period_ns : 60 * PENSTOCK_SECOND;
+    uint64_t *peaks = client_peaks(traffic, period_ns, NULL), mark = limit ? limit->count : 0;
+    json_t *bins = peaks ? json_array() : NULL;
+    for (uint64_t from = 0, counted = 0;
+         bins && (counted < traffic->clients.count || from <= mark);) {
+        uint64_t to = round_number(from), clients = 0;
+        to = to < from ? UINT64_MAX - 1 : mark && from <= mark ? min_u64(to, mark) : to;
+        for (uint32_t i = 0; i < traffic->clients.count; i++)
+            clients += peaks[i] >= from && min_u64(peaks[i], UINT64_MAX - 1) <= to;
+        json_array_append_new(bins, json_pack("{so so so}", "from", integer(max_u64(from, 1)), "to",
+                                              integer(to), "clients", integer(clients)));
+        counted += clients;
+        from = to + 1;
+    }
+    free(peaks);
+    char period[PENSTOCK_LIMIT_TEXT_SIZE], text[PENSTOCK_LIMIT_TEXT_SIZE];
+    return json_pack("{ss ss* so so}", "period", penstock_duration_format(period_ns, period),
+                     "limit", penstock_limit_format(limit, text), "count", integer(mark), "bins",
+                     bins);
+}
+
+json_t *report_skipped_lines(const struct traffic *traffic)
+{
+    uint64_t lines = traffic->skipped + traffic->count;
+    struct text sample = buffer_text(&traffic->first_skipped);
+    if (traffic->skipped * 100 <= lines * MANY_SKIPPED_PERCENT)
+        return NULL;
+    return json_sprintf("%s of %s lines (%s) could not be read. If the log has a format of its "
+                        "own, give it with --format. The first was: %.*s",
+                        grouped(traffic->skipped).text, grouped(lines).text,
+                        share(traffic->skipped, lines).text, (int)sample.size, sample.bytes);
+}
+
+/* A second's requests all seem to come at once, which matters if a limit has little more to go on.
+ */
+static void warn_of_coarse_times(json_t *warnings, const struct allowance *allowance)
+{
+    for (size_t i = 0; i < allowance->count; i++) {
+        const penstock_limit *limit = &allowance->limits[i].limit;
+        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+        if ((uint128)limit->capacity * (uint64_t)limit->period_ns <
+            (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
+            json_array_append_new(warnings,
+                                  json_sprintf("The log's times are whole seconds, which is too "
+                                               "coarse to judge %s well. In nginx, log $msec.",
+                                               penstock_limit_format(limit, text)));
+    }
+}
+
+static json_t *warnings_for(const struct traffic *traffic, const struct rules *rules,
+                            const struct outcome *outcome)
+{
+    json_t *warnings = json_array();
+    json_array_append_new(warnings, report_skipped_lines(traffic));
+    if (outcome && outcome->inexact)
+        json_array_append_new(warnings, json_string("The store ran out of room or failed, so some "
+                                                    "decisions may differ from the limit's."));
+    for (size_t i = 0; rules && i <= rules->count; i++) {
+        const struct gap *gap = traffic->gaps ? &traffic->gaps[i] : &(struct gap){0};
+        if (gap->requests)
+            json_array_append_new(
+                warnings,
+                json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.",
+                             i < rules->count ? "Rule " : "Part of the file's unless",
+                             i < rules->count ? rules->items[i].name : "",
+                             share(gap->requests, traffic->count).text, gap->field,
+                             (int)gap->name.size, gap->name.bytes));
+        if (i < rules->count && !traffic->has_fractions && gap->requests < traffic->count)
+            warn_of_coarse_times(warnings, rules->items[i].allowances);
+    }
+    return warnings;
+}
+
+static json_t *limits_of(const struct allowance *allowance)
+{
+    json_t *limits = json_array();
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    for (size_t i = 0; i < allowance->count; i++)
+        json_array_append_new(
+            limits, json_string(penstock_limit_format(&allowance->limits[i].limit, text)));
+    return limits;
+}
+
+static json_t *rule_results(const struct traffic *traffic, const struct outcome *outcome)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < traffic->rules->count; i++) {
+        const struct rule *rule = &traffic->rules->items[i];
+        const struct rule_tally *tally = &outcome->rules[i];
+        const char *mode = traffic->gaps[i].requests == traffic->count ? "not judged"
+                           : rule->shadow                              ? "shadow"
+                                                                       : "enforced";
+        json_array_append_new(list,
+                              json_pack("{ss so ss so so so so so so}", "name", rule->name,
+                                        "limits", limits_of(rule->allowances), "mode", mode,
+                                        "requests", integer(tally->requests + tally->forbidden),
+                                        "denied", integer(tally->denied + tally->forbidden),
+                                        "forbidden", integer(tally->forbidden), "held",
+                                        integer(tally->held), "bans", integer(tally->bans),
+                                        "not_judged", integer(traffic->gaps[i].requests)));
+    }
+    return list;
+}
+
+/* The first limit that is on every request of each client. */
+static const penstock_limit *limit_to_mark(const struct rules *rules)
+{
+    for (size_t i = 0; rules && i < rules->count; i++) {
+        const struct rule *rule = &rules->items[i];
+        if (rule_is_by_address(rule) && rule->allowances[0].count && rule->cost == 1 &&
+            !rule->match.paths.count && !rule->match.methods.count)
+            return &rule->allowances[0].limits[0].limit;
+    }
+    return NULL;
+}
+
+json_t *report_new(const struct traffic *traffic, const struct rules *rules,
+                   const struct outcome *outcome)
+{
+    json_t *report =
+        json_pack("{so so so so so}", "requests", integer(traffic->count), "allowed",
+                  integer(traffic->count - (outcome ? outcome->denied : 0)), "held",
+                  integer(outcome ? outcome->held : 0), "skipped", integer(traffic->skipped),
+                  "clients", integer(traffic->clients.count));
+    int failed = !report || !report_add_refusals(report, traffic, outcome, WORST_SHOWN);
+    if (traffic->rules && outcome)
+        failed |= json_object_set_new(report, "rules_file", json_string(traffic->rules->path)) |
+                  json_object_set_new(report, "rules", rule_results(traffic, outcome));
+    else if (rules)
+        failed |= json_object_set_new(report, "limits", limits_of(rules->items[0].allowances));
+    if (traffic->keeps_paths && outcome)
+        failed |= json_object_set_new(report, "most_denied_paths", worst_paths(traffic, outcome));
+    if (traffic->keeps_paths)
+        failed |=
+            json_object_set_new(report, "peaks", spread_of_peaks(traffic, limit_to_mark(rules)));
+    failed |= json_object_set_new(report, "warnings", warnings_for(traffic, rules, outcome));
+    failed |= json_object_set_new(report, "timeline", timeline(traffic, outcome));
+    if (failed)
+        json_decref(report);
+    return failed ? NULL : report;
+}
