@@ -1,10 +1,15 @@
-/* Times penstock_allow through the shared library, on the real clock. peer.go does the same work.
+/* Times the shared library's public calls, on the real clock. peer.go does the same work in Go.
  *
- *     bench-decide STORE LIMIT KEYS CALLS
+ *     bench-decide WORK STORE LIMIT KEYS CALLS
+ *
+ * WORK is one, batch, threads (two, each making half the calls), flood (every key is new), growth
+ * (the slowest call while the keys are first placed) or floor (rdtsc and a compare-and-swap).
  *
  * Keys are IPv4 addresses as text, drawn at random. They are laid out beforehand in the order of
  * the calls, so that fetching a key costs what it would from a request that has just been read. */
 #include <penstock.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,13 +32,13 @@ static struct key key_for(uint32_t number)
     return key;
 }
 
-static struct key *draw_keys(size_t keys, size_t calls)
+static struct key *draw_keys(size_t keys, size_t calls, bool all_new)
 {
     struct key *drawn = calloc(calls, sizeof *drawn);
     uint64_t random = 1;
     for (size_t i = 0; drawn && keys && i < calls; i++) {
         random = random * 6364136223846793005U + 1442695040888963407U;
-        drawn[i] = key_for((uint32_t)((random >> 33) % keys));
+        drawn[i] = key_for((uint32_t)(all_new ? keys + i : (random >> 33) % keys));
     }
     return drawn;
 }
@@ -55,39 +60,142 @@ static double resident_bytes(void)
     return strtod(strchr(line, ' '), NULL) * getpagesize();
 }
 
+struct work {
+    penstock_limiter *limiter;
+    const struct key *keys; /* NULL for no key */
+    size_t calls, allowed;
+};
+
+static void *one_by_one(void *argument)
+{
+    struct work *work = argument;
+    size_t allowed = 0;
+    for (size_t i = 0; i < work->calls; i++)
+        allowed += work->keys
+                       ? penstock_allow(work->limiter, work->keys[i].text, work->keys[i].size)
+                       : penstock_allow(work->limiter, NULL, 0);
+    work->allowed = allowed;
+    return NULL;
+}
+
+static void in_batches(struct work *work)
+{
+    enum {
+        BATCH = 64
+    };
+    for (size_t start = 0; work->keys && start + BATCH <= work->calls; start += BATCH) {
+        penstock_key keys[BATCH];
+        bool allowed[BATCH];
+        for (size_t i = 0; i < BATCH; i++)
+            keys[i] = (penstock_key){work->keys[start + i].text, work->keys[start + i].size};
+        work->allowed += penstock_allow_batch(work->limiter, keys, BATCH, allowed);
+    }
+}
+
+static void on_two_threads(struct work *work)
+{
+    pthread_t thread;
+    work->calls /= 2;
+    struct work other = {work->limiter, work->keys + work->calls, work->calls, 0};
+    if (pthread_create(&thread, NULL, one_by_one, &other) != 0)
+        abort();
+    one_by_one(work);
+    pthread_join(thread, NULL);
+    work->allowed += other.allowed;
+}
+
+static void at_the_floor(struct work *work)
+{
+    static _Atomic uint64_t word;
+    for (size_t i = 0; i < work->calls; i++) {
+        uint64_t seen = atomic_load_explicit(&word, memory_order_relaxed);
+#ifdef __x86_64__
+        work->allowed += atomic_compare_exchange_strong(&word, &seen, __builtin_ia32_rdtsc());
+#else
+        work->allowed += atomic_compare_exchange_strong(&word, &seen, (uint64_t)now_ns());
+#endif
+    }
+}
+
+/* Places every key, and returns the time of the slowest call. */
+static double fill(penstock_limiter *limiter, size_t keys, bool timed)
+{
+    double slowest_ns = 0;
+    for (uint32_t i = 0; i < keys; i++) {
+        struct key key = key_for(i);
+        double start_ns = timed ? now_ns() : 0;
+        penstock_allow(limiter, key.text, key.size);
+        double took_ns = timed ? now_ns() - start_ns : 0;
+        slowest_ns = took_ns > slowest_ns ? took_ns : slowest_ns;
+    }
+    return slowest_ns;
+}
+
+/* What a table that doubles would do in one call: move each 24-byte slot, by its stored hash, into
+ * a new array with linear probing. */
+static double time_rehashing(size_t keys)
+{
+    struct slot {
+        uint64_t hash, state[2];
+    } *old = calloc(keys, sizeof *old), *new = calloc(2 * keys, sizeof *new);
+    if (!old || !new)
+        abort();
+    for (size_t i = 0; i < keys; i++)
+        old[i].hash = (i + 1) * 0x9e3779b97f4a7c15U;
+    double start_ns = now_ns();
+    for (size_t i = 0; i < keys; i++) {
+        size_t at = (old[i].hash >> 32) * 2 * keys >> 32;
+        while (new[at].hash)
+            at = at + 1 < 2 * keys ? at + 1 : 0;
+        new[at] = old[i];
+    }
+    double took_ns = now_ns() - start_ns;
+    free(old);
+    free(new);
+    return took_ns;
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 5)
+    if (argc != 6)
         return 2;
-    size_t keys = strtoull(argv[3], NULL, 10), calls = strtoull(argv[4], NULL, 10);
-    struct key *drawn = draw_keys(keys, keys ? calls : 1);
+    const char *kind = argv[1];
+    size_t keys = strtoull(argv[4], NULL, 10), calls = strtoull(argv[5], NULL, 10);
+    struct key *drawn = draw_keys(keys, keys ? calls : 1, strcmp(kind, "flood") == 0);
+    bool times_growth = strcmp(kind, "growth") == 0 && keys;
     double bytes = resident_bytes();
     penstock_error error;
-    penstock_store *store = penstock_store_open(argv[1], &error);
+    penstock_store *store = penstock_store_open(argv[2], &error);
     penstock_limiter *limiter =
-        store ? penstock_open(argv[2], &(penstock_options){.store = store}, &error) : NULL;
+        store ? penstock_open(argv[3], &(penstock_options){.store = store}, &error) : NULL;
     if (!drawn || !limiter) {
         fprintf(stderr, "%s\n", drawn ? error.message : "out of memory");
         free(drawn);
         return 2;
     }
-    for (uint32_t i = 0; i < keys; i++) {
-        struct key key = key_for(i);
-        penstock_allow(limiter, key.text, key.size);
-    }
+    double slowest_ns = fill(limiter, keys, times_growth);
     bytes = resident_bytes() - bytes;
 
-    size_t allowed = 0;
+    struct work work = {limiter, keys ? drawn : NULL, calls, 0};
     double start_ns = now_ns();
-    for (size_t i = 0; i < calls; i++)
-        allowed += keys ? penstock_allow(limiter, drawn[i].text, drawn[i].size)
-                        : penstock_allow(limiter, NULL, 0);
+    if (strcmp(kind, "batch") == 0)
+        in_batches(&work);
+    else if (strcmp(kind, "threads") == 0)
+        on_two_threads(&work);
+    else if (strcmp(kind, "floor") == 0)
+        at_the_floor(&work);
+    else
+        one_by_one(&work);
     double elapsed_ns = now_ns() - start_ns;
 
     penstock_stats stats;
     penstock_store_stats(store, &stats);
-    printf("{\"ns\": %f, \"bytes\": %f, \"allowed\": %zu, \"keys\": %zu}\n",
-           elapsed_ns / (double)calls, bytes, allowed, (size_t)stats.keys);
+    printf("{\"ns\": %f, \"bytes\": %f, \"allowed\": %zu, \"keys\": %zu, \"evictions\": %zu, "
+           "\"merges\": %zu, "
+           "\"slowest\": %f, \"rehashing\": %f}\n",
+           elapsed_ns / (double)calls, bytes, work.allowed, (size_t)stats.keys,
+           (size_t)stats.evictions, (size_t)stats.merges, slowest_ns,
+           times_growth ? time_rehashing(keys) : 0);
     free(drawn);
     return 0;
 }

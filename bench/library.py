@@ -5,9 +5,10 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from measure import ROOT, Figures, figures_from, heading, interleave, require, row
+from measure import ROOT, Figures, Trial, figures_from, heading, interleave, require, row
 
 CALLS = 4_000_000
+MILLION = 1_000_000
 
 # With keys, a token takes minutes to come back, so no key's state can be reclaimed during a run.
 # Neither interval is a whole number of nanoseconds, and the bursts let every call through.
@@ -32,10 +33,31 @@ def checked(figures: Figures, keys: int) -> Figures:
     return figures
 
 
-def ours(build: Path, keys: int, store: str = "memory:") -> Figures:
+def bucket(keys: int) -> str:
     count, seconds, burst = KEYED if keys else KEYLESS
-    limit = f"{count}/{seconds}s burst {burst}"
-    return checked(figures_from(build / "bench/bench-decide", store, limit, keys, CALLS), keys)
+    return f"{count}/{seconds}s burst {burst}"
+
+
+def timed(build: Path, work: str, keys: int, limit: str, store: str = "memory:") -> Figures:
+    return figures_from(build / "bench/bench-decide", work, store, limit, keys, CALLS)
+
+
+def ours(
+    build: Path, keys: int, store: str = "memory:", work: str = "one", limit: str = ""
+) -> Figures:
+    return checked(timed(build, work, keys, limit or bucket(keys), store), keys)
+
+
+def flood(build: Path) -> Figures:
+    figures = checked(timed(build, "flood", 3_000_000, bucket(1)), MILLION)
+    require(figures["evictions"] > CALLS, "the table was not full")
+    return figures
+
+
+def log(build: Path, keys: int) -> Figures:
+    figures = timed(build, "one", keys, "100/min sliding-log", "memory:?size=256MiB")
+    require(figures["allowed"] > CALLS / 5 and not figures["merges"], "the logs did not fill")
+    return figures
 
 
 def theirs(peer: Path, keys: int) -> Figures:
@@ -43,16 +65,55 @@ def theirs(peer: Path, keys: int) -> Figures:
     return checked(figures_from(peer, count / seconds, burst, keys, CALLS), keys)
 
 
+def beside_go(build: Path, peer: Path, keys: int, **more: Trial) -> dict[str, Figures]:
+    got = interleave({"ours": partial(ours, build, keys), "go": partial(theirs, peer, keys)} | more)
+    row(f"{keys:,} keys" if keys else "no key", got["ours"]["ns"], "Go", got["go"]["ns"], least=4)
+    return got
+
+
+def with_keys(build: Path, peer: Path, keys: int, **more: Trial) -> dict[str, Figures]:
+    others: dict[str, Trial] = {
+        name: partial(ours, build, keys, limit=f"100000/h {name}")
+        for name in ("fixed-window", "sliding-counter")
+    }
+    others["sliding-log"] = partial(log, build, keys)
+    got = beside_go(build, peer, keys, **others, **more)
+    for name in others:
+        row(
+            f"  {name}",
+            got[name]["ns"],
+            "token bucket",
+            got["ours"]["ns"],
+            most=3 if "log" in name else 1.3,
+        )
+    return got
+
+
 def run(build: Path) -> None:
     peer = build_peer(build)
     heading("The library, ns a decision")
-    for keys in (0, 10_000, 1_000_000):
-        got = interleave({"ours": partial(ours, build, keys), "go": partial(theirs, peer, keys)})
-        row(
-            f"{keys:,} keys" if keys else "no key",
-            got["ours"]["ns"],
-            "Go",
-            got["go"]["ns"],
-            least=2.5,
-        )
-    row("bytes a key, at 1,000,000", got["ours"]["bytes"] / keys, "Go", got["go"]["bytes"] / keys)
+    got = beside_go(build, peer, 0, floor=partial(ours, build, 0, work="floor"))
+    row("  the same", got["ours"]["ns"], "rdtsc and a swap", got["floor"]["ns"], most=2)
+    with_keys(build, peer, 10_000)
+    works: dict[str, Trial] = {
+        work: partial(ours, build, MILLION, work=work) for work in ("batch", "threads", "growth")
+    }
+    works |= {
+        "flood": partial(flood, build),
+        "many": partial(ours, build, 10 * MILLION, "memory:?size=512MiB"),
+    }
+    got = with_keys(build, peer, MILLION, **works)
+    one = got["ours"]["ns"]
+    row("  in batches", got["batch"]["ns"], "Go", got["go"]["ns"], least=15)
+    row("  on two threads", got["threads"]["ns"], "on one", one, least=1.7)
+    row("  bytes a key", got["ours"]["bytes"] / MILLION, "allowed", 34, most=1)
+    row("  the same", got["ours"]["bytes"] / MILLION, "Go", got["go"]["bytes"] / MILLION)
+    row(
+        "  slowest call while growing, in us",
+        got["growth"]["slowest"] / 1000,
+        "to rehash them all",
+        got["growth"]["rehashing"] / 1000,
+        least=50,
+    )
+    row("a flood of new keys on a full table", got["flood"]["ns"], "at 1,000,000 keys", one, most=2)
+    row("10,000,000 keys", got["many"]["ns"], "at 1,000,000 keys", one, most=2)

@@ -6,6 +6,7 @@ from pathlib import Path
 import file_store
 import library
 import redis_store
+import replay
 import server
 
 SECTIONS = {
@@ -13,6 +14,7 @@ SECTIONS = {
     "file": file_store.run,
     "server": server.run,
     "redis": redis_store.run,
+    "replay": replay.run,
 }
 
 

@@ -1,4 +1,4 @@
-"""The server beside nginx's limit_req. The server has one core and wrk the other."""
+"""The server beside nginx's limit_req and HAProxy's stick table. The server has one core and wrk the other."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measure import ROOT, Figures, cpu_us, free_port, heading, interleave, require, row, running
 
-SECONDS = 3
+SECONDS = 2
 
 # Every contender keeps each client's state, and lets every request through.
 LIMIT = "7/min burst 10000"
@@ -26,12 +26,31 @@ http {{
 }}
 """
 
+HAPROXY = """
+global
+    nbthread 1
+    maxconn 1024
+frontend clients
+    mode http
+    timeout client 30s
+    bind 127.0.0.1:{port}
+    stick-table type ip size 1m expire 1m store http_req_rate(1m)
+    http-request track-sc0 req.hdr_ip(X-Forwarded-For)
+    http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt 10000 }}
+    http-request return status 200
+"""
+
 Command = Callable[[Path, int], list[object]]
 
 
 def nginx(folder: Path, port: int) -> list[object]:
     (folder / "nginx.conf").write_text(NGINX.format(port=port))
     return ["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", folder / "nginx.conf"]
+
+
+def haproxy(folder: Path, port: int) -> list[object]:
+    (folder / "haproxy.cfg").write_text(HAPROXY.format(port=port))
+    return ["/usr/sbin/haproxy", "-db", "-f", folder / "haproxy.cfg"]
 
 
 def penstock(build: Path, rules: str, folder: Path, port: int) -> list[object]:
@@ -85,7 +104,26 @@ def trial(command: Command, depth: int = 1) -> Figures:
 
 def run(build: Path) -> None:
     one_rule = partial(penstock, build, f"rules: [{{name: clients, limit: {LIMIT}}}]")
+    by_path = [f"{{name: r{i}, limit: {LIMIT}, match: {{path: /v1/{i}/*}}}}" for i in range(1000)]
+    many_rules = partial(penstock, build, f"rules: [{', '.join(by_path)}]")
     heading("HTTP checks, in microseconds")
-    got = interleave({"ours": partial(trial, one_rule), "nginx": partial(trial, nginx)}, 3)
-    row("CPU a request", got["ours"]["cpu"], "nginx", got["nginx"]["cpu"], most=1)
-    row("p99 latency", got["ours"]["p99"], "nginx", got["nginx"]["p99"], most=1)
+    trials = {"ours": one_rule, "nginx": nginx, "HAProxy": haproxy, "rules": many_rules}
+    got = interleave({name: partial(trial, command) for name, command in trials.items()}, 3)
+    for figure, work in (("cpu", "CPU a request"), ("p99", "p99 latency")):
+        for peer in ("nginx", "HAProxy"):
+            row(work, got["ours"][figure], peer, got[peer][figure], most=1)
+    row(
+        "CPU a request, with 1,000 rules",
+        got["rules"]["cpu"],
+        "with one",
+        got["ours"]["cpu"],
+        most=1.3,
+    )
+    got = interleave({"ours": partial(trial, one_rule, 16), "nginx": partial(trial, nginx, 16)}, 3)
+    row(
+        "CPU a request, pipelined 16 deep",
+        got["ours"]["cpu"],
+        "nginx",
+        got["nginx"]["cpu"],
+        most=0.2,
+    )

@@ -14,6 +14,7 @@ http:
       entryPoints: [penstock]
       rule: Path(`/check`)
       service: penstock-or-allow
+      observability: {accessLogs: false}  # or every request would be in the log twice
 
   middlewares:
     penstock:

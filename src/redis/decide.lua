@@ -8,9 +8,10 @@
 
 local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT = 0, 1, 2, 3, 5, 6, 7
 local BUCKET, WINDOW, LOG, COUNTER, NOTHING = 0, 1, 2, 3, 4
-local BAN_STARTED, FOUND = 2, 4
+local PASSED, BAN_STARTED, FOUND = 1, 2, 4
 local EXACT = 2 ^ 53
 local pack, unpack_from, floor, min, max = struct.pack, struct.unpack, math.floor, math.min, math.max
+local call, try, format, type, next = redis.call, redis.pcall, string.format, type, next
 
 -- The quotient and remainder of a * b / c, exactly as long as the quotient is below 2^53.
 local function muldiv(a, b, c)
@@ -32,61 +33,84 @@ local function muldiv(a, b, c)
   return quotient, remainder
 end
 
--- A record is "P1", the end of a ban, and a state for each algorithm and period. A state is
--- {time, span, x, y}, and the same as a new key's from time + span on. Records are read once and
--- written at the end of the call. A foreign value reads as false.
-local records = {}
+-- A record is "P1", the end of a ban, and a state for each algorithm and period: its kind, and then
+-- time, span, x and y. A state is the same as a new key's from time + span on.
+--
+-- Making tables and strings is most of a script's cost, so a record stays a string, and each check
+-- copies out only its own state. `records` has those of this call, which are written at its end.
+local NO_RECORD = pack('<c2d', 'P1', 0)
+local records, lifetimes = {}, {}
+local now, on_clock -- of the group that is being decided
 
-local function read_record(key)
-  local blob = redis.pcall('GET', key)
-  if not blob then return {ban = 0, states = {}} end
-  if type(blob) ~= 'string' or #blob % 40 ~= 10 or string.sub(blob, 1, 2) ~= 'P1' then return false end
-  local record = {ban = unpack_from('<d', blob, 3), states = {}}
-  for at = 11, #blob, 40 do
-    local kind, time, span, x, y = unpack_from('<ddddd', blob, at)
-    if not (min(kind, time, span, x, y) >= 0 and kind + time + span + x + y < 4 * EXACT) then return false end
-    record.states[kind] = {time, span, x, y}
+-- Two commands read a whole batch. MGET passes over a value of another type, which may be foreign,
+-- so a key counts as absent only if EXISTS finds no more than MGET did.
+if #KEYS > 4 then
+  local KEYS, values, found = KEYS, call('MGET', unpack(KEYS)), 0
+  for i = 1, #KEYS do
+    if values[i] then records[KEYS[i]], found = values[i], found + 1 end
   end
-  return record.ban >= 0 and record.ban < EXACT and record
+  if found < #KEYS and call('EXISTS', unpack(KEYS)) == found then
+    for i = 1, #KEYS do records[KEYS[i]] = values[i] or NO_RECORD end
+  end
+end
+
+-- Sets the check's state, if it has one. False for a foreign value.
+local function read_record(check, key)
+  local record = records[key] or try('GET', key)
+  if not record or record == NO_RECORD then
+    records[key], check.banned_until, check.time = NO_RECORD, 0, false
+    return true
+  end
+  if type(record) ~= 'string' or #record % 40 ~= 10 then return false end
+  local magic, banned_until = unpack_from('<c2d', record)
+  if magic ~= 'P1' or not (banned_until >= 0 and banned_until < EXACT) then return false end
+  records[key], check.banned_until, check.time = record, banned_until, false
+  for at = 11, #record, 40 do
+    local kind, time, span, x, y = unpack_from('<ddddd', record, at)
+    if not (time >= 0 and span >= 0 and x >= 0 and y >= 0 and time + span + x + y < 4 * EXACT) then return false end
+    if kind == check.kind then check.time, check.span, check.x, check.y = time, span, x, y end
+  end
+  return true
 end
 
 -- A key outlasts its state by a second, for a waiter that is late; and by an hour under a caller's
 -- time, which need not keep pace with Redis's.
-local function lifetime_ms(record, left)
-  return floor(left / 1000) + (record.on_clock and 1000 or 3600000)
+local function lifetime(left)
+  return format('%d', left / 1000 + (on_clock and 1000 or 3600000))
 end
 
-local function write_record(key, record)
-  local blob, left = pack('<c2d', 'P1', record.ban), record.ban - record.now
-  for kind, state in pairs(record.states) do
-    local lasts = state[1] - record.now + state[2]
-    if lasts > 0 or state[2] == 0 and lasts == 0 and state[3] > 0 then
-      blob, left = blob .. pack('<ddddd', kind, state[1], state[2], state[3], state[4]), max(left, lasts, 1)
+-- Writes the check's ban and its state, which has no time if it is a new key's. Other states that
+-- have expired are dropped.
+local function put(check, time, span, x, y)
+  local key, banned_until = check.key, check.banned_until
+  local old, left, record = records[key], banned_until - now, nil
+  if time then
+    record = pack('<c2dddddd', 'P1', banned_until, check.kind, time, span, x, y)
+    if time - now + span >= left then left = time - now + span + 1 end
+  else
+    record = pack('<c2d', 'P1', banned_until)
+  end
+  for at = #old == 50 and check.time and 51 or 11, #old, 40 do -- Most have only this check's state.
+    local kind, since, lasting = unpack_from('<ddd', old, at)
+    if kind ~= check.kind and since - now + lasting >= 0 then
+      record, left = record .. string.sub(old, at, at + 39), max(left, since - now + lasting + 1)
     end
   end
-  if left > 0 then
-    redis.call('SET', key, blob, 'PX', lifetime_ms(record, left))
-  else
-    redis.call('DEL', key)
-  end
-end
-
-local function put(check, state)
-  check.record.states[check.kind] = state
-  check.record.changed = true
+  check.time, check.span, check.x, check.y = time, span, x, y
+  records[key], lifetimes[key] = record, left > 0 and lifetime(left)
 end
 
 -- Each algorithm has:
---   view(check, state, now)  sets the check's a, b, c and d to its use as of now, and returns whether
---                            the cost fits; nil for a foreign value
---   spend, refund(check, now)
+--   view    sets the check's a, b, c and d to its use as of now, and returns whether the cost fits;
+--           nil for a foreign value
+--   spend, refund
 local algorithms = {}
 
 algorithms[NOTHING] = {view = function() return true end, spend = function() end, refund = function() end}
 
--- The state is {when it was written, the time to fill, and x / y of a microsecond more, y = count}.
+-- The state is (when it was written, the time to fill, and x / y of a microsecond more, y = count).
 -- The check has its cost, what it tolerates and the deepest debt in the same form.
-local function keep_bucket(check, now, span, part)
+local function keep_bucket(check, span, part)
   if part >= check.count then span, part = span + 1, part - check.count end
   if part < 0 then span, part = span - 1, part + check.count end
   if span < 0 then span, part = 0, 0 end
@@ -94,24 +118,24 @@ local function keep_bucket(check, now, span, part)
     span, part = check.most, check.most_part
   end
   check.a, check.b = span, part
-  put(check, {now, span, part, check.count})
+  put(check, span + part > 0 and now, span, part, check.count)
 end
 
 algorithms[BUCKET] = {
-  view = function(check, state, now)
-    if not state then return true end
-    local span, part = state[2], state[3]
-    if state[4] ~= check.count then -- The new count applies from the last use.
+  view = function(check)
+    if not check.time then return true end
+    local span, part = check.span, check.x
+    if check.y ~= check.count then -- The new count applies from the last use.
       local rest
-      span, rest = muldiv(span, state[4], check.count)
+      span, rest = muldiv(span, check.y, check.count)
       rest, part = muldiv(1, rest + part, check.count)
       span, check.converted = min(span + rest, check.most), true
     end
-    check.c, check.d = span - (now - state[1]), part -- below 0 once it is full
+    check.c, check.d = span - (now - check.time), part -- below 0 once it is full
     if check.c >= 0 then check.a, check.b = check.c, part end
     return check.a < check.tolerated or check.a == check.tolerated and check.b <= check.tolerated_part
   end,
-  spend = function(check, now, due)
+  spend = function(check, due)
     local span, part = check.a, check.b
     if due >= 0 and check.c < 0 then -- A waiter counts from when it was due, at most a token back.
       local token = floor(check.period / check.count)
@@ -119,31 +143,31 @@ algorithms[BUCKET] = {
       span = -late
       if check.c >= span or check.c == span - 1 and late < token then span, part = check.c, check.d end
     end
-    keep_bucket(check, now, span + check.cost, part + check.cost_part)
+    keep_bucket(check, span + check.cost, part + check.cost_part)
   end,
-  refund = function(check, now)
+  refund = function(check)
     local span = check.taken < 0 and check.cost or check.cost - (now - check.taken)
     if span >= 0 and check.taken <= now then
-      keep_bucket(check, now, check.a - span, check.b - check.cost_part)
+      keep_bucket(check, check.a - span, check.b - check.cost_part)
     end
   end,
 }
 
--- The state is {the window's start, one or two periods, its use, the previous window's}. Both
+-- The state is (the window's start, one or two periods, its use, the previous window's). Both
 -- algorithms view it as a = the window's end, b = its use, c = the previous window's.
 local function keep_window(check)
   local span = check.algorithm == COUNTER and 2 * check.period or check.period
-  put(check, check.b + check.c > 0 and {check.a - check.period, span, check.b, check.c} or nil)
+  put(check, check.b + check.c > 0 and check.a - check.period, span, check.b, check.c)
 end
 
 algorithms[WINDOW] = {
-  view = function(check, state, now)
+  view = function(check)
     local period = check.period
     check.a = now - math.fmod(now, period) + period
-    if state and state[1] + period >= check.a then
-      check.a, check.b, check.c = state[1] + period, state[3], state[4]
-    elseif state and state[1] + state[2] == check.a then
-      check.c = state[3]
+    if check.time and check.time + period >= check.a then
+      check.a, check.b, check.c = check.time + period, check.x, check.y
+    elseif check.time and check.time + check.span == check.a then
+      check.c = check.x
     end
     local carried, rest = muldiv(check.c, min(check.a - now, period), period)
     return check.b + carried + min(rest, 1) <= check.tolerated
@@ -164,8 +188,8 @@ algorithms[WINDOW] = {
 }
 algorithms[COUNTER] = algorithms[WINDOW]
 
--- The entries, each an expiry and a cost, are in a list. The state is {the newest one's time, the
--- period, their sum, the oldest one's expiry}, so most calls need not read the list.
+-- The entries, each an expiry and a cost, are in a list. The state is (the newest one's time, the
+-- period, their sum, the oldest one's expiry), so most calls need not read the list.
 
 -- Calls visit(expiry, cost, index) from `index` on, toward the newest if that is 0 or more and else
 -- toward the oldest, until it returns true. Returns false for a foreign entry.
@@ -173,7 +197,7 @@ local function walk(list, index, visit)
   local step, size = index < 0 and -1 or 1, 4
   repeat
     local far = index + step * (size - 1)
-    local entries, wanted = redis.call('LRANGE', list, min(index, far), max(index, far)), size
+    local entries, wanted = call('LRANGE', list, min(index, far), max(index, far)), size
     for i = step > 0 and 1 or #entries, step > 0 and #entries or 1, step do
       if #entries[i] ~= 16 then return false end
       local expiry, cost = unpack_from('<dd', entries[i])
@@ -186,11 +210,11 @@ local function walk(list, index, visit)
 end
 
 local function keep_log(check)
-  put(check, check.a > 0 and {check.newest - check.period, check.period, check.a, check.oldest} or nil)
+  put(check, check.a > 0 and check.newest - check.period, check.period, check.a, check.oldest)
 end
 
 -- The time until at most `stay` of the log's use still counts.
-local function log_wait(check, now, stay)
+local function log_wait(check, stay)
   local go, sum, found = check.a - stay, 0, check.newest
   if go <= 0 then return 0 end
   if go == 1 then return check.oldest - now end
@@ -204,12 +228,12 @@ local function log_wait(check, now, stay)
 end
 
 algorithms[LOG] = {
-  view = function(check, state, now, peeks)
-    local kind = redis.call('TYPE', check.list).ok
+  view = function(check, peeks)
+    local kind = call('TYPE', check.list).ok
     if kind ~= 'list' and kind ~= 'none' then return nil end
     check.expired, check.newest = 0, 0
-    if state and kind == 'list' and state[1] + state[2] > now then
-      check.a, check.oldest, check.newest = state[3], state[4], state[1] + state[2]
+    if check.time and kind == 'list' and check.time + check.span > now then
+      check.a, check.oldest, check.newest = check.x, check.y, check.time + check.span
     end
     if check.a > 0 and check.oldest <= now then
       local sound = walk(check.list, 0, function(expiry, cost, index)
@@ -220,23 +244,23 @@ algorithms[LOG] = {
       if not sound or check.a ~= check.a then return nil end
       if check.oldest <= now or check.a < 0 then check.a = 0 end
       if not peeks then
-        redis.call('LTRIM', check.list, check.expired, -1)
+        call('LTRIM', check.list, check.expired, -1)
         check.expired = 0
         keep_log(check)
       end
     end
     return check.a <= check.tolerated
   end,
-  spend = function(check, now)
+  spend = function(check)
     local cost = min(check.cost, check.most - check.a)
     if cost <= 0 then return end
     if check.a == 0 then
-      redis.call('DEL', check.list)
+      call('DEL', check.list)
       check.oldest, check.newest = now + check.period, 0
     end
     check.a, check.newest = check.a + cost, max(check.newest, now + check.period)
-    redis.call('RPUSH', check.list, pack('<dd', check.newest, cost))
-    redis.call('PEXPIRE', check.list, lifetime_ms(check.record, check.newest - now))
+    call('RPUSH', check.list, pack('<dd', check.newest, cost))
+    call('PEXPIRE', check.list, lifetime(check.newest - now))
     keep_log(check)
   end,
   refund = function(check)
@@ -246,105 +270,108 @@ algorithms[LOG] = {
       if check.taken >= 0 and expiry > wanted then return false end
       local back = min(left, cost)
       left, check.a, emptied = left - back, check.a - back, emptied + (back == cost and 1 or 0)
-      redis.call('LSET', check.list, index, back == cost and '' or pack('<dd', expiry, cost - back))
+      call('LSET', check.list, index, back == cost and '' or pack('<dd', expiry, cost - back))
     end)
-    if emptied > 0 then redis.call('LREM', check.list, -emptied, '') end
+    if emptied > 0 then call('LREM', check.list, -emptied, '') end
     walk(check.list, 0, function(expiry) check.oldest = expiry return true end)
     walk(check.list, -1, function(expiry) check.newest = expiry return true end)
     keep_log(check)
   end,
 }
 
-local function ban(check, now, span)
-  if now + span > check.record.ban then
-    check.record.ban, check.record.changed, check.flags = now + span, true, BAN_STARTED
+-- The checks of the group in hand. Their tables are used again for the next.
+local checks, check_count = {}, 0
+
+-- A ban belongs to the record, which other checks of the group may share.
+local function set_ban(check, banned_until)
+  for i = 1, check_count do
+    if checks[i].key == check.key then checks[i].banned_until = banned_until end
   end
 end
 
-local function reset(check, now)
-  local record = check.record
-  local state = record.states[check.kind]
-  if check.was_banned or state and state[1] + state[2] > now then check.flags = FOUND end
-  if check.list then redis.call('DEL', check.list) end
-  record.ban, check.a, check.b, check.c = 0, 0, 0, 0
-  put(check, nil)
-  if check.algorithm ~= LOG then algorithms[check.algorithm].view(check, nil, now) end
+local function ban(check)
+  if now + check.ban > check.banned_until then
+    set_ban(check, now + check.ban)
+    check.flags = BAN_STARTED
+    put(check, check.time, check.span, check.x, check.y)
+  end
 end
 
-local function apply(operation, check, now, due, passed)
-  local algorithm = algorithms[check.algorithm]
+local function reset(check)
+  if check.was_banned or check.time and check.time + check.span > now then check.flags = FOUND end
+  if check.list then call('DEL', check.list) end
+  set_ban(check, 0)
+  put(check, false)
+  check.a, check.b, check.c = 0, 0, 0
+  algorithms[check.algorithm].view(check)
+end
+
+local function apply(operation, check, due, passed)
   if passed or operation == CHARGE then
-    if check.cost + check.cost_part > 0 then algorithm.spend(check, now, due) end
+    if check.cost + check.cost_part > 0 then algorithms[check.algorithm].spend(check, due) end
   elseif operation == TAKE or operation == WAIT then
-    if check.converted then keep_bucket(check, now, check.a, check.b) end
-    if operation == TAKE and check.ban > 0 and not check.fits and not check.was_banned then
-      ban(check, now, check.ban)
-    end
+    if check.converted then keep_bucket(check, check.a, check.b) end
+    if operation == TAKE and check.ban > 0 and not check.fits and not check.was_banned then ban(check) end
   elseif operation == REFUND then
-    algorithm.refund(check, now)
+    algorithms[check.algorithm].refund(check)
   elseif operation == BAN then
-    ban(check, now, check.ban)
+    ban(check)
   elseif operation == RESET then
-    reset(check, now)
+    reset(check)
   end
 end
 
-local function report(check, now, asks)
-  local banned = max(check.record.ban - now, 0)
+local function report(check, passed, asks)
+  local banned = check.banned_until > now and check.banned_until - now or 0
+  local b, c, d = check.b, check.algorithm == COUNTER and check.c or 0, 0
   if check.algorithm == LOG then
     local remaining = banned > 0 and 0 or max(check.count - check.a, 0)
-    check.b = log_wait(check, now, asks and check.tolerated or check.count)
-    check.c = log_wait(check, now, max(check.count - remaining - 1, 0))
-    check.d = log_wait(check, now, 0)
+    b = log_wait(check, asks and check.tolerated or check.count)
+    c, d = log_wait(check, max(check.count - remaining - 1, 0)), log_wait(check, 0)
   end
-  if check.algorithm == BUCKET then check.c, check.d = 0, 0 end
-  return pack('<dddddd', banned, check.flags, check.a, check.b, check.c, check.d)
+  return pack('<ddddddd', now, banned, check.flags + (passed and PASSED or 0), check.a, b, c, d)
 end
 
-local clock = redis.call('TIME')
+local clock = call('TIME')
 clock = clock[1] * 1000000 + clock[2]
-local next_key = 1
+local KEYS, next_key = KEYS, 1
 
-local function read_check(argument, at)
-  local algorithm, period, count, cost, cost_part, tolerated, tolerated_part, most, most_part, span, taken =
-    unpack_from('<ddddddddddd', argument, at)
-  local key, list = KEYS[next_key], algorithm == LOG and KEYS[next_key + 1]
-  next_key = next_key + (list and 2 or 1)
-  if records[key] == nil then records[key] = read_record(key) end
-  return {
-    record = records[key], list = list, algorithm = algorithm, kind = period + algorithm,
-    period = period, count = count, cost = cost, cost_part = cost_part, tolerated = tolerated,
-    tolerated_part = tolerated_part, most = most, most_part = most_part, ban = span, taken = taken,
-    flags = 0, a = 0, b = 0, c = 0, d = 0, fits = false, was_banned = false,
-  }
+local function read_check(argument, at, check)
+  check.algorithm, check.period, check.count, check.cost, check.cost_part, check.tolerated,
+    check.tolerated_part, check.most, check.most_part, check.ban, check.taken = unpack_from('<ddddddddddd', argument, at)
+  check.key, check.list = KEYS[next_key], check.algorithm == LOG and KEYS[next_key + 1]
+  next_key = next_key + (check.list and 2 or 1)
+  check.kind, check.converted = check.period + check.algorithm, false
+  check.flags, check.a, check.b, check.c, check.d = 0, 0, 0, 0, 0
+  return check
 end
 
--- Returns the time, whether a take passed, and each check's report; or 0 for a foreign value.
+-- Returns each check's report, or 0 for a foreign value.
 local function decide(argument)
   local operation, given, due = unpack_from('<ddd', argument)
-  local now, checks = given < 0 and clock or given, {}
-  local passed = operation == TAKE or operation == WAIT
-  for at = 25, #argument, 88 do checks[#checks + 1] = read_check(argument, at) end
-  for i = 1, #checks do
+  local takes = operation == TAKE or operation == WAIT
+  local passed = takes
+  on_clock, check_count = given < 0, (#argument - 24) / 88
+  now = on_clock and clock or given
+  for i = 1, check_count do checks[i] = read_check(argument, i * 88 - 63, checks[i] or {}) end
+  for i = 1, check_count do
     local check = checks[i]
-    local record = check.record
-    if not record then return 0 end
-    check.fits = algorithms[check.algorithm].view(check, record.states[check.kind], now, operation == PEEK)
+    if not read_record(check, check.key) then return 0 end
+    check.fits = algorithms[check.algorithm].view(check, operation == PEEK)
     if check.fits == nil then return 0 end
-    if operation ~= PEEK then record.now, record.on_clock = now, given < 0 end
-    check.was_banned = record.ban > now
+    check.was_banned = check.banned_until > now
     passed = passed and check.fits and not check.was_banned
   end
-  for i = 1, #checks do apply(operation, checks[i], now, due, passed) end
-  local asks = operation == PEEK or (operation == TAKE or operation == WAIT) and not passed
-  local reply = pack('<dd', now, passed and 1 or 0)
-  for i = 1, #checks do reply = reply .. report(checks[i], now, asks) end
+  for i = 1, check_count do apply(operation, checks[i], due, passed) end
+  local asks = operation == PEEK or takes and not passed
+  local reply = report(checks[1], passed, asks)
+  for i = 2, check_count do reply = reply .. report(checks[i], passed, asks) end
   return reply
 end
 
-local replies = {}
+local replies, ARGV = {}, ARGV
 for i = 1, #ARGV do replies[i] = decide(ARGV[i]) end
-for key, record in pairs(records) do
-  if record and record.changed then write_record(key, record) end
+for key, milliseconds in next, lifetimes do
+  if milliseconds then call('SET', key, records[key], 'PX', milliseconds) else call('DEL', key) end
 end
 return replies

@@ -188,7 +188,7 @@ void pk_local_learn(struct redis *redis, const struct job *job)
                           question->rate.count && question->rate.algorithm != PENSTOCK_SLIDING_LOG;
         struct entry *entry = is_new_ban ? find_or_add(redis->local, question, fleet_now(redis))
                                          : find(redis->local, question);
-        if (!entry || question->first != i)
+        if (!entry || question->first != i || !question->rate.count)
             continue;
         if (job->is_sync)
             entry->is_syncing = false;

@@ -9,8 +9,8 @@ enum {
     ALGORITHM_NOTHING = 4,
     HEAD_NUMBERS = 3,
     CHECK_NUMBERS = 11,
-    REPLY_HEAD_NUMBERS = 2,
-    REPLY_CHECK_NUMBERS = 6,
+    REPLY_NUMBERS = 7, /* for each check: the time, the ban, flags and four of its use */
+    FLAG_PASSED = 1,
 };
 
 /* CRC-16/XMODEM of the text between the braces, as the cluster specification has it. */
@@ -205,22 +205,20 @@ bool pk_script_read_reply(struct part *part, const redisReply *reply)
     if (reply->type != REDIS_REPLY_STRING)
         return false;
     const char *at = reply->str, *end = at + reply->len;
-    uint64_t head[REPLY_HEAD_NUMBERS], numbers[REPLY_CHECK_NUMBERS];
-    if (!take_numbers(&at, end, REPLY_HEAD_NUMBERS, head) || head[0] > TIME_MAX_NS / US)
-        return false;
-    part->passed = head[1];
-    bool asks =
-        part->operation == PENSTOCK_PEEK || (part->operation == PENSTOCK_TAKE && !part->passed);
     for (size_t i = 0; i < part->job->count; i++) {
         struct question *question = &part->job->questions[i];
         if (!is_asked_in(part, i))
             continue;
-        if (!take_numbers(&at, end, REPLY_CHECK_NUMBERS, numbers))
+        uint64_t numbers[REPLY_NUMBERS];
+        if (!take_numbers(&at, end, REPLY_NUMBERS, numbers) || numbers[0] > TIME_MAX_NS / US)
             return false;
-        question->banned_ns = numbers[0] * US;
-        read_use(question, head[0] * US, numbers + 2, asks ? question->cost : 0);
+        part->passed = numbers[2] & FLAG_PASSED;
+        bool asks =
+            part->operation == PENSTOCK_PEEK || (part->operation == PENSTOCK_TAKE && !part->passed);
+        question->banned_ns = numbers[1] * US;
+        read_use(question, numbers[0] * US, numbers + 3, asks ? question->cost : 0);
         penstock_decision *answer = &question->answer;
-        answer->flags |= numbers[1] & (PENSTOCK_BAN_STARTED | PENSTOCK_FOUND);
+        answer->flags |= numbers[2] & (PENSTOCK_BAN_STARTED | PENSTOCK_FOUND);
         answer->retry_after_ns = whole_us(answer->retry_after_ns);
         answer->next_ns = whole_us(answer->next_ns);
         answer->reset_ns = whole_us(answer->reset_ns);

@@ -140,6 +140,21 @@ static bool find_time(struct text line, size_t *open, size_t *close)
     }
 }
 
+static bool read_time(struct text text, struct entry *entry)
+{
+    const size_t size = strlen("25/Dec/2026:19:30:00 +0000");
+    if (text.size != size)
+        return timestamp_from_common(text, &entry->time_ns);
+    if (!entry->last_time[0] || memcmp(text.bytes, entry->last_time, size) != 0) {
+        entry->last_time[0] = '\0';
+        if (!timestamp_from_common(text, &entry->last_time_ns))
+            return false;
+        memcpy(entry->last_time, text.bytes, size);
+    }
+    entry->time_ns = entry->last_time_ns;
+    return true;
+}
+
 const char *entry_from_common(struct text line, struct entry *entry)
 {
     size_t open, close;
@@ -151,8 +166,7 @@ const char *entry_from_common(struct text line, struct entry *entry)
     read_front(front, entry);
     if (!entry->client.size && !entry->forwarded_for.size)
         return "it has no client";
-    if (!timestamp_from_common((struct text){line.bytes + open + 1, close - open - 1},
-                               &entry->time_ns))
+    if (!read_time((struct text){line.bytes + open + 1, close - open - 1}, entry))
         return "its time is not like [25/Dec/2026:19:30:00 +0000]";
     if (!take_quoted(&rest, &request))
         return "its request is cut off";

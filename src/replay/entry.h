@@ -26,6 +26,8 @@ struct entry {
     struct buffer headers; /* of struct header; one that was not sent has NULL for its value */
     struct buffer unescaped;
     json_t *json;
+    char last_time[32]; /* as the last common line wrote it, which the next one mostly repeats */
+    int64_t last_time_ns;
 };
 
 void entry_begin(struct entry *entry, struct text line);

@@ -108,7 +108,8 @@ static void put_peaks(FILE *out, const json_t *peaks)
     fprintf(out,
             "<section class=wide><h2>Clients by their peak rate</h2><p>The most that each client "
             "asked for in any %s. "
-            "The bars count clients, on a logarithmic scale.</p><div class=peaks>\n",
+            "The bars count clients, on a logarithmic scale. A token bucket's burst moves the line "
+            "a little either way.</p><div class=peaks>\n",
             string_in(peaks, "period"));
     for (size_t i = 0; i <= json_array_size(bins); i++) {
         const json_t *bin = json_array_get(bins, i);
@@ -140,7 +141,7 @@ static void put_table(FILE *out, const struct report_table *table, const json_t 
             fprintf(out, "<%s class=%s>", r ? "td" : "th", is_number ? "number" : column->member);
             put_escaped(out, r ? buffer_string(&cell) : column->title);
         }
-        fputc('\n', out);
+        fputs("</tr>\n", out);
     }
     fputs("</table></div></section>\n", out);
     buffer_free(&cell);

@@ -18,7 +18,7 @@ const struct report_table report_tables[] = {
       {"denied", "Refused"},
       {"clients_denied", "Clients refused"},
       {"most_in_a_period", "Most in a period"},
-      {"differences", "Unlike the log"}}},
+      {"differences", "Differ from sliding log"}}},
     {"rules",
      "By rule",
      {{"name", "Rule"},

@@ -135,6 +135,8 @@ class Keys(FleetCase):
                 (answer.status, answer.json["detail"]),
                 (503, "the store holds data that Penstock did not write"),
             )
+            many = [{"rule": "r", "key": name} for name in "abck"]
+            self.assertEqual(server.post("/v1/take", {"checks": many}).status, 503)
             self.assertEqual(redis("DUMP", key), before)
             self.assertFalse(server.call("take", rule="r", key="other").json["degraded"])
 

@@ -11,7 +11,8 @@
 static void pause_redis(int ms)
 {
     const char *url = getenv("TEST_IN_REDIS");
-    redisContext *redis = redisConnect("127.0.0.1", url ? (int)strtol(strrchr(url, ':') + 1, NULL, 10) : 0);
+    redisContext *redis =
+        redisConnect("127.0.0.1", url ? (int)strtol(strrchr(url, ':') + 1, NULL, 10) : 0);
     freeReplyObject(redisCommand(redis, "CLIENT PAUSE %d", ms));
     redisFree(redis);
 }
