@@ -8,7 +8,7 @@ function(add_library_pair name)
   add_library(${name}-objects OBJECT ${ARGN})
   set_target_properties(${name}-objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                    C_VISIBILITY_PRESET hidden)
-  target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
+  target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition -fno-plt)
   add_library(${name} SHARED $<TARGET_OBJECTS:${name}-objects>)
   add_library(${name}-static STATIC $<TARGET_OBJECTS:${name}-objects>)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}

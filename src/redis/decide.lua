@@ -42,22 +42,10 @@ local NO_RECORD = pack('<c2d', 'P1', 0)
 local records, lifetimes = {}, {}
 local now, on_clock -- of the group that is being decided
 
--- Two commands read a whole batch. MGET passes over a value of another type, which may be foreign,
--- so a key counts as absent only if EXISTS finds no more than MGET did.
-if #KEYS > 4 then
-  local KEYS, values, found = KEYS, call('MGET', unpack(KEYS)), 0
-  for i = 1, #KEYS do
-    if values[i] then records[KEYS[i]], found = values[i], found + 1 end
-  end
-  if found < #KEYS and call('EXISTS', unpack(KEYS)) == found then
-    for i = 1, #KEYS do records[KEYS[i]] = values[i] or NO_RECORD end
-  end
-end
-
 -- Sets the check's state, if it has one. False for a foreign value.
 local function read_record(check, key)
   local record = records[key] or try('GET', key)
-  if not record or record == NO_RECORD then
+  if not record then
     records[key], check.banned_until, check.time = NO_RECORD, 0, false
     return true
   end
@@ -90,7 +78,7 @@ local function put(check, time, span, x, y)
   else
     record = pack('<c2d', 'P1', banned_until)
   end
-  for at = #old == 50 and check.time and 51 or 11, #old, 40 do -- Most have only this check's state.
+  for at = 11, #old, 40 do
     local kind, since, lasting = unpack_from('<ddd', old, at)
     if kind ~= check.kind and since - now + lasting >= 0 then
       record, left = record .. string.sub(old, at, at + 39), max(left, since - now + lasting + 1)
@@ -369,8 +357,33 @@ local function decide(argument)
   return reply
 end
 
+-- The commonest group, without the tables: one take that a token bucket allows, for a key that has
+-- no other state. Returns nothing for any other group.
+local function short_cut(argument)
+  if #argument ~= 112 then return end
+  local operation, given, _, algorithm, period, count, cost, cost_part, tolerated, tolerated_part =
+    unpack_from('<dddddddddd', argument)
+  if operation ~= TAKE or algorithm ~= BUCKET or cost + cost_part == 0 then return end
+  local key, span, part = KEYS[next_key], 0, 0
+  local record = records[key] or try('GET', key) or NO_RECORD
+  on_clock, records[key] = given < 0, record
+  now = on_clock and clock or given
+  if record ~= NO_RECORD then
+    if type(record) ~= 'string' or #record ~= 50 then return end
+    local magic, banned_until, kind, time, fill, x, y = unpack_from('<c2dddddd', record)
+    if magic ~= 'P1' or banned_until ~= 0 or kind ~= period or y ~= count then return end
+    if not (time >= 0 and fill >= 0 and x >= 0 and x < y) then return end
+    if fill >= now - time then span, part = fill - (now - time), x end
+  end
+  if span > tolerated or span == tolerated and part > tolerated_part then return end
+  span, part, next_key = span + cost, part + cost_part, next_key + 1
+  if part >= count then span, part = span + 1, part - count end
+  records[key], lifetimes[key] = pack('<c2dddddd', 'P1', 0, period, now, span, part, count), lifetime(span + 1)
+  return pack('<ddddddd', now, 0, PASSED, span, part, 0, 0)
+end
+
 local replies, ARGV = {}, ARGV
-for i = 1, #ARGV do replies[i] = decide(ARGV[i]) end
+for i = 1, #ARGV do replies[i] = short_cut(ARGV[i]) or decide(ARGV[i]) end
 for key, milliseconds in next, lifetimes do
   if milliseconds then call('SET', key, records[key], 'PX', milliseconds) else call('DEL', key) end
 end

@@ -17,7 +17,7 @@ struct candidate {
 
 static double counter_use(const struct table *table, const struct state *state, double periods_left)
 {
-    struct sliding_counter counter = counter_in(&(struct rate){0}, *state);
+    struct sliding_counter counter = counter_in(&(struct rate){0}, 0, state->value);
     if (state->chunked) {
         counter.current = chunk_at(table->chunks, state->value)->entries[0].cost;
         counter.previous = chunk_at(table->chunks, state->value)->entries[1].cost;
@@ -51,9 +51,34 @@ static void consider(struct candidate *best, struct candidate next)
         *best = next;
 }
 
+/* The usual hand in a flood has ten keys of one limit, none refused. Their order is then that of
+ * one word of their states, and can be found without a division or a branch. */
+static struct slot choose_among_equals(const struct table *table, struct hand hand)
+{
+    const struct state *model = hand.buckets[0]->states;
+    uint32_t algorithm = limit_of(table, model)->algorithm;
+    uint64_t least = UINT64_MAX;
+    unsigned differences = algorithm == PENSTOCK_SLIDING_COUNTER;
+    for (unsigned b = 0; b < 2; b++) {
+        for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
+            const struct state *state = &hand.buckets[b]->states[i];
+            uint64_t use =
+                algorithm == PENSTOCK_TOKEN_BUCKET ? state->until_ns >> 4 : (uint64_t)state->value;
+            differences |=
+                (state->limit != model->limit) | state->refused | state->ban | state->chunked;
+            least = min_u64(least, use << 4 | b << 3 | i);
+        }
+    }
+    return differences ? (struct slot){0} : slot_at(hand.buckets[least >> 3 & 1], least & 7);
+}
+
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
                              struct hand hand, uint32_t name)
 {
+    struct slot least_used = choose_among_equals(table, hand);
+    if (least_used.state)
+        return least_used;
+
     struct candidate passing = {0}, refused = {0};
     int32_t own_size = table->name_sizes[name];
     unsigned own_refused = 0, own_bans = 0;

@@ -5,7 +5,8 @@
 enum {
     GROW_PERCENT = 87, /* a segment grows when it is this full */
     SHIFT_PERCENT =
-        95,           /* past this, a search for an empty slot is too slow and too often in vain */
+        95, /* past this, a search for an empty slot is too slow and too often in vain */
+    TIDY_EVERY = 16,
     TIDY_BUCKETS = 8, /* how far one call goes in reclaiming */
 };
 
@@ -55,8 +56,11 @@ penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_
     struct table *table = change->table;
     if (!is_fuller_than(table, segment, keys, GROW_PERCENT))
         return PENSTOCK_OK;
-    bool can_grow = pk_pool_claim_rows(table, column_of(table, segment).buckets / PAGE_BUCKETS + 1);
-    tidy(change, segment, can_grow ? TIDY_BUCKETS : 1);
+    uint32_t rows = column_of(table, segment).buckets / PAGE_BUCKETS;
+    bool can_grow = rows < table->row_max && pk_pool_claim_rows(table, rows + 1);
+    /* Under a flood, each bucket that is tidied is one more cache miss, and mostly for nothing. */
+    if (can_grow || table->segments[segment].evictions % TIDY_EVERY == 0)
+        tidy(change, segment, can_grow ? TIDY_BUCKETS : 1);
     if (can_grow && is_fuller_than(table, segment, keys, GROW_PERCENT))
         return pk_segment_grow(change, segment);
     return PENSTOCK_OK;
@@ -96,9 +100,12 @@ void pk_room_reserve_chunk(const struct change *change, uint32_t segment)
 {
     struct table *table = change->table;
     struct segment *header = &table->segments[segment];
-    if (!header->free_chunks)
+    if (header->free_chunks)
+        return;
+    bool is_exhausted = !pk_pool_has_chunk(table);
+    if (is_exhausted || (table->header->frontier >> 32) % TIDY_EVERY == 0)
         tidy(change, segment, TIDY_BUCKETS / 2);
-    if (!header->free_chunks && !pk_pool_has_chunk(table))
+    if (is_exhausted && !header->free_chunks)
         borrow_chunks(change, segment, choose_lender(table, header));
 }
 
@@ -109,10 +116,19 @@ static struct slot find_free(const struct change *change, uint32_t segment, stru
     struct slot empty = hand_find(hand, 0);
     if (empty.state)
         return empty;
-    for (unsigned b = 0; b < 2; b++)
-        for (unsigned i = 0; i < BUCKET_SLOTS; i++)
-            if (is_expired(table, &table->segments[segment], &hand.buckets[b]->states[i]))
+    uint64_t horizon = 0;
+    uint32_t limit = LIMITS_MAX; /* whose horizon that is: neighbours mostly have the same */
+    for (unsigned b = 0; b < 2; b++) {
+        for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
+            const struct state *state = &hand.buckets[b]->states[i];
+            if (state->limit != limit)
+                horizon =
+                    horizon_of(&table->names[name_of(table, state)], &table->segments[segment]);
+            limit = state->limit;
+            if (state->until_ns <= horizon)
                 return slot_at(hand.buckets[b], i);
+        }
+    }
     if (is_fuller_than(table, segment, 0, SHIFT_PERCENT))
         return empty;
     return pk_slot_vacate(change, column_of(table, segment), hand);

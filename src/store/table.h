@@ -2,6 +2,10 @@
 #ifndef PENSTOCK_STORE_TABLE_H
 #define PENSTOCK_STORE_TABLE_H
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "core/clock.h"
 #include "core/store.h"
 #include "store/layout.h"
@@ -44,6 +48,8 @@ struct table_limiter {
     uint64_t epoch; /* of the header, when the rows were looked up */
     uint32_t limit_row;
     struct name_row *name;
+
+    _Atomic(struct bucket *) keyless_bucket; /* a guess, which any thread may make */
 };
 
 /* Where a key's slot may be. */
@@ -98,19 +104,27 @@ struct hand {
     struct bucket *buckets[2];
 };
 
-static inline struct hand hand_for(struct column column, uint64_t tag)
+static inline uint32_t first_index(struct column column, uint64_t tag)
 {
-    uint32_t first = (uint32_t)((tag & 0xffffff) * column.buckets >> 24);
-    uint32_t second = (uint32_t)((tag >> 24 & 0xffffff) * (column.buckets - 1) >> 24);
-    return (struct hand){{bucket_at(column, first), bucket_at(column, second + (second >= first))}};
+    return (uint32_t)((tag & 0xffffff) * column.buckets >> 24);
 }
 
-static inline void hand_prefetch(struct hand hand)
+static inline struct bucket *first_bucket(struct column column, uint64_t tag)
 {
-    __builtin_prefetch(hand.buckets[0], 1);
-    __builtin_prefetch((char *)hand.buckets[0] + 64, 1);
-    __builtin_prefetch(hand.buckets[1], 1);
-    __builtin_prefetch((char *)hand.buckets[1] + 64, 1);
+    return bucket_at(column, first_index(column, tag));
+}
+
+static inline struct hand hand_for(struct column column, uint64_t tag)
+{
+    uint32_t second = (uint32_t)((tag >> 24 & 0xffffff) * (column.buckets - 1) >> 24);
+    second += second >= first_index(column, tag);
+    return (struct hand){{first_bucket(column, tag), bucket_at(column, second)}};
+}
+
+static inline void bucket_prefetch(const struct bucket *bucket)
+{
+    __builtin_prefetch(bucket, 1);
+    __builtin_prefetch((const char *)bucket + 64, 1);
 }
 
 static inline struct slot slot_at(struct bucket *bucket, unsigned index)
@@ -118,14 +132,25 @@ static inline struct slot slot_at(struct bucket *bucket, unsigned index)
     return (struct slot){&bucket->tags[index], &bucket->states[index]};
 }
 
-/* The index of the tag, or BUCKET_SLOTS. Written without a branch, as none could be predicted. */
+/* The first index of the tag, or BUCKET_SLOTS. It has no branch, as none could be predicted. */
 static inline unsigned bucket_index_of(const struct bucket *bucket, uint64_t tag)
 {
-    const uint64_t *tags = bucket->tags;
-    unsigned matches = (unsigned)(tags[0] == tag) | (unsigned)(tags[1] == tag) << 1 |
-                       (unsigned)(tags[2] == tag) << 2 | (unsigned)(tags[3] == tag) << 3 |
-                       (unsigned)(tags[4] == tag) << 4;
-    return (unsigned)__builtin_ctz(matches | 1 << BUCKET_SLOTS);
+#ifdef __SSE2__
+    /* SSE2 compares halves of tags, so a match is two bits in a row. */
+    const __m128i *pairs = (const void *)bucket->tags;
+    __m128i wanted = _mm_set1_epi64x((long long)tag);
+    __m128i low =
+        _mm_packs_epi32(_mm_cmpeq_epi32(pairs[0], wanted), _mm_cmpeq_epi32(pairs[1], wanted));
+    __m128i high = _mm_packs_epi32(_mm_cmpeq_epi32(pairs[2], wanted), _mm_setzero_si128());
+    unsigned halves = (unsigned)_mm_movemask_epi8(_mm_packs_epi16(low, high));
+    return (unsigned)__builtin_ctz((halves & halves >> 1 & 0x155) | 1 << 2 * BUCKET_SLOTS) / 2;
+#else
+    unsigned matches = 1 << BUCKET_SLOTS;
+#pragma GCC unroll 5
+    for (unsigned i = 0; i < BUCKET_SLOTS; i++)
+        matches |= (unsigned)(bucket->tags[i] == tag) << i;
+    return (unsigned)__builtin_ctz(matches);
+#endif
 }
 
 /* The slot with this tag, 0 for an empty one. Its state is NULL if there is none. */

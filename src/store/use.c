@@ -12,7 +12,7 @@ static struct token_bucket read_bucket(const struct table_limiter *limiter, stru
 static struct sliding_counter read_counter(const struct table_limiter *limiter, struct state state)
 {
     const struct rate *rate = &limiter->rate;
-    struct sliding_counter counter = counter_in(rate, state);
+    struct sliding_counter counter = counter_in(rate, state.until_ns, state.value);
     if (state.chunked) {
         const struct chunk *chunk = chunk_at(table_of(&limiter->base)->chunks, state.value);
         counter.current = min_u64(chunk->entries[0].cost, USE_MAX);

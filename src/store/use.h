@@ -30,11 +30,11 @@ static inline struct fixed_window window_in(struct state state)
 }
 
 /* For a state without a chunk. */
-static inline struct sliding_counter counter_in(const struct rate *rate, struct state state)
+static inline struct sliding_counter counter_in(const struct rate *rate, uint64_t until_ns,
+                                                uint64_t value)
 {
-    uint64_t value = state.value;
-    return (struct sliding_counter){sub_floored(state.until_ns, rate->period_ns),
-                                    value & COUNTER_FULL, value >> COUNTER_BITS};
+    return (struct sliding_counter){sub_floored(until_ns, rate->period_ns), value & COUNTER_FULL,
+                                    value >> COUNTER_BITS};
 }
 
 static inline uint64_t counter_value(struct sliding_counter counter)

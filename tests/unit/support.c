@@ -1,6 +1,8 @@
 #include "support.h"
 
+#ifndef WITHOUT_REDIS
 #include <penstock-redis.h>
+#endif
 #include <unistd.h>
 
 int64_t now_ns;
@@ -19,7 +21,10 @@ static penstock_store *open_in_redis(void)
     char url[256];
     snprintf(url, sizeof url, "%s?on_error=fail&timeout=10s&prefix=penstock:test-%d-%u",
              getenv("TEST_IN_REDIS"), getpid(), opened++);
-    penstock_store *store = penstock_redis_open(url, NULL, NULL);
+    penstock_store *store = NULL;
+#ifndef WITHOUT_REDIS
+    store = penstock_redis_open(url, NULL, NULL);
+#endif
     assert_non_null(store);
     now_ns = 0;
     return store;
