@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 # $(call build,OPTIONS) configures and builds in $(BUILD).
 build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all run test bench lint format install clean
+.PHONY: all run test bench fuzz soak deb lint format install clean
 
 all:
 	@tools/need build
@@ -30,6 +30,21 @@ bench:
 	@tools/need build python test bench
 	$(call build,-DPENSTOCK_TESTS=ON)
 	python3 bench/run.py $(BUILD) $(ONLY)
+
+fuzz:
+	fuzz/run 300
+
+soak: all
+	@tools/need python test
+	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak
+
+# The packages are built from a copy, and land in build/deb.
+deb:
+	@tools/need build deb
+	rm -rf build/deb && mkdir -p build/deb/source
+	git ls-files -co --exclude-standard | xargs cp --parents -t build/deb/source
+	cd build/deb/source && dpkg-buildpackage --build=binary --no-sign
+	lintian --fail-on error build/deb/*.changes
 
 lint:
 	tools/lint

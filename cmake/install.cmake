@@ -1,4 +1,4 @@
-install(TARGETS penstock penstock-static)
+install(TARGETS penstock penstock-static EXPORT penstock)
 install(FILES include/penstock.h TYPE INCLUDE)
 
 # The .pc file finds the prefix from its own place, so that `cmake --install --prefix` works.
@@ -8,7 +8,8 @@ configure_file(cmake/penstock.pc.in penstock.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/penstock.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 if(TARGET penstock-redis)
-  install(TARGETS penstock-redis penstock-redis-static)
+  install(TARGETS penstock-redis EXPORT penstock)
+  install(TARGETS penstock-redis-static)
   install(FILES include/penstock-redis.h TYPE INCLUDE)
   configure_file(cmake/penstock-redis.pc.in penstock-redis.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/penstock-redis.pc
@@ -17,4 +18,15 @@ endif()
 
 if(PENSTOCK_COMMAND)
   install(TARGETS penstock-command)
+  install(FILES completion/penstock.bash RENAME penstock
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  install(FILES completion/_penstock DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+  add_subdirectory(man)
 endif()
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/penstock)
+write_basic_package_version_file(penstockConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT penstock NAMESPACE penstock:: FILE penstockTargets.cmake DESTINATION ${package_dir})
+install(FILES cmake/penstockConfig.cmake ${PROJECT_BINARY_DIR}/penstockConfigVersion.cmake
+        DESTINATION ${package_dir})

@@ -31,6 +31,8 @@ endforeach()
 target_link_options(test_allocation PRIVATE -Wl,--wrap=calloc,--wrap=malloc,--wrap=mmap)
 
 if(PENSTOCK_COMMAND)
+  add_executable(fixture fixture.c)
+  target_link_libraries(fixture PRIVATE penstock-parts)
   file(GLOB end_to_end_tests CONFIGURE_DEPENDS e2e/test_*.py)
 endif()
 foreach(source ${end_to_end_tests})

@@ -1,7 +1,7 @@
 import re
-import unittest
 
-from support import BUILD, ROOT, SANITIZED, Case
+
+from support import BUILD, Case
 
 
 class Examples(Case):
@@ -44,33 +44,3 @@ class Examples(Case):
             + [("alice", "refused by the client")] * 2
             + [("bob", "allowed"), ("carol", "refused by the site")],
         )
-
-
-@unittest.skipIf(SANITIZED, "a sanitized library needs its runtime")
-class Installed(Case):
-    def setUp(self):
-        super().setUp()
-        self.command("cmake", "--install", BUILD, "--prefix", self.folder)
-        self.lib = next(self.folder.rglob("libpenstock.so")).parent
-
-    def test_a_program_builds_through_pkg_config(self):
-        env = {
-            "PATH": "/usr/bin:/bin",
-            "PKG_CONFIG_PATH": f"{self.lib}/pkgconfig",
-            "LD_LIBRARY_PATH": str(self.lib),
-        }
-        program = self.folder / "program"
-        for static in ([], ["--static"]):
-            flags = self.command(
-                "pkg-config", "--cflags", "--libs", *static, "penstock", env=env
-            ).stdout.split()
-            self.command("cc", ROOT / "examples/group.c", "-o", program, *static, *flags, env=env)
-            self.assertIn("alice: allowed", self.command(program, env=env).stdout)
-
-    def test_the_library_exports_only_its_own_names_and_needs_only_libc(self):
-        library = self.lib / "libpenstock.so"
-        names = self.command("nm", "-Dj", "--defined-only", library).stdout.split()
-        self.assertIn("penstock_allow", names)
-        self.assertEqual([name for name in names if not name.startswith("penstock_")], [])
-        needed = re.findall(r"NEEDED.*\[(.*)\]", self.command("readelf", "-d", library).stdout)
-        self.assertEqual([name for name in needed if not name.startswith("ld-")], ["libc.so.6"])

@@ -1,0 +1,11 @@
+file(GLOB targets CONFIGURE_DEPENDS *.c)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(fuzz-${name} ${source})
+  target_link_libraries(fuzz-${name} PRIVATE penstock-parts)
+  if(PENSTOCK_FUZZ)
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else() # It is still in the compilation database, for the linter.
+    set_target_properties(fuzz-${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endforeach()

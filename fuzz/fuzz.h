@@ -1,0 +1,56 @@
+/* What the fuzz targets share. */
+#ifndef PENSTOCK_FUZZ_FUZZ_H
+#define PENSTOCK_FUZZ_FUZZ_H
+
+#include <stdlib.h>
+
+#include "rules/rules.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static inline void require(bool holds)
+{
+    if (!holds)
+        abort();
+}
+
+static inline bool is_one_line(const char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ')
+            return false;
+    return true;
+}
+
+static inline struct rules *every_kind_of_rule(void)
+{
+    static const char text[] = "unless: [{path: /free/*}, {method: OPTIONS, header: {A: '*'}}]\n"
+                               "rules:\n"
+                               "- {name: ip, limit: [9/s, 99/h sliding-log ban 1s], overrides: "
+                               "{name: o, keys: 10.0.0.0/8, limit: unlimited}}\n"
+                               "- {name: h, limit: 3/s, key: [header:K, host], match: {path: "
+                               "[/a/*/b, '*.x'], host: '*.com'}}\n"
+                               "- {name: q, limit: 3/s sliding-counter, key: [query:k, cookie:c, "
+                               "path], if_missing: skip}\n"
+                               "- {name: w, limit: 1/s, key: global, wait: 2s, match: {path: /w}}\n"
+                               "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
+                               "- {name: c, limit: 5/s, key: caller}\n";
+    struct rules *rules = rules_parse("rules.yaml", TEXT(text), NULL);
+    require(rules);
+    return rules;
+}
+
+/* The same, opened once and for all. */
+static inline const struct rules *open_rules(void)
+{
+    static struct rules *rules;
+    if (!rules) {
+        rules = every_kind_of_rule();
+        require(rules_open(
+            rules, (penstock_options){.store = penstock_store_open("memory:?size=256KiB", NULL)},
+            NULL));
+    }
+    return rules;
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* A log, from its bytes to the page. A first line that starts with $ is its format. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fuzz.h"
+#include "replay/report.h"
+
+static void report_on(const struct traffic *traffic, struct rules *rules)
+{
+    static FILE *nowhere;
+    struct outcome outcome = {0};
+    penstock_error error;
+    nowhere = nowhere ? nowhere : fopen("/dev/null", "we");
+    require(!rules || run_rules(traffic, rules, (struct run_options){.decisions = nowhere},
+                                &outcome, &error));
+    json_t *report = report_new(traffic, rules, rules ? &outcome : NULL);
+    require(report && (rules || report_add_suggestions(report, traffic, &error)));
+    summary_print(nowhere, report, false);
+    page_write(nowhere, report);
+    json_decref(report);
+    outcome_free(&outcome);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct text text = {(const char *)data, size};
+    struct text first = text_starts_with(text, TEXT("$")) ? text_cut(&text, '\n') : TEXT("");
+    char *form = strndup(first.bytes, first.size), path[32];
+    struct format *format = format_new(form, NULL);
+    struct rules *rules = size % 4 ? every_kind_of_rule() : NULL;
+    struct traffic traffic = {.rules = rules, .format = format, .keeps_paths = true};
+    penstock_error error;
+    int fd = memfd_create("log", 0);
+    require(write(fd, text.bytes, text.size) == (ssize_t)text.size);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (traffic_read(&traffic, path, &error) && traffic.count && traffic_finish(&traffic, &error))
+        report_on(&traffic, rules);
+    close(fd);
+    traffic_free(&traffic);
+    rules_free(rules);
+    format_free(format);
+    free(form);
+    return 0;
+}

@@ -1,0 +1,73 @@
+/* A state file. The input is a list of patches to a sound one: three bytes of offset, and four to
+ * put there. If its size is odd, the file is from another boot. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/numbers.h"
+#include "fuzz.h"
+#include "store/layout.h"
+
+enum {
+    SIZE = 256 << 10,
+    PATCH_BYTES = 7,
+};
+
+static int64_t now_ns;
+
+static int64_t read_now(__attribute__((unused)) void *unused)
+{
+    return now_ns;
+}
+
+static void use(const char *url, unsigned calls)
+{
+    static const char *const limits[] = {"9/s ban 1s", "9/s fixed-window", "40/s sliding-log",
+                                         "90000000/s sliding-counter"};
+    penstock_store *store = penstock_store_open(url, NULL);
+    for (size_t i = 0; store && i < COUNT_OF(limits); i++) {
+        penstock_limiter *limiter =
+            penstock_open(limits[i], &(penstock_options){.store = store, .clock = read_now}, NULL);
+        for (unsigned n = 0; n < calls; n++, now_ns += PENSTOCK_MILLISECOND) {
+            unsigned key = n % 2 ? n % 5 : n;
+            penstock_check check = {limiter, &key, sizeof key, i == 3 ? 5000000 : 1,
+                                    .ban_ns = PENSTOCK_SECOND};
+            penstock_decide(n % 4 ? PENSTOCK_TAKE : (penstock_operation)(n % 7), &check, 1,
+                            PENSTOCK_NOW, NULL, NULL);
+        }
+        now_ns -= calls * PENSTOCK_MILLISECOND;
+        penstock_close(limiter);
+    }
+    penstock_store_close(store);
+}
+
+static void put(int fd, char *bytes)
+{
+    struct label *label = (void *)bytes;
+    label->checksum = siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+    require(pwrite(fd, bytes, SIZE, 0) == SIZE);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static _Alignas(64) char sound[SIZE], bytes[SIZE];
+    static char url[64];
+    static int fd;
+    if (!*url) { /* With a fixed hash key, an input means the same in every run. */
+        fd = memfd_create("state", 0);
+        snprintf(url, sizeof url, "file:/proc/self/fd/%d?size=256KiB", fd);
+        penstock_store_close(penstock_store_open(url, NULL));
+        require(pread(fd, sound, SIZE, 0) == SIZE);
+        ((struct label *)(void *)sound)->hash_key = (struct hash_key){1, 2};
+        put(fd, sound);
+        use(url, 400);
+        require(pread(fd, sound, SIZE, 0) == SIZE);
+    }
+    memcpy(bytes, sound, SIZE);
+    for (size_t at = 0; at + PATCH_BYTES <= size; at += PATCH_BYTES)
+        memcpy(bytes + load_bytes(data + at, 3) % (SIZE / 4) * 4, data + at + 3, 4);
+    ((struct label *)(void *)bytes)->boot_id[0] ^= (char)(size % 2);
+    put(fd, bytes);
+    now_ns = 900 * PENSTOCK_MILLISECOND;
+    use(url, 200);
+    return 0;
+}

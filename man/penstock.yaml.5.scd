@@ -1,0 +1,81 @@
+penstock.yaml(5)
+
+# NAME
+
+penstock.yaml - the rules of a Penstock server
+
+# DESCRIPTION
+
+```
+rules:
+  - name: per-client
+    limit: 100/min burst 20
+  - name: login
+    match: {method: POST, path: /login}
+    limit: 5/min sliding-log ban 15min
+```
+
+Every rule that matches a request applies, as one group: if any refuses, none
+spends. *penstock check* prints a file in plain words.
+
+# THE FILE
+
+*rules*
+	The list of rules.
+
+*unless*
+	A match, or a list of them, that no rule applies to.
+
+*store*, *listen*, *api*, *threads*
+	As the options of *penstock serve*. A change needs a restart.
+
+*trusted_proxies*
+	The networks whose X-Forwarded headers count. The default is loopback.
+
+*ipv6_prefix*
+	How many bits of an IPv6 address make a client. The default is 64.
+
+*x_ratelimit_headers*
+	Also send X-RateLimit-Limit, -Remaining and -Reset.
+
+*max_connections*, *max_held*, *max_held_per_key*
+	The defaults are 16384, 4096 and 256.
+
+*idle_timeout*, *request_timeout*
+	The defaults are 3min and 10s.
+
+# A RULE
+
+*name*
+	What its counts are kept under.
+
+*limit*
+	A limit, a list of them, or unlimited.
+
+*match*, *unless*
+	Any of method, host, path, ip and header (a map of names), each with a value
+	or a list. All must fit. A star stands for any text.
+
+*key*
+	ip (the default), header:NAME, cookie:NAME, query:NAME, host, path, global or
+	caller; or a list of them.
+
+*if_missing*
+	For a request without the key: ip (the default), skip or deny.
+
+*cost*
+	What a request spends. The default is 1.
+
+*overrides*
+	A list of other limits, each with *limit*, and with *keys*, a *keys_file* or a
+	*name*. The first that lists the key wins.
+
+*wait*
+	Hold a request up to this long rather than refuse it.
+
+*shadow*
+	Count and report, but never enforce.
+
+# SEE ALSO
+
+*penstock*(1), and _/usr/share/doc/penstock/rules.md_.

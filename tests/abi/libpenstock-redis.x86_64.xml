@@ -1,0 +1,77 @@
+<abi-corpus version='2.1' architecture='elf-amd-x86_64' soname='libpenstock-redis.so.1'>
+  <elf-needed>
+    <dependency name='libpenstock.so.1'/>
+    <dependency name='libhiredis.so.0.14'/>
+    <dependency name='libssl.so.3'/>
+    <dependency name='libcrypto.so.3'/>
+    <dependency name='libc.so.6'/>
+  </elf-needed>
+  <elf-function-symbols>
+    <elf-symbol name='penstock_redis_open' version='PENSTOCK_REDIS_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+  </elf-function-symbols>
+  <abi-instr address-size='64' path='clock.c' language='LANG_C11'>
+    <class-decl name='clock_anchor' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-1'/>
+    <var-decl name='pk_clock_anchor' type-id='type-id-1' visibility='default'/>
+  </abi-instr>
+  <abi-instr address-size='64' path='store.c' language='LANG_C11'>
+    <type-decl name='bool' size-in-bits='8' id='type-id-2'/>
+    <type-decl name='char' size-in-bits='8' id='type-id-3'/>
+    <array-type-def dimensions='1' type-id='type-id-3' size-in-bits='4064' id='type-id-4'>
+      <subrange length='508' type-id='type-id-5' id='type-id-6'/>
+    </array-type-def>
+    <enum-decl name='penstock_status' id='type-id-7'>
+      <underlying-type type-id='type-id-8'/>
+      <enumerator name='PENSTOCK_OK' value='0'/>
+      <enumerator name='PENSTOCK_PENDING' value='1'/>
+      <enumerator name='PENSTOCK_INVALID' value='2'/>
+      <enumerator name='PENSTOCK_NO_MEMORY' value='3'/>
+      <enumerator name='PENSTOCK_STOPPED' value='4'/>
+      <enumerator name='PENSTOCK_TIMED_OUT' value='5'/>
+      <enumerator name='PENSTOCK_CANCELLED' value='6'/>
+      <enumerator name='PENSTOCK_TOO_COSTLY' value='7'/>
+      <enumerator name='PENSTOCK_FULL' value='8'/>
+      <enumerator name='PENSTOCK_UNAVAILABLE' value='9'/>
+      <enumerator name='PENSTOCK_DAMAGED' value='10'/>
+    </enum-decl>
+    <class-decl name='penstock_error' size-in-bits='4096' is-struct='yes' visibility='default' id='type-id-9'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='status' type-id='type-id-10' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='message' type-id='type-id-4' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='penstock_redis_options' size-in-bits='576' is-struct='yes' visibility='default' id='type-id-11'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='one_shot' type-id='type-id-2' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='reserved' type-id='type-id-12' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='__uint64_t' type-id='type-id-5' id='type-id-13'/>
+    <typedef-decl name='penstock_error' type-id='type-id-9' id='type-id-14'/>
+    <typedef-decl name='penstock_redis_options' type-id='type-id-11' id='type-id-15'/>
+    <typedef-decl name='penstock_status' type-id='type-id-7' id='type-id-10'/>
+    <typedef-decl name='penstock_store' type-id='type-id-16' id='type-id-17'/>
+    <typedef-decl name='uint64_t' type-id='type-id-13' id='type-id-18'/>
+    <array-type-def dimensions='1' type-id='type-id-18' size-in-bits='512' id='type-id-12'>
+      <subrange length='8' type-id='type-id-5' id='type-id-19'/>
+    </array-type-def>
+    <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='type-id-8'/>
+    <type-decl name='unsigned long int' size-in-bits='64' id='type-id-5'/>
+    <qualified-type-def type-id='type-id-3' const='yes' id='type-id-20'/>
+    <pointer-type-def type-id='type-id-20' size-in-bits='64' id='type-id-21'/>
+    <qualified-type-def type-id='type-id-15' const='yes' id='type-id-22'/>
+    <pointer-type-def type-id='type-id-22' size-in-bits='64' id='type-id-23'/>
+    <pointer-type-def type-id='type-id-14' size-in-bits='64' id='type-id-24'/>
+    <pointer-type-def type-id='type-id-17' size-in-bits='64' id='type-id-25'/>
+    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-16'/>
+    <function-decl name='penstock_redis_open' mangled-name='penstock_redis_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_open@@PENSTOCK_REDIS_1.0'>
+      <parameter type-id='type-id-21' name='url'/>
+      <parameter type-id='type-id-23' name='options'/>
+      <parameter type-id='type-id-24' name='error'/>
+      <return type-id='type-id-25'/>
+    </function-decl>
+  </abi-instr>
+</abi-corpus>
