@@ -107,7 +107,12 @@ def run(build: Path) -> None:
     by_path = [f"{{name: r{i}, limit: {LIMIT}, match: {{path: /v1/{i}/*}}}}" for i in range(1000)]
     many_rules = partial(penstock, build, f"rules: [{', '.join(by_path)}]")
     heading("HTTP checks, in microseconds")
-    trials = {"ours": one_rule, "nginx": nginx, "HAProxy": haproxy, "rules": many_rules}
+    trials: dict[str, Command] = {
+        "ours": one_rule,
+        "nginx": nginx,
+        "HAProxy": haproxy,
+        "rules": many_rules,
+    }
     got = interleave({name: partial(trial, command) for name, command in trials.items()}, 3)
     for figure, work in (("cpu", "CPU a request"), ("p99", "p99 latency")):
         for peer in ("nginx", "HAProxy"):

@@ -1,6 +1,5 @@
 import re
 
-
 from support import BUILD, Case
 
 

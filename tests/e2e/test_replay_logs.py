@@ -217,7 +217,8 @@ class Input(ReplayCase):
         trace = "0 a\n" * 5 + "0.5 b\n0.6 a\n0.7 a\n9 a\n9 a\n"
         verdicts = [row[3] for row in self.rows("--rules", rules, "-", input=trace)]
         self.assertEqual(
-            verdicts, "allow allow allow deny deny allow allow deny allow allow".split()
+            verdicts,
+            ["allow", "allow", "allow", "deny", "deny", "allow", "allow", "deny", "allow", "allow"],
         )
         self.assertEqual(self.report("--rules", rules, "-", input=trace)["held"], 4)
 
