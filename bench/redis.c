@@ -52,7 +52,7 @@ static bool ask_penstock(const char *key)
 {
     penstock_decision decision;
     penstock_take(limiter, key, strlen(key), 1, &decision);
-    degraded += decision.status || decision.flags & PENSTOCK_DEGRADED;
+    degraded += decision.status || decision.flags & PENSTOCK_FLAG_DEGRADED;
     return decision.verdict == PENSTOCK_ALLOW;
 }
 

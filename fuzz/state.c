@@ -65,7 +65,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memcpy(bytes, sound, SIZE);
     for (size_t at = 0; at + PATCH_BYTES <= size; at += PATCH_BYTES)
         memcpy(bytes + load_bytes(data + at, 3) % (SIZE / 4) * 4, data + at + 3, 4);
-    ((struct label *)(void *)bytes)->boot_id[0] ^= (char)(size % 2);
+    if (size % 2)
+        ((struct label *)(void *)bytes)->boot_id[0] = '?';
     put(fd, bytes);
     now_ns = 900 * PENSTOCK_MILLISECOND;
     use(url, 200);

@@ -2,13 +2,14 @@
  * A Penstock store in Redis 7 or Valkey, which a fleet can share.
  *
  *     penstock_store *store = penstock_redis_open("redis://cache:6379", NULL, &error);
- *     penstock_limiter *api = penstock_open("100/min", &(penstock_options){.store = store},
- * &error);
+ *     penstock_options options = {.store = store};
+ *     penstock_limiter *api = penstock_open("100/min", &options, &error);
  *
  * Every call of penstock.h works on it, with these differences:
  *
- * Waiting   A call that decides blocks for at most the URL's `timeout`. penstock_submit and the
- *           waiters never block. A take that times out may still be counted, once.
+ * Waiting   A decision blocks for at most the URL's `timeout`, and a batch makes one after another.
+ *           penstock_submit and the waiters never block, and those under way at once travel
+ *           together. A take that times out may still be counted, once.
  * Time      Decisions are on Redis's clock, in whole microseconds. penstock_now, and so every
  *           deadline, is on this machine's. A caller's time must be before the year 2150.
  * Threads   The store has a thread for each Redis that it talks to, and up to two more. They block

@@ -21,8 +21,8 @@
  * fork      A file store and its limiters work in both parent and child; waiters stay the
  *           parent's. A memory store is copied, so that the two then count apart, and the child
  *           may use the copy only if no other thread was in a call at the time.
- * Structs   Later versions give meaning to the `reserved` members. Leave them zero, as `= {0}`
- *           and designated initializers do.
+ * Structs   Later versions give meaning to the `reserved` members. Leave them zero, as `= {0}`,
+ *           C++'s `{}` and designated initializers do.
  */
 #ifndef PENSTOCK_H
 #define PENSTOCK_H
@@ -61,7 +61,8 @@ typedef enum penstock_status {
     PENSTOCK_TOO_COSTLY = 7,  /* the wait is for more than the limit's capacity */
     PENSTOCK_FULL = 8,        /* the store has no room for another limit or ban */
     PENSTOCK_UNAVAILABLE = 9, /* the store cannot be opened, or did not answer in time */
-    PENSTOCK_DAMAGED = 10     /* the store holds something that this library did not write */
+    PENSTOCK_DAMAGED = 10,    /* the store holds something that this library did not write */
+    PENSTOCK_MIXED_GROUP = 11 /* a group's limiters are on different stores or clocks */
 } penstock_status;
 
 /* Filled in by a call that fails, and left alone by one that works. */
@@ -119,8 +120,9 @@ typedef struct penstock_store penstock_store;
  * machine. An option may follow, as in "memory:?size=256MiB": memory follows use up to the size,
  * which is 64 MiB unless given, and from 256 KiB to 16 GiB. Returns NULL on failure.
  *
- * A file is created if need be. While it is open, the process must not open and close the file by
- * other means: that would drop the fcntl lock which tells the others that it is alive. */
+ * A file is created if need be, and the store keeps a descriptor of it. The process must not close
+ * that, or open and close the file by other means, a second copy of this library among them: either
+ * would drop the fcntl lock which tells the others that it is alive. */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
 /* Gives up the handle. The store lasts until its limiters are closed too. NULL is ignored. */
@@ -192,6 +194,7 @@ int64_t penstock_now(penstock_limiter *limiter);
 
 /* ---- Deciding ------------------------------------------------------------------------------- */
 
+/* Compare with PENSTOCK_ALLOW: both of the others are refusals. */
 typedef enum penstock_verdict {
     PENSTOCK_DENY = 0, /* not yet */
     PENSTOCK_ALLOW = 1,
@@ -199,11 +202,11 @@ typedef enum penstock_verdict {
 } penstock_verdict;
 
 enum {
-    PENSTOCK_BANNED = 1,      /* a ban is running */
-    PENSTOCK_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FOUND = 4,       /* a reset found use or a ban to forget */
-    PENSTOCK_DEGRADED = 8,    /* Redis was failing, and this was decided without it */
-    PENSTOCK_REMEMBERED = 16 /* this repeats a refusal of Redis's; the other figures may be stale */
+    PENSTOCK_FLAG_BANNED = 1,      /* a ban is running */
+    PENSTOCK_FLAG_BAN_STARTED = 2, /* this call started or lengthened it */
+    PENSTOCK_FLAG_FOUND = 4,       /* a reset found use or a ban to forget */
+    PENSTOCK_FLAG_DEGRADED = 8,    /* Redis was failing, and this was decided without it */
+    PENSTOCK_FLAG_REMEMBERED = 16  /* this repeats a refusal of Redis's; its figures may be stale */
 };
 
 /* The key as the call leaves it. After a charge, refund, ban or reset, the verdict is the one that
@@ -218,7 +221,7 @@ typedef struct penstock_decision {
     int64_t next_ns;        /* the wait until `remaining` grows; 0 at capacity */
     int64_t reset_ns;       /* the wait until it equals the capacity */
     int64_t time_ns;        /* when this was decided */
-    uint64_t reserved[1];
+    uint64_t reserved[3];
 } penstock_decision;
 
 /* Takes a cost of 1. False on a refusal, on an error and after stop. */
@@ -316,7 +319,7 @@ size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys,
  *     PENSTOCK_TIMED_OUT   as soon as it is plain that the time cannot be met
  *     PENSTOCK_CANCELLED, PENSTOCK_STOPPED or an error
  *
- * The first three come with a decision. */
+ * The first three come with a decision, whose own status is then PENSTOCK_OK. */
 
 /* Cancels any number of waits from another thread. Once triggered it stays so. */
 typedef struct penstock_cancel penstock_cancel;
@@ -325,7 +328,8 @@ penstock_cancel *penstock_cancel_new(void); /* NULL without memory */
 void penstock_cancel_trigger(penstock_cancel *cancel);
 void penstock_cancel_free(penstock_cancel *cancel);
 
-/* Sleeps for at most `timeout_ns`, which may be PENSTOCK_FOREVER. `cancel` may be NULL. */
+/* Sleeps for at most `timeout_ns`, which may be PENSTOCK_FOREVER. One of 0 or less has run out
+ * already, and gets a single try. `cancel` may be NULL. */
 penstock_status penstock_wait(penstock_limiter *limiter, const void *key, size_t key_size,
                               uint64_t cost, int64_t timeout_ns, penstock_cancel *cancel,
                               penstock_decision *decision);
@@ -335,7 +339,8 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
                                     penstock_cancel *cancel, penstock_decision *decision,
                                     penstock_decision *each);
 
-/* The same wait in steps that never sleep, for event loops. One thread at a time uses a waiter. */
+/* The same wait in steps, for event loops. A step is as quick as a take on memory or on a file, and
+ * does not wait for the network. One thread at a time uses a waiter. */
 typedef struct penstock_waiter penstock_waiter;
 
 /* Asks for a step before the waiter is due: its turn or an answer has come, room was given back, or
@@ -361,8 +366,12 @@ penstock_status penstock_submit(penstock_operation operation, const penstock_che
 penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,
                                      penstock_decision *each);
 
-/* The instant at which a pending waiter wants its next step. */
+/* The instant at which a pending waiter wants its next step; PENSTOCK_FOREVER if only when woken.
+ */
 int64_t penstock_waiter_due(const penstock_waiter *waiter);
+
+/* The same as a timeout for poll or epoll_wait: milliseconds from now, rounded up, or -1. */
+int penstock_waiter_timeout_ms(const penstock_waiter *waiter);
 
 /* Frees a waiter, which cancels it if it is pending. `wake` is not called after this returns. */
 void penstock_waiter_free(penstock_waiter *waiter);

@@ -67,7 +67,7 @@ penstock_decision pk_standing_report(const struct rate *rate, struct standing st
         .verdict = never      ? PENSTOCK_NEVER
                    : retry_ns ? PENSTOCK_DENY
                               : PENSTOCK_ALLOW,
-        .flags = banned_ns ? PENSTOCK_BANNED : 0,
+        .flags = banned_ns ? PENSTOCK_FLAG_BANNED : 0,
         .remaining = banned_ns ? 0 : standing.remaining,
         .retry_after_ns = never ? PENSTOCK_FOREVER : capped_i64(retry_ns),
         .next_ns = capped_i64(max_u64(standing.next_ns, banned_ns)),

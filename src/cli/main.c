@@ -1,7 +1,9 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <locale.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "core/error.h"
@@ -58,8 +60,17 @@ static int run(int argc, char **argv)
     return cli_fail("%s is not a command; see penstock --help", pk_quote(argv[1]).text);
 }
 
+/* Keeps files and sockets from taking the number of a closed stream. Using it still fails. */
+static void plug_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_CLOEXEC | (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY));
+}
+
 int main(int argc, char **argv)
 {
+    plug_closed_streams();
     setlocale(LC_CTYPE, "C.UTF-8");
     int status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))

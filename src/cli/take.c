@@ -8,7 +8,7 @@ static int decide(const struct what *what, penstock_operation operation,
     penstock_status status = what->count ? penstock_decide(operation, what->checks, what->count,
                                                            PENSTOCK_NOW, decision, NULL)
                                          : PENSTOCK_OK;
-    if (decision->flags & PENSTOCK_DEGRADED)
+    if (decision->flags & PENSTOCK_FLAG_DEGRADED)
         cli_fail("Redis did not answer, so this was decided by on_error");
     return status == PENSTOCK_OK ? EXIT_DONE : what_fail(what, status);
 }
@@ -47,7 +47,7 @@ static int reset(const struct what *what)
     penstock_decision decision;
     int status = decide(what, PENSTOCK_RESET, &decision);
     if (status == EXIT_DONE)
-        puts(decision.flags & PENSTOCK_FOUND ? "reset" : "nothing to reset");
+        puts(decision.flags & PENSTOCK_FLAG_FOUND ? "reset" : "nothing to reset");
     return status;
 }
 

@@ -33,7 +33,11 @@ int wait_main(int argc, char **argv)
     int own = 0;
     while (own < argc && strcmp(argv[own], "--") != 0)
         own++;
-    char **command = own + 1 < argc ? argv + own + 1 : NULL;
+    char **command = own < argc ? argv + own + 1 : NULL;
+    if (command && !*command) {
+        cli_fail("there is no command after --");
+        return EXIT_OUR_ERROR;
+    }
     int status = what_run(own, argv, usage, TAKES_TIMEOUT, wait_and_note);
     if (!command || (status == EXIT_DONE && !admitted))
         return status;

@@ -83,7 +83,7 @@ static bool make_folders(char *path)
     return true;
 }
 
-/* Scripts have few keys, and a file takes all its space at once, so this one is small. */
+/* Scripts have few keys, and a file takes all its space at once, so a new one is small. */
 static bool default_store(struct buffer *url)
 {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
@@ -98,7 +98,9 @@ static bool default_store(struct buffer *url)
     bool ok = path.failed ? !cli_fail("out of memory") : make_folders(path.bytes);
     buffer_add(url, TEXT("file:"));
     store_url_add_path(url, buffer_text(&path));
-    buffer_add(url, TEXT("?size=8MiB"));
+    struct stat status;
+    if (ok && (stat(path.bytes, &status) != 0 || status.st_size < 4096 /* not set up yet */))
+        buffer_add(url, TEXT("?size=8MiB"));
     buffer_free(&path);
     return ok;
 }
@@ -183,6 +185,9 @@ static bool are_complete(const struct arguments *given, int words, const char *c
                          command, command);
     if (takes & TAKES_FOR && !given->ban_ns)
         return !cli_fail("%s needs --for, as in --for 15min", command);
+    if (takes & TAKES_FOR && given->store && store_is_private(given->store))
+        return !cli_fail(
+            "a ban in memory: would end with this command; use a store such as file:PATH");
     return true;
 }
 

@@ -3,18 +3,16 @@
 #include "core/numbers.h"
 #include "core/store.h"
 
-static bool is_valid(penstock_operation operation, const penstock_check *check,
-                     const penstock_limiter *first)
+static bool is_valid(penstock_operation operation, const penstock_check *check)
 {
-    const penstock_limiter *limiter = check->limiter;
-    if (!limiter || (!check->key && check->key_size))
-        return false;
-    if (operation == PENSTOCK_BAN && check->ban_ns <= 0)
-        return false;
-    if (operation == PENSTOCK_REFUND_TAKE && check->taken_ns < 0)
-        return false;
-    return limiter->store == first->store && limiter->clock == first->clock &&
-           limiter->clock_context == first->clock_context;
+    return check->limiter && (check->key || !check->key_size) &&
+           (operation != PENSTOCK_BAN || check->ban_ns > 0) &&
+           (operation != PENSTOCK_REFUND_TAKE || check->taken_ns >= 0);
+}
+
+static bool may_be_grouped(const penstock_limiter *a, const penstock_limiter *b)
+{
+    return a->store == b->store && a->clock == b->clock && a->clock_context == b->clock_context;
 }
 
 penstock_status pk_group_validate(penstock_operation operation, const penstock_check *checks,
@@ -23,8 +21,10 @@ penstock_status pk_group_validate(penstock_operation operation, const penstock_c
     if (!checks || count < 1 || count > PENSTOCK_GROUP_MAX || (unsigned)operation > PENSTOCK_RESET)
         return PENSTOCK_INVALID;
     for (size_t i = 0; i < count; i++) {
-        if (!is_valid(operation, &checks[i], checks[0].limiter))
+        if (!is_valid(operation, &checks[i]))
             return PENSTOCK_INVALID;
+        if (!may_be_grouped(checks[i].limiter, checks[0].limiter))
+            return PENSTOCK_MIXED_GROUP;
         if (checks[i].limiter->stopped)
             return PENSTOCK_STOPPED;
     }

@@ -30,6 +30,8 @@ const char *penstock_status_text(penstock_status status)
         return "the store did not answer";
     case PENSTOCK_DAMAGED:
         return "the store holds data that Penstock did not write";
+    case PENSTOCK_MIXED_GROUP:
+        return "a group's limiters must be opened with the same store and clock";
     }
     return "unknown status";
 }

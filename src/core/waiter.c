@@ -3,6 +3,7 @@
  * costs nothing. */
 #include <penstock.h>
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "core/group.h"
@@ -142,11 +143,30 @@ static void leave_lines(penstock_waiter *waiter, size_t kept)
             pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
 }
 
+/* The longest that a limit can need to have room for `cost` again, once nobody else takes. */
+static int64_t time_to_recover(const penstock_limit *limit, uint64_t cost)
+{
+    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET && limit->count)
+        return capped_i64(div_up((uint128)cost * (uint64_t)limit->period_ns, limit->count));
+    return limit->period_ns * (limit->algorithm == PENSTOCK_SLIDING_COUNTER ? 2 : 1);
+}
+
+/* While it waits for check `slow`, a waiter has no need of its place at a quicker limit: it can
+ * come back for that afterwards, first in line, and keep this place meanwhile. */
+static void leave_quicker_lines(penstock_waiter *waiter, size_t slow)
+{
+    for (size_t i = 0; i < waiter->count; i++)
+        if (i != slow &&
+            waiter->each[slow].retry_after_ns >
+                time_to_recover(&waiter->checks[i].limiter->limit, waiter->checks[i].cost))
+            pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
+}
+
 /* The least time in which a limit could let `cost` through, in any number of takes. */
 static int64_t least_wait(const penstock_limit *limit, const penstock_decision *now, uint64_t cost)
 {
     /* A ban hides the room that there is. */
-    if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_BANNED)
+    if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_FLAG_BANNED)
         return 0;
     uint64_t after_next = cost - now->remaining - 1;
     uint64_t period = (uint64_t)limit->period_ns;
@@ -158,7 +178,7 @@ static int64_t least_wait(const penstock_limit *limit, const penstock_decision *
     return later_by(now->next_ns, capped_i64((uint128)periods * period));
 }
 
-/* Turns a peek's results into refusals that allow for the waiters  ahead. */
+/* Turns a peek's results into refusals that allow for the waiters ahead. */
 static void add_those_ahead(penstock_waiter *waiter)
 {
     for (size_t i = 0; i < waiter->count; i++) {
@@ -222,6 +242,7 @@ static penstock_status settle(penstock_waiter *waiter, int64_t now_ns)
     if (took && place->line && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
         place->outrun++)
         leave_lines(waiter, i);
+    leave_quicker_lines(waiter, i);
     if (!pk_lines_join(lines, line_id(waiter, i), place, waiter->checks[i].cost))
         return PENSTOCK_NO_MEMORY;
     for (size_t j = 0; j < waiter->count; j++)
@@ -330,6 +351,14 @@ penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision 
 int64_t penstock_waiter_due(const penstock_waiter *waiter)
 {
     return waiter ? waiter->step_ns : 0;
+}
+
+int penstock_waiter_timeout_ms(const penstock_waiter *waiter)
+{
+    if (!waiter || waiter->step_ns == PENSTOCK_FOREVER)
+        return waiter ? -1 : 0;
+    int64_t left_ns = max_i64(waiter->step_ns - penstock_now(waiter->checks[0].limiter), 0);
+    return (int)min_u128(div_up((uint64_t)left_ns, PENSTOCK_MILLISECOND), INT_MAX);
 }
 
 void penstock_waiter_free(penstock_waiter *waiter)

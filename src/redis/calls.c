@@ -115,6 +115,8 @@ static penstock_status conclude(struct redis *redis, const struct store_request 
     bool degrades = status == PENSTOCK_UNAVAILABLE &&
                     !(redis->config.one_shot && trouble && trouble->status == PENSTOCK_INVALID);
     redis->degraded += degrades;
+    if (degrades && redis->local && redis->config.on_error == ON_ERROR_LOCAL)
+        pk_local_stand_in(redis, job);
     pk_job_abandon(redis, job, false);
     pthread_mutex_unlock(&redis->mutex);
 
@@ -123,7 +125,7 @@ static penstock_status conclude(struct redis *redis, const struct store_request 
     if (degrades)
         status = decide_by_policy(redis, request);
     for (size_t i = 0; degrades && status == PENSTOCK_OK && i < request->count; i++)
-        request->each[i].flags |= PENSTOCK_DEGRADED;
+        request->each[i].flags |= PENSTOCK_FLAG_DEGRADED;
     return status;
 }
 
@@ -141,7 +143,8 @@ penstock_status pk_redis_submit(penstock_store *store, const struct store_reques
     pthread_mutex_lock(&redis->mutex);
     job->status = complete_questions(job, request);
     settle_time(job, request);
-    pk_refusals_forget(redis, job);
+    if (job->operation > PENSTOCK_PEEK)
+        pk_refusals_forget(redis, job);
     if (job->status == PENSTOCK_OK && !(redis->local && pk_local_answer(redis, job)) &&
         !pk_refusals_answer(redis, job))
         pk_job_send(redis, job);

@@ -65,8 +65,7 @@ static bool read_login(const char **at, struct login *login, penstock_error *err
         (user_size < size && !pk_url_decode(start + user_size + 1, size - user_size - 1,
                                             login->password, sizeof login->password)))
         return refuse(error, "the user or password is too long, or holds a NUL");
-    return login->password[0] ||
-           refuse(error, "write user:password@, or :password@; or set PENSTOCK_REDIS_PASSWORD");
+    return true;
 }
 
 static bool read_host(const char **at, const char *default_port, struct host *host,
@@ -177,14 +176,16 @@ static void default_from_environment(char *setting, const char *variable)
 
 static bool is_consistent(const struct redis_config *config, penstock_error *error)
 {
+    if (*config->login.user && !*config->login.password)
+        return refuse(error, "write user:password@, or :password@; or set PENSTOCK_REDIS_PASSWORD");
     if (!config->tls &&
         (*config->tls_ca || *config->tls_cert || *config->tls_key || *config->tls_name))
         return refuse(error, "the tls_ options need rediss://");
     if (*config->tls_key && !*config->tls_cert)
         return refuse(error, "tls_key needs tls_cert");
     if (config->one_shot && config->sync_ns)
-        return refuse(error,
-                      "sync is for programs that keep running; give this one the URL without it");
+        return refuse(error, "sync is for programs that keep running; give this one the URL "
+                             "without it, as in --store URL");
     return true;
 }
 
@@ -206,9 +207,14 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
     const char *at = url + strlen(scheme->name) + 3;
     bool ok = read_login(&at, &config->login, error) && read_hosts(&at, config, error) &&
               read_path(&at, config, error);
-    for (struct url_option option; ok && *at;)
+    for (struct url_option option = {0}; ok && *at;) {
+        bool follows_password = strcasecmp(option.name, "sentinel_password") == 0;
         ok = pk_url_next_option(&at, &option, error) == PENSTOCK_OK &&
              read_option(&option, config, error);
+        if (!ok && follows_password) /* It may be the rest of the password, so it is not quoted. */
+            refuse(error,
+                   "the option after sentinel_password is wrong; write & in a password as %26");
+    }
     default_from_environment(config->login.user, "PENSTOCK_REDIS_USER");
     default_from_environment(config->login.password, "PENSTOCK_REDIS_PASSWORD");
     default_from_environment(config->sentinel_login.password, "PENSTOCK_REDIS_SENTINEL_PASSWORD");

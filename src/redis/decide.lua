@@ -6,7 +6,7 @@
 -- Numbers are doubles, so times are microseconds and every value stays a whole number below 2^53.
 -- The first line makes Redis refuse the whole call on a replica or when it is out of memory.
 
-local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT = 0, 1, 2, 3, 5, 6, 7
+local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO = 0, 1, 2, 3, 5, 6, 7, 8
 local BUCKET, WINDOW, LOG, COUNTER, NOTHING = 0, 1, 2, 3, 4
 local PASSED, BAN_STARTED, FOUND = 1, 2, 4
 local EXACT = 2 ^ 53
@@ -74,7 +74,7 @@ local function put(check, time, span, x, y)
   local old, left, record = records[key], banned_until - now, nil
   if time then
     record = pack('<c2dddddd', 'P1', banned_until, check.kind, time, span, x, y)
-    if time - now + span >= left then left = time - now + span + 1 end
+    left = max(left, time - now + span + 1 + check.lingers)
   else
     record = pack('<c2d', 'P1', banned_until)
   end
@@ -91,7 +91,8 @@ end
 -- Each algorithm has:
 --   view    sets the check's a, b, c and d to its use as of now, and returns whether the cost fits;
 --           nil for a foreign value
---   spend, refund
+--   spend   counts the cost; from the check's `taken` if it has one, as local-first mode's charges do
+--   refund
 local algorithms = {}
 
 algorithms[NOTHING] = {view = function() return true end, spend = function() end, refund = function() end}
@@ -101,7 +102,10 @@ algorithms[NOTHING] = {view = function() return true end, spend = function() end
 local function keep_bucket(check, span, part)
   if part >= check.count then span, part = span + 1, part - check.count end
   if part < 0 then span, part = span - 1, part + check.count end
-  if span < 0 then span, part = 0, 0 end
+  if span < 0 then -- It is full, but another node's charge may yet need to know since when.
+    check.a, check.b = 0, 0
+    return put(check, check.lingers > 0 and now + span, 0, part, check.count)
+  end
   if span > check.most or span == check.most and part > check.most_part then
     span, part = check.most, check.most_part
   end
@@ -130,6 +134,9 @@ algorithms[BUCKET] = {
       local late = max(min(now - due, token), 0)
       span = -late
       if check.c >= span or check.c == span - 1 and late < token then span, part = check.c, check.d end
+    elseif check.taken >= 0 then
+      span, part, check.lingers = min(check.taken - now, 0), 0, 2 * max(now - check.taken, 1)
+      if check.time and check.c >= span then span, part = check.c, check.d end
     end
     keep_bucket(check, span + check.cost, part + check.cost_part)
   end,
@@ -161,7 +168,12 @@ algorithms[WINDOW] = {
     return check.b + carried + min(rest, 1) <= check.tolerated
   end,
   spend = function(check)
-    check.b = check.b + max(min(check.cost, check.most - check.b), 0)
+    local start = check.a - check.period
+    if check.taken < 0 or check.taken >= start then
+      check.b = check.b + max(min(check.cost, check.most - check.b), 0)
+    elseif check.algorithm == COUNTER and check.taken >= start - check.period then
+      check.c = check.c + max(min(check.cost, check.most - check.c), 0)
+    end
     keep_window(check)
   end,
   refund = function(check)
@@ -176,25 +188,32 @@ algorithms[WINDOW] = {
 }
 algorithms[COUNTER] = algorithms[WINDOW]
 
--- The entries, each an expiry and a cost, are in a list. The state is (the newest one's time, the
--- period, their sum, the oldest one's expiry), so most calls need not read the list.
+-- The entries are in a list, each with its expiry and the running total of the costs, so that any
+-- question is a binary search. The state is (the newest one's time, the period, their sum, the
+-- oldest one's expiry), so most calls need no search.
+local TOTALS = 2 ^ 50 -- a total wraps round here, far above any sum
 
--- Calls visit(expiry, cost, index) from `index` on, toward the newest if that is 0 or more and else
--- toward the oldest, until it returns true. Returns false for a foreign entry.
-local function walk(list, index, visit)
-  local step, size = index < 0 and -1 or 1, 4
-  repeat
-    local far = index + step * (size - 1)
-    local entries, wanted = call('LRANGE', list, min(index, far), max(index, far)), size
-    for i = step > 0 and 1 or #entries, step > 0 and #entries or 1, step do
-      if #entries[i] ~= 16 then return false end
-      local expiry, cost = unpack_from('<dd', entries[i])
-      if visit(expiry, cost, index) then return true end
-      index = index + step
-    end
-    size = min(size * 2, 512)
-  until #entries < wanted
-  return true
+-- An entry's expiry and the sum of the newer ones' costs. Past the end, the expiry is EXACT.
+local function entry(check, index)
+  local bytes = call('LINDEX', check.list, index)
+  if not bytes or #bytes ~= 16 then return EXACT, 0 end
+  local expiry, total = unpack_from('<dd', bytes)
+  return expiry, (check.total - total) % TOTALS
+end
+
+local function set_entry(check, index, expiry, total)
+  call('LSET', check.list, index, pack('<dd', expiry, total % TOTALS))
+end
+
+-- The index of the first entry that outlasts `time` and has at most `sum` after it.
+local function find(check, time, sum)
+  local low, high, step = 0, nil, 1
+  while low ~= high do
+    local index = high and floor((low + high) / 2) or low + step - 1
+    local expiry, newer = entry(check, index)
+    if expiry > time and newer <= sum or expiry == EXACT then high = index else low, step = index + 1, step * 2 end
+  end
+  return low
 end
 
 local function keep_log(check)
@@ -203,66 +222,82 @@ end
 
 -- The time until at most `stay` of the log's use still counts.
 local function log_wait(check, stay)
-  local go, sum, found = check.a - stay, 0, check.newest
-  if go <= 0 then return 0 end
-  if go == 1 then return check.oldest - now end
-  if stay > 0 then
-    walk(check.list, go <= stay and check.expired or -1, function(expiry, cost)
-      sum, found = sum + cost, expiry
-      return go <= stay and sum >= go or go > stay and sum > stay
-    end)
+  if check.a <= stay then return 0 end
+  local expiry = check.a == stay + 1 and check.oldest or stay == 0 and check.newest or entry(check, find(check, now, stay))
+  return max(min(expiry, check.newest) - now, 0)
+end
+
+-- These two return how much they gave back.
+local function refund_newest(check)
+  local back = min(check.cost, check.a)
+  local index = find(check, 0, back)
+  local expiry = entry(check, index)
+  if back == check.a or expiry == EXACT then return back end
+  set_entry(check, index, expiry, check.total - back)
+  call('LTRIM', check.list, 0, index)
+  return back
+end
+
+local function refund_take(check)
+  local first = find(check, check.taken + check.period - 1, EXACT)
+  local index, expiry, newer = first, entry(check, first)
+  if expiry ~= check.taken + check.period then return 0 end
+  local cost = (first > 0 and select(2, entry(check, first - 1)) or check.a) - newer
+  local back = min(check.cost, cost)
+  while expiry ~= EXACT do
+    set_entry(check, index, expiry, check.total - newer - back)
+    index, expiry, newer = index + 1, entry(check, index + 1)
   end
-  return max(found - now, 0)
+  if back == cost then
+    call('LSET', check.list, first, '')
+    call('LREM', check.list, -1, '')
+  end
+  return back
 end
 
 algorithms[LOG] = {
   view = function(check, peeks)
-    local kind = call('TYPE', check.list).ok
-    if kind ~= 'list' and kind ~= 'none' then return nil end
-    check.expired, check.newest = 0, 0
-    if check.time and kind == 'list' and check.time + check.span > now then
+    local last = try('LINDEX', check.list, -1)
+    if last and (type(last) ~= 'string' or #last ~= 16) then return nil end
+    check.total = last and unpack_from('<d', last, 9) or 0
+    if last and check.time and check.time + check.span > now then
       check.a, check.oldest, check.newest = check.x, check.y, check.time + check.span
     end
     if check.a > 0 and check.oldest <= now then
-      local sound = walk(check.list, 0, function(expiry, cost, index)
-        check.oldest, check.expired = expiry, index
-        if expiry > now then return true end
-        check.a = check.a - cost
-      end)
-      if not sound or check.a ~= check.a then return nil end
-      if check.oldest <= now or check.a < 0 then check.a = 0 end
+      local first = find(check, now, EXACT)
+      check.oldest = entry(check, first)
+      if first > 0 then check.a = select(2, entry(check, first - 1)) end
+      if not (check.a >= 0 and (check.a == 0 or check.oldest < EXACT)) then return nil end
       if not peeks then
-        call('LTRIM', check.list, check.expired, -1)
-        check.expired = 0
+        call('LTRIM', check.list, first, -1)
         keep_log(check)
       end
     end
     return check.a <= check.tolerated
   end,
   spend = function(check)
-    local cost = min(check.cost, check.most - check.a)
+    local cost, expiry = min(check.cost, check.most - check.a), now + check.period
     if cost <= 0 then return end
     if check.a == 0 then
       call('DEL', check.list)
-      check.oldest, check.newest = now + check.period, 0
+      check.oldest, check.newest, check.total = expiry, 0, 0
     end
-    check.a, check.newest = check.a + cost, max(check.newest, now + check.period)
-    call('RPUSH', check.list, pack('<dd', check.newest, cost))
+    check.a, check.total = check.a + cost, (check.total + cost) % TOTALS
+    if expiry > check.newest then
+      check.newest = expiry
+      call('RPUSH', check.list, pack('<dd', expiry, check.total))
+    else
+      set_entry(check, -1, check.newest, check.total)
+    end
     call('PEXPIRE', check.list, lifetime(check.newest - now))
     keep_log(check)
   end,
   refund = function(check)
-    local left, wanted, emptied = min(check.cost, check.a), check.taken + check.period, 0
-    walk(check.list, -1, function(expiry, cost, index)
-      if left == 0 or check.taken >= 0 and expiry < wanted then return true end
-      if check.taken >= 0 and expiry > wanted then return false end
-      local back = min(left, cost)
-      left, check.a, emptied = left - back, check.a - back, emptied + (back == cost and 1 or 0)
-      call('LSET', check.list, index, back == cost and '' or pack('<dd', expiry, cost - back))
-    end)
-    if emptied > 0 then call('LREM', check.list, -emptied, '') end
-    walk(check.list, 0, function(expiry) check.oldest = expiry return true end)
-    walk(check.list, -1, function(expiry) check.newest = expiry return true end)
+    if check.a == 0 then return end
+    local back = check.taken < 0 and refund_newest(check) or refund_take(check)
+    check.a, check.total = check.a - back, (check.total - back) % TOTALS
+    check.oldest, check.newest = entry(check, 0), (entry(check, -1))
+    if check.a == 0 then call('DEL', check.list) end
     keep_log(check)
   end,
 }
@@ -300,7 +335,8 @@ local function apply(operation, check, due, passed)
   elseif operation == TAKE or operation == WAIT then
     if check.converted then keep_bucket(check, check.a, check.b) end
     if operation == TAKE and check.ban > 0 and not check.fits and not check.was_banned then ban(check) end
-  elseif operation == REFUND then
+  elseif operation == REFUND or operation == UNDO then
+    if operation == UNDO then check.taken = min(check.taken, now) end
     algorithms[check.algorithm].refund(check)
   elseif operation == BAN then
     ban(check)
@@ -329,7 +365,7 @@ local function read_check(argument, at, check)
     check.tolerated_part, check.most, check.most_part, check.ban, check.taken = unpack_from('<ddddddddddd', argument, at)
   check.key, check.list = KEYS[next_key], check.algorithm == LOG and KEYS[next_key + 1]
   next_key = next_key + (check.list and 2 or 1)
-  check.kind, check.converted = check.period + check.algorithm, false
+  check.kind, check.converted, check.lingers = check.period + check.algorithm, false, 0
   check.flags, check.a, check.b, check.c, check.d = 0, 0, 0, 0, 0
   return check
 end

@@ -54,15 +54,23 @@ void pk_job_send(struct redis *redis, struct job *job)
             job->status = PENSTOCK_UNAVAILABLE;
 }
 
-/* Gives back what a part took. A token bucket takes the whole cost back as its most recent use. */
+/* The time to give for refunding a take. A token bucket's refill has gone toward the take only from
+ * when the bucket would have been full without it. */
+static uint64_t counts_from(const struct question *question)
+{
+    const struct use *use = &question->use;
+    if (question->rate.algorithm != PENSTOCK_TOKEN_BUCKET || !question->rate.count)
+        return use->now;
+    return token_bucket_refund(&question->rate, use->bucket, use->now, question->cost, MOST_RECENT)
+        .full_ns;
+}
+
 static void undo(struct redis *redis, struct part *part)
 {
     struct job *job = part->job;
-    for (size_t i = 0; i < job->count; i++) {
-        struct question *question = &job->questions[i];
-        if (is_asked_in(part, i) && question->rate.algorithm != PENSTOCK_TOKEN_BUCKET)
-            question->taken_ns = (uint64_t)question->answer.time_ns;
-    }
+    for (size_t i = 0; i < job->count; i++)
+        if (is_asked_in(part, i))
+            job->questions[i].taken_ns = counts_from(&job->questions[i]);
     part->operation = PENSTOCK_REFUND_TAKE;
     part->passed = false;
     enqueue(redis, part);

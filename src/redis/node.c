@@ -5,8 +5,7 @@
 #include "redis/script.h"
 
 enum {
-    ROUND_QUESTIONS = 256, /* in one round trip, so that no script holds Redis up for long */
-    TRIES_MAX = 8,
+    TRIES_MAX = 8, /* or as many as the timeout has room for */
     PROBE_MIN_NS = 20000000,
     PROBE_MAX_NS = 2000000000,
     HEARTBEAT_NS = 1000000000,
@@ -80,7 +79,7 @@ void pk_slot_assign(struct redis *redis, uint16_t slot, const struct node *node)
         pthread_cond_signal(&node_of(redis, slot)->stirred);
 }
 
-/* An empty call fails as a real one would on a replica, without memory, or against the ACL. Two
+/* An empty call fails as a real one would on a replica or without memory. Two
  * keys in different slots also fail on a cluster that was taken for a single Redis. */
 static bool probe(struct line_to_redis *line)
 {
@@ -99,6 +98,9 @@ static bool probe(struct line_to_redis *line)
                     config->topology == CLUSTER
                         ? (const char *[]){"EVALSHA", line->sha, "0", NULL}
                         : (const char *[]){"EVALSHA", line->sha, "2", keys[0], keys[1], NULL}));
+    freeReplyObject(
+        pk_wire_ask(&line->wire, REDIS_REPLY_INTEGER,
+                    (const char *[]){"EVAL", (const char *)pk_redis_probe, "0", keys[0], NULL}));
     line->lacks_script = false;
     return line->wire.reader;
 }
@@ -188,9 +190,10 @@ static bool send_again(struct line_to_redis *line, struct part *part, const redi
     if (moved)
         pk_slot_assign(redis, part->slot, to);
     line->lacks_script |= lacks_script;
-    line->should_pause |= migrating;
+    line->should_pause |= migrating || part->tries > TRIES_MAX;
     part->is_redirected = ask;
-    if (++part->tries > TRIES_MAX || to->state == NODE_DOWN)
+    if ((++part->tries > TRIES_MAX && clock_ns() >= part->job->deadline_ns) ||
+        to->state == NODE_DOWN)
         pk_part_finish(redis, part, PENSTOCK_UNAVAILABLE);
     else
         pk_node_enqueue(to, part);

@@ -23,7 +23,8 @@
 enum {
     HASH_SLOTS = 16384,
     NODES_MAX = 512,
-    QUEUE_MAX = 16384, /* parts that wait for one node */
+    QUEUE_MAX = 16384,     /* parts that wait for one node */
+    ROUND_QUESTIONS = 256, /* in one round trip, so that no script holds Redis up for long */
     KEY_NAME_BYTES = PREFIX_BYTES + 64,
 };
 
@@ -163,18 +164,23 @@ struct refusal *pk_refusals_new(void);
 void pk_refusals_note(struct redis *redis, const struct job *job);
 bool pk_refusals_answer(struct redis *redis, struct job *job);
 
-/* Forgets what a refund or reset may undo; with NULL, everything. */
+/* Forgets what a job may change; with NULL, everything. */
 void pk_refusals_forget(struct redis *redis, const struct job *job);
 
 /* local.c */
 struct local_table *pk_local_new(void);
 void *pk_local_sync_forever(void *argument);
+
+/* Sends every entry that was touched. It lets go of the mutex between rounds. */
 void pk_local_sync(struct redis *redis);
 
 /* Answers a job without Redis if local-first mode can; if not, first sends what it has of its keys.
  */
 bool pk_local_answer(struct redis *redis, struct job *job);
 void pk_local_learn(struct redis *redis, const struct job *job);
+
+/* Makes a ban or reset that Redis could not be told of hold on this node. */
+void pk_local_stand_in(struct redis *redis, const struct job *job);
 void pk_local_clear(struct redis *redis, uint64_t name_hash);
 
 /* store.c: why a node that has slots is down, or NULL. */

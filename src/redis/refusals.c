@@ -14,6 +14,7 @@ struct refusal {
     uint64_t cost;
     uint64_t noted_ns, until_ns;
     penstock_decision answer;
+    struct use use;
 };
 
 struct refusal *pk_refusals_new(void)
@@ -28,14 +29,16 @@ static struct refusal *place_for(const struct redis *redis, const struct questio
 
 void pk_refusals_forget(struct redis *redis, const struct job *job)
 {
-    /* A reset lifts a ban, which held for the name's other limits too. */
-    if (!job || job->operation == PENSTOCK_RESET)
+    /* A ban holds for the name's other limits too. */
+    if (!job || job->operation == PENSTOCK_RESET || job->operation == PENSTOCK_BAN)
         for (size_t i = 0; i < REFUSALS; i++)
             if (redis->refusals[i].until_ns)
                 redis->refusals[i].until_ns = 0;
-    if (job && (job->operation == PENSTOCK_REFUND || job->operation == PENSTOCK_REFUND_TAKE))
-        for (size_t i = 0; i < job->count; i++)
-            place_for(redis, &job->questions[i])->until_ns = 0;
+    for (size_t i = 0; job && job->operation != PENSTOCK_PEEK && i < job->count; i++) {
+        struct refusal *place = place_for(redis, &job->questions[i]);
+        if (place->id == state_id(&job->questions[i]))
+            place->until_ns = 0;
+    }
 }
 
 void pk_refusals_note(struct redis *redis, const struct job *job)
@@ -56,7 +59,7 @@ void pk_refusals_note(struct redis *redis, const struct job *job)
         bool displaces_refusal =
             !denied && place->until_ns > now_ns && place->answer.verdict == PENSTOCK_DENY;
         bool would_dodge_ban =
-            denied && question->rate.ban_ns && !(answer->flags & PENSTOCK_BANNED);
+            denied && question->rate.ban_ns && !(answer->flags & PENSTOCK_FLAG_BANNED);
         if (question->first != i || answer->verdict == PENSTOCK_NEVER || displaces_refusal ||
             would_dodge_ban)
             continue;
@@ -68,7 +71,8 @@ void pk_refusals_note(struct redis *redis, const struct job *job)
             asked_ns,
             asked_ns +
                 (uint64_t)min_i64(denied ? answer->retry_after_ns : REMEMBER_NS, REMEMBER_NS),
-            *answer};
+            *answer,
+            question->use};
     }
 }
 
@@ -82,29 +86,55 @@ static const struct refusal *recall(const struct redis *redis, const struct ques
     return holds ? place : NULL;
 }
 
+/* How a check stands, going by what Redis said of it. A log's wait for a higher cost is unknown. */
+static struct standing standing_by(const struct refusal *refusal, const struct question *question,
+                                   uint64_t now_ns)
+{
+    const penstock_decision *then = &refusal->answer;
+    uint64_t age_ns = sub_floored(now_ns, refusal->noted_ns);
+    uint64_t retry_ns = (uint64_t)then->retry_after_ns;
+    struct use use = refusal->use;
+    use.rate = &question->rate;
+    if (question->cost > refusal->cost && use.rate->algorithm != PENSTOCK_SLIDING_LOG &&
+        use.rate->count)
+        retry_ns = max_u64(retry_ns, pk_use_standing(&use, question->cost, false).retry_ns);
+    return (struct standing){then->remaining, sub_floored(retry_ns, age_ns),
+                             sub_floored((uint64_t)then->next_ns, age_ns),
+                             sub_floored((uint64_t)then->reset_ns, age_ns)};
+}
+
+/* Whether one of the checks is known to be refused, and none could be due for a ban. */
+static bool is_known(const struct redis *redis, const struct job *job, uint64_t now_ns)
+{
+    bool refused = false;
+    for (size_t i = 0; i < job->count; i++) {
+        const struct question *question = &job->questions[job->questions[i].first];
+        const struct refusal *refusal = recall(redis, question, now_ns);
+        bool denies = refusal && refusal->answer.verdict == PENSTOCK_DENY;
+        if (question->rate.ban_ns && !denies &&
+            !(refusal && question->cost <= refusal->answer.remaining))
+            return false;
+        refused = refused || denies;
+    }
+    return refused;
+}
+
 bool pk_refusals_answer(struct redis *redis, struct job *job)
 {
     uint64_t now_ns = clock_ns();
-    bool refused = false;
-    for (size_t i = 0;
-         job->operation == PENSTOCK_TAKE && job->time_ns == PENSTOCK_NOW && i < job->count; i++) {
-        const struct refusal *refusal = recall(redis, &job->questions[i], now_ns);
-        refused = refused || (refusal && refusal->answer.verdict == PENSTOCK_DENY);
-    }
-    for (size_t i = 0; refused && i < job->count; i++) {
-        struct question *question = &job->questions[i];
+    if (job->operation != PENSTOCK_TAKE || job->time_ns != PENSTOCK_NOW ||
+        !is_known(redis, job, now_ns))
+        return false;
+    for (struct question *question = job->questions; question < job->questions + job->count;
+         question++) {
         const struct refusal *refusal = recall(redis, question, now_ns);
-        const penstock_decision *then = refusal ? &refusal->answer : NULL;
-        struct standing standing = {.remaining = question->rate.capacity};
-        uint64_t age_ns = refusal ? sub_floored(now_ns, refusal->noted_ns) : 0;
-        if (then)
-            standing = (struct standing){then->remaining,
-                                         sub_floored((uint64_t)then->retry_after_ns, age_ns),
-                                         sub_floored((uint64_t)then->next_ns, age_ns),
-                                         sub_floored((uint64_t)then->reset_ns, age_ns)};
+        struct standing standing = refusal
+                                       ? standing_by(refusal, question, now_ns)
+                                       : (struct standing){.remaining = question->rate.capacity};
         question->answer = pk_standing_report(&question->rate, standing, question->cost, 0,
                                               now_ns + redis->clock_offset);
-        question->answer.flags = PENSTOCK_REMEMBERED | (then ? then->flags & PENSTOCK_BANNED : 0);
+        question->answer.flags =
+            PENSTOCK_FLAG_REMEMBERED | (refusal ? refusal->answer.flags & PENSTOCK_FLAG_BANNED : 0);
     }
-    return refused;
+    return true;
 }

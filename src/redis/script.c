@@ -6,6 +6,7 @@
 enum {
     US = 1000,
     OPERATION_WAIT = 7,
+    OPERATION_UNDO = 8,
     ALGORITHM_NOTHING = 4,
     HEAD_NUMBERS = 3,
     CHECK_NUMBERS = 11,
@@ -66,6 +67,8 @@ static uint64_t script_operation(const struct part *part)
 {
     if (part->operation == PENSTOCK_TAKE && part->job->waiting)
         return OPERATION_WAIT;
+    if (part->job->is_undoing)
+        return OPERATION_UNDO;
     return part->operation == PENSTOCK_REFUND_TAKE ? PENSTOCK_REFUND : part->operation;
 }
 
@@ -218,7 +221,7 @@ bool pk_script_read_reply(struct part *part, const redisReply *reply)
         question->banned_ns = numbers[1] * US;
         read_use(question, numbers[0] * US, numbers + 3, asks ? question->cost : 0);
         penstock_decision *answer = &question->answer;
-        answer->flags |= numbers[2] & (PENSTOCK_BAN_STARTED | PENSTOCK_FOUND);
+        answer->flags |= numbers[2] & (PENSTOCK_FLAG_BAN_STARTED | PENSTOCK_FLAG_FOUND);
         answer->retry_after_ns = whole_us(answer->retry_after_ns);
         answer->next_ns = whole_us(answer->next_ns);
         answer->reset_ns = whole_us(answer->reset_ns);

@@ -35,6 +35,13 @@ static bool after_failure(struct redis *redis, const struct wire *wire, size_t f
     return goes_on;
 }
 
+/* On the first pass a silent seed gets only a share of the time that callers will wait. */
+static int64_t patience_for_seed(const struct redis_config *config, size_t failures)
+{
+    int64_t whole_ns = config->one_shot ? config->timeout_ns : PATIENCE_NS;
+    return failures + 1 < config->seed_count ? whole_ns / (int64_t)(config->seed_count + 1) : 0;
+}
+
 static bool is_array(const redisReply *reply, size_t least)
 {
     return reply->type == REDIS_REPLY_ARRAY && reply->elements >= least;
@@ -53,6 +60,7 @@ static bool ask_for_primary(struct redis *redis, struct wire *wire)
     if (reply && !ok)
         pk_wire_fail_by_reply(wire, reply);
     freeReplyObject(reply);
+    wire->patience_ns = 0;
     pthread_mutex_lock(&redis->mutex);
     if (ok)
         pk_node_move(redis->nodes[0], &host);
@@ -71,6 +79,7 @@ void *pk_follow_sentinel(void *argument)
     size_t failures = 0;
     do {
         const struct host *seed = &config->seeds[failures % config->seed_count];
+        asking.patience_ns = patience_for_seed(config, failures);
         if (pk_wire_open(&asking, seed, &config->sentinel_login) &&
             ask_for_primary(redis, &asking) &&
             pk_wire_open(&listening, seed, &config->sentinel_login))
@@ -110,6 +119,7 @@ static bool read_slots(struct redis *redis, struct wire *wire)
         pk_wire_ask(wire, REDIS_REPLY_ARRAY, (const char *[]){"CLUSTER", "SLOTS", NULL});
     bool ok = reply && (reply->elements || pk_wire_fail(wire, PENSTOCK_UNAVAILABLE,
                                                         "its cluster has no slots assigned"));
+    wire->patience_ns = 0;
     pthread_mutex_lock(&redis->mutex);
     for (size_t i = 0; ok && i < reply->elements; i++)
         assign_range(redis, reply->element[i], wire->host);
@@ -134,6 +144,7 @@ void *pk_follow_cluster(void *argument)
         struct host host =
             i < config->seed_count ? config->seeds[i] : redis->nodes[i - config->seed_count]->host;
         pthread_mutex_unlock(&redis->mutex);
+        wire.patience_ns = patience_for_seed(config, failures);
         if (pk_wire_open(&wire, &host, &config->login))
             while (read_slots(redis, &wire))
                 continue;

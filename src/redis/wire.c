@@ -132,7 +132,10 @@ static bool becomes_ready(const struct wire *wire, short events, uint64_t deadli
 static bool await(struct wire *wire, short events, uint64_t deadline_ns)
 {
     return becomes_ready(wire, events, deadline_ns) ||
-           pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it did not answer in time");
+           pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it did not answer %s",
+                        wire->tls && !SSL_is_init_finished(wire->tls)
+                            ? "the TLS handshake; is this its TLS port?"
+                            : "in time");
 }
 
 bool pk_wire_stirs(struct wire *wire, uint64_t wait_ns)
@@ -221,7 +224,8 @@ void pk_wire_add(struct wire *wire, int count, const char **words, const size_t 
 
 static uint64_t patient_deadline(const struct wire *wire)
 {
-    return clock_ns() + (uint64_t)max_i64(PATIENCE_NS, wire->dialer->config->timeout_ns);
+    int64_t usual_ns = max_i64(PATIENCE_NS, wire->dialer->config->timeout_ns);
+    return clock_ns() + (uint64_t)(wire->patience_ns ? wire->patience_ns : usual_ns);
 }
 
 redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)

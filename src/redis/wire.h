@@ -22,6 +22,7 @@ struct dialer {
 struct wire {
     const struct dialer *dialer;
     struct host host;
+    int64_t patience_ns; /* for each step of connecting and asking; 0 for the usual */
     redisReader *reader; /* NULL while closed */
     int fd;
     SSL *tls;

@@ -99,7 +99,7 @@ static void record_visit(struct player *player, const struct visit *visit)
         tally->requests++;
         tally->denied += claim->decision.verdict != PENSTOCK_ALLOW;
         tally->held += claim->held;
-        tally->bans += (claim->decision.flags & PENSTOCK_BAN_STARTED) != 0;
+        tally->bans += (claim->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
     }
     player->outcome->held += judgement->was_held;
     record(player, visit->hit, &judgement->decision);

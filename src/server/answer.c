@@ -119,7 +119,7 @@ void answer_check(struct buffer *out, struct http_manner manner, const struct ju
     http_begin(out, allowed ? 200 : 429);
     if (judgement->enforced_limits)
         add_ratelimit_fields(out, judgement);
-    if (judgement->decision.flags & PENSTOCK_DEGRADED)
+    if (judgement->decision.flags & PENSTOCK_FLAG_DEGRADED)
         buffer_add(out, TEXT("Penstock-Degraded: ?1\r\n"));
     if (settings->x_ratelimit_headers)
         add_x_ratelimit_fields(out, judgement);
@@ -163,7 +163,7 @@ static void add_decision(struct buffer *body, const penstock_decision *decision)
     else
         buffer_add_number(body, decision->remaining);
     add_seconds(body, ",\"retry_after\":", decision->retry_after_ns);
-    add_flag(body, ",\"banned\":", decision->flags & PENSTOCK_BANNED);
+    add_flag(body, ",\"banned\":", decision->flags & PENSTOCK_FLAG_BANNED);
 }
 
 static void add_claim(struct buffer *body, const struct judgement *judgement,
@@ -174,7 +174,7 @@ static void add_claim(struct buffer *body, const struct judgement *judgement,
         add_string(body, ",\"override\":", claim->allowance->name);
     add_flag(body, ",\"shadow\":", claim->rule->shadow);
     if (judgement->operation == PENSTOCK_RESET)
-        add_flag(body, ",\"found\":", claim->decision.flags & PENSTOCK_FOUND);
+        add_flag(body, ",\"found\":", claim->decision.flags & PENSTOCK_FLAG_FOUND);
     /* A string, because a JSON reader's doubles cannot hold the nanoseconds. */
     add_seconds(body, ",\"time\":\"", claim->decision.time_ns);
     buffer_add(body, TEXT("\","));
@@ -209,7 +209,7 @@ static struct text call_body(struct buffer *body, const struct judgement *judgem
         add_string(body, ",\"detail\":", forbidden_text(judgement->forbidden));
     } else {
         add_decision(body, &judgement->decision);
-        add_flag(body, ",\"degraded\":", judgement->decision.flags & PENSTOCK_DEGRADED);
+        add_flag(body, ",\"degraded\":", judgement->decision.flags & PENSTOCK_FLAG_DEGRADED);
     }
     buffer_add(body, TEXT(",\"checks\":["));
     for (size_t i = 0; !judgement->forbidden && i < judgement_count(judgement); i++) {

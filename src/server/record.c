@@ -46,7 +46,7 @@ static void log_ban(struct server *server, const struct judgement *judgement,
 {
     int64_t ban_ns = claim->ban_ns;
     for (size_t i = 0; !claim->ban_ns && i < claim->allowance->count; i++)
-        if (claim_results(judgement, claim)[i].flags & PENSTOCK_BAN_STARTED)
+        if (claim_results(judgement, claim)[i].flags & PENSTOCK_FLAG_BAN_STARTED)
             ban_ns = max_i64(ban_ns, claim->allowance->limits[i].limit.ban_ns);
     char duration[PENSTOCK_LIMIT_TEXT_SIZE];
     if (penstock_allow(server->log_bans, NULL, 0))
@@ -84,7 +84,7 @@ void record_judgement(struct server *server, size_t worker, const struct edition
     for (size_t i = 0; i < judgement_count(judgement); i++) {
         const struct claim *claim = judgement_claim(judgement, i);
         bool shadow = claim->rule->shadow;
-        bool banned = claim->decision.flags & PENSTOCK_BAN_STARTED;
+        bool banned = claim->decision.flags & PENSTOCK_FLAG_BAN_STARTED;
         struct rule_counts *counts = &edition->counts[claim->rule - edition->rules->items][worker];
         count_up(&counts->verdicts[shadow][claim->decision.verdict],
                  takes && !claim->decision.status);

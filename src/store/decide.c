@@ -117,7 +117,7 @@ static void settle_time(struct group *group)
 static struct target *overflow_twin(const struct group *group, const struct target *target)
 {
     penstock_operation operation = group->request->operation;
-    if (!target->overflows || target->flags & PENSTOCK_BANNED ||
+    if (!target->overflows || target->flags & PENSTOCK_FLAG_BANNED ||
         (operation != PENSTOCK_TAKE && operation != PENSTOCK_PEEK))
         return NULL;
     for (struct target *first = group->targets; first < target; first++)
@@ -199,7 +199,7 @@ static penstock_status refuse(struct group *group)
             continue;
         pk_target_refuse(&group->change, target, group->now);
         change_commit(&group->change);
-        if (may_ban && !(target->flags & PENSTOCK_BANNED))
+        if (may_ban && !(target->flags & PENSTOCK_FLAG_BANNED))
             target->ban_ns = target->limiter->rate.ban_ns;
     }
     return ban(group);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -74,12 +75,11 @@ static bool write_label(struct opening *opening)
            sizeof opening->label;
 }
 
-static bool is_ready(const struct opening *opening)
+/* Containers can have boot ids of their own, but a file that is in use is in this boot. */
+static bool is_of_this_boot(const struct opening *opening)
 {
-    const struct label *label = &opening->label;
-    return memcmp(label->magic, magic, sizeof magic) == 0 &&
-           label->checksum == checksum_of(label) &&
-           memcmp(label->boot_id, opening->boot_id, sizeof label->boot_id) == 0;
+    return memcmp(opening->label.boot_id, opening->boot_id, sizeof opening->boot_id) == 0 ||
+           !pk_seats_are_empty(opening->file);
 }
 
 static bool is_blank(const struct opening *opening)
@@ -97,7 +97,7 @@ static penstock_status enter_gate(const struct opening *opening)
             return fail_by_errno(opening, "lock", errno);
         if (naps == GATE_NAPS)
             return pk_fail(opening->error, PENSTOCK_UNAVAILABLE,
-                           "another process has been setting up %s for 5 s; it may be stopped",
+                           "another process has been opening %s for 5 s; it may be stopped",
                            pk_quote(opening->path).text);
         nanosleep(&(struct timespec){.tv_nsec = PENSTOCK_MILLISECOND}, NULL);
     }
@@ -115,6 +115,9 @@ static penstock_status create(struct opening *opening, uint64_t size)
 {
     struct label *label = &opening->label;
     int fd = opening->file->fd;
+    struct rlimit most; /* Going past it would be a SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &most) == 0 && size > most.rlim_cur)
+        return fail_by_errno(opening, "make room for", EFBIG);
     *label = (struct label){
         .version = FORMAT_VERSION, .size = size, .clock_offset = pk_clock_epoch_offset()};
     memcpy(label->boot_id, opening->boot_id, sizeof label->boot_id);
@@ -167,8 +170,12 @@ static bool looks_sound(const struct table *table, bool same_boot)
 {
     const struct header *header = table->header;
     uint64_t most_rows = 0, last_chunk = 0;
+    /* No clock is ahead of this boot's, or of where the last boot's could have come to. */
+    uint64_t latest_ns =
+        same_boot ? table_now(table) + DAY_NS : table->clock_offset + CENTURY_NS / 4;
     for (uint32_t i = 0; i < table->segment_count; i++) {
-        if (table->segments[i].slots_used > table->row_max * PAGE_SLOTS)
+        if (table->segments[i].slots_used > table->row_max * PAGE_SLOTS ||
+            table->segments[i].clock_ns > latest_ns)
             return false;
         most_rows = max_u64(most_rows, table->rows[i]);
         last_chunk = max_u64(last_chunk, table->segments[i].free_chunks);
@@ -202,7 +209,7 @@ static penstock_status start_boot(struct opening *opening)
 static penstock_status use_mapping(struct opening *opening)
 {
     struct table *table = &opening->file->table;
-    bool same_boot = is_ready(opening);
+    bool same_boot = is_of_this_boot(opening);
     table->store.shared = true;
     table->clock_offset = opening->label.clock_offset;
     if (!looks_sound(table, same_boot))
@@ -238,13 +245,10 @@ penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t 
     struct opening opening = {.file = file, .path = path, .error = error};
     penstock_status status = read_boot_id(&opening);
     if (status == PENSTOCK_OK)
-        status = read_label(&opening);
-    bool gated = status == PENSTOCK_OK && !is_ready(&opening);
-    if (gated)
         status = enter_gate(&opening);
-    if (gated && status == PENSTOCK_OK)
+    if (status == PENSTOCK_OK)
         status = read_label(&opening);
-    if (gated && status == PENSTOCK_OK && is_blank(&opening))
+    if (status == PENSTOCK_OK && is_blank(&opening))
         status = create(&opening, size ? size : TABLE_SIZE_DEFAULT);
     if (status == PENSTOCK_OK)
         status = check_label(&opening);
@@ -252,7 +256,6 @@ penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t 
         status = pk_file_check_size(path, opening.label.size, size, error);
     if (status == PENSTOCK_OK)
         status = map(&opening, ops);
-    if (gated)
-        leave_gate(&opening);
+    leave_gate(&opening);
     return status;
 }

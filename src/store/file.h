@@ -8,7 +8,7 @@
 #include "store/table.h"
 
 /* Bytes of the file that are locked with fcntl. They stand for things, whatever they hold. */
-#define GATE_BYTE 0                   /* held while the header is written */
+#define GATE_BYTE 0                   /* held while the file is being opened */
 #define SEAT_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
 
 struct file_table {
@@ -18,9 +18,9 @@ struct file_table {
     ino_t inode;
     LIST_ENTRY(file_table) link;
 
-    /* The process that last kept us waiting too long, and when. */
+    /* The process that last kept us waiting too long, and the lock that it would not let go. */
     _Atomic uint32_t stuck_seat;
-    _Atomic uint64_t stuck_ns;
+    _Atomic(table_lock *) stuck_lock;
 };
 
 static inline bool is_in_file(const struct table *table)
@@ -46,6 +46,8 @@ penstock_status pk_seat_take(struct file_table *file);
 
 /* The process in a seat: 0 if it has died, and -1 if it lives but its id is unknown here. */
 pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat);
+
+bool pk_seats_are_empty(const struct file_table *file);
 
 /* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
 void pk_recover_from(struct file_table *file, uint32_t dead_seat);

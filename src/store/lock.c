@@ -10,8 +10,8 @@ enum {
     NAP_MIN_NS = 10000,
     NAP_MAX_NS = 500000,
     PATIENCE_NS = 1000000000,
-    /* For a process that has just used up the full patience, so that a server is not held up for
-     * that long by every request. */
+    /* For a process that has used up the full patience and still has that lock, so that a server
+     * is not held up for that long by every request. */
     SHORT_PATIENCE_NS = 1000000,
 };
 
@@ -34,20 +34,30 @@ static bool spin(struct table *table, table_lock *lock)
     return false;
 }
 
-/* Whether to go on waiting for a lock that another process may hold. */
-static bool is_worth_waiting(struct file_table *file, uint32_t holder, uint64_t since_ns)
+/* The process that is known to be stuck, or 0. */
+static uint32_t stuck_seat_of(struct file_table *file)
 {
+    uint32_t seat = file->stuck_seat;
+    if (seat && *file->stuck_lock != seat)
+        file->stuck_seat = seat = 0;
+    return seat;
+}
+
+/* Whether to go on waiting for a lock that another process may hold. */
+static bool is_worth_waiting(struct file_table *file, table_lock *lock, uint64_t since_ns)
+{
+    uint32_t holder = *lock;
     if (!holder)
         return true;
     if (!pk_seat_occupant(file, holder))
         pk_recover_from(file, holder);
-    uint64_t now_ns = clock_ns();
-    bool known = holder == file->stuck_seat &&
-                 sub_floored(now_ns, file->stuck_ns) < UINT64_C(10) * PATIENCE_NS;
-    if (sub_floored(now_ns, since_ns) < (known ? SHORT_PATIENCE_NS : PATIENCE_NS))
+    uint64_t waited_ns = sub_floored(clock_ns(), since_ns);
+    if (holder == stuck_seat_of(file))
+        return waited_ns < SHORT_PATIENCE_NS;
+    if (waited_ns < PATIENCE_NS)
         return true;
+    file->stuck_lock = lock;
     file->stuck_seat = holder;
-    file->stuck_ns = now_ns;
     return false;
 }
 
@@ -59,33 +69,30 @@ penstock_status pk_lock_wait(struct table *table, table_lock *lock)
     uint64_t since_ns = 0;
     for (long nap_ns = NAP_MIN_NS; !spin(table, lock); nap_ns = min_i64(nap_ns * 2, NAP_MAX_NS)) {
         since_ns = since_ns ? since_ns : clock_ns();
-        if (file && !is_worth_waiting(file, *lock, since_ns))
+        if (file && !is_worth_waiting(file, lock, since_ns))
             return lock_try(table, lock) ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
         nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
     }
+    if (file)
+        stuck_seat_of(file); /* Now is the time to see that it has let go. */
     return PENSTOCK_OK;
-}
-
-static bool holds_any_lock(const struct table *table, uint32_t seat)
-{
-    for (uint32_t i = 0; i < table->segment_count; i++)
-        if (table->segments[i].lock == seat)
-            return true;
-    return table->header->common_lock == seat;
 }
 
 penstock_status pk_table_health(penstock_store *store, penstock_error *error)
 {
     struct file_table *file = (struct file_table *)store;
-    uint32_t seat = is_in_file(&file->table) ? file->stuck_seat : 0;
-    pid_t occupant = seat && holds_any_lock(&file->table, seat) ? pk_seat_occupant(file, seat) : 0;
+    if (!is_in_file(&file->table))
+        return PENSTOCK_OK;
+    if (pk_seat_take(file) != PENSTOCK_OK)
+        return pk_fail(error, PENSTOCK_UNAVAILABLE,
+                       "this process has closed the descriptor of the state file");
+    uint32_t seat = stuck_seat_of(file);
+    pid_t occupant = seat ? pk_seat_occupant(file, seat) : 0;
     if (occupant)
         return pk_fail(
             error, PENSTOCK_UNAVAILABLE,
             "process %d holds a lock in the state file and may be stopped; continue or kill it",
             occupant);
-    if (seat)
-        file->stuck_seat = 0;
     return PENSTOCK_OK;
 }
 

@@ -24,8 +24,18 @@ static struct flock seat_byte(uint32_t seat)
     return (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES + seat, .l_len = 1};
 }
 
+/* A worker that closes every descriptor after a fork may have another file under this number. */
+static bool has_its_descriptor(const struct file_table *file)
+{
+    struct stat status;
+    return fstat(file->fd, &status) == 0 && status.st_dev == file->device &&
+           status.st_ino == file->inode;
+}
+
 penstock_status pk_seat_take(struct file_table *file)
 {
+    if (!file->table.seat && !has_its_descriptor(file))
+        return PENSTOCK_UNAVAILABLE;
     /* A seat is taken already only when the numbers have come round, after 2^32 processes. */
     for (int tries = 0; tries < 1000 && !file->table.seat; tries++) {
         uint32_t seat = ++file->table.header->last_seat, none = 0;
@@ -36,14 +46,22 @@ penstock_status pk_seat_take(struct file_table *file)
     return file->table.seat ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
 }
 
+/* Unlike F_GETLK, this sees the locks of another copy of the library in the same process. */
+static pid_t holder_of(const struct file_table *file, struct flock bytes)
+{
+    if (fcntl(file->fd, F_OFD_GETLK, &bytes) != 0)
+        return -1;
+    return bytes.l_type == F_UNLCK ? 0 : bytes.l_pid > 0 ? bytes.l_pid : -1;
+}
+
 pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat)
 {
-    struct flock byte = seat_byte(seat);
-    if (seat == file->table.seat)
-        return getpid();
-    if (fcntl(file->fd, F_GETLK, &byte) != 0)
-        return -1;
-    return byte.l_type == F_UNLCK ? 0 : byte.l_pid > 0 ? byte.l_pid : -1;
+    return seat == file->table.seat ? getpid() : holder_of(file, seat_byte(seat));
+}
+
+bool pk_seats_are_empty(const struct file_table *file)
+{
+    return !holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES});
 }
 
 static void lock_files(void)
@@ -106,6 +124,16 @@ static struct file_table *hold_if_open(const char *path)
     return NULL;
 }
 
+/* In a process that has closed a standard stream, whatever it printed would land in the file. */
+static int above_standard_streams(int fd)
+{
+    if (fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
 static penstock_status open_anew(struct file_table *file, const char *path, uint64_t size,
                                  const struct store_ops *ops, penstock_error *error)
 {
@@ -118,6 +146,7 @@ static penstock_status open_anew(struct file_table *file, const char *path, uint
     if (fstat(file->fd, &status) != 0 || find_open(&status))
         return pk_fail(error, PENSTOCK_UNAVAILABLE, "%s was replaced while it was being opened",
                        pk_quote(path).text);
+    file->fd = above_standard_streams(file->fd);
     file->device = status.st_dev;
     file->inode = status.st_ino;
     penstock_status outcome =

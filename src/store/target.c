@@ -99,10 +99,10 @@ penstock_status pk_target_judge(struct change *change, struct target *target, ui
 {
     penstock_status status = keeps_use(target) ? judge_use(change, target, now) : PENSTOCK_OK;
     if (ban_left(change->table, target, now))
-        target->flags |= PENSTOCK_BANNED;
+        target->flags |= PENSTOCK_FLAG_BANNED;
     if (target->cost > target->limiter->rate.capacity)
         target->verdict = PENSTOCK_NEVER;
-    else if (target->lacks_room || target->flags & PENSTOCK_BANNED)
+    else if (target->lacks_room || target->flags & PENSTOCK_FLAG_BANNED)
         target->verdict = PENSTOCK_DENY;
     else
         target->verdict = PENSTOCK_ALLOW;
@@ -200,7 +200,7 @@ void pk_target_ban(const struct change *change, struct target *target, uint64_t 
         return;
     segment->banned_until_ns = max_u64(segment->banned_until_ns, until_ns);
     change_state(change, ban, ban_until(target, until_ns));
-    target->flags |= PENSTOCK_BAN_STARTED;
+    target->flags |= PENSTOCK_FLAG_BAN_STARTED;
 }
 
 void pk_target_reset(const struct change *change, struct target *target, uint64_t now)
@@ -211,7 +211,7 @@ void pk_target_reset(const struct change *change, struct target *target, uint64_
         if (!slot.state)
             continue;
         if (slot.state->until_ns > now)
-            target->flags |= PENSTOCK_FOUND;
+            target->flags |= PENSTOCK_FLAG_FOUND;
         pk_slot_remove(change, target->segment, slot);
     }
 }
@@ -228,6 +228,6 @@ penstock_decision pk_target_report(const struct table *table, const struct targe
     }
     penstock_decision decision =
         pk_standing_report(&target->limiter->rate, standing, cost, banned_ns, now);
-    decision.flags |= target->flags & ~(uint32_t)PENSTOCK_BANNED;
+    decision.flags |= target->flags & ~(uint32_t)PENSTOCK_FLAG_BANNED;
     return decision;
 }

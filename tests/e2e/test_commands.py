@@ -191,3 +191,31 @@ class Commands(ServerCase):
             self.assertEqual(done.stdout.splitlines(), expected)
         self.assertEqual(server.metric("store_keys"), 2)
         self.assertEqual(server.check().status, 429)
+
+    def test_closed_streams_leave_the_store_whole(self):
+        self.penstock("take", "1/h")
+        for line, status in (
+            ("wait 1/h --timeout 0 2>&-", 1),
+            ("pace 5/s >&-", 2),
+            ("pace 5/s <&-", 2),
+        ):
+            done = self.command(
+                "sh", "-c", f'echo x | "$0" {line}', PENSTOCK, env=self.env, status=status
+            )
+            self.assertEqual(done.stdout, "")
+            self.penstock("peek", "1/h", status=1)
+
+    def test_commands_that_could_do_nothing_say_so(self):
+        self.assertIn("no command", self.penstock("wait", "5/s", "--", status=125).stderr)
+        done = self.penstock("ban", "1/h", "--for", "1h", "--store", "memory:", status=2)
+        self.assertIn("would end with this command", done.stderr)
+        done = self.command(
+            "sh", "-c", 'ulimit -f 100; "$0" take 1/h', PENSTOCK, env=self.env, status=2
+        )
+        self.assertIn("File too large", done.stderr)
+
+    def test_the_default_store_keeps_the_size_that_it_has(self):
+        self.env["XDG_STATE_HOME"] = str(self.folder)
+        (self.folder / "penstock").mkdir()
+        self.penstock("take", "1/h", "--store", f"file:{self.folder}/penstock/state?size=1MiB")
+        self.penstock("take", "1/h", status=1)

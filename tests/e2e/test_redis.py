@@ -140,6 +140,15 @@ class Keys(FleetCase):
             self.assertEqual(redis("DUMP", key), before)
             self.assertFalse(server.call("take", rule="r", key="other").json["degraded"])
 
+    def test_a_long_log_is_searched_and_not_walked(self):
+        redis = self.redis()
+        store = ["--name", "n", "--store", f"{redis.url}?{PATIENT}"]
+        self.penstock("pace", "5000/h sliding-log", *store, input="\n" * 3000)
+        redis("CONFIG", "RESETSTAT")
+        self.penstock("take", "1500/h sliding-log", *store, status=1)
+        calls = re.search(r"cmdstat_lindex:calls=(\d+)", redis("INFO", "commandstats"))[1]
+        self.assertLess(int(calls), 60)
+
     def test_holds_bans_and_shadows_through_the_server(self):
         rules = "[{name: s, limit: 1/h, shadow: true}, {name: w, limit: 1/200ms, wait: 1s, match: {path: /w}}, {name: b, limit: 1/h ban 1d, match: {path: /b}}]"
         one, two = self.nodes(f"{self.redis().url}?{PATIENT}", rules)
@@ -185,9 +194,15 @@ class Deployments(FleetCase):
         )
         self.command(BUILD / "tests/test_model", env=env)
         self.refused(f"redis://{host}", "needs a password")
+        only_password = os.environ | {"PENSTOCK_REDIS_PASSWORD": "s3cr@/t"}
+        self.penstock("peek", "9/h", "--store", f"redis://penstock@{host}", env=only_password)
         self.refused(f"redis://:s3cr-wrong@{host}&on_error=allow", "refused the user or password")
         self.refused(f"redis://{host}&prefix=other", "NOPERM", env=env)
         self.refused(f"redis://:s3cret@127.0.0.1:{redis.port}/99?{PATIENT}", "out of range")
+        self.command(
+            "redis-cli", "-p", redis.port, "-a", "s3cret", "ACL", "SETUSER", "penstock", "-lrem"
+        )
+        self.refused(f"redis://{host}", "may not run LREM", env=env)
 
     def test_wrong_urls(self):
         rows = [
@@ -202,6 +217,7 @@ class Deployments(FleetCase):
             ("redis+cluster://127.0.0.1:1/2", "only database 0"),
             ("redis://127.0.0.1:1?timeout=50", "has no unit"),
             ("redis://127.0.0.1:1?password=s3cret", '"password" is unknown'),
+            ("redis://127.0.0.1:1?sentinel_password=a&s3cret", "%26"),
             ("redis://127.0.0.1:1?on_error=open", "local, allow, deny or fail"),
             ("redis://127.0.0.1:1?prefix={a}", "prefix has"),
             ("redis://127.0.0.1:1?tls_ca=x", "need rediss://"),

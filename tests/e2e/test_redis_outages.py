@@ -136,6 +136,11 @@ class Outages(FleetCase):
                 "take", "1/s", "--store", f"redis+sentinel://{seeds}/other?{PATIENT}", status=2
             ).stderr,
         )
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            first = f"127.0.0.1:{silent.getsockname()[1]}"
+            self.penstock(
+                "take", "1/s", "--store", f"redis+sentinel://{first},{seeds}/main?{PATIENT}"
+            )
         servers = self.nodes(f"redis+sentinel://{seeds}/main", RULES)
         with self.load(servers):
             self.assert_exact(servers)
@@ -152,6 +157,9 @@ class Outages(FleetCase):
     def test_a_cluster_is_resharded_and_fails_over_under_load(self):
         nodes, url = self.cluster()
         source, target = nodes[1:]
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            first = f"//127.0.0.1:{silent.getsockname()[1]},"
+            self.penstock("peek", "1/s", "--store", f"{url.replace('//', first)}?{PATIENT}")
         replica = self.member()
         replica("CLUSTER", "MEET", "127.0.0.1", target.port, target.bus)
         eventually(

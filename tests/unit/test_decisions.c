@@ -180,14 +180,14 @@ TEST(bans_start_once_and_reset_lifts_them)
     assert_int_equal(take(limiter, "k", 1).flags, 0);
     assert_int_equal(peek(limiter, "k", 1).flags, 0);
     assert_int_equal(take(limiter, "k", 2).flags, 0);
-    assert_int_equal(take(limiter, "k", 1).flags, PENSTOCK_BANNED | PENSTOCK_BAN_STARTED);
-    assert_int_equal(take(limiter, "k", 0).flags, PENSTOCK_BANNED);
+    assert_int_equal(take(limiter, "k", 1).flags, PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED);
+    assert_int_equal(take(limiter, "k", 0).flags, PENSTOCK_FLAG_BANNED);
     assert_ok(penstock_refund(limiter, "k", 1, 1, PENSTOCK_LATEST, &decision));
     assert_int_equal(decision.retry_after_ns, 60 * SECOND);
     assert_ok(penstock_ban(limiter, "k", 1, PENSTOCK_FOREVER, &decision));
     assert_int_equal(decision.retry_after_ns, CENTURY_NS);
     assert_ok(penstock_reset(limiter, "k", 1, &decision));
-    assert_int_equal(decision.flags, PENSTOCK_FOUND);
+    assert_int_equal(decision.flags, PENSTOCK_FLAG_FOUND);
     assert_ok(penstock_reset(limiter, "k", 1, &decision));
     assert_int_equal(decision.flags, 0);
     assert_int_equal(passes(limiter, "k", 1), 1);
@@ -265,7 +265,6 @@ TEST(null_arguments_are_errors)
         penstock_refund(limiter, "k", 1, 1, -2, NULL),
         penstock_decide(PENSTOCK_TAKE, NULL, 1, 0, NULL, NULL),
         penstock_decide(PENSTOCK_TAKE, apart, 0, 0, NULL, NULL),
-        penstock_decide(PENSTOCK_TAKE, apart, 2, 0, NULL, NULL),
         penstock_decide(PENSTOCK_TAKE, apart, 1, -2, NULL, NULL),
         penstock_decide((penstock_operation)7, apart, 1, 0, NULL, NULL),
         penstock_batch(PENSTOCK_TAKE, NULL, 1, NULL, NULL),
@@ -283,6 +282,7 @@ TEST(null_arguments_are_errors)
     };
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
         assert_int_equal(statuses[i], PENSTOCK_INVALID);
+    assert_int_equal(penstock_decide(PENSTOCK_TAKE, apart, 2, 0, NULL, NULL), PENSTOCK_MIXED_GROUP);
     assert_int_equal(decision.verdict, PENSTOCK_DENY);
     assert_false(penstock_allow(NULL, "k", 1) || penstock_allow(limiter, NULL, 1));
     assert_int_equal(penstock_allow_batch(limiter, &(penstock_key){NULL, 1}, 1, allowed), 0);

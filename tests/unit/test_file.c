@@ -319,6 +319,12 @@ TEST(a_wrong_file_is_refused_and_left_untouched)
     assert_refused_untouched(bytes, SMALL, "?size=1MiB", "a size of 256KiB, not 1024KiB");
     assert_refused_untouched(bytes, SMALL - 1, "", "cut short");
     assert_refused_untouched(bytes, 5, "", "cut short");
+    struct segment *segment = (struct segment *)(bytes + sizeof *header + 64);
+    segment->clock_ns = INT64_MAX;
+    assert_refused_untouched(bytes, SMALL, "", "is damaged");
+    as_after_a_reboot(bytes);
+    assert_refused_untouched(bytes, SMALL, "", "is damaged");
+    segment->clock_ns = 0;
     header->frontier = UINT64_MAX;
     assert_refused_untouched(bytes, SMALL, "", "is damaged");
     header->label.hash_key.k0 ^= 1;
@@ -434,6 +440,78 @@ TEST(pages_from_different_moments_make_a_whole_table)
     }
 }
 
+TEST(a_process_that_was_stopped_once_gets_the_full_patience_again)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "9/h");
+    pid_t child = start_child();
+    while (!child) {
+        if (pk_lock_all(table_of(limiter)) != PENSTOCK_OK)
+            _exit(1);
+        raise(SIGSTOP);
+        usleep(50000);
+        pk_release_all(table_of(limiter));
+        raise(SIGSTOP);
+    }
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    assert_int_equal(penstock_take(limiter, "k", 1, 1, NULL), PENSTOCK_UNAVAILABLE);
+    kill(child, SIGCONT);
+    while (!penstock_allow(limiter, "k", 1))
+        continue;
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    assert_ok(penstock_store_health(penstock_get_store(limiter), NULL));
+    kill(child, SIGCONT);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    kill(child, SIGCONT);
+    assert_ok(penstock_take(limiter, "k", 1, 1, NULL));
+    kill_child(child);
+    penstock_close(limiter);
+}
+
+TEST(a_file_in_use_is_not_repaired_for_another_boot_id)
+{
+    static _Alignas(64) char bytes[SMALL], after[SMALL];
+    new_path();
+    pid_t child = start_child();
+    if (!child && pk_lock_all(table_of(open_in_file("?size=256KiB", NULL, "2/h"))) == PENSTOCK_OK)
+        raise(SIGSTOP);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    read_file(bytes);
+    as_after_a_reboot(bytes);
+    int fd = open(path, O_WRONLY);
+    assert_int_equal(write(fd, bytes, sizeof(struct label)), sizeof(struct label));
+    close(fd);
+    penstock_store *store = try_file("", NULL);
+    assert_non_null(store);
+    penstock_store_close(store);
+    read_file(after);
+    assert_memory_equal(after, bytes, sizeof(struct label));
+    assert_int_not_equal(((struct header *)after)->common_lock, 0);
+    kill_child(child);
+}
+
+TEST(descriptors_that_a_program_closes_do_no_harm)
+{
+    new_path();
+    pid_t child = start_child();
+    if (!child) {
+        close(STDOUT_FILENO);
+        open_in_file("?size=256KiB", NULL, "2/h");
+        _exit(write(STDOUT_FILENO, "words", 5) < 0 ? 0 : 1);
+    }
+    assert_int_equal(exit_status(child), 0);
+
+    penstock_limiter *limiter = open_in_file("", NULL, "2/h");
+    if (!(child = start_child())) {
+        dup2(memfd_create("log", 0), ((struct file_table *)table_of(limiter))->fd);
+        _exit(penstock_store_health(penstock_get_store(limiter), NULL) == PENSTOCK_OK
+                  ? PENSTOCK_OK
+                  : penstock_take(limiter, "k", 1, 1, NULL));
+    }
+    assert_int_equal(exit_status(child), PENSTOCK_UNAVAILABLE);
+    penstock_close(limiter);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -446,6 +524,9 @@ int main(void)
         cmocka_unit_test(no_damage_crashes_or_hangs_a_reader),
         cmocka_unit_test(a_reboot_keeps_the_counts_and_never_sets_the_clock_back),
         cmocka_unit_test(pages_from_different_moments_make_a_whole_table),
+        cmocka_unit_test(a_process_that_was_stopped_once_gets_the_full_patience_again),
+        cmocka_unit_test(a_file_in_use_is_not_repaired_for_another_boot_id),
+        cmocka_unit_test(descriptors_that_a_program_closes_do_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

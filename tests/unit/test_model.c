@@ -125,7 +125,7 @@ static void start_ban(struct call *call, size_t i, int64_t ban_ns)
 {
     if (now_ns + ban_ns > *call->bans[i]) {
         *call->bans[i] = now_ns + ban_ns;
-        call->flags[i] = PENSTOCK_BAN_STARTED;
+        call->flags[i] = PENSTOCK_FLAG_BAN_STARTED;
     }
 }
 
@@ -175,8 +175,8 @@ static const char *describe(const penstock_decision *d, char *text, size_t size)
     snprintf(text, size,
              "verdict %d flags %u remaining %" PRIu64 " retry %" PRId64 " next %" PRId64
              " reset %" PRId64 " time %" PRId64,
-             d->verdict, d->flags & (PENSTOCK_BANNED | PENSTOCK_BAN_STARTED), d->remaining,
-             d->retry_after_ns, d->next_ns, d->reset_ns, d->time_ns);
+             d->verdict, d->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED),
+             d->remaining, d->retry_after_ns, d->next_ns, d->reset_ns, d->time_ns);
     return text;
 }
 

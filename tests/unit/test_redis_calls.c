@@ -17,6 +17,28 @@ static void pause_redis(int ms)
     redisFree(redis);
 }
 
+static penstock_limiter *open_node(const char *url, const char *query, const char *limit)
+{
+    char whole[128];
+    snprintf(whole, sizeof whole, "%s?timeout=10s&%s", url ? url : getenv("TEST_IN_REDIS"), query);
+    penstock_store *store = penstock_redis_open(whole, NULL, NULL);
+    assert_non_null(store);
+    penstock_limiter *limiter = open_on_real_clock(store, NULL, limit);
+    penstock_store_close(store);
+    return limiter;
+}
+
+/* Has a local-first node tell Redis what it admitted, and waits for the answer. */
+static void sync_now(penstock_limiter *limiter)
+{
+    struct redis *redis = (struct redis *)penstock_get_store(limiter);
+    pthread_mutex_lock(&redis->mutex);
+    pk_local_sync(redis);
+    while (redis->nodes[0]->queued || redis->nodes[0]->is_busy)
+        pk_redis_pause(redis, MS);
+    pthread_mutex_unlock(&redis->mutex);
+}
+
 static void post(void *semaphore)
 {
     sem_post(semaphore);
@@ -103,7 +125,7 @@ TEST(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered)
     for (int i = 0; i < 100; i++)
         passed += passes(nodes[i % 2], "k", 1);
     assert_int_equal(passed, 5);
-    assert_int_equal(take(nodes[0], "k", 2).flags, PENSTOCK_REMEMBERED);
+    assert_int_equal(take(nodes[0], "k", 2).flags, PENSTOCK_FLAG_REMEMBERED);
     assert_int_equal(take(nodes[0], "k", 0).verdict, PENSTOCK_ALLOW);
     assert_ok(penstock_refund(nodes[0], "k", 1, 1, PENSTOCK_LATEST, NULL));
     assert_int_equal(passes(nodes[0], "k", 3), 1);
@@ -128,6 +150,73 @@ TEST(a_new_count_applies_from_the_last_use_even_past_what_doubles_hold)
     penstock_close(limiter);
 }
 
+TEST(a_remembered_refusal_starts_other_limits_bans_and_follows_the_cost)
+{
+    penstock_limiter *site = open_on_real_clock(NULL, NULL, "10/10h");
+    penstock_limiter *own = open_on_real_clock(penstock_get_store(site), NULL, "1/h ban 2d");
+    penstock_check both[] = {check_of(site, "", 1), check_of(own, "k", 1)};
+    penstock_decision group;
+    take(own, "k", 1);
+    assert_int_equal(passes(site, "", 11), 10);
+    assert_in_range(take(site, "", 10).retry_after_ns, 35900 * SECOND, 36000 * SECOND);
+    assert_ok(penstock_decide(PENSTOCK_TAKE, both, 2, PENSTOCK_NOW, &group, NULL));
+    assert_int_equal(group.flags, PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED);
+    assert_ok(penstock_ban(site, NULL, 0, DAY_NS, NULL));
+    assert_int_equal(take(site, "", 1).flags, PENSTOCK_FLAG_BANNED);
+    penstock_close(site);
+    penstock_close(own);
+}
+
+TEST(a_sync_takes_back_no_refill)
+{
+    penstock_limiter *node = open_node(NULL, "prefix=refill&sync=1h", "1/200ms");
+    assert_int_equal(passes(node, "k", 1), 1);
+    usleep(300000);
+    sync_now(node);
+    assert_int_equal(passes(node, "k", 1), 1);
+    penstock_close(node);
+}
+
+TEST(use_that_two_nodes_made_in_the_same_time_adds_up)
+{
+    penstock_limiter *nodes[] = {open_node(NULL, "prefix=sum&sync=1h", "1/s"),
+                                 open_node(NULL, "prefix=sum&sync=1h", "1/s")};
+    int64_t start_ns = take(nodes[0], "k", 1).time_ns;
+    take(nodes[1], "k", 1);
+    usleep(1100000);
+    sync_now(nodes[0]);
+    sync_now(nodes[1]);
+    penstock_decision after = peek(nodes[1], "k", 1);
+    assert_true(after.time_ns + after.retry_after_ns >= start_ns + 1990 * MS);
+    penstock_close(nodes[0]);
+    penstock_close(nodes[1]);
+}
+
+TEST(a_counters_use_is_sent_after_its_window_has_ended)
+{
+    penstock_limiter *node = open_node(NULL, "prefix=late&sync=1h", "1000/s sliding-counter");
+    penstock_limiter *exact = open_node(NULL, "prefix=late", "1000/s sliding-counter");
+    penstock_decision taken = take(node, "k", 1000);
+    int64_t gone_ns = taken.time_ns + taken.reset_ns;
+    usleep((useconds_t)((taken.reset_ns - 950 * MS) / 1000));
+    sync_now(node);
+    penstock_decision after[] = {peek(node, "k", 1), peek(exact, "k", 1)};
+    for (size_t i = 0; i < COUNT_OF(after); i++)
+        assert_int_equal(after[i].reset_ns, max_i64(gone_ns - after[i].time_ns, 0));
+    penstock_close(node);
+    penstock_close(exact);
+}
+
+TEST(a_ban_and_a_reset_hold_on_a_local_first_node_without_redis)
+{
+    penstock_limiter *node = open_node("redis://127.0.0.1:1", "sync=1h", "2/h");
+    assert_ok(penstock_ban(node, "k", 1, DAY_NS, NULL));
+    assert_int_equal(take(node, "k", 1).flags, PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_DEGRADED);
+    assert_ok(penstock_reset(node, "k", 1, NULL));
+    assert_int_equal(passes(node, "k", 3), 2);
+    penstock_close(node);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,6 +226,11 @@ int main(void)
         cmocka_unit_test(waits_are_paced),
         cmocka_unit_test(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered),
         cmocka_unit_test(a_new_count_applies_from_the_last_use_even_past_what_doubles_hold),
+        cmocka_unit_test(a_remembered_refusal_starts_other_limits_bans_and_follows_the_cost),
+        cmocka_unit_test(a_sync_takes_back_no_refill),
+        cmocka_unit_test(use_that_two_nodes_made_in_the_same_time_adds_up),
+        cmocka_unit_test(a_counters_use_is_sent_after_its_window_has_ended),
+        cmocka_unit_test(a_ban_and_a_reset_hold_on_a_local_first_node_without_redis),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -308,6 +308,51 @@ TEST(a_ban_or_another_limits_line_does_not_time_a_wait_out)
     penstock_store_close(store);
 }
 
+TEST(a_client_that_has_queued_for_the_site_gives_way_while_it_waits_for_its_own_limit)
+{
+    static const char *const clients[] = {"alice", "alice", "bob"};
+    static const int64_t expected_ns[] = {100 * MS, 5100 * MS, 200 * MS};
+    penstock_store *store = open_store("1MiB");
+    penstock_limiter *site = open_limiter(store, "site", "10/s burst 1");
+    penstock_limiter *own = open_limiter(store, "own", "1/5s");
+    penstock_waiter *waiters[COUNT_OF(clients)];
+    take(site, "", 1);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        penstock_check checks[] = {check_of(site, "", 1), check_of(own, clients[i], 1)};
+        assert_ok(penstock_waiter_start(checks, 2, PENSTOCK_FOREVER, NULL, NULL, &waiters[i]));
+    }
+    for (; now_ns < 6 * SECOND; now_ns += 100 * MS)
+        for (size_t i = 0; i < COUNT_OF(clients); i++)
+            step(waiters[i]);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        penstock_decision decision;
+        assert_ok(penstock_waiter_step(waiters[i], &decision, NULL));
+        assert_int_equal(decision.time_ns, expected_ns[i]);
+        penstock_waiter_free(waiters[i]);
+    }
+    penstock_close(site);
+    penstock_close(own);
+    penstock_store_close(store);
+}
+
+TEST(the_timeout_for_poll_is_rounded_up)
+{
+    int wakes = 0;
+    penstock_limiter *limiter = open_limiter(NULL, NULL, "3/s burst 1");
+    take(limiter, "k", 1);
+    penstock_waiter *first = start(limiter, 1, PENSTOCK_FOREVER, &wakes);
+    penstock_waiter *second = start(limiter, 1, PENSTOCK_FOREVER, &wakes);
+    step(first);
+    step(second);
+    assert_int_equal(penstock_waiter_timeout_ms(first), 334);
+    assert_int_equal(penstock_waiter_timeout_ms(second), -1);
+    now_ns = SECOND;
+    assert_int_equal(penstock_waiter_timeout_ms(first), 0);
+    penstock_waiter_free(first);
+    penstock_waiter_free(second);
+    penstock_close(limiter);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -325,6 +370,9 @@ int main(void)
         cmocka_unit_test(sleeping_threads_all_pass_and_none_early),
         cmocka_unit_test(a_group_is_not_starved_by_younger_waiters_on_each_of_its_keys),
         cmocka_unit_test(a_ban_or_another_limits_line_does_not_time_a_wait_out),
+        cmocka_unit_test(
+            a_client_that_has_queued_for_the_site_gives_way_while_it_waits_for_its_own_limit),
+        cmocka_unit_test(the_timeout_for_poll_is_rounded_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
