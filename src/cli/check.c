@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "rules/rules.h"
+#include "rules/stores.h"
 
 static const char help[] = "Usage: penstock check RULES.yaml\n"
                            "Validate a rules file, warn of likely mistakes, and print each rule in "
@@ -8,6 +9,14 @@ static const char help[] = "Usage: penstock check RULES.yaml\n"
 static void print_warning(const char *line)
 {
     fprintf(stderr, "penstock: %s\n", line);
+}
+
+static bool fit_their_store(struct rules *rules, penstock_error *error)
+{
+    penstock_store *store = store_open_stand_in(rules->store, error);
+    bool fit = store && rules_open(rules, (penstock_options){.store = store}, error);
+    penstock_store_close(store);
+    return fit;
 }
 
 int check_main(int argc, char **argv)
@@ -20,8 +29,10 @@ int check_main(int argc, char **argv)
         return cli_fail("check needs one rules file");
     penstock_error error;
     struct rules *rules = rules_load(argv[optind], &error);
-    if (!rules)
+    if (!rules || !fit_their_store(rules, &error)) {
+        rules_free(rules);
         return cli_fail("%s", error.message);
+    }
     rules_describe(rules, stdout);
     fflush(stdout);
     rules_warn(rules, print_warning);

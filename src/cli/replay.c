@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -57,7 +58,9 @@ static bool would_overwrite_input(const char *html)
 {
     char start[16] = "";
     struct stat status;
-    FILE *old = stat(html, &status) == 0 && S_ISREG(status.st_mode) && !strcasestr(html, ".htm")
+    FILE *old = stat(html, &status) == 0 && S_ISREG(status.st_mode) &&
+                        fnmatch("*.htm", html, FNM_CASEFOLD) &&
+                        fnmatch("*.html", html, FNM_CASEFOLD)
                     ? fopen(html, "re")
                     : NULL;
     size_t size = old ? fread(start, 1, sizeof start - 1, old) : 0;
@@ -76,6 +79,8 @@ static const char *conflict_in(const struct arguments *given)
         return "--compare needs exactly one --limit";
     if (given->run.decisions && (given->as_json || given->compares || given->suggests))
         return "--decisions and --json, --compare or --suggest do not go together; keep one";
+    if (given->html && strcmp(given->html, "-") == 0)
+        return "--html needs a file's name, such as report.html";
     if (given->html && would_overwrite_input(given->html))
         return "--html would overwrite a file that is no page; name a new one, such as report.html";
     return *given->paths ? NULL : "replay needs a file, or - for standard input";
@@ -90,9 +95,10 @@ static bool read_all(struct traffic *traffic, char **paths, penstock_error *erro
         return traffic_finish(traffic, error);
     return !pk_fail(
         error, PENSTOCK_INVALID, "no line of the input is a request%s%s",
-        traffic->skipped
-            ? "; if the log has a format of its own, give it with --format. The first was: "
-            : "",
+        !traffic->skipped ? ""
+        : traffic->format
+            ? ". The first was: "
+            : "; if the log has a format of its own, give it with --format. The first was: ",
         buffer_string(&traffic->first_skipped));
 }
 

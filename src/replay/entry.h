@@ -9,9 +9,12 @@
 
 /* What a kind of line records, whether or not this request had it. */
 enum {
-    HAS_REQUEST = 1, /* the method and target */
-    HAS_HOST = 2,
-    HAS_ALL_HEADERS = 4, /* but for credentials; without it, only those that are listed */
+    HAS_METHOD = 1,
+    HAS_PATH = 2,
+    HAS_QUERY = 4,
+    HAS_REQUEST = HAS_METHOD | HAS_PATH | HAS_QUERY,
+    HAS_HOST = 8,
+    HAS_ALL_HEADERS = 16, /* but for credentials; without it, only those that are listed */
 };
 
 struct entry {

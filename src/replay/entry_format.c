@@ -19,34 +19,37 @@ enum role {
     METHOD,
     TARGET,
     HOST,
-    HEADER,
 };
 
-static const struct {
+/* Of the variables with one role, a format's first in this order is read. */
+static const struct variable {
     const char *name;
     enum role role;
+    unsigned has;
 } variables[] = {
-    {"remote_addr", CLIENT},
-    {"http_x_real_ip", FORWARDED_FOR},
-    {"http_cf_connecting_ip", FORWARDED_FOR},
-    {"http_x_forwarded_for", FORWARDED_FOR},
-    {"proxy_add_x_forwarded_for", FORWARDED_FOR},
-    {"proxy_protocol_addr", FORWARDED_FOR},
-    {"time_local", TIME_LOCAL},
-    {"time_iso8601", TIME_ISO},
-    {"msec", TIME_SECONDS},
-    {"request_time", TIME_TAKEN},
-    {"request", REQUEST},
-    {"request_method", METHOD},
-    {"request_uri", TARGET},
-    {"uri", TARGET},
-    {"host", HOST},
-    {"http_host", HOST},
-    {"server_name", HOST},
+    {"remote_addr", CLIENT, 0},
+    {"http_x_forwarded_for", FORWARDED_FOR, 0},
+    {"proxy_add_x_forwarded_for", FORWARDED_FOR, 0},
+    {"http_x_real_ip", FORWARDED_FOR, 0},
+    {"http_cf_connecting_ip", FORWARDED_FOR, 0},
+    {"proxy_protocol_addr", FORWARDED_FOR, 0},
+    {"time_local", TIME_LOCAL, 0},
+    {"time_iso8601", TIME_ISO, 0},
+    {"msec", TIME_SECONDS, 0},
+    {"request_time", TIME_TAKEN, 0},
+    {"request", REQUEST, HAS_REQUEST},
+    {"request_method", METHOD, HAS_METHOD},
+    {"request_uri", TARGET, HAS_PATH | HAS_QUERY},
+    {"uri", TARGET, HAS_PATH},
+    {"host", HOST, HAS_HOST},
+    {"http_host", HOST, HAS_HOST},
+    {"server_name", HOST, HAS_HOST},
+    {"", IGNORED, 0},
 };
 
 struct field {
-    enum role role;
+    const struct variable *variable;
+    enum role role; /* the variable's, unless a better field has it */
     struct text header;
     struct text after; /* the fixed text that follows; empty only at the end */
 };
@@ -73,15 +76,28 @@ static char *read_variable(char *at, struct field *field)
     bool braced = at[1] == '{';
     char *name = at + 1 + braced;
     size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-    for (size_t i = 0; i < COUNT_OF(variables); i++)
-        if (text_equal_nocase((struct text){name, size}, text_of(variables[i].name)))
-            field->role = variables[i].role;
-    if (!field->role && strncmp(name, "http_", 5) == 0) {
-        *field = (struct field){.role = HEADER, .header = {name + 5, size - 5}};
+    field->variable = variables;
+    while (field->variable->role &&
+           !text_equal_nocase((struct text){name, size}, text_of(field->variable->name)))
+        field->variable++;
+    field->role = field->variable->role;
+    if (strncmp(name, "http_", 5) == 0) {
+        field->header = (struct text){name + 5, size - 5};
         for (char *c = name; c < name + size; c++)
             *c = (char)(*c == '_' ? '-' : *c);
     }
     return name + size + (braced && name[size] == '}');
+}
+
+static void keep_the_best(struct format *format)
+{
+    struct field *end = format->fields + format->count;
+    for (struct field *field = format->fields; field < end; field++)
+        for (const struct field *other = format->fields; other < end; other++)
+            if (other->variable < field->variable &&
+                (other->variable->role == field->role ||
+                 (other->role == REQUEST && field->role == TARGET)))
+                field->role = IGNORED;
 }
 
 static const char *read_fields(struct format *format)
@@ -104,6 +120,7 @@ static const char *read_fields(struct format *format)
         has_time = has_time || is_time;
         format->has_seconds = format->has_seconds || field->role == TIME_SECONDS;
     }
+    keep_the_best(format);
     return !has_client ? "it needs $remote_addr or $http_x_forwarded_for"
            : !has_time ? "it needs $time_local, $time_iso8601 or $msec"
                        : NULL;
@@ -127,6 +144,9 @@ struct format *format_new(const char *text, penstock_error *error)
 static bool take_field(const struct format *format, const struct field *field, struct text value,
                        struct entry *entry, int64_t *took_ns)
 {
+    entry->has |= field->variable->has;
+    if (field->header.size)
+        entry_add_logged_header(entry, field->header, value);
     switch (field->role) {
     case TIME_LOCAL:
         return format->has_seconds || timestamp_from_common(value, &entry->time_ns);
@@ -140,8 +160,7 @@ static bool take_field(const struct format *format, const struct field *field, s
         entry->client = entry_unescape(entry, value);
         break;
     case FORWARDED_FOR:
-        entry->forwarded_for =
-            entry->forwarded_for.size ? entry->forwarded_for : entry_unescape(entry, value);
+        entry->forwarded_for = entry_unescape(entry, value);
         break;
     case REQUEST:
         entry_set_request(entry, value);
@@ -150,15 +169,10 @@ static bool take_field(const struct format *format, const struct field *field, s
         entry->method = value;
         break;
     case TARGET:
-        entry->target = entry->target.size ? entry->target : entry_unescape(entry, value);
-        entry->has |= HAS_REQUEST;
+        entry->target = entry_unescape(entry, value);
         break;
     case HOST:
         entry->host = entry_unescape(entry, value);
-        entry->has |= HAS_HOST;
-        break;
-    case HEADER:
-        entry_add_logged_header(entry, field->header, value);
         break;
     case IGNORED:
         break;
@@ -174,7 +188,8 @@ static size_t end_of(const struct field *field, struct text rest)
     size_t end =
         field->role == TIME_LOCAL ? min_u64(strlen("25/Dec/2026:19:30:00 +0000"), rest.size) : 0;
     end += find_unescaped(text_from(rest, end), field->after);
-    while (field->role == FORWARDED_FOR && end && end < rest.size && rest.bytes[end - 1] == ',')
+    while (field->variable->role == FORWARDED_FOR && end && end < rest.size &&
+           rest.bytes[end - 1] == ',')
         end += 1 + find_unescaped(text_from(rest, end + 1), field->after);
     return end;
 }

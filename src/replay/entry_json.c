@@ -30,6 +30,8 @@ static bool read_caddy_time(const json_t *json, int64_t *time_ns)
     const json_t *stamp = json_object_get(json, "ts");
     double seconds = json_number_value(stamp),
            took = json_number_value(json_object_get(json, "duration"));
+    /* Its time_format may count milliseconds or nanoseconds instead. */
+    seconds /= seconds >= 1e18 ? 1e9 : seconds >= 1e12 ? 1e3 : 1;
     if (json_is_number(stamp) && seconds >= 0 && seconds < 9e9)
         *time_ns = llround(seconds * 1e6) * 1000;
     else if (!timestamp_from_iso(text_in(json, "ts"), time_ns))
@@ -46,6 +48,9 @@ static bool read_caddy(const json_t *request, struct entry *entry)
     entry->client =
         first_of(text_in(request, "client_ip"),
                  first_of(text_in(request, "remote_ip"), text_in(request, "remote_addr")));
+    const json_t *hops = json_object_get(headers, "X-Forwarded-For");
+    entry->forwarded_for =
+        text_of(json_string_value(json_array_get(hops, json_array_size(hops) - 1)));
     entry->method = text_in(request, "method");
     entry->host = text_in(request, "host");
     entry->target = text_in(request, "uri");
@@ -87,7 +92,7 @@ const char *entry_from_json(struct text line, struct entry *entry)
                           TEXT("http.log.access")))
         return "it is from Caddy, but not from its access log";
     bool has_time = request ? read_caddy(request, entry) : read_traefik(entry->json, entry);
-    return has_time && (entry->client.size || entry->forwarded_for.size)
-               ? NULL
-               : "its JSON is no access line of Caddy's or Traefik's";
+    if (!entry->client.size && !entry->forwarded_for.size)
+        return "its JSON is no access line of Caddy's or Traefik's";
+    return has_time ? NULL : "its time is neither RFC 3339 nor a count since 1970";
 }

@@ -18,15 +18,28 @@ static bool lacks(struct gap *gap, const char *field, struct text name)
     return true;
 }
 
+static bool lacks_part(const struct entry *entry, unsigned part, struct gap *gap)
+{
+    const char *field = part == HAS_METHOD  ? "the method"
+                        : part == HAS_PATH  ? "the path"
+                        : part == HAS_QUERY ? "the query"
+                                            : "the host";
+    return !(entry->has & part) && lacks(gap, field, TEXT(""));
+}
+
+static bool lacks_header(const struct entry *entry, struct text name, struct gap *gap)
+{
+    return !records_header(entry, name) && lacks(gap, "the header ", name);
+}
+
 static bool match_lacks(const struct match *match, const struct entry *entry, struct gap *gap)
 {
     for (size_t i = 0; i < match->header_count; i++)
-        if (!records_header(entry, match->headers[i].name))
-            return lacks(gap, "the header ", match->headers[i].name);
-    if (match->hosts.count && !(entry->has & HAS_HOST))
-        return lacks(gap, "the host", TEXT(""));
-    return (match->methods.count || match->paths.count) && !(entry->has & HAS_REQUEST) &&
-           lacks(gap, "the request", TEXT(""));
+        if (lacks_header(entry, match->headers[i].name, gap))
+            return true;
+    return (match->hosts.count && lacks_part(entry, HAS_HOST, gap)) ||
+           (match->paths.count && lacks_part(entry, HAS_PATH, gap)) ||
+           (match->methods.count && lacks_part(entry, HAS_METHOD, gap));
 }
 
 static bool unless_lacks(const struct matches *unless, const struct entry *entry, struct gap *gap)
@@ -41,14 +54,15 @@ static bool part_lacks(const struct key_part *part, const struct entry *entry, s
 {
     switch (part->source) {
     case KEY_HEADER:
-        return !records_header(entry, part->name) && lacks(gap, "the header ", part->name);
+        return lacks_header(entry, part->name, gap);
     case KEY_COOKIE:
-        return !records_header(entry, TEXT("Cookie")) && lacks(gap, "the header ", TEXT("Cookie"));
+        return lacks_header(entry, TEXT("Cookie"), gap);
     case KEY_HOST:
-        return !(entry->has & HAS_HOST) && lacks(gap, "the host", TEXT(""));
+        return lacks_part(entry, HAS_HOST, gap);
     case KEY_QUERY:
+        return lacks_part(entry, HAS_QUERY, gap);
     case KEY_PATH:
-        return !(entry->has & HAS_REQUEST) && lacks(gap, "the request", TEXT(""));
+        return lacks_part(entry, HAS_PATH, gap);
     case KEY_CALLER:
         return lacks(gap, "calls to the API", TEXT(""));
     default:
@@ -61,7 +75,7 @@ static bool rule_lacks(const struct rule *rule, const struct entry *entry, struc
     for (size_t i = 0; i < rule->key_parts; i++)
         if (part_lacks(&rule->key[i], entry, gap))
             return true;
-    return match_lacks(&rule->match, entry, gap) || unless_lacks(&rule->unless, entry, gap);
+    return match_lacks(&rule->match, entry, gap);
 }
 
 static bool has_new_shape(struct traffic *traffic, const struct entry *entry)
@@ -81,6 +95,13 @@ static bool has_new_shape(struct traffic *traffic, const struct entry *entry)
     return true;
 }
 
+/* Counts the lines of the last shape, and notes whether those of the next have the gap. */
+static void move_on(const struct traffic *traffic, struct gap *gap, bool is_open)
+{
+    gap->requests += gap->is_open ? traffic->requests_in_shape : 0;
+    gap->is_open = is_open;
+}
+
 void traffic_note_fields(struct traffic *traffic, const struct entry *entry)
 {
     const struct rules *rules = traffic->rules;
@@ -89,14 +110,15 @@ void traffic_note_fields(struct traffic *traffic, const struct entry *entry)
         return;
     }
     for (size_t i = 0; i < rules->count; i++) {
+        const struct rule *rule = &rules->items[i];
+        struct gaps *gaps = &traffic->gaps[i];
         uint64_t bit = UINT64_C(1) << i % 64, *word = &traffic->lacking.words[i / 64];
-        traffic->gaps[i].requests += *word & bit ? traffic->requests_in_shape : 0;
-        *word = entry && rule_lacks(&rules->items[i], entry, &traffic->gaps[i]) ? *word | bit
-                                                                                : *word & ~bit;
+        move_on(traffic, &gaps->rule, entry && rule_lacks(rule, entry, &gaps->rule));
+        move_on(traffic, &gaps->unless,
+                entry && !gaps->rule.is_open && unless_lacks(&rule->unless, entry, &gaps->unless));
+        *word = gaps->rule.is_open ? *word | bit : *word & ~bit;
     }
-    traffic->gaps[rules->count].requests +=
-        traffic->unless_is_lacking ? traffic->requests_in_shape : 0;
-    traffic->unless_is_lacking =
-        entry && unless_lacks(&rules->unless, entry, &traffic->gaps[rules->count]);
+    struct gap *files = &traffic->gaps[rules->count].unless;
+    move_on(traffic, files, entry && unless_lacks(&rules->unless, entry, files));
     traffic->requests_in_shape = 1;
 }

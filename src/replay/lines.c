@@ -14,13 +14,13 @@ enum {
 
 bool lines_open(struct line_reader *reader, const char *path, penstock_error *error)
 {
-    *reader = (struct line_reader){.path = path};
     int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         pk_fail(error, PENSTOCK_INVALID, "cannot open %s: %s", pk_quote(path).text,
                 strerror(errno));
         return false;
     }
+    *reader = (struct line_reader){.path = path, .fd = fd};
     struct stat status;
     reader->file_size =
         fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
@@ -50,6 +50,12 @@ static bool fill(struct line_reader *reader, penstock_error *error)
     int cause;
     gzerror(reader->file, &cause);
     reader->at_end = true;
+    /* zlib stops without a word at whatever follows gzip data and is not more of it. */
+    if (cause == Z_OK && !gzdirect(reader->file) &&
+        read(reader->fd, reader->bytes + reader->end, 1) > 0)
+        return !pk_fail(error, PENSTOCK_INVALID,
+                        "cannot read %s: other data follows the gzip data; give each file apart",
+                        pk_quote(reader->path).text);
     if (cause != Z_OK)
         pk_fail(error, PENSTOCK_INVALID, "cannot read %s: %s", pk_quote(reader->path).text,
                 cause == Z_ERRNO       ? strerror(errno)

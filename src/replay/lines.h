@@ -20,6 +20,7 @@ enum line_result {
 
 struct line_reader {
     const char *path;
+    int fd;
     gzFile file;
     char *bytes;
     size_t start, end; /* what is read and not yet returned */

@@ -68,10 +68,10 @@ static uint64_t most_in(const json_t *bins, const char *member)
     return most;
 }
 
-static void put_bar(FILE *out, const char *class, double height)
+static void put_bar(FILE *out, const char *class, const char *side, double percent)
 {
-    if (height > 0)
-        fprintf(out, "<i class=%s style='height:%.2f%%'></i>", class, height * 100);
+    if (percent > 0)
+        fprintf(out, "<i class=%s style='%s:%.2f%%'></i>", class, side, percent);
 }
 
 static void put_timeline(FILE *out, const json_t *timeline)
@@ -90,8 +90,8 @@ static void put_timeline(FILE *out, const json_t *timeline)
         uint64_t denied = number_in(bin, "denied"), allowed = number_in(bin, "requests") - denied;
         fprintf(out, "<div title='%s: %s allowed, %s refused'>", utc(number_in(bin, "time")).text,
                 grouped(allowed).text, grouped(denied).text);
-        put_bar(out, "bad", (double)denied / (double)most);
-        put_bar(out, "good", (double)allowed / (double)most);
+        put_bar(out, "bad", "height", 100.0 * (double)denied / (double)most);
+        put_bar(out, "good", "height", 100.0 * (double)allowed / (double)most);
         fputs("</div>\n", out);
     }
     fprintf(out,
@@ -108,8 +108,9 @@ static void put_peaks(FILE *out, const json_t *peaks)
     fprintf(out,
             "<section class=wide><h2>Clients by their peak rate</h2><p>The most that each client "
             "asked for in any %s. "
-            "The bars count clients, on a logarithmic scale. A token bucket's burst moves the line "
-            "a little either way.</p><div class=peaks>\n",
+            "The bars count clients, on a logarithmic scale, and the red share was refused at "
+            "least once. "
+            "A small burst can refuse a client that stays below the line.</p><div class=peaks>\n",
             string_in(peaks, "period"));
     for (size_t i = 0; i <= json_array_size(bins); i++) {
         const json_t *bin = json_array_get(bins, i);
@@ -119,11 +120,18 @@ static void put_peaks(FILE *out, const json_t *peaks)
             fprintf(out, "<div class=limit>the limit: %s</div>\n", string_in(peaks, "limit"));
             is_past = true;
         }
-        if (bin)
-            fprintf(out, "<span>%s%s%s</span><div><i class=%s style='width:%.1f%%'></i>%s</div>\n",
-                    grouped(from).text, to > from ? "&ndash;" : "",
-                    to > from ? grouped(to).text : "", is_past ? "bad" : "good",
-                    log1p((double)clients) / most * 80, grouped(clients).text);
+        if (!bin)
+            break;
+        uint64_t denied = number_in(bin, "clients_denied");
+        double each = clients ? log1p((double)clients) / most * 70 / (double)clients : 0;
+        fprintf(out, "<span>%s%s%s</span><div>", grouped(from).text, to > from ? "&ndash;" : "",
+                to > from ? grouped(to).text : "");
+        put_bar(out, "good", "width", each * (double)(clients - denied));
+        put_bar(out, "bad", "width", each * (double)denied);
+        fprintf(out, "&nbsp;%s", grouped(clients).text);
+        if (denied)
+            fprintf(out, " (%s refused)", grouped(denied).text);
+        fputs("</div>\n", out);
     }
     fputs("</div></section>\n", out);
 }
@@ -138,7 +146,8 @@ static void put_table(FILE *out, const struct report_table *table, const json_t 
         for (const struct report_column *column = table->columns; column->member; column++) {
             bool is_number =
                 report_cell(&cell, json_array_get(rows, r ? r - 1 : 0), column->member);
-            fprintf(out, "<%s class=%s>", r ? "td" : "th", is_number ? "number" : column->member);
+            fprintf(out, "<%s class=%s data-title='%s'>", r ? "td" : "th",
+                    is_number ? "number" : column->member, column->title);
             put_escaped(out, r ? buffer_string(&cell) : column->title);
         }
         fputs("</tr>\n", out);

@@ -8,10 +8,10 @@
 #include "replay/progress.h"
 
 struct visit {
-    size_t hit;
+    struct hold hold; /* first, so that one leads to the other; its arrival is the hit's number */
+    struct player *player;
     atomic_bool is_woken;
     struct judgement judgement;
-    TAILQ_ENTRY(visit) link;
 };
 
 struct line {
@@ -25,9 +25,13 @@ int64_t player_clock(void *player)
     return ((struct player *)player)->now_ns;
 }
 
-static void wake(void *visit)
+/* Redis's threads wake only the visit that is being stepped, and that is in no queue. */
+static void wake(void *context)
 {
-    ((struct visit *)visit)->is_woken = true;
+    struct visit *visit = context;
+    visit->is_woken = true;
+    if (visit->hold.place && visit->player->now_ns < visit->hold.due_ns)
+        held_schedule(&visit->player->held, &visit->hold, visit->player->now_ns);
 }
 
 static void print_line(struct player *player, const struct hit *hit, const struct line *line)
@@ -102,7 +106,7 @@ static void record_visit(struct player *player, const struct visit *visit)
         tally->bans += (claim->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
     }
     player->outcome->held += judgement->was_held;
-    record(player, visit->hit, &judgement->decision);
+    record(player, visit->hold.arrival, &judgement->decision);
 }
 
 /* Returns whether it is done. The log's time stands still while Redis is asked. */
@@ -124,43 +128,40 @@ static void free_visit(struct visit *visit)
     free(visit);
 }
 
-static int64_t due_ns(const struct player *player, const struct visit *visit)
+static void schedule(struct player *player, struct visit *visit)
 {
-    return visit->is_woken ? player->now_ns : visit->judgement.due_ns;
+    held_schedule(&player->held, &visit->hold,
+                  visit->is_woken ? player->now_ns : visit->judgement.due_ns);
 }
 
 /* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
 static void release_due(struct player *player, int64_t until_ns)
 {
-    while (player->held_count) {
-        struct visit *first = TAILQ_FIRST(&player->held);
-        for (struct visit *visit = first; visit; visit = TAILQ_NEXT(visit, link))
-            first = due_ns(player, visit) < due_ns(player, first) ? visit : first;
-        if (due_ns(player, first) > until_ns)
-            return;
-        player->now_ns = max_i64(player->now_ns, due_ns(player, first));
+    for (struct visit *visit;
+         player->held.count && (visit = (struct visit *)held_take_due(&player->held, until_ns));) {
+        player->now_ns = max_i64(player->now_ns, visit->hold.due_ns);
         if (player->now_ns == PENSTOCK_FOREVER)
-            judgement_release(&first->judgement);
-        if (!step(first))
+            judgement_release(&visit->judgement);
+        if (!step(visit)) {
+            schedule(player, visit);
             continue;
-        record_visit(player, first);
-        TAILQ_REMOVE(&player->held, first, link);
-        player->held_count--;
-        free_visit(first);
+        }
+        record_visit(player, visit);
+        held_dismiss(&player->held, &visit->hold);
+        free_visit(visit);
     }
 }
 
-static bool may_hold(const struct player *player, const struct judgement *judgement)
+static bool admit(struct player *player, struct visit *visit)
 {
     const struct server_settings *settings = &player->rules->server;
-    struct text key = claim_key(judgement, judgement->held_by);
-    uint64_t on_key = 0;
-    for (const struct visit *other = TAILQ_FIRST(&player->held); other;
-         other = TAILQ_NEXT(other, link))
-        on_key += other->judgement.held_by->rule == judgement->held_by->rule &&
-                  text_equal(claim_key(&other->judgement, other->judgement.held_by), key);
-    return player->held_count < min_u64(settings->max_held, settings->max_connections / 2) &&
-           on_key < settings->max_held_per_key;
+    const struct claim *claim = visit->judgement.held_by;
+    buffer_clear(&player->text);
+    buffer_printf(&player->text, "%s ", claim->rule->name);
+    buffer_add(&player->text, claim_key(&visit->judgement, claim));
+    return player->held.count < min_u64(settings->max_held, settings->max_connections / 2) &&
+           held_admit(&player->held, &visit->hold, buffer_text(&player->text),
+                      settings->max_held_per_key);
 }
 
 /* Keys stand in the store as their numbers, which tell them apart just as well. */
@@ -208,12 +209,13 @@ static void arrive(struct player *player, size_t index)
         player->status = PENSTOCK_NO_MEMORY;
         return;
     }
-    visit->hit = index;
+    visit->hold.arrival = index;
+    visit->player = player;
     visit->judgement.wake = player->has_waits ? wake : NULL;
     visit->judgement.context = visit;
     add_claims(player, hit, kind, &visit->judgement);
     bool done = step(visit);
-    if (!done && !may_hold(player, &visit->judgement)) {
+    if (!done && !admit(player, visit)) {
         judgement_decline_hold(&visit->judgement);
         done = step(visit);
     }
@@ -221,15 +223,13 @@ static void arrive(struct player *player, size_t index)
         record_visit(player, visit);
         return;
     }
-    TAILQ_INSERT_TAIL(&player->held, visit, link);
-    player->held_count++;
+    schedule(player, visit);
     player->spare = NULL;
 }
 
 penstock_status player_play(struct player *player, const volatile sig_atomic_t *interrupted)
 {
     const struct traffic *traffic = player->traffic;
-    TAILQ_INIT(&player->held);
     for (size_t i = 0; i < player->rules->count; i++)
         player->has_waits = player->has_waits || player->rules->items[i].wait_ns;
     for (size_t i = 0; i < traffic->count && player->status == PENSTOCK_OK && !*interrupted; i++) {
@@ -241,6 +241,7 @@ penstock_status player_play(struct player *player, const volatile sig_atomic_t *
     release_due(player, PENSTOCK_FOREVER);
     progress_hide();
     free_visit(player->spare);
+    held_free(&player->held);
     buffer_free(&player->lines);
     buffer_free(&player->text);
     return player->status;

@@ -3,8 +3,8 @@
 #define PENSTOCK_REPLAY_PLAY_H
 
 #include <signal.h>
-#include <sys/queue.h>
 
+#include "replay/held.h"
 #include "replay/run.h"
 
 struct player {
@@ -14,8 +14,7 @@ struct player {
     FILE *decisions;
 
     int64_t now_ns;
-    TAILQ_HEAD(, visit) held;
-    size_t held_count;
+    struct held held;
     struct visit *spare;
     bool has_waits;
     struct buffer lines; /* of struct line: decisions that wait to be printed behind a held one */

@@ -32,14 +32,24 @@ static void skip(struct traffic *traffic, const struct line_reader *reader, stru
 static const char *read_entry(const struct format *format, struct text line, bool *is_log,
                               struct entry *entry)
 {
+    if (text_find(line, '\r') < line.size && text_find(line, '\0') == line.size)
+        return "it has a carriage return inside; end lines with LF or CRLF";
     entry_begin(entry, line);
     const char *reason = format                 ? entry_from_format(format, line, entry)
                          : line.bytes[0] == '{' ? entry_from_json(line, entry)
                                                 : entry_from_common(line, entry);
     *is_log = *is_log || !reason || format;
-    if (reason && text_find(line, '\0') < line.size)
-        return "it has NUL bytes; if the file is UTF-16, convert it to UTF-8";
-    return reason && !*is_log && looks_like_trace(line) ? entry_from_trace(line, entry) : reason;
+    if (!reason)
+        return NULL;
+    if (text_find(line, '\0') < line.size)
+        return "it has NUL bytes; convert UTF-16 to UTF-8, and unpack anything but gzip";
+    if (*is_log || line.bytes[0] == '{')
+        return reason;
+    if (looks_like_trace(line))
+        return entry_from_trace(line, entry);
+    return text_find(line, '[') < line.size ? reason
+                                            : "it has no [time] followed by a \"request\", nor is "
+                                              "it a trace's SECONDS KEY [COST]";
 }
 
 static bool read_lines(struct traffic *traffic, struct line_reader *reader, struct entry *entry,
@@ -56,12 +66,15 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
                 "reading",
                 (uint64_t)(reader->file_size ? gzoffset(reader->file) : gztell(reader->file)),
                 reader->file_size);
+        while (line.size && !line.bytes[0]) /* logrotate's copytruncate can leave NULs. */
+            line = text_from(line, 1);
         line = text_trim(line);
         if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
             continue;
         const char *reason = result == LINE_TOO_LONG
                                  ? "it is longer than 256 KiB"
                                  : read_entry(traffic->format, line, &is_log, entry);
+        traffic->has_log_lines |= is_log;
         if (reason)
             skip(traffic, reader, line, reason);
         else if (!traffic_add(traffic, entry))

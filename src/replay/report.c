@@ -11,6 +11,8 @@ enum {
     BINS_MAX = 72,
     MANY_SKIPPED_PERCENT = 5,
     COARSE_BELOW_SECONDS = 5,
+    MAIN_CLIENT_REQUESTS = 1000,
+    MAIN_CLIENT_PERCENT = 95,
 };
 
 struct tally {
@@ -115,32 +117,40 @@ static json_t *timeline(const struct traffic *traffic, const struct outcome *out
                      (json_int_t)first, "last", (json_int_t)last, "bins", bins);
 }
 
-/* How many clients peak at each rate. One bin ends at the limit's count, so that it can be marked.
- */
-static json_t *spread_of_peaks(const struct traffic *traffic, const penstock_limit *limit)
+/* How many clients peak at each rate. One bin ends at the limit's count, where the mark goes. */
+static json_t *spread_of_peaks(const struct traffic *traffic, const penstock_limit *limit,
+                               const struct outcome *outcome)
 {
+    bool *was_denied = calloc(traffic->clients.count, sizeof *was_denied);
+    for (size_t i = 0; was_denied && outcome && i < traffic->count; i++)
+        was_denied[traffic->hits[i].client] |= was_refused(outcome, i);
     int64_t period_ns = limit ? limit->period_ns : 60 * PENSTOCK_SECOND;
     uint64_t *peaks = client_peaks(traffic, period_ns, NULL), mark = limit ? limit->count : 0;
-    json_t *bins = peaks ? json_array() : NULL;
+    json_t *bins = peaks && was_denied ? json_array() : NULL;
     for (uint64_t from = 0, counted = 0;
          bins && (counted < traffic->clients.count || from <= mark);) {
-        uint64_t to = round_number(from), clients = 0;
+        uint64_t to = round_number(from), clients = 0, denied = 0;
         to = to < from ? UINT64_MAX - 1 : mark && from <= mark ? min_u64(to, mark) : to;
-        for (uint32_t i = 0; i < traffic->clients.count; i++)
-            clients += peaks[i] >= from && min_u64(peaks[i], UINT64_MAX - 1) <= to;
-        json_array_append_new(bins, json_pack("{so so so}", "from", integer(max_u64(from, 1)), "to",
-                                              integer(to), "clients", integer(clients)));
+        for (uint32_t i = 0; i < traffic->clients.count; i++) {
+            bool is_in = peaks[i] >= from && min_u64(peaks[i], UINT64_MAX - 1) <= to;
+            clients += is_in;
+            denied += is_in && was_denied[i];
+        }
+        json_array_append_new(bins, json_pack("{so so so so}", "from", integer(max_u64(from, 1)),
+                                              "to", integer(to), "clients", integer(clients),
+                                              "clients_denied", integer(denied)));
         counted += clients;
         from = to + 1;
     }
     free(peaks);
+    free(was_denied);
     char period[PENSTOCK_LIMIT_TEXT_SIZE], text[PENSTOCK_LIMIT_TEXT_SIZE];
     return json_pack("{ss ss* so so}", "period", penstock_duration_format(period_ns, period),
                      "limit", penstock_limit_format(limit, text), "count", integer(mark), "bins",
                      bins);
 }
 
-json_t *report_skipped_lines(const struct traffic *traffic)
+static json_t *skipped_lines(const struct traffic *traffic)
 {
     uint64_t lines = traffic->skipped + traffic->count;
     struct text sample = buffer_text(&traffic->first_skipped);
@@ -168,27 +178,65 @@ static void warn_of_coarse_times(json_t *warnings, const struct allowance *allow
     }
 }
 
+static void warn_of_gap(json_t *warnings, const struct traffic *traffic, const struct gap *gap,
+                        const char *what, const char *name)
+{
+    if (gap->requests)
+        json_array_append_new(
+            warnings,
+            json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.", what,
+                         name, share(gap->requests, traffic->count).text, gap->field,
+                         (int)gap->name.size, gap->name.bytes));
+}
+
+static bool is_judged(const struct traffic *traffic, size_t rule)
+{
+    return !traffic->gaps || traffic->gaps[rule].rule.requests < traffic->count;
+}
+
+static bool has_one_main_client(const struct traffic *traffic)
+{
+    size_t its_requests = 0;
+    uint32_t client = 0;
+    for (size_t i = 0, lead = 0; i < traffic->count; i++) { /* Boyer and Moore's majority vote */
+        client = lead ? client : traffic->hits[i].client;
+        lead += traffic->hits[i].client == client ? 1 : SIZE_MAX;
+    }
+    for (size_t i = 0; i < traffic->count; i++)
+        its_requests += traffic->hits[i].client == client;
+    return its_requests >= MAIN_CLIENT_REQUESTS &&
+           its_requests * 100 >= traffic->count * MAIN_CLIENT_PERCENT;
+}
+
 static json_t *warnings_for(const struct traffic *traffic, const struct rules *rules,
                             const struct outcome *outcome)
 {
     json_t *warnings = json_array();
-    json_array_append_new(warnings, report_skipped_lines(traffic));
+    json_array_append_new(warnings, skipped_lines(traffic));
     if (outcome && outcome->inexact)
         json_array_append_new(warnings, json_string("The store ran out of room or failed, so some "
                                                     "decisions may differ from the limit's."));
-    for (size_t i = 0; rules && i <= rules->count; i++) {
-        const struct gap *gap = traffic->gaps ? &traffic->gaps[i] : &(struct gap){0};
-        if (gap->requests)
-            json_array_append_new(
-                warnings,
-                json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.",
-                             i < rules->count ? "Rule " : "Part of the file's unless",
-                             i < rules->count ? rules->items[i].name : "",
-                             share(gap->requests, traffic->count).text, gap->field,
-                             (int)gap->name.size, gap->name.bytes));
-        if (i < rules->count && !traffic->has_fractions && gap->requests < traffic->count)
-            warn_of_coarse_times(warnings, rules->items[i].allowances);
+    if (traffic->has_log_lines && has_one_main_client(traffic))
+        json_array_append_new(
+            warnings, json_string("One client made nearly all of the requests. If it is a proxy, "
+                                  "log X-Forwarded-For, and see --format and --trust."));
+    if (outcome && outcome->denied && traffic->paths.count == PATHS_MAX)
+        json_array_append_new(
+            warnings, json_sprintf("Only the log's first %s distinct paths are reported on.",
+                                   grouped(PATHS_MAX).text));
+    for (size_t i = 0; rules && i < rules->count; i++) {
+        const struct rule *rule = &rules->items[i];
+        if (traffic->gaps) {
+            warn_of_gap(warnings, traffic, &traffic->gaps[i].rule, "Rule ", rule->name);
+            warn_of_gap(warnings, traffic, &traffic->gaps[i].unless, "Part of the unless of rule ",
+                        rule->name);
+        }
+        if (!traffic->has_fractions && is_judged(traffic, i))
+            warn_of_coarse_times(warnings, rule->allowances);
     }
+    if (rules && traffic->gaps)
+        warn_of_gap(warnings, traffic, &traffic->gaps[rules->count].unless,
+                    "Part of the file's unless", "");
     return warnings;
 }
 
@@ -208,9 +256,9 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
     for (size_t i = 0; i < traffic->rules->count; i++) {
         const struct rule *rule = &traffic->rules->items[i];
         const struct rule_tally *tally = &outcome->rules[i];
-        const char *mode = traffic->gaps[i].requests == traffic->count ? "not judged"
-                           : rule->shadow                              ? "shadow"
-                                                                       : "enforced";
+        const char *mode = !is_judged(traffic, i) ? "not judged"
+                           : rule->shadow         ? "shadow"
+                                                  : "enforced";
         json_array_append_new(list,
                               json_pack("{ss so ss so so so so so so}", "name", rule->name,
                                         "limits", limits_of(rule->allowances), "mode", mode,
@@ -218,7 +266,7 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
                                         "denied", integer(tally->denied + tally->forbidden),
                                         "forbidden", integer(tally->forbidden), "held",
                                         integer(tally->held), "bans", integer(tally->bans),
-                                        "not_judged", integer(traffic->gaps[i].requests)));
+                                        "not_judged", integer(traffic->gaps[i].rule.requests)));
     }
     return list;
 }
@@ -228,8 +276,10 @@ static const penstock_limit *limit_to_mark(const struct rules *rules)
 {
     for (size_t i = 0; rules && i < rules->count; i++) {
         const struct rule *rule = &rules->items[i];
+        const struct match *match = &rule->match;
         if (rule_is_by_address(rule) && rule->allowances[0].count && rule->cost == 1 &&
-            !rule->match.paths.count && !rule->match.methods.count)
+            !(match->paths.count + match->methods.count + match->hosts.count +
+              match->networks.count + match->header_count))
             return &rule->allowances[0].limits[0].limit;
     }
     return NULL;
@@ -252,8 +302,8 @@ json_t *report_new(const struct traffic *traffic, const struct rules *rules,
     if (traffic->keeps_paths && outcome)
         failed |= json_object_set_new(report, "most_denied_paths", worst_paths(traffic, outcome));
     if (traffic->keeps_paths)
-        failed |=
-            json_object_set_new(report, "peaks", spread_of_peaks(traffic, limit_to_mark(rules)));
+        failed |= json_object_set_new(report, "peaks",
+                                      spread_of_peaks(traffic, limit_to_mark(rules), outcome));
     failed |= json_object_set_new(report, "warnings", warnings_for(traffic, rules, outcome));
     failed |= json_object_set_new(report, "timeline", timeline(traffic, outcome));
     if (failed)

@@ -17,9 +17,6 @@ bool report_add_suggestions(json_t *report, const struct traffic *traffic, penst
 bool report_add_refusals(json_t *object, const struct traffic *traffic,
                          const struct outcome *outcome, size_t most);
 
-/* NULL if few were, or else a warning that shows one of the skipped lines. */
-json_t *report_skipped_lines(const struct traffic *traffic);
-
 void summary_print(FILE *out, const json_t *report, bool in_colour);
 void page_write(FILE *out, const json_t *report);
 

@@ -22,18 +22,24 @@ static void interrupt(int number)
 static penstock_store *open_store(const struct traffic *traffic, const struct rules *rules,
                                   const char *url, penstock_error *error)
 {
-    uint64_t limits = 0, logs = 0;
+    uint64_t limits = 0, slots = 0, logs = 0; /* A key has only one of a rule's allowances. */
     for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        uint64_t most_slots = 0, most_logs = 0;
         for (const struct allowance *set = rule->allowances;
              set < rule->allowances + rule->allowance_count; set++) {
-            limits += set->count;
+            uint64_t its_logs = 0;
             for (size_t i = 0; i < set->count; i++)
-                logs += set->limits[i].limit.algorithm == PENSTOCK_SLIDING_LOG;
+                its_logs += set->limits[i].limit.algorithm == PENSTOCK_SLIDING_LOG;
+            limits += set->count;
+            most_slots = max_u64(most_slots, set->count);
+            most_logs = max_u64(most_logs, its_logs);
         }
+        slots += most_slots;
+        logs += most_logs;
     }
-    uint64_t keys = min_u64(((uint64_t)traffic->clients.count + traffic->keys.count) * limits,
-                            traffic->count * min_u64(limits, PENSTOCK_GROUP_MAX));
-    uint64_t size = (4 << 20) + limits * 8192 + keys * 400 +
+    uint64_t keys = min_u64(((uint64_t)traffic->clients.count + traffic->keys.count) * slots,
+                            traffic->count * min_u64(slots, PENSTOCK_GROUP_MAX));
+    uint64_t size = (4 << 20) + limits * 8192 + keys * (logs ? 400 : 150) +
                     traffic->count * min_u64(logs, PENSTOCK_GROUP_MAX) * 24;
     char own[64];
     snprintf(own, sizeof own, "memory:?size=%" PRIu64, min_u64(size, UINT64_C(16) << 30));

@@ -6,12 +6,6 @@
 #include "core/numbers.h"
 #include "rules/key.h"
 
-/* Paths are only for the report, and a log can have a new one on every line. */
-enum {
-    PATHS_MAX = 50000,
-    PATH_MAX_BYTES = 200,
-};
-
 /* A client that is no address keeps its text. */
 static struct request request_for(const struct traffic *traffic, const struct entry *entry)
 {

@@ -9,6 +9,12 @@
 #define NO_PATH UINT32_MAX
 #define CLIENTS_KEY UINT32_MAX
 
+/* Paths are only for the report, and a log can have a new one on every line. */
+enum {
+    PATHS_MAX = 50000,
+    PATH_MAX_BYTES = 200,
+};
+
 struct hit {
     int64_t time_ns;
     uint32_t client;
@@ -29,6 +35,12 @@ struct gap {
     uint64_t requests; /* whose lines lack what the rule needs */
     const char *field;
     struct text name;
+    bool is_open; /* for lines of the latest shape */
+};
+
+/* A rule with a gap is left out. An exemption with one exempts nobody. */
+struct gaps {
+    struct gap rule, unless;
 };
 
 struct traffic {
@@ -42,16 +54,16 @@ struct traffic {
     size_t count, capacity;
     struct catalog clients; /* as the server would count them */
     struct catalog kinds, keys, paths;
+    bool has_log_lines; /* and not only a trace's */
     bool has_fractions; /* of a second, in any time */
     uint64_t skipped;
     struct buffer first_skipped;
-    struct gap *gaps; /* for each rule, and then for the file's `unless` */
+    struct gaps *gaps; /* for each rule, and then for the file */
 
     /* While reading. */
     struct judgement judgement;
     struct buffer scratch, shape;
     struct rule_set lacking;
-    bool unless_is_lacking;
     uint64_t requests_in_shape;
     uint32_t last_kind;
 };
@@ -62,8 +74,7 @@ bool traffic_read(struct traffic *traffic, const char *path, penstock_error *err
 /* False without memory. */
 bool traffic_add(struct traffic *traffic, struct entry *entry);
 
-/* Ends the reading. Puts the hits in time order, and those of one time in the order of the input.
- */
+/* Ends the reading, and puts the hits in time order; those of one time stay in the input's. */
 bool traffic_finish(struct traffic *traffic, penstock_error *error);
 
 void traffic_free(struct traffic *traffic);

@@ -1,6 +1,9 @@
 #include "rules/stores.h"
 
+#include <inttypes.h>
 #include <penstock-redis.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
 #include "core/url.h"
 #include "redis/config.h"
@@ -47,4 +50,18 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
     penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
     return pk_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
                                     : penstock_store_open(url, error);
+}
+
+penstock_store *store_open_stand_in(const char *url, penstock_error *error)
+{
+    struct table_url parsed;
+    struct stat status;
+    char own[64] = "memory:";
+    if (pk_table_url_parse(url, &parsed, NULL) != PENSTOCK_OK)
+        return penstock_store_open(own, error);
+    if (!parsed.size && stat(parsed.path, &status) == 0 && status.st_size > 4096 /* set up */)
+        parsed.size = (uint64_t)status.st_size;
+    if (parsed.size)
+        snprintf(own, sizeof own, "memory:?size=%" PRIu64, parsed.size);
+    return penstock_store_open(own, error);
 }

@@ -25,4 +25,7 @@ enum store_use {
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
 
+/* A private store with room for as many limits as this one, which is left untouched. */
+penstock_store *store_open_stand_in(const char *url, penstock_error *error);
+
 #endif

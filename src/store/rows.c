@@ -173,9 +173,9 @@ static penstock_status bind_or_free_rows(struct table_limiter *limiter, struct r
     if (bind_rows(limiter, rate))
         return PENSTOCK_OK;
     return pk_fail(
-        error, PENSTOCK_FULL,
-        "the store already holds %u limits, the most %s; let keys, not names, tell clients apart",
-        table->limit_max, table->limit_max < LIMITS_MAX ? "for its size" : "that any can");
+        error, PENSTOCK_FULL, "the store already holds %u limits, the most %s", table->limit_max,
+        table->limit_max < LIMITS_MAX ? "for its size; use fewer names and limits, or a larger size"
+                                      : "that any can; use fewer names and limits");
 }
 
 static penstock_status attach_under_all_locks(struct table_limiter *limiter, penstock_error *error)

@@ -23,7 +23,7 @@ static inline struct text text_of(const char *string)
 
 static inline bool text_equal(struct text a, struct text b)
 {
-    return a.size == b.size && (!a.bytes || !b.bytes || memcmp(a.bytes, b.bytes, a.size) == 0);
+    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, a.size) == 0);
 }
 
 static inline bool text_equal_nocase(struct text a, struct text b)

@@ -320,3 +320,67 @@ class Findings(ReplayCase):
             "would overwrite",
             self.penstock("replay", "--suggest", "--html", log, log, status=2).stderr,
         )
+
+
+class Shapes(ReplayCase):
+    LINE = '{} - - [25/Dec/2026:19:30:00 +0000] "GET /a?k=1 HTTP/1.1" 200 1 "-" "{}"{}\n'
+
+    def test_the_client_among_what_comes_in_front_and_behind(self):
+        for front, agent, behind in (
+            ("web-1  | 192.0.2.1", "curl", ""),
+            ("Dec 25 19:30:00 10.0.0.9 nginx: 192.0.2.1", "curl", ""),
+            ("<190>1 2026-12-25T19:30:00Z web1 nginx - - - 192.0.2.1", "curl", ""),
+            ("2026-12-25T19:30:00Z stdout F 192.0.2.1", "curl", ""),
+            ("192.0.2.1 example.com", "curl", ""),
+            ("example.com:80 192.0.2.1, 10.0.0.5", "curl", ""),
+            ("\0\0\x00192.0.2.1", "curl", ""),
+            ("10.0.0.5", "curl", ' "junk,192.0.2.1"'),
+            ("192.0.2.1", "curl", ' "198.51.100.1"'),
+            ("192.0.2.1", "curl", ' "-"'),
+        ):
+            rows = self.rows("--limit", "1/h", "-", input=self.LINE.format(front, agent, behind))
+            self.assertEqual(rows[0][1], "192.0.2.1", front)
+        line = self.LINE.format("10.0.0.5", "192.0.2.1", "")
+        self.assertEqual(self.rows("--limit", "1/h", "-", input=line)[0][1], "10.0.0.5")
+        request = {"remote_ip": "10.0.0.5", "headers": {"X-Forwarded-For": ["192.0.2.1"]}}
+        line = json.dumps({"ts": 1798227000500, "request": request})
+        self.assertEqual(
+            self.rows("--limit", "1/h", "-", input=line)[0][:2],
+            ["1798227000.500000000", "192.0.2.1"],
+        )
+
+    def test_a_rule_gets_the_best_field_or_is_not_judged(self):
+        rules = self.write(
+            "rules.yaml",
+            """rules:
+              - {name: query, limit: 9/h, key: "query:k", if_missing: deny}
+              - {name: post, limit: 9/h, match: {method: POST}}
+              - {name: host, limit: 9/h, match: {host: api.example.com}}
+              - {name: real, limit: 9/h, key: "header:X-Real-IP"}
+              - {name: most, limit: 9/h, unless: {method: OPTIONS, header: {Origin: "*"}}}""",
+        )
+        form = "$msec $http_x_real_ip $host $server_name $uri $request_uri"
+        line = "1 192.0.2.1 api.example.com _ /a /a?k=1\n"
+        report = self.report("--rules", rules, "--format", form, "-", input=line)
+        self.assertEqual([rule["requests"] for rule in report["rules"]], [1, 0, 1, 1, 1])
+        self.assertEqual(report["denied"], 0)
+        self.assertRegex(" ".join(report["warnings"]), "post .* the method.* unless of rule most")
+        form = form.replace("request_uri", "args")
+        report = self.report("--rules", rules, "--format", form, "-", input=line)
+        self.assertIn("lacks the query", report["warnings"][0])
+
+    def test_nothing_is_lost_without_a_word(self):
+        line = self.LINE.format("10.0.0.5", "curl", "")
+        self.assertIn(
+            "One client", self.report("--limit", "9/h", "-", input=line * 1000)["warnings"][0]
+        )
+        joined = self.write("joined", gzip.compress(SAMPLE) + SAMPLE)
+        log = self.write("site.html.log", line)
+        for words, text, cause in (
+            ([joined], "", "other data follows"),
+            (["--html", log, log], "", "would overwrite"),
+            (["--format", "$msec $remote_addr $uri", "-"], "1 a /\r2 b /\r", "carriage return"),
+            (["-"], "1,alice\n", "SECONDS KEY"),
+        ):
+            done = self.penstock("replay", "--limit", "1/s", *words, input=text, status=2)
+            self.assertIn(cause, done.stderr)

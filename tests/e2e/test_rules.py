@@ -311,6 +311,13 @@ class Check(ServerCase):
         )
         self.assertIn("has 10000 rules", done.stdout)
 
+    def test_more_limits_than_the_store_holds(self):
+        rules = "rules:\n" + "".join(f"- {{name: r{i}, limit: [1/s, 9/h]}}\n" for i in range(33))
+        done = self.check("store: memory:?size=256KiB\n" + rules, status=2)
+        self.assertIn("rule r32: the store already holds 64 limits", done.stderr)
+        self.check("store: file:state?size=512KiB\n" + rules)
+        self.assertFalse((self.folder / "state").exists())
+
     def test_warnings(self):
         by_key = rule("limit: 1/s, key: header:K, match: {path: /v1/a}")
         rows = [
