@@ -172,9 +172,6 @@ static bool flush(struct wire *wire, uint64_t deadline_ns)
         size_t size = wire->out_size - done;
         ssize_t sent = wire->tls ? SSL_write(wire->tls, wire->out + done, (int)size)
                                  : send(wire->fd, wire->out + done, size, MSG_NOSIGNAL);
-        /* A TLS peer that has turned us away has left its reason to be read. */
-        if (sent <= 0 && wire->tls && SSL_get_error(wire->tls, (int)sent) == SSL_ERROR_SYSCALL)
-            break;
         if (sent > 0)
             done += (size_t)sent;
         else if (!await_retry(wire, sent, POLLOUT, deadline_ns))
@@ -283,6 +280,19 @@ static bool dial(struct wire *wire)
     return wire->fd >= 0 || pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s", strerror(cause));
 }
 
+/* A peer that has turned us away has left its reason to be read, but OpenSSL 3.5 reads no more
+ * after a failed write. So such a write counts as done. */
+static long overlook_reset(BIO *bio, int event, const char *bytes, size_t size, int number,
+                           long more, int result, size_t *done)
+{
+    (void)bio, (void)bytes, (void)number, (void)more;
+    if (event != (BIO_CB_WRITE | BIO_CB_RETURN) || result > 0 ||
+        (errno != EPIPE && errno != ECONNRESET))
+        return result;
+    *done = size;
+    return 1;
+}
+
 static bool start_tls(struct wire *wire)
 {
     const struct redis_config *config = wire->dialer->config;
@@ -293,6 +303,7 @@ static bool start_tls(struct wire *wire)
         (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(wire->tls), name) &&
          (!SSL_set1_host(wire->tls, name) || !SSL_set_tlsext_host_name(wire->tls, name))))
         return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "TLS failed: %s", tls_cause());
+    BIO_set_callback_ex(SSL_get_wbio(wire->tls), overlook_reset);
     ERR_clear_error();
     for (int result; (result = SSL_connect(wire->tls)) != 1;)
         if (!await_retry(wire, result, POLLIN, deadline_ns))

@@ -53,7 +53,7 @@ static inline struct text text_from(struct text text, size_t index)
 static inline struct text text_cut(struct text *rest, char separator)
 {
     struct text front = {rest->bytes, text_find(*rest, separator)};
-    *rest = text_from(*rest, front.size + 1);
+    *rest = text_from(text_from(*rest, front.size), 1);
     return front;
 }
 
