@@ -1,5 +1,6 @@
 /* Reading a file's lines, of whatever kind each is, into traffic. */
 #include <inttypes.h>
+#include <netinet/in.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
@@ -71,6 +72,9 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
         line = text_trim(line);
         if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
             continue;
+        /* Most logs start with the client, whose slot can arrive while the rest is read. */
+        catalog_prefetch(&traffic->clients, (struct text){line.bytes, min_u64(text_find(line, ' '),
+                                                                              INET6_ADDRSTRLEN)});
         const char *reason = result == LINE_TOO_LONG
                                  ? "it is longer than 256 KiB"
                                  : read_entry(traffic->format, line, &is_log, entry);

@@ -16,8 +16,7 @@ enum outcome {
 };
 
 enum {
-    AHEAD = 16,       /* how many keys ahead a batch fetches */
-    CLOCK_EVERY = 32, /* how many keys of a batch share a reading of the clock */
+    RUN = 64, /* how many keys of a batch are fetched together, and share a reading of the clock */
 };
 
 /* Where a key would be, worked out before any lock is taken. */
@@ -235,27 +234,28 @@ bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
                     : allow_without_key(table_of(base), limiter);
 }
 
-/* Hashing one key overlaps the fetches for those before it. */
+/* Taking a lock waits for the address translation of every fetch before it. So a run of keys is
+ * hashed, then fetched in one go, which lets their translations overlap, and only then decided. */
 size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, size_t count,
                             bool *allowed)
 {
     struct table_limiter *limiter = (struct table_limiter *)base;
     struct table *table = table_of(base);
-    struct approach ring[AHEAD];
-    uint64_t clock_ns = 0;
     size_t passed = 0;
-    for (size_t next = 0; next < count + AHEAD; next++) {
-        size_t i = next - AHEAD;
-        if (next >= AHEAD) {
-            clock_ns = i % CLOCK_EVERY ? clock_ns : table_now(table);
-            allowed[i] = (keys[i].bytes || !keys[i].size) &&
-                         take(table, limiter, &ring[i % AHEAD], clock_ns);
-            passed += allowed[i];
+    for (size_t start = 0; start < count; start += RUN) {
+        const penstock_key *key = keys + start;
+        size_t size = min_u64(count - start, RUN);
+        struct approach run[RUN];
+        for (size_t i = 0; i < size; i++)
+            run[i].key_hash = limiter_hash(base, key[i].bytes, key[i].bytes ? key[i].size : 0);
+        for (size_t i = 0; i < size; i++)
+            run[i] = approach(table, limiter, run[i].key_hash);
+        uint64_t clock_ns = table_now(table);
+        for (size_t i = 0; i < size; i++) {
+            allowed[start + i] =
+                (key[i].bytes || !key[i].size) && take(table, limiter, &run[i], clock_ns);
+            passed += allowed[start + i];
         }
-        if (next < count)
-            ring[next % AHEAD] = approach(
-                table, limiter,
-                limiter_hash(base, keys[next].bytes, keys[next].bytes ? keys[next].size : 0));
     }
     return passed;
 }

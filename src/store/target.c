@@ -14,11 +14,13 @@ static uint64_t ban_tag(const struct target *target)
     return tag_for(target->key_hash, 0);
 }
 
-/* Slots move when others are placed, so each step finds its own. */
+/* Slots move when others are placed, so each step makes sure of its own. */
 static struct slot find_state(const struct table *table, const struct target *target)
 {
     if (target->overflows)
         return (struct slot){NULL, &table->limits[target->limiter->limit_row].overflow};
+    if (target->slot.tag && *target->slot.tag == state_tag(target))
+        return target->slot;
     return table_find(table, target->segment, state_tag(target));
 }
 
@@ -70,7 +72,8 @@ static penstock_status judge_use(struct change *change, struct target *target, u
 {
     const struct table *table = change->table;
     const struct table_limiter *limiter = target->limiter;
-    struct state *state = find_state(table, target).state;
+    target->slot = find_state(table, target);
+    struct state *state = target->slot.state;
     if (!state && table->segments[target->segment].banned_until_ns) {
         penstock_status status = check_for_overflow(change, target);
         if (status != PENSTOCK_OK)
@@ -127,16 +130,15 @@ penstock_status pk_target_prepare_ban(struct change *change, const struct target
     return pk_room_reserve(change, target->segment, (uint32_t)count);
 }
 
-void pk_target_spend(const struct change *change, const struct target *target, uint64_t now,
-                     uint64_t due)
+void pk_target_spend(const struct change *change, struct target *target, uint64_t now, uint64_t due)
 {
     if (!target->cost || !keeps_use(target))
         return;
-    struct state *state = find_state(change->table, target).state;
-    if (!state)
-        state = pk_slot_claim(change, target->segment, state_tag(target),
-                              (struct state){.limit = target->limiter->limit_row})
-                    .state;
+    target->slot = find_state(change->table, target);
+    if (!target->slot.state)
+        target->slot = pk_slot_claim(change, target->segment, state_tag(target),
+                                     (struct state){.limit = target->limiter->limit_row});
+    struct state *state = target->slot.state;
     if (!state) /* This group has just moved a ban into the last slot at hand; that is counted. */
         return;
     struct use use;

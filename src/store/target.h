@@ -9,6 +9,7 @@ struct target {
     const struct target *same_as; /* an earlier target that has taken over this one's cost */
     uint64_t key_hash;
     uint32_t segment;
+    struct slot slot; /* where its state was last seen, if anywhere */
     uint64_t cost;
     uint64_t taken_ns;
     uint64_t ban_ns;
@@ -32,7 +33,7 @@ penstock_status pk_target_prepare_ban(struct change *change, const struct target
                                       size_t count);
 
 /* These do not commit, so that a group's are done together or not at all. */
-void pk_target_spend(const struct change *change, const struct target *target, uint64_t now,
+void pk_target_spend(const struct change *change, struct target *target, uint64_t now,
                      uint64_t due);
 void pk_target_refuse(const struct change *change, const struct target *target, uint64_t now);
 void pk_target_reset(const struct change *change, struct target *target, uint64_t now);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-struct catalog_slot {
-    uint32_t hash;
+struct __attribute__((packed, aligned(4))) catalog_slot {
+    uint64_t hash;
     uint32_t successor; /* the number plus 1; 0 in an empty slot */
 };
 
@@ -15,13 +15,12 @@ struct text catalog_text(const struct catalog *catalog, uint32_t number)
     return (struct text){catalog->texts.bytes + start, ends[number] - start};
 }
 
-/* The text's slot, or the empty one where it belongs. */
-static struct catalog_slot *probe(const struct catalog *catalog, struct text text, uint32_t hash)
+/* The hash's slot, or the empty one where it belongs. */
+static struct catalog_slot *probe(struct catalog_slot *slots, size_t count, uint64_t hash)
 {
     for (size_t i = hash;; i++) {
-        struct catalog_slot *slot = &catalog->slots[i & (catalog->slot_count - 1)];
-        if (!slot->successor ||
-            (slot->hash == hash && text_equal(catalog_text(catalog, slot->successor - 1), text)))
+        struct catalog_slot *slot = &slots[i & (count - 1)];
+        if (slot->hash == hash || !slot->successor)
             return slot;
     }
 }
@@ -34,14 +33,9 @@ static bool grow(struct catalog *catalog)
     struct catalog_slot *slots = calloc(count, sizeof *slots);
     if (!slots)
         return false;
-    for (size_t i = 0; catalog->slots && i < catalog->slot_count; i++) {
-        size_t at = catalog->slots[i].hash;
-        if (!catalog->slots[i].successor)
-            continue;
-        while (slots[at & (count - 1)].successor)
-            at++;
-        slots[at & (count - 1)] = catalog->slots[i];
-    }
+    for (size_t i = 0; catalog->slots && i < catalog->slot_count; i++)
+        if (catalog->slots[i].successor)
+            *probe(slots, count, catalog->slots[i].hash) = catalog->slots[i];
     free(catalog->slots);
     catalog->slots = slots;
     catalog->slot_count = count;
@@ -53,8 +47,8 @@ uint32_t catalog_add(struct catalog *catalog, struct text text)
     if (catalog->count == CATALOG_NONE - 1 ||
         (catalog->count >= catalog->slot_count / 4 * 3 && !grow(catalog)))
         return CATALOG_NONE;
-    uint32_t hash = (uint32_t)siphash(catalog->key, text.bytes, text.size);
-    struct catalog_slot *slot = probe(catalog, text, hash);
+    uint64_t hash = siphash(catalog->key, text.bytes, text.size);
+    struct catalog_slot *slot = probe(catalog->slots, catalog->slot_count, hash);
     if (slot->successor)
         return slot->successor - 1;
     buffer_add(&catalog->texts, text);
@@ -69,8 +63,15 @@ uint32_t catalog_find(const struct catalog *catalog, struct text text)
 {
     if (!catalog->count)
         return CATALOG_NONE;
-    uint32_t hash = (uint32_t)siphash(catalog->key, text.bytes, text.size);
-    return probe(catalog, text, hash)->successor - 1;
+    uint64_t hash = siphash(catalog->key, text.bytes, text.size);
+    return probe(catalog->slots, catalog->slot_count, hash)->successor - 1;
+}
+
+void catalog_prefetch(const struct catalog *catalog, struct text text)
+{
+    if (catalog->count)
+        __builtin_prefetch(&catalog->slots[siphash(catalog->key, text.bytes, text.size) &
+                                           (catalog->slot_count - 1)]);
 }
 
 void catalog_free(struct catalog *catalog)

@@ -1,5 +1,6 @@
 /* Gives each distinct text a number, counting from 0, and keeps a copy of it. All zeros is an empty
- * catalog. The hash is keyed, since clients choose the texts. */
+ * catalog. As in the stores, a text is known by a keyed hash of 64 bits, so finding it touches one
+ * cache line. */
 #ifndef PENSTOCK_TEXT_CATALOG_H
 #define PENSTOCK_TEXT_CATALOG_H
 
@@ -21,6 +22,9 @@ struct catalog {
 uint32_t catalog_add(struct catalog *catalog, struct text text);
 
 uint32_t catalog_find(const struct catalog *catalog, struct text text);
+
+/* Says that the text is likely to be looked for soon. */
+void catalog_prefetch(const struct catalog *catalog, struct text text);
 
 /* Valid until the next text is added. */
 struct text catalog_text(const struct catalog *catalog, uint32_t number);

@@ -32,6 +32,7 @@
       <enumerator name='PENSTOCK_FULL' value='8'/>
       <enumerator name='PENSTOCK_UNAVAILABLE' value='9'/>
       <enumerator name='PENSTOCK_DAMAGED' value='10'/>
+      <enumerator name='PENSTOCK_MIXED_GROUP' value='11'/>
     </enum-decl>
     <class-decl name='penstock_error' size-in-bits='4096' is-struct='yes' visibility='default' id='type-id-9'>
       <data-member access='public' layout-offset-in-bits='0'>

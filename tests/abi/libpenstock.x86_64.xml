@@ -43,6 +43,7 @@
     <elf-symbol name='penstock_waiter_free' version='PENSTOCK_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_waiter_start' version='PENSTOCK_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_waiter_step' version='PENSTOCK_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='penstock_waiter_timeout_ms' version='PENSTOCK_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
   <abi-instr address-size='64' path='address.c' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='type-id-1'/>
@@ -101,6 +102,7 @@
       <enumerator name='PENSTOCK_FULL' value='8'/>
       <enumerator name='PENSTOCK_UNAVAILABLE' value='9'/>
       <enumerator name='PENSTOCK_DAMAGED' value='10'/>
+      <enumerator name='PENSTOCK_MIXED_GROUP' value='11'/>
     </enum-decl>
     <enum-decl name='penstock_verdict' id='type-id-18'>
       <underlying-type type-id='type-id-16'/>
@@ -132,7 +134,7 @@
         <var-decl name='reserved' type-id='type-id-25' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='penstock_decision' size-in-bits='512' is-struct='yes' visibility='default' id='type-id-26'>
+    <class-decl name='penstock_decision' size-in-bits='640' is-struct='yes' visibility='default' id='type-id-26'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='status' type-id='type-id-27' visibility='default'/>
       </data-member>
@@ -182,11 +184,11 @@
     <typedef-decl name='penstock_verdict' type-id='type-id-18' id='type-id-28'/>
     <typedef-decl name='uint32_t' type-id='type-id-33' id='type-id-29'/>
     <typedef-decl name='uint64_t' type-id='type-id-34' id='type-id-23'/>
-    <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='64' id='type-id-30'>
-      <subrange length='1' type-id='type-id-3' id='type-id-41'/>
-    </array-type-def>
     <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='128' id='type-id-25'>
-      <subrange length='2' type-id='type-id-3' id='type-id-42'/>
+      <subrange length='2' type-id='type-id-3' id='type-id-41'/>
+    </array-type-def>
+    <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='192' id='type-id-30'>
+      <subrange length='3' type-id='type-id-3' id='type-id-42'/>
     </array-type-def>
     <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='type-id-16'/>
     <pointer-type-def type-id='type-id-14' size-in-bits='64' id='type-id-43'/>
@@ -316,37 +318,34 @@
         <var-decl name='ban_ns' type-id='type-id-24' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
-        <var-decl name='reserved' type-id='type-id-58' visibility='default'/>
+        <var-decl name='reserved' type-id='type-id-30' visibility='default'/>
       </data-member>
     </class-decl>
     <typedef-decl name='penstock_algorithm' type-id='type-id-54' id='type-id-57'/>
-    <typedef-decl name='penstock_error' type-id='type-id-55' id='type-id-59'/>
-    <typedef-decl name='penstock_limit' type-id='type-id-56' id='type-id-60'/>
-    <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='192' id='type-id-58'>
-      <subrange length='3' type-id='type-id-3' id='type-id-61'/>
-    </array-type-def>
-    <qualified-type-def type-id='type-id-1' const='yes' id='type-id-62'/>
+    <typedef-decl name='penstock_error' type-id='type-id-55' id='type-id-58'/>
+    <typedef-decl name='penstock_limit' type-id='type-id-56' id='type-id-59'/>
+    <qualified-type-def type-id='type-id-1' const='yes' id='type-id-60'/>
+    <pointer-type-def type-id='type-id-60' size-in-bits='64' id='type-id-61'/>
+    <qualified-type-def type-id='type-id-59' const='yes' id='type-id-62'/>
     <pointer-type-def type-id='type-id-62' size-in-bits='64' id='type-id-63'/>
-    <qualified-type-def type-id='type-id-60' const='yes' id='type-id-64'/>
-    <pointer-type-def type-id='type-id-64' size-in-bits='64' id='type-id-65'/>
-    <pointer-type-def type-id='type-id-24' size-in-bits='64' id='type-id-66'/>
-    <pointer-type-def type-id='type-id-59' size-in-bits='64' id='type-id-67'/>
-    <pointer-type-def type-id='type-id-60' size-in-bits='64' id='type-id-68'/>
+    <pointer-type-def type-id='type-id-24' size-in-bits='64' id='type-id-64'/>
+    <pointer-type-def type-id='type-id-58' size-in-bits='64' id='type-id-65'/>
+    <pointer-type-def type-id='type-id-59' size-in-bits='64' id='type-id-66'/>
     <function-decl name='penstock_limit_parse' mangled-name='penstock_limit_parse' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_limit_parse@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-63' name='text'/>
-      <parameter type-id='type-id-68' name='limit'/>
-      <parameter type-id='type-id-67' name='error'/>
+      <parameter type-id='type-id-61' name='text'/>
+      <parameter type-id='type-id-66' name='limit'/>
+      <parameter type-id='type-id-65' name='error'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_duration_parse' mangled-name='penstock_duration_parse' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_duration_parse@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-63' name='text'/>
-      <parameter type-id='type-id-66' name='duration_ns'/>
-      <parameter type-id='type-id-67' name='error'/>
+      <parameter type-id='type-id-61' name='text'/>
+      <parameter type-id='type-id-64' name='duration_ns'/>
+      <parameter type-id='type-id-65' name='error'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_algorithm_name' mangled-name='penstock_algorithm_name' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_algorithm_name@@PENSTOCK_1.0'>
       <parameter type-id='type-id-57' name='algorithm'/>
-      <return type-id='type-id-63'/>
+      <return type-id='type-id-61'/>
     </function-decl>
     <function-decl name='penstock_duration_format' mangled-name='penstock_duration_format' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_duration_format@@PENSTOCK_1.0'>
       <parameter type-id='type-id-24' name='duration_ns'/>
@@ -354,30 +353,30 @@
       <return type-id='type-id-10'/>
     </function-decl>
     <function-decl name='penstock_limit_format' mangled-name='penstock_limit_format' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_limit_format@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-65' name='limit'/>
+      <parameter type-id='type-id-63' name='limit'/>
       <parameter type-id='type-id-10' name='text'/>
       <return type-id='type-id-10'/>
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='limiter.c' language='LANG_C11'>
-    <class-decl name='penstock_options' size-in-bits='768' is-struct='yes' visibility='default' id='type-id-69'>
+    <class-decl name='penstock_options' size-in-bits='768' is-struct='yes' visibility='default' id='type-id-67'>
       <data-member access='public' layout-offset-in-bits='0'>
-        <var-decl name='store' type-id='type-id-70' visibility='default'/>
+        <var-decl name='store' type-id='type-id-68' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='64'>
-        <var-decl name='name' type-id='type-id-63' visibility='default'/>
+        <var-decl name='name' type-id='type-id-61' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='128'>
-        <var-decl name='clock' type-id='type-id-71' visibility='default'/>
+        <var-decl name='clock' type-id='type-id-69' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='192'>
         <var-decl name='clock_context' type-id='type-id-22' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
-        <var-decl name='reserved' type-id='type-id-72' visibility='default'/>
+        <var-decl name='reserved' type-id='type-id-70' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='penstock_stats' size-in-bits='1024' is-struct='yes' visibility='default' id='type-id-73'>
+    <class-decl name='penstock_stats' size-in-bits='1024' is-struct='yes' visibility='default' id='type-id-71'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='keys' type-id='type-id-23' visibility='default'/>
       </data-member>
@@ -403,39 +402,39 @@
         <var-decl name='degraded' type-id='type-id-23' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
-        <var-decl name='reserved' type-id='type-id-72' visibility='default'/>
+        <var-decl name='reserved' type-id='type-id-70' visibility='default'/>
       </data-member>
     </class-decl>
-    <typedef-decl name='penstock_options' type-id='type-id-69' id='type-id-74'/>
-    <typedef-decl name='penstock_stats' type-id='type-id-73' id='type-id-75'/>
-    <typedef-decl name='penstock_store' type-id='type-id-76' id='type-id-77'/>
-    <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='512' id='type-id-72'>
-      <subrange length='8' type-id='type-id-3' id='type-id-78'/>
+    <typedef-decl name='penstock_options' type-id='type-id-67' id='type-id-72'/>
+    <typedef-decl name='penstock_stats' type-id='type-id-71' id='type-id-73'/>
+    <typedef-decl name='penstock_store' type-id='type-id-74' id='type-id-75'/>
+    <array-type-def dimensions='1' type-id='type-id-23' size-in-bits='512' id='type-id-70'>
+      <subrange length='8' type-id='type-id-3' id='type-id-76'/>
     </array-type-def>
-    <qualified-type-def type-id='type-id-74' const='yes' id='type-id-79'/>
-    <pointer-type-def type-id='type-id-79' size-in-bits='64' id='type-id-80'/>
-    <pointer-type-def type-id='type-id-75' size-in-bits='64' id='type-id-81'/>
-    <pointer-type-def type-id='type-id-77' size-in-bits='64' id='type-id-70'/>
-    <pointer-type-def type-id='type-id-82' size-in-bits='64' id='type-id-71'/>
-    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-76'/>
+    <qualified-type-def type-id='type-id-72' const='yes' id='type-id-77'/>
+    <pointer-type-def type-id='type-id-77' size-in-bits='64' id='type-id-78'/>
+    <pointer-type-def type-id='type-id-73' size-in-bits='64' id='type-id-79'/>
+    <pointer-type-def type-id='type-id-75' size-in-bits='64' id='type-id-68'/>
+    <pointer-type-def type-id='type-id-80' size-in-bits='64' id='type-id-69'/>
+    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-74'/>
     <function-decl name='penstock_store_close' mangled-name='penstock_store_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_store_close@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-70' name='store'/>
+      <parameter type-id='type-id-68' name='store'/>
       <return type-id='type-id-51'/>
     </function-decl>
     <function-decl name='penstock_store_stats' mangled-name='penstock_store_stats' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_store_stats@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-70' name='store'/>
-      <parameter type-id='type-id-81' name='stats'/>
+      <parameter type-id='type-id-68' name='store'/>
+      <parameter type-id='type-id-79' name='stats'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_store_health' mangled-name='penstock_store_health' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_store_health@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-70' name='store'/>
-      <parameter type-id='type-id-67' name='error'/>
+      <parameter type-id='type-id-68' name='store'/>
+      <parameter type-id='type-id-65' name='error'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_open' mangled-name='penstock_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_open@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-63' name='limit'/>
-      <parameter type-id='type-id-80' name='options'/>
-      <parameter type-id='type-id-67' name='error'/>
+      <parameter type-id='type-id-61' name='limit'/>
+      <parameter type-id='type-id-78' name='options'/>
+      <parameter type-id='type-id-65' name='error'/>
       <return type-id='type-id-21'/>
     </function-decl>
     <function-decl name='penstock_close' mangled-name='penstock_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_close@@PENSTOCK_1.0'>
@@ -448,13 +447,13 @@
     </function-decl>
     <function-decl name='penstock_set_limit' mangled-name='penstock_set_limit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_set_limit@@PENSTOCK_1.0'>
       <parameter type-id='type-id-21' name='limiter'/>
-      <parameter type-id='type-id-63' name='limit'/>
-      <parameter type-id='type-id-67' name='error'/>
+      <parameter type-id='type-id-61' name='limit'/>
+      <parameter type-id='type-id-65' name='error'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_get_limit' mangled-name='penstock_get_limit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_get_limit@@PENSTOCK_1.0'>
       <parameter type-id='type-id-21' name='limiter'/>
-      <parameter type-id='type-id-68' name='limit'/>
+      <parameter type-id='type-id-66' name='limit'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_clear' mangled-name='penstock_clear' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_clear@@PENSTOCK_1.0'>
@@ -463,36 +462,36 @@
     </function-decl>
     <function-decl name='penstock_get_store' mangled-name='penstock_get_store' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_get_store@@PENSTOCK_1.0'>
       <parameter type-id='type-id-21' name='limiter'/>
-      <return type-id='type-id-70'/>
+      <return type-id='type-id-68'/>
     </function-decl>
     <function-decl name='penstock_now' mangled-name='penstock_now' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_now@@PENSTOCK_1.0'>
       <parameter type-id='type-id-21' name='limiter'/>
       <return type-id='type-id-24'/>
     </function-decl>
-    <function-type size-in-bits='64' id='type-id-82'>
+    <function-type size-in-bits='64' id='type-id-80'>
       <parameter type-id='type-id-22'/>
       <return type-id='type-id-24'/>
     </function-type>
   </abi-instr>
   <abi-instr address-size='64' path='status.c' language='LANG_C11'>
     <function-decl name='penstock_version' mangled-name='penstock_version' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_version@@PENSTOCK_1.0'>
-      <return type-id='type-id-63'/>
+      <return type-id='type-id-61'/>
     </function-decl>
     <function-decl name='penstock_status_text' mangled-name='penstock_status_text' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_status_text@@PENSTOCK_1.0'>
       <parameter type-id='type-id-27' name='status'/>
-      <return type-id='type-id-63'/>
+      <return type-id='type-id-61'/>
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='wait.c' language='LANG_C11'>
-    <typedef-decl name='penstock_cancel' type-id='type-id-83' id='type-id-84'/>
-    <pointer-type-def type-id='type-id-84' size-in-bits='64' id='type-id-85'/>
-    <class-decl name='penstock_limiter' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-86'/>
-    <class-decl name='penstock_cancel' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-83'/>
+    <typedef-decl name='penstock_cancel' type-id='type-id-81' id='type-id-82'/>
+    <pointer-type-def type-id='type-id-82' size-in-bits='64' id='type-id-83'/>
+    <class-decl name='penstock_limiter' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-84'/>
+    <class-decl name='penstock_cancel' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-81'/>
     <function-decl name='penstock_wait_until' mangled-name='penstock_wait_until' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_wait_until@@PENSTOCK_1.0'>
       <parameter type-id='type-id-47' name='checks'/>
       <parameter type-id='type-id-8' name='count'/>
       <parameter type-id='type-id-24' name='deadline_ns'/>
-      <parameter type-id='type-id-85' name='cancel'/>
+      <parameter type-id='type-id-83' name='cancel'/>
       <parameter type-id='type-id-50' name='decision'/>
       <parameter type-id='type-id-50' name='each'/>
       <return type-id='type-id-27'/>
@@ -503,38 +502,39 @@
       <parameter type-id='type-id-8' name='key_size'/>
       <parameter type-id='type-id-23' name='cost'/>
       <parameter type-id='type-id-24' name='timeout_ns'/>
-      <parameter type-id='type-id-85' name='cancel'/>
+      <parameter type-id='type-id-83' name='cancel'/>
       <parameter type-id='type-id-50' name='decision'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_cancel_new' mangled-name='penstock_cancel_new' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_cancel_new@@PENSTOCK_1.0'>
-      <return type-id='type-id-85'/>
+      <return type-id='type-id-83'/>
     </function-decl>
     <function-decl name='penstock_cancel_trigger' mangled-name='penstock_cancel_trigger' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_cancel_trigger@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-85' name='cancel'/>
+      <parameter type-id='type-id-83' name='cancel'/>
       <return type-id='type-id-51'/>
     </function-decl>
     <function-decl name='penstock_cancel_free' mangled-name='penstock_cancel_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_cancel_free@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-85' name='cancel'/>
+      <parameter type-id='type-id-83' name='cancel'/>
       <return type-id='type-id-51'/>
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='waiter.c' language='LANG_C11'>
-    <typedef-decl name='penstock_waiter' type-id='type-id-87' id='type-id-88'/>
-    <typedef-decl name='penstock_wake' type-id='type-id-89' id='type-id-90'/>
-    <qualified-type-def type-id='type-id-88' const='yes' id='type-id-91'/>
-    <pointer-type-def type-id='type-id-91' size-in-bits='64' id='type-id-92'/>
-    <pointer-type-def type-id='type-id-88' size-in-bits='64' id='type-id-93'/>
-    <pointer-type-def type-id='type-id-93' size-in-bits='64' id='type-id-94'/>
-    <pointer-type-def type-id='type-id-90' size-in-bits='64' id='type-id-95'/>
-    <class-decl name='penstock_waiter' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-87'/>
+    <type-decl name='int' size-in-bits='32' id='type-id-85'/>
+    <typedef-decl name='penstock_waiter' type-id='type-id-86' id='type-id-87'/>
+    <typedef-decl name='penstock_wake' type-id='type-id-88' id='type-id-89'/>
+    <qualified-type-def type-id='type-id-87' const='yes' id='type-id-90'/>
+    <pointer-type-def type-id='type-id-90' size-in-bits='64' id='type-id-91'/>
+    <pointer-type-def type-id='type-id-87' size-in-bits='64' id='type-id-92'/>
+    <pointer-type-def type-id='type-id-92' size-in-bits='64' id='type-id-93'/>
+    <pointer-type-def type-id='type-id-89' size-in-bits='64' id='type-id-94'/>
+    <class-decl name='penstock_waiter' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-86'/>
     <function-decl name='penstock_waiter_start' mangled-name='penstock_waiter_start' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_waiter_start@@PENSTOCK_1.0'>
       <parameter type-id='type-id-47' name='checks'/>
       <parameter type-id='type-id-8' name='count'/>
       <parameter type-id='type-id-24' name='deadline_ns'/>
-      <parameter type-id='type-id-95' name='wake'/>
+      <parameter type-id='type-id-94' name='wake'/>
       <parameter type-id='type-id-22' name='context'/>
-      <parameter type-id='type-id-94' name='waiter'/>
+      <parameter type-id='type-id-93' name='waiter'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_submit' mangled-name='penstock_submit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_submit@@PENSTOCK_1.0'>
@@ -542,35 +542,39 @@
       <parameter type-id='type-id-47' name='checks'/>
       <parameter type-id='type-id-8' name='count'/>
       <parameter type-id='type-id-24' name='time_ns'/>
-      <parameter type-id='type-id-95' name='wake'/>
+      <parameter type-id='type-id-94' name='wake'/>
       <parameter type-id='type-id-22' name='context'/>
-      <parameter type-id='type-id-94' name='waiter'/>
+      <parameter type-id='type-id-93' name='waiter'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_waiter_step' mangled-name='penstock_waiter_step' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_waiter_step@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-93' name='waiter'/>
+      <parameter type-id='type-id-92' name='waiter'/>
       <parameter type-id='type-id-50' name='decision'/>
       <parameter type-id='type-id-50' name='each'/>
       <return type-id='type-id-27'/>
     </function-decl>
     <function-decl name='penstock_waiter_due' mangled-name='penstock_waiter_due' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_waiter_due@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-92' name='waiter'/>
+      <parameter type-id='type-id-91' name='waiter'/>
       <return type-id='type-id-24'/>
     </function-decl>
+    <function-decl name='penstock_waiter_timeout_ms' mangled-name='penstock_waiter_timeout_ms' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_waiter_timeout_ms@@PENSTOCK_1.0'>
+      <parameter type-id='type-id-91' name='waiter'/>
+      <return type-id='type-id-85'/>
+    </function-decl>
     <function-decl name='penstock_waiter_free' mangled-name='penstock_waiter_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_waiter_free@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-93' name='waiter'/>
+      <parameter type-id='type-id-92' name='waiter'/>
       <return type-id='type-id-51'/>
     </function-decl>
-    <function-type size-in-bits='64' id='type-id-89'>
+    <function-type size-in-bits='64' id='type-id-88'>
       <parameter type-id='type-id-22'/>
       <return type-id='type-id-51'/>
     </function-type>
   </abi-instr>
   <abi-instr address-size='64' path='open.c' language='LANG_C11'>
     <function-decl name='penstock_store_open' mangled-name='penstock_store_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_store_open@@PENSTOCK_1.0'>
-      <parameter type-id='type-id-63' name='url'/>
-      <parameter type-id='type-id-67' name='error'/>
-      <return type-id='type-id-70'/>
+      <parameter type-id='type-id-61' name='url'/>
+      <parameter type-id='type-id-65' name='error'/>
+      <return type-id='type-id-68'/>
     </function-decl>
   </abi-instr>
 </abi-corpus>
