@@ -23,7 +23,7 @@ run: all
 test:
 	@tools/need build python test
 	$(call build,-DPENSTOCK_TESTS=ON)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(CTEST_FLAGS)
 	@grep -h "\.\.\. skipped" $(BUILD)/Testing/Temporary/LastTest.log || true
 
 bench:

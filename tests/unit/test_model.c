@@ -8,6 +8,7 @@ enum {
     LIMITS = 3, /* the first two share a name, and so their bans */
     KEYS = 3,
     SEEDS = 150,
+    REDIS_SEEDS = 30, /* where every step is a round trip */
     STEPS = 400,
 };
 
@@ -240,7 +241,8 @@ static void make_noise(struct world *world)
 TEST(every_answer_matches_the_model)
 {
     static struct world world;
-    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+    uint64_t seeds = getenv("TEST_IN_REDIS") ? REDIS_SEEDS : SEEDS;
+    for (uint64_t seed = 1; seed <= seeds; seed++) {
         memset(&world, 0, sizeof world);
         world.seed = world.first_seed = seed;
         penstock_store *store = open_store("512KiB");
