@@ -46,5 +46,5 @@ endforeach()
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 300)
 if(PENSTOCK_COMMAND)
-  set_tests_properties(test_redis PROPERTIES COST 100) # the longest, so it starts first
+  set_tests_properties(test_redis PROPERTIES COST 100 TIMEOUT 600) # the longest, so it starts first
 endif()

@@ -60,6 +60,11 @@ struct search {
     bool found, ambiguous;
 };
 
+static struct text first_value(const struct search *search)
+{
+    return (struct text){buffer_text(search->out).bytes + search->start, search->size};
+}
+
 static struct text added_since_first(const struct search *search)
 {
     return text_from(buffer_text(search->out), search->start + search->size);
@@ -72,8 +77,7 @@ static void note_value(struct search *search)
     if (!search->found)
         search->size = value.size;
     else if (!search->out->failed)
-        search->ambiguous |=
-            !text_equal(value, (struct text){search->out->bytes + search->start, search->size});
+        search->ambiguous |= !text_equal(value, first_value(search));
     search->found = true;
     search->out->size = search->start + search->size;
 }
