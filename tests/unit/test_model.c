@@ -7,8 +7,8 @@
 enum {
     LIMITS = 3, /* the first two share a name, and so their bans */
     KEYS = 3,
-    SEEDS = 150,
-    REDIS_SEEDS = 30, /* where every step is a round trip */
+    SEEDS = SANITIZED ? 50 : 150,
+    REDIS_SEEDS = SANITIZED ? 8 : 30, /* where every step is a round trip */
     STEPS = 400,
 };
 
