@@ -24,6 +24,17 @@ def eventually(probe, what, seconds=20):
     return value
 
 
+@contextlib.contextmanager
+def frozen(process):
+    """Stops a process for the block. Its threads run on for a moment after the signal is sent."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 def accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -147,7 +158,6 @@ class ServerCase(Case):
         return process, log_path
 
     def end(self, process):
-        process.send_signal(signal.SIGCONT)
         process.terminate()
         try:
             process.wait(20)

@@ -1,7 +1,5 @@
-import signal
-
 from proxying import CDN, ProxyCase
-from serving import eventually, fetch
+from serving import eventually, fetch, frozen
 
 RULES = f"""
 trusted_proxies: [127.0.0.1, {CDN}]
@@ -37,9 +35,8 @@ class Scenarios:
         )
         self.assertIsNone(self.get("/free").headers["RateLimit"])
         self.assertEqual(self.get(source="127.0.0.3").status, 200)
-        self.server.process.send_signal(signal.SIGSTOP)
-        self.assertEqual(self.get().status, 200)
-        self.server.process.send_signal(signal.SIGCONT)
+        with frozen(self.server.process):
+            self.assertEqual(self.get().status, 200)
         self.server.stop()
         self.assertEqual([self.get().status for _ in range(3)], [200] * 3)
 

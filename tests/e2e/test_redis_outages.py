@@ -1,12 +1,11 @@
 """Redis away, slow, failed over and resharded; and local-first mode."""
 
-import signal
 import socket
 import threading
 import time
 
 from fleet import PATIENT, FleetCase
-from serving import eventually, free_port
+from serving import eventually, free_port, frozen
 
 RULES = "[{name: r, limit: [3/h, 3/d sliding-log], key: 'query:k'}]"
 
@@ -46,15 +45,14 @@ class Outages(FleetCase):
         with self.load(servers):
             redis("SCRIPT", "FLUSH")
             self.assert_exact(servers)
-            redis.process.send_signal(signal.SIGSTOP)
-            await_degraded()
-            waited = servers[0].metric('decision_duration_seconds_bucket{le="0.01"}')
-            servers[0].statuses(20)
-            self.assertGreater(
-                servers[0].metric('decision_duration_seconds_bucket{le="0.01"}'), waited + 10
-            )
-            time.sleep(1.5)
-            redis.process.send_signal(signal.SIGCONT)
+            with frozen(redis.process):
+                await_degraded()
+                waited = servers[0].metric('decision_duration_seconds_bucket{le="0.01"}')
+                servers[0].statuses(20)
+                self.assertGreater(
+                    servers[0].metric('decision_duration_seconds_bucket{le="0.01"}'), waited + 10
+                )
+                time.sleep(1.5)
             self.assert_exact(servers)
             for trouble, cure in (
                 (["CONFIG", "SET", "maxmemory", 1], ["CONFIG", "SET", "maxmemory", 0]),
@@ -223,12 +221,11 @@ class LocalFirst(FleetCase):
             )
             one.call("take", rule="r", key="k", cost=4)
             eventually(lambda two=two: self.remaining(two) == 6, "the sync")
-            redis.process.send_signal(signal.SIGSTOP)
-            self.assertEqual(
-                [s.call("take", rule="r", key="k", cost=4).status for s in (one, two, one)],
-                [200, 200, 429],
-            )
-            redis.process.send_signal(signal.SIGCONT)
+            with frozen(redis.process):
+                self.assertEqual(
+                    [s.call("take", rule="r", key="k", cost=4).status for s in (one, two, one)],
+                    [200, 200, 429],
+                )
             eventually(
                 lambda nodes=(one, two): [self.remaining(s) for s in nodes] == [0, 0],
                 "the overshoot",
