@@ -40,10 +40,12 @@ def usage(server):
 
 class Soak(FleetCase):
     def flood(self, server, rng):
+        clients = [(rng.getrandbits(16), rng.getrandbits(16)) for _ in range(175)]
+        # A few go on until they are banned. That soon touches every page of the Redis store's fixed
+        # table of refusals, which would otherwise look like slow growth.
         requests = b"".join(
-            b"GET /flood HTTP/1.1\r\nX-Forwarded-For: 2001:db8:%x:%x::1\r\n\r\n"
-            % (rng.getrandbits(16), rng.getrandbits(16))
-            for _ in range(199)
+            b"GET /flood HTTP/1.1\r\nX-Forwarded-For: 2001:db8:%x:%x::1\r\n\r\n" % client
+            for client in clients + clients[:4] * 6
         )
         with server.raw() as connection:
             connection.sendall(requests + b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n")
@@ -116,6 +118,6 @@ class Soak(FleetCase):
             print(
                 f"{store[:5]} {kib} KiB and {fds} descriptors before halfway, {last_kib} and {last_fds} at the end."
             )
-            self.assertLess(last_kib, kib * 1.1 + 256)
+            self.assertLess(last_kib, kib + 128)
             self.assertLessEqual(last_fds, fds + 4)
             eventually(lambda server=server: self.is_well(server), "health")
