@@ -5,10 +5,11 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from measure import ROOT, Figures, Trial, figures_from, heading, interleave, require, row
+from measure import ROOT, ROUNDS, Figures, Trial, figures_from, heading, interleave, require, row
 
 CALLS = 4_000_000
 MILLION = 1_000_000
+SHORT_ROUNDS = 11  # A run of a fraction of a second is more at the mercy of the machine.
 
 # With keys, a token takes minutes to come back, so no key's state can be reclaimed during a run.
 # Neither interval is a whole number of nanoseconds, and the bursts let every call through.
@@ -55,7 +56,8 @@ def flood(build: Path) -> Figures:
 
 
 def log(build: Path, keys: int) -> Figures:
-    figures = timed(build, "one", keys, "100/min sliding-log", "memory:?size=256MiB")
+    store = "memory:" if keys < MILLION else "memory:?size=256MiB"
+    figures = timed(build, "one", keys, "100/min sliding-log", store)
     require(figures["allowed"] > CALLS / 5 and not figures["merges"], "the logs did not fill")
     return figures
 
@@ -66,7 +68,8 @@ def theirs(peer: Path, keys: int) -> Figures:
 
 
 def beside_go(build: Path, peer: Path, keys: int, **more: Trial) -> dict[str, Figures]:
-    got = interleave({"ours": partial(ours, build, keys), "go": partial(theirs, peer, keys)} | more)
+    trials = {"ours": partial(ours, build, keys), "go": partial(theirs, peer, keys)} | more
+    got = interleave(trials, ROUNDS if keys >= MILLION else SHORT_ROUNDS)
     row(f"{keys:,} keys" if keys else "no key", got["ours"]["ns"], "Go", got["go"]["ns"], least=4)
     return got
 

@@ -36,6 +36,17 @@ endfunction()
 file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
 add_library_pair(penstock ${library_sources})
 
+# Intel's Skylake family does not cache the decoding of a jump that crosses or ends at a 32-byte
+# boundary, which costs a decision up to a tenth. gcc and clang spell the remedy differently.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries PENSTOCK_ASSEMBLER_ALIGNS_JUMPS)
+check_c_compiler_flag(-mbranches-within-32B-boundaries PENSTOCK_COMPILER_ALIGNS_JUMPS)
+if(PENSTOCK_COMPILER_ALIGNS_JUMPS AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(penstock-objects PRIVATE -mbranches-within-32B-boundaries)
+elseif(PENSTOCK_ASSEMBLER_ALIGNS_JUMPS)
+  target_compile_options(penstock-objects PRIVATE -Wa,-mbranches-within-32B-boundaries)
+endif()
+
 if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)

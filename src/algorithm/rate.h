@@ -37,8 +37,10 @@ struct rate {
     uint64_t period_ns;
     uint64_t capacity;
     uint64_t ban_ns;
-    uint64_t use_max;           /* the capacity and a century of debt, or USE_MAX */
-    struct exact_span interval; /* period / count, so that a cost of 1 needs no division */
+    uint64_t use_max; /* the capacity and a century of debt, or USE_MAX */
+    /* So that a bucket decides a cost of 1 by adding and comparing: */
+    struct exact_span interval;  /* period / count */
+    struct exact_span tolerance; /* the interval times one less than the capacity */
 };
 
 /* The span of scaled / count nanoseconds. */
@@ -60,6 +62,8 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .ban_ns = (uint64_t)limit->ban_ns,
         .use_max = (uint64_t)min_u128(limit->capacity + debt_max, USE_MAX),
         .interval = exact_span_of(period_ns, max_u64(limit->count, 1)),
+        .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
+                                   max_u64(limit->count, 1)),
     };
 }
 

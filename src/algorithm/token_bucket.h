@@ -41,6 +41,14 @@ static inline bool token_bucket_fits(const struct rate *rate, struct token_bucke
     return token_bucket_lack(rate->count, bucket, now) <= scaled(rate, rate->capacity - cost);
 }
 
+/* The same for a cost of 1, without multiplying. */
+static inline bool token_bucket_fits_one(const struct rate *rate, struct token_bucket bucket,
+                                         uint64_t now)
+{
+    return sub_floored(bucket.full_ns, now) + (bucket.less < rate->tolerance.less) <=
+           rate->tolerance.ns;
+}
+
 static inline uint64_t token_bucket_remaining(const struct rate *rate, struct token_bucket bucket,
                                               uint64_t now)
 {

@@ -26,7 +26,7 @@ extern __attribute__((visibility("hidden"))) struct clock_anchor pk_clock_anchor
 void pk_clock_init(void);
 
 /* The kernel's reading, which also renews the anchor. */
-uint64_t pk_clock_ask_kernel(void);
+__attribute__((cold)) uint64_t pk_clock_ask_kernel(void);
 
 /* The wall clock minus this clock: what to add to a reading to count from the Unix epoch. */
 uint64_t pk_clock_epoch_offset(void);

@@ -8,6 +8,7 @@
 
 #define FAST __attribute__((always_inline)) static inline
 #define SLOW __attribute__((noinline)) static
+#define UNLIKELY(condition) __builtin_expect((condition), false)
 
 enum outcome {
     REFUSED,
@@ -24,12 +25,18 @@ struct approach {
     uint64_t key_hash;
     uint32_t segment;
     struct bucket *first;
+    bool keyless; /* in place of `first`: look where the limiter's own state was last time */
 };
+
+FAST uint64_t tag_of(const struct table_limiter *limiter, uint64_t key_hash)
+{
+    return tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
+}
 
 FAST struct approach approach(const struct table *table, const struct table_limiter *limiter,
                               uint64_t key_hash)
 {
-    uint64_t tag = tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
+    uint64_t tag = tag_of(limiter, key_hash);
     uint32_t segment = segment_for(table, key_hash);
     struct column column = column_of(table, segment);
     struct bucket *first = first_bucket(column, tag);
@@ -40,26 +47,15 @@ FAST struct approach approach(const struct table *table, const struct table_limi
         bucket_prefetch(hand_for(column, tag).buckets[1]);
         __builtin_prefetch(&table->segments[segment], 1);
     }
-    return (struct approach){key_hash, segment, first};
+    return (struct approach){key_hash, segment, first, false};
 }
-
-/* A state as two plain words. The compiler takes bit-fields apart into single bytes, and reading a
- * word that was written in pieces stalls the processor. */
-struct words {
-    uint64_t until_ns, value;
-};
-
-enum {
-    VALUE_BITS = 46,
-    REFUSED_MARK = LIMITS_MAX, /* the flag just above the limit's number */
-};
 
 /* For the algorithms whose whole state is in the slot. */
 FAST enum outcome take_from(const struct rate *rate, struct words *state, uint64_t now)
 {
     if (__builtin_expect(rate->algorithm == PENSTOCK_TOKEN_BUCKET, true)) {
         struct token_bucket bucket = {state->until_ns, state->value};
-        if (!token_bucket_fits(rate, bucket, now, 1))
+        if (!token_bucket_fits_one(rate, bucket, now))
             return REFUSED;
         bucket = token_bucket_spend_one(rate, bucket, now);
         state->until_ns = bucket.full_ns;
@@ -100,9 +96,30 @@ FAST enum outcome refuse(struct table *table, const struct table_limiter *limite
     return REFUSED;
 }
 
-SLOW enum outcome take_from_log(struct table *table, const struct table_limiter *limiter,
+FAST enum outcome take_from_slot(struct table *table, const struct table_limiter *limiter,
+                                 uint32_t segment, struct state *stored, uint64_t now)
+{
+    struct words state = words_of(stored);
+    uint64_t marks = state.value >> VALUE_BITS;
+    bool is_plain = (marks & ~(uint64_t)REFUSED_MARK) == limiter->limit_row;
+    marks = state.until_ns > now ? marks : limiter->limit_row;
+    state.value &= USE_MAX;
+    enum outcome outcome = UNLIKELY(!is_plain) ? UNDECIDED : take_from(&limiter->rate, &state, now);
+    if (outcome != ALLOWED)
+        return outcome == REFUSED ? refuse(table, limiter, segment, stored) : UNDECIDED;
+    state.value |= marks << VALUE_BITS;
+    struct change change = change_begin(table, segment);
+    change_save(&change, stored, sizeof *stored);
+    memcpy(stored, &state, sizeof state);
+    change_commit(&change);
+    return ALLOWED;
+}
+
+FAST enum outcome take_from_log(struct table *table, const struct table_limiter *limiter,
                                 uint32_t segment, struct state *stored, uint64_t now)
 {
+    if (stored->limit != limiter->limit_row)
+        return UNDECIDED;
     /* A full log is refused from its first chunk, without the cache miss on its last. */
     const struct chunk *first = stored->chunked ? chunk_at(table->chunks, stored->value) : NULL;
     if (first && first->used >= limiter->rate.count &&
@@ -118,17 +135,17 @@ SLOW enum outcome take_from_log(struct table *table, const struct table_limiter 
         return log.used == held ? refuse(table, limiter, segment, stored) : UNDECIDED;
 
     struct change change = change_begin(table, segment);
-    struct state state = *stored;
     if (log_is_full(&log))
         pk_room_reserve_chunk(&change, segment);
+    change_save(&change, stored, sizeof *stored);
+    if (stored->until_ns <= now)
+        stored->refused = false;
     if (log.used != held) {
-        pk_log_trim(&change, segment, &state, &log);
-        log = log_view(table, &state);
+        pk_log_trim(&change, segment, stored, &log);
+        log = log_view(table, stored);
     }
-    pk_log_append(&change, segment, &state, &log,
+    pk_log_append(&change, segment, stored, &log,
                   (struct log_entry){now + limiter->rate.period_ns, 1});
-    state.refused = state.refused && stored->until_ns > now;
-    change_state(&change, stored, state);
     change_commit(&change);
     return ALLOWED;
 }
@@ -139,7 +156,9 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
     struct words words = {0};
     if (take_from(&limiter->rate, &words, now) == UNDECIDED)
         words = (struct words){now + limiter->rate.period_ns, 1};
-    struct state state = {words.until_ns, words.value, .limit = limiter->limit_row};
+    words.value |= (uint64_t)limiter->limit_row << VALUE_BITS;
+    struct state state;
+    memcpy(&state, &words, sizeof state);
     struct change change = change_begin(table, segment);
     bool placed = pk_room_reserve(&change, segment, 1) == PENSTOCK_OK &&
                   pk_slot_claim(&change, segment, tag, state).state;
@@ -147,82 +166,98 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
     return placed ? ALLOWED : UNDECIDED;
 }
 
-FAST enum outcome take_locked(struct table *table, const struct table_limiter *limiter,
-                              const struct approach *to, uint64_t clock_ns)
+/* Brings the segment's clock up to the reading, unless the short cut does not apply then. */
+FAST bool set_clock(const struct table *table, const struct table_limiter *limiter,
+                    struct segment *segment, uint64_t clock_ns)
 {
-    struct segment *segment = &table->segments[to->segment];
     uint64_t now = max_u64(clock_ns, segment->clock_ns);
-    uint64_t tag =
-        tag_for(to->key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
-    if (__builtin_expect(
-            limiter->epoch != table->header->epoch || !limiter->rate.count ||
-                max_u64(atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed),
-                        segment->banned_until_ns) > now,
-            false))
-        return UNDECIDED;
+    if (limiter->epoch != table->header->epoch || !limiter->rate.count ||
+        atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed) > now ||
+        segment->banned_until_ns > now)
+        return false;
     segment->clock_ns = now;
-
-    /* A tag is nowhere but in its own slot, so a match proves the bucket right even if the segment
-     * has grown since it was picked. */
-    unsigned index = bucket_index_of(to->first, tag);
-    struct state *stored = __builtin_expect(index < BUCKET_SLOTS, true)
-                               ? &to->first->states[index]
-                               : table_find(table, to->segment, tag).state;
-    if (__builtin_expect(!stored, false))
-        return take_first(table, limiter, to->segment, tag, now);
-    struct words state;
-    memcpy(&state, stored, sizeof state);
-    uint64_t marks = state.value >> VALUE_BITS;
-    bool is_plain = (marks & ~(uint64_t)REFUSED_MARK) == limiter->limit_row;
-    marks = state.until_ns > now ? marks : limiter->limit_row;
-    state.value &= USE_MAX;
-    enum outcome outcome =
-        __builtin_expect(is_plain, true) ? take_from(&limiter->rate, &state, now) : UNDECIDED;
-    if (outcome == REFUSED)
-        return refuse(table, limiter, to->segment, stored);
-    if (outcome == UNDECIDED)
-        return limiter->rate.algorithm == PENSTOCK_SLIDING_LOG &&
-                       stored->limit == limiter->limit_row
-                   ? take_from_log(table, limiter, to->segment, stored, now)
-                   : UNDECIDED;
-    state.value |= marks << VALUE_BITS;
-    struct change change = change_begin(table, to->segment);
-    change_save(&change, stored, sizeof *stored);
-    memcpy(stored, &state, sizeof state);
-    change_commit(&change);
-    return ALLOWED;
+    return true;
 }
 
+FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limiter,
+                                uint32_t segment, uint64_t key_hash, struct state *stored)
+{
+    uint64_t now = table->segments[segment].clock_ns, tag = tag_of(limiter, key_hash);
+    if (!stored) {
+        struct slot slot = table_find(table, segment, tag);
+        if (!slot.state)
+            return take_first(table, limiter, segment, tag, now);
+        if (key_hash == limiter->base.keyless_hash)
+            limiter->keyless = slot;
+        stored = slot.state;
+    }
+    return limiter->rate.algorithm == PENSTOCK_SLIDING_LOG
+               ? take_from_log(table, limiter, segment, stored, now)
+               : take_from_slot(table, limiter, segment, stored, now);
+}
+
+/* What `take` leaves undone, under the lock that it took. `stored` is NULL if it found none. */
+SLOW bool finish(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns,
+                 struct state *stored)
+{
+    struct table *table = table_of(&limiter->base);
+    uint32_t segment = segment_for(table, key_hash);
+    enum outcome outcome = set_clock(table, limiter, &table->segments[segment], clock_ns)
+                               ? take_anywhere(table, limiter, segment, key_hash, stored)
+                               : UNDECIDED;
+    lock_release(&table->segments[segment].lock);
+    return outcome == UNDECIDED ? pk_table_take_one(limiter, key_hash, clock_ns)
+                                : outcome == ALLOWED;
+}
+
+SLOW bool wait_and_finish(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns)
+{
+    struct table *table = table_of(&limiter->base);
+    table_lock *lock = &table->segments[segment_for(table, key_hash)].lock;
+    return pk_lock_wait(table, lock) == PENSTOCK_OK && finish(limiter, key_hash, clock_ns, NULL);
+}
+
+/* The key's state if it is where the approach expects it. A tag is nowhere but in its own slot, so
+ * a match proves that right even if the segment has grown since. */
+FAST struct state *as_expected(const struct table_limiter *limiter, const struct approach *to)
+{
+    uint64_t tag = tag_of(limiter, to->key_hash);
+    if (to->keyless)
+        return limiter->keyless.tag && *limiter->keyless.tag == tag ? limiter->keyless.state : NULL;
+    unsigned index = bucket_index_of(to->first, tag);
+    return index < BUCKET_SLOTS ? &to->first->states[index] : NULL;
+}
+
+/* It calls out only as its last step, so the usual path has no registers to save. */
 FAST bool take(struct table *table, struct table_limiter *limiter, const struct approach *to,
                uint64_t clock_ns)
 {
-    table_lock *lock = &table->segments[to->segment].lock;
-    if (__builtin_expect(!lock_try(table, lock), false) && pk_lock_wait(table, lock) != PENSTOCK_OK)
-        return false;
-    enum outcome outcome = take_locked(table, limiter, to, clock_ns);
-    lock_release(lock);
-    return __builtin_expect(outcome != UNDECIDED, true)
-               ? outcome == ALLOWED
-               : pk_table_take_one(limiter, to->key_hash, clock_ns);
+    struct segment *segment = &table->segments[to->segment];
+    if (UNLIKELY(!lock_try(table, &segment->lock)))
+        return wait_and_finish(limiter, to->key_hash, clock_ns);
+    struct state *stored = as_expected(limiter, to);
+    if (UNLIKELY(!stored || !set_clock(table, limiter, segment, clock_ns)))
+        return finish(limiter, to->key_hash, clock_ns, stored);
+    enum outcome outcome = take_from_slot(table, limiter, to->segment, stored, segment->clock_ns);
+    if (UNLIKELY(outcome == UNDECIDED))
+        return finish(limiter, to->key_hash, clock_ns, stored);
+    lock_release(&segment->lock);
+    return outcome == ALLOWED;
 }
 
-/* Without a key there is nothing to hash or fetch, and the bucket is where it was last time. */
-SLOW bool allow_without_key(struct table *table, struct table_limiter *limiter)
+/* Without a key there is nothing to hash or fetch. */
+SLOW bool allow_without_key(struct table_limiter *limiter)
 {
+    struct table *table = table_of(&limiter->base);
     uint64_t key_hash = limiter->base.keyless_hash;
-    struct approach to = {key_hash, segment_for(table, key_hash),
-                          atomic_load_explicit(&limiter->keyless_bucket, memory_order_relaxed)};
-    if (__builtin_expect(!to.first, false)) {
-        to = approach(table, limiter, key_hash);
-        atomic_store_explicit(&limiter->keyless_bucket, to.first, memory_order_relaxed);
-    }
+    struct approach to = {key_hash, segment_for(table, key_hash), .keyless = true};
     return take(table, limiter, &to, table_now(table));
 }
 
 /* The clock is read last, so that its cost is hidden behind the fetches. */
-SLOW bool allow_with_key(struct table *table, struct table_limiter *limiter, const void *key,
-                         size_t key_size)
+SLOW bool allow_with_key(struct table_limiter *limiter, const void *key, size_t key_size)
 {
+    struct table *table = table_of(&limiter->base);
     struct approach to = approach(table, limiter, siphash(limiter->base.name_key, key, key_size));
     return take(table, limiter, &to, table_now(table));
 }
@@ -230,8 +265,7 @@ SLOW bool allow_with_key(struct table *table, struct table_limiter *limiter, con
 bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
 {
     struct table_limiter *limiter = (struct table_limiter *)base;
-    return key_size ? allow_with_key(table_of(base), limiter, key, key_size)
-                    : allow_without_key(table_of(base), limiter);
+    return key_size ? allow_with_key(limiter, key, key_size) : allow_without_key(limiter);
 }
 
 /* Taking a lock waits for the address translation of every fetch before it. So a run of keys is

@@ -57,19 +57,19 @@ static struct slot choose_among_equals(const struct table *table, struct hand ha
 {
     const struct state *model = hand.buckets[0]->states;
     uint32_t algorithm = limit_of(table, model)->algorithm;
-    uint64_t least = UINT64_MAX;
-    unsigned differences = algorithm == PENSTOCK_SLIDING_COUNTER;
-    for (unsigned b = 0; b < 2; b++) {
-        for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
-            const struct state *state = &hand.buckets[b]->states[i];
-            uint64_t use =
-                algorithm == PENSTOCK_TOKEN_BUCKET ? state->until_ns >> 4 : (uint64_t)state->value;
-            differences |=
-                (state->limit != model->limit) | state->refused | state->ban | state->chunked;
-            least = min_u64(least, use << 4 | b << 3 | i);
-        }
+    uint64_t plain = (uint64_t)model->limit << VALUE_BITS;
+    uint64_t least = UINT64_MAX, differences = 0;
+#pragma GCC unroll 10
+    for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
+        struct words state = words_of(&hand.buckets[i / BUCKET_SLOTS]->states[i % BUCKET_SLOTS]);
+        uint64_t use = algorithm == PENSTOCK_TOKEN_BUCKET ? state.until_ns >> 4 : state.value;
+        differences |= state.value ^ plain;
+        least = min_u64(least, use << 4 | i);
     }
-    return differences ? (struct slot){0} : slot_at(hand.buckets[least >> 3 & 1], least & 7);
+    if (differences >> VALUE_BITS || algorithm == PENSTOCK_SLIDING_COUNTER)
+        return (struct slot){0};
+    unsigned i = least & 15;
+    return slot_at(hand.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
 }
 
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,

@@ -17,6 +17,7 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "algorithm/sliding_log.h"
 #include "core/siphash.h"
@@ -42,6 +43,24 @@ struct state {
     uint64_t ban : 1;
     uint64_t chunked : 1; /* `value` is the number of a first chunk */
 };
+
+/* A state as two plain words, for the paths that every request takes. The compiler takes bit-fields
+ * apart into single bytes, and reading a word that was written in pieces stalls the processor. */
+struct words {
+    uint64_t until_ns, value;
+};
+
+enum {
+    VALUE_BITS = 46,           /* above them are the marks: the limit's number, then the flags */
+    REFUSED_MARK = LIMITS_MAX, /* the first flag */
+};
+
+static inline struct words words_of(const struct state *state)
+{
+    struct words words;
+    memcpy(&words, state, sizeof words);
+    return words;
+}
 
 struct bucket {
     uint64_t tags[BUCKET_SLOTS]; /* a keyed hash of name, key, algorithm and period; 0 if empty */

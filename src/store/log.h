@@ -1,6 +1,6 @@
 /* Keeping a sliding log in a state. A log of one entry has its cost in the state's value, and its
  * expiry is the state's; a longer one is in chunks. The writing functions take an up-to-date view
- * of the state, and change a copy of the state that the caller then stores. */
+ * of the state, and change the state without saving it: pass a copy, or save it first. */
 #ifndef PENSTOCK_STORE_LOG_H
 #define PENSTOCK_STORE_LOG_H
 

@@ -154,7 +154,6 @@ static bool bind_rows(struct table_limiter *limiter, struct rate rate)
     table->pins[limit]++;
     uint64_t kind[] = {rate.algorithm, rate.period_ns};
     limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
-    limiter->keyless_bucket = NULL;
     limiter->rate = rate;
     limiter->epoch = table->header->epoch;
     limiter->limit_row = limit;

@@ -40,6 +40,12 @@ struct table {
     uint32_t pool_rows;
 };
 
+/* Where a key's slot may be. */
+struct slot {
+    uint64_t *tag; /* NULL for an overflow state, which is in no bucket */
+    struct state *state;
+};
+
 struct table_limiter {
     penstock_limiter base;
     /* The rest is written under all the table's locks, so any one of them will do to read it. */
@@ -49,13 +55,7 @@ struct table_limiter {
     uint32_t limit_row;
     struct name_row *name;
 
-    _Atomic(struct bucket *) keyless_bucket; /* a guess, which any thread may make */
-};
-
-/* Where a key's slot may be. */
-struct slot {
-    uint64_t *tag; /* NULL for an overflow state, which is in no bucket */
-    struct state *state;
+    struct slot keyless; /* where the state without a key was last; under its segment's lock */
 };
 
 static inline struct table *table_of(const penstock_limiter *limiter)

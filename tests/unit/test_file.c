@@ -243,6 +243,29 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
     penstock_close(limiter);
 }
 
+TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
+{
+    uint64_t seed = 1;
+    unsigned died_in_lock = 0;
+    new_path();
+    /* The period is so short that logs keep growing into chunks and shrinking out of them. */
+    penstock_limiter *limiter = open_in_file("?size=1MiB", NULL, "100/1ms sliding-log");
+    struct table *table = table_of(limiter);
+    for (int kills = 0; kills < 200; kills++) {
+        pid_t writer = start_child();
+        while (!writer)
+            penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
+        usleep((useconds_t)(2000 + random_below(&seed, 2000)));
+        kill_child(writer);
+        died_in_lock += any_lock_is_held(table);
+        assert_ok(pk_lock_all(table));
+        pk_release_all(table);
+        assert_int_equal(pk_repair(table), 0);
+    }
+    assert_true(died_in_lock >= 10);
+    penstock_close(limiter);
+}
+
 TEST(a_stopped_process_costs_a_bounded_wait_and_an_error)
 {
     new_path();
@@ -518,6 +541,7 @@ int main(void)
         cmocka_unit_test(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit),
         cmocka_unit_test(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage),
         cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
+        cmocka_unit_test(a_process_killed_in_the_short_cut_leaves_every_log_whole),
         cmocka_unit_test(a_stopped_process_costs_a_bounded_wait_and_an_error),
         cmocka_unit_test(a_child_does_not_queue_behind_its_parents_waiters),
         cmocka_unit_test(a_wrong_file_is_refused_and_left_untouched),

@@ -291,6 +291,26 @@ TEST(the_short_cuts_decide_as_the_long_way_does)
         compare_short_cuts(limits[i], i);
 }
 
+TEST(the_state_without_a_key_is_found_again_after_it_moves_or_goes)
+{
+    penstock_store *store = open_store("4MiB");
+    penstock_limiter *whole = open_on_real_clock(store, "whole", "1/d burst 300");
+    penstock_limiter *others = open_on_real_clock(store, "others", "1/d");
+    for (uint64_t first = 0; first < 80000; first += 40000) {
+        unsigned passed = 0;
+        for (uint64_t step = 0; step < 400; step++) {
+            passed += penstock_allow(whole, NULL, 0);
+            flood(others, first + step * 100, 100, 1);
+        }
+        assert_int_equal(passed, 300);
+        assert_ok(penstock_reset(whole, NULL, 0, NULL));
+    }
+    assert_int_equal(count_known(others, 0, 80000), 80000);
+    penstock_close(whole);
+    penstock_close(others);
+    penstock_store_close(store);
+}
+
 TEST(a_flood_of_bans_leaves_another_limiters_keys)
 {
     penstock_store *store = open_store("256KiB");
@@ -369,6 +389,7 @@ int main(void)
         cmocka_unit_test(rows_of_limits_without_keys_are_used_again),
         cmocka_unit_test(one_names_time_does_not_expire_anothers_keys),
         cmocka_unit_test(the_short_cuts_decide_as_the_long_way_does),
+        cmocka_unit_test(the_state_without_a_key_is_found_again_after_it_moves_or_goes),
         cmocka_unit_test(a_flood_of_bans_leaves_another_limiters_keys),
         cmocka_unit_test(a_group_of_bans_is_all_or_nothing),
         cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_room_still_passes),
