@@ -113,7 +113,7 @@ def run(build: Path) -> None:
         "HAProxy": haproxy,
         "rules": many_rules,
     }
-    got = interleave({name: partial(trial, command) for name, command in trials.items()}, 3)
+    got = interleave({name: partial(trial, command) for name, command in trials.items()})
     for figure, work in (("cpu", "CPU a request"), ("p99", "p99 latency")):
         for peer in ("nginx", "HAProxy"):
             row(work, got["ours"][figure], peer, got[peer][figure], most=1)
@@ -124,7 +124,7 @@ def run(build: Path) -> None:
         got["ours"]["cpu"],
         most=1.3,
     )
-    got = interleave({"ours": partial(trial, one_rule, 16), "nginx": partial(trial, nginx, 16)}, 3)
+    got = interleave({"ours": partial(trial, one_rule, 16), "nginx": partial(trial, nginx, 16)})
     row(
         "CPU a request, pipelined 16 deep",
         got["ours"]["cpu"],

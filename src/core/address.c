@@ -5,10 +5,21 @@
 #include <stdio.h>
 #include <string.h>
 
-static size_t ipv4_key(const void *bytes, char *key)
+/* inet_ntop goes through sprintf, which would be a tenth of all that a server does for a request.
+ */
+static size_t ipv4_key(const void *address, char *key)
 {
-    inet_ntop(AF_INET, bytes, key, PENSTOCK_ADDRESS_KEY_SIZE);
-    return strlen(key);
+    const uint8_t *bytes = address;
+    size_t size = 0;
+    for (int i = 0; i < 4; i++) {
+        if (bytes[i] >= 100)
+            key[size++] = (char)('0' + bytes[i] / 100);
+        if (bytes[i] >= 10)
+            key[size++] = (char)('0' + bytes[i] / 10 % 10);
+        key[size++] = (char)('0' + bytes[i] % 10);
+        key[size++] = i < 3 ? '.' : '\0';
+    }
+    return size - 1;
 }
 
 static size_t ipv6_key(struct in6_addr address, unsigned prefix, char *key)

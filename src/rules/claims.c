@@ -55,9 +55,9 @@ static void add_rule(struct judgement *judgement, const struct rules *rules,
 void judgement_add_request(struct judgement *judgement, const struct rules *rules,
                            const struct request *request)
 {
-    struct subject subject;
+    struct subject subject = {.request = request};
     struct rule_set candidates;
-    if (!subject_of(request, &judgement->scratch, &subject)) {
+    if (rules->need_url && !subject_of(request, &judgement->scratch, &subject)) {
         judgement->status = PENSTOCK_NO_MEMORY;
         return;
     }

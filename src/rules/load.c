@@ -174,6 +174,7 @@ static bool load_into(struct loader *loader, const struct source *source)
     } else {
         make_default_rule(loader, source);
     }
+    loader->rules->need_url = rules_need_url(loader->rules);
     if (!path_index_build(loader->rules))
         load_fail(loader, 0, "out of memory");
     return true;

@@ -1,5 +1,25 @@
 #include "rules/match.h"
 
+static bool any_needs_url(const struct match *matches, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (matches[i].hosts.count || matches[i].paths.count)
+            return true;
+    return false;
+}
+
+bool rules_need_url(const struct rules *rules)
+{
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule *rule = &rules->items[i];
+        if (any_needs_url(&rule->match, 1) ||
+            any_needs_url(rule->unless.items, rule->unless.count) ||
+            rule_has_part(rule, KEY_HOST) || rule_has_part(rule, KEY_PATH))
+            return true;
+    }
+    return any_needs_url(rules->unless.items, rules->unless.count);
+}
+
 bool subject_of(const struct request *request, struct buffer *scratch, struct subject *subject)
 {
     buffer_clear(scratch);

@@ -10,6 +10,8 @@ struct subject {
     struct text host, path, clean_path, resolved_path;
 };
 
+bool rules_need_url(const struct rules *rules);
+
 /* The subject's texts live in `scratch`. False without memory. */
 bool subject_of(const struct request *request, struct buffer *scratch, struct subject *subject);
 

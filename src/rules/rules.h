@@ -136,6 +136,7 @@ struct rules {
     size_t count;
     struct catalog names; /* numbered as `items` is */
     struct path_index index;
+    bool need_url; /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 

@@ -37,6 +37,19 @@ class Matching(ServerCase):
         self.assertTrue(self.counted(server, "/static/../login"))
         self.assertTrue(self.counted(server, "/login/../static/a"))
 
+    def test_any_one_mention_of_the_host_or_path_has_it_read(self):
+        for part, value in (("host", "a"), ("path", "/a")):
+            for fields, top, statuses in (
+                (f"match: {{{part}: {value}}}", "", [200, 429, 200]),
+                (f"unless: {{{part}: {value}}}", "", [200, 200, 200]),
+                ("", f"unless: {{{part}: {value}}}", [200, 200, 200]),
+                (f"key: {part}", "", [200, 429, 200]),
+            ):
+                server = self.serve(rule(f"limit: 1/h, {fields}", top))
+                answers = [server.check(f"/{name}", headers={"Host": name}) for name in "aab"]
+                self.assertEqual([answer.status for answer in answers], statuses, fields + top)
+                self.assertIn("RateLimit", answers[2 if "unless" in fields + top else 0].headers)
+
     def test_every_part_of_a_match_must_fit(self):
         match = "{method: [get, PUT], host: '*.Example.com', ip: 10.0.0.0/8, header: {x-plan: [free, 'try*']}}"
         server = self.serve(rule(f"limit: 99/h, match: {match}, unless: {{path: /out}}"))

@@ -145,9 +145,14 @@ TEST(address_keys)
                          strlen(rows[i].key));
         assert_string_equal(key, rows[i].key);
     }
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_addr = {htonl(0xc0000201)}};
-    assert_int_equal(penstock_address_key((void *)&four, 0, key), 9);
-    assert_string_equal(key, "192.0.2.1");
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        struct sockaddr_in four = {.sin_family = AF_INET,
+                                   .sin_addr = {byte * 0x01010101 ^ 0x00ff0a00}};
+        char wanted[INET_ADDRSTRLEN];
+        assert_non_null(inet_ntop(AF_INET, &four.sin_addr, wanted, sizeof wanted));
+        assert_int_equal(penstock_address_key((void *)&four, 0, key), strlen(wanted));
+        assert_string_equal(key, wanted);
+    }
     assert_int_equal(penstock_address_key(&(struct sockaddr){.sa_family = AF_UNIX}, 0, key), 0);
 }
 
