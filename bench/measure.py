@@ -51,7 +51,7 @@ def row(
         f"at most {most:g}x" if 0 < most < float("inf") else f"at least {least:g}x" if least else ""
     )
     beside = f"{theirs:,.1f} {peer}"
-    line = f"  {work:<42}{ours:>10,.1f}  {beside:<30}{ratio:>7.3g}x  {target}"
+    line = f"  {work:<42}{ours:>10,.1f}  {beside:<30}{ratio:>7.4g}x  {target}"
     print(line if met else f"{line}: MISSED", flush=True)
 
 
