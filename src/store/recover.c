@@ -40,15 +40,30 @@ static bool is_held_by(const table_lock *lock, uint32_t seat)
     return seat == ANY_SEAT ? *lock != 0 : *lock == seat;
 }
 
+/* A growth that was undone leaves copies of keys in the pages above the segment, where a call that
+ * looked before it had the lock could still find them. */
+static void clear_above(struct table *table, uint32_t segment)
+{
+    struct column column = column_of(table, segment);
+    uint64_t rows = min_u64((uint32_t)table->header->frontier, table->row_max);
+    for (uint32_t row = column.buckets / PAGE_BUCKETS; row < rows; row++)
+        memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
+}
+
 static void recover(struct table *table, uint32_t seat)
 {
     table_lock *common_lock = &table->header->common_lock;
     if (is_held_by(common_lock, seat))
         undo(table, table->common_journal,
              (size_t)((char *)table->pool - (char *)table->common_journal));
-    for (uint32_t i = 0; i < table->segment_count; i++)
-        if (is_held_by(&table->segments[i].lock, seat))
-            undo(table, journal_of(table, i), JOURNAL_BYTES);
+    for (uint32_t i = 0; i < table->segment_count; i++) {
+        if (!is_held_by(&table->segments[i].lock, seat))
+            continue;
+        undo(table, journal_of(table, i), JOURNAL_BYTES);
+        /* After a reboot those pages may hold the only copies, which the repair takes back. */
+        if (seat != ANY_SEAT)
+            clear_above(table, i);
+    }
     if (is_held_by(common_lock, seat))
         lock_release(common_lock);
     for (uint32_t i = 0; i < table->segment_count; i++)

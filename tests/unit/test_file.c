@@ -243,6 +243,47 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
     penstock_close(limiter);
 }
 
+/* Adds keys to a small table, and is killed at some moment while that grows. */
+static _Noreturn void grow_until_killed(penstock_limiter *limiter, long after_ns)
+{
+    timer_t timer;
+    struct sigevent kill_me = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (timer_create(CLOCK_MONOTONIC, &kill_me, &timer) != 0)
+        _exit(1);
+    for (uint64_t key = 1000; key < 2800; key++) {
+        if (key == 1400)
+            timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = after_ns}, NULL);
+        penstock_allow(limiter, &key, sizeof key);
+    }
+    _exit(0);
+}
+
+TEST(a_batch_finds_no_copies_from_a_growth_that_was_undone)
+{
+    uint64_t numbers[64], seed = 1;
+    penstock_key keys[COUNT_OF(numbers)];
+    bool allowed[COUNT_OF(numbers)];
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        numbers[i] = i;
+        keys[i] = (penstock_key){&numbers[i], sizeof numbers[i]};
+    }
+    for (int trial = 0; trial < 300; trial++) {
+        new_path();
+        penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "2/h");
+        size_t passed = penstock_allow_batch(limiter, keys, COUNT_OF(keys), allowed);
+        long after_ns = 20000 + (long)random_below(&seed, 400000);
+        pid_t writer = start_child();
+        if (!writer)
+            grow_until_killed(limiter, after_ns);
+        assert_int_equal(waitpid(writer, NULL, 0), writer);
+        for (int round = 0; round < 2; round++)
+            passed += penstock_allow_batch(limiter, keys, COUNT_OF(keys), allowed);
+        assert_in_range(passed, 2 * COUNT_OF(keys),
+                        2 * (COUNT_OF(keys) + stats_of(limiter).evictions));
+        penstock_close(limiter);
+    }
+}
+
 TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
 {
     uint64_t seed = 1;
@@ -541,6 +582,7 @@ int main(void)
         cmocka_unit_test(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit),
         cmocka_unit_test(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage),
         cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
+        cmocka_unit_test(a_batch_finds_no_copies_from_a_growth_that_was_undone),
         cmocka_unit_test(a_process_killed_in_the_short_cut_leaves_every_log_whole),
         cmocka_unit_test(a_stopped_process_costs_a_bounded_wait_and_an_error),
         cmocka_unit_test(a_child_does_not_queue_behind_its_parents_waiters),
