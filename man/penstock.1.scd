@@ -78,7 +78,9 @@ without spending. *wait* sleeps until it can take, and then runs the command.
 time, and *reset* forgets its use and its ban.
 
 _WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
-\[*--key* _KEY_]... [*--store* _STORE_]. With *--rules*, the commands reach a running server's counts.
+\[*--key* _KEY_... | *--ip* _ADDRESS_] [*--store* _STORE_]. With *--rules*, the
+commands reach a running server's counts. *--ip* names a client that a server
+counts by its address, such as one whose requests lack the rule's key.
 
 # EXIT STATUS
 

@@ -11,17 +11,18 @@
 
 static const char common_help[] =
     "\n"
-    "WHAT is (LIMIT [--name NAME] | --rules RULES.yaml --rule NAME) [--key KEY]... [--store "
-    "STORE]\n"
+    "WHAT is (LIMIT [--name NAME] | --rules RULES.yaml --rule NAME)\n"
+    "        [--key KEY... | --ip ADDRESS] [--store STORE]\n"
     "\n"
     "  --name NAME    what the count is kept under (default: the limit's canonical text)\n"
     "  --rules FILE   with --rule: use that rule's limits, keys and store, as its server does\n"
     "  --key KEY      whose count it is; repeat it for a key of several parts\n"
+    "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
     "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
     "  --cost N       (default: 1, or the rule's)\n";
 
 struct arguments {
-    const char *limit, *name, *rules, *rule, *store;
+    const char *limit, *name, *rules, *rule, *store, *ip;
     struct text keys[KEY_PARTS_MAX];
     size_t key_count;
     bool has_cost;
@@ -50,6 +51,9 @@ static bool take_flag(struct arguments *given, int flag)
         return true;
     case 's':
         given->store = optarg;
+        return true;
+    case 'i':
+        given->ip = optarg;
         return true;
     case 'k':
         if (given->key_count == KEY_PARTS_MAX || !*optarg)
@@ -115,6 +119,30 @@ static void add_check(struct what *what, const struct arguments *given, penstock
                                                    .ban_ns = given->ban_ns};
 }
 
+static const struct allowance *spell_key(struct what *what, const struct arguments *given,
+                                         const struct rules *rules, const struct rule *rule)
+{
+    penstock_error error;
+    struct texts parts = {(struct text *)given->keys, given->key_count};
+    const struct allowance *allowance =
+        given->ip ? key_from_address(rules, rule, text_of(given->ip), &what->key, &error)
+                  : key_from_parts(rules, rule, parts, &what->key, &error);
+    if (!allowance)
+        cli_fail("%s: %s", given->ip ? "--ip" : "--key", error.message);
+    return allowance;
+}
+
+/* Without rules, a key is spelled as by a rule of `caller` parts, or one by `ip`. */
+static bool spell_plain_key(struct what *what, const struct arguments *given)
+{
+    struct rule rule = {.name = "",
+                        .key_parts = given->ip ? 1 : given->key_count,
+                        .allowances = &(struct allowance){0}};
+    for (size_t i = 0; i < rule.key_parts; i++)
+        rule.key[i].source = given->ip ? KEY_IP : KEY_CALLER;
+    return spell_key(what, given, &(struct rules){.ipv6_prefix = 64}, &rule) != NULL;
+}
+
 static bool open_limit(struct what *what, const struct arguments *given)
 {
     penstock_error error;
@@ -122,6 +150,8 @@ static bool open_limit(struct what *what, const struct arguments *given)
     struct buffer url = {0};
     if (penstock_limit_parse(given->limit, &limit, &error) != PENSTOCK_OK)
         return !cli_fail("%s", error.message);
+    if (!spell_plain_key(what, given))
+        return false;
     bool has_url = given->store || default_store(&url);
     penstock_options options = {.name = given->name};
     if (has_url)
@@ -133,14 +163,6 @@ static bool open_limit(struct what *what, const struct arguments *given)
     buffer_free(&url);
     if (!what->limiter)
         return has_url && !cli_fail("%s", error.message);
-
-    /* The key is spelled as a rule of `caller` parts would spell it. */
-    struct rule rule = {
-        .name = "", .key_parts = given->key_count, .allowances = &(struct allowance){0}};
-    for (size_t i = 0; i < given->key_count; i++)
-        rule.key[i].source = KEY_CALLER;
-    key_from_parts(NULL, &rule, (struct texts){(struct text *)given->keys, given->key_count},
-                   &what->key, NULL);
     add_check(what, given, what->limiter, 1);
     return true;
 }
@@ -158,11 +180,9 @@ static bool open_rule(struct what *what, const struct arguments *given)
         return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
                          "give it a store such as file:PATH, or use the API",
                          what->rules->path);
-    const struct allowance *allowance = key_from_parts(
-        what->rules, rule, (struct texts){(struct text *)given->keys, given->key_count}, &what->key,
-        &error);
+    const struct allowance *allowance = spell_key(what, given, what->rules, rule);
     if (!allowance)
-        return !cli_fail("--key: %s", error.message);
+        return false;
     if (given->ban_ns && !allowance->count)
         return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
     penstock_store *store =
@@ -183,6 +203,8 @@ static bool are_complete(const struct arguments *given, int words, const char *c
     if (given->limit ? given->rules || given->rule : !given->rules || !given->rule || given->name)
         return !cli_fail("%s needs either a limit, or --rules and --rule; see penstock %s --help",
                          command, command);
+    if (given->ip && given->key_count)
+        return !cli_fail("give --key or --ip, not both");
     if (takes & TAKES_FOR && !given->ban_ns)
         return !cli_fail("%s needs --for, as in --for 15min", command);
     if (takes & TAKES_FOR && given->store && store_is_private(given->store))
@@ -194,11 +216,11 @@ static bool are_complete(const struct arguments *given, int words, const char *c
 int what_run(int argc, char **argv, const char *usage, unsigned takes,
              int (*act)(const struct what *what))
 {
-    struct option flags[9] = {
+    struct option flags[10] = {
         {"name", required_argument, NULL, 'n'},  {"rules", required_argument, NULL, 'R'},
         {"rule", required_argument, NULL, 'r'},  {"key", required_argument, NULL, 'k'},
         {"store", required_argument, NULL, 's'}, {"cost", required_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},
+        {"ip", required_argument, NULL, 'i'},    {"help", no_argument, NULL, 'h'},
     };
     if (takes)
         flags[COUNT_OF(flags) - 2] = takes & TAKES_FOR

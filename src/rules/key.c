@@ -226,6 +226,33 @@ const struct allowance *key_from_parts(const struct rules *rules, const struct r
                : &rule->allowances[owner_of(rule, text_from(buffer_text(out), start))];
 }
 
+static bool falls_back_on_address(const struct rule *rule)
+{
+    return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, KEY_CALLER) &&
+           (rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
+            rule_has_part(rule, KEY_QUERY) || rule_has_part(rule, KEY_HOST));
+}
+
+const struct allowance *key_from_address(const struct rules *rules, const struct rule *rule,
+                                         struct text client, struct buffer *out,
+                                         penstock_error *error)
+{
+    struct request request = {0};
+    if (!rule_is_by_address(rule) && !falls_back_on_address(rule)) {
+        pk_fail(error, PENSTOCK_INVALID, "rule %s counts nobody by address alone; give its key",
+                rule->name);
+        return NULL;
+    }
+    if (!read_client(rules, client, &request.client)) {
+        pk_fail(error, PENSTOCK_INVALID, "%s is not an address",
+                pk_quote_part(client.bytes, client.size).text);
+        return NULL;
+    }
+    key_from_client(rules, &request, out);
+    return rule_is_by_address(rule) ? allowance_for_address(rule, &request.client)
+                                    : rule->allowances;
+}
+
 bool override_add(const struct rules *rules, struct rule *rule, struct texts parts,
                   struct buffer *scratch, penstock_error *error)
 {

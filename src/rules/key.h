@@ -26,6 +26,11 @@ const struct allowance *key_from_parts(const struct rules *rules, const struct r
                                        struct texts parts, struct buffer *out,
                                        penstock_error *error);
 
+/* For a client that the rule counts by its address: always, or when a request lacks the key. */
+const struct allowance *key_from_address(const struct rules *rules, const struct rule *rule,
+                                         struct text client, struct buffer *out,
+                                         penstock_error *error);
+
 void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out);
 
 /* Lists a key, or for a rule by address a network, under the rule's latest override. */

@@ -84,6 +84,12 @@ static void check_allowance(const struct warner *warner, const struct rule *rule
                 "under %s a steady client gets one less than the count; use sliding-log", text);
         for (size_t j = 0; j < own->count; j++)
             shares_a_count = shares_a_count || limits_clash(limit, &own->limits[j].limit);
+        const struct rule *namesake =
+            rules_find(warner->rules, text_of(allowance->limits[i].policy));
+        if (namesake && namesake != rule)
+            say(warner, allowance->line,
+                "the RateLimit fields call %s of rule %s by the name of rule %s; rename that one",
+                text, rule->name, namesake->name);
     }
     if (!shares_a_count)
         say(warner, allowance->line,

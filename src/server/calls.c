@@ -63,9 +63,21 @@ static bool read_key(const json_t *key, const struct rules *rules, struct judgem
         snprintf(numbers[i], sizeof numbers[i], "%" JSON_INTEGER_FORMAT, json_integer_value(part));
         parts[i] = json_is_string(part) ? text_in(part) : text_of(numbers[i]);
     }
-    claim->key_start = judgement->keys.size;
     claim->allowance =
         key_from_parts(rules, claim->rule, (struct texts){parts, count}, &judgement->keys, error);
+    return claim->allowance;
+}
+
+static bool read_key_or_ip(const json_t *check, const struct rules *rules,
+                           struct judgement *judgement, struct claim *claim, penstock_error *error)
+{
+    const json_t *key = member(check, "key"), *ip = member(check, "ip");
+    claim->key_start = judgement->keys.size;
+    if (!ip)
+        return read_key(key, rules, judgement, claim, error);
+    if (key || !json_is_string(ip))
+        return REFUSE(error, "\"ip\" is an address as a string, in place of \"key\"");
+    claim->allowance = key_from_address(rules, claim->rule, text_in(ip), &judgement->keys, error);
     return claim->allowance;
 }
 
@@ -91,9 +103,9 @@ static bool read_check(json_t *check, const struct rules *rules, struct judgemen
 {
     penstock_operation operation = judgement->operation;
     bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
-    const char *fields = operation == PENSTOCK_BAN ? "rule, key, cost, override, for"
-                         : refunds                 ? "rule, key, cost, override, time"
-                                                   : "rule, key, cost, override";
+    const char *fields = operation == PENSTOCK_BAN ? "rule, key, ip, cost, override, for"
+                         : refunds                 ? "rule, key, ip, cost, override, time"
+                                                   : "rule, key, ip, cost, override";
     if (!has_only(check, "a check", fields, error))
         return false;
     const json_t *rule = member(check, "rule"), *cost = member(check, "cost");
@@ -106,7 +118,7 @@ static bool read_check(json_t *check, const struct rules *rules, struct judgemen
     if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
         return REFUSE(error, "a cost is a whole number, 0 or more");
     claim.cost = cost ? (uint64_t)json_integer_value(cost) : claim.rule->cost;
-    if (!read_key(member(check, "key"), rules, judgement, &claim, error))
+    if (!read_key_or_ip(check, rules, judgement, &claim, error))
         return false;
     if (override)
         claim.allowance = rule_find_override(claim.rule, text_in(override));

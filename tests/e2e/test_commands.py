@@ -181,6 +181,33 @@ class Commands(ServerCase):
         )
         self.assertEqual(server.check("/pair", headers={"Host": "site", "K": "k"}).status, 429)
 
+    def test_a_client_that_is_counted_by_its_address_is_named_by_ip(self):
+        server = self.serve(
+            "store: file:state\nrules:\n- {name: k, key: header:K, limit: 1/h ban 1d}\n"
+            "- {name: skips, key: header:K, if_missing: skip, limit: 9/h}"
+        )
+        by_rule = ["--rules", server.rules_path, "--rule", "k"]
+        by_limit = ["1/h", "--name", "k", "--store", f"file:{self.folder}/state"]
+        self.assertEqual(server.statuses(2, client="2001:db8::1"), [200, 429])
+        for what in (by_rule, by_limit):
+            self.assertEqual(self.penstock("reset", *what, "--ip", "2001:db8::2").stdout, "reset\n")
+            self.assertEqual(server.check(client="2001:db8::1").status, 200)
+        self.penstock("ban", *by_rule, "--ip", "::ffff:192.0.2.9", "--for", "1h")
+        self.assertEqual(server.check(client="192.0.2.9").status, 429)
+        self.assertEqual(server.check(client="192.0.2.9", headers={"K": "192.0.2.9"}).status, 200)
+        self.assertEqual(server.call("reset", rule="k", ip="192.0.2.9").status, 200)
+        self.assertEqual(server.check(client="192.0.2.9").status, 200)
+
+        for name, ip, key, cause in (
+            ("skips", "192.0.2.9", None, "counts nobody by address alone"),
+            ("k", "alice", None, "is not an address"),
+            ("k", "192.0.2.9", "k", "key"),
+        ):
+            flags = [*by_rule[:3], name, "--ip", ip, *(["--key", key] if key else [])]
+            self.assertIn(cause, self.penstock("reset", *flags, status=2).stderr)
+            answer = server.call("reset", rule=name, ip=ip, key=key)
+            self.assertEqual((answer.status, cause in answer.text), (400, True))
+
     def test_replay_on_a_live_file_is_exact_and_leaves_no_trace(self):
         server = self.serve(RULES)
         server.statuses(2)

@@ -338,6 +338,7 @@ class Check(ServerCase):
                 by_key + "  - {name: ip, limit: 9/s, match: {path: /v2/*}}",
                 "r.yaml:3: warning: a client can dodge rule r",
             ),
+            (rule("limit: [1/s, 9/h]") + "  - {name: r-1s, limit: 9/s}", "name of rule r-1s"),
             (rule("limit: 1/s, wait: 5s"), "raise the proxy's timeout"),
             (rule("limit: 1/s, cost: 2"), "can ever allow"),
             (rule("limit: 1/s", "trusted_proxies: 0.0.0.0/0"), "claim to be anyone"),
