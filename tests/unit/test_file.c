@@ -294,8 +294,9 @@ TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
     struct table *table = table_of(limiter);
     for (int kills = 0; kills < 200; kills++) {
         pid_t writer = start_child();
-        while (!writer)
-            penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
+        if (!writer)
+            for (;;)
+                penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
         usleep((useconds_t)(2000 + random_below(&seed, 2000)));
         kill_child(writer);
         died_in_lock += any_lock_is_held(table);
