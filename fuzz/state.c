@@ -5,7 +5,7 @@
 
 #include "core/numbers.h"
 #include "fuzz.h"
-#include "store/layout.h"
+#include "store/table.h"
 
 enum {
     SIZE = 256 << 10,
@@ -19,11 +19,27 @@ static int64_t read_now(__attribute__((unused)) void *unused)
     return now_ns;
 }
 
+/* A lock that names this process is waited for, for a second, as another thread might hold it. The
+ * fuzzer would spend all its time there. */
+static void free_own_locks(struct table *table)
+{
+    for (uint32_t i = 0; i <= table->segment_count; i++) {
+        table_lock *lock =
+            i < table->segment_count ? &table->segments[i].lock : &table->header->common_lock;
+        if (*lock == table->seat)
+            *lock = 0;
+    }
+    if (table->header->recovery_lock == table->seat)
+        table->header->recovery_lock = 0;
+}
+
 static void use(const char *url, unsigned calls)
 {
     static const char *const limits[] = {"9/s ban 1s", "9/s fixed-window", "40/s sliding-log",
                                          "90000000/s sliding-counter"};
     penstock_store *store = penstock_store_open(url, NULL);
+    if (store)
+        free_own_locks((struct table *)store);
     for (size_t i = 0; store && i < COUNT_OF(limits); i++) {
         penstock_limiter *limiter =
             penstock_open(limits[i], &(penstock_options){.store = store, .clock = read_now}, NULL);
