@@ -140,7 +140,8 @@ static bool spell_plain_key(struct what *what, const struct arguments *given)
                         .allowances = &(struct allowance){0}};
     for (size_t i = 0; i < rule.key_parts; i++)
         rule.key[i].source = given->ip ? KEY_IP : KEY_CALLER;
-    return spell_key(what, given, &(struct rules){.ipv6_prefix = 64}, &rule) != NULL;
+    return spell_key(what, given, &(struct rules){.ipv6_prefix = IPV6_PREFIX_DEFAULT}, &rule) !=
+           NULL;
 }
 
 static bool open_limit(struct what *what, const struct arguments *given)

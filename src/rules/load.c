@@ -13,7 +13,7 @@ static void set_defaults(struct loader *loader)
 {
     struct rules *rules = loader->rules;
     rules->store = "memory:";
-    rules->ipv6_prefix = 64;
+    rules->ipv6_prefix = IPV6_PREFIX_DEFAULT;
     rules->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
     network_parse(TEXT("127.0.0.0/8"), &rules->trusted.items[0]);
     network_parse(TEXT("::1"), &rules->trusted.items[1]);

@@ -9,6 +9,7 @@
 #include "text/catalog.h"
 
 enum {
+    IPV6_PREFIX_DEFAULT = 64,
     RULES_MAX = 10000,
     KEY_PARTS_MAX = 8,
     THREADS_MAX = 256,

@@ -28,11 +28,6 @@ struct approach {
     bool keyless; /* in place of `first`: look where the limiter's own state was last time */
 };
 
-FAST uint64_t tag_of(const struct table_limiter *limiter, uint64_t key_hash)
-{
-    return tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
-}
-
 FAST struct approach approach(const struct table *table, const struct table_limiter *limiter,
                               uint64_t key_hash)
 {

@@ -284,8 +284,7 @@ static struct target aim(const penstock_check *check)
     struct table_limiter *limiter = (struct table_limiter *)check->limiter;
     uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
     uint32_t segment = segment_for(table, key_hash);
-    uint64_t salt = atomic_load_explicit(&limiter->salt, memory_order_relaxed);
-    struct hand hand = hand_for(column_of(table, segment), tag_for(key_hash, salt));
+    struct hand hand = hand_for(column_of(table, segment), tag_of(limiter, key_hash));
     bucket_prefetch(hand.buckets[0]);
     bucket_prefetch(hand.buckets[1]);
     __builtin_prefetch(&table->segments[segment], 1);

@@ -79,6 +79,11 @@ static inline uint64_t tag_for(uint64_t key_hash, uint64_t salt)
     return max_u64(key_hash ^ salt, 1);
 }
 
+static inline uint64_t tag_of(const struct table_limiter *limiter, uint64_t key_hash)
+{
+    return tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
+}
+
 /* A segment's buckets, as they were when this was made. */
 struct column {
     struct bucket *bottom;

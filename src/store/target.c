@@ -5,8 +5,7 @@
 
 static uint64_t state_tag(const struct target *target)
 {
-    return tag_for(target->key_hash,
-                   atomic_load_explicit(&target->limiter->salt, memory_order_relaxed));
+    return tag_of(target->limiter, target->key_hash);
 }
 
 static uint64_t ban_tag(const struct target *target)
