@@ -70,6 +70,17 @@ static void kill_child(pid_t child)
     assert_int_equal(exit_status(child), -SIGKILL);
 }
 
+/* A child calls this once it is at work. A kill that was timed from the fork could come before any
+ * work is done, on a busy machine or under an emulator. */
+static void die_within(uint64_t us, uint64_t seed)
+{
+    timer_t timer;
+    struct sigevent kill_me = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    struct itimerspec soon = {.it_value.tv_nsec = 1 + (long)random_below(&seed, us * 1000)};
+    if (timer_create(CLOCK_MONOTONIC, &kill_me, &timer) || timer_settime(timer, 0, &soon, NULL))
+        _exit(1);
+}
+
 static void read_file(char *bytes)
 {
     int fd = open(path, O_RDONLY);
@@ -125,7 +136,9 @@ enum {
 static _Noreturn void write_until_killed(penstock_limiter **limiters, penstock_limiter *noise,
                                          _Atomic uint64_t *admitted, uint64_t seed)
 {
-    for (;;) {
+    for (uint64_t round = 0;; round++) {
+        if (round == 20)
+            die_within(3000, seed);
         uint64_t key = random_below(&seed, 2), other = random_below(&seed, 100000);
         penstock_check checks[GROUP];
         penstock_decision decision;
@@ -191,10 +204,8 @@ static unsigned kill_writers(uint64_t seed)
         for (size_t i = 0; i < 2; i++)
             if (!(writers[i] = start_child()))
                 write_until_killed(limiters, noise, admitted, seed + kills + i);
-        for (size_t i = 0; i < 2; i++) {
-            usleep((useconds_t)(500 + random_below(&seed, 3000)));
-            kill_child(writers[i]);
-        }
+        for (size_t i = 0; i < 2; i++)
+            assert_int_equal(exit_status(writers[i]), -SIGKILL);
         died_in_lock += any_lock_is_held(table);
         check_counts(limiters, admitted, kills);
     }
@@ -223,18 +234,22 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
 {
     _Atomic uint64_t *placed =
         mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    uint64_t seed = 1;
+    unsigned died_in_growth = 0;
     new_path();
     penstock_limiter *limiter = open_in_file("", NULL, "1/d");
-    for (int kills = 0; kills < 150; kills++) {
+    for (uint64_t kills = 0; died_in_growth < 10; kills++) {
+        assert_true(kills < 3000);
         pid_t writer = start_child();
-        if (!writer)
-            for (uint64_t key = *placed;; *placed = key = min_u64(key + 1, 1000000))
-                penstock_allow(limiter, &key, sizeof key);
-        usleep((useconds_t)(1000 + random_below(&seed, 4000)));
-        kill_child(writer);
+        for (uint64_t round = 0; !writer; round++) {
+            uint64_t key = *placed;
+            if (round == 200)
+                die_within(300, kills);
+            penstock_allow(limiter, &key, sizeof key);
+            *placed = min_u64(key + 1, 1000000);
+        }
+        assert_int_equal(exit_status(writer), -SIGKILL);
+        died_in_growth += table_of(limiter)->common_journal->size != 0;
     }
-    assert_true(*placed > 1000);
     for (uint64_t key = 0; key < *placed; key++) {
         penstock_decision decision;
         assert_ok(penstock_peek(limiter, &key, sizeof key, 1, &decision));
@@ -244,37 +259,32 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
 }
 
 /* Adds keys to a small table, and is killed at some moment while that grows. */
-static _Noreturn void grow_until_killed(penstock_limiter *limiter, long after_ns)
+static _Noreturn void grow_until_killed(penstock_limiter *limiter, uint64_t seed)
 {
-    timer_t timer;
-    struct sigevent kill_me = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    if (timer_create(CLOCK_MONOTONIC, &kill_me, &timer) != 0)
-        _exit(1);
-    for (uint64_t key = 1000; key < 2800; key++) {
-        if (key == 1400)
-            timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = after_ns}, NULL);
-        penstock_allow(limiter, &key, sizeof key);
+    for (uint64_t round = 0; round < 1800; round++) {
+        if (round == 400)
+            die_within(400, seed);
+        penstock_allow(limiter, &(uint64_t){1000 + round}, 8);
     }
     _exit(0);
 }
 
 TEST(a_batch_finds_no_copies_from_a_growth_that_was_undone)
 {
-    uint64_t numbers[64], seed = 1;
+    uint64_t numbers[64];
     penstock_key keys[COUNT_OF(numbers)];
     bool allowed[COUNT_OF(numbers)];
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         numbers[i] = i;
         keys[i] = (penstock_key){&numbers[i], sizeof numbers[i]};
     }
-    for (int trial = 0; trial < 300; trial++) {
+    for (uint64_t trial = 0; trial < 300; trial++) {
         new_path();
         penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "2/h");
         size_t passed = penstock_allow_batch(limiter, keys, COUNT_OF(keys), allowed);
-        long after_ns = 20000 + (long)random_below(&seed, 400000);
         pid_t writer = start_child();
         if (!writer)
-            grow_until_killed(limiter, after_ns);
+            grow_until_killed(limiter, trial);
         assert_int_equal(waitpid(writer, NULL, 0), writer);
         for (int round = 0; round < 2; round++)
             passed += penstock_allow_batch(limiter, keys, COUNT_OF(keys), allowed);
@@ -286,19 +296,19 @@ TEST(a_batch_finds_no_copies_from_a_growth_that_was_undone)
 
 TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
 {
-    uint64_t seed = 1;
     unsigned died_in_lock = 0;
     new_path();
     /* The period is so short that logs keep growing into chunks and shrinking out of them. */
     penstock_limiter *limiter = open_in_file("?size=1MiB", NULL, "100/1ms sliding-log");
     struct table *table = table_of(limiter);
-    for (int kills = 0; kills < 200; kills++) {
+    for (uint64_t kills = 0; kills < 200; kills++) {
         pid_t writer = start_child();
-        if (!writer)
-            for (;;)
-                penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
-        usleep((useconds_t)(2000 + random_below(&seed, 2000)));
-        kill_child(writer);
+        for (uint64_t round = 0, seed = kills; !writer; round++) {
+            if (round == 200)
+                die_within(4000, kills);
+            penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
+        }
+        assert_int_equal(exit_status(writer), -SIGKILL);
         died_in_lock += any_lock_is_held(table);
         assert_ok(pk_lock_all(table));
         pk_release_all(table);
