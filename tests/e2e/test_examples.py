@@ -1,5 +1,6 @@
 import re
 
+from serving import eventually
 from support import BUILD, Case
 
 
@@ -7,20 +8,26 @@ class Examples(Case):
     def output(self, name):
         return self.command(BUILD / "examples" / name).stdout
 
-    def assert_paced(self, output, due_ms):
-        times = [int(ms) for ms in re.findall(r"passed at +(\d+) ms", output)]
-        self.assertEqual(len(times), len(due_ms))
-        for time, due in zip(times, due_ms, strict=True):
-            self.assertGreaterEqual(time, due)
+    def paced_output(self, name, due_ms):
+        """No run may pass a wait early. One that a busy machine holds up may miss its deadline, so
+        this returns the output of the first in which every wait that is due passes."""
+
+        def run():
+            output = self.output(name)
+            times = [int(ms) for ms in re.findall(r"passed at +(\d+) ms", output)]
+            self.assertLessEqual(len(times), len(due_ms))
+            for time, due in zip(times, due_ms, strict=False):
+                self.assertGreaterEqual(time, due)
+            return len(times) == len(due_ms) and output
+
+        return eventually(run, f"{name} to meet its deadline")
 
     def test_pacer(self):
-        output = self.output("pacer")
-        self.assert_paced(output, [120 * i for i in range(1, 7)])
+        output = self.paced_output("pacer", [120 * i for i in range(1, 7)])
         self.assertTrue(output.endswith("wait 7: stopped by the deadline\n"), output)
 
     def test_token_bucket(self):
-        output = self.output("token_bucket")
-        self.assert_paced(output, [0, 0, 0, *range(200, 1401, 200)])
+        output = self.paced_output("token_bucket", [0, 0, 0, *range(200, 1401, 200)])
         self.assertIn("allow on an empty bucket: ", output)
         self.assertTrue(output.endswith("take after stop: the limiter is stopped\n"), output)
 

@@ -143,12 +143,12 @@ class Outages(FleetCase):
         with self.load(servers):
             self.assert_exact(servers)
             eventually(lambda: sentinel("SENTINEL", "FAILOVER", "main") == "OK", "the failover")
+            # A promotion disconnects the replica's clients, so until then only Sentinel is asked.
             eventually(
-                lambda: (
-                    new("ROLE")[0] == "master" and new("CLIENT", "LIST").count("cmd=evalsha") == 2
-                ),
-                "the switch",
+                lambda: sentinel("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1] == str(new.port),
+                "the promotion",
             )
+            eventually(lambda: new("CLIENT", "LIST").count("cmd=evalsha") == 2, "the switch")
             self.assertEqual(old("ROLE")[0], "master")
             self.assert_exact(servers)
 

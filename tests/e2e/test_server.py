@@ -13,7 +13,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from serving import ServerCase, accepts, connect, eventually, fetch, free_port, read_to_end, send
+from serving import (
+    ServerCase,
+    accepts,
+    connect,
+    eventually,
+    fetch,
+    free_port,
+    frozen,
+    read_to_end,
+    send,
+)
 from support import PENSTOCK, ROOT
 
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -158,9 +168,10 @@ class Holding(ServerCase):
     def test_requests_are_paced_and_those_past_the_wait_are_refused(self):
         server = self.serve(rule("limit: 1/400ms, wait: 1s"), "--threads", "1")
         start = time.monotonic()
-        connections = [self.enterContext(server.raw()) for _ in range(6)]
-        for connection in connections:
-            connection.sendall(LAST)
+        with frozen(server.process):  # so that they arrive together
+            connections = [self.enterContext(server.raw()) for _ in range(6)]
+            for connection in connections:
+                connection.sendall(LAST)
         statuses = statuses_in(b"".join(map(read_to_end, connections)))
         self.assertEqual(sorted(statuses), [200, 200, 200, 429, 429, 429])
         self.assertGreaterEqual(time.monotonic() - start, 0.8)
