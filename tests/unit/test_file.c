@@ -230,6 +230,19 @@ TEST(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage)
     assert_true(died_in_lock >= 20);
 }
 
+/* Goes on from the last key that is known to be placed. */
+static _Noreturn void place_until_killed(penstock_limiter *limiter, _Atomic uint64_t *placed,
+                                         uint64_t seed)
+{
+    for (uint64_t round = 0;; round++) {
+        if (round == 200)
+            die_within(300, seed);
+        uint64_t key = *placed;
+        penstock_allow(limiter, &key, sizeof key);
+        *placed = min_u64(key + 1, 1000000);
+    }
+}
+
 TEST(a_process_killed_while_the_table_grows_loses_no_key)
 {
     _Atomic uint64_t *placed =
@@ -240,13 +253,8 @@ TEST(a_process_killed_while_the_table_grows_loses_no_key)
     for (uint64_t kills = 0; died_in_growth < 10; kills++) {
         assert_true(kills < 3000);
         pid_t writer = start_child();
-        for (uint64_t round = 0; !writer; round++) {
-            uint64_t key = *placed;
-            if (round == 200)
-                die_within(300, kills);
-            penstock_allow(limiter, &key, sizeof key);
-            *placed = min_u64(key + 1, 1000000);
-        }
+        if (!writer)
+            place_until_killed(limiter, placed, kills);
         assert_int_equal(exit_status(writer), -SIGKILL);
         died_in_growth += table_of(limiter)->common_journal->size != 0;
     }
@@ -294,6 +302,15 @@ TEST(a_batch_finds_no_copies_from_a_growth_that_was_undone)
     }
 }
 
+static _Noreturn void allow_until_killed(penstock_limiter *limiter, uint64_t seed)
+{
+    for (uint64_t round = 0;; round++) {
+        if (round == 200)
+            die_within(4000, seed);
+        penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
+    }
+}
+
 TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
 {
     unsigned died_in_lock = 0;
@@ -303,11 +320,8 @@ TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
     struct table *table = table_of(limiter);
     for (uint64_t kills = 0; kills < 200; kills++) {
         pid_t writer = start_child();
-        for (uint64_t round = 0, seed = kills; !writer; round++) {
-            if (round == 200)
-                die_within(4000, kills);
-            penstock_allow(limiter, &(uint64_t){random_below(&seed, 2000)}, 8);
-        }
+        if (!writer)
+            allow_until_killed(limiter, kills);
         assert_int_equal(exit_status(writer), -SIGKILL);
         died_in_lock += any_lock_is_held(table);
         assert_ok(pk_lock_all(table));
