@@ -1,5 +1,7 @@
 """Runs the benchmarks: run.py BUILD_FOLDER [SECTION]..."""
 
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,8 +20,17 @@ SECTIONS = {
 }
 
 
+def use_installed_libraries(build: Path) -> None:
+    """Installs under the build folder, and has the programs that we run load those copies."""
+    prefix = build / "installed"
+    command = ["cmake", "--install", str(build), "--prefix", str(prefix)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    os.environ["LD_LIBRARY_PATH"] = str(next(prefix.rglob("libpenstock.so")).parent)
+
+
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
+    use_installed_libraries(build)
     for name in sys.argv[2:] or SECTIONS:
         if name not in SECTIONS:
             raise SystemExit(f"There is no section {name}; there are {', '.join(SECTIONS)}.")
