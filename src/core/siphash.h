@@ -3,6 +3,7 @@
 #ifndef PENSTOCK_CORE_SIPHASH_H
 #define PENSTOCK_CORE_SIPHASH_H
 
+#include <penstock.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -17,28 +18,31 @@ struct sip_state {
     uint64_t v0, v1, v2, v3;
 };
 
-static inline uint64_t rotate_left(uint64_t word, unsigned bits)
-{
-    return word << bits | word >> (64 - bits);
-}
+/* These are macros so that they serve for words, and for vectors of words in siphash.c. */
+#define SIP_ROTATE(word, bits) ((word) << (bits) | (word) >> (64 - (bits)))
+#define SIP_ROUND(s)                              \
+    do {                                          \
+        (s).v0 += (s).v1;                         \
+        (s).v2 += (s).v3;                         \
+        (s).v1 = SIP_ROTATE((s).v1, 13) ^ (s).v0; \
+        (s).v3 = SIP_ROTATE((s).v3, 16) ^ (s).v2; \
+        (s).v0 = SIP_ROTATE((s).v0, 32) + (s).v3; \
+        (s).v2 += (s).v1;                         \
+        (s).v1 = SIP_ROTATE((s).v1, 17) ^ (s).v2; \
+        (s).v3 = SIP_ROTATE((s).v3, 21) ^ (s).v0; \
+        (s).v2 = SIP_ROTATE((s).v2, 32);          \
+    } while (0)
 
-__attribute__((always_inline)) static inline void sip_round(struct sip_state *s)
+static inline struct sip_state sip_start(struct hash_key key)
 {
-    s->v0 += s->v1;
-    s->v2 += s->v3;
-    s->v1 = rotate_left(s->v1, 13) ^ s->v0;
-    s->v3 = rotate_left(s->v3, 16) ^ s->v2;
-    s->v0 = rotate_left(s->v0, 32) + s->v3;
-    s->v2 += s->v1;
-    s->v1 = rotate_left(s->v1, 17) ^ s->v2;
-    s->v3 = rotate_left(s->v3, 21) ^ s->v0;
-    s->v2 = rotate_left(s->v2, 32);
+    return (struct sip_state){key.k0 ^ 0x736f6d6570736575, key.k1 ^ 0x646f72616e646f6d,
+                              key.k0 ^ 0x6c7967656e657261, key.k1 ^ 0x7465646279746573};
 }
 
 __attribute__((always_inline)) static inline void sip_absorb(struct sip_state *s, uint64_t word)
 {
     s->v3 ^= word;
-    sip_round(s);
+    SIP_ROUND(*s);
     s->v0 ^= word;
 }
 
@@ -63,20 +67,27 @@ static inline uint64_t sip_tail(const unsigned char *bytes, size_t size)
     return word;
 }
 
+static inline uint64_t sip_last_word(const unsigned char *bytes, size_t size)
+{
+    return (uint64_t)size << 56 | sip_tail(bytes, size);
+}
+
 __attribute__((always_inline)) static inline uint64_t siphash(struct hash_key key, const void *data,
                                                               size_t size)
 {
     const unsigned char *bytes = data;
-    struct sip_state s = {key.k0 ^ 0x736f6d6570736575, key.k1 ^ 0x646f72616e646f6d,
-                          key.k0 ^ 0x6c7967656e657261, key.k1 ^ 0x7465646279746573};
+    struct sip_state s = sip_start(key);
     for (size_t at = 0; at + 8 <= size; at += 8)
         sip_absorb(&s, load_bytes(bytes + at, 8));
-    sip_absorb(&s, (uint64_t)size << 56 | sip_tail(bytes, size));
+    sip_absorb(&s, sip_last_word(bytes, size));
     s.v2 ^= 0xff;
-    sip_round(&s);
-    sip_round(&s);
-    sip_round(&s);
+    SIP_ROUND(s);
+    SIP_ROUND(s);
+    SIP_ROUND(s);
     return s.v0 ^ s.v1 ^ s.v2 ^ s.v3;
 }
+
+/* The same for each of many keys. One without bytes is hashed as an empty one. */
+void pk_siphash_many(struct hash_key key, const penstock_key *keys, size_t count, uint64_t *hashes);
 
 #endif

@@ -275,10 +275,10 @@ size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, si
         const penstock_key *key = keys + start;
         size_t size = min_u64(count - start, RUN);
         struct approach run[RUN];
+        uint64_t hashes[RUN];
+        pk_siphash_many(base->name_key, key, size, hashes);
         for (size_t i = 0; i < size; i++)
-            run[i].key_hash = limiter_hash(base, key[i].bytes, key[i].bytes ? key[i].size : 0);
-        for (size_t i = 0; i < size; i++)
-            run[i] = approach(table, limiter, run[i].key_hash);
+            run[i] = approach(table, limiter, hashes[i]);
         uint64_t clock_ns = table_now(table);
         for (size_t i = 0; i < size; i++) {
             allowed[start + i] =

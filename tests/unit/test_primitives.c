@@ -30,6 +30,32 @@ TEST(siphash_agrees_with_openssl)
     }
 }
 
+TEST(keys_hash_together_as_they_do_alone)
+{
+    struct hash_key key = {0x0706050403020100, 0x0f0e0d0c0b0a0908};
+    for (uint64_t trial = 0; trial < 2000; trial++) {
+        penstock_key keys[14];
+        uint64_t hashes[COUNT_OF(keys) + 1] = {0}, seed = trial;
+        /* The narrower the spread of sizes, the more often neighbours can share a vector. */
+        size_t count = trial % (COUNT_OF(keys) + 1), least = random_below(&seed, 40);
+        size_t spread = 1 + random_below(&seed, 10);
+        for (size_t i = 0; i < count; i++) {
+            size_t size = least + random_below(&seed, spread);
+            unsigned char *bytes = size && random_below(&seed, 20) ? malloc(size) : NULL;
+            for (size_t at = 0; bytes && at < size; at++)
+                bytes[at] = (unsigned char)random_below(&seed, 256);
+            keys[i] = (penstock_key){bytes, size};
+        }
+        pk_siphash_many(key, keys, count, hashes);
+        for (size_t i = 0; i < count; i++) {
+            assert_int_equal(hashes[i],
+                             siphash(key, keys[i].bytes, keys[i].bytes ? keys[i].size : 0));
+            free((void *)keys[i].bytes);
+        }
+        assert_int_equal(hashes[count], 0);
+    }
+}
+
 static int64_t kernel_ns(clockid_t clock)
 {
     struct timespec now;
@@ -63,6 +89,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(siphash_agrees_with_openssl),
+        cmocka_unit_test(keys_hash_together_as_they_do_alone),
         cmocka_unit_test(the_clock_keeps_in_step_with_the_kernel),
         cmocka_unit_test(a_store_counts_from_the_unix_epoch),
     };
