@@ -52,17 +52,18 @@ const char *penstock_version(void);
 
 typedef enum penstock_status {
     PENSTOCK_OK = 0,
-    PENSTOCK_PENDING = 1,     /* not an error: the answer comes later */
-    PENSTOCK_INVALID = 2,     /* a wrong argument, limit or store URL */
-    PENSTOCK_NO_MEMORY = 3,   /* an allocation failed; every handle stays usable */
-    PENSTOCK_STOPPED = 4,     /* penstock_stop was called */
-    PENSTOCK_TIMED_OUT = 5,   /* the wait cannot be admitted in time */
-    PENSTOCK_CANCELLED = 6,   /* the wait was cancelled */
-    PENSTOCK_TOO_COSTLY = 7,  /* the wait is for more than the limit's capacity */
-    PENSTOCK_FULL = 8,        /* the store has no room for another limit or ban */
-    PENSTOCK_UNAVAILABLE = 9, /* the store cannot be opened, or did not answer in time */
-    PENSTOCK_DAMAGED = 10,    /* the store holds something that this library did not write */
-    PENSTOCK_MIXED_GROUP = 11 /* a group's limiters are on different stores or clocks */
+    PENSTOCK_PENDING = 1,      /* not an error: the answer comes later */
+    PENSTOCK_INVALID = 2,      /* a wrong argument, limit or store URL */
+    PENSTOCK_NO_MEMORY = 3,    /* an allocation failed; every handle stays usable */
+    PENSTOCK_STOPPED = 4,      /* penstock_stop was called */
+    PENSTOCK_TIMED_OUT = 5,    /* the wait cannot be admitted in time */
+    PENSTOCK_CANCELLED = 6,    /* the wait was cancelled */
+    PENSTOCK_TOO_COSTLY = 7,   /* the wait is for more than the limit's capacity */
+    PENSTOCK_FULL = 8,         /* the store has no room for another limit or ban */
+    PENSTOCK_UNAVAILABLE = 9,  /* the store cannot be opened, or did not answer in time */
+    PENSTOCK_DAMAGED = 10,     /* the store holds something that this library did not write */
+    PENSTOCK_MIXED_GROUP = 11, /* a group's limiters are on different stores or clocks */
+    PENSTOCK_WRONG_CLOCK = 12  /* only as a store's problem: its clock is not the system's */
 } penstock_status;
 
 /* Filled in by a call that fails, and left alone by one that works. */
@@ -142,7 +143,25 @@ typedef struct penstock_stats {
 
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);
 
-/* PENSTOCK_OK, or why decisions on the store are failing or degraded. It never waits. */
+#define PENSTOCK_PROBLEMS_MAX 8
+
+/*
+ * Lists what keeps the store's decisions from being what their limits promise, and returns how many
+ * problems there are. Each has a message, and one of these as its status, in this order:
+ *
+ *     PENSTOCK_UNAVAILABLE  decisions fail, or are made without Redis
+ *     PENSTOCK_INVALID      the store is set up differently from others that share it
+ *     PENSTOCK_DAMAGED      it holds something that this library did not write
+ *     PENSTOCK_FULL         it lacks room, so use is forgotten or rounded, or bans do not start
+ *     PENSTOCK_WRONG_CLOCK  its clock is over 5 s from the system's, so windows end at wrong times
+ *
+ * A problem that comes and goes is listed until it has stayed away for 5 s. Some are noticed only
+ * by this call, so make it about once a second. It never waits.
+ */
+size_t penstock_store_problems(penstock_store *store,
+                               penstock_error problems[PENSTOCK_PROBLEMS_MAX]);
+
+/* The first of those problems, or PENSTOCK_OK if there is none. */
 penstock_status penstock_store_health(penstock_store *store, penstock_error *error);
 
 /* ---- Limiters ------------------------------------------------------------------------------- */

@@ -62,7 +62,8 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE core/clock.c core/error.c core/url.c algorithm/use.c)
+  target_sources(penstock-redis PRIVATE core/clock.c core/error.c core/health.c core/url.c
+                                        algorithm/use.c)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
 endif()
 

@@ -250,9 +250,8 @@ int what_run(int argc, char **argv, const char *usage, unsigned takes,
 int what_fail(const struct what *what, penstock_status status)
 {
     penstock_error error;
-    bool knows_why =
-        penstock_store_health(penstock_get_store(what->checks[0].limiter), &error) != PENSTOCK_OK;
-    return cli_fail("%s", knows_why ? error.message : penstock_status_text(status));
+    store_explain(penstock_get_store(what->checks[0].limiter), status, &error);
+    return cli_fail("%s", error.message);
 }
 
 int what_wait(const struct what *what)

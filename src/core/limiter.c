@@ -25,10 +25,23 @@ penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stat
     return PENSTOCK_OK;
 }
 
+size_t penstock_store_problems(penstock_store *store,
+                               penstock_error problems[PENSTOCK_PROBLEMS_MAX])
+{
+    if (!store || !problems)
+        return 0;
+    store->ops->check_health(store);
+    return pk_health_list(store, problems);
+}
+
 penstock_status penstock_store_health(penstock_store *store, penstock_error *error)
 {
-    return store ? store->ops->health(store, error)
-                 : pk_fail(error, PENSTOCK_INVALID, "the store is NULL");
+    penstock_error problems[PENSTOCK_PROBLEMS_MAX];
+    if (!store)
+        return pk_fail(error, PENSTOCK_INVALID, "the store is NULL");
+    if (!penstock_store_problems(store, problems))
+        return PENSTOCK_OK;
+    return pk_fail(error, problems[0].status, "%s", problems[0].message);
 }
 
 static struct hash_key key_for_name(struct hash_key key, const char *name)

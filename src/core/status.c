@@ -32,6 +32,8 @@ const char *penstock_status_text(penstock_status status)
         return "the store holds data that Penstock did not write";
     case PENSTOCK_MIXED_GROUP:
         return "a group's limiters must be opened with the same store and clock";
+    case PENSTOCK_WRONG_CLOCK:
+        return "the store's clock is not the system's";
     }
     return "unknown status";
 }

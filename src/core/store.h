@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "core/health.h"
 #include "core/lines.h"
 #include "core/siphash.h"
 
@@ -55,7 +56,8 @@ struct store_ops {
     int64_t (*now)(penstock_store *store);
     void (*stats)(penstock_store *store, penstock_stats *stats);
 
-    penstock_status (*health)(penstock_store *store, penstock_error *error);
+    /* Notes the problems that the store has now, with pk_health_note. */
+    void (*check_health)(penstock_store *store);
 
     /* Frees the store, after the core has released its part. */
     void (*destroy)(penstock_store *store);
@@ -66,9 +68,10 @@ struct penstock_store {
     struct hash_key hash_key;
     bool shared; /* other processes can change it, and cannot wake our waiters when they do */
     atomic_size_t references;
-    pthread_mutex_t
-        mutex; /* guards `lines` and each limiter's `limit`; wake-up calls are made under it */
+    /* Guards `lines`, `health` and each limiter's `limit`. Wake-up calls are made under it. */
+    pthread_mutex_t mutex;
     struct lines lines;
+    struct health health;
 };
 
 struct penstock_limiter {

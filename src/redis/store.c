@@ -84,15 +84,14 @@ const penstock_error *pk_redis_trouble(const struct redis *redis)
     return NULL;
 }
 
-static penstock_status health(penstock_store *store, penstock_error *error)
+static void check_health(penstock_store *store)
 {
     struct redis *redis = (struct redis *)store;
     pthread_mutex_lock(&redis->mutex);
     const penstock_error *trouble = pk_redis_trouble(redis);
     if (trouble)
-        pk_fail(error, PENSTOCK_UNAVAILABLE, "%s", trouble->message);
+        pk_health_note(store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS, "%s", trouble->message);
     pthread_mutex_unlock(&redis->mutex);
-    return trouble ? PENSTOCK_UNAVAILABLE : PENSTOCK_OK;
 }
 
 /* Gives the last sync, and any undoing, one timeout to get through. */
@@ -153,7 +152,7 @@ static const struct store_ops redis_ops = {
     .clear = clear,
     .now = now,
     .stats = stats,
-    .health = health,
+    .check_health = check_health,
     .destroy = destroy,
 };
 

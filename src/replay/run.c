@@ -89,8 +89,8 @@ static bool run_on(penstock_store *store, struct player *player, struct rules *r
     if (is_shared)
         catch_signals(interrupt);
     penstock_status status = player_play(player, &interrupted);
-    if (status != PENSTOCK_OK && penstock_store_health(store, error) == PENSTOCK_OK)
-        pk_fail_plainly(error, status);
+    if (status != PENSTOCK_OK)
+        store_explain(store, status, error);
     player->outcome->inexact = shortfalls(store) > before;
     if (is_shared) {
         clear_names(rules);

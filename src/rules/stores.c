@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "core/error.h"
 #include "core/url.h"
 #include "redis/config.h"
 #include "store/open.h"
@@ -64,4 +65,13 @@ penstock_store *store_open_stand_in(const char *url, penstock_error *error)
     if (parsed.size)
         snprintf(own, sizeof own, "memory:?size=%" PRIu64, parsed.size);
     return penstock_store_open(own, error);
+}
+
+void store_explain(penstock_store *store, penstock_status status, penstock_error *error)
+{
+    penstock_error problems[PENSTOCK_PROBLEMS_MAX];
+    pk_fail_plainly(error, status);
+    for (size_t i = penstock_store_problems(store, problems); i-- > 0;)
+        if (problems[i].status == status)
+            *error = problems[i];
 }

@@ -28,4 +28,8 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
 /* A private store with room for as many limits as this one, which is left untouched. */
 penstock_store *store_open_stand_in(const char *url, penstock_error *error);
 
+/* Fills in `error` for a call on the store that failed with `status`: with the store's problem of
+ * that kind if it has one, which says more than the status does. */
+void store_explain(penstock_store *store, penstock_status status, penstock_error *error);
+
 #endif

@@ -78,22 +78,25 @@ penstock_status pk_lock_wait(struct table *table, table_lock *lock)
     return PENSTOCK_OK;
 }
 
-penstock_status pk_table_health(penstock_store *store, penstock_error *error)
+void pk_table_check_health(penstock_store *store)
 {
     struct file_table *file = (struct file_table *)store;
     if (!is_in_file(&file->table))
-        return PENSTOCK_OK;
-    if (pk_seat_take(file) != PENSTOCK_OK)
-        return pk_fail(error, PENSTOCK_UNAVAILABLE,
+        return;
+    if (pk_seat_take(file) != PENSTOCK_OK) {
+        pk_health_note(store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS,
                        "this process has closed the descriptor of the state file");
+        return;
+    }
     uint32_t seat = stuck_seat_of(file);
     pid_t occupant = seat ? pk_seat_occupant(file, seat) : 0;
     if (occupant)
-        return pk_fail(
-            error, PENSTOCK_UNAVAILABLE,
+        pk_health_note(
+            store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS,
             "process %d holds a lock in the state file and may be stopped; continue or kill it",
             occupant);
-    return PENSTOCK_OK;
+    else
+        pk_health_clear(store, PENSTOCK_UNAVAILABLE);
 }
 
 static void release_segments(struct table *table, uint32_t count)

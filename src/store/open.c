@@ -34,7 +34,7 @@ static const struct store_ops table_ops = {
     .clear = pk_table_clear,
     .now = pk_table_now,
     .stats = pk_table_stats,
-    .health = pk_table_health,
+    .check_health = pk_table_check_health,
     .destroy = destroy,
 };
 
