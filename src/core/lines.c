@@ -14,33 +14,37 @@ static void wake(const struct place *place)
         place->wake(place->context);
 }
 
-/* The link that points to the key's line, or the NULL one at which it would be added. */
-static struct line **link_to(struct lines *lines, uint64_t id)
+static bool is_same(struct line_id a, struct line_id b)
 {
-    struct line **link = &lines->chains[id % CHAINS];
-    while (*link && (*link)->id != id)
+    return a.key_hash == b.key_hash && a.period_ns == b.period_ns && a.algorithm == b.algorithm;
+}
+
+/* The link that points to the key's line, or the NULL one at which it would be added. */
+static struct line **link_to(struct lines *lines, struct line_id id)
+{
+    struct line **link = &lines->chains[id.key_hash % CHAINS];
+    while (*link && !is_same((*link)->id, id))
         link = &(*link)->next_in_chain;
     return link;
 }
 
-static struct line *find(struct lines *lines, uint64_t id)
+static struct line *find(struct lines *lines, struct line_id id)
 {
     return lines->chains ? *link_to(lines, id) : NULL;
 }
 
-uint64_t pk_line_id(const penstock_limiter *limiter, uint64_t key_hash)
+struct line_id pk_line_id(const penstock_limiter *limiter, uint64_t key_hash)
 {
-    /* A period is whole milliseconds, so the sum tells every algorithm and period apart. */
-    return key_hash + (uint64_t)limiter->limit.period_ns + limiter->limit.algorithm;
+    return (struct line_id){key_hash, limiter->limit.period_ns, limiter->limit.algorithm};
 }
 
-struct line *pk_lines_ahead(struct lines *lines, uint64_t id, const struct place *place)
+struct line *pk_lines_ahead(struct lines *lines, struct line_id id, const struct place *place)
 {
     struct line *line = find(lines, id);
     return line && line->first->ticket < place->ticket ? line : NULL;
 }
 
-uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place)
+static uint64_t count_cost_ahead(const struct line *line, const struct place *place)
 {
     uint128 cost = line->cost;
     for (const struct place *p = line->last; p && p->ticket >= place->ticket; p = p->before)
@@ -48,8 +52,18 @@ uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place)
     return (uint64_t)min_u128(cost, UINT64_MAX);
 }
 
+/* Counting again for each waiter that is woken would take time in the square of their number. */
+uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place)
+{
+    if (place->line != line || !place->after || line->cost_left == UINT64_MAX)
+        return count_cost_ahead(line, place);
+    return sub_floored(place->cost_ahead, line->cost_left - place->cost_left);
+}
+
 static void insert_by_ticket(struct line *line, struct place *place)
 {
+    place->cost_ahead = count_cost_ahead(line, place);
+    place->cost_left = line->cost_left;
     place->after = NULL;
     place->before = line->last;
     while (place->before && place->before->ticket > place->ticket) {
@@ -62,9 +76,9 @@ static void insert_by_ticket(struct line *line, struct place *place)
     line->cost += place->cost;
 }
 
-bool pk_lines_join(struct lines *lines, uint64_t id, struct place *place, uint64_t cost)
+bool pk_lines_join(struct lines *lines, struct line_id id, struct place *place, uint64_t cost)
 {
-    if (place->line && place->line->id == id)
+    if (place->line && is_same(place->line->id, id))
         return true;
     pk_lines_leave(lines, place);
     if (!lines->chains)
@@ -89,6 +103,7 @@ void pk_lines_leave(struct lines *lines, struct place *place)
         return;
     place->line = NULL;
     line->cost -= place->cost;
+    line->cost_left = add_capped(line->cost_left, place->after ? place->cost : 0);
     *(place->before ? &place->before->after : &line->first) = place->after;
     *(place->after ? &place->after->before : &line->last) = place->before;
     if (!line->first) {
@@ -99,6 +114,7 @@ void pk_lines_leave(struct lines *lines, struct place *place)
     }
 }
 
+/* Wakes the first waiter on each key, under every limit of its name: a ban holds for them all. */
 static void wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
 {
     if (!store->lines.waiters)
@@ -107,9 +123,11 @@ static void wake_keys(penstock_store *store, const penstock_check *checks, size_
     store->lines.changes++;
     for (const penstock_check *check = checks; check < checks + count; check++) {
         uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
-        struct line *line = find(&store->lines, pk_line_id(check->limiter, key_hash));
-        if (line)
-            wake(line->first);
+        for (struct line *line = store->lines.chains ? store->lines.chains[key_hash % CHAINS]
+                                                     : NULL;
+             line; line = line->next_in_chain)
+            if (line->id.key_hash == key_hash)
+                wake(line->first);
     }
     pthread_mutex_unlock(&store->mutex);
 }
@@ -130,11 +148,9 @@ void pk_lines_wake_all(penstock_store *store)
 void pk_lines_wake_after(penstock_store *store, penstock_operation operation,
                          const penstock_check *checks, size_t count)
 {
-    if (operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE)
+    if (operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE ||
+        operation == PENSTOCK_RESET)
         wake_keys(store, checks, count);
-    else if (operation ==
-             PENSTOCK_RESET) /* The ban that it lifts held up the name's other limits too. */
-        pk_lines_wake_all(store);
 }
 
 void pk_lines_free(struct lines *lines)

@@ -21,15 +21,25 @@ struct place {
     struct line *line; /* NULL while it stands in none */
     struct place *before, *after;
     uint64_t cost;
-    uint64_t outrun; /* how often it was first, and found the room gone */
-    int64_t due_ns;  /* when the head of a line expects to pass */
+    uint64_t cost_ahead; /* when it joined */
+    uint64_t cost_left;  /* the line's, when it joined */
+    uint64_t outrun;     /* how often it was first, and found the room gone */
+    int64_t due_ns;      /* when the head of a line expects to pass */
+};
+
+/* A key under one limit. */
+struct line_id {
+    uint64_t key_hash;
+    int64_t period_ns;
+    penstock_algorithm algorithm;
 };
 
 struct line {
-    uint64_t id;
+    struct line_id id;
     struct line *next_in_chain;
     struct place *first, *last;
     uint128 cost;
+    uint64_t cost_left; /* of all that have left with others behind them; it stops at its top */
 };
 
 struct lines {
@@ -42,16 +52,17 @@ struct lines {
 /* These need the store's mutex. */
 
 /* Names the line for a key, given its limiter_hash. */
-uint64_t pk_line_id(const penstock_limiter *limiter, uint64_t key_hash);
+struct line_id pk_line_id(const penstock_limiter *limiter, uint64_t key_hash);
 
 /* The key's line if an older waiter than `place` heads it, else NULL. */
-struct line *pk_lines_ahead(struct lines *lines, uint64_t id, const struct place *place);
+struct line *pk_lines_ahead(struct lines *lines, struct line_id id, const struct place *place);
 
-/* What the older waiters in a line will spend. */
+/* What the older waiters in a line will spend, at least. It is exact unless younger ones have left
+ * from the middle, or older ones have joined. */
 uint64_t pk_line_cost_ahead(const struct line *line, const struct place *place);
 
 /* Moves a waiter to the key's line. False without memory. */
-bool pk_lines_join(struct lines *lines, uint64_t id, struct place *place, uint64_t cost);
+bool pk_lines_join(struct lines *lines, struct line_id id, struct place *place, uint64_t cost);
 
 /* Takes a waiter out of its line, if any, and wakes the one whose turn it then is. */
 void pk_lines_leave(struct lines *lines, struct place *place);

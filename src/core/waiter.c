@@ -116,7 +116,7 @@ penstock_status penstock_submit(penstock_operation operation, const penstock_che
 
 /* From here to `settle`, the store's mutex is needed. */
 
-static uint64_t line_id(const penstock_waiter *waiter, size_t i)
+static struct line_id line_id(const penstock_waiter *waiter, size_t i)
 {
     return pk_line_id(waiter->checks[i].limiter, waiter->stands[i].key_hash);
 }
