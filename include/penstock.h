@@ -200,6 +200,31 @@ penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
                                    penstock_error *error);
 penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit);
 
+/* penstock_set_limit for many limiters of one store, which share one pass over the table. A wrong
+ * argument changes nothing. If the store fails, the limits before the failure stay changed. */
+penstock_status penstock_set_limits(penstock_limiter *const *limiters, const char *const *limits,
+                                    size_t count, penstock_error *error);
+
+typedef struct penstock_named_limit {
+    const char *name; /* as in penstock_options, but never NULL */
+    const char *limit;
+} penstock_named_limit;
+
+/*
+ * Makes room to open `limits`, for a program that replaces its whole set of limiters. It does
+ * nothing if there is room already, if there cannot be, or while another process uses the file.
+ *
+ * Limits that no open limiter has give way, and so do those of the `outgoing` limiters. First, a
+ * limit hands its keys to a new one that has its name, algorithm and period. Then the limits whose
+ * keys expire soonest are evicted, with their keys. No ban is lost.
+ *
+ * The outgoing limiters may be in use meanwhile. One whose keys were handed on takes the new count
+ * and burst. One whose keys were evicted refuses only banned keys from then on.
+ */
+penstock_status penstock_store_make_room(penstock_store *store, const penstock_named_limit *limits,
+                                         size_t count, penstock_limiter *const *outgoing,
+                                         size_t outgoing_count, penstock_error *error);
+
 /* Forgets every key and ban under the limiter's name, in one pass over the store. */
 penstock_status penstock_clear(penstock_limiter *limiter);
 

@@ -44,10 +44,20 @@ penstock_status penstock_store_health(penstock_store *store, penstock_error *err
     return pk_fail(error, problems[0].status, "%s", problems[0].message);
 }
 
-static struct hash_key key_for_name(struct hash_key key, const char *name)
+penstock_status penstock_store_make_room(penstock_store *store, const penstock_named_limit *limits,
+                                         size_t count, penstock_limiter *const *outgoing,
+                                         size_t outgoing_count, penstock_error *error)
 {
-    struct hash_key other = {key.k0, ~key.k1};
-    return (struct hash_key){siphash(key, name, strlen(name)), siphash(other, name, strlen(name))};
+    bool is_valid = store && (limits || !count) && (outgoing || !outgoing_count);
+    for (size_t i = 0; is_valid && i < count; i++)
+        is_valid = limits[i].name;
+    for (size_t i = 0; is_valid && i < outgoing_count; i++)
+        is_valid = outgoing[i] && outgoing[i]->store == store;
+    if (!is_valid)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "a store, name or limiter is NULL, or a limiter is on another store");
+    return count ? store->ops->make_room(store, limits, count, outgoing, outgoing_count, error)
+                 : PENSTOCK_OK;
 }
 
 static penstock_limiter *open_on(penstock_store *store, const penstock_limit *limit,
@@ -61,7 +71,7 @@ static penstock_limiter *open_on(penstock_store *store, const penstock_limit *li
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     const char *name = options->name ? options->name : penstock_limit_format(limit, text);
     limiter->store = store;
-    limiter->name_key = key_for_name(store->hash_key, name);
+    limiter->name_key = store_name_key(store, name);
     limiter->keyless_hash = siphash(limiter->name_key, "", 0);
     limiter->clock = options->clock;
     limiter->clock_context = options->clock_context;
@@ -109,20 +119,43 @@ void penstock_stop(penstock_limiter *limiter)
     pk_lines_wake_all(limiter->store);
 }
 
-penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
+static penstock_status read_change(penstock_limiter *limiter, const char *limit,
+                                   const penstock_limiter *first, struct limit_change *change,
                                    penstock_error *error)
 {
-    penstock_limit parsed;
     if (!limiter)
         return pk_fail(error, PENSTOCK_INVALID, "the limiter is NULL");
     if (limiter->stopped)
         return pk_fail_plainly(error, PENSTOCK_STOPPED);
-    penstock_status status = penstock_limit_parse(limit, &parsed, error);
-    if (status != PENSTOCK_OK)
-        return status;
-    status = limiter->store->ops->change(limiter, &parsed, pk_own_time(limiter), error);
-    pk_lines_wake_all(limiter->store);
+    if (limiter->store != first->store)
+        return pk_fail_plainly(error, PENSTOCK_MIXED_GROUP);
+    *change = (struct limit_change){.limiter = limiter, .time_ns = pk_own_time(limiter)};
+    return penstock_limit_parse(limit, &change->limit, error);
+}
+
+penstock_status penstock_set_limits(penstock_limiter *const *limiters, const char *const *limits,
+                                    size_t count, penstock_error *error)
+{
+    if (!count)
+        return PENSTOCK_OK;
+    if (!limiters || !limits)
+        return pk_fail(error, PENSTOCK_INVALID, "the limiters or their limits are NULL");
+    struct limit_change *changes = calloc(count, sizeof *changes);
+    penstock_status status = changes ? PENSTOCK_OK : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    for (size_t i = 0; changes && i < count && status == PENSTOCK_OK; i++)
+        status = read_change(limiters[i], limits[i], limiters[0], &changes[i], error);
+    if (status == PENSTOCK_OK) {
+        status = limiters[0]->store->ops->change(changes, count, error);
+        pk_lines_wake_all(limiters[0]->store);
+    }
+    free(changes);
     return status;
+}
+
+penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
+                                   penstock_error *error)
+{
+    return penstock_set_limits(&limiter, &limit, 1, error);
 }
 
 penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit)

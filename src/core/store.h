@@ -22,6 +22,12 @@ struct store_request {
     penstock_decision *each; /* receives `count` results */
 };
 
+struct limit_change {
+    penstock_limiter *limiter;
+    penstock_limit limit;
+    int64_t time_ns; /* PENSTOCK_NOW for the store's clock */
+};
+
 struct store_ops {
     size_t limiter_size;
 
@@ -30,9 +36,14 @@ struct store_ops {
 
     void (*detach)(penstock_limiter *limiter);
 
-    /* Changes the limit as of `time_ns`, and calls limiter_publish as it does so. */
-    penstock_status (*change)(penstock_limiter *limiter, const penstock_limit *limit,
-                              int64_t time_ns, penstock_error *error);
+    /* Changes one or more limits, and calls limiter_publish as it changes each. */
+    penstock_status (*change)(const struct limit_change *changes, size_t count,
+                              penstock_error *error);
+
+    /* penstock_store_make_room, for one or more limits. */
+    penstock_status (*make_room)(penstock_store *store, const penstock_named_limit *limits,
+                                 size_t count, penstock_limiter *const *outgoing,
+                                 size_t outgoing_count, penstock_error *error);
 
     penstock_status (*decide)(penstock_store *store, const struct store_request *request);
 
@@ -96,6 +107,13 @@ static inline void store_init(penstock_store *store, const struct store_ops *ops
 static inline bool store_is_remote(const penstock_store *store)
 {
     return store->ops->submit;
+}
+
+/* The store's key, made particular to a name. */
+static inline struct hash_key store_name_key(const penstock_store *store, const char *name)
+{
+    struct hash_key key = store->hash_key, other = {key.k0, ~key.k1};
+    return (struct hash_key){siphash(key, name, strlen(name)), siphash(other, name, strlen(name))};
 }
 
 /* The identity of a key under the limiter's name. */

@@ -13,15 +13,26 @@ static struct redis *redis_of(const penstock_limiter *limiter)
     return (struct redis *)limiter->store;
 }
 
+struct fallback_name {
+    char text[17];
+};
+
+static struct fallback_name fallback_name(uint64_t name_hash)
+{
+    struct fallback_name name;
+    snprintf(name.text, sizeof name.text, "%016" PRIx64, name_hash);
+    return name;
+}
+
 static penstock_status attach(penstock_limiter *base, penstock_error *error)
 {
     struct redis_limiter *limiter = (struct redis_limiter *)base;
-    char name[17], text[PENSTOCK_LIMIT_TEXT_SIZE];
-    snprintf(name, sizeof name, "%016" PRIx64, base->keyless_hash);
+    struct fallback_name name = fallback_name(base->keyless_hash);
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
     limiter->rate = rate_of(&base->limit);
-    limiter->twin =
-        penstock_open(penstock_limit_format(&base->limit, text),
-                      &(penstock_options){.store = redis_of(base)->fallback, .name = name}, error);
+    limiter->twin = penstock_open(
+        penstock_limit_format(&base->limit, text),
+        &(penstock_options){.store = redis_of(base)->fallback, .name = name.text}, error);
     return limiter->twin ? PENSTOCK_OK : PENSTOCK_FULL;
 }
 
@@ -30,22 +41,55 @@ static void detach(penstock_limiter *base)
     penstock_close(((struct redis_limiter *)base)->twin);
 }
 
-static penstock_status change(penstock_limiter *base, const penstock_limit *limit,
-                              __attribute__((unused)) int64_t time_ns, penstock_error *error)
+static penstock_status change(const struct limit_change *changes, size_t count,
+                              penstock_error *error)
 {
-    struct redis_limiter *limiter = (struct redis_limiter *)base;
-    struct redis *redis = redis_of(base);
-    char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    penstock_status status =
-        penstock_set_limit(limiter->twin, penstock_limit_format(limit, text), error);
+    struct redis *redis = redis_of(changes[0].limiter);
+    struct limit_change *on_fallback = calloc(count, sizeof *on_fallback);
+    if (!on_fallback)
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    for (size_t i = 0; i < count; i++)
+        on_fallback[i] = (struct limit_change){((struct redis_limiter *)changes[i].limiter)->twin,
+                                               changes[i].limit, PENSTOCK_NOW};
+    penstock_status status = redis->fallback->ops->change(on_fallback, count, error);
+    free(on_fallback);
     if (status != PENSTOCK_OK)
         return status;
     pthread_mutex_lock(&redis->mutex);
-    limiter->rate = rate_of(limit);
-    limiter_publish(base, limit);
+    for (size_t i = 0; i < count; i++) {
+        ((struct redis_limiter *)changes[i].limiter)->rate = rate_of(&changes[i].limit);
+        limiter_publish(changes[i].limiter, &changes[i].limit);
+    }
     pk_refusals_forget(redis, NULL);
     pthread_mutex_unlock(&redis->mutex);
     return PENSTOCK_OK;
+}
+
+/* Redis holds any number of limits. It is the fallback store that can run out. */
+static penstock_status make_room(penstock_store *store, const penstock_named_limit *limits,
+                                 size_t count, penstock_limiter *const *outgoing,
+                                 size_t outgoing_count, penstock_error *error)
+{
+    penstock_named_limit *renamed = calloc(count, sizeof *renamed);
+    struct fallback_name *names = calloc(count, sizeof *names);
+    penstock_limiter **limiters = calloc(outgoing_count + 1, sizeof(penstock_limiter *));
+    penstock_status status = PENSTOCK_NO_MEMORY;
+    if (renamed && names && limiters) {
+        for (size_t i = 0; i < count; i++) {
+            names[i] = fallback_name(siphash(store_name_key(store, limits[i].name), "", 0));
+            renamed[i] = (penstock_named_limit){names[i].text, limits[i].limit};
+        }
+        for (size_t i = 0; i < outgoing_count; i++)
+            limiters[i] = ((struct redis_limiter *)outgoing[i])->twin;
+        status = penstock_store_make_room(((struct redis *)store)->fallback, renamed, count,
+                                          limiters, outgoing_count, error);
+    } else {
+        pk_fail_plainly(error, status);
+    }
+    free(renamed);
+    free(names);
+    free(limiters);
+    return status;
 }
 
 static penstock_status clear(penstock_limiter *base)
@@ -145,6 +189,7 @@ static const struct store_ops redis_ops = {
     .attach = attach,
     .detach = detach,
     .change = change,
+    .make_room = make_room,
     .decide = pk_redis_decide,
     .submit = pk_redis_submit,
     .collect = pk_redis_collect,

@@ -154,6 +154,11 @@ bool rules_open(struct rules *rules, penstock_options options, penstock_error *e
 
 bool rule_open(struct rule *rule, penstock_options options, penstock_error *error);
 
+/* Makes room in the store for the rules' limits, at the expense of those of earlier rules. `old`
+ * are the rules in force, or NULL. */
+bool rules_make_room(const struct rules *rules, const struct rules *old, penstock_store *store,
+                     penstock_error *error);
+
 /* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
 void rules_succeed(const struct rules *rules, struct rules *old);
 

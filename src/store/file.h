@@ -49,6 +49,9 @@ pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat);
 
 bool pk_seats_are_empty(const struct file_table *file);
 
+/* Whether another process has a seat. */
+bool pk_file_has_other_users(const struct file_table *file);
+
 /* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
 void pk_recover_from(struct file_table *file, uint32_t dead_seat);
 

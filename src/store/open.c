@@ -27,6 +27,7 @@ static const struct store_ops table_ops = {
     .attach = pk_table_attach,
     .detach = pk_table_detach,
     .change = pk_table_change,
+    .make_room = pk_table_make_room,
     .decide = pk_table_decide,
     .allow = pk_table_allow,
     .allow_batch = pk_table_allow_batch,

@@ -4,44 +4,9 @@
 #include "store/rows.h"
 
 #include "core/error.h"
+#include "store/chunks.h"
 #include "store/room.h"
-#include "store/use.h"
-
-#define NO_ROW UINT32_MAX
-
-typedef void slot_visitor(const struct change *change, uint32_t segment, struct slot slot,
-                          void *context);
-
-/* Visits every key of a segment whose lock is held, as of the store's clock. */
-static void visit_segment(struct table *table, uint32_t segment, slot_visitor *visit, void *context)
-{
-    struct segment *header = &table->segments[segment];
-    struct change change = change_begin(table, segment);
-    struct column column = column_of(table, segment);
-    header->clock_ns = max_u64(header->clock_ns, table_now(table));
-    for (uint32_t b = 0; b < column.buckets && header->slots_used; b++) {
-        struct bucket *bucket = bucket_at(column, b);
-        for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
-            if (bucket->tags[i]) {
-                visit(&change, segment, slot_at(bucket, i), context);
-                change_commit(&change);
-            }
-        }
-    }
-}
-
-/* Visits every key, holding up one segment at a time. */
-static penstock_status visit_table(struct table *table, slot_visitor *visit, void *context)
-{
-    for (uint32_t i = 0; i < table->segment_count; i++) {
-        penstock_status status = lock_take(table, &table->segments[i].lock);
-        if (status != PENSTOCK_OK)
-            return status;
-        visit_segment(table, i, visit, context);
-        lock_release(&table->segments[i].lock);
-    }
-    return PENSTOCK_OK;
-}
+#include "store/scan.h"
 
 struct row_set {
     uint8_t bits[LIMITS_MAX / 8];
@@ -65,29 +30,47 @@ static void mark_limit(const struct change *change, uint32_t segment, struct slo
         row_set_add(used, slot.state->limit);
 }
 
-/* Needs all the locks. The order of the writes leaves the table whole at every point. */
-static void free_unused_rows(struct table *table)
+void pk_row_write(struct table *table, uint32_t index, struct limit_row to)
 {
-    struct row_set limits = {0}, names = {0};
-    for (uint32_t i = 0; i < table->segment_count; i++)
-        visit_segment(table, i, mark_limit, &limits);
-    table->header->epoch++;
+    struct limit_row *row = &table->limits[index];
     struct change change = change_begin(table, 0);
-    for (uint32_t i = 0; i < table->limit_max; i++) {
-        struct limit_row *row = &table->limits[i];
-        if (row_set_has(&limits, i) || table->pins[i] ||
-            (row->overflow.until_ns && !is_expired(table, table->segments, &row->overflow))) {
-            row_set_add(&names, row->name & (table->limit_max - 1));
-            continue;
-        }
-        pk_chunks_release(&change, 0, &row->overflow);
-        change_save(&change, row, sizeof *row);
-        *row = (struct limit_row){0};
-        change_commit(&change);
-    }
+    pk_chunks_release(&change, 0, &row->overflow);
+    change_save(&change, row, sizeof *row);
+    to.overflow = (struct state){0};
+    *row = to;
+    change_commit(&change);
+}
+
+void pk_names_free_unused(struct table *table)
+{
+    struct row_set names = {0};
+    for (uint32_t i = 0; i < table->limit_max; i++)
+        if (table->limits[i].period_ns)
+            row_set_add(&names, table->limits[i].name & (table->limit_max - 1));
     for (uint32_t i = 0; i < table->limit_max; i++)
         if (!row_set_has(&names, i))
             table->names[i].hash = 0;
+}
+
+/* Needs all the locks. The order of the writes leaves the table whole at every point. */
+static void free_unused_rows(struct table *table)
+{
+    struct row_set limits = {0};
+    pk_scan_locked(table, mark_limit, &limits);
+    table->header->epoch++;
+    for (uint32_t i = 0; i < table->limit_max; i++) {
+        const struct state *overflow = &table->limits[i].overflow;
+        if (!row_set_has(&limits, i) && !table->pins[i] &&
+            (!overflow->until_ns || is_expired(table, table->segments, overflow)))
+            pk_row_write(table, i, (struct limit_row){0});
+    }
+    pk_names_free_unused(table);
+}
+
+static bool row_holds(const struct limit_row *row, uint32_t name, const struct rate *rate)
+{
+    return row->name == name && row->period_ns == rate->period_ns && row->count == rate->count &&
+           row->capacity == rate->capacity && row->algorithm == rate->algorithm;
 }
 
 /* The row for a name, which is added if it is new. Needs the common lock. */
@@ -117,8 +100,7 @@ static uint32_t limit_row_for(struct table *table, uint32_t name, const struct r
     uint32_t free = count;
     for (uint32_t i = count; i-- > 0;) {
         const struct limit_row *row = &table->limits[i];
-        if (row->name == name && row->period_ns == rate->period_ns && row->count == rate->count &&
-            row->capacity == rate->capacity && row->algorithm == rate->algorithm)
+        if (row_holds(row, name, rate))
             return i;
         if (!row->period_ns)
             free = i;
@@ -140,36 +122,74 @@ static uint64_t name_hash(const struct table_limiter *limiter)
     return tag_for(limiter->base.keyless_hash, 0);
 }
 
-/* Gives the limiter this rate and its rows, unless those have run out. Needs the common lock, and
- * all the others if the limiter may be in use. */
-static bool bind_rows(struct table_limiter *limiter, struct rate rate)
+/* The row for a rate under the limiter's name, or NO_ROW if rows have run out. Needs the common
+ * lock. `guess` is a row that spares the search if it is right. */
+static uint32_t row_for(const struct table_limiter *limiter, const struct rate *rate,
+                        uint32_t guess)
 {
     struct table *table = table_of(&limiter->base);
-    uint32_t name = name_row_for(table, name_hash(limiter));
-    uint32_t limit = name == NO_ROW ? NO_ROW : limit_row_for(table, name, &rate);
-    if (limit == NO_ROW)
+    const struct limit_row *row = &table->limits[guess & (table->limit_max - 1)];
+    uint32_t name = row->name & (table->limit_max - 1);
+    if (table->names[name].hash == name_hash(limiter) && row_holds(row, name, rate))
+        return (uint32_t)(row - table->limits);
+    name = name_row_for(table, name_hash(limiter));
+    return name == NO_ROW ? NO_ROW : limit_row_for(table, name, rate);
+}
+
+static void unpin(struct table_limiter *limiter)
+{
+    if (limiter->name && !limiter->has_no_row)
+        table_of(&limiter->base)->pins[limiter->limit_row]--;
+}
+
+/* Gives the limiter this rate and its rows, unless those have run out. Needs the common lock, and
+ * all the others if the limiter may be in use. */
+static bool bind_rows(struct table_limiter *limiter, struct rate rate, uint32_t guess)
+{
+    struct table *table = table_of(&limiter->base);
+    uint32_t row = row_for(limiter, &rate, guess);
+    if (row == NO_ROW)
         return false;
-    if (limiter->name)
-        table->pins[limiter->limit_row]--;
-    table->pins[limit]++;
+    unpin(limiter);
+    table->pins[row]++;
     uint64_t kind[] = {rate.algorithm, rate.period_ns};
     limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
     limiter->rate = rate;
     limiter->epoch = table->header->epoch;
-    limiter->limit_row = limit;
-    limiter->name = &table->names[name];
+    limiter->limit_row = row;
+    limiter->name = &table->names[table->limits[row].name & (table->limit_max - 1)];
+    limiter->has_no_row = false;
     return true;
+}
+
+void pk_limiter_move_to_row(struct table_limiter *limiter, uint32_t index)
+{
+    const struct limit_row *row = &table_of(&limiter->base)->limits[index];
+    penstock_limit limit;
+    penstock_get_limit(&limiter->base, &limit);
+    limit.count = row->count;
+    limit.capacity = row->capacity;
+    bind_rows(limiter, rate_of(&limit), index);
+    limiter_publish(&limiter->base, &limit);
+}
+
+void pk_limiter_lose_row(struct table_limiter *limiter)
+{
+    unpin(limiter);
+    limiter->has_no_row = true;
+    limiter->rate.count = 0;
+    limiter->rate.capacity = UINT64_MAX;
 }
 
 /* Needs all the locks. */
 static penstock_status bind_or_free_rows(struct table_limiter *limiter, struct rate rate,
-                                         penstock_error *error)
+                                         uint32_t guess, penstock_error *error)
 {
     struct table *table = table_of(&limiter->base);
-    if (bind_rows(limiter, rate))
+    if (bind_rows(limiter, rate, guess))
         return PENSTOCK_OK;
     free_unused_rows(table);
-    if (bind_rows(limiter, rate))
+    if (bind_rows(limiter, rate, guess))
         return PENSTOCK_OK;
     return pk_fail(
         error, PENSTOCK_FULL, "the store already holds %u limits, the most %s", table->limit_max,
@@ -183,7 +203,10 @@ static penstock_status attach_under_all_locks(struct table_limiter *limiter, pen
     penstock_status status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
-    status = bind_or_free_rows(limiter, limiter->rate, error);
+    if (limiter->has_no_row)
+        limiter->epoch = table->header->epoch;
+    else
+        status = bind_or_free_rows(limiter, limiter->rate, limiter->limit_row, error);
     pk_release_all(table);
     return status;
 }
@@ -196,14 +219,14 @@ penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
     penstock_status status = lock_take(table, &table->header->common_lock);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
-    bool bound = bind_rows(limiter, limiter->rate);
+    bool bound = bind_rows(limiter, limiter->rate, NO_ROW);
     lock_release(&table->header->common_lock);
     return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
 }
 
 void pk_table_detach(penstock_limiter *base)
 {
-    table_of(base)->pins[((struct table_limiter *)base)->limit_row]--;
+    unpin((struct table_limiter *)base);
 }
 
 penstock_status pk_table_reattach(struct table_limiter *limiter)
@@ -211,60 +234,31 @@ penstock_status pk_table_reattach(struct table_limiter *limiter)
     return attach_under_all_locks(limiter, NULL);
 }
 
-struct conversion {
-    const struct table_limiter *limiter;
-    uint32_t from, to;
-    uint64_t epoch;
-};
-
-/* A bucket refills at the rate of the limit that wrote it, so a new rate has to be written in. */
-static void convert_bucket(const struct change *change, uint32_t segment, struct slot slot,
-                           void *context)
+penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_limit *limit,
+                                struct rebinding *rebinding, penstock_error *error)
 {
-    const struct conversion *conversion = context;
-    const struct table_limiter *limiter = conversion->limiter;
-    if (slot.state->limit != conversion->from || slot.state->ban ||
-        limiter->limit_row != conversion->to || change->table->header->epoch != conversion->epoch)
-        return;
-    struct use use;
-    pk_use_read(&use, limiter, slot.state,
-                horizon_of(limiter->name, &change->table->segments[segment]));
-    pk_use_rewrite((struct pen){change, limiter, segment, slot.state}, &use);
-}
-
-static bool changes_refill(const struct rate *from, const struct rate *to)
-{
-    return from->algorithm == PENSTOCK_TOKEN_BUCKET && to->algorithm == PENSTOCK_TOKEN_BUCKET &&
-           from->period_ns == to->period_ns && from->count != to->count && to->count > 0;
-}
-
-penstock_status pk_table_change(penstock_limiter *base, const penstock_limit *limit,
-                                int64_t time_ns, penstock_error *error)
-{
-    struct table_limiter *limiter = (struct table_limiter *)base;
-    struct table *table = table_of(base);
+    struct table *table = table_of(&limiter->base);
     struct rate rate = rate_of(limit);
-    penstock_status status = pk_lock_all(table);
+    /* The search for the row holds up no decision. */
+    penstock_status status = lock_take(table, &table->header->common_lock);
+    if (status != PENSTOCK_OK)
+        return pk_fail_plainly(error, status);
+    uint32_t guess = row_for(limiter, &rate, limiter->limit_row);
+    lock_release(&table->header->common_lock);
+
+    status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
     struct rate old = limiter->rate;
-    status = bind_or_free_rows(limiter, rate, error);
-    if (status != PENSTOCK_OK) {
-        pk_release_all(table);
-        return status;
+    uint32_t old_row = limiter->has_no_row ? NO_ROW : row_for(limiter, &old, limiter->limit_row);
+    status = bind_or_free_rows(limiter, rate, guess, error);
+    if (status == PENSTOCK_OK) {
+        limiter_publish(&limiter->base, limit);
+        *rebinding = (struct rebinding){old,           old_row,       rate, limiter->limit_row,
+                                        limiter->name, limiter->epoch};
     }
-    limiter_publish(base, limit);
-    if (time_ns != PENSTOCK_NOW)
-        name_advance(limiter->name, (uint64_t)time_ns);
-    struct conversion conversion = {limiter, NO_ROW, limiter->limit_row, limiter->epoch};
-    if (changes_refill(&old, &rate))
-        conversion.from = limit_row_for(table, (uint32_t)(limiter->name - table->names), &old);
     pk_release_all(table);
-
-    /* A key that this misses is converted at its next take. */
-    if (conversion.from != NO_ROW)
-        visit_table(table, convert_bucket, &conversion);
-    return PENSTOCK_OK;
+    return status;
 }
 
 static void remove_if_named(const struct change *change, uint32_t segment, struct slot slot,
@@ -297,7 +291,7 @@ static penstock_status clear_overflow_states(struct table *table, struct table_l
 
 penstock_status pk_table_clear(penstock_limiter *limiter)
 {
-    penstock_status status = visit_table(table_of(limiter), remove_if_named, limiter);
+    penstock_status status = pk_scan(table_of(limiter), remove_if_named, limiter);
     return status == PENSTOCK_OK
                ? clear_overflow_states(table_of(limiter), (struct table_limiter *)limiter)
                : status;

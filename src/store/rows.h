@@ -4,12 +4,42 @@
 
 #include "store/table.h"
 
+#define NO_ROW UINT32_MAX
+
 /* As struct store_ops describes them. */
 penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error);
 void pk_table_detach(penstock_limiter *base);
-penstock_status pk_table_change(penstock_limiter *base, const penstock_limit *limit,
-                                int64_t time_ns, penstock_error *error);
+penstock_status pk_table_change(const struct limit_change *changes, size_t count,
+                                penstock_error *error);
+penstock_status pk_table_make_room(penstock_store *store, const penstock_named_limit *limits,
+                                   size_t count, penstock_limiter *const *outgoing,
+                                   size_t outgoing_count, penstock_error *error);
 penstock_status pk_table_clear(penstock_limiter *limiter);
+
+struct rebinding {
+    struct rate old_rate;
+    uint32_t old_row; /* may be NO_ROW */
+    struct rate rate;
+    uint32_t row;
+    struct name_row *name;
+    uint64_t epoch;
+};
+
+/* Gives a limiter that may be in use another limit, and says what changed. No lock may be held. */
+penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_limit *limit,
+                                struct rebinding *rebinding, penstock_error *error);
+
+/* These four need all the locks. */
+
+/* Overwrites a row, and drops its overflow state. A row of zeros is free. */
+void pk_row_write(struct table *table, uint32_t index, struct limit_row to);
+void pk_names_free_unused(struct table *table);
+
+/* Gives a limiter the count and capacity of a row that has its name, algorithm and period. */
+void pk_limiter_move_to_row(struct table_limiter *limiter, uint32_t index);
+
+/* From then on the limiter counts nothing, and refuses only keys that are banned. */
+void pk_limiter_lose_row(struct table_limiter *limiter);
 
 /* Looks a limiter's rows up again, after the epoch has changed. No lock may be held. */
 penstock_status pk_table_reattach(struct table_limiter *limiter);

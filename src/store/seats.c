@@ -64,6 +64,14 @@ bool pk_seats_are_empty(const struct file_table *file)
     return !holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES});
 }
 
+bool pk_file_has_other_users(const struct file_table *file)
+{
+    uint32_t own = file->table.seat;
+    return holder_of(file,
+                     (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES, .l_len = own}) ||
+           holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES + own + 1});
+}
+
 static void lock_files(void)
 {
     pthread_mutex_lock(&files_mutex);

@@ -53,6 +53,7 @@ struct table_limiter {
     struct rate rate;
     uint64_t epoch; /* of the header, when the rows were looked up */
     uint32_t limit_row;
+    bool has_no_row; /* it gave its row up to a new set of limits */
     struct name_row *name;
 
     struct slot keyless; /* where the state without a key was last; under its segment's lock */

@@ -1,0 +1,158 @@
+/* Opening the rules' limiters, and handing over from the rules that were in force. */
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "rules/rules.h"
+
+struct stored_name {
+    char text[256];
+};
+
+struct limit_text {
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+};
+
+/* A shadow rule counts under another name, so that enforcing it enforces none of its bans. */
+static struct stored_name stored_name(const struct rule *rule, const char *prefix)
+{
+    struct stored_name name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", prefix ? prefix : "",
+             rule->shadow ? "shadow:" : "", rule->name);
+    return name;
+}
+
+bool rule_open(struct rule *rule, penstock_options options, penstock_error *error)
+{
+    struct stored_name name = stored_name(rule, options.name);
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    options.name = name.text;
+    for (size_t a = 0; a < rule->allowance_count; a++) {
+        for (size_t i = 0; i < rule->allowances[a].count; i++) {
+            struct rule_limit *limit = &rule->allowances[a].limits[i];
+            penstock_error cause;
+            limit->limiter =
+                penstock_open(penstock_limit_format(&limit->limit, text), &options, &cause);
+            if (!limit->limiter) {
+                pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool rules_open(struct rules *rules, penstock_options options, penstock_error *error)
+{
+    for (size_t i = 0; i < rules->count; i++)
+        if (!rule_open(&rules->items[i], options, error))
+            return false;
+    return true;
+}
+
+static size_t limit_count(const struct rules *rules)
+{
+    size_t count = 0;
+    for (size_t r = 0; rules && r < rules->count; r++)
+        for (size_t a = 0; a < rules->items[r].allowance_count; a++)
+            count += rules->items[r].allowances[a].count;
+    return count;
+}
+
+static size_t list_limiters(const struct rules *rules, penstock_limiter **limiters)
+{
+    size_t count = 0;
+    for (size_t r = 0; rules && r < rules->count; r++)
+        for (size_t a = 0; a < rules->items[r].allowance_count; a++)
+            for (size_t i = 0; i < rules->items[r].allowances[a].count; i++)
+                limiters[count++] = rules->items[r].allowances[a].limits[i].limiter;
+    return count;
+}
+
+static size_t list_limits(const struct rules *rules, struct stored_name *names,
+                          struct limit_text *texts, penstock_named_limit *limits)
+{
+    size_t count = 0;
+    for (size_t r = 0; r < rules->count; r++) {
+        const struct rule *rule = &rules->items[r];
+        names[r] = stored_name(rule, NULL);
+        for (size_t a = 0; a < rule->allowance_count; a++)
+            for (size_t i = 0; i < rule->allowances[a].count; i++, count++)
+                limits[count] = (penstock_named_limit){
+                    names[r].text,
+                    penstock_limit_format(&rule->allowances[a].limits[i].limit, texts[count].text)};
+    }
+    return count;
+}
+
+bool rules_make_room(const struct rules *rules, const struct rules *old, penstock_store *store,
+                     penstock_error *error)
+{
+    struct stored_name *names = calloc(rules->count + 1, sizeof *names);
+    struct limit_text *texts = calloc(limit_count(rules) + 1, sizeof *texts);
+    penstock_named_limit *limits = calloc(limit_count(rules) + 1, sizeof *limits);
+    penstock_limiter **outgoing = calloc(limit_count(old) + 1, sizeof(penstock_limiter *));
+    penstock_status status =
+        names && texts && limits && outgoing
+            ? penstock_store_make_room(store, limits, list_limits(rules, names, texts, limits),
+                                       outgoing, list_limiters(old, outgoing), error)
+            : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    free(names);
+    free(texts);
+    free(limits);
+    free(outgoing);
+    return status == PENSTOCK_OK;
+}
+
+/* The old limiters whose counts change, and what to. */
+struct changes {
+    penstock_limiter **limiters;
+    const char **limits;
+    struct limit_text *texts;
+    size_t count;
+};
+
+static void add_changes(struct changes *changes, const struct allowance *old,
+                        const struct allowance *new)
+{
+    for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
+        for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
+            if (!limits_clash(&from->limit, &to->limit) || from->limit.count == to->limit.count)
+                continue;
+            size_t i = changes->count++;
+            changes->limiters[i] = from->limiter;
+            changes->limits[i] = penstock_limit_format(&to->limit, changes->texts[i].text);
+        }
+    }
+}
+
+static void list_changes(struct changes *changes, const struct rules *rules,
+                         const struct rules *old)
+{
+    for (const struct rule *from = old->items; from < old->items + old->count; from++) {
+        const struct rule *to = rules_find(rules, text_of(from->name));
+        if (!to || to->shadow != from->shadow)
+            continue;
+        add_changes(changes, from->allowances, to->allowances);
+        for (size_t a = 1; a < from->allowance_count; a++) {
+            const char *name = from->allowances[a].name;
+            const struct allowance *successor = name ? rule_find_override(to, text_of(name)) : NULL;
+            if (successor)
+                add_changes(changes, &from->allowances[a], successor);
+        }
+    }
+}
+
+/* If this fails, each key takes on its new rate at its next request instead. */
+void rules_succeed(const struct rules *rules, struct rules *old)
+{
+    size_t most = limit_count(old) + 1;
+    struct changes changes = {calloc(most, sizeof(penstock_limiter *)),
+                              calloc(most, sizeof(char *)), calloc(most, sizeof(struct limit_text)),
+                              0};
+    if (changes.limiters && changes.limits && changes.texts)
+        list_changes(&changes, rules, old);
+    penstock_set_limits(changes.limiters, changes.limits, changes.count, NULL);
+    free(changes.limiters);
+    free(changes.limits);
+    free(changes.texts);
+}
