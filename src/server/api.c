@@ -1,10 +1,8 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
-#include <jansson.h>
-#include <stdlib.h>
-
 #include "core/numbers.h"
 #include "server/calls.h"
 #include "server/exchange.h"
+#include "server/health.h"
 
 enum action {
     DECIDE,
@@ -100,27 +98,31 @@ static bool turn_away(struct desk *desk, struct http_manner manner, const struct
     return true;
 }
 
+static void answer_with_scratch(struct desk *desk, struct http_manner manner, const char *type)
+{
+    if (desk->scratch.failed) {
+        http_problem(&desk->out, manner, 503, "out of memory");
+        return;
+    }
+    http_begin(&desk->out, 200);
+    http_end(&desk->out, manner, type, buffer_text(&desk->scratch));
+}
+
+/* A server whose store is away still answers 200, so it stays in its load balancer. */
 static void answer_health(struct desk *desk, struct http_manner manner)
 {
-    /* A server whose store is away still answers, so it stays in its load balancer. */
-    penstock_error error;
-    bool well = penstock_store_health(desk->server->store, &error) == PENSTOCK_OK;
-    json_t *health = json_pack("{ss ss*}", "status", well ? "ok" : "degraded", "detail",
-                               well ? NULL : error.message);
-    char *body = json_dumps(health, JSON_COMPACT);
-    http_begin(&desk->out, 200);
-    http_end(&desk->out, manner, "application/json", text_of(body));
-    free(body);
-    json_decref(health);
+    struct health_report report;
+    health_read(desk->server->store, &report);
+    buffer_clear(&desk->scratch);
+    health_write_json(&desk->scratch, &report);
+    answer_with_scratch(desk, manner, "application/json");
 }
 
 static void answer_metrics(struct desk *desk, struct http_manner manner)
 {
     buffer_clear(&desk->scratch);
     metrics_write(&desk->scratch, desk->server, desk->edition);
-    http_begin(&desk->out, 200);
-    http_end(&desk->out, manner, "text/plain; version=0.0.4; charset=utf-8",
-             buffer_text(&desk->scratch));
+    answer_with_scratch(desk, manner, "text/plain; version=0.0.4; charset=utf-8");
 }
 
 bool api_route(struct exchange *exchange, struct desk *desk, const struct origin *origin,

@@ -38,7 +38,8 @@ struct connection {
     int open_handles;
     uint64_t since_ms; /* when it fell idle, or its request, write or lingering began */
     struct buffer in;
-    struct buffer unsent; /* while it is not empty, nothing is read */
+    struct buffer unsent;   /* while it is not empty, nothing is read */
+    struct buffer deferred; /* an answer that became ready behind those */
     struct http_reader reader;
     struct exchange exchange;
     TAILQ_ENTRY(connection) by_age;
@@ -63,6 +64,7 @@ static void on_closed(uv_handle_t *handle)
         return;
     buffer_free(&connection->in);
     buffer_free(&connection->unsent);
+    buffer_free(&connection->deferred);
     http_free(&connection->reader);
     free(connection);
 }
@@ -73,6 +75,7 @@ static void close_now(struct connection *connection)
     if (connection->phase == CLOSED)
         return;
     connection->phase = CLOSED;
+    buffer_clear(&worker->desk.out); /* Whatever it was not sent must reach no other client. */
     exchange_free(&connection->exchange, &worker->desk);
     pthread_mutex_lock(&worker->mutex);
     if (connection->is_woken)
@@ -125,6 +128,8 @@ static void on_written(uv_write_t *write, int status)
         return;
     }
     buffer_free(&connection->unsent);
+    buffer_add(&connection->worker->desk.out, buffer_text(&connection->deferred));
+    buffer_free(&connection->deferred);
     restart_clock(connection);
     uv_read_start(&connection->stream, lend_buffer, on_read);
     serve(connection, TEXT(""));
@@ -229,12 +234,35 @@ static void keep_for_later(struct connection *connection, struct text rest)
     }
 }
 
+static void resume(struct connection *connection, bool has_more)
+{
+    connection->exchange.manner.closes |= connection->worker->stop_ms && !has_more;
+    note_progress(connection, exchange_resume(&connection->exchange, &connection->worker->desk));
+}
+
+/* A held request takes its turn even if its client reads nothing, or those behind it would stall.
+ */
+static void resume_behind_unsent(struct connection *connection)
+{
+    struct buffer *out = &connection->worker->desk.out;
+    uint64_t write_start_ms = connection->since_ms;
+    resume(connection, connection->in.size);
+    connection->since_ms = write_start_ms;
+    buffer_add(&connection->deferred, buffer_text(out));
+    if (out->failed || connection->deferred.failed)
+        close_now(connection);
+    buffer_clear(out);
+}
+
 /* Goes as far as it can with a waiting exchange, the bytes that were kept, and `fresh` ones. */
 static void serve(struct connection *connection, struct text fresh)
 {
     struct desk *desk = &connection->worker->desk;
-    if (connection->unsent.size)
+    if (connection->unsent.size) {
+        if (connection->phase == WAITING)
+            resume_behind_unsent(connection);
         return;
+    }
     if (connection->in.size)
         buffer_add(&connection->in, fresh);
     if (connection->in.failed) {
@@ -242,16 +270,16 @@ static void serve(struct connection *connection, struct text fresh)
         return;
     }
     struct text rest = connection->in.size ? buffer_text(&connection->in) : fresh;
-    if (connection->phase == WAITING) {
-        connection->exchange.manner.closes |= connection->worker->stop_ms && !rest.size;
-        note_progress(connection, exchange_resume(&connection->exchange, desk));
-    }
+    if (connection->phase == WAITING)
+        resume(connection, rest.size);
     bool sent = true;
     while (sent && connection->phase == READING && rest.size && start_request(connection, &rest))
         sent = desk->out.size < OUT_MAX_BYTES || send_answers(connection);
     keep_for_later(connection, rest);
     if (sent && send_answers(connection))
         after_sending(connection);
+    if (connection->in.failed)
+        close_now(connection);
 }
 
 void connections_resume_woken(struct worker *worker)

@@ -3,10 +3,8 @@
 #include "core/error.h"
 #include "server/state.h"
 
-void edition_release(struct edition *edition)
+void edition_free(struct edition *edition)
 {
-    if (!edition || atomic_fetch_sub(&edition->references, 1) > 1)
-        return;
     rules_free(edition->rules);
     free(edition);
 }

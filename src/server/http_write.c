@@ -1,5 +1,6 @@
 #include <jansson.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "server/http.h"
 
@@ -31,13 +32,31 @@ static const char *reason_for(unsigned status)
     }
 }
 
+/* The fields that every answer has. Each thread writes them anew once a second. */
+static struct text common_fields(void)
+{
+    static _Thread_local struct {
+        time_t second;
+        size_t size;
+        char text[80];
+    } fields;
+    time_t now = time(NULL);
+    if (now != fields.second) {
+        fields.second = now;
+        fields.size = strftime(fields.text, sizeof fields.text,
+                               "\r\nDate: %a, %d %b %Y %T GMT\r\nCache-Control: no-store\r\n",
+                               gmtime_r(&now, &(struct tm){0}));
+    }
+    return (struct text){fields.text, fields.size};
+}
+
 void http_begin(struct buffer *out, unsigned status)
 {
     buffer_add(out, TEXT("HTTP/1.1 "));
     buffer_add_number(out, status);
     buffer_add_byte(out, ' ');
     buffer_add(out, text_of(reason_for(status)));
-    buffer_add(out, TEXT("\r\n"));
+    buffer_add(out, common_fields());
 }
 
 void http_end(struct buffer *out, struct http_manner manner, const char *type, struct text body)
@@ -47,7 +66,7 @@ void http_end(struct buffer *out, struct http_manner manner, const char *type, s
     else if (manner.is_old)
         buffer_add(out, TEXT("Connection: keep-alive\r\n"));
     if (type) {
-        buffer_add(out, TEXT("Cache-Control: no-store\r\nContent-Type: "));
+        buffer_add(out, TEXT("Content-Type: "));
         buffer_add(out, text_of(type));
         buffer_add(out, TEXT("\r\n"));
     }

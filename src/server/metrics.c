@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stddef.h>
 
-#include "server/state.h"
+#include "server/health.h"
 
 static const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
     1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10000, 50000, 250000};
@@ -64,7 +64,13 @@ static void add_rules(struct buffer *out, const struct server *server,
     describe(out, "bans_total", "counter", "Bans started.");
     for (size_t i = 0; i < rules->count; i++)
         buffer_printf(out, "penstock_bans_total{rule=\"%s\"} %" PRIu64 "\n", rules->items[i].name,
-                      rule_total(server, &edition->counts[i]->bans));
+                      rule_total(server, &edition->counts[i]->bans[false]));
+    describe(out, "shadow_bans_total", "counter", "Bans that shadow rules would have started.");
+    for (size_t i = 0; i < rules->count; i++)
+        if (rules->items[i].shadow)
+            buffer_printf(out, "penstock_shadow_bans_total{rule=\"%s\"} %" PRIu64 "\n",
+                          rules->items[i].name,
+                          rule_total(server, &edition->counts[i]->bans[true]));
     describe(out, "held_requests_total", "counter", "Requests that were held and then answered.");
     for (size_t i = 0; i < rules->count; i++)
         buffer_printf(out, "penstock_held_requests_total{rule=\"%s\"} %" PRIu64 "\n",
@@ -108,8 +114,13 @@ static void add_store(struct buffer *out, penstock_store *store)
 {
     penstock_stats stats;
     penstock_store_stats(store, &stats);
-    add_metric(out, "store_up", penstock_store_health(store, NULL) == PENSTOCK_OK,
-               "Whether the store is well.");
+    struct health_report health;
+    health_read(store, &health);
+    add_metric(out, "store_up", !health.count, "Whether the store is well.");
+    describe(out, "store_problem", "gauge", "Whether this keeps decisions from being exact.");
+    for (size_t i = 0; i < HEALTH_CAUSES; i++)
+        buffer_printf(out, "penstock_store_problem{cause=\"%s\"} %d\n", health_causes[i].name,
+                      health.problems[i].status != PENSTOCK_OK);
     add_metric(out, "store_degraded_decisions_total", stats.degraded,
                "Decisions made without Redis.");
     add_metric(out, "store_keys", stats.keys, "States and bans in the table.");

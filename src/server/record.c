@@ -89,7 +89,7 @@ void record_judgement(struct server *server, size_t worker, const struct edition
         count_up(&counts->verdicts[shadow][claim->decision.verdict],
                  takes && !claim->decision.status);
         count_up(&counts->holds, claim->held);
-        count_up(&counts->bans, banned);
+        count_up(&counts->bans[shadow], banned);
         if (takes && !shadow && !logged && claim->decision.verdict != PENSTOCK_ALLOW) {
             log_refusal(server, judgement, claim, client);
             logged = true;

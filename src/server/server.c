@@ -1,4 +1,4 @@
-/* The main thread: starting, accepting, reloading and stopping. */
+/* The main thread: starting, accepting, watching the store and stopping. */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -9,8 +9,10 @@
 #include "core/error.h"
 #include "core/numbers.h"
 #include "rules/stores.h"
+#include "server/health.h"
 #include "server/listener.h"
 #include "server/log.h"
+#include "server/reload.h"
 
 enum {
     CHECKS,
@@ -27,15 +29,14 @@ static const int signal_numbers[] = {SIGHUP, SIGTERM, SIGINT};
 
 struct main_thread {
     struct server server;
-    struct ledger ledger;
-    struct edition *edition;
+    struct reloader reloader;
     struct listener listeners[LISTENERS];
     struct worker *workers;
     size_t workers_started, next_worker;
     uv_loop_t loop;
     uv_poll_t polls[LISTENERS];
     uv_timer_t pause, watch;
-    bool store_is_failing;
+    struct health_log health_log;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
 };
 
@@ -77,67 +78,14 @@ static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
 static void watch_store(uv_timer_t *watch)
 {
     struct main_thread *self = watch->loop->data;
-    penstock_error error;
-    bool failing = penstock_store_health(self->server.store, &error) != PENSTOCK_OK;
-    if (failing && !self->store_is_failing)
-        log_line("store degraded: %s", error.message);
-    if (!failing && self->store_is_failing)
-        log_line("store recovered");
-    self->store_is_failing = failing;
-}
-
-static void log_warning(const char *line)
-{
-    log_line("%s", line);
-}
-
-static const char *setting_that_needs_a_restart(const struct rules *old, const struct rules *new)
-{
-    if (strcmp(old->store, new->store) != 0)
-        return "store";
-    if (strcmp(old->server.listen, new->server.listen) != 0)
-        return "listen";
-    if (strcmp(old->server.api, new->server.api) != 0)
-        return "api";
-    return old->server.threads != new->server.threads ? "threads" : NULL;
-}
-
-static struct edition *load_successor(struct main_thread *self, penstock_error *error)
-{
-    const struct server_config *config = self->server.config;
-    struct rules *rules = config->load(config->context, error);
-    const char *setting = rules ? setting_that_needs_a_restart(self->edition->rules, rules) : NULL;
-    if (setting) {
-        pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", setting);
-        rules_free(rules);
-        return NULL;
-    }
-    return rules ? edition_open(&self->server, &self->ledger, rules, error) : NULL;
-}
-
-static void reload(struct main_thread *self)
-{
-    penstock_error error;
-    struct edition *edition = load_successor(self, &error);
-    if (!edition) {
-        self->server.failed_reloads++;
-        log_line("reload failed, the old rules stay in force: %s", error.message);
-        return;
-    }
-    for (size_t i = 0; i < self->workers_started; i++)
-        worker_reload(&self->workers[i], edition);
-    rules_succeed(edition->rules, self->edition->rules);
-    edition_release(self->edition);
-    self->edition = edition;
-    self->server.reloads++;
-    rules_warn(edition->rules, log_warning);
-    log_line("reloaded rules=%zu hash=%016" PRIx64, edition->rules->count, edition->rules->hash);
+    health_log_changes(&self->health_log, &self->server);
 }
 
 static void on_signal(uv_signal_t *signal, int number)
 {
+    struct main_thread *self = signal->loop->data;
     if (number == SIGHUP)
-        reload(signal->loop->data);
+        reloader_request(&self->reloader);
     else
         uv_stop(signal->loop);
 }
@@ -193,8 +141,7 @@ static bool prepare(struct main_thread *self, penstock_error *error)
         rules_free(rules);
         return false;
     }
-    self->edition = edition_open(server, &self->ledger, rules, error);
-    if (!self->edition || !open_log_limits(server, error) ||
+    if (!reloader_open(&self->reloader, server, rules, error) || !open_log_limits(server, error) ||
         !open_listeners(self, &rules->server, error))
         return false;
 
@@ -207,22 +154,24 @@ static bool prepare(struct main_thread *self, penstock_error *error)
     memset(server->counts, 0, counts_size);
     for (; self->workers_started < server->worker_count; self->workers_started++)
         if (!worker_start(&self->workers[self->workers_started], server, self->workers_started,
-                          self->edition))
+                          self->reloader.edition))
             return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
                             server->worker_count);
-    return true;
+    return reloader_start(&self->reloader, self->workers) ||
+           !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start a thread; try fewer --threads");
 }
 
 static void serve(struct main_thread *self)
 {
-    const struct rules *rules = self->edition->rules;
+    /* No reload can start before the loop runs. */
+    const struct rules *rules = self->reloader.edition->rules;
     for (size_t i = 0; i < LISTENERS; i++)
         uv_poll_init(&self->loop, &self->polls[i], self->listeners[i].fd);
     uv_timer_init(&self->loop, &self->pause);
     uv_timer_init(&self->loop, &self->watch);
     uv_timer_start(&self->watch, watch_store, 0, WATCH_MS);
     start_accepting(&self->pause);
-    rules_warn(rules, log_warning);
+    log_rules_warnings(rules);
     log_line("started listen=%s api=%s threads=%zu rules=%zu hash=%016" PRIx64,
              self->listeners[CHECKS].name, self->listeners[API].name, self->workers_started,
              rules->count, rules->hash);
@@ -246,13 +195,13 @@ static void finish(struct main_thread *self)
         listener_close(&self->listeners[i]);
     for (size_t i = 0; i < self->workers_started; i++)
         worker_stop(&self->workers[i]);
+    reloader_stop(&self->reloader);
     for (size_t i = 0; i < self->workers_started; i++)
         worker_join(&self->workers[i]);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
-    edition_release(self->edition);
-    ledger_free(&self->ledger);
+    reloader_close(&self->reloader);
     penstock_close(server->log_per_client);
     penstock_close(server->log_refusals);
     penstock_close(server->log_bans);
@@ -265,7 +214,7 @@ static void finish(struct main_thread *self)
 
 bool server_run(const struct server_config *config, penstock_error *error)
 {
-    static struct main_thread self;
+    static struct main_thread self = {.reloader = RELOADER_INITIALIZER};
     self.server.config = config;
     self.listeners[CHECKS].fd = self.listeners[API].fd = -1;
     signal(SIGPIPE, SIG_IGN);

@@ -17,7 +17,8 @@ typedef _Atomic uint64_t counter;
 
 struct rule_counts {
     _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
-    counter bans, holds;
+    counter bans[2];                     /* by shadow */
+    counter holds;
 };
 
 enum check_result {
@@ -38,6 +39,8 @@ struct worker_counts {
 struct edition {
     atomic_size_t references;
     struct rules *rules;
+    struct reloader *reloader; /* which frees it */
+    struct edition *next_unused;
     struct rule_counts *counts[]; /* for each rule, one for each worker */
 };
 
@@ -73,7 +76,9 @@ static inline struct edition *edition_hold(struct edition *edition)
 /* NULL is ignored. */
 void edition_release(struct edition *edition);
 
-/* Counters outlast reloads: they are kept by the rule's name. For the main thread only. */
+void edition_free(struct edition *edition);
+
+/* Counters outlast reloads: they are kept by the rule's name. For the reloader only. */
 struct ledger {
     struct catalog names;
     struct buffer counts; /* a struct rule_counts * for each */

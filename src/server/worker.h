@@ -40,7 +40,7 @@ struct worker {
     char read_buffer[READ_BYTES];
 };
 
-/* These are for the main thread. */
+/* These are for the main thread, and the reloader. */
 bool worker_start(struct worker *worker, struct server *server, size_t number,
                   struct edition *edition);
 void worker_give(struct worker *worker, struct arrival arrival);

@@ -214,7 +214,8 @@ class Shadow(ServerCase):
         server = self.serve(rule(f"{fields}: true"))
         self.assertEqual(server.statuses(1) + server.statuses(5, headers={"K": "k"}), [200] * 6)
         self.assertEqual(server.metric('held_requests_total{rule="r"}'), 2)
-        self.assertEqual(server.metric('bans_total{rule="r"}'), 1)
+        self.assertEqual(server.metric('shadow_bans_total{rule="r"}'), 1)
+        self.assertEqual(server.metric('bans_total{rule="r"}'), 0)
         server.reload(rule(f"{fields}: false"))
         self.assertEqual(server.statuses(1, headers={"K": "k"}), [200])
 
