@@ -1,6 +1,7 @@
 # `penstock check` prints these rules in plain words, and docs/rules.md describes every field.
-store: "memory:"
+store: "memory:"  # or from the environment, as in ${REDIS_URL}
 trusted_proxies: [127.0.0.0/8, "::1"]
+# client_header: CF-Connecting-IP  # behind a CDN, whose networks then belong in trusted_proxies
 unless:
   - {path: /healthz}
   - {method: OPTIONS, header: {Access-Control-Request-Method: "*"}}  # browsers' preflights
@@ -24,4 +25,5 @@ rules:
     shadow: true  # counted and reported, never enforced
   - name: emails
     key: caller  # for the API only
+    ignore_case: true  # Ann@example.com and ann@example.com share a count
     limit: 50/day sliding-log

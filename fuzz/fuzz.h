@@ -24,17 +24,20 @@ static inline bool is_one_line(const char *text)
 
 static inline struct rules *every_kind_of_rule(void)
 {
-    static const char text[] = "unless: [{path: /free/*}, {method: OPTIONS, header: {A: '*'}}]\n"
-                               "rules:\n"
-                               "- {name: ip, limit: [9/s, 99/h sliding-log ban 1s], overrides: "
-                               "{name: o, keys: 10.0.0.0/8, limit: unlimited}}\n"
-                               "- {name: h, limit: 3/s, key: [header:K, host], match: {path: "
-                               "[/a/*/b, '*.x'], host: '*.com'}}\n"
-                               "- {name: q, limit: 3/s sliding-counter, key: [query:k, cookie:c, "
-                               "path], if_missing: skip}\n"
-                               "- {name: w, limit: 1/s, key: global, wait: 2s, match: {path: /w}}\n"
-                               "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
-                               "- {name: c, limit: 5/s, key: caller}\n";
+    static const char text[] =
+        "client_header: Forwarded\n"
+        "unless: [{path: /free/*}, {method: OPTIONS, header: {A: '*'}}]\n"
+        "rules:\n"
+        "- {name: ip, limit: [9/s, 99/h sliding-log ban 1s], overrides: "
+        "{name: o, keys: 10.0.0.0/8, limit: unlimited}}\n"
+        "- {name: h, limit: 3/s, key: [header:K, host], match: {path: "
+        "[/a/*/b, '*.x'], host: '*.com'}}\n"
+        "- {name: q, limit: 3/s sliding-counter, key: [query:k, cookie:c, "
+        "path], if_missing: skip}\n"
+        "- {name: w, limit: 1/s, key: global, wait: 2s, match: {path: /w}}\n"
+        "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
+        "- {name: a, limit: 1/120ms, key: header:Authorization, ignore_case: true}\n"
+        "- {name: c, limit: 5/s, key: caller}\n";
     struct rules *rules = rules_parse("rules.yaml", TEXT(text), NULL);
     require(rules);
     return rules;

@@ -2,6 +2,7 @@
  * answers. None of those may be a 5xx. The first byte picks the listener and the pieces' size. */
 #include "core/numbers.h"
 #include "fuzz.h"
+#include "rules/forwarded.h"
 #include "server/answer.h"
 
 static void answer(const struct http_reader *reader)
@@ -11,7 +12,7 @@ static void answer(const struct http_reader *reader)
     struct judgement judgement = {0};
     struct request request;
     require(http_describe(reader, &headers, &request));
-    request_follow_proxies(&request, &rules->trusted, true);
+    request_follow_proxies(&request, &rules->trusted, rules->client_header, true);
     judgement_begin(&judgement, PENSTOCK_TAKE, false);
     judgement_add_request(&judgement, rules, &request);
     require(judgement_step(&judgement));

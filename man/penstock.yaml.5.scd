@@ -27,13 +27,22 @@ spends. *penstock check* prints a file in plain words.
 	A match, or a list of them, that no rule applies to.
 
 *store*, *listen*, *api*, *threads*
-	As the options of *penstock serve*. A change needs a restart.
+	As the options of *penstock serve*. A change needs a restart. A store of
+	${NAME} is read from that environment variable.
 
 *trusted_proxies*
 	The networks whose X-Forwarded headers count. The default is loopback.
 
+*client_header*
+	A header, such as CF-Connecting-IP or Forwarded, that gives the client's
+	address in place of X-Forwarded-For. It counts only if the peer is trusted,
+	and so is the last hop of X-Forwarded-For if there is one.
+
 *ipv6_prefix*
 	How many bits of an IPv6 address make a client. The default is 64.
+
+*ratelimit_headers*
+	The form of the RateLimit fields: draft-10 (the default), draft-12 or none.
 
 *x_ratelimit_headers*
 	Also send X-RateLimit-Limit, -Remaining and -Reset.
@@ -43,6 +52,9 @@ spends. *penstock check* prints a file in plain words.
 
 *idle_timeout*, *request_timeout*
 	The defaults are 3min and 10s.
+
+A field whose name starts with x- is ignored here, so it can hold YAML anchors.
+In any map, << merges in the fields of another.
 
 # A RULE
 
@@ -59,6 +71,9 @@ spends. *penstock check* prints a file in plain words.
 *key*
 	ip (the default), header:NAME, cookie:NAME, query:NAME, host, path, global or
 	caller; or a list of them.
+
+*ignore_case*
+	Read A to Z in the key as a to z.
 
 *if_missing*
 	For a request without the key: ip (the default), skip or deny.

@@ -35,14 +35,23 @@ static bool is_address(struct text text)
     return address_parse(text, &(struct address){0});
 }
 
+/* A list without the empty items at its end. */
+static struct text without_last_commas(struct text list)
+{
+    while (list.size && (list.bytes[list.size - 1] == ',' || list.bytes[list.size - 1] == ' '))
+        list.size--;
+    return list;
+}
+
 /* A quick look at whether the last quoted field could be an X-Forwarded-For. */
 static bool ends_in_address(struct text rest)
 {
-    size_t at = rest.size - (rest.size > 0);
+    size_t end = without_last_commas((struct text){rest.bytes, rest.size - (rest.size > 0)}).size;
+    size_t at = end;
     while (at && (isxdigit((unsigned char)rest.bytes[at - 1]) || rest.bytes[at - 1] == '.' ||
                   rest.bytes[at - 1] == ':'))
         at--;
-    return at && rest.size - at > strlen("::1") && strchr("\" ,", rest.bytes[at - 1]);
+    return at && end - at >= strlen("::1") && strchr("\" ,", rest.bytes[at - 1]);
 }
 
 /* STATUS BYTES "REFERER" "USER-AGENT", to which nginx's own packages add "X-FORWARDED-FOR". */
@@ -59,6 +68,7 @@ static void read_combined(struct text rest, struct entry *entry)
     entry_add_logged_header(entry, TEXT("User-Agent"), agent);
     if (!take_next_quoted(&rest, &forwarded) || rest.size || entry->forwarded_for.size)
         return;
+    forwarded = without_last_commas(forwarded);
     const char *comma = memrchr(forwarded.bytes, ',', forwarded.size);
     if (is_address(
             text_trim(text_from(forwarded, comma ? (size_t)(comma + 1 - forwarded.bytes) : 0))))

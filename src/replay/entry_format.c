@@ -188,8 +188,8 @@ static size_t end_of(const struct field *field, struct text rest)
     size_t end =
         field->role == TIME_LOCAL ? min_u64(strlen("25/Dec/2026:19:30:00 +0000"), rest.size) : 0;
     end += find_unescaped(text_from(rest, end), field->after);
-    while (field->variable->role == FORWARDED_FOR && end && end < rest.size &&
-           rest.bytes[end - 1] == ',')
+    while (field->variable->role == FORWARDED_FOR && field->after.bytes[0] == ' ' && end &&
+           end < rest.size && rest.bytes[end - 1] == ',')
         end += 1 + find_unescaped(text_from(rest, end + 1), field->after);
     return end;
 }

@@ -120,5 +120,8 @@ void traffic_note_fields(struct traffic *traffic, const struct entry *entry)
     }
     struct gap *files = &traffic->gaps[rules->count].unless;
     move_on(traffic, files, entry && unless_lacks(&rules->unless, entry, files));
+    move_on(traffic, &traffic->client_header_gap,
+            entry && rules->client_header.size &&
+                lacks_header(entry, rules->client_header, &traffic->client_header_gap));
     traffic->requests_in_shape = 1;
 }

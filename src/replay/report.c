@@ -224,6 +224,7 @@ static json_t *warnings_for(const struct traffic *traffic, const struct rules *r
         json_array_append_new(
             warnings, json_sprintf("Only the log's first %s distinct paths are reported on.",
                                    grouped(PATHS_MAX).text));
+    warn_of_gap(warnings, traffic, &traffic->client_header_gap, "The file's client_header", "");
     for (size_t i = 0; rules && i < rules->count; i++) {
         const struct rule *rule = &rules->items[i];
         if (traffic->gaps) {

@@ -4,16 +4,32 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "rules/forwarded.h"
 #include "rules/key.h"
 
-/* A client that is no address keeps its text. */
+static struct text client_header_of(const struct traffic *traffic)
+{
+    return traffic->rules ? traffic->rules->client_header : TEXT("");
+}
+
+/* The logged client is the proxy's peer, which the server sees as the last hop of X-Forwarded-For.
+ * So it alone decides whether the rules' client_header counts. One that is no address keeps its
+ * text. */
 static struct request request_for(const struct traffic *traffic, const struct entry *entry)
 {
     struct header forwarded = {TEXT("X-Forwarded-For"), entry->forwarded_for};
-    struct request hop = {.headers = &forwarded, .header_count = 1};
+    struct request hop = {.headers = (const void *)entry->headers.bytes,
+                          .header_count = entry->headers.size / sizeof(struct header)};
+    struct text header = client_header_of(traffic);
+    if (!request_lists_hops(&hop, header)) {
+        hop =
+            (struct request){.headers = &forwarded, .header_count = entry->forwarded_for.size > 0};
+        header = forwarded.name;
+    }
     bool is_address = address_parse(entry->client, &hop.client);
-    if (entry->forwarded_for.size && (is_address || !entry->client.size)) {
-        request_follow_proxies(&hop, &traffic->trusted, !is_address);
+    if (hop.header_count && (is_address || !entry->client.size)) {
+        if (!is_address || networks_hold(&traffic->trusted, &hop.client))
+            request_follow_hops(&hop, &traffic->trusted, header);
         is_address =
             is_address || memcmp(&hop.client, &(struct address){0}, sizeof hop.client) != 0;
     }
@@ -29,7 +45,8 @@ static struct request request_for(const struct traffic *traffic, const struct en
 static uint32_t client_of(struct traffic *traffic, const struct entry *entry)
 {
     /* IPv4 has one spelling, so text without a colon is its own key. */
-    if (!entry->forwarded_for.size && text_find(entry->client, ':') == entry->client.size)
+    if (!entry->forwarded_for.size && !client_header_of(traffic).size &&
+        text_find(entry->client, ':') == entry->client.size)
         return catalog_add(&traffic->clients, entry->client);
     struct request request = request_for(traffic, entry);
     struct address_text key =

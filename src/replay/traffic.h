@@ -59,6 +59,7 @@ struct traffic {
     uint64_t skipped;
     struct buffer first_skipped;
     struct gaps *gaps; /* for each rule, and then for the file */
+    struct gap client_header_gap;
 
     /* While reading. */
     struct judgement judgement;

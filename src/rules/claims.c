@@ -52,27 +52,33 @@ static void add_rule(struct judgement *judgement, const struct rules *rules,
         forbid(judgement, rule, FORBIDDEN_NO_KEY);
 }
 
-void judgement_add_request(struct judgement *judgement, const struct rules *rules,
-                           const struct request *request)
+static void add_fitting_rules(struct judgement *judgement, const struct rules *rules,
+                              struct subject *subject)
 {
-    struct subject subject = {.request = request};
     struct rule_set candidates;
-    if (rules->need_url && !subject_of(request, &judgement->scratch, &subject)) {
-        judgement->status = PENSTOCK_NO_MEMORY;
-        return;
-    }
-    if (is_exempt(&rules->unless, &subject))
-        return;
-    path_index_search(rules, &subject, &candidates);
+    path_index_search(rules, subject, &candidates);
     for (size_t w = 0; w < rule_set_words(rules); w++) {
         uint64_t left_out = judgement->left_out ? judgement->left_out->words[w] : 0;
         for (uint64_t word = candidates.words[w] & ~left_out; word && !judgement->forbidden;
              word &= word - 1) {
             const struct rule *rule = &rules->items[w * 64 + (size_t)__builtin_ctzll(word)];
-            if (rule_fits(rule, &subject))
-                add_rule(judgement, rules, rule, &subject);
+            if (rule_fits(rule, subject))
+                add_rule(judgement, rules, rule, subject);
         }
     }
+}
+
+void judgement_add_request(struct judgement *judgement, const struct rules *rules,
+                           const struct request *request)
+{
+    struct subject subject;
+    if (!subject_begin(&subject, rules, request, &judgement->scratch)) {
+        judgement->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    if (!is_exempt(&rules->unless, &subject))
+        add_fitting_rules(judgement, rules, &subject);
+    subject_end(&subject);
 }
 
 const char *forbidden_text(enum forbidden forbidden)

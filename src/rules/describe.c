@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "rules/rules.h"
+#include "rules/stores.h"
 
 static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
 {
@@ -92,7 +93,7 @@ static void add_key(struct buffer *out, const struct rule *rule)
         buffer_printf(out, "%s%s", i ? " and " : "", words[rule->key[i].source]);
         buffer_add_printable(out, rule->key[i].name);
     }
-    buffer_add(out, TEXT(": "));
+    buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));
 }
 
 static void add_rule(struct buffer *out, const struct rule *rule)
@@ -121,12 +122,38 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     }
     if (rule->cost != 1)
         buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    if (!by_caller && (rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
-                       rule_has_part(rule, KEY_QUERY)))
+    if (!by_caller && rule_has_sent_part(rule))
         buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
     if (rule->wait_ns)
         add_duration(out, "  A request is held for up to ", rule->wait_ns,
                      " before it is refused.\n");
+}
+
+/* A store's URL is never shown, since it may hold a password. */
+static void add_settings(struct buffer *out, const struct rules *rules)
+{
+    if (rules->client_header.size)
+        buffer_printf(
+            out,
+            "The client's address is read from %s, unless the last hop of X-Forwarded-For "
+            "is not trusted.\n",
+            rules->client_header.bytes);
+    if (rules->store_variable)
+        buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
+                      rules->store_variable,
+                      store_url_variable(rules->store).size ? ", which is not set here" : "");
+    switch (rules->server.ratelimit_headers) {
+    case RATELIMIT_DRAFT_10:
+        break;
+    case RATELIMIT_DRAFT_12:
+        buffer_add(out, TEXT("Answers carry the RateLimit fields of draft 12.\n"));
+        break;
+    case RATELIMIT_NONE:
+        buffer_add(out, TEXT("Answers carry no RateLimit or RateLimit-Policy field.\n"));
+        break;
+    }
+    if (rules->server.x_ratelimit_headers)
+        buffer_add(out, TEXT("Answers carry X-RateLimit-Limit, -Remaining and -Reset.\n"));
 }
 
 void rules_describe(const struct rules *rules, FILE *out)
@@ -137,6 +164,7 @@ void rules_describe(const struct rules *rules, FILE *out)
     add_networks(&text, "Forwarding headers are believed from ", &rules->trusted);
     buffer_add(&text,
                rules->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
+    add_settings(&text, rules);
     add_unless(&text, "Exempt from every rule: ", &rules->unless);
     for (size_t i = 0; i < rules->count; i++)
         add_rule(&text, &rules->items[i]);

@@ -5,6 +5,7 @@ enum {
     DEPTH_MAX = 16,
     WEIGHT_MAX = 16 << 20,
     NODE_WEIGHT = 16,
+    TAG_DIRECTIVES_MAX = 100,
 };
 
 static const char quoting_hint[] = "indent with spaces, and put quotes round a value that starts "
@@ -52,17 +53,36 @@ static void copy_anchor(struct loader *loader, const char *name, struct node *no
     node->next = NULL;
 }
 
+/* The tag that the event's node is written with, or "". */
+static const char *tag_of(const yaml_event_t *event)
+{
+    const yaml_char_t *tag =
+        event->type == YAML_SCALAR_EVENT           ? event->data.scalar.tag
+        : event->type == YAML_SEQUENCE_START_EVENT ? event->data.sequence_start.tag
+        : event->type == YAML_MAPPING_START_EVENT  ? event->data.mapping_start.tag
+                                                   : NULL;
+    return tag ? (const char *)tag : "";
+}
+
 static struct node *start_node(struct loader *loader)
 {
     const yaml_event_t *event = &loader->event;
     struct node *node = load_allocate(loader, 1, sizeof *node);
     node->line = (unsigned)event->start_mark.line + 1;
+    struct text tag = text_of(tag_of(event));
+    if (tag.size && !text_starts_with(tag, TEXT("tag:yaml.org,2002:")))
+        load_warn(loader, node->line,
+                  "YAML takes %s for a tag, which is dropped; use unless to leave requests out, or "
+                  "put quotes round a value that starts with !",
+                  pk_quote(tag.bytes).text);
     if (event->type == YAML_ALIAS_EVENT) {
         copy_anchor(loader, (const char *)event->data.alias.anchor, node);
     } else if (event->type == YAML_SCALAR_EVENT) {
         node->text = load_keep(loader, (struct text){(const char *)event->data.scalar.value,
                                                      event->data.scalar.length});
         node->weight = NODE_WEIGHT + node->text.size;
+        node->is_merge_key = text_equal(node->text, TEXT("<<")) &&
+                             event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
         set_anchor(loader, event->data.scalar.anchor, node);
     } else if (event->type == YAML_SEQUENCE_START_EVENT) {
         node->kind = NODE_LIST;
@@ -81,11 +101,91 @@ static void adopt(struct node *parent, struct node *child)
     parent->count++;
 }
 
-static void end_node(struct node *node)
+/* Takes out of a map the fields that `picks` picks. Returns how many, and the last one's value. */
+static size_t remove_fields(struct node *map, bool (*picks)(const struct node *name),
+                            const struct node **value)
+{
+    struct node *name = map->first;
+    size_t count = map->count;
+    map->first = map->last = NULL;
+    map->count = 0;
+    for (; name; name = name->next->next) {
+        if (picks(name)) {
+            *value = name->next;
+        } else {
+            adopt(map, name);
+            adopt(map, name->next);
+        }
+    }
+    if (map->last)
+        map->last->next = NULL;
+    return (count - map->count) / 2;
+}
+
+static void adopt_copy(struct loader *loader, struct node *parent, const struct node *child)
+{
+    struct node *copy = load_allocate(loader, 1, sizeof *copy);
+    *copy = *child;
+    copy->next = NULL;
+    adopt(parent, copy);
+}
+
+/* Names of fields and of headers are all compared without case. */
+static struct text lowered(struct loader *loader, const struct node *name)
+{
+    buffer_clear(&loader->scratch);
+    buffer_add(&loader->scratch, name->text);
+    buffer_lower_from(&loader->scratch, 0);
+    if (loader->scratch.failed)
+        load_fail(loader, 0, "out of memory");
+    return buffer_text(&loader->scratch);
+}
+
+static void note_names(struct loader *loader, const struct node *map)
+{
+    for (const struct node *name = map->first; name; name = name->next->next)
+        if (catalog_add(&loader->merged_names, lowered(loader, name)) == CATALOG_NONE)
+            load_fail(loader, 0, "out of memory");
+}
+
+static bool is_merge_key(const struct node *name)
+{
+    return name->is_merge_key;
+}
+
+/* Replaces << by the fields of the maps that it names. The map's own fields win, and then those of
+ * the earlier maps. Whatever is copied has been weighed already, as an alias or where it stands. */
+static void merge(struct loader *loader, struct node *map)
+{
+    const struct node *value = NULL;
+    if (remove_fields(map, is_merge_key, &value) > 1)
+        load_fail(loader, map->line, "<< is given twice; write <<: [*first, *second]");
+    if (!value)
+        return;
+    note_names(loader, map);
+    struct items sources = items_of(value);
+    for (const struct node *source = sources.first; sources.count--; source = source->next) {
+        if (source->kind != NODE_MAP)
+            load_fail(loader, map->line, "<< needs a map or a list of maps, as in <<: *defaults");
+        for (const struct node *name = source->first; name; name = name->next->next) {
+            if (catalog_find(&loader->merged_names, lowered(loader, name)) == CATALOG_NONE) {
+                adopt_copy(loader, map, name);
+                adopt_copy(loader, map, name->next);
+            }
+        }
+        note_names(loader, source);
+    }
+    catalog_free(&loader->merged_names);
+    buffer_clear(&loader->scratch);
+}
+
+static void end_node(struct loader *loader, struct node *node)
 {
     node->weight = NODE_WEIGHT;
     for (const struct node *child = node->first; child; child = child->next)
         node->weight += child->weight;
+    if (node->kind == NODE_MAP)
+        merge(loader, node);
 }
 
 /* Reads all the documents, as the children of `stream`. */
@@ -98,12 +198,12 @@ static void read_stream(struct loader *loader, struct text content, struct node 
         yaml_event_type_t type = loader->event.type;
         bool opens = type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
         if (depth && (type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT))
-            end_node(open[depth--]);
+            end_node(loader, open[depth--]);
         if (!opens && type != YAML_SCALAR_EVENT && type != YAML_ALIAS_EVENT)
             continue;
         struct node *node = start_node(loader);
         adopt(open[depth], node);
-        weight += opens ? NODE_WEIGHT : node->weight;
+        weight += (opens ? NODE_WEIGHT : node->weight) + strlen(tag_of(&loader->event));
         if (weight > WEIGHT_MAX)
             load_fail(loader, node->line,
                       "with its aliases spelled out the file is too large; put long lists of keys "
@@ -115,9 +215,33 @@ static void read_stream(struct loader *loader, struct text content, struct node 
     }
 }
 
+/* libyaml compares every %TAG with every other. Passing over NULs finds them in UTF-16 too. */
+static size_t count_tag_directives(struct text content)
+{
+    const struct text directive = TEXT("%TAG");
+    size_t count = 0, matched = 0;
+    for (size_t i = 0; i < content.size; i++) {
+        char byte = content.bytes[i];
+        if (byte)
+            matched = byte == directive.bytes[matched] ? matched + 1 : byte == '%';
+        count += matched == directive.size;
+        matched %= directive.size;
+    }
+    return count;
+}
+
+/* A field such as x-defaults is a place for anchors. A misspelled x_ratelimit_headers is not. */
+static bool is_extension(const struct node *name)
+{
+    return (text_starts_with(name->text, TEXT("x-")) || text_starts_with(name->text, TEXT("X-"))) &&
+           !text_equal_nocase(name->text, TEXT("x-ratelimit-headers"));
+}
+
 const struct node *load_document(struct loader *loader, struct text content)
 {
     struct node stream = {.kind = NODE_LIST};
+    if (count_tag_directives(content) > TAG_DIRECTIVES_MAX)
+        load_fail(loader, 1, "a file may have %d %%TAG directives", TAG_DIRECTIVES_MAX);
     if (!yaml_parser_initialize(&loader->parser))
         load_fail(loader, 0, "out of memory");
     yaml_parser_set_input_string(
@@ -129,5 +253,7 @@ const struct node *load_document(struct loader *loader, struct text content)
         if (more->kind != NODE_SCALAR || more->text.size)
             load_fail(loader, more->line,
                       "a second document starts here; remove the --- before it");
+    if (stream.first->kind == NODE_MAP)
+        remove_fields(stream.first, is_extension, &(const struct node *){0});
     return stream.first;
 }

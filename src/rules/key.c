@@ -2,11 +2,9 @@
 
 #include "core/error.h"
 
-static size_t owner_of(const struct rule *rule, struct text key)
+static const struct allowance *allowance_for_key(const struct rule *rule, struct text key)
 {
-    uint32_t number = catalog_find(&rule->overrides.keys, key);
-    const uint32_t *owners = (const void *)rule->overrides.owners.bytes;
-    return number == CATALOG_NONE ? 0 : owners[number];
+    return &rule->allowances[key_map_find(&rule->overrides.keys, key)];
 }
 
 static struct text network_bytes(const struct network *network)
@@ -14,18 +12,26 @@ static struct text network_bytes(const struct network *network)
     return (struct text){(const char *)network, sizeof *network};
 }
 
+/* The first override before `end` with a network that holds all of this one, or 0. */
+static unsigned override_around(const struct rule *rule, struct network inner, unsigned end)
+{
+    const struct override_index *index = &rule->overrides;
+    unsigned first = end;
+    for (unsigned bits = 0; index->keys.count && bits <= inner.bits; bits++) {
+        if (!index->first_with_prefix[bits] || index->first_with_prefix[bits] >= first)
+            continue;
+        struct network network = network_around(&inner.base, bits);
+        unsigned override = key_map_find(&index->keys, network_bytes(&network));
+        first = override && override < first ? override : first;
+    }
+    return first < end ? first : 0;
+}
+
 static const struct allowance *allowance_for_address(const struct rule *rule,
                                                      const struct address *address)
 {
-    size_t first = 0;
-    for (unsigned bits = 0; rule->overrides.keys.count && bits <= 128; bits++) {
-        if (!rule->overrides.prefixes[bits])
-            continue;
-        struct network network = network_around(address, bits);
-        size_t owner = owner_of(rule, network_bytes(&network));
-        first = owner && (!first || owner < first) ? owner : first;
-    }
-    return &rule->allowances[first];
+    return &rule->allowances[override_around(rule, (struct network){*address, 128},
+                                             (unsigned)rule->allowance_count)];
 }
 
 static bool is_stored_bare(const struct rule *rule)
@@ -52,11 +58,21 @@ static void end_part(const struct rule *rule, struct buffer *out, size_t start)
     memcpy(out->bytes + start, label, label_size);
 }
 
+/* Adds a header's value, or a part that needs no decoding, as it is compared. */
+static void add_value(const struct key_part *part, struct text value, struct buffer *out)
+{
+    if (part->source == KEY_HEADER && is_authorization(part->name))
+        authorization_normalized(out, value);
+    else
+        buffer_add(out, value);
+}
+
 /* Looks for one value, which may be sent more than once. */
 struct search {
     struct buffer *out;
     size_t start;
     size_t size; /* of the first value, which stays in `out` */
+    bool ignore_case;
     bool found, ambiguous;
 };
 
@@ -73,6 +89,8 @@ static struct text added_since_first(const struct search *search)
 /* Notes the value that has just been added. */
 static void note_value(struct search *search)
 {
+    if (search->ignore_case)
+        buffer_lower_from(search->out, search->start + search->size);
     struct text value = added_since_first(search);
     if (!search->found)
         search->size = value.size;
@@ -111,10 +129,10 @@ static void search_query(struct search *search, struct text target, struct text 
     }
 }
 
-static enum key_result add_sent_value(const struct key_part *part, const struct request *request,
-                                      struct buffer *out)
+static enum key_result add_sent_value(const struct rule *rule, const struct key_part *part,
+                                      const struct request *request, struct buffer *out)
 {
-    struct search search = {.out = out, .start = out->size};
+    struct search search = {.out = out, .start = out->size, .ignore_case = rule->ignore_case};
     if (part->source == KEY_QUERY)
         search_query(&search, request->target, part->name);
     for (size_t i = 0; i < request->header_count; i++) {
@@ -122,7 +140,7 @@ static enum key_result add_sent_value(const struct key_part *part, const struct 
         if (part->source == KEY_COOKIE && text_equal_nocase(header->name, TEXT("Cookie")))
             search_cookies(&search, header->value, part->name);
         if (part->source == KEY_HEADER && text_equal_nocase(header->name, part->name)) {
-            buffer_add(out, header->value);
+            add_value(part, header->value, out);
             note_value(&search);
         }
     }
@@ -137,8 +155,9 @@ void key_from_client(const struct rules *rules, const struct request *request, s
         buffer_add(out, text_of(address_key(&request->client, rules->ipv6_prefix).text));
 }
 
-static enum key_result add_part(const struct rules *rules, const struct key_part *part,
-                                const struct subject *subject, struct buffer *out)
+static enum key_result add_part(const struct rules *rules, const struct rule *rule,
+                                const struct key_part *part, const struct subject *subject,
+                                struct buffer *out)
 {
     switch (part->source) {
     case KEY_IP:
@@ -151,7 +170,7 @@ static enum key_result add_part(const struct rules *rules, const struct key_part
         buffer_add(out, subject->clean_path);
         return KEY_FOUND;
     default:
-        return add_sent_value(part, subject->request, out);
+        return add_sent_value(rule, part, subject->request, out);
     }
 }
 
@@ -163,7 +182,7 @@ enum key_result key_from_request(const struct rules *rules, const struct rule *r
     enum key_result worst = KEY_FOUND;
     for (size_t i = 0; i < rule->key_parts; i++) {
         size_t part_start = out->size;
-        enum key_result result = add_part(rules, &rule->key[i], subject, out);
+        enum key_result result = add_part(rules, rule, &rule->key[i], subject, out);
         worst = result > worst ? result : worst;
         end_part(rule, out, part_start);
     }
@@ -171,7 +190,7 @@ enum key_result key_from_request(const struct rules *rules, const struct rule *r
     if (worst != KEY_FOUND)
         out->size = start;
     else if (!rule_is_by_address(rule))
-        *allowance += owner_of(rule, text_from(buffer_text(out), start));
+        *allowance = allowance_for_key(rule, text_from(buffer_text(out), start));
     else if (!subject->request->client_name.size)
         *allowance = allowance_for_address(rule, &subject->request->client);
     return worst;
@@ -190,47 +209,56 @@ static bool read_client(const struct rules *rules, struct text text, struct addr
     return true;
 }
 
-const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
-                                       struct texts parts, struct buffer *out,
-                                       penstock_error *error)
+/* `address` is set if a part is one. */
+static bool add_parts(const struct rules *rules, const struct rule *rule, struct texts parts,
+                      struct buffer *out, struct address *address, penstock_error *error)
 {
     if (parts.count != rule->key_parts) {
         pk_fail(error, PENSTOCK_INVALID, "rule %s takes a key of %zu part%s, not %zu", rule->name,
                 rule->key_parts, rule->key_parts == 1 ? "" : "s", parts.count);
-        return NULL;
+        return false;
     }
-    size_t start = out->size;
-    struct address address = {0};
     for (size_t i = 0; i < parts.count; i++) {
         struct text part = parts.items[i];
         enum key_source source = rule->key[i].source;
         size_t part_start = out->size;
-        if (!part.size || (source == KEY_IP && !read_client(rules, part, &address))) {
+        if (!part.size || (source == KEY_IP && !read_client(rules, part, address))) {
             pk_fail(error, PENSTOCK_INVALID, "the key %s for rule %s is %s",
                     pk_quote_part(part.bytes, part.size).text, rule->name,
                     part.size ? "not an address" : "empty");
-            return NULL;
+            return false;
         }
         if (source == KEY_IP)
-            buffer_add(out, text_of(address_key(&address, rules->ipv6_prefix).text));
+            buffer_add(out, text_of(address_key(address, rules->ipv6_prefix).text));
         else if (source == KEY_HOST)
             host_normalized(out, part);
         else if (source == KEY_PATH)
             path_cleaned(out, part);
         else
-            buffer_add(out, part);
+            add_value(&rule->key[i], part, out);
+        if (rule->ignore_case)
+            buffer_lower_from(out, part_start);
         end_part(rule, out, part_start);
     }
-    return rule_is_by_address(rule)
-               ? allowance_for_address(rule, &address)
-               : &rule->allowances[owner_of(rule, text_from(buffer_text(out), start))];
+    return true;
+}
+
+const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
+                                       struct texts parts, struct buffer *out,
+                                       penstock_error *error)
+{
+    size_t start = out->size;
+    struct address address = {0};
+    if (!add_parts(rules, rule, parts, out, &address, error))
+        return NULL;
+    return rule_is_by_address(rule) ? allowance_for_address(rule, &address)
+                                    : allowance_for_key(rule, text_from(buffer_text(out), start));
 }
 
 static bool falls_back_on_address(const struct rule *rule)
 {
     return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, KEY_CALLER) &&
-           (rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
-            rule_has_part(rule, KEY_QUERY) || rule_has_part(rule, KEY_HOST));
+           (rule_has_sent_part(rule) || rule_has_part(rule, KEY_HOST));
 }
 
 const struct allowance *key_from_address(const struct rules *rules, const struct rule *rule,
@@ -253,8 +281,8 @@ const struct allowance *key_from_address(const struct rules *rules, const struct
                                     : rule->allowances;
 }
 
-bool override_add(const struct rules *rules, struct rule *rule, struct texts parts,
-                  struct buffer *scratch, penstock_error *error)
+bool override_add(const struct rules *rules, struct rule *rule, unsigned override,
+                  struct texts parts, struct buffer *scratch, penstock_error *error)
 {
     struct override_index *index = &rule->overrides;
     struct network network;
@@ -264,16 +292,27 @@ bool override_add(const struct rules *rules, struct rule *rule, struct texts par
                             "rule %s counts by address, but %s is no address or network",
                             rule->name,
                             pk_quote_part(parts.items[0].bytes, parts.items[0].size).text);
-        index->prefixes[network.bits] = true;
+        if (!index->first_with_prefix[network.bits])
+            index->first_with_prefix[network.bits] = (uint16_t) override;
         buffer_add(scratch, network_bytes(&network));
-    } else if (!key_from_parts(rules, rule, parts, scratch, error)) {
+    } else if (!add_parts(rules, rule, parts, scratch, &network.base, error)) {
         return false;
     }
-    uint32_t count = index->keys.count, owner = (uint32_t)rule->allowance_count - 1;
-    uint32_t number = catalog_add(&index->keys, buffer_text(scratch));
-    if (number == count)
-        buffer_add(&index->owners, (struct text){(const char *)&owner, sizeof owner});
-    if (number == CATALOG_NONE || scratch->failed || index->owners.failed)
+    if (scratch->failed || !key_map_add(&index->keys, buffer_text(scratch), override))
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     return true;
+}
+
+unsigned override_before(const struct rules *rules, const struct rule *rule, unsigned override,
+                         struct texts parts, struct buffer *scratch)
+{
+    struct network network;
+    if (rule_is_by_address(rule))
+        return parts.count == 1 && network_parse(parts.items[0], &network)
+                   ? override_around(rule, network, override)
+                   : 0;
+    if (!add_parts(rules, rule, parts, scratch, &network.base, NULL))
+        return 0;
+    unsigned first = key_map_find(&rule->overrides.keys, buffer_text(scratch));
+    return first < override ? first : 0;
 }

@@ -33,8 +33,12 @@ const struct allowance *key_from_address(const struct rules *rules, const struct
 
 void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out);
 
-/* Lists a key, or for a rule by address a network, under the rule's latest override. */
-bool override_add(const struct rules *rules, struct rule *rule, struct texts parts,
-                  struct buffer *scratch, penstock_error *error);
+/* Lists a key, or for a rule by address a network, under the rule's allowance number `override`. */
+bool override_add(const struct rules *rules, struct rule *rule, unsigned override,
+                  struct texts parts, struct buffer *scratch, penstock_error *error);
+
+/* Once all keys are listed: an override before `override` that has this key or network, or 0. */
+unsigned override_before(const struct rules *rules, const struct rule *rule, unsigned override,
+                         struct texts parts, struct buffer *scratch);
 
 #endif

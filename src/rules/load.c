@@ -62,17 +62,85 @@ static void load_string(struct loader *loader, const struct node *node, const ch
         *value = load_keep(loader, text_trim(load_text(loader, node, what))).bytes;
 }
 
+/* Adds a message without what it quotes, which could be a password. */
+static void add_without_quotations(struct buffer *out, const char *message)
+{
+    for (bool quoted = false; *message; message++) {
+        if (*message == '"') {
+            quoted = !quoted;
+            buffer_add(out, quoted ? TEXT("\"...\"") : TEXT(""));
+        } else if (!quoted) {
+            buffer_add_byte(out, *message);
+        } else if (*message == '\\' && message[1]) {
+            message++;
+        }
+    }
+}
+
+static void load_store(struct loader *loader, const struct node *node)
+{
+    struct rules *rules = loader->rules;
+    penstock_error error;
+    load_string(loader, node, "store", &rules->store);
+    struct text variable = store_url_variable(rules->store);
+    if (variable.size) {
+        rules->store_variable = load_keep(loader, variable).bytes;
+        struct text value = text_trim(text_bare_line(text_of(getenv(rules->store_variable))));
+        if (!value.size)
+            return;
+        rules->store = load_keep(loader, value).bytes;
+    } else if (rules->store[0] == '$') {
+        load_fail(loader, node->line,
+                  "write a variable as ${NAME}, with no default and nothing before or after it");
+    } else if (strstr(rules->store, "${")) {
+        load_warn(
+            loader, node->line,
+            "${...} is expanded only when it is the whole value of store; here it is plain text");
+    }
+    if (!store_url_is_valid(rules->store, &error)) {
+        if (!variable.size)
+            load_fail(loader, node->line, "%s", error.message);
+        add_without_quotations(&loader->scratch, error.message);
+        load_fail(loader, node->line, "in the environment variable %s: %s", rules->store_variable,
+                  buffer_string(&loader->scratch));
+    }
+    store_url_resolve(&loader->scratch, rules->store, load_folder(loader));
+    rules->store = load_keep_scratch(loader).bytes;
+}
+
+static struct text load_client_header(struct loader *loader, const struct node *node)
+{
+    struct text name = load_keep(loader, text_trim(load_text(loader, node, "client_header")));
+    if (!is_token(name))
+        load_fail(loader, node->line, "%s is no header's name; write one, such as CF-Connecting-IP",
+                  pk_quote(name.bytes).text);
+    return text_equal_nocase(name, TEXT("X-Forwarded-For")) ? TEXT("") : name;
+}
+
+static enum ratelimit_headers load_ratelimit_headers(struct loader *loader, const struct node *node)
+{
+    static const char *const names[] = {[RATELIMIT_DRAFT_10] = "draft-10",
+                                        [RATELIMIT_DRAFT_12] = "draft-12",
+                                        [RATELIMIT_NONE] = "none",
+                                        NULL};
+    return (enum ratelimit_headers)load_choice(loader, node->line,
+                                               load_text(loader, node, "ratelimit_headers"),
+                                               "a value of ratelimit_headers", names);
+}
+
 static void load_top(struct loader *loader, const struct node *file)
 {
     enum {
         RULES,
         STORE,
         TRUSTED,
+        CLIENT_HEADER,
         UNLESS,
         IPV6_PREFIX,
         LISTEN,
         API,
         THREADS,
+        HEADERS,
         X_HEADERS,
         CONNECTIONS,
         HELD,
@@ -84,11 +152,13 @@ static void load_top(struct loader *loader, const struct node *file)
     static const char *const names[] = {"rules",
                                         "store",
                                         "trusted_proxies",
+                                        "client_header",
                                         "unless",
                                         "ipv6_prefix",
                                         "listen",
                                         "api",
                                         "threads",
+                                        "ratelimit_headers",
                                         "x_ratelimit_headers",
                                         "max_connections",
                                         "max_held",
@@ -103,7 +173,6 @@ static void load_top(struct loader *loader, const struct node *file)
     struct sockaddr_storage socket;
     penstock_error error;
     load_fields(loader, file, "the file", names, fields);
-    load_string(loader, fields[STORE], names[STORE], &rules->store);
     load_string(loader, fields[LISTEN], names[LISTEN], &server->listen);
     load_string(loader, fields[API], names[API], &server->api);
     load_number(loader, fields[IPV6_PREFIX], names[IPV6_PREFIX], 1, 128, &prefix);
@@ -116,10 +185,10 @@ static void load_top(struct loader *loader, const struct node *file)
     load_duration(loader, fields[IDLE], names[IDLE], &server->idle_timeout_ns);
     load_duration(loader, fields[REQUEST], names[REQUEST], &server->request_timeout_ns);
     load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &server->x_ratelimit_headers);
-    if (fields[STORE] && !store_url_is_valid(rules->store, &error))
-        load_fail(loader, fields[STORE]->line, "%s", error.message);
-    store_url_resolve(&loader->scratch, rules->store, load_folder(loader));
-    rules->store = load_keep_scratch(loader).bytes;
+    if (fields[HEADERS])
+        server->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
+    if (fields[STORE])
+        load_store(loader, fields[STORE]);
     if (fields[LISTEN] && !endpoint_parse(server->listen, &socket, &error))
         load_fail(loader, fields[LISTEN]->line, "%s", error.message);
     if (fields[API] && !endpoint_parse(server->api, &socket, &error))
@@ -127,6 +196,8 @@ static void load_top(struct loader *loader, const struct node *file)
     rules->ipv6_prefix = (unsigned)prefix;
     if (fields[TRUSTED])
         rules->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
+    if (fields[CLIENT_HEADER])
+        rules->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
     rules->unless = load_unless(loader, fields[UNLESS]);
     load_rules(loader, file, fields[RULES]);
 }
@@ -160,6 +231,15 @@ static void make_default_rule(struct loader *loader, const struct source *source
     register_name(loader, rule);
 }
 
+static struct text read_rules_file(struct loader *loader)
+{
+    struct load_input input = {.path = loader->path, .most_bytes = RULES_MAX_BYTES};
+    load_open(loader, &input);
+    while (load_more(loader, &input).size)
+        continue;
+    return buffer_text(&loader->file);
+}
+
 static bool load_into(struct loader *loader, const struct source *source)
 {
     if (setjmp(loader->out))
@@ -169,13 +249,12 @@ static bool load_into(struct loader *loader, const struct source *source)
         buffer_add_printable(&loader->scratch, text_of(source->path));
         loader->shown_path = loader->rules->path = load_keep_scratch(loader).bytes;
         load_top(loader, load_document(loader, source->content ? *source->content
-                                                               : load_file(loader, 0, source->path,
-                                                                           RULES_MAX_BYTES)));
+                                                               : read_rules_file(loader)));
     } else {
         make_default_rule(loader, source);
     }
     loader->rules->need_url = rules_need_url(loader->rules);
-    if (!path_index_build(loader->rules))
+    if (!path_index_build(loader->rules) || !rules_index_substrings(loader->rules))
         load_fail(loader, 0, "out of memory");
     return true;
 }
@@ -192,6 +271,9 @@ static struct rules *load(struct source source, penstock_error *error)
     yaml_event_delete(&loader.event);
     yaml_parser_delete(&loader.parser);
     catalog_free(&loader.anchor_names);
+    catalog_free(&loader.merged_names);
+    if (loader.input)
+        fclose(loader.input);
     buffer_free(&loader.anchors);
     buffer_free(&loader.file);
     buffer_free(&loader.scratch);

@@ -38,11 +38,23 @@ static void read_method(struct loader *loader, unsigned line, struct text value,
     buffer_add(out, value);
 }
 
+/* Routers write {id}, :id, <id> or a regular expression where a pattern has a star. */
+static void warn_of_placeholder(struct loader *loader, unsigned line, struct text value)
+{
+    if (strpbrk(value.bytes, "{<\\^|") || strstr(value.bytes, "/:") || strstr(value.bytes, "/[") ||
+        strstr(value.bytes, "/(") || (value.size && value.bytes[value.size - 1] == '$'))
+        load_warn(loader, line,
+                  "%s is compared as it is written, with no placeholders or regular expressions; "
+                  "write * for a part that varies",
+                  pk_quote(value.bytes).text);
+}
+
 static void read_host(struct loader *loader, unsigned line, struct text value, struct buffer *out)
 {
     if (strcspn(value.bytes, "/, ") < value.size)
         load_fail(loader, line, "%s is no host; write example.com, or several as [a.com, b.com]",
                   pk_quote(value.bytes).text);
+    warn_of_placeholder(loader, line, value);
     host_normalized(out, value);
 }
 
@@ -56,6 +68,7 @@ static void read_path(struct loader *loader, unsigned line, struct text value, s
     if (strstr(value.bytes, ", /"))
         load_fail(loader, line, "%s is one path; write several as [/a, /b]",
                   pk_quote(value.bytes).text);
+    warn_of_placeholder(loader, line, value);
     path_as_sent(out, value);
 }
 

@@ -1,12 +1,10 @@
 /* Reading one rule: its key, limits and overrides. */
-#include "core/numbers.h"
-#include "rules/key.h"
 #include "rules/loader.h"
+#include "rules/request.h"
 
 enum {
     NAME_MAX_BYTES = 64,
     OVERRIDES_MAX = 1000,
-    KEYS_FILES_MAX_BYTES = 64 << 20,
 };
 
 /* Names go into headers, metrics and logs as they are. */
@@ -89,6 +87,7 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
     penstock_limit limit;
     if (penstock_limit_parse(load_text(loader, node, "limit").bytes, &limit, &error))
         load_fail(loader, node->line, "%s", error.message);
+    load_check_units(loader, node);
     if (limit.ban_ns && is_shared_by_all(rule))
         load_fail(loader, node->line,
                   "all clients share this rule's key, so one could get everyone banned; remove the "
@@ -118,68 +117,19 @@ static void load_limits(struct loader *loader, const struct node *owner, const s
     load_policies(loader, rule, allowance);
 }
 
-/* Lists a key under the rule's latest override. */
-static void add_key(struct loader *loader, unsigned line, struct rule *rule, struct texts parts)
+static void register_override(struct loader *loader, unsigned line, struct rule *rule,
+                              const char *name)
 {
-    penstock_error error;
-    if (!override_add(loader->rules, rule, parts, &loader->scratch, &error))
-        load_fail(loader, line, "%s", error.message);
-    buffer_clear(&loader->scratch);
-    rule->allowances[rule->allowance_count - 1].key_count++;
+    char stand_in[24];
+    snprintf(stand_in, sizeof stand_in, "#%zu", rule->allowance_count);
+    if (name && rule_find_override(rule, text_of(name)))
+        load_fail(loader, line, "two overrides are named %s; rename one", name);
+    if (catalog_add(&rule->overrides.names, text_of(name ? name : stand_in)) == CATALOG_NONE)
+        load_fail(loader, 0, "out of memory");
 }
 
-static void load_keys(struct loader *loader, const struct node *node, struct rule *rule)
-{
-    struct items keys = items_of(node);
-    for (const struct node *key = keys.first; keys.count--; key = key->next) {
-        struct text parts[KEY_PARTS_MAX + 1];
-        struct items items = items_of(key);
-        size_t count = 0;
-        for (const struct node *item = items.first; count < min_u64(items.count, COUNT_OF(parts));
-             item = item->next)
-            parts[count++] = load_text(loader, item, "a key");
-        add_key(loader, key->line, rule, (struct texts){parts, count});
-    }
-}
-
-static void load_keys_line(struct loader *loader, unsigned number, struct text line,
-                           struct rule *rule)
-{
-    struct text parts[KEY_PARTS_MAX + 1];
-    size_t count = 0;
-    if (text_find(line, '\0') < line.size)
-        load_fail(loader, number, "this has NUL bytes; if the file is UTF-16, convert it to UTF-8");
-    if (text_find(line, '\r') < line.size)
-        load_fail(loader, number, "this has a carriage return inside; end lines with LF or CRLF");
-    for (size_t i = 0; i < line.size; i++)
-        if (line.bytes[i] == '#' &&
-            (i == 0 || line.bytes[i - 1] == ' ' || line.bytes[i - 1] == '\t'))
-            line.size = i;
-    for (line = text_trim(line); line.size && count < COUNT_OF(parts);)
-        parts[count++] = text_trim(text_cut(&line, '\t'));
-    if (count)
-        add_key(loader, number, rule, (struct texts){parts, count});
-}
-
-static void load_keys_file(struct loader *loader, const struct node *node, struct rule *rule)
-{
-    struct text name = load_text(loader, node, "keys_file");
-    if (name.bytes[0] != '/')
-        buffer_add(&loader->scratch, load_folder(loader));
-    buffer_add(&loader->scratch, name);
-    struct text path = load_keep_scratch(loader);
-    struct text rest =
-        load_file(loader, node->line, path.bytes, KEYS_FILES_MAX_BYTES - loader->keys_bytes);
-    loader->keys_bytes += rest.size;
-
-    buffer_add_printable(&loader->scratch, path);
-    loader->shown_path = load_keep_scratch(loader).bytes;
-    for (unsigned number = 1; rest.size; number++)
-        load_keys_line(loader, number, text_bare_line(text_cut(&rest, '\n')), rule);
-    loader->shown_path = loader->rules->path;
-}
-
-static void load_override(struct loader *loader, const struct node *node, struct rule *rule)
+static struct listed_keys load_override(struct loader *loader, const struct node *node,
+                                        struct rule *rule)
 {
     enum {
         KEYS,
@@ -195,14 +145,11 @@ static void load_override(struct loader *loader, const struct node *node, struct
         load_fail(loader, node->line,
                   "this override needs keys, a keys_file, or a name for the API");
     const char *name = fields[NAME] ? load_name(loader, fields[NAME]) : NULL;
-    if (name && rule_find_override(rule, text_of(name)))
-        load_fail(loader, node->line, "two overrides are named %s; rename one", name);
+    register_override(loader, node->line, rule, name);
     struct allowance *allowance = &rule->allowances[rule->allowance_count++];
     allowance->name = name;
     load_limits(loader, node, fields[LIMIT], rule, allowance);
-    load_keys(loader, fields[KEYS], rule);
-    if (fields[KEYS_FILE])
-        load_keys_file(loader, fields[KEYS_FILE], rule);
+    return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
 }
 
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule)
@@ -218,10 +165,12 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         WAIT,
         SHADOW,
         OVERRIDES,
+        IGNORE_CASE,
         FIELDS
     };
-    static const char *const names[] = {"name", "limit", "match",  "unless",    "key", "if_missing",
-                                        "cost", "wait",  "shadow", "overrides", NULL};
+    static const char *const names[] = {"name",   "limit",      "match",       "unless",
+                                        "key",    "if_missing", "cost",        "wait",
+                                        "shadow", "overrides",  "ignore_case", NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
@@ -239,12 +188,17 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     load_number(loader, fields[COST], "cost", 0, INT64_MAX, &rule->cost);
     load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
     load_flag(loader, fields[SHADOW], "shadow", &rule->shadow);
+    load_flag(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);
 
     struct items overrides = items_of(fields[OVERRIDES]);
     if (overrides.count > OVERRIDES_MAX)
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
     rule->allowances = load_allocate(loader, 1 + overrides.count, sizeof *rule->allowances);
     load_limits(loader, node, fields[LIMIT], rule, &rule->allowances[rule->allowance_count++]);
-    for (const struct node *item = overrides.first; overrides.count--; item = item->next)
-        load_override(loader, item, rule);
+    struct listed_keys listed[OVERRIDES_MAX];
+    const struct node *item = overrides.first;
+    for (size_t i = 0; i < overrides.count; i++, item = item->next)
+        listed[i] = load_override(loader, item, rule);
+    if (overrides.count)
+        load_override_keys(loader, rule, listed);
 }

@@ -1,10 +1,17 @@
 #include "rules/loader.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 
 #include "core/numbers.h"
+
+enum {
+    WARNINGS_MAX = 100,
+    READ_BYTES = 64 << 10,
+    WORD_MAX_BYTES = 32, /* of any name that load_choice is given */
+};
 
 void load_fail(struct loader *loader, unsigned line, const char *format, ...)
 {
@@ -18,6 +25,27 @@ void load_fail(struct loader *loader, unsigned line, const char *format, ...)
     else
         pk_fail(loader->error, PENSTOCK_INVALID, "%s", cause);
     longjmp(loader->out, 1);
+}
+
+void load_warn(struct loader *loader, unsigned line, const char *format, ...)
+{
+    struct catalog *warnings = &loader->rules->warnings;
+    if (warnings->count > WARNINGS_MAX)
+        return;
+    char cause[sizeof loader->error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    struct buffer text = {0};
+    buffer_printf(&text, "%s:%u: warning: %s", loader->shown_path, line,
+                  warnings->count < WARNINGS_MAX ? cause
+                                                 : "further warnings like these are left out");
+    buffer_add_byte(&text, '\0');
+    bool kept = !text.failed && catalog_add(warnings, buffer_text(&text)) != CATALOG_NONE;
+    buffer_free(&text);
+    if (!kept)
+        load_fail(loader, 0, "out of memory");
 }
 
 void *load_allocate(struct loader *loader, size_t count, size_t size)
@@ -45,64 +73,95 @@ struct text load_keep_scratch(struct loader *loader)
     return kept;
 }
 
-struct text load_file(struct loader *loader, unsigned line, const char *path, size_t most)
+static _Noreturn void fail_to_read(struct loader *loader, const struct load_input *input)
 {
-    enum {
-        STEP = 64 << 10
-    };
-    struct buffer *content = &loader->file;
-    buffer_clear(content);
-    FILE *file = fopen(path, "re");
-    while (file && content->size <= most && !feof(file) && !ferror(file) &&
-           buffer_reserve(content, STEP))
-        content->size += fread(content->bytes + content->size, 1, STEP, file);
-    int cause = !file || ferror(file) || content->failed ? errno : 0;
-    if (file)
-        fclose(file);
-    if (cause)
-        load_fail(loader, line, "cannot read %s: %s", pk_quote(path).text, strerror(cause));
-    if (content->size > most)
-        load_fail(loader, line,
-                  "%s is too large: rules may have 4 MiB, and their keys files 64 MiB",
-                  pk_quote(path).text);
-    loader->rules->hash =
-        siphash((struct hash_key){loader->rules->hash, 0}, content->bytes, content->size);
-    return buffer_text(content);
+    const char *cause = strerror(errno);
+    load_fail(loader, input->line, "cannot read %s: %s", pk_quote(input->path).text, cause);
 }
 
-/* How many letters must be added, dropped or changed to make one word of the other. */
-static size_t distance(struct text word, const char *name)
+void load_open(struct loader *loader, const struct load_input *input)
 {
-    size_t size = strlen(name), row[32] = {0};
-    for (size_t j = 0; j <= size; j++)
-        row[j] = j;
-    for (size_t i = 0; i < min_u64(word.size, 64); i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= size; j++) {
-            size_t changed = diagonal + (strncasecmp(word.bytes + i, name + j - 1, 1) != 0);
-            diagonal = row[j];
-            row[j] = min_u64(changed, min_u64(row[j], row[j - 1]) + 1);
+    if (loader->input)
+        fclose(loader->input);
+    buffer_clear(&loader->file);
+    loader->input = fopen(input->path, "re");
+    if (!loader->input)
+        fail_to_read(loader, input);
+}
+
+struct text load_more(struct loader *loader, struct load_input *input)
+{
+    char *end = buffer_reserve(&loader->file, READ_BYTES);
+    size_t size = end && !feof(loader->input) ? fread(end, 1, READ_BYTES, loader->input) : 0;
+    if (!end || ferror(loader->input))
+        fail_to_read(loader, input);
+    loader->file.size += size;
+    input->bytes_read += size;
+    if (input->bytes_read > input->most_bytes)
+        load_fail(loader, input->line,
+                  "%s is too large: rules may have 4 MiB, and their keys files 64 MiB",
+                  pk_quote(input->path).text);
+    if (size)
+        loader->rules->hash = siphash((struct hash_key){loader->rules->hash, 0}, end, size);
+    return (struct text){end, size};
+}
+
+static bool same_letter(char a, char b)
+{
+    return strncasecmp(&a, &b, 1) == 0;
+}
+
+/* How many letters must be added, dropped, changed or swapped to make one word of the other. */
+static size_t distance(struct text a, struct text b)
+{
+    size_t edits[WORD_MAX_BYTES + 1][WORD_MAX_BYTES + 1] = {0};
+    if (a.size > WORD_MAX_BYTES || b.size > WORD_MAX_BYTES)
+        return max_u64(a.size, b.size);
+    for (size_t i = 0; i <= a.size; i++) {
+        for (size_t j = 0; j <= b.size; j++) {
+            size_t least = i + j;
+            if (i && j)
+                least = min_u64(edits[i - 1][j - 1] + !same_letter(a.bytes[i - 1], b.bytes[j - 1]),
+                                min_u64(edits[i - 1][j], edits[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && same_letter(a.bytes[i - 1], b.bytes[j - 2]) &&
+                same_letter(a.bytes[i - 2], b.bytes[j - 1]))
+                least = min_u64(least, edits[i - 2][j - 2] + 1);
+            edits[i][j] = least;
         }
     }
-    return row[size];
+    return edits[a.size][b.size];
+}
+
+/* The nearest name that differs in at most a third of its letters, or NULL. */
+static const char *near_name(struct text word, const char *const *names)
+{
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (; *names; names++) {
+        size_t edits = distance(word, text_of(*names));
+        if (edits < least && 3 * edits <= max_u64(word.size, strlen(*names))) {
+            nearest = *names;
+            least = edits;
+        }
+    }
+    return nearest;
 }
 
 size_t load_choice(struct loader *loader, unsigned line, struct text word, const char *what,
                    const char *const *names)
 {
-    const char *nearest = names[0];
     for (size_t i = 0; names[i]; i++)
         if (text_equal_nocase(word, text_of(names[i])))
             return i;
     buffer_clear(&loader->scratch);
-    for (size_t i = 0; names[i]; i++) {
-        if (distance(word, names[i]) < distance(word, nearest))
-            nearest = names[i];
+    for (size_t i = 0; names[i]; i++)
         buffer_printf(&loader->scratch, "%s%s", i ? ", " : "", names[i]);
-    }
-    load_fail(loader, line, "%s is not %s; the nearest is \"%s\" (of %s)",
-              pk_quote_part(word.bytes, word.size).text, what, nearest,
-              buffer_string(&loader->scratch));
+    const char *nearest = near_name(word, names), *all = buffer_string(&loader->scratch);
+    struct quoted quoted = pk_quote_part(word.bytes, word.size);
+    if (nearest)
+        load_fail(loader, line, "%s is not %s; the nearest is \"%s\" (of %s)", quoted.text, what,
+                  nearest, all);
+    load_fail(loader, line, "%s is not %s; use one of %s", quoted.text, what, all);
 }
 
 void load_fields(struct loader *loader, const struct node *map, const char *what,
@@ -146,11 +205,23 @@ void load_number(struct loader *loader, const struct node *node, const char *wha
                   what, pk_quote(node->text.bytes).text, least, most);
 }
 
+void load_check_units(struct loader *loader, const struct node *node)
+{
+    const char *text = node->text.bytes;
+    for (const char *unit = strchr(text, 'M'); unit; unit = strchr(unit + 1, 'M'))
+        if ((unit == text || !isalpha((unsigned char)unit[-1])) && !isalpha((unsigned char)unit[1]))
+            load_warn(loader, node->line,
+                      "the M in %s means minutes; write min, or 30d if you mean a month",
+                      pk_quote(text).text);
+}
+
 void load_duration(struct loader *loader, const struct node *node, const char *what, int64_t *value)
 {
     penstock_error error;
     if (node && penstock_duration_parse(load_text(loader, node, what).bytes, value, &error))
         load_fail(loader, node->line, "%s: %s", what, error.message);
+    if (node)
+        load_check_units(loader, node);
 }
 
 void load_flag(struct loader *loader, const struct node *node, const char *what, bool *value)

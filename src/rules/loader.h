@@ -18,7 +18,8 @@ enum node_kind {
 struct node {
     enum node_kind kind;
     unsigned line;
-    struct text text; /* of a scalar; a NUL follows it */
+    bool is_merge_key; /* a << without quotes */
+    struct text text;  /* of a scalar; a NUL follows it */
     struct node *first, *last, *next;
     size_t count;
     size_t weight; /* the nodes and bytes under it, with aliases spelled out */
@@ -35,12 +36,18 @@ struct loader {
     yaml_event_t event;
     struct catalog anchor_names;
     struct buffer anchors; /* a struct node * for each */
+    struct catalog merged_names;
+    FILE *input;
     struct buffer file, scratch;
     size_t keys_bytes;
 };
 
 __attribute__((format(printf, 3, 4))) _Noreturn void load_fail(struct loader *loader, unsigned line,
                                                                const char *format, ...);
+
+/* Keeps a warning for rules_warn. */
+__attribute__((format(printf, 3, 4))) void load_warn(struct loader *loader, unsigned line,
+                                                     const char *format, ...);
 
 void *load_allocate(struct loader *loader, size_t count, size_t size);
 
@@ -50,8 +57,18 @@ struct text load_keep(struct loader *loader, struct text text);
 /* A copy of the scratch buffer, which is then cleared. */
 struct text load_keep_scratch(struct loader *loader);
 
-/* Reads a whole file of at most `most` bytes into loader->file, and adds it to the rules' hash. */
-struct text load_file(struct loader *loader, unsigned line, const char *path, size_t most);
+/* A file that is being read into loader->file. */
+struct load_input {
+    const char *path;
+    unsigned line; /* on which the rules name it, or 0 */
+    size_t most_bytes, bytes_read;
+};
+
+void load_open(struct loader *loader, const struct load_input *input);
+
+/* Adds the next part of the file to loader->file and to the rules' hash, and returns that part.
+ * It is empty at the end. */
+struct text load_more(struct loader *loader, struct load_input *input);
 
 /* The folder of the rules file, with its last slash: where the paths in it start from. */
 static inline struct text load_folder(const struct loader *loader)
@@ -92,11 +109,22 @@ void load_duration(struct loader *loader, const struct node *node, const char *w
                    int64_t *value);
 void load_flag(struct loader *loader, const struct node *node, const char *what, bool *value);
 
+/* Warns if a valid limit or duration has the unit M, which is minutes but looks like months. */
+void load_check_units(struct loader *loader, const struct node *node);
+
 /* The parts of a rules file. */
 struct networks load_networks(struct loader *loader, const struct node *node, const char *what);
 struct match load_match(struct loader *loader, const struct node *node, const char *what);
 struct matches load_unless(struct loader *loader, const struct node *node);
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule);
+
+/* An override's `keys` and `keys_file`. Either may be NULL. */
+struct listed_keys {
+    const struct node *list, *file;
+};
+
+/* `listed` has an item for each of the rule's overrides. */
+void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed);
 
 /* Gives the limits their names in the RateLimit fields. */
 void load_policies(struct loader *loader, const struct rule *rule, struct allowance *allowance);

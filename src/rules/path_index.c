@@ -8,7 +8,7 @@ struct rule_link {
     struct rule_link *next;
 };
 
-static struct text stem_of(struct text pattern)
+struct text pattern_stem(struct text pattern)
 {
     size_t star = text_find(pattern, '*');
     if (star < pattern.size) {
@@ -18,16 +18,11 @@ static struct text stem_of(struct text pattern)
     return pattern;
 }
 
-static void add_to_set(uint64_t *words, size_t rule)
-{
-    words[rule / 64] |= UINT64_C(1) << rule % 64;
-}
-
 static bool index_patterns(struct rules *rules, size_t rule, const struct texts *patterns)
 {
     struct path_index *index = &rules->index;
     for (size_t i = 0; i < patterns->count; i++) {
-        struct text stem = stem_of(patterns->items[i]);
+        struct text stem = pattern_stem(patterns->items[i]);
         uint32_t number = catalog_add(&index->stems, stem);
         if (number == CATALOG_NONE)
             return false;
@@ -42,6 +37,7 @@ static bool index_patterns(struct rules *rules, size_t rule, const struct texts 
         for (size_t at = 0; at < stem.size; at++)
             depth += stem.bytes[at] == '/';
         index->depth = max_u64(index->depth, depth);
+        index->longest_stem = max_u64(index->longest_stem, stem.size);
     }
     return true;
 }
@@ -61,7 +57,7 @@ bool path_index_build(struct rules *rules)
         if (rule_has_part(&rules->items[i], KEY_CALLER))
             continue;
         if (!match->paths.count)
-            add_to_set(index->others, i);
+            rule_set_add(index->others, i);
         if (!index_patterns(rules, i, &match->paths) ||
             !index_patterns(rules, i, &match->clean_paths))
             return false;
@@ -71,11 +67,11 @@ bool path_index_build(struct rules *rules)
 
 static void search_path(const struct path_index *index, struct text path, struct rule_set *found)
 {
-    for (size_t depth = 0, end = 0; depth <= index->depth; depth++) {
+    for (size_t depth = 0, end = 0; depth <= index->depth && end <= index->longest_stem; depth++) {
         uint32_t number = catalog_find(&index->stems, (struct text){path.bytes, end});
         for (const struct rule_link *link = number == CATALOG_NONE ? NULL : index->rules[number];
              link; link = link->next)
-            add_to_set(found->words, link->rule);
+            rule_set_add(found->words, link->rule);
         if (end == path.size)
             break;
         end += 1 + text_find(text_from(path, end + 1), '/');

@@ -18,59 +18,6 @@ bool networks_hold(const struct networks *networks, const struct address *addres
     return false;
 }
 
-/* Takes the last item off a list with commas. */
-static struct text cut_last(struct text *list)
-{
-    const char *comma = list->size ? memrchr(list->bytes, ',', list->size) : NULL;
-    struct text last = text_from(*list, comma ? (size_t)(comma + 1 - list->bytes) : 0);
-    list->size = comma ? (size_t)(comma - list->bytes) : 0;
-    return text_trim(last);
-}
-
-/* Each trusted hop vouches for the one on its left. Returns whether the walk goes on. */
-static bool walk_hops(struct text hops, const struct networks *trusted, struct address *client)
-{
-    do {
-        struct address hop;
-        if (!address_parse(cut_last(&hops), &hop))
-            return false;
-        *client = hop;
-        if (!networks_hold(trusted, &hop))
-            return false;
-    } while (hops.size);
-    return true;
-}
-
-bool request_follow_proxies(struct request *request, const struct networks *trusted,
-                            bool trust_peer)
-{
-    const struct text prefix = TEXT("X-Forwarded-");
-    struct request told = {0};
-    bool walking = true;
-    trust_peer = trust_peer || networks_hold(trusted, &request->client);
-    for (size_t i = request->header_count; i-- > 0;) {
-        struct header header = request->headers[i];
-        if (header.name.size < prefix.size ||
-            !text_equal_nocase((struct text){header.name.bytes, prefix.size}, prefix))
-            continue;
-        if (!trust_peer)
-            return false;
-        struct text name = text_from(header.name, prefix.size);
-        if (text_equal_nocase(name, TEXT("For")))
-            walking = walking && walk_hops(header.value, trusted, &request->client);
-        else if (!told.method.size && text_equal_nocase(name, TEXT("Method")))
-            told.method = header.value;
-        else if (!told.host.size && text_equal_nocase(name, TEXT("Host")))
-            told.host = header.value;
-        else if (!told.target.size && text_equal_nocase(name, TEXT("Uri")))
-            told.target = header.value;
-    }
-    request->method = told.method.size ? told.method : request->method;
-    request->host = told.host.size ? told.host : request->host;
-    request->target = told.target.size ? told.target : request->target;
-    return true;
-}
-
 bool is_token(struct text text)
 {
     for (size_t i = 0; i < text.size; i++)
@@ -80,11 +27,22 @@ bool is_token(struct text text)
     return text.size > 0;
 }
 
-static void lower_from(struct buffer *out, size_t start)
+bool is_authorization(struct text header_name)
 {
-    for (size_t i = start; i < out->size; i++)
-        if (out->bytes[i] >= 'A' && out->bytes[i] <= 'Z')
-            out->bytes[i] += 'a' - 'A';
+    return text_equal_nocase(header_name, TEXT("Authorization")) ||
+           text_equal_nocase(header_name, TEXT("Proxy-Authorization"));
+}
+
+void authorization_normalized(struct buffer *out, struct text value)
+{
+    struct text credentials = value, scheme = text_cut_word(&credentials);
+    bool is_bearer = text_equal_nocase(scheme, TEXT("Bearer"));
+    if (is_bearer || text_equal_nocase(scheme, TEXT("Basic"))) {
+        value = text_trim(credentials);
+        buffer_add(out, is_bearer ? TEXT("Bearer") : TEXT("Basic"));
+        buffer_add(out, value.size ? TEXT(" ") : TEXT(""));
+    }
+    buffer_add(out, value);
 }
 
 static void add_lowered(struct buffer *out, struct text text, char trailing)
@@ -93,7 +51,7 @@ static void add_lowered(struct buffer *out, struct text text, char trailing)
     while (text.size && text.bytes[text.size - 1] == trailing)
         text.size--;
     buffer_add(out, text);
-    lower_from(out, start);
+    buffer_lower_from(out, start);
 }
 
 void host_normalized(struct buffer *out, struct text host)
@@ -150,7 +108,7 @@ void path_cleaned(struct buffer *out, struct text target)
     percent_decoded(out, path_of(target), false);
     if (out->failed)
         return;
-    lower_from(out, start);
+    buffer_lower_from(out, start);
     struct text rest = text_from(buffer_text(out), start + 1);
     for (out->size = start; rest.size;) {
         struct text segment = text_cut(&rest, '/');

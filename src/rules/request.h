@@ -19,17 +19,18 @@ struct request {
 /* The last line with this name; NULL if there is none. */
 const struct header *request_header(const struct request *request, struct text name);
 
-/* `client` comes as the peer's address. If the peer is trusted, this replaces it, and the method,
- * host and target, by what X-Forwarded-* say. Returns false if it ignored such headers. */
-bool request_follow_proxies(struct request *request, const struct networks *trusted,
-                            bool trust_peer);
-
 bool networks_hold(const struct networks *networks, const struct address *address);
 
 /* Whether the text could be a method or a header's name. */
 bool is_token(struct text text);
 
+/* Whether a header of this name holds a scheme and credentials. */
+bool is_authorization(struct text header_name);
+
 /* These add to `out`. */
+
+/* With the scheme Bearer or Basic spelled so, and one space after it. Others stay as they are. */
+void authorization_normalized(struct buffer *out, struct text value);
 
 /* In lower case, without a port or a trailing dot. */
 void host_normalized(struct buffer *out, struct text host);

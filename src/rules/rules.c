@@ -32,11 +32,13 @@ void rules_free(struct rules *rules)
         for (size_t a = 0; a < rule->allowance_count; a++)
             for (size_t i = 0; i < rule->allowances[a].count; i++)
                 penstock_close(rule->allowances[a].limits[i].limiter);
-        catalog_free(&rule->overrides.keys);
-        buffer_free(&rule->overrides.owners);
+        key_map_free(&rule->overrides.keys);
+        catalog_free(&rule->overrides.names);
     }
     catalog_free(&rules->names);
     catalog_free(&rules->index.stems);
+    catalog_free(&rules->warnings);
+    substring_index_free(&rules->substrings);
     while (rules->allocations) {
         struct allocation *next = rules->allocations->next;
         free(rules->allocations);
@@ -53,10 +55,10 @@ const struct rule *rules_find(const struct rules *rules, struct text name)
 
 const struct allowance *rule_find_override(const struct rule *rule, struct text name)
 {
-    for (size_t i = 1; i < rule->allowance_count; i++)
-        if (rule->allowances[i].name && text_equal(text_of(rule->allowances[i].name), name))
-            return &rule->allowances[i];
-    return NULL;
+    uint32_t number = catalog_find(&rule->overrides.names, name);
+    return number != CATALOG_NONE && rule->allowances[number + 1].name
+               ? &rule->allowances[number + 1]
+               : NULL;
 }
 
 bool rule_has_part(const struct rule *rule, enum key_source source)
@@ -65,4 +67,10 @@ bool rule_has_part(const struct rule *rule, enum key_source source)
         if (rule->key[i].source == source)
             return true;
     return false;
+}
+
+bool rule_has_sent_part(const struct rule *rule)
+{
+    return rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
+           rule_has_part(rule, KEY_QUERY);
 }

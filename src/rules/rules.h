@@ -6,6 +6,8 @@
 #include <stdio.h>
 
 #include "rules/address.h"
+#include "rules/key_map.h"
+#include "rules/substrings.h"
 #include "text/catalog.h"
 
 enum {
@@ -81,9 +83,10 @@ struct allowance {
 
 /* Finds the first override that lists a key, in the same time however many are listed. */
 struct override_index {
-    struct catalog keys;
-    struct buffer owners; /* a uint32_t for each: its place in the rule's allowances */
-    bool prefixes[129];   /* for a rule by address, the lengths of the networks among the keys */
+    struct key_map keys;  /* to places in the rule's allowances */
+    struct catalog names; /* numbered as the overrides are; one without a name has a stand-in */
+    /* For a rule by address: the first override with a network of each length, or 0. */
+    uint16_t first_with_prefix[129];
 };
 
 enum if_missing {
@@ -99,6 +102,7 @@ struct rule {
     struct matches unless;
     struct key_part key[KEY_PARTS_MAX];
     size_t key_parts;
+    bool ignore_case;
     enum if_missing if_missing;
     uint64_t cost;
     int64_t wait_ns;
@@ -113,7 +117,15 @@ struct path_index {
     struct catalog stems;
     struct rule_link **rules; /* for each stem */
     size_t depth;             /* the most slashes in a stem */
+    size_t longest_stem;      /* in bytes */
     uint64_t *others;         /* a bit for each rule that has to be tried for every path */
+};
+
+/* Which draft of the RateLimit fields an answer follows. */
+enum ratelimit_headers {
+    RATELIMIT_DRAFT_10,
+    RATELIMIT_DRAFT_12,
+    RATELIMIT_NONE,
 };
 
 /* What only a server uses. */
@@ -122,22 +134,27 @@ struct server_settings {
     uint64_t threads; /* 0 for the number of cores */
     uint64_t max_connections, max_held, max_held_per_key;
     int64_t idle_timeout_ns, request_timeout_ns;
+    enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
 };
 
 struct rules {
-    const char *path; /* printable; NULL if they came from --limit */
-    uint64_t hash;    /* of the files that they came from */
-    const char *store;
+    const char *path;  /* printable; NULL if they came from --limit */
+    uint64_t hash;     /* of the files that they came from */
+    const char *store; /* may hold a password; it stays ${NAME} if that variable is not set */
+    const char *store_variable; /* the NAME, or NULL */
     struct server_settings server;
     struct networks trusted;
+    struct text client_header; /* read in place of X-Forwarded-For; may be empty */
     unsigned ipv6_prefix;
     struct matches unless;
     struct rule *items;
     size_t count;
     struct catalog names; /* numbered as `items` is */
     struct path_index index;
-    bool need_url; /* some match or key looks at the host or the path */
+    struct substring_index substrings;
+    struct catalog warnings; /* whole lines, on what only the text of the files shows */
+    bool need_url;           /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 
@@ -170,6 +187,9 @@ void *rules_allocate(struct rules *rules, size_t count, size_t size);
 const struct rule *rules_find(const struct rules *rules, struct text name);
 const struct allowance *rule_find_override(const struct rule *rule, struct text name);
 bool rule_has_part(const struct rule *rule, enum key_source source);
+
+/* Whether the key has a header, a cookie or a query parameter, which a client is free to choose. */
+bool rule_has_sent_part(const struct rule *rule);
 
 static inline bool rule_is_by_address(const struct rule *rule)
 {

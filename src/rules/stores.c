@@ -19,6 +19,15 @@ bool store_url_is_valid(const char *url, penstock_error *error)
     return pk_table_url_parse(url, &parsed, error) == PENSTOCK_OK;
 }
 
+struct text store_url_variable(const char *url)
+{
+    if (!text_starts_with(text_of(url), TEXT("${")))
+        return TEXT("");
+    const char *name = url + strlen("${");
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    return strcmp(name + size, "}") == 0 ? (struct text){name, size} : TEXT("");
+}
+
 bool store_is_private(const char *url)
 {
     return pk_url_has_scheme(url, "memory");
@@ -48,6 +57,13 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder)
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
 {
+    struct text variable = store_url_variable(url);
+    if (variable.size) {
+        pk_fail(error, PENSTOCK_INVALID,
+                "the store is %s, but the environment variable %.*s is not set, or is empty", url,
+                (int)variable.size, variable.bytes);
+        return NULL;
+    }
     penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
     return pk_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
                                     : penstock_store_open(url, error);

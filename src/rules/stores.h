@@ -9,6 +9,9 @@
 /* Reads the URL, and opens nothing. */
 bool store_url_is_valid(const char *url, penstock_error *error);
 
+/* The NAME of a URL that is nothing but ${NAME}. Empty for any other. */
+struct text store_url_variable(const char *url);
+
 /* Whether only the process that opens it can reach it. */
 bool store_is_private(const char *url);
 

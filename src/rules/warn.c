@@ -1,7 +1,7 @@
 /* Likely mistakes in rules that are valid. */
 #include <stdarg.h>
 
-#include "rules/match.h"
+#include "rules/coverage.h"
 
 /* The shipped proxy configurations give up on a check after this long, and let the request in. */
 #define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
@@ -9,6 +9,7 @@
 struct warner {
     const struct rules *rules;
     void (*warn)(const char *line);
+    struct coverage *coverage;
 };
 
 __attribute__((format(printf, 3, 4))) static void say(const struct warner *warner, unsigned line,
@@ -25,34 +26,6 @@ __attribute__((format(printf, 3, 4))) static void say(const struct warner *warne
     buffer_printf(&text, "warning: %s", cause);
     warner->warn(buffer_string(&text));
     buffer_free(&text);
-}
-
-/* Whether whatever fits one of `inner` also fits one of `outer`. */
-static bool covers(const struct texts *outer, const struct texts *inner,
-                   bool (*fits)(struct text, struct text))
-{
-    size_t covered = 0;
-    for (size_t i = 0; i < inner->count; i++) {
-        size_t j = 0;
-        while (j < outer->count && !fits(outer->items[j], inner->items[i]))
-            j++;
-        covered += j < outer->count;
-    }
-    return !outer->count || (inner->count && covered == inner->count);
-}
-
-static bool has_address_rule_over(const struct rules *rules, const struct match *inner)
-{
-    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
-        const struct match *outer = &rule->match;
-        if (rule_is_by_address(rule) && !rule->shadow && rule->allowances[0].count &&
-            !outer->networks.count && !outer->header_count &&
-            covers(&outer->paths, &inner->paths, path_pattern_fits) &&
-            covers(&outer->hosts, &inner->hosts, pattern_fits) &&
-            covers(&outer->methods, &inner->methods, method_fits))
-            return true;
-    }
-    return false;
 }
 
 static void check_unless(const struct warner *warner, unsigned line, const struct matches *unless)
@@ -99,6 +72,54 @@ static void check_allowance(const struct warner *warner, const struct rule *rule
             rule->name);
 }
 
+static void check_coverage(const struct warner *warner, const struct rule *rule)
+{
+    switch (coverage_of(warner->coverage, &rule->match)) {
+    case COVERED:
+        break;
+    case NOT_COVERED:
+        say(warner, rule->line,
+            "a client can dodge rule %s by inventing keys; add a rule by ip for the same requests",
+            rule->name);
+        break;
+    case COVERAGE_UNKNOWN:
+        say(warner, rule->line,
+            "there are too many patterns to tell whether a rule by ip covers rule %s; without one, "
+            "a client can dodge it by inventing keys",
+            rule->name);
+        break;
+    }
+}
+
+static bool names_a_scheme(const struct header_match *header)
+{
+    for (size_t i = 0; is_authorization(header->name) && i < header->values.count; i++)
+        if (!text_starts_with(header->values.items[i], TEXT("*")))
+            return true;
+    return false;
+}
+
+static void check_spellings(const struct warner *warner, const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->key_parts; i++)
+        if (rule->key[i].source == KEY_HEADER && is_authorization(rule->key[i].name))
+            say(warner, rule->line,
+                "rule %s reads Bearer and Basic in any spelling, but other schemes are compared "
+                "exactly, so each spelling of those has its own quota",
+                rule->name);
+    for (size_t i = 0; i < rule->match.header_count; i++)
+        if (names_a_scheme(&rule->match.headers[i]))
+            say(warner, rule->line,
+                "rule %s matches %s exactly, so another spelling of the scheme escapes it; start "
+                "the "
+                "value with * in place of the scheme",
+                rule->name, rule->match.headers[i].name.bytes);
+    if (rule->ignore_case && !rule_has_sent_part(rule) && !rule_has_part(rule, KEY_CALLER))
+        say(warner, rule->line,
+            "ignore_case does nothing in rule %s; it is for header, cookie, query and caller keys",
+            rule->name);
+}
+
 static void check_rule(const struct warner *warner, const struct rule *rule)
 {
     const struct match *match = &rule->match;
@@ -107,13 +128,10 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
             match->hosts.count || match->networks.count || match->header_count)
             say(warner, rule->line,
                 "rule %s is for the API only, which ignores match, unless and wait", rule->name);
-    } else if ((rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
-                rule_has_part(rule, KEY_QUERY)) &&
-               !has_address_rule_over(warner->rules, match)) {
-        say(warner, rule->line,
-            "a client can dodge rule %s by inventing keys; add a rule by ip for the same requests",
-            rule->name);
+    } else if (rule_has_sent_part(rule)) {
+        check_coverage(warner, rule);
     }
+    check_spellings(warner, rule);
     if (rule->wait_ns >= PROXY_TIMEOUT_NS)
         say(warner, rule->line,
             "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "
@@ -126,7 +144,10 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
 
 void rules_warn(const struct rules *rules, void (*warn)(const char *line))
 {
-    struct warner warner = {rules, warn};
+    struct coverage coverage;
+    struct warner warner = {rules, warn, &coverage};
+    for (uint32_t i = 0; i < rules->warnings.count; i++)
+        warn(catalog_text(&rules->warnings, i).bytes);
     for (size_t i = 0; i < rules->trusted.count; i++) {
         const struct network *network = &rules->trusted.items[i];
         if (network->bits == (address_is_ipv4(&network->base) ? 96 : 0))
@@ -135,6 +156,8 @@ void rules_warn(const struct rules *rules, void (*warn)(const char *line))
     if (!rules->count)
         say(&warner, 0, "there are no rules, so every request is allowed");
     check_unless(&warner, 0, &rules->unless);
+    coverage_begin(&coverage, rules);
     for (size_t i = 0; i < rules->count; i++)
         check_rule(&warner, &rules->items[i]);
+    coverage_free(&coverage);
 }

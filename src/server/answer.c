@@ -8,6 +8,17 @@ static uint64_t whole_seconds(int64_t ns)
     return ((uint64_t)ns + PENSTOCK_SECOND - 1) / PENSTOCK_SECOND;
 }
 
+/* What a limit allows in its period once that is rounded up to whole seconds. */
+static uint64_t quota_of(const penstock_limit *limit)
+{
+    const uint64_t greatest_integer = UINT64_C(999999999999999); /* of a structured field */
+    if (limit->period_ns % PENSTOCK_SECOND == 0)
+        return limit->count;
+    uint128 window_ns = (uint128)whole_seconds(limit->period_ns) * PENSTOCK_SECOND;
+    return (uint64_t)min_u128(limit->count * window_ns / (uint64_t)limit->period_ns,
+                              greatest_integer);
+}
+
 /* Goes through the enforced limits of a judgement. */
 struct cursor {
     const struct judgement *judgement;
@@ -40,18 +51,34 @@ static void add_item(struct buffer *out, struct text before, const char *policy,
     buffer_add_number(out, whole_seconds(ns));
 }
 
-/* The fields of draft-ietf-httpapi-ratelimit-headers-10. */
-static void add_ratelimit_fields(struct buffer *out, const struct judgement *judgement)
+/* The drafts of draft-ietf-httpapi-ratelimit-headers differ in the names of two parameters. */
+static void add_ratelimit_fields(struct buffer *out, const struct judgement *judgement,
+                                 struct text remaining, struct text seconds)
 {
     struct text before = TEXT("RateLimit-Policy: \"");
     for (struct cursor at = {.judgement = judgement}; next_limit(&at); before = TEXT(", \""))
-        add_item(out, before, at.limit->policy, TEXT("\";q="), at.limit->limit.count, TEXT(";w="),
-                 at.limit->limit.period_ns);
+        add_item(out, before, at.limit->policy, TEXT("\";q="), quota_of(&at.limit->limit),
+                 TEXT(";w="), at.limit->limit.period_ns);
     before = TEXT("\r\nRateLimit: \"");
     for (struct cursor at = {.judgement = judgement}; next_limit(&at); before = TEXT(", \""))
-        add_item(out, before, at.limit->policy, TEXT("\";r="), at.result->remaining, TEXT(";t="),
+        add_item(out, before, at.limit->policy, remaining, at.result->remaining, seconds,
                  at.result->next_ns);
     buffer_add(out, TEXT("\r\n"));
+}
+
+static void add_fields_of_draft(struct buffer *out, const struct judgement *judgement,
+                                enum ratelimit_headers draft)
+{
+    switch (draft) {
+    case RATELIMIT_DRAFT_10:
+        add_ratelimit_fields(out, judgement, TEXT("\";r="), TEXT(";t="));
+        break;
+    case RATELIMIT_DRAFT_12:
+        add_ratelimit_fields(out, judgement, TEXT("\";a="), TEXT(";w="));
+        break;
+    case RATELIMIT_NONE:
+        break;
+    }
 }
 
 static void add_number_field(struct buffer *out, struct text name, uint64_t number)
@@ -118,7 +145,7 @@ void answer_check(struct buffer *out, struct http_manner manner, const struct ju
     bool allowed = judgement->decision.verdict == PENSTOCK_ALLOW;
     http_begin(out, allowed ? 200 : 429);
     if (judgement->enforced_limits)
-        add_ratelimit_fields(out, judgement);
+        add_fields_of_draft(out, judgement, settings->ratelimit_headers);
     if (judgement->decision.flags & PENSTOCK_FLAG_DEGRADED)
         buffer_add(out, TEXT("Penstock-Degraded: ?1\r\n"));
     if (settings->x_ratelimit_headers)

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "rules/forwarded.h"
 #include "rules/key.h"
 #include "server/http.h"
 #include "text/timestamp.h"
@@ -196,7 +197,7 @@ bool call_read_request(struct text body, const struct rules *rules, struct judge
     if (ok) {
         request.headers = (const void *)headers.bytes;
         request.header_count = headers.size / sizeof(struct header);
-        request_follow_proxies(&request, &rules->trusted, false);
+        request_follow_proxies(&request, &rules->trusted, rules->client_header, false);
         *client = request.client;
         judgement_begin(judgement, PENSTOCK_PEEK, false);
         judgement_add_request(judgement, rules, &request);

@@ -2,6 +2,7 @@
 
 #include "core/clock.h"
 #include "core/numbers.h"
+#include "rules/forwarded.h"
 #include "server/answer.h"
 
 static void stop_holding(struct exchange *exchange, struct server *server)
@@ -84,8 +85,8 @@ bool exchange_start(struct exchange *exchange, struct desk *desk, const struct o
                exchange_resume(exchange, desk);
 
     request.client = origin->peer;
-    if (!request_follow_proxies(&request, &rules->trusted, origin->is_unix))
-        record_ignored_forwarding(desk->server, desk->worker, &origin->peer);
+    if (!request_follow_proxies(&request, &rules->trusted, rules->client_header, origin->is_unix))
+        record_ignored_forwarding(desk->server, desk->worker, &request.client);
     exchange->kind = EXCHANGE_CHECK;
     exchange->client = request.client;
     judgement_begin(&exchange->judgement, PENSTOCK_TAKE, true);

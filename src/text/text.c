@@ -62,6 +62,13 @@ char *buffer_reserve(struct buffer *buffer, size_t more)
     return buffer->bytes + buffer->size;
 }
 
+void buffer_lower_from(struct buffer *buffer, size_t start)
+{
+    char *bytes = buffer->bytes;
+    for (size_t i = start, end = buffer->size; i < end; i++)
+        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] - 'A' + 'a' : bytes[i]);
+}
+
 static void add_digits(struct buffer *buffer, uint64_t number, size_t least)
 {
     char digits[20];

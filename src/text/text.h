@@ -118,6 +118,9 @@ static inline void buffer_clear(struct buffer *buffer)
     buffer->failed = false;
 }
 
+/* Turns A to Z into a to z in what was added since `start`. */
+void buffer_lower_from(struct buffer *buffer, size_t start);
+
 void buffer_add_number(struct buffer *buffer, uint64_t number);
 
 /* Nanoseconds as seconds with nine decimals. */

@@ -56,7 +56,7 @@ class Answers(ServerCase):
         self.assertEqual(allowed.text, "")
         self.assertEqual(
             allowed.headers["RateLimit-Policy"],
-            '"r-1min-sliding-log";q=2;w=60, "r-1min-token-bucket";q=9;w=60, "r-1500ms";q=5;w=2',
+            '"r-1min-sliding-log";q=2;w=60, "r-1min-token-bucket";q=9;w=60, "r-1500ms";q=6;w=2',
         )
         self.assertEqual(
             allowed.headers["RateLimit"],

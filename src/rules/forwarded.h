@@ -1,0 +1,21 @@
+/* Finding the client, and its request, behind trusted proxies. */
+#ifndef PENSTOCK_RULES_FORWARDED_H
+#define PENSTOCK_RULES_FORWARDED_H
+
+#include "rules/request.h"
+
+/* `client` comes as the peer's address. If the peer is trusted, this replaces it, and the method,
+ * host and target, by what X-Forwarded-* and `client_header` say. The latter may be empty.
+ * Returns false if it ignored such headers; `client` is then the hop that was not trusted. */
+bool request_follow_proxies(struct request *request, const struct networks *trusted,
+                            struct text client_header, bool trust_peer);
+
+/* Makes the client the last hop in `header` that is not trusted, or else the first. A hop that is
+ * no address ends the walk. */
+void request_follow_hops(struct request *request, const struct networks *trusted,
+                         struct text header);
+
+/* Whether a header that lists hops has any, and not just commas and blanks. */
+bool request_lists_hops(const struct request *request, struct text header);
+
+#endif

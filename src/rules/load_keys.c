@@ -1,0 +1,162 @@
+/* Reading the keys that overrides list, in the rules file and in keys files. Only their hashes are
+ * kept, and a keys file is never in memory whole. */
+#include <sys/stat.h>
+
+#include "core/numbers.h"
+#include "rules/key.h"
+#include "rules/loader.h"
+
+enum {
+    KEYS_FILES_MAX_BYTES = 64 << 20
+};
+
+/* One reading of one override's keys. */
+struct pass {
+    struct rule *rule;
+    unsigned override; /* its place in the rule's allowances */
+    void (*visit)(struct loader *loader, struct pass *pass, unsigned line, struct texts parts);
+    size_t file_bytes;
+
+    /* The keys that an earlier override has taken, and where the first of them is. */
+    size_t taken;
+    const char *taken_path;
+    unsigned taken_line, taken_by;
+};
+
+static void read_list(struct loader *loader, struct pass *pass, const struct node *node)
+{
+    struct items keys = items_of(node);
+    for (const struct node *key = keys.first; keys.count--; key = key->next) {
+        struct text parts[KEY_PARTS_MAX + 1];
+        struct items items = items_of(key);
+        size_t count = 0;
+        for (const struct node *item = items.first; count < min_u64(items.count, COUNT_OF(parts));
+             item = item->next)
+            parts[count++] = load_text(loader, item, "a key");
+        pass->visit(loader, pass, key->line, (struct texts){parts, count});
+    }
+}
+
+static void read_line(struct loader *loader, struct pass *pass, unsigned number, struct text line)
+{
+    struct text parts[KEY_PARTS_MAX + 1];
+    size_t count = 0;
+    if (text_find(line, '\0') < line.size)
+        load_fail(loader, number, "this has NUL bytes; if the file is UTF-16, convert it to UTF-8");
+    if (text_find(line, '\r') < line.size)
+        load_fail(loader, number, "this has a carriage return inside; end lines with LF or CRLF");
+    for (size_t i = 0; i < line.size; i++)
+        if (line.bytes[i] == '#' &&
+            (i == 0 || line.bytes[i - 1] == ' ' || line.bytes[i - 1] == '\t'))
+            line.size = i;
+    for (line = text_trim(line); line.size && count < COUNT_OF(parts);)
+        parts[count++] = text_trim(text_cut(&line, '\t'));
+    if (count)
+        pass->visit(loader, pass, number, (struct texts){parts, count});
+}
+
+static const char *path_of(struct loader *loader, const struct node *node)
+{
+    struct text name = load_text(loader, node, "keys_file");
+    if (name.bytes[0] != '/')
+        buffer_add(&loader->scratch, load_folder(loader));
+    buffer_add(&loader->scratch, name);
+    return load_keep_scratch(loader).bytes;
+}
+
+static void read_file(struct loader *loader, struct pass *pass, const struct node *node,
+                      size_t most_bytes)
+{
+    struct load_input input = {path_of(loader, node), node->line, .most_bytes = most_bytes};
+    buffer_add_printable(&loader->scratch, text_of(input.path));
+    const char *shown_path = load_keep_scratch(loader).bytes;
+    struct buffer *unread = &loader->file;
+    unsigned number = 1;
+    load_open(loader, &input);
+    for (bool ended = false; !ended;) {
+        struct text added = load_more(loader, &input);
+        ended = !added.size;
+        if (!ended && text_find(added, '\n') == added.size)
+            continue;
+        struct text rest = buffer_text(unread);
+        loader->shown_path = shown_path;
+        while (rest.size && (ended || text_find(rest, '\n') < rest.size))
+            read_line(loader, pass, number++, text_bare_line(text_cut(&rest, '\n')));
+        loader->shown_path = loader->rules->path;
+        memmove(unread->bytes, rest.bytes, rest.size);
+        unread->size = rest.size;
+    }
+    pass->file_bytes = input.bytes_read;
+}
+
+static void add_key(struct loader *loader, struct pass *pass, unsigned line, struct texts parts)
+{
+    penstock_error error;
+    if (!override_add(loader->rules, pass->rule, pass->override, parts, &loader->scratch, &error))
+        load_fail(loader, line, "%s", error.message);
+    buffer_clear(&loader->scratch);
+    pass->rule->allowances[pass->override].key_count++;
+}
+
+static void add_keys(struct loader *loader, struct rule *rule, unsigned override,
+                     struct listed_keys listed)
+{
+    struct pass pass = {.rule = rule, .override = override, .visit = add_key};
+    read_list(loader, &pass, listed.list);
+    size_t in_list = rule->allowances[override].key_count;
+    if (listed.list && !in_list)
+        load_warn(loader, listed.list->line, "this list of keys is empty");
+    if (!listed.file)
+        return;
+    read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES - loader->keys_bytes);
+    loader->keys_bytes += pass.file_bytes;
+    if (rule->allowances[override].key_count == in_list)
+        load_warn(loader, listed.file->line, "the keys file %s has no keys",
+                  pk_quote(listed.file->text.bytes).text);
+}
+
+static void note_if_taken(struct loader *loader, struct pass *pass, unsigned line,
+                          struct texts parts)
+{
+    unsigned earlier =
+        override_before(loader->rules, pass->rule, pass->override, parts, &loader->scratch);
+    buffer_clear(&loader->scratch);
+    if (earlier && !pass->taken++) {
+        pass->taken_path = loader->shown_path;
+        pass->taken_line = line;
+        pass->taken_by = earlier;
+    }
+}
+
+/* The warning says where the key is and not what it is, since a key may be a secret. */
+static void warn_of_taken_keys(struct loader *loader, struct rule *rule, unsigned override,
+                               struct listed_keys listed)
+{
+    struct pass pass = {.rule = rule, .override = override, .visit = note_if_taken};
+    struct stat status;
+    read_list(loader, &pass, listed.list);
+    /* A pipe cannot be read a second time. */
+    if (listed.file && stat(path_of(loader, listed.file), &status) == 0 && S_ISREG(status.st_mode))
+        read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES);
+    if (!pass.taken)
+        return;
+    char more[64] = "";
+    if (pass.taken > 1)
+        snprintf(more, sizeof more, "; so do earlier overrides for %zu more", pass.taken - 1);
+    load_warn(loader, rule->allowances[override].line,
+              "the key at %s:%u is also in the override on line %u, which comes first and wins%s",
+              pass.taken_path, pass.taken_line, rule->allowances[pass.taken_by].line, more);
+}
+
+void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed)
+{
+    unsigned count = (unsigned)rule->allowance_count - 1;
+    if (!key_map_begin(&rule->overrides.keys, count))
+        load_fail(loader, 0, "no random bytes for the hash of the keys");
+    for (unsigned i = 0; i < count; i++)
+        add_keys(loader, rule, i + 1, listed[i]);
+    if (!key_map_finish(&rule->overrides.keys))
+        load_fail(loader, 0, "out of memory");
+    for (unsigned i = 1; i < count; i++)
+        warn_of_taken_keys(loader, rule, i + 1, listed[i]);
+}

@@ -1,0 +1,157 @@
+#include "rules/substrings.h"
+
+#include <stdlib.h>
+
+#include "core/numbers.h"
+
+/* A state stands for a prefix of some substrings. State 0 is the empty one. */
+struct automaton_state {
+    uint32_t first_child, child_count;
+    uint32_t fallback;  /* the state of its longest proper suffix that has one */
+    uint32_t substring; /* the longest that it ends with, or 0 */
+};
+
+/* While building: the sorted substrings that start with a state's prefix of `depth` bytes. */
+struct range {
+    uint32_t start, end, depth;
+};
+
+static struct automaton_state *state_at(const struct substring_index *index, uint32_t number)
+{
+    return (struct automaton_state *)(void *)index->states.bytes + number;
+}
+
+static inline uint32_t step(const struct substring_index *index, uint32_t from, char byte)
+{
+    for (; from; from = state_at(index, from)->fallback) {
+        const struct automaton_state *state = state_at(index, from);
+        for (uint32_t i = 0; i < state->child_count; i++)
+            if (index->labels.bytes[state->first_child + i] == byte)
+                return state->first_child + i;
+    }
+    return index->first_steps[(uint8_t)byte];
+}
+
+static int compare_texts(const void *left, const void *right)
+{
+    const struct text *a = left, *b = right;
+    int order = memcmp(a->bytes, b->bytes, min_u64(a->size, b->size));
+    return order ? order : (a->size > b->size) - (a->size < b->size);
+}
+
+static bool add_state(struct substring_index *index, struct buffer *ranges, char label,
+                      struct automaton_state state, struct range range)
+{
+    buffer_add(&index->states, (struct text){(const char *)&state, sizeof state});
+    buffer_add_byte(&index->labels, label);
+    buffer_add(ranges, (struct text){(const char *)&range, sizeof range});
+    return !index->states.failed && !index->labels.failed && !ranges->failed;
+}
+
+/* Shallower states have their children already, and a fallback is always one of those. */
+static bool add_children(struct substring_index *index, struct buffer *ranges, uint32_t parent,
+                         const struct text *substrings)
+{
+    struct range rest = ((const struct range *)(void *)ranges->bytes)[parent];
+    state_at(index, parent)->first_child = (uint32_t)index->labels.size;
+    while (rest.start < rest.end && substrings[rest.start].size == rest.depth)
+        rest.start++;
+    while (rest.start < rest.end) {
+        char label = substrings[rest.start].bytes[rest.depth];
+        struct range range = {rest.start, rest.start, rest.depth + 1};
+        while (range.end < rest.end && substrings[range.end].bytes[rest.depth] == label)
+            range.end++;
+        rest.start = range.end;
+
+        struct automaton_state child = {0};
+        if (parent)
+            child.fallback = step(index, state_at(index, parent)->fallback, label);
+        else
+            index->first_steps[(uint8_t)label] = (uint32_t)index->labels.size;
+        child.substring = state_at(index, child.fallback)->substring;
+        if (substrings[range.start].size == range.depth) {
+            index->suffixes[++index->count] = child.substring;
+            child.substring = index->count;
+        }
+        if (!add_state(index, ranges, label, child, range))
+            return false;
+        state_at(index, parent)->child_count++;
+    }
+    return true;
+}
+
+bool substring_index_build(struct substring_index *index, struct text *substrings, size_t count)
+{
+    if (!count)
+        return true;
+    qsort(substrings, count, sizeof *substrings, compare_texts);
+    struct buffer ranges = {0};
+    index->suffixes = calloc(count + 1, sizeof *index->suffixes);
+    bool ok = index->suffixes && add_state(index, &ranges, '\0', (struct automaton_state){0},
+                                           (struct range){.end = (uint32_t)count});
+    for (uint32_t state = 0; ok && state < index->labels.size; state++)
+        ok = add_children(index, &ranges, state, substrings);
+    buffer_free(&ranges);
+    return ok;
+}
+
+void substring_index_free(struct substring_index *index)
+{
+    buffer_free(&index->states);
+    buffer_free(&index->labels);
+    free(index->suffixes);
+}
+
+bool substring_scan_begin(struct substring_scan *scan, const struct substring_index *index,
+                          size_t total_bytes)
+{
+    *scan = (struct substring_scan){.index = index,
+                                    .block_bytes = total_bytes / 64 + 1,
+                                    .blocks = calloc(index->count + 1, sizeof *scan->blocks)};
+    return scan->blocks;
+}
+
+void substring_scan_add(struct substring_scan *scan, struct text text, size_t position)
+{
+    const struct substring_index *index = scan->index;
+    uint32_t state = 0;
+    for (size_t i = 0, block = position / scan->block_bytes; i < text.size; block++) {
+        uint64_t bit = UINT64_C(1) << block;
+        for (size_t end = min_u64(text.size, (block + 1) * scan->block_bytes - position); i < end;
+             i++) {
+            state = step(index, state, text.bytes[i]);
+            /* If a substring has the bit already, so have its suffixes. */
+            for (uint32_t found = state_at(index, state)->substring;
+                 found && !(scan->blocks[found] & bit); found = index->suffixes[found])
+                scan->blocks[found] |= bit;
+        }
+    }
+}
+
+const char *substring_scan_find(const struct substring_scan *scan, struct text text,
+                                size_t position, struct text substring)
+{
+    if (substring.size > text.size)
+        return NULL;
+    uint32_t state = 0;
+    for (size_t i = 0; i < substring.size; i++)
+        state = step(scan->index, state, substring.bytes[i]);
+    uint64_t blocks = scan->blocks[state_at(scan->index, state)->substring];
+    blocks &= UINT64_MAX << (position + substring.size - 1) / scan->block_bytes;
+    for (size_t end = 0; blocks && end < text.size; blocks &= blocks - 1) {
+        size_t block_start = (size_t)__builtin_ctzll(blocks) * scan->block_bytes;
+        size_t start = min_u64(sub_floored(block_start, position + substring.size - 1), text.size);
+        end = min_u64(block_start + scan->block_bytes - position, text.size);
+        const char *found =
+            memmem(text.bytes + start, end - start, substring.bytes, substring.size);
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+void substring_scan_free(struct substring_scan *scan)
+{
+    free(scan->blocks);
+    scan->blocks = NULL;
+}
