@@ -135,7 +135,36 @@ static struct claim *least_patient(const struct judgement *judgement)
     return least;
 }
 
-/* A request that cannot be held gets a plain take, so that its refusal starts bans as usual. */
+static bool may_start_ban(const struct judgement *judgement)
+{
+    for (size_t i = 0; i < judgement_count(judgement); i++) {
+        const struct claim *claim = judgement_claim(judgement, i);
+        for (size_t l = 0; is_enforced(claim) && l < claim->allowance->count; l++)
+            if (claim->allowance->limits[l].limit.ban_ns)
+                return true;
+    }
+    return false;
+}
+
+/* A request that cannot be held gets a plain take, so that its refusal starts bans as usual. But a
+ * take that the store did not answer may have been counted, and so is not repeated. The exception
+ * is a degraded refusal under a ban, which the store's fallback has to see. */
+static void end_hold(struct judgement *judgement, penstock_status status)
+{
+    bool refused =
+        status == PENSTOCK_PENDING || status == PENSTOCK_TIMED_OUT || status == PENSTOCK_TOO_COSTLY;
+    bool degraded = judgement->decision.flags & PENSTOCK_FLAG_DEGRADED;
+    end_waiter(judgement);
+    if (status == PENSTOCK_NO_MEMORY || (refused && (!degraded || may_start_ban(judgement)))) {
+        judgement->phase = PHASE_ENFORCE;
+    } else if (refused || status == PENSTOCK_OK) {
+        judgement->phase = PHASE_SHADOW;
+    } else {
+        judgement->status = status;
+        judgement->phase = PHASE_DONE;
+    }
+}
+
 static bool hold(struct judgement *judgement)
 {
     penstock_decision *decision = &judgement->decision;
@@ -154,8 +183,7 @@ static bool hold(struct judgement *judgement)
         judgement->was_held = claim->held = true;
         return false;
     }
-    end_waiter(judgement);
-    judgement->phase = status == PENSTOCK_OK ? PHASE_SHADOW : PHASE_ENFORCE;
+    end_hold(judgement, status);
     return true;
 }
 
@@ -166,10 +194,8 @@ int64_t judgement_time_to_step(const struct judgement *judgement)
 
 void judgement_release(struct judgement *judgement)
 {
-    if (!judgement->held_by)
-        return;
-    end_waiter(judgement);
-    judgement->phase = PHASE_ENFORCE;
+    if (judgement->held_by && !judgement_awaits_store(judgement))
+        end_hold(judgement, PENSTOCK_TIMED_OUT);
 }
 
 void judgement_decline_hold(struct judgement *judgement)

@@ -78,7 +78,8 @@ bool judgement_step(struct judgement *judgement);
 /* How long from now an unfinished judgement is due. */
 int64_t judgement_time_to_step(const struct judgement *judgement);
 
-/* Ends a hold, so that the next step decides at once. */
+/* Ends a hold, so that the next step decides at once. While the store is being asked it does
+ * nothing, since that take may yet be counted. */
 void judgement_release(struct judgement *judgement);
 
 /* The same for a request that there is no room to hold, and which does not count as held. */
