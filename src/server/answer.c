@@ -113,6 +113,7 @@ static void add_retry_after(struct buffer *out, const struct judgement *judgemen
         add_number_field(out, TEXT("Retry-After: "), whole_seconds(wait_ns));
 }
 
+/* Without memory the body says less. It stays a refusal, because a proxy may let a 503 through. */
 static struct text quota_problem(struct buffer *body, const struct judgement *judgement)
 {
     buffer_clear(body);
@@ -128,7 +129,8 @@ static struct text quota_problem(struct buffer *body, const struct judgement *ju
         before = TEXT("\",\"");
     }
     buffer_add(body, TEXT("\"]}\n"));
-    return buffer_text(body);
+    return body->failed ? TEXT("{\"title\":\"Too Many Requests\",\"status\":429}\n")
+                        : buffer_text(body);
 }
 
 void answer_check(struct buffer *out, struct http_manner manner, const struct judgement *judgement,
@@ -222,8 +224,8 @@ static void add_claim(struct buffer *body, const struct judgement *judgement,
     buffer_add(body, TEXT("]}"));
 }
 
-static struct text call_body(struct buffer *body, const struct judgement *judgement,
-                             const struct address *client)
+static bool write_call_body(struct buffer *body, const struct judgement *judgement,
+                            const struct address *client)
 {
     buffer_clear(body);
     buffer_add_byte(body, '{');
@@ -244,7 +246,7 @@ static struct text call_body(struct buffer *body, const struct judgement *judgem
         add_claim(body, judgement, judgement_claim(judgement, i));
     }
     buffer_add(body, TEXT("]}\n"));
-    return buffer_text(body);
+    return !body->failed;
 }
 
 void answer_call(struct buffer *out, struct http_manner manner, const struct judgement *judgement,
@@ -263,10 +265,15 @@ void answer_call(struct buffer *out, struct http_manner manner, const struct jud
         http_problem(out, manner, 503, penstock_status_text(judgement->status));
         return;
     }
+    if (!write_call_body(scratch, judgement, client)) {
+        http_problem(out, manner, 503,
+                     "the call was carried out, but there is no memory for its answer");
+        return;
+    }
     bool asks = judgement->operation == PENSTOCK_TAKE || judgement->operation == PENSTOCK_PEEK;
     bool refused = asks && !client && judgement->decision.verdict != PENSTOCK_ALLOW;
     http_begin(out, refused ? 429 : 200);
     if (refused)
         add_retry_after(out, judgement);
-    http_end(out, manner, "application/json", call_body(scratch, judgement, client));
+    http_end(out, manner, "application/json", buffer_text(scratch));
 }

@@ -1,5 +1,6 @@
 #include "server/calls.h"
 
+#include <errno.h>
 #include <jansson.h>
 
 #include "core/error.h"
@@ -40,15 +41,34 @@ static bool has_only(json_t *object, const char *what, const char *names, pensto
     return true;
 }
 
+/* Jansson reports most failed allocations as syntax errors, and some not at all, so errno decides.
+ */
 static json_t *parse(struct text body, penstock_error *error)
 {
     json_error_t cause;
+    errno = 0;
     json_t *json = json_loadb(body.size ? body.bytes : "", body.size,
                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause);
+    if (errno == ENOMEM) {
+        json_decref(json);
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return NULL;
+    }
     if (!json)
         pk_fail(error, PENSTOCK_INVALID, "the body is not JSON: at byte %d, %s", cause.position,
                 cause.text);
     return json;
+}
+
+/* A lack of memory is not the caller's mistake. It makes a judgement that fails at its first step.
+ */
+static bool fail_if_out_of_memory(struct judgement *judgement, const penstock_error *error)
+{
+    if (error->status != PENSTOCK_NO_MEMORY)
+        return false;
+    judgement_begin(judgement, PENSTOCK_PEEK, false);
+    judgement->status = PENSTOCK_NO_MEMORY;
+    return true;
 }
 
 static bool read_key(const json_t *key, const struct rules *rules, struct judgement *judgement,
@@ -121,6 +141,8 @@ static bool read_check(json_t *check, const struct rules *rules, struct judgemen
     claim.cost = cost ? (uint64_t)json_integer_value(cost) : claim.rule->cost;
     if (!read_key_or_ip(check, rules, judgement, &claim, error))
         return false;
+    if (judgement->keys.failed)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     if (override)
         claim.allowance = rule_find_override(claim.rule, text_in(override));
     if (!claim.allowance)
@@ -150,7 +172,7 @@ bool call_read_checks(struct text body, penstock_operation operation, const stru
     for (size_t i = 0; ok && i < count; i++)
         ok = read_check(json_array_get(checks, i), rules, judgement, error);
     json_decref(json);
-    return ok;
+    return ok || fail_if_out_of_memory(judgement, error);
 }
 
 static bool read_string(const json_t *object, const char *name, struct text *text,
@@ -176,6 +198,8 @@ static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *
             buffer_add(lines, (struct text){(const char *)&line, sizeof line});
         }
     }
+    if (lines->failed)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     return ok ||
            REFUSE(error, "\"headers\" must be an object of up to 1000 strings, or arrays of them");
 }
@@ -204,5 +228,5 @@ bool call_read_request(struct text body, const struct rules *rules, struct judge
     }
     buffer_free(&headers);
     json_decref(json);
-    return ok;
+    return ok || fail_if_out_of_memory(judgement, error);
 }
