@@ -13,6 +13,7 @@ http:
     penstock:
       entryPoints: [penstock]
       rule: Path(`/check`)
+      priority: 2000000000  # a router of yours that took the checks would turn the limits off
       service: penstock-or-allow
       observability: {accessLogs: false}  # or every request would be in the log twice
 
@@ -21,7 +22,8 @@ http:
       forwardAuth:
         address: http://127.0.0.1:4299/check  # to fail closed, use Penstock's own port, 4290
         maxResponseBodySize: 16384
-        authResponseHeaders: [RateLimit, RateLimit-Policy]  # these reach the app, not the client
+        # These reach the app, not the client.
+        authResponseHeaders: [RateLimit, RateLimit-Policy, Penstock-Degraded]
         #cdn trustForwardHeader: true
     # A CDN passes on whatever else a client has put into X-Forwarded-*.
     only-the-address:

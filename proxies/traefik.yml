@@ -7,6 +7,8 @@ global:
 entryPoints:
   web:
     address: ":8080"
+    # Keeps routers that name no entry points off the one below. Set it on your other entry points too.
+    asDefault: true
     # Behind a CDN, name its networks here and in Penstock's trusted_proxies.
     #cdn forwardedHeaders: {trustedIPs: [198.51.100.0/24]}
   # ForwardAuth cannot fail open, so checks pass through this entry point and a failover service.

@@ -19,8 +19,14 @@ PAGE = """<body><script>(async () => {
 })()</script>"""
 
 
+def example(page, heading):
+    """The first fenced example under a heading of the manual."""
+    text = (ROOT / "docs" / page).read_text()
+    return re.search(rf"^#+ {heading}\n.*?^```\w+\n(.*?)^```", text, re.M | re.S)[1]
+
+
 class App(BaseHTTPRequestHandler):
-    """Answers with the size of the request's body."""
+    """Answers with the size of the request's body, and shows the Penstock-Degraded that it got."""
 
     def answer(self):
         body = (
@@ -31,19 +37,23 @@ class App(BaseHTTPRequestHandler):
         self.send_response(403 if self.path == "/private" else 200)
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("App-Saw-Degraded", self.headers["Penstock-Degraded"] or "no")
         if self.headers["Origin"]:
             self.send_header("Access-Control-Allow-Origin", self.headers["Origin"])
             self.send_header("Access-Control-Allow-Methods", "PUT")
         self.end_headers()
         self.wfile.write(body.encode())
 
-    do_GET = do_POST = do_PUT = do_OPTIONS = answer
+    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = answer
 
     def log_message(self, *_):
         pass
 
 
 class ProxyCase(ServerCase):
+    def proxy_program(self, name):
+        return self.program(name)
+
     def proxy(self, name, server, recipe=None, edit=lambda text: text):
         """Starts the app and the proxy, and returns the proxy's port."""
         self.app = ThreadingHTTPServer(("127.0.0.1", 0), App)
@@ -64,7 +74,9 @@ class ProxyCase(ServerCase):
                 text.replace("https://app.example.com", f"http://127.0.0.1:{self.app.server_port}"),
             )
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
-        process, log = self.start(self.program(name), *getattr(self, f"{name}_flags")(), env=env)
+        process, log = self.start(
+            self.proxy_program(name), *getattr(self, f"{name}_flags")(), env=env
+        )
         eventually(lambda: process.poll() is not None or accepts(port), name)
         self.assertIsNone(process.poll(), log.read_text())
         return port, stand_in
