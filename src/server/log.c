@@ -11,17 +11,27 @@
 #include "text/text.h"
 
 enum {
-    BACKLOG_MAX = 1 << 20
+    BACKLOG_BYTES = 1 << 20
 };
+
+struct backlog {
+    size_t size;
+    size_t dropped; /* lines that did not fit */
+    char bytes[BACKLOG_BYTES];
+};
+
+/* One fills while the other is written out. They are static, so that the log can still say that
+ * memory has run out. */
+static struct backlog backlogs[2];
 
 static struct {
     pthread_t thread;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    struct buffer backlog;
-    size_t dropped;
+    struct backlog *filling;
     bool stopping;
-} logger = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+} logger = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .filling = backlogs};
 
 static void write_all(struct text text)
 {
@@ -39,20 +49,18 @@ static void write_all(struct text text)
 static void *write_backlog(void *unused)
 {
     pthread_mutex_lock(&logger.mutex);
-    while (logger.backlog.size || !logger.stopping) {
-        if (!logger.backlog.size) {
+    while (logger.filling->size || !logger.stopping) {
+        struct backlog *lines = logger.filling;
+        if (!lines->size) {
             pthread_cond_wait(&logger.changed, &logger.mutex);
             continue;
         }
-        struct buffer lines = logger.backlog;
-        size_t dropped = logger.dropped;
-        logger.backlog = (struct buffer){0};
-        logger.dropped = 0;
+        logger.filling = &backlogs[lines == backlogs];
         pthread_mutex_unlock(&logger.mutex);
-        write_all(buffer_text(&lines));
-        buffer_free(&lines);
-        if (dropped)
-            log_line("dropped %zu lines of this log, which was not being read", dropped);
+        write_all((struct text){lines->bytes, lines->size});
+        if (lines->dropped)
+            log_line("dropped %zu lines of this log, which was not being read", lines->dropped);
+        lines->size = lines->dropped = 0;
         pthread_mutex_lock(&logger.mutex);
     }
     pthread_mutex_unlock(&logger.mutex);
@@ -73,13 +81,17 @@ void log_line(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line + size, sizeof line - size, format, arguments);
     va_end(arguments);
+    size = strlen(line);
+    line[size++] = '\n';
 
     pthread_mutex_lock(&logger.mutex);
-    logger.backlog.failed = false;
-    if (logger.backlog.size < BACKLOG_MAX)
-        buffer_printf(&logger.backlog, "%s\n", line);
-    else
-        logger.dropped++;
+    struct backlog *backlog = logger.filling;
+    if (size <= BACKLOG_BYTES - backlog->size) {
+        memcpy(backlog->bytes + backlog->size, line, size);
+        backlog->size += size;
+    } else {
+        backlog->dropped++;
+    }
     pthread_cond_signal(&logger.changed);
     pthread_mutex_unlock(&logger.mutex);
 }

@@ -165,7 +165,7 @@ class ServerCase(Case):
             process.kill()
             raise
 
-    def serve(self, rules, *flags, **options):
+    def serve(self, rules, *flags, program=PENSTOCK, **options):
         """`rules` is a file's text, or None. The server must exit cleanly unless it is killed."""
         path = (
             self.write(f"rules-{len(list(self.folder.glob('rules-*')))}.yaml", rules)
@@ -180,7 +180,7 @@ class ServerCase(Case):
             "--api",
             "127.0.0.1:0",
         ]
-        server = Server(*self.start(PENSTOCK, *words, "--threads", "2", *flags, **options), path)
+        server = Server(*self.start(program, *words, "--threads", "2", *flags, **options), path)
         self.addCleanup(
             lambda: self.assertIn(server.stop(), (0, -signal.SIGKILL), server.log()[-3000:])
         )

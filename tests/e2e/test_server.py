@@ -11,6 +11,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import format_datetime, parsedate_to_datetime
 from pathlib import Path
 
 from serving import (
@@ -75,6 +76,17 @@ class Answers(ServerCase):
         self.assertEqual(refused.headers["Cache-Control"], "no-store")
         self.assertEqual(json.loads(refused.text)["violated-policies"], ["r-1min-sliding-log"])
         self.assertIn(f";r=0;t={refused.headers['Retry-After']},", refused.headers["RateLimit"])
+
+    def test_every_answer_is_dated_and_may_not_be_cached(self):
+        server = self.serve(rule("limit: 1/h"))
+        answers = [server.check(), server.check(), server.call("peek", rule="none")]
+        answers += [fetch(server.api, path) for path in ("/healthz", "/metrics", "/none")]
+        self.assertEqual([answer.status for answer in answers], [200, 429, 400, 200, 200, 404])
+        for answer in answers:
+            date = parsedate_to_datetime(answer.headers["Date"])
+            self.assertEqual(answer.headers["Date"], format_datetime(date, usegmt=True))
+            self.assertAlmostEqual(date.timestamp(), time.time(), delta=20)
+            self.assertEqual(answer.headers.get_all("Cache-Control"), ["no-store"])
 
     def test_retry_after_is_rounded_up_and_absent_for_never(self):
         for limit, retry in (("1/1990ms", b"2"), ("1/400ms", b"1")):
@@ -191,6 +203,20 @@ class Holding(ServerCase):
         server.await_metric("held_requests", 1)
         server.call("refund", rule="r", key="127.0.0.1")
         self.assertEqual(statuses_in(read_to_end(second)), [200, 200])
+
+    def test_a_client_that_reads_no_answers_holds_up_no_waiter_behind_it(self):
+        limits = "[{name: r, limit: 500/s burst 1, wait: 5s, key: global, match: {path: /held}}]"
+        self.serve(f"request_timeout: 1min\nrules: {limits}", "--listen", "unix:c.sock")
+        deaf, other = (self.enterContext(socket.socket(socket.AF_UNIX)) for _ in range(2))
+        for connection in (deaf, other):
+            connection.settimeout(20)
+            connection.connect(str(self.folder / "c.sock"))
+        held = b"GET /held HTTP/1.1\r\n\r\n"
+        # Answers are sent as each request is held, so one is held when the socket fills up.
+        deaf.sendall((GET * 20 + held) * 200 + LAST)
+        other.sendall(held * 250 + LAST)
+        self.assertEqual(statuses_in(read_to_end(other)), [200] * 251)
+        self.assertEqual(statuses_in(read_to_end(deaf)), [200] * (21 * 200 + 1))
 
     def test_every_rule_that_refuses_must_wait_and_a_refusal_bans(self):
         server = self.serve(

@@ -353,6 +353,33 @@ TEST(the_timeout_for_poll_is_rounded_up)
     penstock_close(limiter);
 }
 
+TEST(a_reset_wakes_only_the_first_waiter_on_its_own_key)
+{
+    penstock_limiter *limiter = open_limiter(NULL, "name", "1/h");
+    penstock_limiter *same_name = open_limiter(penstock_get_store(limiter), "name", "1/d");
+    penstock_waiter *waiters[100];
+    int wakes = 0;
+    take(limiter, "k", 1);
+    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
+        waiters[i] = start(limiter, 1, PENSTOCK_FOREVER, &wakes);
+        assert_int_equal(step(waiters[i]), PENSTOCK_PENDING);
+    }
+    assert_ok(penstock_reset(limiter, "other", 5, NULL));
+    assert_int_equal(wakes, 0);
+    assert_ok(penstock_reset(same_name, "k", 1, NULL)); /* It may have lifted a ban. */
+    assert_int_equal(wakes, 1);
+    assert_ok(penstock_reset(limiter, "k", 1, NULL));
+    assert_ok(step(waiters[0]));
+
+    penstock_decision decision;
+    assert_int_equal(penstock_waiter_step(waiters[50], &decision, NULL), PENSTOCK_PENDING);
+    assert_int_equal(decision.retry_after_ns, 50 * (3600 * SECOND));
+    for (size_t i = 0; i < COUNT_OF(waiters); i++)
+        penstock_waiter_free(waiters[i]);
+    penstock_close(limiter);
+    penstock_close(same_name);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +400,7 @@ int main(void)
         cmocka_unit_test(
             a_client_that_has_queued_for_the_site_gives_way_while_it_waits_for_its_own_limit),
         cmocka_unit_test(the_timeout_for_poll_is_rounded_up),
+        cmocka_unit_test(a_reset_wakes_only_the_first_waiter_on_its_own_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
