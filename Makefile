@@ -36,7 +36,7 @@ fuzz:
 
 soak: all
 	@tools/need python test
-	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak
+	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak*.py
 
 # The packages are built from a copy, and land in build/deb.
 deb:

@@ -1,7 +1,6 @@
 #include "server/health.h"
 
-#include <jansson.h>
-
+#include "server/http.h"
 #include "server/log.h"
 
 const struct health_cause health_causes[] = {
@@ -22,12 +21,6 @@ void health_read(penstock_store *store, struct health_report *report)
     }
 }
 
-static int add_to_buffer(const char *bytes, size_t size, void *out)
-{
-    buffer_add(out, (struct text){bytes, size});
-    return 0;
-}
-
 void health_write_json(struct buffer *out, const struct health_report *report)
 {
     struct buffer detail = {0};
@@ -39,12 +32,10 @@ void health_write_json(struct buffer *out, const struct health_report *report)
         buffer_add_printable(&detail, text_of(report->problems[cause].message));
         json_array_append_new(causes, json_string(health_causes[cause].name));
     }
-    json_t *health =
-        json_pack("{ss so* ss*}", "status", report->count ? "degraded" : "ok", "causes", causes,
-                  "detail", report->count ? buffer_string(&detail) : NULL);
-    if (json_dump_callback(health, add_to_buffer, out, JSON_COMPACT) != 0 || detail.failed)
-        out->failed = true;
-    json_decref(health);
+    http_add_json(out,
+                  json_pack("{ss so* ss*}", "status", report->count ? "degraded" : "ok", "causes",
+                            causes, "detail", report->count ? buffer_string(&detail) : NULL));
+    out->failed |= detail.failed;
     buffer_free(&detail);
 }
 

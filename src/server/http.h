@@ -2,6 +2,7 @@
 #ifndef PENSTOCK_SERVER_HTTP_H
 #define PENSTOCK_SERVER_HTTP_H
 
+#include <jansson.h>
 #include <llhttp.h>
 
 #include "rules/request.h"
@@ -71,5 +72,8 @@ void http_end_with_problem(struct buffer *out, struct http_manner manner, unsign
 /* A whole answer of that kind. */
 void http_problem(struct buffer *out, struct http_manner manner, unsigned status,
                   const char *detail);
+
+/* Adds a document to a body, and releases it. NULL fails the buffer. */
+void http_add_json(struct buffer *body, json_t *json);
 
 #endif

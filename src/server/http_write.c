@@ -1,5 +1,3 @@
-#include <jansson.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "server/http.h"
@@ -77,17 +75,30 @@ void http_end(struct buffer *out, struct http_manner manner, const char *type, s
         buffer_add(out, body);
 }
 
+static int add_to_buffer(const char *bytes, size_t size, void *out)
+{
+    buffer_add(out, (struct text){bytes, size});
+    return 0;
+}
+
+/* json_dumps would go on without an object's key that it had no memory for. */
+void http_add_json(struct buffer *body, json_t *json)
+{
+    if (json_dump_callback(json, add_to_buffer, body, JSON_COMPACT) != 0)
+        body->failed = true;
+    json_decref(json);
+}
+
 void http_end_with_problem(struct buffer *out, struct http_manner manner, unsigned status,
                            const char *detail)
 {
-    struct buffer printable = {0};
+    struct buffer printable = {0}, body = {0};
     buffer_add_printable(&printable, text_of(detail));
-    json_t *problem = json_pack("{ss si ss}", "title", reason_for(status), "status", (int)status,
-                                "detail", buffer_string(&printable));
-    char *body = json_dumps(problem, JSON_COMPACT);
-    http_end(out, manner, "application/problem+json", text_of(body ? body : "{}"));
-    free(body);
-    json_decref(problem);
+    http_add_json(&body, json_pack("{ss si ss}", "title", reason_for(status), "status", (int)status,
+                                   "detail", buffer_string(&printable)));
+    http_end(out, manner, "application/problem+json",
+             body.failed || printable.failed ? TEXT("{}") : buffer_text(&body));
+    buffer_free(&body);
     buffer_free(&printable);
 }
 

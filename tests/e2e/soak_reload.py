@@ -14,9 +14,7 @@ LONGEST_WAIT_S = 0.1
 
 
 def buckets(count):
-    rules = (
-        f"  - {{name: r{i}, limit: {count}/d, match: {{path: /{i}}}}}\n" for i in range(1000)
-    )
+    rules = (f"  - {{name: r{i}, limit: {count}/d, match: {{path: /{i}}}}}\n" for i in range(1000))
     return f"rules:\n{''.join(rules)}"
 
 
@@ -101,5 +99,7 @@ class Reload(ServerCase):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         few, many = self.cpu_of_a_reset(900), self.cpu_of_a_reset(9000)
-        print(f"\nTwo resets: {few * 1000:.1f} ms of CPU with 900 held, {many * 1000:.1f} with 9,000.")
+        print(
+            f"\nTwo resets: {few * 1000:.1f} ms of CPU with 900 held, {many * 1000:.1f} with 9,000."
+        )
         self.assertLess(many, few * 15)

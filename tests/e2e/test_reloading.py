@@ -13,7 +13,8 @@ def many_rules(store, count, limit):
 
 def renamed_rules(generation, count=10):
     rules = (
-        f"  - {{name: g{generation}r{i}, limit: 2/d, match: {{path: /{i}}}}}\n" for i in range(count)
+        f"  - {{name: g{generation}r{i}, limit: 2/d, match: {{path: /{i}}}}}\n"
+        for i in range(count)
     )
     return f"store: file:state?size=1MiB\nrules:\n{''.join(rules)}"
 
