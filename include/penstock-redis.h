@@ -9,7 +9,8 @@
  *
  * Waiting   A decision blocks for at most the URL's `timeout`, and a batch makes one after another.
  *           penstock_submit and the waiters never block, and those under way at once travel
- *           together. A take that times out may still be counted, once.
+ *           together. While Redis keeps answering, they may queue for up to a second, even if
+ *           `timeout` is shorter. A take that times out may still be counted, once.
  * Time      Decisions are on Redis's clock, in whole microseconds. penstock_now, and so every
  *           deadline, is on this machine's. A caller's time must be before the year 2150.
  * Threads   The store has a thread for each Redis that it talks to, and up to two more. They block

@@ -102,6 +102,44 @@ static penstock_status decide_by_policy(struct redis *redis, const struct store_
     return PENSTOCK_OK;
 }
 
+/* The node that a job is waiting to be connected to, or NULL. */
+static const struct node *connecting_node(const struct redis *redis, const struct job *job)
+{
+    for (size_t i = 0; i < job->part_count; i++) {
+        const struct node *node = node_of(redis, job->parts[i].slot);
+        if (node->state == NODE_CONNECTING || node->is_connecting)
+            return node;
+    }
+    return NULL;
+}
+
+/* How much longer a submitted job may wait before it is looked at again; 0 if it is to be given up.
+ * It outlasts `timeout` while Redis keeps answering. A connected node fails its jobs itself when
+ * Redis falls silent, but one that is connecting is more patient than they are. */
+static uint64_t time_to_wait_ns(const struct redis *redis, const struct job *job)
+{
+    uint64_t now_ns = clock_ns(), timeout_ns = (uint64_t)redis->config.timeout_ns;
+    if (now_ns < job->deadline_ns)
+        return job->deadline_ns - now_ns;
+    const struct node *node = connecting_node(redis, job);
+    uint64_t heard_ns = node ? node->wire.heard_ns : now_ns;
+    uint64_t latest_ns = job->deadline_ns - timeout_ns + QUEUE_WAIT_MAX_NS;
+    return sub_floored(min_u64(heard_ns + timeout_ns, latest_ns), now_ns);
+}
+
+static void note_timeout(const struct redis *redis, const struct job *job)
+{
+    const struct node *node = connecting_node(redis, job);
+    if (node) {
+        pk_note_degraded(node, "it did not answer in time while we were connecting");
+        return;
+    }
+    node = node_of(redis, job->parts[0].slot);
+    pk_note_degraded(node, node->queued >= ROUND_QUESTIONS
+                               ? "it did not answer in time, as decisions are queueing for it"
+                               : "it did not answer in time");
+}
+
 /* Ends a call, with its job's answers or without Redis. Takes the mutex held, and releases it. */
 static penstock_status conclude(struct redis *redis, const struct store_request *request,
                                 struct job *job)
@@ -109,6 +147,8 @@ static penstock_status conclude(struct redis *redis, const struct store_request 
     bool has_answers = !job->unanswered || job->is_undoing;
     penstock_status status =
         has_answers || job->status != PENSTOCK_OK ? job->status : PENSTOCK_UNAVAILABLE;
+    if (!has_answers && job->status == PENSTOCK_OK)
+        note_timeout(redis, job);
     for (size_t i = 0; status == PENSTOCK_OK && i < job->count; i++)
         request->each[i] = job->questions[job->questions[i].first].answer;
     const penstock_error *trouble = status == PENSTOCK_UNAVAILABLE ? pk_redis_trouble(redis) : NULL;
@@ -161,8 +201,8 @@ penstock_status pk_redis_collect(penstock_store *store, const struct store_reque
     struct redis *redis = (struct redis *)store;
     struct job *job = call;
     pthread_mutex_lock(&redis->mutex);
-    *wait_ns = (int64_t)sub_floored(job->deadline_ns, clock_ns());
-    if (!job->unanswered || !*wait_ns)
+    *wait_ns = job->unanswered ? (int64_t)time_to_wait_ns(redis, job) : 0;
+    if (!*wait_ns)
         return conclude(redis, request, job);
     pthread_mutex_unlock(&redis->mutex);
     return PENSTOCK_PENDING;

@@ -32,6 +32,13 @@ bool pk_redis_has_scheme(const char *url)
     return scheme_of(url);
 }
 
+struct host_text pk_host_text(const struct host *host)
+{
+    struct host_text text;
+    snprintf(text.text, sizeof text.text, "%s%s%s", host->name, *host->port ? ":" : "", host->port);
+    return text;
+}
+
 static bool refuse(penstock_error *error, const char *cause)
 {
     pk_fail(error, PENSTOCK_INVALID, "the Redis URL: %s", cause);

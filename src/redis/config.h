@@ -12,8 +12,15 @@ enum {
 
 struct host {
     char name[256];
-    char port[6];
+    char port[6]; /* empty if the name is a Unix socket's path */
 };
+
+struct host_text {
+    char text[sizeof(struct host)];
+};
+
+/* For messages. `pk_host_text(...).text` lasts to the end of the statement. */
+struct host_text pk_host_text(const struct host *host);
 
 enum topology {
     STANDALONE,

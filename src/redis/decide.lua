@@ -370,7 +370,21 @@ local function read_check(argument, at, check)
   return check
 end
 
--- Returns each check's report, or 0 for a foreign value.
+-- Reads the check's state and views it. Returns the key that has a foreign value, if one does. A
+-- reset removes such a value instead.
+local function load_check(check, operation)
+  if not read_record(check, check.key) then
+    if operation ~= RESET then return check.key end
+    records[check.key], lifetimes[check.key] = NO_RECORD, false
+    check.banned_until, check.time, check.flags = 0, false, FOUND
+  end
+  check.fits = algorithms[check.algorithm].view(check, operation == PEEK)
+  if check.fits ~= nil then return end
+  if operation ~= RESET then return check.list end
+  check.flags = FOUND
+end
+
+-- Returns each check's report, or a list of one key that has a foreign value.
 local function decide(argument)
   local operation, given, due = unpack_from('<ddd', argument)
   local takes = operation == TAKE or operation == WAIT
@@ -380,9 +394,8 @@ local function decide(argument)
   for i = 1, check_count do checks[i] = read_check(argument, i * 88 - 63, checks[i] or {}) end
   for i = 1, check_count do
     local check = checks[i]
-    if not read_record(check, check.key) then return 0 end
-    check.fits = algorithms[check.algorithm].view(check, operation == PEEK)
-    if check.fits == nil then return 0 end
+    local foreign = load_check(check, operation)
+    if foreign then return {foreign} end
     check.was_banned = check.banned_until > now
     passed = passed and check.fits and not check.was_banned
   end

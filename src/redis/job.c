@@ -19,6 +19,8 @@ struct job *pk_job_new(size_t count)
 static bool enqueue(struct redis *redis, struct part *part)
 {
     struct node *node = node_of(redis, part->slot);
+    if (node->queued >= QUEUE_MAX)
+        pk_note_degraded(node, "too many decisions are queued for it");
     if (node->state == NODE_DOWN || node->queued >= QUEUE_MAX || redis->stopping)
         return false;
     part->tries = 0;

@@ -2,9 +2,9 @@
  * The Redis store.
  *
  * A decision is a job, with a part for each hash slot that its checks are in: one, unless this is a
- * cluster. Parts queue at the node that has their slot. Each node has a thread, which sends all
- * that is queued in one round trip, so decisions that wait together travel together. The caller
- * keeps the timeout itself, so it is held up by nothing that a thread may block on.
+ * cluster. Parts queue at the node that has their slot. Each node has a thread, which sends what
+ * is queued in rounds, so decisions that wait together travel together (pipeline.c). The caller
+ * keeps its own deadline, so it is held up by nothing that a thread may block on.
  *
  * One mutex guards everything here. It is never held during I/O, and wake-up calls are made under
  * it.
@@ -23,8 +23,10 @@
 enum {
     HASH_SLOTS = 16384,
     NODES_MAX = 512,
-    QUEUE_MAX = 16384,     /* parts that wait for one node */
-    ROUND_QUESTIONS = 256, /* in one round trip, so that no script holds Redis up for long */
+    QUEUE_MAX = 16384,              /* parts that wait for one node */
+    ROUND_QUESTIONS = 256,          /* that leave the queue at one time */
+    IN_FLIGHT_MAX = 8192,           /* questions that one node has sent and has no answers to */
+    QUEUE_WAIT_MAX_NS = 1000000000, /* for a submitted decision, unless `timeout` is longer */
     KEY_NAME_BYTES = PREFIX_BYTES + 64,
 };
 
@@ -51,6 +53,12 @@ struct part {
     bool passed;
     bool is_redirected; /* by ASK, for this once */
     unsigned tries;
+
+    /* The pipeline's, while the part is in flight. */
+    bool may_have_run;
+    bool awaits_asking; /* the reply to ASKING comes before its own */
+    size_t call_size;   /* in a call's first part: how many share the call */
+    uint64_t sent_ns;
 };
 
 TAILQ_HEAD(parts, part);
@@ -59,11 +67,12 @@ struct job {
     penstock_operation operation;
     bool waiting;
     int64_t time_ns, due_ns;
-    uint64_t deadline_ns; /* on clock_ns */
+    uint64_t deadline_ns; /* `timeout` after it was asked, on clock_ns */
     penstock_wake *wake;
     void *context;
     bool is_sync; /* local-first mode's own, which nobody waits for */
     bool is_abandoned, is_cancelled, is_undoing;
+    bool may_have_run; /* false while it is certain that Redis has run no part of it */
     size_t unanswered; /* parts */
     penstock_status status;
     size_t part_count, count;
@@ -86,9 +95,12 @@ struct node {
     enum node_state state;
     penstock_error trouble;
     size_t slot_count;
+    uint16_t served_slot; /* one that the cluster's map gave it */
     struct parts queue;
     size_t queued;
-    bool is_busy;
+    bool is_busy;       /* connecting, or with calls in flight */
+    bool is_connecting; /* also when it is up, and Redis has closed an idle connection */
+    struct wire wire;   /* its thread's own, apart from `heard_ns` */
 };
 
 struct redis {
@@ -108,6 +120,7 @@ struct redis {
 
     uint64_t clock_offset; /* from clock_ns to Redis's clock, as last seen */
     uint64_t degraded;
+    uint64_t degraded_note_due_ns, damage_note_due_ns;
     struct refusal *refusals;
     struct local_table *local; /* NULL in exact mode */
 };
@@ -139,6 +152,7 @@ struct node *pk_node_at(struct redis *redis,
 void pk_node_move(struct node *node, const struct host *host);
 void pk_node_fail(struct node *node, const penstock_error *trouble);
 void pk_node_enqueue(struct node *node, struct part *part);
+struct part *pk_node_dequeue(struct node *node); /* NULL if none is queued */
 void pk_slot_assign(struct redis *redis, uint16_t slot, const struct node *node);
 
 static inline struct node *node_of(const struct redis *redis, uint16_t slot)
@@ -183,7 +197,12 @@ void pk_local_learn(struct redis *redis, const struct job *job);
 void pk_local_stand_in(struct redis *redis, const struct job *job);
 void pk_local_clear(struct redis *redis, uint64_t name_hash);
 
-/* store.c: why a node that has slots is down, or NULL. */
+/* problems.c: noting in the store's health why a decision has failed. Cheap enough for each one. */
+void pk_note_degraded(const struct node *node, const char *cause);
+void pk_note_lost_call(const struct node *node, const penstock_error *trouble);
+void pk_note_damage(const struct node *node, const char *key); /* NULL if the key is not known */
+
+/* Why a node that has slots is down, or NULL. */
 const penstock_error *pk_redis_trouble(const struct redis *redis);
 
 /* clear.c. Needs no mutex. */

@@ -228,3 +228,10 @@ bool pk_script_read_reply(struct part *part, const redisReply *reply)
     }
     return at == end;
 }
+
+const char *pk_script_foreign_key(const redisReply *reply)
+{
+    bool names_key = reply->type == REDIS_REPLY_ARRAY && reply->elements == 1 &&
+                     reply->element[0]->type == REDIS_REPLY_STRING;
+    return names_key ? reply->element[0]->str : NULL;
+}

@@ -20,4 +20,7 @@ void pk_script_add_call(struct wire *wire, const char *sha, struct part *first, 
 /* Reads a part's reply into its questions. False if it is a foreign value's, or makes no sense. */
 bool pk_script_read_reply(struct part *part, const redisReply *reply);
 
+/* The name of the key whose foreign value a part's reply reports, or NULL. */
+const char *pk_script_foreign_key(const redisReply *reply);
+
 #endif

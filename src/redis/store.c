@@ -120,14 +120,6 @@ static void stats(penstock_store *store, penstock_stats *out)
     pthread_mutex_unlock(&redis->mutex);
 }
 
-const penstock_error *pk_redis_trouble(const struct redis *redis)
-{
-    for (size_t i = 0; i < redis->node_count; i++)
-        if (redis->nodes[i]->slot_count && redis->nodes[i]->state == NODE_DOWN)
-            return &redis->nodes[i]->trouble;
-    return NULL;
-}
-
 static void check_health(penstock_store *store)
 {
     struct redis *redis = (struct redis *)store;

@@ -108,7 +108,9 @@ static void assign_range(struct redis *redis, const redisReply *range, struct ho
         return;
     if (!*redis->nodes[0]->host.name)
         pk_node_move(redis->nodes[0], &host);
-    const struct node *node = pk_node_at(redis, &host);
+    struct node *node = pk_node_at(redis, &host);
+    if (node)
+        node->served_slot = (uint16_t)first;
     for (long long slot = first; node && slot <= last; slot++)
         pk_slot_assign(redis, (uint16_t)slot, node);
 }

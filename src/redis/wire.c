@@ -36,6 +36,7 @@ static penstock_status init_tls(struct dialer *dialer, penstock_error *error)
     if (!tls)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
+    SSL_CTX_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_default_passwd_cb_userdata(tls,
                                            (char[]){""}); /* or OpenSSL would ask the terminal */
@@ -82,7 +83,8 @@ void pk_wire_close(struct wire *wire)
     wire->reader = NULL;
     wire->tls = NULL;
     wire->out = NULL;
-    wire->out_size = 0;
+    wire->out_size = wire->reply_size = 0;
+    wire->send_events = wire->receive_events = 0;
     wire->out_failed = false;
 }
 
@@ -93,7 +95,7 @@ bool pk_wire_fail(struct wire *wire, penstock_status status, const char *format,
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    pk_fail(&wire->trouble, status, "Redis at %s:%s: %s", wire->host.name, wire->host.port, cause);
+    pk_fail(&wire->trouble, status, "Redis at %s: %s", pk_host_text(&wire->host).text, cause);
     pk_wire_close(wire);
     return false;
 }
@@ -104,105 +106,172 @@ bool pk_reply_is(const redisReply *reply, const char *word)
            strncmp(reply->str, word, strlen(word)) == 0;
 }
 
-void pk_wire_fail_by_reply(struct wire *wire, const redisReply *error)
+static bool error_has(const redisReply *reply, const char *text)
 {
-    if (error->type != REDIS_REPLY_ERROR)
-        pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "its reply makes no sense");
-    else if (pk_reply_is(error, "NOAUTH"))
-        pk_wire_fail(wire, PENSTOCK_INVALID, "it needs a password");
-    else if (pk_reply_is(error, "CROSSSLOT") || pk_reply_is(error, "MOVED"))
-        pk_wire_fail(wire, PENSTOCK_INVALID, "it is part of a cluster; write redis+cluster://");
-    else
-        pk_wire_fail(wire,
-                     pk_reply_is(error, "NOPERM") || (pk_reply_is(error, "ERR") &&
-                                                      !strstr(error->str, "max number of clients"))
-                         ? PENSTOCK_INVALID
-                         : PENSTOCK_UNAVAILABLE,
-                     "it says %s", pk_quote(error->str).text);
+    return pk_reply_is(reply, "ERR") && strstr(reply->str, text);
 }
 
-static bool becomes_ready(const struct wire *wire, short events, uint64_t deadline_ns)
+/* Redis says this in place of any first reply, even that to AUTH. */
+static bool has_too_many_clients(const redisReply *reply)
+{
+    return error_has(reply, "max number of clients");
+}
+
+/* Before Redis 7 a script could not start with "#!", and before Redis 6 AUTH took no user. */
+static bool is_too_old(const redisReply *reply)
+{
+    return error_has(reply, "unexpected symbol near '#'") ||
+           error_has(reply, "wrong number of arguments for 'auth'");
+}
+
+/* What is wrong with our set-up, for the errors whose own words do not say; or NULL. */
+static const char *wrong_setup_in(const redisReply *reply)
+{
+    if (pk_reply_is(reply, "NOAUTH"))
+        return "it needs a password";
+    if (pk_reply_is(reply, "CROSSSLOT") || pk_reply_is(reply, "MOVED"))
+        return "it is part of a cluster; write redis+cluster://";
+    return is_too_old(reply) ? "it is too old; Penstock needs Redis 7 or later, or Valkey" : NULL;
+}
+
+void pk_wire_explain(const struct wire *wire, const redisReply *reply, penstock_error *trouble)
+{
+    struct host_text host = pk_host_text(&wire->host);
+    bool is_our_fault =
+        pk_reply_is(reply, "NOPERM") || (pk_reply_is(reply, "ERR") && !has_too_many_clients(reply));
+    if (reply->type != REDIS_REPLY_ERROR)
+        pk_fail(trouble, PENSTOCK_UNAVAILABLE, "Redis at %s: its reply makes no sense", host.text);
+    else if (wrong_setup_in(reply))
+        pk_fail(trouble, PENSTOCK_INVALID, "Redis at %s: %s", host.text, wrong_setup_in(reply));
+    else
+        pk_fail(trouble, is_our_fault ? PENSTOCK_INVALID : PENSTOCK_UNAVAILABLE,
+                "Redis at %s: it says %s", host.text, pk_quote(reply->str).text);
+}
+
+void pk_wire_fail_by_reply(struct wire *wire, const redisReply *error)
+{
+    pk_wire_explain(wire, error, &wire->trouble);
+    pk_wire_close(wire);
+}
+
+enum readiness {
+    READY,
+    TIMED_OUT,
+    STORE_CLOSING,
+};
+
+static enum readiness await(struct wire *wire, short events, uint64_t deadline_ns)
 {
     struct pollfd fds[] = {{wire->fd, events, 0}, {wire->dialer->stop_fd, POLLIN, 0}};
     int64_t left_ns = (int64_t)sub_floored(deadline_ns, clock_ns());
     struct timespec left = {left_ns / PENSTOCK_SECOND, left_ns % PENSTOCK_SECOND};
-    return ppoll(fds, COUNT_OF(fds), &left, NULL) > 0 && !fds[1].revents;
-}
-
-static bool await(struct wire *wire, short events, uint64_t deadline_ns)
-{
-    return becomes_ready(wire, events, deadline_ns) ||
-           pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it did not answer %s",
-                        wire->tls && !SSL_is_init_finished(wire->tls)
-                            ? "the TLS handshake; is this its TLS port?"
-                            : "in time");
+    if (ppoll(fds, COUNT_OF(fds), &left, NULL) <= 0)
+        return TIMED_OUT;
+    if (fds[1].revents)
+        return STORE_CLOSING;
+    atomic_store_explicit(&wire->heard_ns, clock_ns(), memory_order_relaxed);
+    return READY;
 }
 
 bool pk_wire_stirs(struct wire *wire, uint64_t wait_ns)
 {
-    return becomes_ready(wire, POLLIN, clock_ns() + wait_ns);
+    return await(wire, POLLIN, clock_ns() + wait_ns) == READY;
 }
 
-/* After a call on the socket or on TLS has returned `result`, which is no progress: waits until it
- * is worth repeating. */
-static bool await_retry(struct wire *wire, ssize_t result, short events, uint64_t deadline_ns)
+/* After a call on the socket or on TLS has returned `result`, which is no progress: the events that
+ * make it worth repeating, or 0 if the wire has failed. `usual` is those for a plain socket. */
+static short events_for_retry(struct wire *wire, ssize_t result, short usual)
 {
     int cause = wire->tls ? SSL_get_error(wire->tls, (int)result) : 0;
     if (cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE)
-        return await(wire, cause == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, deadline_ns);
-    if (wire->tls && SSL_get_verify_result(wire->tls) != X509_V_OK) {
-        ERR_clear_error();
-        return pk_wire_fail(wire, PENSTOCK_INVALID, "its certificate does not verify: %s",
-                            X509_verify_cert_error_string(SSL_get_verify_result(wire->tls)));
-    }
-    if (cause == SSL_ERROR_SSL &&
-        ERR_GET_REASON(ERR_peek_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING)
-        return pk_wire_fail(wire, PENSTOCK_INVALID, "TLS failed: %s", tls_cause());
+        return cause == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
     if (!wire->tls && result < 0 && errno == EAGAIN)
-        return await(wire, events, deadline_ns);
+        return usual;
+    if (wire->tls && SSL_get_verify_result(wire->tls) != X509_V_OK)
+        pk_wire_fail(wire, PENSTOCK_INVALID, "its certificate does not verify: %s",
+                     X509_verify_cert_error_string(SSL_get_verify_result(wire->tls)));
+    else if (cause == SSL_ERROR_SSL &&
+             ERR_GET_REASON(ERR_peek_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING)
+        pk_wire_fail(wire, PENSTOCK_INVALID, "TLS failed: %s", tls_cause());
+    else
+        pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "the connection was closed");
     ERR_clear_error();
-    return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "the connection was closed");
+    return 0;
 }
 
-static bool flush(struct wire *wire, uint64_t deadline_ns)
+bool pk_wire_send(struct wire *wire)
 {
     if (wire->out_failed)
         return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "we are out of memory");
-    for (size_t done = 0; done < wire->out_size;) {
+    size_t done = 0;
+    wire->send_events = 0;
+    while (wire->reader && done < wire->out_size && !wire->send_events) {
         size_t size = wire->out_size - done;
         ssize_t sent = wire->tls ? SSL_write(wire->tls, wire->out + done, (int)size)
                                  : send(wire->fd, wire->out + done, size, MSG_NOSIGNAL);
         if (sent > 0)
             done += (size_t)sent;
-        else if (!await_retry(wire, sent, POLLOUT, deadline_ns))
-            return false;
+        else
+            wire->send_events = events_for_retry(wire, sent, POLLOUT);
     }
-    wire->out_size = 0;
-    return true;
+    if (wire->reader && done) {
+        wire->out_size -= done;
+        memmove(wire->out, wire->out + done, wire->out_size);
+    }
+    return wire->reader;
+}
+
+/* The next reply, if all of it has arrived. */
+static redisReply *take_reply(struct wire *wire)
+{
+    for (;;) {
+        void *reply;
+        char bytes[16 << 10];
+        if (redisReaderGetReply(wire->reader, &reply) != REDIS_OK ||
+            (!reply && wire->reply_size > REPLY_MAX_BYTES)) {
+            pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it does not speak Redis's protocol");
+            return NULL;
+        }
+        if (reply) {
+            wire->reply_size = 0;
+            return reply;
+        }
+        ssize_t size = wire->tls ? SSL_read(wire->tls, bytes, sizeof bytes)
+                                 : recv(wire->fd, bytes, sizeof bytes, 0);
+        if (size <= 0) {
+            wire->receive_events = events_for_retry(wire, size, POLLIN);
+            return NULL;
+        }
+        redisReaderFeed(wire->reader, bytes, (size_t)size);
+        wire->reply_size += (size_t)size;
+    }
+}
+
+redisReply *pk_wire_receive(struct wire *wire, uint64_t deadline_ns)
+{
+    while (pk_wire_send(wire)) {
+        redisReply *reply = take_reply(wire);
+        if (reply || !wire->reader)
+            return reply;
+        switch (await(wire, (short)(wire->send_events | wire->receive_events), deadline_ns)) {
+        case READY:
+            break;
+        case TIMED_OUT:
+            return NULL;
+        case STORE_CLOSING:
+            pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "the store is closing");
+            break;
+        }
+    }
+    return NULL;
 }
 
 redisReply *pk_wire_read(struct wire *wire, uint64_t deadline_ns)
 {
-    if (!wire->reader || !flush(wire, deadline_ns))
-        return NULL;
-    for (size_t total = 0;;) {
-        void *reply;
-        char bytes[16 << 10];
-        if (redisReaderGetReply(wire->reader, &reply) != REDIS_OK || total > REPLY_MAX_BYTES) {
-            pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it does not speak Redis's protocol");
-            return NULL;
-        }
-        if (reply)
-            return reply;
-        ssize_t size = wire->tls ? SSL_read(wire->tls, bytes, sizeof bytes)
-                                 : recv(wire->fd, bytes, sizeof bytes, 0);
-        if (size <= 0 && !await_retry(wire, size, POLLIN, deadline_ns))
-            return NULL;
-        if (size > 0) {
-            redisReaderFeed(wire->reader, bytes, (size_t)size);
-            total += (size_t)size;
-        }
-    }
+    redisReply *reply = pk_wire_receive(wire, deadline_ns);
+    if (!reply && wire->reader)
+        pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "it did not answer in time");
+    return reply;
 }
 
 void pk_wire_add(struct wire *wire, int count, const char **words, const size_t *sizes)
@@ -225,18 +294,23 @@ static uint64_t patient_deadline(const struct wire *wire)
     return clock_ns() + (uint64_t)(wire->patience_ns ? wire->patience_ns : usual_ns);
 }
 
-redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)
+redisReply *pk_wire_call(struct wire *wire, const char **words)
 {
     int count = 0;
     while (words[count])
         count++;
     if (wire->reader)
         pk_wire_add(wire, count, words, NULL);
-    redisReply *reply = pk_wire_read(wire, patient_deadline(wire));
+    return pk_wire_read(wire, patient_deadline(wire));
+}
+
+redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)
+{
+    redisReply *reply = pk_wire_call(wire, words);
     if (!reply || reply->type == type)
         return reply;
     /* An error can quote the command's arguments. */
-    if (strcmp(words[0], "AUTH") == 0 &&
+    if (strcmp(words[0], "AUTH") == 0 && !has_too_many_clients(reply) && !is_too_old(reply) &&
         (pk_reply_is(reply, "WRONGPASS") || pk_reply_is(reply, "ERR")))
         pk_wire_fail(wire, PENSTOCK_INVALID, "it refused the user or password");
     else if (reply->type == REDIS_REPLY_NIL && strcmp(words[0], "SENTINEL") == 0)
@@ -254,7 +328,7 @@ static int connect_to(struct wire *wire, const struct addrinfo *address)
     if (wire->fd < 0)
         return errno;
     int cause = connect(wire->fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
-    if (cause == EINPROGRESS && !becomes_ready(wire, POLLOUT, patient_deadline(wire)))
+    if (cause == EINPROGRESS && await(wire, POLLOUT, patient_deadline(wire)) != READY)
         cause = ETIMEDOUT;
     if (cause == EINPROGRESS)
         getsockopt(wire->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
@@ -305,9 +379,14 @@ static bool start_tls(struct wire *wire)
         return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "TLS failed: %s", tls_cause());
     BIO_set_callback_ex(SSL_get_wbio(wire->tls), overlook_reset);
     ERR_clear_error();
-    for (int result; (result = SSL_connect(wire->tls)) != 1;)
-        if (!await_retry(wire, result, POLLIN, deadline_ns))
+    for (int result; (result = SSL_connect(wire->tls)) != 1;) {
+        short events = events_for_retry(wire, result, POLLIN);
+        if (!events)
             return false;
+        if (await(wire, events, deadline_ns) != READY)
+            return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE,
+                                "it did not answer the TLS handshake; is this its TLS port?");
+    }
     return true;
 }
 

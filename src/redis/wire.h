@@ -5,6 +5,7 @@
 
 #include <hiredis/hiredis.h>
 #include <openssl/ssl.h>
+#include <stdatomic.h>
 
 #include "redis/config.h"
 
@@ -29,6 +30,9 @@ struct wire {
     char *out;
     size_t out_size;
     bool out_failed;
+    short send_events, receive_events; /* what each is waiting for, as poll has them */
+    size_t reply_size;                 /* bytes read since the last whole reply */
+    _Atomic uint64_t heard_ns;         /* when a wait for the peer last succeeded, on clock_ns */
     /* Why it closed: PENSTOCK_INVALID if we are set up wrongly, else PENSTOCK_UNAVAILABLE. */
     penstock_error trouble;
 };
@@ -40,11 +44,20 @@ void pk_dialer_free(struct dialer *dialer);
 /* A call that returns false or NULL has closed the wire, and set its trouble. */
 bool pk_wire_open(struct wire *wire, const struct host *host, const struct login *login);
 
-/* Adds a command to those that the next read sends first. `sizes` is NULL for strings. */
+/* Adds a command to those that are to be sent. `sizes` is NULL for strings. */
 void pk_wire_add(struct wire *wire, int count, const char **words, const size_t *sizes);
+
+/* Sends as much as can be sent without waiting. */
+bool pk_wire_send(struct wire *wire);
+
+/* Both send the rest while they wait for the next reply. If none has come by the deadline, the
+ * first leaves the wire open, and the second closes it. */
+redisReply *pk_wire_receive(struct wire *wire, uint64_t deadline_ns);
 redisReply *pk_wire_read(struct wire *wire, uint64_t deadline_ns);
 
-/* Sends the words, which end with NULL, and reads a reply of this type. */
+/* Both send the words, which end with NULL, and read the reply. The second needs it of this type.
+ */
+redisReply *pk_wire_call(struct wire *wire, const char **words);
 redisReply *pk_wire_ask(struct wire *wire, int type, const char **words);
 
 /* Whether something, or the end of the connection, arrives unasked within this time. */
@@ -54,6 +67,9 @@ __attribute__((format(printf, 3, 4))) bool pk_wire_fail(struct wire *wire, penst
                                                         const char *format, ...);
 void pk_wire_fail_by_reply(struct wire *wire, const redisReply *error);
 void pk_wire_close(struct wire *wire);
+
+/* Says what an unwanted reply means, and leaves the wire open. */
+void pk_wire_explain(const struct wire *wire, const redisReply *reply, penstock_error *trouble);
 
 /* Errors are told apart by their first word. */
 bool pk_reply_is(const redisReply *reply, const char *word);

@@ -37,6 +37,10 @@ class Redis:
             return [self.read(stream) for _ in range(int(rest))]
         return stream.read(int(rest) + 2)[:-2].decode("latin-1")
 
+    def records(self):
+        """The names of the keys that hold clients' state."""
+        return sorted(self("KEYS", "*:1:{*"))
+
     def calls(self):
         stats = self("INFO", "commandstats").partition("cmdstat_evalsha:calls=")[2]
         return int(stats.partition(",")[0] or 0)
@@ -96,18 +100,21 @@ class FleetCase(ServerCase):
         return '"ok"' in fetch(server.api, "/healthz").text
 
     def assert_exact(self, servers):
-        """Waits until a rule of 3 on the query's k holds across the servers."""
-        keys = (f"/?k=exact{time.monotonic_ns()}" for _ in iter(int, 1))
+        """Waits until a key is decided with nothing degraded. A rule of 3 on the query's k must
+        then hold across the servers."""
 
-        def is_exact():
-            key = next(keys)
-            answers = [server.check(key) for server in servers * 3]
-            return (
-                not any(a.headers["Penstock-Degraded"] for a in answers)
-                and [a.status for a in answers].count(200) == 3
-            )
+        def undegraded_statuses():
+            path = f"/?k=exact{time.monotonic_ns()}"
+            answers = [server.check(path) for server in servers * 3]
+            if any(answer.headers["Penstock-Degraded"] for answer in answers):
+                return None
+            return [answer.status for answer in answers]
 
-        eventually(is_exact, "exact limiting")
+        statuses = eventually(undegraded_statuses, "decisions that are not degraded")
+        self.assertEqual(statuses, [200] * 3 + [429] * (len(statuses) - 3))
+
+    def await_health(self, servers):
+        """A problem is reported until it has stayed away for five seconds."""
         eventually(lambda: all(map(self.is_well, servers)), "health")
 
     @contextlib.contextmanager

@@ -115,15 +115,16 @@ class Keys(FleetCase):
         self.penstock("take", "1/10s", *store, status=1)
         self.penstock("take", "1/10s", *store, env={"PENSTOCK_KEY_SECRET": "s"})
 
-    def test_a_foreign_value_fails_that_decision_alone(self):
+    def test_a_foreign_value_fails_that_decision_alone_until_a_reset(self):
         redis = self.redis()
         [server] = self.nodes(
             f"{redis.url}?{PATIENT}", "[{name: r, limit: 9/h sliding-log, key: caller}]", 1
         )
         server.call("take", rule="r", key="k")
-        record, log = sorted(redis("KEYS", "*"))
+        record, log = redis.records()
         for key, command in (
             (record, ["SET", record, "P1 junk"]),
+            (record, ["SET", record, 17]),
             (record, ["HSET", record, "a", 1]),
             (log, ["SET", log, "x"]),
         ):
@@ -131,14 +132,18 @@ class Keys(FleetCase):
             redis(*command)
             before = redis("DUMP", key)
             answer = server.call("take", rule="r", key="k")
-            self.assertEqual(
-                (answer.status, answer.json["detail"]),
-                (503, "the store holds data that Penstock did not write"),
-            )
+            self.assertEqual(answer.status, 503)
+            self.assertIn("data that Penstock did not write", answer.json["detail"])
             many = [{"rule": "r", "key": name} for name in "abck"]
             self.assertEqual(server.post("/v1/take", {"checks": many}).status, 503)
             self.assertEqual(redis("DUMP", key), before)
             self.assertFalse(server.call("take", rule="r", key="other").json["degraded"])
+            words = ["--rules", server.rules_path, "--rule", "r", "--key", "k"]
+            self.assertIn(f'"{key}"', self.penstock("take", *words, status=2).stderr)
+            self.penstock("reset", *words)
+            self.assertEqual(redis("EXISTS", record, log), 0)
+            self.assertEqual(server.call("take", rule="r", key="k").json["remaining"], 8)
+        server.await_log(re.escape(record))
 
     def test_a_long_log_is_searched_and_not_walked(self):
         redis = self.redis()

@@ -1,11 +1,12 @@
 """Redis away, slow, failed over and resharded; and local-first mode."""
 
+import re
 import socket
 import threading
 import time
 
 from fleet import PATIENT, FleetCase
-from serving import eventually, free_port, frozen
+from serving import eventually, fetch, free_port, frozen
 
 RULES = "[{name: r, limit: [3/h, 3/d sliding-log], key: 'query:k'}]"
 
@@ -33,20 +34,22 @@ class Outages(FleetCase):
         servers[0].await_log("store degraded: Redis at .*: Connection refused")
         self.redis(port=port)
         self.assert_exact(servers)
+        self.await_health(servers)
         servers[0].await_log("store recovered")
 
     def test_killed_frozen_flushed_full_and_demoted_under_load(self):
         redis = self.redis()
         servers = self.nodes(redis.url, RULES)
 
-        def await_degraded():
-            eventually(lambda: not any(map(self.is_well, servers)), "the outage to show")
+        def await_degraded(cause):
+            for server in servers:
+                eventually(lambda s=server: re.search(cause, fetch(s.api, "/healthz").text), cause)
 
         with self.load(servers):
             redis("SCRIPT", "FLUSH")
             self.assert_exact(servers)
             with frozen(redis.process):
-                await_degraded()
+                await_degraded("did not answer")
                 waited = servers[0].metric('decision_duration_seconds_bucket{le="0.01"}')
                 servers[0].statuses(20)
                 self.assertGreater(
@@ -54,16 +57,16 @@ class Outages(FleetCase):
                 )
                 time.sleep(1.5)
             self.assert_exact(servers)
-            for trouble, cure in (
-                (["CONFIG", "SET", "maxmemory", 1], ["CONFIG", "SET", "maxmemory", 0]),
-                (["REPLICAOF", "127.0.0.1", free_port()], ["REPLICAOF", "NO", "ONE"]),
+            for trouble, cause, cure in (
+                (["CONFIG", "SET", "maxmemory", 1], "OOM", ["CONFIG", "SET", "maxmemory", 0]),
+                (["REPLICAOF", "127.0.0.1", free_port()], "READONLY", ["REPLICAOF", "NO", "ONE"]),
             ):
                 redis(*trouble)
-                await_degraded()
+                await_degraded(cause)
                 redis(*cure)
                 self.assert_exact(servers)
             redis.process.kill()
-            await_degraded()
+            await_degraded("Connection refused")
             self.redis(port=redis.port)
             self.assert_exact(servers)
 
@@ -80,6 +83,35 @@ class Outages(FleetCase):
         self.assertEqual(
             [server.check().status, server.metric("store_degraded_decisions_total")], [429, 0]
         )
+
+    def test_a_redis_with_a_password_and_too_many_clients_is_an_outage(self):
+        redis = self.redis("--requirepass", "s3cret", "--maxclients", 1)
+
+        def last_place():
+            connection = self.enterContext(socket.create_connection(("127.0.0.1", redis.port), 20))
+            connection.sendall(b"PING\r\n")
+            return b"NOAUTH" in connection.recv(99) and connection
+
+        with eventually(last_place, "the only connection"):
+            servers = self.nodes(redis.url.replace("//", "//:s3cret@"), RULES, 1)
+            self.assertEqual(servers[0].check().headers["Penstock-Degraded"], "?1")
+            servers[0].await_log("max number of clients")
+        self.assert_exact(servers)
+
+    def test_a_cluster_that_is_down_shows_in_health_and_every_script_names_a_key(self):
+        node = self.member()
+        node("CLUSTER", "ADDSLOTSRANGE", 100, 16383)
+        node("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 10_000)
+        servers = self.nodes(f"redis+cluster://127.0.0.1:{node.port}", RULES, 1)
+        eventually(lambda: "CLUSTERDOWN" in fetch(servers[0].api, "/healthz").text, "health", 3)
+        node("CLUSTER", "ADDSLOTSRANGE", 0, 99)
+        self.assert_exact(servers)
+        commands = [entry[3] for entry in node("SLOWLOG", "GET", -1)]
+        scripts = [words for words in commands if words[0].startswith("EVAL")]
+        self.assertEqual({words[0] for words in scripts}, {"EVAL", "EVALSHA"})
+        self.assertNotIn("0", {words[2] for words in scripts})
+        node("CLUSTER", "DELSLOTS", 16383)
+        eventually(lambda: "CLUSTERDOWN" in fetch(servers[0].api, "/healthz").text, "health", 5)
 
     def relay(self, redis, alter):
         """Passes one connection on to Redis, and alters the replies that have a decision."""

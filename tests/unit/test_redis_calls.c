@@ -8,13 +8,35 @@
 #include "store/table.h"
 #include "support.h"
 
-static void pause_redis(int ms)
+static void tell_redis(const char *command)
 {
     const char *url = getenv("TEST_IN_REDIS");
     redisContext *redis =
         redisConnect("127.0.0.1", url ? (int)strtol(strrchr(url, ':') + 1, NULL, 10) : 0);
-    freeReplyObject(redisCommand(redis, "CLIENT PAUSE %d", ms));
+    redisReply *reply = redisCommand(redis, command);
+    assert_true(reply && reply->type != REDIS_REPLY_ERROR);
+    freeReplyObject(reply);
     redisFree(redis);
+}
+
+/* It goes on reading calls, and runs none until it is resumed. */
+static void pause_redis(void)
+{
+    tell_redis("CLIENT PAUSE 20000 WRITE");
+}
+
+static void resume_redis(void)
+{
+    tell_redis("CLIENT UNPAUSE");
+}
+
+static void await_sending(penstock_limiter *limiter)
+{
+    struct redis *redis = (struct redis *)penstock_get_store(limiter);
+    pthread_mutex_lock(&redis->mutex);
+    while (redis->nodes[0]->queued)
+        pk_redis_pause(redis, MS);
+    pthread_mutex_unlock(&redis->mutex);
 }
 
 static penstock_limiter *open_node(const char *url, const char *query, const char *limit)
@@ -52,10 +74,11 @@ TEST(a_step_does_not_block_and_the_answer_wakes_it)
     penstock_waiter *waiter;
     sem_t woken;
     sem_init(&woken, 0, 0);
-    pause_redis(500);
+    pause_redis();
     assert_ok(penstock_submit(PENSTOCK_TAKE, &check, 1, PENSTOCK_NOW, post, &woken, &waiter));
     assert_int_equal(penstock_waiter_step(waiter, &decision, NULL), PENSTOCK_PENDING);
     assert_int_equal(decision.status, PENSTOCK_PENDING);
+    resume_redis();
     sem_wait(&woken);
     assert_ok(penstock_waiter_step(waiter, &decision, NULL));
     assert_int_equal(decision.remaining, 2);
@@ -71,11 +94,13 @@ TEST(a_wait_that_is_cancelled_on_its_way_spends_nothing)
         penstock_limiter *limiter = open_on_real_clock(NULL, NULL, limit);
         penstock_check check = check_of(limiter, "k", 2);
         penstock_waiter *waiter;
-        pause_redis(200);
+        pause_redis();
         assert_ok(penstock_waiter_start(&check, 1, PENSTOCK_FOREVER, NULL, NULL, &waiter));
         assert_int_equal(penstock_waiter_step(waiter, NULL, NULL), PENSTOCK_PENDING);
-        usleep(50000);
+        await_sending(limiter);
+        assert_int_equal(penstock_waiter_step(waiter, NULL, NULL), PENSTOCK_PENDING);
         penstock_waiter_free(waiter);
+        resume_redis();
         peek(limiter, "k", 1); /* The undoing is queued before this one's answer. */
         assert_int_equal(peek(limiter, "k", 1).remaining, 3);
         penstock_close(limiter);
@@ -84,20 +109,54 @@ TEST(a_wait_that_is_cancelled_on_its_way_spends_nothing)
 
 TEST(what_is_queued_for_a_slow_redis_is_bounded)
 {
-    static penstock_waiter *waiters[QUEUE_MAX + 1000];
+    static penstock_waiter *waiters[QUEUE_MAX + IN_FLIGHT_MAX + 1];
     penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1/h");
     penstock_check check = check_of(limiter, "k", 1);
     size_t refused = 0;
-    pause_redis(SANITIZED ? 3000 : 1000);
+    pause_redis();
     for (size_t i = 0; i < COUNT_OF(waiters); i++) {
         assert_ok(penstock_submit(PENSTOCK_PEEK, &check, 1, PENSTOCK_NOW, NULL, NULL, &waiters[i]));
         refused += penstock_waiter_step(waiters[i], NULL, NULL) == PENSTOCK_UNAVAILABLE;
     }
-    assert_in_range(refused, 1000 - 256, 1000);
+    assert_in_range(refused, 1, IN_FLIGHT_MAX + 1);
     for (size_t i = 0; i < COUNT_OF(waiters); i++)
         penstock_waiter_free(waiters[i]);
+    resume_redis();
     penstock_close(limiter);
-    pause_redis(0);
+}
+
+static struct job *send_take(struct redis *redis)
+{
+    struct job *job = pk_job_new(1);
+    job->questions[0] =
+        (struct question){.rate = {.count = 1, .capacity = 1, .period_ns = SECOND}, .cost = 1};
+    pthread_mutex_lock(&redis->mutex);
+    pk_job_send(redis, job);
+    while (job->unanswered)
+        pk_redis_pause(redis, MS);
+    pthread_mutex_unlock(&redis->mutex);
+    return job;
+}
+
+TEST(a_failed_job_says_whether_redis_may_have_run_it)
+{
+    penstock_limiter *limiter = open_node(NULL, "prefix=ran&timeout=500ms", "1/s");
+    struct redis *redis = (struct redis *)penstock_get_store(limiter);
+    tell_redis("CONFIG SET maxmemory 1");
+    struct job *refused = send_take(redis);
+    tell_redis("CONFIG SET maxmemory 0");
+    while (peek(limiter, "k", 1).flags & PENSTOCK_FLAG_DEGRADED)
+        usleep(1000);
+    pause_redis();
+    struct job *unanswered = send_take(redis), *unsent = send_take(redis);
+    resume_redis();
+    struct job *jobs[] = {refused, unanswered, unsent};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        assert_int_equal(jobs[i]->status, PENSTOCK_UNAVAILABLE);
+        assert_int_equal(jobs[i]->may_have_run, jobs[i] == unanswered);
+        free(jobs[i]);
+    }
+    penstock_close(limiter);
 }
 
 TEST(waits_are_paced)
@@ -187,6 +246,7 @@ TEST(use_that_two_nodes_made_in_the_same_time_adds_up)
     sync_now(nodes[0]);
     sync_now(nodes[1]);
     penstock_decision after = peek(nodes[1], "k", 1);
+    assert_int_equal(after.verdict, PENSTOCK_DENY);
     assert_true(after.time_ns + after.retry_after_ns >= start_ns + 1990 * MS);
     penstock_close(nodes[0]);
     penstock_close(nodes[1]);
@@ -201,8 +261,10 @@ TEST(a_counters_use_is_sent_after_its_window_has_ended)
     usleep((useconds_t)((taken.reset_ns - 950 * MS) / 1000));
     sync_now(node);
     penstock_decision after[] = {peek(node, "k", 1), peek(exact, "k", 1)};
-    for (size_t i = 0; i < COUNT_OF(after); i++)
-        assert_int_equal(after[i].reset_ns, max_i64(gone_ns - after[i].time_ns, 0));
+    for (size_t i = 0; i < COUNT_OF(after); i++) {
+        assert_in_range(after[i].time_ns, gone_ns - SECOND, gone_ns - 1);
+        assert_int_equal(after[i].reset_ns, gone_ns - after[i].time_ns);
+    }
     penstock_close(node);
     penstock_close(exact);
 }
@@ -223,6 +285,7 @@ int main(void)
         cmocka_unit_test(a_step_does_not_block_and_the_answer_wakes_it),
         cmocka_unit_test(a_wait_that_is_cancelled_on_its_way_spends_nothing),
         cmocka_unit_test(what_is_queued_for_a_slow_redis_is_bounded),
+        cmocka_unit_test(a_failed_job_says_whether_redis_may_have_run_it),
         cmocka_unit_test(waits_are_paced),
         cmocka_unit_test(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered),
         cmocka_unit_test(a_new_count_applies_from_the_last_use_even_past_what_doubles_hold),

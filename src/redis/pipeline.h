@@ -1,0 +1,30 @@
+/* The calls that are under way on one connection. Only the node's thread uses this. */
+#ifndef PENSTOCK_REDIS_PIPELINE_H
+#define PENSTOCK_REDIS_PIPELINE_H
+
+#include "redis/probe.h"
+
+struct pipeline {
+    struct node *node;
+    struct probe probe;
+    struct parts in_flight; /* in the order of their replies */
+    size_t questions_in_flight;
+    bool awaits_heartbeat;  /* whose reply comes before all others */
+    bool lacks_script;      /* so the next call carries it */
+    penstock_error refusal; /* why Redis has stopped running calls; all zeros until it does */
+
+    uint64_t sent_ns, replied_ns; /* the last time that each happened, on clock_ns */
+    uint64_t resume_ns;           /* nothing is sent before this */
+    uint64_t latency_ns;          /* of the last call */
+    uint64_t least_latency_ns;    /* on this connection; 0 before the first reply */
+};
+
+/* Readies the pipeline for a new connection. */
+void pk_pipeline_reset(struct pipeline *pipeline);
+
+/* Sends what is queued, or a heartbeat if nothing is, and goes on sending and delivering until
+ * nothing is in flight. If Redis fails, the node is marked down and its wire is closed. Needs the
+ * mutex, and lets go of it for I/O. */
+void pk_pipeline_run(struct pipeline *pipeline);
+
+#endif
