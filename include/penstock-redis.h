@@ -13,8 +13,9 @@
  *           `timeout` is shorter. A take that times out may still be counted, once.
  * Time      Decisions are on Redis's clock, in whole microseconds. penstock_now, and so every
  *           deadline, is on this machine's. A caller's time must be before the year 2150.
- * Threads   The store has a thread for each Redis that it talks to, and up to two more. They block
- *           all signals. It allocates memory to decide.
+ * Threads   The store has a thread for each Redis that it talks to, and up to two more. One that
+ *           resolves a host's name may outlast the store. They block all signals. The store
+ *           allocates memory to decide.
  * fork      The child must not use the store, or close it. Open one after the fork.
  */
 #ifndef PENSTOCK_REDIS_H
@@ -38,11 +39,12 @@ typedef struct penstock_redis_options {
 } penstock_redis_options;
 
 /*
- * Opens one of these, or the same with "rediss" for TLS:
+ * Opens one of these. The first three take "rediss" for TLS, and "valkey" can stand for "redis".
  *
  *     redis://[user:password@]host[:port][/db]
  *     redis+sentinel://[user:password@]host1,host2/NAME[/db]
  *     redis+cluster://[user:password@]host1,host2
+ *     redis+unix://[user:password@]/run/redis.sock
  *
  * Options follow as a query, as in "?timeout=20ms&on_error=allow"; docs/redis.md lists them.
  *

@@ -64,6 +64,8 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   # libpenstock exports none of its helpers, so the shared library has its own copies.
   target_sources(penstock-redis PRIVATE core/clock.c core/error.c core/health.c core/url.c
                                         algorithm/use.c)
+  # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
+  target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
 endif()
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/un.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
@@ -12,11 +13,16 @@
 static const struct scheme {
     const char *name;
     enum topology topology;
-    bool tls;
+    bool tls, has_socket_path;
 } schemes[] = {
-    {"redis", STANDALONE, false},        {"rediss", STANDALONE, true},
-    {"redis+sentinel", SENTINEL, false}, {"rediss+sentinel", SENTINEL, true},
-    {"redis+cluster", CLUSTER, false},   {"rediss+cluster", CLUSTER, true},
+    {"redis", STANDALONE, false, false},         {"rediss", STANDALONE, true, false},
+    {"redis+sentinel", SENTINEL, false, false},  {"rediss+sentinel", SENTINEL, true, false},
+    {"redis+cluster", CLUSTER, false, false},    {"rediss+cluster", CLUSTER, true, false},
+    {"valkey", STANDALONE, false, false},        {"valkeys", STANDALONE, true, false},
+    {"valkey+sentinel", SENTINEL, false, false}, {"valkeys+sentinel", SENTINEL, true, false},
+    {"valkey+cluster", CLUSTER, false, false},   {"valkeys+cluster", CLUSTER, true, false},
+    {"redis+unix", STANDALONE, false, true},     {"valkey+unix", STANDALONE, false, true},
+    {"unix", STANDALONE, false, true},
 };
 
 static const struct scheme *scheme_of(const char *url)
@@ -37,6 +43,11 @@ struct host_text pk_host_text(const struct host *host)
     struct host_text text;
     snprintf(text.text, sizeof text.text, "%s%s%s", host->name, *host->port ? ":" : "", host->port);
     return text;
+}
+
+bool pk_host_equals(const struct host *one, const struct host *other)
+{
+    return strcmp(one->name, other->name) == 0 && strcmp(one->port, other->port) == 0;
 }
 
 static bool refuse(penstock_error *error, const char *cause)
@@ -112,6 +123,31 @@ static bool read_hosts(const char **at, struct redis_config *config, penstock_er
     }
 }
 
+static bool read_socket_path(const char **at, struct redis_config *config, penstock_error *error)
+{
+    char *path = config->seeds[config->seed_count++].name;
+    size_t size = strcspn(*at, "?");
+    bool ok = **at == '/' && size > 1 &&
+              pk_url_decode(*at, size, path, sizeof((struct sockaddr_un){0}.sun_path));
+    for (const char *c = path; ok && *c; c++)
+        ok = (unsigned char)*c >= ' ';
+    *at += size + ((*at)[size] == '?');
+    return ok || refuse(error, "a socket needs an absolute path of at most 107 printable bytes, as "
+                               "in redis+unix:///run/redis.sock");
+}
+
+static bool read_database(const char *text, size_t size, struct redis_config *config,
+                          penstock_error *error)
+{
+    char database[sizeof config->database];
+    if (!copy_of(text, size, DIGITS, database, sizeof database))
+        return refuse(error, "the database, after the slash or in db=, is a number");
+    if (*config->database && strtoul(config->database, NULL, 10) != strtoul(database, NULL, 10))
+        return refuse(error, "it names two different databases");
+    memcpy(config->database, database, size + 1);
+    return true;
+}
+
 static bool read_path(const char **at, struct redis_config *config, penstock_error *error)
 {
     *at += **at == '/';
@@ -122,14 +158,26 @@ static bool read_path(const char **at, struct redis_config *config, penstock_err
                           "Sentinel needs the primary's name, as in redis+sentinel://host/NAME");
         *at += size + ((*at)[size] == '/');
     }
-    size_t size = strcspn(*at, "?");
-    if (size && !copy_of(*at, size, DIGITS, config->database, sizeof config->database))
-        return refuse(error, "the database after the slash is a number");
-    *at += size + ((*at)[size] == '?');
-    if (strtoul(config->database, NULL, 10) == 0)
-        config->database[0] = '\0';
-    return !config->database[0] || config->topology != CLUSTER ||
-           refuse(error, "a cluster has only database 0");
+    const char *database = *at;
+    size_t size = strcspn(database, "?");
+    *at += size + (database[size] == '?');
+    size -= size && database[size - 1] == '/';
+    return !size || read_database(database, size, config, error);
+}
+
+/* Other clients' URLs have options such as ssl_cert_reqs and ssl_ca_certs. */
+static penstock_status refuse_option(const char *name, penstock_error *error)
+{
+    if (strncasecmp(name, "ssl", 3) == 0 || strncasecmp(name, "tls", 3) == 0)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store option %s is unknown. With rediss://, Redis's certificate is always "
+                       "verified: give the file of its authority as tls_ca, and the name in it as "
+                       "tls_name. A client certificate goes in tls_cert and tls_key",
+                       pk_quote(name).text);
+    return pk_fail(error, PENSTOCK_INVALID,
+                   "store option %s is unknown; there are timeout, on_error, sync, prefix, db, "
+                   "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
+                   pk_quote(name).text);
 }
 
 static bool read_option(const struct url_option *option, struct redis_config *config,
@@ -156,16 +204,14 @@ static bool read_option(const struct url_option *option, struct redis_config *co
         return penstock_duration_parse(value, &config->timeout_ns, error) == PENSTOCK_OK;
     if (strcasecmp(name, "sync") == 0)
         return penstock_duration_parse(value, &config->sync_ns, error) == PENSTOCK_OK;
+    if (strcasecmp(name, "db") == 0)
+        return read_database(value, strlen(value), config, error);
     if (strcasecmp(name, "prefix") == 0)
         return copy_of(value, strlen(value), NAME_CHARACTERS, config->prefix,
                        sizeof config->prefix) ||
                refuse(error, "prefix has 1 to 63 letters, digits, - _ . and :");
     if (strcasecmp(name, "on_error") != 0)
-        return !pk_fail(
-            error, PENSTOCK_INVALID,
-            "store option %s is unknown; there are timeout, on_error, sync, prefix, tls_ca, "
-            "tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
-            pk_quote(name).text);
+        return !refuse_option(name, error);
     for (size_t i = 0; i < COUNT_OF(policies); i++) {
         config->on_error = (enum on_error)i;
         if (strcasecmp(value, policies[i]) == 0)
@@ -188,6 +234,8 @@ static bool is_consistent(const struct redis_config *config, penstock_error *err
     if (!config->tls &&
         (*config->tls_ca || *config->tls_cert || *config->tls_key || *config->tls_name))
         return refuse(error, "the tls_ options need rediss://");
+    if (*config->database && config->topology == CLUSTER)
+        return refuse(error, "a cluster has only database 0");
     if (*config->tls_key && !*config->tls_cert)
         return refuse(error, "tls_key needs tls_cert");
     if (config->one_shot && config->sync_ns)
@@ -202,7 +250,7 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
     const struct scheme *scheme = url ? scheme_of(url) : NULL;
     if (!scheme || strncmp(url + strlen(scheme->name), "://", 3) != 0) {
         refuse(error, "it starts with redis://, redis+sentinel:// or redis+cluster://, or the same "
-                      "with rediss");
+                      "with rediss; or with redis+unix://");
         return PENSTOCK_INVALID;
     }
     *config = (struct redis_config){.topology = scheme->topology,
@@ -212,8 +260,10 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
                                     .on_error = one_shot ? ON_ERROR_FAIL : ON_ERROR_LOCAL,
                                     .one_shot = one_shot};
     const char *at = url + strlen(scheme->name) + 3;
-    bool ok = read_login(&at, &config->login, error) && read_hosts(&at, config, error) &&
-              read_path(&at, config, error);
+    bool ok =
+        read_login(&at, &config->login, error) &&
+        (scheme->has_socket_path ? read_socket_path(&at, config, error)
+                                 : read_hosts(&at, config, error) && read_path(&at, config, error));
     for (struct url_option option = {0}; ok && *at;) {
         bool follows_password = strcasecmp(option.name, "sentinel_password") == 0;
         ok = pk_url_next_option(&at, &option, error) == PENSTOCK_OK &&
@@ -222,6 +272,8 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
             refuse(error,
                    "the option after sentinel_password is wrong; write & in a password as %26");
     }
+    if (strtoul(config->database, NULL, 10) == 0)
+        config->database[0] = '\0';
     default_from_environment(config->login.user, "PENSTOCK_REDIS_USER");
     default_from_environment(config->login.password, "PENSTOCK_REDIS_PASSWORD");
     default_from_environment(config->sentinel_login.password, "PENSTOCK_REDIS_SENTINEL_PASSWORD");

@@ -22,6 +22,8 @@ struct host_text {
 /* For messages. `pk_host_text(...).text` lasts to the end of the statement. */
 struct host_text pk_host_text(const struct host *host);
 
+bool pk_host_equals(const struct host *one, const struct host *other);
+
 enum topology {
     STANDALONE,
     SENTINEL,

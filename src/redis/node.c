@@ -46,7 +46,7 @@ void pk_node_fail(struct node *node, const penstock_error *trouble)
 
 void pk_node_move(struct node *node, const struct host *host)
 {
-    if (strcmp(node->host.name, host->name) == 0 && strcmp(node->host.port, host->port) == 0)
+    if (pk_host_equals(&node->host, host))
         return;
     node->host = *host;
     node->has_moved = true;
@@ -155,7 +155,7 @@ struct node *pk_node_at(struct redis *redis, const struct host *host)
     struct node *spare = NULL;
     for (size_t i = 0; i < redis->node_count; i++) {
         struct node *node = redis->nodes[i];
-        if (strcmp(node->host.name, host->name) == 0 && strcmp(node->host.port, host->port) == 0) {
+        if (pk_host_equals(&node->host, host)) {
             if (!node->slot_count && node->state == NODE_DOWN) /* It was not being probed. */
                 set_state(node, NODE_CONNECTING);
             return node;

@@ -160,7 +160,7 @@ static inline struct node *node_of(const struct redis *redis, uint16_t slot)
     return redis->nodes[redis->owners[slot]];
 }
 
-/* topology.c: threads that keep `owners` and the nodes' hosts up to date. */
+/* sentinel.c and topology.c: threads that keep `owners` and the nodes' hosts up to date. */
 void *pk_follow_sentinel(void *argument);
 void *pk_follow_cluster(void *argument);
 bool pk_host_from_text(struct host *host, const char *name, size_t name_size, long long port);

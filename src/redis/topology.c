@@ -1,13 +1,8 @@
-/* Finding out which Redis has which slots, from Sentinel or from the cluster. Until that is known,
+/* Finding out which Redis has which slots in a cluster. Until that is known,
  * the first node has them all, and no host. */
-#include <stdlib.h>
+#include "redis/topology.h"
 
 #include "redis/redis.h"
-
-enum {
-    REFRESH_NS = 1000000000,
-    RETRY_NS = 200000000,
-};
 
 bool pk_host_from_text(struct host *host, const char *name, size_t name_size, long long port)
 {
@@ -30,75 +25,21 @@ static bool after_failure(struct redis *redis, const struct wire *wire, size_t f
     bool tried_all = failures % redis->config.seed_count == 0;
     if (!*redis->nodes[0]->host.name && (tried_all || wire->trouble.status == PENSTOCK_INVALID))
         pk_node_fail(redis->nodes[0], &wire->trouble);
-    bool goes_on = pk_redis_pause(redis, tried_all ? RETRY_NS : 0);
+    bool goes_on = pk_redis_pause(redis, tried_all ? TOPOLOGY_RETRY_NS : 0);
     pthread_mutex_unlock(&redis->mutex);
     return goes_on;
 }
 
-/* On the first pass a silent seed gets only a share of the time that callers will wait. */
-static int64_t patience_for_seed(const struct redis_config *config, size_t failures)
+int64_t pk_patience_for_seed(const struct redis_config *config, size_t failures)
 {
     int64_t whole_ns = config->one_shot ? config->timeout_ns : PATIENCE_NS;
     return failures + 1 < config->seed_count ? whole_ns / (int64_t)(config->seed_count + 1) : 0;
 }
 
-static bool is_array(const redisReply *reply, size_t least)
-{
-    return reply->type == REDIS_REPLY_ARRAY && reply->elements >= least;
-}
-
-static bool ask_for_primary(struct redis *redis, struct wire *wire)
-{
-    struct host host = wire->host;
-    redisReply *reply = pk_wire_ask(
-        wire, REDIS_REPLY_ARRAY,
-        (const char *[]){"SENTINEL", "GET-MASTER-ADDR-BY-NAME", redis->config.service, NULL});
-    bool ok = reply && is_array(reply, 2) && reply->element[0]->type == REDIS_REPLY_STRING &&
-              reply->element[1]->type == REDIS_REPLY_STRING &&
-              pk_host_from_text(&host, reply->element[0]->str, reply->element[0]->len,
-                                strtoll(reply->element[1]->str, NULL, 10));
-    if (reply && !ok)
-        pk_wire_fail_by_reply(wire, reply);
-    freeReplyObject(reply);
-    wire->patience_ns = 0;
-    pthread_mutex_lock(&redis->mutex);
-    if (ok)
-        pk_node_move(redis->nodes[0], &host);
-    ok = ok && !redis->stopping;
-    pthread_mutex_unlock(&redis->mutex);
-    return ok;
-}
-
-/* An old primary goes on taking writes that will be lost, so this does not wait for it to refuse
- * them. Sentinel's announcement makes it ask at once; it also asks every second. */
-void *pk_follow_sentinel(void *argument)
-{
-    struct redis *redis = argument;
-    const struct redis_config *config = &redis->config;
-    struct wire asking = {.dialer = &redis->dialer}, listening = asking;
-    size_t failures = 0;
-    do {
-        const struct host *seed = &config->seeds[failures % config->seed_count];
-        asking.patience_ns = patience_for_seed(config, failures);
-        if (pk_wire_open(&asking, seed, &config->sentinel_login) &&
-            ask_for_primary(redis, &asking) &&
-            pk_wire_open(&listening, seed, &config->sentinel_login))
-            freeReplyObject(pk_wire_ask(
-                &listening, REDIS_REPLY_ARRAY,
-                (const char *[]){"SUBSCRIBE", "+switch-master", "+promoted-slave", NULL}));
-        while (listening.reader && ask_for_primary(redis, &asking))
-            if (pk_wire_stirs(&listening, REFRESH_NS))
-                freeReplyObject(pk_wire_read(&listening, clock_ns() + PATIENCE_NS));
-        pk_wire_close(&listening);
-    } while (after_failure(redis, &asking, ++failures));
-    pk_wire_close(&asking);
-    return NULL;
-}
-
 /* An entry of CLUSTER SLOTS: the first slot, the last, and the primary's host and port. */
 static void assign_range(struct redis *redis, const redisReply *range, struct host host)
 {
-    if (!is_array(range, 3) || !is_array(range->element[2], 2))
+    if (!pk_reply_is_array(range, 3) || !pk_reply_is_array(range->element[2], 2))
         return;
     const redisReply *name = range->element[2]->element[0];
     long long first = range->element[0]->integer, last = range->element[1]->integer;
@@ -126,7 +67,8 @@ static bool read_slots(struct redis *redis, struct wire *wire)
     for (size_t i = 0; ok && i < reply->elements; i++)
         assign_range(redis, reply->element[i], wire->host);
     freeReplyObject(reply);
-    ok = ok && pk_redis_pause(redis, pk_redis_trouble(redis) ? RETRY_NS : REFRESH_NS);
+    ok = ok &&
+         pk_redis_pause(redis, pk_redis_trouble(redis) ? TOPOLOGY_RETRY_NS : TOPOLOGY_REFRESH_NS);
     pthread_mutex_unlock(&redis->mutex);
     return ok;
 }
@@ -146,7 +88,7 @@ void *pk_follow_cluster(void *argument)
         struct host host =
             i < config->seed_count ? config->seeds[i] : redis->nodes[i - config->seed_count]->host;
         pthread_mutex_unlock(&redis->mutex);
-        wire.patience_ns = patience_for_seed(config, failures);
+        wire.patience_ns = pk_patience_for_seed(config, failures);
         if (pk_wire_open(&wire, &host, &config->login))
             while (read_slots(redis, &wire))
                 continue;

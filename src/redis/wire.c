@@ -9,7 +9,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "core/clock.h"
@@ -19,58 +19,6 @@
 enum {
     REPLY_MAX_BYTES = 16 << 20
 };
-
-static const char *tls_cause(void)
-{
-    unsigned long code = ERR_peek_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
-    ERR_clear_error();
-    return reason ? reason : "the connection was closed";
-}
-
-static penstock_status init_tls(struct dialer *dialer, penstock_error *error)
-{
-    const struct redis_config *config = dialer->config;
-    SSL_CTX *tls = dialer->tls = SSL_CTX_new(TLS_client_method());
-    if (!tls)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
-    SSL_CTX_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_default_passwd_cb_userdata(tls,
-                                           (char[]){""}); /* or OpenSSL would ask the terminal */
-    const char *key = *config->tls_key ? config->tls_key : config->tls_cert;
-    const char *failed = NULL;
-    if (*config->tls_ca ? !SSL_CTX_load_verify_locations(tls, config->tls_ca, NULL)
-                        : !SSL_CTX_set_default_verify_paths(tls))
-        failed = config->tls_ca;
-    else if (*config->tls_cert && !SSL_CTX_use_certificate_chain_file(tls, config->tls_cert))
-        failed = config->tls_cert;
-    else if (*key && !SSL_CTX_use_PrivateKey_file(tls, key, SSL_FILETYPE_PEM))
-        failed = key;
-    SSL_CTX_set_default_passwd_cb_userdata(tls, NULL);
-    return failed ? pk_fail(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s",
-                            pk_quote(failed).text, tls_cause())
-                  : PENSTOCK_OK;
-}
-
-penstock_status pk_dialer_init(struct dialer *dialer, const struct redis_config *config,
-                               penstock_error *error)
-{
-    *dialer = (struct dialer){.config = config, .stop_fd = eventfd(0, EFD_CLOEXEC)};
-    if (dialer->stop_fd < 0)
-        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
-                       strerror(errno));
-    return config->tls ? init_tls(dialer, error) : PENSTOCK_OK;
-}
-
-void pk_dialer_free(struct dialer *dialer)
-{
-    SSL_CTX_free(dialer->tls);
-    if (dialer->stop_fd >= 0)
-        close(dialer->stop_fd);
-}
 
 void pk_wire_close(struct wire *wire)
 {
@@ -104,6 +52,11 @@ bool pk_reply_is(const redisReply *reply, const char *word)
 {
     return reply->type == REDIS_REPLY_ERROR && strcspn(reply->str, " ") == strlen(word) &&
            strncmp(reply->str, word, strlen(word)) == 0;
+}
+
+bool pk_reply_is_array(const redisReply *reply, size_t least_elements)
+{
+    return reply->type == REDIS_REPLY_ARRAY && reply->elements >= least_elements;
 }
 
 static bool error_has(const redisReply *reply, const char *text)
@@ -160,9 +113,9 @@ enum readiness {
     STORE_CLOSING,
 };
 
-static enum readiness await(struct wire *wire, short events, uint64_t deadline_ns)
+static enum readiness await_fd(struct wire *wire, int fd, short events, uint64_t deadline_ns)
 {
-    struct pollfd fds[] = {{wire->fd, events, 0}, {wire->dialer->stop_fd, POLLIN, 0}};
+    struct pollfd fds[] = {{fd, events, 0}, {wire->dialer->stop_fd, POLLIN, 0}};
     int64_t left_ns = (int64_t)sub_floored(deadline_ns, clock_ns());
     struct timespec left = {left_ns / PENSTOCK_SECOND, left_ns % PENSTOCK_SECOND};
     if (ppoll(fds, COUNT_OF(fds), &left, NULL) <= 0)
@@ -171,6 +124,11 @@ static enum readiness await(struct wire *wire, short events, uint64_t deadline_n
         return STORE_CLOSING;
     atomic_store_explicit(&wire->heard_ns, clock_ns(), memory_order_relaxed);
     return READY;
+}
+
+static enum readiness await(struct wire *wire, short events, uint64_t deadline_ns)
+{
+    return await_fd(wire, wire->fd, events, deadline_ns);
 }
 
 bool pk_wire_stirs(struct wire *wire, uint64_t wait_ns)
@@ -192,7 +150,7 @@ static short events_for_retry(struct wire *wire, ssize_t result, short usual)
                      X509_verify_cert_error_string(SSL_get_verify_result(wire->tls)));
     else if (cause == SSL_ERROR_SSL &&
              ERR_GET_REASON(ERR_peek_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING)
-        pk_wire_fail(wire, PENSTOCK_INVALID, "TLS failed: %s", tls_cause());
+        pk_wire_fail(wire, PENSTOCK_INVALID, "TLS failed: %s", pk_tls_cause());
     else
         pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "the connection was closed");
     ERR_clear_error();
@@ -234,6 +192,7 @@ static redisReply *take_reply(struct wire *wire)
         }
         if (reply) {
             wire->reply_size = 0;
+            wire->is_tls_unproven = false;
             return reply;
         }
         ssize_t size = wire->tls ? SSL_read(wire->tls, bytes, sizeof bytes)
@@ -313,8 +272,6 @@ redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)
     if (strcmp(words[0], "AUTH") == 0 && !has_too_many_clients(reply) && !is_too_old(reply) &&
         (pk_reply_is(reply, "WRONGPASS") || pk_reply_is(reply, "ERR")))
         pk_wire_fail(wire, PENSTOCK_INVALID, "it refused the user or password");
-    else if (reply->type == REDIS_REPLY_NIL && strcmp(words[0], "SENTINEL") == 0)
-        pk_wire_fail(wire, PENSTOCK_INVALID, "this Sentinel knows no primary named %s", words[2]);
     else
         pk_wire_fail_by_reply(wire, reply);
     freeReplyObject(reply);
@@ -340,18 +297,52 @@ static int connect_to(struct wire *wire, const struct addrinfo *address)
     return cause;
 }
 
-static bool dial(struct wire *wire)
+static bool connect_to_any(struct wire *wire, const struct addrinfo *addresses)
 {
-    struct addrinfo *addresses;
-    int cause = getaddrinfo(wire->host.name, wire->host.port,
-                            &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (cause)
-        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s", gai_strerror(cause));
+    int cause = 0;
     for (const struct addrinfo *address = addresses; address && wire->fd < 0;
          address = address->ai_next)
         cause = connect_to(wire, address);
-    freeaddrinfo(addresses);
     return wire->fd >= 0 || pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s", strerror(cause));
+}
+
+static bool dial_path(struct wire *wire)
+{
+    struct sockaddr_un path = {.sun_family = AF_UNIX};
+    memcpy(path.sun_path, wire->host.name, strnlen(wire->host.name, sizeof path.sun_path - 1));
+    return connect_to_any(wire, &(struct addrinfo){.ai_family = AF_UNIX,
+                                                   .ai_addr = (struct sockaddr *)&path,
+                                                   .ai_addrlen = sizeof path});
+}
+
+static bool dial_name(struct wire *wire)
+{
+    struct lookup *lookup = pk_dialer_take_lookup(wire->dialer, &wire->host);
+    if (!lookup)
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE,
+                            "we lack the resources to resolve its name");
+    await_fd(wire, lookup->done_fd, POLLIN, patient_deadline(wire));
+    if (!lookup->done_ns) {
+        pk_dialer_keep_lookup(wire->dialer, lookup);
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "its name was not resolved in time");
+    }
+    bool connected = lookup->failure ? pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "%s",
+                                                    gai_strerror(lookup->failure))
+                                     : connect_to_any(wire, lookup->addresses);
+    pk_lookup_release(lookup);
+    return connected;
+}
+
+static bool dial(struct wire *wire)
+{
+    struct addrinfo *addresses, numeric = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+    if (!*wire->host.port)
+        return dial_path(wire);
+    if (getaddrinfo(wire->host.name, wire->host.port, &numeric, &addresses) != 0)
+        return dial_name(wire);
+    bool connected = connect_to_any(wire, addresses);
+    freeaddrinfo(addresses);
+    return connected;
 }
 
 /* A peer that has turned us away has left its reason to be read, but OpenSSL 3.5 reads no more
@@ -371,12 +362,16 @@ static bool start_tls(struct wire *wire)
 {
     const struct redis_config *config = wire->dialer->config;
     const char *name = *config->tls_name ? config->tls_name : wire->host.name;
+    /* The files may have been renewed. In TLS 1.3, a refused certificate shows only on reading. */
+    if (wire->is_tls_unproven)
+        pk_dialer_reload_tls(wire->dialer);
+    wire->is_tls_unproven = true;
     uint64_t deadline_ns = patient_deadline(wire);
-    wire->tls = SSL_new(wire->dialer->tls);
+    wire->tls = pk_dialer_new_tls(wire->dialer);
     if (!wire->tls || !SSL_set_fd(wire->tls, wire->fd) ||
         (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(wire->tls), name) &&
          (!SSL_set1_host(wire->tls, name) || !SSL_set_tlsext_host_name(wire->tls, name))))
-        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "TLS failed: %s", tls_cause());
+        return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "TLS failed: %s", pk_tls_cause());
     BIO_set_callback_ex(SSL_get_wbio(wire->tls), overlook_reset);
     ERR_clear_error();
     for (int result; (result = SSL_connect(wire->tls)) != 1;) {
@@ -398,7 +393,7 @@ bool pk_wire_open(struct wire *wire, const struct host *host, const struct login
     wire->reader = redisReaderCreate();
     if (!wire->reader)
         return pk_wire_fail(wire, PENSTOCK_UNAVAILABLE, "we are out of memory");
-    if (!dial(wire) || (wire->dialer->tls && !start_tls(wire)))
+    if (!dial(wire) || (wire->dialer->config->tls && !start_tls(wire)))
         return false;
     if (*login->password)
         freeReplyObject(pk_wire_ask(wire, REDIS_REPLY_STATUS,

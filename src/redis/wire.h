@@ -4,29 +4,22 @@
 #define PENSTOCK_REDIS_WIRE_H
 
 #include <hiredis/hiredis.h>
-#include <openssl/ssl.h>
 #include <stdatomic.h>
 
-#include "redis/config.h"
+#include "redis/dialer.h"
 
 /* For connecting, and for whatever no decision is waiting on. */
 #define PATIENCE_NS PENSTOCK_SECOND
 
-/* What all of a store's connections have in common. */
-struct dialer {
-    const struct redis_config *config;
-    SSL_CTX *tls;
-    int stop_fd; /* becomes readable when the store closes, which ends every wait */
-};
-
 /* All zeros but for `dialer` is a wire that is closed. */
 struct wire {
-    const struct dialer *dialer;
+    struct dialer *dialer;
     struct host host;
     int64_t patience_ns; /* for each step of connecting and asking; 0 for the usual */
     redisReader *reader; /* NULL while closed */
     int fd;
     SSL *tls;
+    bool is_tls_unproven; /* no reply has followed its last handshake */
     char *out;
     size_t out_size;
     bool out_failed;
@@ -36,10 +29,6 @@ struct wire {
     /* Why it closed: PENSTOCK_INVALID if we are set up wrongly, else PENSTOCK_UNAVAILABLE. */
     penstock_error trouble;
 };
-
-penstock_status pk_dialer_init(struct dialer *dialer, const struct redis_config *config,
-                               penstock_error *error);
-void pk_dialer_free(struct dialer *dialer);
 
 /* A call that returns false or NULL has closed the wire, and set its trouble. */
 bool pk_wire_open(struct wire *wire, const struct host *host, const struct login *login);
@@ -73,5 +62,7 @@ void pk_wire_explain(const struct wire *wire, const redisReply *reply, penstock_
 
 /* Errors are told apart by their first word. */
 bool pk_reply_is(const redisReply *reply, const char *word);
+
+bool pk_reply_is_array(const redisReply *reply, size_t least_elements);
 
 #endif

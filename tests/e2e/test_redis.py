@@ -2,11 +2,13 @@
 
 import os
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 from fleet import PATIENT, FleetCase
 from serving import eventually, free_port, read_to_end
-from support import BUILD, ROOT, cases
+from support import BUILD, PENSTOCK, ROOT, cases
 
 
 def race(servers, path=b"/"):
@@ -218,6 +220,13 @@ class Deployments(FleetCase):
             ("redis://:s3cr/t@127.0.0.1:1", "%2F"),
             ("redis://127.0.0.1:1,127.0.0.1:2", "takes one host"),
             ("redis://127.0.0.1:1/x", "is a number"),
+            ("redis://127.0.0.1:1/1?db=2", "two different databases"),
+            ("redis://127.0.0.1:1?db=", "is a number"),
+            ("redis+cluster://127.0.0.1:1?db=2", "only database 0"),
+            ("unix://redis.sock", "absolute path"),
+            (f"unix://{self.folder}/{'a' * 107}", "at most 107"),
+            (f"unix://{self.folder}/a%0Ab", "printable"),
+            ("rediss://127.0.0.1:1?ssl_cert_reqs=none", "tls_ca, and the name in it as tls_name"),
             ("redis+sentinel://127.0.0.1:1", "primary's name"),
             ("redis+cluster://127.0.0.1:1/2", "only database 0"),
             ("redis://127.0.0.1:1?timeout=50", "has no unit"),
@@ -235,52 +244,95 @@ class Deployments(FleetCase):
             self.penstock("take", "1/s", "--store", "redis://127.0.0.1:1?sync=1s", status=2).stderr,
         )
 
-    def test_tls(self):
-        def certify(name, *flags):
-            key = [
-                "-newkey",
-                "ec",
-                "-pkeyopt",
-                "ec_paramgen_curve:P-256",
-                "-nodes",
-                "-keyout",
-                f"{name}.key",
-            ]
-            self.command(
-                "openssl",
-                "req",
-                "-x509",
-                *key,
-                "-out",
-                f"{name}.pem",
-                "-subj",
-                f"/CN={name}",
-                *flags,
-                cwd=self.folder,
-            )
+    def test_other_clients_urls(self):
+        path = self.folder / "redis socket"
+        redis = self.redis("--unixsocket", path)
+        redis("CONFIG", "SET", "requirepass", "s3cret")
+        host, path = f":s3cret@127.0.0.1:{redis.port}", f":s3cret@{quote(str(path))}"
+        databases = [
+            [f"redis://{host}?", f"valkey://{host}/0/?", f"redis+unix://{path}?"],
+            [f"redis://{host}/1?", f"redis://{host}?db=1&", f"redis://{host}/1/?db=1&"],
+            [f"redis://{host}/2?", f"unix://{path}?db=2&", f"valkey+unix://{path}?db=2&"],
+        ]
+        for urls in databases:
+            for url, status in zip(urls, (0, 1, 1), strict=True):
+                self.penstock("take", "1/h", "--store", url + PATIENT, status=status)
 
-        certify("ca")
-        certify("client", "-CA", "ca.pem", "-CAkey", "ca.key")
-        certify(
-            "server",
-            "-CA",
-            "ca.pem",
-            "-CAkey",
-            "ca.key",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1,DNS:cache.test",
+    def test_a_redis_before_7_is_named_as_the_cause(self):
+        """The reply is what Redis 6.2.6 gives to SCRIPT LOAD."""
+        reply = (
+            b"-ERR Error compiling script (new function): user_script:1: "
+            b"unexpected symbol near '#'\r\n"
         )
+        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(20)
+
+        def answer():
+            with listener.accept()[0] as connection:
+                connection.sendall(reply)
+                read_to_end(connection)
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(answer)
+            url = f"redis://127.0.0.1:{listener.getsockname()[1]}?{PATIENT}"
+            message = self.penstock("take", "1/s", "--store", url, status=2).stderr
+        self.assertIn("needs Redis 7", message)
+
+    def test_a_slow_resolver_holds_up_nothing_and_is_heard_in_the_end(self):
+        url = f"redis://slow.test:{self.redis().port}"
+        env = os.environ | {
+            "LD_PRELOAD": str(BUILD / "tests/libslow-resolver.so"),
+            "RESOLVE_WHEN_EXISTS": str(self.folder / "resolved"),
+        }
+        take, _ = self.start(PENSTOCK, "take", "1/s", "--store", url, env=env)
+        self.assertEqual(take.wait(5), 2)
+        rules = f"store: {url}\nrules: [{{name: r, limit: 3/h, key: 'query:k'}}]"
+        server = self.serve(rules, env=env)
+        server.await_log("its name was not resolved in time")
+        self.write("resolved", "")
+        self.assert_exact([server])
+
+    def certify(self, name, *flags):
+        words = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        words += ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+        self.command("openssl", "req", "-x509", *words, *flags, cwd=self.folder)
+
+    def certify_both_ends(self):
+        signed = ["-CA", "ca.pem", "-CAkey", "ca.key"]
+        self.certify("ca")
+        self.certify("client", *signed)
+        self.certify("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1,DNS:cache.test")
+
+    def redis_with_tls(self, port):
+        flags = ["--tls-port", port, "--tls-ca-cert-file", self.folder / "ca.pem"]
+        flags += ["--tls-cert-file", self.folder / "server.pem"]
+        return self.redis(*flags, "--tls-key-file", self.folder / "server.key")
+
+    def test_renewed_certificates_are_read_again(self):
         port, at = free_port(), self.folder
-        self.redis(
-            "--tls-port",
-            port,
-            "--tls-cert-file",
-            at / "server.pem",
-            "--tls-key-file",
-            at / "server.key",
-            "--tls-ca-cert-file",
-            at / "ca.pem",
-        )
+        self.certify_both_ends()
+        redis = self.redis_with_tls(port)
+        files = f"tls_ca={at}/ca.pem&tls_cert={at}/client.pem&tls_key={at}/client.key"
+        rules = "[{name: r, limit: 3/h, key: 'query:k'}]"
+        servers = self.nodes(f"valkeys://127.0.0.1:{port}?{files}", rules, 1)
+        self.assert_exact(servers)
+
+        self.certify("client-ca")
+        redis("CONFIG", "SET", "tls-ca-cert-file", at / "client-ca.pem")
+        redis("CLIENT", "KILL", "TYPE", "normal")
+        self.assertEqual(servers[0].check("/?k=a").headers["Penstock-Degraded"], "?1")
+        self.certify("client", "-CA", "client-ca.pem", "-CAkey", "client-ca.key")
+        self.assert_exact(servers)
+
+        self.end(redis.process)
+        self.certify_both_ends()
+        self.redis_with_tls(port)
+        self.assert_exact(servers)
+
+    def test_tls(self):
+        port, at = free_port(), self.folder
+        self.certify_both_ends()
+        self.redis_with_tls(port)
         url = f"rediss://127.0.0.1:{port}?{PATIENT}"
         trusting = f"{url}&tls_ca={at}/ca.pem"
         known = f"{trusting}&tls_cert={at}/client.pem&tls_key={at}/client.key"

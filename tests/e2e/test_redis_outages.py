@@ -184,6 +184,32 @@ class Outages(FleetCase):
             self.assertEqual(old("ROLE")[0], "master")
             self.assert_exact(servers)
 
+    def sentinel(self, name, port):
+        text = f"sentinel monitor {name} 127.0.0.1 {port} 2\n"
+        config = self.write(f"sentinel-{name}-{port}.conf", text)
+        return self.redis(program="redis-sentinel", config=config)
+
+    def test_the_next_sentinel_is_asked_when_one_is_no_help(self):
+        first, second, replica = self.redis(), self.redis(), self.redis()
+        replica("REPLICAOF", "127.0.0.1", free_port())
+        ports = (free_port(), replica.port, first.port, second.port)
+        sentinels = [self.sentinel("other", first.port), *(self.sentinel("main", p) for p in ports)]
+        seeds = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
+        self.penstock("take", "1/h", "--store", f"redis+sentinel://{seeds}/main?{PATIENT}")
+        self.assertEqual(len(first.records()), 1)
+        servers = self.nodes(f"redis+sentinel://{seeds}/main", RULES, 1)
+        self.assert_exact(servers)
+        self.assertEqual(second.records(), [])
+        first.process.kill()
+        first.process.wait()
+        self.assert_exact(servers)
+
+        serve = ["serve", "--limit", "1/s", "--listen", "0", "--api", "0", "--store"]
+        message = self.penstock(*serve, f"redis+sentinel://{seeds}/none", status=2).stderr
+        self.assertIn("no primary named none", message)
+        url = f"redis+sentinel://{seeds},127.0.0.1:{free_port()}/none"
+        self.nodes(url, RULES, 1)[0].await_log("degraded: .* no primary named none")
+
     def test_a_cluster_is_resharded_and_fails_over_under_load(self):
         nodes, url = self.cluster()
         source, target = nodes[1:]
