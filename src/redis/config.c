@@ -166,6 +166,14 @@ static bool read_path(const char **at, struct redis_config *config, penstock_err
 }
 
 /* Other clients' URLs have options such as ssl_cert_reqs and ssl_ca_certs. */
+static bool read_sync_keys(const char *value, struct redis_config *config, penstock_error *error)
+{
+    unsigned long keys = value[strspn(value, "0123456789")] ? 0 : strtoul(value, NULL, 10);
+    config->sync_keys = (uint32_t)keys;
+    return (keys >= 1000 && keys <= 100000000) ||
+           refuse(error, "sync_keys is a number from 1000 to 100000000");
+}
+
 static penstock_status refuse_option(const char *name, penstock_error *error)
 {
     if (strncasecmp(name, "ssl", 3) == 0 || strncasecmp(name, "tls", 3) == 0)
@@ -175,7 +183,8 @@ static penstock_status refuse_option(const char *name, penstock_error *error)
                        "tls_name. A client certificate goes in tls_cert and tls_key",
                        pk_quote(name).text);
     return pk_fail(error, PENSTOCK_INVALID,
-                   "store option %s is unknown; there are timeout, on_error, sync, prefix, db, "
+                   "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
+                   "prefix, db, "
                    "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
                    pk_quote(name).text);
 }
@@ -204,6 +213,8 @@ static bool read_option(const struct url_option *option, struct redis_config *co
         return penstock_duration_parse(value, &config->timeout_ns, error) == PENSTOCK_OK;
     if (strcasecmp(name, "sync") == 0)
         return penstock_duration_parse(value, &config->sync_ns, error) == PENSTOCK_OK;
+    if (strcasecmp(name, "sync_keys") == 0)
+        return read_sync_keys(value, config, error);
     if (strcasecmp(name, "db") == 0)
         return read_database(value, strlen(value), config, error);
     if (strcasecmp(name, "prefix") == 0)
@@ -257,6 +268,7 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
                                     .tls = scheme->tls,
                                     .prefix = "penstock",
                                     .timeout_ns = 50 * PENSTOCK_MILLISECOND,
+                                    .sync_keys = 131072,
                                     .on_error = one_shot ? ON_ERROR_FAIL : ON_ERROR_LOCAL,
                                     .one_shot = one_shot};
     const char *at = url + strlen(scheme->name) + 3;

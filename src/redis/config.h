@@ -54,6 +54,7 @@ struct redis_config {
     char prefix[PREFIX_BYTES];
     int64_t timeout_ns;
     int64_t sync_ns; /* 0 in exact mode */
+    uint32_t sync_keys;
     enum on_error on_error;
     bool one_shot;
 };

@@ -97,16 +97,23 @@ static void finish(struct redis *redis, struct job *job)
     undo_if_need_be(redis, job);
     if (job->unanswered)
         return;
-    if (job->status == PENSTOCK_OK && job->time_ns == PENSTOCK_NOW) {
-        redis->clock_offset = (uint64_t)job->questions[0].answer.time_ns - clock_ns();
+    if (job->status == PENSTOCK_OK && job->time_ns == PENSTOCK_NOW)
         pk_refusals_note(redis, job);
-    }
     if (redis->local)
         pk_local_learn(redis, job);
     if (job->is_abandoned || job->is_sync)
         free(job);
     else if (job->wake)
         job->wake(job->context);
+}
+
+static void observe_time(struct redis *redis, const struct part *part)
+{
+    size_t i = 0;
+    while (!is_asked_in(part, i))
+        i++;
+    pk_node_observe_time(node_of(redis, part->slot),
+                         (uint64_t)part->job->questions[i].answer.time_ns, part->sent_ns);
 }
 
 void pk_part_finish(struct redis *redis, struct part *part, penstock_status status)
@@ -116,6 +123,8 @@ void pk_part_finish(struct redis *redis, struct part *part, penstock_status stat
     if (status != PENSTOCK_OK && !job->is_undoing && job->status != PENSTOCK_DAMAGED)
         job->status = status;
     part->passed = part->passed && status == PENSTOCK_OK;
+    if (status == PENSTOCK_OK && job->time_ns == PENSTOCK_NOW)
+        observe_time(redis, part);
     if (!--job->unanswered)
         finish(redis, job);
 }

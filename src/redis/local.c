@@ -1,110 +1,73 @@
 /*
- * Local-first mode. A key's entry is the fleet's use as Redis last told it, plus what this node has
- * admitted since. Every `sync`, each entry that was touched sends that as a charge, and the reply
- * brings it up to date. Times here are on Redis's clock, so that all nodes' windows line up.
+ * Local-first mode. A node decides from its own entries. Every `sync`, each entry that was touched
+ * sends what it has admitted as a charge, and the reply brings it up to date. An entry runs on the
+ * clock of the Redis that has its key, so that all nodes' windows line up.
  */
 #include <stdlib.h>
 
+#include "redis/local_table.h"
 #include "redis/script.h"
 
-enum {
-    ENTRIES = 1 << 17,
-    WAYS = 8,
-};
-
-struct entry {
-    uint64_t id; /* 0 while empty */
-    uint64_t key_hash, name_hash;
-    struct rate rate;
-    union {
-        struct token_bucket bucket;
-        struct fixed_window window;
-        struct sliding_counter counter;
-    };
-    uint64_t banned_until_ns;
-    uint64_t unsent, unsent_since_ns;
-    uint64_t unsent_before; /* a sliding counter's, from the previous window */
-    uint64_t touched_ns;
-    unsigned syncs; /* under way */
-    bool is_listed, is_refused;
-};
-
-struct local_table {
-    uint32_t listed[ENTRIES]; /* a ring of the entries for the next sync */
-    size_t first_listed, listed_count;
-    struct entry entries[ENTRIES];
-};
-
-struct local_table *pk_local_new(void)
+/* Redis's time for an entry, when clock_ns reads `local_ns`. */
+static uint64_t time_for(const struct redis *redis, const struct local_entry *entry,
+                         uint64_t local_ns)
 {
-    return calloc(1, sizeof(struct local_table));
+    return local_ns + clock_offset_of(node_of(redis, entry->slot));
 }
 
-static uint64_t fleet_now(const struct redis *redis)
+static uint64_t use_ends_at(const struct local_entry *entry)
 {
-    return clock_ns() + redis->clock_offset;
+    switch (entry->rate.algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return entry->bucket.full_ns;
+    case PENSTOCK_FIXED_WINDOW:
+        return entry->window.used ? entry->window.end_ns : 0;
+    case PENSTOCK_SLIDING_COUNTER:
+        if (entry->counter.current)
+            return entry->counter.end_ns + entry->rate.period_ns;
+        return entry->counter.previous ? entry->counter.end_ns : 0;
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+    return 0;
 }
 
-static struct entry *set_for(struct local_table *table, uint64_t id)
+/* For after every change to an entry's use or ban. */
+static void update_expiry(struct redis *redis, struct local_entry *entry)
 {
-    return &table->entries[(id * UINT64_C(0x9e3779b97f4a7c15) >> 32) % (ENTRIES / WAYS) * WAYS];
+    uint64_t ends_ns = max_u64(use_ends_at(entry), entry->banned_until_ns);
+    uint64_t lasts_ns = sub_floored(ends_ns, time_for(redis, entry, entry->touched_ns));
+    pk_local_table_set_expiry(redis->local, entry, entry->touched_ns + lasts_ns);
 }
 
-static struct entry *find(struct local_table *table, const struct question *question)
+/* The entry for a question, which is added if it is new, and queued for the next sync. */
+static struct local_entry *touch(struct redis *redis, const struct question *question,
+                                 uint64_t local_ns)
 {
-    struct entry *set = set_for(table, state_id(question));
-    for (size_t i = 0; i < WAYS; i++)
-        if (set[i].id == state_id(question))
-            return &set[i];
-    return NULL;
-}
-
-/* What is lost with an entry: least, knowledge that the next sync brings back; more, use that Redis
- * has not heard of; most, a refusal. Among equals, the one that was touched longest ago goes.
- */
-static uint128 worth(const struct entry *entry, uint64_t now)
-{
-    bool refuses = entry->is_refused && entry->touched_ns + entry->rate.period_ns > now;
-    return (uint128)((entry->touched_ns == now) * 4U + (entry->unsent || entry->unsent_before) +
-                     refuses * 2U)
-               << 64 |
-           entry->touched_ns;
-}
-
-static void list(struct local_table *table, struct entry *entry)
-{
-    if (!entry->is_listed)
-        table->listed[(table->first_listed + table->listed_count++) % ENTRIES] =
-            (uint32_t)(entry - table->entries);
-    entry->is_listed = true;
-}
-
-static struct entry *find_or_add(struct local_table *table, const struct question *question,
-                                 uint64_t now)
-{
-    struct entry *entry = find(table, question);
+    struct local_entry *entry = pk_local_table_find(redis->local, state_id(question));
     if (!entry) {
-        struct entry *set = entry = set_for(table, state_id(question));
-        for (size_t i = 1; i < WAYS; i++)
-            entry = worth(&set[i], now) < worth(entry, now) ? &set[i] : entry;
-        *entry = (struct entry){.id = state_id(question),
-                                .key_hash = question->key_hash,
-                                .name_hash = question->name_hash,
-                                .rate = question->rate,
-                                .is_listed = entry->is_listed};
+        bool evicted;
+        entry = pk_local_table_add(redis->local, state_id(question), local_ns, &evicted);
+        entry->key_hash = question->key_hash;
+        entry->name_hash = question->name_hash;
+        entry->slot = redis->config.topology == CLUSTER ? pk_hash_slot(question->key_hash) : 0;
+        entry->rate = question->rate;
+        if (evicted)
+            pk_note_local_eviction(redis);
     }
     if (question->rate.algorithm == PENSTOCK_TOKEN_BUCKET &&
         question->rate.count != entry->rate.count)
-        entry->bucket =
-            token_bucket_convert(&question->rate, entry->bucket, now, entry->rate.count);
+        entry->bucket = token_bucket_convert(&question->rate, entry->bucket,
+                                             time_for(redis, entry, local_ns), entry->rate.count);
     entry->rate = question->rate;
-    entry->touched_ns = now;
-    list(table, entry);
+    entry->touched_ns = local_ns;
+    update_expiry(redis, entry);
+    pk_local_table_enqueue(redis->local, entry);
     return entry;
 }
 
 /* Brings an entry up to `now`. Use that has stopped counting is not sent. */
-static struct use use_of(struct entry *entry, uint64_t now)
+static struct use use_of(struct local_entry *entry, uint64_t now)
 {
     const struct rate *rate = &entry->rate;
     struct use use = {.rate = rate, .now = now};
@@ -126,7 +89,7 @@ static struct use use_of(struct entry *entry, uint64_t now)
     return use;
 }
 
-static void spend(struct entry *entry, uint64_t now, uint64_t cost)
+static void spend(struct local_entry *entry, uint64_t now, uint64_t cost)
 {
     const struct rate *rate = &entry->rate;
     if (rate->algorithm == PENSTOCK_TOKEN_BUCKET)
@@ -137,13 +100,9 @@ static void spend(struct entry *entry, uint64_t now, uint64_t cost)
         entry->counter = sliding_counter_spend(rate, entry->counter, cost);
 }
 
-static struct node *node_for(const struct redis *redis, const struct entry *entry)
-{
-    return node_of(redis, redis->config.topology == CLUSTER ? pk_hash_slot(entry->key_hash) : 0);
-}
-
 /* Redis counts the charge from when the use began, so a bucket loses none of its refill since. */
-static bool send_charge(struct redis *redis, struct entry *entry, uint64_t *cost, uint64_t since_ns)
+static bool send_charge(struct redis *redis, struct local_entry *entry, uint64_t *cost,
+                        uint64_t since_ns)
 {
     struct job *job = pk_job_new(1);
     if (!job)
@@ -161,26 +120,34 @@ static bool send_charge(struct redis *redis, struct entry *entry, uint64_t *cost
         return false;
     }
     entry->syncs++;
+    entry->syncing = add_capped(entry->syncing, *cost);
     *cost = 0;
     return true;
 }
 
-/* False if it has to wait for another time. What is sent is never sent again. */
-static bool send_entry(struct redis *redis, struct entry *entry)
+/* In an outage every node admits the whole limit, so a bucket owes only what it still lacks. That
+ * is sent as whole tokens, dated back by as much as they were rounded up. */
+static void forgive_refilled(struct local_entry *entry, uint64_t now)
 {
     const struct rate *rate = &entry->rate;
-    if (node_for(redis, entry)->state != NODE_UP)
+    uint128 lack = token_bucket_lack(rate->count, entry->bucket, now);
+    entry->unsent = (uint64_t)min_u128(entry->unsent, div_up(lack, rate->period_ns));
+    uint128 owed = scaled(rate, entry->unsent);
+    entry->unsent_since_ns = now - (owed > lack ? (uint64_t)((owed - lack) / rate->count) : 0);
+}
+
+/* False if it has to wait for another time. */
+static bool send_entry(struct redis *redis, struct local_entry *entry)
+{
+    const struct rate *rate = &entry->rate;
+    if (node_of(redis, entry->slot)->state != NODE_UP)
         return false;
-    uint64_t now = fleet_now(redis);
-    struct use use = use_of(entry, now);
-    /* In an outage every node admits the whole limit. Only what a bucket still lacks is owed. */
+    uint64_t now = time_for(redis, entry, clock_ns());
+    uint64_t overdue_ns = 3 * (uint64_t)(redis->config.sync_ns + redis->config.timeout_ns);
+    use_of(entry, now);
     if (rate->algorithm == PENSTOCK_TOKEN_BUCKET &&
-        sub_floored(now, entry->unsent_since_ns) >
-            3 * (uint64_t)(redis->config.sync_ns + redis->config.timeout_ns)) {
-        entry->unsent = (uint64_t)min_u128(
-            entry->unsent, token_bucket_lack(rate->count, use.bucket, now) / rate->period_ns);
-        entry->unsent_since_ns = now;
-    }
+        sub_floored(now, entry->unsent_since_ns) > overdue_ns)
+        forgive_refilled(entry, now);
     return (!entry->unsent_before || send_charge(redis, entry, &entry->unsent_before,
                                                  entry->unsent_since_ns - rate->period_ns)) &&
            send_charge(redis, entry, &entry->unsent, entry->unsent_since_ns);
@@ -190,20 +157,19 @@ static bool send_entry(struct redis *redis, struct entry *entry)
 void pk_local_sync(struct redis *redis)
 {
     struct local_table *table = redis->local;
-    for (size_t left = table->listed_count; left && table->listed_count;) {
-        struct entry *entry = &table->entries[table->listed[table->first_listed]];
-        const struct node *node = node_for(redis, entry);
+    struct local_entry *entry;
+    for (size_t left = pk_local_table_queued(table);
+         left && (entry = pk_local_table_first_queued(table));) {
+        const struct node *node = node_of(redis, entry->slot);
         if (node->state == NODE_UP && node->queued >= ROUND_QUESTIONS) {
             if (!pk_redis_pause(redis, PENSTOCK_MILLISECOND / 2))
                 return;
             continue;
         }
         left--;
-        table->listed_count--;
-        table->first_listed = (table->first_listed + 1) % ENTRIES;
-        entry->is_listed = false;
+        pk_local_table_dequeue(table);
         if (entry->id && (entry->syncs || !send_entry(redis, entry)))
-            list(table, entry);
+            pk_local_table_enqueue(table, entry);
     }
 }
 
@@ -222,61 +188,99 @@ static bool has_entries(const struct rate *rate)
     return rate->count && rate->algorithm != PENSTOCK_SLIDING_LOG;
 }
 
+/* Puts a charge that certainly never reached Redis back among the use that is to be sent. */
+static void take_back(struct local_entry *entry, const struct question *charge, uint64_t now)
+{
+    const struct rate *rate = &entry->rate;
+    use_of(entry, now);
+    if (rate->algorithm == PENSTOCK_TOKEN_BUCKET) {
+        entry->unsent_since_ns = charge->cost ? charge->taken_ns : entry->unsent_since_ns;
+        entry->unsent = add_capped(entry->unsent, charge->cost);
+        return;
+    }
+    uint64_t charged_end_ns = window_end(rate, charge->taken_ns);
+    uint64_t end_ns = window_end(rate, entry->unsent_since_ns);
+    if (charged_end_ns == end_ns)
+        entry->unsent = add_capped(entry->unsent, charge->cost);
+    else if (rate->algorithm == PENSTOCK_SLIDING_COUNTER &&
+             charged_end_ns + rate->period_ns == end_ns)
+        entry->unsent_before = add_capped(entry->unsent_before, charge->cost);
+}
+
+/* Replaces an entry's use by Redis's, plus what had not reached Redis when it answered. */
+static void adopt_use(struct local_entry *entry, const struct use *use, uint64_t now)
+{
+    if (entry->rate.algorithm == PENSTOCK_TOKEN_BUCKET)
+        entry->bucket = use->bucket;
+    else if (entry->rate.algorithm == PENSTOCK_FIXED_WINDOW)
+        entry->window = use->window;
+    else
+        entry->counter = use->counter;
+    use_of(entry, now);
+    if (entry->unsent)
+        spend(entry, entry->unsent_since_ns, entry->unsent);
+    if (entry->syncing)
+        spend(entry, now, entry->syncing);
+    if (entry->unsent_before)
+        entry->counter.previous +=
+            recordable(&entry->rate, entry->counter.previous, entry->unsent_before);
+}
+
+static void learn(struct redis *redis, const struct job *job, const struct question *question,
+                  struct local_entry *entry)
+{
+    uint64_t now = time_for(redis, entry, clock_ns());
+    if (job->is_sync && entry->syncs) {
+        entry->syncs--;
+        entry->syncing = entry->syncs ? sub_floored(entry->syncing, question->cost) : 0;
+    }
+    /* A charge that may have been counted is never sent again. */
+    if (job->is_sync && job->status == PENSTOCK_UNAVAILABLE && !job->may_have_run) {
+        take_back(entry, question, now);
+        pk_local_table_enqueue(redis->local, entry);
+    }
+    if (job->status != PENSTOCK_OK || question->rate.count != entry->rate.count)
+        return;
+    entry->banned_until_ns = question->banned_ns ? question->use.now + question->banned_ns : 0;
+    /* Of several syncs, the last one's answer says it all. */
+    if (!job->is_sync || !entry->syncs)
+        adopt_use(entry, &question->use, now);
+    update_expiry(redis, entry);
+}
+
 void pk_local_learn(struct redis *redis, const struct job *job)
 {
+    bool has_banned = job->operation == PENSTOCK_BAN && job->status == PENSTOCK_OK;
     for (size_t i = 0; i < job->count && job->time_ns == PENSTOCK_NOW; i++) {
         const struct question *question = &job->questions[i];
-        bool is_new_ban = job->operation == PENSTOCK_BAN && job->status == PENSTOCK_OK &&
-                          has_entries(&question->rate);
-        struct entry *entry = is_new_ban ? find_or_add(redis->local, question, fleet_now(redis))
-                                         : find(redis->local, question);
-        if (!entry || question->first != i || !question->rate.count)
+        if (question->first != i || !has_entries(&question->rate))
             continue;
-        if (job->is_sync && entry->syncs)
-            entry->syncs--;
-        if (job->status != PENSTOCK_OK || question->rate.count != entry->rate.count)
-            continue;
-        entry->banned_until_ns = question->use.now + question->banned_ns;
-        if (entry->syncs) /* This answer lacks what they carry, and theirs will follow. */
-            continue;
-        if (entry->rate.algorithm == PENSTOCK_TOKEN_BUCKET)
-            entry->bucket = question->use.bucket;
-        else if (entry->rate.algorithm == PENSTOCK_FIXED_WINDOW)
-            entry->window = question->use.window;
-        else
-            entry->counter = question->use.counter;
-        use_of(entry, fleet_now(redis));
-        if (entry->unsent)
-            spend(entry, entry->unsent_since_ns, entry->unsent);
-        if (entry->unsent_before)
-            entry->counter.previous +=
-                recordable(&entry->rate, entry->counter.previous, entry->unsent_before);
+        struct local_entry *entry = has_banned
+                                        ? touch(redis, question, clock_ns())
+                                        : pk_local_table_find(redis->local, state_id(question));
+        if (entry)
+            learn(redis, job, question, entry);
     }
 }
 
 void pk_local_stand_in(struct redis *redis, const struct job *job)
 {
-    uint64_t now = fleet_now(redis);
+    uint64_t local_ns = clock_ns();
     if (job->operation != PENSTOCK_BAN && job->operation != PENSTOCK_RESET)
         return;
     for (const struct question *question = job->questions; question < job->questions + job->count;
          question++) {
         if (!has_entries(&question->rate))
             continue;
-        struct entry *entry = find_or_add(redis->local, question, now);
-        if (job->operation == PENSTOCK_BAN)
-            entry->banned_until_ns = max_u64(entry->banned_until_ns, now + question->ban_ns);
-        else
-            *entry = (struct entry){.is_listed = true};
+        struct local_entry *entry = touch(redis, question, local_ns);
+        if (job->operation == PENSTOCK_RESET) {
+            pk_local_table_remove(redis->local, entry);
+            continue;
+        }
+        entry->banned_until_ns =
+            max_u64(entry->banned_until_ns, time_for(redis, entry, local_ns) + question->ban_ns);
+        update_expiry(redis, entry);
     }
-}
-
-void pk_local_clear(struct redis *redis, uint64_t name_hash)
-{
-    for (struct entry *entry = redis->local->entries; entry < redis->local->entries + ENTRIES;
-         entry++)
-        if (entry->id && entry->name_hash == name_hash)
-            *entry = (struct entry){.is_listed = entry->is_listed};
 }
 
 /* Sliding logs and limits with bans stay exact, and so does any group that has one. */
@@ -291,7 +295,7 @@ static bool can_be_local(const struct redis *redis, const struct job *job)
     return redis->config.on_error == ON_ERROR_LOCAL || !pk_redis_trouble(redis);
 }
 
-static penstock_decision report(struct entry *entry, uint64_t now, uint64_t cost)
+static penstock_decision report(struct local_entry *entry, uint64_t now, uint64_t cost)
 {
     struct use use = use_of(entry, now);
     uint64_t banned_ns = sub_floored(entry->banned_until_ns, now);
@@ -299,7 +303,7 @@ static penstock_decision report(struct entry *entry, uint64_t now, uint64_t cost
                               now);
 }
 
-static void admit(struct entry *entry, uint64_t cost, uint64_t due, uint64_t now)
+static void admit(struct local_entry *entry, uint64_t cost, uint64_t due, uint64_t now)
 {
     if (entry->rate.algorithm == PENSTOCK_TOKEN_BUCKET && due < now)
         now = token_bucket_backdate(&entry->rate, entry->bucket, due, now);
@@ -310,23 +314,26 @@ static void admit(struct entry *entry, uint64_t cost, uint64_t due, uint64_t now
 
 static void decide(struct redis *redis, struct job *job)
 {
-    struct entry *entries[PENSTOCK_GROUP_MAX];
-    uint64_t now = fleet_now(redis);
+    struct local_entry *entries[PENSTOCK_GROUP_MAX];
+    uint64_t local_ns = clock_ns();
     bool fits = true, degraded = pk_redis_trouble(redis);
     for (size_t i = 0; i < job->count; i++) {
         struct question *question = &job->questions[i];
-        entries[i] = question->first == i ? find_or_add(redis->local, question, now) : NULL;
+        entries[i] = question->first == i ? touch(redis, question, local_ns) : NULL;
         if (!entries[i])
             continue;
-        question->answer = report(entries[i], now, question->cost);
-        entries[i]->is_refused |= question->answer.verdict == PENSTOCK_DENY;
+        question->answer =
+            report(entries[i], time_for(redis, entries[i], local_ns), question->cost);
+        entries[i]->was_refused |= question->answer.verdict == PENSTOCK_DENY;
         fits = fits && question->answer.verdict == PENSTOCK_ALLOW;
     }
     bool spends = job->operation == PENSTOCK_CHARGE || (job->operation == PENSTOCK_TAKE && fits);
     for (size_t i = 0; i < job->count; i++) {
         struct question *question = &job->questions[i];
         if (entries[i] && spends) {
+            uint64_t now = (uint64_t)question->answer.time_ns;
             admit(entries[i], question->cost, job->waiting ? (uint64_t)job->due_ns : now, now);
+            update_expiry(redis, entries[i]);
             question->answer = report(entries[i], now, 0);
         }
         question->answer.flags |= degraded ? PENSTOCK_FLAG_DEGRADED : 0;
@@ -341,7 +348,7 @@ bool pk_local_answer(struct redis *redis, struct job *job)
         return true;
     }
     for (size_t i = 0; i < job->count; i++) {
-        struct entry *entry = find(redis->local, &job->questions[i]);
+        struct local_entry *entry = pk_local_table_find(redis->local, state_id(&job->questions[i]));
         if (entry && (entry->unsent || entry->unsent_before))
             send_entry(redis, entry);
     }

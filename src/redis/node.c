@@ -26,6 +26,15 @@ struct part *pk_node_dequeue(struct node *node)
     return part;
 }
 
+/* The offset changes only as far as the answer proves it wrong, so that the time which is derived
+ * from it does not jitter with the network. Redis rounds its time down to a microsecond. */
+void pk_node_observe_time(struct node *node, uint64_t time_ns, uint64_t sent_ns)
+{
+    uint64_t least = time_ns - clock_ns(), most = time_ns + 1000 - sent_ns;
+    node->clock_offset = min_u64(max_u64(node->clock_offset, least), most);
+    node->redis->clock_offset = node->clock_offset;
+}
+
 void pk_node_enqueue(struct node *node, struct part *part)
 {
     TAILQ_INSERT_TAIL(&node->queue, part, link);

@@ -40,6 +40,16 @@ void pk_note_lost_call(const struct node *node, const penstock_error *trouble)
                        trouble->message);
 }
 
+void pk_note_local_eviction(struct redis *redis)
+{
+    redis->local_evictions++;
+    if (is_note_due(&redis->eviction_note_due_ns))
+        pk_health_note(&redis->store, PENSTOCK_FULL, NOTE_LASTS_NS,
+                       "this node has more than %u keys in use and forgets some, which can then "
+                       "pass again; raise sync_keys in the Redis URL",
+                       redis->config.sync_keys);
+}
+
 void pk_note_damage(const struct node *node, const char *key)
 {
     struct redis *redis = node->redis;

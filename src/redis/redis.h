@@ -94,6 +94,7 @@ struct node {
     bool has_moved;
     enum node_state state;
     penstock_error trouble;
+    uint64_t clock_offset; /* from clock_ns to its clock; 0 until it has answered */
     size_t slot_count;
     uint16_t served_slot; /* one that the cluster's map gave it */
     struct parts queue;
@@ -118,9 +119,10 @@ struct redis {
     pthread_t helpers[2];
     size_t helper_count;
 
-    uint64_t clock_offset; /* from clock_ns to Redis's clock, as last seen */
+    uint64_t clock_offset; /* that of the node which answered last */
     uint64_t degraded;
-    uint64_t degraded_note_due_ns, damage_note_due_ns;
+    uint64_t local_evictions;
+    uint64_t degraded_note_due_ns, damage_note_due_ns, eviction_note_due_ns;
     struct refusal *refusals;
     struct local_table *local; /* NULL in exact mode */
 };
@@ -155,6 +157,14 @@ void pk_node_enqueue(struct node *node, struct part *part);
 struct part *pk_node_dequeue(struct node *node); /* NULL if none is queued */
 void pk_slot_assign(struct redis *redis, uint16_t slot, const struct node *node);
 
+/* Sets a node's clock by a time that it read after `sent_ns` and before now. */
+void pk_node_observe_time(struct node *node, uint64_t time_ns, uint64_t sent_ns);
+
+static inline uint64_t clock_offset_of(const struct node *node)
+{
+    return node->clock_offset ? node->clock_offset : node->redis->clock_offset;
+}
+
 static inline struct node *node_of(const struct redis *redis, uint16_t slot)
 {
     return redis->nodes[redis->owners[slot]];
@@ -182,7 +192,6 @@ bool pk_refusals_answer(struct redis *redis, struct job *job);
 void pk_refusals_forget(struct redis *redis, const struct job *job);
 
 /* local.c */
-struct local_table *pk_local_new(void);
 void *pk_local_sync_forever(void *argument);
 
 /* Sends every entry that was touched. It lets go of the mutex between rounds. */
@@ -195,10 +204,10 @@ void pk_local_learn(struct redis *redis, const struct job *job);
 
 /* Makes a ban or reset that Redis could not be told of hold on this node. */
 void pk_local_stand_in(struct redis *redis, const struct job *job);
-void pk_local_clear(struct redis *redis, uint64_t name_hash);
 
 /* problems.c: noting in the store's health why a decision has failed. Cheap enough for each one. */
 void pk_note_degraded(const struct node *node, const char *cause);
+void pk_note_local_eviction(struct redis *redis);
 void pk_note_lost_call(const struct node *node, const penstock_error *trouble);
 void pk_note_damage(const struct node *node, const char *key); /* NULL if the key is not known */
 

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "redis/calls.h"
+#include "redis/local_table.h"
 
 static struct redis *redis_of(const penstock_limiter *limiter)
 {
@@ -100,7 +101,7 @@ static penstock_status clear(penstock_limiter *base)
     pthread_mutex_lock(&redis->mutex);
     pk_refusals_forget(redis, NULL);
     if (redis->local)
-        pk_local_clear(redis, base->keyless_hash);
+        pk_local_table_remove_name(redis->local, base->keyless_hash);
     pthread_mutex_unlock(&redis->mutex);
     return status;
 }
@@ -117,6 +118,7 @@ static void stats(penstock_store *store, penstock_stats *out)
     redis->fallback->ops->stats(redis->fallback, out);
     pthread_mutex_lock(&redis->mutex);
     out->degraded = redis->degraded;
+    out->evictions += redis->local_evictions;
     pthread_mutex_unlock(&redis->mutex);
 }
 
@@ -250,7 +252,7 @@ static penstock_status start(struct redis *redis, penstock_error *error)
         return status;
     redis->fallback = penstock_store_open("memory:", NULL);
     redis->refusals = pk_refusals_new();
-    redis->local = redis->config.sync_ns ? pk_local_new() : NULL;
+    redis->local = redis->config.sync_ns ? pk_local_table_new(redis->config.sync_keys) : NULL;
     redis->clock_offset = pk_clock_epoch_offset();
     pthread_mutex_lock(&redis->mutex);
     if (!redis->fallback || !redis->refusals || (redis->config.sync_ns && !redis->local) ||

@@ -1,0 +1,84 @@
+"""Local-first mode: what a node admits reaches Redis, whatever happens to Redis meanwhile."""
+
+import os
+import time
+from unittest import mock
+
+from fleet import PATIENT, FleetCase
+from serving import eventually, frozen
+from support import BUILD
+
+LIMITS = ["10/366d", "10/366d fixed-window", "10/366d sliding-counter"]
+RULES = (
+    f"[{', '.join(f'{{name: r{i}, limit: {text}, key: caller}}' for i, text in enumerate(LIMITS))}]"
+)
+
+
+def remaining(server, key="k"):
+    return [server.call("peek", rule=f"r{i}", key=key).json["remaining"] for i in range(3)]
+
+
+def take(server, key="k", cost=1):
+    checks = [{"rule": f"r{i}", "key": key, "cost": cost} for i in range(3)]
+    return server.post("/v1/take", {"checks": checks})
+
+
+class LocalFirst(FleetCase):
+    clock_shifts = ()
+
+    def member(self):
+        library, shift_ms = BUILD / "tests/libshifted-clock.so", next(self.clock_shifts)
+        shifted = {"LD_PRELOAD": str(library), "CLOCK_SHIFT_MS": str(shift_ms)}
+        with mock.patch.dict(os.environ, shifted):
+            return super().member()
+
+    def test_the_model_and_the_capacity(self):
+        env = os.environ | {"TEST_IN_REDIS": self.redis().url}
+        done = self.command(BUILD / "tests/test_redis_local_first", env=env)
+        self.assertIn("PASSED", done.stderr)
+
+    def test_a_token_that_is_sent_late_is_sent_whole(self):
+        redis = self.redis()
+        [node] = self.nodes(f"{redis.url}?sync=10ms&timeout=100ms", RULES, 1)
+        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        for left in (9, 8):
+            with frozen(redis.process):
+                self.assertTrue(node.call("refund", rule="r0", key="other").json["degraded"])
+                self.assertEqual(take(node).status, 200)
+                time.sleep(0.4)  # past three intervals and timeouts
+            eventually(lambda left=left: remaining(exact) == [left] * 3, "the sync")
+
+    def test_use_that_never_arrived_is_sent_again(self):
+        redis = self.redis()
+        [node] = self.nodes(f"{redis.url}?sync=20ms", RULES, 1)
+        self.end(redis.process)
+        self.assertEqual(take(node, cost=6).status, 200)
+        eventually(lambda: take(node, "other").json["degraded"], "a failed sync")
+        self.redis(port=redis.port)
+        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        eventually(lambda: remaining(exact) == [4] * 3, "the sync")
+
+    def test_use_that_redis_refused_is_sent_again_and_counted_once(self):
+        redis = self.redis()
+        [node] = self.nodes(f"{redis.url}?sync=20ms&{PATIENT}", RULES, 1)
+        redis("CONFIG", "SET", "maxmemory", 1)
+        self.assertEqual(take(node, cost=6).status, 200)
+        eventually(lambda: take(node, "other").json["degraded"], "a failed sync")
+        redis("CONFIG", "SET", "maxmemory", 0)
+        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        eventually(lambda: remaining(exact) == [4] * 3, "the sync")
+        node.stop()
+        self.assertEqual(remaining(exact), [4] * 3)
+
+    def test_a_cluster_whose_clocks_differ(self):
+        self.clock_shifts = iter([0, 20, -30_000])
+        members, url = self.cluster()
+        seconds = [int(member("TIME")[0]) for member in members]
+        self.assertGreater(seconds[0] - seconds[2], 20)
+        one, two = self.nodes(f"{url}?sync=5ms&{PATIENT}", RULES)
+        keys = [f"k{i}" for i in range(30)]
+        for _ in range(5):
+            self.assertEqual({take(node, key).status for key in keys for node in (one, two)}, {200})
+        for node in (one, two):
+            eventually(lambda n=node: all(remaining(n, k) == [0] * 3 for k in keys), "the total")
+            self.assertFalse(any(take(node, key).json["banned"] for key in keys))
