@@ -109,7 +109,7 @@ static size_t remove_fields(struct node *map, bool (*picks)(const struct node *n
     size_t count = map->count;
     map->first = map->last = NULL;
     map->count = 0;
-    for (; name; name = name->next->next) {
+    for (; name && name->next; name = name->next->next) {
         if (picks(name)) {
             *value = name->next;
         } else {

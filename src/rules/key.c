@@ -17,10 +17,10 @@ static unsigned override_around(const struct rule *rule, struct network inner, u
 {
     const struct override_index *index = &rule->overrides;
     unsigned first = end;
-    for (unsigned bits = 0; index->keys.count && bits <= inner.bits; bits++) {
-        if (!index->first_with_prefix[bits] || index->first_with_prefix[bits] >= first)
+    for (size_t i = 0; i < index->prefix_count && index->first_with_prefix[i] < first; i++) {
+        if (index->prefix_bits[i] > inner.bits)
             continue;
-        struct network network = network_around(&inner.base, bits);
+        struct network network = network_around(&inner.base, index->prefix_bits[i]);
         unsigned override = key_map_find(&index->keys, network_bytes(&network));
         first = override && override < first ? override : first;
     }
@@ -292,8 +292,10 @@ bool override_add(const struct rules *rules, struct rule *rule, unsigned overrid
                             "rule %s counts by address, but %s is no address or network",
                             rule->name,
                             pk_quote_part(parts.items[0].bytes, parts.items[0].size).text);
-        if (!index->first_with_prefix[network.bits])
-            index->first_with_prefix[network.bits] = (uint16_t) override;
+        if (!memchr(index->prefix_bits, (int)network.bits, index->prefix_count)) {
+            index->prefix_bits[index->prefix_count] = (uint8_t)network.bits;
+            index->first_with_prefix[index->prefix_count++] = (uint16_t) override;
+        }
         buffer_add(scratch, network_bytes(&network));
     } else if (!add_parts(rules, rule, parts, scratch, &network.base, error)) {
         return false;

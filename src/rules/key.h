@@ -33,7 +33,8 @@ const struct allowance *key_from_address(const struct rules *rules, const struct
 
 void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out);
 
-/* Lists a key, or for a rule by address a network, under the rule's allowance number `override`. */
+/* Lists a key, or for a rule by address a network, under the rule's allowance number `override`.
+ * Overrides must come in their order. */
 bool override_add(const struct rules *rules, struct rule *rule, unsigned override,
                   struct texts parts, struct buffer *scratch, penstock_error *error);
 

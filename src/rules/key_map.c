@@ -22,6 +22,7 @@ static void insertion_sort(uint64_t *entries, size_t count)
 }
 
 /* Sorts by the byte at `shift`, and then by those below it. qsort would copy the array. */
+/* NOLINTNEXTLINE(misc-no-recursion): it goes at most eight calls deep. */
 static void radix_sort(uint64_t *entries, size_t count, unsigned shift)
 {
     if (count <= INSERTION_SORT_MAX) {

@@ -85,8 +85,11 @@ struct allowance {
 struct override_index {
     struct key_map keys;  /* to places in the rule's allowances */
     struct catalog names; /* numbered as the overrides are; one without a name has a stand-in */
-    /* For a rule by address: the first override with a network of each length, or 0. */
+    /* For a rule by address: the lengths of its networks, each with the first override that has
+     * one, in the order of those overrides. */
+    uint8_t prefix_bits[129];
     uint16_t first_with_prefix[129];
+    size_t prefix_count;
 };
 
 enum if_missing {
