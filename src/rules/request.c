@@ -87,6 +87,9 @@ static int hex_value(char digit)
 
 void percent_decoded(struct buffer *out, struct text text, bool plus_is_space)
 {
+    size_t plain = plus_is_space ? 0 : text_find(text, '%');
+    buffer_add(out, (struct text){text.bytes, plain});
+    text = text_from(text, plain);
     char *to = buffer_reserve(out, text.size);
     for (size_t i = 0; to && i < text.size; i++, out->size++) {
         const char *at = text.bytes + i;

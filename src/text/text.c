@@ -62,11 +62,20 @@ char *buffer_reserve(struct buffer *buffer, size_t more)
     return buffer->bytes + buffer->size;
 }
 
+static inline void lower(char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] - 'A' + 'a' : bytes[i]);
+}
+
+/* Compilers turn a loop of a fixed length into vector instructions. */
 void buffer_lower_from(struct buffer *buffer, size_t start)
 {
-    char *bytes = buffer->bytes;
-    for (size_t i = start, end = buffer->size; i < end; i++)
-        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] - 'A' + 'a' : bytes[i]);
+    const size_t block = 16;
+    for (; start + block <= buffer->size; start += block)
+        lower(buffer->bytes + start, block);
+    if (start < buffer->size)
+        lower(buffer->bytes + start, buffer->size - start);
 }
 
 static void add_digits(struct buffer *buffer, uint64_t number, size_t least)

@@ -4,6 +4,7 @@ import contextlib
 import resource
 import statistics
 import time
+from pathlib import Path
 
 from serving import connect, send
 from test_rules_scale import KeysFileCase
@@ -14,6 +15,12 @@ MIB = 1 << 20
 def children_cpu_seconds():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def cpu_ms(process):
+    """Unlike the time on the wall, this leaves out the client and other load on the machine."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e6
 
 
 class CostlyRules(KeysFileCase):
@@ -33,16 +40,20 @@ class CostlyRules(KeysFileCase):
         }
         with contextlib.closing(connect(server.port)) as connection:
             for name, filler in fillers.items():
-                seconds = []
-                for _ in range(21):
+                seconds, before_ms = [], cpu_ms(server.process)
+                for _ in range(100):
                     start = time.perf_counter()
                     answer = send(connection, f"/api/x{filler}x/r7/y")
                     seconds.append(time.perf_counter() - start)
                     self.assertIn('"r7";', answer.headers["RateLimit"])
                 median_ms = statistics.median(seconds) * 1000
-                print(f"\n60 KB of {name}: {median_ms:.2f} ms a request", flush=True)
+                used_ms = (cpu_ms(server.process) - before_ms) / len(seconds)
+                print(
+                    f"\n60 KB of {name}: {median_ms:.2f} ms, and {used_ms:.2f} ms of CPU",
+                    flush=True,
+                )
                 with self.subTest(name):
-                    self.assertLess(median_ms, 5)
+                    self.assertTrue(0 < used_ms < 5, used_ms)
 
     def check_seconds(self, count, form):
         paths = [f'"{form.format(i)}"' for i in range(count)]
