@@ -53,10 +53,12 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
 
   embed(redis/decide.lua pk_redis_script)
   embed(redis/probe.lua pk_redis_probe)
+  embed(redis/heartbeat.lua pk_redis_heartbeat)
 
   file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
   add_library_pair(penstock-redis ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c
-                   ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c)
+                   ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c
+                   ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c)
   target_link_libraries(penstock-redis-objects PRIVATE PkgConfig::redis_libraries)
   target_link_libraries(penstock-redis PUBLIC penstock PRIVATE ${redis_libraries_LINK_LIBRARIES})
   target_link_libraries(penstock-redis-static PUBLIC penstock-static

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "redis/bans.h"
 #include "redis/script.h"
 
 static struct redis_limiter *limiter_of(const penstock_check *check)
@@ -81,11 +82,41 @@ static penstock_status ask_twins(const struct store_request *request, penstock_d
     return store->ops->decide(store, &local);
 }
 
-static penstock_status decide_by_policy(struct redis *redis, const struct store_request *request)
+static void add_ban(penstock_decision *decision, int64_t banned_ns)
+{
+    if (decision->verdict == PENSTOCK_ALLOW)
+        decision->verdict = PENSTOCK_DENY;
+    decision->flags |= PENSTOCK_FLAG_BANNED;
+    decision->remaining = 0;
+    decision->retry_after_ns = max_i64(decision->retry_after_ns, banned_ns);
+    decision->next_ns = max_i64(decision->next_ns, banned_ns);
+    decision->reset_ns = max_i64(decision->reset_ns, banned_ns);
+}
+
+/* Redis's bans are not copied to the fallback, where they would outlast a reset on another node. */
+static penstock_status decide_locally(const struct store_request *request,
+                                      const uint64_t *banned_ns)
+{
+    struct store_request local = *request;
+    for (size_t i = 0; i < request->count; i++)
+        if (banned_ns[i] && request->operation == PENSTOCK_TAKE)
+            local.operation = PENSTOCK_PEEK;
+    penstock_status status = ask_twins(&local, request->each);
+    for (size_t i = 0; status == PENSTOCK_OK && i < request->count; i++) {
+        if (banned_ns[i] && request->operation == PENSTOCK_RESET)
+            request->each[i].flags |= PENSTOCK_FLAG_FOUND;
+        else if (banned_ns[i])
+            add_ban(&request->each[i], (int64_t)banned_ns[i]);
+    }
+    return status;
+}
+
+static penstock_status decide_by_policy(struct redis *redis, const struct store_request *request,
+                                        const uint64_t *banned_ns)
 {
     enum on_error policy = redis->config.on_error;
     if (policy == ON_ERROR_LOCAL)
-        return ask_twins(request, request->each);
+        return decide_locally(request, banned_ns);
     if (policy == ON_ERROR_FAIL || request->operation > PENSTOCK_PEEK)
         return PENSTOCK_UNAVAILABLE;
     int64_t now_ns =
@@ -155,6 +186,9 @@ static penstock_status conclude(struct redis *redis, const struct store_request 
     bool degrades = status == PENSTOCK_UNAVAILABLE &&
                     !(redis->config.one_shot && trouble && trouble->status == PENSTOCK_INVALID);
     redis->degraded += degrades;
+    uint64_t banned_ns[PENSTOCK_GROUP_MAX];
+    if (degrades)
+        pk_bans_recall(redis->bans, job, banned_ns);
     if (degrades && redis->local && redis->config.on_error == ON_ERROR_LOCAL)
         pk_local_stand_in(redis, job);
     pk_job_abandon(redis, job, false);
@@ -163,7 +197,7 @@ static penstock_status conclude(struct redis *redis, const struct store_request 
     if (status == PENSTOCK_OK && request->operation == PENSTOCK_RESET)
         ask_twins(request, NULL);
     if (degrades)
-        status = decide_by_policy(redis, request);
+        status = decide_by_policy(redis, request, banned_ns);
     for (size_t i = 0; degrades && status == PENSTOCK_OK && i < request->count; i++)
         request->each[i].flags |= PENSTOCK_FLAG_DEGRADED;
     return status;

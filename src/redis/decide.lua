@@ -42,6 +42,12 @@ local NO_RECORD = pack('<c2d', 'P1', 0)
 local records, lifetimes = {}, {}
 local now, on_clock -- of the group that is being decided
 
+-- A state from the future was written before Redis's clock was set back, and how much time has
+-- passed since is unknown. It is waited for if that at most doubles the wait, or adds a second.
+local function is_too_far_ahead(time, span)
+  return on_clock and time - now > max(span, 1000000)
+end
+
 -- Sets the check's state, if it has one. False for a foreign value.
 local function read_record(check, key)
   local record = records[key] or try('GET', key)
@@ -56,7 +62,9 @@ local function read_record(check, key)
   for at = 11, #record, 40 do
     local kind, time, span, x, y = unpack_from('<ddddd', record, at)
     if not (time >= 0 and span >= 0 and x >= 0 and y >= 0 and time + span + x + y < 4 * EXACT) then return false end
-    if kind == check.kind then check.time, check.span, check.x, check.y = time, span, x, y end
+    if kind == check.kind and (time <= now or not is_too_far_ahead(time, span)) then
+      check.time, check.span, check.x, check.y = time, span, x, y
+    end
   end
   return true
 end
@@ -421,7 +429,7 @@ local function short_cut(argument)
     if type(record) ~= 'string' or #record ~= 50 then return end
     local magic, banned_until, kind, time, fill, x, y = unpack_from('<c2dddddd', record)
     if magic ~= 'P1' or banned_until ~= 0 or kind ~= period or y ~= count then return end
-    if not (time >= 0 and fill >= 0 and x >= 0 and x < y) then return end
+    if not (time >= 0 and time <= now and fill >= 0 and x >= 0 and x < y) then return end
     if fill >= now - time then span, part = fill - (now - time), x end
   end
   if span > tolerated or span == tolerated and part > tolerated_part then return end

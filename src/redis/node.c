@@ -7,7 +7,6 @@
 enum {
     PROBE_MIN_NS = 20000000,
     PROBE_MAX_NS = 2000000000,
-    HEARTBEAT_NS = 1000000000,
 };
 
 static void set_state(struct node *node, enum node_state state)
@@ -105,10 +104,12 @@ static void reconnect(struct pipeline *pipeline)
     node->is_connecting = false;
     if (node->has_moved)
         return;
-    if (connected)
+    if (connected) {
+        pk_pipeline_note_secret(pipeline);
         set_state(node, NODE_UP);
-    else
+    } else {
         pk_node_fail(node, &node->wire.trouble);
+    }
 }
 
 /* A connection that Redis closed while it was idle is noticed before any decision is lost to it. */
@@ -123,10 +124,9 @@ static bool is_connected(struct node *node)
 static void work(struct pipeline *pipeline)
 {
     struct node *node = pipeline->node;
-    bool was_connected = is_connected(node);
-    if (!was_connected)
+    if (!is_connected(node))
         reconnect(pipeline);
-    if (node->state == NODE_UP && (was_connected || node->queued))
+    if (node->state == NODE_UP)
         pk_pipeline_run(pipeline);
 }
 
@@ -135,6 +135,7 @@ static void *run(void *argument)
     struct node *node = argument;
     struct redis *redis = node->redis;
     struct pipeline pipeline = {.node = node};
+    pipeline.probe.own_secret = pk_secret_fingerprint(redis->store.hash_key);
     uint64_t back_off_ns = PROBE_MIN_NS;
     pthread_mutex_lock(&redis->mutex);
     while (!redis->stopping) {
@@ -146,7 +147,7 @@ static void *run(void *argument)
         work(&pipeline);
         node->is_busy = false;
         uint64_t wait_ns = node->queued        ? sub_floored(pipeline.resume_ns, clock_ns())
-                           : node->wire.reader ? HEARTBEAT_NS
+                           : node->wire.reader ? sub_floored(pipeline.heartbeat_due_ns, clock_ns())
                                                : back_off_ns;
         back_off_ns = node->wire.reader ? PROBE_MIN_NS : min_u64(back_off_ns * 2, PROBE_MAX_NS);
         if (wait_ns && !node->has_moved && !redis->stopping)

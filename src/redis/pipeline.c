@@ -15,6 +15,7 @@
 
 #include <stdlib.h>
 
+#include "redis/bans.h"
 #include "redis/script.h"
 
 enum {
@@ -26,9 +27,12 @@ enum {
     CALL_QUESTIONS = 64,
 };
 
+#define CLOCK_TOLERANCE_NS (5 * PENSTOCK_SECOND)
+
 void pk_pipeline_reset(struct pipeline *pipeline)
 {
     *pipeline = (struct pipeline){.node = pipeline->node, .probe = pipeline->probe};
+    pipeline->heartbeat_due_ns = clock_ns() + HEARTBEAT_NS;
     TAILQ_INIT(&pipeline->in_flight);
 }
 
@@ -67,12 +71,16 @@ static bool has_room(const struct pipeline *pipeline)
     return pipeline->questions_in_flight <= min_u64(window, IN_FLIGHT_MAX - ROUND_QUESTIONS);
 }
 
+static bool can_send(const struct pipeline *pipeline)
+{
+    return pipeline->node->wire.reader && !pipeline->node->has_moved && !pipeline->refusal.status;
+}
+
 static bool is_round_due(const struct pipeline *pipeline)
 {
     const struct node *node = pipeline->node;
     uint64_t now_ns = clock_ns();
-    if (!node->queued || !node->wire.reader || node->has_moved || pipeline->refusal.status ||
-        now_ns < pipeline->resume_ns || !has_room(pipeline))
+    if (!node->queued || !can_send(pipeline) || now_ns < pipeline->resume_ns || !has_room(pipeline))
         return false;
     return TAILQ_EMPTY(&pipeline->in_flight) || node->queued >= ROUND_QUESTIONS ||
            now_ns >= pipeline->sent_ns + round_gap_ns(pipeline);
@@ -96,6 +104,7 @@ static void gather(struct pipeline *pipeline, struct parts *round)
             continue;
         }
         questions += part->job->count;
+        pipeline->parts_in_flight++;
         set_may_have_run(part, true);
         while (before && before->slot != part->slot)
             before = TAILQ_PREV(before, parts, link);
@@ -156,17 +165,25 @@ static void send_round(struct pipeline *pipeline)
     pthread_mutex_lock(&node->redis->mutex);
 }
 
+static bool is_heartbeat_due(const struct pipeline *pipeline)
+{
+    return can_send(pipeline) && !pipeline->awaits_heartbeat &&
+           clock_ns() >= pipeline->heartbeat_due_ns;
+}
+
 /* It is part of the pipeline so that a decision need not wait for its reply. */
 static void send_heartbeat(struct pipeline *pipeline)
 {
     struct node *node = pipeline->node;
     int slot = pk_probe_slot(node);
     pthread_mutex_unlock(&node->redis->mutex);
-    pk_probe_add_heartbeat(&pipeline->probe, &node->wire, slot, pipeline->lacks_script);
+    pk_probe_add_heartbeat(&pipeline->probe, &node->wire, slot);
     pk_wire_send(&node->wire);
-    pipeline->lacks_script = false;
+    if (is_empty(pipeline))
+        pipeline->replied_ns = clock_ns();
     pipeline->awaits_heartbeat = true;
-    pipeline->sent_ns = pipeline->replied_ns = clock_ns();
+    pipeline->parts_before_heartbeat = pipeline->parts_in_flight;
+    pipeline->heartbeat_due_ns = clock_ns() + HEARTBEAT_NS;
     pthread_mutex_lock(&node->redis->mutex);
 }
 
@@ -240,6 +257,8 @@ static struct part *take_in_flight(struct pipeline *pipeline)
     struct part *part = TAILQ_FIRST(&pipeline->in_flight);
     TAILQ_REMOVE(&pipeline->in_flight, part, link);
     pipeline->questions_in_flight -= part->job->count;
+    pipeline->parts_in_flight--;
+    pipeline->parts_before_heartbeat -= pipeline->parts_before_heartbeat > 0;
     return part;
 }
 
@@ -254,11 +273,37 @@ static void deliver_refusal(struct pipeline *pipeline, struct part *part, const 
     pk_part_finish(pipeline->node->redis, part, PENSTOCK_UNAVAILABLE);
 }
 
-static void deliver_answer(struct node *node, struct part *part, const redisReply *answer)
+/* Redis read its clock between the part's sending and its reply. */
+static void check_clock(struct pipeline *pipeline, const struct part *part)
 {
+    if (pipeline->replied_ns < pipeline->clock_check_due_ns || part->job->time_ns != PENSTOCK_NOW)
+        return;
+    pipeline->clock_check_due_ns = pipeline->replied_ns + HEARTBEAT_NS;
+    size_t i = 0;
+    while (!is_asked_in(part, i))
+        i++;
+    uint64_t redis_ns = part->job->questions[i].use.now, epoch_ns = pk_clock_epoch_offset();
+    uint64_t ahead_ns = sub_floored(redis_ns, pipeline->replied_ns + epoch_ns);
+    uint64_t behind_ns = sub_floored(part->sent_ns + epoch_ns, redis_ns);
+    if (ahead_ns + behind_ns > CLOCK_TOLERANCE_NS)
+        pk_health_note(&pipeline->node->redis->store, PENSTOCK_WRONG_CLOCK, HEALTH_QUIET_NS,
+                       "Redis at %s: its clock is %.0f s %s this machine's, and windows and bans "
+                       "follow its clock; set the one that is wrong",
+                       pk_host_text(&pipeline->node->wire.host).text,
+                       (double)(ahead_ns + behind_ns) / PENSTOCK_SECOND,
+                       ahead_ns ? "ahead of" : "behind");
+}
+
+static void deliver_answer(struct pipeline *pipeline, struct part *part, const redisReply *answer)
+{
+    struct node *node = pipeline->node;
     bool understood = answer && pk_script_read_reply(part, answer);
-    if (!understood)
+    if (understood) {
+        pk_bans_learn(node->redis->bans, part);
+        check_clock(pipeline, part);
+    } else {
         pk_note_damage(node, answer ? pk_script_foreign_key(answer) : NULL);
+    }
     pk_part_finish(node->redis, part, understood ? PENSTOCK_OK : PENSTOCK_DAMAGED);
 }
 
@@ -276,20 +321,27 @@ static void deliver_call(struct pipeline *pipeline, const redisReply *reply)
         if (is_refusal(reply))
             deliver_refusal(pipeline, part, reply);
         else
-            deliver_answer(pipeline->node, part, has_answers ? reply->element[i] : NULL);
+            deliver_answer(pipeline, part, has_answers ? reply->element[i] : NULL);
     }
+}
+
+void pk_pipeline_note_secret(const struct pipeline *pipeline)
+{
+    struct node *node = pipeline->node;
+    penstock_error conflict;
+    if (pk_probe_met_other_secret(&pipeline->probe, &node->wire, &conflict))
+        pk_health_note(&node->redis->store, PENSTOCK_INVALID, HEALTH_QUIET_NS, "%s",
+                       conflict.message);
 }
 
 static void deliver(struct pipeline *pipeline, const redisReply *reply)
 {
     struct part *first = TAILQ_FIRST(&pipeline->in_flight);
-    if (pipeline->awaits_heartbeat) {
+    if (pipeline->awaits_heartbeat && !pipeline->parts_before_heartbeat) {
         pipeline->awaits_heartbeat = false;
-        if (pk_reply_is(reply, "NOSCRIPT"))
-            pipeline->lacks_script = true;
-        else if (reply->type == REDIS_REPLY_ERROR &&
-                 !pk_probe_was_redirected(&pipeline->node->wire, reply))
+        if (!pk_probe_read_heartbeat(&pipeline->probe, &pipeline->node->wire, reply))
             stop_sending(pipeline, reply);
+        pk_pipeline_note_secret(pipeline);
     } else if (first->awaits_asking) {
         first->awaits_asking = false;
     } else {
@@ -341,11 +393,11 @@ static void fail_in_flight(struct pipeline *pipeline)
 void pk_pipeline_run(struct pipeline *pipeline)
 {
     struct node *node = pipeline->node;
-    if (!node->queued)
-        send_heartbeat(pipeline);
     do {
         while (is_round_due(pipeline))
             send_round(pipeline);
+        if (is_heartbeat_due(pipeline))
+            send_heartbeat(pipeline);
         if (node->has_moved && TAILQ_EMPTY(&pipeline->in_flight))
             return;
         if (!is_empty(pipeline))

@@ -124,6 +124,7 @@ struct redis {
     uint64_t local_evictions;
     uint64_t degraded_note_due_ns, damage_note_due_ns, eviction_note_due_ns;
     struct refusal *refusals;
+    struct known_bans *bans;
     struct local_table *local; /* NULL in exact mode */
 };
 

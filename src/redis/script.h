@@ -9,7 +9,7 @@
 /* Times in microseconds, plus a century, must stay below 2^53. This is in the year 2150. */
 #define TIME_MAX_NS INT64_C(5680000000000000000)
 
-extern const unsigned char pk_redis_script[], pk_redis_probe[];
+extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[];
 
 /* The hash slot of all the Redis keys for a client's key. */
 uint16_t pk_hash_slot(uint64_t key_hash);

@@ -6,8 +6,10 @@
 #include <sys/eventfd.h>
 
 #include "core/error.h"
+#include "redis/bans.h"
 #include "redis/calls.h"
 #include "redis/local_table.h"
+#include "redis/secret.h"
 
 static struct redis *redis_of(const penstock_limiter *limiter)
 {
@@ -100,6 +102,7 @@ static penstock_status clear(penstock_limiter *base)
     penstock_status status = pk_redis_clear(redis, base->keyless_hash);
     pthread_mutex_lock(&redis->mutex);
     pk_refusals_forget(redis, NULL);
+    pk_bans_clear(redis->bans, base->keyless_hash);
     if (redis->local)
         pk_local_table_remove_name(redis->local, base->keyless_hash);
     pthread_mutex_unlock(&redis->mutex);
@@ -173,6 +176,7 @@ static void destroy(penstock_store *store)
     pthread_cond_destroy(&redis->changed);
     pthread_mutex_destroy(&redis->mutex);
     free(redis->refusals);
+    free(redis->bans);
     free(redis->local);
     explicit_bzero(&redis->config, sizeof redis->config);
     free(redis);
@@ -194,15 +198,6 @@ static const struct store_ops redis_ops = {
     .check_health = check_health,
     .destroy = destroy,
 };
-
-/* Every node of a fleet must arrive at the same key. */
-static struct hash_key fleet_hash_key(void)
-{
-    const char *secret = secure_getenv("PENSTOCK_KEY_SECRET");
-    size_t size = secret ? strlen(secret) : 0;
-    return (struct hash_key){siphash((struct hash_key){0, 0}, secret, size),
-                             siphash((struct hash_key){0, 1}, secret, size)};
-}
 
 static bool start_helper(struct redis *redis, void *(*run)(void *))
 {
@@ -253,10 +248,11 @@ static penstock_status start(struct redis *redis, penstock_error *error)
     redis->fallback = penstock_store_open("memory:", NULL);
     redis->refusals = pk_refusals_new();
     redis->local = redis->config.sync_ns ? pk_local_table_new(redis->config.sync_keys) : NULL;
+    redis->bans = pk_bans_new();
     redis->clock_offset = pk_clock_epoch_offset();
     pthread_mutex_lock(&redis->mutex);
-    if (!redis->fallback || !redis->refusals || (redis->config.sync_ns && !redis->local) ||
-        !start_threads(redis))
+    if (!redis->fallback || !redis->refusals || !redis->bans ||
+        (redis->config.sync_ns && !redis->local) || !start_threads(redis))
         status = pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     else if (!redis->config.one_shot)
         status = await_first_contact(redis, error);
@@ -284,7 +280,7 @@ penstock_store *penstock_redis_open(const char *url, const penstock_redis_option
         free(redis);
         return NULL;
     }
-    store_init(&redis->store, &redis_ops, fleet_hash_key());
+    store_init(&redis->store, &redis_ops, pk_secret_hash_key());
     redis->store.shared = true;
     pthread_mutex_init(&redis->mutex, NULL);
     condition_init(&redis->changed);

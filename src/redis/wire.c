@@ -253,6 +253,11 @@ static uint64_t patient_deadline(const struct wire *wire)
     return clock_ns() + (uint64_t)(wire->patience_ns ? wire->patience_ns : usual_ns);
 }
 
+redisReply *pk_wire_await_reply(struct wire *wire)
+{
+    return pk_wire_read(wire, patient_deadline(wire));
+}
+
 redisReply *pk_wire_call(struct wire *wire, const char **words)
 {
     int count = 0;
@@ -260,7 +265,7 @@ redisReply *pk_wire_call(struct wire *wire, const char **words)
         count++;
     if (wire->reader)
         pk_wire_add(wire, count, words, NULL);
-    return pk_wire_read(wire, patient_deadline(wire));
+    return pk_wire_await_reply(wire);
 }
 
 redisReply *pk_wire_ask(struct wire *wire, int type, const char **words)

@@ -44,6 +44,9 @@ bool pk_wire_send(struct wire *wire);
 redisReply *pk_wire_receive(struct wire *wire, uint64_t deadline_ns);
 redisReply *pk_wire_read(struct wire *wire, uint64_t deadline_ns);
 
+/* pk_wire_read, with the patience for a reply that no decision is waiting on. */
+redisReply *pk_wire_await_reply(struct wire *wire);
+
 /* Both send the words, which end with NULL, and read the reply. The second needs it of this type.
  */
 redisReply *pk_wire_call(struct wire *wire, const char **words);

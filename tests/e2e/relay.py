@@ -9,10 +9,11 @@ import time
 
 class Relay:
     """Requests pass at once. Replies wait for `delay` seconds and for `is_open`, and then flow at
-    `bytes_per_second` at most. All three may be changed at any time."""
+    `bytes_per_second` at most. Each is passed through `alter`. All four may be changed at any time."""
 
     def __init__(self, port, delay=0):
         self.redis_port, self.delay, self.bytes_per_second = port, delay, None
+        self.alter = bytes
         self.is_open = threading.Event()
         self.is_open.set()
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -67,7 +68,7 @@ class Relay:
     def read_replies(self, far, replies):
         try:
             while data := far.recv(1 << 16):
-                replies.put((time.monotonic() + self.delay, data))
+                replies.put((time.monotonic() + self.delay, self.alter(data)))
         finally:
             replies.put(None)
 

@@ -316,7 +316,8 @@ class LocalFirst(FleetCase):
         self.assertTrue(answer["degraded"])
         time.sleep(answer["checks"][0]["limits"][0]["reset"])
         redis = self.redis(port=port)
-        eventually(lambda: redis("DBSIZE") > 0, "the sync")
+        eventually(redis.records, "the sync")
         self.assertEqual(
-            [redis("DBSIZE"), self.remaining(server), self.remaining(server, "long")], [1, 5, 0]
+            [len(redis.records()), self.remaining(server), self.remaining(server, "long")],
+            [1, 5, 0],
         )

@@ -4,7 +4,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "redis/redis.h"
+#include "redis/bans.h"
 #include "store/table.h"
 #include "support.h"
 
@@ -159,6 +159,34 @@ TEST(a_failed_job_says_whether_redis_may_have_run_it)
     penstock_close(limiter);
 }
 
+TEST(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming)
+{
+    struct known_bans *bans = pk_bans_new();
+    struct job *job = pk_job_new(1);
+    struct question *question = job->questions;
+    struct part part = {.job = job};
+    const uint64_t flood = (uint64_t)KNOWN_BANS_MAX * 4;
+    for (uint64_t i = 1; i <= flood; i++) {
+        uint64_t key = i % 1000 == 1 ? 0 : i;
+        *question = (struct question){.key_hash = siphash((struct hash_key){0}, &key, sizeof key),
+                                      .name_hash = 7,
+                                      .banned_ns = key ? 2 * DAY_NS : DAY_NS};
+        pk_bans_learn(bans, &part);
+    }
+    uint64_t kept = 0, banned_ns;
+    for (uint64_t key = flood + 1; key-- > 0; kept += banned_ns > 0) {
+        question->key_hash = siphash((struct hash_key){0}, &key, sizeof key);
+        pk_bans_recall(bans, job, &banned_ns);
+    }
+    assert_in_range(kept, KNOWN_BANS_MAX - 10, KNOWN_BANS_MAX);
+    assert_in_range(banned_ns, DAY_NS / 2, DAY_NS);
+    pk_bans_clear(bans, 7);
+    pk_bans_recall(bans, job, &banned_ns);
+    assert_int_equal(banned_ns, 0);
+    free(job);
+    free(bans);
+}
+
 TEST(waits_are_paced)
 {
     penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1/30ms");
@@ -286,6 +314,7 @@ int main(void)
         cmocka_unit_test(a_wait_that_is_cancelled_on_its_way_spends_nothing),
         cmocka_unit_test(what_is_queued_for_a_slow_redis_is_bounded),
         cmocka_unit_test(a_failed_job_says_whether_redis_may_have_run_it),
+        cmocka_unit_test(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming),
         cmocka_unit_test(waits_are_paced),
         cmocka_unit_test(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered),
         cmocka_unit_test(a_new_count_applies_from_the_last_use_even_past_what_doubles_hold),
