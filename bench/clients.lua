@@ -1,8 +1,10 @@
 -- For wrk: requests from 100,000 clients to 1,000 paths, sent `depth` at a time.
+-- The arguments are `depth` and how many batches to skip.
 local batches, at = {}, 0
 
 function init(arguments)
    local depth = tonumber(arguments[1])
+   at = tonumber(arguments[2])
    for batch = 1, 100000 / depth do
       local requests = {}
       for i = 1, depth do
@@ -21,7 +23,7 @@ end
 
 function done(summary, latency)
    local errors = summary.errors
-   io.stderr:write(string.format('{"requests": %d, "errors": %d, "p99": %d}\n', summary.requests,
-      errors.status + errors.connect + errors.read + errors.write + errors.timeout,
-      latency:percentile(99)))
+   local failed = errors.status + errors.connect + errors.read + errors.write + errors.timeout
+   io.stderr:write(string.format('{"requests": %d, "errors": %d, "p99": %d, "us": %d}\n',
+      summary.requests, failed, latency:percentile(99), summary.duration))
 end

@@ -23,9 +23,14 @@ def figures_from(*command: object) -> Figures:
     return figures
 
 
+def run_rounds(trials: Mapping[str, Trial], rounds: int) -> list[dict[str, Figures]]:
+    """Runs every trial once a round, so that a busy moment hits them alike."""
+    return [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+
+
 def interleave(trials: Mapping[str, Trial], rounds: int = ROUNDS) -> dict[str, Figures]:
-    """Runs every trial once a round, so that a busy moment hits them alike, and takes medians."""
-    runs = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    """The medians of each trial's figures over the rounds."""
+    runs = run_rounds(trials, rounds)
     return {
         name: {key: statistics.median(run[name][key] for run in runs) for key in runs[0][name]}
         for name in trials

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import file_store
 import library
+import nginx_path
 import redis_store
 import replay
 import server
@@ -15,6 +16,7 @@ SECTIONS = {
     "library": library.run,
     "file": file_store.run,
     "server": server.run,
+    "nginx": nginx_path.run,
     "redis": redis_store.run,
     "replay": replay.run,
 }

@@ -68,7 +68,7 @@ def penstock(build: Path, rules: str, folder: Path, port: int) -> list[object]:
     ]
 
 
-def wrk(port: int, seconds: int, depth: int) -> Figures:
+def wrk(port: int, seconds: int, depth: int, skip: int = 0) -> Figures:
     script = ROOT / "bench/clients.lua"
     command = [
         "taskset",
@@ -83,6 +83,7 @@ def wrk(port: int, seconds: int, depth: int) -> Figures:
         f"http://127.0.0.1:{port}",
         "--",
         depth,
+        skip,
     ]
     done = subprocess.run([str(word) for word in command], check=True, capture_output=True)
     figures: Figures = json.loads(done.stderr)
