@@ -105,6 +105,7 @@ static void reconnect(struct pipeline *pipeline)
     if (node->has_moved)
         return;
     if (connected) {
+        pipeline->latency_ns = pipeline->least_latency_ns = pipeline->probe.latency_ns;
         pk_pipeline_note_secret(pipeline);
         set_state(node, NODE_UP);
     } else {

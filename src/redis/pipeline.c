@@ -7,6 +7,9 @@
  * pipeline holds about what the distance needs, which the least latency shows. Any latency above
  * that means that Redis is busy, and small rounds are held back for as long.
  *
+ * Redis runs what it has read from all its clients before it replies to any. So when it is busy
+ * for much of `timeout`, rounds shrink, and decisions wait in our queue instead of in Redis's.
+ *
  * Redis has failed when it owes a reply and has sent none for `timeout`. Time in our own queue, or
  * behind our own earlier calls, is not held against it. Nothing is sent again after that, as the
  * script may have run.
@@ -25,6 +28,8 @@ enum {
     QUESTION_NS = 16000, /* about what one costs Redis */
     /* A call fits TCP's initial window, so even a connection that was idle answers in one trip. */
     CALL_QUESTIONS = 64,
+    ROUND_QUESTIONS_MIN = 32,
+    ROUND_GROWTH = 2, /* for each call that is answered promptly */
 };
 
 #define CLOCK_TOLERANCE_NS (5 * PENSTOCK_SECOND)
@@ -33,6 +38,7 @@ void pk_pipeline_reset(struct pipeline *pipeline)
 {
     *pipeline = (struct pipeline){.node = pipeline->node, .probe = pipeline->probe};
     pipeline->heartbeat_due_ns = clock_ns() + HEARTBEAT_NS;
+    pipeline->round_questions = CALL_QUESTIONS;
     TAILQ_INIT(&pipeline->in_flight);
 }
 
@@ -67,7 +73,7 @@ static uint64_t round_gap_ns(const struct pipeline *pipeline)
 
 static bool has_room(const struct pipeline *pipeline)
 {
-    uint64_t window = ROUND_QUESTIONS + pipeline->least_latency_ns / QUESTION_NS;
+    uint64_t window = pipeline->round_questions + pipeline->least_latency_ns / QUESTION_NS;
     return pipeline->questions_in_flight <= min_u64(window, IN_FLIGHT_MAX - ROUND_QUESTIONS);
 }
 
@@ -82,7 +88,7 @@ static bool is_round_due(const struct pipeline *pipeline)
     uint64_t now_ns = clock_ns();
     if (!node->queued || !can_send(pipeline) || now_ns < pipeline->resume_ns || !has_room(pipeline))
         return false;
-    return TAILQ_EMPTY(&pipeline->in_flight) || node->queued >= ROUND_QUESTIONS ||
+    return TAILQ_EMPTY(&pipeline->in_flight) || node->queued >= pipeline->round_questions ||
            now_ns >= pipeline->sent_ns + round_gap_ns(pipeline);
 }
 
@@ -97,7 +103,7 @@ static void gather(struct pipeline *pipeline, struct parts *round)
 {
     struct node *node = pipeline->node;
     size_t questions = 0;
-    while (node->queued && questions < ROUND_QUESTIONS) {
+    while (node->queued && questions < pipeline->round_questions) {
         struct part *part = pk_node_dequeue(node), *before = TAILQ_LAST(round, parts);
         if (!is_wanted(part)) {
             pk_part_finish(node->redis, part, PENSTOCK_UNAVAILABLE);
@@ -307,14 +313,27 @@ static void deliver_answer(struct pipeline *pipeline, struct part *part, const r
     pk_part_finish(node->redis, part, understood ? PENSTOCK_OK : PENSTOCK_DAMAGED);
 }
 
+/* Rounds halve at most once a round trip, as earlier calls cannot show the effect. */
+static void adapt_to_latency(struct pipeline *pipeline, uint64_t sent_ns)
+{
+    pipeline->latency_ns = max_u64(sub_floored(pipeline->replied_ns, sent_ns), 1);
+    if (!pipeline->least_latency_ns || pipeline->latency_ns < pipeline->least_latency_ns)
+        pipeline->least_latency_ns = pipeline->latency_ns;
+    if (pipeline->latency_ns - pipeline->least_latency_ns <= timeout_ns(pipeline) / 4) {
+        pipeline->round_questions =
+            min_u64(pipeline->round_questions + ROUND_GROWTH, ROUND_QUESTIONS);
+    } else if (sent_ns > pipeline->shrunk_ns) {
+        pipeline->round_questions = max_u64(pipeline->round_questions / 2, ROUND_QUESTIONS_MIN);
+        pipeline->shrunk_ns = pipeline->replied_ns;
+    }
+}
+
 /* Hands the oldest call's reply to its parts. */
 static void deliver_call(struct pipeline *pipeline, const redisReply *reply)
 {
     const struct part *first = TAILQ_FIRST(&pipeline->in_flight);
     size_t count = first->call_size;
-    pipeline->latency_ns = max_u64(sub_floored(pipeline->replied_ns, first->sent_ns), 1);
-    if (!pipeline->least_latency_ns || pipeline->latency_ns < pipeline->least_latency_ns)
-        pipeline->least_latency_ns = pipeline->latency_ns;
+    adapt_to_latency(pipeline, first->sent_ns);
     bool has_answers = reply->type == REDIS_REPLY_ARRAY && reply->elements == count;
     for (size_t i = 0; i < count; i++) {
         struct part *part = take_in_flight(pipeline);

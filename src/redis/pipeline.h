@@ -13,16 +13,18 @@ struct pipeline {
     struct probe probe;
     struct parts in_flight; /* in the order of their replies */
     size_t questions_in_flight;
+    size_t round_questions; /* the most in a round, which shrinks while Redis is busy */
     bool awaits_heartbeat;
     size_t parts_in_flight, parts_before_heartbeat;
     bool lacks_script;      /* so the next call carries it */
     penstock_error refusal; /* why Redis has stopped running calls; all zeros until it does */
 
     uint64_t sent_ns, replied_ns; /* the last time that each happened, on clock_ns */
+    uint64_t shrunk_ns;           /* when `round_questions` last did */
     uint64_t heartbeat_due_ns, clock_check_due_ns;
     uint64_t resume_ns;        /* nothing is sent before this */
     uint64_t latency_ns;       /* of the last call */
-    uint64_t least_latency_ns; /* on this connection; 0 before the first reply */
+    uint64_t least_latency_ns; /* on this connection, the probe's included */
 };
 
 /* Readies the pipeline for a new connection. */

@@ -131,7 +131,9 @@ bool pk_probe(struct probe *probe, struct wire *wire, int slot)
     pk_wire_add(wire, 4, (const char *[]){"EVAL", (const char *)pk_redis_probe, "1", key.text},
                 NULL);
     pk_probe_add_heartbeat(probe, wire, slot);
+    uint64_t sent_ns = clock_ns();
     expect(wire, REDIS_REPLY_ARRAY);
+    probe->latency_ns = clock_ns() - sent_ns;
     expect(wire, REDIS_REPLY_INTEGER);
     expect_heartbeat(probe, wire);
     return wire->reader;

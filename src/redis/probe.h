@@ -12,8 +12,9 @@ enum {
 };
 
 struct probe {
-    char sha[41];      /* of the script */
-    uint64_t key_hash; /* of the key that was last named */
+    char sha[41];        /* of the script */
+    uint64_t key_hash;   /* of the key that was last named */
+    uint64_t latency_ns; /* of the last pk_probe's last round trip */
     struct fingerprint own_secret;
     struct fingerprint other_secret; /* empty unless the last heartbeat met one that conflicts */
 };

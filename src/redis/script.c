@@ -87,11 +87,20 @@ static void add_word(struct call *call, const void *bytes, size_t size)
     call->sizes[call->count++] = size;
 }
 
+/* This runs for every decision, and snprintf costs far more. */
+static char *put_hex(char *at, uint64_t number)
+{
+    for (int shift = 60; shift >= 0; shift -= 4)
+        *at++ = "0123456789abcdef"[number >> shift & 15];
+    return at;
+}
+
 static void add_keys(struct call *call, const char *prefix, const struct question *question)
 {
     char *name = *call->key_names++;
-    int size = snprintf(name, KEY_NAME_BYTES, "%s:" KEY_LAYOUT ":{%016" PRIx64 "}%016" PRIx64,
-                        prefix, question->key_hash, question->name_hash);
+    char *end = put_hex(stpcpy(stpcpy(name, prefix), ":" KEY_LAYOUT ":{"), question->key_hash);
+    end = put_hex(stpcpy(end, "}"), question->name_hash);
+    int size = (int)(end - name);
     add_word(call, name, (size_t)size);
     if (question->rate.algorithm != PENSTOCK_SLIDING_LOG || !question->rate.count)
         return;

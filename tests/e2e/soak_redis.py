@@ -1,5 +1,5 @@
 """A healthy Redis under thousands of connections, and one that is 30 ms away, both with the default
-timeout. Nothing may be degraded, no banned client may pass, and three nodes admit one limit."""
+timeout. Nothing may be degraded, no banned client may pass, and a fleet admits one limit."""
 
 import os
 import re
@@ -28,6 +28,11 @@ end
 """
 
 
+def yield_to_redis():
+    """A real Redis has a core of its own. Here it shares the machine with the nodes and wrk."""
+    os.nice(15)
+
+
 class SoakRedis(FleetCase):
     def setUp(self):
         super().setUp()
@@ -47,12 +52,16 @@ class SoakRedis(FleetCase):
         redis = self.redis()
         self.ban_clients(redis)
         url = self.enterContext(Relay(redis.port, delay)).url if delay else redis.url
-        servers = self.nodes(url, RULES, nodes)
+        rules = f"store: {url}\nrules: {RULES}"
+        servers = [self.serve(rules, preexec_fn=yield_to_redis) for _ in range(nodes)]
         words = [self.program("wrk"), "-t1", f"-c{connections // nodes}", f"-d{SECONDS}s"]
         words += ["--latency", "-s", self.write("load.lua", SCRIPT)]
         runs = [
             subprocess.Popen(
-                [*words, f"http://127.0.0.1:{server.port}"], stdout=subprocess.PIPE, text=True
+                [*words, f"http://127.0.0.1:{server.port}"],
+                stdout=subprocess.PIPE,
+                text=True,
+                preexec_fn=yield_to_redis,
             )
             for server in servers
         ]
@@ -69,11 +78,12 @@ class SoakRedis(FleetCase):
         )
         print(
             f"\n{connections} connections, {nodes} nodes, Redis {delay * 1000:.0f} ms away: "
-            f"{requests // SECONDS} requests/s, p99 {'/'.join(re.findall(r'99% +(.+)', output))}, "
+            f"{requests // SECONDS} requests/s, the first's p99 {re.search(r'99% +(.+)', output)[1]}, "
             f"{degraded} degraded, {banned} banned passed, {shared} admitted of {LIMIT}",
             flush=True,
         )
-        self.assertEqual((degraded, banned, shared), (0, 0, LIMIT))
+        causes = [line for s in servers for line in re.findall("store degraded.*", s.log())]
+        self.assertEqual((degraded, banned, shared), (0, 0, LIMIT), causes)
 
     def test_1024_connections(self):
         self.run_load(1024, 1)
@@ -83,6 +93,9 @@ class SoakRedis(FleetCase):
 
     def test_three_nodes(self):
         self.run_load(3072, 3)
+
+    def test_twelve_nodes(self):
+        self.run_load(12 * 512, 12)
 
     def test_redis_30_ms_away(self):
         self.run_load(256, 1, delay=0.03)

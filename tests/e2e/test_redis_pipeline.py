@@ -1,5 +1,6 @@
 """A Redis that is distant or busy, but answers."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet import PATIENT, FleetCase
@@ -40,6 +41,22 @@ class Pipeline(FleetCase):
             [(a.result().json["remaining"], a.result().json["degraded"]) for a in answers],
             [(2, False)] * 3,
         )
+
+    def test_less_is_sent_at_once_while_redis_is_slow(self):
+        redis, relay, server = self.behind_relay("timeout=1200ms")
+        for key in range(100):
+            server.call("take", rule="r", key=str(key))
+        relay.is_open.clear()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self.take_groups, server, 4)
+            eventually(lambda: len(redis.records()) == 100 + 4 * 64, "four groups at once", 1)
+            relay.is_open.set()
+        relay.delay = 0.32
+        for _ in range(3):
+            server.call("peek", rule="r", key="k")
+        start = time.monotonic()
+        self.assertEqual(self.take_groups(server, 2), [False] * 2)
+        self.assertGreater(time.monotonic() - start, 2 * relay.delay)
 
     def test_a_queued_decision_outlasts_the_timeout_while_redis_answers(self):
         _, relay, server = self.behind_relay("timeout=300ms")
