@@ -11,6 +11,8 @@ void penstock_store_close(penstock_store *store)
 {
     if (!store || atomic_fetch_sub(&store->references, 1) > 1)
         return;
+    if (store->ops->stop)
+        store->ops->stop(store);
     pk_lines_free(&store->lines);
     pthread_mutex_destroy(&store->mutex);
     store->ops->destroy(store);

@@ -70,6 +70,9 @@ struct store_ops {
     /* Notes the problems that the store has now, with pk_health_note. */
     void (*check_health)(penstock_store *store);
 
+    /* Ends the store's threads, while the core's part is still there for them. May be NULL. */
+    void (*stop)(penstock_store *store);
+
     /* Frees the store, after the core has released its part. */
     void (*destroy)(penstock_store *store);
 };

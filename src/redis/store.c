@@ -151,7 +151,7 @@ static void drain(struct redis *redis)
     }
 }
 
-static void destroy(penstock_store *store)
+static void stop(penstock_store *store)
 {
     struct redis *redis = (struct redis *)store;
     pthread_mutex_lock(&redis->mutex);
@@ -167,6 +167,11 @@ static void destroy(penstock_store *store)
         pthread_join(redis->helpers[i], NULL);
     for (size_t i = 0; i < redis->node_count; i++)
         pthread_join(redis->nodes[i]->thread, NULL);
+}
+
+static void destroy(penstock_store *store)
+{
+    struct redis *redis = (struct redis *)store;
     for (size_t i = 0; i < redis->node_count; i++) {
         pthread_cond_destroy(&redis->nodes[i]->stirred);
         free(redis->nodes[i]);
@@ -196,6 +201,7 @@ static const struct store_ops redis_ops = {
     .now = now,
     .stats = stats,
     .check_health = check_health,
+    .stop = stop,
     .destroy = destroy,
 };
 
