@@ -138,7 +138,11 @@ typedef struct penstock_stats {
     uint64_t overflows; /* calls on a key that found only bans at hand, and so no room */
     uint64_t waiters;   /* this process's waits in progress */
     uint64_t degraded;  /* decisions that Redis was failing for */
-    uint64_t reserved[8];
+
+    /* Refusals that started no ban, because bans had their whole share of the size. */
+    uint64_t declined_bans;
+
+    uint64_t reserved[7];
 } penstock_stats;
 
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);

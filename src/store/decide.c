@@ -199,8 +199,8 @@ static penstock_status refuse(struct group *group)
             continue;
         pk_target_refuse(&group->change, target, group->now);
         change_commit(&group->change);
-        if (may_ban && !(target->flags & PENSTOCK_FLAG_BANNED))
-            target->ban_ns = target->limiter->rate.ban_ns;
+        if (may_ban)
+            pk_target_propose_ban(group->table, target);
     }
     return ban(group);
 }

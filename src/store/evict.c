@@ -94,12 +94,9 @@ struct slot pk_choose_victim(const struct table *table, const struct segment *se
         own_refused += owner == name && slot.state->refused;
     }
     /* When the flood itself is of keys that get refused or banned, sparing those would only wipe
-     * out the smaller names first. So its own refused keys go, one for each new one, and once only
-     * its bans are left it does without a slot. */
-    bool spares_passing = passing.name_size < own_size && own_refused + own_bans >= BUCKET_SLOTS &&
+     * out the smaller names first. So its own refused keys go, one for each new one. */
+    bool spares_passing = passing.name_size < own_size && own_refused &&
+                          own_refused + own_bans >= BUCKET_SLOTS &&
                           (segment->new_refusals || own_bans);
-    if (passing.slot.state && !spares_passing)
-        return passing.slot;
-    return refused.name_size < own_size && own_bans >= BUCKET_SLOTS ? (struct slot){0}
-                                                                    : refused.slot;
+    return passing.slot.state && !spares_passing ? passing.slot : refused.slot;
 }

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "store/problems.h"
 
 enum {
     FORMAT_VERSION = 1,
@@ -216,7 +217,9 @@ static penstock_status use_mapping(struct opening *opening)
         return refuse(opening, "is damaged; remove it to start afresh");
     if (pk_seat_take(opening->file) != PENSTOCK_OK)
         return fail_by_errno(opening, "lock", errno);
-    return same_boot ? PENSTOCK_OK : start_boot(opening);
+    penstock_status status = same_boot ? PENSTOCK_OK : start_boot(opening);
+    pk_table_ignore_past_shortages(table);
+    return status;
 }
 
 static penstock_status map(struct opening *opening, const struct store_ops *ops)

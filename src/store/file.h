@@ -52,6 +52,10 @@ bool pk_seats_are_empty(const struct file_table *file);
 /* Whether another process has a seat. */
 bool pk_file_has_other_users(const struct file_table *file);
 
+/* The process that has outlasted a waiter's patience and still has that lock; 0 if there is none.
+ */
+pid_t pk_lock_stuck_process(struct file_table *file);
+
 /* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
 void pk_recover_from(struct file_table *file, uint32_t dead_seat);
 

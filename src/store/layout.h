@@ -129,6 +129,9 @@ struct header {
     uint32_t limit_count;
     table_lock recovery_lock;
     _Atomic uint32_t last_seat;
+
+    /* Release 1.0 leaves the rest alone. */
+    _Atomic uint64_t declined_bans;
 };
 
 /* The bytes that a change has overwritten, so that it can be undone if its process dies. */
@@ -143,6 +146,7 @@ enum {
 };
 
 _Static_assert(sizeof(struct state) == 16 && sizeof(struct chunk) == 128, "layout");
+_Static_assert(sizeof(struct header) == 320, "layout");
 _Static_assert(sizeof(struct bucket) * PAGE_BUCKETS == PAGE_BYTES, "layout");
 _Static_assert(sizeof(struct segment) == 64 && sizeof(struct limit_row) == 64, "layout");
 

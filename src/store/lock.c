@@ -78,25 +78,10 @@ penstock_status pk_lock_wait(struct table *table, table_lock *lock)
     return PENSTOCK_OK;
 }
 
-void pk_table_check_health(penstock_store *store)
+pid_t pk_lock_stuck_process(struct file_table *file)
 {
-    struct file_table *file = (struct file_table *)store;
-    if (!is_in_file(&file->table))
-        return;
-    if (pk_seat_take(file) != PENSTOCK_OK) {
-        pk_health_note(store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS,
-                       "this process has closed the descriptor of the state file");
-        return;
-    }
     uint32_t seat = stuck_seat_of(file);
-    pid_t occupant = seat ? pk_seat_occupant(file, seat) : 0;
-    if (occupant)
-        pk_health_note(
-            store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS,
-            "process %d holds a lock in the state file and may be stopped; continue or kill it",
-            occupant);
-    else
-        pk_health_clear(store, PENSTOCK_UNAVAILABLE);
+    return seat ? pk_seat_occupant(file, seat) : 0;
 }
 
 static void release_segments(struct table *table, uint32_t count)

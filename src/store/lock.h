@@ -31,6 +31,4 @@ static inline penstock_status lock_take(struct table *table, table_lock *lock)
 penstock_status pk_lock_all(struct table *table);
 void pk_release_all(struct table *table);
 
-void pk_table_check_health(penstock_store *store);
-
 #endif

@@ -10,7 +10,7 @@
 #include "core/url.h"
 #include "store/decide.h"
 #include "store/file.h"
-#include "store/lock.h"
+#include "store/problems.h"
 #include "store/rows.h"
 
 static void destroy(penstock_store *store)

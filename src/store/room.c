@@ -134,16 +134,14 @@ static struct slot find_free(const struct change *change, uint32_t segment, stru
     return pk_slot_vacate(change, column_of(table, segment), hand);
 }
 
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag, uint32_t name)
+bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag)
 {
-    const struct table *table = change->table;
-    struct hand hand = hand_for(column_of(table, segment), tag);
-    unsigned bans = 0;
+    struct hand hand = hand_for(column_of(change->table, segment), tag);
     for (unsigned b = 0; b < 2; b++)
         for (unsigned i = 0; i < BUCKET_SLOTS; i++)
-            bans += hand.buckets[b]->tags[i] && hand.buckets[b]->states[i].ban;
-    bool found = bans < BUCKET_SLOTS || find_free(change, segment, hand).state ||
-                 pk_choose_victim(table, &table->segments[segment], hand, name).state;
+            if (!hand.buckets[b]->tags[i] || !hand.buckets[b]->states[i].ban)
+                return true;
+    bool found = find_free(change, segment, hand).state;
     change_commit(change);
     return found;
 }

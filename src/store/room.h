@@ -15,7 +15,7 @@ penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_
 void pk_room_reserve_chunk(const struct change *change, uint32_t segment);
 
 /* Whether a new tag can be given a slot, which it cannot if live bans are all that is at hand. */
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag, uint32_t name);
+bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag);
 
 /* Gives the tag a slot with this state. Its state is NULL if only bans are at hand. */
 struct slot pk_slot_claim(const struct change *change, uint32_t segment, uint64_t tag,

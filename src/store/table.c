@@ -112,6 +112,7 @@ void pk_table_stats(penstock_store *store, penstock_stats *stats)
 {
     const struct table *table = (struct table *)store;
     stats->size_bytes = table->size;
+    stats->declined_bans = table->header->declined_bans;
     stats->used_bytes = (table->header->frontier >> 32) * sizeof(struct chunk);
     for (uint32_t i = 0; i < table->segment_count; i++) {
         const struct segment *segment = &table->segments[i];

@@ -14,6 +14,20 @@
 #define TABLE_SIZE_DEFAULT (UINT64_C(64) << 20)
 #define TABLE_SIZE_MAX (UINT64_C(16) << 30)
 
+enum shortage {
+    SHORTAGE_EVICTIONS,
+    SHORTAGE_MERGES,
+    SHORTAGE_OVERFLOWS,
+    SHORTAGE_DECLINED_BANS,
+    SHORTAGE_KINDS
+};
+
+/* What this process last saw of one of the table's counters. */
+struct shortage_watch {
+    _Atomic uint64_t count;
+    _Atomic uint64_t recent_until_ns; /* on clock_ns */
+};
+
 /* Everything here follows from the size, so nothing in a damaged file can mislead it. */
 struct table {
     penstock_store store;
@@ -38,6 +52,8 @@ struct table {
     uint32_t limit_max; /* a power of two; also the most names */
     uint32_t row_max;
     uint32_t pool_rows;
+
+    struct shortage_watch shortages[SHORTAGE_KINDS];
 };
 
 /* Where a key's slot may be. */

@@ -1,5 +1,6 @@
 #include "store/target.h"
 
+#include "store/ban_share.h"
 #include "store/room.h"
 #include "store/use.h"
 
@@ -48,10 +49,14 @@ static struct pen pen_for(const struct change *change, const struct target *targ
     return (struct pen){change, target->limiter, target->segment, state};
 }
 
+static uint32_t name_row_of(const struct table *table, const struct target *target)
+{
+    return (uint32_t)(target->limiter->name - table->names);
+}
+
 static bool has_room(const struct change *change, const struct target *target)
 {
-    uint32_t name = (uint32_t)(target->limiter->name - change->table->names);
-    return pk_room_exists(change, target->segment, state_tag(target), name);
+    return pk_room_exists(change, target->segment, state_tag(target));
 }
 
 /* Finds out whether a new key has to share the overflow state, and if so takes its lock. */
@@ -119,6 +124,16 @@ penstock_status pk_target_prepare_spend(struct change *change, const struct targ
     if (!target->is_new || !target->cost)
         return PENSTOCK_OK;
     return pk_room_reserve(change, target->segment, (uint32_t)count);
+}
+
+void pk_target_propose_ban(struct table *table, struct target *target)
+{
+    if (!target->limiter->rate.ban_ns || target->flags & PENSTOCK_FLAG_BANNED)
+        return;
+    if (pk_ban_share_admits(table, target->segment, ban_tag(target), name_row_of(table, target)))
+        target->ban_ns = target->limiter->rate.ban_ns;
+    else
+        table->header->declined_bans++;
 }
 
 penstock_status pk_target_prepare_ban(struct change *change, const struct target *target,

@@ -32,6 +32,9 @@ penstock_status pk_target_prepare_spend(struct change *change, const struct targ
 penstock_status pk_target_prepare_ban(struct change *change, const struct target *target,
                                       size_t count);
 
+/* Gives the target its limit's ban as `ban_ns`, if there is one and bans have room for it. */
+void pk_target_propose_ban(struct table *table, struct target *target);
+
 /* These do not commit, so that a group's are done together or not at all. */
 void pk_target_spend(const struct change *change, struct target *target, uint64_t now,
                      uint64_t due);

@@ -1,0 +1,36 @@
+/*
+ * A ban is never evicted, so bans without a bound would leave no slot for a new key.
+ *
+ * A name may start a ban while its own bans and all bans, added together, are under half of the
+ * slots. One name can so have a quarter of the slots, the next an eighth, and all of them together
+ * less than half.
+ *
+ * Release 1.0 may be writing to the same file, and would keep no count of bans up to date. So they
+ * are counted in the slots themselves. Tags are random, which makes one page a fair sample of its
+ * segment.
+ */
+#include "store/ban_share.h"
+
+#include "store/room.h"
+
+bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, uint32_t name)
+{
+    const struct segment *header = &table->segments[segment];
+    struct column column = column_of(table, segment);
+    const struct bucket *page =
+        bucket_at(column, first_index(column, tag) / PAGE_BUCKETS * PAGE_BUCKETS);
+    uint64_t own = 0, all = 0;
+    for (const struct bucket *bucket = page; bucket < page + PAGE_BUCKETS; bucket++) {
+        for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
+            const struct state *state = &bucket->states[i];
+            if (state->ban && bucket->tags[i] && !is_expired(table, header, state)) {
+                all++;
+                own += name_of(table, state) == name;
+            }
+        }
+    }
+    /* The rows are claimed at once, or sliding logs could take them and leave only the bans. */
+    uint64_t rows = column.buckets / PAGE_BUCKETS;
+    uint64_t needed = rows_for_bans((own + 1) * rows, (all + 1) * rows);
+    return needed <= rows || pk_pool_claim_rows(table, (uint32_t)needed);
+}
