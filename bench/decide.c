@@ -1,9 +1,11 @@
 /* Times the shared library's public calls, on the real clock. peer.go does the same work in Go.
  *
- *     bench-decide WORK STORE LIMIT KEYS CALLS
+ *     bench-decide WORK STORE LIMIT KEYS CALLS [BANS]
  *
  * WORK is one, batch, threads (two, each making half the calls), flood (every key is new), growth
- * (the slowest call while the keys are first placed) or floor (rdtsc and a compare-and-swap).
+ * (the slowest call while the keys are first placed), floor (rdtsc and a compare-and-swap), crowd
+ * (256 threads), processes (128 of them), or crowd-mutex or processes-mutex (the same, with a
+ * pthread mutex around each call). BANS other keys are banned first.
  *
  * Keys are IPv4 addresses as text, drawn at random. They are laid out beforehand in the order of
  * the calls, so that fetching a key costs what it would from a request that has just been read. */
@@ -13,6 +15,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -104,6 +108,100 @@ static void on_two_threads(struct work *work)
     work->allowed += other.allowed;
 }
 
+enum {
+    CROWD_THREADS = 256,
+    CROWD_PROCESSES = 128,
+};
+
+/* In memory that processes share. */
+struct crowd {
+    struct work each;
+    bool uses_mutex;
+    pthread_mutex_t mutex;
+    pthread_barrier_t start;
+    atomic_size_t allowed;
+    _Atomic uint64_t slowest_ns;
+};
+
+static void *call_in_crowd(void *argument)
+{
+    struct crowd *crowd = argument;
+    struct work work = crowd->each;
+    uint64_t slowest_ns = 0;
+    pthread_barrier_wait(&crowd->start);
+    double last_ns = now_ns();
+    for (size_t i = 0; i < work.calls; i++) {
+        if (crowd->uses_mutex)
+            pthread_mutex_lock(&crowd->mutex);
+        work.allowed += penstock_allow(work.limiter, "key", 3);
+        if (crowd->uses_mutex)
+            pthread_mutex_unlock(&crowd->mutex);
+        double done_ns = now_ns();
+        if (done_ns - last_ns > (double)slowest_ns)
+            slowest_ns = (uint64_t)(done_ns - last_ns);
+        last_ns = done_ns;
+    }
+    crowd->allowed += work.allowed;
+    uint64_t seen = crowd->slowest_ns;
+    while (seen < slowest_ns &&
+           !atomic_compare_exchange_weak(&crowd->slowest_ns, &seen, slowest_ns))
+        continue;
+    return NULL;
+}
+
+static struct crowd *new_crowd(struct work work, unsigned size, bool uses_mutex, int sharing)
+{
+    struct crowd *crowd =
+        mmap(NULL, sizeof *crowd, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (crowd == MAP_FAILED)
+        abort();
+    crowd->each = work;
+    crowd->each.calls /= size;
+    crowd->uses_mutex = uses_mutex;
+    pthread_mutexattr_t mutex;
+    pthread_mutexattr_init(&mutex);
+    pthread_mutexattr_setpshared(&mutex, sharing);
+    pthread_mutex_init(&crowd->mutex, &mutex);
+    pthread_barrierattr_t barrier;
+    pthread_barrierattr_init(&barrier);
+    pthread_barrierattr_setpshared(&barrier, sharing);
+    pthread_barrier_init(&crowd->start, &barrier, size);
+    return crowd;
+}
+
+/* These two share the calls out, all on one key, and return the time of the slowest. */
+static double in_many_threads(struct work *work, bool uses_mutex)
+{
+    struct crowd *crowd = new_crowd(*work, CROWD_THREADS, uses_mutex, PTHREAD_PROCESS_PRIVATE);
+    pthread_t threads[CROWD_THREADS];
+    for (size_t i = 0; i < CROWD_THREADS; i++)
+        if (pthread_create(&threads[i], NULL, call_in_crowd, crowd) != 0)
+            abort();
+    for (size_t i = 0; i < CROWD_THREADS; i++)
+        pthread_join(threads[i], NULL);
+    work->allowed = crowd->allowed;
+    return (double)crowd->slowest_ns;
+}
+
+static double in_many_processes(struct work *work, bool uses_mutex)
+{
+    struct crowd *crowd = new_crowd(*work, CROWD_PROCESSES, uses_mutex, PTHREAD_PROCESS_SHARED);
+    for (size_t i = 0; i < CROWD_PROCESSES; i++) {
+        pid_t child = fork();
+        if (child < 0)
+            abort();
+        if (!child) {
+            alarm(300); /* in case the others never come */
+            call_in_crowd(crowd);
+            _exit(0);
+        }
+    }
+    while (wait(NULL) > 0)
+        continue;
+    work->allowed = crowd->allowed;
+    return (double)crowd->slowest_ns;
+}
+
 static void at_the_floor(struct work *work)
 {
     static _Atomic uint64_t word;
@@ -129,6 +227,15 @@ static double fill(penstock_limiter *limiter, size_t keys, bool timed)
         slowest_ns = took_ns > slowest_ns ? took_ns : slowest_ns;
     }
     return slowest_ns;
+}
+
+static void ban_others(penstock_limiter *limiter, size_t bans)
+{
+    for (uint32_t i = 0; i < bans; i++) {
+        struct key key = key_for(UINT32_MAX - i);
+        if (penstock_ban(limiter, key.text, key.size, 3600 * PENSTOCK_SECOND, NULL) != PENSTOCK_OK)
+            abort();
+    }
 }
 
 /* What a table that doubles would do in one call: move each 24-byte slot, by its stored hash, into
@@ -157,7 +264,7 @@ static double time_rehashing(size_t keys)
 
 int main(int argc, char **argv)
 {
-    if (argc != 6)
+    if (argc != 6 && argc != 7)
         return 2;
     const char *kind = argv[1];
     size_t keys = strtoull(argv[4], NULL, 10), calls = strtoull(argv[5], NULL, 10);
@@ -173,6 +280,7 @@ int main(int argc, char **argv)
         free(drawn);
         return 2;
     }
+    ban_others(limiter, argc == 7 ? strtoull(argv[6], NULL, 10) : 0);
     double slowest_ns = fill(limiter, keys, times_growth);
     bytes = resident_bytes() - bytes;
 
@@ -182,6 +290,10 @@ int main(int argc, char **argv)
         in_batches(&work);
     else if (strcmp(kind, "threads") == 0)
         on_two_threads(&work);
+    else if (strstr(kind, "crowd"))
+        slowest_ns = in_many_threads(&work, strstr(kind, "mutex"));
+    else if (strstr(kind, "processes"))
+        slowest_ns = in_many_processes(&work, strstr(kind, "mutex"));
     else if (strcmp(kind, "floor") == 0)
         at_the_floor(&work);
     else

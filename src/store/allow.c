@@ -200,7 +200,7 @@ SLOW bool finish(struct table_limiter *limiter, uint64_t key_hash, uint64_t cloc
     enum outcome outcome = set_clock(table, limiter, &table->segments[segment], clock_ns)
                                ? take_anywhere(table, limiter, segment, key_hash, stored)
                                : UNDECIDED;
-    lock_release(&table->segments[segment].lock);
+    lock_release(table, &table->segments[segment].lock);
     return outcome == UNDECIDED ? pk_table_take_one(limiter, key_hash, clock_ns)
                                 : outcome == ALLOWED;
 }
@@ -223,6 +223,12 @@ FAST struct state *as_expected(const struct table_limiter *limiter, const struct
     return index < BUCKET_SLOTS ? &to->first->states[index] : NULL;
 }
 
+SLOW bool wake_and_return(const struct table *table, const table_lock *lock, bool allowed)
+{
+    pk_lock_wake(table, lock);
+    return allowed;
+}
+
 /* It calls out only as its last step, so the usual path has no registers to save. */
 FAST bool take(struct table *table, struct table_limiter *limiter, const struct approach *to,
                uint64_t clock_ns)
@@ -236,7 +242,8 @@ FAST bool take(struct table *table, struct table_limiter *limiter, const struct 
     enum outcome outcome = take_from_slot(table, limiter, to->segment, stored, segment->clock_ns);
     if (UNLIKELY(outcome == UNDECIDED))
         return finish(limiter, to->key_hash, clock_ns, stored);
-    lock_release(&segment->lock);
+    if (lock_clear(table, &segment->lock))
+        return wake_and_return(table, &segment->lock, outcome == ALLOWED);
     return outcome == ALLOWED;
 }
 

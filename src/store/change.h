@@ -84,7 +84,7 @@ static inline void change_end(struct change *change)
 {
     change_commit(change);
     if (change->holds_common)
-        lock_release(&change->table->header->common_lock);
+        lock_release(change->table, &change->table->header->common_lock);
 }
 
 static inline void change_state(const struct change *change, struct state *state, struct state to)

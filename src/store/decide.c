@@ -6,7 +6,8 @@
 
 enum {
     /* A larger group needs the common journal. */
-    JOURNAL_CHECKS = (JOURNAL_BYTES - sizeof(struct journal)) / JOURNAL_CHECK_BYTES
+    JOURNAL_CHECKS =
+        (JOURNAL_BYTES - sizeof(struct journal) - sizeof(wait_word)) / JOURNAL_CHECK_BYTES
 };
 
 struct group {
@@ -36,7 +37,7 @@ static void add_segment(struct group *group, uint32_t segment)
 static void release_segments(const struct group *group, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        lock_release(&group->table->segments[group->segments[i]].lock);
+        lock_release(group->table, &group->table->segments[group->segments[i]].lock);
 }
 
 static penstock_status lock_segments(const struct group *group)

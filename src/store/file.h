@@ -21,6 +21,7 @@ struct file_table {
     /* The process that last kept us waiting too long, and the lock that it would not let go. */
     _Atomic uint32_t stuck_seat;
     _Atomic(table_lock *) stuck_lock;
+    _Atomic uint32_t stuck_releases; /* that lock's count of them at the time */
 };
 
 static inline bool is_in_file(const struct table *table)

@@ -34,6 +34,16 @@ enum {
 /* 0 when free; else 1 in memory, and the holding process's seat in a file. */
 typedef _Atomic uint32_t table_lock;
 
+/* Who sleeps on a lock, and the word that they sleep on. It lies apart from the lock, because
+ * release 1.0 takes anything but a seat there for a dead holder's. It is only ever a hint. */
+typedef _Atomic uint32_t wait_word;
+
+enum {
+    WAIT_SLEEPING = 1, /* the next release has to wake a waiter */
+    WAIT_STARVING = 2, /* and then let it go first */
+    WAIT_RELEASE = 4,  /* the bits from here up count such releases */
+};
+
 /* What a key has used of one limit, or its ban. use.h gives each algorithm's encoding. */
 struct state {
     uint64_t until_ns; /* from then on it is the same as a new key's */
@@ -118,6 +128,8 @@ struct header {
     struct label label;
 
     _Alignas(64) uint64_t epoch; /* rises when rows are freed; written under all the locks */
+    /* At least the number of locks with WAIT_SLEEPING. Every call reads this cache line anyway. */
+    _Atomic uint32_t contended_locks;
 
     /* The rows that segments may use in the low half, the chunks handed out in the high half. */
     _Alignas(64) _Atomic uint64_t frontier;
@@ -130,7 +142,7 @@ struct header {
     table_lock recovery_lock;
     _Atomic uint32_t last_seat;
 
-    /* Release 1.0 leaves the rest alone. */
+    wait_word common_waiters;
     _Atomic uint64_t declined_bans;
 };
 
@@ -141,7 +153,7 @@ struct journal {
 };
 
 enum {
-    JOURNAL_BYTES = 2048,      /* a segment's own */
+    JOURNAL_BYTES = 2048,      /* a segment's own; the last 4 are its lock's wait_word */
     JOURNAL_CHECK_BYTES = 448, /* the most that one check of a group can record */
 };
 

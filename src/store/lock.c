@@ -1,19 +1,62 @@
+/*
+ * Waiting for a lock.
+ *
+ * A waiter spins briefly, then marks the lock's wait_word and sleeps on it. Whoever releases a
+ * marked lock clears the mark and wakes one waiter, which marks it again for the others. A running
+ * thread may take the lock ahead of the sleepers, which keeps it busy, until one of them has waited
+ * too long.
+ *
+ * No sleep is without end, because a wake-up can fail to come: a holder may die, release 1.0 wakes
+ * nobody, and a release has no fence and so can miss a mark that is made in the same instant.
+ */
 #include "store/lock.h"
 
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
-#include "core/error.h"
 #include "store/file.h"
 
 enum {
     SPINS = 200,
-    NAP_MIN_NS = 10000,
-    NAP_MAX_NS = 500000,
+    SLEEP_NS = 900000, /* with the kernel's slack, under a millisecond */
+    /* For a waiter that has seen another one woken, since that one looks again soon. */
+    LONG_SLEEP_NS = 20000000,
+    STARVING_NS = 100000000,
+    GIVE_WAY_NAP_NS = 20000,
+    GIVE_WAY_NAPS = 10,
     PATIENCE_NS = 1000000000,
     /* For a process that has used up the full patience and still has that lock, so that a server
      * is not held up for that long by every request. */
-    SHORT_PATIENCE_NS = 1000000,
+    SHORT_PATIENCE_NS = SLEEP_NS,
+    /* The most that one sleep counts toward the patience. A waiter that was itself not running
+     * cannot tell whether a process of release 1.0 has let go meanwhile. */
+    UNWATCHED_NS = 20000000,
 };
+
+/* One unbroken hold of a lock, as far as a waiter can tell. */
+struct hold {
+    uint32_t seat;
+    uint32_t releases;
+    uint64_t held_ns;
+};
+
+static wait_word *wait_word_of(const struct table *table, const table_lock *lock)
+{
+    if (lock == &table->header->common_lock)
+        return &table->header->common_waiters;
+    size_t segment = (size_t)((const struct segment *)lock - table->segments);
+    return (wait_word *)(table->wait_words + segment * JOURNAL_BYTES);
+}
+
+static long futex(const struct table *table, wait_word *word, int operation, uint32_t value,
+                  const struct timespec *timeout)
+{
+    return syscall(SYS_futex, word, is_in_file(table) ? operation : operation | FUTEX_PRIVATE_FLAG,
+                   value, timeout, NULL, 0);
+}
 
 static void relax(void)
 {
@@ -34,31 +77,106 @@ static bool spin(struct table *table, table_lock *lock)
     return false;
 }
 
+void pk_lock_wake(const struct table *table, const table_lock *lock)
+{
+    wait_word *word = wait_word_of(table, lock);
+    uint32_t seen = *word;
+    do {
+        if (!(seen & WAIT_SLEEPING))
+            return;
+    } while (!atomic_compare_exchange_weak(word, &seen, (seen / WAIT_RELEASE + 1) * WAIT_RELEASE));
+    table->header->contended_locks--;
+    if (futex(table, word, FUTEX_WAKE, 1, NULL) <= 0 || !(seen & WAIT_STARVING))
+        return;
+    /* The waiter marks the word again whether or not it gets the lock, which shows that it has run.
+     */
+    for (int naps = 0; naps < GIVE_WAY_NAPS && !(*word & WAIT_SLEEPING); naps++)
+        nanosleep(&(struct timespec){.tv_nsec = GIVE_WAY_NAP_NS}, NULL);
+}
+
+/* Returns the word as marked. The count rises first, so that a death here leaves it too high, which
+ * does no harm. */
+static uint32_t mark(const struct table *table, wait_word *word, uint32_t flags)
+{
+    uint32_t seen = *word;
+    if ((seen & flags) == flags)
+        return seen;
+    table->header->contended_locks++;
+    seen = atomic_fetch_or(word, flags);
+    if (seen & WAIT_SLEEPING)
+        table->header->contended_locks--;
+    return seen | flags;
+}
+
+void pk_lock_forget_waiters(struct table *table)
+{
+    if (!table->header->contended_locks)
+        return;
+    table->header->common_waiters = 0;
+    for (uint32_t i = 0; i < table->segment_count; i++)
+        *wait_word_of(table, &table->segments[i].lock) = 0;
+    table->header->contended_locks = 0;
+}
+
 /* The process that is known to be stuck, or 0. */
 static uint32_t stuck_seat_of(struct file_table *file)
 {
     uint32_t seat = file->stuck_seat;
-    if (seat && *file->stuck_lock != seat)
+    const table_lock *lock = file->stuck_lock;
+    if (seat &&
+        (*lock != seat || *wait_word_of(&file->table, lock) / WAIT_RELEASE != file->stuck_releases))
         file->stuck_seat = seat = 0;
     return seat;
 }
 
-/* Whether to go on waiting for a lock that another process may hold. */
-static bool is_worth_waiting(struct file_table *file, table_lock *lock, uint64_t since_ns)
+/* Whether to go on waiting for a lock that another process may hold. `hold` is what the waiter saw
+ * `slept_ns` ago, and is brought up to date. */
+static bool is_worth_waiting(struct file_table *file, table_lock *lock, struct hold *hold,
+                             uint64_t slept_ns)
 {
-    uint32_t holder = *lock;
-    if (!holder)
+    struct hold now = {*lock, *wait_word_of(&file->table, lock) / WAIT_RELEASE, 0};
+    if (!now.seat || now.seat != hold->seat || now.releases != hold->releases) {
+        *hold = now;
         return true;
-    if (!pk_seat_occupant(file, holder))
-        pk_recover_from(file, holder);
-    uint64_t waited_ns = sub_floored(clock_ns(), since_ns);
-    if (holder == stuck_seat_of(file))
-        return waited_ns < SHORT_PATIENCE_NS;
-    if (waited_ns < PATIENCE_NS)
+    }
+    if (!pk_seat_occupant(file, hold->seat))
+        pk_recover_from(file, hold->seat);
+    hold->held_ns += min_u64(slept_ns, UNWATCHED_NS);
+    if (hold->seat == stuck_seat_of(file))
+        return hold->held_ns < SHORT_PATIENCE_NS;
+    if (hold->held_ns < PATIENCE_NS)
         return true;
     file->stuck_lock = lock;
-    file->stuck_seat = holder;
+    file->stuck_releases = hold->releases;
+    file->stuck_seat = hold->seat;
     return false;
+}
+
+static bool sleep_until_taken(struct table *table, table_lock *lock)
+{
+    wait_word *word = wait_word_of(table, lock);
+    struct hold hold = {*lock, *word / WAIT_RELEASE, 0};
+    uint64_t since_ns = clock_ns(), now_ns = since_ns;
+    for (long sleep_ns = SLEEP_NS;;) {
+        bool starving = sub_floored(now_ns, since_ns) >= STARVING_NS;
+        uint32_t marked = mark(table, word, WAIT_SLEEPING | (starving ? WAIT_STARVING : 0));
+        if (lock_try(table, lock))
+            return true;
+        bool timed_out =
+            futex(table, word, FUTEX_WAIT, marked, &(struct timespec){.tv_nsec = sleep_ns}) != 0 &&
+            errno == ETIMEDOUT;
+        bool another_was_woken = timed_out && *word / WAIT_RELEASE != marked / WAIT_RELEASE;
+        if (timed_out ? lock_try(table, lock) : spin(table, lock)) {
+            mark(table, word, WAIT_SLEEPING);
+            return true;
+        }
+        sleep_ns = another_was_woken ? LONG_SLEEP_NS : SLEEP_NS;
+        uint64_t before_ns = now_ns;
+        now_ns = clock_ns();
+        if (is_in_file(table) && !is_worth_waiting((struct file_table *)table, lock, &hold,
+                                                   sub_floored(now_ns, before_ns)))
+            return lock_try(table, lock);
+    }
 }
 
 penstock_status pk_lock_wait(struct table *table, table_lock *lock)
@@ -66,13 +184,8 @@ penstock_status pk_lock_wait(struct table *table, table_lock *lock)
     struct file_table *file = is_in_file(table) ? (struct file_table *)table : NULL;
     if (file && pk_seat_take(file) != PENSTOCK_OK)
         return PENSTOCK_UNAVAILABLE;
-    uint64_t since_ns = 0;
-    for (long nap_ns = NAP_MIN_NS; !spin(table, lock); nap_ns = min_i64(nap_ns * 2, NAP_MAX_NS)) {
-        since_ns = since_ns ? since_ns : clock_ns();
-        if (file && !is_worth_waiting(file, lock, since_ns))
-            return lock_try(table, lock) ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
-        nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
-    }
+    if (!spin(table, lock) && !sleep_until_taken(table, lock))
+        return PENSTOCK_UNAVAILABLE;
     if (file)
         stuck_seat_of(file); /* Now is the time to see that it has let go. */
     return PENSTOCK_OK;
@@ -87,7 +200,7 @@ pid_t pk_lock_stuck_process(struct file_table *file)
 static void release_segments(struct table *table, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
-        lock_release(&table->segments[i].lock);
+        lock_release(table, &table->segments[i].lock);
 }
 
 penstock_status pk_lock_all(struct table *table)
@@ -106,6 +219,6 @@ penstock_status pk_lock_all(struct table *table)
 
 void pk_release_all(struct table *table)
 {
-    lock_release(&table->header->common_lock);
+    lock_release(table, &table->header->common_lock);
     release_segments(table, table->segment_count);
 }

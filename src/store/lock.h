@@ -1,5 +1,5 @@
 /* The table's locks. They are held for some tens of nanoseconds, so taking one is a single
- * compare-and-swap, releasing it is a plain store, and a waiter spins briefly and then naps. */
+ * compare-and-swap and releasing it is a plain store. lock.c has the waiting. */
 #ifndef PENSTOCK_STORE_LOCK_H
 #define PENSTOCK_STORE_LOCK_H
 
@@ -14,12 +14,29 @@ static inline bool lock_try(struct table *table, table_lock *lock)
                                                    memory_order_relaxed);
 }
 
-static inline void lock_release(table_lock *lock)
+/* The first half of lock_release. If it returns true, the caller must call pk_lock_wake. */
+static inline bool lock_clear(const struct table *table, table_lock *lock)
 {
+    const struct header *header = table->header;
     atomic_store_explicit(lock, 0, memory_order_release);
+    return __builtin_expect(atomic_load_explicit(&header->contended_locks, memory_order_relaxed),
+                            0);
 }
 
-/* In a file, this frees a dead process's locks, and gives up on one that does not let go. */
+/* Wakes one of the lock's waiters, if any sleeps. */
+void pk_lock_wake(const struct table *table, const table_lock *lock);
+
+static inline void lock_release(const struct table *table, table_lock *lock)
+{
+    if (lock_clear(table, lock))
+        pk_lock_wake(table, lock);
+}
+
+/* For a file that no process is using, and whose waiters may have died. */
+void pk_lock_forget_waiters(struct table *table);
+
+/* In a file, this frees a dead process's locks, and gives up on a holder that keeps this one for a
+ * whole second. */
 penstock_status pk_lock_wait(struct table *table, table_lock *lock);
 
 static inline penstock_status lock_take(struct table *table, table_lock *lock)

@@ -297,7 +297,7 @@ static penstock_status carry_out(struct plan *plan, penstock_limiter *const *out
     if (status != PENSTOCK_OK)
         return status;
     size_t lacking = find_rows(plan);
-    lock_release(&table->header->common_lock);
+    lock_release(table, &table->header->common_lock);
     if (!lacking || !is_only_user(table))
         return PENSTOCK_OK;
 

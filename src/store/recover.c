@@ -65,10 +65,10 @@ static void recover(struct table *table, uint32_t seat)
             clear_above(table, i);
     }
     if (is_held_by(common_lock, seat))
-        lock_release(common_lock);
+        lock_release(table, common_lock);
     for (uint32_t i = 0; i < table->segment_count; i++)
         if (is_held_by(&table->segments[i].lock, seat))
-            lock_release(&table->segments[i].lock);
+            lock_release(table, &table->segments[i].lock);
 }
 
 void pk_recover_from(struct file_table *file, uint32_t dead_seat)
@@ -79,11 +79,12 @@ void pk_recover_from(struct file_table *file, uint32_t dead_seat)
         !atomic_compare_exchange_strong(lock, &holder, file->table.seat))
         return;
     recover(&file->table, dead_seat);
-    lock_release(lock);
+    *lock = 0;
 }
 
 void pk_recover_all(struct table *table)
 {
+    pk_lock_forget_waiters(table);
     recover(table, ANY_SEAT);
-    lock_release(&table->header->recovery_lock);
+    table->header->recovery_lock = 0;
 }

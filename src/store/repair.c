@@ -81,7 +81,7 @@ static void repair_places(struct repair *repair, uint32_t segment)
         table->header->common_lock = table->seat;
         journal_set_size(table->common_journal, 0);
         pk_segment_rebuild(table, segment, repair->rows, repair->rows);
-        lock_release(&table->header->common_lock);
+        lock_release(table, &table->header->common_lock);
     }
     repair->fixes += misplaced;
 }

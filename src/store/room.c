@@ -79,7 +79,7 @@ static void borrow_chunks(const struct change *change, uint32_t segment, uint32_
     change_u32(change, &table->segments[segment].free_chunks, from->free_chunks);
     change_u32(change, &from->free_chunks, 0);
     change_commit(change);
-    lock_release(&from->lock);
+    lock_release(table, &from->lock);
 }
 
 /* The next segment in turn that has free chunks, or else simply the next. */

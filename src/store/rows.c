@@ -220,7 +220,7 @@ penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
     bool bound = bind_rows(limiter, limiter->rate, NO_ROW);
-    lock_release(&table->header->common_lock);
+    lock_release(table, &table->header->common_lock);
     return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
 }
 
@@ -244,7 +244,7 @@ penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_li
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
     uint32_t guess = row_for(limiter, &rate, limiter->limit_row);
-    lock_release(&table->header->common_lock);
+    lock_release(table, &table->header->common_lock);
 
     status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
@@ -285,7 +285,7 @@ static penstock_status clear_overflow_states(struct table *table, struct table_l
         }
     }
     change_end(&change);
-    lock_release(&table->segments[0].lock);
+    lock_release(table, &table->segments[0].lock);
     return status;
 }
 

@@ -24,7 +24,7 @@ penstock_status pk_scan(struct table *table, slot_visitor *visit, void *context)
         if (status != PENSTOCK_OK)
             return status;
         scan_segment(table, i, visit, context);
-        lock_release(&table->segments[i].lock);
+        lock_release(table, &table->segments[i].lock);
     }
     return PENSTOCK_OK;
 }

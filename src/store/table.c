@@ -34,6 +34,7 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->name_sizes = carve(&at, limits * sizeof(int32_t));
     table->limits = carve(&at, limits * sizeof(struct limit_row));
     table->journals = carve(&at, segments * JOURNAL_BYTES);
+    table->wait_words = table->journals + JOURNAL_BYTES - sizeof(wait_word);
     table->common_journal =
         carve(&at, max_u64(column_bytes, (PENSTOCK_GROUP_MAX + 1) * (size_t)JOURNAL_CHECK_BYTES));
 

@@ -40,7 +40,8 @@ struct table {
     struct name_row *names;
     _Atomic int32_t *name_sizes; /* about how many slots each name holds */
     struct limit_row *limits;
-    char *journals; /* NULL in memory, which does not outlive a process */
+    char *journals;   /* NULL in memory, which does not outlive a process */
+    char *wait_words; /* the first segment's; they are JOURNAL_BYTES apart */
     struct journal *common_journal;
     struct bucket *pool;
     struct chunk_area chunks;
