@@ -11,9 +11,9 @@ import library
 from measure import Figures, heading, interleave, row
 
 
-def in_file(build: Path, keys: int) -> Figures:
+def in_file(build: Path, keys: int, work: str = "one") -> Figures:
     with tempfile.TemporaryDirectory(dir=build) as folder:
-        return library.ours(build, keys, f"file:{folder}/state")
+        return library.ours(build, keys, f"file:{folder}/state", work)
 
 
 def run(build: Path) -> None:
@@ -29,6 +29,7 @@ def run(build: Path) -> None:
             got["memory"]["ns"],
             most=1.5,
         )
+    library.crowd_beside_mutex("128 processes on one key", partial(in_file, build, 0), "processes")
     with tempfile.TemporaryDirectory(dir=build) as folder:
         take = shlex.join(
             [str(build / "penstock"), "take", "100000/s", "--store", f"file:{folder}/state"]

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from measure import ROOT, ROUNDS, Figures, Trial, figures_from, heading, interle
 
 CALLS = 4_000_000
 MILLION = 1_000_000
+BANS = 10_000
 SHORT_ROUNDS = 11  # A run of a fraction of a second is more at the mercy of the machine.
 
 # With keys, a token takes minutes to come back, so no key's state can be reclaimed during a run.
@@ -39,14 +41,25 @@ def bucket(keys: int) -> str:
     return f"{count}/{seconds}s burst {burst}"
 
 
-def timed(build: Path, work: str, keys: int, limit: str, store: str = "memory:") -> Figures:
-    return figures_from(build / "bench/bench-decide", work, store, limit, keys, CALLS)
+def timed(
+    build: Path, work: str, keys: int, limit: str, store: str = "memory:", bans: int = 0
+) -> Figures:
+    return figures_from(build / "bench/bench-decide", work, store, limit, keys, CALLS, bans)
 
 
 def ours(
     build: Path, keys: int, store: str = "memory:", work: str = "one", limit: str = ""
 ) -> Figures:
     return checked(timed(build, work, keys, limit or bucket(keys), store), keys)
+
+
+def among_bans(build: Path, keys: int) -> Figures:
+    return checked(timed(build, "one", keys, bucket(keys), bans=BANS), keys + BANS)
+
+
+def crowd_beside_mutex(title: str, crowd: Callable[[str], Figures], work: str) -> None:
+    got = interleave({"ours": partial(crowd, work), "mutex": partial(crowd, f"{work}-mutex")})
+    row(title, got["ours"]["ns"], "under a pthread mutex", got["mutex"]["ns"], most=2)
 
 
 def flood(build: Path) -> Figures:
@@ -68,9 +81,14 @@ def theirs(peer: Path, keys: int) -> Figures:
 
 
 def beside_go(build: Path, peer: Path, keys: int, **more: Trial) -> dict[str, Figures]:
-    trials = {"ours": partial(ours, build, keys), "go": partial(theirs, peer, keys)} | more
+    trials = {
+        "ours": partial(ours, build, keys),
+        "go": partial(theirs, peer, keys),
+        "bans": partial(among_bans, build, keys),
+    } | more
     got = interleave(trials, ROUNDS if keys >= MILLION else SHORT_ROUNDS)
     row(f"{keys:,} keys" if keys else "no key", got["ours"]["ns"], "Go", got["go"]["ns"], least=4)
+    row(f"  with {BANS:,} bans", got["bans"]["ns"], "with none", got["ours"]["ns"], most=1.3)
     return got
 
 
@@ -96,7 +114,7 @@ def run(build: Path) -> None:
     peer = build_peer(build)
     heading("The library, ns a decision")
     got = beside_go(build, peer, 0, floor=partial(ours, build, 0, work="floor"))
-    row("  the same", got["ours"]["ns"], "rdtsc and a swap", got["floor"]["ns"], most=2)
+    row("  with none", got["ours"]["ns"], "rdtsc and a swap", got["floor"]["ns"], most=2)
     with_keys(build, peer, 10_000)
     works: dict[str, Trial] = {
         work: partial(ours, build, MILLION, work=work) for work in ("batch", "threads", "growth")
@@ -120,3 +138,4 @@ def run(build: Path) -> None:
     )
     row("a flood of new keys on a full table", got["flood"]["ns"], "at 1,000,000 keys", one, most=2)
     row("10,000,000 keys", got["many"]["ns"], "at 1,000,000 keys", one, most=2)
+    crowd_beside_mutex("256 threads on one key", partial(ours, build, 0, "memory:"), "crowd")

@@ -121,6 +121,9 @@ typedef struct penstock_store penstock_store;
  * machine. An option may follow, as in "memory:?size=256MiB": memory follows use up to the size,
  * which is 64 MiB unless given, and from 256 KiB to 16 GiB. Returns NULL on failure.
  *
+ * With "?clock=system", a process that opens a file alone sets its clock, if that is over 5 s from
+ * the system's. Bans and counts are kept.
+ *
  * A file is created if need be, and the store keeps a descriptor of it. The process must not close
  * that, or open and close the file by other means, a second copy of this library among them: either
  * would drop the fcntl lock which tells the others that it is alive. */
@@ -180,7 +183,8 @@ typedef struct penstock_options {
      * default is the limit's canonical text. */
     const char *name;
 
-    /* Replaces the store's clock. It is called from the thread that decides, with no lock held. */
+    /* Replaces the store's clock. It is called from the thread that decides, with no lock held. If
+     * it is set back, the waits in a decision include the time that it needs to catch up. */
     int64_t (*clock)(void *context);
     void *clock_context;
 

@@ -30,6 +30,8 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
     status = store->ops->decide(store, &request);
     if (status != PENSTOCK_OK)
         return pk_group_fail(status, count, decision, each);
+    for (size_t i = 0; request.time_ns != time_ns && i < count; i++)
+        pk_add_clock_lag(checks[i].limiter, request.time_ns, &request.each[i]);
     if (decision)
         *decision = pk_group_combine(request.each, count);
     pk_lines_wake_after(store, operation, checks, count);

@@ -36,6 +36,16 @@ int64_t pk_own_time(const penstock_limiter *limiter)
     return limiter->clock ? max_i64(limiter->clock(limiter->clock_context), 0) : PENSTOCK_NOW;
 }
 
+void pk_add_clock_lag(const penstock_limiter *limiter, int64_t own_ns, penstock_decision *decision)
+{
+    if (!limiter->clock || decision->time_ns <= own_ns)
+        return;
+    int64_t *waits[] = {&decision->retry_after_ns, &decision->next_ns, &decision->reset_ns};
+    for (size_t i = 0; i < COUNT_OF(waits); i++)
+        if (*waits[i])
+            *waits[i] = later_by(*waits[i], decision->time_ns - own_ns);
+}
+
 penstock_decision pk_group_combine(const penstock_decision *each, size_t count)
 {
     penstock_decision group = each[0];

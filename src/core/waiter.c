@@ -23,7 +23,8 @@ struct penstock_waiter {
     int64_t ready_ns; /* it could not have passed before this, on the clock that decides */
     int64_t step_ns;
     penstock_status status;
-    bool asks_once; /* it is penstock_submit's, and stands in no line */
+    bool asks_once;      /* it is penstock_submit's, and stands in no line */
+    bool has_given_time; /* the caller of penstock_submit gave one */
     struct store_request request;
     void *call;       /* while the store is being asked */
     uint64_t changes; /* of the lines, when it was asked */
@@ -110,6 +111,7 @@ penstock_status penstock_submit(penstock_operation operation, const penstock_che
     if (status != PENSTOCK_OK)
         return status;
     (*waiter)->asks_once = true;
+    (*waiter)->has_given_time = time_ns != PENSTOCK_NOW;
     (*waiter)->request.time_ns = time_ns == PENSTOCK_NOW ? pk_own_time(checks[0].limiter) : time_ns;
     return PENSTOCK_OK;
 }
@@ -332,6 +334,8 @@ penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision 
             waiter->status = attempt(waiter);
         while (waiter->status == PENSTOCK_PENDING && !waiter->call &&
                pk_group_combine(waiter->each, waiter->count).verdict == PENSTOCK_ALLOW);
+        for (size_t i = 0; !waiter->call && !waiter->has_given_time && i < waiter->count; i++)
+            pk_add_clock_lag(waiter->checks[i].limiter, waiter->request.time_ns, &waiter->each[i]);
         if (waiter->status != PENSTOCK_PENDING)
             leave(waiter);
     }

@@ -1,8 +1,10 @@
 /* The short cut for the commonest call: a take of cost 1, on the store's clock, with no decision to
- * report and no ban about. Whatever else turns up goes the long way, through decide.c, and the
- * tests hold the two to the same answers. */
+ * report, for a key that is not banned. Whatever else turns up goes the long way, through decide.c,
+ * and the tests hold the two to the same answers. */
 #include "store/decide.h"
 
+#include "store/ban_filter.h"
+#include "store/compact.h"
 #include "store/room.h"
 #include "store/use.h"
 
@@ -130,8 +132,11 @@ FAST enum outcome take_from_log(struct table *table, const struct table_limiter 
         return log.used == held ? refuse(table, limiter, segment, stored) : UNDECIDED;
 
     struct change change = change_begin(table, segment);
-    if (log_is_full(&log))
+    if (log_is_full(&log)) {
         pk_room_reserve_chunk(&change, segment);
+        if (compaction_is_due(table))
+            return UNDECIDED;
+    }
     change_save(&change, stored, sizeof *stored);
     if (stored->until_ns <= now)
         stored->refused = false;
@@ -155,8 +160,10 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
     struct state state;
     memcpy(&state, &words, sizeof state);
     struct change change = change_begin(table, segment);
-    bool placed = pk_room_reserve(&change, segment, 1) == PENSTOCK_OK &&
-                  pk_slot_claim(&change, segment, tag, state).state;
+    bool placed =
+        pk_room_reserve(&change, segment, 1) == PENSTOCK_OK && !compaction_is_due(table) &&
+        (!table->segments[segment].banned_until_ns || pk_room_exists(&change, segment, tag)) &&
+        pk_slot_claim(&change, segment, tag, state).state;
     change_end(&change);
     return placed ? ALLOWED : UNDECIDED;
 }
@@ -166,12 +173,18 @@ FAST bool set_clock(const struct table *table, const struct table_limiter *limit
                     struct segment *segment, uint64_t clock_ns)
 {
     uint64_t now = max_u64(clock_ns, segment->clock_ns);
-    if (limiter->epoch != table->header->epoch || !limiter->rate.count ||
-        atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed) > now ||
-        segment->banned_until_ns > now)
+    if (limiter->epoch != table->header->epoch ||
+        atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed) > now)
         return false;
     segment->clock_ns = now;
     return true;
+}
+
+/* Needs the segment's clock to be set. */
+FAST bool may_be_banned(const struct table *table, const struct segment *segment, uint64_t key_hash)
+{
+    return UNLIKELY(segment->banned_until_ns > segment->clock_ns) &&
+           ban_filter_matches(table, segment_for(table, key_hash), key_hash);
 }
 
 FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limiter,
@@ -197,10 +210,13 @@ SLOW bool finish(struct table_limiter *limiter, uint64_t key_hash, uint64_t cloc
 {
     struct table *table = table_of(&limiter->base);
     uint32_t segment = segment_for(table, key_hash);
-    enum outcome outcome = set_clock(table, limiter, &table->segments[segment], clock_ns)
-                               ? take_anywhere(table, limiter, segment, key_hash, stored)
-                               : UNDECIDED;
-    lock_release(table, &table->segments[segment].lock);
+    struct segment *header = &table->segments[segment];
+    bool applies = limiter->rate.count && set_clock(table, limiter, header, clock_ns) &&
+                   !(may_be_banned(table, header, key_hash) &&
+                     pk_ban_filter_confirm(table, segment, key_hash));
+    enum outcome outcome =
+        applies ? take_anywhere(table, limiter, segment, key_hash, stored) : UNDECIDED;
+    lock_release(table, &header->lock);
     return outcome == UNDECIDED ? pk_table_take_one(limiter, key_hash, clock_ns)
                                 : outcome == ALLOWED;
 }
@@ -223,13 +239,21 @@ FAST struct state *as_expected(const struct table_limiter *limiter, const struct
     return index < BUCKET_SLOTS ? &to->first->states[index] : NULL;
 }
 
-SLOW bool wake_and_return(const struct table *table, const table_lock *lock, bool allowed)
+SLOW bool wake_and_return(const struct table_limiter *limiter, const table_lock *lock, bool allowed)
 {
-    pk_lock_wake(table, lock);
+    pk_lock_wake(table_of(&limiter->base), lock);
     return allowed;
 }
 
-/* It calls out only as its last step, so the usual path has no registers to save. */
+FAST bool release_and_return(const struct table *table, const struct table_limiter *limiter,
+                             struct segment *segment, bool allowed)
+{
+    return lock_clear(table, &segment->lock) ? wake_and_return(limiter, &segment->lock, allowed)
+                                             : allowed;
+}
+
+/* It calls out only as its last step, so the usual path has no registers to save. A limit of 0
+ * writes no state, and so always goes on to `finish`. */
 FAST bool take(struct table *table, struct table_limiter *limiter, const struct approach *to,
                uint64_t clock_ns)
 {
@@ -237,14 +261,15 @@ FAST bool take(struct table *table, struct table_limiter *limiter, const struct 
     if (UNLIKELY(!lock_try(table, &segment->lock)))
         return wait_and_finish(limiter, to->key_hash, clock_ns);
     struct state *stored = as_expected(limiter, to);
-    if (UNLIKELY(!stored || !set_clock(table, limiter, segment, clock_ns)))
+    if (UNLIKELY(!stored || !set_clock(table, limiter, segment, clock_ns) ||
+                 may_be_banned(table, segment, to->key_hash)))
         return finish(limiter, to->key_hash, clock_ns, stored);
     enum outcome outcome = take_from_slot(table, limiter, to->segment, stored, segment->clock_ns);
+    if (outcome == ALLOWED)
+        return release_and_return(table, limiter, segment, true);
     if (UNLIKELY(outcome == UNDECIDED))
         return finish(limiter, to->key_hash, clock_ns, stored);
-    if (lock_clear(table, &segment->lock))
-        return wake_and_return(table, &segment->lock, outcome == ALLOWED);
-    return outcome == ALLOWED;
+    return release_and_return(table, limiter, segment, false);
 }
 
 /* Without a key there is nothing to hash or fetch. */

@@ -11,6 +11,7 @@
  */
 #include "store/ban_share.h"
 
+#include "store/compact.h"
 #include "store/room.h"
 
 bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, uint32_t name)
@@ -32,5 +33,9 @@ bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, ui
     /* The rows are claimed at once, or sliding logs could take them and leave only the bans. */
     uint64_t rows = column.buckets / PAGE_BUCKETS;
     uint64_t needed = rows_for_bans((own + 1) * rows, (all + 1) * rows);
-    return needed <= rows || pk_pool_claim_rows(table, (uint32_t)needed);
+    if (needed <= rows || pk_pool_claim_rows(table, (uint32_t)needed))
+        return true;
+    if (needed <= table->row_max)
+        pk_compact_note_shortage(table, segment, LACKS_ROWS);
+    return false;
 }

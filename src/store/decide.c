@@ -1,13 +1,14 @@
 /* Deciding a group: lock its segments, settle the time, judge every check, and only then write. */
 #include "store/decide.h"
 
+#include "store/compact.h"
 #include "store/rows.h"
 #include "store/target.h"
 
 enum {
     /* A larger group needs the common journal. */
-    JOURNAL_CHECKS =
-        (JOURNAL_BYTES - sizeof(struct journal) - sizeof(wait_word)) / JOURNAL_CHECK_BYTES
+    JOURNAL_CHECKS = (JOURNAL_BYTES - sizeof(struct journal) - sizeof(struct segment_annex)) /
+                     JOURNAL_CHECK_BYTES
 };
 
 struct group {
@@ -275,6 +276,8 @@ static penstock_status decide(struct group *group)
     status = decide_locked(group);
     change_end(&group->change);
     release_segments(group, group->segment_count);
+    if (compaction_is_due(group->table))
+        pk_compact_when_due(group->table);
     return status;
 }
 

@@ -13,7 +13,11 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "store/ban_filter.h"
+#include "store/compact.h"
+#include "store/lock.h"
 #include "store/problems.h"
+#include "store/set_clock.h"
 
 enum {
     FORMAT_VERSION = 1,
@@ -26,6 +30,7 @@ static const char unfinished_magic[8] = "PENSTNEW";
 struct opening {
     struct file_table *file;
     const char *path;
+    bool sets_clock;
     penstock_error *error;
     char boot_id[BOOT_ID_BYTES];
     struct label label;
@@ -90,10 +95,15 @@ static bool is_blank(const struct opening *opening)
             opening->label.checksum == checksum_of(&opening->label));
 }
 
+bool pk_file_try_gate(const struct file_table *file)
+{
+    return fcntl(file->fd, F_SETLK,
+                 &(struct flock){.l_type = F_WRLCK, .l_start = GATE_BYTE, .l_len = 1}) == 0;
+}
+
 static penstock_status enter_gate(const struct opening *opening)
 {
-    struct flock gate = {.l_type = F_WRLCK, .l_start = GATE_BYTE, .l_len = 1};
-    for (int naps = 0; fcntl(opening->file->fd, F_SETLK, &gate) != 0; naps++) {
+    for (int naps = 0; !pk_file_try_gate(opening->file); naps++) {
         if (errno != EAGAIN && errno != EACCES)
             return fail_by_errno(opening, "lock", errno);
         if (naps == GATE_NAPS)
@@ -105,10 +115,9 @@ static penstock_status enter_gate(const struct opening *opening)
     return PENSTOCK_OK;
 }
 
-static void leave_gate(const struct opening *opening)
+void pk_file_leave_gate(const struct file_table *file)
 {
-    fcntl(opening->file->fd, F_SETLK,
-          &(struct flock){.l_type = F_UNLCK, .l_start = GATE_BYTE, .l_len = 1});
+    fcntl(file->fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_start = GATE_BYTE, .l_len = 1});
 }
 
 /* All the space is taken now, as a page that finds the disk full later would be a SIGBUS. */
@@ -198,6 +207,7 @@ static penstock_status start_boot(struct opening *opening)
     pk_recover_all(table);
     if (pk_repair(table) < 0)
         return pk_fail_plainly(opening->error, PENSTOCK_NO_MEMORY);
+    pk_ban_filters_reset(table);
     for (uint32_t i = 0; i < table->segment_count; i++)
         latest_ns = max_u64(latest_ns, min_u64(table->segments[i].clock_ns, INT64_MAX));
     table->clock_offset = pk_clock_epoch_offset();
@@ -205,6 +215,28 @@ static penstock_status start_boot(struct opening *opening)
     opening->label.clock_offset = table->clock_offset;
     memcpy(opening->label.boot_id, opening->boot_id, sizeof opening->boot_id);
     return write_label(opening) ? PENSTOCK_OK : fail_by_errno(opening, "write", errno);
+}
+
+static bool save_clock(void *opening, uint64_t clock_offset)
+{
+    ((struct opening *)opening)->label.clock_offset = clock_offset;
+    return write_label(opening);
+}
+
+/* What can be done only while no other process has the file open. */
+static penstock_status start_alone(struct opening *opening, uint32_t last_seat)
+{
+    struct table *table = &opening->file->table;
+    pk_lock_forget_waiters(table);
+    if (table->header->filtering_seats != last_seat) {
+        pk_ban_filters_reset(table);
+        table->header->filtering_seats = last_seat;
+    }
+    if (opening->sets_clock && clock_is_wrong(pk_table_clock_error_ns(table)) &&
+        !pk_table_set_clock(table, save_clock, opening))
+        return fail_by_errno(opening, "set the clock of", errno);
+    pk_compact_if_worthwhile(table);
+    return PENSTOCK_OK;
 }
 
 static penstock_status use_mapping(struct opening *opening)
@@ -218,6 +250,9 @@ static penstock_status use_mapping(struct opening *opening)
     if (pk_seat_take(opening->file) != PENSTOCK_OK)
         return fail_by_errno(opening, "lock", errno);
     penstock_status status = same_boot ? PENSTOCK_OK : start_boot(opening);
+    uint32_t last_seat = table->header->last_seat;
+    if (status == PENSTOCK_OK && !pk_file_has_other_users(opening->file))
+        status = start_alone(opening, last_seat);
     pk_table_ignore_past_shortages(table);
     return status;
 }
@@ -242,23 +277,24 @@ static penstock_status map(struct opening *opening, const struct store_ops *ops)
     return status;
 }
 
-penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t size,
+penstock_status pk_file_map(struct file_table *file, const struct table_url *url,
                             const struct store_ops *ops, penstock_error *error)
 {
-    struct opening opening = {.file = file, .path = path, .error = error};
+    struct opening opening = {
+        .file = file, .path = url->path, .sets_clock = url->sets_clock, .error = error};
     penstock_status status = read_boot_id(&opening);
     if (status == PENSTOCK_OK)
         status = enter_gate(&opening);
     if (status == PENSTOCK_OK)
         status = read_label(&opening);
     if (status == PENSTOCK_OK && is_blank(&opening))
-        status = create(&opening, size ? size : TABLE_SIZE_DEFAULT);
+        status = create(&opening, url->size ? url->size : TABLE_SIZE_DEFAULT);
     if (status == PENSTOCK_OK)
         status = check_label(&opening);
     if (status == PENSTOCK_OK)
-        status = pk_file_check_size(path, opening.label.size, size, error);
+        status = pk_file_check_size(url->path, opening.label.size, url->size, error);
     if (status == PENSTOCK_OK)
         status = map(&opening, ops);
-    leave_gate(&opening);
+    pk_file_leave_gate(file);
     return status;
 }

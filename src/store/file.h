@@ -5,10 +5,11 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "store/open.h"
 #include "store/table.h"
 
 /* Bytes of the file that are locked with fcntl. They stand for things, whatever they hold. */
-#define GATE_BYTE 0                   /* held while the file is being opened */
+#define GATE_BYTE 0                   /* held while the file is opened or compacted */
 #define SEAT_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
 
 struct file_table {
@@ -29,16 +30,20 @@ static inline bool is_in_file(const struct table *table)
     return table->store.shared;
 }
 
-/* Maps the open file, which it sets up if it is empty. `size` is 0 for whatever the file has. */
-penstock_status pk_file_map(struct file_table *file, const char *path, uint64_t size,
+/* Maps the open file, which it sets up if it is empty. */
+penstock_status pk_file_map(struct file_table *file, const struct table_url *url,
                             const struct store_ops *ops, penstock_error *error);
+
+/* Keeps other processes from opening the file. False, with errno set, if one is doing so. */
+bool pk_file_try_gate(const struct file_table *file);
+void pk_file_leave_gate(const struct file_table *file);
 
 /* Fails unless `wanted` is 0 or the size that the file has. */
 penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t wanted,
                                    penstock_error *error);
 
 /* Opens a file's store, or returns the one that this process has open on it already. */
-penstock_store *pk_file_open(const char *path, uint64_t size, const struct store_ops *ops,
+penstock_store *pk_file_open(const struct table_url *url, const struct store_ops *ops,
                              penstock_error *error);
 void pk_file_close(struct file_table *file);
 

@@ -103,7 +103,7 @@ void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows
     change_u32(&saved, &table->segments[segment].slots_used, 0);
     change_save(&saved, (const void *)&table->rows[segment], 1);
     table->rows[segment] = (uint8_t)(rows - 1);
-    for (uint32_t row = 0; row < rows; row++)
+    for (uint32_t row = 0; row < max_u64(rows, old_rows); row++)
         memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
     for (size_t row = 0; row < old_rows; row++)
         refill(&unsaved, segment, (void *)&saved.journal->records[row * (PAGE_BYTES / 8 + 1) + 1]);

@@ -10,7 +10,8 @@
  *
  * The pool is a matrix of pages with a column for each segment. Segments grow row by row from the
  * bottom, at much the same pace, so a bucket's address needs no directory and the pages in use lie
- * together. Chunks, for sliding logs, are handed out from the top.
+ * together. Chunks, for sliding logs, are handed out from the top. When the two meet, compact.c
+ * gives back whatever lies idle.
  */
 #ifndef PENSTOCK_STORE_LAYOUT_H
 #define PENSTOCK_STORE_LAYOUT_H
@@ -141,6 +142,7 @@ struct header {
     uint32_t limit_count;
     table_lock recovery_lock;
     _Atomic uint32_t last_seat;
+    _Atomic uint32_t filtering_seats; /* how many of the seats were taken by a release after 1.0 */
 
     wait_word common_waiters;
     _Atomic uint64_t declined_bans;
@@ -153,10 +155,25 @@ struct journal {
 };
 
 enum {
-    JOURNAL_BYTES = 2048,      /* a segment's own; the last 4 are its lock's wait_word */
+    JOURNAL_BYTES = 2048,      /* a segment's own, with its annex */
     JOURNAL_CHECK_BYTES = 448, /* the most that one check of a group can record */
 };
 
+enum {
+    BAN_FILTER_WORDS = 16
+};
+
+/* More of a segment. It lies at the end of its journal, further than release 1.0 ever writes. */
+struct segment_annex {
+    _Alignas(64) uint64_t ban_filter[BAN_FILTER_WORDS]; /* see ban_filter.h */
+    uint32_t false_matches;                             /* since the filter was last built */
+    wait_word waiters;
+};
+
+_Static_assert(sizeof(struct journal) + (size_t)4 * JOURNAL_CHECK_BYTES +
+                       sizeof(struct segment_annex) <=
+                   JOURNAL_BYTES,
+               "layout");
 _Static_assert(sizeof(struct state) == 16 && sizeof(struct chunk) == 128, "layout");
 _Static_assert(sizeof(struct header) == 320, "layout");
 _Static_assert(sizeof(struct bucket) * PAGE_BUCKETS == PAGE_BYTES, "layout");

@@ -47,8 +47,7 @@ static wait_word *wait_word_of(const struct table *table, const table_lock *lock
 {
     if (lock == &table->header->common_lock)
         return &table->header->common_waiters;
-    size_t segment = (size_t)((const struct segment *)lock - table->segments);
-    return (wait_word *)(table->wait_words + segment * JOURNAL_BYTES);
+    return &annex_of(table, (uint32_t)((const struct segment *)lock - table->segments))->waiters;
 }
 
 static long futex(const struct table *table, wait_word *word, int operation, uint32_t value,
@@ -114,7 +113,7 @@ void pk_lock_forget_waiters(struct table *table)
         return;
     table->header->common_waiters = 0;
     for (uint32_t i = 0; i < table->segment_count; i++)
-        *wait_word_of(table, &table->segments[i].lock) = 0;
+        annex_of(table, i)->waiters = 0;
     table->header->contended_locks = 0;
 }
 

@@ -39,25 +39,38 @@ static const struct store_ops table_ops = {
     .destroy = destroy,
 };
 
-/* Leaves `size` alone if the query gives none. */
-static penstock_status read_options(const char *query, uint64_t *size, penstock_error *error)
+static penstock_status read_option(const struct url_option *option, struct table_url *url,
+                                   penstock_error *error)
 {
-    while (*query) {
-        struct url_option option;
-        penstock_status status = pk_url_next_option(&query, &option, error);
-        if (status != PENSTOCK_OK)
-            return status;
-        if (strcasecmp(option.name, "size") != 0)
-            return pk_fail(error, PENSTOCK_INVALID,
-                           "store option %s is unknown; there is only size",
-                           pk_quote(option.name).text);
-        if (!pk_size_parse(option.value, size) || *size < TABLE_SIZE_MIN || *size > TABLE_SIZE_MAX)
-            return pk_fail(error, PENSTOCK_INVALID,
-                           "store size %s: write a whole number and a unit, from 256KiB to 16GiB",
-                           pk_quote(option.value).text);
-        *size -= *size % PAGE_BYTES;
+    if (url->path[0] && strcasecmp(option->name, "clock") == 0) {
+        url->sets_clock = strcasecmp(option->value, "system") == 0;
+        return url->sets_clock ? PENSTOCK_OK
+                               : pk_fail(error, PENSTOCK_INVALID,
+                                         "store clock %s: write clock=system, or leave it out",
+                                         pk_quote(option->value).text);
     }
+    if (strcasecmp(option->name, "size") != 0)
+        return pk_fail(error, PENSTOCK_INVALID, "store option %s is unknown; there is only size%s",
+                       pk_quote(option->name).text, url->path[0] ? ", and clock" : "");
+    if (!pk_size_parse(option->value, &url->size) || url->size < TABLE_SIZE_MIN ||
+        url->size > TABLE_SIZE_MAX)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store size %s: write a whole number and a unit, from 256KiB to 16GiB",
+                       pk_quote(option->value).text);
+    url->size -= url->size % PAGE_BYTES;
     return PENSTOCK_OK;
+}
+
+static penstock_status read_options(const char *query, struct table_url *url, penstock_error *error)
+{
+    penstock_status status = PENSTOCK_OK;
+    while (*query && status == PENSTOCK_OK) {
+        struct url_option option;
+        status = pk_url_next_option(&query, &option, error);
+        if (status == PENSTOCK_OK)
+            status = read_option(&option, url, error);
+    }
+    return status;
 }
 
 /* The whole size is mapped at once, and the kernel supplies each page when it is first used. */
@@ -109,6 +122,7 @@ penstock_status pk_table_url_parse(const char *text, struct table_url *url, pens
     const char *query = rest + strcspn(rest, "?");
     penstock_status status = PENSTOCK_OK;
     url->size = 0;
+    url->sets_clock = false;
     url->path[0] = '\0';
     if (pk_url_has_scheme(text, "file"))
         status = read_path(text, rest, (size_t)(query - rest), url, error);
@@ -122,8 +136,7 @@ penstock_status pk_table_url_parse(const char *text, struct table_url *url, pens
         status = pk_fail(error, PENSTOCK_INVALID,
                          "store %s: options follow a question mark, as in memory:?size=256MiB",
                          pk_quote(text).text);
-    return status == PENSTOCK_OK ? read_options(query + (*query == '?'), &url->size, error)
-                                 : status;
+    return status == PENSTOCK_OK ? read_options(query + (*query == '?'), url, error) : status;
 }
 
 penstock_store *penstock_store_open(const char *url, penstock_error *error)
@@ -136,7 +149,7 @@ penstock_store *penstock_store_open(const char *url, penstock_error *error)
     if (pk_table_url_parse(url, &parsed, error) != PENSTOCK_OK)
         return NULL;
     if (parsed.path[0])
-        return pk_file_open(parsed.path, parsed.size, &table_ops, error);
+        return pk_file_open(&parsed, &table_ops, error);
     struct table *table = calloc(1, sizeof *table);
     if (table &&
         open_memory(table, parsed.size ? parsed.size : TABLE_SIZE_DEFAULT, error) == PENSTOCK_OK)

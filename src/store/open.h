@@ -7,6 +7,7 @@
 struct table_url {
     char path[4096]; /* empty for memory */
     uint64_t size;   /* 0 if it gives none */
+    bool sets_clock; /* clock=system */
 };
 
 penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error);

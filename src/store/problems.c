@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "store/file.h"
+#include "store/set_clock.h"
 
 static void check_locks(struct file_table *file)
 {
@@ -70,10 +72,28 @@ static void check_room(struct table *table)
                        table->size >> 10);
 }
 
+static void check_clock(struct table *table)
+{
+    int64_t error_ns = pk_table_clock_error_ns(table);
+    if (!clock_is_wrong(error_ns))
+        return;
+    pk_health_note(
+        &table->store, PENSTOCK_WRONG_CLOCK, HEALTH_QUIET_NS,
+        "the store's clock is %lld s %s the system's, so windows end at the wrong times; %s",
+        (llabs(error_ns) + PENSTOCK_SECOND / 2) / PENSTOCK_SECOND,
+        error_ns > 0 ? "ahead of" : "behind",
+        is_in_file(table)
+            ? "stop every process that uses the file, and start one with the store option "
+              "clock=system, which keeps bans and counts"
+            : "bans and other limits still hold. A restart sets the clock but empties a "
+              "memory store, so let its bans end first; a file store can keep them");
+}
+
 void pk_table_check_health(penstock_store *store)
 {
     struct table *table = (struct table *)store;
     if (is_in_file(table))
         check_locks((struct file_table *)table);
     check_room(table);
+    check_clock(table);
 }

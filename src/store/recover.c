@@ -84,7 +84,6 @@ void pk_recover_from(struct file_table *file, uint32_t dead_seat)
 
 void pk_recover_all(struct table *table)
 {
-    pk_lock_forget_waiters(table);
     recover(table, ANY_SEAT);
     table->header->recovery_lock = 0;
 }

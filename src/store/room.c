@@ -1,6 +1,7 @@
 #include "store/room.h"
 
 #include "store/chunks.h"
+#include "store/compact.h"
 
 enum {
     GROW_PERCENT = 87, /* a segment grows when it is this full */
@@ -8,6 +9,7 @@ enum {
         95, /* past this, a search for an empty slot is too slow and too often in vain */
     TIDY_EVERY = 16,
     TIDY_BUCKETS = 8, /* how far one call goes in reclaiming */
+    LAST_CHUNKS = 64, /* with fewer left, it is time to look for idle rows */
 };
 
 static void count_for_name(struct table *table, const struct state *state, int32_t change)
@@ -58,6 +60,8 @@ penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_
         return PENSTOCK_OK;
     uint32_t rows = column_of(table, segment).buckets / PAGE_BUCKETS;
     bool can_grow = rows < table->row_max && pk_pool_claim_rows(table, rows + 1);
+    if (!can_grow && rows < table->row_max)
+        pk_compact_note_shortage(table, segment, LACKS_ROWS);
     /* Under a flood, each bucket that is tidied is one more cache miss, and mostly for nothing. */
     if (can_grow || table->segments[segment].evictions % TIDY_EVERY == 0)
         tidy(change, segment, can_grow ? TIDY_BUCKETS : 1);
@@ -102,7 +106,10 @@ void pk_room_reserve_chunk(const struct change *change, uint32_t segment)
     struct segment *header = &table->segments[segment];
     if (header->free_chunks)
         return;
-    bool is_exhausted = !pk_pool_has_chunk(table);
+    bool runs_short = !pk_pool_has_chunks(table, LAST_CHUNKS);
+    if (runs_short)
+        pk_compact_note_shortage(table, segment, LACKS_CHUNKS);
+    bool is_exhausted = runs_short && !pk_pool_has_chunks(table, 1);
     if (is_exhausted || (table->header->frontier >> 32) % TIDY_EVERY == 0)
         tidy(change, segment, TIDY_BUCKETS / 2);
     if (is_exhausted && !header->free_chunks)

@@ -40,6 +40,7 @@ penstock_status pk_seat_take(struct file_table *file)
     for (int tries = 0; tries < 1000 && !file->table.seat; tries++) {
         uint32_t seat = ++file->table.header->last_seat, none = 0;
         struct flock byte = seat_byte(seat);
+        file->table.header->filtering_seats++;
         if (seat && fcntl(file->fd, F_SETLK, &byte) == 0)
             atomic_compare_exchange_strong(&file->table.seat, &none, seat);
     }
@@ -142,9 +143,10 @@ static int above_standard_streams(int fd)
     return moved;
 }
 
-static penstock_status open_anew(struct file_table *file, const char *path, uint64_t size,
+static penstock_status open_anew(struct file_table *file, const struct table_url *url,
                                  const struct store_ops *ops, penstock_error *error)
 {
+    const char *path = url->path;
     struct stat status;
     file->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
     if (file->fd < 0)
@@ -159,7 +161,7 @@ static penstock_status open_anew(struct file_table *file, const char *path, uint
     file->inode = status.st_ino;
     penstock_status outcome =
         S_ISREG(status.st_mode)
-            ? pk_file_map(file, path, size, ops, error)
+            ? pk_file_map(file, url, ops, error)
             : pk_fail(error, PENSTOCK_INVALID, "%s is not a plain file", pk_quote(path).text);
     if (outcome == PENSTOCK_OK)
         LIST_INSERT_HEAD(&files, file, link);
@@ -168,23 +170,23 @@ static penstock_status open_anew(struct file_table *file, const char *path, uint
     return outcome;
 }
 
-penstock_store *pk_file_open(const char *path, uint64_t size, const struct store_ops *ops,
+penstock_store *pk_file_open(const struct table_url *url, const struct store_ops *ops,
                              penstock_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     lock_files();
-    struct file_table *file = hold_if_open(path);
+    struct file_table *file = hold_if_open(url->path);
     if (!file) {
         file = calloc(1, sizeof *file);
-        if ((file ? open_anew(file, path, size, ops, error)
+        if ((file ? open_anew(file, url, ops, error)
                   : pk_fail_plainly(error, PENSTOCK_NO_MEMORY)) != PENSTOCK_OK) {
             free(file);
             file = NULL;
         }
     }
     unlock_files();
-    if (file && pk_file_check_size(path, file->table.size, size, error) != PENSTOCK_OK) {
+    if (file && pk_file_check_size(url->path, file->table.size, url->size, error) != PENSTOCK_OK) {
         penstock_store_close(&file->table.store);
         return NULL;
     }

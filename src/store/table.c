@@ -34,7 +34,7 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->name_sizes = carve(&at, limits * sizeof(int32_t));
     table->limits = carve(&at, limits * sizeof(struct limit_row));
     table->journals = carve(&at, segments * JOURNAL_BYTES);
-    table->wait_words = table->journals + JOURNAL_BYTES - sizeof(wait_word);
+    table->annexes = table->journals + JOURNAL_BYTES - sizeof(struct segment_annex);
     table->common_journal =
         carve(&at, max_u64(column_bytes, (PENSTOCK_GROUP_MAX + 1) * (size_t)JOURNAL_CHECK_BYTES));
 
@@ -52,9 +52,10 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->limit_max = (uint32_t)limits;
     table->pool_rows = (uint32_t)pool_rows;
     table->row_max = (uint32_t)(pool_rows - reserve_rows);
-    table->pins = calloc(limits, sizeof *table->pins);
+    table->pins = calloc(limits + table->chunks.count / 32 + 1, sizeof(uint32_t));
     if (!table->pins)
         return false;
+    table->chunk_marks = (uint32_t *)(table->pins + limits);
     store_init(&table->store, ops, table->header->label.hash_key);
     pk_clock_init();
     return true;
@@ -98,10 +99,10 @@ uint32_t pk_pool_claim_chunk(struct table *table)
     return (uint32_t)(frontier >> 32) + 1;
 }
 
-bool pk_pool_has_chunk(const struct table *table)
+bool pk_pool_has_chunks(const struct table *table, uint32_t count)
 {
     uint64_t frontier = table->header->frontier;
-    return pool_holds(table, (uint32_t)frontier, (frontier >> 32) + 1);
+    return pool_holds(table, (uint32_t)frontier, (frontier >> 32) + count);
 }
 
 int64_t pk_table_now(penstock_store *store)

@@ -22,6 +22,13 @@ enum shortage {
     SHORTAGE_KINDS
 };
 
+/* What a segment cannot get from the pool. */
+enum lack {
+    LACKS_ROWS,
+    LACKS_CHUNKS,
+    LACK_KINDS
+};
+
 /* What this process last saw of one of the table's counters. */
 struct shortage_watch {
     _Atomic uint64_t count;
@@ -40,8 +47,8 @@ struct table {
     struct name_row *names;
     _Atomic int32_t *name_sizes; /* about how many slots each name holds */
     struct limit_row *limits;
-    char *journals;   /* NULL in memory, which does not outlive a process */
-    char *wait_words; /* the first segment's; they are JOURNAL_BYTES apart */
+    char *journals; /* NULL in memory, which does not outlive a process */
+    char *annexes;  /* JOURNAL_BYTES apart */
     struct journal *common_journal;
     struct bucket *pool;
     struct chunk_area chunks;
@@ -53,6 +60,11 @@ struct table {
     uint32_t limit_max; /* a power of two; also the most names */
     uint32_t row_max;
     uint32_t pool_rows;
+
+    /* See compact.h. */
+    atomic_bool compaction_due, compacting;
+    _Atomic int64_t shortages_until_survey[LACK_KINDS];
+    uint32_t *chunk_marks; /* a bit for each chunk, for use under all the locks */
 
     struct shortage_watch shortages[SHORTAGE_KINDS];
 };
@@ -89,6 +101,11 @@ static inline uint64_t table_now(const struct table *table)
 static inline uint32_t segment_for(const struct table *table, uint64_t key_hash)
 {
     return (uint32_t)((key_hash >> 32) * table->segment_count >> 32);
+}
+
+static inline struct segment_annex *annex_of(const struct table *table, uint32_t segment)
+{
+    return (struct segment_annex *)(table->annexes + (size_t)segment * JOURNAL_BYTES);
 }
 
 /* A ban's tag has no salt, so that it holds for every limit on the name. */
@@ -233,7 +250,7 @@ void pk_table_unmap(struct table *table);
 /* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
 bool pk_pool_claim_rows(struct table *table, uint32_t rows);
 uint32_t pk_pool_claim_chunk(struct table *table);
-bool pk_pool_has_chunk(const struct table *table);
+bool pk_pool_has_chunks(const struct table *table, uint32_t count);
 
 int64_t pk_table_now(penstock_store *store);
 void pk_table_stats(penstock_store *store, penstock_stats *stats);

@@ -1,5 +1,6 @@
 #include "store/target.h"
 
+#include "store/ban_filter.h"
 #include "store/ban_share.h"
 #include "store/room.h"
 #include "store/use.h"
@@ -215,6 +216,7 @@ void pk_target_ban(const struct change *change, struct target *target, uint64_t 
     if (!ban || (ban->until_ns != CLAIMED && ban->until_ns >= until_ns))
         return;
     segment->banned_until_ns = max_u64(segment->banned_until_ns, until_ns);
+    ban_filter_add(change->table, target->segment, target->key_hash);
     change_state(change, ban, ban_until(target, until_ns));
     target->flags |= PENSTOCK_FLAG_BAN_STARTED;
 }

@@ -315,6 +315,27 @@ TEST(a_refund_revives_nothing_and_invents_nothing)
     }
 }
 
+TEST(waits_are_true_on_a_clock_that_was_set_back)
+{
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+        char limit[64];
+        snprintf(limit, sizeof limit, "1/s %s", algorithms[i]);
+        penstock_limiter *limiter = open_limiter(NULL, NULL, limit);
+        now_ns = 3700 * SECOND;
+        assert_int_equal(passes(limiter, "k", 1), 1);
+        now_ns = 102 * SECOND;
+        penstock_decision refusal = take(limiter, "k", 1), waited;
+        assert_int_equal(refusal.reset_ns, refusal.retry_after_ns);
+        assert_int_equal(penstock_wait(limiter, "k", 1, 1, 0, NULL, &waited), PENSTOCK_TIMED_OUT);
+        assert_int_equal(waited.retry_after_ns, refusal.retry_after_ns);
+        now_ns += refusal.retry_after_ns - 1;
+        assert_int_equal(passes(limiter, "k", 1), 0);
+        now_ns++;
+        assert_int_equal(passes(limiter, "k", 1), 1);
+        penstock_close(limiter);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -337,6 +358,7 @@ int main(void)
         cmocka_unit_test(clear_forgets_one_name),
         cmocka_unit_test(null_arguments_are_errors),
         cmocka_unit_test(a_refund_revives_nothing_and_invents_nothing),
+        cmocka_unit_test(waits_are_true_on_a_clock_that_was_set_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "store/ban_filter.h"
 #include "store/file.h"
 #include "store/lock.h"
 #include "support.h"
@@ -601,6 +602,251 @@ TEST(descriptors_that_a_program_closes_do_no_harm)
     penstock_close(limiter);
 }
 
+/* Takes every lock for half a second at a time, with no pause between, until it is killed. */
+static _Noreturn void hold_again_and_again(struct table *table)
+{
+    for (bool first = true; pk_lock_all(table) == PENSTOCK_OK; first = false) {
+        if (first)
+            raise(SIGSTOP);
+        usleep(500000);
+        pk_release_all(table);
+    }
+    _exit(1);
+}
+
+TEST(a_holder_that_keeps_coming_back_neither_fails_nor_starves_a_waiter)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "9/h");
+    pid_t child = start_child();
+    if (!child)
+        hold_again_and_again(table_of(limiter));
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    kill(child, SIGCONT);
+    assert_ok(pk_lock_all(table_of(limiter)));
+    pk_release_all(table_of(limiter));
+    kill_child(child);
+    penstock_close(limiter);
+}
+
+/* As processes of release 1.0 can, these two hand a lock back and forth and wake nobody. */
+TEST(a_lock_that_changes_hands_is_waited_for_beyond_the_patience)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "9/h");
+    struct table *table = table_of(limiter);
+    uint32_t seats[] = {table->seat, 0};
+    table_lock *lock = &table->header->common_lock;
+    *lock = seats[0];
+    pid_t child = start_child();
+    if (!child) {
+        if (pk_seat_take((struct file_table *)table) != PENSTOCK_OK)
+            _exit(1);
+        seats[1] = table->seat;
+        for (int turn = 0; turn < 15; turn++, usleep(100000))
+            *lock = seats[turn % 2];
+        *lock = 0;
+        _exit(0);
+    }
+    assert_ok(lock_take(table, lock));
+    lock_release(table, lock);
+    assert_int_equal(exit_status(child), 0);
+    assert_int_equal(table->header->contended_locks, 0);
+    penstock_close(limiter);
+}
+
+TEST(a_ban_that_release_1_0_wrote_stops_the_short_cut)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "1000000/s");
+    struct table *table = table_of(limiter);
+    assert_ok(penstock_ban(limiter, "k", 1, DAY_NS, NULL));
+    /* It takes a seat, and sets no bit in a filter. */
+    table->header->last_seat++;
+    for (uint32_t i = 0; i < table->segment_count; i++)
+        *annex_of(table, i) = (struct segment_annex){0};
+    assert_false(penstock_allow(limiter, "k", 1));
+    penstock_close(limiter);
+
+    limiter = open_in_file("", NULL, "1000000/s");
+    assert_true(ban_filters_are_complete(table_of(limiter)->header));
+    for (uint64_t call = 0; call < 5000; call++) {
+        assert_true(penstock_allow(limiter, &(uint64_t){call % 100}, 8));
+        assert_false(penstock_allow(limiter, "k", 1));
+    }
+    penstock_close(limiter);
+}
+
+TEST(what_another_process_evicts_is_a_problem_but_not_what_was_evicted_before_opening)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "1/h");
+    pid_t child = start_child();
+    if (!child) {
+        for (uint64_t key = 0; key < 10000; key++)
+            penstock_allow(limiter, &key, sizeof key);
+        _exit(0);
+    }
+    assert_int_equal(exit_status(child), 0);
+    assert_int_equal(penstock_store_health(penstock_get_store(limiter), NULL), PENSTOCK_FULL);
+    penstock_close(limiter);
+    limiter = open_in_file("", NULL, "1/h");
+    assert_ok(penstock_store_health(penstock_get_store(limiter), NULL));
+    penstock_close(limiter);
+}
+
+static void create_with_clock_error(int64_t error_ns)
+{
+    static _Alignas(64) char bytes[SMALL];
+    new_path();
+    penstock_store_close(try_file("?size=256KiB", NULL));
+    read_file(bytes);
+    ((struct label *)bytes)->clock_offset += (uint64_t)error_ns;
+    reseal((struct label *)bytes);
+    write_file(bytes, SMALL);
+}
+
+static void set_clock_under(const char *limit, int64_t error_ns, bool has_windows)
+{
+    penstock_error error;
+    create_with_clock_error(error_ns);
+    penstock_limiter *limiter = open_in_file("", NULL, limit);
+    assert_int_equal(passes(limiter, "used", 20), 20);
+    assert_ok(penstock_ban(limiter, "banned", 6, 900 * SECOND, NULL));
+    int64_t reset_ns = peek(limiter, "used", 1).reset_ns;
+    assert_int_equal(penstock_store_health(penstock_get_store(limiter), &error),
+                     PENSTOCK_WRONG_CLOCK);
+    assert_contains(error.message, error_ns < 0 ? "s behind" : "s ahead");
+    assert_contains(error.message, "clock=system");
+    penstock_close(limiter);
+
+    penstock_store_close(try_file("?clock=system", NULL));
+    limiter = open_in_file("", NULL, limit);
+    assert_ok(penstock_store_health(penstock_get_store(limiter), NULL));
+    assert_false(penstock_allow(limiter, "banned", 6));
+    assert_in_range(peek(limiter, "banned", 1).retry_after_ns, 840 * SECOND, 900 * SECOND);
+    penstock_decision used = peek(limiter, "used", 1);
+    assert_int_equal(used.remaining, 10);
+    if (has_windows)
+        assert_int_equal((used.time_ns + used.reset_ns) % (366 * DAY_NS), 0);
+    else
+        assert_in_range(used.reset_ns, reset_ns - 60 * SECOND, reset_ns + MS);
+    assert_int_equal(pk_repair(table_of(limiter)), 0);
+    penstock_close(limiter);
+}
+
+TEST(setting_a_wrong_clock_keeps_bans_and_counts)
+{
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+        char limit[64];
+        snprintf(limit, sizeof limit, "30/366d %s", algorithms[i]);
+        set_clock_under(limit, -7 * 3600 * SECOND, i % 2);
+        set_clock_under(limit, 400 * DAY_NS, i % 2);
+    }
+    penstock_error error;
+    assert_null(try_file("?clock=sytem", &error));
+    assert_contains(error.message, "write clock=system");
+}
+
+/* Returns a child that has the file open until it is killed. */
+static pid_t start_other_user(void)
+{
+    pid_t child = start_child();
+    if (!child) {
+        penstock_store_health(try_file("", NULL), NULL);
+        raise(SIGSTOP);
+        _exit(1);
+    }
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    return child;
+}
+
+TEST(the_clock_of_a_file_in_use_is_not_set)
+{
+    create_with_clock_error(-DAY_NS);
+    pid_t child = start_other_user();
+    penstock_store *store = try_file("?clock=system", NULL);
+    assert_int_equal(penstock_store_health(store, NULL), PENSTOCK_WRONG_CLOCK);
+    penstock_store_close(store);
+    kill_child(child);
+}
+
+/* Fills the pool with logs of 50 uses, and resets all but every tenth. */
+static void leave_idle_chunks(void)
+{
+    new_path();
+    penstock_store *store = try_file("?size=1MiB", NULL);
+    penstock_limiter *limiter = open_limiter(store, "log", "50/h sliding-log");
+    for (int round = 0; round < 50; round++, now_ns++)
+        for (uint64_t key = 0; key < 700; key++)
+            assert_true(penstock_allow(limiter, &key, sizeof key));
+    for (uint64_t key = 0; key < 700; key++)
+        if (key % 10)
+            assert_ok(penstock_reset(limiter, &key, sizeof key, NULL));
+    penstock_close(limiter);
+    penstock_store_close(store);
+}
+
+static uint64_t chunks_handed_out(penstock_store *store)
+{
+    return ((struct table *)store)->header->frontier >> 32;
+}
+
+TEST(a_file_is_compacted_only_when_no_other_process_has_it)
+{
+    static _Alignas(64) char header[sizeof(struct header)];
+    leave_idle_chunks();
+    int fd = open(path, O_RDWR);
+    assert_int_equal(read(fd, header, sizeof header), sizeof header);
+    uint64_t before = ((struct header *)header)->frontier >> 32;
+    /* To the library, this lock is another process's seat. */
+    struct flock seat = {.l_type = F_WRLCK, .l_start = SEAT_BYTES + 1000, .l_len = 1};
+    assert_int_equal(fcntl(fd, F_OFD_SETLK, &seat), 0);
+    penstock_limiter *plain = open_in_file("", "plain", "1/h");
+    for (uint64_t key = 0; key < 30000; key++)
+        penstock_allow(plain, &key, sizeof key);
+    assert_true(chunks_handed_out(penstock_get_store(plain)) >= before);
+    penstock_close(plain);
+    close(fd);
+
+    penstock_store *store = try_file("", NULL);
+    assert_in_range(chunks_handed_out(store), 1, before / 10);
+    penstock_store_close(store);
+}
+
+TEST(a_process_killed_while_it_compacts_loses_no_use)
+{
+    unsigned died_in_lock = 0;
+    for (uint64_t kills = 0; died_in_lock < 15; kills++) {
+        assert_true(kills < 1000);
+        leave_idle_chunks();
+        pid_t child = start_child();
+        if (!child) {
+            die_within(250 << kills % 6, kills);
+            _exit(!try_file("", NULL));
+        }
+        assert_int_equal(waitpid(child, NULL, 0), child);
+        struct header header;
+        int fd = open(path, O_RDONLY);
+        assert_int_equal(read(fd, &header, sizeof header), sizeof header);
+        close(fd);
+        died_in_lock += header.common_lock != 0;
+
+        penstock_store *store = try_file("", NULL);
+        penstock_limiter *limiter = open_limiter(store, "log", "50/h sliding-log");
+        for (uint64_t key = 0; key < 700; key++) {
+            penstock_decision decision;
+            assert_ok(penstock_peek(limiter, &key, sizeof key, 1, &decision));
+            assert_int_equal(decision.remaining, key % 10 ? 50 : 0);
+        }
+        assert_ok(pk_lock_all(table_of(limiter)));
+        pk_release_all(table_of(limiter));
+        assert_int_equal(pk_repair(table_of(limiter)), 0);
+        penstock_close(limiter);
+        penstock_store_close(store);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -618,6 +864,15 @@ int main(void)
         cmocka_unit_test(a_process_that_was_stopped_once_gets_the_full_patience_again),
         cmocka_unit_test(a_file_in_use_is_not_repaired_for_another_boot_id),
         cmocka_unit_test(descriptors_that_a_program_closes_do_no_harm),
+        cmocka_unit_test(a_holder_that_keeps_coming_back_neither_fails_nor_starves_a_waiter),
+        cmocka_unit_test(a_lock_that_changes_hands_is_waited_for_beyond_the_patience),
+        cmocka_unit_test(a_ban_that_release_1_0_wrote_stops_the_short_cut),
+        cmocka_unit_test(
+            what_another_process_evicts_is_a_problem_but_not_what_was_evicted_before_opening),
+        cmocka_unit_test(setting_a_wrong_clock_keeps_bans_and_counts),
+        cmocka_unit_test(the_clock_of_a_file_in_use_is_not_set),
+        cmocka_unit_test(a_file_is_compacted_only_when_no_other_process_has_it),
+        cmocka_unit_test(a_process_killed_while_it_compacts_loses_no_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

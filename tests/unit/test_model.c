@@ -344,7 +344,9 @@ TEST(stale_times_create_no_allowance)
         for (int64_t step = 0, latest = 0; step < 300; step++) {
             now_ns = step * 50 * MS + (int64_t)random_below(&random, 2 * SECOND);
             latest = max_i64(latest, now_ns);
-            penstock_decision got = take(stale, "k", 1);
+            penstock_check check = check_of(stale, "k", 1);
+            penstock_decision got;
+            assert_ok(penstock_decide(PENSTOCK_TAKE, &check, 1, now_ns, &got, NULL));
             now_ns = latest;
             penstock_decision wanted = take(ordered, "k", 1);
             assert_memory_equal(&got.remaining, &wanted.remaining, 5 * sizeof(int64_t));

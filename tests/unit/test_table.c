@@ -1,7 +1,7 @@
 /* The table: growing, reclaiming, evicting, and its short cuts. */
 #include <unistd.h>
 
-#include "store/table.h"
+#include "store/ban_filter.h"
 #include "support.h"
 
 static void flood(penstock_limiter *limiter, uint64_t first, uint64_t count, unsigned tries)
@@ -374,6 +374,47 @@ TEST(open_limiters_keep_their_rows)
     penstock_store_close(store);
 }
 
+static unsigned count_filter_matches(const struct table *table)
+{
+    uint64_t seed = 1;
+    unsigned matches = 0;
+    for (int i = 0; i < 10000; i++) {
+        uint64_t hash = random_below(&seed, UINT64_MAX);
+        matches += ban_filter_matches(table, segment_for(table, hash), hash);
+    }
+    return matches;
+}
+
+TEST(the_short_cut_refuses_just_the_banned_and_its_filter_forgets_old_bans)
+{
+    penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1000/s");
+    int64_t start_ns = 4102444800 * SECOND;
+    freeze(limiter, start_ns);
+    for (uint64_t key = 0; key < 5000; key++)
+        assert_ok(penstock_ban(limiter, &key, sizeof key, key < 300 ? DAY_NS : SECOND, NULL));
+    for (uint64_t key = 0; key < 10000; key++)
+        assert_int_equal(penstock_allow(limiter, &key, sizeof key), key >= 5000);
+    assert_in_range(count_filter_matches(table_of(limiter)), 2000, 3500);
+    freeze(limiter, start_ns + SECOND);
+    for (uint64_t call = 0; call < 100000; call++)
+        assert_int_equal(penstock_allow(limiter, &(uint64_t){call % 10000}, 8),
+                         call % 10000 >= 300);
+    assert_in_range(count_filter_matches(table_of(limiter)), 1, 300);
+    penstock_close(limiter);
+}
+
+TEST(a_clock_far_from_the_systems_is_a_problem)
+{
+    penstock_store *store = open_store("256KiB");
+    penstock_error error;
+    ((struct table *)store)->clock_offset += 4 * SECOND;
+    assert_ok(penstock_store_health(store, NULL));
+    ((struct table *)store)->clock_offset += 2 * SECOND;
+    assert_int_equal(penstock_store_health(store, &error), PENSTOCK_WRONG_CLOCK);
+    assert_contains(error.message, "6 s ahead of the system's");
+    penstock_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -394,6 +435,8 @@ int main(void)
         cmocka_unit_test(a_group_of_bans_is_all_or_nothing),
         cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_room_still_passes),
         cmocka_unit_test(open_limiters_keep_their_rows),
+        cmocka_unit_test(the_short_cut_refuses_just_the_banned_and_its_filter_forgets_old_bans),
+        cmocka_unit_test(a_clock_far_from_the_systems_is_a_problem),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

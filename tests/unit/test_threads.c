@@ -96,12 +96,44 @@ TEST(no_thread_sees_half_a_group)
     penstock_store_close(store);
 }
 
+/* Adds keys, which need the room of idle chunks, and now and then uses one long log. */
+static void *race_on_a_log(void *argument)
+{
+    struct race *race = argument;
+    unsigned thread = race->next_thread++;
+    for (unsigned i = 0; i < 10000; i++) {
+        unsigned key = thread << 16 | i;
+        penstock_allow(race->limiters[1], &key, sizeof key);
+        if (i % 50 == 0)
+            race->passed += passes(race->limiters[0], "k", 2);
+    }
+    return NULL;
+}
+
+TEST(no_count_is_lost_while_the_table_is_compacted)
+{
+    penstock_store *store = open_store("2MiB");
+    penstock_limiter *old = open_limiter(store, "old", "100000/d sliding-log");
+    for (int i = 0; i < 100000; i++, now_ns++)
+        assert_true(penstock_allow(old, NULL, 0));
+    struct race race = {.limiters = {open_on_real_clock(store, "log", "1000/d sliding-log"),
+                                     open_on_real_clock(store, "plain", "1/d")}};
+    assert_ok(penstock_clear(old));
+    assert_int_equal(run(&race, race_on_a_log), 1000);
+    assert_in_range(stats_of(old).keys, THREADS * 9900, THREADS * 10000 + 1);
+    penstock_close(old);
+    penstock_close(race.limiters[0]);
+    penstock_close(race.limiters[1]);
+    penstock_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_on_one_key_admit_exactly_the_limit),
         cmocka_unit_test(no_count_is_lost_while_the_table_grows_and_the_limit_changes),
         cmocka_unit_test(no_thread_sees_half_a_group),
+        cmocka_unit_test(no_count_is_lost_while_the_table_is_compacted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

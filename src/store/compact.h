@@ -1,0 +1,24 @@
+/* Giving the pool's idle rows to sliding logs, and its idle chunks to slots. */
+#ifndef PENSTOCK_STORE_COMPACT_H
+#define PENSTOCK_STORE_COMPACT_H
+
+#include "store/table.h"
+
+/* Says that the pool has little or nothing left for a segment, whose lock is held. Now and then
+ * this looks whether much of the pool is idle, and if so makes a compaction due. It changes nothing
+ * in the table. */
+void pk_compact_note_shortage(struct table *table, uint32_t segment, enum lack lack);
+
+static inline bool compaction_is_due(const struct table *table)
+{
+    return atomic_load_explicit(&table->compaction_due, memory_order_relaxed);
+}
+
+/* Compacts, unless another thread does or another process has the file open. No lock may be held.
+ */
+void pk_compact_when_due(struct table *table);
+
+/* Compacts if much of the pool is idle, for the process that has just opened a file alone. */
+void pk_compact_if_worthwhile(struct table *table);
+
+#endif
