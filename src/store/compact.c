@@ -30,7 +30,7 @@ struct survey {
 
 static uint64_t row_chunks(const struct table *table)
 {
-    return (uint64_t)table->segment_count * (PAGE_BYTES / sizeof(struct chunk));
+    return max_u64(table->segment_count, 1) * (PAGE_BYTES / sizeof(struct chunk));
 }
 
 /* In chunks. */

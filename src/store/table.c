@@ -52,7 +52,7 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->limit_max = (uint32_t)limits;
     table->pool_rows = (uint32_t)pool_rows;
     table->row_max = (uint32_t)(pool_rows - reserve_rows);
-    table->pins = calloc(limits + table->chunks.count / 32 + 1, sizeof(uint32_t));
+    table->pins = calloc(limits + table->chunks.count / 32 + 1, sizeof *table->pins);
     if (!table->pins)
         return false;
     table->chunk_marks = (uint32_t *)(table->pins + limits);

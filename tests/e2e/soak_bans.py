@@ -56,17 +56,18 @@ class FullSize(ServerCase):
             f"\nOf {NEWCOMERS:,} newcomers, {elsewhere.count(429)} were refused on / and"
             f" {at_login.count(429)} on /login.\n{health}"
         )
-        self.assertEqual(elsewhere, [200] * NEWCOMERS)
+        self.assertEqual(elsewhere.count(200), NEWCOMERS)
         self.assertGreater(at_login.count(200), NEWCOMERS * 0.99)
         self.assertGreater(refused, OFFENDERS * 0.999)
-        self.assertEqual(first_offenders, [429] * 1000)
+        self.assertEqual(first_offenders.count(429), 1000)
         self.assertIn("new ones do not start", health)
         server.await_log("the store is full")
         for network in range(1 << 25, (1 << 25) + 100):
-            check = {"rule": "login", "key": address(network)}
-            banned = server.post("/v1/ban", {"checks": [check], "for": "1h"})
+            banned = server.call("ban", rule="login", key=address(network), **{"for": "1h"})
             self.assertEqual(banned.status, 200, banned.text)
-        eventually(lambda: json.loads(fetch(server.api, "/healthz").text)["status"] == "ok", "health")
+        eventually(
+            lambda: json.loads(fetch(server.api, "/healthz").text)["status"] == "ok", "health"
+        )
 
     def test_128_processes_on_one_key(self):
         calls, figures = 12_800_000, {}

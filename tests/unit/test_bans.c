@@ -70,8 +70,8 @@ TEST(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free)
 {
     penstock_store *store = open_store("1MiB");
     uint64_t total = 0;
-    for (char name = 'a'; name <= 'd'; name++) {
-        penstock_limiter *limiter = open_limiter(store, (char[]){name, 0}, "9/h ban 1d");
+    for (int name = 'a'; name <= 'd'; name++) {
+        penstock_limiter *limiter = open_limiter(store, (char[]){(char)name, 0}, "9/h ban 1d");
         uint64_t banned = 0;
         for (uint64_t key = 0; key < 30000; key++) {
             penstock_decision decision;

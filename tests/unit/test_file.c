@@ -740,7 +740,7 @@ TEST(setting_a_wrong_clock_keeps_bans_and_counts)
     for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
         char limit[64];
         snprintf(limit, sizeof limit, "30/366d %s", algorithms[i]);
-        set_clock_under(limit, -7 * 3600 * SECOND, i % 2);
+        set_clock_under(limit, -7 * (3600 * SECOND), i % 2);
         set_clock_under(limit, 400 * DAY_NS, i % 2);
     }
     penstock_error error;
