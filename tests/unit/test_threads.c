@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "store/table.h"
 #include "support.h"
 
 enum {
@@ -120,7 +121,9 @@ TEST(no_count_is_lost_while_the_table_is_compacted)
                                      open_on_real_clock(store, "plain", "1/d")}};
     assert_ok(penstock_clear(old));
     assert_int_equal(run(&race, race_on_a_log), 1000);
-    assert_in_range(stats_of(old).keys, THREADS * 9900, THREADS * 10000 + 1);
+    /* The other threads go on, and may evict, while one compacts. */
+    assert_int_equal(stats_of(old).keys + stats_of(old).evictions, THREADS * 10000 + 1);
+    assert_in_range(table_of(old)->header->frontier >> 32, 1, 1000);
     penstock_close(old);
     penstock_close(race.limiters[0]);
     penstock_close(race.limiters[1]);
