@@ -34,8 +34,9 @@ bench:
 fuzz:
 	fuzz/run 300
 
-soak: all
-	@tools/need python test
+soak:
+	@tools/need build python test bench
+	$(call build,-DPENSTOCK_TESTS=ON)
 	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak*.py
 
 # The packages are built from a copy, and land in build/deb.

@@ -40,6 +40,12 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_store_open*, *penstock_redis_open*
 	A store that limiters share: in memory, in a file or in Redis.
 
+*penstock_store_problems*, *penstock_store_stats*
+	What keeps a store's decisions from being exact, and how full it is.
+
+*penstock_set_limits*, *penstock_store_make_room*
+	Change many limits at once, and make room for a new set of them.
+
 # RETURN VALUE
 
 A call's *penstock_status* says whether it worked, and its *penstock_decision*

@@ -130,6 +130,8 @@ static void add_store(struct buffer *out, penstock_store *store)
     add_metric(out, "store_evictions_total", stats.evictions, "Keys forgotten to make room.");
     add_metric(out, "store_merges_total", stats.merges,
                "Uses rounded toward refusing, for lack of room.");
+    add_metric(out, "store_declined_bans_total", stats.declined_bans,
+               "Refusals that started no ban, because bans had their whole share of the table.");
     add_metric(out, "store_overflows_total", stats.overflows,
                "Calls on keys that found only bans at hand.");
 }

@@ -103,8 +103,8 @@ void record_ignored_forwarding(struct server *server, size_t worker, const struc
 {
     count_up(&server->counts[worker].ignored_forwarding, 1);
     if (penstock_allow(server->log_hints, "forwarding", 10))
-        log_line(
-            "warning: ignored X-Forwarded-* from %s; if that is your proxy, all its clients count "
-            "as one until you add it to trusted_proxies or --trust",
-            address_key(peer, 128).text);
+        log_line("warning: ignored X-Forwarded-* from %s, and any client_header; if that is your "
+                 "proxy, all its clients count "
+                 "as one until you add it to trusted_proxies or --trust",
+                 address_key(peer, 128).text);
 }

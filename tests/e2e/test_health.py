@@ -3,7 +3,7 @@
 import json
 
 from fleet import FleetCase
-from serving import eventually, fetch, frozen
+from serving import eventually, fetch, frozen, read_to_end
 
 CAUSES = ["unavailable", "misconfigured", "damaged", "full", "wrong_clock"]
 
@@ -21,6 +21,24 @@ class Health(FleetCase):
         )
         for cause in causes:
             server.await_log(rf"store degraded: .+ \(cause={cause}\)")
+
+    def test_a_flood_of_bans_is_told_and_so_is_its_end(self):
+        server = self.serve(
+            "store: memory:?size=256KiB\nrules: [{name: b, limit: 1/h ban 1h, match: {path: /b}}]"
+        )
+        flood = b"".join(
+            b"GET /b HTTP/1.1\r\nX-Forwarded-For: 10.0.%d.%d\r\n\r\n" % divmod(i, 256) * 2
+            for i in range(250)
+        )
+        for first in range(20):
+            with server.raw() as connection:
+                requests = flood.replace(b" 10.0.", b" 10.%d." % first)
+                connection.sendall(requests + b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n")
+                read_to_end(connection)
+        self.assert_causes(server, ["full"])
+        self.assertGreater(server.metric("store_declined_bans_total"), 0)
+        self.assert_causes(server, [])
+        server.await_log("store recovered")
 
     def test_a_redis_that_comes_and_goes_is_one_problem_until_it_has_stayed(self):
         redis = self.redis()

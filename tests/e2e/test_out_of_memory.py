@@ -82,7 +82,8 @@ class OutOfMemory(ServerCase):
                     self.assertIn(read_to_end(connection).count(b"HTTP/1.1 "), (0, 1))
                 for message, is_api, expected in REQUESTS:
                     status = self.answer_to(message, is_api)
-                    self.assertIn(status, (expected, 503, None), message)
+                    unheld = 429 if b"/held" in message else None
+                    self.assertIn(status, (expected, unheld, 503, None), message)
                     outcomes[status == expected] += 1
         self.assertGreater(min(outcomes[True], outcomes[False]), 50)
         self.assert_recovers()
