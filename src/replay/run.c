@@ -61,7 +61,7 @@ static uint64_t shortfalls(penstock_store *store)
 {
     penstock_stats stats;
     penstock_store_stats(store, &stats);
-    return stats.evictions + stats.merges + stats.overflows + stats.degraded;
+    return stats.evictions + stats.merges + stats.overflows + stats.declined_bans + stats.degraded;
 }
 
 /* In a store that others use, Ctrl-C and a closed pipe first let the throwaway names be cleared. */
