@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -22,7 +22,7 @@ static inline bool is_one_line(const char *text)
     return true;
 }
 
-static inline struct rules *every_kind_of_rule(void)
+static inline struct ruleset *every_kind_of_rule(void)
 {
     static const char text[] =
         "client_header: Forwarded\n"
@@ -38,22 +38,22 @@ static inline struct rules *every_kind_of_rule(void)
         "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
         "- {name: a, limit: 1/120ms, key: header:Authorization, ignore_case: true}\n"
         "- {name: c, limit: 5/s, key: caller}\n";
-    struct rules *rules = rules_parse("rules.yaml", TEXT(text), NULL);
-    require(rules);
-    return rules;
+    struct ruleset *ruleset = ruleset_parse("rules.yaml", TEXT(text), NULL);
+    require(ruleset);
+    return ruleset;
 }
 
 /* The same, opened once and for all. */
-static inline const struct rules *open_rules(void)
+static inline const struct ruleset *open_rules(void)
 {
-    static struct rules *rules;
-    if (!rules) {
-        rules = every_kind_of_rule();
-        require(rules_open(
-            rules, (penstock_options){.store = penstock_store_open("memory:?size=256KiB", NULL)},
+    static struct ruleset *ruleset;
+    if (!ruleset) {
+        ruleset = every_kind_of_rule();
+        require(ruleset_open(
+            ruleset, (penstock_options){.store = penstock_store_open("memory:?size=256KiB", NULL)},
             NULL));
     }
-    return rules;
+    return ruleset;
 }
 
 #endif

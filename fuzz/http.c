@@ -1,24 +1,24 @@
 /* A connection's bytes, arriving in pieces, through the proxies' headers and the rules to the
  * answers. None of those may be a 5xx. The first byte picks the listener and the pieces' size. */
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "fuzz.h"
 #include "rules/forwarded.h"
 #include "server/answer.h"
 
 static void answer(const struct http_reader *reader)
 {
-    const struct rules *rules = open_rules();
+    const struct ruleset *ruleset = open_rules();
     struct buffer headers = {0}, out = {0}, scratch = {0};
-    struct judgement judgement = {0};
+    struct evaluation evaluation = {0};
     struct request request;
     require(http_describe(reader, &headers, &request));
-    request_follow_proxies(&request, &rules->trusted, rules->client_header, true);
-    judgement_begin(&judgement, PENSTOCK_TAKE, false);
-    judgement_add_request(&judgement, rules, &request);
-    require(judgement_step(&judgement));
-    answer_check(&out, reader->manner, &judgement, &rules->server, &scratch);
+    request_follow_proxies(&request, &ruleset->trusted, ruleset->client_header, true);
+    evaluation_begin(&evaluation, PENSTOCK_TAKE, false);
+    evaluation_add_request(&evaluation, ruleset, &request);
+    require(evaluation_step(&evaluation));
+    answer_check(&out, reader->manner, &evaluation, &ruleset->server, &scratch);
     require(!text_starts_with(buffer_text(&out), TEXT("HTTP/1.1 5")));
-    judgement_free(&judgement);
+    evaluation_free(&evaluation);
     buffer_free(&headers);
     buffer_free(&out);
     buffer_free(&scratch);

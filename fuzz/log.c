@@ -5,16 +5,16 @@
 #include "fuzz.h"
 #include "replay/report.h"
 
-static void report_on(const struct traffic *traffic, struct rules *rules)
+static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
 {
     static FILE *nowhere;
     struct outcome outcome = {0};
     penstock_error error;
     nowhere = nowhere ? nowhere : fopen("/dev/null", "we");
-    require(!rules || run_rules(traffic, rules, (struct run_options){.decisions = nowhere},
-                                &outcome, &error));
-    json_t *report = report_new(traffic, rules, rules ? &outcome : NULL);
-    require(report && (rules || report_add_suggestions(report, traffic, &error)));
+    require(!ruleset || run_rules(traffic, ruleset, (struct run_options){.decisions = nowhere},
+                                  &outcome, &error));
+    json_t *report = report_new(traffic, ruleset, ruleset ? &outcome : NULL);
+    require(report && (ruleset || report_add_suggestions(report, traffic, &error)));
     summary_print(nowhere, report, false);
     page_write(nowhere, report);
     json_decref(report);
@@ -27,17 +27,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text first = text_starts_with(text, TEXT("$")) ? text_cut(&text, '\n') : TEXT("");
     char *form = strndup(first.bytes, first.size), path[32];
     struct format *format = format_new(form, NULL);
-    struct rules *rules = size % 4 ? every_kind_of_rule() : NULL;
-    struct traffic traffic = {.rules = rules, .format = format, .keeps_paths = true};
+    struct ruleset *ruleset = size % 4 ? every_kind_of_rule() : NULL;
+    struct traffic traffic = {.ruleset = ruleset, .format = format, .keeps_paths = true};
     penstock_error error;
     int fd = memfd_create("log", 0);
     require(write(fd, text.bytes, text.size) == (ssize_t)text.size);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     if (traffic_read(&traffic, path, &error) && traffic.count && traffic_finish(&traffic, &error))
-        report_on(&traffic, rules);
+        report_on(&traffic, ruleset);
     close(fd);
     traffic_free(&traffic);
-    rules_free(rules);
+    ruleset_free(ruleset);
     format_free(format);
     free(form);
     return 0;

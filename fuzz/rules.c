@@ -1,6 +1,6 @@
 /* A rules file: what loads can be described and matched against. */
 #include "fuzz.h"
-#include "rules/judgement.h"
+#include "rules/evaluation.h"
 
 static void check_warning(const char *line)
 {
@@ -19,18 +19,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (may_name_a_file)
         return 0;
     nowhere = nowhere ? nowhere : fopen("/dev/null", "we");
-    struct rules *rules = rules_parse("rules.yaml", text, &error);
-    require(rules || is_one_line(error.message));
-    if (!rules)
+    struct ruleset *ruleset = ruleset_parse("rules.yaml", text, &error);
+    require(ruleset || is_one_line(error.message));
+    if (!ruleset)
         return 0;
-    struct judgement judgement = {0};
+    struct evaluation evaluation = {0};
     struct header header = {TEXT("K"), TEXT("k")};
-    rules_describe(rules, nowhere);
-    rules_warn(rules, check_warning);
-    judgement_add_request(&judgement, rules,
-                          &(struct request){TEXT("GET"), TEXT("a.com"), TEXT("/v1/a?k=1"), &header,
-                                            .header_count = 1});
-    judgement_free(&judgement);
-    rules_free(rules);
+    ruleset_describe(ruleset, nowhere);
+    ruleset_warn(ruleset, check_warning);
+    evaluation_add_request(&evaluation, ruleset,
+                           &(struct request){TEXT("GET"), TEXT("a.com"), TEXT("/v1/a?k=1"), &header,
+                                             .header_count = 1});
+    evaluation_free(&evaluation);
+    ruleset_free(ruleset);
     return 0;
 }

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "fuzz.h"
 #include "store/table.h"
 

@@ -33,7 +33,7 @@ function(embed file name)
   file(CONFIGURE OUTPUT ${name}.c CONTENT "const unsigned char ${name}[] = {${bytes}0};\n")
 endfunction()
 
-file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS base/clock.c base/error.c base/siphash.c base/url.c core/*.c algorithm/*.c store/*.c)
 add_library_pair(penstock ${library_sources})
 
 # Intel's Skylake family does not cache the decoding of a jump that crosses or ends at a 32-byte
@@ -64,7 +64,7 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE core/clock.c core/error.c core/health.c core/url.c
+  target_sources(penstock-redis PRIVATE base/clock.c base/error.c base/url.c core/health.c
                                         algorithm/use.c)
   # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
   target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
@@ -77,7 +77,7 @@ if(PENSTOCK_COMMAND)
   include(../cmake/llhttp.cmake)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB command_sources CONFIGURE_DEPENDS text/*.c rules/*.c server/*.c replay/*.c)
+  file(GLOB command_sources CONFIGURE_DEPENDS base/array.c base/string_table.c base/text.c base/timestamp.c rules/*.c server/*.c replay/*.c)
   embed(replay/page.css page_style)
   add_library(penstock-parts STATIC ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
   target_include_directories(penstock-parts INTERFACE .)

@@ -17,7 +17,7 @@
 
 #include <penstock.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 /* The most use that a window or a log records: seventy times the greatest count. */
 #define USE_MAX ((UINT64_C(1) << 46) - 1)

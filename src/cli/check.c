@@ -1,5 +1,5 @@
 #include "cli/cli.h"
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 #include "rules/stores.h"
 
 static const char help[] = "Usage: penstock check RULES.yaml\n"
@@ -11,10 +11,10 @@ static void print_warning(const char *line)
     fprintf(stderr, "penstock: %s\n", line);
 }
 
-static bool fit_their_store(struct rules *rules, penstock_error *error)
+static bool fit_their_store(struct ruleset *ruleset, penstock_error *error)
 {
-    penstock_store *store = store_open_stand_in(rules->store, error);
-    bool fit = store && rules_open(rules, (penstock_options){.store = store}, error);
+    penstock_store *store = store_open_stand_in(ruleset->store, error);
+    bool fit = store && ruleset_open(ruleset, (penstock_options){.store = store}, error);
     penstock_store_close(store);
     return fit;
 }
@@ -28,14 +28,14 @@ int check_main(int argc, char **argv)
     if (argc - optind != 1)
         return cli_fail("check needs one rules file");
     penstock_error error;
-    struct rules *rules = rules_load(argv[optind], &error);
-    if (!rules || !fit_their_store(rules, &error)) {
-        rules_free(rules);
+    struct ruleset *ruleset = ruleset_load(argv[optind], &error);
+    if (!ruleset || !fit_their_store(ruleset, &error)) {
+        ruleset_free(ruleset);
         return cli_fail("%s", error.message);
     }
-    rules_describe(rules, stdout);
+    ruleset_describe(ruleset, stdout);
     fflush(stdout);
-    rules_warn(rules, print_warning);
-    rules_free(rules);
+    ruleset_warn(ruleset, print_warning);
+    ruleset_free(ruleset);
     return EXIT_DONE;
 }

@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
-#include "rules/rules.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "rules/ruleset.h"
 
 int cli_help(const char *help)
 {

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/numbers.h"
 
 static const struct {
     const char *name;

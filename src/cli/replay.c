@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/numbers.h"
 #include "replay/report.h"
 
 static const char help[] =
@@ -32,7 +32,7 @@ static const char help[] =
 struct arguments {
     struct cli_limits limits;
     struct cli_networks trusted;
-    const char *rules, *html, *format;
+    const char *rules_path, *html, *format;
     struct run_options run;
     bool suggests, compares, as_json;
     char **paths;
@@ -40,7 +40,7 @@ struct arguments {
 
 static bool take_flag(struct arguments *given, int flag)
 {
-    given->rules = flag == 'r' ? optarg : given->rules;
+    given->rules_path = flag == 'r' ? optarg : given->rules_path;
     given->html = flag == 'H' ? optarg : given->html;
     given->format = flag == 'f' ? optarg : given->format;
     given->run.store = flag == 's' ? optarg : given->run.store;
@@ -71,9 +71,9 @@ static bool would_overwrite_input(const char *html)
 
 static const char *conflict_in(const struct arguments *given)
 {
-    if (!given->limits.count && !given->rules && !given->suggests)
+    if (!given->limits.count && !given->rules_path && !given->suggests)
         return "replay needs a limit, as in --limit 100/min; or --rules, or --suggest";
-    if (given->rules && (given->limits.count || given->suggests))
+    if (given->rules_path && (given->limits.count || given->suggests))
         return "--rules does not go with --limit or --suggest; keep one";
     if (given->compares && given->limits.count != 1)
         return "--compare needs exactly one --limit";
@@ -103,11 +103,11 @@ static bool read_all(struct traffic *traffic, char **paths, penstock_error *erro
 }
 
 static json_t *find_out(const struct arguments *given, const struct traffic *traffic,
-                        struct rules *rules, penstock_error *error)
+                        struct ruleset *ruleset, penstock_error *error)
 {
     struct outcome outcome = {0};
-    bool ok = !rules || run_rules(traffic, rules, given->run, &outcome, error);
-    json_t *report = ok ? report_new(traffic, rules, rules ? &outcome : NULL) : NULL;
+    bool ok = !ruleset || run_rules(traffic, ruleset, given->run, &outcome, error);
+    json_t *report = ok ? report_new(traffic, ruleset, ruleset ? &outcome : NULL) : NULL;
     outcome_free(&outcome);
     if (ok)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY); /* unless a later step has more to say */
@@ -141,12 +141,12 @@ static int present(const struct arguments *given, const json_t *report)
 }
 
 /* Without rules, a private address that logs an X-Forwarded-For is taken for a proxy. */
-static struct networks trusted_for(struct arguments *given, const struct rules *rules)
+static struct networks trusted_for(struct arguments *given, const struct ruleset *ruleset)
 {
     static const char *const private[] = {
         "127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"};
-    if (!given->trusted.count && given->rules)
-        return rules->trusted;
+    if (!given->trusted.count && given->rules_path)
+        return ruleset->trusted;
     for (size_t i = 0, count = given->trusted.count ? 0 : COUNT_OF(private); i < count; i++)
         cli_add_network(&given->trusted, private[i]);
     return (struct networks){given->trusted.networks, given->trusted.count};
@@ -155,25 +155,26 @@ static struct networks trusted_for(struct arguments *given, const struct rules *
 static int replay(struct arguments *given)
 {
     penstock_error error;
-    struct rules *rules = given->rules ? rules_load(given->rules, &error)
-                          : given->limits.count
-                              ? rules_from_limits(given->limits.limits, given->limits.count, &error)
-                              : NULL;
-    if (!rules && (given->rules || given->limits.count))
+    struct ruleset *ruleset =
+        given->rules_path ? ruleset_load(given->rules_path, &error)
+        : given->limits.count
+            ? ruleset_from_limits(given->limits.limits, given->limits.count, &error)
+            : NULL;
+    if (!ruleset && (given->rules_path || given->limits.count))
         return cli_fail("%s", error.message);
     struct format *format = given->format ? format_new(given->format, &error) : NULL;
-    struct traffic traffic = {.rules = given->rules ? rules : NULL,
-                              .trusted = trusted_for(given, rules),
+    struct traffic traffic = {.ruleset = given->rules_path ? ruleset : NULL,
+                              .trusted = trusted_for(given, ruleset),
                               .format = format,
                               .keeps_paths = given->html};
     json_t *report = (format || !given->format) && read_all(&traffic, given->paths, &error)
-                         ? find_out(given, &traffic, rules, &error)
+                         ? find_out(given, &traffic, ruleset, &error)
                          : NULL;
     int status = report ? present(given, report) : cli_fail("%s", error.message);
     json_decref(report);
     traffic_free(&traffic);
     format_free(format);
-    rules_free(rules);
+    ruleset_free(ruleset);
     return status;
 }
 

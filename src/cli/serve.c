@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "cli/cli.h"
-#include "core/error.h"
 #include "server/server.h"
 
 static const char help[] =
@@ -25,22 +25,22 @@ struct arguments {
     uint64_t threads;
 };
 
-static struct rules *load(const void *context, penstock_error *error)
+static struct ruleset *load(const void *context, penstock_error *error)
 {
     const struct arguments *given = context;
-    struct rules *rules = given->path
-                              ? rules_load(given->path, error)
-                              : rules_from_limits(given->limits.limits, given->limits.count, error);
-    if (!rules)
+    struct ruleset *ruleset =
+        given->path ? ruleset_load(given->path, error)
+                    : ruleset_from_limits(given->limits.limits, given->limits.count, error);
+    if (!ruleset)
         return NULL;
-    rules->store = given->store ? given->store : rules->store;
-    rules->server.listen = given->listen ? given->listen : rules->server.listen;
-    rules->server.api = given->api ? given->api : rules->server.api;
-    rules->server.threads = given->threads ? given->threads : rules->server.threads;
+    ruleset->store = given->store ? given->store : ruleset->store;
+    ruleset->server.listen = given->listen ? given->listen : ruleset->server.listen;
+    ruleset->server.api = given->api ? given->api : ruleset->server.api;
+    ruleset->server.threads = given->threads ? given->threads : ruleset->server.threads;
     if (given->trusted.count)
-        rules->trusted =
+        ruleset->trusted =
             (struct networks){(struct network *)given->trusted.networks, given->trusted.count};
-    return rules;
+    return ruleset;
 }
 
 static bool take_flag(struct arguments *given, int flag)

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "cli/what.h"
-#include "core/error.h"
 
 /* As timeout(1) has them. */
 enum {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "rules/key.h"
 #include "rules/stores.h"
 
@@ -22,7 +22,7 @@ static const char common_help[] =
     "  --cost N       (default: 1, or the rule's)\n";
 
 struct arguments {
-    const char *limit, *name, *rules, *rule, *store, *ip;
+    const char *limit, *name, *rules_path, *rule, *store, *ip;
     struct text keys[KEY_PARTS_MAX];
     size_t key_count;
     bool has_cost;
@@ -44,7 +44,7 @@ static bool take_flag(struct arguments *given, int flag)
         given->name = optarg;
         return true;
     case 'R':
-        given->rules = optarg;
+        given->rules_path = optarg;
         return true;
     case 'r':
         given->rule = optarg;
@@ -119,17 +119,17 @@ static void add_check(struct what *what, const struct arguments *given, penstock
                                                    .ban_ns = given->ban_ns};
 }
 
-static const struct allowance *spell_key(struct what *what, const struct arguments *given,
-                                         const struct rules *rules, const struct rule *rule)
+static const struct limit_set *spell_key(struct what *what, const struct arguments *given,
+                                         const struct ruleset *ruleset, const struct rule *rule)
 {
     penstock_error error;
     struct texts parts = {(struct text *)given->keys, given->key_count};
-    const struct allowance *allowance =
-        given->ip ? key_from_address(rules, rule, text_of(given->ip), &what->key, &error)
-                  : key_from_parts(rules, rule, parts, &what->key, &error);
-    if (!allowance)
+    const struct limit_set *limit_set =
+        given->ip ? key_from_address(ruleset, rule, text_of(given->ip), &what->key, &error)
+                  : key_from_parts(ruleset, rule, parts, &what->key, &error);
+    if (!limit_set)
         cli_fail("%s: %s", given->ip ? "--ip" : "--key", error.message);
-    return allowance;
+    return limit_set;
 }
 
 /* Without rules, a key is spelled as by a rule of `caller` parts, or one by `ip`. */
@@ -137,10 +137,10 @@ static bool spell_plain_key(struct what *what, const struct arguments *given)
 {
     struct rule rule = {.name = "",
                         .key_parts = given->ip ? 1 : given->key_count,
-                        .allowances = &(struct allowance){0}};
+                        .limit_sets = &(struct limit_set){0}};
     for (size_t i = 0; i < rule.key_parts; i++)
         rule.key[i].source = given->ip ? KEY_IP : KEY_CALLER;
-    return spell_key(what, given, &(struct rules){.ipv6_prefix = IPV6_PREFIX_DEFAULT}, &rule) !=
+    return spell_key(what, given, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT}, &rule) !=
            NULL;
 }
 
@@ -171,27 +171,27 @@ static bool open_limit(struct what *what, const struct arguments *given)
 static bool open_rule(struct what *what, const struct arguments *given)
 {
     penstock_error error;
-    what->rules = rules_load(given->rules, &error);
-    if (!what->rules)
+    what->ruleset = ruleset_load(given->rules_path, &error);
+    if (!what->ruleset)
         return !cli_fail("%s", error.message);
-    struct rule *rule = (struct rule *)rules_find(what->rules, text_of(given->rule));
+    struct rule *rule = (struct rule *)ruleset_find(what->ruleset, text_of(given->rule));
     if (!rule)
-        return !cli_fail("%s has no rule %s", what->rules->path, pk_quote(given->rule).text);
-    if (!given->store && store_is_private(what->rules->store))
+        return !cli_fail("%s has no rule %s", what->ruleset->path, pk_quote(given->rule).text);
+    if (!given->store && store_is_private(what->ruleset->store))
         return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
                          "give it a store such as file:PATH, or use the API",
-                         what->rules->path);
-    const struct allowance *allowance = spell_key(what, given, what->rules, rule);
-    if (!allowance)
+                         what->ruleset->path);
+    const struct limit_set *limit_set = spell_key(what, given, what->ruleset, rule);
+    if (!limit_set)
         return false;
-    if (given->ban_ns && !allowance->count)
+    if (given->ban_ns && !limit_set->count)
         return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
     penstock_store *store =
-        store_open(given->store ? given->store : what->rules->store, STORE_FOR_COMMAND, &error);
+        store_open(given->store ? given->store : what->ruleset->store, STORE_FOR_COMMAND, &error);
     bool opened = store && rule_open(rule, (penstock_options){.store = store}, &error);
     penstock_store_close(store);
-    for (size_t i = 0; opened && i < allowance->count; i++)
-        add_check(what, given, allowance->limits[i].limiter, rule->cost);
+    for (size_t i = 0; opened && i < limit_set->count; i++)
+        add_check(what, given, limit_set->limits[i].limiter, rule->cost);
     return opened || !cli_fail("%s", error.message);
 }
 
@@ -201,7 +201,8 @@ static bool are_complete(const struct arguments *given, int words, const char *c
     if (words > 1)
         return !cli_fail("%s takes one limit; put quotes round it%s", command,
                          takes & TAKES_TIMEOUT ? ", and -- before a command" : "");
-    if (given->limit ? given->rules || given->rule : !given->rules || !given->rule || given->name)
+    if (given->limit ? given->rules_path || given->rule
+                     : !given->rules_path || !given->rule || given->name)
         return !cli_fail("%s needs either a limit, or --rules and --rule; see penstock %s --help",
                          command, command);
     if (given->ip && given->key_count)
@@ -242,7 +243,7 @@ int what_run(int argc, char **argv, const char *usage, unsigned takes,
     bool opened = given.limit ? open_limit(&what, &given) : open_rule(&what, &given);
     int status = !opened ? EXIT_ERROR : what.key.failed ? cli_fail("out of memory") : act(&what);
     penstock_close(what.limiter);
-    rules_free(what.rules);
+    ruleset_free(what.ruleset);
     buffer_free(&what.key);
     return status;
 }

@@ -3,7 +3,7 @@
 #define PENSTOCK_CLI_WHAT_H
 
 #include "cli/cli.h"
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 
 /* The options that a command takes besides those of every such command. */
 enum {
@@ -16,7 +16,7 @@ struct what {
     size_t count;
     int64_t timeout_ns;
 
-    struct rules *rules;
+    struct ruleset *ruleset;
     penstock_limiter *limiter;
     struct buffer key;
 };

@@ -1,8 +1,8 @@
 /* The calls that decide. All are penstock_decide underneath, or a store's short cut past it. */
 #include <penstock.h>
 
+#include "base/numbers.h"
 #include "core/group.h"
-#include "core/numbers.h"
 #include "core/store.h"
 
 enum {

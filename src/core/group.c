@@ -1,6 +1,6 @@
 #include "core/group.h"
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "core/store.h"
 
 static bool is_valid(penstock_operation operation, const penstock_check *check)

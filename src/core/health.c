@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/store.h"
 
 /* The gravest comes first. */

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 
 #define COUNT_MAX UINT64_C(1000000000000)
 #define DURATION_MAX_NS (DAY_NS * 366)

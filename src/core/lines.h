@@ -11,7 +11,7 @@
 #include <penstock.h>
 #include <stdatomic.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 /* One check of a waiter, as the lines see it. */
 struct place {

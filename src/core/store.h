@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/siphash.h"
 #include "core/health.h"
 #include "core/lines.h"
-#include "core/siphash.h"
 
 /* A group whose arguments the core has checked. */
 struct store_request {

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "core/condition.h"
+#include "base/condition.h"
+#include "base/numbers.h"
 #include "core/group.h"
-#include "core/numbers.h"
 
 /* A sleep does not count time spent suspended and knows nothing of a caller's clock, so none is
  * longer than this. */

@@ -6,9 +6,9 @@
 #include <strings.h>
 #include <sys/un.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
-#include "core/url.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/url.h"
 
 static const struct scheme {
     const char *name;

@@ -6,8 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "core/clock.h"
-#include "core/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 /* How long the result of a lookup is kept, if no attempt to connect comes for it. */
 #define LOOKUP_KEPT_NS (30 * PENSTOCK_SECOND)

@@ -1,7 +1,7 @@
 /* A Redis that has some of the slots, and the thread that talks to it. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "redis/pipeline.h"
 
 enum {

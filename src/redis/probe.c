@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "redis/script.h"
 
 struct key_name {

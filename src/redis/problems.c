@@ -1,6 +1,6 @@
 /* Telling the store's health why decisions fail. A flood fails many at once, so a message is
  * written only now and then. */
-#include "core/error.h"
+#include "base/error.h"
 #include "redis/redis.h"
 
 enum {

@@ -15,8 +15,8 @@
 #include <sys/queue.h>
 
 #include "algorithm/use.h"
-#include "core/clock.h"
-#include "core/condition.h"
+#include "base/clock.h"
+#include "base/condition.h"
 #include "core/store.h"
 #include "redis/wire.h"
 

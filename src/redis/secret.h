@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_REDIS_SECRET_H
 #define PENSTOCK_REDIS_SECRET_H
 
-#include "core/siphash.h"
+#include "base/siphash.h"
 
 /* Tells one secret from another without giving it away. */
 struct fingerprint {

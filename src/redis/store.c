@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "redis/bans.h"
 #include "redis/calls.h"
 #include "redis/local_table.h"

@@ -12,9 +12,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/numbers.h"
 
 enum {
     REPLY_MAX_BYTES = 16 << 20

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "text/timestamp.h"
+#include "base/timestamp.h"
 
 void entry_begin(struct entry *entry, struct text line)
 {

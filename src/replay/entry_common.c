@@ -1,8 +1,8 @@
 /* The common and combined formats, and what programs put in front of them and behind. */
 #include <ctype.h>
 
+#include "base/timestamp.h"
 #include "replay/entry.h"
-#include "text/timestamp.h"
 
 /* Takes a quoted field off the front, from just after its opening quote. */
 static bool take_quoted(struct text *rest, struct text *field)

@@ -2,10 +2,10 @@
  */
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/timestamp.h"
 #include "replay/entry.h"
-#include "text/timestamp.h"
 
 enum role {
     IGNORED,

@@ -1,8 +1,8 @@
 /* Caddy's and Traefik's JSON access logs. */
 #include <math.h>
 
+#include "base/timestamp.h"
 #include "replay/entry.h"
-#include "text/timestamp.h"
 
 static struct text text_in(const json_t *object, const char *name)
 {

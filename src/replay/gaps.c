@@ -104,13 +104,13 @@ static void move_on(const struct traffic *traffic, struct gap *gap, bool is_open
 
 void traffic_note_fields(struct traffic *traffic, const struct entry *entry)
 {
-    const struct rules *rules = traffic->rules;
+    const struct ruleset *ruleset = traffic->ruleset;
     if (entry && !has_new_shape(traffic, entry)) {
         traffic->requests_in_shape++;
         return;
     }
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         struct gaps *gaps = &traffic->gaps[i];
         uint64_t bit = UINT64_C(1) << i % 64, *word = &traffic->lacking.words[i / 64];
         move_on(traffic, &gaps->rule, entry && rule_lacks(rule, entry, &gaps->rule));
@@ -118,10 +118,10 @@ void traffic_note_fields(struct traffic *traffic, const struct entry *entry)
                 entry && !gaps->rule.is_open && unless_lacks(&rule->unless, entry, &gaps->unless));
         *word = gaps->rule.is_open ? *word | bit : *word & ~bit;
     }
-    struct gap *files = &traffic->gaps[rules->count].unless;
-    move_on(traffic, files, entry && unless_lacks(&rules->unless, entry, files));
+    struct gap *files = &traffic->gaps[ruleset->rule_count].unless;
+    move_on(traffic, files, entry && unless_lacks(&ruleset->unless, entry, files));
     move_on(traffic, &traffic->client_header_gap,
-            entry && rules->client_header.size &&
-                lacks_header(entry, rules->client_header, &traffic->client_header_gap));
+            entry && ruleset->client_header.size &&
+                lacks_header(entry, ruleset->client_header, &traffic->client_header_gap));
     traffic->requests_in_shape = 1;
 }

@@ -7,10 +7,10 @@ static uint32_t *count_of(const struct held *held, uint32_t key)
 
 bool held_admit(struct held *held, struct hold *hold, struct text key, uint64_t most)
 {
-    hold->key = catalog_add(&held->keys, key);
+    hold->key = string_table_add(&held->keys, key);
     if (hold->key == held->counts.size / sizeof(uint32_t))
         buffer_add(&held->counts, (struct text){(const char *)&(uint32_t){0}, sizeof(uint32_t)});
-    if (hold->key == CATALOG_NONE || held->counts.failed ||
+    if (hold->key == NO_STRING || held->counts.failed ||
         !buffer_reserve(&held->heap, sizeof(struct hold *)) || *count_of(held, hold->key) >= most)
         return false;
     ++*count_of(held, hold->key);
@@ -78,5 +78,5 @@ void held_free(struct held *held)
 {
     buffer_free(&held->heap);
     buffer_free(&held->counts);
-    catalog_free(&held->keys);
+    string_table_free(&held->keys);
 }

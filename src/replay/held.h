@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_REPLAY_HELD_H
 #define PENSTOCK_REPLAY_HELD_H
 
-#include "text/catalog.h"
+#include "base/string_table.h"
 
 /* A request's part in this. All zeros is one that is in no queue. */
 struct hold {
@@ -14,7 +14,7 @@ struct hold {
 
 struct held {
     struct buffer heap; /* of struct hold *, by due_ns and then by arrival */
-    struct catalog keys;
+    struct string_table keys;
     struct buffer counts; /* of uint32_t, for each of `keys` */
     size_t count;
 };

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 enum {
     CAPACITY = LINE_MAX_BYTES + sizeof "\r\n" - 1

@@ -5,7 +5,7 @@
 #include <penstock.h>
 #include <zlib.h>
 
-#include "text/text.h"
+#include "base/text.h"
 
 enum {
     LINE_MAX_BYTES = 256 << 10

@@ -2,7 +2,7 @@
  * mail. */
 #include <math.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "replay/report.h"
 
 extern const unsigned char page_style[];

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "replay/progress.h"
 
 struct visit {
     struct hold hold; /* first, so that one leads to the other; its arrival is the hit's number */
     struct player *player;
     atomic_bool is_woken;
-    struct judgement judgement;
+    struct evaluation evaluation;
 };
 
 struct line {
@@ -40,7 +40,7 @@ static void print_line(struct player *player, const struct hit *hit, const struc
     buffer_clear(text);
     buffer_add_seconds(text, hit->time_ns);
     buffer_add_byte(text, '\t');
-    buffer_add_printable(text, catalog_text(&player->traffic->clients, hit->client));
+    buffer_add_printable(text, string_table_text(&player->traffic->clients, hit->client));
     buffer_add_byte(text, '\t');
     buffer_add_number(text, kind_of(player->traffic, hit)->cost);
     buffer_printf(text, "\t%s\t", line->verdict);
@@ -92,31 +92,32 @@ static void record(struct player *player, size_t hit, const penstock_decision *d
 
 static void record_visit(struct player *player, const struct visit *visit)
 {
-    const struct judgement *judgement = &visit->judgement;
-    if (judgement->status != PENSTOCK_OK) {
-        player->status = judgement->status;
+    const struct evaluation *evaluation = &visit->evaluation;
+    if (evaluation->status != PENSTOCK_OK) {
+        player->status = evaluation->status;
         return;
     }
-    for (size_t i = 0; i < judgement_count(judgement); i++) {
-        const struct claim *claim = judgement_claim(judgement, i);
-        struct rule_tally *tally = &player->outcome->rules[claim->rule - player->rules->items];
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+        struct rule_tally *tally =
+            &player->outcome->ruleset[matched->rule - player->ruleset->rules];
         tally->requests++;
-        tally->denied += claim->decision.verdict != PENSTOCK_ALLOW;
-        tally->held += claim->held;
-        tally->bans += (claim->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
+        tally->denied += matched->decision.verdict != PENSTOCK_ALLOW;
+        tally->held += matched->held;
+        tally->bans += (matched->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
     }
-    player->outcome->held += judgement->was_held;
-    record(player, visit->hold.arrival, &judgement->decision);
+    player->outcome->held += evaluation->was_held;
+    record(player, visit->hold.arrival, &evaluation->decision);
 }
 
 /* Returns whether it is done. The log's time stands still while Redis is asked. */
 static bool step(struct visit *visit)
 {
     for (;; usleep(20)) {
-        if (visit->judgement.wake)
+        if (visit->evaluation.wake)
             visit->is_woken = false;
-        bool done = judgement_step(&visit->judgement);
-        if (done || !judgement_awaits_store(&visit->judgement))
+        bool done = evaluation_step(&visit->evaluation);
+        if (done || !evaluation_awaits_store(&visit->evaluation))
             return done;
     }
 }
@@ -124,14 +125,14 @@ static bool step(struct visit *visit)
 static void free_visit(struct visit *visit)
 {
     if (visit)
-        judgement_free(&visit->judgement);
+        evaluation_free(&visit->evaluation);
     free(visit);
 }
 
 static void schedule(struct player *player, struct visit *visit)
 {
     held_schedule(&player->held, &visit->hold,
-                  visit->is_woken ? player->now_ns : visit->judgement.due_ns);
+                  visit->is_woken ? player->now_ns : visit->evaluation.due_ns);
 }
 
 /* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
@@ -141,7 +142,7 @@ static void release_due(struct player *player, int64_t until_ns)
          player->held.count && (visit = (struct visit *)held_take_due(&player->held, until_ns));) {
         player->now_ns = max_i64(player->now_ns, visit->hold.due_ns);
         if (player->now_ns == PENSTOCK_FOREVER)
-            judgement_release(&visit->judgement);
+            evaluation_release(&visit->evaluation);
         if (!step(visit)) {
             schedule(player, visit);
             continue;
@@ -154,42 +155,42 @@ static void release_due(struct player *player, int64_t until_ns)
 
 static bool admit(struct player *player, struct visit *visit)
 {
-    const struct server_settings *settings = &player->rules->server;
-    const struct claim *claim = visit->judgement.held_by;
+    const struct server_settings *settings = &player->ruleset->server;
+    const struct matched_rule *matched = visit->evaluation.held_by;
     buffer_clear(&player->text);
-    buffer_printf(&player->text, "%s ", claim->rule->name);
-    buffer_add(&player->text, claim_key(&visit->judgement, claim));
+    buffer_printf(&player->text, "%s ", matched->rule->name);
+    buffer_add(&player->text, matched_key(&visit->evaluation, matched));
     return player->held.count < min_u64(settings->max_held, settings->max_connections / 2) &&
            held_admit(&player->held, &visit->hold, buffer_text(&player->text),
                       settings->max_held_per_key);
 }
 
 /* Keys stand in the store as their numbers, which tell them apart just as well. */
-static void add_claim(struct judgement *judgement, const struct rule *rule, size_t allowance,
-                      uint64_t key, uint64_t cost)
+static void add_matched_rule(struct evaluation *evaluation, const struct rule *rule,
+                             size_t limit_set, uint64_t key, uint64_t cost)
 {
-    struct claim claim = {.rule = rule,
-                          .allowance = &rule->allowances[allowance],
-                          .key_start = judgement->keys.size,
-                          .cost = cost};
-    buffer_add(&judgement->keys, (struct text){(const char *)&key, 5});
-    judgement_add(judgement, claim);
+    struct matched_rule matched = {.rule = rule,
+                                   .limit_set = &rule->limit_sets[limit_set],
+                                   .key_start = evaluation->keys.size,
+                                   .cost = cost};
+    buffer_add(&evaluation->keys, (struct text){(const char *)&key, 5});
+    evaluation_add(evaluation, matched);
 }
 
-static void add_claims(const struct player *player, const struct hit *hit, const struct kind *kind,
-                       struct judgement *judgement)
+static void add_matched_rules(const struct player *player, const struct hit *hit,
+                              const struct kind *kind, struct evaluation *evaluation)
 {
-    judgement_begin(judgement, PENSTOCK_TAKE, true);
-    if (!player->traffic->rules) {
-        add_claim(judgement, player->rules->items, 0, hit->client, kind->cost);
+    evaluation_begin(evaluation, PENSTOCK_TAKE, true);
+    if (!player->traffic->ruleset) {
+        add_matched_rule(evaluation, player->ruleset->rules, 0, hit->client, kind->cost);
         return;
     }
     for (size_t i = 0, count = claims_in(player->traffic, hit); i < count; i++) {
-        const struct kind_claim *kept = &kind->claims[i];
-        const struct rule *rule = &player->rules->items[kept->rule];
-        add_claim(judgement, rule, kept->allowance,
-                  kept->key == CLIENTS_KEY ? hit->client : UINT64_C(1) << 32 | kept->key,
-                  (uint64_t)min_u128((uint128)kind->cost * rule->cost, UINT64_MAX));
+        const struct kind_claim *kept = &kind->matched_rules[i];
+        const struct rule *rule = &player->ruleset->rules[kept->rule];
+        add_matched_rule(evaluation, rule, kept->limit_set,
+                         kept->key == CLIENTS_KEY ? hit->client : UINT64_C(1) << 32 | kept->key,
+                         (uint64_t)min_u128((uint128)kind->cost * rule->cost, UINT64_MAX));
     }
 }
 
@@ -199,7 +200,7 @@ static void arrive(struct player *player, size_t index)
     const struct kind *kind = kind_of(player->traffic, hit);
     player->now_ns = hit->time_ns;
     if (kind->forbidden_by) {
-        player->outcome->rules[kind->forbidden_by - 1].forbidden++;
+        player->outcome->ruleset[kind->forbidden_by - 1].forbidden++;
         record(player, index,
                &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
         return;
@@ -211,12 +212,12 @@ static void arrive(struct player *player, size_t index)
     }
     visit->hold.arrival = index;
     visit->player = player;
-    visit->judgement.wake = player->has_waits ? wake : NULL;
-    visit->judgement.context = visit;
-    add_claims(player, hit, kind, &visit->judgement);
+    visit->evaluation.wake = player->has_waits ? wake : NULL;
+    visit->evaluation.context = visit;
+    add_matched_rules(player, hit, kind, &visit->evaluation);
     bool done = step(visit);
     if (!done && !admit(player, visit)) {
-        judgement_decline_hold(&visit->judgement);
+        evaluation_decline_hold(&visit->evaluation);
         done = step(visit);
     }
     if (done) {
@@ -230,8 +231,8 @@ static void arrive(struct player *player, size_t index)
 penstock_status player_play(struct player *player, const volatile sig_atomic_t *interrupted)
 {
     const struct traffic *traffic = player->traffic;
-    for (size_t i = 0; i < player->rules->count; i++)
-        player->has_waits = player->has_waits || player->rules->items[i].wait_ns;
+    for (size_t i = 0; i < player->ruleset->rule_count; i++)
+        player->has_waits = player->has_waits || player->ruleset->rules[i].wait_ns;
     for (size_t i = 0; i < traffic->count && player->status == PENSTOCK_OK && !*interrupted; i++) {
         if (i % PROGRESS_STEP == 0 && !player->decisions)
             progress_show("replaying", i, traffic->count);

@@ -9,7 +9,7 @@
 
 struct player {
     const struct traffic *traffic;
-    const struct rules *rules;
+    const struct ruleset *ruleset;
     struct outcome *outcome;
     FILE *decisions;
 

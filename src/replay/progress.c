@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "core/clock.h"
-#include "core/numbers.h"
+#include "base/clock.h"
+#include "base/numbers.h"
 
 enum {
     WIDTH = 30,

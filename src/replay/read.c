@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <netinet/in.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "replay/lines.h"
 #include "replay/progress.h"
 #include "replay/traffic.h"
@@ -73,8 +73,9 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
         if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
             continue;
         /* Most logs start with the client, whose slot can arrive while the rest is read. */
-        catalog_prefetch(&traffic->clients, (struct text){line.bytes, min_u64(text_find(line, ' '),
-                                                                              INET6_ADDRSTRLEN)});
+        string_table_prefetch(
+            &traffic->clients,
+            (struct text){line.bytes, min_u64(text_find(line, ' '), INET6_ADDRSTRLEN)});
         const char *reason = result == LINE_TOO_LONG
                                  ? "it is longer than 256 KiB"
                                  : read_entry(traffic->format, line, &is_log, entry);
@@ -89,7 +90,7 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
 bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error)
 {
     struct line_reader reader;
-    struct entry entry = {.wants_details = traffic->rules || traffic->keeps_paths};
+    struct entry entry = {.wants_details = traffic->ruleset || traffic->keeps_paths};
     if (!lines_open(&reader, path, error))
         return false;
     bool ok = read_lines(traffic, &reader, &entry, error);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "replay/analysis.h"
 
 enum {
@@ -33,7 +33,7 @@ static json_t *printable(struct text text)
     return string;
 }
 
-static json_t *list_worst(const struct catalog *names, const struct tally *tallies,
+static json_t *list_worst(const struct string_table *names, const struct tally *tallies,
                           const char *what, size_t most)
 {
     uint32_t worst[WORST_SHOWN + 1];
@@ -48,9 +48,9 @@ static json_t *list_worst(const struct catalog *names, const struct tally *talli
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, json_pack("{so so so}", what,
-                                              printable(catalog_text(names, worst[i])), "requests",
-                                              integer(tallies[worst[i]].requests), "denied",
-                                              integer(tallies[worst[i]].denied)));
+                                              printable(string_table_text(names, worst[i])),
+                                              "requests", integer(tallies[worst[i]].requests),
+                                              "denied", integer(tallies[worst[i]].denied)));
     return list;
 }
 
@@ -164,10 +164,10 @@ static json_t *skipped_lines(const struct traffic *traffic)
 
 /* A second's requests all seem to come at once, which matters if a limit has little more to go on.
  */
-static void warn_of_coarse_times(json_t *warnings, const struct allowance *allowance)
+static void warn_of_coarse_times(json_t *warnings, const struct limit_set *limit_set)
 {
-    for (size_t i = 0; i < allowance->count; i++) {
-        const penstock_limit *limit = &allowance->limits[i].limit;
+    for (size_t i = 0; i < limit_set->count; i++) {
+        const penstock_limit *limit = &limit_set->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         if ((uint128)limit->capacity * (uint64_t)limit->period_ns <
             (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
@@ -208,7 +208,7 @@ static bool has_one_main_client(const struct traffic *traffic)
            its_requests * 100 >= traffic->count * MAIN_CLIENT_PERCENT;
 }
 
-static json_t *warnings_for(const struct traffic *traffic, const struct rules *rules,
+static json_t *warnings_for(const struct traffic *traffic, const struct ruleset *ruleset,
                             const struct outcome *outcome)
 {
     json_t *warnings = json_array();
@@ -225,44 +225,44 @@ static json_t *warnings_for(const struct traffic *traffic, const struct rules *r
             warnings, json_sprintf("Only the log's first %s distinct paths are reported on.",
                                    grouped(PATHS_MAX).text));
     warn_of_gap(warnings, traffic, &traffic->client_header_gap, "The file's client_header", "");
-    for (size_t i = 0; rules && i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         if (traffic->gaps) {
             warn_of_gap(warnings, traffic, &traffic->gaps[i].rule, "Rule ", rule->name);
             warn_of_gap(warnings, traffic, &traffic->gaps[i].unless, "Part of the unless of rule ",
                         rule->name);
         }
         if (!traffic->has_fractions && is_judged(traffic, i))
-            warn_of_coarse_times(warnings, rule->allowances);
+            warn_of_coarse_times(warnings, rule->limit_sets);
     }
-    if (rules && traffic->gaps)
-        warn_of_gap(warnings, traffic, &traffic->gaps[rules->count].unless,
+    if (ruleset && traffic->gaps)
+        warn_of_gap(warnings, traffic, &traffic->gaps[ruleset->rule_count].unless,
                     "Part of the file's unless", "");
     return warnings;
 }
 
-static json_t *limits_of(const struct allowance *allowance)
+static json_t *limits_of(const struct limit_set *limit_set)
 {
     json_t *limits = json_array();
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    for (size_t i = 0; i < allowance->count; i++)
+    for (size_t i = 0; i < limit_set->count; i++)
         json_array_append_new(
-            limits, json_string(penstock_limit_format(&allowance->limits[i].limit, text)));
+            limits, json_string(penstock_limit_format(&limit_set->limits[i].limit, text)));
     return limits;
 }
 
 static json_t *rule_results(const struct traffic *traffic, const struct outcome *outcome)
 {
     json_t *list = json_array();
-    for (size_t i = 0; i < traffic->rules->count; i++) {
-        const struct rule *rule = &traffic->rules->items[i];
-        const struct rule_tally *tally = &outcome->rules[i];
+    for (size_t i = 0; i < traffic->ruleset->rule_count; i++) {
+        const struct rule *rule = &traffic->ruleset->rules[i];
+        const struct rule_tally *tally = &outcome->ruleset[i];
         const char *mode = !is_judged(traffic, i) ? "not judged"
                            : rule->shadow         ? "shadow"
                                                   : "enforced";
         json_array_append_new(list,
                               json_pack("{ss so ss so so so so so so}", "name", rule->name,
-                                        "limits", limits_of(rule->allowances), "mode", mode,
+                                        "limits", limits_of(rule->limit_sets), "mode", mode,
                                         "requests", integer(tally->requests + tally->forbidden),
                                         "denied", integer(tally->denied + tally->forbidden),
                                         "forbidden", integer(tally->forbidden), "held",
@@ -273,20 +273,20 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
 }
 
 /* The first limit that is on every request of each client. */
-static const penstock_limit *limit_to_mark(const struct rules *rules)
+static const penstock_limit *limit_to_mark(const struct ruleset *ruleset)
 {
-    for (size_t i = 0; rules && i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         const struct match *match = &rule->match;
-        if (rule_is_by_address(rule) && rule->allowances[0].count && rule->cost == 1 &&
+        if (rule_is_by_address(rule) && rule->limit_sets[0].count && rule->cost == 1 &&
             !(match->paths.count + match->methods.count + match->hosts.count +
               match->networks.count + match->header_count))
-            return &rule->allowances[0].limits[0].limit;
+            return &rule->limit_sets[0].limits[0].limit;
     }
     return NULL;
 }
 
-json_t *report_new(const struct traffic *traffic, const struct rules *rules,
+json_t *report_new(const struct traffic *traffic, const struct ruleset *ruleset,
                    const struct outcome *outcome)
 {
     json_t *report =
@@ -295,17 +295,17 @@ json_t *report_new(const struct traffic *traffic, const struct rules *rules,
                   integer(outcome ? outcome->held : 0), "skipped", integer(traffic->skipped),
                   "clients", integer(traffic->clients.count));
     int failed = !report || !report_add_refusals(report, traffic, outcome, WORST_SHOWN);
-    if (traffic->rules && outcome)
-        failed |= json_object_set_new(report, "rules_file", json_string(traffic->rules->path)) |
+    if (traffic->ruleset && outcome)
+        failed |= json_object_set_new(report, "rules_file", json_string(traffic->ruleset->path)) |
                   json_object_set_new(report, "rules", rule_results(traffic, outcome));
-    else if (rules)
-        failed |= json_object_set_new(report, "limits", limits_of(rules->items[0].allowances));
+    else if (ruleset)
+        failed |= json_object_set_new(report, "limits", limits_of(ruleset->rules[0].limit_sets));
     if (traffic->keeps_paths && outcome)
         failed |= json_object_set_new(report, "most_denied_paths", worst_paths(traffic, outcome));
     if (traffic->keeps_paths)
         failed |= json_object_set_new(report, "peaks",
-                                      spread_of_peaks(traffic, limit_to_mark(rules), outcome));
-    failed |= json_object_set_new(report, "warnings", warnings_for(traffic, rules, outcome));
+                                      spread_of_peaks(traffic, limit_to_mark(ruleset), outcome));
+    failed |= json_object_set_new(report, "warnings", warnings_for(traffic, ruleset, outcome));
     failed |= json_object_set_new(report, "timeline", timeline(traffic, outcome));
     if (failed)
         json_decref(report);

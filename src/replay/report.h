@@ -6,7 +6,7 @@
 #include "replay/run.h"
 
 /* For an outcome of `rules`, or with NULL for both, of no limit at all. NULL without memory. */
-json_t *report_new(const struct traffic *traffic, const struct rules *rules,
+json_t *report_new(const struct traffic *traffic, const struct ruleset *ruleset,
                    const struct outcome *outcome);
 
 bool report_add_comparison(json_t *report, const struct traffic *traffic,

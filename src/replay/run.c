@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "replay/play.h"
 #include "rules/stores.h"
 
@@ -19,14 +19,15 @@ static void interrupt(int number)
 }
 
 /* A store of this size holds every key at once. Only what is used of it takes memory. */
-static penstock_store *open_store(const struct traffic *traffic, const struct rules *rules,
+static penstock_store *open_store(const struct traffic *traffic, const struct ruleset *ruleset,
                                   const char *url, penstock_error *error)
 {
     uint64_t limits = 0, slots = 0, logs = 0; /* A key has only one of a rule's allowances. */
-    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+    for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
+         rule++) {
         uint64_t most_slots = 0, most_logs = 0;
-        for (const struct allowance *set = rule->allowances;
-             set < rule->allowances + rule->allowance_count; set++) {
+        for (const struct limit_set *set = rule->limit_sets;
+             set < rule->limit_sets + rule->limit_set_count; set++) {
             uint64_t its_logs = 0;
             for (size_t i = 0; i < set->count; i++)
                 its_logs += set->limits[i].limit.algorithm == PENSTOCK_SLIDING_LOG;
@@ -46,11 +47,12 @@ static penstock_store *open_store(const struct traffic *traffic, const struct ru
     return store_open(url ? url : own, STORE_FOR_COMMAND, error);
 }
 
-static void clear_names(const struct rules *rules)
+static void clear_names(const struct ruleset *ruleset)
 {
-    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
-        const struct allowance *set = rule->allowances;
-        while (set + 1 < rule->allowances + rule->allowance_count && !set->count)
+    for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
+         rule++) {
+        const struct limit_set *set = rule->limit_sets;
+        while (set + 1 < rule->limit_sets + rule->limit_set_count && !set->count)
             set++;
         if (set->count)
             penstock_clear(set->limits[0].limiter);
@@ -72,7 +74,7 @@ static void catch_signals(void (*handler)(int))
     signal(SIGPIPE, handler);
 }
 
-static bool run_on(penstock_store *store, struct player *player, struct rules *rules,
+static bool run_on(penstock_store *store, struct player *player, struct ruleset *ruleset,
                    bool is_shared, penstock_error *error)
 {
     uint64_t throwaway = 0, before = shortfalls(store);
@@ -80,8 +82,8 @@ static bool run_on(penstock_store *store, struct player *player, struct rules *r
     if (getentropy(&throwaway, sizeof throwaway) != 0)
         return !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
     snprintf(name, sizeof name, "replay:%016" PRIx64 ":", throwaway);
-    if (!rules_open(
-            rules,
+    if (!ruleset_open(
+            ruleset,
             (penstock_options){
                 .store = store, .name = name, .clock = player_clock, .clock_context = player},
             error))
@@ -93,7 +95,7 @@ static bool run_on(penstock_store *store, struct player *player, struct rules *r
         store_explain(store, status, error);
     player->outcome->inexact = shortfalls(store) > before;
     if (is_shared) {
-        clear_names(rules);
+        clear_names(ruleset);
         catch_signals(SIG_DFL);
     }
     if (interrupted)
@@ -101,17 +103,18 @@ static bool run_on(penstock_store *store, struct player *player, struct rules *r
     return status == PENSTOCK_OK;
 }
 
-bool run_rules(const struct traffic *traffic, struct rules *rules, struct run_options options,
+bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct run_options options,
                struct outcome *outcome, penstock_error *error)
 {
-    *outcome = (struct outcome){.refused = calloc(traffic->count / 8 + 1, 1),
-                                .rules = calloc(rules->count + 1, sizeof *outcome->rules)};
-    if (!outcome->refused || !outcome->rules)
+    *outcome =
+        (struct outcome){.refused = calloc(traffic->count / 8 + 1, 1),
+                         .ruleset = calloc(ruleset->rule_count + 1, sizeof *outcome->ruleset)};
+    if (!outcome->refused || !outcome->ruleset)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     struct player player = {
-        .traffic = traffic, .rules = rules, .outcome = outcome, .decisions = options.decisions};
-    penstock_store *store = open_store(traffic, rules, options.store, error);
-    bool ok = store && run_on(store, &player, rules, options.store, error);
+        .traffic = traffic, .ruleset = ruleset, .outcome = outcome, .decisions = options.decisions};
+    penstock_store *store = open_store(traffic, ruleset, options.store, error);
+    bool ok = store && run_on(store, &player, ruleset, options.store, error);
     penstock_store_close(store);
     return ok;
 }
@@ -119,15 +122,15 @@ bool run_rules(const struct traffic *traffic, struct rules *rules, struct run_op
 bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,
                penstock_error *error)
 {
-    struct rules *rules = rules_from_limits(limit, 1, error);
+    struct ruleset *ruleset = ruleset_from_limits(limit, 1, error);
     *outcome = (struct outcome){0};
-    bool ok = rules && run_rules(traffic, rules, (struct run_options){0}, outcome, error);
-    rules_free(rules);
+    bool ok = ruleset && run_rules(traffic, ruleset, (struct run_options){0}, outcome, error);
+    ruleset_free(ruleset);
     return ok;
 }
 
 void outcome_free(struct outcome *outcome)
 {
     free(outcome->refused);
-    free(outcome->rules);
+    free(outcome->ruleset);
 }

@@ -11,7 +11,7 @@ struct rule_tally {
 struct outcome {
     uint8_t *refused; /* a bit for each hit */
     uint64_t denied, held;
-    struct rule_tally *rules;
+    struct rule_tally *ruleset;
     bool inexact; /* the store ran out of room */
 };
 
@@ -27,7 +27,7 @@ struct run_options {
 
 /* The rules are the traffic's own or, if it has none, one rule for every request. They are opened,
  * and cannot be run again. The caller frees the outcome, even on failure. */
-bool run_rules(const struct traffic *traffic, struct rules *rules, struct run_options options,
+bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct run_options options,
                struct outcome *outcome, penstock_error *error);
 
 bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,

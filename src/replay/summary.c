@@ -1,5 +1,5 @@
 /* A report, for a terminal. */
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "replay/report.h"
 
 struct styles {

@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "rules/forwarded.h"
 #include "rules/key.h"
 
 static struct text client_header_of(const struct traffic *traffic)
 {
-    return traffic->rules ? traffic->rules->client_header : TEXT("");
+    return traffic->ruleset ? traffic->ruleset->client_header : TEXT("");
 }
 
 /* The logged client is the proxy's peer, which the server sees as the last hop of X-Forwarded-For.
@@ -47,12 +47,12 @@ static uint32_t client_of(struct traffic *traffic, const struct entry *entry)
     /* IPv4 has one spelling, so text without a colon is its own key. */
     if (!entry->forwarded_for.size && !client_header_of(traffic).size &&
         text_find(entry->client, ':') == entry->client.size)
-        return catalog_add(&traffic->clients, entry->client);
+        return string_table_add(&traffic->clients, entry->client);
     struct request request = request_for(traffic, entry);
     struct address_text key =
-        address_key(&request.client, traffic->rules ? traffic->rules->ipv6_prefix : 0);
-    return catalog_add(&traffic->clients,
-                       request.client_name.size ? request.client_name : text_of(key.text));
+        address_key(&request.client, traffic->ruleset ? traffic->ruleset->ipv6_prefix : 0);
+    return string_table_add(&traffic->clients,
+                            request.client_name.size ? request.client_name : text_of(key.text));
 }
 
 static uint32_t path_of(struct traffic *traffic, const struct entry *entry)
@@ -61,8 +61,8 @@ static uint32_t path_of(struct traffic *traffic, const struct entry *entry)
                         min_u64(text_find(entry->target, '?'), PATH_MAX_BYTES)};
     if (!traffic->keeps_paths || !path.size)
         return NO_PATH;
-    return traffic->paths.count < PATHS_MAX ? catalog_add(&traffic->paths, path)
-                                            : catalog_find(&traffic->paths, path);
+    return traffic->paths.count < PATHS_MAX ? string_table_add(&traffic->paths, path)
+                                            : string_table_find(&traffic->paths, path);
 }
 
 static void match_rules(struct traffic *traffic, struct entry *entry)
@@ -74,47 +74,48 @@ static void match_rules(struct traffic *traffic, struct entry *entry)
         if (headers[i].value.bytes)
             headers[request.header_count++] = headers[i];
     request.headers = headers;
-    traffic->judgement.left_out = &traffic->lacking;
-    judgement_begin(&traffic->judgement, PENSTOCK_TAKE, true);
-    judgement_add_request(&traffic->judgement, traffic->rules, &request);
+    traffic->evaluation.left_out = &traffic->lacking;
+    evaluation_begin(&traffic->evaluation, PENSTOCK_TAKE, true);
+    evaluation_add_request(&traffic->evaluation, traffic->ruleset, &request);
 }
 
-static bool add_claims(struct traffic *traffic, struct text client)
+static bool add_matched_rules(struct traffic *traffic, struct text client)
 {
-    const struct judgement *judgement = &traffic->judgement;
-    for (size_t i = 0; !judgement->forbidden && i < judgement_count(judgement); i++) {
-        const struct claim *claim = judgement_claim(judgement, i);
-        struct text key = claim_key(judgement, claim);
+    const struct evaluation *evaluation = &traffic->evaluation;
+    for (size_t i = 0; !evaluation->forbidden && i < evaluation_matched_count(evaluation); i++) {
+        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+        struct text key = matched_key(evaluation, matched);
         bool is_client = text_equal(key, client);
-        struct kind_claim kept = {(uint16_t)(claim->rule - traffic->rules->items),
-                                  (uint16_t)(claim->allowance - claim->rule->allowances),
-                                  is_client ? CLIENTS_KEY : catalog_add(&traffic->keys, key)};
-        if (!is_client && kept.key == CATALOG_NONE)
+        struct kind_claim kept = {(uint16_t)(matched->rule - traffic->ruleset->rules),
+                                  (uint16_t)(matched->limit_set - matched->rule->limit_sets),
+                                  is_client ? CLIENTS_KEY : string_table_add(&traffic->keys, key)};
+        if (!is_client && kept.key == NO_STRING)
             return false;
         buffer_add(&traffic->scratch, (struct text){(const char *)&kept, sizeof kept});
     }
-    return judgement->status == PENSTOCK_OK && !judgement->claims.failed && !judgement->keys.failed;
+    return evaluation->status == PENSTOCK_OK && !evaluation->matched_rules.failed &&
+           !evaluation->keys.failed;
 }
 
 static uint32_t kind_for(struct traffic *traffic, struct entry *entry, uint32_t client)
 {
     struct kind kind = {.cost = entry->cost, .path = path_of(traffic, entry)};
     struct text bytes = {(const char *)&kind, sizeof kind};
-    if (traffic->rules) {
+    if (traffic->ruleset) {
         match_rules(traffic, entry);
-        if (traffic->judgement.forbidden)
+        if (traffic->evaluation.forbidden)
             kind.forbidden_by =
-                (uint32_t)(traffic->judgement.forbidding_rule - traffic->rules->items) + 1;
+                (uint32_t)(traffic->evaluation.forbidding_rule - traffic->ruleset->rules) + 1;
         buffer_clear(&traffic->scratch);
         buffer_add(&traffic->scratch, bytes);
-        if (!add_claims(traffic, catalog_text(&traffic->clients, client)) ||
+        if (!add_matched_rules(traffic, string_table_text(&traffic->clients, client)) ||
             traffic->scratch.failed)
-            return CATALOG_NONE;
+            return NO_STRING;
         bytes = buffer_text(&traffic->scratch);
     }
     if (!traffic->kinds.count ||
-        !text_equal(bytes, catalog_text(&traffic->kinds, traffic->last_kind)))
-        traffic->last_kind = catalog_add(&traffic->kinds, bytes);
+        !text_equal(bytes, string_table_text(&traffic->kinds, traffic->last_kind)))
+        traffic->last_kind = string_table_add(&traffic->kinds, bytes);
     return traffic->last_kind;
 }
 
@@ -128,14 +129,14 @@ bool traffic_add(struct traffic *traffic, struct entry *entry)
         traffic->hits = hits;
         traffic->capacity = capacity;
     }
-    if (traffic->rules && !traffic->gaps)
-        traffic->gaps = calloc(traffic->rules->count + 1, sizeof *traffic->gaps);
-    struct hit hit = {entry->time_ns, client_of(traffic, entry), CATALOG_NONE};
-    if (hit.client != CATALOG_NONE && (traffic->gaps || !traffic->rules))
+    if (traffic->ruleset && !traffic->gaps)
+        traffic->gaps = calloc(traffic->ruleset->rule_count + 1, sizeof *traffic->gaps);
+    struct hit hit = {entry->time_ns, client_of(traffic, entry), NO_STRING};
+    if (hit.client != NO_STRING && (traffic->gaps || !traffic->ruleset))
         hit.kind = kind_for(traffic, entry, hit.client);
     traffic->has_fractions |= hit.time_ns % PENSTOCK_SECOND != 0;
     traffic->hits[traffic->count++] = hit;
-    return hit.kind != CATALOG_NONE;
+    return hit.kind != NO_STRING;
 }
 
 /* A stable merge sort, which qsort is not. Logs are nearly in order, so it merges only the stretch
@@ -176,11 +177,11 @@ void traffic_free(struct traffic *traffic)
 {
     free(traffic->hits);
     free(traffic->gaps);
-    catalog_free(&traffic->clients);
-    catalog_free(&traffic->kinds);
-    catalog_free(&traffic->keys);
-    catalog_free(&traffic->paths);
-    judgement_free(&traffic->judgement);
+    string_table_free(&traffic->clients);
+    string_table_free(&traffic->kinds);
+    string_table_free(&traffic->keys);
+    string_table_free(&traffic->paths);
+    evaluation_free(&traffic->evaluation);
     buffer_free(&traffic->first_skipped);
     buffer_free(&traffic->scratch);
     buffer_free(&traffic->shape);

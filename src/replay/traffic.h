@@ -4,7 +4,7 @@
 #define PENSTOCK_REPLAY_TRAFFIC_H
 
 #include "replay/entry.h"
-#include "rules/judgement.h"
+#include "rules/evaluation.h"
 
 #define NO_PATH UINT32_MAX
 #define CLIENTS_KEY UINT32_MAX
@@ -27,8 +27,8 @@ struct kind {
     uint32_t path;
     uint32_t forbidden_by; /* 0, or a rule's number plus 1 */
     struct kind_claim {
-        uint64_t rule : 16, allowance : 16, key : 32; /* CLIENTS_KEY, or a number among the keys */
-    } claims[];
+        uint64_t rule : 16, limit_set : 16, key : 32; /* CLIENTS_KEY, or a number among the keys */
+    } matched_rules[];
 };
 
 struct gap {
@@ -45,15 +45,15 @@ struct gaps {
 
 struct traffic {
     /* Set before reading. */
-    const struct rules *rules; /* NULL if limits apply to every request, by its client */
+    const struct ruleset *ruleset; /* NULL if limits apply to every request, by its client */
     struct networks trusted;
     const struct format *format;
     bool keeps_paths;
 
     struct hit *hits;
     size_t count, capacity;
-    struct catalog clients; /* as the server would count them */
-    struct catalog kinds, keys, paths;
+    struct string_table clients; /* as the server would count them */
+    struct string_table kinds, keys, paths;
     bool has_log_lines; /* and not only a trace's */
     bool has_fractions; /* of a second, in any time */
     uint64_t skipped;
@@ -62,9 +62,9 @@ struct traffic {
     struct gap client_header_gap;
 
     /* While reading. */
-    struct judgement judgement;
+    struct evaluation evaluation;
     struct buffer scratch, shape;
-    struct rule_set lacking;
+    struct rule_mask lacking;
     uint64_t requests_in_shape;
     uint32_t last_kind;
 };
@@ -85,12 +85,12 @@ void traffic_note_fields(struct traffic *traffic, const struct entry *entry);
 
 static inline const struct kind *kind_of(const struct traffic *traffic, const struct hit *hit)
 {
-    return (const void *)catalog_text(&traffic->kinds, hit->kind).bytes;
+    return (const void *)string_table_text(&traffic->kinds, hit->kind).bytes;
 }
 
 static inline size_t claims_in(const struct traffic *traffic, const struct hit *hit)
 {
-    return (catalog_text(&traffic->kinds, hit->kind).size - sizeof(struct kind)) /
+    return (string_table_text(&traffic->kinds, hit->kind).size - sizeof(struct kind)) /
            sizeof(struct kind_claim);
 }
 

@@ -5,7 +5,7 @@
 #include <penstock.h>
 #include <sys/socket.h>
 
-#include "text/text.h"
+#include "base/text.h"
 
 /* IPv4 is held as an IPv4-mapped address, and so is NAT64. */
 struct address {

@@ -3,7 +3,7 @@
  * for a file has a bound. */
 #include "rules/coverage.h"
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 enum {
     WORK_MAX = 400 * 1000 * 1000,
@@ -33,10 +33,10 @@ static const struct texts *patterns_of(const struct match *match, size_t field)
 
 static bool add_link(struct coverage_patterns *patterns, struct text key, struct coverage_link link)
 {
-    uint32_t count = patterns->keys.count, number = catalog_add(&patterns->keys, key);
+    uint32_t count = patterns->keys.count, number = string_table_add(&patterns->keys, key);
     if (number == count)
         buffer_add(&patterns->heads, (struct text){(const char *)&(uint32_t){0}, sizeof(uint32_t)});
-    if (number == CATALOG_NONE || patterns->heads.failed)
+    if (number == NO_STRING || patterns->heads.failed)
         return false;
     uint32_t *head = (uint32_t *)(void *)patterns->heads.bytes + number;
     link.previous = *head;
@@ -48,9 +48,9 @@ static bool add_link(struct coverage_patterns *patterns, struct text key, struct
 static bool add_field(struct coverage *coverage, uint32_t rule, size_t field)
 {
     struct coverage_patterns *patterns = &coverage->fields[field];
-    const struct texts *texts = patterns_of(&coverage->rules->items[rule].match, field);
+    const struct texts *texts = patterns_of(&coverage->ruleset->rules[rule].match, field);
     if (!texts->count)
-        rule_set_add(patterns->absent.words, rule);
+        rule_mask_add(patterns->absent.words, rule);
     for (size_t i = 0; i < texts->count; i++) {
         struct coverage_link link = {&texts->items[i], rule, 0};
         /* A method fits others than itself, so it has no stem. */
@@ -63,15 +63,15 @@ static bool add_field(struct coverage *coverage, uint32_t rule, size_t field)
     return true;
 }
 
-void coverage_begin(struct coverage *coverage, const struct rules *rules)
+void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset)
 {
-    *coverage = (struct coverage){.rules = rules, .work_left = WORK_MAX};
-    for (uint32_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
-        if (!rule_is_by_address(rule) || rule->shadow || !rule->allowances[0].count ||
+    *coverage = (struct coverage){.ruleset = ruleset, .work_left = WORK_MAX};
+    for (uint32_t i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        if (!rule_is_by_address(rule) || rule->shadow || !rule->limit_sets[0].count ||
             rule->match.networks.count || rule->match.header_count)
             continue;
-        rule_set_add(coverage->by_address.words, i);
+        rule_mask_add(coverage->by_address.words, i);
         for (size_t field = 0; field < COVERAGE_FIELDS; field++)
             if (!add_field(coverage, i, field))
                 coverage->work_left = 0;
@@ -87,7 +87,7 @@ static void spend(struct coverage *coverage, uint64_t work)
 struct search {
     size_t field;
     struct text pattern;
-    struct rule_set open; /* the candidates that are not yet known to cover it */
+    struct rule_mask open; /* the candidates that are not yet known to cover it */
     size_t open_count;
 };
 
@@ -97,9 +97,9 @@ static void try_key(struct coverage *coverage, struct search *search, struct tex
     const struct coverage_link *links = (const void *)patterns->links.bytes;
     if (!coverage->work_left || !search->open_count)
         return;
-    uint32_t number = catalog_find(&patterns->keys, key);
+    uint32_t number = string_table_find(&patterns->keys, key);
     uint32_t next =
-        number == CATALOG_NONE ? 0 : ((const uint32_t *)(void *)patterns->heads.bytes)[number];
+        number == NO_STRING ? 0 : ((const uint32_t *)(void *)patterns->heads.bytes)[number];
     spend(coverage, key.size);
     for (; next && search->open_count && coverage->work_left; next = links[next - 1].previous) {
         const struct coverage_link *link = &links[next - 1];
@@ -116,11 +116,11 @@ static void try_key(struct coverage *coverage, struct search *search, struct tex
 }
 
 /* Drops the candidates that do not cover `pattern`. Without one, only an absent field covers. */
-static void narrow(struct coverage *coverage, struct rule_set *candidates, size_t field,
+static void narrow(struct coverage *coverage, struct rule_mask *candidates, size_t field,
                    const struct text *pattern)
 {
     const struct coverage_patterns *patterns = &coverage->fields[field];
-    size_t words = rule_set_words(coverage->rules);
+    size_t words = rule_mask_words(coverage->ruleset);
     struct search search = {.field = field};
     for (size_t w = 0; w < words; w++) {
         search.open.words[w] = candidates->words[w] & ~patterns->absent.words[w];
@@ -140,7 +140,7 @@ static void narrow(struct coverage *coverage, struct rule_set *candidates, size_
 
 enum coverage_result coverage_of(struct coverage *coverage, const struct match *match)
 {
-    struct rule_set candidates = coverage->by_address;
+    struct rule_mask candidates = coverage->by_address;
     for (size_t field = 0; field < COVERAGE_FIELDS; field++) {
         const struct texts *patterns = patterns_of(match, field);
         if (!patterns->count)
@@ -148,7 +148,7 @@ enum coverage_result coverage_of(struct coverage *coverage, const struct match *
         for (size_t i = 0; i < patterns->count; i++)
             narrow(coverage, &candidates, field, &patterns->items[i]);
     }
-    for (size_t w = 0; w < rule_set_words(coverage->rules); w++)
+    for (size_t w = 0; w < rule_mask_words(coverage->ruleset); w++)
         if (candidates.words[w])
             return COVERED;
     return coverage->work_left ? NOT_COVERED : COVERAGE_UNKNOWN;
@@ -157,7 +157,7 @@ enum coverage_result coverage_of(struct coverage *coverage, const struct match *
 void coverage_free(struct coverage *coverage)
 {
     for (size_t field = 0; field < COVERAGE_FIELDS; field++) {
-        catalog_free(&coverage->fields[field].keys);
+        string_table_free(&coverage->fields[field].keys);
         buffer_free(&coverage->fields[field].heads);
         buffer_free(&coverage->fields[field].links);
     }

@@ -13,17 +13,17 @@ enum coverage_field {
 
 /* One field's patterns, of all the rules by address. */
 struct coverage_patterns {
-    struct catalog keys;    /* each pattern's own text, and its stem */
-    struct buffer heads;    /* for each key, a uint32_t: its latest link's number plus 1 */
-    struct buffer links;    /* of struct coverage_link */
-    size_t longest_stem;    /* in bytes */
-    struct rule_set absent; /* the rules that do not have the field, which anything fits */
+    struct string_table keys; /* each pattern's own text, and its stem */
+    struct buffer heads;      /* for each key, a uint32_t: its latest link's number plus 1 */
+    struct buffer links;      /* of struct coverage_link */
+    size_t longest_stem;      /* in bytes */
+    struct rule_mask absent;  /* the rules that do not have the field, which anything fits */
 };
 
 struct coverage {
-    const struct rules *rules;
+    const struct ruleset *ruleset;
     struct coverage_patterns fields[COVERAGE_FIELDS];
-    struct rule_set by_address;
+    struct rule_mask by_address;
     uint64_t work_left; /* in bytes compared, roughly */
 };
 
@@ -33,7 +33,7 @@ enum coverage_result {
     COVERAGE_UNKNOWN, /* memory ran out, or the work that is allowed for a file */
 };
 
-void coverage_begin(struct coverage *coverage, const struct rules *rules);
+void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset);
 enum coverage_result coverage_of(struct coverage *coverage, const struct match *match);
 void coverage_free(struct coverage *coverage);
 

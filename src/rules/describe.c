@@ -1,7 +1,7 @@
 /* Rules in plain words. */
 #include <inttypes.h>
 
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 #include "rules/stores.h"
 
 static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
@@ -70,13 +70,13 @@ static void add_limit(struct buffer *out, const penstock_limit *limit)
         add_duration(out, ", then a ban of ", limit->ban_ns, "");
 }
 
-static void add_allowance(struct buffer *out, const struct allowance *allowance)
+static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
 {
-    for (size_t i = 0; i < allowance->count; i++) {
+    for (size_t i = 0; i < limit_set->count; i++) {
         buffer_add(out, i ? TEXT("; and ") : TEXT(""));
-        add_limit(out, &allowance->limits[i].limit);
+        add_limit(out, &limit_set->limits[i].limit);
     }
-    buffer_add(out, allowance->count ? TEXT(".\n") : TEXT("no limit.\n"));
+    buffer_add(out, limit_set->count ? TEXT(".\n") : TEXT("no limit.\n"));
 }
 
 static void add_key(struct buffer *out, const struct rule *rule)
@@ -110,15 +110,15 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     buffer_add(out, TEXT(".\n"));
     add_unless(out, "  Except ", &rule->unless);
     add_key(out, rule);
-    add_allowance(out, rule->allowances);
-    for (size_t i = 1; i < rule->allowance_count; i++) {
-        const struct allowance *override = &rule->allowances[i];
+    add_limit_set(out, rule->limit_sets);
+    for (size_t i = 1; i < rule->limit_set_count; i++) {
+        const struct limit_set *override = &rule->limit_sets[i];
         buffer_printf(out, "  For %zu listed key%s", override->key_count,
                       override->key_count == 1 ? "" : "s");
         if (override->name)
             buffer_printf(out, " (%s)", override->name);
         buffer_add(out, TEXT(": "));
-        add_allowance(out, override);
+        add_limit_set(out, override);
     }
     if (rule->cost != 1)
         buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
@@ -130,19 +130,19 @@ static void add_rule(struct buffer *out, const struct rule *rule)
 }
 
 /* A store's URL is never shown, since it may hold a password. */
-static void add_settings(struct buffer *out, const struct rules *rules)
+static void add_settings(struct buffer *out, const struct ruleset *ruleset)
 {
-    if (rules->client_header.size)
+    if (ruleset->client_header.size)
         buffer_printf(
             out,
             "The client's address is read from %s, unless the last hop of X-Forwarded-For "
             "is not trusted.\n",
-            rules->client_header.bytes);
-    if (rules->store_variable)
+            ruleset->client_header.bytes);
+    if (ruleset->store_variable)
         buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
-                      rules->store_variable,
-                      store_url_variable(rules->store).size ? ", which is not set here" : "");
-    switch (rules->server.ratelimit_headers) {
+                      ruleset->store_variable,
+                      store_url_variable(ruleset->store).size ? ", which is not set here" : "");
+    switch (ruleset->server.ratelimit_headers) {
     case RATELIMIT_DRAFT_10:
         break;
     case RATELIMIT_DRAFT_12:
@@ -152,22 +152,22 @@ static void add_settings(struct buffer *out, const struct rules *rules)
         buffer_add(out, TEXT("Answers carry no RateLimit or RateLimit-Policy field.\n"));
         break;
     }
-    if (rules->server.x_ratelimit_headers)
+    if (ruleset->server.x_ratelimit_headers)
         buffer_add(out, TEXT("Answers carry X-RateLimit-Limit, -Remaining and -Reset.\n"));
 }
 
-void rules_describe(const struct rules *rules, FILE *out)
+void ruleset_describe(const struct ruleset *ruleset, FILE *out)
 {
     struct buffer text = {0};
-    buffer_printf(&text, "%s has %zu rule%s.\n", rules->path, rules->count,
-                  rules->count == 1 ? "" : "s");
-    add_networks(&text, "Forwarding headers are believed from ", &rules->trusted);
+    buffer_printf(&text, "%s has %zu rule%s.\n", ruleset->path, ruleset->rule_count,
+                  ruleset->rule_count == 1 ? "" : "s");
+    add_networks(&text, "Forwarding headers are believed from ", &ruleset->trusted);
     buffer_add(&text,
-               rules->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
-    add_settings(&text, rules);
-    add_unless(&text, "Exempt from every rule: ", &rules->unless);
-    for (size_t i = 0; i < rules->count; i++)
-        add_rule(&text, &rules->items[i]);
+               ruleset->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
+    add_settings(&text, ruleset);
+    add_unless(&text, "Exempt from every rule: ", &ruleset->unless);
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        add_rule(&text, &ruleset->rules[i]);
     fputs(buffer_string(&text), out);
     buffer_free(&text);
 }

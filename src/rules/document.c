@@ -33,7 +33,7 @@ static void set_anchor(struct loader *loader, const yaml_char_t *name, struct no
     if (!name)
         return;
     uint32_t count = loader->anchor_names.count;
-    if (catalog_add(&loader->anchor_names, text_of((const char *)name)) < count)
+    if (string_table_add(&loader->anchor_names, text_of((const char *)name)) < count)
         load_fail(loader, node->line, "the anchor %s is given twice",
                   pk_quote((const char *)name).text);
     buffer_add(&loader->anchors, (struct text){(const char *)&node, sizeof(struct node *)});
@@ -43,10 +43,10 @@ static void set_anchor(struct loader *loader, const yaml_char_t *name, struct no
 
 static void copy_anchor(struct loader *loader, const char *name, struct node *node)
 {
-    uint32_t number = catalog_find(&loader->anchor_names, text_of(name));
+    uint32_t number = string_table_find(&loader->anchor_names, text_of(name));
     const struct node *const *anchors = (const void *)loader->anchors.bytes;
     /* A list or map gets its weight when it ends, so it cannot hold itself. */
-    if (number == CATALOG_NONE || !anchors[number]->weight)
+    if (number == NO_STRING || !anchors[number]->weight)
         load_fail(loader, node->line, "there is no anchor %s; %s", pk_quote(name).text,
                   quoting_hint);
     *node = *anchors[number];
@@ -144,7 +144,7 @@ static struct text lowered(struct loader *loader, const struct node *name)
 static void note_names(struct loader *loader, const struct node *map)
 {
     for (const struct node *name = map->first; name; name = name->next->next)
-        if (catalog_add(&loader->merged_names, lowered(loader, name)) == CATALOG_NONE)
+        if (string_table_add(&loader->merged_names, lowered(loader, name)) == NO_STRING)
             load_fail(loader, 0, "out of memory");
 }
 
@@ -168,14 +168,14 @@ static void merge(struct loader *loader, struct node *map)
         if (source->kind != NODE_MAP)
             load_fail(loader, map->line, "<< needs a map or a list of maps, as in <<: *defaults");
         for (const struct node *name = source->first; name; name = name->next->next) {
-            if (catalog_find(&loader->merged_names, lowered(loader, name)) == CATALOG_NONE) {
+            if (string_table_find(&loader->merged_names, lowered(loader, name)) == NO_STRING) {
                 adopt_copy(loader, map, name);
                 adopt_copy(loader, map, name->next);
             }
         }
         note_names(loader, source);
     }
-    catalog_free(&loader->merged_names);
+    string_table_free(&loader->merged_names);
     buffer_clear(&loader->scratch);
 }
 

@@ -1,10 +1,10 @@
 #include "rules/key.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
-static const struct allowance *allowance_for_key(const struct rule *rule, struct text key)
+static const struct limit_set *limit_set_for_key(const struct rule *rule, struct text key)
 {
-    return &rule->allowances[key_map_find(&rule->overrides.keys, key)];
+    return &rule->limit_sets[key_map_find(&rule->overrides.keys, key)];
 }
 
 static struct text network_bytes(const struct network *network)
@@ -27,11 +27,11 @@ static unsigned override_around(const struct rule *rule, struct network inner, u
     return first < end ? first : 0;
 }
 
-static const struct allowance *allowance_for_address(const struct rule *rule,
+static const struct limit_set *limit_set_for_address(const struct rule *rule,
                                                      const struct address *address)
 {
-    return &rule->allowances[override_around(rule, (struct network){*address, 128},
-                                             (unsigned)rule->allowance_count)];
+    return &rule->limit_sets[override_around(rule, (struct network){*address, 128},
+                                             (unsigned)rule->limit_set_count)];
 }
 
 static bool is_stored_bare(const struct rule *rule)
@@ -147,70 +147,71 @@ static enum key_result add_sent_value(const struct rule *rule, const struct key_
     return search.ambiguous ? KEY_AMBIGUOUS : search.size ? KEY_FOUND : KEY_MISSING;
 }
 
-void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out)
+void key_from_client(const struct ruleset *ruleset, const struct request *request,
+                     struct buffer *out)
 {
     if (request->client_name.size)
         buffer_add(out, request->client_name);
     else
-        buffer_add(out, text_of(address_key(&request->client, rules->ipv6_prefix).text));
+        buffer_add(out, text_of(address_key(&request->client, ruleset->ipv6_prefix).text));
 }
 
-static enum key_result add_part(const struct rules *rules, const struct rule *rule,
-                                const struct key_part *part, const struct subject *subject,
-                                struct buffer *out)
+static enum key_result add_part(const struct ruleset *ruleset, const struct rule *rule,
+                                const struct key_part *part,
+                                const struct prepared_request *prepared, struct buffer *out)
 {
     switch (part->source) {
     case KEY_IP:
-        key_from_client(rules, subject->request, out);
+        key_from_client(ruleset, prepared->request, out);
         return KEY_FOUND;
     case KEY_HOST:
-        buffer_add(out, subject->host);
-        return subject->host.size ? KEY_FOUND : KEY_MISSING;
+        buffer_add(out, prepared->host);
+        return prepared->host.size ? KEY_FOUND : KEY_MISSING;
     case KEY_PATH:
-        buffer_add(out, subject->clean_path);
+        buffer_add(out, prepared->clean_path);
         return KEY_FOUND;
     default:
-        return add_sent_value(rule, part, subject->request, out);
+        return add_sent_value(rule, part, prepared->request, out);
     }
 }
 
-enum key_result key_from_request(const struct rules *rules, const struct rule *rule,
-                                 const struct subject *subject, struct buffer *out,
-                                 const struct allowance **allowance)
+enum key_result key_from_request(const struct ruleset *ruleset, const struct rule *rule,
+                                 const struct prepared_request *prepared, struct buffer *out,
+                                 const struct limit_set **limit_set)
 {
     size_t start = out->size;
     enum key_result worst = KEY_FOUND;
     for (size_t i = 0; i < rule->key_parts; i++) {
         size_t part_start = out->size;
-        enum key_result result = add_part(rules, rule, &rule->key[i], subject, out);
+        enum key_result result = add_part(ruleset, rule, &rule->key[i], prepared, out);
         worst = result > worst ? result : worst;
         end_part(rule, out, part_start);
     }
-    *allowance = rule->allowances;
+    *limit_set = rule->limit_sets;
     if (worst != KEY_FOUND)
         out->size = start;
     else if (!rule_is_by_address(rule))
-        *allowance = allowance_for_key(rule, text_from(buffer_text(out), start));
-    else if (!subject->request->client_name.size)
-        *allowance = allowance_for_address(rule, &subject->request->client);
+        *limit_set = limit_set_for_key(rule, text_from(buffer_text(out), start));
+    else if (!prepared->request->client_name.size)
+        *limit_set = limit_set_for_address(rule, &prepared->request->client);
     return worst;
 }
 
 /* An IPv6 client may also be given as its key is shown, with the prefix. */
-static bool read_client(const struct rules *rules, struct text text, struct address *address)
+static bool read_client(const struct ruleset *ruleset, struct text text, struct address *address)
 {
     struct network network;
     if (address_parse(text, address))
         return true;
     if (!network_parse(text, &network) ||
-        (network.bits != rules->ipv6_prefix && network.bits != 128))
+        (network.bits != ruleset->ipv6_prefix && network.bits != 128))
         return false;
     *address = network.base;
     return true;
 }
 
 /* `address` is set if a part is one. */
-static bool add_parts(const struct rules *rules, const struct rule *rule, struct texts parts,
+static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, struct texts parts,
                       struct buffer *out, struct address *address, penstock_error *error)
 {
     if (parts.count != rule->key_parts) {
@@ -222,14 +223,14 @@ static bool add_parts(const struct rules *rules, const struct rule *rule, struct
         struct text part = parts.items[i];
         enum key_source source = rule->key[i].source;
         size_t part_start = out->size;
-        if (!part.size || (source == KEY_IP && !read_client(rules, part, address))) {
+        if (!part.size || (source == KEY_IP && !read_client(ruleset, part, address))) {
             pk_fail(error, PENSTOCK_INVALID, "the key %s for rule %s is %s",
                     pk_quote_part(part.bytes, part.size).text, rule->name,
                     part.size ? "not an address" : "empty");
             return false;
         }
         if (source == KEY_IP)
-            buffer_add(out, text_of(address_key(address, rules->ipv6_prefix).text));
+            buffer_add(out, text_of(address_key(address, ruleset->ipv6_prefix).text));
         else if (source == KEY_HOST)
             host_normalized(out, part);
         else if (source == KEY_PATH)
@@ -243,16 +244,16 @@ static bool add_parts(const struct rules *rules, const struct rule *rule, struct
     return true;
 }
 
-const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
+const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
                                        struct texts parts, struct buffer *out,
                                        penstock_error *error)
 {
     size_t start = out->size;
     struct address address = {0};
-    if (!add_parts(rules, rule, parts, out, &address, error))
+    if (!add_parts(ruleset, rule, parts, out, &address, error))
         return NULL;
-    return rule_is_by_address(rule) ? allowance_for_address(rule, &address)
-                                    : allowance_for_key(rule, text_from(buffer_text(out), start));
+    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address)
+                                    : limit_set_for_key(rule, text_from(buffer_text(out), start));
 }
 
 static bool falls_back_on_address(const struct rule *rule)
@@ -261,7 +262,7 @@ static bool falls_back_on_address(const struct rule *rule)
            (rule_has_sent_part(rule) || rule_has_part(rule, KEY_HOST));
 }
 
-const struct allowance *key_from_address(const struct rules *rules, const struct rule *rule,
+const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
                                          struct text client, struct buffer *out,
                                          penstock_error *error)
 {
@@ -271,17 +272,17 @@ const struct allowance *key_from_address(const struct rules *rules, const struct
                 rule->name);
         return NULL;
     }
-    if (!read_client(rules, client, &request.client)) {
+    if (!read_client(ruleset, client, &request.client)) {
         pk_fail(error, PENSTOCK_INVALID, "%s is not an address",
                 pk_quote_part(client.bytes, client.size).text);
         return NULL;
     }
-    key_from_client(rules, &request, out);
-    return rule_is_by_address(rule) ? allowance_for_address(rule, &request.client)
-                                    : rule->allowances;
+    key_from_client(ruleset, &request, out);
+    return rule_is_by_address(rule) ? limit_set_for_address(rule, &request.client)
+                                    : rule->limit_sets;
 }
 
-bool override_add(const struct rules *rules, struct rule *rule, unsigned override,
+bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,
                   struct texts parts, struct buffer *scratch, penstock_error *error)
 {
     struct override_index *index = &rule->overrides;
@@ -297,7 +298,7 @@ bool override_add(const struct rules *rules, struct rule *rule, unsigned overrid
             index->first_with_prefix[index->prefix_count++] = (uint16_t) override;
         }
         buffer_add(scratch, network_bytes(&network));
-    } else if (!add_parts(rules, rule, parts, scratch, &network.base, error)) {
+    } else if (!add_parts(ruleset, rule, parts, scratch, &network.base, error)) {
         return false;
     }
     if (scratch->failed || !key_map_add(&index->keys, buffer_text(scratch), override))
@@ -305,7 +306,7 @@ bool override_add(const struct rules *rules, struct rule *rule, unsigned overrid
     return true;
 }
 
-unsigned override_before(const struct rules *rules, const struct rule *rule, unsigned override,
+unsigned override_before(const struct ruleset *ruleset, const struct rule *rule, unsigned override,
                          struct texts parts, struct buffer *scratch)
 {
     struct network network;
@@ -313,7 +314,7 @@ unsigned override_before(const struct rules *rules, const struct rule *rule, uns
         return parts.count == 1 && network_parse(parts.items[0], &network)
                    ? override_around(rule, network, override)
                    : 0;
-    if (!add_parts(rules, rule, parts, scratch, &network.base, NULL))
+    if (!add_parts(ruleset, rule, parts, scratch, &network.base, NULL))
         return 0;
     unsigned first = key_map_find(&rule->overrides.keys, buffer_text(scratch));
     return first < override ? first : 0;

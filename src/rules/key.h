@@ -16,30 +16,31 @@ enum key_result {
     KEY_AMBIGUOUS, /* it was sent twice, with different values */
 };
 
-/* These add the key to `out`, and find its allowance. */
-enum key_result key_from_request(const struct rules *rules, const struct rule *rule,
-                                 const struct subject *subject, struct buffer *out,
-                                 const struct allowance **allowance);
+/* These add the key to `out`, and find its limit set. */
+enum key_result key_from_request(const struct ruleset *ruleset, const struct rule *rule,
+                                 const struct prepared_request *prepared, struct buffer *out,
+                                 const struct limit_set **limit_set);
 
 /* For a key that a caller spells out, a text for each part. NULL if it does not suit the rule. */
-const struct allowance *key_from_parts(const struct rules *rules, const struct rule *rule,
+const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
                                        struct texts parts, struct buffer *out,
                                        penstock_error *error);
 
 /* For a client that the rule counts by its address: always, or when a request lacks the key. */
-const struct allowance *key_from_address(const struct rules *rules, const struct rule *rule,
+const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
                                          struct text client, struct buffer *out,
                                          penstock_error *error);
 
-void key_from_client(const struct rules *rules, const struct request *request, struct buffer *out);
+void key_from_client(const struct ruleset *ruleset, const struct request *request,
+                     struct buffer *out);
 
-/* Lists a key, or for a rule by address a network, under the rule's allowance number `override`.
+/* Lists a key, or for a rule by address a network, under the rule's limit set number `override`.
  * Overrides must come in their order. */
-bool override_add(const struct rules *rules, struct rule *rule, unsigned override,
+bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,
                   struct texts parts, struct buffer *scratch, penstock_error *error);
 
 /* Once all keys are listed: an override before `override` that has this key or network, or 0. */
-unsigned override_before(const struct rules *rules, const struct rule *rule, unsigned override,
+unsigned override_before(const struct ruleset *ruleset, const struct rule *rule, unsigned override,
                          struct texts parts, struct buffer *scratch);
 
 #endif

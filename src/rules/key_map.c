@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 enum {
     ENTRIES_PER_BUCKET = 8,

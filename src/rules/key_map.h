@@ -8,8 +8,8 @@
 #ifndef PENSTOCK_RULES_KEY_MAP_H
 #define PENSTOCK_RULES_KEY_MAP_H
 
-#include "core/siphash.h"
-#include "text/text.h"
+#include "base/siphash.h"
+#include "base/text.h"
 
 /* All zeros is a map in which nothing is found. */
 struct key_map {

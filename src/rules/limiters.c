@@ -1,8 +1,8 @@
 /* Opening the rules' limiters, and handing over from the rules that were in force. */
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "rules/rules.h"
+#include "base/error.h"
+#include "rules/ruleset.h"
 
 struct stored_name {
     char text[256];
@@ -26,9 +26,9 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
     struct stored_name name = stored_name(rule, options.name);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     options.name = name.text;
-    for (size_t a = 0; a < rule->allowance_count; a++) {
-        for (size_t i = 0; i < rule->allowances[a].count; i++) {
-            struct rule_limit *limit = &rule->allowances[a].limits[i];
+    for (size_t a = 0; a < rule->limit_set_count; a++) {
+        for (size_t i = 0; i < rule->limit_sets[a].count; i++) {
+            struct rule_limit *limit = &rule->limit_sets[a].limits[i];
             penstock_error cause;
             limit->limiter =
                 penstock_open(penstock_limit_format(&limit->limit, text), &options, &cause);
@@ -41,59 +41,59 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
     return true;
 }
 
-bool rules_open(struct rules *rules, penstock_options options, penstock_error *error)
+bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error)
 {
-    for (size_t i = 0; i < rules->count; i++)
-        if (!rule_open(&rules->items[i], options, error))
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        if (!rule_open(&ruleset->rules[i], options, error))
             return false;
     return true;
 }
 
-static size_t limit_count(const struct rules *rules)
+static size_t limit_count(const struct ruleset *ruleset)
 {
     size_t count = 0;
-    for (size_t r = 0; rules && r < rules->count; r++)
-        for (size_t a = 0; a < rules->items[r].allowance_count; a++)
-            count += rules->items[r].allowances[a].count;
+    for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
+        for (size_t a = 0; a < ruleset->rules[r].limit_set_count; a++)
+            count += ruleset->rules[r].limit_sets[a].count;
     return count;
 }
 
-static size_t list_limiters(const struct rules *rules, penstock_limiter **limiters)
+static size_t list_limiters(const struct ruleset *ruleset, penstock_limiter **limiters)
 {
     size_t count = 0;
-    for (size_t r = 0; rules && r < rules->count; r++)
-        for (size_t a = 0; a < rules->items[r].allowance_count; a++)
-            for (size_t i = 0; i < rules->items[r].allowances[a].count; i++)
-                limiters[count++] = rules->items[r].allowances[a].limits[i].limiter;
+    for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
+        for (size_t a = 0; a < ruleset->rules[r].limit_set_count; a++)
+            for (size_t i = 0; i < ruleset->rules[r].limit_sets[a].count; i++)
+                limiters[count++] = ruleset->rules[r].limit_sets[a].limits[i].limiter;
     return count;
 }
 
-static size_t list_limits(const struct rules *rules, struct stored_name *names,
+static size_t list_limits(const struct ruleset *ruleset, struct stored_name *names,
                           struct limit_text *texts, penstock_named_limit *limits)
 {
     size_t count = 0;
-    for (size_t r = 0; r < rules->count; r++) {
-        const struct rule *rule = &rules->items[r];
+    for (size_t r = 0; r < ruleset->rule_count; r++) {
+        const struct rule *rule = &ruleset->rules[r];
         names[r] = stored_name(rule, NULL);
-        for (size_t a = 0; a < rule->allowance_count; a++)
-            for (size_t i = 0; i < rule->allowances[a].count; i++, count++)
+        for (size_t a = 0; a < rule->limit_set_count; a++)
+            for (size_t i = 0; i < rule->limit_sets[a].count; i++, count++)
                 limits[count] = (penstock_named_limit){
                     names[r].text,
-                    penstock_limit_format(&rule->allowances[a].limits[i].limit, texts[count].text)};
+                    penstock_limit_format(&rule->limit_sets[a].limits[i].limit, texts[count].text)};
     }
     return count;
 }
 
-bool rules_make_room(const struct rules *rules, const struct rules *old, penstock_store *store,
-                     penstock_error *error)
+bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
+                       penstock_store *store, penstock_error *error)
 {
-    struct stored_name *names = calloc(rules->count + 1, sizeof *names);
-    struct limit_text *texts = calloc(limit_count(rules) + 1, sizeof *texts);
-    penstock_named_limit *limits = calloc(limit_count(rules) + 1, sizeof *limits);
+    struct stored_name *names = calloc(ruleset->rule_count + 1, sizeof *names);
+    struct limit_text *texts = calloc(limit_count(ruleset) + 1, sizeof *texts);
+    penstock_named_limit *limits = calloc(limit_count(ruleset) + 1, sizeof *limits);
     penstock_limiter **outgoing = calloc(limit_count(old) + 1, sizeof(penstock_limiter *));
     penstock_status status =
         names && texts && limits && outgoing
-            ? penstock_store_make_room(store, limits, list_limits(rules, names, texts, limits),
+            ? penstock_store_make_room(store, limits, list_limits(ruleset, names, texts, limits),
                                        outgoing, list_limiters(old, outgoing), error)
             : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     free(names);
@@ -111,8 +111,8 @@ struct changes {
     size_t count;
 };
 
-static void add_changes(struct changes *changes, const struct allowance *old,
-                        const struct allowance *new)
+static void add_changes(struct changes *changes, const struct limit_set *old,
+                        const struct limit_set *new)
 {
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
@@ -125,32 +125,32 @@ static void add_changes(struct changes *changes, const struct allowance *old,
     }
 }
 
-static void list_changes(struct changes *changes, const struct rules *rules,
-                         const struct rules *old)
+static void list_changes(struct changes *changes, const struct ruleset *ruleset,
+                         const struct ruleset *old)
 {
-    for (const struct rule *from = old->items; from < old->items + old->count; from++) {
-        const struct rule *to = rules_find(rules, text_of(from->name));
+    for (const struct rule *from = old->rules; from < old->rules + old->rule_count; from++) {
+        const struct rule *to = ruleset_find(ruleset, text_of(from->name));
         if (!to || to->shadow != from->shadow)
             continue;
-        add_changes(changes, from->allowances, to->allowances);
-        for (size_t a = 1; a < from->allowance_count; a++) {
-            const char *name = from->allowances[a].name;
-            const struct allowance *successor = name ? rule_find_override(to, text_of(name)) : NULL;
+        add_changes(changes, from->limit_sets, to->limit_sets);
+        for (size_t a = 1; a < from->limit_set_count; a++) {
+            const char *name = from->limit_sets[a].name;
+            const struct limit_set *successor = name ? rule_find_override(to, text_of(name)) : NULL;
             if (successor)
-                add_changes(changes, &from->allowances[a], successor);
+                add_changes(changes, &from->limit_sets[a], successor);
         }
     }
 }
 
 /* If this fails, each key takes on its new rate at its next request instead. */
-void rules_succeed(const struct rules *rules, struct rules *old)
+void ruleset_take_over(const struct ruleset *ruleset, struct ruleset *old)
 {
     size_t most = limit_count(old) + 1;
     struct changes changes = {calloc(most, sizeof(penstock_limiter *)),
                               calloc(most, sizeof(char *)), calloc(most, sizeof(struct limit_text)),
                               0};
     if (changes.limiters && changes.limits && changes.texts)
-        list_changes(&changes, rules, old);
+        list_changes(&changes, ruleset, old);
     penstock_set_limits(changes.limiters, changes.limits, changes.count, NULL);
     free(changes.limiters);
     free(changes.limits);

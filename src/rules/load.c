@@ -11,13 +11,13 @@ enum {
 
 static void set_defaults(struct loader *loader)
 {
-    struct rules *rules = loader->rules;
-    rules->store = "memory:";
-    rules->ipv6_prefix = IPV6_PREFIX_DEFAULT;
-    rules->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
-    network_parse(TEXT("127.0.0.0/8"), &rules->trusted.items[0]);
-    network_parse(TEXT("::1"), &rules->trusted.items[1]);
-    rules->server = (struct server_settings){
+    struct ruleset *ruleset = loader->ruleset;
+    ruleset->store = "memory:";
+    ruleset->ipv6_prefix = IPV6_PREFIX_DEFAULT;
+    ruleset->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
+    network_parse(TEXT("127.0.0.0/8"), &ruleset->trusted.items[0]);
+    network_parse(TEXT("::1"), &ruleset->trusted.items[1]);
+    ruleset->server = (struct server_settings){
         .listen = "127.0.0.1:4290",
         .api = "127.0.0.1:4291",
         .max_connections = 16384,
@@ -30,26 +30,27 @@ static void set_defaults(struct loader *loader)
 
 static void register_name(struct loader *loader, const struct rule *rule)
 {
-    const struct rule *namesake = rules_find(loader->rules, text_of(rule->name));
+    const struct rule *namesake = ruleset_find(loader->ruleset, text_of(rule->name));
     if (namesake)
         load_fail(loader, rule->line, "the rule on line %u is also named %s; rename one",
                   namesake->line, rule->name);
-    if (catalog_add(&loader->rules->names, text_of(rule->name)) == CATALOG_NONE)
+    if (string_table_add(&loader->ruleset->names, text_of(rule->name)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
 }
 
 static void load_rules(struct loader *loader, const struct node *file, const struct node *node)
 {
-    struct rules *rules = loader->rules;
+    struct ruleset *ruleset = loader->ruleset;
     struct items items = items_of(node);
     if (!node || node->kind == NODE_SCALAR)
         load_fail(loader, (node ? node : file)->line,
                   "the file needs a list of rules, as in \"rules: [{name: all, limit: 100/min}]\"");
     if (items.count > RULES_MAX)
         load_fail(loader, node->line, "a file may have %d rules", RULES_MAX);
-    rules->items = load_allocate(loader, items.count, sizeof *rules->items);
-    for (const struct node *item = items.first; rules->count < items.count; item = item->next) {
-        struct rule *rule = &rules->items[rules->count++];
+    ruleset->rules = load_allocate(loader, items.count, sizeof *ruleset->rules);
+    for (const struct node *item = items.first; ruleset->rule_count < items.count;
+         item = item->next) {
+        struct rule *rule = &ruleset->rules[ruleset->rule_count++];
         load_rule(loader, item, rule);
         register_name(loader, rule);
     }
@@ -79,33 +80,33 @@ static void add_without_quotations(struct buffer *out, const char *message)
 
 static void load_store(struct loader *loader, const struct node *node)
 {
-    struct rules *rules = loader->rules;
+    struct ruleset *ruleset = loader->ruleset;
     penstock_error error;
-    load_string(loader, node, "store", &rules->store);
-    struct text variable = store_url_variable(rules->store);
+    load_string(loader, node, "store", &ruleset->store);
+    struct text variable = store_url_variable(ruleset->store);
     if (variable.size) {
-        rules->store_variable = load_keep(loader, variable).bytes;
-        struct text value = text_trim(text_bare_line(text_of(getenv(rules->store_variable))));
+        ruleset->store_variable = load_keep(loader, variable).bytes;
+        struct text value = text_trim(text_bare_line(text_of(getenv(ruleset->store_variable))));
         if (!value.size)
             return;
-        rules->store = load_keep(loader, value).bytes;
-    } else if (rules->store[0] == '$') {
+        ruleset->store = load_keep(loader, value).bytes;
+    } else if (ruleset->store[0] == '$') {
         load_fail(loader, node->line,
                   "write a variable as ${NAME}, with no default and nothing before or after it");
-    } else if (strstr(rules->store, "${")) {
+    } else if (strstr(ruleset->store, "${")) {
         load_warn(
             loader, node->line,
             "${...} is expanded only when it is the whole value of store; here it is plain text");
     }
-    if (!store_url_is_valid(rules->store, &error)) {
+    if (!store_url_is_valid(ruleset->store, &error)) {
         if (!variable.size)
             load_fail(loader, node->line, "%s", error.message);
         add_without_quotations(&loader->scratch, error.message);
-        load_fail(loader, node->line, "in the environment variable %s: %s", rules->store_variable,
+        load_fail(loader, node->line, "in the environment variable %s: %s", ruleset->store_variable,
                   buffer_string(&loader->scratch));
     }
-    store_url_resolve(&loader->scratch, rules->store, load_folder(loader));
-    rules->store = load_keep_scratch(loader).bytes;
+    store_url_resolve(&loader->scratch, ruleset->store, load_folder(loader));
+    ruleset->store = load_keep_scratch(loader).bytes;
 }
 
 static struct text load_client_header(struct loader *loader, const struct node *node)
@@ -167,9 +168,9 @@ static void load_top(struct loader *loader, const struct node *file)
                                         "request_timeout",
                                         NULL};
     const struct node *fields[FIELDS];
-    struct rules *rules = loader->rules;
-    struct server_settings *server = &rules->server;
-    uint64_t prefix = rules->ipv6_prefix;
+    struct ruleset *ruleset = loader->ruleset;
+    struct server_settings *server = &ruleset->server;
+    uint64_t prefix = ruleset->ipv6_prefix;
     struct sockaddr_storage socket;
     penstock_error error;
     load_fields(loader, file, "the file", names, fields);
@@ -193,12 +194,12 @@ static void load_top(struct loader *loader, const struct node *file)
         load_fail(loader, fields[LISTEN]->line, "%s", error.message);
     if (fields[API] && !endpoint_parse(server->api, &socket, &error))
         load_fail(loader, fields[API]->line, "%s", error.message);
-    rules->ipv6_prefix = (unsigned)prefix;
+    ruleset->ipv6_prefix = (unsigned)prefix;
     if (fields[TRUSTED])
-        rules->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
+        ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
     if (fields[CLIENT_HEADER])
-        rules->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
-    rules->unless = load_unless(loader, fields[UNLESS]);
+        ruleset->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
+    ruleset->unless = load_unless(loader, fields[UNLESS]);
     load_rules(loader, file, fields[RULES]);
 }
 
@@ -213,21 +214,21 @@ struct source {
 static void make_default_rule(struct loader *loader, const struct source *source)
 {
     struct rule *rule = load_allocate(loader, 1, sizeof *rule);
-    struct allowance *allowance = load_allocate(loader, 1, sizeof *allowance);
-    allowance->limits = load_allocate(loader, source->limit_count, sizeof *allowance->limits);
-    for (; allowance->count < source->limit_count; allowance->count++)
-        allowance->limits[allowance->count].limit = source->limits[allowance->count];
+    struct limit_set *limit_set = load_allocate(loader, 1, sizeof *limit_set);
+    limit_set->limits = load_allocate(loader, source->limit_count, sizeof *limit_set->limits);
+    for (; limit_set->count < source->limit_count; limit_set->count++)
+        limit_set->limits[limit_set->count].limit = source->limits[limit_set->count];
     *rule = (struct rule){.name = "default",
                           .key = {{.source = KEY_IP}},
                           .key_parts = 1,
                           .cost = 1,
-                          .allowances = allowance,
-                          .allowance_count = 1};
-    loader->rules->items = rule;
-    loader->rules->count = 1;
-    loader->rules->hash =
+                          .limit_sets = limit_set,
+                          .limit_set_count = 1};
+    loader->ruleset->rules = rule;
+    loader->ruleset->rule_count = 1;
+    loader->ruleset->hash =
         siphash((struct hash_key){0}, source->limits, source->limit_count * sizeof *source->limits);
-    load_policies(loader, rule, allowance);
+    load_policies(loader, rule, limit_set);
     register_name(loader, rule);
 }
 
@@ -247,53 +248,54 @@ static bool load_into(struct loader *loader, const struct source *source)
     set_defaults(loader);
     if (source->path) {
         buffer_add_printable(&loader->scratch, text_of(source->path));
-        loader->shown_path = loader->rules->path = load_keep_scratch(loader).bytes;
+        loader->shown_path = loader->ruleset->path = load_keep_scratch(loader).bytes;
         load_top(loader, load_document(loader, source->content ? *source->content
                                                                : read_rules_file(loader)));
     } else {
         make_default_rule(loader, source);
     }
-    loader->rules->need_url = rules_need_url(loader->rules);
-    if (!path_index_build(loader->rules) || !rules_index_substrings(loader->rules))
+    loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
+    if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset))
         load_fail(loader, 0, "out of memory");
     return true;
 }
 
-static struct rules *load(struct source source, penstock_error *error)
+static struct ruleset *load(struct source source, penstock_error *error)
 {
     struct loader loader = {
-        .rules = calloc(1, sizeof(struct rules)), .path = source.path, .error = error};
-    if (!loader.rules) {
+        .ruleset = calloc(1, sizeof(struct ruleset)), .path = source.path, .error = error};
+    if (!loader.ruleset) {
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
         return NULL;
     }
     bool loaded = load_into(&loader, &source);
     yaml_event_delete(&loader.event);
     yaml_parser_delete(&loader.parser);
-    catalog_free(&loader.anchor_names);
-    catalog_free(&loader.merged_names);
+    string_table_free(&loader.anchor_names);
+    string_table_free(&loader.merged_names);
     if (loader.input)
         fclose(loader.input);
     buffer_free(&loader.anchors);
     buffer_free(&loader.file);
     buffer_free(&loader.scratch);
     if (loaded)
-        return loader.rules;
-    rules_free(loader.rules);
+        return loader.ruleset;
+    ruleset_free(loader.ruleset);
     return NULL;
 }
 
-struct rules *rules_load(const char *path, penstock_error *error)
+struct ruleset *ruleset_load(const char *path, penstock_error *error)
 {
     return load((struct source){.path = path}, error);
 }
 
-struct rules *rules_parse(const char *path, struct text content, penstock_error *error)
+struct ruleset *ruleset_parse(const char *path, struct text content, penstock_error *error)
 {
     return load((struct source){.path = path, .content = &content}, error);
 }
 
-struct rules *rules_from_limits(const penstock_limit *limits, size_t count, penstock_error *error)
+struct ruleset *ruleset_from_limits(const penstock_limit *limits, size_t count,
+                                    penstock_error *error)
 {
     return load((struct source){.limits = limits, .limit_count = count}, error);
 }

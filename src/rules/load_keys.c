@@ -2,7 +2,7 @@
  * kept, and a keys file is never in memory whole. */
 #include <sys/stat.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "rules/key.h"
 #include "rules/loader.h"
 
@@ -13,7 +13,7 @@ enum {
 /* One reading of one override's keys. */
 struct pass {
     struct rule *rule;
-    unsigned override; /* its place in the rule's allowances */
+    unsigned override; /* its place in the rule's limit sets */
     void (*visit)(struct loader *loader, struct pass *pass, unsigned line, struct texts parts);
     size_t file_bytes;
 
@@ -82,7 +82,7 @@ static void read_file(struct loader *loader, struct pass *pass, const struct nod
         loader->shown_path = shown_path;
         while (rest.size && (ended || text_find(rest, '\n') < rest.size))
             read_line(loader, pass, number++, text_bare_line(text_cut(&rest, '\n')));
-        loader->shown_path = loader->rules->path;
+        loader->shown_path = loader->ruleset->path;
         memmove(unread->bytes, rest.bytes, rest.size);
         unread->size = rest.size;
     }
@@ -92,10 +92,10 @@ static void read_file(struct loader *loader, struct pass *pass, const struct nod
 static void add_key(struct loader *loader, struct pass *pass, unsigned line, struct texts parts)
 {
     penstock_error error;
-    if (!override_add(loader->rules, pass->rule, pass->override, parts, &loader->scratch, &error))
+    if (!override_add(loader->ruleset, pass->rule, pass->override, parts, &loader->scratch, &error))
         load_fail(loader, line, "%s", error.message);
     buffer_clear(&loader->scratch);
-    pass->rule->allowances[pass->override].key_count++;
+    pass->rule->limit_sets[pass->override].key_count++;
 }
 
 static void add_keys(struct loader *loader, struct rule *rule, unsigned override,
@@ -103,14 +103,14 @@ static void add_keys(struct loader *loader, struct rule *rule, unsigned override
 {
     struct pass pass = {.rule = rule, .override = override, .visit = add_key};
     read_list(loader, &pass, listed.list);
-    size_t in_list = rule->allowances[override].key_count;
+    size_t in_list = rule->limit_sets[override].key_count;
     if (listed.list && !in_list)
         load_warn(loader, listed.list->line, "this list of keys is empty");
     if (!listed.file)
         return;
     read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES - loader->keys_bytes);
     loader->keys_bytes += pass.file_bytes;
-    if (rule->allowances[override].key_count == in_list)
+    if (rule->limit_sets[override].key_count == in_list)
         load_warn(loader, listed.file->line, "the keys file %s has no keys",
                   pk_quote(listed.file->text.bytes).text);
 }
@@ -119,7 +119,7 @@ static void note_if_taken(struct loader *loader, struct pass *pass, unsigned lin
                           struct texts parts)
 {
     unsigned earlier =
-        override_before(loader->rules, pass->rule, pass->override, parts, &loader->scratch);
+        override_before(loader->ruleset, pass->rule, pass->override, parts, &loader->scratch);
     buffer_clear(&loader->scratch);
     if (earlier && !pass->taken++) {
         pass->taken_path = loader->shown_path;
@@ -143,14 +143,14 @@ static void warn_of_taken_keys(struct loader *loader, struct rule *rule, unsigne
     char more[64] = "";
     if (pass.taken > 1)
         snprintf(more, sizeof more, "; so do earlier overrides for %zu more", pass.taken - 1);
-    load_warn(loader, rule->allowances[override].line,
+    load_warn(loader, rule->limit_sets[override].line,
               "the key at %s:%u is also in the override on line %u, which comes first and wins%s",
-              pass.taken_path, pass.taken_line, rule->allowances[pass.taken_by].line, more);
+              pass.taken_path, pass.taken_line, rule->limit_sets[pass.taken_by].line, more);
 }
 
 void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed)
 {
-    unsigned count = (unsigned)rule->allowance_count - 1;
+    unsigned count = (unsigned)rule->limit_set_count - 1;
     if (!key_map_begin(&rule->overrides.keys, count))
         load_fail(loader, 0, "no random bytes for the hash of the keys");
     for (unsigned i = 0; i < count; i++)

@@ -62,26 +62,26 @@ static bool is_shared_by_all(const struct rule *rule)
     return true;
 }
 
-void load_policies(struct loader *loader, const struct rule *rule, struct allowance *allowance)
+void load_policies(struct loader *loader, const struct rule *rule, struct limit_set *limit_set)
 {
-    for (size_t i = 0; i < allowance->count; i++) {
-        const penstock_limit *limit = &allowance->limits[i].limit;
+    for (size_t i = 0; i < limit_set->count; i++) {
+        const penstock_limit *limit = &limit_set->limits[i].limit;
         char period[PENSTOCK_LIMIT_TEXT_SIZE];
         size_t ties = 0;
-        for (size_t j = 0; j < allowance->count; j++)
-            ties += allowance->limits[j].limit.period_ns == limit->period_ns;
+        for (size_t j = 0; j < limit_set->count; j++)
+            ties += limit_set->limits[j].limit.period_ns == limit->period_ns;
         buffer_add(&loader->scratch, text_of(rule->name));
-        if (allowance->count > 1)
+        if (limit_set->count > 1)
             buffer_printf(&loader->scratch, "-%s",
                           penstock_duration_format(limit->period_ns, period));
         if (ties > 1)
             buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
-        allowance->limits[i].policy = load_keep_scratch(loader).bytes;
+        limit_set->limits[i].policy = load_keep_scratch(loader).bytes;
     }
 }
 
 static void add_limit(struct loader *loader, const struct node *node, const struct rule *rule,
-                      struct allowance *allowance)
+                      struct limit_set *limit_set)
 {
     penstock_error error;
     penstock_limit limit;
@@ -92,39 +92,39 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
         load_fail(loader, node->line,
                   "all clients share this rule's key, so one could get everyone banned; remove the "
                   "ban, or add ip to the key");
-    for (size_t i = 0; i < allowance->count; i++)
-        if (limits_clash(&allowance->limits[i].limit, &limit))
+    for (size_t i = 0; i < limit_set->count; i++)
+        if (limits_clash(&limit_set->limits[i].limit, &limit))
             load_fail(loader, node->line,
                       "limit %s has the algorithm and period of another; keep the stricter one",
                       pk_quote(node->text.bytes).text);
-    allowance->limits[allowance->count++].limit = limit;
+    limit_set->limits[limit_set->count++].limit = limit;
 }
 
 static void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
-                        const struct rule *rule, struct allowance *allowance)
+                        const struct rule *rule, struct limit_set *limit_set)
 {
     struct items items = items_of(node);
-    allowance->line = owner->line;
+    limit_set->line = owner->line;
     if (!items.count)
         load_fail(loader, owner->line, "this has no limit; add one, as in \"limit: 100/min\"");
     if (items.count > PENSTOCK_GROUP_MAX)
         load_fail(loader, node->line, "at most %d limits can apply together", PENSTOCK_GROUP_MAX);
     if (items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited")))
         return;
-    allowance->limits = load_allocate(loader, items.count, sizeof *allowance->limits);
-    for (const struct node *item = items.first; allowance->count < items.count; item = item->next)
-        add_limit(loader, item, rule, allowance);
-    load_policies(loader, rule, allowance);
+    limit_set->limits = load_allocate(loader, items.count, sizeof *limit_set->limits);
+    for (const struct node *item = items.first; limit_set->count < items.count; item = item->next)
+        add_limit(loader, item, rule, limit_set);
+    load_policies(loader, rule, limit_set);
 }
 
 static void register_override(struct loader *loader, unsigned line, struct rule *rule,
                               const char *name)
 {
     char stand_in[24];
-    snprintf(stand_in, sizeof stand_in, "#%zu", rule->allowance_count);
+    snprintf(stand_in, sizeof stand_in, "#%zu", rule->limit_set_count);
     if (name && rule_find_override(rule, text_of(name)))
         load_fail(loader, line, "two overrides are named %s; rename one", name);
-    if (catalog_add(&rule->overrides.names, text_of(name ? name : stand_in)) == CATALOG_NONE)
+    if (string_table_add(&rule->overrides.names, text_of(name ? name : stand_in)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
 }
 
@@ -146,9 +146,9 @@ static struct listed_keys load_override(struct loader *loader, const struct node
                   "this override needs keys, a keys_file, or a name for the API");
     const char *name = fields[NAME] ? load_name(loader, fields[NAME]) : NULL;
     register_override(loader, node->line, rule, name);
-    struct allowance *allowance = &rule->allowances[rule->allowance_count++];
-    allowance->name = name;
-    load_limits(loader, node, fields[LIMIT], rule, allowance);
+    struct limit_set *limit_set = &rule->limit_sets[rule->limit_set_count++];
+    limit_set->name = name;
+    load_limits(loader, node, fields[LIMIT], rule, limit_set);
     return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
 }
 
@@ -193,8 +193,8 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     struct items overrides = items_of(fields[OVERRIDES]);
     if (overrides.count > OVERRIDES_MAX)
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
-    rule->allowances = load_allocate(loader, 1 + overrides.count, sizeof *rule->allowances);
-    load_limits(loader, node, fields[LIMIT], rule, &rule->allowances[rule->allowance_count++]);
+    rule->limit_sets = load_allocate(loader, 1 + overrides.count, sizeof *rule->limit_sets);
+    load_limits(loader, node, fields[LIMIT], rule, &rule->limit_sets[rule->limit_set_count++]);
     struct listed_keys listed[OVERRIDES_MAX];
     const struct node *item = overrides.first;
     for (size_t i = 0; i < overrides.count; i++, item = item->next)

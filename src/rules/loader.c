@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 enum {
     WARNINGS_MAX = 100,
@@ -29,7 +29,7 @@ void load_fail(struct loader *loader, unsigned line, const char *format, ...)
 
 void load_warn(struct loader *loader, unsigned line, const char *format, ...)
 {
-    struct catalog *warnings = &loader->rules->warnings;
+    struct string_table *warnings = &loader->ruleset->warnings;
     if (warnings->count > WARNINGS_MAX)
         return;
     char cause[sizeof loader->error->message];
@@ -42,7 +42,7 @@ void load_warn(struct loader *loader, unsigned line, const char *format, ...)
                   warnings->count < WARNINGS_MAX ? cause
                                                  : "further warnings like these are left out");
     buffer_add_byte(&text, '\0');
-    bool kept = !text.failed && catalog_add(warnings, buffer_text(&text)) != CATALOG_NONE;
+    bool kept = !text.failed && string_table_add(warnings, buffer_text(&text)) != NO_STRING;
     buffer_free(&text);
     if (!kept)
         load_fail(loader, 0, "out of memory");
@@ -50,7 +50,7 @@ void load_warn(struct loader *loader, unsigned line, const char *format, ...)
 
 void *load_allocate(struct loader *loader, size_t count, size_t size)
 {
-    void *memory = rules_allocate(loader->rules, count, size);
+    void *memory = ruleset_allocate(loader->ruleset, count, size);
     if (!memory)
         load_fail(loader, 0, "out of memory");
     return memory;
@@ -102,7 +102,7 @@ struct text load_more(struct loader *loader, struct load_input *input)
                   "%s is too large: rules may have 4 MiB, and their keys files 64 MiB",
                   pk_quote(input->path).text);
     if (size)
-        loader->rules->hash = siphash((struct hash_key){loader->rules->hash, 0}, end, size);
+        loader->ruleset->hash = siphash((struct hash_key){loader->ruleset->hash, 0}, end, size);
     return (struct text){end, size};
 }
 

@@ -6,8 +6,8 @@
 #include <setjmp.h>
 #include <yaml.h>
 
-#include "core/error.h"
-#include "rules/rules.h"
+#include "base/error.h"
+#include "rules/ruleset.h"
 
 enum node_kind {
     NODE_SCALAR,
@@ -26,7 +26,7 @@ struct node {
 };
 
 struct loader {
-    struct rules *rules;
+    struct ruleset *ruleset;
     const char *path;
     const char *shown_path; /* of the file that a mistake would be in */
     penstock_error *error;
@@ -34,9 +34,9 @@ struct loader {
 
     yaml_parser_t parser;
     yaml_event_t event;
-    struct catalog anchor_names;
+    struct string_table anchor_names;
     struct buffer anchors; /* a struct node * for each */
-    struct catalog merged_names;
+    struct string_table merged_names;
     FILE *input;
     struct buffer file, scratch;
     size_t keys_bytes;
@@ -45,7 +45,7 @@ struct loader {
 __attribute__((format(printf, 3, 4))) _Noreturn void load_fail(struct loader *loader, unsigned line,
                                                                const char *format, ...);
 
-/* Keeps a warning for rules_warn. */
+/* Keeps a warning for ruleset_warn. */
 __attribute__((format(printf, 3, 4))) void load_warn(struct loader *loader, unsigned line,
                                                      const char *format, ...);
 
@@ -127,6 +127,6 @@ struct listed_keys {
 void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed);
 
 /* Gives the limits their names in the RateLimit fields. */
-void load_policies(struct loader *loader, const struct rule *rule, struct allowance *allowance);
+void load_policies(struct loader *loader, const struct rule *rule, struct limit_set *limit_set);
 
 #endif

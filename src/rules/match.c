@@ -13,16 +13,16 @@ static bool any_needs_url(const struct match *matches, size_t count)
     return false;
 }
 
-bool rules_need_url(const struct rules *rules)
+bool ruleset_need_url(const struct ruleset *ruleset)
 {
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         if (any_needs_url(&rule->match, 1) ||
             any_needs_url(rule->unless.items, rule->unless.count) ||
             rule_has_part(rule, KEY_HOST) || rule_has_part(rule, KEY_PATH))
             return true;
     }
-    return any_needs_url(rules->unless.items, rules->unless.count);
+    return any_needs_url(ruleset->unless.items, ruleset->unless.count);
 }
 
 static void add_substrings(struct buffer *substrings, const struct texts *patterns)
@@ -49,17 +49,17 @@ static void add_substrings_of_matches(struct buffer *substrings, const struct ma
     }
 }
 
-bool rules_index_substrings(struct rules *rules)
+bool ruleset_index_substrings(struct ruleset *ruleset)
 {
     struct buffer substrings = {0};
-    add_substrings_of_matches(&substrings, rules->unless.items, rules->unless.count);
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    add_substrings_of_matches(&substrings, ruleset->unless.items, ruleset->unless.count);
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         add_substrings_of_matches(&substrings, &rule->match, 1);
         add_substrings_of_matches(&substrings, rule->unless.items, rule->unless.count);
     }
     bool ok =
-        !substrings.failed && substring_index_build(&rules->substrings, (void *)substrings.bytes,
+        !substrings.failed && substring_index_build(&ruleset->substrings, (void *)substrings.bytes,
                                                     substrings.size / sizeof(struct text));
     buffer_free(&substrings);
     return ok;
@@ -88,11 +88,11 @@ static struct span add_path(struct buffer *scratch, void (*form)(struct buffer *
     return last;
 }
 
-bool subject_begin(struct subject *subject, const struct rules *rules,
-                   const struct request *request, struct buffer *scratch)
+bool prepare_request(struct prepared_request *prepared, const struct ruleset *ruleset,
+                     const struct request *request, struct buffer *scratch)
 {
-    *subject = (struct subject){.request = request, .substrings = &rules->substrings};
-    if (!rules->need_url)
+    *prepared = (struct prepared_request){.request = request, .substrings = &ruleset->substrings};
+    if (!ruleset->need_url)
         return true;
     buffer_clear(scratch);
     host_normalized(scratch, request->host);
@@ -103,57 +103,57 @@ bool subject_begin(struct subject *subject, const struct rules *rules,
                     text_find(text_at(scratch, path), '\\') == path.size;
     struct span resolved =
         is_plain ? clean : add_path(scratch, path_resolved, request->target, clean);
-    subject->url = buffer_text(scratch);
-    subject->host = text_at(scratch, host);
-    subject->path = text_at(scratch, path);
-    subject->clean_path = text_at(scratch, clean);
-    subject->resolved_path = text_at(scratch, resolved);
+    prepared->url = buffer_text(scratch);
+    prepared->host = text_at(scratch, host);
+    prepared->path = text_at(scratch, path);
+    prepared->clean_path = text_at(scratch, clean);
+    prepared->resolved_path = text_at(scratch, resolved);
     return !scratch->failed;
 }
 
-void subject_end(struct subject *subject)
+void prepared_request_free(struct prepared_request *prepared)
 {
-    substring_scan_free(&subject->scan);
+    substring_scan_free(&prepared->scan);
 }
 
 /* A text that patterns are tried on. In a scan, the URL comes first and then each header's value.
  */
 struct haystack {
     struct text text;
-    struct subject *subject; /* NULL if it is no part of a request */
+    struct prepared_request *prepared; /* NULL if it is no part of a request */
     size_t position;
 };
 
-static struct haystack part_of_url(struct subject *subject, struct text text)
+static struct haystack part_of_url(struct prepared_request *prepared, struct text text)
 {
-    return (struct haystack){text, subject,
-                             text.size ? (size_t)(text.bytes - subject->url.bytes) : 0};
+    return (struct haystack){text, prepared,
+                             text.size ? (size_t)(text.bytes - prepared->url.bytes) : 0};
 }
 
-static void scan(struct subject *subject)
+static void scan(struct prepared_request *prepared)
 {
-    const struct request *request = subject->request;
-    size_t position = subject->url.size, total_bytes = position;
+    const struct request *request = prepared->request;
+    size_t position = prepared->url.size, total_bytes = position;
     for (size_t i = 0; i < request->header_count; i++)
         total_bytes += request->headers[i].value.size;
-    if (!substring_scan_begin(&subject->scan, subject->substrings, total_bytes))
+    if (!substring_scan_begin(&prepared->scan, prepared->substrings, total_bytes))
         return;
-    substring_scan_add(&subject->scan, subject->url, 0);
+    substring_scan_add(&prepared->scan, prepared->url, 0);
     for (size_t i = 0; i < request->header_count; position += request->headers[i++].value.size)
-        substring_scan_add(&subject->scan, request->headers[i].value, position);
+        substring_scan_add(&prepared->scan, request->headers[i].value, position);
 }
 
 /* As memmem, in what follows the first `skipped` bytes. */
 static const char *find_piece(const struct haystack *haystack, size_t skipped, struct text piece)
 {
-    struct subject *subject = haystack->subject;
+    struct prepared_request *prepared = haystack->prepared;
     struct text rest = text_from(haystack->text, skipped);
-    if (subject && rest.size > SHORT_TEXT_BYTES) {
-        if (!subject->scan.blocks && subject->bytes_searched > BYTES_BEFORE_SCAN)
-            scan(subject);
-        if (subject->scan.blocks)
-            return substring_scan_find(&subject->scan, rest, haystack->position + skipped, piece);
-        subject->bytes_searched += rest.size;
+    if (prepared && rest.size > SHORT_TEXT_BYTES) {
+        if (!prepared->scan.blocks && prepared->bytes_searched > BYTES_BEFORE_SCAN)
+            scan(prepared);
+        if (prepared->scan.blocks)
+            return substring_scan_find(&prepared->scan, rest, haystack->position + skipped, piece);
+        prepared->bytes_searched += rest.size;
     }
     return memmem(rest.bytes, rest.size, piece.bytes, piece.size);
 }
@@ -221,62 +221,63 @@ static bool any_fits(const struct texts *patterns, struct haystack haystack,
     return !patterns->count;
 }
 
-static bool any_path_fits(const struct texts *patterns, struct subject *subject, struct text path)
+static bool any_path_fits(const struct texts *patterns, struct prepared_request *prepared,
+                          struct text path)
 {
-    return any_fits(patterns, part_of_url(subject, path), fits_as_path);
+    return any_fits(patterns, part_of_url(prepared, path), fits_as_path);
 }
 
-static bool header_fits(const struct header_match *match, struct subject *subject)
+static bool header_fits(const struct header_match *match, struct prepared_request *prepared)
 {
-    const struct header *headers = subject->request->headers;
-    size_t position = subject->url.size;
-    for (size_t i = 0; i < subject->request->header_count; position += headers[i++].value.size)
+    const struct header *headers = prepared->request->headers;
+    size_t position = prepared->url.size;
+    for (size_t i = 0; i < prepared->request->header_count; position += headers[i++].value.size)
         if (text_equal_nocase(headers[i].name, match->name) &&
-            any_fits(&match->values, (struct haystack){headers[i].value, subject, position}, fits))
+            any_fits(&match->values, (struct haystack){headers[i].value, prepared, position}, fits))
             return true;
     return false;
 }
 
-static bool fits_but_for_path(const struct match *match, struct subject *subject)
+static bool fits_but_for_path(const struct match *match, struct prepared_request *prepared)
 {
-    const struct request *request = subject->request;
+    const struct request *request = prepared->request;
     if (match->networks.count &&
         (request->client_name.size || !networks_hold(&match->networks, &request->client)))
         return false;
     for (size_t i = 0; i < match->header_count; i++)
-        if (!header_fits(&match->headers[i], subject))
+        if (!header_fits(&match->headers[i], prepared))
             return false;
     return any_method_fits(&match->methods, request->method) &&
-           any_fits(&match->hosts, part_of_url(subject, subject->host), fits);
+           any_fits(&match->hosts, part_of_url(prepared, prepared->host), fits);
 }
 
-static bool resolves_otherwise(const struct subject *subject)
+static bool resolves_otherwise(const struct prepared_request *prepared)
 {
-    return subject->resolved_path.bytes != subject->clean_path.bytes ||
-           subject->resolved_path.size != subject->clean_path.size;
+    return prepared->resolved_path.bytes != prepared->clean_path.bytes ||
+           prepared->resolved_path.size != prepared->clean_path.size;
 }
 
 /* A backend may read a path in any of these ways. So one is enough to be limited, and all are
  * needed to be exempt. */
-bool is_exempt(const struct matches *unless, struct subject *subject)
+bool is_exempt(const struct matches *unless, struct prepared_request *prepared)
 {
     for (size_t i = 0; i < unless->count; i++) {
         const struct match *match = &unless->items[i];
-        if (any_path_fits(&match->paths, subject, subject->path) &&
-            any_path_fits(&match->clean_paths, subject, subject->clean_path) &&
-            any_path_fits(&match->clean_paths, subject, subject->resolved_path) &&
-            fits_but_for_path(match, subject))
+        if (any_path_fits(&match->paths, prepared, prepared->path) &&
+            any_path_fits(&match->clean_paths, prepared, prepared->clean_path) &&
+            any_path_fits(&match->clean_paths, prepared, prepared->resolved_path) &&
+            fits_but_for_path(match, prepared))
             return true;
     }
     return false;
 }
 
-bool rule_fits(const struct rule *rule, struct subject *subject)
+bool rule_fits(const struct rule *rule, struct prepared_request *prepared)
 {
     const struct match *match = &rule->match;
-    return (any_path_fits(&match->paths, subject, subject->path) ||
-            any_path_fits(&match->clean_paths, subject, subject->clean_path) ||
-            (resolves_otherwise(subject) &&
-             any_path_fits(&match->clean_paths, subject, subject->resolved_path))) &&
-           fits_but_for_path(match, subject) && !is_exempt(&rule->unless, subject);
+    return (any_path_fits(&match->paths, prepared, prepared->path) ||
+            any_path_fits(&match->clean_paths, prepared, prepared->clean_path) ||
+            (resolves_otherwise(prepared) &&
+             any_path_fits(&match->clean_paths, prepared, prepared->resolved_path))) &&
+           fits_but_for_path(match, prepared) && !is_exempt(&rule->unless, prepared);
 }

@@ -5,7 +5,7 @@
 #include "rules/request.h"
 
 /* A request, with the parts that take work to compare worked out once. */
-struct subject {
+struct prepared_request {
     const struct request *request;
     struct text host, path, clean_path, resolved_path;
     struct text url; /* those four, end to end */
@@ -16,15 +16,16 @@ struct subject {
     struct substring_scan scan;
 };
 
-bool rules_need_url(const struct rules *rules);
+bool ruleset_need_url(const struct ruleset *ruleset);
 
-/* The subject's texts live in `scratch`. False without memory; if true, call subject_end. */
-bool subject_begin(struct subject *subject, const struct rules *rules,
-                   const struct request *request, struct buffer *scratch);
-void subject_end(struct subject *subject);
+/* The subject's texts live in `scratch`. False without memory; if true, call prepared_request_free.
+ */
+bool prepare_request(struct prepared_request *prepared, const struct ruleset *ruleset,
+                     const struct request *request, struct buffer *scratch);
+void prepared_request_free(struct prepared_request *prepared);
 
 /* Indexes what the rules' patterns have between stars. False without memory. */
-bool rules_index_substrings(struct rules *rules);
+bool ruleset_index_substrings(struct ruleset *ruleset);
 
 /* In a pattern, * stands for any text. */
 bool pattern_fits(struct text pattern, struct text text);
@@ -34,20 +35,20 @@ bool path_pattern_fits(struct text pattern, struct text path);
 
 bool method_fits(struct text pattern, struct text method);
 
-bool is_exempt(const struct matches *unless, struct subject *subject);
-bool rule_fits(const struct rule *rule, struct subject *subject);
+bool is_exempt(const struct matches *unless, struct prepared_request *prepared);
+bool rule_fits(const struct rule *rule, struct prepared_request *prepared);
 
 /* A bit for each rule. */
-struct rule_set {
+struct rule_mask {
     uint64_t words[(RULES_MAX + 63) / 64];
 };
 
-static inline size_t rule_set_words(const struct rules *rules)
+static inline size_t rule_mask_words(const struct ruleset *ruleset)
 {
-    return (rules->count + 63) / 64;
+    return (ruleset->rule_count + 63) / 64;
 }
 
-static inline void rule_set_add(uint64_t *words, size_t rule)
+static inline void rule_mask_add(uint64_t *words, size_t rule)
 {
     words[rule / 64] |= UINT64_C(1) << rule % 64;
 }
@@ -56,10 +57,10 @@ static inline void rule_set_add(uint64_t *words, size_t rule)
 struct text pattern_stem(struct text pattern);
 
 /* False without memory. */
-bool path_index_build(struct rules *rules);
+bool path_index_build(struct ruleset *ruleset);
 
 /* Finds the rules that are worth trying. */
-void path_index_search(const struct rules *rules, const struct subject *subject,
-                       struct rule_set *found);
+void path_index_search(const struct ruleset *ruleset, const struct prepared_request *prepared,
+                       struct rule_mask *found);
 
 #endif

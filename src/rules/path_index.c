@@ -1,6 +1,6 @@
 /* A pattern's stem is its whole segments before any star. A path can fit it only by starting with
  * that stem, so looking up a path's few beginnings finds every rule that could match. */
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "rules/match.h"
 
 struct rule_link {
@@ -18,17 +18,17 @@ struct text pattern_stem(struct text pattern)
     return pattern;
 }
 
-static bool index_patterns(struct rules *rules, size_t rule, const struct texts *patterns)
+static bool index_patterns(struct ruleset *ruleset, size_t rule, const struct texts *patterns)
 {
-    struct path_index *index = &rules->index;
+    struct path_index *index = &ruleset->index;
     for (size_t i = 0; i < patterns->count; i++) {
         struct text stem = pattern_stem(patterns->items[i]);
-        uint32_t number = catalog_add(&index->stems, stem);
-        if (number == CATALOG_NONE)
+        uint32_t number = string_table_add(&index->stems, stem);
+        if (number == NO_STRING)
             return false;
         if (index->rules[number] && index->rules[number]->rule == rule)
             continue;
-        struct rule_link *link = rules_allocate(rules, 1, sizeof *link);
+        struct rule_link *link = ruleset_allocate(ruleset, 1, sizeof *link);
         if (!link)
             return false;
         *link = (struct rule_link){rule, index->rules[number]};
@@ -42,51 +42,51 @@ static bool index_patterns(struct rules *rules, size_t rule, const struct texts 
     return true;
 }
 
-bool path_index_build(struct rules *rules)
+bool path_index_build(struct ruleset *ruleset)
 {
-    struct path_index *index = &rules->index;
+    struct path_index *index = &ruleset->index;
     size_t patterns = 0;
-    for (size_t i = 0; i < rules->count; i++)
-        patterns += 2 * rules->items[i].match.paths.count;
-    index->rules = rules_allocate(rules, patterns, sizeof(struct rule_link *));
-    index->others = rules_allocate(rules, rule_set_words(rules), sizeof *index->others);
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        patterns += 2 * ruleset->rules[i].match.paths.count;
+    index->rules = ruleset_allocate(ruleset, patterns, sizeof(struct rule_link *));
+    index->others = ruleset_allocate(ruleset, rule_mask_words(ruleset), sizeof *index->others);
     if (!index->rules || !index->others)
         return false;
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct match *match = &rules->items[i].match;
-        if (rule_has_part(&rules->items[i], KEY_CALLER))
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        const struct match *match = &ruleset->rules[i].match;
+        if (rule_has_part(&ruleset->rules[i], KEY_CALLER))
             continue;
         if (!match->paths.count)
-            rule_set_add(index->others, i);
-        if (!index_patterns(rules, i, &match->paths) ||
-            !index_patterns(rules, i, &match->clean_paths))
+            rule_mask_add(index->others, i);
+        if (!index_patterns(ruleset, i, &match->paths) ||
+            !index_patterns(ruleset, i, &match->clean_paths))
             return false;
     }
     return true;
 }
 
-static void search_path(const struct path_index *index, struct text path, struct rule_set *found)
+static void search_path(const struct path_index *index, struct text path, struct rule_mask *found)
 {
     for (size_t depth = 0, end = 0; depth <= index->depth && end <= index->longest_stem; depth++) {
-        uint32_t number = catalog_find(&index->stems, (struct text){path.bytes, end});
-        for (const struct rule_link *link = number == CATALOG_NONE ? NULL : index->rules[number];
-             link; link = link->next)
-            rule_set_add(found->words, link->rule);
+        uint32_t number = string_table_find(&index->stems, (struct text){path.bytes, end});
+        for (const struct rule_link *link = number == NO_STRING ? NULL : index->rules[number]; link;
+             link = link->next)
+            rule_mask_add(found->words, link->rule);
         if (end == path.size)
             break;
         end += 1 + text_find(text_from(path, end + 1), '/');
     }
 }
 
-void path_index_search(const struct rules *rules, const struct subject *subject,
-                       struct rule_set *found)
+void path_index_search(const struct ruleset *ruleset, const struct prepared_request *prepared,
+                       struct rule_mask *found)
 {
-    memcpy(found->words, rules->index.others, rule_set_words(rules) * sizeof(uint64_t));
-    if (!rules->index.stems.count)
+    memcpy(found->words, ruleset->index.others, rule_mask_words(ruleset) * sizeof(uint64_t));
+    if (!ruleset->index.stems.count)
         return;
-    search_path(&rules->index, subject->path, found);
-    if (!text_equal(subject->path, subject->clean_path))
-        search_path(&rules->index, subject->clean_path, found);
-    if (!text_equal(subject->clean_path, subject->resolved_path))
-        search_path(&rules->index, subject->resolved_path, found);
+    search_path(&ruleset->index, prepared->path, found);
+    if (!text_equal(prepared->path, prepared->clean_path))
+        search_path(&ruleset->index, prepared->clean_path, found);
+    if (!text_equal(prepared->clean_path, prepared->resolved_path))
+        search_path(&ruleset->index, prepared->resolved_path, found);
 }

@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_RULES_REQUEST_H
 #define PENSTOCK_RULES_REQUEST_H
 
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 
 struct header {
     struct text name, value;

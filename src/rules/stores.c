@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "core/error.h"
-#include "core/url.h"
+#include "base/error.h"
+#include "base/url.h"
 #include "redis/config.h"
 #include "store/open.h"
 

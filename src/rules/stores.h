@@ -4,7 +4,7 @@
 
 #include <penstock.h>
 
-#include "text/text.h"
+#include "base/text.h"
 
 /* Reads the URL, and opens nothing. */
 bool store_url_is_valid(const char *url, penstock_error *error);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 /* A state stands for a prefix of some substrings. State 0 is the empty one. */
 struct automaton_state {

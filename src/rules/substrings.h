@@ -8,7 +8,7 @@
 #ifndef PENSTOCK_RULES_SUBSTRINGS_H
 #define PENSTOCK_RULES_SUBSTRINGS_H
 
-#include "text/text.h"
+#include "base/text.h"
 
 /* All zeros is empty. Substrings are numbered from 1. */
 struct substring_index {

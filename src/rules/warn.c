@@ -7,7 +7,7 @@
 #define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
 
 struct warner {
-    const struct rules *rules;
+    const struct ruleset *ruleset;
     void (*warn)(const char *line);
     struct coverage *coverage;
 };
@@ -21,8 +21,8 @@ __attribute__((format(printf, 3, 4))) static void say(const struct warner *warne
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     struct buffer text = {0};
-    if (warner->rules->path && line)
-        buffer_printf(&text, "%s:%u: ", warner->rules->path, line);
+    if (warner->ruleset->path && line)
+        buffer_printf(&text, "%s:%u: ", warner->ruleset->path, line);
     buffer_printf(&text, "warning: %s", cause);
     warner->warn(buffer_string(&text));
     buffer_free(&text);
@@ -40,32 +40,32 @@ static void check_unless(const struct warner *warner, unsigned line, const struc
     }
 }
 
-static void check_allowance(const struct warner *warner, const struct rule *rule,
-                            const struct allowance *allowance)
+static void check_limit_set(const struct warner *warner, const struct rule *rule,
+                            const struct limit_set *limit_set)
 {
-    const struct allowance *own = rule->allowances;
-    bool shares_a_count = !allowance->count || !own->count;
-    for (size_t i = 0; i < allowance->count; i++) {
-        const penstock_limit *limit = &allowance->limits[i].limit;
+    const struct limit_set *own = rule->limit_sets;
+    bool shares_a_count = !limit_set->count || !own->count;
+    for (size_t i = 0; i < limit_set->count; i++) {
+        const penstock_limit *limit = &limit_set->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         penstock_limit_format(limit, text);
         if (limit->count && rule->cost > limit->capacity)
-            say(warner, allowance->line, "rule %s costs more than %s can ever allow", rule->name,
+            say(warner, limit_set->line, "rule %s costs more than %s can ever allow", rule->name,
                 text);
         if (limit->algorithm == PENSTOCK_SLIDING_COUNTER && limit->count && limit->count < 10)
-            say(warner, allowance->line,
+            say(warner, limit_set->line,
                 "under %s a steady client gets one less than the count; use sliding-log", text);
         for (size_t j = 0; j < own->count; j++)
             shares_a_count = shares_a_count || limits_clash(limit, &own->limits[j].limit);
         const struct rule *namesake =
-            rules_find(warner->rules, text_of(allowance->limits[i].policy));
+            ruleset_find(warner->ruleset, text_of(limit_set->limits[i].policy));
         if (namesake && namesake != rule)
-            say(warner, allowance->line,
+            say(warner, limit_set->line,
                 "the RateLimit fields call %s of rule %s by the name of rule %s; rename that one",
                 text, rule->name, namesake->name);
     }
     if (!shares_a_count)
-        say(warner, allowance->line,
+        say(warner, limit_set->line,
             "this override has another algorithm or period than rule %s, so a key that changes "
             "plan "
             "starts afresh",
@@ -138,26 +138,26 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
             "for dead and lets requests in",
             rule->name);
     check_unless(warner, rule->line, &rule->unless);
-    for (size_t i = 0; i < rule->allowance_count; i++)
-        check_allowance(warner, rule, &rule->allowances[i]);
+    for (size_t i = 0; i < rule->limit_set_count; i++)
+        check_limit_set(warner, rule, &rule->limit_sets[i]);
 }
 
-void rules_warn(const struct rules *rules, void (*warn)(const char *line))
+void ruleset_warn(const struct ruleset *ruleset, void (*warn)(const char *line))
 {
     struct coverage coverage;
-    struct warner warner = {rules, warn, &coverage};
-    for (uint32_t i = 0; i < rules->warnings.count; i++)
-        warn(catalog_text(&rules->warnings, i).bytes);
-    for (size_t i = 0; i < rules->trusted.count; i++) {
-        const struct network *network = &rules->trusted.items[i];
+    struct warner warner = {ruleset, warn, &coverage};
+    for (uint32_t i = 0; i < ruleset->warnings.count; i++)
+        warn(string_table_text(&ruleset->warnings, i).bytes);
+    for (size_t i = 0; i < ruleset->trusted.count; i++) {
+        const struct network *network = &ruleset->trusted.items[i];
         if (network->bits == (address_is_ipv4(&network->base) ? 96 : 0))
             say(&warner, 0, "every address is a trusted proxy, so a client can claim to be anyone");
     }
-    if (!rules->count)
+    if (!ruleset->rule_count)
         say(&warner, 0, "there are no rules, so every request is allowed");
-    check_unless(&warner, 0, &rules->unless);
-    coverage_begin(&coverage, rules);
-    for (size_t i = 0; i < rules->count; i++)
-        check_rule(&warner, &rules->items[i]);
+    check_unless(&warner, 0, &ruleset->unless);
+    coverage_begin(&coverage, ruleset);
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        check_rule(&warner, &ruleset->rules[i]);
     coverage_free(&coverage);
 }

@@ -1,5 +1,5 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "server/calls.h"
 #include "server/exchange.h"
 #include "server/health.h"
@@ -128,7 +128,7 @@ static void answer_metrics(struct desk *desk, struct http_manner manner)
 bool api_route(struct exchange *exchange, struct desk *desk, const struct origin *origin,
                const struct request *request, struct text body)
 {
-    const struct rules *rules = desk->edition->rules;
+    const struct ruleset *ruleset = desk->edition->ruleset;
     const struct route *route = find_route(request->target);
     penstock_error error;
     if (turn_away(desk, exchange->manner, origin, request, route))
@@ -140,8 +140,8 @@ bool api_route(struct exchange *exchange, struct desk *desk, const struct origin
     exchange->kind = route->action == EXPLAIN ? EXCHANGE_EXPLAIN : EXCHANGE_CALL;
     body = text_without_mark(body);
     if (route->action == EXPLAIN
-            ? call_read_request(body, rules, &exchange->judgement, &exchange->client, &error)
-            : call_read_checks(body, route->operation, rules, &exchange->judgement, &error))
+            ? call_read_request(body, ruleset, &exchange->evaluation, &exchange->client, &error)
+            : call_read_checks(body, route->operation, ruleset, &exchange->evaluation, &error))
         return false;
     http_problem(&desk->out, exchange->manner, 400, error.message);
     return true;

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <jansson.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/timestamp.h"
 #include "rules/forwarded.h"
 #include "rules/key.h"
 #include "server/http.h"
-#include "text/timestamp.h"
 
 #define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
 
@@ -60,19 +60,21 @@ static json_t *parse(struct text body, penstock_error *error)
     return json;
 }
 
-/* A lack of memory is not the caller's mistake. It makes a judgement that fails at its first step.
+/* A lack of memory is not the caller's mistake. It makes an evaluation that fails at its first
+ * step.
  */
-static bool fail_if_out_of_memory(struct judgement *judgement, const penstock_error *error)
+static bool fail_if_out_of_memory(struct evaluation *evaluation, const penstock_error *error)
 {
     if (error->status != PENSTOCK_NO_MEMORY)
         return false;
-    judgement_begin(judgement, PENSTOCK_PEEK, false);
-    judgement->status = PENSTOCK_NO_MEMORY;
+    evaluation_begin(evaluation, PENSTOCK_PEEK, false);
+    evaluation->status = PENSTOCK_NO_MEMORY;
     return true;
 }
 
-static bool read_key(const json_t *key, const struct rules *rules, struct judgement *judgement,
-                     struct claim *claim, penstock_error *error)
+static bool read_key(const json_t *key, const struct ruleset *ruleset,
+                     struct evaluation *evaluation, struct matched_rule *matched,
+                     penstock_error *error)
 {
     struct text parts[KEY_PARTS_MAX];
     char numbers[KEY_PARTS_MAX][24];
@@ -84,45 +86,47 @@ static bool read_key(const json_t *key, const struct rules *rules, struct judgem
         snprintf(numbers[i], sizeof numbers[i], "%" JSON_INTEGER_FORMAT, json_integer_value(part));
         parts[i] = json_is_string(part) ? text_in(part) : text_of(numbers[i]);
     }
-    claim->allowance =
-        key_from_parts(rules, claim->rule, (struct texts){parts, count}, &judgement->keys, error);
-    return claim->allowance;
+    matched->limit_set = key_from_parts(ruleset, matched->rule, (struct texts){parts, count},
+                                        &evaluation->keys, error);
+    return matched->limit_set;
 }
 
-static bool read_key_or_ip(const json_t *check, const struct rules *rules,
-                           struct judgement *judgement, struct claim *claim, penstock_error *error)
+static bool read_key_or_ip(const json_t *check, const struct ruleset *ruleset,
+                           struct evaluation *evaluation, struct matched_rule *matched,
+                           penstock_error *error)
 {
     const json_t *key = member(check, "key"), *ip = member(check, "ip");
-    claim->key_start = judgement->keys.size;
+    matched->key_start = evaluation->keys.size;
     if (!ip)
-        return read_key(key, rules, judgement, claim, error);
+        return read_key(key, ruleset, evaluation, matched, error);
     if (key || !json_is_string(ip))
         return REFUSE(error, "\"ip\" is an address as a string, in place of \"key\"");
-    claim->allowance = key_from_address(rules, claim->rule, text_in(ip), &judgement->keys, error);
-    return claim->allowance;
+    matched->limit_set =
+        key_from_address(ruleset, matched->rule, text_in(ip), &evaluation->keys, error);
+    return matched->limit_set;
 }
 
-static bool read_ban(const json_t *duration, struct claim *claim, penstock_error *error)
+static bool read_ban(const json_t *duration, struct matched_rule *matched, penstock_error *error)
 {
     /* An unlimited key is never looked up, so its ban would have no effect. */
-    if (!claim->allowance->count)
+    if (!matched->limit_set->count)
         return REFUSE(error, "this key is unlimited under rule %s, and cannot be banned",
-                      claim->rule->name);
+                      matched->rule->name);
     if (json_is_string(duration))
-        return penstock_duration_parse(json_string_value(duration), &claim->ban_ns, error) ==
+        return penstock_duration_parse(json_string_value(duration), &matched->ban_ns, error) ==
                PENSTOCK_OK;
     double seconds = json_number_value(duration);
     if (seconds < 0.001 || seconds > 366 * 86400.0)
         return REFUSE(
             error, "a ban needs \"for\": a duration such as \"15min\", or seconds, up to 366 days");
-    claim->ban_ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
+    matched->ban_ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
     return true;
 }
 
-static bool read_check(json_t *check, const struct rules *rules, struct judgement *judgement,
+static bool read_check(json_t *check, const struct ruleset *ruleset, struct evaluation *evaluation,
                        penstock_error *error)
 {
-    penstock_operation operation = judgement->operation;
+    penstock_operation operation = evaluation->operation;
     bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
     const char *fields = operation == PENSTOCK_BAN ? "rule, key, ip, cost, override, for"
                          : refunds                 ? "rule, key, ip, cost, override, time"
@@ -133,32 +137,32 @@ static bool read_check(json_t *check, const struct rules *rules, struct judgemen
     const json_t *override = member(check, "override"), *time = member(check, "time");
     if (!json_is_string(rule))
         return REFUSE(error, "a check needs \"rule\", the name of a rule");
-    struct claim claim = {.rule = rules_find(rules, text_in(rule))};
-    if (!claim.rule)
+    struct matched_rule matched = {.rule = ruleset_find(ruleset, text_in(rule))};
+    if (!matched.rule)
         return REFUSE(error, "there is no rule %s", pk_quote(json_string_value(rule)).text);
     if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
         return REFUSE(error, "a cost is a whole number, 0 or more");
-    claim.cost = cost ? (uint64_t)json_integer_value(cost) : claim.rule->cost;
-    if (!read_key_or_ip(check, rules, judgement, &claim, error))
+    matched.cost = cost ? (uint64_t)json_integer_value(cost) : matched.rule->cost;
+    if (!read_key_or_ip(check, ruleset, evaluation, &matched, error))
         return false;
-    if (judgement->keys.failed)
+    if (evaluation->keys.failed)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     if (override)
-        claim.allowance = rule_find_override(claim.rule, text_in(override));
-    if (!claim.allowance)
-        return REFUSE(error, "rule %s has no override of that name", claim.rule->name);
+        matched.limit_set = rule_find_override(matched.rule, text_in(override));
+    if (!matched.limit_set)
+        return REFUSE(error, "rule %s has no override of that name", matched.rule->name);
     if (!time != (operation != PENSTOCK_REFUND_TAKE))
         return REFUSE(error, "give \"time\" in every check of a refund, or in none");
-    if (time && !timestamp_from_seconds(text_in(time), &claim.taken_ns))
+    if (time && !timestamp_from_seconds(text_in(time), &matched.taken_ns))
         return REFUSE(error, "\"time\" is the string that the take's answer had as its time");
-    if (operation == PENSTOCK_BAN && !read_ban(member(check, "for"), &claim, error))
+    if (operation == PENSTOCK_BAN && !read_ban(member(check, "for"), &matched, error))
         return false;
-    judgement_add(judgement, claim);
+    evaluation_add(evaluation, matched);
     return true;
 }
 
-bool call_read_checks(struct text body, penstock_operation operation, const struct rules *rules,
-                      struct judgement *judgement, penstock_error *error)
+bool call_read_checks(struct text body, penstock_operation operation, const struct ruleset *ruleset,
+                      struct evaluation *evaluation, penstock_error *error)
 {
     json_t *json = parse(body, error);
     json_t *checks = member(json, "checks");
@@ -168,11 +172,11 @@ bool call_read_checks(struct text body, penstock_operation operation, const stru
         ok = REFUSE(error, "\"checks\" must be an array of 1 to %d checks", PENSTOCK_GROUP_MAX);
     if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
         operation = PENSTOCK_REFUND_TAKE;
-    judgement_begin(judgement, operation, false);
+    evaluation_begin(evaluation, operation, false);
     for (size_t i = 0; ok && i < count; i++)
-        ok = read_check(json_array_get(checks, i), rules, judgement, error);
+        ok = read_check(json_array_get(checks, i), ruleset, evaluation, error);
     json_decref(json);
-    return ok || fail_if_out_of_memory(judgement, error);
+    return ok || fail_if_out_of_memory(evaluation, error);
 }
 
 static bool read_string(const json_t *object, const char *name, struct text *text,
@@ -204,8 +208,8 @@ static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *
            REFUSE(error, "\"headers\" must be an object of up to 1000 strings, or arrays of them");
 }
 
-bool call_read_request(struct text body, const struct rules *rules, struct judgement *judgement,
-                       struct address *client, penstock_error *error)
+bool call_read_request(struct text body, const struct ruleset *ruleset,
+                       struct evaluation *evaluation, struct address *client, penstock_error *error)
 {
     struct request request = {.method = TEXT("GET"), .host = TEXT(""), .target = TEXT("/")};
     struct text peer = TEXT("127.0.0.1");
@@ -221,12 +225,12 @@ bool call_read_request(struct text body, const struct rules *rules, struct judge
     if (ok) {
         request.headers = (const void *)headers.bytes;
         request.header_count = headers.size / sizeof(struct header);
-        request_follow_proxies(&request, &rules->trusted, rules->client_header, false);
+        request_follow_proxies(&request, &ruleset->trusted, ruleset->client_header, false);
         *client = request.client;
-        judgement_begin(judgement, PENSTOCK_PEEK, false);
-        judgement_add_request(judgement, rules, &request);
+        evaluation_begin(evaluation, PENSTOCK_PEEK, false);
+        evaluation_add_request(evaluation, ruleset, &request);
     }
     buffer_free(&headers);
     json_decref(json);
-    return ok || fail_if_out_of_memory(judgement, error);
+    return ok || fail_if_out_of_memory(evaluation, error);
 }

@@ -2,14 +2,15 @@
 #ifndef PENSTOCK_SERVER_CALLS_H
 #define PENSTOCK_SERVER_CALLS_H
 
-#include "rules/judgement.h"
+#include "rules/evaluation.h"
 
 /* {"checks": [...]} */
-bool call_read_checks(struct text body, penstock_operation operation, const struct rules *rules,
-                      struct judgement *judgement, penstock_error *error);
+bool call_read_checks(struct text body, penstock_operation operation, const struct ruleset *ruleset,
+                      struct evaluation *evaluation, penstock_error *error);
 
 /* The description of a request, to be explained. */
-bool call_read_request(struct text body, const struct rules *rules, struct judgement *judgement,
-                       struct address *client, penstock_error *error);
+bool call_read_request(struct text body, const struct ruleset *ruleset,
+                       struct evaluation *evaluation, struct address *client,
+                       penstock_error *error);
 
 #endif

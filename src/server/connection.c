@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 #include "server/worker.h"
 
 enum {
@@ -181,7 +181,7 @@ static void note_progress(struct connection *connection, bool answered)
         connection->phase = connection->exchange.manner.closes ? LINGERING : READING;
         return;
     }
-    uint64_t wait_ns = (uint64_t)judgement_time_to_step(&connection->exchange.judgement);
+    uint64_t wait_ns = (uint64_t)evaluation_time_to_step(&connection->exchange.evaluation);
     uv_update_time(&connection->worker->loop);
     uv_timer_start(&connection->timer, on_due,
                    (uint64_t)div_up(max_u64(wait_ns, 1), PENSTOCK_MILLISECOND), 0);
@@ -305,7 +305,7 @@ static bool make_way(struct worker *worker)
 {
     struct server *server = worker->desk.server;
     uint64_t most =
-        min_u64(worker->desk.edition->rules->server.max_connections, server->connections_max);
+        min_u64(worker->desk.edition->ruleset->server.max_connections, server->connections_max);
     if (worker->connection_count < max_u64(most / server->worker_count, 1))
         return true;
     count_up(&server->counts[worker->desk.worker].shed_connections, 1);
@@ -327,7 +327,7 @@ void connection_open(struct worker *worker, struct arrival arrival)
     connection->worker = worker;
     connection->origin = arrival.origin;
     connection->since_ms = uv_now(&worker->loop);
-    connection->exchange.judgement = (struct judgement){.wake = wake, .context = connection};
+    connection->exchange.evaluation = (struct evaluation){.wake = wake, .context = connection};
     http_init(&connection->reader, arrival.origin.is_api);
     TAILQ_INSERT_TAIL(&worker->connections, connection, by_age);
     worker->connection_count++;
@@ -354,7 +354,7 @@ void connection_open(struct worker *worker, struct arrival arrival)
 static void expire(struct connection *connection, uint64_t now_ms)
 {
     struct worker *worker = connection->worker;
-    const struct server_settings *settings = &worker->desk.edition->rules->server;
+    const struct server_settings *settings = &worker->desk.edition->ruleset->server;
     int64_t age_ns = (int64_t)(now_ms - connection->since_ms) * PENSTOCK_MILLISECOND;
     uint64_t stopping_ms = worker->stop_ms ? now_ms - worker->stop_ms : 0;
     bool too_slow = age_ns > settings->request_timeout_ns || stopping_ms > STOP_GRACE_MS;
@@ -363,7 +363,7 @@ static void expire(struct connection *connection, uint64_t now_ms)
             close_now(connection);
     } else if (connection->phase == WAITING) {
         if (stopping_ms > STOP_GRACE_MS) {
-            judgement_release(&connection->exchange.judgement);
+            evaluation_release(&connection->exchange.evaluation);
             serve(connection, TEXT(""));
         }
     } else if (connection->phase == READING && connection->reader.size) {

@@ -1,7 +1,7 @@
 #include "server/exchange.h"
 
-#include "core/clock.h"
-#include "core/numbers.h"
+#include "base/clock.h"
+#include "base/numbers.h"
 #include "rules/forwarded.h"
 #include "server/answer.h"
 
@@ -18,10 +18,11 @@ static void stop_holding(struct exchange *exchange, struct server *server)
 static bool start_holding(struct exchange *exchange, struct server *server,
                           const struct server_settings *settings)
 {
-    const struct claim *claim = exchange->judgement.held_by;
-    struct text key = claim_key(&exchange->judgement, claim);
-    uint64_t hash = siphash(server->fingerprint_key, key.bytes, key.size) +
-                    siphash(server->fingerprint_key, claim->rule->name, strlen(claim->rule->name));
+    const struct matched_rule *matched = exchange->evaluation.held_by;
+    struct text key = matched_key(&exchange->evaluation, matched);
+    uint64_t hash =
+        siphash(server->fingerprint_key, key.bytes, key.size) +
+        siphash(server->fingerprint_key, matched->rule->name, strlen(matched->rule->name));
     exchange->hold = &server->held_by_key[hash % HOLD_COUNTERS];
     uint64_t in_all = ++server->held, on_key = ++*exchange->hold;
     /* Held requests cannot be shed, so they must leave connections for others. */
@@ -32,32 +33,32 @@ static bool start_holding(struct exchange *exchange, struct server *server,
 
 static void answer(struct exchange *exchange, struct desk *desk, const struct edition *edition)
 {
-    const struct judgement *judgement = &exchange->judgement;
+    const struct evaluation *evaluation = &exchange->evaluation;
     bool is_check = exchange->kind == EXCHANGE_CHECK;
     if (is_check)
-        answer_check(&desk->out, exchange->manner, judgement, &edition->rules->server,
+        answer_check(&desk->out, exchange->manner, evaluation, &edition->ruleset->server,
                      &desk->scratch);
     else
-        answer_call(&desk->out, exchange->manner, judgement,
+        answer_call(&desk->out, exchange->manner, evaluation,
                     exchange->kind == EXCHANGE_EXPLAIN ? &exchange->client : NULL, &desk->scratch);
-    record_judgement(desk->server, desk->worker, edition, judgement,
-                     is_check ? &exchange->client : NULL);
-    if (!judgement->was_held)
+    record_evaluation(desk->server, desk->worker, edition, evaluation,
+                      is_check ? &exchange->client : NULL);
+    if (!evaluation->was_held)
         record_latency(&desk->server->counts[desk->worker],
                        sub_floored(clock_ns(), exchange->start_ns));
 }
 
 bool exchange_resume(struct exchange *exchange, struct desk *desk)
 {
-    struct judgement *judgement = &exchange->judgement;
+    struct evaluation *evaluation = &exchange->evaluation;
     struct edition *edition = exchange->edition ? exchange->edition : desk->edition;
-    bool done = judgement_step(judgement);
-    if (!done && judgement->held_by && !exchange->hold &&
-        !start_holding(exchange, desk->server, &edition->rules->server)) {
-        judgement_decline_hold(judgement);
-        done = judgement_step(judgement);
+    bool done = evaluation_step(evaluation);
+    if (!done && evaluation->held_by && !exchange->hold &&
+        !start_holding(exchange, desk->server, &edition->ruleset->server)) {
+        evaluation_decline_hold(evaluation);
+        done = evaluation_step(evaluation);
     }
-    if (!judgement->held_by)
+    if (!evaluation->held_by)
         stop_holding(exchange, desk->server);
     if (!done) {
         exchange->edition = exchange->edition ? exchange->edition : edition_hold(edition);
@@ -72,7 +73,7 @@ bool exchange_resume(struct exchange *exchange, struct desk *desk)
 bool exchange_start(struct exchange *exchange, struct desk *desk, const struct origin *origin,
                     const struct http_reader *reader)
 {
-    const struct rules *rules = desk->edition->rules;
+    const struct ruleset *ruleset = desk->edition->ruleset;
     struct request request;
     exchange->start_ns = clock_ns();
     exchange->manner = reader->manner;
@@ -85,19 +86,20 @@ bool exchange_start(struct exchange *exchange, struct desk *desk, const struct o
                exchange_resume(exchange, desk);
 
     request.client = origin->peer;
-    if (!request_follow_proxies(&request, &rules->trusted, rules->client_header, origin->is_unix))
+    if (!request_follow_proxies(&request, &ruleset->trusted, ruleset->client_header,
+                                origin->is_unix))
         record_ignored_forwarding(desk->server, desk->worker, &request.client);
     exchange->kind = EXCHANGE_CHECK;
     exchange->client = request.client;
-    judgement_begin(&exchange->judgement, PENSTOCK_TAKE, true);
-    judgement_add_request(&exchange->judgement, rules, &request);
+    evaluation_begin(&exchange->evaluation, PENSTOCK_TAKE, true);
+    evaluation_add_request(&exchange->evaluation, ruleset, &request);
     return exchange_resume(exchange, desk);
 }
 
 void exchange_free(struct exchange *exchange, struct desk *desk)
 {
     stop_holding(exchange, desk->server);
-    judgement_free(&exchange->judgement);
+    evaluation_free(&exchange->evaluation);
     edition_release(exchange->edition);
     exchange->edition = NULL;
 }

@@ -33,11 +33,11 @@ struct exchange {
     uint64_t start_ns;
     struct edition *edition; /* held only while the exchange waits */
     _Atomic uint32_t *hold;  /* the key's count of held requests, while this is one of them */
-    struct judgement judgement;
+    struct evaluation evaluation;
 };
 
 /* These two return whether the answer is in desk->out. If not, resume the exchange when its
- * judgement is woken or due. */
+ * evaluation is woken or due. */
 bool exchange_start(struct exchange *exchange, struct desk *desk, const struct origin *origin,
                     const struct http_reader *reader);
 bool exchange_resume(struct exchange *exchange, struct desk *desk);
@@ -45,7 +45,7 @@ bool exchange_resume(struct exchange *exchange, struct desk *desk);
 /* An exchange that is still waiting spends nothing. */
 void exchange_free(struct exchange *exchange, struct desk *desk);
 
-/* Either answers a request to the API and returns true, or readies the exchange's judgement. */
+/* Either answers a request to the API and returns true, or readies the exchange's evaluation. */
 bool api_route(struct exchange *exchange, struct desk *desk, const struct origin *origin,
                const struct request *request, struct text body);
 

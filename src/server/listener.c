@@ -6,7 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 static const char *path_of(const struct listener *listener)
 {

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "text/text.h"
+#include "base/text.h"
 
 enum {
     BACKLOG_BYTES = 1 << 20

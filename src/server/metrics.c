@@ -50,10 +50,10 @@ static void add_metric(struct buffer *out, const char *name, uint64_t value, con
 static void add_rules(struct buffer *out, const struct server *server,
                       const struct edition *edition)
 {
-    const struct rules *rules = edition->rules;
+    const struct ruleset *ruleset = edition->ruleset;
     describe(out, "decisions_total", "counter", "Takes, by rule and by that rule's own verdict.");
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->items[i];
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
         for (penstock_verdict verdict = PENSTOCK_DENY; verdict <= PENSTOCK_NEVER; verdict++)
             buffer_printf(
                 out,
@@ -62,22 +62,22 @@ static void add_rules(struct buffer *out, const struct server *server,
                 rule_total(server, &edition->counts[i]->verdicts[rule->shadow][verdict]));
     }
     describe(out, "bans_total", "counter", "Bans started.");
-    for (size_t i = 0; i < rules->count; i++)
-        buffer_printf(out, "penstock_bans_total{rule=\"%s\"} %" PRIu64 "\n", rules->items[i].name,
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        buffer_printf(out, "penstock_bans_total{rule=\"%s\"} %" PRIu64 "\n", ruleset->rules[i].name,
                       rule_total(server, &edition->counts[i]->bans[false]));
     describe(out, "shadow_bans_total", "counter", "Bans that shadow rules would have started.");
-    for (size_t i = 0; i < rules->count; i++)
-        if (rules->items[i].shadow)
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        if (ruleset->rules[i].shadow)
             buffer_printf(out, "penstock_shadow_bans_total{rule=\"%s\"} %" PRIu64 "\n",
-                          rules->items[i].name,
+                          ruleset->rules[i].name,
                           rule_total(server, &edition->counts[i]->bans[true]));
     describe(out, "held_requests_total", "counter", "Requests that were held and then answered.");
-    for (size_t i = 0; i < rules->count; i++)
+    for (size_t i = 0; i < ruleset->rule_count; i++)
         buffer_printf(out, "penstock_held_requests_total{rule=\"%s\"} %" PRIu64 "\n",
-                      rules->items[i].name, rule_total(server, &edition->counts[i]->holds));
+                      ruleset->rules[i].name, rule_total(server, &edition->counts[i]->holds));
     describe(out, "rules_info", "gauge", "A hash of the rules in force, and the server's version.");
     buffer_printf(out, "penstock_rules_info{hash=\"%016" PRIx64 "\",version=\"%s\"} 1\n",
-                  rules->hash, penstock_version());
+                  ruleset->hash, penstock_version());
     describe(out, "reloads_total", "counter", "Reloads of the rules.");
     buffer_printf(out,
                   "penstock_reloads_total{result=\"ok\"} %" PRIu64

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "server/log.h"
 
 static void log_warning(const char *line)
@@ -10,12 +10,13 @@ static void log_warning(const char *line)
     log_line("%s", line);
 }
 
-void log_rules_warnings(const struct rules *rules)
+void log_rules_warnings(const struct ruleset *ruleset)
 {
-    rules_warn(rules, log_warning);
+    ruleset_warn(ruleset, log_warning);
 }
 
-static const char *setting_that_needs_a_restart(const struct rules *old, const struct rules *new)
+static const char *setting_that_needs_a_restart(const struct ruleset *old,
+                                                const struct ruleset *new)
 {
     if (strcmp(old->store, new->store) != 0)
         return "store";
@@ -26,28 +27,28 @@ static const char *setting_that_needs_a_restart(const struct rules *old, const s
     return old->server.threads != new->server.threads ? "threads" : NULL;
 }
 
-static struct edition *open_edition(struct reloader *reloader, struct rules *rules,
+static struct edition *open_edition(struct reloader *reloader, struct ruleset *ruleset,
                                     penstock_error *error)
 {
-    const struct rules *old = reloader->edition ? reloader->edition->rules : NULL;
-    const char *setting = old ? setting_that_needs_a_restart(old, rules) : NULL;
+    const struct ruleset *old = reloader->edition ? reloader->edition->ruleset : NULL;
+    const char *setting = old ? setting_that_needs_a_restart(old, ruleset) : NULL;
     if (setting)
         pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", setting);
-    if (setting || !rules_make_room(rules, old, reloader->server->store, error)) {
-        rules_free(rules);
+    if (setting || !ruleset_make_room(ruleset, old, reloader->server->store, error)) {
+        ruleset_free(ruleset);
         return NULL;
     }
-    struct edition *edition = edition_open(reloader->server, &reloader->ledger, rules, error);
+    struct edition *edition = edition_open(reloader->server, &reloader->ledger, ruleset, error);
     if (edition)
         edition->reloader = reloader;
     return edition;
 }
 
-bool reloader_open(struct reloader *reloader, struct server *server, struct rules *rules,
+bool reloader_open(struct reloader *reloader, struct server *server, struct ruleset *ruleset,
                    penstock_error *error)
 {
     reloader->server = server;
-    reloader->edition = open_edition(reloader, rules, error);
+    reloader->edition = open_edition(reloader, ruleset, error);
     return reloader->edition;
 }
 
@@ -55,8 +56,8 @@ static void reload(struct reloader *reloader)
 {
     struct server *server = reloader->server;
     penstock_error error;
-    struct rules *rules = server->config->load(server->config->context, &error);
-    struct edition *edition = rules ? open_edition(reloader, rules, &error) : NULL;
+    struct ruleset *ruleset = server->config->load(server->config->context, &error);
+    struct edition *edition = ruleset ? open_edition(reloader, ruleset, &error) : NULL;
     if (!edition) {
         server->failed_reloads++;
         log_line("reload failed, the old rules stay in force: %s", error.message);
@@ -64,12 +65,12 @@ static void reload(struct reloader *reloader)
     }
     for (size_t i = 0; i < server->worker_count; i++)
         worker_reload(&reloader->workers[i], edition);
-    rules_succeed(rules, reloader->edition->rules);
+    ruleset_take_over(ruleset, reloader->edition->ruleset);
     edition_release(reloader->edition);
     reloader->edition = edition;
     server->reloads++;
-    log_rules_warnings(rules);
-    log_line("reloaded rules=%zu hash=%016" PRIx64, rules->count, rules->hash);
+    log_rules_warnings(ruleset);
+    log_line("reloaded rules=%zu hash=%016" PRIx64, ruleset->rule_count, ruleset->hash);
 }
 
 void edition_release(struct edition *edition)

@@ -26,7 +26,7 @@ struct reloader {
     }
 
 /* Opens the first rules, and takes them over even if that fails. */
-bool reloader_open(struct reloader *reloader, struct server *server, struct rules *rules,
+bool reloader_open(struct reloader *reloader, struct server *server, struct ruleset *ruleset,
                    penstock_error *error);
 
 /* Starts the thread. From then on `edition` is its alone. */
@@ -41,6 +41,6 @@ void reloader_stop(struct reloader *reloader);
 /* Frees all the rules. The workers must have been joined. */
 void reloader_close(struct reloader *reloader);
 
-void log_rules_warnings(const struct rules *rules);
+void log_rules_warnings(const struct ruleset *ruleset);
 
 #endif

@@ -6,8 +6,8 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "rules/stores.h"
 #include "server/health.h"
 #include "server/listener.h"
@@ -130,19 +130,20 @@ static bool open_listeners(struct main_thread *self, const struct server_setting
 static bool prepare(struct main_thread *self, penstock_error *error)
 {
     struct server *server = &self->server;
-    struct rules *rules = server->config->load(server->config->context, error);
-    if (!rules)
+    struct ruleset *ruleset = server->config->load(server->config->context, error);
+    if (!ruleset)
         return false;
-    server->worker_count = rules->server.threads ? rules->server.threads
-                                                 : min_u64(uv_available_parallelism(), THREADS_MAX);
+    server->worker_count = ruleset->server.threads
+                               ? ruleset->server.threads
+                               : min_u64(uv_available_parallelism(), THREADS_MAX);
     server->connections_max = connections_that_fit(server->worker_count);
-    server->store = store_open(rules->store, STORE_FOR_SERVER, error);
+    server->store = store_open(ruleset->store, STORE_FOR_SERVER, error);
     if (!server->store) {
-        rules_free(rules);
+        ruleset_free(ruleset);
         return false;
     }
-    if (!reloader_open(&self->reloader, server, rules, error) || !open_log_limits(server, error) ||
-        !open_listeners(self, &rules->server, error))
+    if (!reloader_open(&self->reloader, server, ruleset, error) ||
+        !open_log_limits(server, error) || !open_listeners(self, &ruleset->server, error))
         return false;
 
     size_t counts_size = server->worker_count * sizeof *server->counts;
@@ -164,17 +165,17 @@ static bool prepare(struct main_thread *self, penstock_error *error)
 static void serve(struct main_thread *self)
 {
     /* No reload can start before the loop runs. */
-    const struct rules *rules = self->reloader.edition->rules;
+    const struct ruleset *ruleset = self->reloader.edition->ruleset;
     for (size_t i = 0; i < LISTENERS; i++)
         uv_poll_init(&self->loop, &self->polls[i], self->listeners[i].fd);
     uv_timer_init(&self->loop, &self->pause);
     uv_timer_init(&self->loop, &self->watch);
     uv_timer_start(&self->watch, watch_store, 0, WATCH_MS);
     start_accepting(&self->pause);
-    log_rules_warnings(rules);
+    log_rules_warnings(ruleset);
     log_line("started listen=%s api=%s threads=%zu rules=%zu hash=%016" PRIx64,
              self->listeners[CHECKS].name, self->listeners[API].name, self->workers_started,
-             rules->count, rules->hash);
+             ruleset->rule_count, ruleset->hash);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     log_line("stopping");
     for (size_t i = 0; i < LISTENERS; i++) {

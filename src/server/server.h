@@ -5,11 +5,11 @@
 #ifndef PENSTOCK_SERVER_SERVER_H
 #define PENSTOCK_SERVER_SERVER_H
 
-#include "rules/rules.h"
+#include "rules/ruleset.h"
 
 struct server_config {
     /* Reads the rules, at the start and for each reload. NULL on failure. */
-    struct rules *(*load)(const void *context, penstock_error *error);
+    struct ruleset *(*load)(const void *context, penstock_error *error);
     const void *context;
     const char *token; /* that /v1 demands; may be NULL */
 };

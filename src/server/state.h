@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "rules/judgement.h"
+#include "rules/evaluation.h"
 #include "server/server.h"
 
 enum {
@@ -38,7 +38,7 @@ struct worker_counts {
 /* One version of the rules. Workers and waiting requests hold it until they are done with it. */
 struct edition {
     atomic_size_t references;
-    struct rules *rules;
+    struct ruleset *ruleset;
     struct reloader *reloader; /* which frees it */
     struct edition *next_unused;
     struct rule_counts *counts[]; /* for each rule, one for each worker */
@@ -80,19 +80,19 @@ void edition_free(struct edition *edition);
 
 /* Counters outlast reloads: they are kept by the rule's name. For the reloader only. */
 struct ledger {
-    struct catalog names;
+    struct string_table names;
     struct buffer counts; /* a struct rule_counts * for each */
 };
 
 /* Opens the rules' limiters, and takes the rules over even if that fails. */
 struct edition *edition_open(const struct server *server, struct ledger *ledger,
-                             struct rules *rules, penstock_error *error);
+                             struct ruleset *ruleset, penstock_error *error);
 
 void ledger_free(struct ledger *ledger);
 
-/* Counts and logs a finished judgement. `client` is NULL for a call to the API. */
-void record_judgement(struct server *server, size_t worker, const struct edition *edition,
-                      const struct judgement *judgement, const struct address *client);
+/* Counts and logs a finished evaluation. `client` is NULL for a call to the API. */
+void record_evaluation(struct server *server, size_t worker, const struct edition *edition,
+                       const struct evaluation *evaluation, const struct address *client);
 
 void record_latency(struct worker_counts *counts, uint64_t ns);
 void record_ignored_forwarding(struct server *server, size_t worker, const struct address *peer);

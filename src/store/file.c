@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "store/ban_filter.h"
 #include "store/compact.h"
 #include "store/lock.h"

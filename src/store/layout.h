@@ -21,7 +21,7 @@
 #include <string.h>
 
 #include "algorithm/sliding_log.h"
-#include "core/siphash.h"
+#include "base/siphash.h"
 
 enum {
     PAGE_BYTES = 4096,

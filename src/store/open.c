@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
-#include "core/error.h"
-#include "core/url.h"
+#include "base/error.h"
+#include "base/url.h"
 #include "store/decide.h"
 #include "store/file.h"
 #include "store/problems.h"

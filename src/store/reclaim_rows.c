@@ -14,7 +14,7 @@
  */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "store/file.h"
 #include "store/room.h"
 #include "store/rows.h"

@@ -3,7 +3,7 @@
  * epoch. A limiter that then finds its epoch old looks its rows up again. */
 #include "store/rows.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "store/chunks.h"
 #include "store/room.h"
 #include "store/scan.h"

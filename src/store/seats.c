@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "store/file.h"
 
 static pthread_mutex_t files_mutex = PTHREAD_MUTEX_INITIALIZER;

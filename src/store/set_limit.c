@@ -2,7 +2,7 @@
  * to be written into its keys. All the limits that change together share one pass for that. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "store/rows.h"
 #include "store/scan.h"
 #include "store/use.h"

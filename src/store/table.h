@@ -6,7 +6,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/store.h"
 #include "store/layout.h"
 

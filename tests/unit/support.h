@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 #define MS PENSTOCK_MILLISECOND
 #define SECOND PENSTOCK_SECOND

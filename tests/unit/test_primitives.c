@@ -1,8 +1,8 @@
 /* The hash and the clock. */
 #include <time.h>
 
-#include "core/clock.h"
-#include "core/siphash.h"
+#include "base/clock.h"
+#include "base/siphash.h"
 #include "support.h"
 
 static uint64_t openssl_siphash(const unsigned char *bytes, size_t size)

@@ -37,14 +37,14 @@ static void *allocate_for_json(size_t size)
 }
 
 struct exchange {
-    struct rules *rules;
-    struct judgement judgement;
+    struct ruleset *ruleset;
+    struct evaluation evaluation;
     struct buffer out, scratch;
 };
 
-static struct rules *refusing_rules(void)
+static struct ruleset *refusing_rules(void)
 {
-    struct rules *rules = rules_parse(
+    struct ruleset *ruleset = ruleset_parse(
         "rules.yaml",
         TEXT(
             "rules:\n"
@@ -53,9 +53,9 @@ static struct rules *refusing_rules(void)
             "- {name: r, key: caller, limit: [9/s, 9/min]}\n"),
         NULL);
     penstock_store *store = open_store("256KiB");
-    assert_true(rules && rules_open(rules, (penstock_options){.store = store}, NULL));
+    assert_true(ruleset && ruleset_open(ruleset, (penstock_options){.store = store}, NULL));
     penstock_store_close(store);
-    return rules;
+    return ruleset;
 }
 
 /* Returns the status of an answer whose body is one whole JSON object. */
@@ -80,7 +80,7 @@ static unsigned fail_each_allocation(void (*run)(struct exchange *), unsigned lo
     unsigned unavailable = 0;
     bool failed = true;
     for (long nth = 0; failed; nth++) {
-        struct exchange exchange = {.rules = refusing_rules()};
+        struct exchange exchange = {.ruleset = refusing_rules()};
         assert_non_null(buffer_reserve(&exchange.out, 4096));
         buffer_add(&exchange.scratch, TEXT("an earlier client's body"));
         failing = allocations + nth;
@@ -92,10 +92,10 @@ static unsigned fail_each_allocation(void (*run)(struct exchange *), unsigned lo
         unavailable += answered == 503;
         if (!failed || answered != 503)
             assert_int_equal(answered, status);
-        judgement_free(&exchange.judgement);
+        evaluation_free(&exchange.evaluation);
         buffer_free(&exchange.out);
         buffer_free(&exchange.scratch);
-        rules_free(exchange.rules);
+        ruleset_free(exchange.ruleset);
     }
     return unavailable;
 }
@@ -106,22 +106,22 @@ static void answer_a_refusal(struct exchange *exchange)
     struct header key = {TEXT("K"), TEXT("k")};
     long nth = failing - allocations;
     failing = -1;
-    judgement_begin(&exchange->judgement, PENSTOCK_TAKE, true);
-    judgement_add_request(&exchange->judgement, exchange->rules,
-                          &(struct request){.headers = &key, .header_count = 1});
-    assert_true(judgement_step(&exchange->judgement));
+    evaluation_begin(&exchange->evaluation, PENSTOCK_TAKE, true);
+    evaluation_add_request(&exchange->evaluation, exchange->ruleset,
+                           &(struct request){.headers = &key, .header_count = 1});
+    assert_true(evaluation_step(&exchange->evaluation));
     failing = allocations + nth;
-    answer_check(&exchange->out, (struct http_manner){0}, &exchange->judgement,
-                 &exchange->rules->server, &exchange->scratch);
+    answer_check(&exchange->out, (struct http_manner){0}, &exchange->evaluation,
+                 &exchange->ruleset->server, &exchange->scratch);
 }
 
 static void take_by_api(struct exchange *exchange)
 {
     penstock_error error;
     assert_true(call_read_checks(TEXT("{\"checks\": [{\"rule\": \"r\", \"key\": \"k\"}]}"),
-                                 PENSTOCK_TAKE, exchange->rules, &exchange->judgement, &error));
-    assert_true(judgement_step(&exchange->judgement));
-    answer_call(&exchange->out, (struct http_manner){0}, &exchange->judgement, NULL,
+                                 PENSTOCK_TAKE, exchange->ruleset, &exchange->evaluation, &error));
+    assert_true(evaluation_step(&exchange->evaluation));
+    answer_call(&exchange->out, (struct http_manner){0}, &exchange->evaluation, NULL,
                 &exchange->scratch);
 }
 
@@ -130,10 +130,10 @@ static void explain(struct exchange *exchange)
     penstock_error error;
     struct address client = {0};
     assert_true(call_read_request(
-        TEXT("{\"headers\": {\"A\": [\"1\", \"2\", \"3\", \"4\"], \"K\": \"k\"}}"), exchange->rules,
-        &exchange->judgement, &client, &error));
-    assert_true(judgement_step(&exchange->judgement));
-    answer_call(&exchange->out, (struct http_manner){0}, &exchange->judgement, &client,
+        TEXT("{\"headers\": {\"A\": [\"1\", \"2\", \"3\", \"4\"], \"K\": \"k\"}}"),
+        exchange->ruleset, &exchange->evaluation, &client, &error));
+    assert_true(evaluation_step(&exchange->evaluation));
+    answer_call(&exchange->out, (struct http_manner){0}, &exchange->evaluation, &client,
                 &exchange->scratch);
 }
 

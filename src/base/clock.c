@@ -1,4 +1,4 @@
-#include "core/clock.h"
+#include "base/clock.h"
 
 #include <fcntl.h>
 #include <penstock.h>
@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 enum {
     REACH_NS = 1000000,

@@ -1,5 +1,5 @@
 /* Hashing the keys of a batch: four at a time with AVX2, which saves two fifths of the time. */
-#include "core/siphash.h"
+#include "base/siphash.h"
 
 static void hash_each(struct hash_key key, const penstock_key *keys, size_t count, uint64_t *hashes)
 {

@@ -1,8 +1,8 @@
-#include "text/timestamp.h"
+#include "base/timestamp.h"
 
 #include <penstock.h>
 
-#include "core/numbers.h"
+#include "base/numbers.h"
 
 struct civil_time {
     int year, month, day, hour, minute, second;

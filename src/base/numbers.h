@@ -1,6 +1,6 @@
 /* Integer arithmetic that does not wrap. */
-#ifndef PENSTOCK_CORE_NUMBERS_H
-#define PENSTOCK_CORE_NUMBERS_H
+#ifndef PENSTOCK_BASE_NUMBERS_H
+#define PENSTOCK_BASE_NUMBERS_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* The parts of a store's URL. */
-#ifndef PENSTOCK_CORE_URL_H
-#define PENSTOCK_CORE_URL_H
+#ifndef PENSTOCK_BASE_URL_H
+#define PENSTOCK_BASE_URL_H
 
 #include <penstock.h>
 

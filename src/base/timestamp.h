@@ -1,8 +1,8 @@
 /* The times in logs, read exactly as nanoseconds since the Unix epoch. */
-#ifndef PENSTOCK_TEXT_TIMESTAMP_H
-#define PENSTOCK_TEXT_TIMESTAMP_H
+#ifndef PENSTOCK_BASE_TIMESTAMP_H
+#define PENSTOCK_BASE_TIMESTAMP_H
 
-#include "text/text.h"
+#include "base/text.h"
 
 /* "1798000000.25", with up to nine decimals. */
 bool timestamp_from_seconds(struct text text, int64_t *time_ns);

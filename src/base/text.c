@@ -1,4 +1,4 @@
-#include "text/text.h"
+#include "base/text.h"
 
 #include <penstock.h>
 #include <stdarg.h>

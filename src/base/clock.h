@@ -6,8 +6,8 @@
  * count is scaled to run slightly slow, so each such anchor moves the time forward, not back, and
  * the reading trails the kernel's by less than a microsecond.
  */
-#ifndef PENSTOCK_CORE_CLOCK_H
-#define PENSTOCK_CORE_CLOCK_H
+#ifndef PENSTOCK_BASE_CLOCK_H
+#define PENSTOCK_BASE_CLOCK_H
 
 #include <stdatomic.h>
 #include <stdint.h>

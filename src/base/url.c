@@ -1,12 +1,12 @@
-#include "core/url.h"
+#include "base/url.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "core/error.h"
-#include "core/numbers.h"
+#include "base/error.h"
+#include "base/numbers.h"
 
 bool pk_url_has_scheme(const char *url, const char *scheme)
 {

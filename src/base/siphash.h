@@ -1,7 +1,7 @@
 /* SipHash-1-3, after Aumasson and Bernstein, "SipHash: a fast short-input PRF" (2012). Clients
  * choose their keys, so the hash must be one in which they cannot make them collide. */
-#ifndef PENSTOCK_CORE_SIPHASH_H
-#define PENSTOCK_CORE_SIPHASH_H
+#ifndef PENSTOCK_BASE_SIPHASH_H
+#define PENSTOCK_BASE_SIPHASH_H
 
 #include <penstock.h>
 #include <stddef.h>

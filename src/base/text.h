@@ -1,6 +1,6 @@
 /* Bytes that someone else owns, and a growing buffer of our own. */
-#ifndef PENSTOCK_TEXT_TEXT_H
-#define PENSTOCK_TEXT_TEXT_H
+#ifndef PENSTOCK_BASE_TEXT_H
+#define PENSTOCK_BASE_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>

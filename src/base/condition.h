@@ -1,6 +1,6 @@
 /* Condition variables whose waits are timed by the monotonic clock. */
-#ifndef PENSTOCK_CORE_CONDITION_H
-#define PENSTOCK_CORE_CONDITION_H
+#ifndef PENSTOCK_BASE_CONDITION_H
+#define PENSTOCK_BASE_CONDITION_H
 
 #include <penstock.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* Messages for people. */
-#ifndef PENSTOCK_CORE_ERROR_H
-#define PENSTOCK_CORE_ERROR_H
+#ifndef PENSTOCK_BASE_ERROR_H
+#define PENSTOCK_BASE_ERROR_H
 
 #include <penstock.h>
 

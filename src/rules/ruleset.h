@@ -1,14 +1,14 @@
 /* A rules file, read and checked. It does not change once its limiters are open, so any number of
  * threads may use it. */
-#ifndef PENSTOCK_RULES_RULES_H
-#define PENSTOCK_RULES_RULES_H
+#ifndef PENSTOCK_RULES_RULESET_H
+#define PENSTOCK_RULES_RULESET_H
 
 #include <stdio.h>
 
+#include "base/string_table.h"
 #include "rules/address.h"
 #include "rules/key_map.h"
 #include "rules/substrings.h"
-#include "text/catalog.h"
 
 enum {
     IPV6_PREFIX_DEFAULT = 64,
@@ -73,7 +73,7 @@ struct rule_limit {
 };
 
 /* The limits that apply together to a key: a rule's own, or an override's. None is "unlimited". */
-struct allowance {
+struct limit_set {
     const char *name; /* NULL for the rule's own, and an override without one */
     struct rule_limit *limits;
     size_t count;
@@ -83,8 +83,9 @@ struct allowance {
 
 /* Finds the first override that lists a key, in the same time however many are listed. */
 struct override_index {
-    struct key_map keys;  /* to places in the rule's allowances */
-    struct catalog names; /* numbered as the overrides are; one without a name has a stand-in */
+    struct key_map keys; /* to places in the rule's limit sets */
+    struct string_table
+        names; /* numbered as the overrides are; one without a name has a stand-in */
     /* For a rule by address: the lengths of its networks, each with the first override that has
      * one, in the order of those overrides. */
     uint8_t prefix_bits[129];
@@ -110,14 +111,14 @@ struct rule {
     uint64_t cost;
     int64_t wait_ns;
     bool shadow;
-    struct allowance *allowances; /* its own, then the overrides */
-    size_t allowance_count;
+    struct limit_set *limit_sets; /* its own, then the overrides */
+    size_t limit_set_count;
     struct override_index overrides;
 };
 
 /* Finds the rules that a path could match without trying them all. */
 struct path_index {
-    struct catalog stems;
+    struct string_table stems;
     struct rule_link **rules; /* for each stem */
     size_t depth;             /* the most slashes in a stem */
     size_t longest_stem;      /* in bytes */
@@ -141,7 +142,7 @@ struct server_settings {
     bool x_ratelimit_headers;
 };
 
-struct rules {
+struct ruleset {
     const char *path;  /* printable; NULL if they came from --limit */
     uint64_t hash;     /* of the files that they came from */
     const char *store; /* may hold a password; it stays ${NAME} if that variable is not set */
@@ -151,44 +152,45 @@ struct rules {
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
     unsigned ipv6_prefix;
     struct matches unless;
-    struct rule *items;
-    size_t count;
-    struct catalog names; /* numbered as `items` is */
+    struct rule *rules;
+    size_t rule_count;
+    struct string_table names; /* numbered as `items` is */
     struct path_index index;
     struct substring_index substrings;
-    struct catalog warnings; /* whole lines, on what only the text of the files shows */
-    bool need_url;           /* some match or key looks at the host or the path */
+    struct string_table warnings; /* whole lines, on what only the text of the files shows */
+    bool need_url;                /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 
 /* These return NULL on failure. */
-struct rules *rules_load(const char *path, penstock_error *error);
-struct rules *rules_parse(const char *path, struct text content, penstock_error *error);
+struct ruleset *ruleset_load(const char *path, penstock_error *error);
+struct ruleset *ruleset_parse(const char *path, struct text content, penstock_error *error);
 
 /* One rule by address, named "default". */
-struct rules *rules_from_limits(const penstock_limit *limits, size_t count, penstock_error *error);
+struct ruleset *ruleset_from_limits(const penstock_limit *limits, size_t count,
+                                    penstock_error *error);
 
 /* Opens every limiter, with the store and clock of `options`. Its name, if any, goes in front of
  * the rules' own. */
-bool rules_open(struct rules *rules, penstock_options options, penstock_error *error);
+bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error);
 
 bool rule_open(struct rule *rule, penstock_options options, penstock_error *error);
 
 /* Makes room in the store for the rules' limits, at the expense of those of earlier rules. `old`
  * are the rules in force, or NULL. */
-bool rules_make_room(const struct rules *rules, const struct rules *old, penstock_store *store,
-                     penstock_error *error);
+bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
+                       penstock_store *store, penstock_error *error);
 
 /* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
-void rules_succeed(const struct rules *rules, struct rules *old);
+void ruleset_take_over(const struct ruleset *ruleset, struct ruleset *old);
 
-void rules_free(struct rules *rules);
+void ruleset_free(struct ruleset *ruleset);
 
 /* Zeroed memory that lasts as long as the rules; NULL without memory. */
-void *rules_allocate(struct rules *rules, size_t count, size_t size);
+void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size);
 
-const struct rule *rules_find(const struct rules *rules, struct text name);
-const struct allowance *rule_find_override(const struct rule *rule, struct text name);
+const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name);
+const struct limit_set *rule_find_override(const struct rule *rule, struct text name);
 bool rule_has_part(const struct rule *rule, enum key_source source);
 
 /* Whether the key has a header, a cookie or a query parameter, which a client is free to choose. */
@@ -206,9 +208,9 @@ static inline bool limits_clash(const penstock_limit *a, const penstock_limit *b
 }
 
 /* Prints each rule in plain words. */
-void rules_describe(const struct rules *rules, FILE *out);
+void ruleset_describe(const struct ruleset *ruleset, FILE *out);
 
 /* Calls `warn` with a line on each likely mistake. */
-void rules_warn(const struct rules *rules, void (*warn)(const char *line));
+void ruleset_warn(const struct ruleset *ruleset, void (*warn)(const char *line));
 
 #endif

@@ -1,0 +1,287 @@
+/* Deciding an evaluation's matched rules. Each phase returns false if it has to wait. */
+#include "rules/evaluation.h"
+
+#include "base/numbers.h"
+#include "core/group.h"
+#include "core/store.h"
+
+static const penstock_decision unlimited = {.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX};
+
+const char *verdict_name(penstock_verdict verdict)
+{
+    return verdict == PENSTOCK_ALLOW ? "allow" : verdict == PENSTOCK_DENY ? "deny" : "never";
+}
+
+static bool is_enforced(const struct matched_rule *matched)
+{
+    return !matched->rule->shadow && matched->limit_set->count;
+}
+
+static void write_checks(const struct evaluation *evaluation, const struct matched_rule *matched,
+                         penstock_check *checks)
+{
+    struct text key = matched_key(evaluation, matched);
+    for (size_t i = 0; i < matched->limit_set->count; i++)
+        checks[i] = (penstock_check){.limiter = matched->limit_set->limits[i].limiter,
+                                     .key = key.bytes,
+                                     .key_size = key.size,
+                                     .cost = matched->cost,
+                                     .taken_ns = matched->taken_ns,
+                                     .ban_ns = matched->ban_ns};
+}
+
+static void write_enforced_checks(const struct evaluation *evaluation, penstock_check *checks)
+{
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+        if (is_enforced(matched))
+            write_checks(evaluation, matched, checks + matched->first_result);
+    }
+}
+
+static penstock_decision *enforced_results(const struct evaluation *evaluation)
+{
+    return (void *)evaluation->results.bytes;
+}
+
+static void combine_enforced_rules(struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        struct matched_rule *matched = evaluation_matched(evaluation, i);
+        if (is_enforced(matched))
+            matched->decision =
+                pk_group_combine(matched_results(evaluation, matched), matched->limit_set->count);
+    }
+}
+
+static void end_waiter(struct evaluation *evaluation)
+{
+    penstock_waiter_free(evaluation->waiter);
+    evaluation->waiter = NULL;
+    evaluation->held_by = NULL;
+}
+
+/* Asks the store, or goes on with what was asked. PENSTOCK_PENDING if the answer is not in yet. */
+static penstock_status ask(struct evaluation *evaluation, penstock_operation operation,
+                           const penstock_check *checks, size_t count, penstock_decision *decision,
+                           penstock_decision *each)
+{
+    if (!evaluation->waiter &&
+        !(evaluation->wake && store_is_remote(penstock_get_store(checks[0].limiter))))
+        return penstock_decide(operation, checks, count, PENSTOCK_NOW, decision, each);
+    penstock_status status =
+        evaluation->waiter
+            ? PENSTOCK_OK
+            : penstock_submit(operation, checks, count, PENSTOCK_NOW, evaluation->wake,
+                              evaluation->context, &evaluation->waiter);
+    if (status != PENSTOCK_OK)
+        return pk_group_fail(status, count, decision, each);
+    status = penstock_waiter_step(evaluation->waiter, decision, each);
+    evaluation->clock_limiter = checks[0].limiter;
+    evaluation->due_ns = penstock_waiter_due(evaluation->waiter);
+    if (status != PENSTOCK_PENDING)
+        end_waiter(evaluation);
+    return status;
+}
+
+static void start_hold(struct evaluation *evaluation, int64_t longest_wait_ns)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    checks[0].limiter = NULL;
+    write_enforced_checks(evaluation, checks);
+    evaluation->clock_limiter = checks[0].limiter;
+    evaluation->arrival_ns = penstock_now(evaluation->clock_limiter);
+    if (penstock_waiter_start(checks, evaluation->enforced_limits,
+                              later_by(evaluation->arrival_ns, longest_wait_ns), evaluation->wake,
+                              evaluation->context, &evaluation->waiter) == PENSTOCK_OK)
+        evaluation->phase = PHASE_HOLD;
+}
+
+/* The enforced matched rules' results come first and together, as the store writes them. */
+static bool start(struct evaluation *evaluation)
+{
+    size_t enforced = 0, shadowed = evaluation->enforced_limits;
+    int64_t longest_wait_ns = 0;
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        struct matched_rule *matched = evaluation_matched(evaluation, i);
+        size_t *next = matched->rule->shadow ? &shadowed : &enforced;
+        matched->first_result = *next;
+        matched->decision = unlimited;
+        *next += matched->limit_set->count;
+        if (is_enforced(matched))
+            longest_wait_ns = max_i64(longest_wait_ns, matched->rule->wait_ns);
+    }
+    if (!buffer_reserve(&evaluation->results, shadowed * sizeof(penstock_decision)) ||
+        evaluation->matched_rules.failed || evaluation->keys.failed)
+        evaluation->status = PENSTOCK_NO_MEMORY;
+    evaluation->decision = unlimited;
+    evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
+    if (evaluation->forbidden || evaluation->status != PENSTOCK_OK)
+        evaluation->phase = PHASE_DONE;
+    else if (evaluation->may_hold && longest_wait_ns)
+        start_hold(evaluation, longest_wait_ns);
+    return true;
+}
+
+/* Of the matched rules that refuse, the one whose rule waits least; a rule without `wait` waits 0.
+ */
+static struct matched_rule *refuser_with_least_wait(const struct evaluation *evaluation)
+{
+    struct matched_rule *least = NULL;
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        struct matched_rule *matched = evaluation_matched(evaluation, i);
+        if (matched->decision.verdict != PENSTOCK_ALLOW &&
+            (!least || matched->rule->wait_ns < least->rule->wait_ns))
+            least = matched;
+    }
+    return least;
+}
+
+static bool may_start_ban(const struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
+        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+        for (size_t l = 0; is_enforced(matched) && l < matched->limit_set->count; l++)
+            if (matched->limit_set->limits[l].limit.ban_ns)
+                return true;
+    }
+    return false;
+}
+
+/* A request that cannot be held gets a plain take, so that its refusal starts bans as usual. But a
+ * take that the store did not answer may have been counted, and so is not repeated. The exception
+ * is a degraded refusal under a ban, which the store's fallback has to see. */
+static void end_hold(struct evaluation *evaluation, penstock_status status)
+{
+    bool refused =
+        status == PENSTOCK_PENDING || status == PENSTOCK_TIMED_OUT || status == PENSTOCK_TOO_COSTLY;
+    bool degraded = evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED;
+    end_waiter(evaluation);
+    if (status == PENSTOCK_NO_MEMORY || (refused && (!degraded || may_start_ban(evaluation)))) {
+        evaluation->phase = PHASE_ENFORCE;
+    } else if (refused || status == PENSTOCK_OK) {
+        evaluation->phase = PHASE_SHADOW;
+    } else {
+        evaluation->status = status;
+        evaluation->phase = PHASE_DONE;
+    }
+}
+
+static bool hold(struct evaluation *evaluation)
+{
+    penstock_decision *decision = &evaluation->decision;
+    penstock_status status =
+        penstock_waiter_step(evaluation->waiter, decision, enforced_results(evaluation));
+    evaluation->due_ns = penstock_waiter_due(evaluation->waiter);
+    if (decision->status == PENSTOCK_PENDING)
+        return false;
+    combine_enforced_rules(evaluation);
+    struct matched_rule *matched =
+        status == PENSTOCK_PENDING ? refuser_with_least_wait(evaluation) : NULL;
+    int64_t until_ns = matched ? later_by(evaluation->arrival_ns, matched->rule->wait_ns) : 0;
+    if (matched &&
+        later_by(penstock_now(evaluation->clock_limiter), decision->retry_after_ns) <= until_ns) {
+        evaluation->due_ns = min_i64(evaluation->due_ns, until_ns);
+        evaluation->held_by = matched;
+        evaluation->was_held = matched->held = true;
+        return false;
+    }
+    end_hold(evaluation, status);
+    return true;
+}
+
+int64_t evaluation_time_to_step(const struct evaluation *evaluation)
+{
+    return max_i64(evaluation->due_ns - penstock_now(evaluation->clock_limiter), 0);
+}
+
+void evaluation_release(struct evaluation *evaluation)
+{
+    if (evaluation->held_by && !evaluation_awaits_store(evaluation))
+        end_hold(evaluation, PENSTOCK_TIMED_OUT);
+}
+
+void evaluation_decline_hold(struct evaluation *evaluation)
+{
+    evaluation->was_held = evaluation->held_by->held = false;
+    evaluation_release(evaluation);
+}
+
+static bool enforce(struct evaluation *evaluation)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    checks[0].limiter = NULL;
+    write_enforced_checks(evaluation, checks);
+    penstock_status status =
+        ask(evaluation, evaluation->operation, checks, evaluation->enforced_limits,
+            &evaluation->decision, enforced_results(evaluation));
+    if (status == PENSTOCK_PENDING)
+        return false;
+    combine_enforced_rules(evaluation);
+    evaluation->status = status;
+    evaluation->phase = status == PENSTOCK_OK ? PHASE_SHADOW : PHASE_DONE;
+    return true;
+}
+
+/* A shadow rule is counted as it would be if enforced: it spends nothing on a request that others
+ * refuse, and one that it would hold is charged, the debt standing in for the line. */
+static penstock_operation shadow_operation(const struct evaluation *evaluation,
+                                           const struct matched_rule *matched)
+{
+    if (evaluation->operation != PENSTOCK_TAKE)
+        return evaluation->operation;
+    if (evaluation->decision.verdict != PENSTOCK_ALLOW)
+        return PENSTOCK_PEEK;
+    if (evaluation->may_hold && matched->rule->wait_ns && !evaluation->shadow_peeked)
+        return PENSTOCK_PEEK;
+    return matched->held ? PENSTOCK_CHARGE : PENSTOCK_TAKE;
+}
+
+static bool shadow(struct evaluation *evaluation)
+{
+    for (; evaluation->next_shadow < evaluation_matched_count(evaluation);
+         evaluation->next_shadow++) {
+        struct matched_rule *matched = evaluation_matched(evaluation, evaluation->next_shadow);
+        if (!matched->rule->shadow || !matched->limit_set->count)
+            continue;
+        penstock_check checks[PENSTOCK_GROUP_MAX];
+        penstock_operation operation = shadow_operation(evaluation, matched);
+        write_checks(evaluation, matched, checks);
+        if (ask(evaluation, operation, checks, matched->limit_set->count, &matched->decision,
+                matched_results(evaluation, matched)) == PENSTOCK_PENDING)
+            return false;
+        evaluation->shadow_peeked = operation == PENSTOCK_PEEK &&
+                                    evaluation->operation == PENSTOCK_TAKE &&
+                                    evaluation->decision.verdict == PENSTOCK_ALLOW;
+        if (evaluation->shadow_peeked) {
+            int64_t retry_ns = matched->decision.retry_after_ns;
+            matched->held = retry_ns > 0 && retry_ns <= matched->rule->wait_ns;
+            return true;
+        }
+        if (matched->held)
+            matched->decision.verdict = PENSTOCK_ALLOW;
+    }
+    evaluation->phase = PHASE_DONE;
+    return true;
+}
+
+bool evaluation_step(struct evaluation *evaluation)
+{
+    static bool (*const phases[])(struct evaluation *) = {[PHASE_START] = start,
+                                                          [PHASE_HOLD] = hold,
+                                                          [PHASE_ENFORCE] = enforce,
+                                                          [PHASE_SHADOW] = shadow};
+    while (evaluation->phase != PHASE_DONE)
+        if (!phases[evaluation->phase](evaluation))
+            return false;
+    return true;
+}
+
+void evaluation_free(struct evaluation *evaluation)
+{
+    end_waiter(evaluation);
+    buffer_free(&evaluation->matched_rules);
+    buffer_free(&evaluation->keys);
+    buffer_free(&evaluation->results);
+    buffer_free(&evaluation->scratch);
+}
