@@ -16,6 +16,15 @@ if(TARGET penstock-redis)
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endif()
 
+if(TARGET penstock-rules)
+  install(TARGETS penstock-rules EXPORT penstock)
+  install(TARGETS penstock-rules-static)
+  install(FILES include/penstock-rules.h TYPE INCLUDE)
+  configure_file(cmake/penstock-rules.pc.in penstock-rules.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/penstock-rules.pc
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
+
 if(PENSTOCK_COMMAND)
   install(TARGETS penstock-command)
   install(FILES completion/penstock.bash RENAME penstock

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "rules/ruleset.h"
+#include "rules/engine.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -22,7 +22,7 @@ static inline bool is_one_line(const char *text)
     return true;
 }
 
-static inline struct ruleset *every_kind_of_rule(void)
+static inline struct ruleset_source every_kind_of_rule(void)
 {
     static const char text[] =
         "client_header: Forwarded\n"
@@ -38,22 +38,20 @@ static inline struct ruleset *every_kind_of_rule(void)
         "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
         "- {name: a, limit: 1/120ms, key: header:Authorization, ignore_case: true}\n"
         "- {name: c, limit: 5/s, key: caller}\n";
-    struct ruleset *ruleset = ruleset_parse("rules.yaml", TEXT(text), NULL);
-    require(ruleset);
-    return ruleset;
+    static const struct text content = {text, sizeof text - 1};
+    return (struct ruleset_source){.path = "rules.yaml", .content = &content};
 }
 
 /* The same, opened once and for all. */
-static inline const struct ruleset *open_rules(void)
+static inline penstock_rules *open_rules(void)
 {
-    static struct ruleset *ruleset;
-    if (!ruleset) {
-        ruleset = every_kind_of_rule();
-        require(ruleset_open(
-            ruleset, (penstock_options){.store = penstock_store_open("memory:?size=256KiB", NULL)},
-            NULL));
+    static penstock_rules *rules;
+    if (!rules) {
+        struct ruleset_source source = every_kind_of_rule();
+        rules = rules_new(&source, &(penstock_rules_options){.store = "memory:?size=256KiB"}, NULL);
+        require(penstock_rules_open(rules, NULL, NULL) == PENSTOCK_OK);
     }
-    return ruleset;
+    return rules;
 }
 
 #endif

@@ -27,7 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text first = text_starts_with(text, TEXT("$")) ? text_cut(&text, '\n') : TEXT("");
     char *form = strndup(first.bytes, first.size), path[32];
     struct format *format = format_new(form, NULL);
-    struct ruleset *ruleset = size % 4 ? every_kind_of_rule() : NULL;
+    struct ruleset_source source = every_kind_of_rule();
+    struct ruleset *ruleset = size % 4 ? ruleset_load(&source, NULL) : NULL;
     struct traffic traffic = {.ruleset = ruleset, .format = format, .keeps_paths = true};
     penstock_error error;
     int fd = memfd_create("log", 0);

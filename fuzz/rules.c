@@ -1,8 +1,9 @@
 /* A rules file: what loads can be described and matched against. */
 #include "fuzz.h"
 #include "rules/evaluation.h"
+#include "server/settings.h"
 
-static void check_warning(const char *line)
+static void check_warning(__attribute__((unused)) void *context, const char *line)
 {
     require(is_one_line(line));
 }
@@ -19,14 +20,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (may_name_a_file)
         return 0;
     nowhere = nowhere ? nowhere : fopen("/dev/null", "we");
-    struct ruleset *ruleset = ruleset_parse("rules.yaml", text, &error);
+    struct ruleset_extension extension = server_extension(&(struct server_overrides){0});
+    struct ruleset *ruleset = ruleset_load(
+        &(struct ruleset_source){.path = "rules.yaml", .content = &text, .extension = &extension},
+        &error);
     require(ruleset || is_one_line(error.message));
     if (!ruleset)
         return 0;
     struct evaluation evaluation = {0};
     struct header header = {TEXT("K"), TEXT("k")};
     ruleset_describe(ruleset, nowhere);
-    ruleset_warn(ruleset, check_warning);
+    ruleset_warn(ruleset, check_warning, NULL);
     evaluation_add_request(&evaluation, ruleset,
                            &(struct request){TEXT("GET"), TEXT("a.com"), TEXT("/v1/a?k=1"), &header,
                                              .header_count = 1});

@@ -55,6 +55,12 @@ typedef struct penstock_redis_options {
 penstock_store *penstock_redis_open(const char *url, const penstock_redis_options *options,
                                     penstock_error *error);
 
+/* Whether a URL is for penstock_redis_open, and not for penstock_store_open. */
+bool penstock_redis_has_scheme(const char *url);
+
+/* Checks a URL as penstock_redis_open would, and connects to nothing. */
+penstock_status penstock_redis_check_url(const char *url, penstock_error *error);
+
 #ifdef __GNUC__
 #pragma GCC visibility pop
 #endif

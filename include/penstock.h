@@ -129,6 +129,17 @@ typedef struct penstock_store penstock_store;
  * would drop the fcntl lock which tells the others that it is alive. */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
+/* Checks a URL as penstock_store_open would, and opens nothing. `size_bytes`, unless it is NULL,
+ * receives the size that the store has, or would be created with. */
+penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,
+                                         penstock_error *error);
+
+/* Returns `store` as one more handle, which has to be closed too. */
+penstock_store *penstock_store_retain(penstock_store *store);
+
+/* Whether its decisions wait for the network, so that an event loop needs penstock_submit. */
+bool penstock_store_is_remote(const penstock_store *store);
+
 /* Gives up the handle. The store lasts until its limiters are closed too. NULL is ignored. */
 void penstock_store_close(penstock_store *store);
 
@@ -346,6 +357,9 @@ typedef struct penstock_check {
 penstock_status penstock_decide(penstock_operation operation, const penstock_check *checks,
                                 size_t count, int64_t time_ns, penstock_decision *decision,
                                 penstock_decision *each);
+
+/* What one or more decisions amount to together, as penstock_decide gives it for a whole group. */
+penstock_decision penstock_combine(const penstock_decision *each, size_t count);
 
 /* Makes `count` independent decisions, in order, and faster than one by one. `times_ns` has a time
  * for each, or is NULL for the clock. Returns the first failure; each result has its own status. */

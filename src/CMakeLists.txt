@@ -3,20 +3,23 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include_directories(. ../include)
 
-# Defines NAME, a shared library, and NAME-static, from one compilation of the sources.
+function(add_library_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fno-plt)
+endfunction()
+
+# Defines NAME, a shared library, and NAME-static, each from the objects that follow its keyword.
 function(add_library_pair name)
-  add_library(${name}-objects OBJECT ${ARGN})
-  set_target_properties(${name}-objects PROPERTIES POSITION_INDEPENDENT_CODE ON
-                                                   C_VISIBILITY_PRESET hidden)
-  target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition -fno-plt)
-  add_library(${name} SHARED $<TARGET_OBJECTS:${name}-objects>)
-  add_library(${name}-static STATIC $<TARGET_OBJECTS:${name}-objects>)
+  cmake_parse_arguments(PARSE_ARGV 1 objects "" "" "SHARED;STATIC")
+  add_library(${name} SHARED ${objects_SHARED})
+  add_library(${name}-static STATIC ${objects_STATIC})
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
                                            SOVERSION ${PROJECT_VERSION_MAJOR})
   set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/${name}.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${symbols})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${symbols})
-  set_target_properties(${name}-static PROPERTIES OUTPUT_NAME ${name})
+  set_target_properties(${name}-static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
   foreach(target ${name} ${name}-static)
     add_library(penstock::${target} ALIAS ${target})
     target_link_libraries(${target} PRIVATE Threads::Threads)
@@ -33,8 +36,14 @@ function(embed file name)
   file(CONFIGURE OUTPUT ${name}.c CONTENT "const unsigned char ${name}[] = {${bytes}0};\n")
 endfunction()
 
-file(GLOB library_sources CONFIGURE_DEPENDS base/clock.c base/error.c base/siphash.c base/url.c core/*.c algorithm/*.c store/*.c)
-add_library_pair(penstock ${library_sources})
+# libpenstock exports nothing of base, so each shared library has its own copy of this part.
+add_library_objects(penstock-base-objects base/clock.c base/error.c base/siphash.c base/url.c)
+set(base $<TARGET_OBJECTS:penstock-base-objects>)
+
+file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
+add_library_objects(penstock-objects ${library_sources})
+set(objects $<TARGET_OBJECTS:penstock-objects> ${base})
+add_library_pair(penstock SHARED ${objects} STATIC ${objects})
 
 # Intel's Skylake family does not cache the decoding of a jump that crosses or ends at a 32-byte
 # boundary, which costs a decision up to a tenth. gcc and clang spell the remedy differently.
@@ -47,7 +56,7 @@ elseif(PENSTOCK_ASSEMBLER_ALIGNS_JUMPS)
   target_compile_options(penstock-objects PRIVATE -Wa,-mbranches-within-32B-boundaries)
 endif()
 
-if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
+if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)
 
@@ -56,32 +65,57 @@ if(PENSTOCK_REDIS OR PENSTOCK_COMMAND)
   embed(redis/heartbeat.lua pk_redis_heartbeat)
 
   file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
-  add_library_pair(penstock-redis ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c
+  add_library_objects(penstock-redis-objects ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c)
+  set(objects $<TARGET_OBJECTS:penstock-redis-objects>)
+  add_library_pair(penstock-redis SHARED ${objects} ${base} STATIC ${objects})
   target_link_libraries(penstock-redis-objects PRIVATE PkgConfig::redis_libraries)
   target_link_libraries(penstock-redis PUBLIC penstock PRIVATE ${redis_libraries_LINK_LIBRARIES})
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE base/clock.c base/error.c base/url.c core/health.c
-                                        algorithm/use.c)
+  target_sources(penstock-redis PRIVATE core/health.c algorithm/use.c)
   # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
   target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
 endif()
 
+if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
+  pkg_check_modules(rules_libraries REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
+  file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c)
+  add_library_objects(penstock-rules-objects ${rules_sources} base/array.c base/string_table.c
+                      base/text.c)
+  target_link_libraries(penstock-rules-objects PRIVATE PkgConfig::rules_libraries)
+  target_compile_options(penstock-rules-objects PRIVATE -fno-lto)
+  set(objects $<TARGET_OBJECTS:penstock-rules-objects>)
+
+  # Its internal names have no prefix. So the static library is one object, in which they are local.
+  add_custom_command(OUTPUT rules.o
+    COMMAND ${CMAKE_LINKER} -r -o rules.o ${objects}
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=penstock_* rules.o
+    DEPENDS penstock-rules-objects ${objects} COMMAND_EXPAND_LISTS VERBATIM)
+  add_library_pair(penstock-rules SHARED ${objects} ${base} STATIC rules.o)
+  add_library(penstock::rules ALIAS penstock-rules)
+  set_target_properties(penstock-rules PROPERTIES EXPORT_NAME rules)
+  target_link_libraries(penstock-rules PUBLIC penstock
+                        PRIVATE penstock-redis ${rules_libraries_LINK_LIBRARIES})
+  target_link_libraries(penstock-rules-static PUBLIC penstock-redis-static
+                        PRIVATE ${rules_libraries_LINK_LIBRARIES})
+endif()
+
 if(PENSTOCK_COMMAND)
-  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib yaml-0.1
-                    libuv>=1.44)
+  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib libuv>=1.44)
   include(../cmake/llhttp.cmake)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB command_sources CONFIGURE_DEPENDS base/array.c base/string_table.c base/text.c base/timestamp.c rules/*.c server/*.c replay/*.c)
+  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS server/*.c replay/*.c)
   embed(replay/page.css page_style)
-  add_library(penstock-parts STATIC ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
+  add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
+              $<TARGET_OBJECTS:penstock-rules-objects> ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
   target_include_directories(penstock-parts INTERFACE .)
-  target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::command_libraries llhttp m)
+  target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries
+                        PkgConfig::command_libraries llhttp m)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

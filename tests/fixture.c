@@ -33,7 +33,8 @@ int main(int argc, char **argv)
 {
     penstock_error error = {.message = "usage: fixture RULES.yaml STORE [fill]"};
     struct evaluation evaluation = {0};
-    struct ruleset *ruleset = argc > 2 ? ruleset_load(argv[1], &error) : NULL;
+    struct ruleset *ruleset =
+        argc > 2 ? ruleset_load(&(struct ruleset_source){.path = argv[1]}, &error) : NULL;
     penstock_store *store = ruleset ? store_open(argv[2], STORE_FOR_COMMAND, &error) : NULL;
     if (!store ||
         !ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error)) {
@@ -45,11 +46,11 @@ int main(int argc, char **argv)
             judge(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_TAKE);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         judge(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_PEEK);
-        const struct matched_rule *matched = evaluation_matched(&evaluation, 0);
+        const struct matched_rule *matched = &evaluation.matched_rules.items[0];
         for (size_t i = 0; i < matched->limit_set->count; i++) {
             const penstock_decision *result = &matched_results(&evaluation, matched)[i];
             printf("%s %s: %" PRIu64 " left, more in %" PRId64 " ms, full in %" PRId64 " ms\n",
-                   matched->limit_set->limits[i].policy, verdict_name(result->verdict),
+                   matched->limit_set->limits[i].policy.bytes, verdict_name(result->verdict),
                    result->remaining, result->next_ns / PENSTOCK_MILLISECOND,
                    result->reset_ns / PENSTOCK_MILLISECOND);
         }

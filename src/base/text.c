@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <locale.h>
 #include <penstock.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,8 +101,7 @@ void buffer_add_seconds(struct buffer *buffer, int64_t ns)
     add_digits(buffer, (uint64_t)(ns % PENSTOCK_SECOND), 9);
 }
 
-/* The bytes of the printable character that the text starts with, or 0. The command runs in the
- * C.UTF-8 locale. */
+/* The bytes of the printable character that the text starts with, or 0. */
 static size_t printable_size(struct text text)
 {
     if (text.bytes[0] >= ' ' && text.bytes[0] <= '~')
@@ -110,8 +111,18 @@ static size_t printable_size(struct text text)
     return size <= text.size && iswprint((wint_t)c) ? size : 0;
 }
 
+static locale_t utf8;
+
+static void open_utf8(void)
+{
+    utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+}
+
 void buffer_add_printable(struct buffer *buffer, struct text text)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_utf8);
+    locale_t callers = uselocale(utf8);
     while (text.size) {
         size_t size = printable_size(text);
         if (size)
@@ -120,6 +131,7 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
             buffer_printf(buffer, "\\x%02x", (unsigned char)text.bytes[0]);
         text = text_from(text, size ? size : 1);
     }
+    uselocale(callers);
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)

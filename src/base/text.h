@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
-#include <strings.h>
 
 /* Any bytes, with no NUL to end them. `bytes` may be NULL if `size` is 0. */
 struct text {
@@ -26,9 +25,25 @@ static inline bool text_equal(struct text a, struct text b)
     return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, a.size) == 0);
 }
 
+static inline char ascii_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+}
+
+static inline bool ascii_is_letter(char c)
+{
+    return ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z';
+}
+
+/* Only ASCII letters have a case here, whatever the locale. */
 static inline bool text_equal_nocase(struct text a, struct text b)
 {
-    return a.size == b.size && (!a.size || strncasecmp(a.bytes, b.bytes, a.size) == 0);
+    if (a.size != b.size)
+        return false;
+    for (size_t i = 0; i < a.size; i++)
+        if (a.bytes[i] != b.bytes[i] && ascii_lower(a.bytes[i]) != ascii_lower(b.bytes[i]))
+            return false;
+    return true;
 }
 
 static inline bool text_starts_with(struct text text, struct text start)

@@ -6,14 +6,14 @@ static const char help[] = "Usage: penstock check RULES.yaml\n"
                            "Validate a rules file, warn of likely mistakes, and print each rule in "
                            "plain words.\n";
 
-static void print_warning(const char *line)
+static void print_warning(void *stream, const char *line)
 {
-    fprintf(stderr, "penstock: %s\n", line);
+    fprintf(stream, "penstock: %s\n", line);
 }
 
 static bool fit_their_store(struct ruleset *ruleset, penstock_error *error)
 {
-    penstock_store *store = store_open_stand_in(ruleset->store, error);
+    penstock_store *store = store_open_scratch(ruleset->store, error);
     bool fit = store && ruleset_open(ruleset, (penstock_options){.store = store}, error);
     penstock_store_close(store);
     return fit;
@@ -28,14 +28,14 @@ int check_main(int argc, char **argv)
     if (argc - optind != 1)
         return cli_fail("check needs one rules file");
     penstock_error error;
-    struct ruleset *ruleset = ruleset_load(argv[optind], &error);
+    struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);
     if (!ruleset || !fit_their_store(ruleset, &error)) {
         ruleset_free(ruleset);
         return cli_fail("%s", error.message);
     }
     ruleset_describe(ruleset, stdout);
     fflush(stdout);
-    ruleset_warn(ruleset, print_warning);
+    ruleset_warn(ruleset, print_warning, stderr);
     ruleset_free(ruleset);
     return EXIT_DONE;
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "rules/ruleset.h"
+#include "server/settings.h"
 
 int cli_help(const char *help)
 {
@@ -67,4 +68,16 @@ bool cli_add_network(struct cli_networks *networks, const char *text)
     return network_parse(text_of(text), &networks->networks[networks->count++]) ||
            !cli_fail("--trust %s is no address or network, such as 10.0.0.0/8",
                      pk_quote(text).text);
+}
+
+struct ruleset *cli_load_rules(const char *path, const struct cli_limits *limits,
+                               penstock_error *error)
+{
+    struct ruleset_extension extension = server_extension(&(struct server_overrides){0});
+    struct ruleset_source source = {.path = path, .extension = &extension};
+    if (!path) {
+        source.limits = limits->limits;
+        source.limit_count = limits->count;
+    }
+    return ruleset_load(&source, error);
 }

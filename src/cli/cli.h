@@ -50,4 +50,9 @@ struct cli_networks {
 
 bool cli_add_network(struct cli_networks *networks, const char *text);
 
+/* Reads a rules file, or without a path makes rules from limits, and checks them as the server
+ * would. NULL on failure. */
+struct ruleset *cli_load_rules(const char *path, const struct cli_limits *limits,
+                               penstock_error *error);
+
 #endif

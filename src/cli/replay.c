@@ -155,12 +155,10 @@ static struct networks trusted_for(struct arguments *given, const struct ruleset
 static int replay(struct arguments *given)
 {
     penstock_error error;
+    bool has_rules = given->rules_path || given->limits.count;
     struct ruleset *ruleset =
-        given->rules_path ? ruleset_load(given->rules_path, &error)
-        : given->limits.count
-            ? ruleset_from_limits(given->limits.limits, given->limits.count, &error)
-            : NULL;
-    if (!ruleset && (given->rules_path || given->limits.count))
+        has_rules ? cli_load_rules(given->rules_path, &given->limits, &error) : NULL;
+    if (has_rules && !ruleset)
         return cli_fail("%s", error.message);
     struct format *format = given->format ? format_new(given->format, &error) : NULL;
     struct traffic traffic = {.ruleset = given->rules_path ? ruleset : NULL,

@@ -25,24 +25,6 @@ struct arguments {
     uint64_t threads;
 };
 
-static struct ruleset *load(const void *context, penstock_error *error)
-{
-    const struct arguments *given = context;
-    struct ruleset *ruleset =
-        given->path ? ruleset_load(given->path, error)
-                    : ruleset_from_limits(given->limits.limits, given->limits.count, error);
-    if (!ruleset)
-        return NULL;
-    ruleset->store = given->store ? given->store : ruleset->store;
-    ruleset->server.listen = given->listen ? given->listen : ruleset->server.listen;
-    ruleset->server.api = given->api ? given->api : ruleset->server.api;
-    ruleset->server.threads = given->threads ? given->threads : ruleset->server.threads;
-    if (given->trusted.count)
-        ruleset->trusted =
-            (struct networks){(struct network *)given->trusted.networks, given->trusted.count};
-    return ruleset;
-}
-
 static bool take_flag(struct arguments *given, int flag)
 {
     switch (flag) {
@@ -86,7 +68,16 @@ int serve_main(int argc, char **argv)
     given.path = argv[optind];
     if (argc - optind + (given.limits.count > 0) != 1)
         return cli_fail("serve needs either one rules file or --limit; see penstock serve --help");
-    struct server_config config = {load, &given, getenv("PENSTOCK_API_TOKEN")};
+    struct server_config config = {
+        .source = {.path = given.path,
+                   .limits = given.limits.limits,
+                   .limit_count = given.limits.count},
+        .store = given.store,
+        .overrides = {.listen = given.listen,
+                      .api = given.api,
+                      .threads = given.threads,
+                      .trusted = {given.trusted.networks, given.trusted.count}},
+        .token = getenv("PENSTOCK_API_TOKEN")};
     if (config.token && (!*config.token || strpbrk(config.token, " \t\r\n")))
         return cli_fail("PENSTOCK_API_TOKEN is empty or has blanks; unset it, or make it one word");
     penstock_error error;

@@ -171,7 +171,7 @@ static bool open_limit(struct what *what, const struct arguments *given)
 static bool open_rule(struct what *what, const struct arguments *given)
 {
     penstock_error error;
-    what->ruleset = ruleset_load(given->rules_path, &error);
+    what->ruleset = cli_load_rules(given->rules_path, NULL, &error);
     if (!what->ruleset)
         return !cli_fail("%s", error.message);
     struct rule *rule = (struct rule *)ruleset_find(what->ruleset, text_of(given->rule));

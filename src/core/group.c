@@ -67,6 +67,12 @@ penstock_decision pk_group_combine(const penstock_decision *each, size_t count)
     return group;
 }
 
+penstock_decision penstock_combine(const penstock_decision *each, size_t count)
+{
+    return each && count ? pk_group_combine(each, count)
+                         : (penstock_decision){.status = PENSTOCK_INVALID};
+}
+
 penstock_status pk_group_fail(penstock_status status, size_t count, penstock_decision *decision,
                               penstock_decision *each)
 {

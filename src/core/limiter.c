@@ -18,6 +18,18 @@ void penstock_store_close(penstock_store *store)
     store->ops->destroy(store);
 }
 
+penstock_store *penstock_store_retain(penstock_store *store)
+{
+    if (store)
+        store->references++;
+    return store;
+}
+
+bool penstock_store_is_remote(const penstock_store *store)
+{
+    return store && store_is_remote(store);
+}
+
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats)
 {
     if (!store || !stats)

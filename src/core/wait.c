@@ -6,18 +6,12 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "base/condition.h"
+#include "base/event.h"
 #include "base/numbers.h"
 #include "core/group.h"
 
-/* A sleep does not count time spent suspended and knows nothing of a caller's clock, so none is
- * longer than this. */
-#define SLEEP_MAX_NS PENSTOCK_SECOND
-
 struct sleeper {
-    pthread_mutex_t mutex;
-    pthread_cond_t alarm;
-    bool woken;
+    struct event woken;
     LIST_ENTRY(sleeper) link;
 };
 
@@ -27,20 +21,9 @@ struct penstock_cancel {
     LIST_HEAD(, sleeper) sleepers;
 };
 
-static void wake_sleeper(void *context)
-{
-    struct sleeper *sleeper = context;
-    pthread_mutex_lock(&sleeper->mutex);
-    sleeper->woken = true;
-    pthread_cond_signal(&sleeper->alarm);
-    pthread_mutex_unlock(&sleeper->mutex);
-}
-
 static void sleeper_init(struct sleeper *sleeper, penstock_cancel *cancel)
 {
-    condition_init(&sleeper->alarm);
-    pthread_mutex_init(&sleeper->mutex, NULL);
-    sleeper->woken = false;
+    event_init(&sleeper->woken);
     if (cancel) {
         pthread_mutex_lock(&cancel->mutex);
         LIST_INSERT_HEAD(&cancel->sleepers, sleeper, link);
@@ -55,18 +38,7 @@ static void sleeper_destroy(struct sleeper *sleeper, penstock_cancel *cancel)
         LIST_REMOVE(sleeper, link);
         pthread_mutex_unlock(&cancel->mutex);
     }
-    pthread_cond_destroy(&sleeper->alarm);
-    pthread_mutex_destroy(&sleeper->mutex);
-}
-
-static void sleep_for(struct sleeper *sleeper, int64_t duration_ns)
-{
-    pthread_mutex_lock(&sleeper->mutex);
-    if (!sleeper->woken && duration_ns > 0)
-        condition_wait(&sleeper->alarm, &sleeper->mutex,
-                       (uint64_t)min_i64(duration_ns, SLEEP_MAX_NS));
-    sleeper->woken = false;
-    pthread_mutex_unlock(&sleeper->mutex);
+    event_destroy(&sleeper->woken);
 }
 
 penstock_status penstock_wait_until(const penstock_check *checks, size_t count, int64_t deadline_ns,
@@ -77,7 +49,7 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
     penstock_waiter *waiter;
     sleeper_init(&sleeper, cancel);
     penstock_status status =
-        penstock_waiter_start(checks, count, deadline_ns, wake_sleeper, &sleeper, &waiter);
+        penstock_waiter_start(checks, count, deadline_ns, event_set, &sleeper.woken, &waiter);
     if (status != PENSTOCK_OK)
         pk_group_fail(status, count, decision, each);
     while (waiter) {
@@ -86,7 +58,7 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
                      : penstock_waiter_step(waiter, decision, each);
         if (status != PENSTOCK_PENDING)
             break;
-        sleep_for(&sleeper, penstock_waiter_due(waiter) - penstock_now(checks[0].limiter));
+        event_wait(&sleeper.woken, penstock_waiter_due(waiter) - penstock_now(checks[0].limiter));
     }
     penstock_waiter_free(waiter);
     sleeper_destroy(&sleeper, cancel);
@@ -119,7 +91,7 @@ void penstock_cancel_trigger(penstock_cancel *cancel)
     pthread_mutex_lock(&cancel->mutex);
     cancel->triggered = true;
     for (struct sleeper *s = LIST_FIRST(&cancel->sleepers); s; s = LIST_NEXT(s, link))
-        wake_sleeper(s);
+        event_set(&s->woken);
     pthread_mutex_unlock(&cancel->mutex);
 }
 

@@ -33,9 +33,9 @@ static const struct scheme *scheme_of(const char *url)
     return NULL;
 }
 
-bool pk_redis_has_scheme(const char *url)
+bool penstock_redis_has_scheme(const char *url)
 {
-    return scheme_of(url);
+    return url && scheme_of(url);
 }
 
 struct host_text pk_host_text(const struct host *host)
@@ -290,4 +290,12 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
     default_from_environment(config->login.password, "PENSTOCK_REDIS_PASSWORD");
     default_from_environment(config->sentinel_login.password, "PENSTOCK_REDIS_SENTINEL_PASSWORD");
     return ok && is_consistent(config, error) ? PENSTOCK_OK : PENSTOCK_INVALID;
+}
+
+penstock_status penstock_redis_check_url(const char *url, penstock_error *error)
+{
+    struct redis_config config;
+    penstock_status status = pk_redis_config_parse(url, false, &config, error);
+    explicit_bzero(&config, sizeof config);
+    return status;
 }

@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_REDIS_CONFIG_H
 #define PENSTOCK_REDIS_CONFIG_H
 
-#include <penstock.h>
+#include <penstock-redis.h>
 
 enum {
     SEEDS_MAX = 16,
@@ -58,8 +58,6 @@ struct redis_config {
     enum on_error on_error;
     bool one_shot;
 };
-
-bool pk_redis_has_scheme(const char *url);
 
 /* No message quotes any part of the URL that could be a password. */
 penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct redis_config *config,

@@ -1,37 +1,18 @@
 #include "replay/held.h"
 
-static uint32_t *count_of(const struct held *held, uint32_t key)
+bool held_reserve(struct held *held)
 {
-    return (uint32_t *)(void *)held->counts.bytes + key;
-}
-
-bool held_admit(struct held *held, struct hold *hold, struct text key, uint64_t most)
-{
-    hold->key = string_table_add(&held->keys, key);
-    if (hold->key == held->counts.size / sizeof(uint32_t))
-        buffer_add(&held->counts, (struct text){(const char *)&(uint32_t){0}, sizeof(uint32_t)});
-    if (hold->key == NO_STRING || held->counts.failed ||
-        !buffer_reserve(&held->heap, sizeof(struct hold *)) || *count_of(held, hold->key) >= most)
-        return false;
-    ++*count_of(held, hold->key);
-    held->count++;
-    return true;
-}
-
-void held_dismiss(struct held *held, const struct hold *hold)
-{
-    --*count_of(held, hold->key);
-    held->count--;
+    return array_reserve(&held->heap, 1);
 }
 
 static size_t queued(const struct held *held)
 {
-    return held->heap.size / sizeof(struct hold *);
+    return held->heap.count;
 }
 
 static struct hold **at(const struct held *held, size_t place)
 {
-    return (struct hold **)(void *)held->heap.bytes + place - 1;
+    return &held->heap.items[place - 1];
 }
 
 static void put(struct held *held, size_t place, struct hold *hold)
@@ -48,7 +29,7 @@ static bool goes_before(const struct hold *a, const struct hold *b)
 void held_schedule(struct held *held, struct hold *hold, int64_t due_ns)
 {
     if (!hold->place)
-        held->heap.size += sizeof(struct hold *);
+        held->heap.count++;
     size_t place = hold->place ? hold->place : queued(held);
     hold->due_ns = due_ns;
     for (; place > 1 && goes_before(hold, *at(held, place / 2)); place /= 2)
@@ -61,7 +42,7 @@ struct hold *held_take_due(struct held *held, int64_t until_ns)
     if (!queued(held) || (*at(held, 1))->due_ns > until_ns)
         return NULL;
     struct hold *first = *at(held, 1), *last = *at(held, queued(held));
-    held->heap.size -= sizeof(struct hold *);
+    held->heap.count--;
     size_t place = 1;
     for (size_t child; (child = 2 * place) <= queued(held); place = child) {
         child += child < queued(held) && goes_before(*at(held, child + 1), *at(held, child));
@@ -76,7 +57,5 @@ struct hold *held_take_due(struct held *held, int64_t until_ns)
 
 void held_free(struct held *held)
 {
-    buffer_free(&held->heap);
-    buffer_free(&held->counts);
-    string_table_free(&held->keys);
+    array_free(&held->heap);
 }

@@ -12,6 +12,7 @@ struct visit {
     struct player *player;
     atomic_bool is_woken;
     struct evaluation evaluation;
+    struct key_holds *counted; /* while it counts toward the caps on held requests */
 };
 
 struct line {
@@ -97,8 +98,8 @@ static void record_visit(struct player *player, const struct visit *visit)
         player->status = evaluation->status;
         return;
     }
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         struct rule_tally *tally =
             &player->outcome->ruleset[matched->rule - player->ruleset->rules];
         tally->requests++;
@@ -113,10 +114,12 @@ static void record_visit(struct player *player, const struct visit *visit)
 /* Returns whether it is done. The log's time stands still while Redis is asked. */
 static bool step(struct visit *visit)
 {
+    struct player *player = visit->player;
     for (;; usleep(20)) {
         if (visit->evaluation.wake)
             visit->is_woken = false;
-        bool done = evaluation_step(&visit->evaluation);
+        bool done =
+            hold_counts_step(&player->holds, player->ruleset, &visit->evaluation, &visit->counted);
         if (done || !evaluation_awaits_store(&visit->evaluation))
             return done;
     }
@@ -124,8 +127,10 @@ static bool step(struct visit *visit)
 
 static void free_visit(struct visit *visit)
 {
-    if (visit)
-        evaluation_free(&visit->evaluation);
+    if (!visit)
+        return;
+    hold_counts_leave(&visit->player->holds, &visit->counted);
+    evaluation_free(&visit->evaluation);
     free(visit);
 }
 
@@ -138,31 +143,17 @@ static void schedule(struct player *player, struct visit *visit)
 /* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
 static void release_due(struct player *player, int64_t until_ns)
 {
-    for (struct visit *visit;
-         player->held.count && (visit = (struct visit *)held_take_due(&player->held, until_ns));) {
+    for (struct visit *visit; (visit = (struct visit *)held_take_due(&player->held, until_ns));) {
         player->now_ns = max_i64(player->now_ns, visit->hold.due_ns);
         if (player->now_ns == PENSTOCK_FOREVER)
-            evaluation_release(&visit->evaluation);
+            evaluation_end_hold(&visit->evaluation);
         if (!step(visit)) {
             schedule(player, visit);
             continue;
         }
         record_visit(player, visit);
-        held_dismiss(&player->held, &visit->hold);
         free_visit(visit);
     }
-}
-
-static bool admit(struct player *player, struct visit *visit)
-{
-    const struct server_settings *settings = &player->ruleset->server;
-    const struct matched_rule *matched = visit->evaluation.held_by;
-    buffer_clear(&player->text);
-    buffer_printf(&player->text, "%s ", matched->rule->name);
-    buffer_add(&player->text, matched_key(&visit->evaluation, matched));
-    return player->held.count < min_u64(settings->max_held, settings->max_connections / 2) &&
-           held_admit(&player->held, &visit->hold, buffer_text(&player->text),
-                      settings->max_held_per_key);
 }
 
 /* Keys stand in the store as their numbers, which tell them apart just as well. */
@@ -206,21 +197,17 @@ static void arrive(struct player *player, size_t index)
         return;
     }
     struct visit *visit = player->spare = player->spare ? player->spare : calloc(1, sizeof *visit);
-    if (!visit) {
+    if (visit)
+        visit->player = player;
+    if (!visit || !held_reserve(&player->held)) {
         player->status = PENSTOCK_NO_MEMORY;
         return;
     }
     visit->hold.arrival = index;
-    visit->player = player;
     visit->evaluation.wake = player->has_waits ? wake : NULL;
     visit->evaluation.context = visit;
     add_matched_rules(player, hit, kind, &visit->evaluation);
-    bool done = step(visit);
-    if (!done && !admit(player, visit)) {
-        evaluation_decline_hold(&visit->evaluation);
-        done = step(visit);
-    }
-    if (done) {
+    if (step(visit)) {
         record_visit(player, visit);
         return;
     }
@@ -231,6 +218,7 @@ static void arrive(struct player *player, size_t index)
 penstock_status player_play(struct player *player, const volatile sig_atomic_t *interrupted)
 {
     const struct traffic *traffic = player->traffic;
+    hold_counts_init(&player->holds);
     for (size_t i = 0; i < player->ruleset->rule_count; i++)
         player->has_waits = player->has_waits || player->ruleset->rules[i].wait_ns;
     for (size_t i = 0; i < traffic->count && player->status == PENSTOCK_OK && !*interrupted; i++) {
@@ -243,6 +231,7 @@ penstock_status player_play(struct player *player, const volatile sig_atomic_t *
     progress_hide();
     free_visit(player->spare);
     held_free(&player->held);
+    hold_counts_destroy(&player->holds);
     buffer_free(&player->lines);
     buffer_free(&player->text);
     return player->status;

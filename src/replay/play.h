@@ -6,6 +6,7 @@
 
 #include "replay/held.h"
 #include "replay/run.h"
+#include "rules/holds.h"
 
 struct player {
     const struct traffic *traffic;
@@ -15,6 +16,7 @@ struct player {
 
     int64_t now_ns;
     struct held held;
+    struct hold_counts holds;
     struct visit *spare;
     bool has_waits;
     struct buffer lines; /* of struct line: decisions that wait to be printed behind a held one */

@@ -122,7 +122,8 @@ bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct ru
 bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,
                penstock_error *error)
 {
-    struct ruleset *ruleset = ruleset_from_limits(limit, 1, error);
+    struct ruleset *ruleset =
+        ruleset_load(&(struct ruleset_source){.limits = limit, .limit_count = 1}, error);
     *outcome = (struct outcome){0};
     bool ok = ruleset && run_rules(traffic, ruleset, (struct run_options){0}, outcome, error);
     ruleset_free(ruleset);

@@ -82,8 +82,8 @@ static void match_rules(struct traffic *traffic, struct entry *entry)
 static bool add_matched_rules(struct traffic *traffic, struct text client)
 {
     const struct evaluation *evaluation = &traffic->evaluation;
-    for (size_t i = 0; !evaluation->forbidden && i < evaluation_matched_count(evaluation); i++) {
-        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; !evaluation->forbidden && i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         struct text key = matched_key(evaluation, matched);
         bool is_client = text_equal(key, client);
         struct kind_claim kept = {(uint16_t)(matched->rule - traffic->ruleset->rules),

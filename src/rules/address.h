@@ -38,8 +38,4 @@ bool network_parse(struct text text, struct network *network);
 struct network network_around(const struct address *address, unsigned bits);
 bool network_holds(const struct network *network, const struct address *address);
 
-/* Reads where to listen: "127.0.0.1:4290", "[::1]:4290", "localhost:4290" or "unix:PATH". A bare
- * port is on loopback, and ":4290" on every IPv4 address. Returns the address's size, or 0. */
-socklen_t endpoint_parse(const char *text, struct sockaddr_storage *socket, penstock_error *error);
-
 #endif

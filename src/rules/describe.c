@@ -142,7 +142,7 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
         buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
                       ruleset->store_variable,
                       store_url_variable(ruleset->store).size ? ", which is not set here" : "");
-    switch (ruleset->server.ratelimit_headers) {
+    switch (ruleset->ratelimit_headers) {
     case RATELIMIT_DRAFT_10:
         break;
     case RATELIMIT_DRAFT_12:
@@ -152,7 +152,7 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
         buffer_add(out, TEXT("Answers carry no RateLimit or RateLimit-Policy field.\n"));
         break;
     }
-    if (ruleset->server.x_ratelimit_headers)
+    if (ruleset->x_ratelimit_headers)
         buffer_add(out, TEXT("Answers carry X-RateLimit-Limit, -Remaining and -Reset.\n"));
 }
 

@@ -2,8 +2,6 @@
 #include "rules/evaluation.h"
 
 #include "base/numbers.h"
-#include "core/group.h"
-#include "core/store.h"
 
 static const penstock_decision unlimited = {.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX};
 
@@ -32,25 +30,20 @@ static void write_checks(const struct evaluation *evaluation, const struct match
 
 static void write_enforced_checks(const struct evaluation *evaluation, penstock_check *checks)
 {
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (is_enforced(matched))
             write_checks(evaluation, matched, checks + matched->first_result);
     }
 }
 
-static penstock_decision *enforced_results(const struct evaluation *evaluation)
-{
-    return (void *)evaluation->results.bytes;
-}
-
 static void combine_enforced_rules(struct evaluation *evaluation)
 {
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (is_enforced(matched))
             matched->decision =
-                pk_group_combine(matched_results(evaluation, matched), matched->limit_set->count);
+                penstock_combine(matched_results(evaluation, matched), matched->limit_set->count);
     }
 }
 
@@ -66,16 +59,21 @@ static penstock_status ask(struct evaluation *evaluation, penstock_operation ope
                            const penstock_check *checks, size_t count, penstock_decision *decision,
                            penstock_decision *each)
 {
-    if (!evaluation->waiter &&
-        !(evaluation->wake && store_is_remote(penstock_get_store(checks[0].limiter))))
+    bool decides_at_once = evaluation->may_block || !evaluation->wake ||
+                           !penstock_store_is_remote(penstock_get_store(checks[0].limiter));
+    if (decides_at_once)
         return penstock_decide(operation, checks, count, PENSTOCK_NOW, decision, each);
     penstock_status status =
         evaluation->waiter
             ? PENSTOCK_OK
             : penstock_submit(operation, checks, count, PENSTOCK_NOW, evaluation->wake,
                               evaluation->context, &evaluation->waiter);
-    if (status != PENSTOCK_OK)
-        return pk_group_fail(status, count, decision, each);
+    if (status != PENSTOCK_OK) {
+        *decision = (penstock_decision){.status = status};
+        for (size_t i = 0; i < count; i++)
+            each[i] = *decision;
+        return status;
+    }
     status = penstock_waiter_step(evaluation->waiter, decision, each);
     evaluation->clock_limiter = checks[0].limiter;
     evaluation->due_ns = penstock_waiter_due(evaluation->waiter);
@@ -102,8 +100,8 @@ static bool start(struct evaluation *evaluation)
 {
     size_t enforced = 0, shadowed = evaluation->enforced_limits;
     int64_t longest_wait_ns = 0;
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
         size_t *next = matched->rule->shadow ? &shadowed : &enforced;
         matched->first_result = *next;
         matched->decision = unlimited;
@@ -111,8 +109,8 @@ static bool start(struct evaluation *evaluation)
         if (is_enforced(matched))
             longest_wait_ns = max_i64(longest_wait_ns, matched->rule->wait_ns);
     }
-    if (!buffer_reserve(&evaluation->results, shadowed * sizeof(penstock_decision)) ||
-        evaluation->matched_rules.failed || evaluation->keys.failed)
+    if (!array_reserve(&evaluation->results, shadowed) || evaluation->matched_rules.failed ||
+        evaluation->keys.failed)
         evaluation->status = PENSTOCK_NO_MEMORY;
     evaluation->decision = unlimited;
     evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
@@ -128,8 +126,8 @@ static bool start(struct evaluation *evaluation)
 static struct matched_rule *refuser_with_least_wait(const struct evaluation *evaluation)
 {
     struct matched_rule *least = NULL;
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (matched->decision.verdict != PENSTOCK_ALLOW &&
             (!least || matched->rule->wait_ns < least->rule->wait_ns))
             least = matched;
@@ -139,8 +137,8 @@ static struct matched_rule *refuser_with_least_wait(const struct evaluation *eva
 
 static bool may_start_ban(const struct evaluation *evaluation)
 {
-    for (size_t i = 0; i < evaluation_matched_count(evaluation); i++) {
-        const struct matched_rule *matched = evaluation_matched(evaluation, i);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         for (size_t l = 0; is_enforced(matched) && l < matched->limit_set->count; l++)
             if (matched->limit_set->limits[l].limit.ban_ns)
                 return true;
@@ -171,7 +169,7 @@ static bool hold(struct evaluation *evaluation)
 {
     penstock_decision *decision = &evaluation->decision;
     penstock_status status =
-        penstock_waiter_step(evaluation->waiter, decision, enforced_results(evaluation));
+        penstock_waiter_step(evaluation->waiter, decision, evaluation->results.items);
     evaluation->due_ns = penstock_waiter_due(evaluation->waiter);
     if (decision->status == PENSTOCK_PENDING)
         return false;
@@ -195,7 +193,7 @@ int64_t evaluation_time_to_step(const struct evaluation *evaluation)
     return max_i64(evaluation->due_ns - penstock_now(evaluation->clock_limiter), 0);
 }
 
-void evaluation_release(struct evaluation *evaluation)
+void evaluation_end_hold(struct evaluation *evaluation)
 {
     if (evaluation->held_by && !evaluation_awaits_store(evaluation))
         end_hold(evaluation, PENSTOCK_TIMED_OUT);
@@ -204,7 +202,7 @@ void evaluation_release(struct evaluation *evaluation)
 void evaluation_decline_hold(struct evaluation *evaluation)
 {
     evaluation->was_held = evaluation->held_by->held = false;
-    evaluation_release(evaluation);
+    evaluation_end_hold(evaluation);
 }
 
 static bool enforce(struct evaluation *evaluation)
@@ -214,7 +212,7 @@ static bool enforce(struct evaluation *evaluation)
     write_enforced_checks(evaluation, checks);
     penstock_status status =
         ask(evaluation, evaluation->operation, checks, evaluation->enforced_limits,
-            &evaluation->decision, enforced_results(evaluation));
+            &evaluation->decision, evaluation->results.items);
     if (status == PENSTOCK_PENDING)
         return false;
     combine_enforced_rules(evaluation);
@@ -239,9 +237,8 @@ static penstock_operation shadow_operation(const struct evaluation *evaluation,
 
 static bool shadow(struct evaluation *evaluation)
 {
-    for (; evaluation->next_shadow < evaluation_matched_count(evaluation);
-         evaluation->next_shadow++) {
-        struct matched_rule *matched = evaluation_matched(evaluation, evaluation->next_shadow);
+    for (; evaluation->next_shadow < evaluation->matched_rules.count; evaluation->next_shadow++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[evaluation->next_shadow];
         if (!matched->rule->shadow || !matched->limit_set->count)
             continue;
         penstock_check checks[PENSTOCK_GROUP_MAX];
@@ -277,11 +274,16 @@ bool evaluation_step(struct evaluation *evaluation)
     return true;
 }
 
+void evaluation_cancel(struct evaluation *evaluation)
+{
+    end_waiter(evaluation);
+}
+
 void evaluation_free(struct evaluation *evaluation)
 {
     end_waiter(evaluation);
-    buffer_free(&evaluation->matched_rules);
+    array_free(&evaluation->matched_rules);
     buffer_free(&evaluation->keys);
-    buffer_free(&evaluation->results);
+    array_free(&evaluation->results);
     buffer_free(&evaluation->scratch);
 }

@@ -1,15 +1,15 @@
 /*
- * From a request to its answer: the path that the server, replay and the commands share.
+ * Deciding one request: the path that every front end, replay and the commands share.
  *
- * An evaluation is first given its matched rules, one for each rule that applies. Its steps then
- * decide the enforced ones as one group, holding the request if the rules say so, and afterwards
- * each shadow rule by itself. No step blocks.
+ * An evaluation is first given its matched rules. Its steps then decide the enforced ones as one
+ * group, holding the request if the rules say so, and afterwards each shadow rule by itself.
  */
 #ifndef PENSTOCK_RULES_EVALUATION_H
 #define PENSTOCK_RULES_EVALUATION_H
 
 #include "rules/match.h"
 
+/* A rule that applies to the request, with the key and the limits that it has there. */
 struct matched_rule {
     const struct rule *rule;
     const struct limit_set *limit_set;
@@ -42,9 +42,12 @@ enum evaluation_phase {
 struct evaluation {
     penstock_operation operation;
     bool may_hold;
-    const struct rule_mask
-        *left_out;       /* rules that evaluation_add_request passes over; may be NULL */
-    penstock_wake *wake; /* asks for a step before due_ns; without it, steps wait for Redis */
+    bool may_block; /* for Redis; so it is, too, without `wake` */
+
+    /* Rules that evaluation_add_request passes over. May be NULL. */
+    const struct rule_mask *left_out;
+
+    penstock_wake *wake; /* asks for a step before due_ns */
     void *context;
 
     enum forbidden forbidden;
@@ -61,16 +64,18 @@ struct evaluation {
     size_t next_shadow;
     bool shadow_peeked;
     penstock_waiter *waiter;
-    struct buffer matched_rules, keys, results, scratch;
+    ARRAY_OF(struct matched_rule) matched_rules;
+    ARRAY_OF(penstock_decision) results;
+    struct buffer keys, scratch;
 };
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold);
 
-/* Adds a claim for every rule that applies to a request. */
+/* Adds every rule that applies to a request. */
 void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                             const struct request *request);
 
-/* Adds a claim whose key is what was added to `keys` since its key_start. */
+/* Adds a rule whose key is what was added to `keys` since its key_start. */
 void evaluation_add(struct evaluation *evaluation, struct matched_rule matched);
 
 /* Returns whether it is done. If not, step it again when woken, or at due_ns. */
@@ -81,13 +86,37 @@ int64_t evaluation_time_to_step(const struct evaluation *evaluation);
 
 /* Ends a hold, so that the next step decides at once. While the store is being asked it does
  * nothing, since that take may yet be counted. */
-void evaluation_release(struct evaluation *evaluation);
+void evaluation_end_hold(struct evaluation *evaluation);
 
 /* The same for a request that there is no room to hold, and which does not count as held. */
 void evaluation_decline_hold(struct evaluation *evaluation);
 
-/* Frees the buffers. A request that is still held spends nothing. */
+/* Gives it up, if it is not done. A request that is still held spends nothing. */
+void evaluation_cancel(struct evaluation *evaluation);
+
+/* Cancels it, and frees its buffers. */
 void evaluation_free(struct evaluation *evaluation);
+
+enum evaluation_result {
+    EVALUATION_ALLOWED,
+    EVALUATION_REFUSED,
+    EVALUATION_FORBIDDEN,
+    EVALUATION_FAILED,
+};
+
+enum {
+    EVALUATION_RESULTS = EVALUATION_FAILED + 1
+};
+
+/* For one that is done. */
+static inline enum evaluation_result evaluation_result(const struct evaluation *evaluation)
+{
+    if (evaluation->forbidden)
+        return EVALUATION_FORBIDDEN;
+    if (evaluation->status != PENSTOCK_OK)
+        return EVALUATION_FAILED;
+    return evaluation->decision.verdict == PENSTOCK_ALLOW ? EVALUATION_ALLOWED : EVALUATION_REFUSED;
+}
 
 const char *forbidden_text(enum forbidden forbidden);
 const char *verdict_name(penstock_verdict verdict);
@@ -98,17 +127,6 @@ static inline bool evaluation_awaits_store(const struct evaluation *evaluation)
     return evaluation->phase != PHASE_HOLD || evaluation->decision.status == PENSTOCK_PENDING;
 }
 
-static inline size_t evaluation_matched_count(const struct evaluation *evaluation)
-{
-    return evaluation->matched_rules.size / sizeof(struct matched_rule);
-}
-
-static inline struct matched_rule *evaluation_matched(const struct evaluation *evaluation,
-                                                      size_t index)
-{
-    return (struct matched_rule *)(void *)evaluation->matched_rules.bytes + index;
-}
-
 static inline struct text matched_key(const struct evaluation *evaluation,
                                       const struct matched_rule *matched)
 {
@@ -116,11 +134,11 @@ static inline struct text matched_key(const struct evaluation *evaluation,
                          matched->key_size};
 }
 
-/* One for each of the claim's limits. */
+/* One for each of the rule's limits. */
 static inline penstock_decision *matched_results(const struct evaluation *evaluation,
                                                  const struct matched_rule *matched)
 {
-    return (penstock_decision *)(void *)evaluation->results.bytes + matched->first_result;
+    return evaluation->results.items + matched->first_result;
 }
 
 #endif

@@ -11,9 +11,9 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->enforced_limits = evaluation->next_shadow = 0;
     evaluation->was_held = evaluation->shadow_peeked = false;
     evaluation->phase = PHASE_START;
-    buffer_clear(&evaluation->matched_rules);
+    array_clear(&evaluation->matched_rules);
     buffer_clear(&evaluation->keys);
-    buffer_clear(&evaluation->results);
+    array_clear(&evaluation->results);
 }
 
 static void forbid(struct evaluation *evaluation, const struct rule *rule, enum forbidden reason)
@@ -31,7 +31,7 @@ void evaluation_add(struct evaluation *evaluation, struct matched_rule matched)
         evaluation->enforced_limits += matched.limit_set->count;
     if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
         forbid(evaluation, matched.rule, FORBIDDEN_TOO_MANY_LIMITS);
-    buffer_add(&evaluation->matched_rules, (struct text){(const char *)&matched, sizeof matched});
+    array_add(&evaluation->matched_rules, matched);
 }
 
 static void add_rule(struct evaluation *evaluation, const struct ruleset *ruleset,

@@ -117,31 +117,47 @@ static bool find_client(struct request *request, const struct networks *trusted,
     return true;
 }
 
-bool request_follow_proxies(struct request *request, const struct networks *trusted,
-                            struct text client_header, bool trust_peer)
+/* What follows X-Forwarded- in a header's name; empty for any other header. */
+static struct text forwarded_part(struct text name)
 {
     const struct text prefix = TEXT("X-Forwarded-");
-    struct request told = {0};
-    trust_peer = trust_peer || networks_hold(trusted, &request->client);
-    for (size_t i = request->header_count; i-- > 0;) {
+    bool has_prefix = name.size > prefix.size &&
+                      text_equal_nocase((struct text){name.bytes, prefix.size}, prefix);
+    return has_prefix ? text_from(name, prefix.size) : TEXT("");
+}
+
+static bool has_forwarding_headers(const struct request *request, struct text client_header)
+{
+    for (size_t i = 0; i < request->header_count; i++)
+        if (forwarded_part(request->headers[i].name).size)
+            return true;
+    return request_lists_hops(request, client_header);
+}
+
+/* Of several lines, the last that has a value counts. */
+static void read_original_request(struct request *request)
+{
+    for (size_t i = 0; i < request->header_count; i++) {
         struct header header = request->headers[i];
-        if (header.name.size < prefix.size ||
-            !text_equal_nocase((struct text){header.name.bytes, prefix.size}, prefix))
-            continue;
-        if (!trust_peer)
-            return false;
-        struct text name = text_from(header.name, prefix.size);
-        if (!told.method.size && text_equal_nocase(name, TEXT("Method")))
-            told.method = header.value;
-        else if (!told.host.size && text_equal_nocase(name, TEXT("Host")))
-            told.host = header.value;
-        else if (!told.target.size && text_equal_nocase(name, TEXT("Uri")))
-            told.target = header.value;
+        struct text part = header.value.size ? forwarded_part(header.name) : TEXT("");
+        if (text_equal_nocase(part, TEXT("Method")))
+            request->method = header.value;
+        else if (text_equal_nocase(part, TEXT("Host")))
+            request->host = header.value;
+        else if (text_equal_nocase(part, TEXT("Uri")))
+            request->target = header.value;
     }
-    if (!trust_peer)
-        return !request_lists_hops(request, client_header);
-    request->method = told.method.size ? told.method : request->method;
-    request->host = told.host.size ? told.host : request->host;
-    request->target = told.target.size ? told.target : request->target;
-    return find_client(request, trusted, client_header);
+}
+
+bool request_follow_proxies(struct request *request, const struct ruleset *ruleset,
+                            penstock_forwarding forwarding)
+{
+    if (forwarding == PENSTOCK_FORWARDING_NONE)
+        return true;
+    if (!request->is_from_unix_socket &&
+        (request->client_name.size || !networks_hold(&ruleset->trusted, &request->client)))
+        return !has_forwarding_headers(request, ruleset->client_header);
+    if (forwarding == PENSTOCK_FORWARDING_REQUEST)
+        read_original_request(request);
+    return find_client(request, &ruleset->trusted, ruleset->client_header);
 }

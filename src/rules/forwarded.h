@@ -4,11 +4,12 @@
 
 #include "rules/request.h"
 
-/* `client` comes as the peer's address. If the peer is trusted, this replaces it, and the method,
- * host and target, by what X-Forwarded-* and `client_header` say. The latter may be empty.
- * Returns false if it ignored such headers; `client` is then the hop that was not trusted. */
-bool request_follow_proxies(struct request *request, const struct networks *trusted,
-                            struct text client_header, bool trust_peer);
+/* `client` comes as the peer's address. If the peer is trusted, this replaces it by what
+ * X-Forwarded-For or the rules' client_header says and, as far as `forwarding` allows, the method,
+ * host and target too. Returns false if it ignored such headers; `client` is then the hop that was
+ * not trusted. */
+bool request_follow_proxies(struct request *request, const struct ruleset *ruleset,
+                            penstock_forwarding forwarding);
 
 /* Makes the client the last hop in `header` that is not trusted, or else the first. A hop that is
  * no address ends the walk. */

@@ -49,6 +49,19 @@ bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_er
     return true;
 }
 
+void ruleset_close(struct ruleset *ruleset)
+{
+    for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
+         rule++) {
+        for (size_t a = 0; a < rule->limit_set_count; a++) {
+            for (size_t i = 0; i < rule->limit_sets[a].count; i++) {
+                penstock_close(rule->limit_sets[a].limits[i].limiter);
+                rule->limit_sets[a].limits[i].limiter = NULL;
+            }
+        }
+    }
+}
+
 static size_t limit_count(const struct ruleset *ruleset)
 {
     size_t count = 0;
@@ -68,13 +81,14 @@ static size_t list_limiters(const struct ruleset *ruleset, penstock_limiter **li
     return count;
 }
 
-static size_t list_limits(const struct ruleset *ruleset, struct stored_name *names,
-                          struct limit_text *texts, penstock_named_limit *limits)
+static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
+                          struct stored_name *names, struct limit_text *texts,
+                          penstock_named_limit *limits)
 {
     size_t count = 0;
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
-        names[r] = stored_name(rule, NULL);
+        names[r] = stored_name(rule, prefix);
         for (size_t a = 0; a < rule->limit_set_count; a++)
             for (size_t i = 0; i < rule->limit_sets[a].count; i++, count++)
                 limits[count] = (penstock_named_limit){
@@ -85,7 +99,7 @@ static size_t list_limits(const struct ruleset *ruleset, struct stored_name *nam
 }
 
 bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
-                       penstock_store *store, penstock_error *error)
+                       penstock_options options, penstock_error *error)
 {
     struct stored_name *names = calloc(ruleset->rule_count + 1, sizeof *names);
     struct limit_text *texts = calloc(limit_count(ruleset) + 1, sizeof *texts);
@@ -93,7 +107,8 @@ bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
     penstock_limiter **outgoing = calloc(limit_count(old) + 1, sizeof(penstock_limiter *));
     penstock_status status =
         names && texts && limits && outgoing
-            ? penstock_store_make_room(store, limits, list_limits(ruleset, names, texts, limits),
+            ? penstock_store_make_room(options.store, limits,
+                                       list_limits(ruleset, options.name, names, texts, limits),
                                        outgoing, list_limiters(old, outgoing), error)
             : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     free(names);

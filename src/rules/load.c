@@ -17,15 +17,8 @@ static void set_defaults(struct loader *loader)
     ruleset->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
     network_parse(TEXT("127.0.0.0/8"), &ruleset->trusted.items[0]);
     network_parse(TEXT("::1"), &ruleset->trusted.items[1]);
-    ruleset->server = (struct server_settings){
-        .listen = "127.0.0.1:4290",
-        .api = "127.0.0.1:4291",
-        .max_connections = 16384,
-        .max_held = 4096,
-        .max_held_per_key = 256,
-        .idle_timeout_ns = 180 * PENSTOCK_SECOND, /* longer than proxies keep a connection idle */
-        .request_timeout_ns = 10 * PENSTOCK_SECOND,
-    };
+    ruleset->max_held = 4096;
+    ruleset->max_held_per_key = 256;
 }
 
 static void register_name(struct loader *loader, const struct rule *rule)
@@ -54,13 +47,6 @@ static void load_rules(struct loader *loader, const struct node *file, const str
         load_rule(loader, item, rule);
         register_name(loader, rule);
     }
-}
-
-static void load_string(struct loader *loader, const struct node *node, const char *what,
-                        const char **value)
-{
-    if (node)
-        *value = load_keep(loader, text_trim(load_text(loader, node, what))).bytes;
 }
 
 /* Adds a message without what it quotes, which could be a password. */
@@ -129,7 +115,15 @@ static enum ratelimit_headers load_ratelimit_headers(struct loader *loader, cons
                                                "a value of ratelimit_headers", names);
 }
 
-static void load_top(struct loader *loader, const struct node *file)
+static void load_extension(struct loader *loader, const struct ruleset_extension *extension,
+                           const struct node *const *fields)
+{
+    if (extension)
+        extension->load(loader, fields, extension->context);
+}
+
+static void load_top(struct loader *loader, const struct node *file,
+                     const struct ruleset_extension *extension)
 {
     enum {
         RULES,
@@ -169,49 +163,35 @@ static void load_top(struct loader *loader, const struct node *file)
                                         NULL};
     const struct node *fields[FIELDS];
     struct ruleset *ruleset = loader->ruleset;
-    struct server_settings *server = &ruleset->server;
     uint64_t prefix = ruleset->ipv6_prefix;
-    struct sockaddr_storage socket;
-    penstock_error error;
     load_fields(loader, file, "the file", names, fields);
-    load_string(loader, fields[LISTEN], names[LISTEN], &server->listen);
-    load_string(loader, fields[API], names[API], &server->api);
     load_number(loader, fields[IPV6_PREFIX], names[IPV6_PREFIX], 1, 128, &prefix);
-    load_number(loader, fields[THREADS], names[THREADS], 1, THREADS_MAX, &server->threads);
-    load_number(loader, fields[CONNECTIONS], names[CONNECTIONS], 1, 1000000,
-                &server->max_connections);
-    load_number(loader, fields[HELD], names[HELD], 0, 1000000, &server->max_held);
+    load_number(loader, fields[HELD], names[HELD], 0, 1000000, &ruleset->max_held);
     load_number(loader, fields[HELD_PER_KEY], names[HELD_PER_KEY], 0, 1000000,
-                &server->max_held_per_key);
-    load_duration(loader, fields[IDLE], names[IDLE], &server->idle_timeout_ns);
-    load_duration(loader, fields[REQUEST], names[REQUEST], &server->request_timeout_ns);
-    load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &server->x_ratelimit_headers);
+                &ruleset->max_held_per_key);
+    load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &ruleset->x_ratelimit_headers);
     if (fields[HEADERS])
-        server->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
+        ruleset->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
     if (fields[STORE])
         load_store(loader, fields[STORE]);
-    if (fields[LISTEN] && !endpoint_parse(server->listen, &socket, &error))
-        load_fail(loader, fields[LISTEN]->line, "%s", error.message);
-    if (fields[API] && !endpoint_parse(server->api, &socket, &error))
-        load_fail(loader, fields[API]->line, "%s", error.message);
     ruleset->ipv6_prefix = (unsigned)prefix;
     if (fields[TRUSTED])
         ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
     if (fields[CLIENT_HEADER])
         ruleset->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
+    load_extension(
+        loader, extension,
+        (const struct node *[SERVER_FIELDS]){[FIELD_LISTEN] = fields[LISTEN],
+                                             [FIELD_API] = fields[API],
+                                             [FIELD_THREADS] = fields[THREADS],
+                                             [FIELD_MAX_CONNECTIONS] = fields[CONNECTIONS],
+                                             [FIELD_IDLE_TIMEOUT] = fields[IDLE],
+                                             [FIELD_REQUEST_TIMEOUT] = fields[REQUEST]});
     ruleset->unless = load_unless(loader, fields[UNLESS]);
     load_rules(loader, file, fields[RULES]);
 }
 
-/* Where the rules come from: limits, a file, or a file's content. */
-struct source {
-    const char *path;
-    const struct text *content;
-    const penstock_limit *limits;
-    size_t limit_count;
-};
-
-static void make_default_rule(struct loader *loader, const struct source *source)
+static void make_default_rule(struct loader *loader, const struct ruleset_source *source)
 {
     struct rule *rule = load_allocate(loader, 1, sizeof *rule);
     struct limit_set *limit_set = load_allocate(loader, 1, sizeof *limit_set);
@@ -241,7 +221,7 @@ static struct text read_rules_file(struct loader *loader)
     return buffer_text(&loader->file);
 }
 
-static bool load_into(struct loader *loader, const struct source *source)
+static bool load_into(struct loader *loader, const struct ruleset_source *source)
 {
     if (setjmp(loader->out))
         return false;
@@ -249,26 +229,30 @@ static bool load_into(struct loader *loader, const struct source *source)
     if (source->path) {
         buffer_add_printable(&loader->scratch, text_of(source->path));
         loader->shown_path = loader->ruleset->path = load_keep_scratch(loader).bytes;
-        load_top(loader, load_document(loader, source->content ? *source->content
-                                                               : read_rules_file(loader)));
+        load_top(
+            loader,
+            load_document(loader, source->content ? *source->content : read_rules_file(loader)),
+            source->extension);
     } else {
+        load_extension(loader, source->extension, (const struct node *[SERVER_FIELDS]){0});
         make_default_rule(loader, source);
     }
     loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
-    if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset))
+    if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset) ||
+        !ruleset_list_header_names(loader->ruleset))
         load_fail(loader, 0, "out of memory");
     return true;
 }
 
-static struct ruleset *load(struct source source, penstock_error *error)
+struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error)
 {
     struct loader loader = {
-        .ruleset = calloc(1, sizeof(struct ruleset)), .path = source.path, .error = error};
+        .ruleset = calloc(1, sizeof(struct ruleset)), .path = source->path, .error = error};
     if (!loader.ruleset) {
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
         return NULL;
     }
-    bool loaded = load_into(&loader, &source);
+    bool loaded = load_into(&loader, source);
     yaml_event_delete(&loader.event);
     yaml_parser_delete(&loader.parser);
     string_table_free(&loader.anchor_names);
@@ -282,20 +266,4 @@ static struct ruleset *load(struct source source, penstock_error *error)
         return loader.ruleset;
     ruleset_free(loader.ruleset);
     return NULL;
-}
-
-struct ruleset *ruleset_load(const char *path, penstock_error *error)
-{
-    return load((struct source){.path = path}, error);
-}
-
-struct ruleset *ruleset_parse(const char *path, struct text content, penstock_error *error)
-{
-    return load((struct source){.path = path, .content = &content}, error);
-}
-
-struct ruleset *ruleset_from_limits(const penstock_limit *limits, size_t count,
-                                    penstock_error *error)
-{
-    return load((struct source){.limits = limits, .limit_count = count}, error);
 }

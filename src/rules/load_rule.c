@@ -1,4 +1,5 @@
 /* Reading one rule: its key, limits and overrides. */
+#include "rules/answer.h"
 #include "rules/loader.h"
 #include "rules/request.h"
 
@@ -76,7 +77,9 @@ void load_policies(struct loader *loader, const struct rule *rule, struct limit_
                           penstock_duration_format(limit->period_ns, period));
         if (ties > 1)
             buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
-        limit_set->limits[i].policy = load_keep_scratch(loader).bytes;
+        limit_set->limits[i].policy = load_keep_scratch(loader);
+        policy_item_write(&loader->scratch, &limit_set->limits[i]);
+        limit_set->limits[i].policy_item = load_keep_scratch(loader);
     }
 }
 

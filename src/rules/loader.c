@@ -1,6 +1,5 @@
 #include "rules/loader.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -108,7 +107,7 @@ struct text load_more(struct loader *loader, struct load_input *input)
 
 static bool same_letter(char a, char b)
 {
-    return strncasecmp(&a, &b, 1) == 0;
+    return ascii_lower(a) == ascii_lower(b);
 }
 
 /* How many letters must be added, dropped, changed or swapped to make one word of the other. */
@@ -196,6 +195,13 @@ struct text load_text(struct loader *loader, const struct node *node, const char
     return node->text;
 }
 
+void load_string(struct loader *loader, const struct node *node, const char *what,
+                 const char **value)
+{
+    if (node)
+        *value = load_keep(loader, text_trim(load_text(loader, node, what))).bytes;
+}
+
 void load_number(struct loader *loader, const struct node *node, const char *what, uint64_t least,
                  uint64_t most, uint64_t *value)
 {
@@ -209,7 +215,7 @@ void load_check_units(struct loader *loader, const struct node *node)
 {
     const char *text = node->text.bytes;
     for (const char *unit = strchr(text, 'M'); unit; unit = strchr(unit + 1, 'M'))
-        if ((unit == text || !isalpha((unsigned char)unit[-1])) && !isalpha((unsigned char)unit[1]))
+        if ((unit == text || !ascii_is_letter(unit[-1])) && !ascii_is_letter(unit[1]))
             load_warn(loader, node->line,
                       "the M in %s means minutes; write min, or 30d if you mean a month",
                       pk_quote(text).text);

@@ -101,8 +101,10 @@ static inline struct items items_of(const struct node *node)
                                    : (struct items){node, 1};
 }
 
-/* These name the field `what` in their messages. The last three keep `*value` if `node` is NULL. */
+/* These name the field `what` in their messages. The last four keep `*value` if `node` is NULL. */
 struct text load_text(struct loader *loader, const struct node *node, const char *what);
+void load_string(struct loader *loader, const struct node *node, const char *what,
+                 const char **value);
 void load_number(struct loader *loader, const struct node *node, const char *what, uint64_t least,
                  uint64_t most, uint64_t *value);
 void load_duration(struct loader *loader, const struct node *node, const char *what,

@@ -2,19 +2,44 @@
 #ifndef PENSTOCK_RULES_REQUEST_H
 #define PENSTOCK_RULES_REQUEST_H
 
+#include <penstock-rules.h>
+
 #include "rules/ruleset.h"
 
 struct header {
     struct text name, value;
 };
 
+typedef ARRAY_OF(struct header) header_array;
+
 struct request {
     struct text method, host, target;
     const struct header *headers;
     size_t header_count;
     struct address client;
-    struct text client_name; /* in place of `client`, for one that a log names by other text */
+    struct text client_name; /* in place of `client`, for one that is named by other text */
+    bool is_from_unix_socket;
+    penstock_lookup *find_variable; /* may be NULL */
+    void *variable_context;
 };
+
+static inline struct text text_from_public(penstock_text text)
+{
+    return (struct text){text.bytes, text.size};
+}
+
+static inline penstock_text text_to_public(struct text text)
+{
+    return (penstock_text){text.bytes, text.size};
+}
+
+/* Describes a host's request, with its peer as the client and its headers in `headers`. False
+ * without memory. */
+bool request_read(struct request *request, const struct ruleset *ruleset,
+                  const penstock_request *given, header_array *headers);
+
+/* Fills in the ruleset's header_names. False without memory. */
+bool ruleset_list_header_names(struct ruleset *ruleset);
 
 /* The last line with this name; NULL if there is none. */
 const struct header *request_header(const struct request *request, struct text name);

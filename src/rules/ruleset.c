@@ -27,17 +27,16 @@ void ruleset_free(struct ruleset *ruleset)
 {
     if (!ruleset)
         return;
+    ruleset_close(ruleset);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         struct rule *rule = &ruleset->rules[r];
-        for (size_t a = 0; a < rule->limit_set_count; a++)
-            for (size_t i = 0; i < rule->limit_sets[a].count; i++)
-                penstock_close(rule->limit_sets[a].limits[i].limiter);
         key_map_free(&rule->overrides.keys);
         string_table_free(&rule->overrides.names);
     }
     string_table_free(&ruleset->names);
     string_table_free(&ruleset->index.stems);
     string_table_free(&ruleset->warnings);
+    string_table_free(&ruleset->header_names);
     substring_index_free(&ruleset->substrings);
     while (ruleset->allocations) {
         struct allocation *next = ruleset->allocations->next;

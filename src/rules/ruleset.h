@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "base/array.h"
 #include "base/string_table.h"
 #include "rules/address.h"
 #include "rules/key_map.h"
@@ -14,7 +15,6 @@ enum {
     IPV6_PREFIX_DEFAULT = 64,
     RULES_MAX = 10000,
     KEY_PARTS_MAX = 8,
-    THREADS_MAX = 256,
 };
 
 struct texts {
@@ -68,7 +68,8 @@ struct key_part {
 
 struct rule_limit {
     penstock_limit limit;
-    const char *policy; /* its name in the RateLimit fields */
+    struct text policy;      /* its name in the RateLimit fields; a NUL follows it */
+    struct text policy_item; /* its whole item of RateLimit-Policy */
     penstock_limiter *limiter;
 };
 
@@ -132,22 +133,15 @@ enum ratelimit_headers {
     RATELIMIT_NONE,
 };
 
-/* What only a server uses. */
-struct server_settings {
-    const char *listen, *api;
-    uint64_t threads; /* 0 for the number of cores */
-    uint64_t max_connections, max_held, max_held_per_key;
-    int64_t idle_timeout_ns, request_timeout_ns;
-    enum ratelimit_headers ratelimit_headers;
-    bool x_ratelimit_headers;
-};
-
 struct ruleset {
     const char *path;  /* printable; NULL if they came from --limit */
     uint64_t hash;     /* of the files that they came from */
     const char *store; /* may hold a password; it stays ${NAME} if that variable is not set */
     const char *store_variable; /* the NAME, or NULL */
-    struct server_settings server;
+    enum ratelimit_headers ratelimit_headers;
+    bool x_ratelimit_headers;
+    uint64_t max_held, max_held_per_key;
+    const void *extension; /* what the source's extension made of its fields */
     struct networks trusted;
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
     unsigned ipv6_prefix;
@@ -158,17 +152,54 @@ struct ruleset {
     struct path_index index;
     struct substring_index substrings;
     struct string_table warnings; /* whole lines, on what only the text of the files shows */
-    bool need_url;                /* some match or key looks at the host or the path */
+
+    /* The headers that are read, in lower case: first the rules' own, then those of proxies. */
+    struct string_table header_names;
+    size_t rule_header_count;
+
+    bool need_url; /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 
-/* These return NULL on failure. */
-struct ruleset *ruleset_load(const char *path, penstock_error *error);
-struct ruleset *ruleset_parse(const char *path, struct text content, penstock_error *error);
+/* The fields of a rules file that only `penstock serve` has a use for. Other hosts pass over them.
+ */
+enum server_field {
+    FIELD_LISTEN,
+    FIELD_API,
+    FIELD_THREADS,
+    FIELD_MAX_CONNECTIONS,
+    FIELD_IDLE_TIMEOUT,
+    FIELD_REQUEST_TIMEOUT,
+    SERVER_FIELDS,
+};
 
-/* One rule by address, named "default". */
-struct ruleset *ruleset_from_limits(const penstock_limit *limits, size_t count,
-                                    penstock_error *error);
+struct loader;
+struct node;
+
+/* How the server reads those fields along with the rest, so that they fail a load like any other.
+ */
+struct ruleset_extension {
+    /* `fields` has the value of each server_field, or NULL. It runs after the other top-level
+     * fields are read, and may change them. */
+    void (*load)(struct loader *loader, const struct node *const *fields, const void *context);
+
+    /* The name of a field that differs although a reload cannot change it, or NULL. */
+    const char *(*field_that_needs_a_restart)(const struct ruleset *old, const struct ruleset *new);
+
+    const void *context;
+};
+
+/* Where rules come from: a file, or limits, which make one rule by address named "default". */
+struct ruleset_source {
+    const char *path;
+    const struct text *content; /* if it is not NULL, it is used in place of reading the file */
+    const penstock_limit *limits;
+    size_t limit_count;
+    const struct ruleset_extension *extension; /* may be NULL */
+};
+
+/* NULL on failure. */
+struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error);
 
 /* Opens every limiter, with the store and clock of `options`. Its name, if any, goes in front of
  * the rules' own. */
@@ -179,10 +210,13 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
 /* Makes room in the store for the rules' limits, at the expense of those of earlier rules. `old`
  * are the rules in force, or NULL. */
 bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
-                       penstock_store *store, penstock_error *error);
+                       penstock_options options, penstock_error *error);
 
 /* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
 void ruleset_take_over(const struct ruleset *ruleset, struct ruleset *old);
+
+/* Closes the limiters that are open. */
+void ruleset_close(struct ruleset *ruleset);
 
 void ruleset_free(struct ruleset *ruleset);
 
@@ -211,6 +245,7 @@ static inline bool limits_clash(const penstock_limit *a, const penstock_limit *b
 void ruleset_describe(const struct ruleset *ruleset, FILE *out);
 
 /* Calls `warn` with a line on each likely mistake. */
-void ruleset_warn(const struct ruleset *ruleset, void (*warn)(const char *line));
+void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
+                  void *context);
 
 #endif

@@ -3,20 +3,15 @@
 #include <inttypes.h>
 #include <penstock-redis.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/url.h"
-#include "redis/config.h"
-#include "store/open.h"
 
 bool store_url_is_valid(const char *url, penstock_error *error)
 {
-    struct redis_config config;
-    struct table_url parsed;
-    if (pk_redis_has_scheme(url))
-        return pk_redis_config_parse(url, false, &config, error) == PENSTOCK_OK;
-    return pk_table_url_parse(url, &parsed, error) == PENSTOCK_OK;
+    return (penstock_redis_has_scheme(url)
+                ? penstock_redis_check_url(url, error)
+                : penstock_store_check_url(url, NULL, error)) == PENSTOCK_OK;
 }
 
 struct text store_url_variable(const char *url)
@@ -65,21 +60,16 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
         return NULL;
     }
     penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
-    return pk_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
-                                    : penstock_store_open(url, error);
+    return penstock_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
+                                          : penstock_store_open(url, error);
 }
 
-penstock_store *store_open_stand_in(const char *url, penstock_error *error)
+penstock_store *store_open_scratch(const char *url, penstock_error *error)
 {
-    struct table_url parsed;
-    struct stat status;
     char own[64] = "memory:";
-    if (pk_table_url_parse(url, &parsed, NULL) != PENSTOCK_OK)
-        return penstock_store_open(own, error);
-    if (!parsed.size && stat(parsed.path, &status) == 0 && status.st_size > 4096 /* set up */)
-        parsed.size = (uint64_t)status.st_size;
-    if (parsed.size)
-        snprintf(own, sizeof own, "memory:?size=%" PRIu64, parsed.size);
+    uint64_t size_bytes;
+    if (penstock_store_check_url(url, &size_bytes, NULL) == PENSTOCK_OK)
+        snprintf(own, sizeof own, "memory:?size=%" PRIu64, size_bytes);
     return penstock_store_open(own, error);
 }
 

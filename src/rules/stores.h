@@ -29,7 +29,7 @@ enum store_use {
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
 
 /* A private store with room for as many limits as this one, which is left untouched. */
-penstock_store *store_open_stand_in(const char *url, penstock_error *error);
+penstock_store *store_open_scratch(const char *url, penstock_error *error);
 
 /* Fills in `error` for a call on the store that failed with `status`: with the store's problem of
  * that kind if it has one, which says more than the status does. */

@@ -8,7 +8,8 @@
 
 struct warner {
     const struct ruleset *ruleset;
-    void (*warn)(const char *line);
+    void (*warn)(void *context, const char *line);
+    void *context;
     struct coverage *coverage;
 };
 
@@ -24,7 +25,7 @@ __attribute__((format(printf, 3, 4))) static void say(const struct warner *warne
     if (warner->ruleset->path && line)
         buffer_printf(&text, "%s:%u: ", warner->ruleset->path, line);
     buffer_printf(&text, "warning: %s", cause);
-    warner->warn(buffer_string(&text));
+    warner->warn(warner->context, buffer_string(&text));
     buffer_free(&text);
 }
 
@@ -57,8 +58,7 @@ static void check_limit_set(const struct warner *warner, const struct rule *rule
                 "under %s a steady client gets one less than the count; use sliding-log", text);
         for (size_t j = 0; j < own->count; j++)
             shares_a_count = shares_a_count || limits_clash(limit, &own->limits[j].limit);
-        const struct rule *namesake =
-            ruleset_find(warner->ruleset, text_of(limit_set->limits[i].policy));
+        const struct rule *namesake = ruleset_find(warner->ruleset, limit_set->limits[i].policy);
         if (namesake && namesake != rule)
             say(warner, limit_set->line,
                 "the RateLimit fields call %s of rule %s by the name of rule %s; rename that one",
@@ -142,12 +142,13 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
         check_limit_set(warner, rule, &rule->limit_sets[i]);
 }
 
-void ruleset_warn(const struct ruleset *ruleset, void (*warn)(const char *line))
+void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
+                  void *context)
 {
     struct coverage coverage;
-    struct warner warner = {ruleset, warn, &coverage};
+    struct warner warner = {ruleset, warn, context, &coverage};
     for (uint32_t i = 0; i < ruleset->warnings.count; i++)
-        warn(string_table_text(&ruleset->warnings, i).bytes);
+        warn(context, string_table_text(&ruleset->warnings, i).bytes);
     for (size_t i = 0; i < ruleset->trusted.count; i++) {
         const struct network *network = &ruleset->trusted.items[i];
         if (network->bits == (address_is_ipv4(&network->base) ? 96 : 0))

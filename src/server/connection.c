@@ -1,50 +1,21 @@
 /*
- * A connection answers its requests in order, one at a time. Bytes are parsed where they were read,
- * in the worker's buffer, and all the answers to one read go out in one write. Only what is left
- * over, a part of a request or the requests behind a waiting one, is copied to the connection.
+ * The protocol parses bytes where they were read, in the worker's buffer, and all the output for
+ * one read goes out in one write. Only what is left over, such as a part of a message, is copied to
+ * the connection.
  */
-#include <stdlib.h>
+#include "server/connection.h"
+
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "server/worker.h"
+#include "server/decision.h"
 
 enum {
-    BACKLOG_MAX_BYTES = 1 << 20, /* of requests behind one that waits */
-    OUT_MAX_BYTES = 256 << 10,   /* of answers in one write */
+    UNHANDLED_MAX_BYTES = 1 << 20,
+    OUTPUT_MAX_BYTES = 256 << 10, /* in one write */
     LINGER_MS = 2000,
     STOP_GRACE_MS = 5000,
-};
-
-enum phase {
-    READING,
-    WAITING,   /* for its exchange to be woken or due */
-    LINGERING, /* after its last answer: closing on unread bytes would reset it and lose that */
-    CLOSED,
-};
-
-struct connection {
-    union {
-        uv_stream_t stream;
-        uv_tcp_t tcp;
-        uv_pipe_t pipe;
-    };
-    uv_timer_t timer;
-    uv_write_t write;
-    struct worker *worker;
-    struct origin origin;
-    enum phase phase;
-    bool peer_ended;
-    int open_handles;
-    uint64_t since_ms; /* when it fell idle, or its request, write or lingering began */
-    struct buffer in;
-    struct buffer unsent;   /* while it is not empty, nothing is read */
-    struct buffer deferred; /* an answer that became ready behind those */
-    struct http_reader reader;
-    struct exchange exchange;
-    TAILQ_ENTRY(connection) by_age;
-    TAILQ_ENTRY(connection) among_woken;
-    bool is_woken; /* guarded by the worker's mutex */
+    STOPPING_IDLE_MS = 100, /* enough for the requests that are already on their way */
 };
 
 static void serve(struct connection *connection, struct text fresh);
@@ -57,35 +28,46 @@ static void restart_clock(struct connection *connection)
     TAILQ_INSERT_TAIL(&worker->connections, connection, by_age);
 }
 
+static bool is_deciding(const struct connection *connection)
+{
+    return !TAILQ_EMPTY(&connection->decisions);
+}
+
 static void on_closed(uv_handle_t *handle)
 {
     struct connection *connection = handle->data;
-    if (--connection->open_handles)
-        return;
-    buffer_free(&connection->in);
+    connection->protocol->close(connection->session);
+    buffer_free(&connection->unhandled);
     buffer_free(&connection->unsent);
     buffer_free(&connection->deferred);
-    http_free(&connection->reader);
     free(connection);
 }
 
 static void close_now(struct connection *connection)
 {
     struct worker *worker = connection->worker;
-    if (connection->phase == CLOSED)
+    if (connection->phase == CONNECTION_CLOSED)
         return;
-    connection->phase = CLOSED;
-    buffer_clear(&worker->desk.out); /* Whatever it was not sent must reach no other client. */
-    exchange_free(&connection->exchange, &worker->desk);
-    pthread_mutex_lock(&worker->mutex);
-    if (connection->is_woken)
-        TAILQ_REMOVE(&worker->woken, connection, among_woken);
-    pthread_mutex_unlock(&worker->mutex);
+    connection->phase = CONNECTION_CLOSED;
+    buffer_clear(&worker->output); /* Whatever it was not sent must reach no other client. */
+    while (is_deciding(connection))
+        decision_cancel(TAILQ_FIRST(&connection->decisions));
     TAILQ_REMOVE(&worker->connections, connection, by_age);
-    worker->connection_count--;
-    worker->desk.server->connections--;
-    uv_close((uv_handle_t *)&connection->timer, on_closed);
+    worker->counters->connections--;
     uv_close((uv_handle_t *)&connection->stream, on_closed);
+}
+
+void connection_end(struct connection *connection)
+{
+    if (connection->phase == CONNECTION_OPEN)
+        connection->phase = CONNECTION_LINGERING;
+}
+
+/* A held request goes with its client. One that only awaits the store is still answered, for a
+ * client that has closed just its sending half. */
+static bool owes_an_answer(const struct connection *connection)
+{
+    return is_deciding(connection) && !decisions_have_a_hold(&connection->decisions);
 }
 
 static void lend_buffer(uv_handle_t *handle, __attribute__((unused)) size_t wanted,
@@ -94,57 +76,45 @@ static void lend_buffer(uv_handle_t *handle, __attribute__((unused)) size_t want
     *buffer = uv_buf_init(((struct connection *)handle->data)->worker->read_buffer, READ_BYTES);
 }
 
-/* A held request goes with its client. One that only awaits the store is still answered, for a
- * client that has closed its sending half. */
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
 {
     struct connection *connection = stream->data;
-    bool waits = connection->phase == WAITING;
-    if (size == UV_EOF && waits && !connection->exchange.hold)
-        connection->peer_ended = true;
-    else if (size < 0 || (waits && connection->in.size > BACKLOG_MAX_BYTES))
+    if (size == UV_EOF && owes_an_answer(connection)) {
+        connection->peer_has_ended = true;
+    } else if (size < 0 || connection->unhandled.size > UNHANDLED_MAX_BYTES) {
         close_now(connection);
-    else if (waits)
-        buffer_add(&connection->in, (struct text){buffer->base, (size_t)size});
-    else if (size > 0 && connection->phase == READING)
+    } else if (size > 0 && connection->phase == CONNECTION_OPEN) {
+        if (!connection->unhandled.size)
+            connection->since_ms = uv_now(&connection->worker->loop);
         serve(connection, (struct text){buffer->base, (size_t)size});
-}
-
-static void after_sending(struct connection *connection)
-{
-    uv_os_fd_t fd;
-    if (connection->peer_ended && (connection->phase != WAITING || connection->exchange.hold))
-        close_now(connection);
-    else if (connection->phase == LINGERING &&
-             uv_fileno((uv_handle_t *)&connection->stream, &fd) == 0)
-        shutdown(fd, SHUT_WR);
+    }
 }
 
 static void on_written(uv_write_t *write, int status)
 {
     struct connection *connection = write->handle->data;
-    if (status != 0 || connection->phase == CLOSED) {
+    if (status != 0 || connection->phase == CONNECTION_CLOSED) {
         close_now(connection);
         return;
     }
     buffer_free(&connection->unsent);
-    buffer_add(&connection->worker->desk.out, buffer_text(&connection->deferred));
+    buffer_add(connection_output(connection), buffer_text(&connection->deferred));
     buffer_free(&connection->deferred);
-    restart_clock(connection);
     uv_read_start(&connection->stream, lend_buffer, on_read);
-    serve(connection, TEXT(""));
+    connection_resume(connection);
 }
 
-/* Sends the desk's answers. Returns whether they have all gone. */
-static bool send_answers(struct connection *connection)
+/* Returns whether all the output has gone. If not, the rest is on its way or the connection closed.
+ */
+static bool send_output(struct connection *connection)
 {
-    struct buffer *out = &connection->worker->desk.out;
-    uv_buf_t bytes = uv_buf_init(out->bytes, (unsigned)out->size);
-    int sent = out->failed ? UV_ENOMEM
-               : out->size ? uv_try_write(&connection->stream, &bytes, 1)
-                           : 0;
-    struct text rest = text_from(buffer_text(out), sent > 0 ? (size_t)sent : 0);
-    buffer_clear(out);
+    struct buffer *output = connection_output(connection);
+    uv_buf_t bytes = uv_buf_init(output->bytes, (unsigned)output->size);
+    int sent = output->failed ? UV_ENOMEM
+               : output->size ? uv_try_write(&connection->stream, &bytes, 1)
+                              : 0;
+    struct text rest = text_from(buffer_text(output), sent > 0 ? (size_t)sent : 0);
+    buffer_clear(output);
     if (sent >= 0 && !rest.size)
         return true;
     buffer_add(&connection->unsent, rest);
@@ -156,238 +126,175 @@ static bool send_answers(struct connection *connection)
     return false;
 }
 
-static void on_due(uv_timer_t *timer)
+static void after_sending(struct connection *connection)
 {
-    serve(timer->data, TEXT(""));
-}
-
-static void wake(void *context)
-{
-    struct connection *connection = context;
-    struct worker *worker = connection->worker;
-    pthread_mutex_lock(&worker->mutex);
-    if (!connection->is_woken)
-        TAILQ_INSERT_TAIL(&worker->woken, connection, among_woken);
-    connection->is_woken = true;
-    pthread_mutex_unlock(&worker->mutex);
-    uv_async_send(&worker->bell);
-}
-
-static void note_progress(struct connection *connection, bool answered)
-{
-    restart_clock(connection);
-    if (answered) {
-        uv_timer_stop(&connection->timer);
-        connection->phase = connection->exchange.manner.closes ? LINGERING : READING;
-        return;
-    }
-    uint64_t wait_ns = (uint64_t)evaluation_time_to_step(&connection->exchange.evaluation);
-    uv_update_time(&connection->worker->loop);
-    uv_timer_start(&connection->timer, on_due,
-                   (uint64_t)div_up(max_u64(wait_ns, 1), PENSTOCK_MILLISECOND), 0);
-    connection->phase = WAITING;
-}
-
-static void refuse(struct connection *connection, unsigned status, const char *problem)
-{
-    struct desk *desk = &connection->worker->desk;
-    connection->exchange.manner = connection->reader.manner;
-    connection->exchange.manner.closes = true;
-    count_up(&desk->server->counts[desk->worker].bad_requests, 1);
-    http_problem(&desk->out, connection->exchange.manner, status, problem);
-    note_progress(connection, true);
-}
-
-/* Starts the request at the front of `rest`, and takes it off. False if it has not all come. */
-static bool start_request(struct connection *connection, struct text *rest)
-{
-    struct worker *worker = connection->worker;
-    struct http_reader *reader = &connection->reader;
-    if (!reader->size)
-        connection->since_ms = uv_now(&worker->loop);
-    enum http_result result = http_read(reader, *rest);
-    if (result == HTTP_WANTS_CONTINUE)
-        buffer_add(&worker->desk.out, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
-    if (result == HTTP_REFUSED)
-        refuse(connection, reader->status, reader->problem);
-    if (result != HTTP_COMPLETE)
-        return false;
-    *rest = text_from(*rest, reader->size);
-    reader->manner.closes |= worker->stop_ms && !rest->size;
-    note_progress(connection, exchange_start(&connection->exchange, &worker->desk,
-                                             &connection->origin, reader));
-    http_next(reader);
-    return true;
+    uv_os_fd_t fd;
+    if (connection->peer_has_ended && !owes_an_answer(connection))
+        close_now(connection);
+    else if (connection->phase == CONNECTION_LINGERING && !is_deciding(connection) &&
+             uv_fileno((uv_handle_t *)&connection->stream, &fd) == 0)
+        shutdown(fd, SHUT_WR);
 }
 
 static void keep_for_later(struct connection *connection, struct text rest)
 {
-    struct buffer *in = &connection->in;
-    if (!rest.size || connection->phase == LINGERING) {
-        if (in->bytes)
-            buffer_free(in);
-    } else if (!in->size) {
-        buffer_add(in, rest);
-    } else if (rest.size < in->size) {
-        memmove(in->bytes, rest.bytes, rest.size);
-        in->size = rest.size;
+    struct buffer *unhandled = &connection->unhandled;
+    if (!rest.size || connection->phase != CONNECTION_OPEN) {
+        if (unhandled->bytes)
+            buffer_free(unhandled);
+    } else if (!unhandled->size) {
+        buffer_add(unhandled, rest);
+    } else if (rest.size < unhandled->size) {
+        memmove(unhandled->bytes, rest.bytes, rest.size);
+        unhandled->size = rest.size;
     }
 }
 
-static void resume(struct connection *connection, bool has_more)
-{
-    connection->exchange.manner.closes |= connection->worker->stop_ms && !has_more;
-    note_progress(connection, exchange_resume(&connection->exchange, &connection->worker->desk));
-}
-
-/* A held request takes its turn even if its client reads nothing, or those behind it would stall.
+/* Hands the protocol the bytes that were kept, and then `fresh` ones, for as long as it takes any.
  */
-static void resume_behind_unsent(struct connection *connection)
-{
-    struct buffer *out = &connection->worker->desk.out;
-    uint64_t write_start_ms = connection->since_ms;
-    resume(connection, connection->in.size);
-    connection->since_ms = write_start_ms;
-    buffer_add(&connection->deferred, buffer_text(out));
-    if (out->failed || connection->deferred.failed)
-        close_now(connection);
-    buffer_clear(out);
-}
-
-/* Goes as far as it can with a waiting exchange, the bytes that were kept, and `fresh` ones. */
 static void serve(struct connection *connection, struct text fresh)
 {
-    struct desk *desk = &connection->worker->desk;
-    if (connection->unsent.size) {
-        if (connection->phase == WAITING)
-            resume_behind_unsent(connection);
-        return;
+    struct buffer *unhandled = &connection->unhandled;
+    if (unhandled->size)
+        buffer_add(unhandled, fresh);
+    struct text rest = unhandled->size ? buffer_text(unhandled) : fresh;
+    size_t offered = rest.size;
+    bool can_send = !unhandled->failed;
+    while (can_send && connection->phase == CONNECTION_OPEN && rest.size) {
+        size_t handled = connection->protocol->receive(connection->session, rest);
+        if (!handled)
+            break;
+        rest = text_from(rest, handled);
+        can_send =
+            connection_output(connection)->size < OUTPUT_MAX_BYTES || send_output(connection);
     }
-    if (connection->in.size)
-        buffer_add(&connection->in, fresh);
-    if (connection->in.failed) {
-        close_now(connection);
+    if (connection->phase == CONNECTION_CLOSED)
         return;
-    }
-    struct text rest = connection->in.size ? buffer_text(&connection->in) : fresh;
-    if (connection->phase == WAITING)
-        resume(connection, rest.size);
-    bool sent = true;
-    while (sent && connection->phase == READING && rest.size && start_request(connection, &rest))
-        sent = desk->out.size < OUT_MAX_BYTES || send_answers(connection);
-    keep_for_later(connection, rest);
-    if (sent && send_answers(connection))
+    if (rest.size < offered || connection->phase == CONNECTION_LINGERING)
+        restart_clock(connection);
+    if (!unhandled->failed)
+        keep_for_later(connection, rest);
+    if (can_send && send_output(connection))
         after_sending(connection);
-    if (connection->in.failed)
+    if (unhandled->failed)
         close_now(connection);
 }
 
-void connections_resume_woken(struct worker *worker)
+/* Decisions go on while their client reads nothing, or the requests held behind them would stall.
+ */
+static void defer_output(struct connection *connection)
 {
-    for (;;) {
-        pthread_mutex_lock(&worker->mutex);
-        struct connection *connection = TAILQ_FIRST(&worker->woken);
-        if (connection) {
-            TAILQ_REMOVE(&worker->woken, connection, among_woken);
-            connection->is_woken = false;
-        }
-        pthread_mutex_unlock(&worker->mutex);
-        if (!connection)
-            return;
-        if (connection->phase == WAITING)
-            serve(connection, TEXT(""));
+    struct buffer *output = connection_output(connection);
+    buffer_add(&connection->deferred, buffer_text(output));
+    if (output->failed || connection->deferred.failed)
+        close_now(connection);
+    buffer_clear(output);
+}
+
+void connection_resume(struct connection *connection)
+{
+    if (connection->unsent.size) {
+        defer_output(connection);
+    } else {
+        restart_clock(connection);
+        serve(connection, TEXT(""));
     }
 }
 
-/* At the cap, the connection that has been quiet longest makes way, so that idle or slow clients
- * cannot lock the others out. False if every connection has a request waiting. */
-static bool make_way(struct worker *worker)
+/* At the cap, the connection that has been quiet longest is closed, so that idle or slow clients
+ * cannot lock the others out. False if every connection has a decision pending. */
+static bool make_room(struct worker *worker)
 {
-    struct server *server = worker->desk.server;
-    uint64_t most =
-        min_u64(worker->desk.edition->ruleset->server.max_connections, server->connections_max);
-    if (worker->connection_count < max_u64(most / server->worker_count, 1))
+    uint64_t most = server_settings_now(worker->server).max_connections;
+    if (worker->counters->connections < max_u64(most / worker->server->worker_count, 1))
         return true;
-    count_up(&server->counts[worker->desk.worker].shed_connections, 1);
+    counter_add(&worker->counters->shed_connections, 1);
     struct connection *oldest = TAILQ_FIRST(&worker->connections);
-    while (oldest && oldest->phase == WAITING)
+    while (oldest && is_deciding(oldest))
         oldest = TAILQ_NEXT(oldest, by_age);
     if (oldest)
         close_now(oldest);
     return oldest;
 }
 
-void connection_open(struct worker *worker, struct arrival arrival)
+static int open_stream(struct connection *connection, int fd)
 {
-    struct connection *connection = make_way(worker) ? calloc(1, sizeof *connection) : NULL;
+    if (connection->peer.any.sa_family == AF_UNIX) {
+        uv_pipe_init(&connection->worker->loop, &connection->pipe, 0);
+        return uv_pipe_open(&connection->pipe, fd);
+    }
+    uv_tcp_init(&connection->worker->loop, &connection->tcp);
+    uv_tcp_nodelay(&connection->tcp, 1);
+    return uv_tcp_open(&connection->tcp, fd);
+}
+
+void connection_open(struct worker *worker, const struct accepted_socket *socket)
+{
+    struct connection *connection =
+        make_room(worker) ? calloc(1, sizeof *connection + socket->protocol->session_size) : NULL;
     if (!connection) {
-        close(arrival.fd);
+        close(socket->fd);
         return;
     }
     connection->worker = worker;
-    connection->origin = arrival.origin;
+    connection->protocol = socket->protocol;
+    connection->peer = socket->peer;
     connection->since_ms = uv_now(&worker->loop);
-    connection->exchange.evaluation = (struct evaluation){.wake = wake, .context = connection};
-    http_init(&connection->reader, arrival.origin.is_api);
+    TAILQ_INIT(&connection->decisions);
     TAILQ_INSERT_TAIL(&worker->connections, connection, by_age);
-    worker->connection_count++;
-    worker->desk.server->connections++;
+    worker->counters->connections++;
 
-    int status;
-    if (arrival.origin.is_unix) {
-        uv_pipe_init(&worker->loop, &connection->pipe, 0);
-        status = uv_pipe_open(&connection->pipe, arrival.fd);
-    } else {
-        uv_tcp_init(&worker->loop, &connection->tcp);
-        uv_tcp_nodelay(&connection->tcp, 1);
-        status = uv_tcp_open(&connection->tcp, arrival.fd);
-    }
-    uv_timer_init(&worker->loop, &connection->timer);
-    connection->stream.data = connection->timer.data = connection;
-    connection->open_handles = 2;
+    int status = open_stream(connection, socket->fd);
+    connection->stream.data = connection;
+    connection->protocol->open(connection->session, connection);
     if (status != 0)
-        close(arrival.fd);
+        close(socket->fd);
     if (status != 0 || uv_read_start(&connection->stream, lend_buffer, on_read) != 0)
         close_now(connection);
+    else
+        serve(connection, TEXT(""));
 }
 
-static void expire(struct connection *connection, uint64_t now_ms)
+static int64_t longest_silence_ns(const struct connection *connection,
+                                  const struct server_settings *settings)
 {
-    struct worker *worker = connection->worker;
-    const struct server_settings *settings = &worker->desk.edition->ruleset->server;
+    if (connection_is_draining(connection))
+        return STOPPING_IDLE_MS * PENSTOCK_MILLISECOND;
+    return connection->phase == CONNECTION_LINGERING ? LINGER_MS * PENSTOCK_MILLISECOND
+                                                     : settings->idle_timeout_ns;
+}
+
+static void expire(struct connection *connection, const struct server_settings *settings)
+{
+    const struct worker *worker = connection->worker;
+    uint64_t now_ms = uv_now(&worker->loop);
     int64_t age_ns = (int64_t)(now_ms - connection->since_ms) * PENSTOCK_MILLISECOND;
-    uint64_t stopping_ms = worker->stop_ms ? now_ms - worker->stop_ms : 0;
-    bool too_slow = age_ns > settings->request_timeout_ns || stopping_ms > STOP_GRACE_MS;
+    bool is_past_grace = worker->stop_ms && now_ms - worker->stop_ms > STOP_GRACE_MS;
+    bool is_too_slow = age_ns > settings->request_timeout_ns || is_past_grace;
     if (connection->unsent.size) {
-        if (too_slow)
+        if (is_too_slow)
             close_now(connection);
-    } else if (connection->phase == WAITING) {
-        if (stopping_ms > STOP_GRACE_MS) {
-            evaluation_release(&connection->exchange.evaluation);
-            serve(connection, TEXT(""));
+    } else if (is_deciding(connection)) {
+        if (is_past_grace)
+            decisions_end_holds(&connection->decisions);
+    } else if (connection->unhandled.size) {
+        if (is_too_slow) {
+            connection->protocol->time_out(connection->session);
+            connection_resume(connection);
         }
-    } else if (connection->phase == READING && connection->reader.size) {
-        if (too_slow) {
-            refuse(connection, 408, "the request did not arrive in time");
-            serve(connection, TEXT(""));
-        }
-    } else {
-        /* When stopping, a moment's patience answers the requests that are already on their way. */
-        int64_t patience_ns = worker->stop_ms                  ? 100 * PENSTOCK_MILLISECOND
-                              : connection->phase == LINGERING ? LINGER_MS * PENSTOCK_MILLISECOND
-                                                               : settings->idle_timeout_ns;
-        if (age_ns > patience_ns)
-            close_now(connection);
+    } else if (age_ns > longest_silence_ns(connection, settings)) {
+        close_now(connection);
     }
 }
 
 void connections_expire(struct worker *worker)
 {
+    struct server_settings settings = server_settings_now(worker->server);
     /* Serving one moves it to the end, so the count says when all have been seen. */
     struct connection *connection = TAILQ_FIRST(&worker->connections);
-    for (size_t left = worker->connection_count; left && connection; left--) {
+    for (uint64_t left = worker->counters->connections; left && connection; left--) {
         struct connection *next = TAILQ_NEXT(connection, by_age);
-        expire(connection, uv_now(&worker->loop));
+        expire(connection, &settings);
         connection = next;
     }
 }

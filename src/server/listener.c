@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "server/endpoint.h"
 
 static const char *path_of(const struct listener *listener)
 {
@@ -15,14 +16,15 @@ static const char *path_of(const struct listener *listener)
                : NULL;
 }
 
-bool listener_parse(struct listener *listener, const char *text, bool is_api, penstock_error *error)
+bool listener_init(struct listener *listener, const struct listener_config *config,
+                   penstock_error *error)
 {
-    *listener = (struct listener){.fd = -1, .is_api = is_api};
+    *listener = (struct listener){.fd = -1, .flag = config->flag, .protocol = config->protocol};
     struct buffer name = {0};
-    buffer_add_printable(&name, text_of(text));
+    buffer_add_printable(&name, text_of(config->endpoint));
     snprintf(listener->name, sizeof listener->name, "%s", buffer_string(&name));
     buffer_free(&name);
-    listener->address_size = endpoint_parse(text, &listener->address, error);
+    listener->address_size = endpoint_parse(config->endpoint, &listener->address, error);
     return listener->address_size;
 }
 
@@ -79,24 +81,19 @@ bool listener_open(struct listener *listener, penstock_error *error)
         note_what_was_bound(listener);
         return true;
     }
-    pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot listen on %s: %s; choose another with %s",
-            listener->name, strerror(errno), listener->is_api ? "--api" : "--listen");
+    pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot listen on %s: %s; choose another with --%s",
+            listener->name, strerror(errno), listener->flag);
     if (fd >= 0)
         close(fd);
     return false;
 }
 
-bool listener_accept(const struct listener *listener, struct arrival *arrival)
+bool listener_accept(const struct listener *listener, struct accepted_socket *socket)
 {
-    struct sockaddr_storage peer = {0};
-    int fd = accept4(listener->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer},
-                     SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0)
-        return false;
-    *arrival = (struct arrival){fd, {.is_api = listener->is_api, .is_unix = path_of(listener)}};
-    if (!address_from_socket((struct sockaddr *)&peer, &arrival->origin.peer))
-        address_parse(TEXT("127.0.0.1"), &arrival->origin.peer);
-    return true;
+    *socket = (struct accepted_socket){.protocol = listener->protocol};
+    socket->fd = accept4(listener->fd, &socket->peer.any, &(socklen_t){sizeof socket->peer},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return socket->fd >= 0;
 }
 
 void listener_close(struct listener *listener)

@@ -6,17 +6,27 @@
 
 #include "server/worker.h"
 
+struct listener_config {
+    const char *flag; /* that sets the endpoint, without its dashes; also its name in the log */
+    const char *endpoint;
+    const struct protocol *protocol;
+    bool is_privileged; /* without a token, only this machine may reach it */
+};
+
 struct listener {
     int fd;
-    bool is_api;
+    const char *flag;
+    const struct protocol *protocol;
     struct sockaddr_storage address;
     socklen_t address_size;
     ino_t inode;    /* of a Unix socket's file */
     char name[128]; /* printable, with the port that it really got */
+    uv_poll_t poll; /* the main thread's */
 };
 
-bool listener_parse(struct listener *listener, const char *text, bool is_api,
-                    penstock_error *error);
+/* Reads the endpoint. The listener can be closed afterwards, whether or not that worked. */
+bool listener_init(struct listener *listener, const struct listener_config *config,
+                   penstock_error *error);
 
 /* Whether only this machine can reach it. */
 bool listener_is_local(const struct listener *listener);
@@ -24,7 +34,7 @@ bool listener_is_local(const struct listener *listener);
 bool listener_open(struct listener *listener, penstock_error *error);
 
 /* False, with errno set, if there is no connection to be had now. */
-bool listener_accept(const struct listener *listener, struct arrival *arrival);
+bool listener_accept(const struct listener *listener, struct accepted_socket *socket);
 
 void listener_close(struct listener *listener);
 

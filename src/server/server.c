@@ -1,60 +1,54 @@
 /* The main thread: starting, accepting, watching the store and stopping. */
+#include "server/server.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "rules/stores.h"
-#include "server/health.h"
+#include "server/http/protocols.h"
 #include "server/listener.h"
 #include "server/log.h"
-#include "server/reload.h"
+#include "server/reloader.h"
 
 enum {
-    CHECKS,
-    API,
-    LISTENERS,
     ACCEPTS_AT_ONCE = 256,
     ACCEPT_PAUSE_MS = 50,
-    WATCH_MS = 100,
-    SPARE_FDS = 32,
-    FDS_A_WORKER = 4,
+    TICK_MS = 100,
 };
 
 static const int signal_numbers[] = {SIGHUP, SIGTERM, SIGINT};
 
 struct main_thread {
     struct server server;
+    struct server_overrides overrides;
+    struct ruleset_extension extension;
     struct reloader reloader;
-    struct listener listeners[LISTENERS];
+    ARRAY_OF(struct listener) listeners;
     struct worker *workers;
     size_t workers_started, next_worker;
     uv_loop_t loop;
-    uv_poll_t polls[LISTENERS];
-    uv_timer_t pause, watch;
-    struct health_log health_log;
+    uv_timer_t accept_pause, tick;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
 };
 
 static void on_acceptable(uv_poll_t *poll, int status, int events);
 
-static void start_accepting(uv_timer_t *pause)
+static void start_accepting(uv_timer_t *accept_pause)
 {
-    struct main_thread *self = pause->loop->data;
-    for (size_t i = 0; i < LISTENERS; i++)
-        uv_poll_start(&self->polls[i], UV_READABLE, on_acceptable);
+    struct main_thread *self = accept_pause->loop->data;
+    for (size_t i = 0; i < self->listeners.count; i++)
+        uv_poll_start(&self->listeners.items[i].poll, UV_READABLE, on_acceptable);
 }
 
 /* Returns 0, or why no more could be accepted. */
 static int accept_some(struct main_thread *self, const struct listener *listener, size_t most)
 {
-    for (struct arrival arrival; most--;) {
-        if (listener_accept(listener, &arrival))
-            worker_give(&self->workers[self->next_worker++ % self->workers_started], arrival);
+    for (struct accepted_socket socket; most--;) {
+        if (listener_accept(listener, &socket))
+            worker_give(&self->workers[self->next_worker++ % self->workers_started], socket);
         else if (errno != ECONNABORTED && errno != EINTR)
             return errno == EAGAIN ? 0 : errno;
     }
@@ -65,20 +59,19 @@ static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
                           __attribute__((unused)) int events)
 {
     struct main_thread *self = poll->loop->data;
-    int cause = accept_some(self, &self->listeners[poll - self->polls], ACCEPTS_AT_ONCE);
+    int cause = accept_some(self, poll->data, ACCEPTS_AT_ONCE);
     if (!cause)
         return;
     /* Out of descriptors, the socket stays readable; so leave it alone for a moment. */
     uv_poll_stop(poll);
-    uv_timer_start(&self->pause, start_accepting, ACCEPT_PAUSE_MS, 0);
-    if (penstock_allow(self->server.log_hints, "accept", 6))
+    uv_timer_start(&self->accept_pause, start_accepting, ACCEPT_PAUSE_MS, 0);
+    if (rules_log_may_warn(&self->server.rules->log, TEXT("accept")))
         log_line("warning: cannot accept connections: %s", strerror(cause));
 }
 
-static void watch_store(uv_timer_t *watch)
+static void on_tick(uv_timer_t *tick)
 {
-    struct main_thread *self = watch->loop->data;
-    health_log_changes(&self->health_log, &self->server);
+    penstock_rules_tick(((struct main_thread *)tick->loop->data)->server.rules);
 }
 
 static void on_signal(uv_signal_t *signal, int number)
@@ -90,97 +83,124 @@ static void on_signal(uv_signal_t *signal, int number)
         uv_stop(signal->loop);
 }
 
-static size_t connections_that_fit(size_t workers)
+/* Returns how many files the process may then have open. */
+static uint64_t raise_descriptor_limit(void)
 {
-    struct rlimit fds = {0};
-    getrlimit(RLIMIT_NOFILE, &fds);
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){fds.rlim_max, fds.rlim_max}) == 0)
-        fds.rlim_cur = fds.rlim_max;
-    return max_u64(sub_floored(fds.rlim_cur, SPARE_FDS + FDS_A_WORKER * workers), 1);
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    bool raised = setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0;
+    return raised ? limit.rlim_max : limit.rlim_cur;
 }
 
-static bool open_log_limits(struct server *server, penstock_error *error)
+static void log_for_rules(__attribute__((unused)) void *context,
+                          __attribute__((unused)) penstock_log_level level, const char *line)
 {
-    penstock_options options = {.store = penstock_store_open("memory:?size=1MiB", error)};
-    if (!options.store)
+    log_line("%s", line);
+}
+
+static bool open_rules(struct main_thread *self, const struct server_config *config,
+                       penstock_error *error)
+{
+    struct ruleset_source source = config->source;
+    self->overrides = config->overrides;
+    self->overrides.descriptors = raise_descriptor_limit();
+    self->extension = server_extension(&self->overrides);
+    source.extension = &self->extension;
+    self->server.rules = rules_new(
+        &source, &(penstock_rules_options){.store = config->store, .log = log_for_rules}, error);
+    return self->server.rules &&
+           penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK;
+}
+
+static bool add_listener(struct main_thread *self, const struct listener_config *config,
+                         penstock_error *error)
+{
+    struct listener listener;
+    if (!listener_init(&listener, config, error))
         return false;
-    server->log_per_client = penstock_open("1/s burst 10", &options, error);
-    server->log_refusals = penstock_open("100/s burst 200", &options, error);
-    server->log_bans = penstock_open("100/s burst 1000", &options, error);
-    server->log_hints = penstock_open("1/min", &options, error);
-    penstock_store_close(options.store);
-    return server->log_per_client && server->log_refusals && server->log_bans && server->log_hints;
+    if (config->is_privileged && !self->server.token && !listener_is_local(&listener))
+        return !pk_fail(error, PENSTOCK_INVALID,
+                        "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
+                        "keep it on loopback",
+                        listener.name);
+    array_add(&self->listeners, listener);
+    return !self->listeners.failed || !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 }
 
 static bool open_listeners(struct main_thread *self, const struct server_settings *settings,
                            penstock_error *error)
 {
-    struct listener *api = &self->listeners[API];
-    if (!listener_parse(&self->listeners[CHECKS], settings->listen, false, error) ||
-        !listener_parse(api, settings->api, true, error))
-        return false;
-    if (!self->server.config->token && !listener_is_local(api))
-        return !pk_fail(error, PENSTOCK_INVALID,
-                        "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
-                        "keep it on loopback",
-                        api->name);
-    return listener_open(&self->listeners[CHECKS], error) && listener_open(api, error);
+    const struct listener_config configs[] = {
+        {"listen", settings->listen, &http_check_protocol, .is_privileged = false},
+        {"api", settings->api, &http_api_protocol, .is_privileged = true},
+    };
+    for (size_t i = 0; i < COUNT_OF(configs); i++)
+        if (!add_listener(self, &configs[i], error))
+            return false;
+    for (size_t i = 0; i < self->listeners.count; i++)
+        if (!listener_open(&self->listeners.items[i], error))
+            return false;
+    return true;
 }
 
-static bool prepare(struct main_thread *self, penstock_error *error)
+static bool start_threads(struct main_thread *self, size_t worker_count, penstock_error *error)
 {
     struct server *server = &self->server;
-    struct ruleset *ruleset = server->config->load(server->config->context, error);
-    if (!ruleset)
-        return false;
-    server->worker_count = ruleset->server.threads
-                               ? ruleset->server.threads
-                               : min_u64(uv_available_parallelism(), THREADS_MAX);
-    server->connections_max = connections_that_fit(server->worker_count);
-    server->store = store_open(ruleset->store, STORE_FOR_SERVER, error);
-    if (!server->store) {
-        ruleset_free(ruleset);
-        return false;
-    }
-    if (!reloader_open(&self->reloader, server, ruleset, error) ||
-        !open_log_limits(server, error) || !open_listeners(self, &ruleset->server, error))
-        return false;
-
-    size_t counts_size = server->worker_count * sizeof *server->counts;
-    server->counts = aligned_alloc(_Alignof(struct worker_counts), counts_size);
-    self->workers = calloc(server->worker_count, sizeof *self->workers);
-    if (!server->counts || !self->workers ||
-        getentropy(&server->fingerprint_key, sizeof server->fingerprint_key) != 0)
+    server->worker_count = worker_count;
+    server->counters = cache_lines_new(worker_count * sizeof *server->counters);
+    self->workers = calloc(worker_count, sizeof *self->workers);
+    if (!server->counters || !self->workers)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    memset(server->counts, 0, counts_size);
-    for (; self->workers_started < server->worker_count; self->workers_started++)
-        if (!worker_start(&self->workers[self->workers_started], server, self->workers_started,
-                          self->reloader.edition))
-            return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
-                            server->worker_count);
-    return reloader_start(&self->reloader, self->workers) ||
-           !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start a thread; try fewer --threads");
+    while (self->workers_started < worker_count &&
+           worker_start(&self->workers[self->workers_started], server, self->workers_started))
+        self->workers_started++;
+    if (self->workers_started < worker_count || !reloader_start(&self->reloader, server->rules))
+        return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
+                        worker_count);
+    return true;
+}
+
+static bool prepare(struct main_thread *self, const struct server_config *config,
+                    penstock_error *error)
+{
+    self->server.token = config->token;
+    if (!open_rules(self, config, error))
+        return false;
+    struct server_settings settings = server_settings_now(&self->server);
+    return open_listeners(self, &settings, error) && start_threads(self, settings.threads, error);
+}
+
+static void log_start_of_service(const struct main_thread *self)
+{
+    struct buffer endpoints = {0};
+    for (size_t i = 0; i < self->listeners.count; i++)
+        buffer_printf(&endpoints, " %s=%s", self->listeners.items[i].flag,
+                      self->listeners.items[i].name);
+    struct version_reference reference = rules_acquire(self->server.rules, NULL);
+    const struct ruleset *ruleset = reference.version->ruleset;
+    log_line("started%s threads=%zu rules=%zu hash=%016" PRIx64, buffer_string(&endpoints),
+             self->workers_started, ruleset->rule_count, ruleset->hash);
+    rules_release(self->server.rules, reference, NULL);
+    buffer_free(&endpoints);
 }
 
 static void serve(struct main_thread *self)
 {
-    /* No reload can start before the loop runs. */
-    const struct ruleset *ruleset = self->reloader.edition->ruleset;
-    for (size_t i = 0; i < LISTENERS; i++)
-        uv_poll_init(&self->loop, &self->polls[i], self->listeners[i].fd);
-    uv_timer_init(&self->loop, &self->pause);
-    uv_timer_init(&self->loop, &self->watch);
-    uv_timer_start(&self->watch, watch_store, 0, WATCH_MS);
-    start_accepting(&self->pause);
-    log_rules_warnings(ruleset);
-    log_line("started listen=%s api=%s threads=%zu rules=%zu hash=%016" PRIx64,
-             self->listeners[CHECKS].name, self->listeners[API].name, self->workers_started,
-             ruleset->rule_count, ruleset->hash);
+    struct listener *listeners = self->listeners.items;
+    for (size_t i = 0; i < self->listeners.count; i++) {
+        uv_poll_init(&self->loop, &listeners[i].poll, listeners[i].fd);
+        listeners[i].poll.data = &listeners[i];
+    }
+    uv_timer_init(&self->loop, &self->accept_pause);
+    uv_timer_init(&self->loop, &self->tick);
+    uv_timer_start(&self->tick, on_tick, 0, TICK_MS);
+    start_accepting(&self->accept_pause);
+    log_start_of_service(self);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     log_line("stopping");
-    for (size_t i = 0; i < LISTENERS; i++) {
-        uv_poll_stop(&self->polls[i]);
-        accept_some(self, &self->listeners[i], SOMAXCONN);
+    for (size_t i = 0; i < self->listeners.count; i++) {
+        uv_poll_stop(&listeners[i].poll);
+        accept_some(self, &listeners[i], SOMAXCONN);
     }
 }
 
@@ -191,9 +211,8 @@ static void close_handle(uv_handle_t *handle, __attribute__((unused)) void *unus
 
 static void finish(struct main_thread *self)
 {
-    struct server *server = &self->server;
-    for (size_t i = 0; i < LISTENERS; i++)
-        listener_close(&self->listeners[i]);
+    for (size_t i = 0; i < self->listeners.count; i++)
+        listener_close(&self->listeners.items[i]);
     for (size_t i = 0; i < self->workers_started; i++)
         worker_stop(&self->workers[i]);
     reloader_stop(&self->reloader);
@@ -202,22 +221,16 @@ static void finish(struct main_thread *self)
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
-    reloader_close(&self->reloader);
-    penstock_close(server->log_per_client);
-    penstock_close(server->log_refusals);
-    penstock_close(server->log_bans);
-    penstock_close(server->log_hints);
-    penstock_store_close(server->store);
-    free(server->counts);
+    penstock_rules_close(self->server.rules);
+    array_free(&self->listeners);
+    free(self->server.counters);
     free(self->workers);
     log_stop();
 }
 
 bool server_run(const struct server_config *config, penstock_error *error)
 {
-    static struct main_thread self = {.reloader = RELOADER_INITIALIZER};
-    self.server.config = config;
-    self.listeners[CHECKS].fd = self.listeners[API].fd = -1;
+    struct main_thread self = {0};
     signal(SIGPIPE, SIG_IGN);
     if (uv_loop_init(&self.loop) != 0 || !log_start())
         return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start: %s", strerror(errno));
@@ -226,7 +239,7 @@ bool server_run(const struct server_config *config, penstock_error *error)
         uv_signal_init(&self.loop, &self.signals[i]);
         uv_signal_start(&self.signals[i], on_signal, signal_numbers[i]);
     }
-    bool ready = prepare(&self, error);
+    bool ready = prepare(&self, config, error);
     if (ready)
         serve(&self);
     finish(&self);

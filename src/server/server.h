@@ -1,16 +1,22 @@
 /*
- * The server. Its main thread accepts connections and deals them out to the workers, and handles
- * signals. Each worker is a thread with an event loop, and alone touches its connections.
+ * The server, in three layers:
+ *
+ *     transport   listener.c, worker.c and connection.c move bytes, and know no protocol
+ *     protocols   each has a folder, such as http/, and turns bytes into requests and answers
+ *     decisions   decision.c runs a transaction of the rules engine in a worker's event loop
+ *
+ * The main thread accepts connections, deals them out to the workers, and handles signals. Each
+ * worker is a thread with an event loop, and alone touches its connections.
  */
 #ifndef PENSTOCK_SERVER_SERVER_H
 #define PENSTOCK_SERVER_SERVER_H
 
-#include "rules/ruleset.h"
+#include "server/settings.h"
 
 struct server_config {
-    /* Reads the rules, at the start and for each reload. NULL on failure. */
-    struct ruleset *(*load)(const void *context, penstock_error *error);
-    const void *context;
+    struct ruleset_source source;
+    const char *store; /* in place of the rules' own; may be NULL */
+    struct server_overrides overrides;
     const char *token; /* that /v1 demands; may be NULL */
 };
 

@@ -2,59 +2,63 @@
 #ifndef PENSTOCK_SERVER_WORKER_H
 #define PENSTOCK_SERVER_WORKER_H
 
-#include <pthread.h>
+#include <netinet/in.h>
 #include <sys/queue.h>
 #include <uv.h>
 
-#include "server/exchange.h"
+#include "server/protocol.h"
+#include "server/shared.h"
 
 enum {
     READ_BYTES = 64 << 10
 };
 
-struct arrival {
-    int fd;
-    struct origin origin;
+/* Of a Unix socket it has only the family. */
+union peer_address {
+    struct sockaddr any;
+    struct sockaddr_in6 ipv6;
 };
 
-struct connection;
+struct accepted_socket {
+    int fd;
+    union peer_address peer;
+    const struct protocol *protocol;
+};
+
+typedef ARRAY_OF(struct accepted_socket) accepted_socket_array;
+
 TAILQ_HEAD(connections, connection);
+TAILQ_HEAD(decisions, decision);
 
 struct worker {
+    struct server *server;
+    struct worker_counters *counters;
     pthread_t thread;
     uv_loop_t loop;
-    uv_async_t bell;
     uv_timer_t tick;
-    struct desk desk;
     struct connections connections; /* the one that has been quiet longest comes first */
-    size_t connection_count;
+    struct decisions idle_decisions;
     uint64_t stop_ms; /* when it was told to stop, on the loop's clock; else 0 */
 
-    /* What other threads leave for it, before they ring the bell. */
+    /* One connection is served at a time, so they all share these. */
+    struct buffer output; /* for that connection; empty in between */
+    struct buffer scratch;
+    ARRAY_OF(penstock_header) headers;
+
+    /* What other threads leave for it, before they send `wakeup`. */
+    uv_async_t wakeup;
     pthread_mutex_t mutex;
-    struct buffer arrivals;
-    struct edition *next_edition;
-    struct connections woken;
+    accepted_socket_array accepted;
+    struct decisions woken_decisions;
     bool must_stop;
 
     char read_buffer[READ_BYTES];
 };
 
-/* These are for the main thread, and the reloader. */
-bool worker_start(struct worker *worker, struct server *server, size_t number,
-                  struct edition *edition);
-void worker_give(struct worker *worker, struct arrival arrival);
-void worker_reload(struct worker *worker, struct edition *edition);
+/* These are for the main thread. */
+bool worker_start(struct worker *worker, struct server *server, size_t number);
+void worker_give(struct worker *worker, struct accepted_socket socket);
 void worker_stop(struct worker *worker);
 void worker_join(struct worker *worker);
-
-/* These are for the worker's own. */
-void connection_open(struct worker *worker, struct arrival arrival);
-
-/* Steps the connections that other threads have woken. */
-void connections_resume_woken(struct worker *worker);
-
-/* Closes the connections whose time is up, and winds them all down if the worker is stopping. */
-void connections_expire(struct worker *worker);
 
 #endif

@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -137,6 +138,22 @@ penstock_status pk_table_url_parse(const char *text, struct table_url *url, pens
                          "store %s: options follow a question mark, as in memory:?size=256MiB",
                          pk_quote(text).text);
     return status == PENSTOCK_OK ? read_options(query + (*query == '?'), url, error) : status;
+}
+
+penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,
+                                         penstock_error *error)
+{
+    struct table_url parsed;
+    struct stat file;
+    penstock_status status = url ? pk_table_url_parse(url, &parsed, error)
+                                 : pk_fail(error, PENSTOCK_INVALID, "the store's URL is NULL");
+    if (!url || status != PENSTOCK_OK || !size_bytes)
+        return status;
+    bool is_set_up = stat(parsed.path, &file) == 0 && file.st_size > PAGE_BYTES;
+    *size_bytes = parsed.size ? parsed.size
+                  : is_set_up ? (uint64_t)file.st_size
+                              : TABLE_SIZE_DEFAULT;
+    return PENSTOCK_OK;
 }
 
 penstock_store *penstock_store_open(const char *url, penstock_error *error)

@@ -2,8 +2,7 @@
 #include <errno.h>
 #include <jansson.h>
 
-#include "server/answer.h"
-#include "server/calls.h"
+#include "server/http/api_json.h"
 #include "support.h"
 
 void *__real_calloc(size_t count, size_t size);
@@ -37,25 +36,22 @@ static void *allocate_for_json(size_t size)
 }
 
 struct exchange {
-    struct ruleset *ruleset;
-    struct evaluation evaluation;
+    penstock_transaction *transaction;
     struct buffer out, scratch;
 };
 
-static struct ruleset *refusing_rules(void)
+static penstock_rules *refusing_rules(void)
 {
-    struct ruleset *ruleset = ruleset_parse(
-        "rules.yaml",
-        TEXT(
-            "rules:\n"
-            "- {name: a-name-that-is-long-enough-to-make-the-body-of-a-refusal-grow, key: header:K,"
-            "   limit: [0/s, 0/min, 0/h, 0/day], if_missing: skip}\n"
-            "- {name: r, key: caller, limit: [9/s, 9/min]}\n"),
-        NULL);
-    penstock_store *store = open_store("256KiB");
-    assert_true(ruleset && ruleset_open(ruleset, (penstock_options){.store = store}, NULL));
-    penstock_store_close(store);
-    return ruleset;
+    struct text content = TEXT(
+        "rules:\n"
+        "- {name: a-name-that-is-long-enough-to-make-the-body-of-a-refusal-grow, key: header:K,"
+        "   limit: [0/s, 0/min, 0/h, 0/day], if_missing: skip}\n"
+        "- {name: r, key: caller, limit: [9/s, 9/min]}\n");
+    penstock_rules *rules =
+        rules_new(&(struct ruleset_source){.path = "rules.yaml", .content = &content},
+                  &(penstock_rules_options){.store = "memory:?size=256KiB"}, NULL);
+    assert_ok(penstock_rules_open(rules, NULL, NULL));
+    return rules;
 }
 
 /* Returns the status of an answer whose body is one whole JSON object. */
@@ -80,7 +76,8 @@ static unsigned fail_each_allocation(void (*run)(struct exchange *), unsigned lo
     unsigned unavailable = 0;
     bool failed = true;
     for (long nth = 0; failed; nth++) {
-        struct exchange exchange = {.ruleset = refusing_rules()};
+        penstock_rules *rules = refusing_rules();
+        struct exchange exchange = {.transaction = transaction_begin(rules, NULL, NULL)};
         assert_non_null(buffer_reserve(&exchange.out, 4096));
         buffer_add(&exchange.scratch, TEXT("an earlier client's body"));
         failing = allocations + nth;
@@ -92,10 +89,10 @@ static unsigned fail_each_allocation(void (*run)(struct exchange *), unsigned lo
         unavailable += answered == 503;
         if (!failed || answered != 503)
             assert_int_equal(answered, status);
-        evaluation_free(&exchange.evaluation);
+        penstock_transaction_finish(exchange.transaction, NULL);
         buffer_free(&exchange.out);
         buffer_free(&exchange.scratch);
-        ruleset_free(exchange.ruleset);
+        penstock_rules_close(rules);
     }
     return unavailable;
 }
@@ -103,38 +100,37 @@ static unsigned fail_each_allocation(void (*run)(struct exchange *), unsigned lo
 /* Only the answer's allocations fail. */
 static void answer_a_refusal(struct exchange *exchange)
 {
-    struct header key = {TEXT("K"), TEXT("k")};
+    penstock_header key = {{"K", 1}, {"k", 1}};
     long nth = failing - allocations;
     failing = -1;
-    evaluation_begin(&exchange->evaluation, PENSTOCK_TAKE, true);
-    evaluation_add_request(&exchange->evaluation, exchange->ruleset,
-                           &(struct request){.headers = &key, .header_count = 1});
-    assert_true(evaluation_step(&exchange->evaluation));
+    evaluation_begin(&exchange->transaction->evaluation, PENSTOCK_TAKE, true);
+    transaction_add_request(exchange->transaction,
+                            &(penstock_request){.headers = &key, .header_count = 1});
+    assert_ok(penstock_transaction_step(exchange->transaction));
     failing = allocations + nth;
-    answer_check(&exchange->out, (struct http_manner){0}, &exchange->evaluation,
-                 &exchange->ruleset->server, &exchange->scratch);
+    http_write_answer(&exchange->out, (struct http_framing){0},
+                      penstock_transaction_answer(exchange->transaction));
 }
 
 static void take_by_api(struct exchange *exchange)
 {
     penstock_error error;
-    assert_true(call_read_checks(TEXT("{\"checks\": [{\"rule\": \"r\", \"key\": \"k\"}]}"),
-                                 PENSTOCK_TAKE, exchange->ruleset, &exchange->evaluation, &error));
-    assert_true(evaluation_step(&exchange->evaluation));
-    answer_call(&exchange->out, (struct http_manner){0}, &exchange->evaluation, NULL,
-                &exchange->scratch);
+    assert_true(api_read_checks(TEXT("{\"checks\": [{\"rule\": \"r\", \"key\": \"k\"}]}"),
+                                PENSTOCK_TAKE, exchange->transaction, &error));
+    assert_ok(penstock_transaction_step(exchange->transaction));
+    api_write_answer(&exchange->out, (struct http_framing){0}, &exchange->transaction->evaluation,
+                     NULL, &exchange->scratch);
 }
 
 static void explain(struct exchange *exchange)
 {
     penstock_error error;
-    struct address client = {0};
-    assert_true(call_read_request(
-        TEXT("{\"headers\": {\"A\": [\"1\", \"2\", \"3\", \"4\"], \"K\": \"k\"}}"),
-        exchange->ruleset, &exchange->evaluation, &client, &error));
-    assert_true(evaluation_step(&exchange->evaluation));
-    answer_call(&exchange->out, (struct http_manner){0}, &exchange->evaluation, &client,
-                &exchange->scratch);
+    assert_true(
+        api_read_request(TEXT("{\"headers\": {\"A\": [\"1\", \"2\", \"3\", \"4\"], \"K\": \"k\"}}"),
+                         exchange->transaction, &error));
+    assert_ok(penstock_transaction_step(exchange->transaction));
+    api_write_answer(&exchange->out, (struct http_framing){0}, &exchange->transaction->evaluation,
+                     &exchange->transaction->client, &exchange->scratch);
 }
 
 TEST(a_refusal_stays_a_whole_refusal)

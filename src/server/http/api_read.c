@@ -1,14 +1,11 @@
-#include "server/calls.h"
-
 #include <errno.h>
 #include <jansson.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/timestamp.h"
-#include "rules/forwarded.h"
 #include "rules/key.h"
-#include "server/http.h"
+#include "server/http/api_json.h"
 
 #define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
 
@@ -161,9 +158,11 @@ static bool read_check(json_t *check, const struct ruleset *ruleset, struct eval
     return true;
 }
 
-bool call_read_checks(struct text body, penstock_operation operation, const struct ruleset *ruleset,
-                      struct evaluation *evaluation, penstock_error *error)
+bool api_read_checks(struct text body, penstock_operation operation,
+                     penstock_transaction *transaction, penstock_error *error)
 {
+    const struct ruleset *ruleset = transaction->ruleset;
+    struct evaluation *evaluation = &transaction->evaluation;
     json_t *json = parse(body, error);
     json_t *checks = member(json, "checks");
     size_t count = json_array_size(checks);
@@ -179,17 +178,19 @@ bool call_read_checks(struct text body, penstock_operation operation, const stru
     return ok || fail_if_out_of_memory(evaluation, error);
 }
 
-static bool read_string(const json_t *object, const char *name, struct text *text,
+static bool read_string(const json_t *object, const char *name, penstock_text *text,
                         penstock_error *error)
 {
     const json_t *value = member(object, name);
     if (value && !json_is_string(value))
         return REFUSE(error, "\"%s\" must be a string", name);
-    *text = value ? text_in(value) : *text;
+    *text = value ? text_to_public(text_in(value)) : *text;
     return true;
 }
 
-static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *error)
+typedef ARRAY_OF(penstock_header) public_header_array;
+
+static bool read_headers(json_t *headers, public_header_array *lines, penstock_error *error)
 {
     bool ok = !headers || json_is_object(headers);
     for (void *at = json_object_iter(headers); ok && at; at = json_object_iter_next(headers, at)) {
@@ -197,9 +198,9 @@ static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *
         size_t count = json_is_array(values) ? json_array_size(values) : 1;
         for (size_t i = 0; ok && i < count; i++) {
             const json_t *value = json_is_array(values) ? json_array_get(values, i) : values;
-            struct header line = {text_of(json_object_iter_key(at)), text_trim(text_in(value))};
-            ok = json_is_string(value) && lines->size < HEADERS_MAX * sizeof line;
-            buffer_add(lines, (struct text){(const char *)&line, sizeof line});
+            ok = json_is_string(value) && lines->count < HEADERS_MAX;
+            array_add(lines, (penstock_header){text_to_public(text_of(json_object_iter_key(at))),
+                                               text_to_public(text_in(value))});
         }
     }
     if (lines->failed)
@@ -208,29 +209,30 @@ static bool read_headers(json_t *headers, struct buffer *lines, penstock_error *
            REFUSE(error, "\"headers\" must be an object of up to 1000 strings, or arrays of them");
 }
 
-bool call_read_request(struct text body, const struct ruleset *ruleset,
-                       struct evaluation *evaluation, struct address *client, penstock_error *error)
+bool api_read_request(struct text body, penstock_transaction *transaction, penstock_error *error)
 {
-    struct request request = {.method = TEXT("GET"), .host = TEXT(""), .target = TEXT("/")};
-    struct text peer = TEXT("127.0.0.1");
-    struct buffer headers = {0};
+    penstock_request request = {.method = text_to_public(TEXT("GET")),
+                                .target = text_to_public(TEXT("/")),
+                                .peer_text = text_to_public(TEXT("127.0.0.1")),
+                                .forwarding = PENSTOCK_FORWARDING_REQUEST};
+    public_header_array headers = {0};
+    struct address peer;
     json_t *json = parse(body, error);
     bool ok = json && has_only(json, "the body", "method, host, path, ip, headers", error) &&
               read_string(json, "method", &request.method, error) &&
               read_string(json, "host", &request.host, error) &&
               read_string(json, "path", &request.target, error) &&
-              read_string(json, "ip", &peer, error) &&
+              read_string(json, "ip", &request.peer_text, error) &&
               read_headers(member(json, "headers"), &headers, error) &&
-              (address_parse(peer, &request.client) || REFUSE(error, "\"ip\" must be an address"));
+              (address_parse(text_from_public(request.peer_text), &peer) ||
+               REFUSE(error, "\"ip\" must be an address"));
     if (ok) {
-        request.headers = (const void *)headers.bytes;
-        request.header_count = headers.size / sizeof(struct header);
-        request_follow_proxies(&request, &ruleset->trusted, ruleset->client_header, false);
-        *client = request.client;
-        evaluation_begin(evaluation, PENSTOCK_PEEK, false);
-        evaluation_add_request(evaluation, ruleset, &request);
+        request.headers = headers.items;
+        request.header_count = headers.count;
+        evaluation_begin(&transaction->evaluation, PENSTOCK_PEEK, false);
+        transaction_add_request(transaction, &request);
     }
-    buffer_free(&headers);
+    array_free(&headers);
     json_decref(json);
-    return ok || fail_if_out_of_memory(evaluation, error);
+    return ok || fail_if_out_of_memory(&transaction->evaluation, error);
 }

@@ -1,13 +1,9 @@
 #include "base/numbers.h"
-#include "server/http.h"
+#include "server/http/http.h"
 
 enum {
     /* Room for the framing of a body that comes in small chunks. */
     REQUEST_MAX_BYTES = HEAD_MAX_BYTES + 2 * BODY_MAX_BYTES
-};
-
-struct field {
-    struct span name, value;
 };
 
 static const char body_too_large[] = "the body is larger than 256 KiB";
@@ -19,14 +15,9 @@ static int refuse(struct http_reader *reader, unsigned status, const char *probl
     return -1;
 }
 
-static size_t field_count(const struct http_reader *reader)
+static struct field_span *last_field(const struct http_reader *reader)
 {
-    return reader->fields.size / sizeof(struct field);
-}
-
-static struct field *field_at(const struct http_reader *reader, size_t index)
-{
-    return (struct field *)(void *)reader->fields.bytes + index;
+    return &reader->fields.items[reader->fields.count - 1];
 }
 
 static struct text text_at(const struct http_reader *reader, struct span span)
@@ -54,16 +45,15 @@ static int on_name(llhttp_t *parser, const char *at, size_t size)
     struct http_reader *reader = parser->data;
     if (reader->head_ended) /* a trailer */
         return 0;
-    if (reader->in_value || !field_count(reader)) {
-        if (field_count(reader) == HEADERS_MAX)
+    if (reader->in_value || !reader->fields.count) {
+        if (reader->fields.count == HEADERS_MAX)
             return refuse(reader, 431, "the request has more than 1000 headers");
-        buffer_add(&reader->fields, (struct text){(const char *)&(struct field){{0, 0}, {0, 0}},
-                                                  sizeof(struct field)});
+        array_add(&reader->fields, (struct field_span){{0, 0}, {0, 0}});
         reader->in_value = false;
     }
     if (reader->fields.failed)
         return refuse(reader, 503, "out of memory");
-    return extend(reader, &field_at(reader, field_count(reader) - 1)->name, at, size);
+    return extend(reader, &last_field(reader)->name, at, size);
 }
 
 static int on_name_end(llhttp_t *parser)
@@ -75,9 +65,9 @@ static int on_name_end(llhttp_t *parser)
 static int on_value(llhttp_t *parser, const char *at, size_t size)
 {
     struct http_reader *reader = parser->data;
-    if (reader->head_ended || !field_count(reader))
+    if (reader->head_ended || !reader->fields.count)
         return 0;
-    return extend(reader, &field_at(reader, field_count(reader) - 1)->value, at, size);
+    return extend(reader, &last_field(reader)->value, at, size);
 }
 
 /* llhttp 8 lets a bare CR or LF and folded lines through. A proxy may have read them otherwise. */
@@ -97,8 +87,8 @@ static bool has_clean_lines(struct text head)
 
 static bool expects_continue(const struct http_reader *reader)
 {
-    for (size_t i = 0; i < field_count(reader); i++)
-        if (text_equal_nocase(text_at(reader, field_at(reader, i)->name), TEXT("Expect")))
+    for (size_t i = 0; i < reader->fields.count; i++)
+        if (text_equal_nocase(text_at(reader, reader->fields.items[i].name), TEXT("Expect")))
             return true;
     return false;
 }
@@ -108,21 +98,21 @@ static int on_head_end(llhttp_t *parser)
     struct http_reader *reader = parser->data;
     bool has_body = parser->flags & (F_CHUNKED | F_TRANSFER_ENCODING) || parser->content_length;
     reader->head_ended = true;
-    reader->manner = (struct http_manner){.is_head = parser->method == HTTP_HEAD,
-                                          .is_old = parser->http_minor == 0,
-                                          .closes = !llhttp_should_keep_alive(parser)};
+    reader->framing = (struct http_framing){.is_head = parser->method == HTTP_HEAD,
+                                            .is_http_1_0 = parser->http_minor == 0,
+                                            .closes = !llhttp_should_keep_alive(parser)};
     /* The spans end before the head does, so the lines are checked as far as the bytes go. */
     if (!has_clean_lines((struct text){reader->bytes + reader->target.start,
                                        reader->size - reader->target.start}))
         return refuse(reader, 400,
                       "every line of the head must end with CRLF, and none may be folded");
     if (has_body && !reader->reads_bodies) {
-        reader->ended = reader->manner.closes = true;
+        reader->ended = reader->framing.closes = true;
         return -1;
     }
     if (parser->content_length > BODY_MAX_BYTES)
         return refuse(reader, 413, body_too_large);
-    reader->wants_continue = has_body && !reader->manner.is_old && expects_continue(reader);
+    reader->wants_continue = has_body && !reader->framing.is_http_1_0 && expects_continue(reader);
     return 0;
 }
 
@@ -151,21 +141,21 @@ static const llhttp_settings_t settings = {
     .on_message_complete = on_end,
 };
 
-void http_init(struct http_reader *reader, bool reads_bodies)
+void http_reader_init(struct http_reader *reader, bool reads_bodies)
 {
     *reader = (struct http_reader){.reads_bodies = reads_bodies};
-    http_next(reader);
+    http_reader_next(reader);
 }
 
-void http_next(struct http_reader *reader)
+void http_reader_next(struct http_reader *reader)
 {
     llhttp_init(&reader->parser, HTTP_REQUEST, &settings);
     reader->parser.data = reader;
     reader->size = reader->status = 0;
     reader->head_ended = reader->ended = reader->wants_continue = reader->in_value = false;
     reader->target = (struct span){0};
-    reader->manner = (struct http_manner){0};
-    buffer_clear(&reader->fields);
+    reader->framing = (struct http_framing){0};
+    array_clear(&reader->fields);
     if (reader->body.bytes)
         buffer_free(&reader->body);
 }
@@ -174,7 +164,7 @@ static enum http_result refused(struct http_reader *reader, unsigned status, con
 {
     if (!reader->status)
         refuse(reader, status, problem);
-    reader->manner.closes = true;
+    reader->framing.closes = true;
     return HTTP_REFUSED;
 }
 
@@ -203,30 +193,33 @@ enum http_result http_read(struct http_reader *reader, struct text request)
     return wants_continue ? HTTP_WANTS_CONTINUE : HTTP_INCOMPLETE;
 }
 
-bool http_describe(const struct http_reader *reader, struct buffer *headers,
-                   struct request *request)
+struct text http_header(const penstock_request *request, struct text name)
 {
-    size_t count = field_count(reader);
-    buffer_clear(headers);
-    struct header *lines = (void *)buffer_reserve(headers, count * sizeof *lines);
-    if (!lines)
-        return false;
-    for (size_t i = 0; i < count; i++)
-        lines[i] = (struct header){text_at(reader, field_at(reader, i)->name),
-                                   text_trim(text_at(reader, field_at(reader, i)->value))};
-    *request = (struct request){
-        .method = text_of(llhttp_method_name((llhttp_method_t)reader->parser.method)),
-        .target = text_at(reader, reader->target),
-        .headers = lines,
-        .header_count = count,
-    };
-    const struct header *host = request_header(request, TEXT("Host"));
-    request->host = host ? host->value : TEXT("");
-    return true;
+    for (size_t i = request->header_count; i-- > 0;)
+        if (text_equal_nocase(text_from_public(request->headers[i].name), name))
+            return text_trim(text_from_public(request->headers[i].value));
+    return (struct text){0};
 }
 
-void http_free(struct http_reader *reader)
+penstock_request http_describe(const struct http_reader *reader, penstock_header *headers)
 {
-    buffer_free(&reader->fields);
+    for (size_t i = 0; i < reader->fields.count; i++)
+        headers[i] =
+            (penstock_header){text_to_public(text_at(reader, reader->fields.items[i].name)),
+                              text_to_public(text_at(reader, reader->fields.items[i].value))};
+    penstock_request request = {
+        .method =
+            text_to_public(text_of(llhttp_method_name((llhttp_method_t)reader->parser.method))),
+        .target = text_to_public(text_at(reader, reader->target)),
+        .headers = headers,
+        .header_count = reader->fields.count,
+    };
+    request.host = text_to_public(http_header(&request, TEXT("Host")));
+    return request;
+}
+
+void http_reader_free(struct http_reader *reader)
+{
+    array_free(&reader->fields);
     buffer_free(&reader->body);
 }

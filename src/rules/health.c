@@ -1,7 +1,4 @@
-#include "server/health.h"
-
-#include "server/http.h"
-#include "server/log.h"
+#include "rules/health.h"
 
 const struct health_cause health_causes[] = {
     {PENSTOCK_UNAVAILABLE, "unavailable"}, {PENSTOCK_INVALID, "misconfigured"},
@@ -21,24 +18,6 @@ void health_read(penstock_store *store, struct health_report *report)
     }
 }
 
-void health_write_json(struct buffer *out, const struct health_report *report)
-{
-    struct buffer detail = {0};
-    json_t *causes = report->count ? json_array() : NULL;
-    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
-        if (report->problems[cause].status == PENSTOCK_OK)
-            continue;
-        buffer_add(&detail, detail.size ? TEXT(". Also, ") : TEXT(""));
-        buffer_add_printable(&detail, text_of(report->problems[cause].message));
-        json_array_append_new(causes, json_string(health_causes[cause].name));
-    }
-    http_add_json(out,
-                  json_pack("{ss so* ss*}", "status", report->count ? "degraded" : "ok", "causes",
-                            causes, "detail", report->count ? buffer_string(&detail) : NULL));
-    out->failed |= detail.failed;
-    buffer_free(&detail);
-}
-
 /* Two messages that differ only in their figures tell of the same problem. */
 static uint64_t hash_of_words(const char *message)
 {
@@ -50,26 +29,32 @@ static uint64_t hash_of_words(const char *message)
     return siphash((struct hash_key){0}, words, size) | 1;
 }
 
-void health_log_changes(struct health_log *log, const struct server *server)
+void health_log_changes(struct health_log *state, penstock_store *store,
+                        const struct rules_log *log)
 {
     struct health_report report;
-    health_read(server->store, &report);
     bool one_ended = false;
+    pthread_mutex_lock(&state->mutex);
+    health_read(store, &report);
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
         const penstock_error *problem = &report.problems[cause];
-        uint64_t logged = log->logged[cause];
+        const char *name = health_causes[cause].name;
+        uint64_t logged = state->logged[cause];
         uint64_t hash = problem->status == PENSTOCK_OK ? 0 : hash_of_words(problem->message);
         /* A cause whose message goes back and forth has each logged once a minute. */
-        bool is_news = hash && hash != logged &&
-                       (penstock_allow(server->log_hints, &hash, sizeof hash) || !logged);
+        struct text topic = {(const char *)&hash, sizeof hash};
+        bool is_news = hash && hash != logged && (rules_log_may_warn(log, topic) || !logged);
         if (is_news)
-            log_line("store degraded: %s (cause=%s)", problem->message, health_causes[cause].name);
+            rules_log(log, PENSTOCK_LOG_ERROR, "store degraded: %s (cause=%s)", problem->message,
+                      name);
         if (logged && !hash && report.count)
-            log_line("store problem ended, others remain (cause=%s)", health_causes[cause].name);
+            rules_log(log, PENSTOCK_LOG_NOTICE, "store problem ended, others remain (cause=%s)",
+                      name);
         one_ended = one_ended || (logged && !hash);
         if (is_news || !hash)
-            log->logged[cause] = hash;
+            state->logged[cause] = hash;
     }
     if (one_ended && !report.count)
-        log_line("store recovered");
+        rules_log(log, PENSTOCK_LOG_NOTICE, "store recovered");
+    pthread_mutex_unlock(&state->mutex);
 }

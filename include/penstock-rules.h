@@ -1,0 +1,252 @@
+/*
+ * Penstock's rules engine: enforce a rules file in your own server.
+ *
+ *     penstock_error error;
+ *     penstock_rules *rules = penstock_rules_load("rules.yaml", NULL, &error);
+ *     if (!rules || penstock_rules_open(rules, NULL, &error) != PENSTOCK_OK)
+ *         return fail(error.message);
+ *
+ *     penstock_request request = {.method = method, .target = target, .peer = peer};
+ *     penstock_transaction *transaction = penstock_rules_decide(rules, &request);
+ *     const penstock_answer *answer = penstock_transaction_answer(transaction);
+ *     unsigned status = answer->status == 200 ? serve(answer) : refuse(answer);
+ *     penstock_transaction_finish(transaction, &(penstock_response){.status = status});
+ *
+ * Your program, the host, describes a request, delivers the answer, and reports how the request
+ * ended. The engine does the rest, and gives the same answers in every host.
+ *
+ * The conventions of penstock.h hold, and these as well:
+ *
+ * Threads   Any number of threads may use one penstock_rules. One thread at a time uses a
+ *           transaction.
+ * fork      Rules can be loaded and opened before a fork, while no other thread is in a call, and
+ *           used after it. The store "memory:" is then copied, so that each process counts alone;
+ *           use "file:" to share the counts. Counters and caps on held requests are per process.
+ * Effects   The engine never prints, exits or handles a signal, and ignores the locale. It starts
+ *           threads only to talk to Redis.
+ */
+#ifndef PENSTOCK_RULES_H
+#define PENSTOCK_RULES_H
+
+#include <penstock.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
+
+/* Any bytes, with no NUL after them. `bytes` may be NULL if `size` is 0. */
+typedef struct penstock_text {
+    const char *bytes;
+    size_t size;
+} penstock_text;
+
+typedef struct penstock_header {
+    penstock_text name, value;
+} penstock_header;
+
+/* ---- Rules ---------------------------------------------------------------------------------- */
+
+typedef struct penstock_rules penstock_rules;
+
+typedef enum penstock_log_level {
+    PENSTOCK_LOG_NOTICE = 0,  /* a reload worked, or the store has recovered */
+    PENSTOCK_LOG_REFUSAL = 1, /* a client was refused or banned */
+    PENSTOCK_LOG_WARNING = 2, /* a likely mistake in the rules or around them */
+    PENSTOCK_LOG_ERROR = 3    /* a reload failed, or the store has a problem */
+} penstock_log_level;
+
+/* Receives one line, without a time or a newline. It runs on the thread that called the engine, and
+ * must not call it in turn. Lines about requests are rate limited, and never hold a secret key. */
+typedef void penstock_log(void *context, penstock_log_level level, const char *line);
+
+typedef struct penstock_rules_options {
+    /* A store's URL, in place of the one in the file. */
+    const char *store;
+
+    /* Goes in front of each rule's name in the store, so that rules of one name can count apart. */
+    const char *name_prefix;
+
+    penstock_log *log;
+    void *log_context;
+
+    /* As in penstock_options. */
+    int64_t (*clock)(void *context);
+    void *clock_context;
+
+    uint64_t reserved[8];
+} penstock_rules_options;
+
+/* Reads and checks a rules file, the files that it names, and the environment variables that it
+ * uses. It logs likely mistakes, and touches no store. Returns NULL on failure, with the file and
+ * line in the message. */
+penstock_rules *penstock_rules_load(const char *path, const penstock_rules_options *options,
+                                    penstock_error *error);
+
+/* The same for one rule, named "default", that applies limits such as "100/min burst 20" to each
+ * client address. */
+penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t count,
+                                           const penstock_rules_options *options,
+                                           penstock_error *error);
+
+/* Opens the rules' store, or uses `store` if that is not NULL; you keep your handle to it. Call it
+ * once, before the first request. If it fails, it can be called again. */
+penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store,
+                                    penstock_error *error);
+
+/* Reads the file again, and keeps counts, bans and counters. Other threads go on deciding
+ * meanwhile, so call it on a thread that can afford to wait. A transaction that has started stays
+ * with the old rules. If the file is wrong or names another store, the old rules stay in force. */
+penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error);
+
+/* Logs changes in the store's health. Call it about once a second. It never waits. */
+void penstock_rules_tick(penstock_rules *rules);
+
+/* Frees the rules, whose transactions must have finished. NULL is ignored. */
+void penstock_rules_close(penstock_rules *rules);
+
+/* The URL of the store that the rules name. It may hold a password, and lasts as long as they do.
+ */
+const char *penstock_rules_store_url(const penstock_rules *rules);
+
+/* The store in use, which the rules own. NULL until they are open. */
+penstock_store *penstock_rules_store(const penstock_rules *rules);
+
+typedef void penstock_text_sink(void *context, penstock_text text);
+
+/* Passes each rule's name to `sink`, in the order of the file. */
+void penstock_rules_names(penstock_rules *rules, penstock_text_sink *sink, void *context);
+
+/* Passes this process's counters and the store's to `sink`, as one text in Prometheus's format. */
+penstock_status penstock_rules_metrics(penstock_rules *rules, penstock_text_sink *sink,
+                                       void *context);
+
+/* ---- Requests ------------------------------------------------------------------------------- */
+
+/* Finds the next value of `name`, where the host keeps it, and returns false if there is none.
+ * `*cursor` is 0 for the first value of a name, and is then yours to remember your place in. The
+ * bytes must stay where they are until the call into the engine returns. */
+typedef bool penstock_lookup(void *context, penstock_text name, size_t *cursor,
+                             penstock_text *value);
+
+/* How far a request's headers are believed about where it came from. */
+typedef enum penstock_forwarding {
+    /* If the peer is one of the rules' trusted_proxies, X-Forwarded-For or client_header names the
+     * client. This suits an application, behind a proxy or not. */
+    PENSTOCK_FORWARDING_CLIENT = 0,
+
+    /* The peer is the client. This suits a host that has already looked behind its proxies. */
+    PENSTOCK_FORWARDING_NONE = 1,
+
+    /* A trusted peer is asking about a request of its own client, so X-Forwarded-Method, -Host and
+     * -Uri count too. This suits only a service for auth_request and the like. */
+    PENSTOCK_FORWARDING_REQUEST = 2
+} penstock_forwarding;
+
+/* The engine reads a request during the call that starts its transaction, and keeps none of it. */
+typedef struct penstock_request {
+    penstock_text method;
+    penstock_text host;   /* as in the Host header */
+    penstock_text target; /* the path and the query, as they were sent */
+
+    /* The other end of the connection: as a socket's address or, if that is NULL, as text. A Unix
+     * socket, or empty text, stands for 127.0.0.1 and is always trusted. */
+    const struct sockaddr *peer;
+    penstock_text peer_text;
+    penstock_forwarding forwarding;
+
+    /* Give the headers as an array, or give `find_header`. That is asked only for the names which
+     * the rules use. They are in lower case, and it must compare them without regard to case. */
+    const penstock_header *headers;
+    size_t header_count;
+    penstock_lookup *find_header;
+
+    /* Supplies the value of a rule's var:NAME. It is asked only when such a rule is tried. */
+    penstock_lookup *find_variable;
+
+    void *context; /* for those two */
+    uint64_t reserved[6];
+} penstock_request;
+
+#define PENSTOCK_ANSWER_HELD 1u     /* the request was held before it was answered */
+#define PENSTOCK_ANSWER_SHADOW 2u   /* a shadow rule would have refused it */
+#define PENSTOCK_ANSWER_DEGRADED 4u /* it was decided without Redis */
+
+/* It belongs to the transaction. Later versions may add members at the end. */
+typedef struct penstock_answer {
+    /* 200 lets the request go ahead. Otherwise this is the status to respond with: 429 past a
+     * limit, 403 for a request that cannot be counted, or 503 if the store could not decide. */
+    unsigned status;
+    unsigned flags;
+
+    /* To add to the response, whether that is the refusal or your own. */
+    const penstock_header *headers;
+    size_t header_count;
+
+    /* Of the refusal; both are empty with a status of 200. */
+    penstock_text content_type, body;
+
+    /* For your log: the rule that refused the request, else the one that held it, else a shadow
+     * rule that would have refused it. NULL if there is none. */
+    const char *rule;
+
+    /* What Retry-After says, in whole seconds; 0 without that header. */
+    uint64_t retry_after_s;
+} penstock_answer;
+
+/* How a request ended. */
+typedef struct penstock_response {
+    unsigned status;
+    uint64_t reserved[7];
+} penstock_response;
+
+/* ---- Transactions --------------------------------------------------------------------------- */
+
+/* One request's way through the rules, from its arrival to its end. Without memory, the calls that
+ * make one return NULL. Every other call accepts that, and treats it as a request answered by 503.
+ */
+typedef struct penstock_transaction penstock_transaction;
+
+/* Decides a request. It blocks while Redis is asked, and while a rule with `wait` holds it. */
+penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request);
+
+/* The same in steps, for an event loop. Step the transaction at once, and then again whenever
+ * `wake` has been called or its timeout has passed. penstock.h says what `wake` may do. */
+penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock_request *request,
+                                           penstock_wake *wake, void *context);
+
+/* Returns PENSTOCK_OK once there is an answer, and PENSTOCK_PENDING until then. It never blocks,
+ * and an early step does no harm. */
+penstock_status penstock_transaction_step(penstock_transaction *transaction);
+
+/* Milliseconds until a pending transaction wants its next step, rounded up. */
+int penstock_transaction_timeout_ms(const penstock_transaction *transaction);
+
+/* Whether a pending transaction is being held by a rule, and does not just await the store. */
+bool penstock_transaction_is_held(const penstock_transaction *transaction);
+
+/* Stops holding a request, as a host that is shutting down must. Step it afterwards. While the
+ * store is being asked this does nothing, so repeat it until there is an answer. */
+void penstock_transaction_end_hold(penstock_transaction *transaction);
+
+/* The answer, which lasts until the transaction is finished. NULL while it is pending. */
+const penstock_answer *penstock_transaction_answer(penstock_transaction *transaction);
+
+/* Ends and frees a transaction. Call it once the response has been sent, or with NULL if there was
+ * none or you cannot know it. A request that is still pending spends nothing, and its `wake` is not
+ * called after this returns. No kind of rule in this version depends on the response. */
+void penstock_transaction_finish(penstock_transaction *transaction,
+                                 const penstock_response *response);
+
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

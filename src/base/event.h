@@ -1,0 +1,54 @@
+/* Lets one thread sleep until another wakes it. A wake-up that comes first is not lost. */
+#ifndef PENSTOCK_BASE_EVENT_H
+#define PENSTOCK_BASE_EVENT_H
+
+#include <stdbool.h>
+
+#include "base/condition.h"
+#include "base/numbers.h"
+
+/* A sleep does not count time spent suspended and knows nothing of a caller's clock, so none is
+ * longer than this. */
+#define EVENT_WAIT_MAX_NS INT64_C(1000000000)
+
+struct event {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool is_set;
+};
+
+static inline void event_init(struct event *event)
+{
+    pthread_mutex_init(&event->mutex, NULL);
+    condition_init(&event->changed);
+    event->is_set = false;
+}
+
+static inline void event_destroy(struct event *event)
+{
+    pthread_cond_destroy(&event->changed);
+    pthread_mutex_destroy(&event->mutex);
+}
+
+/* Takes a struct event, and so can serve as a penstock_wake. */
+static inline void event_set(void *context)
+{
+    struct event *event = context;
+    pthread_mutex_lock(&event->mutex);
+    event->is_set = true;
+    pthread_cond_signal(&event->changed);
+    pthread_mutex_unlock(&event->mutex);
+}
+
+/* Sleeps until the event is set, for at most this long, and then clears it. */
+static inline void event_wait(struct event *event, int64_t duration_ns)
+{
+    pthread_mutex_lock(&event->mutex);
+    if (!event->is_set && duration_ns > 0)
+        condition_wait(&event->changed, &event->mutex,
+                       (uint64_t)min_i64(duration_ns, EVENT_WAIT_MAX_NS));
+    event->is_set = false;
+    pthread_mutex_unlock(&event->mutex);
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* What the engine counts. Each shard has its own counters, and the metrics add them up. */
+#ifndef PENSTOCK_RULES_COUNTERS_H
+#define PENSTOCK_RULES_COUNTERS_H
+
+#include "base/counter.h"
+#include "rules/evaluation.h"
+
+struct rule_counters {
+    _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
+    counter bans[2];                     /* by shadow */
+    counter holds;
+};
+
+struct request_counters {
+    counter results[EVALUATION_RESULTS];
+    counter ignored_forwarding;
+};
+
+/* A rule's counters are kept by its name, so that they outlast reloads. */
+struct counters_by_name {
+    struct string_table names;
+    ARRAY_OF(struct rule_counters *) counters; /* numbered as the names are */
+};
+
+/* A new array that has, for each rule, its `shard_count` counters. NULL without memory. */
+struct rule_counters **counters_for_rules(struct counters_by_name *by_name,
+                                          const struct ruleset *ruleset, size_t shard_count);
+
+void counters_by_name_free(struct counters_by_name *by_name);
+
+/* Counts what one rule said in an evaluation that the store has decided. */
+void count_matched_rule(struct rule_counters *counters, const struct evaluation *evaluation,
+                        const struct matched_rule *matched);
+
+#endif

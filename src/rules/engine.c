@@ -1,0 +1,280 @@
+/* Loading, opening, reloading and closing a penstock_rules. */
+#include "rules/engine.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "rules/stores.h"
+#include "rules/transaction.h"
+
+enum {
+    SHARDS_MAX = 64
+};
+
+/* A copy that lasts as long as the rules. Without memory, `copies.failed` is set. */
+static void *keep(penstock_rules *rules, const void *bytes, size_t size)
+{
+    void *copy = size && bytes && array_reserve(&rules->copies, 1) ? malloc(size) : NULL;
+    if (copy)
+        array_add(&rules->copies, memcpy(copy, bytes, size));
+    rules->copies.failed |= size && bytes && !copy;
+    return copy;
+}
+
+static const char *keep_string(penstock_rules *rules, const char *string)
+{
+    return keep(rules, string, text_of(string).size + 1);
+}
+
+static penstock_rules *allocate(const struct ruleset_source *source,
+                                const penstock_rules_options *options)
+{
+    size_t shards = min_u64((uint64_t)max_i64(sysconf(_SC_NPROCESSORS_CONF), 1), SHARDS_MAX);
+    penstock_rules *rules = cache_lines_new(sizeof *rules + shards * sizeof *rules->shards);
+    if (!rules)
+        return NULL;
+    rules->shard_count = shards;
+    for (size_t i = 0; i < shards; i++)
+        pthread_mutex_init(&rules->shards[i].mutex, NULL);
+    pthread_mutex_init(&rules->reload_mutex, NULL);
+    pthread_mutex_init(&rules->health_log.mutex, NULL);
+    hold_counts_init(&rules->holds);
+
+    rules->source = *source;
+    rules->source.path = keep_string(rules, source->path);
+    rules->source.limits =
+        keep(rules, source->limits, source->limit_count * sizeof *source->limits);
+    rules->limiter_options = (penstock_options){.name = keep_string(rules, options->name_prefix),
+                                                .clock = options->clock,
+                                                .clock_context = options->clock_context};
+    return rules;
+}
+
+static void log_warning(void *log, const char *line)
+{
+    rules_log(log, PENSTOCK_LOG_WARNING, "%s", line);
+}
+
+static void log_warnings(penstock_rules *rules, const struct ruleset *ruleset)
+{
+    if (rules->log.write)
+        ruleset_warn(ruleset, log_warning, &rules->log);
+}
+
+static bool load_first_version(penstock_rules *rules, const penstock_rules_options *options,
+                               penstock_error *error)
+{
+    if (rules->copies.failed)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    struct ruleset *ruleset = ruleset_load(&rules->source, error);
+    struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
+    if (!version)
+        return false;
+    rules_publish(rules, version);
+    rules->has_own_store_url = options->store;
+    rules->store_url = keep_string(rules, options->store ? options->store : ruleset->store);
+    if (!rules->store_url)
+        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (!rules_log_open(&rules->log, options->log, options->log_context, error))
+        return false;
+    log_warnings(rules, ruleset);
+    return true;
+}
+
+penstock_rules *rules_new(const struct ruleset_source *source,
+                          const penstock_rules_options *options, penstock_error *error)
+{
+    const penstock_rules_options defaults = {0};
+    options = options ? options : &defaults;
+    penstock_rules *rules = allocate(source, options);
+    if (!rules)
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (rules && load_first_version(rules, options, error))
+        return rules;
+    penstock_rules_close(rules);
+    return NULL;
+}
+
+penstock_rules *penstock_rules_load(const char *path, const penstock_rules_options *options,
+                                    penstock_error *error)
+{
+    if (path)
+        return rules_new(&(struct ruleset_source){.path = path}, options, error);
+    pk_fail(error, PENSTOCK_INVALID, "the path of the rules file is NULL");
+    return NULL;
+}
+
+penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t count,
+                                           const penstock_rules_options *options,
+                                           penstock_error *error)
+{
+    penstock_limit parsed[PENSTOCK_GROUP_MAX];
+    if (!limits || count < 1 || count > COUNT_OF(parsed)) {
+        pk_fail(error, PENSTOCK_INVALID, "give 1 to %d limits", PENSTOCK_GROUP_MAX);
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (penstock_limit_parse(limits[i], &parsed[i], error) != PENSTOCK_OK)
+            return NULL;
+    return rules_new(&(struct ruleset_source){.limits = parsed, .limit_count = count}, options,
+                     error);
+}
+
+/* Needs reload_mutex, under which every shard has the same version. */
+static struct ruleset *ruleset_in_force(const penstock_rules *rules)
+{
+    return rules->shards[0].version->ruleset;
+}
+
+static bool open_limiters(struct ruleset *ruleset, const struct ruleset *old,
+                          penstock_options options, penstock_error *error)
+{
+    return ruleset_make_room(ruleset, old, options, error) && ruleset_open(ruleset, options, error);
+}
+
+static bool open_store(penstock_rules *rules, penstock_store *given, penstock_error *error)
+{
+    if (rules->limiter_options.store)
+        return !pk_fail(error, PENSTOCK_INVALID, "the rules are open already");
+    penstock_options options = rules->limiter_options;
+    options.store = given ? given : store_open(rules->store_url, STORE_FOR_SERVER, error);
+    if (options.store && open_limiters(ruleset_in_force(rules), NULL, options, error)) {
+        rules->limiter_options.store = penstock_store_retain(options.store);
+    } else {
+        ruleset_close(ruleset_in_force(rules));
+    }
+    if (!given)
+        penstock_store_close(options.store);
+    return rules->limiter_options.store;
+}
+
+/* Hands a failure on to a caller whose `error` may be NULL. */
+static penstock_status status_of(bool ok, const penstock_error *cause, penstock_error *error)
+{
+    return ok ? PENSTOCK_OK : pk_fail(error, cause->status, "%s", cause->message);
+}
+
+penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store,
+                                    penstock_error *error)
+{
+    penstock_error cause;
+    if (!rules)
+        return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");
+    pthread_mutex_lock(&rules->reload_mutex);
+    bool opened = open_store(rules, store, &cause);
+    pthread_mutex_unlock(&rules->reload_mutex);
+    return status_of(opened, &cause, error);
+}
+
+static const char *field_that_needs_a_restart(const penstock_rules *rules,
+                                              const struct ruleset *ruleset)
+{
+    const struct ruleset_extension *extension = rules->source.extension;
+    if (!rules->has_own_store_url && strcmp(rules->store_url, ruleset->store) != 0)
+        return "store";
+    return extension ? extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset)
+                     : NULL;
+}
+
+static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
+{
+    struct ruleset *ruleset = ruleset_load(&rules->source, error);
+    struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
+    if (!version)
+        return NULL;
+    const char *field = field_that_needs_a_restart(rules, ruleset);
+    if (field)
+        pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
+    else if (!rules->limiter_options.store ||
+             open_limiters(ruleset, ruleset_in_force(rules), rules->limiter_options, error))
+        return version;
+    version_free(version);
+    return NULL;
+}
+
+/* It keeps a reference to the old rules to the end, so that it is seldom a request that has to free
+ * them. */
+static bool reload(penstock_rules *rules, penstock_error *error)
+{
+    struct rules_version *version = load_next_version(rules, error);
+    if (!version) {
+        counter_add(&rules->failed_reloads, 1);
+        rules_log(&rules->log, PENSTOCK_LOG_ERROR, "reload failed, the old rules stay in force: %s",
+                  error->message);
+        return false;
+    }
+    struct version_reference old = rules_acquire(rules, NULL);
+    rules_publish(rules, version);
+    if (rules->limiter_options.store)
+        ruleset_take_over(version->ruleset, old.version->ruleset);
+    counter_add(&rules->reloads, 1);
+    log_warnings(rules, version->ruleset);
+    rules_release(rules, old, NULL);
+    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64,
+              version->ruleset->rule_count, version->ruleset->hash);
+    return true;
+}
+
+penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error)
+{
+    penstock_error cause;
+    if (!rules)
+        return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");
+    pthread_mutex_lock(&rules->reload_mutex);
+    bool reloaded = reload(rules, &cause);
+    pthread_mutex_unlock(&rules->reload_mutex);
+    return status_of(reloaded, &cause, error);
+}
+
+void penstock_rules_tick(penstock_rules *rules)
+{
+    if (penstock_rules_store(rules))
+        health_log_changes(&rules->health_log, penstock_rules_store(rules), &rules->log);
+}
+
+const char *penstock_rules_store_url(const penstock_rules *rules)
+{
+    return rules ? rules->store_url : NULL;
+}
+
+penstock_store *penstock_rules_store(const penstock_rules *rules)
+{
+    return rules ? rules->limiter_options.store : NULL;
+}
+
+void penstock_rules_names(penstock_rules *rules, penstock_text_sink *sink, void *context)
+{
+    if (!rules || !sink)
+        return;
+    struct version_reference reference = rules_acquire(rules, NULL);
+    const struct ruleset *ruleset = reference.version->ruleset;
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        sink(context, text_to_public(text_of(ruleset->rules[i].name)));
+    rules_release(rules, reference, NULL);
+}
+
+void penstock_rules_close(penstock_rules *rules)
+{
+    if (!rules)
+        return;
+    rules_publish(rules, NULL);
+    for (struct shard *shard = rules->shards; shard < rules->shards + rules->shard_count; shard++) {
+        for (penstock_transaction *idle; (idle = shard->idle_transactions);) {
+            shard->idle_transactions = idle->next_idle;
+            transaction_free(idle);
+        }
+        pthread_mutex_destroy(&shard->mutex);
+    }
+    penstock_store_close(rules->limiter_options.store);
+    rules_log_close(&rules->log);
+    counters_by_name_free(&rules->counters_by_name);
+    hold_counts_destroy(&rules->holds);
+    pthread_mutex_destroy(&rules->health_log.mutex);
+    pthread_mutex_destroy(&rules->reload_mutex);
+    for (size_t i = 0; i < rules->copies.count; i++)
+        free(rules->copies.items[i]);
+    array_free(&rules->copies);
+    free(rules);
+}

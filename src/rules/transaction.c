@@ -1,0 +1,165 @@
+#include "rules/transaction.h"
+
+#include <limits.h>
+
+#include "base/event.h"
+#include "rules/forwarded.h"
+
+enum {
+    IDLE_BYTES_MAX = 16 << 10 /* A transaction whose buffers have grown past this is not reused. */
+};
+
+penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wake, void *context)
+{
+    penstock_transaction *transaction;
+    struct version_reference reference = rules_acquire(rules, &transaction);
+    transaction = transaction ? transaction : calloc(1, sizeof *transaction);
+    if (!transaction) {
+        rules_release(rules, reference, NULL);
+        return NULL;
+    }
+    transaction->rules = rules;
+    transaction->reference = reference;
+    transaction->ruleset = reference.version->ruleset;
+    transaction->is_request = transaction->is_decided = transaction->has_answer = false;
+    transaction->evaluation.wake = wake;
+    transaction->evaluation.context = context;
+    transaction->evaluation.may_block = false;
+    return transaction;
+}
+
+static struct request_counters *request_counters(const penstock_transaction *transaction)
+{
+    return &transaction->rules->shards[transaction->reference.shard].counters;
+}
+
+void transaction_add_request(penstock_transaction *transaction, const penstock_request *request)
+{
+    const struct ruleset *ruleset = transaction->ruleset;
+    struct request read;
+    if (!request_read(&read, ruleset, request, &transaction->headers)) {
+        transaction->evaluation.status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request) {
+        counter_add(&request_counters(transaction)->ignored_forwarding, 1);
+        rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
+    }
+    transaction->client = read.client;
+    evaluation_add_request(&transaction->evaluation, ruleset, &read);
+}
+
+penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock_request *request,
+                                           penstock_wake *wake, void *context)
+{
+    penstock_transaction *transaction = rules ? transaction_begin(rules, wake, context) : NULL;
+    if (!transaction)
+        return NULL;
+    transaction->is_request = true;
+    evaluation_begin(&transaction->evaluation, PENSTOCK_TAKE, true);
+    if (request && penstock_rules_store(rules))
+        transaction_add_request(transaction, request);
+    else
+        transaction->evaluation.status = PENSTOCK_INVALID;
+    return transaction;
+}
+
+penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request)
+{
+    struct event woken;
+    event_init(&woken);
+    penstock_transaction *transaction = penstock_rules_start(rules, request, event_set, &woken);
+    if (transaction)
+        transaction->evaluation.may_block = true;
+    while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
+        event_wait(&woken, evaluation_time_to_step(&transaction->evaluation));
+    event_destroy(&woken);
+    return transaction;
+}
+
+static void count_and_log(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    struct rule_counters *const *counters = transaction->reference.version->counters;
+    enum evaluation_result result = evaluation_result(evaluation);
+    bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
+    counter_add(&request_counters(transaction)->results[result], transaction->is_request);
+    for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        struct rule_counters *shards = counters[matched->rule - transaction->ruleset->rules];
+        count_matched_rule(&shards[transaction->reference.shard], evaluation, matched);
+    }
+    rules_log_evaluation(&transaction->rules->log, evaluation,
+                         transaction->is_request ? &transaction->client : NULL);
+}
+
+penstock_status penstock_transaction_step(penstock_transaction *transaction)
+{
+    if (!transaction || transaction->is_decided)
+        return PENSTOCK_OK;
+    if (!hold_counts_step(&transaction->rules->holds, transaction->ruleset,
+                          &transaction->evaluation, &transaction->hold))
+        return PENSTOCK_PENDING;
+    transaction->is_decided = true;
+    count_and_log(transaction);
+    return PENSTOCK_OK;
+}
+
+int penstock_transaction_timeout_ms(const penstock_transaction *transaction)
+{
+    if (!transaction || !transaction->evaluation.waiter)
+        return 0;
+    uint64_t wait_ns = (uint64_t)evaluation_time_to_step(&transaction->evaluation);
+    return (int)min_u128(div_up(wait_ns, PENSTOCK_MILLISECOND), INT_MAX);
+}
+
+bool penstock_transaction_is_held(const penstock_transaction *transaction)
+{
+    return transaction && transaction->hold;
+}
+
+void penstock_transaction_end_hold(penstock_transaction *transaction)
+{
+    if (transaction)
+        evaluation_end_hold(&transaction->evaluation);
+}
+
+const penstock_answer *penstock_transaction_answer(penstock_transaction *transaction)
+{
+    if (!transaction)
+        return &answer_without_memory;
+    if (!transaction->is_decided)
+        return NULL;
+    if (!transaction->has_answer)
+        answer_write(&transaction->answer, transaction->ruleset, &transaction->evaluation);
+    transaction->has_answer = true;
+    return &transaction->answer.public;
+}
+
+static size_t buffer_bytes(const penstock_transaction *transaction)
+{
+    return transaction->evaluation.keys.capacity + transaction->evaluation.scratch.capacity +
+           transaction->evaluation.matched_rules.capacity * sizeof(struct matched_rule) +
+           transaction->headers.capacity * sizeof(struct header);
+}
+
+void penstock_transaction_finish(penstock_transaction *transaction,
+                                 __attribute__((unused)) const penstock_response *response)
+{
+    if (!transaction)
+        return;
+    evaluation_cancel(&transaction->evaluation);
+    hold_counts_leave(&transaction->rules->holds, &transaction->hold);
+    bool is_reusable = buffer_bytes(transaction) <= IDLE_BYTES_MAX;
+    rules_release(transaction->rules, transaction->reference, is_reusable ? transaction : NULL);
+    if (!is_reusable)
+        transaction_free(transaction);
+}
+
+void transaction_free(penstock_transaction *transaction)
+{
+    evaluation_free(&transaction->evaluation);
+    answer_free(&transaction->answer);
+    array_free(&transaction->headers);
+    free(transaction);
+}

@@ -1,0 +1,53 @@
+/*
+ * A transaction of the rules engine, stepped by a worker's event loop. A protocol uses it so:
+ *
+ *     struct decision *decision = decision_new(connection, write_answer, request_state);
+ *     decision_run(decision, penstock_rules_start(rules, &request, decision_wake, decision));
+ *
+ * A connection may have any number under way, and they end in any order.
+ */
+#ifndef PENSTOCK_SERVER_DECISION_H
+#define PENSTOCK_SERVER_DECISION_H
+
+#include "server/connection.h"
+
+/* Adds the answer to the connection's output. The transaction is finished afterwards. */
+typedef void decision_callback(void *context, penstock_transaction *transaction);
+
+struct decision {
+    uv_timer_t timer;
+    struct worker *worker;
+    struct connection *connection;
+    decision_callback *on_decided;
+    void *context;
+    penstock_transaction *transaction;
+    uint64_t start_ns;
+    TAILQ_ENTRY(decision) link; /* among the connection's pending ones, or the worker's idle ones */
+    TAILQ_ENTRY(decision) among_woken;
+    bool is_woken; /* guarded by the worker's mutex */
+};
+
+/* NULL without memory. It has to be run or cancelled before the protocol returns. */
+struct decision *decision_new(struct connection *connection, decision_callback *on_decided,
+                              void *context);
+
+/* The penstock_wake for its transaction, with the decision as its context. */
+void decision_wake(void *context);
+
+/* Takes the transaction over. The callback runs before this returns if the answer is ready at once,
+ * and otherwise later, unless the connection closes first. The decision is then gone. */
+void decision_run(struct decision *decision, penstock_transaction *transaction);
+
+/* Gives it up without its callback. A request that is held spends nothing. */
+void decision_cancel(struct decision *decision);
+
+bool decisions_have_a_hold(const struct decisions *decisions);
+
+/* Has the held ones among them decided at their next step, which comes soon. */
+void decisions_end_holds(const struct decisions *decisions);
+
+/* For the worker. */
+void decisions_step_woken(struct worker *worker);
+void decisions_free_idle(struct worker *worker);
+
+#endif

@@ -1,0 +1,145 @@
+/* A decision is only numbers, addresses and names of rules, so nothing needs escaping. */
+#include <inttypes.h>
+
+#include "server/http/api_json.h"
+
+static void add_string(struct buffer *body, const char *before, const char *string)
+{
+    buffer_add(body, text_of(before));
+    buffer_add_byte(body, '"');
+    buffer_add(body, text_of(string));
+    buffer_add_byte(body, '"');
+}
+
+static void add_seconds(struct buffer *body, const char *before, int64_t ns)
+{
+    buffer_add(body, text_of(before));
+    if (ns == PENSTOCK_FOREVER)
+        buffer_add(body, TEXT("null"));
+    else
+        buffer_add_seconds(body, ns);
+}
+
+static void add_flag(struct buffer *body, const char *before, bool flag)
+{
+    buffer_add(body, text_of(before));
+    buffer_add(body, flag ? TEXT("true") : TEXT("false"));
+}
+
+static void add_decision(struct buffer *body, const penstock_decision *decision)
+{
+    add_string(body, "\"verdict\":", verdict_name(decision->verdict));
+    buffer_add(body, TEXT(",\"remaining\":"));
+    if (decision->remaining == UINT64_MAX)
+        buffer_add(body, TEXT("null"));
+    else
+        buffer_add_number(body, decision->remaining);
+    add_seconds(body, ",\"retry_after\":", decision->retry_after_ns);
+    add_flag(body, ",\"banned\":", decision->flags & PENSTOCK_FLAG_BANNED);
+}
+
+static void add_matched_rule(struct buffer *body, const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    add_string(body, "{\"rule\":", matched->rule->name);
+    if (matched->limit_set->name)
+        add_string(body, ",\"override\":", matched->limit_set->name);
+    add_flag(body, ",\"shadow\":", matched->rule->shadow);
+    if (evaluation->operation == PENSTOCK_RESET)
+        add_flag(body, ",\"found\":", matched->decision.flags & PENSTOCK_FLAG_FOUND);
+    /* A string, because a JSON reader's doubles cannot hold the nanoseconds. */
+    add_seconds(body, ",\"time\":\"", matched->decision.time_ns);
+    buffer_add(body, TEXT("\","));
+    add_decision(body, &matched->decision);
+    buffer_add(body, TEXT(",\"limits\":["));
+    for (size_t i = 0; i < matched->limit_set->count; i++) {
+        const penstock_decision *result = &matched_results(evaluation, matched)[i];
+        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+        add_string(body,
+                   i ? ",{\"name\":" : "{\"name\":", matched->limit_set->limits[i].policy.bytes);
+        add_string(
+            body, ",\"limit\":", penstock_limit_format(&matched->limit_set->limits[i].limit, text));
+        buffer_add_byte(body, ',');
+        add_decision(body, result);
+        add_seconds(body, ",\"next\":", result->next_ns);
+        add_seconds(body, ",\"reset\":", result->reset_ns);
+        buffer_add_byte(body, '}');
+    }
+    buffer_add(body, TEXT("]}"));
+}
+
+static bool write_body(struct buffer *body, const struct evaluation *evaluation,
+                       const struct address *client)
+{
+    buffer_clear(body);
+    buffer_add_byte(body, '{');
+    if (client) {
+        add_string(body, "\"client\":", address_key(client, 128).text);
+        buffer_add_byte(body, ',');
+    }
+    if (evaluation->forbidden) {
+        add_string(body, "\"verdict\":\"forbidden\",\"rule\":", evaluation->forbidding_rule->name);
+        add_string(body, ",\"detail\":", forbidden_text(evaluation->forbidden));
+    } else {
+        add_decision(body, &evaluation->decision);
+        add_flag(body, ",\"degraded\":", evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    }
+    buffer_add(body, TEXT(",\"checks\":["));
+    for (size_t i = 0; !evaluation->forbidden && i < evaluation->matched_rules.count; i++) {
+        buffer_add(body, i ? TEXT(",") : TEXT(""));
+        add_matched_rule(body, evaluation, &evaluation->matched_rules.items[i]);
+    }
+    buffer_add(body, TEXT("]}\n"));
+    return !body->failed;
+}
+
+void api_write_answer(struct buffer *out, struct http_framing framing,
+                      const struct evaluation *evaluation, const struct address *client,
+                      struct buffer *scratch)
+{
+    if (evaluation->forbidden && !client) {
+        http_problem(out, framing, 400, forbidden_text(evaluation->forbidden));
+        return;
+    }
+    if (evaluation->status == PENSTOCK_INVALID) {
+        http_problem(out, framing, 400,
+                     "two checks on one rule and key differ in their override or time");
+        return;
+    }
+    if (evaluation->status != PENSTOCK_OK) {
+        http_problem(out, framing, 503, penstock_status_text(evaluation->status));
+        return;
+    }
+    if (!write_body(scratch, evaluation, client)) {
+        http_problem(out, framing, 503,
+                     "the call was carried out, but there is no memory for its answer");
+        return;
+    }
+    bool asks = evaluation->operation == PENSTOCK_TAKE || evaluation->operation == PENSTOCK_PEEK;
+    bool refused = asks && !client && evaluation->decision.verdict != PENSTOCK_ALLOW;
+    http_begin(out, refused ? 429 : 200);
+    uint64_t retry_after_s = refused ? answer_retry_after_s(evaluation) : 0;
+    if (retry_after_s)
+        buffer_printf(out, "Retry-After: %" PRIu64 "\r\n", retry_after_s);
+    http_end(out, framing, TEXT("application/json"), buffer_text(scratch));
+}
+
+void api_write_health(struct buffer *body, penstock_store *store)
+{
+    struct health_report report;
+    struct buffer detail = {0};
+    health_read(store, &report);
+    json_t *causes = report.count ? json_array() : NULL;
+    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
+        if (report.problems[cause].status == PENSTOCK_OK)
+            continue;
+        buffer_add(&detail, detail.size ? TEXT(". Also, ") : TEXT(""));
+        buffer_add_printable(&detail, text_of(report.problems[cause].message));
+        body->failed |= json_array_append_new(causes, json_string(health_causes[cause].name)) != 0;
+    }
+    http_add_json(body,
+                  json_pack("{ss so* ss*}", "status", report.count ? "degraded" : "ok", "causes",
+                            causes, "detail", report.count ? buffer_string(&detail) : NULL));
+    body->failed |= detail.failed;
+    buffer_free(&detail);
+}

@@ -1,0 +1,36 @@
+/* A proxy's check: the request stands for one of the proxy's own, and the status is the verdict. */
+#include "server/http/protocols.h"
+#include "server/http/session.h"
+
+static void write_answer(void *context, penstock_transaction *transaction)
+{
+    struct http_session *session = context;
+    http_write_answer(connection_output(session->connection), http_session_framing(session),
+                      penstock_transaction_answer(transaction));
+    http_session_answered(session);
+}
+
+static void handle(struct http_session *session, penstock_request *request,
+                   __attribute__((unused)) struct text body)
+{
+    penstock_rules *rules = session->connection->worker->server->rules;
+    struct decision *decision = decision_new(session->connection, write_answer, session);
+    request->forwarding = PENSTOCK_FORWARDING_REQUEST;
+    if (decision)
+        decision_run(decision, penstock_rules_start(rules, request, decision_wake, decision));
+    else
+        write_answer(session, NULL);
+}
+
+static void open_session(void *session, struct connection *connection)
+{
+    http_session_open(session, connection, handle, false);
+}
+
+const struct protocol http_check_protocol = {
+    .session_size = sizeof(struct http_session),
+    .open = open_session,
+    .receive = http_session_receive,
+    .time_out = http_session_time_out,
+    .close = http_session_close,
+};

@@ -1,0 +1,39 @@
+/* HTTP/1.1 on a connection: it answers its requests in order, one at a time. */
+#ifndef PENSTOCK_SERVER_HTTP_SESSION_H
+#define PENSTOCK_SERVER_HTTP_SESSION_H
+
+#include "server/decision.h"
+#include "server/http/http.h"
+
+struct http_session;
+
+/* Writes an answer and calls http_session_answered: now, or from a decision's callback. */
+typedef void http_handler(struct http_session *session, penstock_request *request,
+                          struct text body);
+
+struct http_session {
+    struct connection *connection;
+    http_handler *handler;
+    struct http_reader reader;
+    struct http_framing framing; /* of the answer that is owed */
+    bool owes_answer;
+    bool has_more_requests; /* behind that one */
+};
+
+void http_session_open(struct http_session *session, struct connection *connection,
+                       http_handler *handler, bool reads_bodies);
+
+/* These three serve in a struct protocol. */
+size_t http_session_receive(void *context, struct text bytes);
+void http_session_time_out(void *context);
+void http_session_close(void *context);
+
+/* How to frame the answer that is owed. */
+struct http_framing http_session_framing(struct http_session *session);
+
+void http_session_answered(struct http_session *session);
+
+/* Writes a whole application/problem+json answer, and calls http_session_answered. */
+void http_session_refuse(struct http_session *session, unsigned status, const char *detail);
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * What the transport asks of a protocol. A connection has one session, which is the protocol's own
+ * state for it. The session writes with connection_output, and may have any number of decisions
+ * under way.
+ */
+#ifndef PENSTOCK_SERVER_PROTOCOL_H
+#define PENSTOCK_SERVER_PROTOCOL_H
+
+#include "base/text.h"
+
+struct connection;
+
+struct protocol {
+    size_t session_size;
+
+    /* The session comes zeroed. */
+    void (*open)(void *session, struct connection *connection);
+
+    /* Handles the message at the front of `bytes`, and returns its size. It returns 0 if the
+     * message is incomplete or has to wait, and is then given the same bytes again, and any that
+     * follow, when more have arrived or a decision has ended. The bytes may move between calls. */
+    size_t (*receive)(void *session, struct text bytes);
+
+    /* The rest of a message did not arrive in time. It should end the connection. */
+    void (*time_out)(void *session);
+
+    /* The session's decisions have been cancelled by now. */
+    void (*close)(void *session);
+};
+
+#endif

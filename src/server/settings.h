@@ -1,0 +1,35 @@
+/* The fields of a rules file that only the server uses, and the flags that override the file. */
+#ifndef PENSTOCK_SERVER_SETTINGS_H
+#define PENSTOCK_SERVER_SETTINGS_H
+
+#include "rules/ruleset.h"
+
+enum {
+    THREADS_MAX = 256
+};
+
+struct server_settings {
+    const char *listen, *api; /* these last as long as the ruleset */
+    uint64_t threads;
+    uint64_t max_connections; /* no more than the file descriptors allow */
+    int64_t idle_timeout_ns, request_timeout_ns;
+};
+
+/* A member that is zero overrides nothing. */
+struct server_overrides {
+    const char *listen, *api;
+    uint64_t threads;
+    struct networks trusted;
+    uint64_t descriptors; /* how many files the process may have open */
+};
+
+/* Reads the settings while rules are loaded. `overrides` must outlast it. */
+struct ruleset_extension server_extension(const struct server_overrides *overrides);
+
+/* For rules that were loaded with that extension. */
+static inline const struct server_settings *server_settings_of(const struct ruleset *ruleset)
+{
+    return ruleset->extension;
+}
+
+#endif
