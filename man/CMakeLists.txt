@@ -4,7 +4,7 @@ if(NOT scdoc)
   return()
 endif()
 
-set(pages penstock.1 libpenstock.3 penstock.yaml.5)
+set(pages penstock.1 libpenstock.3 libpenstock-rules.3 penstock.yaml.5)
 foreach(page ${pages})
   add_custom_command(OUTPUT ${page} DEPENDS ${page}.scd
                      COMMAND ${scdoc} < ${CMAKE_CURRENT_SOURCE_DIR}/${page}.scd > ${page})

@@ -97,7 +97,8 @@ if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
     DEPENDS penstock-rules-objects ${objects} COMMAND_EXPAND_LISTS VERBATIM)
   add_library_pair(penstock-rules SHARED ${objects} ${base} STATIC rules.o)
   add_library(penstock::rules ALIAS penstock-rules)
-  set_target_properties(penstock-rules PROPERTIES EXPORT_NAME rules)
+  # With $ORIGIN it finds libpenstock-redis, which a program need not name, under any prefix.
+  set_target_properties(penstock-rules PROPERTIES EXPORT_NAME rules INSTALL_RPATH $ORIGIN)
   target_link_libraries(penstock-rules PUBLIC penstock
                         PRIVATE penstock-redis ${rules_libraries_LINK_LIBRARIES})
   target_link_libraries(penstock-rules-static PUBLIC penstock-redis-static

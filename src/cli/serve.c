@@ -1,7 +1,9 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "cli/cli.h"
+#include "server/http/protocols.h"
 #include "server/server.h"
 
 static const char help[] =
@@ -17,6 +19,11 @@ static const char help[] =
     "\n"
     "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"
     "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n";
+
+static const struct listener_config listeners[] = {
+    {ENDPOINT_CHECKS, &http_check_protocol, .is_privileged = false},
+    {ENDPOINT_API, &http_api_protocol, .is_privileged = true},
+};
 
 struct arguments {
     const char *path, *listen, *api, *store;
@@ -69,12 +76,13 @@ int serve_main(int argc, char **argv)
     if (argc - optind + (given.limits.count > 0) != 1)
         return cli_fail("serve needs either one rules file or --limit; see penstock serve --help");
     struct server_config config = {
+        .listeners = listeners,
+        .listener_count = COUNT_OF(listeners),
         .source = {.path = given.path,
                    .limits = given.limits.limits,
                    .limit_count = given.limits.count},
         .store = given.store,
-        .overrides = {.listen = given.listen,
-                      .api = given.api,
+        .overrides = {.endpoints = {[ENDPOINT_CHECKS] = given.listen, [ENDPOINT_API] = given.api},
                       .threads = given.threads,
                       .trusted = {given.trusted.networks, given.trusted.count}},
         .token = getenv("PENSTOCK_API_TOKEN")};

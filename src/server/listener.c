@@ -17,14 +17,15 @@ static const char *path_of(const struct listener *listener)
 }
 
 bool listener_init(struct listener *listener, const struct listener_config *config,
-                   penstock_error *error)
+                   const char *endpoint, penstock_error *error)
 {
-    *listener = (struct listener){.fd = -1, .flag = config->flag, .protocol = config->protocol};
+    *listener = (struct listener){
+        .fd = -1, .flag = endpoint_names[config->endpoint], .protocol = config->protocol};
     struct buffer name = {0};
-    buffer_add_printable(&name, text_of(config->endpoint));
+    buffer_add_printable(&name, text_of(endpoint));
     snprintf(listener->name, sizeof listener->name, "%s", buffer_string(&name));
     buffer_free(&name);
-    listener->address_size = endpoint_parse(config->endpoint, &listener->address, error);
+    listener->address_size = endpoint_parse(endpoint, &listener->address, error);
     return listener->address_size;
 }
 

@@ -4,18 +4,12 @@
 
 #include <sys/socket.h>
 
+#include "server/server.h"
 #include "server/worker.h"
-
-struct listener_config {
-    const char *flag; /* that sets the endpoint, without its dashes; also its name in the log */
-    const char *endpoint;
-    const struct protocol *protocol;
-    bool is_privileged; /* without a token, only this machine may reach it */
-};
 
 struct listener {
     int fd;
-    const char *flag;
+    const char *flag; /* that sets its endpoint, without the dashes */
     const struct protocol *protocol;
     struct sockaddr_storage address;
     socklen_t address_size;
@@ -26,7 +20,7 @@ struct listener {
 
 /* Reads the endpoint. The listener can be closed afterwards, whether or not that worked. */
 bool listener_init(struct listener *listener, const struct listener_config *config,
-                   penstock_error *error);
+                   const char *endpoint, penstock_error *error);
 
 /* Whether only this machine can reach it. */
 bool listener_is_local(const struct listener *listener);

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "server/http/protocols.h"
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/reloader.h"
@@ -113,10 +112,10 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
 }
 
 static bool add_listener(struct main_thread *self, const struct listener_config *config,
-                         penstock_error *error)
+                         const struct server_settings *settings, penstock_error *error)
 {
     struct listener listener;
-    if (!listener_init(&listener, config, error))
+    if (!listener_init(&listener, config, settings->endpoints[config->endpoint], error))
         return false;
     if (config->is_privileged && !self->server.token && !listener_is_local(&listener))
         return !pk_fail(error, PENSTOCK_INVALID,
@@ -127,15 +126,11 @@ static bool add_listener(struct main_thread *self, const struct listener_config 
     return !self->listeners.failed || !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 }
 
-static bool open_listeners(struct main_thread *self, const struct server_settings *settings,
-                           penstock_error *error)
+static bool open_listeners(struct main_thread *self, const struct server_config *config,
+                           const struct server_settings *settings, penstock_error *error)
 {
-    const struct listener_config configs[] = {
-        {"listen", settings->listen, &http_check_protocol, .is_privileged = false},
-        {"api", settings->api, &http_api_protocol, .is_privileged = true},
-    };
-    for (size_t i = 0; i < COUNT_OF(configs); i++)
-        if (!add_listener(self, &configs[i], error))
+    for (size_t i = 0; i < config->listener_count; i++)
+        if (!add_listener(self, &config->listeners[i], settings, error))
             return false;
     for (size_t i = 0; i < self->listeners.count; i++)
         if (!listener_open(&self->listeners.items[i], error))
@@ -167,7 +162,8 @@ static bool prepare(struct main_thread *self, const struct server_config *config
     if (!open_rules(self, config, error))
         return false;
     struct server_settings settings = server_settings_now(&self->server);
-    return open_listeners(self, &settings, error) && start_threads(self, settings.threads, error);
+    return open_listeners(self, config, &settings, error) &&
+           start_threads(self, settings.threads, error);
 }
 
 static void log_start_of_service(const struct main_thread *self)

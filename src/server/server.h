@@ -11,9 +11,18 @@
 #ifndef PENSTOCK_SERVER_SERVER_H
 #define PENSTOCK_SERVER_SERVER_H
 
+#include "server/protocol.h"
 #include "server/settings.h"
 
+struct listener_config {
+    enum endpoint endpoint;
+    const struct protocol *protocol;
+    bool is_privileged; /* without a token, only this machine may reach it */
+};
+
 struct server_config {
+    const struct listener_config *listeners;
+    size_t listener_count;
     struct ruleset_source source;
     const char *store; /* in place of the rules' own; may be NULL */
     struct server_overrides overrides;

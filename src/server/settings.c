@@ -11,12 +11,16 @@ enum {
     DESCRIPTORS_PER_WORKER = 4,
 };
 
-static void load_endpoint(struct loader *loader, const struct node *node, const char *what,
-                          const char **value)
+const char *const endpoint_names[ENDPOINTS] = {
+    [ENDPOINT_CHECKS] = "listen", [ENDPOINT_API] = "api"};
+
+static void load_endpoint(struct loader *loader, const struct node *node, enum endpoint endpoint,
+                          struct server_settings *settings)
 {
+    const char **value = &settings->endpoints[endpoint];
     struct sockaddr_storage socket;
     penstock_error error;
-    load_string(loader, node, what, value);
+    load_string(loader, node, endpoint_names[endpoint], value);
     if (node && !endpoint_parse(*value, &socket, &error))
         load_fail(loader, node->line, "%s", error.message);
 }
@@ -24,8 +28,9 @@ static void load_endpoint(struct loader *loader, const struct node *node, const 
 static void apply_overrides(struct server_settings *settings, struct ruleset *ruleset,
                             const struct server_overrides *overrides)
 {
-    settings->listen = overrides->listen ? overrides->listen : settings->listen;
-    settings->api = overrides->api ? overrides->api : settings->api;
+    for (size_t i = 0; i < ENDPOINTS; i++)
+        if (overrides->endpoints[i])
+            settings->endpoints[i] = overrides->endpoints[i];
     settings->threads = overrides->threads ? overrides->threads : settings->threads;
     ruleset->trusted = overrides->trusted.count ? overrides->trusted : ruleset->trusted;
     if (overrides->descriptors) {
@@ -40,15 +45,14 @@ static void load(struct loader *loader, const struct node *const *fields, const 
     struct ruleset *ruleset = loader->ruleset;
     struct server_settings *settings = load_allocate(loader, 1, sizeof *settings);
     *settings = (struct server_settings){
-        .listen = "127.0.0.1:4290",
-        .api = "127.0.0.1:4291",
+        .endpoints = {[ENDPOINT_CHECKS] = "127.0.0.1:4290", [ENDPOINT_API] = "127.0.0.1:4291"},
         .threads = min_u64(uv_available_parallelism(), THREADS_MAX),
         .max_connections = 16384,
         .idle_timeout_ns = 180 * PENSTOCK_SECOND, /* longer than proxies keep a connection idle */
         .request_timeout_ns = 10 * PENSTOCK_SECOND,
     };
-    load_endpoint(loader, fields[FIELD_LISTEN], "listen", &settings->listen);
-    load_endpoint(loader, fields[FIELD_API], "api", &settings->api);
+    load_endpoint(loader, fields[FIELD_LISTEN], ENDPOINT_CHECKS, settings);
+    load_endpoint(loader, fields[FIELD_API], ENDPOINT_API, settings);
     load_number(loader, fields[FIELD_THREADS], "threads", 1, THREADS_MAX, &settings->threads);
     load_number(loader, fields[FIELD_MAX_CONNECTIONS], "max_connections", 1, 1000000,
                 &settings->max_connections);
@@ -67,10 +71,9 @@ static const char *field_that_needs_a_restart(const struct ruleset *old_ruleset,
 {
     const struct server_settings *old = server_settings_of(old_ruleset);
     const struct server_settings *new = server_settings_of(new_ruleset);
-    if (strcmp(old->listen, new->listen) != 0)
-        return "listen";
-    if (strcmp(old->api, new->api) != 0)
-        return "api";
+    for (size_t i = 0; i < ENDPOINTS; i++)
+        if (strcmp(old->endpoints[i], new->endpoints[i]) != 0)
+            return endpoint_names[i];
     return old->threads != new->threads ? "threads" : NULL;
 }
 

@@ -8,8 +8,17 @@ enum {
     THREADS_MAX = 256
 };
 
+enum endpoint {
+    ENDPOINT_CHECKS,
+    ENDPOINT_API,
+    ENDPOINTS,
+};
+
+/* The name of each one's field in the rules file, which is also its flag. */
+extern const char *const endpoint_names[ENDPOINTS];
+
 struct server_settings {
-    const char *listen, *api; /* these last as long as the ruleset */
+    const char *endpoints[ENDPOINTS]; /* these last as long as the ruleset */
     uint64_t threads;
     uint64_t max_connections; /* no more than the file descriptors allow */
     int64_t idle_timeout_ns, request_timeout_ns;
@@ -17,7 +26,7 @@ struct server_settings {
 
 /* A member that is zero overrides nothing. */
 struct server_overrides {
-    const char *listen, *api;
+    const char *endpoints[ENDPOINTS];
     uint64_t threads;
     struct networks trusted;
     uint64_t descriptors; /* how many files the process may have open */

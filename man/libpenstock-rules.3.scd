@@ -1,0 +1,69 @@
+libpenstock-rules(3)
+
+# NAME
+
+libpenstock-rules - enforce a Penstock rules file in your own server
+
+# SYNOPSIS
+
+```
+#include <penstock-rules.h>
+
+penstock_error error;
+penstock_rules *rules = penstock_rules_load("rules.yaml", NULL, &error);
+if (!rules || penstock_rules_open(rules, NULL, &error) != PENSTOCK_OK)
+    return fail(error.message);
+
+penstock_request request = {.method = method, .target = target, .peer = peer};
+penstock_transaction *transaction = penstock_rules_decide(rules, &request);
+const penstock_answer *answer = penstock_transaction_answer(transaction);
+unsigned status = answer->status == 200 ? serve(answer) : refuse(answer);
+penstock_transaction_finish(transaction, &(penstock_response){.status = status});
+```
+
+Link with *pkg-config --cflags --libs penstock-rules*.
+
+# DESCRIPTION
+
+Your program describes a request, delivers the answer, and reports how the
+request ended. The library finds the client, matches the rules, counts, and
+writes the answer's status, headers and body. These are the same answers that
+*penstock serve* gives. _penstock-rules.h_ describes each call in full.
+
+*penstock_rules_load*, *penstock_rules_from_limits*
+	Read and check rules. They touch no store.
+
+*penstock_rules_open*, *penstock_rules_reload*, *penstock_rules_close*
+	Open the store, read the file again while requests go on, and free it all.
+
+*penstock_rules_decide*
+	Decide a request, and block until there is an answer.
+
+*penstock_rules_start*, *penstock_transaction_step*, *penstock_transaction_timeout_ms*
+	Decide a request in steps that never block, for an event loop.
+
+*penstock_transaction_is_held*, *penstock_transaction_end_hold*
+	Ask whether a rule is holding a request, and make it stop.
+
+*penstock_transaction_answer*, *penstock_transaction_finish*
+	Read the answer, and report the end of the request.
+
+*penstock_rules_tick*, *penstock_rules_metrics*
+	Log changes in the store's health, and write metrics for Prometheus.
+
+# RETURN VALUE
+
+An answer's status is 200 if the request may go ahead. Otherwise it is the
+status to respond with: 429, 403 or 503.
+
+# ATTRIBUTES
+
+Any number of threads may use one set of rules. One thread at a time uses a
+transaction. Rules can be opened before *fork*(2) and used after it; processes
+share their counts if the store is a file or Redis.
+
+The library never prints, exits or handles a signal, and ignores the locale.
+
+# SEE ALSO
+
+*penstock.yaml*(5), *libpenstock*(3), and _/usr/share/doc/penstock/embedding.md_.
