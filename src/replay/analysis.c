@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "algorithm/token_bucket.h"
+#include "base/numbers.h"
 
 #define COUNT_MAX UINT64_C(1000000000000)
 
@@ -34,24 +34,32 @@ uint64_t *client_peaks(const struct traffic *traffic, int64_t period_ns,
     return peaks;
 }
 
-/* The most that a bucket which refuses nothing ever lacks is the burst that its client needs. */
-static uint64_t *needed_bursts(const struct traffic *traffic, const struct rate *rate)
+/* What a client has sent ahead of a steady rate: its cost times the rate's period, at `time_ns`. */
+struct backlog {
+    uint128 scaled;
+    int64_t time_ns;
+};
+
+/* The burst that a client needs is its greatest backlog. */
+static uint64_t *needed_bursts(const struct traffic *traffic, uint64_t count, uint64_t period_ns)
 {
     uint64_t *bursts = calloc(traffic->clients.count, sizeof *bursts);
-    struct token_bucket *buckets = calloc(traffic->clients.count, sizeof *buckets);
-    for (size_t i = 0; bursts && buckets && i < traffic->count; i++) {
-        uint32_t client = traffic->hits[i].client;
-        uint64_t now = (uint64_t)traffic->hits[i].time_ns;
-        buckets[client] = token_bucket_spend(rate, buckets[client], now, cost_of(traffic, i, NULL));
-        bursts[client] = max_u64(
-            bursts[client], (uint64_t)div_up(token_bucket_lack(rate->count, buckets[client], now),
-                                             rate->period_ns));
+    struct backlog *backlogs = calloc(traffic->clients.count, sizeof *backlogs);
+    for (size_t i = 0; bursts && backlogs && i < traffic->count; i++) {
+        const struct hit *hit = &traffic->hits[i];
+        struct backlog *backlog = &backlogs[hit->client];
+        uint128 drained = (uint128)(uint64_t)(hit->time_ns - backlog->time_ns) * count;
+        backlog->scaled -= min_u128(drained, backlog->scaled);
+        backlog->scaled += (uint128)cost_of(traffic, i, NULL) * period_ns;
+        backlog->time_ns = hit->time_ns;
+        uint64_t burst = (uint64_t)min_u128(div_up(backlog->scaled, period_ns), COUNT_MAX);
+        bursts[hit->client] = max_u64(bursts[hit->client], burst);
     }
-    if (!buckets) {
+    if (!backlogs) {
         free(bursts);
         return NULL;
     }
-    free(buckets);
+    free(backlogs);
     return bursts;
 }
 
@@ -91,8 +99,8 @@ bool suggest_limit(const struct traffic *traffic, unsigned per_thousand, penstoc
         (penstock_limit){.algorithm = PENSTOCK_TOKEN_BUCKET, .period_ns = 60 * PENSTOCK_SECOND};
     uint64_t peak =
         take_covering(traffic, client_peaks(traffic, limit->period_ns, NULL), per_thousand);
-    limit->count = limit->capacity = round_number(peak);
-    struct rate rate = rate_of(limit);
-    limit->capacity = take_covering(traffic, needed_bursts(traffic, &rate), per_thousand);
+    limit->count = round_number(peak);
+    uint64_t *bursts = needed_bursts(traffic, limit->count, (uint64_t)limit->period_ns);
+    limit->capacity = take_covering(traffic, bursts, per_thousand);
     return peak && limit->capacity;
 }
