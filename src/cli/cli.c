@@ -40,23 +40,11 @@ int cli_next_option(int argc, char **argv, const struct option *options)
     return option == ':' ? '?' : option;
 }
 
-bool cli_add_limit(struct cli_limits *limits, const char *text)
+bool cli_add_limit(struct limit_list *limits, const char *text)
 {
     penstock_error error;
-    penstock_limit limit;
-    if (limits->count == PENSTOCK_GROUP_MAX)
-        return !cli_fail("at most %d limits can apply together", PENSTOCK_GROUP_MAX);
-    if (penstock_limit_parse(text, &limit, &error) != PENSTOCK_OK)
+    if (!limit_list_add(limits, text, &error))
         return !cli_fail("%s", error.message);
-    for (const penstock_limit *other = limits->limits; other < limits->limits + limits->count;
-         other++) {
-        char other_text[PENSTOCK_LIMIT_TEXT_SIZE];
-        if (limits_clash(other, &limit))
-            return !cli_fail(
-                "limit %s has the algorithm and period of \"%s\"; keep the stricter one",
-                pk_quote(text).text, penstock_limit_format(other, other_text));
-    }
-    limits->limits[limits->count++] = limit;
     return true;
 }
 
@@ -70,7 +58,7 @@ bool cli_add_network(struct cli_networks *networks, const char *text)
                      pk_quote(text).text);
 }
 
-struct ruleset *cli_load_rules(const char *path, const struct cli_limits *limits,
+struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits,
                                penstock_error *error)
 {
     struct ruleset_extension extension = server_extension(&(struct server_overrides){0});

@@ -6,6 +6,7 @@
 #include <penstock.h>
 
 #include "rules/address.h"
+#include "rules/limit_list.h"
 
 enum {
     EXIT_DONE = 0,
@@ -33,14 +34,8 @@ __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
  * 'h' is --help, which every subcommand lists. */
 int cli_next_option(int argc, char **argv, const struct option *options);
 
-/* The values of a repeated --limit. */
-struct cli_limits {
-    penstock_limit limits[PENSTOCK_GROUP_MAX];
-    size_t count;
-};
-
 /* False once a wrong limit has been reported. */
-bool cli_add_limit(struct cli_limits *limits, const char *text);
+bool cli_add_limit(struct limit_list *limits, const char *text);
 
 /* The values of a repeated --trust. */
 struct cli_networks {
@@ -52,7 +47,7 @@ bool cli_add_network(struct cli_networks *networks, const char *text);
 
 /* Reads a rules file, or without a path makes rules from limits, and checks them as the server
  * would. NULL on failure. */
-struct ruleset *cli_load_rules(const char *path, const struct cli_limits *limits,
+struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits,
                                penstock_error *error);
 
 #endif

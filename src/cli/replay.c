@@ -30,7 +30,7 @@ static const char help[] =
     "SECONDS KEY [COST] on each line; plain or gzipped. - is standard input.\n";
 
 struct arguments {
-    struct cli_limits limits;
+    struct limit_list limits;
     struct cli_networks trusted;
     const char *rules_path, *html, *format;
     struct run_options run;

@@ -27,7 +27,7 @@ static const struct listener_config listeners[] = {
 
 struct arguments {
     const char *path, *listen, *api, *store;
-    struct cli_limits limits;
+    struct limit_list limits;
     struct cli_networks trusted;
     uint64_t threads;
 };

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "rules/limit_list.h"
 #include "rules/stores.h"
 #include "rules/transaction.h"
 
@@ -110,15 +111,15 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
                                            const penstock_rules_options *options,
                                            penstock_error *error)
 {
-    penstock_limit parsed[PENSTOCK_GROUP_MAX];
-    if (!limits || count < 1 || count > COUNT_OF(parsed)) {
-        pk_fail(error, PENSTOCK_INVALID, "give 1 to %d limits", PENSTOCK_GROUP_MAX);
+    struct limit_list list = {.count = 0};
+    if (!limits || !count) {
+        pk_fail(error, PENSTOCK_INVALID, "give at least one limit");
         return NULL;
     }
     for (size_t i = 0; i < count; i++)
-        if (penstock_limit_parse(limits[i], &parsed[i], error) != PENSTOCK_OK)
+        if (!limit_list_add(&list, limits[i], error))
             return NULL;
-    return rules_new(&(struct ruleset_source){.limits = parsed, .limit_count = count}, options,
+    return rules_new(&(struct ruleset_source){.limits = list.limits, .limit_count = count}, options,
                      error);
 }
 

@@ -9,14 +9,17 @@ from serving import ServerCase, accepts, eventually, free_port
 from support import ROOT
 
 CDN = "127.0.0.9"
-PAGE = """<body><script>(async () => {
+# Its requests are synchronous, so that the browser cannot print the page before they are answered.
+PAGE = """<body><script>
   const seen = [];
   for (let i = 0; i < 2; i++) {
-    const answer = await fetch(location.hash.slice(1), {method: "PUT"});
-    seen.push(answer.status + ":" + (answer.headers.get("Retry-After") > 0));
+    const request = new XMLHttpRequest();
+    request.open("PUT", location.hash.slice(1), false);
+    request.send();
+    seen.push(request.status + ":" + (request.getResponseHeader("Retry-After") > 0));
   }
   document.body.textContent = seen.join(" ");
-})()</script>"""
+</script>"""
 
 
 def example(page, heading):
