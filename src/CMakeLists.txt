@@ -75,7 +75,7 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE core/health.c algorithm/use.c)
+  target_sources(penstock-redis PRIVATE core/health.c algorithm/algorithm.c)
   # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
   target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -10,11 +10,12 @@ struct fixed_window {
     uint64_t used;
 };
 
-/* Moves on to the window that holds `now`. The other functions take a state that is up to date. */
+/* Moves on to the window that holds `now_ns`. The other functions take a state that is up to date.
+ */
 static inline struct fixed_window fixed_window_at(const struct rate *rate,
-                                                  struct fixed_window window, uint64_t now)
+                                                  struct fixed_window window, uint64_t now_ns)
 {
-    return now < window.end_ns ? window : (struct fixed_window){window_end(rate, now), 0};
+    return now_ns < window.end_ns ? window : (struct fixed_window){window_end(rate, now_ns), 0};
 }
 
 static inline bool fixed_window_fits(const struct rate *rate, struct fixed_window window,
@@ -29,9 +30,9 @@ static inline uint64_t fixed_window_remaining(const struct rate *rate, struct fi
 }
 
 static inline uint64_t fixed_window_wait(const struct rate *rate, struct fixed_window window,
-                                         uint64_t now, uint64_t cost)
+                                         uint64_t now_ns, uint64_t cost)
 {
-    return fixed_window_fits(rate, window, cost) ? 0 : window.end_ns - now;
+    return fixed_window_fits(rate, window, cost) ? 0 : window.end_ns - now_ns;
 }
 
 static inline struct fixed_window fixed_window_spend(const struct rate *rate,
@@ -43,11 +44,17 @@ static inline struct fixed_window fixed_window_spend(const struct rate *rate,
 
 static inline struct fixed_window fixed_window_refund(const struct rate *rate,
                                                       struct fixed_window window, uint64_t cost,
-                                                      uint64_t taken)
+                                                      uint64_t taken_ns)
 {
-    if (taken == MOST_RECENT || window_end(rate, taken) == window.end_ns)
+    if (taken_ns == MOST_RECENT || window_end(rate, taken_ns) == window.end_ns)
         window.used = sub_floored(window.used, cost);
     return window;
 }
+
+static const struct algorithm_traits fixed_window_traits = {
+    .spellings = {"fixed-window", "fixed-windows"},
+    .longest_wait_ns = one_period_ns,
+    .shortest_wait_ns = whole_periods_ns,
+};
 
 #endif

@@ -17,18 +17,19 @@
 
 #include <penstock.h>
 
+#include "algorithm/traits.h"
 #include "base/numbers.h"
 
 /* The most use that a window or a log records: seventy times the greatest count. */
-#define USE_MAX ((UINT64_C(1) << 46) - 1)
+#define USAGE_MAX ((UINT64_C(1) << 46) - 1)
 
 /* In place of a take's time, for a refund of the most recent use. */
 #define MOST_RECENT UINT64_MAX
 
-/* A span of `ns` nanoseconds less `less` / count of one, where less < count. */
+/* A span of `ns` nanoseconds less `excess` / count of one, where less < count. */
 struct exact_span {
     uint64_t ns;
-    uint64_t less;
+    uint64_t excess;
 };
 
 struct rate {
@@ -37,7 +38,7 @@ struct rate {
     uint64_t period_ns;
     uint64_t capacity;
     uint64_t ban_ns;
-    uint64_t use_max; /* the capacity and a century of debt, or USE_MAX */
+    uint64_t usage_max; /* the capacity and a century of debt, or USAGE_MAX */
     /* So that a bucket decides a cost of 1 by adding and comparing: */
     struct exact_span interval;  /* period / count */
     struct exact_span tolerance; /* the interval times one less than the capacity */
@@ -60,7 +61,7 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .period_ns = period_ns,
         .capacity = limit->capacity,
         .ban_ns = (uint64_t)limit->ban_ns,
-        .use_max = (uint64_t)min_u128(limit->capacity + debt_max, USE_MAX),
+        .usage_max = (uint64_t)min_u128(limit->capacity + debt_max, USAGE_MAX),
         .interval = exact_span_of(period_ns, max_u64(limit->count, 1)),
         .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
                                    max_u64(limit->count, 1)),
@@ -70,12 +71,24 @@ static inline struct rate rate_of(const penstock_limit *limit)
 /* How much of a cost is recorded on top of `used`, given that debt stops growing. */
 static inline uint64_t recordable(const struct rate *rate, uint64_t used, uint64_t cost)
 {
-    return min_u64(cost, sub_floored(rate->use_max, used));
+    return min_u64(cost, sub_floored(rate->usage_max, used));
 }
 
 static inline uint64_t window_end(const struct rate *rate, uint64_t time_ns)
 {
     return time_ns - time_ns % rate->period_ns + rate->period_ns;
+}
+
+/* For the traits of algorithms that admit the count once in each period. */
+static inline int64_t one_period_ns(const penstock_limit *limit, uint64_t cost)
+{
+    (void)cost;
+    return limit->period_ns;
+}
+
+static inline int64_t whole_periods_ns(const penstock_limit *limit, uint64_t cost)
+{
+    return capped_i64((uint128)(cost / limit->count) * (uint64_t)limit->period_ns);
 }
 
 #endif

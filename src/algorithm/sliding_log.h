@@ -93,9 +93,9 @@ static inline bool log_step_older(const struct sliding_log *log, struct log_posi
 }
 
 /* Leaves out the entries that have expired. The other functions take a view that is up to date. */
-static inline void sliding_log_at(struct sliding_log *log, uint64_t now)
+static inline void sliding_log_at(struct sliding_log *log, uint64_t now_ns)
 {
-    while (log->used && log_entry_at(log, log->oldest).expiry_ns <= now) {
+    while (log->used && log_entry_at(log, log->oldest).expiry_ns <= now_ns) {
         uint64_t left = sub_floored(log->used, log_entry_at(log, log->oldest).cost);
         log->used = log_step_newer(log, &log->oldest) ? left : 0;
     }
@@ -114,7 +114,7 @@ static inline uint64_t sliding_log_remaining(const struct rate *rate, const stru
 
 /* Finds the entry whose expiry makes the room, walking from the end that it is likely nearer to. */
 static inline uint64_t sliding_log_wait(const struct rate *rate, const struct sliding_log *log,
-                                        uint64_t now, uint64_t cost)
+                                        uint64_t now_ns, uint64_t cost)
 {
     if (sliding_log_fits(rate, log, cost))
         return 0;
@@ -128,7 +128,13 @@ static inline uint64_t sliding_log_wait(const struct rate *rate, const struct sl
     else
         while (sum <= may_stay && log_step_older(log, &at))
             sum += log_entry_at(log, at).cost;
-    return sub_floored(log_entry_at(log, at).expiry_ns, now);
+    return sub_floored(log_entry_at(log, at).expiry_ns, now_ns);
 }
+
+static const struct algorithm_traits sliding_log_traits = {
+    .spellings = {"sliding-log", "sliding-logs", "sliding-window", "sliding-windows"},
+    .longest_wait_ns = one_period_ns,
+    .shortest_wait_ns = whole_periods_ns,
+};
 
 #endif

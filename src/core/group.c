@@ -1,6 +1,7 @@
 #include "core/group.h"
 
 #include "base/numbers.h"
+#include "core/operation.h"
 #include "core/store.h"
 
 static bool is_valid(penstock_operation operation, const penstock_check *check)
@@ -18,7 +19,7 @@ static bool may_be_grouped(const penstock_limiter *a, const penstock_limiter *b)
 penstock_status pk_group_validate(penstock_operation operation, const penstock_check *checks,
                                   size_t count)
 {
-    if (!checks || count < 1 || count > PENSTOCK_GROUP_MAX || (unsigned)operation > PENSTOCK_RESET)
+    if (!checks || count < 1 || count > PENSTOCK_GROUP_MAX || !operation_is_valid(operation))
         return PENSTOCK_INVALID;
     for (size_t i = 0; i < count; i++) {
         if (!is_valid(operation, &checks[i]))

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "algorithm/algorithm.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -32,13 +33,6 @@ static const struct {
     {{"w", "week", "weeks"}, "7d"},
     {{"mo", "month", "months"}, "30d"},
     {{"y", "year", "years"}, "365d"},
-};
-
-static const char *const algorithms[][6] = {
-    [PENSTOCK_TOKEN_BUCKET] = {"token-bucket", "token-buckets"},
-    [PENSTOCK_FIXED_WINDOW] = {"fixed-window", "fixed-windows"},
-    [PENSTOCK_SLIDING_LOG] = {"sliding-log", "sliding-logs", "sliding-window", "sliding-windows"},
-    [PENSTOCK_SLIDING_COUNTER] = {"sliding-counter", "sliding-counters"},
 };
 
 struct reader {
@@ -242,33 +236,46 @@ static bool read_ban(struct reader *in, int64_t *ban_ns)
     return read_duration(in, "ban", ban_ns);
 }
 
+static bool refuse_unknown_word(struct reader *in)
+{
+    char names[160] = "";
+    penstock_algorithm algorithm;
+    for (uint32_t id = 0; pk_algorithm_from_id(id, &algorithm); id++) {
+        size_t length = strlen(names);
+        snprintf(names + length, sizeof names - length, "%s, ", penstock_algorithm_name(algorithm));
+    }
+    return refuse(in, "%s is not understood; after the period come %sburst N or ban DURATION",
+                  next_word(in).text, names);
+}
+
 static bool read_algorithm(struct reader *in, bool *named, penstock_algorithm *algorithm)
 {
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
-        if (!accept_any(in, algorithms[i]))
+    penstock_algorithm candidate;
+    for (uint32_t id = 0; pk_algorithm_from_id(id, &candidate); id++) {
+        if (!accept_any(in, pk_algorithm_traits(candidate)->spellings))
             continue;
         if (*named)
             return refuse(in, "it names two algorithms; keep one");
         *named = true;
-        *algorithm = (penstock_algorithm)i;
+        *algorithm = candidate;
         return true;
     }
-    return refuse(in,
-                  "%s is not understood; after the period come token-bucket, fixed-window, "
-                  "sliding-log, sliding-counter, burst N or ban DURATION",
-                  next_word(in).text);
+    return refuse_unknown_word(in);
+}
+
+static bool takes_burst(penstock_algorithm algorithm)
+{
+    const struct algorithm_traits *traits = pk_algorithm_traits(algorithm);
+    return traits && traits->check_burst;
 }
 
 static bool check_burst(struct reader *in, const penstock_limit *limit)
 {
-    if (limit->algorithm != PENSTOCK_TOKEN_BUCKET)
+    if (!takes_burst(limit->algorithm))
         return refuse(in, "only a token bucket has a burst; drop burst or %s",
                       penstock_algorithm_name(limit->algorithm));
-    if (limit->count == 0)
-        return refuse(in, "with a count of 0 the burst never refills; drop it or raise the count");
-    if ((uint128)limit->capacity * (uint64_t)limit->period_ns > (uint128)limit->count * CENTURY_NS)
-        return refuse(in, "the bucket takes over 100 years to fill; lower the burst");
-    return true;
+    const char *problem = pk_algorithm_traits(limit->algorithm)->check_burst(limit);
+    return !problem || refuse(in, "%s", problem);
 }
 
 static bool read_limit(struct reader *in, penstock_limit *limit)
@@ -295,7 +302,7 @@ penstock_status penstock_limit_parse(const char *text, penstock_limit *limit, pe
     if (!text || !limit)
         return pk_fail(error, PENSTOCK_INVALID, "the limit is NULL");
     struct reader in = {"limit", text, text, error};
-    penstock_limit read = {0};
+    penstock_limit read = {.algorithm = DEFAULT_ALGORITHM};
     if (!read_limit(&in, &read))
         return PENSTOCK_INVALID;
     *limit = read;
@@ -321,7 +328,8 @@ penstock_status penstock_duration_parse(const char *text, int64_t *duration_ns,
 
 const char *penstock_algorithm_name(penstock_algorithm algorithm)
 {
-    return (size_t)algorithm < COUNT_OF(algorithms) ? algorithms[algorithm][0] : "unknown";
+    const struct algorithm_traits *traits = pk_algorithm_traits(algorithm);
+    return traits ? traits->spellings[0] : "unknown";
 }
 
 /* The longest unit that holds the duration exactly. */
@@ -354,9 +362,9 @@ char *penstock_limit_format(const penstock_limit *limit, char text[PENSTOCK_LIMI
     char *end = text + PENSTOCK_LIMIT_TEXT_SIZE;
     char *at = text;
     at += snprintf(at, (size_t)(end - at), "%" PRIu64 "/%.20s", limit->count, period);
-    if (limit->algorithm != PENSTOCK_TOKEN_BUCKET)
+    if (limit->algorithm != DEFAULT_ALGORITHM)
         at += snprintf(at, (size_t)(end - at), " %s", penstock_algorithm_name(limit->algorithm));
-    else if (limit->capacity != limit->count)
+    if (takes_burst(limit->algorithm) && limit->capacity != limit->count)
         at += snprintf(at, (size_t)(end - at), " burst %" PRIu64, limit->capacity);
     if (limit->ban_ns)
         snprintf(at, (size_t)(end - at), " ban %.20s",

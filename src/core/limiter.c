@@ -159,7 +159,7 @@ penstock_status penstock_set_limits(penstock_limiter *const *limiters, const cha
     for (size_t i = 0; changes && i < count && status == PENSTOCK_OK; i++)
         status = read_change(limiters[i], limits[i], limiters[0], &changes[i], error);
     if (status == PENSTOCK_OK) {
-        status = limiters[0]->store->ops->change(changes, count, error);
+        status = limiters[0]->store->ops->set_limits(changes, count, error);
         pk_lines_wake_all(limiters[0]->store);
     }
     free(changes);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/operation.h"
 #include "core/store.h"
 
 enum {
@@ -148,8 +149,7 @@ void pk_lines_wake_all(penstock_store *store)
 void pk_lines_wake_after(penstock_store *store, penstock_operation operation,
                          const penstock_check *checks, size_t count)
 {
-    if (operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE ||
-        operation == PENSTOCK_RESET)
+    if (operation_gives_back(operation))
         wake_keys(store, checks, count);
 }
 

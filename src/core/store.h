@@ -37,8 +37,8 @@ struct store_ops {
     void (*detach)(penstock_limiter *limiter);
 
     /* Changes one or more limits, and calls limiter_publish as it changes each. */
-    penstock_status (*change)(const struct limit_change *changes, size_t count,
-                              penstock_error *error);
+    penstock_status (*set_limits)(const struct limit_change *changes, size_t count,
+                                  penstock_error *error);
 
     /* penstock_store_make_room, for one or more limits. */
     penstock_status (*make_room)(penstock_store *store, const penstock_named_limit *limits,

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "algorithm/algorithm.h"
 #include "core/group.h"
 #include "core/store.h"
 
@@ -145,12 +146,10 @@ static void leave_lines(penstock_waiter *waiter, size_t kept)
             pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
 }
 
-/* The longest that a limit can need to have room for `cost` again, once nobody else takes. */
-static int64_t time_to_recover(const penstock_limit *limit, uint64_t cost)
+static int64_t longest_wait_ns(const penstock_check *check)
 {
-    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET && limit->count)
-        return capped_i64(div_up((uint128)cost * (uint64_t)limit->period_ns, limit->count));
-    return limit->period_ns * (limit->algorithm == PENSTOCK_SLIDING_COUNTER ? 2 : 1);
+    const penstock_limit *limit = &check->limiter->limit;
+    return pk_algorithm_traits(limit->algorithm)->longest_wait_ns(limit, check->cost);
 }
 
 /* While it waits for check `slow`, a waiter has no need of its place at a quicker limit: it can
@@ -158,9 +157,7 @@ static int64_t time_to_recover(const penstock_limit *limit, uint64_t cost)
 static void leave_quicker_lines(penstock_waiter *waiter, size_t slow)
 {
     for (size_t i = 0; i < waiter->count; i++)
-        if (i != slow &&
-            waiter->each[slow].retry_after_ns >
-                time_to_recover(&waiter->checks[i].limiter->limit, waiter->checks[i].cost))
+        if (i != slow && waiter->each[slow].retry_after_ns > longest_wait_ns(&waiter->checks[i]))
             pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
 }
 
@@ -171,13 +168,8 @@ static int64_t least_wait(const penstock_limit *limit, const penstock_decision *
     if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_FLAG_BANNED)
         return 0;
     uint64_t after_next = cost - now->remaining - 1;
-    uint64_t period = (uint64_t)limit->period_ns;
-    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
-        return later_by(now->next_ns, capped_i64((uint128)after_next * period / limit->count));
-    uint64_t periods = after_next / limit->count;
-    if (limit->algorithm == PENSTOCK_SLIDING_COUNTER)
-        periods = sub_floored(periods, 1);
-    return later_by(now->next_ns, capped_i64((uint128)periods * period));
+    return later_by(now->next_ns,
+                    pk_algorithm_traits(limit->algorithm)->shortest_wait_ns(limit, after_next));
 }
 
 /* Turns a peek's results into refusals that allow for the waiters ahead. */

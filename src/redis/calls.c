@@ -124,11 +124,11 @@ static penstock_status decide_by_policy(struct redis *redis, const struct store_
     for (size_t i = 0; i < request->count; i++) {
         penstock_limit limit;
         penstock_get_limit(request->checks[i].limiter, &limit);
-        struct standing allowing = {.remaining = limit.capacity};
-        struct standing denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
-        request->each[i] = pk_standing_report(&(struct rate){.capacity = limit.capacity},
-                                              policy == ON_ERROR_ALLOW ? allowing : denying,
-                                              request->checks[i].cost, 0, (uint64_t)now_ns);
+        struct availability allowing = {.remaining = limit.capacity};
+        struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
+        request->each[i] = pk_decision_from(&(struct rate){.capacity = limit.capacity},
+                                            policy == ON_ERROR_ALLOW ? allowing : denying,
+                                            request->checks[i].cost, 0, (uint64_t)now_ns);
     }
     return PENSTOCK_OK;
 }

@@ -60,10 +60,11 @@ void pk_job_send(struct redis *redis, struct job *job)
  * when the bucket would have been full without it. */
 static uint64_t counts_from(const struct question *question)
 {
-    const struct use *use = &question->use;
+    const struct usage *use = &question->use;
     if (question->rate.algorithm != PENSTOCK_TOKEN_BUCKET || !question->rate.count)
-        return use->now;
-    return token_bucket_refund(&question->rate, use->bucket, use->now, question->cost, MOST_RECENT)
+        return use->now_ns;
+    return token_bucket_refund(&question->rate, use->bucket, use->now_ns, question->cost,
+                               MOST_RECENT)
         .full_ns;
 }
 

@@ -67,10 +67,10 @@ static struct local_entry *touch(struct redis *redis, const struct question *que
 }
 
 /* Brings an entry up to `now`. Use that has stopped counting is not sent. */
-static struct use use_of(struct local_entry *entry, uint64_t now)
+static struct usage use_of(struct local_entry *entry, uint64_t now)
 {
     const struct rate *rate = &entry->rate;
-    struct use use = {.rate = rate, .now = now};
+    struct usage use = {.rate = rate, .now_ns = now};
     if (rate->algorithm == PENSTOCK_TOKEN_BUCKET) {
         use.bucket = entry->bucket;
         return use;
@@ -130,7 +130,7 @@ static bool send_charge(struct redis *redis, struct local_entry *entry, uint64_t
 static void forgive_refilled(struct local_entry *entry, uint64_t now)
 {
     const struct rate *rate = &entry->rate;
-    uint128 lack = token_bucket_lack(rate->count, entry->bucket, now);
+    uint128 lack = token_bucket_deficit(rate->count, entry->bucket, now);
     entry->unsent = (uint64_t)min_u128(entry->unsent, div_up(lack, rate->period_ns));
     uint128 owed = scaled(rate, entry->unsent);
     entry->unsent_since_ns = now - (owed > lack ? (uint64_t)((owed - lack) / rate->count) : 0);
@@ -208,7 +208,7 @@ static void take_back(struct local_entry *entry, const struct question *charge, 
 }
 
 /* Replaces an entry's use by Redis's, plus what had not reached Redis when it answered. */
-static void adopt_use(struct local_entry *entry, const struct use *use, uint64_t now)
+static void adopt_use(struct local_entry *entry, const struct usage *use, uint64_t now)
 {
     if (entry->rate.algorithm == PENSTOCK_TOKEN_BUCKET)
         entry->bucket = use->bucket;
@@ -241,7 +241,7 @@ static void learn(struct redis *redis, const struct job *job, const struct quest
     }
     if (job->status != PENSTOCK_OK || question->rate.count != entry->rate.count)
         return;
-    entry->banned_until_ns = question->banned_ns ? question->use.now + question->banned_ns : 0;
+    entry->banned_until_ns = question->banned_ns ? question->use.now_ns + question->banned_ns : 0;
     /* Of several syncs, the last one's answer says it all. */
     if (!job->is_sync || !entry->syncs)
         adopt_use(entry, &question->use, now);
@@ -297,10 +297,10 @@ static bool can_be_local(const struct redis *redis, const struct job *job)
 
 static penstock_decision report(struct local_entry *entry, uint64_t now, uint64_t cost)
 {
-    struct use use = use_of(entry, now);
+    struct usage use = use_of(entry, now);
     uint64_t banned_ns = sub_floored(entry->banned_until_ns, now);
-    return pk_standing_report(&entry->rate, pk_use_standing(&use, cost, banned_ns), cost, banned_ns,
-                              now);
+    return pk_decision_from(&entry->rate, pk_usage_availability(&use, cost, banned_ns), cost,
+                            banned_ns, now);
 }
 
 static void admit(struct local_entry *entry, uint64_t cost, uint64_t due, uint64_t now)

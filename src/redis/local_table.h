@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_REDIS_LOCAL_TABLE_H
 #define PENSTOCK_REDIS_LOCAL_TABLE_H
 
-#include "algorithm/use.h"
+#include "algorithm/algorithm.h"
 
 /* One key under one limit: the fleet's use as Redis last told it, plus what this node has admitted
  * since. */

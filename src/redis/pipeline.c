@@ -288,7 +288,7 @@ static void check_clock(struct pipeline *pipeline, const struct part *part)
     size_t i = 0;
     while (!is_asked_in(part, i))
         i++;
-    uint64_t redis_ns = part->job->questions[i].use.now, epoch_ns = pk_clock_epoch_offset();
+    uint64_t redis_ns = part->job->questions[i].use.now_ns, epoch_ns = pk_clock_epoch_offset();
     uint64_t ahead_ns = sub_floored(redis_ns, pipeline->replied_ns + epoch_ns);
     uint64_t behind_ns = sub_floored(part->sent_ns + epoch_ns, redis_ns);
     if (ahead_ns + behind_ns > CLOCK_TOLERANCE_NS)

@@ -14,7 +14,7 @@
 
 #include <sys/queue.h>
 
-#include "algorithm/use.h"
+#include "algorithm/algorithm.h"
 #include "base/clock.h"
 #include "base/condition.h"
 #include "core/store.h"
@@ -41,7 +41,7 @@ struct question {
     uint16_t slot;
 
     penstock_decision answer;
-    struct use use; /* as Redis has it; nothing for a sliding log */
+    struct usage use; /* as Redis has it; nothing for a sliding log */
     uint64_t banned_ns;
 };
 

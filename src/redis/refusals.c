@@ -14,7 +14,7 @@ struct refusal {
     uint64_t cost;
     uint64_t noted_ns, until_ns;
     penstock_decision answer;
-    struct use use;
+    struct usage use;
 };
 
 struct refusal *pk_refusals_new(void)
@@ -87,20 +87,20 @@ static const struct refusal *recall(const struct redis *redis, const struct ques
 }
 
 /* How a check stands, going by what Redis said of it. A log's wait for a higher cost is unknown. */
-static struct standing standing_by(const struct refusal *refusal, const struct question *question,
-                                   uint64_t now_ns)
+static struct availability standing_by(const struct refusal *refusal,
+                                       const struct question *question, uint64_t now_ns)
 {
     const penstock_decision *then = &refusal->answer;
     uint64_t age_ns = sub_floored(now_ns, refusal->noted_ns);
     uint64_t retry_ns = (uint64_t)then->retry_after_ns;
-    struct use use = refusal->use;
+    struct usage use = refusal->use;
     use.rate = &question->rate;
     if (question->cost > refusal->cost && use.rate->algorithm != PENSTOCK_SLIDING_LOG &&
         use.rate->count)
-        retry_ns = max_u64(retry_ns, pk_use_standing(&use, question->cost, false).retry_ns);
-    return (struct standing){then->remaining, sub_floored(retry_ns, age_ns),
-                             sub_floored((uint64_t)then->next_ns, age_ns),
-                             sub_floored((uint64_t)then->reset_ns, age_ns)};
+        retry_ns = max_u64(retry_ns, pk_usage_availability(&use, question->cost, false).retry_ns);
+    return (struct availability){then->remaining, sub_floored(retry_ns, age_ns),
+                                 sub_floored((uint64_t)then->next_ns, age_ns),
+                                 sub_floored((uint64_t)then->reset_ns, age_ns)};
 }
 
 /* Whether one of the checks is known to be refused, and none could be due for a ban. */
@@ -128,11 +128,11 @@ bool pk_refusals_answer(struct redis *redis, struct job *job)
     for (struct question *question = job->questions; question < job->questions + job->count;
          question++) {
         const struct refusal *refusal = recall(redis, question, now_ns);
-        struct standing standing = refusal
-                                       ? standing_by(refusal, question, now_ns)
-                                       : (struct standing){.remaining = question->rate.capacity};
-        question->answer = pk_standing_report(&question->rate, standing, question->cost, 0,
-                                              now_ns + redis->clock_offset);
+        struct availability standing =
+            refusal ? standing_by(refusal, question, now_ns)
+                    : (struct availability){.remaining = question->rate.capacity};
+        question->answer = pk_decision_from(&question->rate, standing, question->cost, 0,
+                                            now_ns + redis->clock_offset);
         question->answer.flags =
             PENSTOCK_FLAG_REMEMBERED | (refusal ? refusal->answer.flags & PENSTOCK_FLAG_BANNED : 0);
     }

@@ -43,7 +43,7 @@ static double *put_time(double *at, int64_t time_ns)
 static double *put_amount(double *at, const struct rate *rate, uint64_t amount, uint64_t more_us)
 {
     if (rate->algorithm != PENSTOCK_TOKEN_BUCKET || !rate->count)
-        return put(put(at, min_u64(amount, USE_MAX)), 0);
+        return put(put(at, min_u64(amount, USAGE_MAX)), 0);
     uint128 scaled_us = (uint128)amount * (rate->period_ns / US);
     uint64_t whole_us = (uint64_t)min_u128(scaled_us / rate->count, CENTURY_NS / US * 2 + 1);
     return put(put(at, whole_us + more_us), (uint64_t)(scaled_us % rate->count));
@@ -57,7 +57,7 @@ static double *put_question(double *at, const struct question *question, bool ba
     at = put_amount(at, rate, question->cost, 0);
     at = put_amount(at, rate, sub_floored(rate->capacity, question->cost), 0);
     at = put_amount(at, rate,
-                    rate->algorithm == PENSTOCK_TOKEN_BUCKET ? rate->capacity : rate->use_max,
+                    rate->algorithm == PENSTOCK_TOKEN_BUCKET ? rate->capacity : rate->usage_max,
                     CENTURY_NS / US);
     at = put(at, (uint64_t)div_up(bans ? question->ban_ns : rate->ban_ns, US));
     return put_time(at, (int64_t)question->taken_ns);
@@ -190,26 +190,26 @@ static int64_t whole_us(int64_t ns)
 static void read_use(struct question *question, uint64_t now, const uint64_t *abcd, uint64_t cost)
 {
     const struct rate *rate = &question->rate;
-    struct use *use = &question->use;
-    struct standing standing = {0};
-    *use = (struct use){.rate = rate, .now = now};
+    struct usage *use = &question->use;
+    struct availability standing = {0};
+    *use = (struct usage){.rate = rate, .now_ns = now};
     if (!rate->count) {
-        question->answer = pk_standing_report(rate, standing, cost, question->banned_ns, now);
+        question->answer = pk_decision_from(rate, standing, cost, question->banned_ns, now);
         return;
     }
     if (rate->algorithm == PENSTOCK_TOKEN_BUCKET)
         use->bucket =
-            token_bucket_lacking(rate, ((uint128)abcd[0] * rate->count + abcd[1]) * US, now);
+            token_bucket_with_deficit(rate, ((uint128)abcd[0] * rate->count + abcd[1]) * US, now);
     else if (rate->algorithm == PENSTOCK_FIXED_WINDOW)
         use->window = (struct fixed_window){max_u64(abcd[0] * US, now + 1), abcd[1]};
     else if (rate->algorithm == PENSTOCK_SLIDING_COUNTER)
         use->counter = (struct sliding_counter){max_u64(abcd[0] * US, now + 1), abcd[1], abcd[2]};
     if (rate->algorithm == PENSTOCK_SLIDING_LOG)
-        standing = (struct standing){sub_floored(rate->count, abcd[0]), abcd[1] * US, abcd[2] * US,
-                                     abcd[3] * US};
+        standing = (struct availability){sub_floored(rate->count, abcd[0]), abcd[1] * US,
+                                         abcd[2] * US, abcd[3] * US};
     else
-        standing = pk_use_standing(use, cost, question->banned_ns);
-    question->answer = pk_standing_report(rate, standing, cost, question->banned_ns, now);
+        standing = pk_usage_availability(use, cost, question->banned_ns);
+    question->answer = pk_decision_from(rate, standing, cost, question->banned_ns, now);
 }
 
 bool pk_script_read_reply(struct part *part, const redisReply *reply)

@@ -54,7 +54,7 @@ static penstock_status change(const struct limit_change *changes, size_t count,
     for (size_t i = 0; i < count; i++)
         on_fallback[i] = (struct limit_change){((struct redis_limiter *)changes[i].limiter)->twin,
                                                changes[i].limit, PENSTOCK_NOW};
-    penstock_status status = redis->fallback->ops->change(on_fallback, count, error);
+    penstock_status status = redis->fallback->ops->set_limits(on_fallback, count, error);
     free(on_fallback);
     if (status != PENSTOCK_OK)
         return status;
@@ -191,7 +191,7 @@ static const struct store_ops redis_ops = {
     .limiter_size = sizeof(struct redis_limiter),
     .attach = attach,
     .detach = detach,
-    .change = change,
+    .set_limits = change,
     .make_room = make_room,
     .decide = pk_redis_decide,
     .submit = pk_redis_submit,

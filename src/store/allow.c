@@ -56,7 +56,7 @@ FAST enum outcome take_from(const struct rate *rate, struct words *state, uint64
             return REFUSED;
         bucket = token_bucket_spend_one(rate, bucket, now);
         state->until_ns = bucket.full_ns;
-        state->value = bucket.less;
+        state->value = bucket.excess;
         return ALLOWED;
     }
     if (rate->algorithm == PENSTOCK_FIXED_WINDOW) {
@@ -100,7 +100,7 @@ FAST enum outcome take_from_slot(struct table *table, const struct table_limiter
     uint64_t marks = state.value >> VALUE_BITS;
     bool is_plain = (marks & ~(uint64_t)REFUSED_MARK) == limiter->limit_row;
     marks = state.until_ns > now ? marks : limiter->limit_row;
-    state.value &= USE_MAX;
+    state.value &= USAGE_MAX;
     enum outcome outcome = UNLIKELY(!is_plain) ? UNDECIDED : take_from(&limiter->rate, &state, now);
     if (outcome != ALLOWED)
         return outcome == REFUSED ? refuse(table, limiter, segment, stored) : UNDECIDED;

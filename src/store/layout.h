@@ -20,7 +20,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "algorithm/sliding_log.h"
+#include "algorithm/algorithm.h"
 #include "base/siphash.h"
 
 enum {

@@ -224,7 +224,7 @@ static void hand_to_heir(const struct change *change, uint32_t segment, struct s
         struct token_bucket bucket = token_bucket_convert(&heir->rate, bucket_in(state), now,
                                                           limit_of(table, stored)->count);
         state.until_ns = bucket.full_ns;
-        state.value = bucket.less;
+        state.value = bucket.excess;
     }
     state.limit = heir->row;
     change_state(change, stored, state);

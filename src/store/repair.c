@@ -57,7 +57,7 @@ static void repair_chunks(struct repair *repair, struct state *state)
         return;
     const struct limit_row *limit = limit_of(repair->table, state);
     state->chunked = false;
-    state->value = limit->algorithm == PENSTOCK_SLIDING_LOG ? limit->count : USE_MAX;
+    state->value = limit->algorithm == PENSTOCK_SLIDING_LOG ? limit->count : USAGE_MAX;
     repair->fixes++;
 }
 

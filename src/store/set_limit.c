@@ -28,7 +28,7 @@ static void convert_bucket(const struct change *change, uint32_t segment, struct
     if (!to.limiter || slot.state->ban || to.limiter->limit_row != to.row ||
         to.limiter->has_no_row || table->header->epoch != conversions->epoch)
         return;
-    struct use use;
+    struct usage use;
     pk_use_read(&use, to.limiter, slot.state,
                 horizon_of(to.limiter->name, &table->segments[segment]));
     pk_use_rewrite((struct pen){change, to.limiter, segment, slot.state}, &use);

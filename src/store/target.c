@@ -87,9 +87,9 @@ static penstock_status judge_use(struct change *change, struct target *target, u
     }
     target->is_new = !state;
 
-    struct use use;
+    struct usage use;
     pk_use_read(&use, limiter, state, now);
-    target->lacks_room = !pk_use_fits(&use, min_u64(target->cost, limiter->rate.capacity));
+    target->lacks_room = !pk_usage_fits(&use, min_u64(target->cost, limiter->rate.capacity));
     target->needs_chunk = pk_use_needs_chunk(&use, target->cost);
 
     /* Expired entries are dropped now, so that no later step walks them again. A peek into the
@@ -156,7 +156,7 @@ void pk_target_spend(const struct change *change, struct target *target, uint64_
     struct state *state = target->slot.state;
     if (!state) /* This group has just moved a ban into the last slot at hand; that is counted. */
         return;
-    struct use use;
+    struct usage use;
     pk_use_read(&use, target->limiter, state, now);
     pk_use_spend(pen_for(change, target, state), &use, target->cost, due);
 }
@@ -168,7 +168,7 @@ void pk_target_refuse(const struct change *change, const struct target *target, 
         return;
     if (state->limit != target->limiter->limit_row) {
         /* The retry-after that we give holds only if this limit's rate applies from now on. */
-        struct use use;
+        struct usage use;
         pk_use_read(&use, target->limiter, state, now);
         pk_use_rewrite(pen_for(change, target, state), &use);
     }
@@ -184,7 +184,7 @@ void pk_target_refund(const struct change *change, const struct target *target, 
     struct state *state = find_state(change->table, target).state;
     if (!state || !keeps_use(target))
         return;
-    struct use use;
+    struct usage use;
     pk_use_read(&use, target->limiter, state, now);
     pk_use_refund(pen_for(change, target, state), &use, target->cost, target->taken_ns);
 }
@@ -238,14 +238,14 @@ penstock_decision pk_target_report(const struct table *table, const struct targe
                                    uint64_t now, uint64_t cost)
 {
     uint64_t banned_ns = ban_left(table, target, now);
-    struct standing standing = {0};
+    struct availability standing = {0};
     if (keeps_use(target)) {
-        struct use use;
+        struct usage use;
         pk_use_read(&use, target->limiter, find_state(table, target).state, now);
-        standing = pk_use_standing(&use, cost, banned_ns);
+        standing = pk_usage_availability(&use, cost, banned_ns);
     }
     penstock_decision decision =
-        pk_standing_report(&target->limiter->rate, standing, cost, banned_ns, now);
+        pk_decision_from(&target->limiter->rate, standing, cost, banned_ns, now);
     decision.flags |= target->flags & ~(uint32_t)PENSTOCK_FLAG_BANNED;
     return decision;
 }

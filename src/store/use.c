@@ -15,8 +15,8 @@ static struct sliding_counter read_counter(const struct table_limiter *limiter, 
     struct sliding_counter counter = counter_in(rate, state.until_ns, state.value);
     if (state.chunked) {
         const struct chunk *chunk = chunk_at(table_of(&limiter->base)->chunks, state.value);
-        counter.current = min_u64(chunk->entries[0].cost, USE_MAX);
-        counter.previous = min_u64(chunk->entries[1].cost, USE_MAX);
+        counter.current = min_u64(chunk->entries[0].cost, USAGE_MAX);
+        counter.previous = min_u64(chunk->entries[1].cost, USAGE_MAX);
         return counter;
     }
     if (counter.current == COUNTER_FULL)
@@ -26,7 +26,7 @@ static struct sliding_counter read_counter(const struct table_limiter *limiter, 
     return counter;
 }
 
-void pk_use_read(struct use *use, const struct table_limiter *limiter, const struct state *state,
+void pk_use_read(struct usage *use, const struct table_limiter *limiter, const struct state *state,
                  uint64_t now)
 {
     static const struct state new_key;
@@ -34,7 +34,7 @@ void pk_use_read(struct use *use, const struct table_limiter *limiter, const str
     if (!state)
         state = &new_key;
     use->rate = rate;
-    use->now = now;
+    use->now_ns = now;
     switch (rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
         use->bucket = read_bucket(limiter, *state, now);
@@ -52,7 +52,7 @@ void pk_use_read(struct use *use, const struct table_limiter *limiter, const str
     }
 }
 
-bool pk_use_needs_chunk(const struct use *use, uint64_t cost)
+bool pk_use_needs_chunk(const struct usage *use, uint64_t cost)
 {
     if (use->rate->algorithm == PENSTOCK_SLIDING_COUNTER)
         return add_capped(use->counter.current, cost) >= COUNTER_FULL;
@@ -82,23 +82,23 @@ static void write_counter(struct pen pen, struct sliding_counter counter, struct
 }
 
 /* Stores the use. A log has already been written to `state`. */
-static void write_state(struct pen pen, const struct use *use, struct state state)
+static void write_state(struct pen pen, const struct usage *use, struct state state)
 {
     if (use->rate->algorithm == PENSTOCK_TOKEN_BUCKET) {
         state.until_ns = use->bucket.full_ns;
-        state.value = use->bucket.less;
+        state.value = use->bucket.excess;
     } else if (use->rate->algorithm == PENSTOCK_FIXED_WINDOW) {
         state.until_ns = use->window.used ? use->window.end_ns : 0;
         state.value = use->window.used;
     } else if (use->rate->algorithm == PENSTOCK_SLIDING_COUNTER) {
         write_counter(pen, use->counter, &state);
     }
-    state.refused = state.refused && pen.state->until_ns > use->now;
+    state.refused = state.refused && pen.state->until_ns > use->now_ns;
     state.limit = pen.limiter->limit_row;
     change_state(pen.change, pen.state, state);
 }
 
-void pk_use_spend(struct pen pen, struct use *use, uint64_t cost, uint64_t due)
+void pk_use_spend(struct pen pen, struct usage *use, uint64_t cost, uint64_t due)
 {
     const struct rate *rate = use->rate;
     struct state state = *pen.state;
@@ -106,9 +106,9 @@ void pk_use_spend(struct pen pen, struct use *use, uint64_t cost, uint64_t due)
     case PENSTOCK_TOKEN_BUCKET:
         /* Without a state it is not known when the bucket became full, so no lateness is made up.
          */
-        due = due < use->now && state.until_ns
-                  ? token_bucket_backdate(rate, use->bucket, due, use->now)
-                  : use->now;
+        due = due < use->now_ns && state.until_ns
+                  ? token_bucket_backdate(rate, use->bucket, due, use->now_ns)
+                  : use->now_ns;
         use->bucket = token_bucket_spend(rate, use->bucket, due, cost);
         break;
     case PENSTOCK_FIXED_WINDOW:
@@ -121,19 +121,19 @@ void pk_use_spend(struct pen pen, struct use *use, uint64_t cost, uint64_t due)
         cost = recordable(rate, use->log.used, cost);
         if (cost)
             pk_log_append(pen.change, pen.segment, &state, &use->log,
-                          (struct log_entry){use->now + rate->period_ns, cost});
+                          (struct log_entry){use->now_ns + rate->period_ns, cost});
         break;
     }
     write_state(pen, use, state);
 }
 
-void pk_use_refund(struct pen pen, struct use *use, uint64_t cost, uint64_t taken)
+void pk_use_refund(struct pen pen, struct usage *use, uint64_t cost, uint64_t taken)
 {
     const struct rate *rate = use->rate;
     struct state state = *pen.state;
     switch (rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
-        use->bucket = token_bucket_refund(rate, use->bucket, use->now, cost, taken);
+        use->bucket = token_bucket_refund(rate, use->bucket, use->now_ns, cost, taken);
         break;
     case PENSTOCK_FIXED_WINDOW:
         use->window = fixed_window_refund(rate, use->window, cost, taken);
@@ -149,7 +149,7 @@ void pk_use_refund(struct pen pen, struct use *use, uint64_t cost, uint64_t take
     write_state(pen, use, state);
 }
 
-void pk_use_rewrite(struct pen pen, struct use *use)
+void pk_use_rewrite(struct pen pen, struct usage *use)
 {
     struct state state = *pen.state;
     if (use->rate->algorithm == PENSTOCK_SLIDING_LOG)

@@ -10,7 +10,7 @@
 #ifndef PENSTOCK_STORE_USE_H
 #define PENSTOCK_STORE_USE_H
 
-#include "algorithm/use.h"
+#include "algorithm/algorithm.h"
 #include "store/log.h"
 
 enum {
@@ -44,11 +44,11 @@ static inline uint64_t counter_value(struct sliding_counter counter)
 }
 
 /* Reads a state, which another count may have written. NULL is a new key's. */
-void pk_use_read(struct use *use, const struct table_limiter *limiter, const struct state *state,
+void pk_use_read(struct usage *use, const struct table_limiter *limiter, const struct state *state,
                  uint64_t now);
 
 /* Whether spending this much could need a new chunk. */
-bool pk_use_needs_chunk(const struct use *use, uint64_t cost);
+bool pk_use_needs_chunk(const struct usage *use, uint64_t cost);
 
 /* The state that a use was read from, and what is needed to write it. */
 struct pen {
@@ -59,10 +59,10 @@ struct pen {
 };
 
 /* `due` is the time now, or when a waiter became due. After these, `use` must be read again. */
-void pk_use_spend(struct pen pen, struct use *use, uint64_t cost, uint64_t due);
-void pk_use_refund(struct pen pen, struct use *use, uint64_t cost, uint64_t taken);
+void pk_use_spend(struct pen pen, struct usage *use, uint64_t cost, uint64_t due);
+void pk_use_refund(struct pen pen, struct usage *use, uint64_t cost, uint64_t taken);
 
 /* Writes the same use back, under the limiter's own count and without expired entries. */
-void pk_use_rewrite(struct pen pen, struct use *use);
+void pk_use_rewrite(struct pen pen, struct usage *use);
 
 #endif

@@ -1,0 +1,171 @@
+/*
+ * The interface to the algorithms. Stores and the core include this header, and no algorithm's own.
+ *
+ * What a decision needs is dispatched by `switch`, so that it can be inlined. The rest is in each
+ * algorithm's traits. No switch has a default, so the compiler lists what a new algorithm lacks.
+ */
+#ifndef PENSTOCK_ALGORITHM_ALGORITHM_H
+#define PENSTOCK_ALGORITHM_ALGORITHM_H
+
+#include "algorithm/fixed_window.h"
+#include "algorithm/sliding_counter.h"
+#include "algorithm/sliding_log.h"
+#include "algorithm/token_bucket.h"
+
+/* The algorithm of a limit whose text names none. */
+#define DEFAULT_ALGORITHM PENSTOCK_TOKEN_BUCKET
+
+/* Returns NULL for a value that is no algorithm. */
+const struct algorithm_traits *pk_algorithm_traits(penstock_algorithm algorithm);
+
+/* The numbers that stand for the algorithms in state files and in Redis. They never change, and
+ * they have no gaps, so that counting up from 0 finds every algorithm. */
+enum algorithm_id {
+    ALGORITHM_ID_TOKEN_BUCKET = 0,
+    ALGORITHM_ID_FIXED_WINDOW = 1,
+    ALGORITHM_ID_SLIDING_LOG = 2,
+    ALGORITHM_ID_SLIDING_COUNTER = 3,
+};
+
+static inline uint32_t algorithm_to_id(penstock_algorithm algorithm)
+{
+    switch (algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return ALGORITHM_ID_TOKEN_BUCKET;
+    case PENSTOCK_FIXED_WINDOW:
+        return ALGORITHM_ID_FIXED_WINDOW;
+    case PENSTOCK_SLIDING_LOG:
+        return ALGORITHM_ID_SLIDING_LOG;
+    case PENSTOCK_SLIDING_COUNTER:
+        return ALGORITHM_ID_SLIDING_COUNTER;
+    }
+    __builtin_unreachable();
+}
+
+/* Returns false for an id that this release does not know. */
+bool pk_algorithm_from_id(uint32_t id, penstock_algorithm *algorithm);
+
+/* Limits of one name share a key's state if they have the same algorithm and period. This is that
+ * pair as one number: a period is whole milliseconds, which leaves its low digits for the id. */
+static inline uint64_t rate_state_kind(const struct rate *rate)
+{
+    return rate->period_ns + algorithm_to_id(rate->algorithm);
+}
+
+/* What one key has used of one limit, as of `now_ns`. */
+struct usage {
+    const struct rate *rate;
+    uint64_t now_ns;
+    union {
+        struct token_bucket bucket;
+        struct fixed_window window;
+        struct sliding_counter counter;
+        struct sliding_log log;
+    };
+};
+
+/* Drops whatever has stopped counting by `now_ns`. Every function below expects this to be done. */
+static inline void usage_advance(struct usage *usage)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET: /* Its state is an instant, which does not age. */
+        break;
+    case PENSTOCK_FIXED_WINDOW:
+        usage->window = fixed_window_at(usage->rate, usage->window, usage->now_ns);
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
+        usage->counter = sliding_counter_at(usage->rate, usage->counter, usage->now_ns);
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        sliding_log_at(&usage->log, usage->now_ns);
+        break;
+    }
+}
+
+/* Carries usage that was recorded under a count of `old_count` over to the usage's own rate. */
+static inline void usage_convert(struct usage *usage, uint64_t old_count)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        usage->bucket = token_bucket_convert(usage->rate, usage->bucket, usage->now_ns, old_count);
+        break;
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+}
+
+/* The time at which to record the take of a waiter that became due at `due_ns`. */
+static inline uint64_t usage_spend_time(const struct usage *usage, uint64_t due_ns)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return due_ns < usage->now_ns
+                   ? token_bucket_backdate(usage->rate, usage->bucket, due_ns, usage->now_ns)
+                   : usage->now_ns;
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_SLIDING_LOG:
+        return usage->now_ns;
+    }
+    __builtin_unreachable();
+}
+
+/* Records a cost as spent at `time_ns`, whether or not it fits. This and usage_refund leave a
+ * sliding log alone: its entries lie in the store's memory, so the store edits them. */
+static inline void usage_spend(struct usage *usage, uint64_t cost, uint64_t time_ns)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        usage->bucket = token_bucket_spend(usage->rate, usage->bucket, time_ns, cost);
+        break;
+    case PENSTOCK_FIXED_WINDOW:
+        usage->window = fixed_window_spend(usage->rate, usage->window, cost);
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
+        usage->counter = sliding_counter_spend(usage->rate, usage->counter, cost);
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+}
+
+/* Gives back up to `cost` of the take that was made at `taken_ns`, which may be MOST_RECENT. */
+static inline void usage_refund(struct usage *usage, uint64_t cost, uint64_t taken_ns)
+{
+    const struct rate *rate = usage->rate;
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        usage->bucket = token_bucket_refund(rate, usage->bucket, usage->now_ns, cost, taken_ns);
+        break;
+    case PENSTOCK_FIXED_WINDOW:
+        usage->window = fixed_window_refund(rate, usage->window, cost, taken_ns);
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
+        usage->counter = sliding_counter_refund(rate, usage->counter, cost, taken_ns);
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+}
+
+/* Whether the cost can be admitted now. It must not exceed the capacity. */
+bool pk_usage_fits(const struct usage *usage, uint64_t cost);
+
+/* The figures of a decision, before any ban is allowed for. */
+struct availability {
+    uint64_t remaining;
+    uint64_t retry_ns; /* the wait until the cost fits */
+    uint64_t next_ns;  /* the wait until `remaining` grows */
+    uint64_t reset_ns; /* the wait until `remaining` equals the capacity */
+};
+
+/* A banned key has nothing remaining, so its `next_ns` is the wait until a cost of 1 fits. */
+struct availability pk_usage_availability(const struct usage *usage, uint64_t cost, bool banned);
+
+/* The decision for a cost. `banned_ns` is how long the key's ban has left to run, or 0. */
+penstock_decision pk_decision_from(const struct rate *rate, struct availability availability,
+                                   uint64_t cost, uint64_t banned_ns, uint64_t now_ns);
+
+#endif
