@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "rules/engine.h"
+#include "rules/load.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         require(penstock_limit_parse(penstock_limit_format(&limit, canonical), &again, NULL) ==
                 PENSTOCK_OK);
         require(again.count == limit.count && again.capacity == limit.capacity &&
-                limits_clash(&again, &limit) && again.ban_ns == limit.ban_ns);
+                limits_share_state(&again, &limit) && again.ban_ns == limit.ban_ns);
         penstock_limiter *limiter = penstock_open(text, &(penstock_options){.store = store}, NULL);
         penstock_decision decision;
         require(penstock_take(limiter, "k", 1, limit.capacity, &decision) == PENSTOCK_OK);

@@ -4,6 +4,7 @@
 
 #include "fuzz.h"
 #include "replay/report.h"
+#include "rules/load.h"
 
 static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
 {

@@ -3,9 +3,12 @@
  *
  *     fixture RULES.yaml STORE [fill] */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "rules/evaluation.h"
 #include "rules/key.h"
+#include "rules/limiters.h"
+#include "rules/load.h"
 #include "rules/stores.h"
 
 static int64_t now_ns = 1798156800 * PENSTOCK_SECOND;

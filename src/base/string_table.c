@@ -5,12 +5,12 @@
 
 struct __attribute__((packed, aligned(4))) string_table_slot {
     uint64_t hash;
-    uint32_t successor; /* the number plus 1; 0 in an empty slot */
+    uint32_t number_plus_1; /* 0 in an empty slot */
 };
 
 struct text string_table_text(const struct string_table *table, uint32_t number)
 {
-    const size_t *ends = (const void *)table->ends.bytes;
+    const size_t *ends = table->ends.items;
     size_t start = number ? ends[number - 1] : 0;
     return (struct text){table->texts.bytes + start, ends[number] - start};
 }
@@ -20,7 +20,7 @@ static struct string_table_slot *probe(struct string_table_slot *slots, size_t c
 {
     for (size_t i = hash;; i++) {
         struct string_table_slot *slot = &slots[i & (count - 1)];
-        if (slot->hash == hash || !slot->successor)
+        if (slot->hash == hash || !slot->number_plus_1)
             return slot;
     }
 }
@@ -34,7 +34,7 @@ static bool grow(struct string_table *table)
     if (!slots)
         return false;
     for (size_t i = 0; table->slots && i < table->slot_count; i++)
-        if (table->slots[i].successor)
+        if (table->slots[i].number_plus_1)
             *probe(slots, count, table->slots[i].hash) = table->slots[i];
     free(table->slots);
     table->slots = slots;
@@ -49,10 +49,10 @@ uint32_t string_table_add(struct string_table *table, struct text text)
         return NO_STRING;
     uint64_t hash = siphash(table->key, text.bytes, text.size);
     struct string_table_slot *slot = probe(table->slots, table->slot_count, hash);
-    if (slot->successor)
-        return slot->successor - 1;
+    if (slot->number_plus_1)
+        return slot->number_plus_1 - 1;
     buffer_add(&table->texts, text);
-    buffer_add(&table->ends, (struct text){(const char *)&table->texts.size, sizeof(size_t)});
+    array_add(&table->ends, table->texts.size);
     if (table->texts.failed || table->ends.failed)
         return NO_STRING;
     *slot = (struct string_table_slot){hash, ++table->count};
@@ -64,7 +64,7 @@ uint32_t string_table_find(const struct string_table *table, struct text text)
     if (!table->count)
         return NO_STRING;
     uint64_t hash = siphash(table->key, text.bytes, text.size);
-    return probe(table->slots, table->slot_count, hash)->successor - 1;
+    return probe(table->slots, table->slot_count, hash)->number_plus_1 - 1;
 }
 
 void string_table_prefetch(const struct string_table *table, struct text text)
@@ -77,7 +77,7 @@ void string_table_prefetch(const struct string_table *table, struct text text)
 void string_table_free(struct string_table *table)
 {
     buffer_free(&table->texts);
-    buffer_free(&table->ends);
+    array_free(&table->ends);
     free(table->slots);
     *table = (struct string_table){0};
 }

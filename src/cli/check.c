@@ -1,6 +1,11 @@
+#include <stdio.h>
+
 #include "cli/cli.h"
+#include "rules/describe.h"
+#include "rules/limiters.h"
 #include "rules/ruleset.h"
 #include "rules/stores.h"
+#include "rules/warn.h"
 
 static const char help[] = "Usage: penstock check RULES.yaml\n"
                            "Validate a rules file, warn of likely mistakes, and print each rule in "

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "rules/load.h"
 #include "rules/ruleset.h"
 #include "server/settings.h"
 

@@ -4,6 +4,7 @@
 
 #include <getopt.h>
 #include <penstock.h>
+#include <stdio.h>
 
 #include "rules/address.h"
 #include "rules/limit_list.h"

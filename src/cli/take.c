@@ -1,4 +1,6 @@
 /* take, peek, ban and reset: one operation each. */
+#include <stdio.h>
+
 #include "cli/what.h"
 
 static int decide(const struct what *what, penstock_operation operation,

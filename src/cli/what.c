@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "rules/key.h"
+#include "rules/limiters.h"
 #include "rules/stores.h"
 
 static const char common_help[] =
@@ -251,7 +252,7 @@ int what_run(int argc, char **argv, const char *usage, unsigned takes,
 int what_fail(const struct what *what, penstock_status status)
 {
     penstock_error error;
-    store_explain(penstock_get_store(what->checks[0].limiter), status, &error);
+    store_describe_failure(penstock_get_store(what->checks[0].limiter), status, &error);
     return cli_fail("%s", error.message);
 }
 

@@ -1,6 +1,7 @@
 /* Reading a file's lines, of whatever kind each is, into traffic. */
 #include <inttypes.h>
 #include <netinet/in.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/numbers.h"

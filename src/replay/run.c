@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "replay/play.h"
+#include "rules/limiters.h"
+#include "rules/load.h"
 #include "rules/stores.h"
 
 static volatile sig_atomic_t interrupted;
@@ -92,7 +94,7 @@ static bool run_on(penstock_store *store, struct player *player, struct ruleset 
         catch_signals(interrupt);
     penstock_status status = player_play(player, &interrupted);
     if (status != PENSTOCK_OK)
-        store_explain(store, status, error);
+        store_describe_failure(store, status, error);
     player->outcome->inexact = shortfalls(store) > before;
     if (is_shared) {
         clear_names(ruleset);

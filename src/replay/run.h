@@ -2,6 +2,8 @@
 #ifndef PENSTOCK_REPLAY_RUN_H
 #define PENSTOCK_REPLAY_RUN_H
 
+#include <stdio.h>
+
 #include "replay/traffic.h"
 
 struct rule_tally {

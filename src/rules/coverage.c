@@ -1,9 +1,10 @@
-/* A pattern covers another if it fits that one's text. It is looked up by that text, and then by
- * stem. Thousands of different patterns with one stem would still take quadratic time, so the work
- * for a file has a bound. */
+/* Pattern A covers pattern B if A matches the text of B. To avoid comparing every pair, patterns
+ * are indexed by their whole text and by their prefix (see path_index.h). Thousands of patterns
+ * with one prefix would still take quadratic time, so the work for one ruleset is capped. */
 #include "rules/coverage.h"
 
 #include "base/numbers.h"
+#include "rules/path_index.h"
 
 enum {
     WORK_MAX = 400 * 1000 * 1000,
@@ -11,19 +12,13 @@ enum {
     WORK_PER_LINK = 4,
 };
 
-struct coverage_link {
-    const struct text *pattern;
-    uint32_t rule;
-    uint32_t previous; /* the number plus 1 of another with the same key, or 0 */
-};
-
 static const struct {
     size_t offset;
-    bool (*fits)(struct text pattern, struct text text);
+    bool (*matches)(struct text pattern, struct text text);
 } fields[] = {
-    [COVERAGE_HOSTS] = {offsetof(struct match, hosts), pattern_fits},
-    [COVERAGE_PATHS] = {offsetof(struct match, paths), path_pattern_fits},
-    [COVERAGE_METHODS] = {offsetof(struct match, methods), method_fits},
+    [COVERAGE_HOSTS] = {offsetof(struct match, hosts), pattern_matches},
+    [COVERAGE_PATHS] = {offsetof(struct match, paths), path_pattern_matches},
+    [COVERAGE_METHODS] = {offsetof(struct match, methods), method_matches},
 };
 
 static const struct texts *patterns_of(const struct match *match, size_t field)
@@ -35,13 +30,13 @@ static bool add_link(struct coverage_patterns *patterns, struct text key, struct
 {
     uint32_t count = patterns->keys.count, number = string_table_add(&patterns->keys, key);
     if (number == count)
-        buffer_add(&patterns->heads, (struct text){(const char *)&(uint32_t){0}, sizeof(uint32_t)});
+        array_add(&patterns->heads, 0);
     if (number == NO_STRING || patterns->heads.failed)
         return false;
-    uint32_t *head = (uint32_t *)(void *)patterns->heads.bytes + number;
+    uint32_t *head = &patterns->heads.items[number];
     link.previous = *head;
-    buffer_add(&patterns->links, (struct text){(const char *)&link, sizeof link});
-    *head = (uint32_t)(patterns->links.size / sizeof link);
+    array_add(&patterns->links, link);
+    *head = (uint32_t)patterns->links.count;
     return !patterns->links.failed;
 }
 
@@ -53,11 +48,12 @@ static bool add_field(struct coverage *coverage, uint32_t rule, size_t field)
         rule_mask_add(patterns->absent.words, rule);
     for (size_t i = 0; i < texts->count; i++) {
         struct coverage_link link = {&texts->items[i], rule, 0};
-        /* A method fits others than itself, so it has no stem. */
-        struct text stem = field == COVERAGE_METHODS ? TEXT("") : pattern_stem(*link.pattern);
-        patterns->longest_stem = max_u64(patterns->longest_stem, stem.size);
+        /* GET also matches HEAD, and case is ignored, so every method goes under the empty prefix.
+         */
+        struct text prefix = field == COVERAGE_METHODS ? TEXT("") : pattern_prefix(*link.pattern);
+        patterns->longest_prefix = max_u64(patterns->longest_prefix, prefix.size);
         if (!add_link(patterns, *link.pattern, link) ||
-            (stem.size < link.pattern->size && !add_link(patterns, stem, link)))
+            (prefix.size < link.pattern->size && !add_link(patterns, prefix, link)))
             return false;
     }
     return true;
@@ -78,7 +74,7 @@ void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset)
     }
 }
 
-static void spend(struct coverage *coverage, uint64_t work)
+static void charge_work(struct coverage *coverage, uint64_t work)
 {
     coverage->work_left = sub_floored(coverage->work_left, work);
 }
@@ -87,55 +83,57 @@ static void spend(struct coverage *coverage, uint64_t work)
 struct search {
     size_t field;
     struct text pattern;
-    struct rule_mask open; /* the candidates that are not yet known to cover it */
-    size_t open_count;
+    struct rule_mask undecided; /* the candidates that are not yet known to cover it */
+    size_t undecided_count;
 };
 
-static void try_key(struct coverage *coverage, struct search *search, struct text key)
+static void try_patterns_under(struct coverage *coverage, struct search *search, struct text key)
 {
     const struct coverage_patterns *patterns = &coverage->fields[search->field];
-    const struct coverage_link *links = (const void *)patterns->links.bytes;
-    if (!coverage->work_left || !search->open_count)
+    const struct coverage_link *links = patterns->links.items;
+    if (!coverage->work_left || !search->undecided_count)
         return;
     uint32_t number = string_table_find(&patterns->keys, key);
-    uint32_t next =
-        number == NO_STRING ? 0 : ((const uint32_t *)(void *)patterns->heads.bytes)[number];
-    spend(coverage, key.size);
-    for (; next && search->open_count && coverage->work_left; next = links[next - 1].previous) {
+    uint32_t next = number == NO_STRING ? 0 : patterns->heads.items[number];
+    charge_work(coverage, key.size);
+    for (; next && search->undecided_count && coverage->work_left;
+         next = links[next - 1].previous) {
         const struct coverage_link *link = &links[next - 1];
-        uint64_t *word = &search->open.words[link->rule / 64], bit = UINT64_C(1) << link->rule % 64;
-        spend(coverage, WORK_PER_LINK);
+        uint64_t *word = &search->undecided.words[link->rule / 64], bit = UINT64_C(1)
+                                                                          << link->rule % 64;
+        charge_work(coverage, WORK_PER_LINK);
         if (!(*word & bit))
             continue;
-        spend(coverage, WORK_PER_COMPARISON + link->pattern->size + search->pattern.size);
-        if (fields[search->field].fits(*link->pattern, search->pattern)) {
+        charge_work(coverage, WORK_PER_COMPARISON + link->pattern->size + search->pattern.size);
+        if (fields[search->field].matches(*link->pattern, search->pattern)) {
             *word &= ~bit;
-            search->open_count--;
+            search->undecided_count--;
         }
     }
 }
 
-/* Drops the candidates that do not cover `pattern`. Without one, only an absent field covers. */
-static void narrow(struct coverage *coverage, struct rule_mask *candidates, size_t field,
-                   const struct text *pattern)
+/* Drops the candidates that do not cover `pattern`. A NULL pattern stands for any value, which only
+ * a rule without the field covers. */
+static void drop_uncovering(struct coverage *coverage, struct rule_mask *candidates, size_t field,
+                            const struct text *pattern)
 {
     const struct coverage_patterns *patterns = &coverage->fields[field];
     size_t words = rule_mask_words(coverage->ruleset);
     struct search search = {.field = field};
     for (size_t w = 0; w < words; w++) {
-        search.open.words[w] = candidates->words[w] & ~patterns->absent.words[w];
-        if (search.open.words[w])
-            search.open_count += (size_t)__builtin_popcountll(search.open.words[w]);
+        search.undecided.words[w] = candidates->words[w] & ~patterns->absent.words[w];
+        if (search.undecided.words[w])
+            search.undecided_count += (size_t)__builtin_popcountll(search.undecided.words[w]);
     }
     if (pattern) {
         search.pattern = *pattern;
-        try_key(coverage, &search, *pattern);
-        for (size_t end = 0; end < pattern->size && end <= patterns->longest_stem;
+        try_patterns_under(coverage, &search, *pattern);
+        for (size_t end = 0; end < pattern->size && end <= patterns->longest_prefix;
              end += 1 + text_find(text_from(*pattern, end + 1), '/'))
-            try_key(coverage, &search, (struct text){pattern->bytes, end});
+            try_patterns_under(coverage, &search, (struct text){pattern->bytes, end});
     }
     for (size_t w = 0; w < words; w++)
-        candidates->words[w] &= ~search.open.words[w];
+        candidates->words[w] &= ~search.undecided.words[w];
 }
 
 enum coverage_result coverage_of(struct coverage *coverage, const struct match *match)
@@ -144,9 +142,9 @@ enum coverage_result coverage_of(struct coverage *coverage, const struct match *
     for (size_t field = 0; field < COVERAGE_FIELDS; field++) {
         const struct texts *patterns = patterns_of(match, field);
         if (!patterns->count)
-            narrow(coverage, &candidates, field, NULL);
+            drop_uncovering(coverage, &candidates, field, NULL);
         for (size_t i = 0; i < patterns->count; i++)
-            narrow(coverage, &candidates, field, &patterns->items[i]);
+            drop_uncovering(coverage, &candidates, field, &patterns->items[i]);
     }
     for (size_t w = 0; w < rule_mask_words(coverage->ruleset); w++)
         if (candidates.words[w])
@@ -158,7 +156,7 @@ void coverage_free(struct coverage *coverage)
 {
     for (size_t field = 0; field < COVERAGE_FIELDS; field++) {
         string_table_free(&coverage->fields[field].keys);
-        buffer_free(&coverage->fields[field].heads);
-        buffer_free(&coverage->fields[field].links);
+        array_free(&coverage->fields[field].heads);
+        array_free(&coverage->fields[field].links);
     }
 }

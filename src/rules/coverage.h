@@ -1,4 +1,5 @@
-/* Whether some rule by address limits every request that a match fits. */
+/* Whether every request that a `match` selects is also limited by some rule by address. If not, a
+ * client can escape a limit by inventing keys. */
 #ifndef PENSTOCK_RULES_COVERAGE_H
 #define PENSTOCK_RULES_COVERAGE_H
 
@@ -11,13 +12,20 @@ enum coverage_field {
     COVERAGE_FIELDS,
 };
 
+/* An item in the list of patterns under one key. Links are numbered from 1, and 0 ends a list. */
+struct coverage_link {
+    const struct text *pattern;
+    uint32_t rule;
+    uint32_t previous;
+};
+
 /* One field's patterns, of all the rules by address. */
 struct coverage_patterns {
-    struct string_table keys; /* each pattern's own text, and its stem */
-    struct buffer heads;      /* for each key, a uint32_t: its latest link's number plus 1 */
-    struct buffer links;      /* of struct coverage_link */
-    size_t longest_stem;      /* in bytes */
-    struct rule_mask absent;  /* the rules that do not have the field, which anything fits */
+    struct string_table keys; /* each pattern's own text, and its prefix */
+    ARRAY_OF(uint32_t) heads; /* for each key, the number of its latest link */
+    ARRAY_OF(struct coverage_link) links;
+    size_t longest_prefix;   /* in bytes */
+    struct rule_mask absent; /* the rules without this field, which match any value */
 };
 
 struct coverage {
@@ -30,7 +38,7 @@ struct coverage {
 enum coverage_result {
     COVERED,
     NOT_COVERED,
-    COVERAGE_UNKNOWN, /* memory ran out, or the work that is allowed for a file */
+    COVERAGE_UNKNOWN, /* memory or work_left ran out */
 };
 
 void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset);

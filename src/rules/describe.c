@@ -1,7 +1,7 @@
-/* Rules in plain words. */
+#include "rules/describe.h"
+
 #include <inttypes.h>
 
-#include "rules/ruleset.h"
 #include "rules/stores.h"
 
 static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
@@ -122,7 +122,7 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     }
     if (rule->cost != 1)
         buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    if (!by_caller && rule_has_sent_part(rule))
+    if (!by_caller && rule_has_client_chosen_part(rule))
         buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
     if (rule->wait_ns)
         add_duration(out, "  A request is held for up to ", rule->wait_ns,

@@ -1,5 +1,4 @@
-/* YAML as a tree. libyaml's own loader has no bound on depth, or on what aliases expand to. */
-#include "rules/loader.h"
+#include "rules/document.h"
 
 enum {
     DEPTH_MAX = 16,
@@ -36,7 +35,7 @@ static void set_anchor(struct loader *loader, const yaml_char_t *name, struct no
     if (string_table_add(&loader->anchor_names, text_of((const char *)name)) < count)
         load_fail(loader, node->line, "the anchor %s is given twice",
                   pk_quote((const char *)name).text);
-    buffer_add(&loader->anchors, (struct text){(const char *)&node, sizeof(struct node *)});
+    array_add(&loader->anchors, node);
     if (loader->anchors.failed || loader->anchor_names.count == count)
         load_fail(loader, 0, "out of memory");
 }
@@ -44,7 +43,7 @@ static void set_anchor(struct loader *loader, const yaml_char_t *name, struct no
 static void copy_anchor(struct loader *loader, const char *name, struct node *node)
 {
     uint32_t number = string_table_find(&loader->anchor_names, text_of(name));
-    const struct node *const *anchors = (const void *)loader->anchors.bytes;
+    struct node *const *anchors = loader->anchors.items;
     /* A list or map gets its weight when it ends, so it cannot hold itself. */
     if (number == NO_STRING || !anchors[number]->weight)
         load_fail(loader, node->line, "there is no anchor %s; %s", pk_quote(name).text,
@@ -78,7 +77,7 @@ static struct node *start_node(struct loader *loader)
     if (event->type == YAML_ALIAS_EVENT) {
         copy_anchor(loader, (const char *)event->data.alias.anchor, node);
     } else if (event->type == YAML_SCALAR_EVENT) {
-        node->text = load_keep(loader, (struct text){(const char *)event->data.scalar.value,
+        node->text = load_copy(loader, (struct text){(const char *)event->data.scalar.value,
                                                      event->data.scalar.length});
         node->weight = NODE_WEIGHT + node->text.size;
         node->is_merge_key = text_equal(node->text, TEXT("<<")) &&

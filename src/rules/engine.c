@@ -7,8 +7,10 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "rules/limit_list.h"
+#include "rules/limiters.h"
 #include "rules/stores.h"
 #include "rules/transaction.h"
+#include "rules/warn.h"
 
 enum {
     SHARDS_MAX = 64
@@ -209,7 +211,7 @@ static bool reload(penstock_rules *rules, penstock_error *error)
     struct version_reference old = rules_acquire(rules, NULL);
     rules_publish(rules, version);
     if (rules->limiter_options.store)
-        ruleset_take_over(version->ruleset, old.version->ruleset);
+        ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
     counter_add(&rules->reloads, 1);
     log_warnings(rules, version->ruleset);
     rules_release(rules, old, NULL);

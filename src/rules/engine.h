@@ -14,6 +14,7 @@
 #include "rules/counters.h"
 #include "rules/health.h"
 #include "rules/holds.h"
+#include "rules/load.h"
 #include "rules/log.h"
 #include "rules/ruleset.h"
 

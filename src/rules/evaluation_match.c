@@ -1,6 +1,7 @@
 /* Giving an evaluation its matched rules. */
 #include "rules/evaluation.h"
 #include "rules/key.h"
+#include "rules/path_index.h"
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold)
 {
@@ -53,8 +54,8 @@ static void add_rule(struct evaluation *evaluation, const struct ruleset *rulese
         forbid(evaluation, rule, FORBIDDEN_NO_KEY);
 }
 
-static void add_fitting_rules(struct evaluation *evaluation, const struct ruleset *ruleset,
-                              struct prepared_request *prepared)
+static void add_matching_rules(struct evaluation *evaluation, const struct ruleset *ruleset,
+                               struct prepared_request *prepared)
 {
     struct rule_mask candidates;
     path_index_search(ruleset, prepared, &candidates);
@@ -63,7 +64,7 @@ static void add_fitting_rules(struct evaluation *evaluation, const struct rulese
         for (uint64_t word = candidates.words[w] & ~left_out; word && !evaluation->forbidden;
              word &= word - 1) {
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
-            if (rule_fits(rule, prepared))
+            if (rule_matches(rule, prepared))
                 add_rule(evaluation, ruleset, rule, prepared);
         }
     }
@@ -78,7 +79,7 @@ void evaluation_add_request(struct evaluation *evaluation, const struct ruleset 
         return;
     }
     if (!is_exempt(&ruleset->unless, &prepared))
-        add_fitting_rules(evaluation, ruleset, &prepared);
+        add_matching_rules(evaluation, ruleset, &prepared);
     prepared_request_free(&prepared);
 }
 

@@ -259,7 +259,7 @@ const struct limit_set *key_from_parts(const struct ruleset *ruleset, const stru
 static bool falls_back_on_address(const struct rule *rule)
 {
     return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, KEY_CALLER) &&
-           (rule_has_sent_part(rule) || rule_has_part(rule, KEY_HOST));
+           (rule_has_client_chosen_part(rule) || rule_has_part(rule, KEY_HOST));
 }
 
 const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,

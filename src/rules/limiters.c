@@ -1,8 +1,9 @@
-/* Opening the rules' limiters, and handing over from the rules that were in force. */
+#include "rules/limiters.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "rules/ruleset.h"
 
 struct stored_name {
     char text[256];
@@ -12,7 +13,8 @@ struct limit_text {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
 };
 
-/* A shadow rule counts under another name, so that enforcing it enforces none of its bans. */
+/* A shadow rule counts under a separate name, so that its bans do not take effect when the rule is
+ * later enforced. */
 static struct stored_name stored_name(const struct rule *rule, const char *prefix)
 {
     struct stored_name name;
@@ -26,9 +28,9 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
     struct stored_name name = stored_name(rule, options.name);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     options.name = name.text;
-    for (size_t a = 0; a < rule->limit_set_count; a++) {
-        for (size_t i = 0; i < rule->limit_sets[a].count; i++) {
-            struct rule_limit *limit = &rule->limit_sets[a].limits[i];
+    for (size_t s = 0; s < rule->limit_set_count; s++) {
+        for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
+            struct rule_limit *limit = &rule->limit_sets[s].limits[i];
             penstock_error cause;
             limit->limiter =
                 penstock_open(penstock_limit_format(&limit->limit, text), &options, &cause);
@@ -49,25 +51,12 @@ bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_er
     return true;
 }
 
-void ruleset_close(struct ruleset *ruleset)
-{
-    for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
-         rule++) {
-        for (size_t a = 0; a < rule->limit_set_count; a++) {
-            for (size_t i = 0; i < rule->limit_sets[a].count; i++) {
-                penstock_close(rule->limit_sets[a].limits[i].limiter);
-                rule->limit_sets[a].limits[i].limiter = NULL;
-            }
-        }
-    }
-}
-
 static size_t limit_count(const struct ruleset *ruleset)
 {
     size_t count = 0;
     for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
-        for (size_t a = 0; a < ruleset->rules[r].limit_set_count; a++)
-            count += ruleset->rules[r].limit_sets[a].count;
+        for (size_t s = 0; s < ruleset->rules[r].limit_set_count; s++)
+            count += ruleset->rules[r].limit_sets[s].count;
     return count;
 }
 
@@ -75,9 +64,9 @@ static size_t list_limiters(const struct ruleset *ruleset, penstock_limiter **li
 {
     size_t count = 0;
     for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
-        for (size_t a = 0; a < ruleset->rules[r].limit_set_count; a++)
-            for (size_t i = 0; i < ruleset->rules[r].limit_sets[a].count; i++)
-                limiters[count++] = ruleset->rules[r].limit_sets[a].limits[i].limiter;
+        for (size_t s = 0; s < ruleset->rules[r].limit_set_count; s++)
+            for (size_t i = 0; i < ruleset->rules[r].limit_sets[s].count; i++)
+                limiters[count++] = ruleset->rules[r].limit_sets[s].limits[i].limiter;
     return count;
 }
 
@@ -89,11 +78,11 @@ static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
         names[r] = stored_name(rule, prefix);
-        for (size_t a = 0; a < rule->limit_set_count; a++)
-            for (size_t i = 0; i < rule->limit_sets[a].count; i++, count++)
+        for (size_t s = 0; s < rule->limit_set_count; s++)
+            for (size_t i = 0; i < rule->limit_sets[s].count; i++, count++)
                 limits[count] = (penstock_named_limit){
                     names[r].text,
-                    penstock_limit_format(&rule->limit_sets[a].limits[i].limit, texts[count].text)};
+                    penstock_limit_format(&rule->limit_sets[s].limits[i].limit, texts[count].text)};
     }
     return count;
 }
@@ -118,7 +107,8 @@ bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
     return status == PENSTOCK_OK;
 }
 
-/* The old limiters whose counts change, and what to. */
+/* The arguments for penstock_set_limits: the old limiters whose rates change, and their new limits.
+ */
 struct changes {
     penstock_limiter **limiters;
     const char **limits;
@@ -131,7 +121,8 @@ static void add_changes(struct changes *changes, const struct limit_set *old,
 {
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
-            if (!limits_clash(&from->limit, &to->limit) || from->limit.count == to->limit.count)
+            if (!limits_share_state(&from->limit, &to->limit) ||
+                from->limit.count == to->limit.count)
                 continue;
             size_t i = changes->count++;
             changes->limiters[i] = from->limiter;
@@ -148,17 +139,17 @@ static void list_changes(struct changes *changes, const struct ruleset *ruleset,
         if (!to || to->shadow != from->shadow)
             continue;
         add_changes(changes, from->limit_sets, to->limit_sets);
-        for (size_t a = 1; a < from->limit_set_count; a++) {
-            const char *name = from->limit_sets[a].name;
+        for (size_t s = 1; s < from->limit_set_count; s++) {
+            const char *name = from->limit_sets[s].name;
             const struct limit_set *successor = name ? rule_find_override(to, text_of(name)) : NULL;
             if (successor)
-                add_changes(changes, &from->limit_sets[a], successor);
+                add_changes(changes, &from->limit_sets[s], successor);
         }
     }
 }
 
 /* If this fails, each key takes on its new rate at its next request instead. */
-void ruleset_take_over(const struct ruleset *ruleset, struct ruleset *old)
+void ruleset_apply_new_rates(const struct ruleset *ruleset, struct ruleset *old)
 {
     size_t most = limit_count(old) + 1;
     struct changes changes = {calloc(most, sizeof(penstock_limiter *)),

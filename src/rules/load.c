@@ -1,8 +1,12 @@
-/* Reading a whole rules file, or making rules from the command line. */
+#include "rules/load.h"
+
 #include <stdlib.h>
 
-#include "rules/loader.h"
+#include "rules/load_match.h"
+#include "rules/load_rule.h"
+#include "rules/load_value.h"
 #include "rules/match.h"
+#include "rules/path_index.h"
 #include "rules/stores.h"
 
 enum {
@@ -71,11 +75,11 @@ static void load_store(struct loader *loader, const struct node *node)
     load_string(loader, node, "store", &ruleset->store);
     struct text variable = store_url_variable(ruleset->store);
     if (variable.size) {
-        ruleset->store_variable = load_keep(loader, variable).bytes;
+        ruleset->store_variable = load_copy(loader, variable).bytes;
         struct text value = text_trim(text_bare_line(text_of(getenv(ruleset->store_variable))));
         if (!value.size)
             return;
-        ruleset->store = load_keep(loader, value).bytes;
+        ruleset->store = load_copy(loader, value).bytes;
     } else if (ruleset->store[0] == '$') {
         load_fail(loader, node->line,
                   "write a variable as ${NAME}, with no default and nothing before or after it");
@@ -92,12 +96,12 @@ static void load_store(struct loader *loader, const struct node *node)
                   buffer_string(&loader->scratch));
     }
     store_url_resolve(&loader->scratch, ruleset->store, load_folder(loader));
-    ruleset->store = load_keep_scratch(loader).bytes;
+    ruleset->store = load_copy_scratch(loader).bytes;
 }
 
 static struct text load_client_header(struct loader *loader, const struct node *node)
 {
-    struct text name = load_keep(loader, text_trim(load_text(loader, node, "client_header")));
+    struct text name = load_copy(loader, text_trim(load_text(loader, node, "client_header")));
     if (!is_token(name))
         load_fail(loader, node->line, "%s is no header's name; write one, such as CF-Connecting-IP",
                   pk_quote(name.bytes).text);
@@ -169,7 +173,7 @@ static void load_top(struct loader *loader, const struct node *file,
     load_number(loader, fields[HELD], names[HELD], 0, 1000000, &ruleset->max_held);
     load_number(loader, fields[HELD_PER_KEY], names[HELD_PER_KEY], 0, 1000000,
                 &ruleset->max_held_per_key);
-    load_flag(loader, fields[X_HEADERS], names[X_HEADERS], &ruleset->x_ratelimit_headers);
+    load_boolean(loader, fields[X_HEADERS], names[X_HEADERS], &ruleset->x_ratelimit_headers);
     if (fields[HEADERS])
         ruleset->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
     if (fields[STORE])
@@ -223,12 +227,12 @@ static struct text read_rules_file(struct loader *loader)
 
 static bool load_into(struct loader *loader, const struct ruleset_source *source)
 {
-    if (setjmp(loader->out))
+    if (setjmp(loader->on_failure))
         return false;
     set_defaults(loader);
     if (source->path) {
         buffer_add_printable(&loader->scratch, text_of(source->path));
-        loader->shown_path = loader->ruleset->path = load_keep_scratch(loader).bytes;
+        loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
         load_top(
             loader,
             load_document(loader, source->content ? *source->content : read_rules_file(loader)),
@@ -259,7 +263,7 @@ struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error
     string_table_free(&loader.merged_names);
     if (loader.input)
         fclose(loader.input);
-    buffer_free(&loader.anchors);
+    array_free(&loader.anchors);
     buffer_free(&loader.file);
     buffer_free(&loader.scratch);
     if (loaded)

@@ -1,10 +1,11 @@
-/* Reading the keys that overrides list, in the rules file and in keys files. Only their hashes are
- * kept, and a keys file is never in memory whole. */
+#include "rules/load_keys.h"
+
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/numbers.h"
 #include "rules/key.h"
-#include "rules/loader.h"
+#include "rules/load_value.h"
 
 enum {
     KEYS_FILES_MAX_BYTES = 64 << 20
@@ -61,7 +62,7 @@ static const char *path_of(struct loader *loader, const struct node *node)
     if (name.bytes[0] != '/')
         buffer_add(&loader->scratch, load_folder(loader));
     buffer_add(&loader->scratch, name);
-    return load_keep_scratch(loader).bytes;
+    return load_copy_scratch(loader).bytes;
 }
 
 static void read_file(struct loader *loader, struct pass *pass, const struct node *node,
@@ -69,7 +70,7 @@ static void read_file(struct loader *loader, struct pass *pass, const struct nod
 {
     struct load_input input = {path_of(loader, node), node->line, .most_bytes = most_bytes};
     buffer_add_printable(&loader->scratch, text_of(input.path));
-    const char *shown_path = load_keep_scratch(loader).bytes;
+    const char *shown_path = load_copy_scratch(loader).bytes;
     struct buffer *unread = &loader->file;
     unsigned number = 1;
     load_open(loader, &input);

@@ -1,5 +1,6 @@
-/* Reading `match`, `unless` and lists of networks. */
-#include "rules/loader.h"
+#include "rules/load_match.h"
+
+#include "rules/load_value.h"
 #include "rules/request.h"
 
 struct networks load_networks(struct loader *loader, const struct node *node, const char *what)
@@ -25,7 +26,7 @@ static struct texts load_texts(struct loader *loader, const struct node *node, c
     struct texts texts = {load_allocate(loader, items.count, sizeof(struct text)), 0};
     for (const struct node *item = items.first; texts.count < items.count; item = item->next) {
         read(loader, item->line, text_trim(load_text(loader, item, what)), &loader->scratch);
-        texts.items[texts.count++] = load_keep_scratch(loader);
+        texts.items[texts.count++] = load_copy_scratch(loader);
     }
     return texts;
 }

@@ -1,6 +1,11 @@
-/* Reading one rule: its key, limits and overrides. */
+#include "rules/load_rule.h"
+
+#include <stdio.h>
+
 #include "rules/answer.h"
-#include "rules/loader.h"
+#include "rules/load_keys.h"
+#include "rules/load_match.h"
+#include "rules/load_value.h"
 #include "rules/request.h"
 
 enum {
@@ -77,9 +82,9 @@ void load_policies(struct loader *loader, const struct rule *rule, struct limit_
                           penstock_duration_format(limit->period_ns, period));
         if (ties > 1)
             buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
-        limit_set->limits[i].policy = load_keep_scratch(loader);
+        limit_set->limits[i].policy = load_copy_scratch(loader);
         policy_item_write(&loader->scratch, &limit_set->limits[i]);
-        limit_set->limits[i].policy_item = load_keep_scratch(loader);
+        limit_set->limits[i].policy_item = load_copy_scratch(loader);
     }
 }
 
@@ -96,7 +101,7 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
                   "all clients share this rule's key, so one could get everyone banned; remove the "
                   "ban, or add ip to the key");
     for (size_t i = 0; i < limit_set->count; i++)
-        if (limits_clash(&limit_set->limits[i].limit, &limit))
+        if (limits_share_state(&limit_set->limits[i].limit, &limit))
             load_fail(loader, node->line,
                       "limit %s has the algorithm and period of another; keep the stricter one",
                       pk_quote(node->text.bytes).text);
@@ -190,8 +195,8 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
             "a value of if_missing", if_missing);
     load_number(loader, fields[COST], "cost", 0, INT64_MAX, &rule->cost);
     load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
-    load_flag(loader, fields[SHADOW], "shadow", &rule->shadow);
-    load_flag(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);
+    load_boolean(loader, fields[SHADOW], "shadow", &rule->shadow);
+    load_boolean(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);
 
     struct items overrides = items_of(fields[OVERRIDES]);
     if (overrides.count > OVERRIDES_MAX)

@@ -4,6 +4,7 @@
 #define PENSTOCK_RULES_LOG_H
 
 #include <penstock-rules.h>
+#include <stdio.h>
 
 #include "rules/evaluation.h"
 

@@ -25,19 +25,21 @@ bool ruleset_need_url(const struct ruleset *ruleset)
     return any_needs_url(ruleset->unless.items, ruleset->unless.count);
 }
 
-static void add_substrings(struct buffer *substrings, const struct texts *patterns)
+typedef ARRAY_OF(struct text) text_array;
+
+static void add_substrings(text_array *substrings, const struct texts *patterns)
 {
     for (size_t i = 0; i < patterns->count; i++) {
         struct text rest = patterns->items[i];
         for (text_cut(&rest, '*'); text_find(rest, '*') < rest.size;) {
             struct text piece = text_cut(&rest, '*');
             if (piece.size)
-                buffer_add(substrings, (struct text){(const char *)&piece, sizeof piece});
+                array_add(substrings, piece);
         }
     }
 }
 
-static void add_substrings_of_matches(struct buffer *substrings, const struct match *matches,
+static void add_substrings_of_matches(text_array *substrings, const struct match *matches,
                                       size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -51,17 +53,16 @@ static void add_substrings_of_matches(struct buffer *substrings, const struct ma
 
 bool ruleset_index_substrings(struct ruleset *ruleset)
 {
-    struct buffer substrings = {0};
+    text_array substrings = {0};
     add_substrings_of_matches(&substrings, ruleset->unless.items, ruleset->unless.count);
     for (size_t i = 0; i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
         add_substrings_of_matches(&substrings, &rule->match, 1);
         add_substrings_of_matches(&substrings, rule->unless.items, rule->unless.count);
     }
-    bool ok =
-        !substrings.failed && substring_index_build(&ruleset->substrings, (void *)substrings.bytes,
-                                                    substrings.size / sizeof(struct text));
-    buffer_free(&substrings);
+    bool ok = !substrings.failed &&
+              substring_index_build(&ruleset->substrings, substrings.items, substrings.count);
+    array_free(&substrings);
     return ok;
 }
 
@@ -159,7 +160,7 @@ static const char *find_piece(const struct haystack *haystack, size_t skipped, s
 }
 
 /* Each piece between two stars is taken at its first place, which never needs undoing. */
-static bool fits(struct text pattern, const struct haystack *haystack)
+static bool glob_matches(struct text pattern, const struct haystack *haystack)
 {
     struct text text = haystack->text;
     if (text_find(pattern, '*') == pattern.size)
@@ -181,74 +182,75 @@ static bool fits(struct text pattern, const struct haystack *haystack)
            text_equal(text_from(text, text.size - pattern.size), pattern);
 }
 
-static bool fits_as_path(struct text pattern, const struct haystack *path)
+static bool path_glob_matches(struct text pattern, const struct haystack *path)
 {
-    return fits(pattern, path) ||
+    return glob_matches(pattern, path) ||
            (pattern.size >= 2 && text_equal(text_from(pattern, pattern.size - 2), TEXT("/*")) &&
-            fits((struct text){pattern.bytes, pattern.size - 2}, path));
+            glob_matches((struct text){pattern.bytes, pattern.size - 2}, path));
 }
 
-bool pattern_fits(struct text pattern, struct text text)
+bool pattern_matches(struct text pattern, struct text text)
 {
-    return fits(pattern, &(struct haystack){.text = text});
+    return glob_matches(pattern, &(struct haystack){.text = text});
 }
 
-bool path_pattern_fits(struct text pattern, struct text path)
+bool path_pattern_matches(struct text pattern, struct text path)
 {
-    return fits_as_path(pattern, &(struct haystack){.text = path});
+    return path_glob_matches(pattern, &(struct haystack){.text = path});
 }
 
-bool method_fits(struct text pattern, struct text method)
+bool method_matches(struct text pattern, struct text method)
 {
     return text_equal_nocase(pattern, method) || text_equal(pattern, TEXT("*")) ||
            (text_equal_nocase(pattern, TEXT("GET")) && text_equal_nocase(method, TEXT("HEAD")));
 }
 
-static bool any_method_fits(const struct texts *patterns, struct text method)
+static bool any_method_matches(const struct texts *patterns, struct text method)
 {
     for (size_t i = 0; i < patterns->count; i++)
-        if (method_fits(patterns->items[i], method))
+        if (method_matches(patterns->items[i], method))
             return true;
     return !patterns->count;
 }
 
-static bool any_fits(const struct texts *patterns, struct haystack haystack,
-                     bool (*fit)(struct text, const struct haystack *))
+static bool any_matches(const struct texts *patterns, struct haystack haystack,
+                        bool (*matches)(struct text, const struct haystack *))
 {
     for (size_t i = 0; i < patterns->count; i++)
-        if (fit(patterns->items[i], &haystack))
+        if (matches(patterns->items[i], &haystack))
             return true;
     return !patterns->count;
 }
 
-static bool any_path_fits(const struct texts *patterns, struct prepared_request *prepared,
-                          struct text path)
+static bool any_path_matches(const struct texts *patterns, struct prepared_request *prepared,
+                             struct text path)
 {
-    return any_fits(patterns, part_of_url(prepared, path), fits_as_path);
+    return any_matches(patterns, part_of_url(prepared, path), path_glob_matches);
 }
 
-static bool header_fits(const struct header_match *match, struct prepared_request *prepared)
+static bool header_matches(const struct header_match *match, struct prepared_request *prepared)
 {
     const struct header *headers = prepared->request->headers;
     size_t position = prepared->url.size;
     for (size_t i = 0; i < prepared->request->header_count; position += headers[i++].value.size)
         if (text_equal_nocase(headers[i].name, match->name) &&
-            any_fits(&match->values, (struct haystack){headers[i].value, prepared, position}, fits))
+            any_matches(&match->values, (struct haystack){headers[i].value, prepared, position},
+                        glob_matches))
             return true;
     return false;
 }
 
-static bool fits_but_for_path(const struct match *match, struct prepared_request *prepared)
+static bool matches_except_path(const struct match *match, struct prepared_request *prepared)
 {
     const struct request *request = prepared->request;
     if (match->networks.count &&
         (request->client_name.size || !networks_hold(&match->networks, &request->client)))
         return false;
     for (size_t i = 0; i < match->header_count; i++)
-        if (!header_fits(&match->headers[i], prepared))
+        if (!header_matches(&match->headers[i], prepared))
             return false;
-    return any_method_fits(&match->methods, request->method) &&
-           any_fits(&match->hosts, part_of_url(prepared, prepared->host), fits);
+    return any_method_matches(&match->methods, request->method) &&
+           any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches);
 }
 
 static bool resolves_otherwise(const struct prepared_request *prepared)
@@ -263,21 +265,21 @@ bool is_exempt(const struct matches *unless, struct prepared_request *prepared)
 {
     for (size_t i = 0; i < unless->count; i++) {
         const struct match *match = &unless->items[i];
-        if (any_path_fits(&match->paths, prepared, prepared->path) &&
-            any_path_fits(&match->clean_paths, prepared, prepared->clean_path) &&
-            any_path_fits(&match->clean_paths, prepared, prepared->resolved_path) &&
-            fits_but_for_path(match, prepared))
+        if (any_path_matches(&match->paths, prepared, prepared->path) &&
+            any_path_matches(&match->clean_paths, prepared, prepared->clean_path) &&
+            any_path_matches(&match->clean_paths, prepared, prepared->resolved_path) &&
+            matches_except_path(match, prepared))
             return true;
     }
     return false;
 }
 
-bool rule_fits(const struct rule *rule, struct prepared_request *prepared)
+bool rule_matches(const struct rule *rule, struct prepared_request *prepared)
 {
     const struct match *match = &rule->match;
-    return (any_path_fits(&match->paths, prepared, prepared->path) ||
-            any_path_fits(&match->clean_paths, prepared, prepared->clean_path) ||
+    return (any_path_matches(&match->paths, prepared, prepared->path) ||
+            any_path_matches(&match->clean_paths, prepared, prepared->clean_path) ||
             (resolves_otherwise(prepared) &&
-             any_path_fits(&match->clean_paths, prepared, prepared->resolved_path))) &&
-           fits_but_for_path(match, prepared) && !is_exempt(&rule->unless, prepared);
+             any_path_matches(&match->clean_paths, prepared, prepared->resolved_path))) &&
+           matches_except_path(match, prepared) && !is_exempt(&rule->unless, prepared);
 }

@@ -1,4 +1,4 @@
-/* Which rules a request fits. */
+/* Which rules a request matches. */
 #ifndef PENSTOCK_RULES_MATCH_H
 #define PENSTOCK_RULES_MATCH_H
 
@@ -18,7 +18,7 @@ struct prepared_request {
 
 bool ruleset_need_url(const struct ruleset *ruleset);
 
-/* The subject's texts live in `scratch`. False without memory; if true, call prepared_request_free.
+/* The prepared texts live in `scratch`. False without memory; if true, call prepared_request_free.
  */
 bool prepare_request(struct prepared_request *prepared, const struct ruleset *ruleset,
                      const struct request *request, struct buffer *scratch);
@@ -28,15 +28,15 @@ void prepared_request_free(struct prepared_request *prepared);
 bool ruleset_index_substrings(struct ruleset *ruleset);
 
 /* In a pattern, * stands for any text. */
-bool pattern_fits(struct text pattern, struct text text);
+bool pattern_matches(struct text pattern, struct text text);
 
-/* The same, but a pattern that ends in a slash and a star also fits the path before them. */
-bool path_pattern_fits(struct text pattern, struct text path);
+/* The same, but a pattern that ends in a slash and a star also matches the path before them. */
+bool path_pattern_matches(struct text pattern, struct text path);
 
-bool method_fits(struct text pattern, struct text method);
+bool method_matches(struct text pattern, struct text method);
 
 bool is_exempt(const struct matches *unless, struct prepared_request *prepared);
-bool rule_fits(const struct rule *rule, struct prepared_request *prepared);
+bool rule_matches(const struct rule *rule, struct prepared_request *prepared);
 
 /* A bit for each rule. */
 struct rule_mask {
@@ -52,15 +52,5 @@ static inline void rule_mask_add(uint64_t *words, size_t rule)
 {
     words[rule / 64] |= UINT64_C(1) << rule % 64;
 }
-
-/* A pattern's whole segments before any star. */
-struct text pattern_stem(struct text pattern);
-
-/* False without memory. */
-bool path_index_build(struct ruleset *ruleset);
-
-/* Finds the rules that are worth trying. */
-void path_index_search(const struct ruleset *ruleset, const struct prepared_request *prepared,
-                       struct rule_mask *found);
 
 #endif

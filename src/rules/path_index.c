@@ -1,14 +1,13 @@
-/* A pattern's stem is its whole segments before any star. A path can fit it only by starting with
- * that stem, so looking up a path's few beginnings finds every rule that could match. */
+#include "rules/path_index.h"
+
 #include "base/numbers.h"
-#include "rules/match.h"
 
 struct rule_link {
     size_t rule;
     struct rule_link *next;
 };
 
-struct text pattern_stem(struct text pattern)
+struct text pattern_prefix(struct text pattern)
 {
     size_t star = text_find(pattern, '*');
     if (star < pattern.size) {
@@ -22,8 +21,8 @@ static bool index_patterns(struct ruleset *ruleset, size_t rule, const struct te
 {
     struct path_index *index = &ruleset->index;
     for (size_t i = 0; i < patterns->count; i++) {
-        struct text stem = pattern_stem(patterns->items[i]);
-        uint32_t number = string_table_add(&index->stems, stem);
+        struct text prefix = pattern_prefix(patterns->items[i]);
+        uint32_t number = string_table_add(&index->prefixes, prefix);
         if (number == NO_STRING)
             return false;
         if (index->rules[number] && index->rules[number]->rule == rule)
@@ -34,10 +33,10 @@ static bool index_patterns(struct ruleset *ruleset, size_t rule, const struct te
         *link = (struct rule_link){rule, index->rules[number]};
         index->rules[number] = link;
         size_t depth = 0;
-        for (size_t at = 0; at < stem.size; at++)
-            depth += stem.bytes[at] == '/';
+        for (size_t at = 0; at < prefix.size; at++)
+            depth += prefix.bytes[at] == '/';
         index->depth = max_u64(index->depth, depth);
-        index->longest_stem = max_u64(index->longest_stem, stem.size);
+        index->longest_prefix = max_u64(index->longest_prefix, prefix.size);
     }
     return true;
 }
@@ -67,8 +66,9 @@ bool path_index_build(struct ruleset *ruleset)
 
 static void search_path(const struct path_index *index, struct text path, struct rule_mask *found)
 {
-    for (size_t depth = 0, end = 0; depth <= index->depth && end <= index->longest_stem; depth++) {
-        uint32_t number = string_table_find(&index->stems, (struct text){path.bytes, end});
+    for (size_t depth = 0, end = 0; depth <= index->depth && end <= index->longest_prefix;
+         depth++) {
+        uint32_t number = string_table_find(&index->prefixes, (struct text){path.bytes, end});
         for (const struct rule_link *link = number == NO_STRING ? NULL : index->rules[number]; link;
              link = link->next)
             rule_mask_add(found->words, link->rule);
@@ -82,7 +82,7 @@ void path_index_search(const struct ruleset *ruleset, const struct prepared_requ
                        struct rule_mask *found)
 {
     memcpy(found->words, ruleset->index.others, rule_mask_words(ruleset) * sizeof(uint64_t));
-    if (!ruleset->index.stems.count)
+    if (!ruleset->index.prefixes.count)
         return;
     search_path(&ruleset->index, prepared->path, found);
     if (!text_equal(prepared->path, prepared->clean_path))

@@ -1,4 +1,3 @@
-/* The life of a set of rules, and looking things up in it. */
 #include "rules/ruleset.h"
 
 #include <stdlib.h>
@@ -23,6 +22,19 @@ void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
     return allocation->bytes;
 }
 
+void ruleset_close(struct ruleset *ruleset)
+{
+    for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
+         rule++) {
+        for (size_t s = 0; s < rule->limit_set_count; s++) {
+            for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
+                penstock_close(rule->limit_sets[s].limits[i].limiter);
+                rule->limit_sets[s].limits[i].limiter = NULL;
+            }
+        }
+    }
+}
+
 void ruleset_free(struct ruleset *ruleset)
 {
     if (!ruleset)
@@ -34,7 +46,7 @@ void ruleset_free(struct ruleset *ruleset)
         string_table_free(&rule->overrides.names);
     }
     string_table_free(&ruleset->names);
-    string_table_free(&ruleset->index.stems);
+    string_table_free(&ruleset->index.prefixes);
     string_table_free(&ruleset->warnings);
     string_table_free(&ruleset->header_names);
     substring_index_free(&ruleset->substrings);
@@ -67,7 +79,7 @@ bool rule_has_part(const struct rule *rule, enum key_source source)
     return false;
 }
 
-bool rule_has_sent_part(const struct rule *rule)
+bool rule_has_client_chosen_part(const struct rule *rule)
 {
     return rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
            rule_has_part(rule, KEY_QUERY);

@@ -3,8 +3,6 @@
 #ifndef PENSTOCK_RULES_RULESET_H
 #define PENSTOCK_RULES_RULESET_H
 
-#include <stdio.h>
-
 #include "base/array.h"
 #include "base/string_table.h"
 #include "rules/address.h"
@@ -32,7 +30,7 @@ struct header_match {
     struct texts values;
 };
 
-/* Every list that is not empty must have an item that fits. */
+/* A request matches if, in each list that is not empty, at least one item matches. */
 struct match {
     struct texts methods;
     struct texts hosts;       /* as request_host gives them */
@@ -73,22 +71,22 @@ struct rule_limit {
     penstock_limiter *limiter;
 };
 
-/* The limits that apply together to a key: a rule's own, or an override's. None is "unlimited". */
+/* The limits that apply together to a key: a rule's own, or an override's. An empty set means
+ * "unlimited". */
 struct limit_set {
-    const char *name; /* NULL for the rule's own, and an override without one */
+    const char *name; /* NULL for the rule's own set, and for an unnamed override */
     struct rule_limit *limits;
     size_t count;
     size_t key_count;
     unsigned line;
 };
 
-/* Finds the first override that lists a key, in the same time however many are listed. */
+/* Finds the first override that lists a key, in constant time. */
 struct override_index {
-    struct key_map keys; /* to places in the rule's limit sets */
-    struct string_table
-        names; /* numbered as the overrides are; one without a name has a stand-in */
-    /* For a rule by address: the lengths of its networks, each with the first override that has
-     * one, in the order of those overrides. */
+    struct key_map keys;       /* from a key to an index into the rule's limit_sets */
+    struct string_table names; /* in the overrides' order; "#N" for an unnamed one */
+    /* For a rule by address: each prefix length that is listed, and the first override that lists a
+     * network of that length. They are sorted by that override. */
     uint8_t prefix_bits[129];
     uint16_t first_with_prefix[129];
     size_t prefix_count;
@@ -117,13 +115,13 @@ struct rule {
     struct override_index overrides;
 };
 
-/* Finds the rules that a path could match without trying them all. */
+/* See path_index.h. */
 struct path_index {
-    struct string_table stems;
-    struct rule_link **rules; /* for each stem */
-    size_t depth;             /* the most slashes in a stem */
-    size_t longest_stem;      /* in bytes */
-    uint64_t *others;         /* a bit for each rule that has to be tried for every path */
+    struct string_table prefixes;
+    struct rule_link **rules; /* for each prefix */
+    size_t depth;             /* the most slashes in a prefix */
+    size_t longest_prefix;    /* in bytes */
+    uint64_t *others;         /* a bit for each rule without paths, which is always tried */
 };
 
 /* Which draft of the RateLimit fields an answer follows. */
@@ -141,17 +139,17 @@ struct ruleset {
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;
-    const void *extension; /* what the source's extension made of its fields */
+    const void *extension; /* the extension's settings; see load.h */
     struct networks trusted;
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
     unsigned ipv6_prefix;
     struct matches unless;
     struct rule *rules;
     size_t rule_count;
-    struct string_table names; /* numbered as `items` is */
+    struct string_table names; /* numbered as `rules` is */
     struct path_index index;
     struct substring_index substrings;
-    struct string_table warnings; /* whole lines, on what only the text of the files shows */
+    struct string_table warnings; /* found while loading, and kept for ruleset_warn */
 
     /* The headers that are read, in lower case: first the rules' own, then those of proxies. */
     struct string_table header_names;
@@ -160,60 +158,6 @@ struct ruleset {
     bool need_url; /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
-
-/* The fields of a rules file that only `penstock serve` has a use for. Other hosts pass over them.
- */
-enum server_field {
-    FIELD_LISTEN,
-    FIELD_API,
-    FIELD_THREADS,
-    FIELD_MAX_CONNECTIONS,
-    FIELD_IDLE_TIMEOUT,
-    FIELD_REQUEST_TIMEOUT,
-    SERVER_FIELDS,
-};
-
-struct loader;
-struct node;
-
-/* How the server reads those fields along with the rest, so that they fail a load like any other.
- */
-struct ruleset_extension {
-    /* `fields` has the value of each server_field, or NULL. It runs after the other top-level
-     * fields are read, and may change them. */
-    void (*load)(struct loader *loader, const struct node *const *fields, const void *context);
-
-    /* The name of a field that differs although a reload cannot change it, or NULL. */
-    const char *(*field_that_needs_a_restart)(const struct ruleset *old, const struct ruleset *new);
-
-    const void *context;
-};
-
-/* Where rules come from: a file, or limits, which make one rule by address named "default". */
-struct ruleset_source {
-    const char *path;
-    const struct text *content; /* if it is not NULL, it is used in place of reading the file */
-    const penstock_limit *limits;
-    size_t limit_count;
-    const struct ruleset_extension *extension; /* may be NULL */
-};
-
-/* NULL on failure. */
-struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error);
-
-/* Opens every limiter, with the store and clock of `options`. Its name, if any, goes in front of
- * the rules' own. */
-bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error);
-
-bool rule_open(struct rule *rule, penstock_options options, penstock_error *error);
-
-/* Makes room in the store for the rules' limits, at the expense of those of earlier rules. `old`
- * are the rules in force, or NULL. */
-bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
-                       penstock_options options, penstock_error *error);
-
-/* Lets the buckets that `old` filled refill at the rates of `rules` from now on. */
-void ruleset_take_over(const struct ruleset *ruleset, struct ruleset *old);
 
 /* Closes the limiters that are open. */
 void ruleset_close(struct ruleset *ruleset);
@@ -228,24 +172,17 @@ const struct limit_set *rule_find_override(const struct rule *rule, struct text 
 bool rule_has_part(const struct rule *rule, enum key_source source);
 
 /* Whether the key has a header, a cookie or a query parameter, which a client is free to choose. */
-bool rule_has_sent_part(const struct rule *rule);
+bool rule_has_client_chosen_part(const struct rule *rule);
 
 static inline bool rule_is_by_address(const struct rule *rule)
 {
     return rule->key_parts == 1 && rule->key[0].source == KEY_IP;
 }
 
-/* Whether two limits would share their state, and so cannot apply together. */
-static inline bool limits_clash(const penstock_limit *a, const penstock_limit *b)
+/* Limits that would share their state cannot apply together. */
+static inline bool limits_share_state(const penstock_limit *a, const penstock_limit *b)
 {
     return a->algorithm == b->algorithm && a->period_ns == b->period_ns;
 }
-
-/* Prints each rule in plain words. */
-void ruleset_describe(const struct ruleset *ruleset, FILE *out);
-
-/* Calls `warn` with a line on each likely mistake. */
-void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
-                  void *context);
 
 #endif

@@ -73,7 +73,7 @@ penstock_store *store_open_scratch(const char *url, penstock_error *error)
     return penstock_store_open(own, error);
 }
 
-void store_explain(penstock_store *store, penstock_status status, penstock_error *error)
+void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error)
 {
     penstock_error problems[PENSTOCK_PROBLEMS_MAX];
     pk_fail_plainly(error, status);

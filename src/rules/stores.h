@@ -33,6 +33,6 @@ penstock_store *store_open_scratch(const char *url, penstock_error *error);
 
 /* Fills in `error` for a call on the store that failed with `status`: with the store's problem of
  * that kind if it has one, which says more than the status does. */
-void store_explain(penstock_store *store, penstock_status status, penstock_error *error);
+void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error);
 
 #endif

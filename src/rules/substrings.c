@@ -4,21 +4,16 @@
 
 #include "base/numbers.h"
 
-/* A state stands for a prefix of some substrings. State 0 is the empty one. */
-struct automaton_state {
-    uint32_t first_child, child_count;
-    uint32_t fallback;  /* the state of its longest proper suffix that has one */
-    uint32_t substring; /* the longest that it ends with, or 0 */
-};
-
 /* While building: the sorted substrings that start with a state's prefix of `depth` bytes. */
 struct range {
     uint32_t start, end, depth;
 };
 
+typedef ARRAY_OF(struct range) range_array; /* one for each state */
+
 static struct automaton_state *state_at(const struct substring_index *index, uint32_t number)
 {
-    return (struct automaton_state *)(void *)index->states.bytes + number;
+    return &index->states.items[number];
 }
 
 static inline uint32_t step(const struct substring_index *index, uint32_t from, char byte)
@@ -26,7 +21,7 @@ static inline uint32_t step(const struct substring_index *index, uint32_t from, 
     for (; from; from = state_at(index, from)->fallback) {
         const struct automaton_state *state = state_at(index, from);
         for (uint32_t i = 0; i < state->child_count; i++)
-            if (index->labels.bytes[state->first_child + i] == byte)
+            if (index->labels.items[state->first_child + i] == byte)
                 return state->first_child + i;
     }
     return index->first_steps[(uint8_t)byte];
@@ -39,21 +34,22 @@ static int compare_texts(const void *left, const void *right)
     return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
-static bool add_state(struct substring_index *index, struct buffer *ranges, char label,
+static bool add_state(struct substring_index *index, range_array *ranges, char label,
                       struct automaton_state state, struct range range)
 {
-    buffer_add(&index->states, (struct text){(const char *)&state, sizeof state});
-    buffer_add_byte(&index->labels, label);
-    buffer_add(ranges, (struct text){(const char *)&range, sizeof range});
+    array_add(&index->states, state);
+    array_add(&index->labels, label);
+    array_add(ranges, range);
     return !index->states.failed && !index->labels.failed && !ranges->failed;
 }
 
-/* Shallower states have their children already, and a fallback is always one of those. */
-static bool add_children(struct substring_index *index, struct buffer *ranges, uint32_t parent,
+/* States are built breadth first. A fallback state is always shallower than the child that it is
+ * for, so it is complete by now. */
+static bool add_children(struct substring_index *index, range_array *ranges, uint32_t parent,
                          const struct text *substrings)
 {
-    struct range rest = ((const struct range *)(void *)ranges->bytes)[parent];
-    state_at(index, parent)->first_child = (uint32_t)index->labels.size;
+    struct range rest = ranges->items[parent];
+    state_at(index, parent)->first_child = (uint32_t)index->states.count;
     while (rest.start < rest.end && substrings[rest.start].size == rest.depth)
         rest.start++;
     while (rest.start < rest.end) {
@@ -67,7 +63,7 @@ static bool add_children(struct substring_index *index, struct buffer *ranges, u
         if (parent)
             child.fallback = step(index, state_at(index, parent)->fallback, label);
         else
-            index->first_steps[(uint8_t)label] = (uint32_t)index->labels.size;
+            index->first_steps[(uint8_t)label] = (uint32_t)index->states.count;
         child.substring = state_at(index, child.fallback)->substring;
         if (substrings[range.start].size == range.depth) {
             index->suffixes[++index->count] = child.substring;
@@ -85,20 +81,20 @@ bool substring_index_build(struct substring_index *index, struct text *substring
     if (!count)
         return true;
     qsort(substrings, count, sizeof *substrings, compare_texts);
-    struct buffer ranges = {0};
+    range_array ranges = {0};
     index->suffixes = calloc(count + 1, sizeof *index->suffixes);
     bool ok = index->suffixes && add_state(index, &ranges, '\0', (struct automaton_state){0},
                                            (struct range){.end = (uint32_t)count});
-    for (uint32_t state = 0; ok && state < index->labels.size; state++)
+    for (uint32_t state = 0; ok && state < index->states.count; state++)
         ok = add_children(index, &ranges, state, substrings);
-    buffer_free(&ranges);
+    array_free(&ranges);
     return ok;
 }
 
 void substring_index_free(struct substring_index *index)
 {
-    buffer_free(&index->states);
-    buffer_free(&index->labels);
+    array_free(&index->states);
+    array_free(&index->labels);
     free(index->suffixes);
 }
 
@@ -120,7 +116,8 @@ void substring_scan_add(struct substring_scan *scan, struct text text, size_t po
         for (size_t end = min_u64(text.size, (block + 1) * scan->block_bytes - position); i < end;
              i++) {
             state = step(index, state, text.bytes[i]);
-            /* If a substring has the bit already, so have its suffixes. */
+            /* Stop at a substring that is already marked in this block, because its suffixes are
+             * too. */
             for (uint32_t found = state_at(index, state)->substring;
                  found && !(scan->blocks[found] & bit); found = index->suffixes[found])
                 scan->blocks[found] |= bit;

@@ -1,5 +1,7 @@
-/* Likely mistakes in rules that are valid. */
+#include "rules/warn.h"
+
 #include <stdarg.h>
+#include <stdio.h>
 
 #include "rules/coverage.h"
 
@@ -57,7 +59,7 @@ static void check_limit_set(const struct warner *warner, const struct rule *rule
             say(warner, limit_set->line,
                 "under %s a steady client gets one less than the count; use sliding-log", text);
         for (size_t j = 0; j < own->count; j++)
-            shares_a_count = shares_a_count || limits_clash(limit, &own->limits[j].limit);
+            shares_a_count = shares_a_count || limits_share_state(limit, &own->limits[j].limit);
         const struct rule *namesake = ruleset_find(warner->ruleset, limit_set->limits[i].policy);
         if (namesake && namesake != rule)
             say(warner, limit_set->line,
@@ -114,7 +116,7 @@ static void check_spellings(const struct warner *warner, const struct rule *rule
                 "the "
                 "value with * in place of the scheme",
                 rule->name, rule->match.headers[i].name.bytes);
-    if (rule->ignore_case && !rule_has_sent_part(rule) && !rule_has_part(rule, KEY_CALLER))
+    if (rule->ignore_case && !rule_has_client_chosen_part(rule) && !rule_has_part(rule, KEY_CALLER))
         say(warner, rule->line,
             "ignore_case does nothing in rule %s; it is for header, cookie, query and caller keys",
             rule->name);
@@ -128,7 +130,7 @@ static void check_rule(const struct warner *warner, const struct rule *rule)
             match->hosts.count || match->networks.count || match->header_count)
             say(warner, rule->line,
                 "rule %s is for the API only, which ignores match, unless and wait", rule->name);
-    } else if (rule_has_sent_part(rule)) {
+    } else if (rule_has_client_chosen_part(rule)) {
         check_coverage(warner, rule);
     }
     check_spellings(warner, rule);

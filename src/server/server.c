@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "rules/load.h"
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/reloader.h"

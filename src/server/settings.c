@@ -3,7 +3,8 @@
 #include <uv.h>
 
 #include "base/numbers.h"
-#include "rules/loader.h"
+#include "rules/load.h"
+#include "rules/load_value.h"
 #include "server/endpoint.h"
 
 enum {

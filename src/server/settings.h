@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_SERVER_SETTINGS_H
 #define PENSTOCK_SERVER_SETTINGS_H
 
-#include "rules/ruleset.h"
+#include "rules/load.h"
 
 enum {
     THREADS_MAX = 256

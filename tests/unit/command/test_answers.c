@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <jansson.h>
 
+#include "rules/load.h"
 #include "server/http/api_json.h"
 #include "support.h"
 

@@ -1,0 +1,11 @@
+/* Reading `match`, `unless` and lists of networks. */
+#ifndef PENSTOCK_RULES_LOAD_MATCH_H
+#define PENSTOCK_RULES_LOAD_MATCH_H
+
+#include "rules/document.h"
+
+struct networks load_networks(struct loader *loader, const struct node *node, const char *what);
+struct match load_match(struct loader *loader, const struct node *node, const char *what);
+struct matches load_unless(struct loader *loader, const struct node *node);
+
+#endif

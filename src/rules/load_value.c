@@ -1,0 +1,99 @@
+#include "rules/load_value.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "rules/spelling.h"
+
+size_t load_choice(struct loader *loader, unsigned line, struct text word, const char *what,
+                   const char *const *names)
+{
+    for (size_t i = 0; names[i]; i++)
+        if (text_equal_nocase(word, text_of(names[i])))
+            return i;
+    buffer_clear(&loader->scratch);
+    for (size_t i = 0; names[i]; i++)
+        buffer_printf(&loader->scratch, "%s%s", i ? ", " : "", names[i]);
+    const char *nearest = nearest_name(word, names), *all = buffer_string(&loader->scratch);
+    struct quoted quoted = pk_quote_part(word.bytes, word.size);
+    if (nearest)
+        load_fail(loader, line, "%s is not %s; the nearest is \"%s\" (of %s)", quoted.text, what,
+                  nearest, all);
+    load_fail(loader, line, "%s is not %s; use one of %s", quoted.text, what, all);
+}
+
+void load_fields(struct loader *loader, const struct node *map, const char *what,
+                 const char *const *names, const struct node **values)
+{
+    char field_of[64];
+    snprintf(field_of, sizeof field_of, "a field of %s", what);
+    if (map->kind != NODE_MAP)
+        load_fail(loader, map->line, "%s needs fields, as in \"%s: ...\"", what, names[0]);
+    for (size_t i = 0; names[i]; i++)
+        values[i] = NULL;
+    for (const struct node *name = map->first; name; name = name->next->next) {
+        size_t i =
+            load_choice(loader, name->line, load_text(loader, name, field_of), field_of, names);
+        if (values[i])
+            load_fail(loader, name->line, "\"%s\" is given twice, first on line %u; keep one",
+                      names[i], values[i]->line);
+        values[i] = name->next;
+    }
+}
+
+struct text load_text(struct loader *loader, const struct node *node, const char *what)
+{
+    if (node->kind != NODE_SCALAR)
+        load_fail(loader, node->line,
+                  "%s needs a plain value here, not a %s; if it is one, quote it", what,
+                  node->kind == NODE_LIST ? "list" : "map");
+    if (!node->text.size)
+        load_fail(loader, node->line, "%s has no value", what);
+    if (strlen(node->text.bytes) != node->text.size)
+        load_fail(loader, node->line, "%s has a NUL in it", what);
+    return node->text;
+}
+
+void load_string(struct loader *loader, const struct node *node, const char *what,
+                 const char **value)
+{
+    if (node)
+        *value = load_copy(loader, text_trim(load_text(loader, node, what))).bytes;
+}
+
+void load_number(struct loader *loader, const struct node *node, const char *what, uint64_t least,
+                 uint64_t most, uint64_t *value)
+{
+    if (node && (!text_to_u64(text_trim(load_text(loader, node, what)), value) || *value < least ||
+                 *value > most))
+        load_fail(loader, node->line, "%s is %s; use a whole number from %" PRIu64 " to %" PRIu64,
+                  what, pk_quote(node->text.bytes).text, least, most);
+}
+
+void load_check_units(struct loader *loader, const struct node *node)
+{
+    const char *text = node->text.bytes;
+    for (const char *unit = strchr(text, 'M'); unit; unit = strchr(unit + 1, 'M'))
+        if ((unit == text || !ascii_is_letter(unit[-1])) && !ascii_is_letter(unit[1]))
+            load_warn(loader, node->line,
+                      "the M in %s means minutes; write min, or 30d if you mean a month",
+                      pk_quote(text).text);
+}
+
+void load_duration(struct loader *loader, const struct node *node, const char *what, int64_t *value)
+{
+    penstock_error error;
+    if (node && penstock_duration_parse(load_text(loader, node, what).bytes, value, &error))
+        load_fail(loader, node->line, "%s: %s", what, error.message);
+    if (node)
+        load_check_units(loader, node);
+}
+
+void load_boolean(struct loader *loader, const struct node *node, const char *what, bool *value)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", NULL};
+    if (node)
+        *value =
+            load_choice(loader, node->line, load_text(loader, node, what), "true or false", words) %
+            2;
+}

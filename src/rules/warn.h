@@ -1,0 +1,11 @@
+/* Likely mistakes in a ruleset that is valid. */
+#ifndef PENSTOCK_RULES_WARN_H
+#define PENSTOCK_RULES_WARN_H
+
+#include "rules/ruleset.h"
+
+/* Calls `warn` with one line of text for each. */
+void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
+                  void *context);
+
+#endif
