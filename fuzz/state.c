@@ -26,10 +26,10 @@ static void free_own_locks(struct table *table)
     for (uint32_t i = 0; i <= table->segment_count; i++) {
         table_lock *lock =
             i < table->segment_count ? &table->segments[i].lock : &table->header->common_lock;
-        if (*lock == table->seat)
+        if (*lock == table->owner_id)
             *lock = 0;
     }
-    if (table->header->recovery_lock == table->seat)
+    if (table->header->recovery_lock == table->owner_id)
         table->header->recovery_lock = 0;
 }
 
@@ -58,8 +58,9 @@ static void use(const char *url, unsigned calls)
 
 static void put(int fd, char *bytes)
 {
-    struct label *label = (void *)bytes;
-    label->checksum = siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+    struct superblock *superblock = (void *)bytes;
+    superblock->checksum =
+        siphash((struct hash_key){0}, superblock, offsetof(struct superblock, checksum));
     require(pwrite(fd, bytes, SIZE, 0) == SIZE);
 }
 
@@ -73,7 +74,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         snprintf(url, sizeof url, "file:/proc/self/fd/%d?size=256KiB", fd);
         penstock_store_close(penstock_store_open(url, NULL));
         require(pread(fd, sound, SIZE, 0) == SIZE);
-        ((struct label *)(void *)sound)->hash_key = (struct hash_key){1, 2};
+        ((struct superblock *)(void *)sound)->hash_key = (struct hash_key){1, 2};
         put(fd, sound);
         use(url, 400);
         require(pread(fd, sound, SIZE, 0) == SIZE);
@@ -82,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t at = 0; at + PATCH_BYTES <= size; at += PATCH_BYTES)
         memcpy(bytes + load_bytes(data + at, 3) % (SIZE / 4) * 4, data + at + 3, 4);
     if (size % 2)
-        ((struct label *)(void *)bytes)->boot_id[0] = '?';
+        ((struct superblock *)(void *)bytes)->boot_id[0] = '?';
     put(fd, bytes);
     now_ns = 900 * PENSTOCK_MILLISECOND;
     use(url, 200);

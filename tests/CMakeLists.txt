@@ -24,7 +24,7 @@ foreach(source ${unit_tests})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
-foreach(name test_bans test_compact test_decisions test_limit_rows test_model test_table
+foreach(name test_bans test_compact test_decisions test_limit_records test_model test_table
              test_threads test_waiting)
   add_test(NAME ${name}_in_file COMMAND ${name})
   set_tests_properties(${name}_in_file PROPERTIES ENVIRONMENT TEST_IN_FILE=1)

@@ -24,7 +24,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
         .operation = operation,
         .checks = checks,
         .count = count,
-        .time_ns = time_ns == PENSTOCK_NOW ? pk_own_time(checks[0].limiter) : time_ns,
+        .time_ns = time_ns == PENSTOCK_NOW ? pk_custom_clock_ns(checks[0].limiter) : time_ns,
         .each = each ? each : results,
     };
     status = store->ops->decide(store, &request);
@@ -34,7 +34,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
         pk_add_clock_lag(checks[i].limiter, request.time_ns, &request.each[i]);
     if (decision)
         *decision = pk_group_combine(request.each, count);
-    pk_lines_wake_after(store, operation, checks, count);
+    pk_wait_queues_wake_after(store, operation, checks, count);
     return PENSTOCK_OK;
 }
 
@@ -92,14 +92,14 @@ penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t 
     return decide_one(PENSTOCK_BAN, &check, decision);
 }
 
-static bool may_cut_short(const penstock_limiter *limiter)
+static bool may_use_fast_path(const penstock_limiter *limiter)
 {
     return limiter && limiter->store->ops->allow && !limiter->clock &&
            !atomic_load_explicit(&limiter->stopped, memory_order_relaxed);
 }
 
-__attribute__((noinline)) static bool allow_the_long_way(penstock_limiter *limiter, const void *key,
-                                                         size_t key_size)
+__attribute__((noinline)) static bool allow_by_general_path(penstock_limiter *limiter,
+                                                            const void *key, size_t key_size)
 {
     penstock_decision decision;
     decide_cost(PENSTOCK_TAKE, limiter, key, key_size, 1, &decision);
@@ -108,9 +108,9 @@ __attribute__((noinline)) static bool allow_the_long_way(penstock_limiter *limit
 
 bool penstock_allow(penstock_limiter *limiter, const void *key, size_t key_size)
 {
-    if (may_cut_short(limiter) && (key || !key_size))
+    if (may_use_fast_path(limiter) && (key || !key_size))
         return limiter->store->ops->allow(limiter, key, key_size);
-    return allow_the_long_way(limiter, key, key_size);
+    return allow_by_general_path(limiter, key, key_size);
 }
 
 size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys, size_t count,
@@ -118,11 +118,11 @@ size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys,
 {
     if (!allowed)
         return 0;
-    if (keys && may_cut_short(limiter))
+    if (keys && may_use_fast_path(limiter))
         return limiter->store->ops->allow_batch(limiter, keys, count, allowed);
     size_t passed = 0;
     for (size_t i = 0; i < count; i++) {
-        allowed[i] = keys && allow_the_long_way(limiter, keys[i].bytes, keys[i].size);
+        allowed[i] = keys && allow_by_general_path(limiter, keys[i].bytes, keys[i].size);
         passed += allowed[i];
     }
     return passed;

@@ -28,7 +28,7 @@ static const struct unit {
 
 static const struct {
     const char *spellings[6];
-    const char *cure;
+    const char *suggestion;
 } foreign_units[] = {
     {{"w", "week", "weeks"}, "7d"},
     {{"mo", "month", "months"}, "30d"},
@@ -139,7 +139,7 @@ static bool read_unit(struct reader *in, const char *role, uint64_t *unit_ms)
     for (size_t i = 0; i < COUNT_OF(foreign_units); i++)
         if (accept_any(in, foreign_units[i].spellings))
             return refuse(in, "a %s is not a unit; write %s", foreign_units[i].spellings[1],
-                          foreign_units[i].cure);
+                          foreign_units[i].suggestion);
     if (!*in->at)
         return refuse(in, "the %s has no unit; add ms, s, min, h or d", role);
     return refuse(in, "%s is not a unit of time; use ms, s, min, h or d", next_word(in).text);

@@ -13,7 +13,7 @@ void penstock_store_close(penstock_store *store)
         return;
     if (store->ops->stop)
         store->ops->stop(store);
-    pk_lines_free(&store->lines);
+    pk_wait_queues_free(&store->queues);
     pthread_mutex_destroy(&store->mutex);
     store->ops->destroy(store);
 }
@@ -34,7 +34,7 @@ penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stat
 {
     if (!store || !stats)
         return PENSTOCK_INVALID;
-    *stats = (penstock_stats){.waiters = store->lines.waiters};
+    *stats = (penstock_stats){.waiters = store->queues.waiters};
     store->ops->stats(store, stats);
     return PENSTOCK_OK;
 }
@@ -130,7 +130,7 @@ void penstock_stop(penstock_limiter *limiter)
     if (!limiter)
         return;
     limiter->stopped = true;
-    pk_lines_wake_all(limiter->store);
+    pk_wait_queues_wake_all(limiter->store);
 }
 
 static penstock_status read_change(penstock_limiter *limiter, const char *limit,
@@ -143,7 +143,7 @@ static penstock_status read_change(penstock_limiter *limiter, const char *limit,
         return pk_fail_plainly(error, PENSTOCK_STOPPED);
     if (limiter->store != first->store)
         return pk_fail_plainly(error, PENSTOCK_MIXED_GROUP);
-    *change = (struct limit_change){.limiter = limiter, .time_ns = pk_own_time(limiter)};
+    *change = (struct limit_change){.limiter = limiter, .time_ns = pk_custom_clock_ns(limiter)};
     return penstock_limit_parse(limit, &change->limit, error);
 }
 
@@ -160,7 +160,7 @@ penstock_status penstock_set_limits(penstock_limiter *const *limiters, const cha
         status = read_change(limiters[i], limits[i], limiters[0], &changes[i], error);
     if (status == PENSTOCK_OK) {
         status = limiters[0]->store->ops->set_limits(changes, count, error);
-        pk_lines_wake_all(limiters[0]->store);
+        pk_wait_queues_wake_all(limiters[0]->store);
     }
     free(changes);
     return status;
@@ -189,7 +189,7 @@ penstock_status penstock_clear(penstock_limiter *limiter)
     if (limiter->stopped)
         return PENSTOCK_STOPPED;
     penstock_status status = limiter->store->ops->clear(limiter);
-    pk_lines_wake_all(limiter->store);
+    pk_wait_queues_wake_all(limiter->store);
     return status;
 }
 
@@ -202,5 +202,5 @@ int64_t penstock_now(penstock_limiter *limiter)
 {
     if (!limiter)
         return -1;
-    return limiter->clock ? pk_own_time(limiter) : limiter->store->ops->now(limiter->store);
+    return limiter->clock ? pk_custom_clock_ns(limiter) : limiter->store->ops->now(limiter->store);
 }

@@ -9,7 +9,7 @@
 
 #include "base/siphash.h"
 #include "core/health.h"
-#include "core/lines.h"
+#include "core/wait_queue.h"
 
 /* A group whose arguments the core has checked. */
 struct store_request {
@@ -82,9 +82,9 @@ struct penstock_store {
     struct hash_key hash_key;
     bool shared; /* other processes can change it, and cannot wake our waiters when they do */
     atomic_size_t references;
-    /* Guards `lines`, `health` and each limiter's `limit`. Wake-up calls are made under it. */
+    /* Guards `queues`, `health` and each limiter's `limit`. Wake-up calls are made under it. */
     pthread_mutex_t mutex;
-    struct lines lines;
+    struct wait_queues queues;
     struct health health;
 };
 

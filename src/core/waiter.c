@@ -13,39 +13,34 @@
 /* How often the head of a line looks whether another process has given room back. */
 #define RECHECK_NS PENSTOCK_SECOND
 
-struct stand {
-    uint64_t key_hash;
-    struct place place;
-};
-
 struct penstock_waiter {
     penstock_store *store;
     int64_t deadline_ns;
     int64_t ready_ns; /* it could not have passed before this, on the clock that decides */
     int64_t step_ns;
     penstock_status status;
-    bool asks_once;      /* it is penstock_submit's, and stands in no line */
+    bool is_submitted;   /* it is penstock_submit's, and stands in no line */
     bool has_given_time; /* the caller of penstock_submit gave one */
     struct store_request request;
-    void *call;       /* while the store is being asked */
-    uint64_t changes; /* of the lines, when it was asked */
+    void *call;          /* while the store is being asked */
+    uint64_t wake_count; /* of the lines, when it was asked */
     size_t count;
     penstock_check *checks;
-    struct stand *stands;
+    struct queue_entry *entries;
     penstock_decision each[]; /* followed by the checks, the stands and the keys */
 };
 
 static void copy_checks(penstock_waiter *waiter, const penstock_check *checks, size_t count,
-                        struct place place)
+                        struct queue_entry entry)
 {
     waiter->count = count;
     waiter->checks = (void *)(waiter->each + count);
-    waiter->stands = (void *)(waiter->checks + count);
-    char *keys = (void *)(waiter->stands + count);
+    waiter->entries = (void *)(waiter->checks + count);
+    char *keys = (void *)(waiter->entries + count);
     for (size_t i = 0; i < count; i++) {
         const penstock_check *check = &checks[i];
-        waiter->stands[i] =
-            (struct stand){limiter_hash(check->limiter, check->key, check->key_size), place};
+        waiter->entries[i] = entry;
+        waiter->entries[i].key_hash = limiter_hash(check->limiter, check->key, check->key_size);
         waiter->checks[i] = *check;
         if (check->key_size)
             waiter->checks[i].key = memcpy(keys, check->key, check->key_size);
@@ -64,8 +59,9 @@ static penstock_status start(penstock_operation operation, const penstock_check 
     if (status != PENSTOCK_OK)
         return status;
 
-    size_t size = sizeof(penstock_waiter) + count * (sizeof(penstock_decision) +
-                                                     sizeof(penstock_check) + sizeof(struct stand));
+    size_t size =
+        sizeof(penstock_waiter) +
+        count * (sizeof(penstock_decision) + sizeof(penstock_check) + sizeof(struct queue_entry));
     for (size_t i = 0; i < count; i++)
         size = add_capped(size, checks[i].key_size);
     penstock_waiter *started = calloc(1, size);
@@ -73,8 +69,9 @@ static penstock_status start(penstock_operation operation, const penstock_check 
         return PENSTOCK_NO_MEMORY;
     started->store = checks[0].limiter->store;
     copy_checks(started, checks, count,
-                (struct place){
-                    .ticket = started->store->lines.tickets++, .wake = wake, .context = context});
+                (struct queue_entry){.sequence = started->store->queues.next_sequence++,
+                                     .wake = wake,
+                                     .context = context});
     started->request = (struct store_request){
         .operation = operation, .checks = started->checks, .count = count, .each = started->each};
     started->status = PENSTOCK_PENDING;
@@ -99,7 +96,7 @@ penstock_status penstock_waiter_start(const penstock_check *checks, size_t count
     started->deadline_ns = deadline_ns;
     started->step_ns = penstock_now(checks[0].limiter);
     started->ready_ns = has_two_clocks(started) ? PENSTOCK_FOREVER : started->step_ns;
-    started->store->lines.waiters++;
+    started->store->queues.waiters++;
     return PENSTOCK_OK;
 }
 
@@ -111,39 +108,40 @@ penstock_status penstock_submit(penstock_operation operation, const penstock_che
         start(operation, checks, time_ns < PENSTOCK_NOW ? 0 : count, wake, context, waiter);
     if (status != PENSTOCK_OK)
         return status;
-    (*waiter)->asks_once = true;
+    (*waiter)->is_submitted = true;
     (*waiter)->has_given_time = time_ns != PENSTOCK_NOW;
-    (*waiter)->request.time_ns = time_ns == PENSTOCK_NOW ? pk_own_time(checks[0].limiter) : time_ns;
+    (*waiter)->request.time_ns =
+        time_ns == PENSTOCK_NOW ? pk_custom_clock_ns(checks[0].limiter) : time_ns;
     return PENSTOCK_OK;
 }
 
-/* From here to `settle`, the store's mutex is needed. */
+/* From here to `handle_result`, the store's mutex is needed. */
 
-static struct line_id line_id(const penstock_waiter *waiter, size_t i)
+static struct wait_queue_id queue_id_of(const penstock_waiter *waiter, size_t i)
 {
-    return pk_line_id(waiter->checks[i].limiter, waiter->stands[i].key_hash);
+    return pk_wait_queue_id(waiter->checks[i].limiter, waiter->entries[i].key_hash);
 }
 
-static struct line *line_ahead(const penstock_waiter *waiter, size_t i)
+static struct wait_queue *queue_ahead(const penstock_waiter *waiter, size_t i)
 {
-    return pk_lines_ahead(&waiter->store->lines, line_id(waiter, i), &waiter->stands[i].place);
+    return pk_wait_queue_ahead(&waiter->store->queues, queue_id_of(waiter, i), &waiter->entries[i]);
 }
 
 /* The first check on whose key an older waiter stands, or `count`. */
 static size_t check_behind_others(const penstock_waiter *waiter)
 {
     size_t i = 0;
-    while (i < waiter->count && !line_ahead(waiter, i))
+    while (i < waiter->count && !queue_ahead(waiter, i))
         i++;
     return i;
 }
 
 /* Leaves the line of every check but `kept`, which may be `count`. */
-static void leave_lines(penstock_waiter *waiter, size_t kept)
+static void leave_queues(penstock_waiter *waiter, size_t kept)
 {
     for (size_t i = 0; i < waiter->count; i++)
         if (i != kept)
-            pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
+            pk_wait_queue_leave(&waiter->store->queues, &waiter->entries[i]);
 }
 
 static int64_t longest_wait_ns(const penstock_check *check)
@@ -154,15 +152,16 @@ static int64_t longest_wait_ns(const penstock_check *check)
 
 /* While it waits for check `slow`, a waiter has no need of its place at a quicker limit: it can
  * come back for that afterwards, first in line, and keep this place meanwhile. */
-static void leave_quicker_lines(penstock_waiter *waiter, size_t slow)
+static void leave_quicker_queues(penstock_waiter *waiter, size_t slow)
 {
     for (size_t i = 0; i < waiter->count; i++)
         if (i != slow && waiter->each[slow].retry_after_ns > longest_wait_ns(&waiter->checks[i]))
-            pk_lines_leave(&waiter->store->lines, &waiter->stands[i].place);
+            pk_wait_queue_leave(&waiter->store->queues, &waiter->entries[i]);
 }
 
 /* The least time in which a limit could let `cost` through, in any number of takes. */
-static int64_t least_wait(const penstock_limit *limit, const penstock_decision *now, uint64_t cost)
+static int64_t shortest_wait_ns(const penstock_limit *limit, const penstock_decision *now,
+                                uint64_t cost)
 {
     /* A ban hides the room that there is. */
     if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_FLAG_BANNED)
@@ -173,16 +172,16 @@ static int64_t least_wait(const penstock_limit *limit, const penstock_decision *
 }
 
 /* Turns a peek's results into refusals that allow for the waiters ahead. */
-static void add_those_ahead(penstock_waiter *waiter)
+static void add_waiters_ahead(penstock_waiter *waiter)
 {
     for (size_t i = 0; i < waiter->count; i++) {
         penstock_decision *result = &waiter->each[i];
-        struct line *line = line_ahead(waiter, i);
-        if (!line || result->verdict == PENSTOCK_NEVER)
+        struct wait_queue *queue = queue_ahead(waiter, i);
+        if (!queue || result->verdict == PENSTOCK_NEVER)
             continue;
-        uint64_t cost =
-            add_capped(pk_line_cost_ahead(line, &waiter->stands[i].place), waiter->checks[i].cost);
-        int64_t wait_ns = least_wait(&waiter->checks[i].limiter->limit, result, cost);
+        uint64_t cost = add_capped(pk_wait_queue_cost_ahead(queue, &waiter->entries[i]),
+                                   waiter->checks[i].cost);
+        int64_t wait_ns = shortest_wait_ns(&waiter->checks[i].limiter->limit, result, cost);
         result->verdict = PENSTOCK_DENY;
         result->retry_after_ns = max_i64(max_i64(result->retry_after_ns, wait_ns), 1);
     }
@@ -198,27 +197,28 @@ static size_t slowest_check(const penstock_waiter *waiter)
 }
 
 /* When a waiter that is held up in this place should look again. */
-static int64_t next_step(const penstock_waiter *waiter, const struct place *place, int64_t now_ns)
+static int64_t next_step_ns(const penstock_waiter *waiter, const struct queue_entry *entry,
+                            int64_t now_ns)
 {
-    const struct place *first = place->line->first;
-    if (first == place)
-        return waiter->store->shared ? min_i64(place->due_ns, later_by(now_ns, RECHECK_NS))
-                                     : place->due_ns;
-    if (place->wake)
+    const struct queue_entry *first = entry->queue->first;
+    if (first == entry)
+        return waiter->store->shared ? min_i64(entry->due_ns, later_by(now_ns, RECHECK_NS))
+                                     : entry->due_ns;
+    if (entry->wake)
         return waiter->deadline_ns;
-    int64_t turn_ns = max_i64(place->due_ns, first->due_ns);
+    int64_t turn_ns = max_i64(entry->due_ns, first->due_ns);
     return min_i64(max_i64(turn_ns, later_by(now_ns, PENSTOCK_MILLISECOND)), waiter->deadline_ns);
 }
 
 /* Acts on the store's answer to a take or, for a waiter behind others, a peek. A peek that allows
  * means that those ahead have just left. */
-static penstock_status settle(penstock_waiter *waiter, int64_t now_ns)
+static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
 {
     bool took = waiter->request.operation == PENSTOCK_TAKE;
-    struct lines *lines = &waiter->store->lines;
+    struct wait_queues *queues = &waiter->store->queues;
     size_t behind = took ? waiter->count : check_behind_others(waiter);
     if (behind < waiter->count)
-        add_those_ahead(waiter);
+        add_waiters_ahead(waiter);
     penstock_decision group = pk_group_combine(waiter->each, waiter->count);
     int64_t due_ns = later_by(now_ns, group.retry_after_ns);
     int64_t ready_ns = later_by(group.time_ns, group.retry_after_ns);
@@ -232,38 +232,39 @@ static penstock_status settle(penstock_waiter *waiter, int64_t now_ns)
     /* It keeps its other places, or younger waiters on two keys could starve it in turn. But if
      * plain takes keep getting in ahead of it here, it may be stuck, and must block nobody else. */
     size_t i = behind < waiter->count ? behind : slowest_check(waiter);
-    struct place *place = &waiter->stands[i].place;
-    if (took && place->line && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
-        place->outrun++)
-        leave_lines(waiter, i);
-    leave_quicker_lines(waiter, i);
-    if (!pk_lines_join(lines, line_id(waiter, i), place, waiter->checks[i].cost))
+    struct queue_entry *entry = &waiter->entries[i];
+    if (took && entry->queue && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
+        entry->times_overtaken++)
+        leave_queues(waiter, i);
+    leave_quicker_queues(waiter, i);
+    if (!pk_wait_queue_join(queues, queue_id_of(waiter, i), entry, waiter->checks[i].cost))
         return PENSTOCK_NO_MEMORY;
     for (size_t j = 0; j < waiter->count; j++)
-        waiter->stands[j].place.due_ns = due_ns;
+        waiter->entries[j].due_ns = due_ns;
     if (took)
         waiter->ready_ns = ready_ns;
-    waiter->step_ns = lines->changes == waiter->changes ? next_step(waiter, place, now_ns) : now_ns;
+    waiter->step_ns =
+        queues->wake_count == waiter->wake_count ? next_step_ns(waiter, entry, now_ns) : now_ns;
     return PENSTOCK_PENDING;
 }
 
 /* Puts the request to the store, or looks for its answer. PENSTOCK_PENDING leaves `call` set. */
-static penstock_status ask(penstock_waiter *waiter)
+static penstock_status call_store(penstock_waiter *waiter)
 {
     penstock_store *store = waiter->store;
-    const struct place *place = &waiter->stands[0].place;
+    const struct queue_entry *entry = &waiter->entries[0];
     if (!store_is_remote(store))
         return store->ops->decide(store, &waiter->request);
     int64_t wait_ns = 0;
     penstock_status status = waiter->call ? PENSTOCK_PENDING
-                                          : store->ops->submit(store, &waiter->request, place->wake,
-                                                               place->context, &waiter->call);
+                                          : store->ops->submit(store, &waiter->request, entry->wake,
+                                                               entry->context, &waiter->call);
     if (status == PENSTOCK_PENDING)
         status = store->ops->collect(store, &waiter->request, waiter->call, &wait_ns);
     if (status != PENSTOCK_PENDING)
         waiter->call = NULL;
     waiter->step_ns = later_by(penstock_now(waiter->checks[0].limiter),
-                               place->wake ? wait_ns : min_i64(wait_ns, PENSTOCK_MILLISECOND));
+                               entry->wake ? wait_ns : min_i64(wait_ns, PENSTOCK_MILLISECOND));
     return status;
 }
 
@@ -274,7 +275,7 @@ static void prepare_attempt(penstock_waiter *waiter)
     bool its_turn = check_behind_others(waiter) == waiter->count;
     pthread_mutex_unlock(&store->mutex);
     waiter->request.operation = its_turn ? PENSTOCK_TAKE : PENSTOCK_PEEK;
-    waiter->request.time_ns = pk_own_time(waiter->checks[0].limiter);
+    waiter->request.time_ns = pk_custom_clock_ns(waiter->checks[0].limiter);
     waiter->request.waiting = true;
     waiter->request.due_ns = waiter->ready_ns;
 }
@@ -283,22 +284,22 @@ static penstock_status attempt(penstock_waiter *waiter)
 {
     penstock_store *store = waiter->store;
     if (!waiter->call)
-        waiter->changes = store->lines.changes;
+        waiter->wake_count = store->queues.wake_count;
     penstock_status status =
         pk_group_validate(waiter->request.operation, waiter->checks, waiter->count);
-    if (status == PENSTOCK_OK && !waiter->call && !waiter->asks_once)
+    if (status == PENSTOCK_OK && !waiter->call && !waiter->is_submitted)
         prepare_attempt(waiter);
     if (status == PENSTOCK_OK)
-        status = ask(waiter);
-    if (status == PENSTOCK_OK && waiter->asks_once)
-        pk_lines_wake_after(store, waiter->request.operation, waiter->checks, waiter->count);
-    if (status != PENSTOCK_OK || waiter->asks_once)
+        status = call_store(waiter);
+    if (status == PENSTOCK_OK && waiter->is_submitted)
+        pk_wait_queues_wake_after(store, waiter->request.operation, waiter->checks, waiter->count);
+    if (status != PENSTOCK_OK || waiter->is_submitted)
         return status;
 
     int64_t now_ns =
         has_two_clocks(waiter) ? penstock_now(waiter->checks[0].limiter) : waiter->each[0].time_ns;
     pthread_mutex_lock(&store->mutex);
-    status = settle(waiter, now_ns);
+    status = handle_result(waiter, now_ns);
     pthread_mutex_unlock(&store->mutex);
     return status;
 }
@@ -308,12 +309,12 @@ static void leave(penstock_waiter *waiter)
     if (waiter->call)
         waiter->store->ops->cancel(waiter->store, waiter->call);
     waiter->call = NULL;
-    if (waiter->asks_once)
+    if (waiter->is_submitted)
         return;
     pthread_mutex_lock(&waiter->store->mutex);
-    leave_lines(waiter, waiter->count);
+    leave_queues(waiter, waiter->count);
     pthread_mutex_unlock(&waiter->store->mutex);
-    waiter->store->lines.waiters--;
+    waiter->store->queues.waiters--;
 }
 
 penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,

@@ -5,8 +5,8 @@
 
 #include "store/ban_filter.h"
 #include "store/compact.h"
-#include "store/room.h"
-#include "store/use.h"
+#include "store/encoding.h"
+#include "store/slots.h"
 
 #define FAST __attribute__((always_inline)) static inline
 #define SLOW __attribute__((noinline)) static
@@ -19,19 +19,20 @@ enum outcome {
 };
 
 enum {
-    RUN = 64, /* how many keys of a batch are fetched together, and share a reading of the clock */
+    BATCH_KEYS =
+        64, /* how many keys of a batch are fetched together, and share a reading of the clock */
 };
 
 /* Where a key would be, worked out before any lock is taken. */
-struct approach {
+struct key_location {
     uint64_t key_hash;
     uint32_t segment;
     struct bucket *first;
     bool keyless; /* in place of `first`: look where the limiter's own state was last time */
 };
 
-FAST struct approach approach(const struct table *table, const struct table_limiter *limiter,
-                              uint64_t key_hash)
+FAST struct key_location locate(const struct table *table, const struct table_limiter *limiter,
+                                uint64_t key_hash)
 {
     uint64_t tag = tag_of(limiter, key_hash);
     uint32_t segment = segment_for(table, key_hash);
@@ -41,27 +42,27 @@ FAST struct approach approach(const struct table *table, const struct table_limi
     /* In a small table nearly every key is in its first bucket, and the second would only push it
      * out of the cache. */
     if (column.buckets > 2 * PAGE_BUCKETS) {
-        bucket_prefetch(hand_for(column, tag).buckets[1]);
+        bucket_prefetch(candidates_for(column, tag).buckets[1]);
         __builtin_prefetch(&table->segments[segment], 1);
     }
-    return (struct approach){key_hash, segment, first, false};
+    return (struct key_location){key_hash, segment, first, false};
 }
 
 /* For the algorithms whose whole state is in the slot. */
-FAST enum outcome take_from(const struct rate *rate, struct words *state, uint64_t now)
+FAST enum outcome take_from(const struct rate *rate, struct state_words *state, uint64_t now_ns)
 {
     if (__builtin_expect(rate->algorithm == PENSTOCK_TOKEN_BUCKET, true)) {
         struct token_bucket bucket = {state->until_ns, state->value};
-        if (!token_bucket_fits_one(rate, bucket, now))
+        if (!token_bucket_fits_one(rate, bucket, now_ns))
             return REFUSED;
-        bucket = token_bucket_spend_one(rate, bucket, now);
+        bucket = token_bucket_spend_one(rate, bucket, now_ns);
         state->until_ns = bucket.full_ns;
         state->value = bucket.excess;
         return ALLOWED;
     }
     if (rate->algorithm == PENSTOCK_FIXED_WINDOW) {
         struct fixed_window window =
-            fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now);
+            fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
         if (!fixed_window_fits(rate, window, 1))
             return REFUSED;
         state->until_ns = window.end_ns;
@@ -72,8 +73,8 @@ FAST enum outcome take_from(const struct rate *rate, struct words *state, uint64
     if (rate->algorithm == PENSTOCK_SLIDING_LOG || counter.current >= COUNTER_FULL - 1 ||
         counter.previous == COUNTER_FULL)
         return UNDECIDED;
-    counter = sliding_counter_at(rate, counter, now);
-    if (!sliding_counter_fits(rate, counter, now, 1))
+    counter = sliding_counter_at(rate, counter, now_ns);
+    if (!sliding_counter_fits(rate, counter, now_ns, 1))
         return REFUSED;
     state->until_ns = counter.end_ns + rate->period_ns;
     state->value = counter_value(counter) + 1;
@@ -94,17 +95,18 @@ FAST enum outcome refuse(struct table *table, const struct table_limiter *limite
 }
 
 FAST enum outcome take_from_slot(struct table *table, const struct table_limiter *limiter,
-                                 uint32_t segment, struct state *stored, uint64_t now)
+                                 uint32_t segment, struct state *stored, uint64_t now_ns)
 {
-    struct words state = words_of(stored);
-    uint64_t marks = state.value >> VALUE_BITS;
-    bool is_plain = (marks & ~(uint64_t)REFUSED_MARK) == limiter->limit_row;
-    marks = state.until_ns > now ? marks : limiter->limit_row;
+    struct state_words state = words_of(stored);
+    uint64_t upper_bits = state.value >> VALUE_BITS;
+    bool is_plain = (upper_bits & ~(uint64_t)REFUSED_FLAG) == limiter->limit_index;
+    upper_bits = state.until_ns > now_ns ? upper_bits : limiter->limit_index;
     state.value &= USAGE_MAX;
-    enum outcome outcome = UNLIKELY(!is_plain) ? UNDECIDED : take_from(&limiter->rate, &state, now);
+    enum outcome outcome =
+        UNLIKELY(!is_plain) ? UNDECIDED : take_from(&limiter->rate, &state, now_ns);
     if (outcome != ALLOWED)
         return outcome == REFUSED ? refuse(table, limiter, segment, stored) : UNDECIDED;
-    state.value |= marks << VALUE_BITS;
+    state.value |= upper_bits << VALUE_BITS;
     struct change change = change_begin(table, segment);
     change_save(&change, stored, sizeof *stored);
     memcpy(stored, &state, sizeof state);
@@ -113,57 +115,58 @@ FAST enum outcome take_from_slot(struct table *table, const struct table_limiter
 }
 
 FAST enum outcome take_from_log(struct table *table, const struct table_limiter *limiter,
-                                uint32_t segment, struct state *stored, uint64_t now)
+                                uint32_t segment, struct state *stored, uint64_t now_ns)
 {
-    if (stored->limit != limiter->limit_row)
+    if (stored->limit != limiter->limit_index)
         return UNDECIDED;
     /* A full log is refused from its first chunk, without the cache miss on its last. */
     const struct chunk *first = stored->chunked ? chunk_at(table->chunks, stored->value) : NULL;
     if (first && first->used >= limiter->rate.count &&
-        first->entries[first->begin % CHUNK_ENTRIES].expiry_ns > now)
+        first->entries[first->begin % CHUNK_ENTRIES].expiry_ns > now_ns)
         return refuse(table, limiter, segment, stored);
 
     struct sliding_log log = log_view(table, stored);
     uint64_t held = log.used;
-    if (stored->until_ns <= now)
+    if (stored->until_ns <= now_ns)
         log.used = 0;
-    sliding_log_at(&log, now);
+    sliding_log_at(&log, now_ns);
     if (!sliding_log_fits(&limiter->rate, &log, 1))
         return log.used == held ? refuse(table, limiter, segment, stored) : UNDECIDED;
 
     struct change change = change_begin(table, segment);
     if (log_is_full(&log)) {
-        pk_room_reserve_chunk(&change, segment);
+        pk_reserve_chunk(&change, segment);
         if (compaction_is_due(table))
             return UNDECIDED;
     }
     change_save(&change, stored, sizeof *stored);
-    if (stored->until_ns <= now)
+    if (stored->until_ns <= now_ns)
         stored->refused = false;
     if (log.used != held) {
         pk_log_trim(&change, segment, stored, &log);
         log = log_view(table, stored);
     }
     pk_log_append(&change, segment, stored, &log,
-                  (struct log_entry){now + limiter->rate.period_ns, 1});
+                  (struct log_entry){now_ns + limiter->rate.period_ns, 1});
     change_commit(&change);
     return ALLOWED;
 }
 
 SLOW enum outcome take_first(struct table *table, const struct table_limiter *limiter,
-                             uint32_t segment, uint64_t tag, uint64_t now)
+                             uint32_t segment, uint64_t tag, uint64_t now_ns)
 {
-    struct words words = {0};
-    if (take_from(&limiter->rate, &words, now) == UNDECIDED)
-        words = (struct words){now + limiter->rate.period_ns, 1};
-    words.value |= (uint64_t)limiter->limit_row << VALUE_BITS;
+    struct state_words words = {0};
+    if (take_from(&limiter->rate, &words, now_ns) == UNDECIDED)
+        words = (struct state_words){now_ns + limiter->rate.period_ns, 1};
+    words.value |= (uint64_t)limiter->limit_index << VALUE_BITS;
     struct state state;
     memcpy(&state, &words, sizeof state);
     struct change change = change_begin(table, segment);
-    bool placed =
-        pk_room_reserve(&change, segment, 1) == PENSTOCK_OK && !compaction_is_due(table) &&
-        (!table->segments[segment].banned_until_ns || pk_room_exists(&change, segment, tag)) &&
-        pk_slot_claim(&change, segment, tag, state).state;
+    bool placed = pk_reserve_slots(&change, segment, 1) == PENSTOCK_OK &&
+                  !compaction_is_due(table) &&
+                  (!table->segments[segment].banned_until_ns ||
+                   pk_slot_is_available(&change, segment, tag)) &&
+                  pk_slot_insert(&change, segment, tag, state).state;
     change_end(&change);
     return placed ? ALLOWED : UNDECIDED;
 }
@@ -172,11 +175,11 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
 FAST bool set_clock(const struct table *table, const struct table_limiter *limiter,
                     struct segment *segment, uint64_t clock_ns)
 {
-    uint64_t now = max_u64(clock_ns, segment->clock_ns);
-    if (limiter->epoch != table->header->epoch ||
-        atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed) > now)
+    uint64_t now_ns = max_u64(clock_ns, segment->clock_ns);
+    if (limiter->generation != table->header->generation ||
+        atomic_load_explicit(&limiter->name->time_ns, memory_order_relaxed) > now_ns)
         return false;
-    segment->clock_ns = now;
+    segment->clock_ns = now_ns;
     return true;
 }
 
@@ -190,18 +193,18 @@ FAST bool may_be_banned(const struct table *table, const struct segment *segment
 FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limiter,
                                 uint32_t segment, uint64_t key_hash, struct state *stored)
 {
-    uint64_t now = table->segments[segment].clock_ns, tag = tag_of(limiter, key_hash);
+    uint64_t now_ns = table->segments[segment].clock_ns, tag = tag_of(limiter, key_hash);
     if (!stored) {
         struct slot slot = table_find(table, segment, tag);
         if (!slot.state)
-            return take_first(table, limiter, segment, tag, now);
+            return take_first(table, limiter, segment, tag, now_ns);
         if (key_hash == limiter->base.keyless_hash)
             limiter->keyless = slot;
         stored = slot.state;
     }
     return limiter->rate.algorithm == PENSTOCK_SLIDING_LOG
-               ? take_from_log(table, limiter, segment, stored, now)
-               : take_from_slot(table, limiter, segment, stored, now);
+               ? take_from_log(table, limiter, segment, stored, now_ns)
+               : take_from_slot(table, limiter, segment, stored, now_ns);
 }
 
 /* What `take` leaves undone, under the lock that it took. `stored` is NULL if it found none. */
@@ -230,13 +233,14 @@ SLOW bool wait_and_finish(struct table_limiter *limiter, uint64_t key_hash, uint
 
 /* The key's state if it is where the approach expects it. A tag is nowhere but in its own slot, so
  * a match proves that right even if the segment has grown since. */
-FAST struct state *as_expected(const struct table_limiter *limiter, const struct approach *to)
+FAST struct state *state_at_location(const struct table_limiter *limiter,
+                                     const struct key_location *location)
 {
-    uint64_t tag = tag_of(limiter, to->key_hash);
-    if (to->keyless)
+    uint64_t tag = tag_of(limiter, location->key_hash);
+    if (location->keyless)
         return limiter->keyless.tag && *limiter->keyless.tag == tag ? limiter->keyless.state : NULL;
-    unsigned index = bucket_index_of(to->first, tag);
-    return index < BUCKET_SLOTS ? &to->first->states[index] : NULL;
+    unsigned index = bucket_index_of(location->first, tag);
+    return index < BUCKET_SLOTS ? &location->first->states[index] : NULL;
 }
 
 SLOW bool wake_and_return(const struct table_limiter *limiter, const table_lock *lock, bool allowed)
@@ -254,21 +258,22 @@ FAST bool release_and_return(const struct table *table, const struct table_limit
 
 /* It calls out only as its last step, so the usual path has no registers to save. A limit of 0
  * writes no state, and so always goes on to `finish`. */
-FAST bool take(struct table *table, struct table_limiter *limiter, const struct approach *to,
-               uint64_t clock_ns)
+FAST bool take(struct table *table, struct table_limiter *limiter,
+               const struct key_location *location, uint64_t clock_ns)
 {
-    struct segment *segment = &table->segments[to->segment];
+    struct segment *segment = &table->segments[location->segment];
     if (UNLIKELY(!lock_try(table, &segment->lock)))
-        return wait_and_finish(limiter, to->key_hash, clock_ns);
-    struct state *stored = as_expected(limiter, to);
+        return wait_and_finish(limiter, location->key_hash, clock_ns);
+    struct state *stored = state_at_location(limiter, location);
     if (UNLIKELY(!stored || !set_clock(table, limiter, segment, clock_ns) ||
-                 may_be_banned(table, segment, to->key_hash)))
-        return finish(limiter, to->key_hash, clock_ns, stored);
-    enum outcome outcome = take_from_slot(table, limiter, to->segment, stored, segment->clock_ns);
+                 may_be_banned(table, segment, location->key_hash)))
+        return finish(limiter, location->key_hash, clock_ns, stored);
+    enum outcome outcome =
+        take_from_slot(table, limiter, location->segment, stored, segment->clock_ns);
     if (outcome == ALLOWED)
         return release_and_return(table, limiter, segment, true);
     if (UNLIKELY(outcome == UNDECIDED))
-        return finish(limiter, to->key_hash, clock_ns, stored);
+        return finish(limiter, location->key_hash, clock_ns, stored);
     return release_and_return(table, limiter, segment, false);
 }
 
@@ -277,16 +282,17 @@ SLOW bool allow_without_key(struct table_limiter *limiter)
 {
     struct table *table = table_of(&limiter->base);
     uint64_t key_hash = limiter->base.keyless_hash;
-    struct approach to = {key_hash, segment_for(table, key_hash), .keyless = true};
-    return take(table, limiter, &to, table_now(table));
+    struct key_location location = {key_hash, segment_for(table, key_hash), .keyless = true};
+    return take(table, limiter, &location, table_now(table));
 }
 
 /* The clock is read last, so that its cost is hidden behind the fetches. */
 SLOW bool allow_with_key(struct table_limiter *limiter, const void *key, size_t key_size)
 {
     struct table *table = table_of(&limiter->base);
-    struct approach to = approach(table, limiter, siphash(limiter->base.name_key, key, key_size));
-    return take(table, limiter, &to, table_now(table));
+    struct key_location location =
+        locate(table, limiter, siphash(limiter->base.name_key, key, key_size));
+    return take(table, limiter, &location, table_now(table));
 }
 
 bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
@@ -303,18 +309,18 @@ size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, si
     struct table_limiter *limiter = (struct table_limiter *)base;
     struct table *table = table_of(base);
     size_t passed = 0;
-    for (size_t start = 0; start < count; start += RUN) {
+    for (size_t start = 0; start < count; start += BATCH_KEYS) {
         const penstock_key *key = keys + start;
-        size_t size = min_u64(count - start, RUN);
-        struct approach run[RUN];
-        uint64_t hashes[RUN];
+        size_t size = min_u64(count - start, BATCH_KEYS);
+        struct key_location locations[BATCH_KEYS];
+        uint64_t hashes[BATCH_KEYS];
         pk_siphash_many(base->name_key, key, size, hashes);
         for (size_t i = 0; i < size; i++)
-            run[i] = approach(table, limiter, hashes[i]);
+            locations[i] = locate(table, limiter, hashes[i]);
         uint64_t clock_ns = table_now(table);
         for (size_t i = 0; i < size; i++) {
             allowed[start + i] =
-                (key[i].bytes || !key[i].size) && take(table, limiter, &run[i], clock_ns);
+                (key[i].bytes || !key[i].size) && take(table, limiter, &locations[i], clock_ns);
             passed += allowed[start + i];
         }
     }

@@ -1,6 +1,6 @@
 #include "store/ban_filter.h"
 
-#include "store/room.h"
+#include "store/slots.h"
 
 /* The old filter and the new one both have every live ban, so a death during the copy is safe. */
 static void build(const struct table *table, uint32_t segment)
@@ -14,7 +14,7 @@ static void build(const struct table *table, uint32_t segment)
                 !is_expired(table, &table->segments[segment], &bucket->states[i]))
                 filter[ban_filter_word(bucket->tags[i])] |= ban_filter_bit(bucket->tags[i]);
     }
-    memcpy(annex_of(table, segment)->ban_filter, filter, sizeof filter);
+    memcpy(extension_of(table, segment)->ban_filter, filter, sizeof filter);
 }
 
 bool pk_ban_filter_confirm(const struct table *table, uint32_t segment, uint64_t key_hash)
@@ -25,9 +25,10 @@ bool pk_ban_filter_confirm(const struct table *table, uint32_t segment, uint64_t
         return true;
     /* Bans that end leave their bits set. The filter is built again once it has wasted more time
      * than that takes. */
-    struct segment_annex *annex = annex_of(table, segment);
-    if (ban_filters_are_complete(table->header) && ++annex->false_matches > header->slots_used) {
-        annex->false_matches = 0;
+    struct segment_extension *extension = extension_of(table, segment);
+    if (ban_filters_are_complete(table->header) &&
+        ++extension->false_matches > header->slots_used) {
+        extension->false_matches = 0;
         build(table, segment);
     }
     return false;
@@ -37,5 +38,6 @@ void pk_ban_filters_reset(const struct table *table)
 {
     for (uint32_t i = 0; i < table->segment_count; i++)
         if (table->segments[i].banned_until_ns)
-            memset(annex_of(table, i)->ban_filter, 0xff, sizeof annex_of(table, i)->ban_filter);
+            memset(extension_of(table, i)->ban_filter, 0xff,
+                   sizeof extension_of(table, i)->ban_filter);
 }

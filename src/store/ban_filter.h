@@ -27,20 +27,20 @@ static inline uint64_t ban_filter_bit(uint64_t key_hash)
 /* Comes before the ban is written. It needs no journal, since a bit too many does no harm. */
 static inline void ban_filter_add(const struct table *table, uint32_t segment, uint64_t key_hash)
 {
-    annex_of(table, segment)->ban_filter[ban_filter_word(key_hash)] |= ban_filter_bit(key_hash);
+    extension_of(table, segment)->ban_filter[ban_filter_word(key_hash)] |= ban_filter_bit(key_hash);
 }
 
 static inline bool ban_filters_are_complete(const struct header *header)
 {
-    return atomic_load_explicit(&header->filtering_seats, memory_order_relaxed) ==
-           atomic_load_explicit(&header->last_seat, memory_order_relaxed);
+    return atomic_load_explicit(&header->filtering_owners, memory_order_relaxed) ==
+           atomic_load_explicit(&header->last_owner_id, memory_order_relaxed);
 }
 
 /* False only if the key has no ban. */
 static inline bool ban_filter_matches(const struct table *table, uint32_t segment,
                                       uint64_t key_hash)
 {
-    return annex_of(table, segment)->ban_filter[ban_filter_word(key_hash)] &
+    return extension_of(table, segment)->ban_filter[ban_filter_word(key_hash)] &
                ban_filter_bit(key_hash) ||
            !ban_filters_are_complete(table->header);
 }

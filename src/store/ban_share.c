@@ -12,7 +12,7 @@
 #include "store/ban_share.h"
 
 #include "store/compact.h"
-#include "store/room.h"
+#include "store/slots.h"
 
 bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, uint32_t name)
 {
@@ -33,9 +33,9 @@ bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, ui
     /* The rows are claimed at once, or sliding logs could take them and leave only the bans. */
     uint64_t rows = column.buckets / PAGE_BUCKETS;
     uint64_t needed = rows_for_bans((own + 1) * rows, (all + 1) * rows);
-    if (needed <= rows || pk_pool_claim_rows(table, (uint32_t)needed))
+    if (needed <= rows || pk_pool_reserve_rows(table, (uint32_t)needed))
         return true;
     if (needed <= table->row_max)
-        pk_compact_note_shortage(table, segment, LACKS_ROWS);
+        pk_compact_note_shortage(table, segment, POOL_ROWS);
     return false;
 }

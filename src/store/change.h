@@ -35,9 +35,9 @@ static inline void journal_append(const struct table *table, struct journal *jou
                                   const void *bytes, size_t length)
 {
     uint64_t size = atomic_load_explicit(&journal->size, memory_order_relaxed);
-    uint64_t *record = journal->records + size / 8;
-    record[0] = (uint64_t)((const char *)bytes - (const char *)table->header) << 16 | length;
-    memcpy(record + 1, bytes, length);
+    uint64_t *entry = journal->words + size / 8;
+    entry[0] = (uint64_t)((const char *)bytes - (const char *)table->header) << 16 | length;
+    memcpy(entry + 1, bytes, length);
     journal_set_size(journal, size + 8 + (length + 7) / 8 * 8);
 }
 

@@ -7,7 +7,7 @@ uint32_t pk_chunk_take(const struct change *change, uint32_t segment)
     if (number)
         change_u32(change, free_chunks, chunk_at(change->table->chunks, number)->next);
     else
-        number = pk_pool_claim_chunk(change->table);
+        number = pk_pool_allocate_chunk(change->table);
     if (!number)
         return 0;
     struct chunk *chunk = chunk_to_relink(change, number);

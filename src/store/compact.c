@@ -16,7 +16,7 @@
 #include "store/ban_share.h"
 #include "store/chunks.h"
 #include "store/file.h"
-#include "store/room.h"
+#include "store/slots.h"
 
 enum {
     IDLE_SHARE = 8,     /* compacting has to free one part in this many of the pool */
@@ -24,7 +24,7 @@ enum {
 };
 
 /* What is live in a segment. */
-struct survey {
+struct live_counts {
     uint64_t slots, bans, chunks;
 };
 
@@ -50,9 +50,9 @@ static uint64_t count_chunks(const struct table *table, const struct state *stat
     return count;
 }
 
-static struct survey survey_segment(const struct table *table, uint32_t segment, bool with_chunks)
+static struct live_counts count_live(const struct table *table, uint32_t segment, bool with_chunks)
 {
-    struct survey live = {0};
+    struct live_counts live = {0};
     struct column column = column_of(table, segment);
     for (uint32_t b = 0; b < column.buckets; b++) {
         const struct bucket *bucket = bucket_at(column, b);
@@ -76,41 +76,43 @@ static uint64_t rows_for_slots(uint64_t slots)
 }
 
 /* The rows that a segment has to keep a claim to. */
-static uint64_t rows_to_keep(struct survey live)
+static uint64_t rows_to_keep(struct live_counts live)
 {
     return max_u64(rows_for_slots(live.slots), rows_for_bans(live.bans, live.bans));
 }
 
 /* How many chunks' worth of the pool is held by the side that does not lack. */
-static uint64_t held_by_other(const struct table *table, enum lack lack)
+static uint64_t held_by_other(const struct table *table, enum pool_part needed_part)
 {
-    uint64_t frontier = table->header->frontier;
-    return lack == LACKS_ROWS ? frontier >> 32 : (uint32_t)frontier * row_chunks(table);
+    uint64_t pool_extent = table->header->pool_extent;
+    return needed_part == POOL_ROWS ? pool_extent >> 32 : (uint32_t)pool_extent * row_chunks(table);
 }
 
 /* A side that holds only what the other must leave it anyway has nothing to give. */
-static bool may_gain(const struct table *table, enum lack lack)
+static bool may_gain(const struct table *table, enum pool_part needed_part)
 {
-    return held_by_other(table, lack) > least_gain(table);
+    return held_by_other(table, needed_part) > least_gain(table);
 }
 
-static bool would_gain(const struct table *table, enum lack lack, struct survey live)
+static bool would_gain(const struct table *table, enum pool_part needed_part,
+                       struct live_counts live)
 {
-    uint64_t needed = lack == LACKS_ROWS ? live.chunks * table->segment_count
-                                         : rows_to_keep(live) * row_chunks(table);
-    return held_by_other(table, lack) >= needed + least_gain(table);
+    uint64_t needed = needed_part == POOL_ROWS ? live.chunks * table->segment_count
+                                               : rows_to_keep(live) * row_chunks(table);
+    return held_by_other(table, needed_part) >= needed + least_gain(table);
 }
 
 /* One shortage has to pass for each slot or chunk that a survey reads, which keeps its cost small.
  */
-void pk_compact_note_shortage(struct table *table, uint32_t segment, enum lack lack)
+void pk_compact_note_shortage(struct table *table, uint32_t segment, enum pool_part needed_part)
 {
-    if (!may_gain(table, lack) || atomic_fetch_sub(&table->shortages_until_survey[lack], 1) != 0)
+    if (!may_gain(table, needed_part) ||
+        atomic_fetch_sub(&table->shortages_until_sample[needed_part], 1) != 0)
         return;
-    struct survey live = survey_segment(table, segment, lack == LACKS_ROWS);
-    table->shortages_until_survey[lack] =
+    struct live_counts live = count_live(table, segment, needed_part == POOL_ROWS);
+    table->shortages_until_sample[needed_part] =
         (int64_t)((uint64_t)column_of(table, segment).buckets * BUCKET_SLOTS + live.chunks);
-    if (would_gain(table, lack, live))
+    if (would_gain(table, needed_part, live))
         table->compaction_due = true;
 }
 
@@ -146,7 +148,7 @@ static uint64_t shrink_segment(struct table *table, uint32_t segment)
         return 0;
     struct change change = change_begin(table, segment);
     remove_expired(&change, segment);
-    struct survey live = survey_segment(table, segment, false);
+    struct live_counts live = count_live(table, segment, false);
     uint32_t rows = column_of(table, segment).buckets / PAGE_BUCKETS;
     bool shrinks = rows_for_slots(live.slots) < rows;
     bool failed = shrinks && change_take_common(&change) != PENSTOCK_OK;
@@ -265,15 +267,15 @@ static uint32_t pack_chunks(struct table *table, uint32_t handed_out)
 }
 
 /* Needs all the locks. Returns how many chunks' worth of the pool this frees. */
-static uint64_t move_frontier_back(struct table *table, uint64_t rows)
+static uint64_t shrink_pool_extent(struct table *table, uint64_t rows)
 {
-    uint64_t frontier = table->header->frontier, had_rows = (uint32_t)frontier;
-    uint32_t had_chunks = (uint32_t)min_u64(frontier >> 32, table->chunks.count);
+    uint64_t pool_extent = table->header->pool_extent, had_rows = (uint32_t)pool_extent;
+    uint32_t had_chunks = (uint32_t)min_u64(pool_extent >> 32, table->chunks.count);
     for (uint32_t i = 0; i < table->segment_count; i++)
         rows = max_u64(rows, column_of(table, i).buckets / PAGE_BUCKETS);
     rows = min_u64(rows, had_rows);
-    uint64_t chunks = may_gain(table, LACKS_ROWS) ? pack_chunks(table, had_chunks) : had_chunks;
-    table->header->frontier = chunks << 32 | rows;
+    uint64_t chunks = may_gain(table, POOL_ROWS) ? pack_chunks(table, had_chunks) : had_chunks;
+    table->header->pool_extent = chunks << 32 | rows;
     return had_chunks - chunks + (had_rows - rows) * row_chunks(table);
 }
 
@@ -288,11 +290,11 @@ static void compact(struct table *table)
     }
     if (pk_lock_all(table) != PENSTOCK_OK)
         return;
-    uint64_t gain = move_frontier_back(table, rows);
+    uint64_t gain = shrink_pool_extent(table, rows);
     pk_release_all(table);
     /* A survey can mislead, as when one key in another segment has a huge log. */
-    for (size_t lack = 0; lack < LACK_KINDS; lack++)
-        table->shortages_until_survey[lack] =
+    for (size_t needed_part = 0; needed_part < POOL_PARTS; needed_part++)
+        table->shortages_until_sample[needed_part] =
             gain < least_gain(table) / 2 ? (int64_t)(table->size / sizeof(struct chunk)) : 0;
 }
 
@@ -304,10 +306,10 @@ void pk_compact_when_due(struct table *table)
     const struct file_table *file = (struct file_table *)table;
     if (!is_in_file(table)) {
         compact(table);
-    } else if (pk_file_try_gate(file)) {
+    } else if (pk_file_try_setup_lock(file)) {
         if (!pk_file_has_other_users(file))
             compact(table);
-        pk_file_leave_gate(file);
+        pk_file_release_setup_lock(file);
     }
     table->compacting = false;
 }
@@ -315,11 +317,11 @@ void pk_compact_when_due(struct table *table)
 void pk_compact_if_worthwhile(struct table *table)
 {
     /* While most of the pool is free, a short-lived process is spared the survey. */
-    uint64_t held = held_by_other(table, LACKS_ROWS) + held_by_other(table, LACKS_CHUNKS);
+    uint64_t held = held_by_other(table, POOL_ROWS) + held_by_other(table, POOL_CHUNKS);
     if (held < 2 * least_gain(table) || !lock_segment_now(table, 0))
         return;
-    struct survey live = survey_segment(table, 0, true);
+    struct live_counts live = count_live(table, 0, true);
     lock_release(table, &table->segments[0].lock);
-    if (would_gain(table, LACKS_ROWS, live) || would_gain(table, LACKS_CHUNKS, live))
+    if (would_gain(table, POOL_ROWS, live) || would_gain(table, POOL_CHUNKS, live))
         compact(table);
 }

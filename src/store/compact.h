@@ -7,7 +7,7 @@
 /* Says that the pool has little or nothing left for a segment, whose lock is held. Now and then
  * this looks whether much of the pool is idle, and if so makes a compaction due. It changes nothing
  * in the table. */
-void pk_compact_note_shortage(struct table *table, uint32_t segment, enum lack lack);
+void pk_compact_note_shortage(struct table *table, uint32_t segment, enum pool_part needed_part);
 
 static inline bool compaction_is_due(const struct table *table)
 {

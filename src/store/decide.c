@@ -1,23 +1,23 @@
 /* Deciding a group: lock its segments, settle the time, judge every check, and only then write. */
 #include "store/decide.h"
 
+#include "store/check.h"
 #include "store/compact.h"
-#include "store/rows.h"
-#include "store/target.h"
+#include "store/records.h"
 
 enum {
     /* A larger group needs the common journal. */
-    JOURNAL_CHECKS = (JOURNAL_BYTES - sizeof(struct journal) - sizeof(struct segment_annex)) /
+    JOURNAL_CHECKS = (JOURNAL_BYTES - sizeof(struct journal) - sizeof(struct segment_extension)) /
                      JOURNAL_CHECK_BYTES
 };
 
 struct group {
     const struct store_request *request;
     struct table *table;
-    struct target *targets, *end;
+    struct table_check *checks, *end;
     uint32_t *segments; /* those of the targets, each once, in rising order */
     size_t segment_count;
-    uint64_t now;
+    uint64_t now_ns;
     struct change change;
     penstock_verdict verdict;
 };
@@ -61,13 +61,13 @@ static penstock_status lock_group(const struct group *group)
         penstock_status status = lock_segments(group);
         if (status != PENSTOCK_OK)
             return status;
-        const struct target *target = group->targets;
-        while (target < group->end && target->limiter->epoch == group->table->header->epoch)
-            target++;
-        if (target == group->end)
+        const struct table_check *check = group->checks;
+        while (check < group->end && check->limiter->generation == group->table->header->generation)
+            check++;
+        if (check == group->end)
             return PENSTOCK_OK;
         release_segments(group, group->segment_count);
-        status = pk_table_reattach(target->limiter);
+        status = pk_table_reattach(check->limiter);
         if (status != PENSTOCK_OK)
             return status;
     }
@@ -75,13 +75,13 @@ static penstock_status lock_group(const struct group *group)
 }
 
 /* Folds each target into an earlier one for the same state, if there is one. */
-static penstock_status merge_twins(struct group *group)
+static penstock_status merge_duplicates(struct group *group)
 {
-    for (struct target *later = group->targets + 1; later < group->end; later++) {
-        for (struct target *first = group->targets; first < later && !later->same_as; first++) {
+    for (struct table_check *later = group->checks + 1; later < group->end; later++) {
+        for (struct table_check *first = group->checks; first < later && !later->same_as; first++) {
             if (first->key_hash != later->key_hash || first->limiter->salt != later->limiter->salt)
                 continue;
-            if (first->limiter->limit_row != later->limiter->limit_row ||
+            if (first->limiter->limit_index != later->limiter->limit_index ||
                 first->limiter->rate.ban_ns != later->limiter->rate.ban_ns ||
                 first->taken_ns != later->taken_ns)
                 return PENSTOCK_INVALID;
@@ -93,57 +93,59 @@ static penstock_status merge_twins(struct group *group)
     return PENSTOCK_OK;
 }
 
-/* The clock was read before the locks were taken, and a caller's time may be stale: move `now` up
- * to what has been seen already, and record it. */
-static void settle_time(struct group *group)
+/* The clock was read before the locks were taken, and a caller's time may be stale: move `now_ns`
+ * up to what has been seen already, and record it. */
+static void choose_time(struct group *group)
 {
     bool on_clock = group->request->time_ns == PENSTOCK_NOW;
-    bool leaves_mark = group->request->operation != PENSTOCK_PEEK;
-    uint64_t clock_ns = on_clock ? group->now : 0;
+    bool advances_name = group->request->operation != PENSTOCK_PEEK;
+    uint64_t clock_ns = on_clock ? group->now_ns : 0;
     for (size_t i = 0; on_clock && i < group->segment_count; i++)
         clock_ns = max_u64(clock_ns, group->table->segments[group->segments[i]].clock_ns);
-    for (struct target *target = group->targets; target < group->end; target++) {
-        struct segment *segment = &group->table->segments[target->segment];
-        struct name_row *name = target->limiter->name;
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        struct segment *segment = &group->table->segments[check->segment];
+        struct name_record *name = check->limiter->name;
         segment->clock_ns = max_u64(segment->clock_ns, clock_ns);
-        if (on_clock && leaves_mark && name->time_ns & OFF_CLOCK)
-            name->time_ns &= ~OFF_CLOCK;
-        group->now = min_u64(max_u64(group->now, horizon_of(name, segment)), INT64_MAX);
+        if (on_clock && advances_name && name->time_ns & CALLER_TIME_ONLY)
+            name->time_ns &= ~CALLER_TIME_ONLY;
+        group->now_ns = min_u64(max_u64(group->now_ns, name_time_ns(name, segment)), INT64_MAX);
     }
-    for (struct target *target = group->targets; target < group->end; target++)
-        if (leaves_mark && group->now > clock_ns)
-            name_advance(target->limiter->name, group->now);
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (advances_name && group->now_ns > clock_ns)
+            name_advance(check->limiter->name, group->now_ns);
 }
 
 /* The earlier target, if any, with which this one shares an overflow state. */
-static struct target *overflow_twin(const struct group *group, const struct target *target)
+static struct table_check *earlier_with_same_overflow(const struct group *group,
+                                                      const struct table_check *check)
 {
     penstock_operation operation = group->request->operation;
-    if (!target->overflows || target->flags & PENSTOCK_FLAG_BANNED ||
+    if (!check->overflows || check->flags & PENSTOCK_FLAG_BANNED ||
         (operation != PENSTOCK_TAKE && operation != PENSTOCK_PEEK))
         return NULL;
-    for (struct target *first = group->targets; first < target; first++)
-        if (first->overflows && first->limiter->limit_row == target->limiter->limit_row)
+    for (struct table_check *first = group->checks; first < check; first++)
+        if (first->overflows && first->limiter->limit_index == check->limiter->limit_index)
             return first;
     return NULL;
 }
 
-static penstock_status judge(struct group *group)
+static penstock_status evaluate(struct group *group)
 {
     group->verdict = PENSTOCK_ALLOW;
-    for (struct target *target = group->targets; target < group->end; target++) {
-        if (target->same_as)
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        if (check->same_as)
             continue;
-        penstock_status status = pk_target_judge(&group->change, target, group->now);
-        struct target *twin = status == PENSTOCK_OK ? overflow_twin(group, target) : NULL;
-        if (twin) {
-            twin->cost = add_capped(twin->cost, target->cost);
-            target->same_as = twin;
-            status = pk_target_judge(&group->change, twin, group->now);
+        penstock_status status = pk_check_evaluate(&group->change, check, group->now_ns);
+        struct table_check *earlier =
+            status == PENSTOCK_OK ? earlier_with_same_overflow(group, check) : NULL;
+        if (earlier) {
+            earlier->cost = add_capped(earlier->cost, check->cost);
+            check->same_as = earlier;
+            status = pk_check_evaluate(&group->change, earlier, group->now_ns);
         }
         if (status != PENSTOCK_OK)
             return status;
-        penstock_verdict verdict = (twin ? twin : target)->verdict;
+        penstock_verdict verdict = (earlier ? earlier : check)->verdict;
         if (group->verdict == PENSTOCK_ALLOW || verdict == PENSTOCK_NEVER)
             group->verdict = verdict;
     }
@@ -153,21 +155,21 @@ static penstock_status judge(struct group *group)
 static penstock_status spend(struct group *group)
 {
     const struct store_request *request = group->request;
-    for (struct target *target = group->targets; target < group->end; target++) {
-        penstock_status status = pk_target_prepare_spend(&group->change, target, request->count);
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        penstock_status status = pk_check_prepare_spend(&group->change, check, request->count);
         if (status != PENSTOCK_OK)
             return status;
     }
-    uint64_t due = request->waiting ? (uint64_t)request->due_ns : group->now;
-    for (struct target *target = group->targets; target < group->end; target++)
-        if (!target->same_as)
-            pk_target_spend(&group->change, target, group->now, due);
+    uint64_t due_ns = request->waiting ? (uint64_t)request->due_ns : group->now_ns;
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (!check->same_as)
+            pk_check_spend(&group->change, check, group->now_ns, due_ns);
     return PENSTOCK_OK;
 }
 
-static bool is_to_be_banned(const struct target *target)
+static bool is_to_be_banned(const struct table_check *check)
 {
-    return target->ban_ns && !target->same_as;
+    return check->ban_ns && !check->same_as;
 }
 
 /* Bans each target for its ban_ns. If one finds no room an explicit ban fails as a whole, but a
@@ -176,33 +178,33 @@ static penstock_status ban(struct group *group)
 {
     const struct store_request *request = group->request;
     bool all_fit = true;
-    for (struct target *target = group->targets; target < group->end; target++) {
-        penstock_status status = is_to_be_banned(target)
-                                     ? pk_target_prepare_ban(&group->change, target, request->count)
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        penstock_status status = is_to_be_banned(check)
+                                     ? pk_check_prepare_ban(&group->change, check, request->count)
                                      : PENSTOCK_OK;
         if (status != PENSTOCK_OK)
             return status;
     }
-    for (struct target *target = group->targets; target < group->end; target++)
-        if (is_to_be_banned(target))
-            all_fit = pk_target_claim_ban(&group->change, target) && all_fit;
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (is_to_be_banned(check))
+            all_fit = pk_check_reserve_ban(&group->change, check) && all_fit;
     bool fails = !all_fit && request->operation == PENSTOCK_BAN;
-    for (struct target *target = group->targets; target < group->end; target++)
-        if (is_to_be_banned(target))
-            pk_target_ban(&group->change, target, fails ? 0 : group->now + target->ban_ns);
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (is_to_be_banned(check))
+            pk_check_ban(&group->change, check, fails ? 0 : group->now_ns + check->ban_ns);
     return fails ? PENSTOCK_FULL : PENSTOCK_OK;
 }
 
 static penstock_status refuse(struct group *group)
 {
     bool may_ban = group->verdict == PENSTOCK_DENY && !group->request->waiting;
-    for (struct target *target = group->targets; target < group->end; target++) {
-        if (target->same_as || target->verdict != PENSTOCK_DENY)
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        if (check->same_as || check->verdict != PENSTOCK_DENY)
             continue;
-        pk_target_refuse(&group->change, target, group->now);
+        pk_check_refuse(&group->change, check, group->now_ns);
         change_commit(&group->change);
         if (may_ban)
-            pk_target_propose_ban(group->table, target);
+            pk_check_propose_ban(group->table, check);
     }
     return ban(group);
 }
@@ -222,13 +224,13 @@ static penstock_status apply(struct group *group)
     default:
         break;
     }
-    for (struct target *target = group->targets; target < group->end; target++) {
-        if (target->same_as)
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        if (check->same_as)
             continue;
         if (operation == PENSTOCK_RESET)
-            pk_target_reset(&group->change, target, group->now);
+            pk_check_reset(&group->change, check, group->now_ns);
         else
-            pk_target_refund(&group->change, target, group->now);
+            pk_check_refund(&group->change, check, group->now_ns);
     }
     return PENSTOCK_OK;
 }
@@ -239,10 +241,10 @@ static void report(const struct group *group)
     bool asks = request->operation == PENSTOCK_PEEK ||
                 (request->operation == PENSTOCK_TAKE && group->verdict != PENSTOCK_ALLOW);
     for (size_t i = 0; i < request->count; i++) {
-        const struct target *target = &group->targets[i];
-        request->each[i] = target->same_as ? request->each[target->same_as - group->targets]
-                                           : pk_target_report(group->table, target, group->now,
-                                                              asks ? target->cost : 0);
+        const struct table_check *check = &group->checks[i];
+        request->each[i] = check->same_as ? request->each[check->same_as - group->checks]
+                                          : pk_check_report(group->table, check, group->now_ns,
+                                                            asks ? check->cost : 0);
         /* Use that was rounded up for lack of room can look like debt, but the take has passed. */
         if (request->operation == PENSTOCK_TAKE && !asks) {
             request->each[i].verdict = PENSTOCK_ALLOW;
@@ -253,13 +255,13 @@ static void report(const struct group *group)
 
 static penstock_status decide_locked(struct group *group)
 {
-    penstock_status status = merge_twins(group);
+    penstock_status status = merge_duplicates(group);
     if (status == PENSTOCK_OK && group->change.journal && group->request->count > JOURNAL_CHECKS)
         status = change_take_common(&group->change);
     if (status != PENSTOCK_OK)
         return status;
-    settle_time(group);
-    status = judge(group);
+    choose_time(group);
+    status = evaluate(group);
     if (status == PENSTOCK_OK)
         status = apply(group);
     if (status == PENSTOCK_OK && group->request->each)
@@ -282,45 +284,46 @@ static penstock_status decide(struct group *group)
 }
 
 /* Hashes a check's key, and starts fetching what deciding it will touch. */
-static struct target aim(const penstock_check *check)
+static struct table_check locate(const penstock_check *given)
 {
-    const struct table *table = table_of(check->limiter);
-    struct table_limiter *limiter = (struct table_limiter *)check->limiter;
-    uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
+    const struct table *table = table_of(given->limiter);
+    struct table_limiter *limiter = (struct table_limiter *)given->limiter;
+    uint64_t key_hash = limiter_hash(given->limiter, given->key, given->key_size);
     uint32_t segment = segment_for(table, key_hash);
-    struct hand hand = hand_for(column_of(table, segment), tag_of(limiter, key_hash));
-    bucket_prefetch(hand.buckets[0]);
-    bucket_prefetch(hand.buckets[1]);
+    struct candidates candidates =
+        candidates_for(column_of(table, segment), tag_of(limiter, key_hash));
+    bucket_prefetch(candidates.buckets[0]);
+    bucket_prefetch(candidates.buckets[1]);
     __builtin_prefetch(&table->segments[segment], 1);
-    return (struct target){.limiter = limiter, .key_hash = key_hash, .segment = segment};
+    return (struct table_check){.limiter = limiter, .key_hash = key_hash, .segment = segment};
 }
 
-void pk_table_prefetch(const penstock_check *check)
+void pk_table_prefetch(const penstock_check *given)
 {
-    aim(check);
+    locate(given);
 }
 
 penstock_status pk_table_decide(penstock_store *store, const struct store_request *request)
 {
-    struct target targets[PENSTOCK_GROUP_MAX];
+    struct table_check checks[PENSTOCK_GROUP_MAX];
     uint32_t segments[PENSTOCK_GROUP_MAX];
     segments[0] = 0;
     struct group group = {.request = request,
                           .table = (struct table *)store,
-                          .targets = targets,
-                          .end = targets + request->count,
+                          .checks = checks,
+                          .end = checks + request->count,
                           .segments = segments};
     for (size_t i = 0; i < request->count; i++) {
-        const penstock_check *check = &request->checks[i];
-        targets[i] = aim(check);
-        targets[i].cost = check->cost;
-        targets[i].taken_ns =
-            request->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)check->taken_ns : MOST_RECENT;
+        const penstock_check *given = &request->checks[i];
+        checks[i] = locate(given);
+        checks[i].cost = given->cost;
+        checks[i].taken_ns =
+            request->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)given->taken_ns : MOST_RECENT;
         if (request->operation == PENSTOCK_BAN)
-            targets[i].ban_ns = (uint64_t)min_i64(check->ban_ns, CENTURY_NS);
-        add_segment(&group, targets[i].segment);
+            checks[i].ban_ns = (uint64_t)min_i64(given->ban_ns, CENTURY_NS);
+        add_segment(&group, checks[i].segment);
     }
-    group.now =
+    group.now_ns =
         request->time_ns == PENSTOCK_NOW ? table_now(group.table) : (uint64_t)request->time_ns;
     return decide(&group);
 }
@@ -330,14 +333,14 @@ bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_
     static const struct store_request take = {PENSTOCK_TAKE, .count = 1, .time_ns = PENSTOCK_NOW};
     struct table *table = table_of(&limiter->base);
     uint32_t segment = segment_for(table, key_hash);
-    struct target target = {
+    struct table_check check = {
         .limiter = limiter, .key_hash = key_hash, .segment = segment, .cost = 1};
     struct group group = {.request = &take,
                           .table = table,
-                          .targets = &target,
-                          .end = &target + 1,
+                          .checks = &check,
+                          .end = &check + 1,
                           .segments = &segment,
                           .segment_count = 1,
-                          .now = clock_ns};
+                          .now_ns = clock_ns};
     return decide(&group) == PENSTOCK_OK && group.verdict == PENSTOCK_ALLOW;
 }

@@ -6,16 +6,17 @@
  * limiter does not crowd out another's. Of its keys, the one that has used least of its allowance
  * goes. The shares only rank the keys, so floating point will do.
  */
-#include "store/room.h"
-#include "store/use.h"
+#include "store/encoding.h"
+#include "store/slots.h"
 
-struct candidate {
+struct victim {
     struct slot slot;
     int32_t name_size;
     double share;
 };
 
-static double counter_use(const struct table *table, const struct state *state, double periods_left)
+static double counter_usage(const struct table *table, const struct state *state,
+                            double periods_left)
 {
     struct sliding_counter counter = counter_in(&(struct rate){0}, 0, state->value);
     if (state->chunked) {
@@ -30,21 +31,21 @@ static double counter_use(const struct table *table, const struct state *state, 
 static double share_used(const struct table *table, const struct segment *segment,
                          const struct state *state)
 {
-    const struct limit_row *limit = limit_of(table, state);
-    uint64_t now = horizon_of(&table->names[name_of(table, state)], segment);
+    const struct limit_record *limit = limit_of(table, state);
+    uint64_t now_ns = name_time_ns(&table->names[name_of(table, state)], segment);
     double periods_left =
-        (double)(int64_t)sub_floored(state->until_ns, now) / (double)(int64_t)limit->period_ns;
+        (double)(int64_t)sub_floored(state->until_ns, now_ns) / (double)(int64_t)limit->period_ns;
     double used = (double)(int64_t)state->value;
     if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
         used = periods_left * (double)(int64_t)limit->count;
     else if (limit->algorithm == PENSTOCK_SLIDING_COUNTER)
-        used = counter_use(table, state, periods_left);
+        used = counter_usage(table, state, periods_left);
     else if (state->chunked)
         used = (double)(int64_t)chunk_at(table->chunks, state->value)->used;
     return used / (double)(int64_t)limit->capacity;
 }
 
-static void consider(struct candidate *best, struct candidate next)
+static void consider(struct victim *best, struct victim next)
 {
     if (!best->slot.state || next.name_size > best->name_size ||
         (next.name_size == best->name_size && next.share < best->share))
@@ -53,44 +54,45 @@ static void consider(struct candidate *best, struct candidate next)
 
 /* The usual hand in a flood has ten keys of one limit, none refused. Their order is then that of
  * one word of their states, and can be found without a division or a branch. */
-static struct slot choose_among_equals(const struct table *table, struct hand hand)
+static struct slot choose_among_equals(const struct table *table, struct candidates candidates)
 {
-    const struct state *model = hand.buckets[0]->states;
+    const struct state *model = candidates.buckets[0]->states;
     uint32_t algorithm = limit_of(table, model)->algorithm;
     uint64_t plain = (uint64_t)model->limit << VALUE_BITS;
     uint64_t least = UINT64_MAX, differences = 0;
 #pragma GCC unroll 10
     for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
-        struct words state = words_of(&hand.buckets[i / BUCKET_SLOTS]->states[i % BUCKET_SLOTS]);
-        uint64_t use = algorithm == PENSTOCK_TOKEN_BUCKET ? state.until_ns >> 4 : state.value;
+        struct state_words state =
+            words_of(&candidates.buckets[i / BUCKET_SLOTS]->states[i % BUCKET_SLOTS]);
+        uint64_t usage = algorithm == PENSTOCK_TOKEN_BUCKET ? state.until_ns >> 4 : state.value;
         differences |= state.value ^ plain;
-        least = min_u64(least, use << 4 | i);
+        least = min_u64(least, usage << 4 | i);
     }
     if (differences >> VALUE_BITS || algorithm == PENSTOCK_SLIDING_COUNTER)
         return (struct slot){0};
     unsigned i = least & 15;
-    return slot_at(hand.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
+    return slot_at(candidates.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
 }
 
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
-                             struct hand hand, uint32_t name)
+                             struct candidates candidates, uint32_t name)
 {
-    struct slot least_used = choose_among_equals(table, hand);
+    struct slot least_used = choose_among_equals(table, candidates);
     if (least_used.state)
         return least_used;
 
-    struct candidate passing = {0}, refused = {0};
+    struct victim passing = {0}, refused = {0};
     int32_t own_size = table->name_sizes[name];
     unsigned own_refused = 0, own_bans = 0;
     for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
-        struct slot slot = slot_at(hand.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
+        struct slot slot = slot_at(candidates.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);
         uint32_t owner = name_of(table, slot.state);
         own_bans += owner == name && slot.state->ban;
         if (slot.state->ban)
             continue;
         int32_t size = owner == name ? own_size : table->name_sizes[owner];
         consider(slot.state->refused ? &refused : &passing,
-                 (struct candidate){slot, size, share_used(table, segment, slot.state)});
+                 (struct victim){slot, size, share_used(table, segment, slot.state)});
         own_refused += owner == name && slot.state->refused;
     }
     /* When the flood itself is of keys that get refused or banned, sparing those would only wipe

@@ -21,7 +21,7 @@
 
 enum {
     FORMAT_VERSION = 1,
-    GATE_NAPS = 5000, /* of a millisecond each */
+    SETUP_LOCK_TRIES = 5000, /* of a millisecond each */
 };
 
 static const char magic[8] = "PENSTOCK";
@@ -33,7 +33,7 @@ struct opening {
     bool sets_clock;
     penstock_error *error;
     char boot_id[BOOT_ID_BYTES];
-    struct label label;
+    struct superblock superblock;
     struct stat status;
 };
 
@@ -48,9 +48,9 @@ static penstock_status refuse(const struct opening *opening, const char *cause)
     return pk_fail(opening->error, PENSTOCK_DAMAGED, "%s %s", pk_quote(opening->path).text, cause);
 }
 
-static uint64_t checksum_of(const struct label *label)
+static uint64_t checksum_of(const struct superblock *superblock)
 {
-    return siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+    return siphash((struct hash_key){0}, superblock, offsetof(struct superblock, checksum));
 }
 
 static penstock_status read_boot_id(struct opening *opening)
@@ -64,49 +64,49 @@ static penstock_status read_boot_id(struct opening *opening)
                         "a file store needs /proc, to tell one boot from the next");
 }
 
-static penstock_status read_label(struct opening *opening)
+static penstock_status read_superblock(struct opening *opening)
 {
-    opening->label = (struct label){0};
-    if (pread(opening->file->fd, &opening->label, sizeof opening->label, 0) < 0 ||
+    opening->superblock = (struct superblock){0};
+    if (pread(opening->file->fd, &opening->superblock, sizeof opening->superblock, 0) < 0 ||
         fstat(opening->file->fd, &opening->status) != 0)
         return fail_by_errno(opening, "read", errno);
     return PENSTOCK_OK;
 }
 
 /* One small write, so neither a kill nor a power cut leaves half of it. */
-static bool write_label(struct opening *opening)
+static bool write_superblock(struct opening *opening)
 {
-    opening->label.checksum = checksum_of(&opening->label);
-    return pwrite(opening->file->fd, &opening->label, sizeof opening->label, 0) ==
-           sizeof opening->label;
+    opening->superblock.checksum = checksum_of(&opening->superblock);
+    return pwrite(opening->file->fd, &opening->superblock, sizeof opening->superblock, 0) ==
+           sizeof opening->superblock;
 }
 
 /* Containers can have boot ids of their own, but a file that is in use is in this boot. */
 static bool is_of_this_boot(const struct opening *opening)
 {
-    return memcmp(opening->label.boot_id, opening->boot_id, sizeof opening->boot_id) == 0 ||
-           !pk_seats_are_empty(opening->file);
+    return memcmp(opening->superblock.boot_id, opening->boot_id, sizeof opening->boot_id) == 0 ||
+           !pk_file_is_unused(opening->file);
 }
 
 static bool is_blank(const struct opening *opening)
 {
     return opening->status.st_size == 0 ||
-           (memcmp(opening->label.magic, unfinished_magic, sizeof magic) == 0 &&
-            opening->label.checksum == checksum_of(&opening->label));
+           (memcmp(opening->superblock.magic, unfinished_magic, sizeof magic) == 0 &&
+            opening->superblock.checksum == checksum_of(&opening->superblock));
 }
 
-bool pk_file_try_gate(const struct file_table *file)
+bool pk_file_try_setup_lock(const struct file_table *file)
 {
     return fcntl(file->fd, F_SETLK,
-                 &(struct flock){.l_type = F_WRLCK, .l_start = GATE_BYTE, .l_len = 1}) == 0;
+                 &(struct flock){.l_type = F_WRLCK, .l_start = SETUP_BYTE, .l_len = 1}) == 0;
 }
 
-static penstock_status enter_gate(const struct opening *opening)
+static penstock_status take_setup_lock(const struct opening *opening)
 {
-    for (int naps = 0; !pk_file_try_gate(opening->file); naps++) {
+    for (int tries = 0; !pk_file_try_setup_lock(opening->file); tries++) {
         if (errno != EAGAIN && errno != EACCES)
             return fail_by_errno(opening, "lock", errno);
-        if (naps == GATE_NAPS)
+        if (tries == SETUP_LOCK_TRIES)
             return pk_fail(opening->error, PENSTOCK_UNAVAILABLE,
                            "another process has been opening %s for 5 s; it may be stopped",
                            pk_quote(opening->path).text);
@@ -115,50 +115,51 @@ static penstock_status enter_gate(const struct opening *opening)
     return PENSTOCK_OK;
 }
 
-void pk_file_leave_gate(const struct file_table *file)
+void pk_file_release_setup_lock(const struct file_table *file)
 {
-    fcntl(file->fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_start = GATE_BYTE, .l_len = 1});
+    fcntl(file->fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_start = SETUP_BYTE, .l_len = 1});
 }
 
 /* All the space is taken now, as a page that finds the disk full later would be a SIGBUS. */
 static penstock_status create(struct opening *opening, uint64_t size)
 {
-    struct label *label = &opening->label;
+    struct superblock *superblock = &opening->superblock;
     int fd = opening->file->fd;
     struct rlimit most; /* Going past it would be a SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &most) == 0 && size > most.rlim_cur)
         return fail_by_errno(opening, "make room for", EFBIG);
-    *label = (struct label){
+    *superblock = (struct superblock){
         .version = FORMAT_VERSION, .size = size, .clock_offset = pk_clock_epoch_offset()};
-    memcpy(label->boot_id, opening->boot_id, sizeof label->boot_id);
-    memcpy(label->magic, unfinished_magic, sizeof magic);
-    int cause = getentropy(&label->hash_key, sizeof label->hash_key) == 0 &&
-                        ftruncate(fd, 0) == 0 && write_label(opening)
+    memcpy(superblock->boot_id, opening->boot_id, sizeof superblock->boot_id);
+    memcpy(superblock->magic, unfinished_magic, sizeof magic);
+    int cause = getentropy(&superblock->hash_key, sizeof superblock->hash_key) == 0 &&
+                        ftruncate(fd, 0) == 0 && write_superblock(opening)
                     ? posix_fallocate(fd, 0, (off_t)size)
                     : errno;
-    memcpy(label->magic, magic, sizeof magic);
-    if (!cause && (fdatasync(fd) != 0 || !write_label(opening)))
+    memcpy(superblock->magic, magic, sizeof magic);
+    if (!cause && (fdatasync(fd) != 0 || !write_superblock(opening)))
         cause = errno;
     if (cause && ftruncate(fd, 0) != 0)
         cause = errno;
-    return cause ? fail_by_errno(opening, "make room for", cause) : read_label(opening);
+    return cause ? fail_by_errno(opening, "make room for", cause) : read_superblock(opening);
 }
 
-static penstock_status check_label(const struct opening *opening)
+static penstock_status check_superblock(const struct opening *opening)
 {
-    const struct label *label = &opening->label;
+    const struct superblock *superblock = &opening->superblock;
     uint64_t size = (uint64_t)opening->status.st_size;
-    if (memcmp(label->magic, magic, min_u64(size, sizeof magic)) != 0)
+    if (memcmp(superblock->magic, magic, min_u64(size, sizeof magic)) != 0)
         return refuse(opening, "is not a Penstock state file; choose another path");
-    if (label->version > FORMAT_VERSION)
+    if (superblock->version > FORMAT_VERSION)
         return pk_fail(opening->error, PENSTOCK_DAMAGED,
                        "%s has format %" PRIu32 ", and this Penstock reads up to %d; upgrade it",
-                       pk_quote(opening->path).text, label->version, FORMAT_VERSION);
-    bool intact = label->checksum == checksum_of(label) && label->size >= TABLE_SIZE_MIN &&
-                  label->size <= TABLE_SIZE_MAX && label->size % PAGE_BYTES == 0;
-    if (size < sizeof *label || (intact && size < label->size))
+                       pk_quote(opening->path).text, superblock->version, FORMAT_VERSION);
+    bool intact = superblock->checksum == checksum_of(superblock) &&
+                  superblock->size >= TABLE_SIZE_MIN && superblock->size <= TABLE_SIZE_MAX &&
+                  superblock->size % PAGE_BYTES == 0;
+    if (size < sizeof *superblock || (intact && size < superblock->size))
         return refuse(opening, "is cut short; remove it to start afresh");
-    if (!intact || size != label->size)
+    if (!intact || size != superblock->size)
         return refuse(opening, "has a damaged header; remove it to start afresh");
     return PENSTOCK_OK;
 }
@@ -191,11 +192,11 @@ static bool looks_sound(const struct table *table, bool same_boot)
         last_chunk = max_u64(last_chunk, table->segments[i].free_chunks);
     }
     /* After a power cut the frontier may be older than the rest. */
-    uint64_t frontier = header->frontier;
-    return (uint32_t)frontier <= table->row_max && frontier >> 32 <= table->chunks.count &&
-           most_rows < (same_boot ? max_u64((uint32_t)frontier, 1) : table->row_max) &&
-           (!same_boot || last_chunk <= frontier >> 32) && header->name_count <= table->limit_max &&
-           header->limit_count <= table->limit_max;
+    uint64_t pool_extent = header->pool_extent;
+    return (uint32_t)pool_extent <= table->row_max && pool_extent >> 32 <= table->chunks.count &&
+           most_rows < (same_boot ? max_u64((uint32_t)pool_extent, 1) : table->row_max) &&
+           (!same_boot || last_chunk <= pool_extent >> 32) &&
+           header->name_count <= table->limit_max && header->limit_count <= table->limit_max;
 }
 
 /* Sets the clock by the wall clock, but never back. The label is written last, so that if this is
@@ -212,25 +213,25 @@ static penstock_status start_boot(struct opening *opening)
         latest_ns = max_u64(latest_ns, min_u64(table->segments[i].clock_ns, INT64_MAX));
     table->clock_offset = pk_clock_epoch_offset();
     table->clock_offset += sub_floored(latest_ns, table_now(table));
-    opening->label.clock_offset = table->clock_offset;
-    memcpy(opening->label.boot_id, opening->boot_id, sizeof opening->boot_id);
-    return write_label(opening) ? PENSTOCK_OK : fail_by_errno(opening, "write", errno);
+    opening->superblock.clock_offset = table->clock_offset;
+    memcpy(opening->superblock.boot_id, opening->boot_id, sizeof opening->boot_id);
+    return write_superblock(opening) ? PENSTOCK_OK : fail_by_errno(opening, "write", errno);
 }
 
 static bool save_clock(void *opening, uint64_t clock_offset)
 {
-    ((struct opening *)opening)->label.clock_offset = clock_offset;
-    return write_label(opening);
+    ((struct opening *)opening)->superblock.clock_offset = clock_offset;
+    return write_superblock(opening);
 }
 
 /* What can be done only while no other process has the file open. */
-static penstock_status start_alone(struct opening *opening, uint32_t last_seat)
+static penstock_status start_alone(struct opening *opening, uint32_t last_owner_id)
 {
     struct table *table = &opening->file->table;
     pk_lock_forget_waiters(table);
-    if (table->header->filtering_seats != last_seat) {
+    if (table->header->filtering_owners != last_owner_id) {
         pk_ban_filters_reset(table);
-        table->header->filtering_seats = last_seat;
+        table->header->filtering_owners = last_owner_id;
     }
     if (opening->sets_clock && clock_is_wrong(pk_table_clock_error_ns(table)) &&
         !pk_table_set_clock(table, save_clock, opening))
@@ -244,15 +245,15 @@ static penstock_status use_mapping(struct opening *opening)
     struct table *table = &opening->file->table;
     bool same_boot = is_of_this_boot(opening);
     table->store.shared = true;
-    table->clock_offset = opening->label.clock_offset;
+    table->clock_offset = opening->superblock.clock_offset;
     if (!looks_sound(table, same_boot))
         return refuse(opening, "is damaged; remove it to start afresh");
-    if (pk_seat_take(opening->file) != PENSTOCK_OK)
+    if (pk_owner_register(opening->file) != PENSTOCK_OK)
         return fail_by_errno(opening, "lock", errno);
     penstock_status status = same_boot ? PENSTOCK_OK : start_boot(opening);
-    uint32_t last_seat = table->header->last_seat;
+    uint32_t last_owner_id = table->header->last_owner_id;
     if (status == PENSTOCK_OK && !pk_file_has_other_users(opening->file))
-        status = start_alone(opening, last_seat);
+        status = start_alone(opening, last_owner_id);
     pk_table_ignore_past_shortages(table);
     return status;
 }
@@ -260,7 +261,7 @@ static penstock_status use_mapping(struct opening *opening)
 static penstock_status map(struct opening *opening, const struct store_ops *ops)
 {
     struct table *table = &opening->file->table;
-    uint64_t size = opening->label.size;
+    uint64_t size = opening->superblock.size;
     /* A copy of the file may have holes. */
     if ((uint64_t)opening->status.st_blocks * 512 < size &&
         fallocate(opening->file->fd, 0, 0, (off_t)size) != 0 && errno != EOPNOTSUPP)
@@ -284,17 +285,17 @@ penstock_status pk_file_map(struct file_table *file, const struct table_url *url
         .file = file, .path = url->path, .sets_clock = url->sets_clock, .error = error};
     penstock_status status = read_boot_id(&opening);
     if (status == PENSTOCK_OK)
-        status = enter_gate(&opening);
+        status = take_setup_lock(&opening);
     if (status == PENSTOCK_OK)
-        status = read_label(&opening);
+        status = read_superblock(&opening);
     if (status == PENSTOCK_OK && is_blank(&opening))
         status = create(&opening, url->size ? url->size : TABLE_SIZE_DEFAULT);
     if (status == PENSTOCK_OK)
-        status = check_label(&opening);
+        status = check_superblock(&opening);
     if (status == PENSTOCK_OK)
-        status = pk_file_check_size(url->path, opening.label.size, url->size, error);
+        status = pk_file_check_size(url->path, opening.superblock.size, url->size, error);
     if (status == PENSTOCK_OK)
         status = map(&opening, ops);
-    pk_file_leave_gate(file);
+    pk_file_release_setup_lock(file);
     return status;
 }

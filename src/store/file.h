@@ -9,8 +9,8 @@
 #include "store/table.h"
 
 /* Bytes of the file that are locked with fcntl. They stand for things, whatever they hold. */
-#define GATE_BYTE 0                   /* held while the file is opened or compacted */
-#define SEAT_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
+#define SETUP_BYTE 0                   /* held while the file is opened or compacted */
+#define OWNER_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
 
 struct file_table {
     struct table table;
@@ -20,7 +20,7 @@ struct file_table {
     LIST_ENTRY(file_table) link;
 
     /* The process that last kept us waiting too long, and the lock that it would not let go. */
-    _Atomic uint32_t stuck_seat;
+    _Atomic uint32_t stuck_owner;
     _Atomic(table_lock *) stuck_lock;
     _Atomic uint32_t stuck_releases; /* that lock's count of them at the time */
 };
@@ -35,8 +35,8 @@ penstock_status pk_file_map(struct file_table *file, const struct table_url *url
                             const struct store_ops *ops, penstock_error *error);
 
 /* Keeps other processes from opening the file. False, with errno set, if one is doing so. */
-bool pk_file_try_gate(const struct file_table *file);
-void pk_file_leave_gate(const struct file_table *file);
+bool pk_file_try_setup_lock(const struct file_table *file);
+void pk_file_release_setup_lock(const struct file_table *file);
 
 /* Fails unless `wanted` is 0 or the size that the file has. */
 penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t wanted,
@@ -48,12 +48,12 @@ penstock_store *pk_file_open(const struct table_url *url, const struct store_ops
 void pk_file_close(struct file_table *file);
 
 /* Gives this process a seat, if it has none since it was forked. */
-penstock_status pk_seat_take(struct file_table *file);
+penstock_status pk_owner_register(struct file_table *file);
 
 /* The process in a seat: 0 if it has died, and -1 if it lives but its id is unknown here. */
-pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat);
+pid_t pk_owner_process(const struct file_table *file, uint32_t owner_id);
 
-bool pk_seats_are_empty(const struct file_table *file);
+bool pk_file_is_unused(const struct file_table *file);
 
 /* Whether another process has a seat. */
 bool pk_file_has_other_users(const struct file_table *file);
@@ -63,7 +63,7 @@ bool pk_file_has_other_users(const struct file_table *file);
 pid_t pk_lock_stuck_process(struct file_table *file);
 
 /* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
-void pk_recover_from(struct file_table *file, uint32_t dead_seat);
+void pk_recover_from(struct file_table *file, uint32_t dead_owner);
 
 /* The same for every seat, when no process can be using the file. */
 void pk_recover_all(struct table *table);

@@ -1,5 +1,5 @@
 /* Moving keys between their two buckets, and into a larger segment. */
-#include "store/room.h"
+#include "store/slots.h"
 
 enum {
     MOVES_MAX = 3,
@@ -17,8 +17,8 @@ struct step {
 static struct bucket *other_bucket(struct column column, const struct bucket *bucket,
                                    unsigned index)
 {
-    struct hand hand = hand_for(column, bucket->tags[index]);
-    return hand.buckets[hand.buckets[0] == bucket];
+    struct candidates candidates = candidates_for(column, bucket->tags[index]);
+    return candidates.buckets[candidates.buckets[0] == bucket];
 }
 
 static void move_slot(const struct change *change, struct slot to, struct slot from)
@@ -43,11 +43,12 @@ static struct slot shift(const struct change *change, const struct step *steps, 
 }
 
 /* Breadth first, so the path found is a shortest one, and passes no bucket twice. */
-struct slot pk_slot_vacate(const struct change *change, struct column column, struct hand hand)
+struct slot pk_slot_vacate(const struct change *change, struct column column,
+                           struct candidates candidates)
 {
     struct step steps[SEARCH_MAX];
-    steps[0] = (struct step){hand.buckets[0], -1, 0};
-    steps[1] = (struct step){hand.buckets[1], -1, 0};
+    steps[0] = (struct step){candidates.buckets[0], -1, 0};
+    steps[1] = (struct step){candidates.buckets[1], -1, 0};
     for (int at = 0, count = 2; at < count; at++) {
         struct step next[BUCKET_SLOTS];
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
@@ -75,10 +76,10 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             if (!old->tags[i])
                 continue;
-            struct hand hand = hand_for(column, old->tags[i]);
-            struct slot slot = hand_find(hand, 0);
+            struct candidates candidates = candidates_for(column, old->tags[i]);
+            struct slot slot = candidates_find(candidates, 0);
             if (!slot.state)
-                slot = pk_slot_vacate(unsaved, column, hand);
+                slot = pk_slot_vacate(unsaved, column, candidates);
             if (!slot.state) { /* All but impossible in a segment with a fifth of its slots free. */
                 count_event(&header->evictions);
                 continue;
@@ -106,7 +107,7 @@ void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows
     for (uint32_t row = 0; row < max_u64(rows, old_rows); row++)
         memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
     for (size_t row = 0; row < old_rows; row++)
-        refill(&unsaved, segment, (void *)&saved.journal->records[row * (PAGE_BYTES / 8 + 1) + 1]);
+        refill(&unsaved, segment, (void *)&saved.journal->words[row * (PAGE_BYTES / 8 + 1) + 1]);
     change_commit(&saved);
 }
 
@@ -116,7 +117,7 @@ penstock_status pk_segment_grow(struct change *change, uint32_t segment)
     struct column column = column_of(table, segment);
     uint32_t old_rows = column.buckets / PAGE_BUCKETS;
     uint32_t rows = old_rows + (uint32_t)max_u64(old_rows / GROWTH_SHARE, 1);
-    while (rows > old_rows && !pk_pool_claim_rows(table, rows))
+    while (rows > old_rows && !pk_pool_reserve_rows(table, rows))
         rows--;
     if (rows == old_rows)
         return PENSTOCK_OK;

@@ -57,18 +57,18 @@ struct state {
 
 /* A state as two plain words, for the paths that every request takes. The compiler takes bit-fields
  * apart into single bytes, and reading a word that was written in pieces stalls the processor. */
-struct words {
+struct state_words {
     uint64_t until_ns, value;
 };
 
 enum {
     VALUE_BITS = 46,           /* above them are the marks: the limit's number, then the flags */
-    REFUSED_MARK = LIMITS_MAX, /* the first flag */
+    REFUSED_FLAG = LIMITS_MAX, /* the first flag */
 };
 
-static inline struct words words_of(const struct state *state)
+static inline struct state_words words_of(const struct state *state)
 {
-    struct words words;
+    struct state_words words;
     memcpy(&words, state, sizeof words);
     return words;
 }
@@ -86,7 +86,7 @@ struct segment {
     uint64_t clock_ns;        /* the latest reading of the store's clock that was decided by */
     uint64_t banned_until_ns; /* no ban here runs past this, which spares looking for one */
     _Atomic uint32_t free_chunks;
-    uint32_t tidy_bucket;  /* where reclaiming goes on */
+    uint32_t sweep_bucket; /* where reclaiming goes on */
     uint32_t next_lender;  /* which segment to ask for chunks next */
     uint32_t new_refusals; /* keys lately refused for the first time, less refused ones evicted */
     _Atomic uint64_t evictions, merges, overflows;
@@ -94,16 +94,17 @@ struct segment {
 
 /* Each name has a time of its own, so that a replay of last year's log, or a caller with a wrong
  * clock, cannot make other names' state look expired. */
-#define OFF_CLOCK (UINT64_C(1) << 63)
+#define CALLER_TIME_ONLY (UINT64_C(1) << 63)
 
-struct name_row {
+struct name_record {
     uint64_t hash; /* 0 in a free row */
-    /* The latest time that a caller gave, with OFF_CLOCK until the store's clock is first used. */
+    /* The latest time that a caller gave, with CALLER_TIME_ONLY until the store's clock is first
+     * used. */
     _Atomic uint64_t time_ns;
 };
 
 /* Lets any process tell how far a slot's key is through its allowance. */
-struct limit_row {
+struct limit_record {
     uint64_t period_ns; /* 0 in a free row */
     uint64_t count;
     uint64_t capacity;
@@ -114,7 +115,7 @@ struct limit_row {
 };
 
 /* What a file is. It changes only at the first use in a boot. */
-struct label {
+struct superblock {
     char magic[8];
     uint32_t version;
     uint32_t unused;
@@ -126,14 +127,14 @@ struct label {
 };
 
 struct header {
-    struct label label;
+    struct superblock superblock;
 
-    _Alignas(64) uint64_t epoch; /* rises when rows are freed; written under all the locks */
+    _Alignas(64) uint64_t generation; /* rises when rows are freed; written under all the locks */
     /* At least the number of locks with WAIT_SLEEPING. Every call reads this cache line anyway. */
     _Atomic uint32_t contended_locks;
 
     /* The rows that segments may use in the low half, the chunks handed out in the high half. */
-    _Alignas(64) _Atomic uint64_t frontier;
+    _Alignas(64) _Atomic uint64_t pool_extent;
 
     /* Guards the name and limit rows, overflow states and the common journal. It is taken after
      * any segments' locks, and those are taken in rising order. */
@@ -141,8 +142,8 @@ struct header {
     uint32_t name_count; /* no row from here on is in use */
     uint32_t limit_count;
     table_lock recovery_lock;
-    _Atomic uint32_t last_seat;
-    _Atomic uint32_t filtering_seats; /* how many of the seats were taken by a release after 1.0 */
+    _Atomic uint32_t last_owner_id;
+    _Atomic uint32_t filtering_owners; /* how many of the seats were taken by a release after 1.0 */
 
     wait_word common_waiters;
     _Atomic uint64_t declined_bans;
@@ -151,7 +152,7 @@ struct header {
 /* The bytes that a change has overwritten, so that it can be undone if its process dies. */
 struct journal {
     _Atomic uint64_t size; /* of the records, in bytes; 0 when no change is under way */
-    uint64_t records[];    /* each is offset << 16 | length, then the bytes, padded to 8 */
+    uint64_t words[];      /* each is offset << 16 | length, then the bytes, padded to 8 */
 };
 
 enum {
@@ -164,19 +165,19 @@ enum {
 };
 
 /* More of a segment. It lies at the end of its journal, further than release 1.0 ever writes. */
-struct segment_annex {
+struct segment_extension {
     _Alignas(64) uint64_t ban_filter[BAN_FILTER_WORDS]; /* see ban_filter.h */
     uint32_t false_matches;                             /* since the filter was last built */
     wait_word waiters;
 };
 
 _Static_assert(sizeof(struct journal) + (size_t)4 * JOURNAL_CHECK_BYTES +
-                       sizeof(struct segment_annex) <=
+                       sizeof(struct segment_extension) <=
                    JOURNAL_BYTES,
                "layout");
 _Static_assert(sizeof(struct state) == 16 && sizeof(struct chunk) == 128, "layout");
 _Static_assert(sizeof(struct header) == 320, "layout");
 _Static_assert(sizeof(struct bucket) * PAGE_BUCKETS == PAGE_BYTES, "layout");
-_Static_assert(sizeof(struct segment) == 64 && sizeof(struct limit_row) == 64, "layout");
+_Static_assert(sizeof(struct segment) == 64 && sizeof(struct limit_record) == 64, "layout");
 
 #endif

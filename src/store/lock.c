@@ -25,12 +25,12 @@ enum {
     /* For a waiter that has seen another one woken, since that one looks again soon. */
     LONG_SLEEP_NS = 20000000,
     STARVING_NS = 100000000,
-    GIVE_WAY_NAP_NS = 20000,
-    GIVE_WAY_NAPS = 10,
-    PATIENCE_NS = 1000000000,
+    YIELD_SLEEP_NS = 20000,
+    YIELD_SLEEPS = 10,
+    HOLD_TIMEOUT_NS = 1000000000,
     /* For a process that has used up the full patience and still has that lock, so that a server
      * is not held up for that long by every request. */
-    SHORT_PATIENCE_NS = SLEEP_NS,
+    STUCK_TIMEOUT_NS = SLEEP_NS,
     /* The most that one sleep counts toward the patience. A waiter that was itself not running
      * cannot tell whether a process of release 1.0 has let go meanwhile. */
     UNWATCHED_NS = 20000000,
@@ -38,7 +38,7 @@ enum {
 
 /* One unbroken hold of a lock, as far as a waiter can tell. */
 struct hold {
-    uint32_t seat;
+    uint32_t owner_id;
     uint32_t releases;
     uint64_t held_ns;
 };
@@ -47,7 +47,8 @@ static wait_word *wait_word_of(const struct table *table, const table_lock *lock
 {
     if (lock == &table->header->common_lock)
         return &table->header->common_waiters;
-    return &annex_of(table, (uint32_t)((const struct segment *)lock - table->segments))->waiters;
+    return &extension_of(table, (uint32_t)((const struct segment *)lock - table->segments))
+                ->waiters;
 }
 
 static long futex(const struct table *table, wait_word *word, int operation, uint32_t value,
@@ -89,8 +90,8 @@ void pk_lock_wake(const struct table *table, const table_lock *lock)
         return;
     /* The waiter marks the word again whether or not it gets the lock, which shows that it has run.
      */
-    for (int naps = 0; naps < GIVE_WAY_NAPS && !(*word & WAIT_SLEEPING); naps++)
-        nanosleep(&(struct timespec){.tv_nsec = GIVE_WAY_NAP_NS}, NULL);
+    for (int tries = 0; tries < YIELD_SLEEPS && !(*word & WAIT_SLEEPING); tries++)
+        nanosleep(&(struct timespec){.tv_nsec = YIELD_SLEEP_NS}, NULL);
 }
 
 /* Returns the word as marked. The count rises first, so that a death here leaves it too high, which
@@ -113,19 +114,19 @@ void pk_lock_forget_waiters(struct table *table)
         return;
     table->header->common_waiters = 0;
     for (uint32_t i = 0; i < table->segment_count; i++)
-        annex_of(table, i)->waiters = 0;
+        extension_of(table, i)->waiters = 0;
     table->header->contended_locks = 0;
 }
 
 /* The process that is known to be stuck, or 0. */
-static uint32_t stuck_seat_of(struct file_table *file)
+static uint32_t stuck_owner_of(struct file_table *file)
 {
-    uint32_t seat = file->stuck_seat;
+    uint32_t owner_id = file->stuck_owner;
     const table_lock *lock = file->stuck_lock;
-    if (seat &&
-        (*lock != seat || *wait_word_of(&file->table, lock) / WAIT_RELEASE != file->stuck_releases))
-        file->stuck_seat = seat = 0;
-    return seat;
+    if (owner_id && (*lock != owner_id ||
+                     *wait_word_of(&file->table, lock) / WAIT_RELEASE != file->stuck_releases))
+        file->stuck_owner = owner_id = 0;
+    return owner_id;
 }
 
 /* Whether to go on waiting for a lock that another process may hold. `hold` is what the waiter saw
@@ -133,21 +134,22 @@ static uint32_t stuck_seat_of(struct file_table *file)
 static bool is_worth_waiting(struct file_table *file, table_lock *lock, struct hold *hold,
                              uint64_t slept_ns)
 {
-    struct hold now = {*lock, *wait_word_of(&file->table, lock) / WAIT_RELEASE, 0};
-    if (!now.seat || now.seat != hold->seat || now.releases != hold->releases) {
-        *hold = now;
+    struct hold current = {*lock, *wait_word_of(&file->table, lock) / WAIT_RELEASE, 0};
+    if (!current.owner_id || current.owner_id != hold->owner_id ||
+        current.releases != hold->releases) {
+        *hold = current;
         return true;
     }
-    if (!pk_seat_occupant(file, hold->seat))
-        pk_recover_from(file, hold->seat);
+    if (!pk_owner_process(file, hold->owner_id))
+        pk_recover_from(file, hold->owner_id);
     hold->held_ns += min_u64(slept_ns, UNWATCHED_NS);
-    if (hold->seat == stuck_seat_of(file))
-        return hold->held_ns < SHORT_PATIENCE_NS;
-    if (hold->held_ns < PATIENCE_NS)
+    if (hold->owner_id == stuck_owner_of(file))
+        return hold->held_ns < STUCK_TIMEOUT_NS;
+    if (hold->held_ns < HOLD_TIMEOUT_NS)
         return true;
     file->stuck_lock = lock;
     file->stuck_releases = hold->releases;
-    file->stuck_seat = hold->seat;
+    file->stuck_owner = hold->owner_id;
     return false;
 }
 
@@ -181,19 +183,19 @@ static bool sleep_until_taken(struct table *table, table_lock *lock)
 penstock_status pk_lock_wait(struct table *table, table_lock *lock)
 {
     struct file_table *file = is_in_file(table) ? (struct file_table *)table : NULL;
-    if (file && pk_seat_take(file) != PENSTOCK_OK)
+    if (file && pk_owner_register(file) != PENSTOCK_OK)
         return PENSTOCK_UNAVAILABLE;
     if (!spin(table, lock) && !sleep_until_taken(table, lock))
         return PENSTOCK_UNAVAILABLE;
     if (file)
-        stuck_seat_of(file); /* Now is the time to see that it has let go. */
+        stuck_owner_of(file); /* Now is the time to see that it has let go. */
     return PENSTOCK_OK;
 }
 
 pid_t pk_lock_stuck_process(struct file_table *file)
 {
-    uint32_t seat = stuck_seat_of(file);
-    return seat ? pk_seat_occupant(file, seat) : 0;
+    uint32_t owner_id = stuck_owner_of(file);
+    return owner_id ? pk_owner_process(file, owner_id) : 0;
 }
 
 static void release_segments(struct table *table, uint32_t count)

@@ -8,9 +8,9 @@
 static inline bool lock_try(struct table *table, table_lock *lock)
 {
     uint32_t free = 0;
-    uint32_t seat = atomic_load_explicit(&table->seat, memory_order_relaxed);
-    return __builtin_expect(seat != 0, true) &&
-           atomic_compare_exchange_strong_explicit(lock, &free, seat, memory_order_acquire,
+    uint32_t owner_id = atomic_load_explicit(&table->owner_id, memory_order_relaxed);
+    return __builtin_expect(owner_id != 0, true) &&
+           atomic_compare_exchange_strong_explicit(lock, &free, owner_id, memory_order_acquire,
                                                    memory_order_relaxed);
 }
 

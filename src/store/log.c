@@ -9,10 +9,10 @@ static struct chunk *chunk_to_rewrite(const struct change *change, uint32_t numb
 
 static void put_entry(const struct change *change, struct log_position at, struct log_entry entry)
 {
-    struct log_entry *place =
+    struct log_entry *stored =
         &chunk_at(change->table->chunks, at.chunk)->entries[at.index % CHUNK_ENTRIES];
-    change_save(change, place, sizeof *place);
-    *place = entry;
+    change_save(change, stored, sizeof *stored);
+    *stored = entry;
 }
 
 static void remove_entry(struct chunk *chunk, unsigned index)

@@ -12,7 +12,7 @@
 #include "store/decide.h"
 #include "store/file.h"
 #include "store/problems.h"
-#include "store/rows.h"
+#include "store/records.h"
 
 static void destroy(penstock_store *store)
 {
@@ -83,7 +83,7 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     /* A huge page would make ten keys cost megabytes, and stall the call that first touches it. */
     madvise(header, size, MADV_NOHUGEPAGE);
-    if (getentropy(&header->label.hash_key, sizeof(struct hash_key)) != 0) {
+    if (getentropy(&header->superblock.hash_key, sizeof(struct hash_key)) != 0) {
         pk_fail(error, PENSTOCK_UNAVAILABLE, "no random bytes for the hash key: %s",
                 strerror(errno));
         munmap(header, size);
@@ -94,7 +94,7 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     }
     table->journals = NULL;
-    table->seat = 1;
+    table->owner_id = 1;
     table->clock_offset = pk_clock_epoch_offset();
     return PENSTOCK_OK;
 }

@@ -10,7 +10,7 @@
 static void check_locks(struct file_table *file)
 {
     penstock_store *store = &file->table.store;
-    if (pk_seat_take(file) != PENSTOCK_OK) {
+    if (pk_owner_register(file) != PENSTOCK_OK) {
         pk_health_note(store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS,
                        "this process has closed the descriptor of the state file");
         return;
@@ -44,7 +44,7 @@ void pk_table_ignore_past_shortages(struct table *table)
 }
 
 /* The counters are in the table, so they also show what other processes have met. */
-static void check_room(struct table *table)
+static void check_shortages(struct table *table)
 {
     static const char *const effects[SHORTAGE_KINDS] = {
         [SHORTAGE_EVICTIONS] = "live keys are evicted",
@@ -94,6 +94,6 @@ void pk_table_check_health(penstock_store *store)
     struct table *table = (struct table *)store;
     if (is_in_file(table))
         check_locks((struct file_table *)table);
-    check_room(table);
+    check_shortages(table);
     check_clock(table);
 }

@@ -4,10 +4,10 @@
 #include "store/file.h"
 
 enum {
-    RECORDS_MAX = (PENSTOCK_GROUP_MAX + 1) * JOURNAL_CHECK_BYTES / 16
+    UNDO_ENTRIES_MAX = (PENSTOCK_GROUP_MAX + 1) * JOURNAL_CHECK_BYTES / 16
 };
 
-#define ANY_SEAT 0
+#define ANY_OWNER 0
 
 /* A damaged record may not point at the header, at a journal, or outside the file. */
 static bool may_restore(const struct table *table, uint64_t offset, uint64_t length)
@@ -20,24 +20,24 @@ static bool may_restore(const struct table *table, uint64_t offset, uint64_t len
 
 static void undo(struct table *table, struct journal *journal, size_t capacity)
 {
-    uint32_t starts[RECORDS_MAX];
+    uint32_t starts[UNDO_ENTRIES_MAX];
     size_t count = 0, words = min_u64(journal->size, capacity - sizeof *journal) / 8;
-    for (size_t at = 0; at < words && count < RECORDS_MAX;
-         at += 1 + ((journal->records[at] & 0xffff) + 7) / 8)
+    for (size_t at = 0; at < words && count < UNDO_ENTRIES_MAX;
+         at += 1 + ((journal->words[at] & 0xffff) + 7) / 8)
         starts[count++] = (uint32_t)at;
     while (count--) {
-        const uint64_t *record = &journal->records[starts[count]];
-        uint64_t offset = *record >> 16, length = *record & 0xffff;
+        const uint64_t *entry = &journal->words[starts[count]];
+        uint64_t offset = *entry >> 16, length = *entry & 0xffff;
         if (length <= (words - starts[count] - 1) * 8 && may_restore(table, offset, length))
-            memcpy((char *)table->header + offset, record + 1, length);
+            memcpy((char *)table->header + offset, entry + 1, length);
     }
     if (journal->size)
         journal_set_size(journal, 0);
 }
 
-static bool is_held_by(const table_lock *lock, uint32_t seat)
+static bool is_held_by(const table_lock *lock, uint32_t owner_id)
 {
-    return seat == ANY_SEAT ? *lock != 0 : *lock == seat;
+    return owner_id == ANY_OWNER ? *lock != 0 : *lock == owner_id;
 }
 
 /* A growth that was undone leaves copies of keys in the pages above the segment, where a call that
@@ -45,45 +45,45 @@ static bool is_held_by(const table_lock *lock, uint32_t seat)
 static void clear_above(struct table *table, uint32_t segment)
 {
     struct column column = column_of(table, segment);
-    uint64_t rows = min_u64((uint32_t)table->header->frontier, table->row_max);
+    uint64_t rows = min_u64((uint32_t)table->header->pool_extent, table->row_max);
     for (uint32_t row = column.buckets / PAGE_BUCKETS; row < rows; row++)
         memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
 }
 
-static void recover(struct table *table, uint32_t seat)
+static void recover(struct table *table, uint32_t owner_id)
 {
     table_lock *common_lock = &table->header->common_lock;
-    if (is_held_by(common_lock, seat))
+    if (is_held_by(common_lock, owner_id))
         undo(table, table->common_journal,
              (size_t)((char *)table->pool - (char *)table->common_journal));
     for (uint32_t i = 0; i < table->segment_count; i++) {
-        if (!is_held_by(&table->segments[i].lock, seat))
+        if (!is_held_by(&table->segments[i].lock, owner_id))
             continue;
         undo(table, journal_of(table, i), JOURNAL_BYTES);
         /* After a reboot those pages may hold the only copies, which the repair takes back. */
-        if (seat != ANY_SEAT)
+        if (owner_id != ANY_OWNER)
             clear_above(table, i);
     }
-    if (is_held_by(common_lock, seat))
+    if (is_held_by(common_lock, owner_id))
         lock_release(table, common_lock);
     for (uint32_t i = 0; i < table->segment_count; i++)
-        if (is_held_by(&table->segments[i].lock, seat))
+        if (is_held_by(&table->segments[i].lock, owner_id))
             lock_release(table, &table->segments[i].lock);
 }
 
-void pk_recover_from(struct file_table *file, uint32_t dead_seat)
+void pk_recover_from(struct file_table *file, uint32_t dead_owner)
 {
     table_lock *lock = &file->table.header->recovery_lock;
     uint32_t holder = *lock;
-    if ((holder && pk_seat_occupant(file, holder)) ||
-        !atomic_compare_exchange_strong(lock, &holder, file->table.seat))
+    if ((holder && pk_owner_process(file, holder)) ||
+        !atomic_compare_exchange_strong(lock, &holder, file->table.owner_id))
         return;
-    recover(&file->table, dead_seat);
+    recover(&file->table, dead_owner);
     *lock = 0;
 }
 
 void pk_recover_all(struct table *table)
 {
-    recover(table, ANY_SEAT);
+    recover(table, ANY_OWNER);
     table->header->recovery_lock = 0;
 }

@@ -3,9 +3,9 @@
  * a key's use is in doubt, it errs toward refusing. */
 #include <stdlib.h>
 
+#include "store/encoding.h"
 #include "store/file.h"
-#include "store/room.h"
-#include "store/use.h"
+#include "store/slots.h"
 
 struct repair {
     struct table *table;
@@ -17,13 +17,13 @@ struct repair {
 
 static bool has_valid_limit(const struct table *table, const struct state *state)
 {
-    const struct limit_row *limit = limit_of(table, state);
+    const struct limit_record *limit = limit_of(table, state);
     return state->limit < table->limit_max && limit->period_ns && limit->name < table->limit_max &&
            limit->algorithm <= PENSTOCK_SLIDING_COUNTER && table->names[limit->name].hash;
 }
 
 /* Marks a state's chunks as in use, unless they are not a sound list that is its own. */
-static bool claim_chunks(struct repair *repair, const struct state *state)
+static bool mark_chunks_in_use(struct repair *repair, const struct state *state)
 {
     struct chunk_area area = repair->table->chunks;
     bool is_log = limit_of(repair->table, state)->algorithm == PENSTOCK_SLIDING_LOG;
@@ -53,16 +53,16 @@ static bool claim_chunks(struct repair *repair, const struct state *state)
 
 static void repair_chunks(struct repair *repair, struct state *state)
 {
-    if (!state->chunked || claim_chunks(repair, state))
+    if (!state->chunked || mark_chunks_in_use(repair, state))
         return;
-    const struct limit_row *limit = limit_of(repair->table, state);
+    const struct limit_record *limit = limit_of(repair->table, state);
     state->chunked = false;
     state->value = limit->algorithm == PENSTOCK_SLIDING_LOG ? limit->count : USAGE_MAX;
     repair->fixes++;
 }
 
 /* Puts the keys where the segment's size says they are, if any is not. */
-static void repair_places(struct repair *repair, uint32_t segment)
+static void repair_positions(struct repair *repair, uint32_t segment)
 {
     struct table *table = repair->table;
     struct column column = column_of(table, segment);
@@ -72,13 +72,13 @@ static void repair_places(struct repair *repair, uint32_t segment)
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             if (!bucket->tags[i])
                 continue;
-            struct hand hand = hand_for(column, bucket->tags[i]);
-            misplaced += hand.buckets[0] != bucket && hand.buckets[1] != bucket;
+            struct candidates candidates = candidates_for(column, bucket->tags[i]);
+            misplaced += candidates.buckets[0] != bucket && candidates.buckets[1] != bucket;
         }
     }
     if (misplaced) {
         /* Under the common lock, so that if this is killed the journal is undone. */
-        table->header->common_lock = table->seat;
+        table->header->common_lock = table->owner_id;
         journal_set_size(table->common_journal, 0);
         pk_segment_rebuild(table, segment, repair->rows, repair->rows);
         lock_release(table, &table->header->common_lock);
@@ -120,7 +120,7 @@ static void for_each_slot(struct repair *repair, uint32_t segment,
                 visit(repair, segment, slot_at(bucket_at(column, b), i));
 }
 
-static void repair_rows(struct repair *repair)
+static void repair_records(struct repair *repair)
 {
     struct table *table = repair->table;
     for (uint32_t i = 0; i < table->limit_max; i++) {
@@ -144,7 +144,7 @@ static bool row_has_keys(const struct table *table, uint32_t row)
     size_t buckets = (size_t)table->segment_count * PAGE_BUCKETS;
     const struct bucket *start = table->pool + row * buckets;
     if ((const struct chunk *)(start + buckets) >
-        table->chunks.top - (table->header->frontier >> 32))
+        table->chunks.top - (table->header->pool_extent >> 32))
         return false;
     for (size_t i = 0; i < min_u64(buckets, (size_t)SAMPLED_PAGES * PAGE_BUCKETS); i++)
         if (start[i].tags[0])
@@ -153,11 +153,11 @@ static bool row_has_keys(const struct table *table, uint32_t row)
 }
 
 /* Rows and chunks keep what the frontier gave them, and the rows those that it had not heard of. */
-static void repair_frontier(struct repair *repair)
+static void repair_pool_extent(struct repair *repair)
 {
     struct table *table = repair->table;
-    uint64_t frontier = table->header->frontier;
-    repair->rows = (uint32_t)frontier;
+    uint64_t pool_extent = table->header->pool_extent;
+    repair->rows = (uint32_t)pool_extent;
     for (uint32_t i = 0; i < table->segment_count; i++)
         repair->rows = (uint32_t)max_u64(repair->rows, column_of(table, i).buckets / PAGE_BUCKETS);
     for (uint32_t row = repair->rows; row < table->row_max; row++)
@@ -166,20 +166,20 @@ static void repair_frontier(struct repair *repair)
     const struct bucket *rows_end =
         table->pool + (size_t)repair->rows * table->segment_count * PAGE_BUCKETS;
     repair->chunks = (uint32_t)min_u64(
-        frontier >> 32, (uint64_t)(table->chunks.top - (const struct chunk *)rows_end));
-    table->header->frontier = (uint64_t)repair->chunks << 32 | repair->rows;
+        pool_extent >> 32, (uint64_t)(table->chunks.top - (const struct chunk *)rows_end));
+    table->header->pool_extent = (uint64_t)repair->chunks << 32 | repair->rows;
 }
 
 int64_t pk_repair(struct table *table)
 {
     struct repair repair = {.table = table, .change = {.table = table}};
-    repair_frontier(&repair);
+    repair_pool_extent(&repair);
     repair.chunk_in_use = calloc((size_t)repair.chunks + 1, 1);
     if (!repair.chunk_in_use)
         return -1;
-    repair_rows(&repair);
+    repair_records(&repair);
     for (uint32_t i = 0; i < table->segment_count; i++) {
-        repair_places(&repair, i);
+        repair_positions(&repair, i);
         for_each_slot(&repair, i, repair_slot);
         table->segments[i].slots_used = table->segments[i].free_chunks = 0;
         for_each_slot(&repair, i, count_slot);

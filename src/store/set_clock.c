@@ -51,8 +51,8 @@ static uint64_t moved_window_end(uint64_t until_ns, uint64_t period_ns, struct c
 static void move_state(const struct table *table, struct state *state, struct clock_step step,
                        uint64_t *chunks_left)
 {
-    const struct limit_row *limit = limit_of(table, state);
-    if (!limit->period_ns || table->names[name_of(table, state)].time_ns & OFF_CLOCK)
+    const struct limit_record *limit = limit_of(table, state);
+    if (!limit->period_ns || table->names[name_of(table, state)].time_ns & CALLER_TIME_ONLY)
         return;
     if (state->ban) {
         state->until_ns = moved(state->until_ns, step);
@@ -93,7 +93,7 @@ static void move_states(const struct table *table, struct clock_step step)
     for (uint32_t i = 0; i < table->limit_max; i++) {
         if (table->limits[i].overflow.until_ns)
             move_state(table, &table->limits[i].overflow, step, &chunks_left);
-        if (table->names[i].time_ns && !(table->names[i].time_ns & OFF_CLOCK))
+        if (table->names[i].time_ns && !(table->names[i].time_ns & CALLER_TIME_ONLY))
             table->names[i].time_ns = moved(table->names[i].time_ns, step);
     }
 }

@@ -3,38 +3,38 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/rows.h"
+#include "store/encoding.h"
+#include "store/records.h"
 #include "store/scan.h"
-#include "store/use.h"
 
 /* What the buckets that one row wrote are to become. */
 struct conversion {
     const struct table_limiter *limiter; /* NULL if they stay as they are */
-    uint32_t row;
+    uint32_t record;
 };
 
 struct conversions {
-    struct conversion *by_row;
-    uint64_t epoch; /* the rows' numbers hold only while this does */
+    struct conversion *by_record;
+    uint64_t generation; /* the rows' numbers hold only while this does */
     bool are_needed;
 };
 
-static void convert_bucket(const struct change *change, uint32_t segment, struct slot slot,
-                           void *context)
+static void convert_state(const struct change *change, uint32_t segment, struct slot slot,
+                          void *context)
 {
     const struct conversions *conversions = context;
     const struct table *table = change->table;
-    struct conversion to = conversions->by_row[limit_of(table, slot.state) - table->limits];
-    if (!to.limiter || slot.state->ban || to.limiter->limit_row != to.row ||
-        to.limiter->has_no_row || table->header->epoch != conversions->epoch)
+    struct conversion to = conversions->by_record[limit_of(table, slot.state) - table->limits];
+    if (!to.limiter || slot.state->ban || to.limiter->limit_index != to.record ||
+        to.limiter->has_no_record || table->header->generation != conversions->generation)
         return;
-    struct usage use;
-    pk_use_read(&use, to.limiter, slot.state,
-                horizon_of(to.limiter->name, &table->segments[segment]));
-    pk_use_rewrite((struct pen){change, to.limiter, segment, slot.state}, &use);
+    struct usage usage;
+    pk_state_read(&usage, to.limiter, slot.state,
+                  name_time_ns(to.limiter->name, &table->segments[segment]));
+    pk_state_rewrite((struct state_writer){change, to.limiter, segment, slot.state}, &usage);
 }
 
-static bool changes_refill(const struct rate *from, const struct rate *to)
+static bool needs_conversion(const struct rate *from, const struct rate *to)
 {
     return from->algorithm == PENSTOCK_TOKEN_BUCKET && to->algorithm == PENSTOCK_TOKEN_BUCKET &&
            from->period_ns == to->period_ns && from->count != to->count && to->count > 0;
@@ -50,12 +50,12 @@ static penstock_status change_one(const struct limit_change *change,
         return status;
     if (change->time_ns != PENSTOCK_NOW)
         name_advance(done.name, (uint64_t)change->time_ns);
-    if (done.epoch != conversions->epoch && conversions->are_needed)
-        memset(conversions->by_row, 0,
-               table_of(change->limiter)->limit_max * sizeof *conversions->by_row);
-    conversions->epoch = done.epoch;
-    if (done.old_row != NO_ROW && changes_refill(&done.old_rate, &done.rate)) {
-        conversions->by_row[done.old_row] = (struct conversion){limiter, done.row};
+    if (done.generation != conversions->generation && conversions->are_needed)
+        memset(conversions->by_record, 0,
+               table_of(change->limiter)->limit_max * sizeof *conversions->by_record);
+    conversions->generation = done.generation;
+    if (done.old_record != NO_RECORD && needs_conversion(&done.old_rate, &done.rate)) {
+        conversions->by_record[done.old_record] = (struct conversion){limiter, done.record};
         conversions->are_needed = true;
     }
     return PENSTOCK_OK;
@@ -65,16 +65,16 @@ penstock_status pk_table_change(const struct limit_change *changes, size_t count
                                 penstock_error *error)
 {
     struct table *table = table_of(changes[0].limiter);
-    struct conversions conversions = {.by_row =
+    struct conversions conversions = {.by_record =
                                           calloc(table->limit_max, sizeof(struct conversion))};
-    if (!conversions.by_row)
+    if (!conversions.by_record)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     penstock_status status = PENSTOCK_OK;
     for (size_t i = 0; i < count && status == PENSTOCK_OK; i++)
         status = change_one(&changes[i], &conversions, error);
     /* A key that this misses is converted at its next take. */
     if (conversions.are_needed)
-        pk_scan(table, convert_bucket, &conversions);
-    free(conversions.by_row);
+        pk_scan(table, convert_state, &conversions);
+    free(conversions.by_record);
     return status;
 }

@@ -30,11 +30,11 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->header = carve(&at, sizeof(struct header));
     table->rows = carve(&at, segments);
     table->segments = carve(&at, segments * sizeof(struct segment));
-    table->names = carve(&at, limits * sizeof(struct name_row));
+    table->names = carve(&at, limits * sizeof(struct name_record));
     table->name_sizes = carve(&at, limits * sizeof(int32_t));
-    table->limits = carve(&at, limits * sizeof(struct limit_row));
+    table->limits = carve(&at, limits * sizeof(struct limit_record));
     table->journals = carve(&at, segments * JOURNAL_BYTES);
-    table->annexes = table->journals + JOURNAL_BYTES - sizeof(struct segment_annex);
+    table->extensions = table->journals + JOURNAL_BYTES - sizeof(struct segment_extension);
     table->common_journal =
         carve(&at, max_u64(column_bytes, (PENSTOCK_GROUP_MAX + 1) * (size_t)JOURNAL_CHECK_BYTES));
 
@@ -52,11 +52,12 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     table->limit_max = (uint32_t)limits;
     table->pool_rows = (uint32_t)pool_rows;
     table->row_max = (uint32_t)(pool_rows - reserve_rows);
-    table->pins = calloc(limits + table->chunks.count / 32 + 1, sizeof *table->pins);
-    if (!table->pins)
+    table->limit_references =
+        calloc(limits + table->chunks.count / 32 + 1, sizeof *table->limit_references);
+    if (!table->limit_references)
         return false;
-    table->chunk_marks = (uint32_t *)(table->pins + limits);
-    store_init(&table->store, ops, table->header->label.hash_key);
+    table->chunk_marks = (uint32_t *)(table->limit_references + limits);
+    store_init(&table->store, ops, table->header->superblock.hash_key);
     pk_clock_init();
     return true;
 }
@@ -64,7 +65,7 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
 void pk_table_unmap(struct table *table)
 {
     munmap(table->header, table->size);
-    free((void *)table->pins);
+    free((void *)table->limit_references);
 }
 
 static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks)
@@ -76,33 +77,33 @@ static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks
            table->chunks.top - chunks >= rows_end;
 }
 
-bool pk_pool_claim_rows(struct table *table, uint32_t rows)
+bool pk_pool_reserve_rows(struct table *table, uint32_t rows)
 {
-    uint64_t frontier = table->header->frontier;
+    uint64_t pool_extent = table->header->pool_extent;
     do {
-        if (!pool_holds(table, rows, frontier >> 32))
+        if (!pool_holds(table, rows, pool_extent >> 32))
             return false;
-    } while ((uint32_t)frontier < rows &&
-             !atomic_compare_exchange_weak(&table->header->frontier, &frontier,
-                                           frontier >> 32 << 32 | rows));
+    } while ((uint32_t)pool_extent < rows &&
+             !atomic_compare_exchange_weak(&table->header->pool_extent, &pool_extent,
+                                           pool_extent >> 32 << 32 | rows));
     return true;
 }
 
-uint32_t pk_pool_claim_chunk(struct table *table)
+uint32_t pk_pool_allocate_chunk(struct table *table)
 {
-    uint64_t frontier = table->header->frontier;
+    uint64_t pool_extent = table->header->pool_extent;
     do {
-        if (!pool_holds(table, (uint32_t)frontier, (frontier >> 32) + 1))
+        if (!pool_holds(table, (uint32_t)pool_extent, (pool_extent >> 32) + 1))
             return 0;
-    } while (!atomic_compare_exchange_weak(&table->header->frontier, &frontier,
-                                           frontier + (UINT64_C(1) << 32)));
-    return (uint32_t)(frontier >> 32) + 1;
+    } while (!atomic_compare_exchange_weak(&table->header->pool_extent, &pool_extent,
+                                           pool_extent + (UINT64_C(1) << 32)));
+    return (uint32_t)(pool_extent >> 32) + 1;
 }
 
 bool pk_pool_has_chunks(const struct table *table, uint32_t count)
 {
-    uint64_t frontier = table->header->frontier;
-    return pool_holds(table, (uint32_t)frontier, (frontier >> 32) + count);
+    uint64_t pool_extent = table->header->pool_extent;
+    return pool_holds(table, (uint32_t)pool_extent, (pool_extent >> 32) + count);
 }
 
 int64_t pk_table_now(penstock_store *store)
@@ -115,7 +116,7 @@ void pk_table_stats(penstock_store *store, penstock_stats *stats)
     const struct table *table = (struct table *)store;
     stats->size_bytes = table->size;
     stats->declined_bans = table->header->declined_bans;
-    stats->used_bytes = (table->header->frontier >> 32) * sizeof(struct chunk);
+    stats->used_bytes = (table->header->pool_extent >> 32) * sizeof(struct chunk);
     for (uint32_t i = 0; i < table->segment_count; i++) {
         const struct segment *segment = &table->segments[i];
         if (segment->slots_used || table->rows[i])

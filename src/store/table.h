@@ -23,10 +23,10 @@ enum shortage {
 };
 
 /* What a segment cannot get from the pool. */
-enum lack {
-    LACKS_ROWS,
-    LACKS_CHUNKS,
-    LACK_KINDS
+enum pool_part {
+    POOL_ROWS,
+    POOL_CHUNKS,
+    POOL_PARTS
 };
 
 /* What this process last saw of one of the table's counters. */
@@ -39,21 +39,22 @@ struct shortage_watch {
 struct table {
     penstock_store store;
     uint64_t clock_offset;
-    _Atomic uint32_t seat; /* what this process writes into a lock; 0 just after a fork */
+    _Atomic uint32_t owner_id; /* what this process writes into a lock; 0 just after a fork */
 
     struct header *header;
     _Atomic uint8_t *rows; /* of each segment; apart from it, so that they stay in every cache */
     struct segment *segments;
-    struct name_row *names;
+    struct name_record *names;
     _Atomic int32_t *name_sizes; /* about how many slots each name holds */
-    struct limit_row *limits;
-    char *journals; /* NULL in memory, which does not outlive a process */
-    char *annexes;  /* JOURNAL_BYTES apart */
+    struct limit_record *limits;
+    char *journals;   /* NULL in memory, which does not outlive a process */
+    char *extensions; /* JOURNAL_BYTES apart */
     struct journal *common_journal;
     struct bucket *pool;
     struct chunk_area chunks;
 
-    _Atomic uint32_t *pins; /* for each limit row, how many of this process's limiters have it */
+    _Atomic uint32_t
+        *limit_references; /* for each limit row, how many of this process's limiters have it */
 
     uint64_t size;
     uint32_t segment_count;
@@ -63,7 +64,7 @@ struct table {
 
     /* See compact.h. */
     atomic_bool compaction_due, compacting;
-    _Atomic int64_t shortages_until_survey[LACK_KINDS];
+    _Atomic int64_t shortages_until_sample[POOL_PARTS];
     uint32_t *chunk_marks; /* a bit for each chunk, for use under all the locks */
 
     struct shortage_watch shortages[SHORTAGE_KINDS];
@@ -80,10 +81,10 @@ struct table_limiter {
     /* The rest is written under all the table's locks, so any one of them will do to read it. */
     _Atomic uint64_t salt; /* tells this algorithm and period from others on the name */
     struct rate rate;
-    uint64_t epoch; /* of the header, when the rows were looked up */
-    uint32_t limit_row;
-    bool has_no_row; /* it gave its row up to a new set of limits */
-    struct name_row *name;
+    uint64_t generation; /* of the header, when the rows were looked up */
+    uint32_t limit_index;
+    bool has_no_record; /* it gave its row up to a new set of limits */
+    struct name_record *name;
 
     struct slot keyless; /* where the state without a key was last; under its segment's lock */
 };
@@ -103,9 +104,9 @@ static inline uint32_t segment_for(const struct table *table, uint64_t key_hash)
     return (uint32_t)((key_hash >> 32) * table->segment_count >> 32);
 }
 
-static inline struct segment_annex *annex_of(const struct table *table, uint32_t segment)
+static inline struct segment_extension *extension_of(const struct table *table, uint32_t segment)
 {
-    return (struct segment_annex *)(table->annexes + (size_t)segment * JOURNAL_BYTES);
+    return (struct segment_extension *)(table->extensions + (size_t)segment * JOURNAL_BYTES);
 }
 
 /* A ban's tag has no salt, so that it holds for every limit on the name. */
@@ -140,7 +141,7 @@ static inline struct bucket *bucket_at(struct column column, uint32_t index)
 }
 
 /* The two buckets that a tag may be in: the slots "at hand". They always differ. */
-struct hand {
+struct candidates {
     struct bucket *buckets[2];
 };
 
@@ -154,11 +155,11 @@ static inline struct bucket *first_bucket(struct column column, uint64_t tag)
     return bucket_at(column, first_index(column, tag));
 }
 
-static inline struct hand hand_for(struct column column, uint64_t tag)
+static inline struct candidates candidates_for(struct column column, uint64_t tag)
 {
     uint32_t second = (uint32_t)((tag >> 24 & 0xffffff) * (column.buckets - 1) >> 24);
     second += second >= first_index(column, tag);
-    return (struct hand){{first_bucket(column, tag), bucket_at(column, second)}};
+    return (struct candidates){{first_bucket(column, tag), bucket_at(column, second)}};
 }
 
 static inline void bucket_prefetch(const struct bucket *bucket)
@@ -194,21 +195,22 @@ static inline unsigned bucket_index_of(const struct bucket *bucket, uint64_t tag
 }
 
 /* The slot with this tag, 0 for an empty one. Its state is NULL if there is none. */
-__attribute__((always_inline)) static inline struct slot hand_find(struct hand hand, uint64_t tag)
+__attribute__((always_inline)) static inline struct slot
+candidates_find(struct candidates candidates, uint64_t tag)
 {
-    unsigned index = bucket_index_of(hand.buckets[0], tag);
+    unsigned index = bucket_index_of(candidates.buckets[0], tag);
     if (index < BUCKET_SLOTS)
-        return slot_at(hand.buckets[0], index);
-    index = bucket_index_of(hand.buckets[1], tag);
-    return index < BUCKET_SLOTS ? slot_at(hand.buckets[1], index) : (struct slot){0};
+        return slot_at(candidates.buckets[0], index);
+    index = bucket_index_of(candidates.buckets[1], tag);
+    return index < BUCKET_SLOTS ? slot_at(candidates.buckets[1], index) : (struct slot){0};
 }
 
 static inline struct slot table_find(const struct table *table, uint32_t segment, uint64_t tag)
 {
-    return hand_find(hand_for(column_of(table, segment), tag), tag);
+    return candidates_find(candidates_for(column_of(table, segment), tag), tag);
 }
 
-static inline struct limit_row *limit_of(const struct table *table, const struct state *state)
+static inline struct limit_record *limit_of(const struct table *table, const struct state *state)
 {
     return &table->limits[state->limit & (table->limit_max - 1)];
 }
@@ -220,10 +222,10 @@ static inline uint32_t name_of(const struct table *table, const struct state *st
 
 /* The time that has surely come for a name. Nothing is decided earlier than this again, so state
  * that lasts no longer can go. Needs the segment's lock. */
-static inline uint64_t horizon_of(const struct name_row *name, const struct segment *segment)
+static inline uint64_t name_time_ns(const struct name_record *name, const struct segment *segment)
 {
     uint64_t given = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
-    return given & OFF_CLOCK ? given & ~OFF_CLOCK : max_u64(given, segment->clock_ns);
+    return given & CALLER_TIME_ONLY ? given & ~CALLER_TIME_ONLY : max_u64(given, segment->clock_ns);
 }
 
 /* Adds to a counter that only the holder of a lock writes, which needs no atomic addition. */
@@ -248,8 +250,8 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
 void pk_table_unmap(struct table *table);
 
 /* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
-bool pk_pool_claim_rows(struct table *table, uint32_t rows);
-uint32_t pk_pool_claim_chunk(struct table *table);
+bool pk_pool_reserve_rows(struct table *table, uint32_t rows);
+uint32_t pk_pool_allocate_chunk(struct table *table);
 bool pk_pool_has_chunks(const struct table *table, uint32_t count);
 
 int64_t pk_table_now(penstock_store *store);

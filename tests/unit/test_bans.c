@@ -87,7 +87,7 @@ TEST(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free)
     penstock_store_close(store);
 }
 
-TEST(logs_cannot_take_the_room_that_bans_must_leave_free)
+TEST(logs_cannot_take_the_space_that_bans_must_leave_free)
 {
     penstock_store *store = open_store("1MiB");
     penstock_limiter *login = open_limiter(store, "login", "1/s ban 1d");
@@ -124,7 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_flood_of_bans_locks_out_no_newcomer_and_frees_no_banned_key),
         cmocka_unit_test(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free),
-        cmocka_unit_test(logs_cannot_take_the_room_that_bans_must_leave_free),
+        cmocka_unit_test(logs_cannot_take_the_space_that_bans_must_leave_free),
         cmocka_unit_test(evictions_and_overflows_are_problems),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -110,7 +110,7 @@ TEST(two_plans_share_a_count)
     penstock_close(other);
 }
 
-TEST(a_late_refund_is_not_credited_to_later_use)
+TEST(a_late_refund_is_not_credited_to_later_usage)
 {
     static const char *const limits[] = {"2/10s fixed-window", "2/s sliding-log", "2/s"};
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
@@ -347,7 +347,7 @@ int main(void)
         cmocka_unit_test(a_slower_rate_applies_from_the_change),
         cmocka_unit_test(a_new_period_starts_afresh_but_a_ban_stays),
         cmocka_unit_test(two_plans_share_a_count),
-        cmocka_unit_test(a_late_refund_is_not_credited_to_later_use),
+        cmocka_unit_test(a_late_refund_is_not_credited_to_later_usage),
         cmocka_unit_test(keys_are_not_cut_at_a_nul),
         cmocka_unit_test(a_refused_user_does_not_drain_the_site),
         cmocka_unit_test(the_same_check_twice_adds_its_costs),

@@ -97,15 +97,16 @@ static void write_file(const char *bytes, size_t size)
     close(fd);
 }
 
-static void reseal(struct label *label)
+static void reseal(struct superblock *superblock)
 {
-    label->checksum = siphash((struct hash_key){0}, label, offsetof(struct label, checksum));
+    superblock->checksum =
+        siphash((struct hash_key){0}, superblock, offsetof(struct superblock, checksum));
 }
 
 static void as_after_a_reboot(char *bytes)
 {
-    ((struct label *)bytes)->boot_id[0] ^= 0x40;
-    reseal((struct label *)bytes);
+    ((struct superblock *)bytes)->boot_id[0] ^= 0x40;
+    reseal((struct superblock *)bytes);
 }
 
 TEST(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit)
@@ -130,7 +131,7 @@ TEST(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit)
 
 enum {
     GROUP = 8, /* too many for a segment's own journal */
-    ALLOWANCE = 150000,
+    CAPACITY = 150000,
 };
 
 /* Takes of every limiter in a group, or of the first two, amid keys that make the table grow. */
@@ -173,7 +174,7 @@ static void check_counts(penstock_limiter **limiters, const _Atomic uint64_t *ad
         for (size_t i = 1; i < count; i++)
             assert_int_equal(each[i].remaining, each[0].remaining);
         /* A writer may die between spending and saying so. */
-        assert_in_range(ALLOWANCE - each[0].remaining, admitted[key], admitted[key] + kills);
+        assert_in_range(CAPACITY - each[0].remaining, admitted[key], admitted[key] + kills);
     }
 }
 
@@ -312,7 +313,7 @@ static _Noreturn void allow_until_killed(penstock_limiter *limiter, uint64_t see
     }
 }
 
-TEST(a_process_killed_in_the_short_cut_leaves_every_log_whole)
+TEST(a_process_killed_in_the_fast_path_leaves_every_log_whole)
 {
     unsigned died_in_lock = 0;
     new_path();
@@ -358,8 +359,8 @@ TEST(a_stopped_process_costs_a_bounded_wait_and_an_error)
     assert_ok(penstock_store_health(store, NULL));
 
     if (!(child = start_child())) {
-        uint32_t parents_seat = table_of(limiter)->header->last_seat - 1;
-        _exit(pk_seat_occupant((struct file_table *)store, parents_seat) == getppid() ? 0 : 1);
+        uint32_t parents_id = table_of(limiter)->header->last_owner_id - 1;
+        _exit(pk_owner_process((struct file_table *)store, parents_id) == getppid() ? 0 : 1);
     }
     assert_int_equal(exit_status(child), 0);
     penstock_close(limiter);
@@ -415,16 +416,16 @@ TEST(a_wrong_file_is_refused_and_left_untouched)
     as_after_a_reboot(bytes);
     assert_refused_untouched(bytes, SMALL, "", "is damaged");
     segment->clock_ns = 0;
-    header->frontier = UINT64_MAX;
+    header->pool_extent = UINT64_MAX;
     assert_refused_untouched(bytes, SMALL, "", "is damaged");
-    header->label.hash_key.k0 ^= 1;
+    header->superblock.hash_key.k0 ^= 1;
     assert_refused_untouched(bytes, SMALL, "", "damaged header");
-    header->label.version = 2;
+    header->superblock.version = 2;
     assert_refused_untouched(bytes, SMALL, "", "has format 2");
 
     /* A creator that was killed leaves this, and the next one starts again. */
-    memcpy(header->label.magic, "PENSTNEW", sizeof header->label.magic);
-    reseal(&header->label);
+    memcpy(header->superblock.magic, "PENSTNEW", sizeof header->superblock.magic);
+    reseal(&header->superblock);
     write_file(bytes, 1000);
     penstock_close(open_in_file("", NULL, "1/s"));
 }
@@ -471,7 +472,8 @@ TEST(no_damage_crashes_or_hangs_a_reader)
         memcpy(bytes, sound, SMALL);
         size_t reach = round % 3 ? SMALL : 16 << 10;
         for (uint64_t count = UINT64_C(1) << round % 15; count--;)
-            bytes[sizeof(struct label) + random_below(&seed, reach - sizeof(struct label))] =
+            bytes[sizeof(struct superblock) +
+                  random_below(&seed, reach - sizeof(struct superblock))] =
                 (char)random_below(&seed, 256);
         if (round % 2)
             as_after_a_reboot(bytes);
@@ -488,8 +490,8 @@ TEST(a_reboot_keeps_the_counts_and_never_sets_the_clock_back)
         new_path();
         penstock_close(open_in_file("?size=256KiB", NULL, "1/s"));
         read_file(bytes);
-        ((struct label *)bytes)->clock_offset += (uint64_t)shift_ns;
-        reseal((struct label *)bytes);
+        ((struct superblock *)bytes)->clock_offset += (uint64_t)shift_ns;
+        reseal((struct superblock *)bytes);
         write_file(bytes, SMALL);
         penstock_limiter *limiter = open_in_file("", NULL, "4/4d");
         penstock_decision before = take(limiter, "k", 4);
@@ -530,7 +532,7 @@ TEST(pages_from_different_moments_make_a_whole_table)
     }
 }
 
-TEST(a_process_that_was_stopped_once_gets_the_full_patience_again)
+TEST(a_process_that_was_stopped_once_gets_the_full_timeout_again)
 {
     new_path();
     penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "9/h");
@@ -569,13 +571,13 @@ TEST(a_file_in_use_is_not_repaired_for_another_boot_id)
     read_file(bytes);
     as_after_a_reboot(bytes);
     int fd = open(path, O_WRONLY);
-    assert_int_equal(write(fd, bytes, sizeof(struct label)), sizeof(struct label));
+    assert_int_equal(write(fd, bytes, sizeof(struct superblock)), sizeof(struct superblock));
     close(fd);
     penstock_store *store = try_file("", NULL);
     assert_non_null(store);
     penstock_store_close(store);
     read_file(after);
-    assert_memory_equal(after, bytes, sizeof(struct label));
+    assert_memory_equal(after, bytes, sizeof(struct superblock));
     assert_int_not_equal(((struct header *)after)->common_lock, 0);
     kill_child(child);
 }
@@ -630,21 +632,21 @@ TEST(a_holder_that_keeps_coming_back_neither_fails_nor_starves_a_waiter)
 }
 
 /* As processes of release 1.0 can, these two hand a lock back and forth and wake nobody. */
-TEST(a_lock_that_changes_hands_is_waited_for_beyond_the_patience)
+TEST(a_lock_that_changes_owner_is_waited_for_beyond_the_timeout)
 {
     new_path();
     penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "9/h");
     struct table *table = table_of(limiter);
-    uint32_t seats[] = {table->seat, 0};
+    uint32_t owner_ids[] = {table->owner_id, 0};
     table_lock *lock = &table->header->common_lock;
-    *lock = seats[0];
+    *lock = owner_ids[0];
     pid_t child = start_child();
     if (!child) {
-        if (pk_seat_take((struct file_table *)table) != PENSTOCK_OK)
+        if (pk_owner_register((struct file_table *)table) != PENSTOCK_OK)
             _exit(1);
-        seats[1] = table->seat;
+        owner_ids[1] = table->owner_id;
         for (int turn = 0; turn < 15; turn++, usleep(100000))
-            *lock = seats[turn % 2];
+            *lock = owner_ids[turn % 2];
         *lock = 0;
         _exit(0);
     }
@@ -655,16 +657,16 @@ TEST(a_lock_that_changes_hands_is_waited_for_beyond_the_patience)
     penstock_close(limiter);
 }
 
-TEST(a_ban_that_release_1_0_wrote_stops_the_short_cut)
+TEST(a_ban_that_release_1_0_wrote_stops_the_fast_path)
 {
     new_path();
     penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "1000000/s");
     struct table *table = table_of(limiter);
     assert_ok(penstock_ban(limiter, "k", 1, DAY_NS, NULL));
     /* It takes a seat, and sets no bit in a filter. */
-    table->header->last_seat++;
+    table->header->last_owner_id++;
     for (uint32_t i = 0; i < table->segment_count; i++)
-        *annex_of(table, i) = (struct segment_annex){0};
+        *extension_of(table, i) = (struct segment_extension){0};
     assert_false(penstock_allow(limiter, "k", 1));
     penstock_close(limiter);
 
@@ -701,8 +703,8 @@ static void create_with_clock_error(int64_t error_ns)
     new_path();
     penstock_store_close(try_file("?size=256KiB", NULL));
     read_file(bytes);
-    ((struct label *)bytes)->clock_offset += (uint64_t)error_ns;
-    reseal((struct label *)bytes);
+    ((struct superblock *)bytes)->clock_offset += (uint64_t)error_ns;
+    reseal((struct superblock *)bytes);
     write_file(bytes, SMALL);
 }
 
@@ -789,7 +791,7 @@ static void leave_idle_chunks(void)
 
 static uint64_t chunks_handed_out(penstock_store *store)
 {
-    return ((struct table *)store)->header->frontier >> 32;
+    return ((struct table *)store)->header->pool_extent >> 32;
 }
 
 TEST(a_file_is_compacted_only_when_no_other_process_has_it)
@@ -798,10 +800,10 @@ TEST(a_file_is_compacted_only_when_no_other_process_has_it)
     leave_idle_chunks();
     int fd = open(path, O_RDWR);
     assert_int_equal(read(fd, header, sizeof header), sizeof header);
-    uint64_t before = ((struct header *)header)->frontier >> 32;
+    uint64_t before = ((struct header *)header)->pool_extent >> 32;
     /* To the library, this lock is another process's seat. */
-    struct flock seat = {.l_type = F_WRLCK, .l_start = SEAT_BYTES + 1000, .l_len = 1};
-    assert_int_equal(fcntl(fd, F_OFD_SETLK, &seat), 0);
+    struct flock owner_id = {.l_type = F_WRLCK, .l_start = OWNER_BYTES + 1000, .l_len = 1};
+    assert_int_equal(fcntl(fd, F_OFD_SETLK, &owner_id), 0);
     penstock_limiter *plain = open_in_file("", "plain", "1/h");
     for (uint64_t key = 0; key < 30000; key++)
         penstock_allow(plain, &key, sizeof key);
@@ -814,7 +816,7 @@ TEST(a_file_is_compacted_only_when_no_other_process_has_it)
     penstock_store_close(store);
 }
 
-TEST(a_process_killed_while_it_compacts_loses_no_use)
+TEST(a_process_killed_while_it_compacts_loses_no_usage)
 {
     unsigned died_in_lock = 0;
     for (uint64_t kills = 0; died_in_lock < 15; kills++) {
@@ -854,25 +856,25 @@ int main(void)
         cmocka_unit_test(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage),
         cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
         cmocka_unit_test(a_batch_finds_no_copies_from_a_growth_that_was_undone),
-        cmocka_unit_test(a_process_killed_in_the_short_cut_leaves_every_log_whole),
+        cmocka_unit_test(a_process_killed_in_the_fast_path_leaves_every_log_whole),
         cmocka_unit_test(a_stopped_process_costs_a_bounded_wait_and_an_error),
         cmocka_unit_test(a_child_does_not_queue_behind_its_parents_waiters),
         cmocka_unit_test(a_wrong_file_is_refused_and_left_untouched),
         cmocka_unit_test(no_damage_crashes_or_hangs_a_reader),
         cmocka_unit_test(a_reboot_keeps_the_counts_and_never_sets_the_clock_back),
         cmocka_unit_test(pages_from_different_moments_make_a_whole_table),
-        cmocka_unit_test(a_process_that_was_stopped_once_gets_the_full_patience_again),
+        cmocka_unit_test(a_process_that_was_stopped_once_gets_the_full_timeout_again),
         cmocka_unit_test(a_file_in_use_is_not_repaired_for_another_boot_id),
         cmocka_unit_test(descriptors_that_a_program_closes_do_no_harm),
         cmocka_unit_test(a_holder_that_keeps_coming_back_neither_fails_nor_starves_a_waiter),
-        cmocka_unit_test(a_lock_that_changes_hands_is_waited_for_beyond_the_patience),
-        cmocka_unit_test(a_ban_that_release_1_0_wrote_stops_the_short_cut),
+        cmocka_unit_test(a_lock_that_changes_owner_is_waited_for_beyond_the_timeout),
+        cmocka_unit_test(a_ban_that_release_1_0_wrote_stops_the_fast_path),
         cmocka_unit_test(
             what_another_process_evicts_is_a_problem_but_not_what_was_evicted_before_opening),
         cmocka_unit_test(setting_a_wrong_clock_keeps_bans_and_counts),
         cmocka_unit_test(the_clock_of_a_file_in_use_is_not_set),
         cmocka_unit_test(a_file_is_compacted_only_when_no_other_process_has_it),
-        cmocka_unit_test(a_process_killed_while_it_compacts_loses_no_use),
+        cmocka_unit_test(a_process_killed_while_it_compacts_loses_no_usage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -310,30 +310,30 @@ TEST(a_greedy_client_gets_the_promise_and_no_more)
     static const struct {
         const char *limit;
         size_t total, in_a_period;
-    } rows[] = {
+    } cases[] = {
         {"7/3s burst 4", 4 + 700 - 1, 4 + 7 - 1},
         {"7/3s fixed-window", 700, 7},
         {"7/3s sliding-log", 700, 7},
         {"7/3s sliding-counter", 7 + 99 * 6, 7},
     };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         int64_t times[1024];
         size_t count = 0;
-        penstock_limiter *limiter = open_limiter(NULL, NULL, rows[i].limit);
+        penstock_limiter *limiter = open_limiter(NULL, NULL, cases[i].limit);
         while (now_ns < 300 * SECOND && count < COUNT_OF(times)) {
             penstock_decision decision = take(limiter, "k", 1);
             if (decision.verdict == PENSTOCK_ALLOW)
                 times[count++] = now_ns;
             now_ns += decision.retry_after_ns;
         }
-        assert_int_equal(count, rows[i].total);
-        assert_int_equal(busiest(times, count, 3 * SECOND), rows[i].in_a_period);
+        assert_int_equal(count, cases[i].total);
+        assert_int_equal(busiest(times, count, 3 * SECOND), cases[i].in_a_period);
         penstock_close(limiter);
     }
 }
 
 /* Whatever the times that are given, the answers are those of the times put in order. */
-TEST(stale_times_create_no_allowance)
+TEST(stale_times_admit_nothing_extra)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         char limit[64];
@@ -362,7 +362,7 @@ int main(void)
         cmocka_unit_test(every_answer_matches_the_model),
         cmocka_unit_test(a_long_log_matches_the_model),
         cmocka_unit_test(a_greedy_client_gets_the_promise_and_no_more),
-        cmocka_unit_test(stale_times_create_no_allowance),
+        cmocka_unit_test(stale_times_admit_nothing_extra),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -135,7 +135,7 @@ TEST(ten_million_keys_stay_within_the_size)
     penstock_store_close(store);
 }
 
-TEST(keys_that_find_only_bans_share_one_allowance)
+TEST(keys_that_find_only_bans_share_one_overflow_state)
 {
     penstock_limiter *limiter = open_sized("256KiB", "5/h sliding-log");
     uint64_t banned = 0;
@@ -191,7 +191,7 @@ TEST(one_log_can_have_the_chunks_that_others_are_done_with)
     penstock_close(limiter);
 }
 
-TEST(rows_of_limits_without_keys_are_used_again)
+TEST(records_of_limits_without_keys_are_used_again)
 {
     penstock_store *store = open_store("256KiB");
     penstock_limiter *busy = open_limiter(store, "busy", "2/h");
@@ -247,7 +247,7 @@ static void freeze(penstock_limiter *limiter, int64_t time_ns)
         table->segments[i].clock_ns = (uint64_t)time_ns;
 }
 
-static void compare_short_cuts(const char *limit, uint64_t seed)
+static void compare_fast_paths(const char *limit, uint64_t seed)
 {
     penstock_limiter *fast = open_on_real_clock(NULL, NULL, limit);
     penstock_limiter *plain = open_limiter(NULL, NULL, limit);
@@ -280,7 +280,7 @@ static void compare_short_cuts(const char *limit, uint64_t seed)
     penstock_close(plain);
 }
 
-TEST(the_short_cuts_decide_as_the_long_way_does)
+TEST(the_fast_paths_decide_as_the_general_path_does)
 {
     static const char *const limits[] = {
         "7/3s burst 4",     "3/s burst 1",       "5000000007/s burst 3",
@@ -288,7 +288,7 @@ TEST(the_short_cuts_decide_as_the_long_way_does)
         "7/3s sliding-log", "30/3s sliding-log", "1/s sliding-log",
     };
     for (size_t i = 0; i < COUNT_OF(limits); i++)
-        compare_short_cuts(limits[i], i);
+        compare_fast_paths(limits[i], i);
 }
 
 TEST(the_state_without_a_key_is_found_again_after_it_moves_or_goes)
@@ -344,7 +344,7 @@ TEST(a_group_of_bans_is_all_or_nothing)
     penstock_close(limiter);
 }
 
-TEST(a_take_that_is_rounded_up_for_lack_of_room_still_passes)
+TEST(a_take_that_is_rounded_up_for_lack_of_space_still_passes)
 {
     penstock_limiter *limiter = open_sized("256KiB", "1000000000/min sliding-counter");
     for (; now_ns < 100 * SECOND; now_ns += 70 * SECOND) {
@@ -359,7 +359,7 @@ TEST(a_take_that_is_rounded_up_for_lack_of_room_still_passes)
     penstock_close(limiter);
 }
 
-TEST(open_limiters_keep_their_rows)
+TEST(open_limiters_keep_their_records)
 {
     penstock_store *store = open_store("256KiB");
     penstock_limiter *limiters[65];
@@ -385,7 +385,7 @@ static unsigned count_filter_matches(const struct table *table)
     return matches;
 }
 
-TEST(the_short_cut_refuses_just_the_banned_and_its_filter_forgets_old_bans)
+TEST(the_fast_path_refuses_just_the_banned_and_its_filter_forgets_old_bans)
 {
     penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1000/s");
     int64_t start_ns = 4102444800 * SECOND;
@@ -424,18 +424,18 @@ int main(void)
         cmocka_unit_test(the_key_that_has_used_least_is_evicted),
         cmocka_unit_test(a_flood_does_not_crowd_out_another_limiter),
         cmocka_unit_test(ten_million_keys_stay_within_the_size),
-        cmocka_unit_test(keys_that_find_only_bans_share_one_allowance),
+        cmocka_unit_test(keys_that_find_only_bans_share_one_overflow_state),
         cmocka_unit_test(a_log_that_cannot_grow_errs_toward_refusing),
         cmocka_unit_test(one_log_can_have_the_chunks_that_others_are_done_with),
-        cmocka_unit_test(rows_of_limits_without_keys_are_used_again),
+        cmocka_unit_test(records_of_limits_without_keys_are_used_again),
         cmocka_unit_test(one_names_time_does_not_expire_anothers_keys),
-        cmocka_unit_test(the_short_cuts_decide_as_the_long_way_does),
+        cmocka_unit_test(the_fast_paths_decide_as_the_general_path_does),
         cmocka_unit_test(the_state_without_a_key_is_found_again_after_it_moves_or_goes),
         cmocka_unit_test(a_flood_of_bans_leaves_another_limiters_keys),
         cmocka_unit_test(a_group_of_bans_is_all_or_nothing),
-        cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_room_still_passes),
-        cmocka_unit_test(open_limiters_keep_their_rows),
-        cmocka_unit_test(the_short_cut_refuses_just_the_banned_and_its_filter_forgets_old_bans),
+        cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_space_still_passes),
+        cmocka_unit_test(open_limiters_keep_their_records),
+        cmocka_unit_test(the_fast_path_refuses_just_the_banned_and_its_filter_forgets_old_bans),
         cmocka_unit_test(a_clock_far_from_the_systems_is_a_problem),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,7 +5,7 @@
 
 TEST(every_spelling_has_one_canonical_text)
 {
-    static const char *const rows[][2] = {
+    static const char *const cases[][2] = {
         {"5/s burst 3", "5/s burst 3"},
         {"1000/day fixed-window", "1000/d fixed-window"},
         {"1/120ms burst 1", "1/120ms"},
@@ -24,17 +24,17 @@ TEST(every_spelling_has_one_canonical_text)
         {"1000000000000/366d", "1000000000000/366d"},
         {"1/d burst 36525", "1/d burst 36525"},
     };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         penstock_limit limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        assert_ok(penstock_limit_parse(rows[i][0], &limit, NULL));
-        assert_string_equal(penstock_limit_format(&limit, text), rows[i][1]);
+        assert_ok(penstock_limit_parse(cases[i][0], &limit, NULL));
+        assert_string_equal(penstock_limit_format(&limit, text), cases[i][1]);
     }
 }
 
 TEST(a_wrong_limit_is_quoted_with_cause_and_cure)
 {
-    static const char *const rows[][2] = {
+    static const char *const cases[][2] = {
         {"", "write COUNT/PERIOD"},
         {"100", "the period is missing"},
         {"100/", "the period is missing"},
@@ -69,12 +69,12 @@ TEST(a_wrong_limit_is_quoted_with_cause_and_cure)
         {"5/s leaky-bucket", "\"leaky-bucket\" is not understood"},
         {"1/d burst 36526", "100 years"},
     };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         penstock_error error;
-        assert_null(penstock_open(rows[i][0], NULL, &error));
+        assert_null(penstock_open(cases[i][0], NULL, &error));
         assert_int_equal(error.status, PENSTOCK_INVALID);
-        assert_contains(error.message, rows[i][0]);
-        assert_contains(error.message, rows[i][1]);
+        assert_contains(error.message, cases[i][0]);
+        assert_contains(error.message, cases[i][1]);
     }
 }
 
@@ -130,7 +130,7 @@ TEST(address_keys)
         const char *address;
         unsigned prefix;
         const char *key;
-    } rows[] = {
+    } cases[] = {
         {"2001:db8:0:1::2", 0, "2001:db8:0:1::/64"},
         {"2001:db8:0:1ff::2", 60, "2001:db8:0:1f0::/60"},
         {"2001:db8::2", 128, "2001:db8::2"},
@@ -138,12 +138,12 @@ TEST(address_keys)
         {"64:ff9b::192.0.2.1", 0, "192.0.2.1"},
     };
     char key[PENSTOCK_ADDRESS_KEY_SIZE];
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sockaddr_in6 address = {.sin6_family = AF_INET6, .sin6_port = 80};
-        assert_int_equal(inet_pton(AF_INET6, rows[i].address, &address.sin6_addr), 1);
-        assert_int_equal(penstock_address_key((void *)&address, rows[i].prefix, key),
-                         strlen(rows[i].key));
-        assert_string_equal(key, rows[i].key);
+        assert_int_equal(inet_pton(AF_INET6, cases[i].address, &address.sin6_addr), 1);
+        assert_int_equal(penstock_address_key((void *)&address, cases[i].prefix, key),
+                         strlen(cases[i].key));
+        assert_string_equal(key, cases[i].key);
     }
     for (uint32_t byte = 0; byte < 256; byte++) {
         struct sockaddr_in four = {.sin_family = AF_INET,

@@ -123,7 +123,7 @@ TEST(no_count_is_lost_while_the_table_is_compacted)
     assert_int_equal(run(&race, race_on_a_log), 1000);
     /* The other threads go on, and may evict, while one compacts. */
     assert_int_equal(stats_of(old).keys + stats_of(old).evictions, THREADS * 10000 + 1);
-    assert_in_range(table_of(old)->header->frontier >> 32, 1, 1000);
+    assert_in_range(table_of(old)->header->pool_extent >> 32, 1, 1000);
     penstock_close(old);
     penstock_close(race.limiters[0]);
     penstock_close(race.limiters[1]);

@@ -138,7 +138,7 @@ TEST(waiters_are_served_in_arrival_order)
     }
 }
 
-TEST(a_line_too_long_for_the_deadline_is_plain_at_once)
+TEST(a_queue_too_long_for_the_deadline_is_plain_at_once)
 {
     penstock_limiter *limiter = open_limiter(NULL, NULL, "10/s burst 1");
     penstock_waiter *waiters[7];
@@ -287,7 +287,7 @@ TEST(a_group_is_not_starved_by_younger_waiters_on_each_of_its_keys)
     penstock_store_close(store);
 }
 
-TEST(a_ban_or_another_limits_line_does_not_time_a_wait_out)
+TEST(a_ban_or_another_limits_queue_does_not_time_a_wait_out)
 {
     penstock_store *store = open_store("1MiB");
     penstock_limiter *fast = open_limiter(store, "api", "1000/s");
@@ -390,13 +390,13 @@ int main(void)
         cmocka_unit_test(waking_late_does_not_add_up),
         cmocka_unit_test(a_late_waiter_on_a_log_is_recorded_at_the_real_time),
         cmocka_unit_test(waiters_are_served_in_arrival_order),
-        cmocka_unit_test(a_line_too_long_for_the_deadline_is_plain_at_once),
+        cmocka_unit_test(a_queue_too_long_for_the_deadline_is_plain_at_once),
         cmocka_unit_test(a_client_stuck_on_its_own_limit_does_not_block_the_site),
         cmocka_unit_test(a_refund_or_a_new_limit_wakes_the_waiter),
         cmocka_unit_test(cancel_and_stop_wake_sleeping_threads),
         cmocka_unit_test(sleeping_threads_all_pass_and_none_early),
         cmocka_unit_test(a_group_is_not_starved_by_younger_waiters_on_each_of_its_keys),
-        cmocka_unit_test(a_ban_or_another_limits_line_does_not_time_a_wait_out),
+        cmocka_unit_test(a_ban_or_another_limits_queue_does_not_time_a_wait_out),
         cmocka_unit_test(
             a_client_that_has_queued_for_the_site_gives_way_while_it_waits_for_its_own_limit),
         cmocka_unit_test(the_timeout_for_poll_is_rounded_up),

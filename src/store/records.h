@@ -1,10 +1,10 @@
 /* The table's rows of names and limits, and the passes over all of a name's keys. */
-#ifndef PENSTOCK_STORE_ROWS_H
-#define PENSTOCK_STORE_ROWS_H
+#ifndef PENSTOCK_STORE_RECORDS_H
+#define PENSTOCK_STORE_RECORDS_H
 
 #include "store/table.h"
 
-#define NO_ROW UINT32_MAX
+#define NO_RECORD UINT32_MAX
 
 /* As struct store_ops describes them. */
 penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error);
@@ -18,11 +18,11 @@ penstock_status pk_table_clear(penstock_limiter *limiter);
 
 struct rebinding {
     struct rate old_rate;
-    uint32_t old_row; /* may be NO_ROW */
+    uint32_t old_record; /* may be NO_RECORD */
     struct rate rate;
-    uint32_t row;
-    struct name_row *name;
-    uint64_t epoch;
+    uint32_t record;
+    struct name_record *name;
+    uint64_t generation;
 };
 
 /* Gives a limiter that may be in use another limit, and says what changed. No lock may be held. */
@@ -32,24 +32,25 @@ penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_li
 /* These four need all the locks. */
 
 /* Overwrites a row, and drops its overflow state. A row of zeros is free. */
-void pk_row_write(struct table *table, uint32_t index, struct limit_row to);
+void pk_limit_record_write(struct table *table, uint32_t index, struct limit_record to);
 void pk_names_free_unused(struct table *table);
 
 /* Gives a limiter the count and capacity of a row that has its name, algorithm and period. */
-void pk_limiter_move_to_row(struct table_limiter *limiter, uint32_t index);
+void pk_limiter_move_to_record(struct table_limiter *limiter, uint32_t index);
 
 /* From then on the limiter counts nothing, and refuses only keys that are banned. */
-void pk_limiter_lose_row(struct table_limiter *limiter);
+void pk_limiter_drop_record(struct table_limiter *limiter);
 
 /* Looks a limiter's rows up again, after the epoch has changed. No lock may be held. */
 penstock_status pk_table_reattach(struct table_limiter *limiter);
 
 /* Moves a name's time forward to one that a caller gave. */
-static inline void name_advance(struct name_row *name, uint64_t time_ns)
+static inline void name_advance(struct name_record *name, uint64_t time_ns)
 {
     uint64_t seen = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
-    while ((seen & ~OFF_CLOCK) < time_ns &&
-           !atomic_compare_exchange_weak(&name->time_ns, &seen, (seen & OFF_CLOCK) | time_ns))
+    while (
+        (seen & ~CALLER_TIME_ONLY) < time_ns &&
+        !atomic_compare_exchange_weak(&name->time_ns, &seen, (seen & CALLER_TIME_ONLY) | time_ns))
         continue;
 }
 

@@ -19,9 +19,9 @@
 static pthread_mutex_t files_mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, file_table) files;
 
-static struct flock seat_byte(uint32_t seat)
+static struct flock seat_byte(uint32_t owner_id)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES + seat, .l_len = 1};
+    return (struct flock){.l_type = F_WRLCK, .l_start = OWNER_BYTES + owner_id, .l_len = 1};
 }
 
 /* A worker that closes every descriptor after a fork may have another file under this number. */
@@ -32,19 +32,19 @@ static bool has_its_descriptor(const struct file_table *file)
            status.st_ino == file->inode;
 }
 
-penstock_status pk_seat_take(struct file_table *file)
+penstock_status pk_owner_register(struct file_table *file)
 {
-    if (!file->table.seat && !has_its_descriptor(file))
+    if (!file->table.owner_id && !has_its_descriptor(file))
         return PENSTOCK_UNAVAILABLE;
     /* A seat is taken already only when the numbers have come round, after 2^32 processes. */
-    for (int tries = 0; tries < 1000 && !file->table.seat; tries++) {
-        uint32_t seat = ++file->table.header->last_seat, none = 0;
-        struct flock byte = seat_byte(seat);
-        file->table.header->filtering_seats++;
-        if (seat && fcntl(file->fd, F_SETLK, &byte) == 0)
-            atomic_compare_exchange_strong(&file->table.seat, &none, seat);
+    for (int tries = 0; tries < 1000 && !file->table.owner_id; tries++) {
+        uint32_t owner_id = ++file->table.header->last_owner_id, none = 0;
+        struct flock byte = seat_byte(owner_id);
+        file->table.header->filtering_owners++;
+        if (owner_id && fcntl(file->fd, F_SETLK, &byte) == 0)
+            atomic_compare_exchange_strong(&file->table.owner_id, &none, owner_id);
     }
-    return file->table.seat ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
+    return file->table.owner_id ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
 }
 
 /* Unlike F_GETLK, this sees the locks of another copy of the library in the same process. */
@@ -55,22 +55,22 @@ static pid_t holder_of(const struct file_table *file, struct flock bytes)
     return bytes.l_type == F_UNLCK ? 0 : bytes.l_pid > 0 ? bytes.l_pid : -1;
 }
 
-pid_t pk_seat_occupant(const struct file_table *file, uint32_t seat)
+pid_t pk_owner_process(const struct file_table *file, uint32_t owner_id)
 {
-    return seat == file->table.seat ? getpid() : holder_of(file, seat_byte(seat));
+    return owner_id == file->table.owner_id ? getpid() : holder_of(file, seat_byte(owner_id));
 }
 
-bool pk_seats_are_empty(const struct file_table *file)
+bool pk_file_is_unused(const struct file_table *file)
 {
-    return !holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES});
+    return !holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = OWNER_BYTES});
 }
 
 bool pk_file_has_other_users(const struct file_table *file)
 {
-    uint32_t own = file->table.seat;
+    uint32_t own = file->table.owner_id;
     return holder_of(file,
-                     (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES, .l_len = own}) ||
-           holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = SEAT_BYTES + own + 1});
+                     (struct flock){.l_type = F_WRLCK, .l_start = OWNER_BYTES, .l_len = own}) ||
+           holder_of(file, (struct flock){.l_type = F_WRLCK, .l_start = OWNER_BYTES + own + 1});
 }
 
 static void lock_files(void)
@@ -88,8 +88,8 @@ static void start_child(void)
 {
     for (struct file_table *file = LIST_FIRST(&files), *next; file; file = next) {
         next = LIST_NEXT(file, link);
-        file->table.seat = 0;
-        memset(&file->table.store.lines, 0, sizeof file->table.store.lines);
+        file->table.owner_id = 0;
+        memset(&file->table.store.queues, 0, sizeof file->table.store.queues);
         pthread_mutex_init(&file->table.store.mutex, NULL);
         if (!file->table.store.references)
             LIST_REMOVE(file, link);
@@ -111,7 +111,7 @@ static struct file_table *find_open(const struct stat *status)
 }
 
 /* False if its last reference has just gone, and it is about to be closed. */
-static bool hold(struct file_table *file)
+static bool try_retain(struct file_table *file)
 {
     size_t references = file->table.store.references;
     while (references && !atomic_compare_exchange_weak(&file->table.store.references, &references,
@@ -120,11 +120,11 @@ static bool hold(struct file_table *file)
     return references;
 }
 
-static struct file_table *hold_if_open(const char *path)
+static struct file_table *retain_if_open(const char *path)
 {
     for (struct stat status; stat(path, &status) == 0;) {
         struct file_table *file = find_open(&status);
-        if (!file || hold(file))
+        if (!file || try_retain(file))
             return file;
         unlock_files();
         sched_yield();
@@ -176,7 +176,7 @@ penstock_store *pk_file_open(const struct table_url *url, const struct store_ops
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     lock_files();
-    struct file_table *file = hold_if_open(url->path);
+    struct file_table *file = retain_if_open(url->path);
     if (!file) {
         file = calloc(1, sizeof *file);
         if ((file ? open_anew(file, url, ops, error)

@@ -1,4 +1,4 @@
-#include "store/room.h"
+#include "store/slots.h"
 
 #include "store/chunks.h"
 #include "store/compact.h"
@@ -7,9 +7,9 @@ enum {
     GROW_PERCENT = 87, /* a segment grows when it is this full */
     SHIFT_PERCENT =
         95, /* past this, a search for an empty slot is too slow and too often in vain */
-    TIDY_EVERY = 16,
-    TIDY_BUCKETS = 8, /* how far one call goes in reclaiming */
-    LAST_CHUNKS = 64, /* with fewer left, it is time to look for idle rows */
+    SWEEP_EVERY = 16,
+    SWEEP_BUCKETS = 8, /* how far one call goes in reclaiming */
+    LAST_CHUNKS = 64,  /* with fewer left, it is time to look for idle rows */
 };
 
 static void count_for_name(struct table *table, const struct state *state, int32_t change)
@@ -36,14 +36,14 @@ void pk_slot_remove(const struct change *change, uint32_t segment, struct slot s
 }
 
 /* Removes the expired slots of the next few buckets. */
-static void tidy(const struct change *change, uint32_t segment, unsigned buckets)
+static void sweep(const struct change *change, uint32_t segment, unsigned buckets)
 {
     struct segment *header = &change->table->segments[segment];
     struct column column = column_of(change->table, segment);
     while (buckets--) {
-        header->tidy_bucket =
-            header->tidy_bucket + 1 < column.buckets ? header->tidy_bucket + 1 : 0;
-        struct bucket *bucket = bucket_at(column, header->tidy_bucket);
+        header->sweep_bucket =
+            header->sweep_bucket + 1 < column.buckets ? header->sweep_bucket + 1 : 0;
+        struct bucket *bucket = bucket_at(column, header->sweep_bucket);
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             if (bucket->tags[i] && is_expired(change->table, header, &bucket->states[i])) {
                 pk_slot_remove(change, segment, slot_at(bucket, i));
@@ -53,18 +53,18 @@ static void tidy(const struct change *change, uint32_t segment, unsigned buckets
     }
 }
 
-penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_t keys)
+penstock_status pk_reserve_slots(struct change *change, uint32_t segment, uint32_t keys)
 {
     struct table *table = change->table;
     if (!is_fuller_than(table, segment, keys, GROW_PERCENT))
         return PENSTOCK_OK;
     uint32_t rows = column_of(table, segment).buckets / PAGE_BUCKETS;
-    bool can_grow = rows < table->row_max && pk_pool_claim_rows(table, rows + 1);
+    bool can_grow = rows < table->row_max && pk_pool_reserve_rows(table, rows + 1);
     if (!can_grow && rows < table->row_max)
-        pk_compact_note_shortage(table, segment, LACKS_ROWS);
+        pk_compact_note_shortage(table, segment, POOL_ROWS);
     /* Under a flood, each bucket that is tidied is one more cache miss, and mostly for nothing. */
-    if (can_grow || table->segments[segment].evictions % TIDY_EVERY == 0)
-        tidy(change, segment, can_grow ? TIDY_BUCKETS : 1);
+    if (can_grow || table->segments[segment].evictions % SWEEP_EVERY == 0)
+        sweep(change, segment, can_grow ? SWEEP_BUCKETS : 1);
     if (can_grow && is_fuller_than(table, segment, keys, GROW_PERCENT))
         return pk_segment_grow(change, segment);
     return PENSTOCK_OK;
@@ -79,7 +79,7 @@ static void borrow_chunks(const struct change *change, uint32_t segment, uint32_
         return;
     from->clock_ns = max_u64(from->clock_ns, table->segments[segment].clock_ns);
     if (!from->free_chunks)
-        tidy(change, lender, TIDY_BUCKETS);
+        sweep(change, lender, SWEEP_BUCKETS);
     change_u32(change, &table->segments[segment].free_chunks, from->free_chunks);
     change_u32(change, &from->free_chunks, 0);
     change_commit(change);
@@ -100,7 +100,7 @@ static uint32_t choose_lender(const struct table *table, struct segment *borrowe
     return borrower->next_lender;
 }
 
-void pk_room_reserve_chunk(const struct change *change, uint32_t segment)
+void pk_reserve_chunk(const struct change *change, uint32_t segment)
 {
     struct table *table = change->table;
     struct segment *header = &table->segments[segment];
@@ -108,60 +108,61 @@ void pk_room_reserve_chunk(const struct change *change, uint32_t segment)
         return;
     bool runs_short = !pk_pool_has_chunks(table, LAST_CHUNKS);
     if (runs_short)
-        pk_compact_note_shortage(table, segment, LACKS_CHUNKS);
+        pk_compact_note_shortage(table, segment, POOL_CHUNKS);
     bool is_exhausted = runs_short && !pk_pool_has_chunks(table, 1);
-    if (is_exhausted || (table->header->frontier >> 32) % TIDY_EVERY == 0)
-        tidy(change, segment, TIDY_BUCKETS / 2);
+    if (is_exhausted || (table->header->pool_extent >> 32) % SWEEP_EVERY == 0)
+        sweep(change, segment, SWEEP_BUCKETS / 2);
     if (is_exhausted && !header->free_chunks)
         borrow_chunks(change, segment, choose_lender(table, header));
 }
 
 /* An empty or expired slot at hand, or one that was just vacated. */
-static struct slot find_free(const struct change *change, uint32_t segment, struct hand hand)
+static struct slot find_free(const struct change *change, uint32_t segment,
+                             struct candidates candidates)
 {
     const struct table *table = change->table;
-    struct slot empty = hand_find(hand, 0);
+    struct slot empty = candidates_find(candidates, 0);
     if (empty.state)
         return empty;
-    uint64_t horizon = 0;
+    uint64_t name_now = 0;
     uint32_t limit = LIMITS_MAX; /* whose horizon that is: neighbours mostly have the same */
     for (unsigned b = 0; b < 2; b++) {
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
-            const struct state *state = &hand.buckets[b]->states[i];
+            const struct state *state = &candidates.buckets[b]->states[i];
             if (state->limit != limit)
-                horizon =
-                    horizon_of(&table->names[name_of(table, state)], &table->segments[segment]);
+                name_now =
+                    name_time_ns(&table->names[name_of(table, state)], &table->segments[segment]);
             limit = state->limit;
-            if (state->until_ns <= horizon)
-                return slot_at(hand.buckets[b], i);
+            if (state->until_ns <= name_now)
+                return slot_at(candidates.buckets[b], i);
         }
     }
     if (is_fuller_than(table, segment, 0, SHIFT_PERCENT))
         return empty;
-    return pk_slot_vacate(change, column_of(table, segment), hand);
+    return pk_slot_vacate(change, column_of(table, segment), candidates);
 }
 
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag)
+bool pk_slot_is_available(const struct change *change, uint32_t segment, uint64_t tag)
 {
-    struct hand hand = hand_for(column_of(change->table, segment), tag);
+    struct candidates candidates = candidates_for(column_of(change->table, segment), tag);
     for (unsigned b = 0; b < 2; b++)
         for (unsigned i = 0; i < BUCKET_SLOTS; i++)
-            if (!hand.buckets[b]->tags[i] || !hand.buckets[b]->states[i].ban)
+            if (!candidates.buckets[b]->tags[i] || !candidates.buckets[b]->states[i].ban)
                 return true;
-    bool found = find_free(change, segment, hand).state;
+    bool found = find_free(change, segment, candidates).state;
     change_commit(change);
     return found;
 }
 
-struct slot pk_slot_claim(const struct change *change, uint32_t segment, uint64_t tag,
-                          struct state state)
+struct slot pk_slot_insert(const struct change *change, uint32_t segment, uint64_t tag,
+                           struct state state)
 {
     struct table *table = change->table;
     struct segment *header = &table->segments[segment];
-    struct hand hand = hand_for(column_of(table, segment), tag);
-    struct slot slot = find_free(change, segment, hand);
+    struct candidates candidates = candidates_for(column_of(table, segment), tag);
+    struct slot slot = find_free(change, segment, candidates);
     if (!slot.state) {
-        slot = pk_choose_victim(table, header, hand, name_of(table, &state));
+        slot = pk_choose_victim(table, header, candidates, name_of(table, &state));
         count_event(slot.state ? &header->evictions : &header->overflows);
         if (!slot.state)
             return slot;

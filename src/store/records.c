@@ -1,25 +1,25 @@
 /* The table does not count who has a row open, as a process may die without saying so. When rows
  * run out, a process frees those that no slot and none of its own limiters refer to, and raises the
  * epoch. A limiter that then finds its epoch old looks its rows up again. */
-#include "store/rows.h"
+#include "store/records.h"
 
 #include "base/error.h"
 #include "store/chunks.h"
-#include "store/room.h"
 #include "store/scan.h"
+#include "store/slots.h"
 
-struct row_set {
+struct record_set {
     uint8_t bits[LIMITS_MAX / 8];
 };
 
-static void row_set_add(struct row_set *set, uint32_t row)
+static void record_set_add(struct record_set *set, uint32_t record)
 {
-    set->bits[row / 8] |= (uint8_t)(1 << row % 8);
+    set->bits[record / 8] |= (uint8_t)(1 << record % 8);
 }
 
-static bool row_set_has(const struct row_set *set, uint32_t row)
+static bool record_set_has(const struct record_set *set, uint32_t record)
 {
-    return set->bits[row / 8] >> row % 8 & 1;
+    return set->bits[record / 8] >> record % 8 & 1;
 }
 
 static void mark_limit(const struct change *change, uint32_t segment, struct slot slot, void *used)
@@ -27,54 +27,55 @@ static void mark_limit(const struct change *change, uint32_t segment, struct slo
     if (is_expired(change->table, &change->table->segments[segment], slot.state))
         pk_slot_remove(change, segment, slot);
     else
-        row_set_add(used, slot.state->limit);
+        record_set_add(used, slot.state->limit);
 }
 
-void pk_row_write(struct table *table, uint32_t index, struct limit_row to)
+void pk_limit_record_write(struct table *table, uint32_t index, struct limit_record to)
 {
-    struct limit_row *row = &table->limits[index];
+    struct limit_record *record = &table->limits[index];
     struct change change = change_begin(table, 0);
-    pk_chunks_release(&change, 0, &row->overflow);
-    change_save(&change, row, sizeof *row);
+    pk_chunks_release(&change, 0, &record->overflow);
+    change_save(&change, record, sizeof *record);
     to.overflow = (struct state){0};
-    *row = to;
+    *record = to;
     change_commit(&change);
 }
 
 void pk_names_free_unused(struct table *table)
 {
-    struct row_set names = {0};
+    struct record_set names = {0};
     for (uint32_t i = 0; i < table->limit_max; i++)
         if (table->limits[i].period_ns)
-            row_set_add(&names, table->limits[i].name & (table->limit_max - 1));
+            record_set_add(&names, table->limits[i].name & (table->limit_max - 1));
     for (uint32_t i = 0; i < table->limit_max; i++)
-        if (!row_set_has(&names, i))
+        if (!record_set_has(&names, i))
             table->names[i].hash = 0;
 }
 
 /* Needs all the locks. The order of the writes leaves the table whole at every point. */
-static void free_unused_rows(struct table *table)
+static void free_unused_records(struct table *table)
 {
-    struct row_set limits = {0};
+    struct record_set limits = {0};
     pk_scan_locked(table, mark_limit, &limits);
-    table->header->epoch++;
+    table->header->generation++;
     for (uint32_t i = 0; i < table->limit_max; i++) {
         const struct state *overflow = &table->limits[i].overflow;
-        if (!row_set_has(&limits, i) && !table->pins[i] &&
+        if (!record_set_has(&limits, i) && !table->limit_references[i] &&
             (!overflow->until_ns || is_expired(table, table->segments, overflow)))
-            pk_row_write(table, i, (struct limit_row){0});
+            pk_limit_record_write(table, i, (struct limit_record){0});
     }
     pk_names_free_unused(table);
 }
 
-static bool row_holds(const struct limit_row *row, uint32_t name, const struct rate *rate)
+static bool record_holds(const struct limit_record *record, uint32_t name, const struct rate *rate)
 {
-    return row->name == name && row->period_ns == rate->period_ns && row->count == rate->count &&
-           row->capacity == rate->capacity && row->algorithm == rate->algorithm;
+    return record->name == name && record->period_ns == rate->period_ns &&
+           record->count == rate->count && record->capacity == rate->capacity &&
+           record->algorithm == rate->algorithm;
 }
 
 /* The row for a name, which is added if it is new. Needs the common lock. */
-static uint32_t name_row_for(struct table *table, uint64_t hash)
+static uint32_t name_record_for(struct table *table, uint64_t hash)
 {
     uint32_t count = (uint32_t)min_u64(table->header->name_count, table->limit_max);
     uint32_t free = count;
@@ -85,33 +86,33 @@ static uint32_t name_row_for(struct table *table, uint64_t hash)
             free = i;
     }
     if (free == table->limit_max)
-        return NO_ROW;
+        return NO_RECORD;
     table->header->name_count = (uint32_t)max_u64(count, free + 1);
     table->name_sizes[free] = 0;
-    table->names[free].time_ns = OFF_CLOCK;
+    table->names[free].time_ns = CALLER_TIME_ONLY;
     atomic_signal_fence(memory_order_seq_cst);
     table->names[free].hash = hash;
     return free;
 }
 
-static uint32_t limit_row_for(struct table *table, uint32_t name, const struct rate *rate)
+static uint32_t limit_record_for(struct table *table, uint32_t name, const struct rate *rate)
 {
     uint32_t count = (uint32_t)min_u64(table->header->limit_count, table->limit_max);
     uint32_t free = count;
     for (uint32_t i = count; i-- > 0;) {
-        const struct limit_row *row = &table->limits[i];
-        if (row_holds(row, name, rate))
+        const struct limit_record *record = &table->limits[i];
+        if (record_holds(record, name, rate))
             return i;
-        if (!row->period_ns)
+        if (!record->period_ns)
             free = i;
     }
     if (free == table->limit_max)
-        return NO_ROW;
+        return NO_RECORD;
     table->header->limit_count = (uint32_t)max_u64(count, free + 1);
-    table->limits[free] = (struct limit_row){.count = rate->count,
-                                             .capacity = rate->capacity,
-                                             .name = name,
-                                             .algorithm = rate->algorithm};
+    table->limits[free] = (struct limit_record){.count = rate->count,
+                                                .capacity = rate->capacity,
+                                                .name = name,
+                                                .algorithm = rate->algorithm};
     atomic_signal_fence(memory_order_seq_cst);
     table->limits[free].period_ns = rate->period_ns;
     return free;
@@ -122,74 +123,74 @@ static uint64_t name_hash(const struct table_limiter *limiter)
     return tag_for(limiter->base.keyless_hash, 0);
 }
 
-/* The row for a rate under the limiter's name, or NO_ROW if rows have run out. Needs the common
+/* The row for a rate under the limiter's name, or NO_RECORD if rows have run out. Needs the common
  * lock. `guess` is a row that spares the search if it is right. */
-static uint32_t row_for(const struct table_limiter *limiter, const struct rate *rate,
-                        uint32_t guess)
+static uint32_t record_for(const struct table_limiter *limiter, const struct rate *rate,
+                           uint32_t guess)
 {
     struct table *table = table_of(&limiter->base);
-    const struct limit_row *row = &table->limits[guess & (table->limit_max - 1)];
-    uint32_t name = row->name & (table->limit_max - 1);
-    if (table->names[name].hash == name_hash(limiter) && row_holds(row, name, rate))
-        return (uint32_t)(row - table->limits);
-    name = name_row_for(table, name_hash(limiter));
-    return name == NO_ROW ? NO_ROW : limit_row_for(table, name, rate);
+    const struct limit_record *record = &table->limits[guess & (table->limit_max - 1)];
+    uint32_t name = record->name & (table->limit_max - 1);
+    if (table->names[name].hash == name_hash(limiter) && record_holds(record, name, rate))
+        return (uint32_t)(record - table->limits);
+    name = name_record_for(table, name_hash(limiter));
+    return name == NO_RECORD ? NO_RECORD : limit_record_for(table, name, rate);
 }
 
-static void unpin(struct table_limiter *limiter)
+static void release_record(struct table_limiter *limiter)
 {
-    if (limiter->name && !limiter->has_no_row)
-        table_of(&limiter->base)->pins[limiter->limit_row]--;
+    if (limiter->name && !limiter->has_no_record)
+        table_of(&limiter->base)->limit_references[limiter->limit_index]--;
 }
 
 /* Gives the limiter this rate and its rows, unless those have run out. Needs the common lock, and
  * all the others if the limiter may be in use. */
-static bool bind_rows(struct table_limiter *limiter, struct rate rate, uint32_t guess)
+static bool bind_records(struct table_limiter *limiter, struct rate rate, uint32_t guess)
 {
     struct table *table = table_of(&limiter->base);
-    uint32_t row = row_for(limiter, &rate, guess);
-    if (row == NO_ROW)
+    uint32_t record = record_for(limiter, &rate, guess);
+    if (record == NO_RECORD)
         return false;
-    unpin(limiter);
-    table->pins[row]++;
+    release_record(limiter);
+    table->limit_references[record]++;
     uint64_t kind[] = {rate.algorithm, rate.period_ns};
     limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
     limiter->rate = rate;
-    limiter->epoch = table->header->epoch;
-    limiter->limit_row = row;
-    limiter->name = &table->names[table->limits[row].name & (table->limit_max - 1)];
-    limiter->has_no_row = false;
+    limiter->generation = table->header->generation;
+    limiter->limit_index = record;
+    limiter->name = &table->names[table->limits[record].name & (table->limit_max - 1)];
+    limiter->has_no_record = false;
     return true;
 }
 
-void pk_limiter_move_to_row(struct table_limiter *limiter, uint32_t index)
+void pk_limiter_move_to_record(struct table_limiter *limiter, uint32_t index)
 {
-    const struct limit_row *row = &table_of(&limiter->base)->limits[index];
+    const struct limit_record *record = &table_of(&limiter->base)->limits[index];
     penstock_limit limit;
     penstock_get_limit(&limiter->base, &limit);
-    limit.count = row->count;
-    limit.capacity = row->capacity;
-    bind_rows(limiter, rate_of(&limit), index);
+    limit.count = record->count;
+    limit.capacity = record->capacity;
+    bind_records(limiter, rate_of(&limit), index);
     limiter_publish(&limiter->base, &limit);
 }
 
-void pk_limiter_lose_row(struct table_limiter *limiter)
+void pk_limiter_drop_record(struct table_limiter *limiter)
 {
-    unpin(limiter);
-    limiter->has_no_row = true;
+    release_record(limiter);
+    limiter->has_no_record = true;
     limiter->rate.count = 0;
     limiter->rate.capacity = UINT64_MAX;
 }
 
 /* Needs all the locks. */
-static penstock_status bind_or_free_rows(struct table_limiter *limiter, struct rate rate,
-                                         uint32_t guess, penstock_error *error)
+static penstock_status bind_or_free_records(struct table_limiter *limiter, struct rate rate,
+                                            uint32_t guess, penstock_error *error)
 {
     struct table *table = table_of(&limiter->base);
-    if (bind_rows(limiter, rate, guess))
+    if (bind_records(limiter, rate, guess))
         return PENSTOCK_OK;
-    free_unused_rows(table);
-    if (bind_rows(limiter, rate, guess))
+    free_unused_records(table);
+    if (bind_records(limiter, rate, guess))
         return PENSTOCK_OK;
     return pk_fail(
         error, PENSTOCK_FULL, "the store already holds %u limits, the most %s", table->limit_max,
@@ -203,10 +204,10 @@ static penstock_status attach_under_all_locks(struct table_limiter *limiter, pen
     penstock_status status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
-    if (limiter->has_no_row)
-        limiter->epoch = table->header->epoch;
+    if (limiter->has_no_record)
+        limiter->generation = table->header->generation;
     else
-        status = bind_or_free_rows(limiter, limiter->rate, limiter->limit_row, error);
+        status = bind_or_free_records(limiter, limiter->rate, limiter->limit_index, error);
     pk_release_all(table);
     return status;
 }
@@ -219,14 +220,14 @@ penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
     penstock_status status = lock_take(table, &table->header->common_lock);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
-    bool bound = bind_rows(limiter, limiter->rate, NO_ROW);
+    bool bound = bind_records(limiter, limiter->rate, NO_RECORD);
     lock_release(table, &table->header->common_lock);
     return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
 }
 
 void pk_table_detach(penstock_limiter *base)
 {
-    unpin((struct table_limiter *)base);
+    release_record((struct table_limiter *)base);
 }
 
 penstock_status pk_table_reattach(struct table_limiter *limiter)
@@ -243,19 +244,20 @@ penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_li
     penstock_status status = lock_take(table, &table->header->common_lock);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
-    uint32_t guess = row_for(limiter, &rate, limiter->limit_row);
+    uint32_t guess = record_for(limiter, &rate, limiter->limit_index);
     lock_release(table, &table->header->common_lock);
 
     status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);
     struct rate old = limiter->rate;
-    uint32_t old_row = limiter->has_no_row ? NO_ROW : row_for(limiter, &old, limiter->limit_row);
-    status = bind_or_free_rows(limiter, rate, guess, error);
+    uint32_t old_record =
+        limiter->has_no_record ? NO_RECORD : record_for(limiter, &old, limiter->limit_index);
+    status = bind_or_free_records(limiter, rate, guess, error);
     if (status == PENSTOCK_OK) {
         limiter_publish(&limiter->base, limit);
-        *rebinding = (struct rebinding){old,           old_row,       rate, limiter->limit_row,
-                                        limiter->name, limiter->epoch};
+        *rebinding = (struct rebinding){
+            old, old_record, rate, limiter->limit_index, limiter->name, limiter->generation};
     }
     pk_release_all(table);
     return status;
@@ -277,10 +279,10 @@ static penstock_status clear_overflow_states(struct table *table, struct table_l
     status = change_take_common(&change);
     for (uint32_t i = 0;
          status == PENSTOCK_OK && i < min_u64(table->header->limit_count, table->limit_max); i++) {
-        struct limit_row *row = &table->limits[i];
-        if (table->names[row->name & (table->limit_max - 1)].hash == name_hash(limiter)) {
-            pk_chunks_release(&change, 0, &row->overflow);
-            change_state(&change, &row->overflow, (struct state){0});
+        struct limit_record *record = &table->limits[i];
+        if (table->names[record->name & (table->limit_max - 1)].hash == name_hash(limiter)) {
+            pk_chunks_release(&change, 0, &record->overflow);
+            change_state(&change, &record->overflow, (struct state){0});
             change_commit(&change);
         }
     }

@@ -1,7 +1,7 @@
 /* Finding room for a new key: an empty slot, an expired one, one that a neighbour can vacate, a
  * larger segment, and last of all an eviction. Everything here needs the segment's lock. */
-#ifndef PENSTOCK_STORE_ROOM_H
-#define PENSTOCK_STORE_ROOM_H
+#ifndef PENSTOCK_STORE_SLOTS_H
+#define PENSTOCK_STORE_SLOTS_H
 
 #include "store/change.h"
 
@@ -9,26 +9,27 @@
  * move any other. */
 
 /* Reclaims and grows, so that this many more keys are very likely to find a slot. */
-penstock_status pk_room_reserve(struct change *change, uint32_t segment, uint32_t keys);
+penstock_status pk_reserve_slots(struct change *change, uint32_t segment, uint32_t keys);
 
 /* Tries to have a free chunk in the segment's list. */
-void pk_room_reserve_chunk(const struct change *change, uint32_t segment);
+void pk_reserve_chunk(const struct change *change, uint32_t segment);
 
 /* Whether a new tag can be given a slot, which it cannot if live bans are all that is at hand. */
-bool pk_room_exists(const struct change *change, uint32_t segment, uint64_t tag);
+bool pk_slot_is_available(const struct change *change, uint32_t segment, uint64_t tag);
 
 /* Gives the tag a slot with this state. Its state is NULL if only bans are at hand. */
-struct slot pk_slot_claim(const struct change *change, uint32_t segment, uint64_t tag,
-                          struct state state);
+struct slot pk_slot_insert(const struct change *change, uint32_t segment, uint64_t tag,
+                           struct state state);
 
 void pk_slot_remove(const struct change *change, uint32_t segment, struct slot slot);
 
 /* An empty slot at hand, if need be by moving neighbours to their other buckets. */
-struct slot pk_slot_vacate(const struct change *change, struct column column, struct hand hand);
+struct slot pk_slot_vacate(const struct change *change, struct column column,
+                           struct candidates candidates);
 
 /* The slot at hand that a newcomer under this name displaces; none if only bans are left. */
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
-                             struct hand hand, uint32_t name);
+                             struct candidates candidates, uint32_t name);
 
 /* Spreads a segment's keys over more rows, if the pool has any. Commits. */
 penstock_status pk_segment_grow(struct change *change, uint32_t segment);
@@ -40,7 +41,7 @@ void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows
 static inline bool is_expired(const struct table *table, const struct segment *segment,
                               const struct state *state)
 {
-    return state->until_ns <= horizon_of(&table->names[name_of(table, state)], segment);
+    return state->until_ns <= name_time_ns(&table->names[name_of(table, state)], segment);
 }
 
 #endif

@@ -15,30 +15,30 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "store/encoding.h"
 #include "store/file.h"
-#include "store/room.h"
-#include "store/rows.h"
+#include "store/records.h"
 #include "store/scan.h"
-#include "store/use.h"
+#include "store/slots.h"
 
 struct wanted {
     uint64_t name_hash;
     struct rate rate;
-    uint32_t row; /* NO_ROW while it has none */
+    uint32_t record; /* NO_RECORD while it has none */
 };
 
-enum row_fate {
-    ROW_FREE,
-    ROW_KEPT,
-    ROW_INHERITED, /* its keys go to its heir */
-    ROW_SPARE,     /* it can be evicted, if need be */
-    ROW_EVICTED,
+enum record_action {
+    RECORD_FREE,
+    RECORD_KEPT,
+    RECORD_TRANSFERRED, /* its keys go to its heir */
+    RECORD_EVICTABLE,   /* it can be evicted, if need be */
+    RECORD_EVICTED,
 };
 
-struct row_plan {
-    enum row_fate fate;
-    const struct wanted *heir;
-    uint32_t outgoing_pins;
+struct record_plan {
+    enum record_action action;
+    const struct wanted *successor;
+    uint32_t outgoing_references;
     uint64_t last_expiry_ns; /* of its keys' use */
     bool has_bans;
 };
@@ -47,9 +47,9 @@ struct plan {
     struct table *table;
     struct wanted *wanted; /* sorted, and each once */
     size_t wanted_count;
-    struct row_plan *rows;
-    struct row_plan **spares;
-    uint32_t ban_row; /* takes the bans of evicted rows */
+    struct record_plan *records;
+    struct record_plan **evictable;
+    uint32_t ban_record; /* takes the bans of evicted rows */
 };
 
 static int compare_words(const uint64_t *a, const uint64_t *b, size_t count)
@@ -78,8 +78,8 @@ static int compare_limits(const void *left, const void *right)
 
 static int compare_expiries(const void *left, const void *right)
 {
-    const struct row_plan *a = *(struct row_plan *const *)left,
-                          *b = *(struct row_plan *const *)right;
+    const struct record_plan *a = *(struct record_plan *const *)left,
+                             *b = *(struct record_plan *const *)right;
     return compare_words((uint64_t[]){a->last_expiry_ns, a->has_bans},
                          (uint64_t[]){b->last_expiry_ns, b->has_bans}, 2);
 }
@@ -93,7 +93,7 @@ static penstock_status list_wanted(struct plan *plan, const penstock_named_limit
         if (status != PENSTOCK_OK)
             return status;
         uint64_t hash = siphash(store_name_key(&plan->table->store, limits[i].name), "", 0);
-        plan->wanted[i] = (struct wanted){tag_for(hash, 0), rate_of(&limit), NO_ROW};
+        plan->wanted[i] = (struct wanted){tag_for(hash, 0), rate_of(&limit), NO_RECORD};
     }
     qsort(plan->wanted, count, sizeof *plan->wanted, compare_limits);
     for (size_t i = 0; i < count; i++)
@@ -102,40 +102,42 @@ static penstock_status list_wanted(struct plan *plan, const penstock_named_limit
     return PENSTOCK_OK;
 }
 
-static struct wanted limit_in_row(const struct table *table, uint32_t index)
+static struct wanted limit_in_record(const struct table *table, uint32_t index)
 {
-    const struct limit_row *row = &table->limits[index];
-    return (struct wanted){table->names[row->name & (table->limit_max - 1)].hash,
-                           {.algorithm = (penstock_algorithm)row->algorithm,
-                            .period_ns = row->period_ns,
-                            .count = row->count,
-                            .capacity = row->capacity},
+    const struct limit_record *record = &table->limits[index];
+    return (struct wanted){table->names[record->name & (table->limit_max - 1)].hash,
+                           {.algorithm = (penstock_algorithm)record->algorithm,
+                            .period_ns = record->period_ns,
+                            .count = record->count,
+                            .capacity = record->capacity},
                            index};
 }
 
 /* Finds the rows that the wanted limits have. Returns how many more rows they need than are free.
  * Needs the common lock. */
-static size_t find_rows(struct plan *plan)
+static size_t find_records(struct plan *plan)
 {
     const struct table *table = plan->table;
     size_t available = 0;
     for (size_t i = 0; i < plan->wanted_count; i++)
-        plan->wanted[i].row = NO_ROW;
+        plan->wanted[i].record = NO_RECORD;
     for (uint32_t i = 0; i < table->limit_max; i++) {
-        struct wanted held = limit_in_row(table, i);
+        struct wanted held = limit_in_record(table, i);
         struct wanted *same =
             bsearch(&held, plan->wanted, plan->wanted_count, sizeof held, compare_limits);
-        bool is_wanted = same && same->row == NO_ROW;
-        plan->rows[i].fate = !held.rate.period_ns ? ROW_FREE : is_wanted ? ROW_KEPT : ROW_SPARE;
+        bool is_wanted = same && same->record == NO_RECORD;
+        plan->records[i].action = !held.rate.period_ns ? RECORD_FREE
+                                  : is_wanted          ? RECORD_KEPT
+                                                       : RECORD_EVICTABLE;
         if (is_wanted)
-            same->row = i;
+            same->record = i;
         available += is_wanted || !held.rate.period_ns;
     }
     return sub_floored(plan->wanted_count, available);
 }
 
 /* A wanted limit that can take a row's keys: one that lacks a row, if there is one. */
-static struct wanted *choose_heir(const struct plan *plan, const struct wanted *held)
+static struct wanted *choose_successor(const struct plan *plan, const struct wanted *held)
 {
     size_t low = 0, high = plan->wanted_count;
     while (low < high) {
@@ -145,143 +147,149 @@ static struct wanted *choose_heir(const struct plan *plan, const struct wanted *
         else
             high = middle;
     }
-    struct wanted *heir = NULL;
+    struct wanted *successor = NULL;
     for (; low < plan->wanted_count && !compare_states(&plan->wanted[low], held); low++)
-        if (plan->wanted[low].rate.count && (!heir || heir->row != NO_ROW))
-            heir = &plan->wanted[low];
-    return heir;
+        if (plan->wanted[low].rate.count && (!successor || successor->record != NO_RECORD))
+            successor = &plan->wanted[low];
+    return successor;
 }
 
-static bool is_empty(const struct row_plan *row)
+static bool is_empty(const struct record_plan *record)
 {
-    return !row->last_expiry_ns && !row->has_bans;
+    return !record->last_expiry_ns && !record->has_bans;
 }
 
 /* Gives every row its fate. False if the wanted limits cannot all have one. */
-static bool decide_fates(struct plan *plan)
+static bool choose_actions(struct plan *plan)
 {
     const struct table *table = plan->table;
-    size_t lacking = find_rows(plan), spare_count = 0;
+    size_t lacking = find_records(plan), evictable_count = 0;
     for (uint32_t i = 0; i < table->limit_max; i++) {
-        struct row_plan *row = &plan->rows[i];
-        if (row->fate == ROW_SPARE && table->pins[i] > row->outgoing_pins)
-            row->fate = ROW_KEPT;
-        if (row->fate != ROW_SPARE)
+        struct record_plan *record = &plan->records[i];
+        if (record->action == RECORD_EVICTABLE &&
+            table->limit_references[i] > record->outgoing_references)
+            record->action = RECORD_KEPT;
+        if (record->action != RECORD_EVICTABLE)
             continue;
-        struct wanted held = limit_in_row(table, i), *heir = choose_heir(plan, &held);
-        if (!heir) {
-            plan->spares[spare_count++] = row;
+        struct wanted held = limit_in_record(table, i), *successor = choose_successor(plan, &held);
+        if (!successor) {
+            plan->evictable[evictable_count++] = record;
             continue;
         }
-        heir->row = heir->row == NO_ROW ? i : heir->row;
-        row->fate = ROW_INHERITED;
-        row->heir = heir;
+        successor->record = successor->record == NO_RECORD ? i : successor->record;
+        record->action = RECORD_TRANSFERRED;
+        record->successor = successor;
         lacking = sub_floored(lacking, 1);
     }
-    if (lacking > spare_count)
+    if (lacking > evictable_count)
         return false;
 
-    qsort(plan->spares, spare_count, sizeof(struct row_plan *), compare_expiries);
+    qsort(plan->evictable, evictable_count, sizeof(struct record_plan *), compare_expiries);
     bool moves_bans = false;
     for (size_t i = 0; i < lacking; i++)
-        moves_bans = moves_bans || plan->spares[i]->has_bans || plan->spares[i]->outgoing_pins;
+        moves_bans =
+            moves_bans || plan->evictable[i]->has_bans || plan->evictable[i]->outgoing_references;
     /* One more row is evicted to hold them. Without one they stay, under whatever takes their row.
      */
-    size_t evicted = min_u64(lacking + moves_bans, spare_count);
-    for (size_t i = 0; i < spare_count; i++) {
-        struct row_plan *row = plan->spares[i];
-        if (i < evicted || (is_empty(row) && !row->outgoing_pins))
-            row->fate = ROW_EVICTED;
+    size_t evicted = min_u64(lacking + moves_bans, evictable_count);
+    for (size_t i = 0; i < evictable_count; i++) {
+        struct record_plan *record = plan->evictable[i];
+        if (i < evicted || (is_empty(record) && !record->outgoing_references))
+            record->action = RECORD_EVICTED;
     }
-    plan->ban_row = evicted > lacking ? (uint32_t)(plan->spares[lacking] - plan->rows) : NO_ROW;
+    plan->ban_record =
+        evicted > lacking ? (uint32_t)(plan->evictable[lacking] - plan->records) : NO_RECORD;
     return true;
 }
 
-static struct row_plan *plan_for(const struct plan *plan, const struct state *state)
+static struct record_plan *plan_for(const struct plan *plan, const struct state *state)
 {
-    return &plan->rows[limit_of(plan->table, state) - plan->table->limits];
+    return &plan->records[limit_of(plan->table, state) - plan->table->limits];
 }
 
-static void survey_slot(const struct change *change, uint32_t segment, struct slot slot,
-                        void *context)
+static void note_slot(const struct change *change, uint32_t segment, struct slot slot,
+                      void *context)
 {
-    struct row_plan *row = plan_for(context, slot.state);
+    struct record_plan *record = plan_for(context, slot.state);
     if (is_expired(change->table, &change->table->segments[segment], slot.state))
         pk_slot_remove(change, segment, slot);
     else if (slot.state->ban)
-        row->has_bans = true;
+        record->has_bans = true;
     else
-        row->last_expiry_ns = max_u64(row->last_expiry_ns, slot.state->until_ns);
+        record->last_expiry_ns = max_u64(record->last_expiry_ns, slot.state->until_ns);
 }
 
-static void hand_to_heir(const struct change *change, uint32_t segment, struct state *stored,
-                         const struct wanted *heir)
+static void transfer_state(const struct change *change, uint32_t segment, struct state *stored,
+                           const struct wanted *successor)
 {
     const struct table *table = change->table;
     struct state state = *stored;
-    if (!state.ban && heir->rate.algorithm == PENSTOCK_TOKEN_BUCKET) {
-        uint64_t now = horizon_of(&table->names[name_of(table, stored)], &table->segments[segment]);
-        struct token_bucket bucket = token_bucket_convert(&heir->rate, bucket_in(state), now,
-                                                          limit_of(table, stored)->count);
+    if (!state.ban && successor->rate.algorithm == PENSTOCK_TOKEN_BUCKET) {
+        uint64_t now_ns =
+            name_time_ns(&table->names[name_of(table, stored)], &table->segments[segment]);
+        struct token_bucket bucket = token_bucket_convert(&successor->rate, bucket_in(state),
+                                                          now_ns, limit_of(table, stored)->count);
         state.until_ns = bucket.full_ns;
         state.value = bucket.excess;
     }
-    state.limit = heir->row;
+    state.limit = successor->record;
     change_state(change, stored, state);
 }
 
-static void move_ban(const struct change *change, struct state *stored, uint32_t row)
+static void move_ban(const struct change *change, struct state *stored, uint32_t record)
 {
     struct state state = *stored;
-    state.limit = row;
+    state.limit = record;
     change->table->name_sizes[name_of(change->table, stored)]--;
     change->table->name_sizes[name_of(change->table, &state)]++;
     change_state(change, stored, state);
 }
 
-static void settle_slot(const struct change *change, uint32_t segment, struct slot slot,
-                        void *context)
+static void apply_to_slot(const struct change *change, uint32_t segment, struct slot slot,
+                          void *context)
 {
     const struct plan *plan = context;
-    const struct row_plan *row = plan_for(plan, slot.state);
-    if (row->fate == ROW_INHERITED) {
-        hand_to_heir(change, segment, slot.state, row->heir);
-    } else if (row->fate == ROW_EVICTED && !slot.state->ban) {
+    const struct record_plan *record = plan_for(plan, slot.state);
+    if (record->action == RECORD_TRANSFERRED) {
+        transfer_state(change, segment, slot.state, record->successor);
+    } else if (record->action == RECORD_EVICTED && !slot.state->ban) {
         count_event(&change->table->segments[segment].evictions);
         pk_slot_remove(change, segment, slot);
-    } else if (row->fate == ROW_EVICTED && plan->ban_row != NO_ROW) {
-        move_ban(change, slot.state, plan->ban_row);
+    } else if (record->action == RECORD_EVICTED && plan->ban_record != NO_RECORD) {
+        move_ban(change, slot.state, plan->ban_record);
     }
 }
 
-static void settle_rows(const struct plan *plan)
+static void apply_to_records(const struct plan *plan)
 {
     struct table *table = plan->table;
     for (uint32_t i = 0; i < table->limit_max; i++) {
-        const struct row_plan *row = &plan->rows[i];
-        struct limit_row written = table->limits[i];
-        if (row->fate == ROW_INHERITED && row->heir->row == i) {
-            written.count = row->heir->rate.count;
-            written.capacity = row->heir->rate.capacity;
-            pk_row_write(table, i, written);
-        } else if (row->fate == ROW_INHERITED || (row->fate == ROW_EVICTED && i != plan->ban_row)) {
-            pk_row_write(table, i, (struct limit_row){0});
+        const struct record_plan *record = &plan->records[i];
+        struct limit_record written = table->limits[i];
+        if (record->action == RECORD_TRANSFERRED && record->successor->record == i) {
+            written.count = record->successor->rate.count;
+            written.capacity = record->successor->rate.capacity;
+            pk_limit_record_write(table, i, written);
+        } else if (record->action == RECORD_TRANSFERRED ||
+                   (record->action == RECORD_EVICTED && i != plan->ban_record)) {
+            pk_limit_record_write(table, i, (struct limit_record){0});
         }
     }
     pk_names_free_unused(table);
 }
 
 /* An outgoing limiter follows its keys. If they were evicted, it is left without a row. */
-static void settle_limiter(const struct plan *plan, struct table_limiter *limiter)
+static void apply_to_limiter(const struct plan *plan, struct table_limiter *limiter)
 {
-    const struct row_plan *row = &plan->rows[limiter->limit_row];
-    if (limiter->has_no_row || (row->fate != ROW_INHERITED && row->fate != ROW_EVICTED))
+    const struct record_plan *record = &plan->records[limiter->limit_index];
+    if (limiter->has_no_record ||
+        (record->action != RECORD_TRANSFERRED && record->action != RECORD_EVICTED))
         return;
-    struct wanted own = {tag_for(limiter->base.keyless_hash, 0), limiter->rate, NO_ROW};
-    if (row->fate == ROW_INHERITED && !compare_states(&own, row->heir))
-        pk_limiter_move_to_row(limiter, row->heir->row);
+    struct wanted own = {tag_for(limiter->base.keyless_hash, 0), limiter->rate, NO_RECORD};
+    if (record->action == RECORD_TRANSFERRED && !compare_states(&own, record->successor))
+        pk_limiter_move_to_record(limiter, record->successor->record);
     else
-        pk_limiter_lose_row(limiter);
+        pk_limiter_drop_record(limiter);
 }
 
 static bool is_only_user(const struct table *table)
@@ -296,27 +304,27 @@ static penstock_status carry_out(struct plan *plan, penstock_limiter *const *out
     penstock_status status = lock_take(table, &table->header->common_lock);
     if (status != PENSTOCK_OK)
         return status;
-    size_t lacking = find_rows(plan);
+    size_t lacking = find_records(plan);
     lock_release(table, &table->header->common_lock);
     if (!lacking || !is_only_user(table))
         return PENSTOCK_OK;
 
     /* The survey only ranks the rows, so decisions may go on during it. */
-    status = pk_scan(table, survey_slot, plan);
+    status = pk_scan(table, note_slot, plan);
     if (status == PENSTOCK_OK)
         status = pk_lock_all(table);
     if (status != PENSTOCK_OK)
         return status;
     for (size_t i = 0; i < outgoing_count; i++) {
         const struct table_limiter *limiter = (struct table_limiter *)outgoing[i];
-        plan->rows[limiter->limit_row].outgoing_pins += !limiter->has_no_row;
+        plan->records[limiter->limit_index].outgoing_references += !limiter->has_no_record;
     }
-    if (is_only_user(table) && decide_fates(plan)) {
-        table->header->epoch++;
-        pk_scan_locked(table, settle_slot, plan);
-        settle_rows(plan);
+    if (is_only_user(table) && choose_actions(plan)) {
+        table->header->generation++;
+        pk_scan_locked(table, apply_to_slot, plan);
+        apply_to_records(plan);
         for (size_t i = 0; i < outgoing_count; i++)
-            settle_limiter(plan, (struct table_limiter *)outgoing[i]);
+            apply_to_limiter(plan, (struct table_limiter *)outgoing[i]);
     }
     pk_release_all(table);
     return PENSTOCK_OK;
@@ -329,9 +337,9 @@ penstock_status pk_table_make_room(penstock_store *store, const penstock_named_l
     struct table *table = (struct table *)store;
     struct plan plan = {.table = table,
                         .wanted = calloc(count, sizeof *plan.wanted),
-                        .rows = calloc(table->limit_max, sizeof *plan.rows),
-                        .spares = calloc(table->limit_max, sizeof(struct row_plan *))};
-    penstock_status status = plan.wanted && plan.rows && plan.spares
+                        .records = calloc(table->limit_max, sizeof *plan.records),
+                        .evictable = calloc(table->limit_max, sizeof(struct record_plan *))};
+    penstock_status status = plan.wanted && plan.records && plan.evictable
                                  ? list_wanted(&plan, limits, count, error)
                                  : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     if (status == PENSTOCK_OK) {
@@ -340,7 +348,7 @@ penstock_status pk_table_make_room(penstock_store *store, const penstock_named_l
             pk_fail_plainly(error, status);
     }
     free(plan.wanted);
-    free(plan.rows);
-    free(plan.spares);
+    free(plan.records);
+    free(plan.evictable);
     return status;
 }

@@ -2,14 +2,14 @@
 #include "support.h"
 
 enum {
-    ROWS = 64 /* of a store of 256 KiB */
+    RECORDS = 64 /* of a store of 256 KiB */
 };
 
 struct limit_set {
     size_t count;
-    char names[ROWS][16];
-    penstock_named_limit limits[ROWS];
-    penstock_limiter *limiters[ROWS];
+    char names[RECORDS][16];
+    penstock_named_limit limits[RECORDS];
+    penstock_limiter *limiters[RECORDS];
 };
 
 static void set_add(struct limit_set *set, const char *prefix, size_t count, const char *limit)
@@ -79,7 +79,7 @@ TEST(a_wrong_limit_or_another_store_changes_none)
     penstock_close(two_stores[1]);
 }
 
-TEST(a_changed_limit_takes_over_the_row_and_the_use_of_its_predecessor)
+TEST(a_changed_limit_takes_over_the_record_and_the_usage_of_its_predecessor)
 {
     for (size_t a = 0; a < COUNT_OF(algorithms); a++) {
         penstock_store *store = open_store("256KiB");
@@ -87,12 +87,12 @@ TEST(a_changed_limit_takes_over_the_row_and_the_use_of_its_predecessor)
         char old_limit[64], new_limit[64];
         snprintf(old_limit, sizeof old_limit, "5/366d %s", algorithms[a]);
         snprintf(new_limit, sizeof new_limit, "9/366d %s", algorithms[a]);
-        set_add(&old, "r", ROWS, old_limit);
-        set_add(&new, "r", ROWS, new_limit);
+        set_add(&old, "r", RECORDS, old_limit);
+        set_add(&new, "r", RECORDS, new_limit);
         set_use(&old, store);
         make_room(store, &new, &old);
         set_use(&new, store);
-        for (size_t i = 0; i < ROWS; i++) {
+        for (size_t i = 0; i < RECORDS; i++) {
             assert_int_equal(peek(new.limiters[i], "k", 1).remaining, 9 - 2 - 2);
             assert_int_equal(peek(old.limiters[i], "k", 1).remaining, 9 - 2 - 2);
         }
@@ -107,38 +107,38 @@ TEST(the_limits_whose_keys_expire_soonest_give_way_and_no_ban_does)
 {
     penstock_store *store = open_store("256KiB");
     struct limit_set old = {0}, new = {0};
-    set_add(&old, "old", ROWS / 2, "5/366d");
-    set_add(&old, "old", ROWS / 2, "5/h");
+    set_add(&old, "old", RECORDS / 2, "5/366d");
+    set_add(&old, "old", RECORDS / 2, "5/h");
     set_use(&old, store);
-    for (size_t i = 0; i < ROWS; i++)
+    for (size_t i = 0; i < RECORDS; i++)
         assert_ok(penstock_ban(old.limiters[i], "banned", 6, DAY_NS, NULL));
     set_close(&old);
 
-    set_add(&new, "new", ROWS / 2 - 1, "5/d");
+    set_add(&new, "new", RECORDS / 2 - 1, "5/d");
     penstock_error error;
     assert_null(penstock_open("5/d", &(penstock_options){.store = store, .name = "new0"}, &error));
     assert_int_equal(error.status, PENSTOCK_FULL);
     make_room(store, &new, NULL);
     set_use(&new, store);
-    assert_int_equal(stats_of(new.limiters[0]).evictions, ROWS / 2);
+    assert_int_equal(stats_of(new.limiters[0]).evictions, RECORDS / 2);
     set_close(&new);
 
     make_room(store, &old, NULL);
     set_use(&old, store);
-    for (size_t i = 0; i < ROWS; i++) {
-        assert_int_equal(peek(old.limiters[i], "k", 1).remaining, i < ROWS / 2 ? 1 : 3);
+    for (size_t i = 0; i < RECORDS; i++) {
+        assert_int_equal(peek(old.limiters[i], "k", 1).remaining, i < RECORDS / 2 ? 1 : 3);
         assert_true(peek(old.limiters[i], "banned", 1).flags & PENSTOCK_FLAG_BANNED);
     }
     set_close(&old);
     penstock_store_close(store);
 }
 
-TEST(an_open_limiter_keeps_its_row_unless_it_is_outgoing)
+TEST(an_open_limiter_keeps_its_record_unless_it_is_outgoing)
 {
     penstock_store *store = open_store("256KiB");
     struct limit_set old = {0}, new = {0};
-    set_add(&old, "old", ROWS, "3/366d");
-    set_add(&new, "new", ROWS, "3/366d");
+    set_add(&old, "old", RECORDS, "3/366d");
+    set_add(&new, "new", RECORDS, "3/366d");
     set_use(&old, store);
     assert_ok(penstock_ban(old.limiters[0], "banned", 6, DAY_NS, NULL));
     make_room(store, &new, NULL);
@@ -159,9 +159,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(limits_that_change_together_each_refill_at_their_new_rate),
         cmocka_unit_test(a_wrong_limit_or_another_store_changes_none),
-        cmocka_unit_test(a_changed_limit_takes_over_the_row_and_the_use_of_its_predecessor),
+        cmocka_unit_test(a_changed_limit_takes_over_the_record_and_the_usage_of_its_predecessor),
         cmocka_unit_test(the_limits_whose_keys_expire_soonest_give_way_and_no_ban_does),
-        cmocka_unit_test(an_open_limiter_keeps_its_row_unless_it_is_outgoing),
+        cmocka_unit_test(an_open_limiter_keeps_its_record_unless_it_is_outgoing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,8 +7,8 @@
  *     sliding counter  the next window's end        current and previous, 23 bits each, or a chunk
  *     sliding log      the newest entry's expiry    see log.h
  */
-#ifndef PENSTOCK_STORE_USE_H
-#define PENSTOCK_STORE_USE_H
+#ifndef PENSTOCK_STORE_ENCODING_H
+#define PENSTOCK_STORE_ENCODING_H
 
 #include "algorithm/algorithm.h"
 #include "store/log.h"
@@ -44,25 +44,28 @@ static inline uint64_t counter_value(struct sliding_counter counter)
 }
 
 /* Reads a state, which another count may have written. NULL is a new key's. */
-void pk_use_read(struct usage *use, const struct table_limiter *limiter, const struct state *state,
-                 uint64_t now);
+void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
+                   const struct state *state, uint64_t now_ns);
 
 /* Whether spending this much could need a new chunk. */
-bool pk_use_needs_chunk(const struct usage *use, uint64_t cost);
+bool pk_state_needs_chunk(const struct usage *usage, uint64_t cost);
 
 /* The state that a use was read from, and what is needed to write it. */
-struct pen {
+struct state_writer {
     const struct change *change;
     const struct table_limiter *limiter;
     uint32_t segment;
     struct state *state;
 };
 
-/* `due` is the time now, or when a waiter became due. After these, `use` must be read again. */
-void pk_use_spend(struct pen pen, struct usage *use, uint64_t cost, uint64_t due);
-void pk_use_refund(struct pen pen, struct usage *use, uint64_t cost, uint64_t taken);
+/* `due_ns` is the time now, or when a waiter became due. After these, `usage` must be read again.
+ */
+void pk_state_spend(struct state_writer writer, struct usage *usage, uint64_t cost,
+                    uint64_t due_ns);
+void pk_state_refund(struct state_writer writer, struct usage *usage, uint64_t cost,
+                     uint64_t taken_ns);
 
 /* Writes the same use back, under the limiter's own count and without expired entries. */
-void pk_use_rewrite(struct pen pen, struct usage *use);
+void pk_state_rewrite(struct state_writer writer, struct usage *usage);
 
 #endif

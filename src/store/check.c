@@ -1,0 +1,255 @@
+#include "store/check.h"
+
+#include "store/ban_filter.h"
+#include "store/ban_share.h"
+#include "store/encoding.h"
+#include "store/slots.h"
+
+static uint64_t state_tag(const struct table_check *check)
+{
+    return tag_of(check->limiter, check->key_hash);
+}
+
+static uint64_t ban_tag(const struct table_check *check)
+{
+    return tag_for(check->key_hash, 0);
+}
+
+/* Slots move when others are placed, so each step makes sure of its own. */
+static struct slot find_state(const struct table *table, const struct table_check *check)
+{
+    if (check->overflows)
+        return (struct slot){NULL, &table->limits[check->limiter->limit_index].overflow};
+    if (check->slot.tag && *check->slot.tag == state_tag(check))
+        return check->slot;
+    return table_find(table, check->segment, state_tag(check));
+}
+
+static bool may_hold_bans(const struct table *table, const struct table_check *check,
+                          uint64_t now_ns)
+{
+    return table->segments[check->segment].banned_until_ns > now_ns;
+}
+
+static uint64_t ban_left(const struct table *table, const struct table_check *check,
+                         uint64_t now_ns)
+{
+    if (!may_hold_bans(table, check, now_ns))
+        return 0;
+    const struct state *ban = table_find(table, check->segment, ban_tag(check)).state;
+    return ban ? sub_floored(ban->until_ns, now_ns) : 0;
+}
+
+/* A limit of 0 has no use to keep: it passes a cost of 0 and nothing else. */
+static bool has_state(const struct table_check *check)
+{
+    return check->limiter->rate.count > 0;
+}
+
+static struct state_writer writer_for(const struct change *change, const struct table_check *check,
+                                      struct state *state)
+{
+    return (struct state_writer){change, check->limiter, check->segment, state};
+}
+
+static uint32_t name_index_of(const struct table *table, const struct table_check *check)
+{
+    return (uint32_t)(check->limiter->name - table->names);
+}
+
+static bool can_get_slot(const struct change *change, const struct table_check *check)
+{
+    return pk_slot_is_available(change, check->segment, state_tag(check));
+}
+
+/* Finds out whether a new key has to share the overflow state, and if so takes its lock. */
+static penstock_status check_for_overflow(struct change *change, struct table_check *check)
+{
+    if (can_get_slot(change, check))
+        return PENSTOCK_OK;
+    penstock_status status = pk_reserve_slots(change, check->segment, 1);
+    if (status != PENSTOCK_OK || can_get_slot(change, check))
+        return status;
+    check->overflows = true;
+    count_event(&change->table->segments[check->segment].overflows);
+    return change_take_common(change);
+}
+
+static penstock_status evaluate_usage(struct change *change, struct table_check *check,
+                                      uint64_t now_ns)
+{
+    const struct table *table = change->table;
+    const struct table_limiter *limiter = check->limiter;
+    check->slot = find_state(table, check);
+    struct state *state = check->slot.state;
+    if (!state && table->segments[check->segment].banned_until_ns) {
+        penstock_status status = check_for_overflow(change, check);
+        if (status != PENSTOCK_OK)
+            return status;
+        state = find_state(table, check).state;
+    }
+    check->is_new = !state;
+
+    struct usage usage;
+    pk_state_read(&usage, limiter, state, now_ns);
+    check->is_over_limit = !pk_usage_fits(&usage, min_u64(check->cost, limiter->rate.capacity));
+    check->needs_chunk = pk_state_needs_chunk(&usage, check->cost);
+
+    /* Expired entries are dropped now, so that no later step walks them again. A peek into the
+     * future must leave them. */
+    if (state && limiter->rate.algorithm == PENSTOCK_SLIDING_LOG &&
+        usage.log.used != log_view(table, state).used &&
+        now_ns <= name_time_ns(limiter->name, &table->segments[check->segment])) {
+        pk_state_rewrite(writer_for(change, check, state), &usage);
+        change_commit(change);
+    }
+    return PENSTOCK_OK;
+}
+
+penstock_status pk_check_evaluate(struct change *change, struct table_check *check, uint64_t now_ns)
+{
+    penstock_status status = has_state(check) ? evaluate_usage(change, check, now_ns) : PENSTOCK_OK;
+    if (ban_left(change->table, check, now_ns))
+        check->flags |= PENSTOCK_FLAG_BANNED;
+    if (check->cost > check->limiter->rate.capacity)
+        check->verdict = PENSTOCK_NEVER;
+    else if (check->is_over_limit || check->flags & PENSTOCK_FLAG_BANNED)
+        check->verdict = PENSTOCK_DENY;
+    else
+        check->verdict = PENSTOCK_ALLOW;
+    return status;
+}
+
+penstock_status pk_check_prepare_spend(struct change *change, const struct table_check *check,
+                                       size_t count)
+{
+    if (check->needs_chunk)
+        pk_reserve_chunk(change, check->segment);
+    if (!check->is_new || !check->cost)
+        return PENSTOCK_OK;
+    return pk_reserve_slots(change, check->segment, (uint32_t)count);
+}
+
+void pk_check_propose_ban(struct table *table, struct table_check *check)
+{
+    if (!check->limiter->rate.ban_ns || check->flags & PENSTOCK_FLAG_BANNED)
+        return;
+    if (pk_ban_share_admits(table, check->segment, ban_tag(check), name_index_of(table, check)))
+        check->ban_ns = check->limiter->rate.ban_ns;
+    else
+        table->header->declined_bans++;
+}
+
+penstock_status pk_check_prepare_ban(struct change *change, const struct table_check *check,
+                                     size_t count)
+{
+    if (table_find(change->table, check->segment, ban_tag(check)).state)
+        return PENSTOCK_OK;
+    return pk_reserve_slots(change, check->segment, (uint32_t)count);
+}
+
+void pk_check_spend(const struct change *change, struct table_check *check, uint64_t now_ns,
+                    uint64_t due_ns)
+{
+    if (!check->cost || !has_state(check))
+        return;
+    check->slot = find_state(change->table, check);
+    if (!check->slot.state)
+        check->slot = pk_slot_insert(change, check->segment, state_tag(check),
+                                     (struct state){.limit = check->limiter->limit_index});
+    struct state *state = check->slot.state;
+    if (!state) /* This group has just moved a ban into the last slot at hand; that is counted. */
+        return;
+    struct usage usage;
+    pk_state_read(&usage, check->limiter, state, now_ns);
+    pk_state_spend(writer_for(change, check, state), &usage, check->cost, due_ns);
+}
+
+void pk_check_refuse(const struct change *change, const struct table_check *check, uint64_t now_ns)
+{
+    struct state *state = find_state(change->table, check).state;
+    if (!state || !has_state(check))
+        return;
+    if (state->limit != check->limiter->limit_index) {
+        /* The retry-after that we give holds only if this limit's rate applies from now on. */
+        struct usage usage;
+        pk_state_read(&usage, check->limiter, state, now_ns);
+        pk_state_rewrite(writer_for(change, check, state), &usage);
+    }
+    if (check->is_over_limit && !state->refused) {
+        change_save(change, state, sizeof *state);
+        state->refused = true;
+        note_refusal(&change->table->segments[check->segment]);
+    }
+}
+
+void pk_check_refund(const struct change *change, const struct table_check *check, uint64_t now_ns)
+{
+    struct state *state = find_state(change->table, check).state;
+    if (!state || !has_state(check))
+        return;
+    struct usage usage;
+    pk_state_read(&usage, check->limiter, state, now_ns);
+    pk_state_refund(writer_for(change, check, state), &usage, check->cost, check->taken_ns);
+}
+
+/* A slot that is claimed for a ban whose end is not written yet. */
+#define BAN_RESERVED UINT64_MAX
+
+static struct state ban_until(const struct table_check *check, uint64_t until_ns)
+{
+    return (struct state){.until_ns = until_ns, .limit = check->limiter->limit_index, .ban = true};
+}
+
+bool pk_check_reserve_ban(const struct change *change, const struct table_check *check)
+{
+    struct segment *segment = &change->table->segments[check->segment];
+    note_refusal(segment);
+    struct state *old = table_find(change->table, check->segment, ban_tag(check)).state;
+    if (old && is_expired(change->table, segment, old))
+        change_state(change, old, ban_until(check, BAN_RESERVED));
+    return old ||
+           pk_slot_insert(change, check->segment, ban_tag(check), ban_until(check, BAN_RESERVED))
+               .state;
+}
+
+void pk_check_ban(const struct change *change, struct table_check *check, uint64_t until_ns)
+{
+    struct segment *segment = &change->table->segments[check->segment];
+    struct state *ban = table_find(change->table, check->segment, ban_tag(check)).state;
+    if (!ban || (ban->until_ns != BAN_RESERVED && ban->until_ns >= until_ns))
+        return;
+    segment->banned_until_ns = max_u64(segment->banned_until_ns, until_ns);
+    ban_filter_add(change->table, check->segment, check->key_hash);
+    change_state(change, ban, ban_until(check, until_ns));
+    check->flags |= PENSTOCK_FLAG_BAN_STARTED;
+}
+
+void pk_check_reset(const struct change *change, struct table_check *check, uint64_t now_ns)
+{
+    uint64_t tags[] = {state_tag(check), ban_tag(check)};
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
+        struct slot slot = table_find(change->table, check->segment, tags[i]);
+        if (!slot.state)
+            continue;
+        if (slot.state->until_ns > now_ns)
+            check->flags |= PENSTOCK_FLAG_FOUND;
+        pk_slot_remove(change, check->segment, slot);
+    }
+}
+
+penstock_decision pk_check_report(const struct table *table, const struct table_check *check,
+                                  uint64_t now_ns, uint64_t cost)
+{
+    uint64_t banned_ns = ban_left(table, check, now_ns);
+    struct availability availability = {0};
+    if (has_state(check)) {
+        struct usage usage;
+        pk_state_read(&usage, check->limiter, find_state(table, check).state, now_ns);
+        availability = pk_usage_availability(&usage, cost, banned_ns);
+    }
+    penstock_decision decision =
+        pk_decision_from(&check->limiter->rate, availability, cost, banned_ns, now_ns);
+    decision.flags |= check->flags & ~(uint32_t)PENSTOCK_FLAG_BANNED;
+    return decision;
+}
