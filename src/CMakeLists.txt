@@ -28,12 +28,33 @@ function(add_library_pair name)
   endforeach()
 endfunction()
 
-# Writes NAME.c, which has the file's text as the array NAME.
-function(embed file name)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  file(READ ${file} bytes HEX)
+# Writes NAME.c, which has the text as the array NAME.
+function(embed_text name text)
+  string(HEX "${text}" bytes)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
   file(CONFIGURE OUTPUT ${name}.c CONTENT "const unsigned char ${name}[] = {${bytes}0};\n")
+endfunction()
+
+function(embed file name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  embed_text(${name} "${text}")
+endfunction()
+
+# Joins Lua files into one script, and embeds it. Every new connection sends the script, so comments
+# and indentation are left out; no Lua string may hold two hyphens in a row. NAME.lua is a copy of
+# the result, in which to look up the line that an error names.
+function(embed_lua name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  set(script "")
+  foreach(file ${ARGN})
+    file(READ ${file} text)
+    string(APPEND script "${text}")
+  endforeach()
+  string(REGEX REPLACE " *--[^\n]*" "" script "${script}")
+  string(REGEX REPLACE "\n[ \n]+" "\n" script "${script}")
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}.lua "${script}")
+  embed_text(${name} "${script}")
 endfunction()
 
 # libpenstock exports nothing of base, so each shared library has its own copy of this part.
@@ -60,9 +81,11 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)
 
-  embed(redis/decide.lua pk_redis_script)
-  embed(redis/probe.lua pk_redis_probe)
-  embed(redis/heartbeat.lua pk_redis_heartbeat)
+  file(GLOB lua_algorithms CONFIGURE_DEPENDS redis/lua/algorithms/*.lua)
+  embed_lua(pk_redis_script redis/lua/prelude.lua redis/lua/record.lua ${lua_algorithms}
+            redis/lua/group.lua redis/lua/fast_path.lua redis/lua/main.lua)
+  embed_lua(pk_redis_probe redis/lua/probe.lua)
+  embed_lua(pk_redis_heartbeat redis/lua/heartbeat.lua)
 
   file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
   add_library_objects(penstock-redis-objects ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- Fails unless this user may run every command that decide.lua does, on a key named like KEYS[1].
--- Each has as many arguments as it needs to be understood.
+-- Fails unless this user may run every command that deciding needs, on a key named like KEYS[1].
+-- The numbers say how many arguments each command needs for Redis to accept it.
 for command, arguments in pairs({
   GET = 1, SET = 2, DEL = 1, PEXPIRE = 2, RPUSH = 2, LINDEX = 2, LSET = 3, LTRIM = 3, LREM = 3,
 }) do

@@ -1,7 +1,10 @@
 #!lua
--- Compares key secrets. KEYS[1] lists "FINGERPRINT:SECONDS" for each secret that a program which
--- keeps running has announced, and when it last did. ARGV is the caller's fingerprint, and "1" if
--- it announces it. Returns a fingerprint that conflicts with the caller's, or "".
+-- Finds out whether the programs that share this Redis have the same key secret. A program that
+-- keeps running announces its secret's fingerprint; a one-shot command only compares its own.
+--
+--   KEYS[1]   a list of "FINGERPRINT:SECONDS": each announced secret, and when it last was
+--   ARGV      the caller's fingerprint, and "1" to announce it
+--   returns   a fingerprint that conflicts with the caller's, or ""
 --
 -- The first line makes Redis refuse this call whenever it would refuse a decision.
 
@@ -20,7 +23,7 @@ for fingerprint, seconds in string.gmatch(type(list) == 'string' and list or '',
   end
 end
 
--- A command only needs a secret of the servers that run now, or that ran last.
+-- A one-shot command's secret is right if it is any of those in the list.
 if not announces then return own_age and '' or other end
 if not own_age or own_age >= RENEW_SECONDS then
   redis.call('SET', KEYS[1], table.concat(entries, ' '), 'EX', KEPT_SECONDS)

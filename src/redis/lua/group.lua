@@ -1,0 +1,143 @@
+-- Deciding one group of checks, all or nothing. The argument and the reply are packed doubles, and
+-- script.c has a struct for each of these three:
+--
+--   group header   the operation, the caller's time or -1, and when a waiter was due or -1
+--   check          the algorithm's number, and the ten numbers that new_check lists first
+--   result         for each check: the time, the time left of its ban, flags, and the four numbers
+--                  of its algorithm's report
+local GROUP_HEADER_FORMAT, GROUP_HEADER_SIZE = '<ddd', 24
+local CHECK_FORMAT, CHECK_SIZE = '<ddddddddddd', 88
+local RESULT_FORMAT = '<ddddddd'
+
+-- WAIT is a waiter's take, which starts no ban. UNDO is the refund of a take that must not stand.
+local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO = 0, 1, 2, 3, 5, 6, 7, 8
+local FLAG_PASSED, FLAG_BAN_STARTED, FLAG_FOUND = 1, 2, 4
+
+-- The algorithms that this call has made so far, by number.
+local algorithms = {}
+
+-- The checks of the group that is being decided. The next group uses the same tables again.
+local checks, check_count = {}, 0
+
+-- Naming the fields here sizes the table once, which costs much less than letting it grow.
+local function new_check()
+  return {
+    -- From the argument. Only a token bucket's amounts have fractions.
+    period = 0, count = 0,
+    cost = 0, cost_fraction = 0,
+    tolerated = 0, tolerated_fraction = 0, -- the greatest use at which the cost still fits
+    usage_max = 0, usage_max_fraction = 0, -- where debt stops growing
+    ban_duration = 0,
+    taken_at = 0,                          -- for a refund or a local-first charge; otherwise -1
+    algorithm = false, tag = 0, key = false, extra_key = false,
+
+    flags = 0,
+    extra_ttl = 0, -- how long the state is kept after it has become the same as a new key's
+    fits = false, was_banned = false,
+    -- read_record adds the ban and the stored state, and the algorithm adds its own fields.
+  }
+end
+
+-- Reads the check that starts at byte `at` of the argument, and takes its keys from KEYS.
+local function read_check(check, argument, at)
+  local number
+  number, check.period, check.count, check.cost, check.cost_fraction, check.tolerated,
+    check.tolerated_fraction, check.usage_max, check.usage_max_fraction, check.ban_duration,
+    check.taken_at = unpack_from(CHECK_FORMAT, argument, at)
+  local algorithm = algorithms[number]
+  if not algorithm then
+    algorithm = algorithm_makers[number]()
+    algorithms[number] = algorithm
+  end
+  check.algorithm, check.tag = algorithm, state_tag(number, check.period)
+  check.key, check.extra_key, next_key = KEYS[next_key], false, next_key + 1
+  if algorithm.has_extra_key then check.extra_key, next_key = KEYS[next_key], next_key + 1 end
+  check.flags, check.extra_ttl = 0, 0
+  return check
+end
+
+-- Reads the check's state, and finds out whether its cost fits. If one of its keys holds data that
+-- is not ours, this returns that key; but a reset goes on, and removes the data.
+local function load_check(check, operation)
+  if not read_record(check) then
+    if operation ~= RESET then return check.key end
+    records[check.key], ttls[check.key] = EMPTY_RECORD, false
+    check.banned_until, check.since, check.flags = 0, false, FLAG_FOUND
+  end
+  check.fits = check.algorithm.load(check, check.since, check.span, check.value1, check.value2, operation == PEEK)
+  if check.fits ~= nil then return end
+  if operation ~= RESET then return check.extra_key end
+  check.flags = FLAG_FOUND
+end
+
+-- A ban belongs to the record, which other checks of the group may share.
+local function set_ban(check, banned_until)
+  for i = 1, check_count do
+    if checks[i].key == check.key then checks[i].banned_until = banned_until end
+  end
+end
+
+local function ban(check)
+  if now + check.ban_duration > check.banned_until then
+    set_ban(check, now + check.ban_duration)
+    check.flags = FLAG_BAN_STARTED
+    save_state(check, check.since, check.span, check.value1, check.value2)
+  end
+end
+
+local function reset(check)
+  if check.was_banned or check.since and check.since + check.span > now then check.flags = FLAG_FOUND end
+  if check.extra_key then call('DEL', check.extra_key) end
+  set_ban(check, 0)
+  save_state(check, false)
+  check.algorithm.load(check, false)
+end
+
+local function apply(operation, check, due_at, passed)
+  local algorithm = check.algorithm
+  if passed or operation == CHARGE then
+    if check.cost + check.cost_fraction > 0 then algorithm.spend(check, due_at) end
+  elseif operation == TAKE or operation == WAIT then
+    if algorithm.on_refusal then algorithm.on_refusal(check) end
+    if operation == TAKE and check.ban_duration > 0 and not check.fits and not check.was_banned then
+      ban(check)
+    end
+  elseif operation == REFUND or operation == UNDO then
+    if operation == UNDO then check.taken_at = min(check.taken_at, now) end
+    algorithm.refund(check)
+  elseif operation == BAN then
+    ban(check)
+  elseif operation == RESET then
+    reset(check)
+  end
+end
+
+local function result_of(check, passed, reports_wait)
+  local ban_left = check.banned_until > now and check.banned_until - now or 0
+  return pack(RESULT_FORMAT, now, ban_left, check.flags + (passed and FLAG_PASSED or 0),
+    check.algorithm.report(check, reports_wait, ban_left > 0))
+end
+
+-- Returns the checks' results as one string, or a list of one key that holds data that is not ours.
+local function decide_group(argument)
+  local operation, given_time, due_at = unpack_from(GROUP_HEADER_FORMAT, argument)
+  local is_take = operation == TAKE or operation == WAIT
+  local passed = is_take
+  on_redis_clock, check_count = given_time < 0, (#argument - GROUP_HEADER_SIZE) / CHECK_SIZE
+  now = on_redis_clock and redis_time or given_time
+  for i = 1, check_count do
+    checks[i] = read_check(checks[i] or new_check(), argument, GROUP_HEADER_SIZE + (i - 1) * CHECK_SIZE + 1)
+  end
+  for i = 1, check_count do
+    local check = checks[i]
+    local foreign_key = load_check(check, operation)
+    if foreign_key then return {foreign_key} end
+    check.was_banned = check.banned_until > now
+    passed = passed and check.fits and not check.was_banned
+  end
+  for i = 1, check_count do apply(operation, checks[i], due_at, passed) end
+  local reports_wait = operation == PEEK or is_take and not passed
+  local reply = result_of(checks[1], passed, reports_wait)
+  for i = 2, check_count do reply = reply .. result_of(checks[i], passed, reports_wait) end
+  return reply
+end
