@@ -3,7 +3,11 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "replay/report.h"
+#include "replay/alternatives.h"
+#include "replay/page.h"
+#include "replay/read.h"
+#include "replay/run.h"
+#include "replay/summary.h"
 #include "rules/load.h"
 
 static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
@@ -27,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text text = {(const char *)data, size};
     struct text first = text_starts_with(text, TEXT("$")) ? text_cut(&text, '\n') : TEXT("");
     char *form = strndup(first.bytes, first.size), path[32];
-    struct format *format = format_new(form, NULL);
+    struct log_format *format = log_format_new(form, NULL);
     struct ruleset_source source = every_kind_of_rule();
     struct ruleset *ruleset = size % 4 ? ruleset_load(&source, NULL) : NULL;
     struct traffic traffic = {.ruleset = ruleset, .format = format, .keeps_paths = true};
@@ -35,12 +39,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int fd = memfd_create("log", 0);
     require(write(fd, text.bytes, text.size) == (ssize_t)text.size);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    if (traffic_read(&traffic, path, &error) && traffic.count && traffic_finish(&traffic, &error))
+    if (traffic_read(&traffic, path, &error) && traffic.requests.count &&
+        traffic_finish(&traffic, &error))
         report_on(&traffic, ruleset);
     close(fd);
     traffic_free(&traffic);
     ruleset_free(ruleset);
-    format_free(format);
+    log_format_free(format);
     free(form);
     return 0;
 }

@@ -8,13 +8,6 @@ struct __attribute__((packed, aligned(4))) string_table_slot {
     uint32_t number_plus_1; /* 0 in an empty slot */
 };
 
-struct text string_table_text(const struct string_table *table, uint32_t number)
-{
-    const size_t *ends = table->ends.items;
-    size_t start = number ? ends[number - 1] : 0;
-    return (struct text){table->texts.bytes + start, ends[number] - start};
-}
-
 /* The hash's slot, or the empty one where it belongs. */
 static struct string_table_slot *probe(struct string_table_slot *slots, size_t count, uint64_t hash)
 {
@@ -42,12 +35,14 @@ static bool grow(struct string_table *table)
     return true;
 }
 
-uint32_t string_table_add(struct string_table *table, struct text text)
+static bool make_room(struct string_table *table)
 {
-    if (table->count == NO_STRING - 1 ||
-        (table->count >= table->slot_count / 4 * 3 && !grow(table)))
-        return NO_STRING;
-    uint64_t hash = siphash(table->key, text.bytes, text.size);
+    return table->count < NO_STRING - 1 &&
+           (table->count < table->slot_count / 4 * 3 || grow(table));
+}
+
+static inline uint32_t add_with_hash(struct string_table *table, struct text text, uint64_t hash)
+{
     struct string_table_slot *slot = probe(table->slots, table->slot_count, hash);
     if (slot->number_plus_1)
         return slot->number_plus_1 - 1;
@@ -59,6 +54,20 @@ uint32_t string_table_add(struct string_table *table, struct text text)
     return table->count - 1;
 }
 
+uint32_t string_table_add(struct string_table *table, struct text text)
+{
+    return make_room(table) ? add_with_hash(table, text, siphash(table->key, text.bytes, text.size))
+                            : NO_STRING;
+}
+
+uint32_t string_table_add_prefetched(struct string_table *table, struct text text,
+                                     const struct hashed_text *prefetched)
+{
+    if (!text.size || text.bytes != prefetched->text.bytes || text.size != prefetched->text.size)
+        return string_table_add(table, text);
+    return make_room(table) ? add_with_hash(table, text, prefetched->hash) : NO_STRING;
+}
+
 uint32_t string_table_find(const struct string_table *table, struct text text)
 {
     if (!table->count)
@@ -67,11 +76,13 @@ uint32_t string_table_find(const struct string_table *table, struct text text)
     return probe(table->slots, table->slot_count, hash)->number_plus_1 - 1;
 }
 
-void string_table_prefetch(const struct string_table *table, struct text text)
+struct hashed_text string_table_prefetch(const struct string_table *table, struct text text)
 {
-    if (table->count)
-        __builtin_prefetch(
-            &table->slots[siphash(table->key, text.bytes, text.size) & (table->slot_count - 1)]);
+    if (!table->count) /* It has no hash key yet. */
+        return (struct hashed_text){0};
+    uint64_t hash = siphash(table->key, text.bytes, text.size);
+    __builtin_prefetch(&table->slots[hash & (table->slot_count - 1)]);
+    return (struct hashed_text){text, hash};
 }
 
 void string_table_free(struct string_table *table)

@@ -25,11 +25,26 @@ uint32_t string_table_add(struct string_table *table, struct text text);
 /* NO_STRING if the text is not there. */
 uint32_t string_table_find(const struct string_table *table, struct text text);
 
+/* A text with its hash in one table. All zeros is no text. */
+struct hashed_text {
+    struct text text;
+    uint64_t hash;
+};
+
 /* Starts loading the cache line that a lookup of this text will need. */
-void string_table_prefetch(const struct string_table *table, struct text text);
+struct hashed_text string_table_prefetch(const struct string_table *table, struct text text);
+
+/* Like string_table_add, but saves hashing `text` if it is the same bytes, at the same address, as
+ * were prefetched. Those must not have changed since. */
+uint32_t string_table_add_prefetched(struct string_table *table, struct text text,
+                                     const struct hashed_text *prefetched);
 
 /* Valid until the next text is added. */
-struct text string_table_text(const struct string_table *table, uint32_t number);
+static inline struct text string_table_text(const struct string_table *table, uint32_t number)
+{
+    size_t start = number ? table->ends.items[number - 1] : 0;
+    return (struct text){table->texts.bytes + start, table->ends.items[number] - start};
+}
 
 void string_table_free(struct string_table *table);
 

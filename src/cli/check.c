@@ -1,3 +1,5 @@
+#include "cli/check.h"
+
 #include <stdio.h>
 
 #include "cli/cli.h"
@@ -16,7 +18,7 @@ static void print_warning(void *stream, const char *line)
     fprintf(stream, "penstock: %s\n", line);
 }
 
-static bool fit_their_store(struct ruleset *ruleset, penstock_error *error)
+static bool limits_fit_in_store(struct ruleset *ruleset, penstock_error *error)
 {
     penstock_store *store = store_open_scratch(ruleset->store, error);
     bool fit = store && ruleset_open(ruleset, (penstock_options){.store = store}, error);
@@ -26,15 +28,15 @@ static bool fit_their_store(struct ruleset *ruleset, penstock_error *error)
 
 int check_main(int argc, char **argv)
 {
-    static const struct option flags[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int flag = cli_next_option(argc, argv, flags);
-    if (flag != -1)
-        return flag == 'h' ? cli_help(help) : EXIT_ERROR;
+    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+    int option = cli_next_option(argc, argv, options);
+    if (option != -1)
+        return option == 'h' ? cli_help(help) : EXIT_ERROR;
     if (argc - optind != 1)
         return cli_fail("check needs one rules file");
     penstock_error error;
     struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);
-    if (!ruleset || !fit_their_store(ruleset, &error)) {
+    if (!ruleset || !limits_fit_in_store(ruleset, &error)) {
         ruleset_free(ruleset);
         return cli_fail("%s", error.message);
     }

@@ -1,4 +1,5 @@
-/* The subcommands, and what they share. Each takes its own name as argv[0]. */
+/* What the subcommands share. Each has a NAME_main, which gets its own name as argv[0] and returns
+ * the exit status. */
 #ifndef PENSTOCK_CLI_CLI_H
 #define PENSTOCK_CLI_CLI_H
 
@@ -15,27 +16,17 @@ enum {
     EXIT_ERROR = 2,
 };
 
-int serve_main(int argc, char **argv);
-int check_main(int argc, char **argv);
-int replay_main(int argc, char **argv);
-int take_main(int argc, char **argv);
-int peek_main(int argc, char **argv);
-int ban_main(int argc, char **argv);
-int reset_main(int argc, char **argv);
-int wait_main(int argc, char **argv);
-int pace_main(int argc, char **argv);
-
 /* Prints the text, and returns EXIT_DONE. */
 int cli_help(const char *help);
 
 /* Prints "penstock: " and a line to standard error, and returns EXIT_ERROR. */
 __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
 
-/* The `val` of the next option, -1 after the last, or '?' once a wrong one has been reported.
- * 'h' is --help, which every subcommand lists. */
+/* Returns the next option's `val`, -1 after the last option, or '?' after reporting a wrong one.
+ * Every subcommand lists --help as 'h'. */
 int cli_next_option(int argc, char **argv, const struct option *options);
 
-/* False once a wrong limit has been reported. */
+/* Adds the value of a --limit. If it is wrong, reports that and returns false. */
 bool cli_add_limit(struct limit_list *limits, const char *text);
 
 /* The values of a repeated --trust. */
@@ -44,6 +35,7 @@ struct cli_networks {
     size_t count;
 };
 
+/* Adds the value of a --trust. If it is wrong, reports that and returns false. */
 bool cli_add_network(struct cli_networks *networks, const char *text);
 
 /* Reads a rules file, or without a path makes rules from limits, and checks them as the server

@@ -7,7 +7,13 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "cli/check.h"
 #include "cli/cli.h"
+#include "cli/pace.h"
+#include "cli/replay.h"
+#include "cli/serve.h"
+#include "cli/take.h"
+#include "cli/wait.h"
 
 static const struct {
     const char *name;
@@ -60,8 +66,9 @@ static int run(int argc, char **argv)
     return cli_fail("%s is not a command; see penstock --help", pk_quote(argv[1]).text);
 }
 
-/* Keeps files and sockets from taking the number of a closed stream. Using it still fails. */
-static void plug_closed_streams(void)
+/* Stops a file or socket from being given the descriptor of a closed standard stream. /dev/null is
+ * opened in the wrong direction, so that using the stream still fails. */
+static void reserve_standard_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
@@ -70,7 +77,7 @@ static void plug_closed_streams(void)
 
 int main(int argc, char **argv)
 {
-    plug_closed_streams();
+    reserve_standard_streams();
     setlocale(LC_CTYPE, "C.UTF-8");
     int status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))

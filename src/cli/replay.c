@@ -1,3 +1,5 @@
+#include "cli/replay.h"
+
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
@@ -8,7 +10,11 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cli/cli.h"
-#include "replay/report.h"
+#include "replay/alternatives.h"
+#include "replay/page.h"
+#include "replay/read.h"
+#include "replay/run.h"
+#include "replay/summary.h"
 
 static const char help[] =
     "Usage: penstock replay (--limit LIMIT... | --rules RULES.yaml | --suggest) [OPTION]... "
@@ -39,22 +45,43 @@ struct arguments {
     char **paths;
 };
 
-static bool take_flag(struct arguments *given, int flag)
+static bool read_option(struct arguments *arguments, int option)
 {
-    given->rules_path = flag == 'r' ? optarg : given->rules_path;
-    given->html = flag == 'H' ? optarg : given->html;
-    given->format = flag == 'f' ? optarg : given->format;
-    given->run.store = flag == 's' ? optarg : given->run.store;
-    given->run.decisions = flag == 'd' ? stdout : given->run.decisions;
-    given->suggests |= flag == 'S';
-    given->compares |= flag == 'c';
-    given->as_json |= flag == 'j';
-    return flag == 'l'   ? cli_add_limit(&given->limits, optarg)
-           : flag == 't' ? cli_add_network(&given->trusted, optarg)
-                         : flag != '?';
+    switch (option) {
+    case 'l':
+        return cli_add_limit(&arguments->limits, optarg);
+    case 't':
+        return cli_add_network(&arguments->trusted, optarg);
+    case 'r':
+        arguments->rules_path = optarg;
+        return true;
+    case 'H':
+        arguments->html = optarg;
+        return true;
+    case 'f':
+        arguments->format = optarg;
+        return true;
+    case 's':
+        arguments->run.store = optarg;
+        return true;
+    case 'd':
+        arguments->run.decisions = stdout;
+        return true;
+    case 'S':
+        arguments->suggests = true;
+        return true;
+    case 'c':
+        arguments->compares = true;
+        return true;
+    case 'j':
+        arguments->as_json = true;
+        return true;
+    default:
+        return false;
+    }
 }
 
-/* `--html *.log` would make a page of the first log. */
+/* Guards against `--html *.log`, which would overwrite the first log with the page. */
 static bool would_overwrite_input(const char *html)
 {
     char start[16] = "";
@@ -70,21 +97,22 @@ static bool would_overwrite_input(const char *html)
     return size && strcasecmp(start, "<!doctype html>") != 0;
 }
 
-static const char *conflict_in(const struct arguments *given)
+static const char *mistake_in(const struct arguments *arguments)
 {
-    if (!given->limits.count && !given->rules_path && !given->suggests)
+    if (!arguments->limits.count && !arguments->rules_path && !arguments->suggests)
         return "replay needs a limit, as in --limit 100/min; or --rules, or --suggest";
-    if (given->rules_path && (given->limits.count || given->suggests))
+    if (arguments->rules_path && (arguments->limits.count || arguments->suggests))
         return "--rules does not go with --limit or --suggest; keep one";
-    if (given->compares && given->limits.count != 1)
+    if (arguments->compares && arguments->limits.count != 1)
         return "--compare needs exactly one --limit";
-    if (given->run.decisions && (given->as_json || given->compares || given->suggests))
+    if (arguments->run.decisions &&
+        (arguments->as_json || arguments->compares || arguments->suggests))
         return "--decisions and --json, --compare or --suggest do not go together; keep one";
-    if (given->html && strcmp(given->html, "-") == 0)
+    if (arguments->html && strcmp(arguments->html, "-") == 0)
         return "--html needs a file's name, such as report.html";
-    if (given->html && would_overwrite_input(given->html))
+    if (arguments->html && would_overwrite_input(arguments->html))
         return "--html would overwrite a file that is no page; name a new one, such as report.html";
-    return *given->paths ? NULL : "replay needs a file, or - for standard input";
+    return *arguments->paths ? NULL : "replay needs a file, or - for standard input";
 }
 
 static bool read_all(struct traffic *traffic, char **paths, penstock_error *error)
@@ -92,7 +120,7 @@ static bool read_all(struct traffic *traffic, char **paths, penstock_error *erro
     for (; *paths; paths++)
         if (!traffic_read(traffic, *paths, error))
             return false;
-    if (traffic->count)
+    if (traffic->requests.count)
         return traffic_finish(traffic, error);
     return !pk_fail(
         error, PENSTOCK_INVALID, "no line of the input is a request%s%s",
@@ -103,83 +131,85 @@ static bool read_all(struct traffic *traffic, char **paths, penstock_error *erro
         buffer_string(&traffic->first_skipped));
 }
 
-static json_t *find_out(const struct arguments *given, const struct traffic *traffic,
-                        struct ruleset *ruleset, penstock_error *error)
+static json_t *build_report(const struct arguments *arguments, const struct traffic *traffic,
+                            struct ruleset *ruleset, penstock_error *error)
 {
     struct outcome outcome = {0};
-    bool ok = !ruleset || run_rules(traffic, ruleset, given->run, &outcome, error);
+    bool ok = !ruleset || run_rules(traffic, ruleset, arguments->run, &outcome, error);
     json_t *report = ok ? report_new(traffic, ruleset, ruleset ? &outcome : NULL) : NULL;
     outcome_free(&outcome);
     if (ok)
-        pk_fail_plainly(error, PENSTOCK_NO_MEMORY); /* unless a later step has more to say */
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY); /* a later failure replaces this */
     if (report &&
-        (!given->compares || report_add_comparison(report, traffic, given->limits.limits, error)) &&
-        (!given->suggests || report_add_suggestions(report, traffic, error)))
+        (!arguments->compares ||
+         report_add_comparison(report, traffic, arguments->limits.limits, error)) &&
+        (!arguments->suggests || report_add_suggestions(report, traffic, error)))
         return report;
     json_decref(report);
     return NULL;
 }
 
-static int present(const struct arguments *given, const json_t *report)
+static int print_report(const struct arguments *arguments, const json_t *report)
 {
     const json_t *warnings = json_object_get(report, "warnings");
     const char *no_colour = getenv("NO_COLOR");
-    if (given->as_json) {
+    if (arguments->as_json) {
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');
-    } else if (!given->run.decisions) {
+    } else if (!arguments->run.decisions) {
         summary_print(stdout, report, isatty(STDOUT_FILENO) && (!no_colour || !*no_colour));
     }
-    for (size_t i = 0; (given->as_json || given->run.decisions) && i < json_array_size(warnings);
-         i++)
+    for (size_t i = 0;
+         (arguments->as_json || arguments->run.decisions) && i < json_array_size(warnings); i++)
         cli_fail("warning: %s", json_string_value(json_array_get(warnings, i)));
-    FILE *page = given->html ? fopen(given->html, "we") : NULL;
+    FILE *page = arguments->html ? fopen(arguments->html, "we") : NULL;
     if (page)
         page_write(page, report);
-    if (given->html && (!page || ferror(page) + fclose(page) != 0))
-        return cli_fail("cannot write %s: %s", pk_quote(given->html).text, strerror(errno));
+    if (arguments->html && (!page || ferror(page) + fclose(page) != 0))
+        return cli_fail("cannot write %s: %s", pk_quote(arguments->html).text, strerror(errno));
     return EXIT_DONE;
 }
 
-/* Without rules, a private address that logs an X-Forwarded-For is taken for a proxy. */
-static struct networks trusted_for(struct arguments *given, const struct ruleset *ruleset)
+/* Without --trust or a rules file, every private address counts as a trusted proxy. */
+static struct networks trusted_for(struct arguments *arguments, const struct ruleset *ruleset)
 {
     static const char *const private[] = {
         "127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"};
-    if (!given->trusted.count && given->rules_path)
+    if (!arguments->trusted.count && arguments->rules_path)
         return ruleset->trusted;
-    for (size_t i = 0, count = given->trusted.count ? 0 : COUNT_OF(private); i < count; i++)
-        cli_add_network(&given->trusted, private[i]);
-    return (struct networks){given->trusted.networks, given->trusted.count};
+    for (size_t i = 0, count = arguments->trusted.count ? 0 : COUNT_OF(private); i < count; i++)
+        cli_add_network(&arguments->trusted, private[i]);
+    return (struct networks){arguments->trusted.networks, arguments->trusted.count};
 }
 
-static int replay(struct arguments *given)
+static int replay(struct arguments *arguments)
 {
     penstock_error error;
-    bool has_rules = given->rules_path || given->limits.count;
+    bool has_rules = arguments->rules_path || arguments->limits.count;
     struct ruleset *ruleset =
-        has_rules ? cli_load_rules(given->rules_path, &given->limits, &error) : NULL;
+        has_rules ? cli_load_rules(arguments->rules_path, &arguments->limits, &error) : NULL;
     if (has_rules && !ruleset)
         return cli_fail("%s", error.message);
-    struct format *format = given->format ? format_new(given->format, &error) : NULL;
-    struct traffic traffic = {.ruleset = given->rules_path ? ruleset : NULL,
-                              .trusted = trusted_for(given, ruleset),
+    struct log_format *format =
+        arguments->format ? log_format_new(arguments->format, &error) : NULL;
+    struct traffic traffic = {.ruleset = arguments->rules_path ? ruleset : NULL,
+                              .trusted = trusted_for(arguments, ruleset),
                               .format = format,
-                              .keeps_paths = given->html};
-    json_t *report = (format || !given->format) && read_all(&traffic, given->paths, &error)
-                         ? find_out(given, &traffic, ruleset, &error)
+                              .keeps_paths = arguments->html};
+    json_t *report = (format || !arguments->format) && read_all(&traffic, arguments->paths, &error)
+                         ? build_report(arguments, &traffic, ruleset, &error)
                          : NULL;
-    int status = report ? present(given, report) : cli_fail("%s", error.message);
+    int status = report ? print_report(arguments, report) : cli_fail("%s", error.message);
     json_decref(report);
     traffic_free(&traffic);
-    format_free(format);
+    log_format_free(format);
     ruleset_free(ruleset);
     return status;
 }
 
 int replay_main(int argc, char **argv)
 {
-    static const struct option flags[] = {
+    static const struct option options[] = {
         {"limit", required_argument, NULL, 'l'}, {"rules", required_argument, NULL, 'r'},
         {"suggest", no_argument, NULL, 'S'},     {"compare", no_argument, NULL, 'c'},
         {"decisions", no_argument, NULL, 'd'},   {"json", no_argument, NULL, 'j'},
@@ -187,14 +217,14 @@ int replay_main(int argc, char **argv)
         {"trust", required_argument, NULL, 't'}, {"store", required_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},        {0},
     };
-    struct arguments given = {0};
-    for (int flag; (flag = cli_next_option(argc, argv, flags)) != -1;) {
-        if (flag == 'h')
+    struct arguments arguments = {0};
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
+        if (option == 'h')
             return cli_help(help);
-        if (!take_flag(&given, flag))
+        if (!read_option(&arguments, option))
             return EXIT_ERROR;
     }
-    given.paths = argv + optind;
-    const char *conflict = conflict_in(&given);
-    return conflict ? cli_fail("%s", conflict) : replay(&given);
+    arguments.paths = argv + optind;
+    const char *mistake = mistake_in(&arguments);
+    return mistake ? cli_fail("%s", mistake) : replay(&arguments);
 }

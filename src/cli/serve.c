@@ -1,3 +1,5 @@
+#include "cli/serve.h"
+
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -32,25 +34,25 @@ struct arguments {
     uint64_t threads;
 };
 
-static bool take_flag(struct arguments *given, int flag)
+static bool read_option(struct arguments *arguments, int option)
 {
-    switch (flag) {
+    switch (option) {
     case 'l':
-        return cli_add_limit(&given->limits, optarg);
+        return cli_add_limit(&arguments->limits, optarg);
     case 'c':
-        given->listen = optarg;
+        arguments->listen = optarg;
         return true;
     case 'a':
-        given->api = optarg;
+        arguments->api = optarg;
         return true;
     case 's':
-        given->store = optarg;
+        arguments->store = optarg;
         return true;
     case 't':
-        return cli_add_network(&given->trusted, optarg);
+        return cli_add_network(&arguments->trusted, optarg);
     case 'n':
-        return (text_to_u64(text_of(optarg), &given->threads) && given->threads >= 1 &&
-                given->threads <= THREADS_MAX) ||
+        return (text_to_u64(text_of(optarg), &arguments->threads) && arguments->threads >= 1 &&
+                arguments->threads <= THREADS_MAX) ||
                !cli_fail("--threads is %s; use 1 to %d", pk_quote(optarg).text, THREADS_MAX);
     default:
         return false;
@@ -59,32 +61,33 @@ static bool take_flag(struct arguments *given, int flag)
 
 int serve_main(int argc, char **argv)
 {
-    static const struct option flags[] = {
+    static const struct option options[] = {
         {"limit", required_argument, NULL, 'l'}, {"listen", required_argument, NULL, 'c'},
         {"api", required_argument, NULL, 'a'},   {"trust", required_argument, NULL, 't'},
         {"store", required_argument, NULL, 's'}, {"threads", required_argument, NULL, 'n'},
         {"help", no_argument, NULL, 'h'},        {0},
     };
-    struct arguments given = {0};
-    for (int flag; (flag = cli_next_option(argc, argv, flags)) != -1;) {
-        if (flag == 'h')
+    struct arguments arguments = {0};
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
+        if (option == 'h')
             return cli_help(help);
-        if (!take_flag(&given, flag))
+        if (!read_option(&arguments, option))
             return EXIT_ERROR;
     }
-    given.path = argv[optind];
-    if (argc - optind + (given.limits.count > 0) != 1)
+    arguments.path = argv[optind];
+    if (argc - optind + (arguments.limits.count > 0) != 1)
         return cli_fail("serve needs either one rules file or --limit; see penstock serve --help");
     struct server_config config = {
         .listeners = listeners,
         .listener_count = COUNT_OF(listeners),
-        .source = {.path = given.path,
-                   .limits = given.limits.limits,
-                   .limit_count = given.limits.count},
-        .store = given.store,
-        .overrides = {.endpoints = {[ENDPOINT_CHECKS] = given.listen, [ENDPOINT_API] = given.api},
-                      .threads = given.threads,
-                      .trusted = {given.trusted.networks, given.trusted.count}},
+        .source = {.path = arguments.path,
+                   .limits = arguments.limits.limits,
+                   .limit_count = arguments.limits.count},
+        .store = arguments.store,
+        .overrides =
+            {.endpoints = {[ENDPOINT_CHECKS] = arguments.listen, [ENDPOINT_API] = arguments.api},
+             .threads = arguments.threads,
+             .trusted = {arguments.trusted.networks, arguments.trusted.count}},
         .token = getenv("PENSTOCK_API_TOKEN")};
     if (config.token && (!*config.token || strpbrk(config.token, " \t\r\n")))
         return cli_fail("PENSTOCK_API_TOKEN is empty or has blanks; unset it, or make it one word");

@@ -1,24 +1,26 @@
-/* take, peek, ban and reset: one operation each. */
+#include "cli/take.h"
+
 #include <stdio.h>
 
-#include "cli/what.h"
+#include "cli/limit_command.h"
 
-static int decide(const struct what *what, penstock_operation operation,
+static int decide(const struct limit_command *command, penstock_operation operation,
                   penstock_decision *decision)
 {
     *decision = (penstock_decision){.verdict = PENSTOCK_ALLOW};
-    penstock_status status = what->count ? penstock_decide(operation, what->checks, what->count,
-                                                           PENSTOCK_NOW, decision, NULL)
-                                         : PENSTOCK_OK;
+    penstock_status status = command->count
+                                 ? penstock_decide(operation, command->checks, command->count,
+                                                   PENSTOCK_NOW, decision, NULL)
+                                 : PENSTOCK_OK;
     if (decision->flags & PENSTOCK_FLAG_DEGRADED)
         cli_fail("Redis did not answer, so this was decided by on_error");
-    return status == PENSTOCK_OK ? EXIT_DONE : what_fail(what, status);
+    return status == PENSTOCK_OK ? EXIT_DONE : limit_command_fail(command, status);
 }
 
-static int ask(const struct what *what, penstock_operation operation)
+static int decide_and_print(const struct limit_command *command, penstock_operation operation)
 {
     penstock_decision decision;
-    int status = decide(what, operation, &decision);
+    int status = decide(command, operation, &decision);
     if (status != EXIT_DONE || decision.verdict == PENSTOCK_ALLOW)
         return status;
     struct buffer retry = {0};
@@ -28,26 +30,26 @@ static int ask(const struct what *what, penstock_operation operation)
     return EXIT_REFUSED;
 }
 
-static int take(const struct what *what)
+static int take(const struct limit_command *command)
 {
-    return ask(what, PENSTOCK_TAKE);
+    return decide_and_print(command, PENSTOCK_TAKE);
 }
 
-static int peek(const struct what *what)
+static int peek(const struct limit_command *command)
 {
-    return ask(what, PENSTOCK_PEEK);
+    return decide_and_print(command, PENSTOCK_PEEK);
 }
 
-static int ban(const struct what *what)
+static int ban(const struct limit_command *command)
 {
     penstock_decision decision;
-    return decide(what, PENSTOCK_BAN, &decision);
+    return decide(command, PENSTOCK_BAN, &decision);
 }
 
-static int reset(const struct what *what)
+static int reset(const struct limit_command *command)
 {
     penstock_decision decision;
-    int status = decide(what, PENSTOCK_RESET, &decision);
+    int status = decide(command, PENSTOCK_RESET, &decision);
     if (status == EXIT_DONE)
         puts(decision.flags & PENSTOCK_FLAG_FOUND ? "reset" : "nothing to reset");
     return status;
@@ -55,7 +57,7 @@ static int reset(const struct what *what)
 
 int take_main(int argc, char **argv)
 {
-    return what_run(
+    return limit_command_run(
         argc, argv,
         "Usage: penstock take WHAT [--cost N]\n"
         "Spend of a limit and exit 0, or print the seconds to wait (- for never) and exit 1.\n",
@@ -64,7 +66,7 @@ int take_main(int argc, char **argv)
 
 int peek_main(int argc, char **argv)
 {
-    return what_run(
+    return limit_command_run(
         argc, argv,
         "Usage: penstock peek WHAT [--cost N]\nAnswer as take would, but spend nothing.\n", 0,
         peek);
@@ -72,14 +74,14 @@ int peek_main(int argc, char **argv)
 
 int ban_main(int argc, char **argv)
 {
-    return what_run(argc, argv,
-                    "Usage: penstock ban WHAT --for DURATION\nRefuse a key for a time.\n",
-                    TAKES_FOR, ban);
+    return limit_command_run(argc, argv,
+                             "Usage: penstock ban WHAT --for DURATION\nRefuse a key for a time.\n",
+                             OPTION_FOR, ban);
 }
 
 int reset_main(int argc, char **argv)
 {
-    return what_run(argc, argv,
-                    "Usage: penstock reset WHAT\nForget what a key has used, and its ban.\n", 0,
-                    reset);
+    return limit_command_run(
+        argc, argv, "Usage: penstock reset WHAT\nForget what a key has used, and its ban.\n", 0,
+        reset);
 }

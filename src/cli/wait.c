@@ -1,9 +1,11 @@
-/* A waiter holds nothing, so Ctrl-C needs no handler: dying spends nothing. */
+/* Waiting reserves nothing in the store, so Ctrl-C needs no handler. */
+#include "cli/wait.h"
+
 #include <errno.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli/what.h"
+#include "cli/limit_command.h"
 
 /* As timeout(1) has them. */
 enum {
@@ -21,30 +23,30 @@ static const char usage[] =
 
 static bool admitted;
 
-static int wait_and_note(const struct what *what)
+static int wait_for_admission(const struct limit_command *command)
 {
-    int status = what_wait(what);
+    int status = limit_command_wait(command);
     admitted = status == EXIT_DONE;
     return status;
 }
 
 int wait_main(int argc, char **argv)
 {
-    int own = 0;
-    while (own < argc && strcmp(argv[own], "--") != 0)
-        own++;
-    char **command = own < argc ? argv + own + 1 : NULL;
-    if (command && !*command) {
+    int own_argc = 0;
+    while (own_argc < argc && strcmp(argv[own_argc], "--") != 0)
+        own_argc++;
+    char **program = own_argc < argc ? argv + own_argc + 1 : NULL;
+    if (program && !*program) {
         cli_fail("there is no command after --");
         return EXIT_OUR_ERROR;
     }
-    int status = what_run(own, argv, usage, TAKES_TIMEOUT, wait_and_note);
-    if (!command || (status == EXIT_DONE && !admitted))
+    int status = limit_command_run(own_argc, argv, usage, OPTION_TIMEOUT, wait_for_admission);
+    if (!program || (status == EXIT_DONE && !admitted))
         return status;
     if (status != EXIT_DONE)
         return status == EXIT_REFUSED ? EXIT_NOT_ADMITTED : EXIT_OUR_ERROR;
-    execvp(command[0], command);
+    execvp(program[0], program);
     int cause = errno;
-    cli_fail("cannot run %s: %s", pk_quote(command[0]).text, strerror(cause));
+    cli_fail("cannot run %s: %s", pk_quote(program[0]).text, strerror(cause));
     return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }

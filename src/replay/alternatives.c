@@ -1,14 +1,15 @@
-/* Other limits for the same traffic: the four algorithms side by side, and suggestions. */
+#include "replay/alternatives.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "replay/analysis.h"
-#include "replay/report.h"
+#include "replay/run.h"
 
 enum {
-    WHOSE_SHOWN = 3
+    CLIENTS_SHOWN = 3
 };
 
 static bool add_algorithm(json_t *list, const struct traffic *traffic, const penstock_limit *limit,
@@ -17,17 +18,17 @@ static bool add_algorithm(json_t *list, const struct traffic *traffic, const pen
     uint64_t *peaks = client_peaks(traffic, limit->period_ns, outcome), peak = 0, differences = 0;
     for (uint32_t i = 0; peaks && i < traffic->clients.count; i++)
         peak = max_u64(peak, peaks[i]);
-    for (size_t i = 0; i < traffic->count; i++)
+    for (size_t i = 0; i < traffic->requests.count; i++)
         differences += was_refused(outcome, i) != was_refused(exact, i);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    json_t *row =
+    json_t *record =
         peaks ? json_pack("{ss ss sI sI}", "algorithm", penstock_algorithm_name(limit->algorithm),
                           "limit", penstock_limit_format(limit, text), "most_in_a_period",
                           (json_int_t)peak, "differences", (json_int_t)differences)
               : NULL;
     free(peaks);
-    return json_array_append_new(list, row) == 0 &&
-           report_add_refusals(row, traffic, outcome, WHOSE_SHOWN);
+    return json_array_append_new(list, record) == 0 &&
+           report_add_refusals(record, traffic, outcome, CLIENTS_SHOWN);
 }
 
 bool report_add_comparison(json_t *report, const struct traffic *traffic,
@@ -52,25 +53,25 @@ bool report_add_comparison(json_t *report, const struct traffic *traffic,
     return json_object_set_new(report, "comparison", list) == 0 && ok;
 }
 
-/* The figures of a suggestion come from replaying it. One that does not keep its claim is left out,
- * which takes a cost above the greatest burst. */
+/* A suggestion's figures come from replaying it. It is left out if it refuses more clients than it
+ * should, which happens only if a request costs more than the largest possible burst. */
 static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned per_thousand,
-                           const char *aim, penstock_error *error)
+                           const char *untouched, penstock_error *error)
 {
     penstock_limit limit;
     struct outcome outcome;
     if (!suggest_limit(traffic, per_thousand, &limit))
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    json_t *row =
-        json_pack("{ss so}", "untouched", aim, "limit",
+    json_t *record =
+        json_pack("{ss so}", "untouched", untouched, "limit",
                   json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit.count, limit.capacity));
     bool ok = run_limit(traffic, &limit, &outcome, error) &&
-              (report_add_refusals(row, traffic, &outcome, WHOSE_SHOWN) ||
+              (report_add_refusals(record, traffic, &outcome, CLIENTS_SHOWN) ||
                !pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
-    if (ok && number_in(row, "clients_denied") * 1000 <=
+    if (ok && report_number(record, "clients_denied") * 1000 <=
                   (uint64_t)traffic->clients.count * (1000 - per_thousand))
-        json_array_append(list, row);
-    json_decref(row);
+        json_array_append(list, record);
+    json_decref(record);
     outcome_free(&outcome);
     return ok;
 }

@@ -2,26 +2,25 @@
 
 #include <ctype.h>
 
-#include "base/timestamp.h"
-
 void entry_begin(struct entry *entry, struct text line)
 {
     entry->cost = 1;
-    entry->has = 0;
+    entry->fields = 0;
     entry->client = entry->forwarded_for = entry->method = entry->host = entry->target = TEXT("");
     json_decref(entry->json);
     entry->json = NULL;
-    buffer_clear(&entry->headers);
+    array_clear(&entry->headers);
     buffer_clear(&entry->unescaped);
-    /* No text grows by being unescaped, and none is read more than twice, so none will move. */
-    if (entry->wants_details)
+    /* Reserve enough now that the buffer never moves: unescaping makes no text longer, and no part
+     * of the line is unescaped more than twice. */
+    if (entry->needs_request_fields)
         buffer_reserve(&entry->unescaped, 2 * line.size);
 }
 
 void entry_free(struct entry *entry)
 {
     json_decref(entry->json);
-    buffer_free(&entry->headers);
+    array_free(&entry->headers);
     buffer_free(&entry->unescaped);
 }
 
@@ -31,7 +30,7 @@ struct text entry_unescape(struct entry *entry, struct text text)
     size_t start = out->size;
     if (text_equal(text, TEXT("-")))
         return TEXT("");
-    if (!entry->wants_details || text_find(text, '\\') == text.size)
+    if (!entry->needs_request_fields || text_find(text, '\\') == text.size)
         return text;
     for (size_t i = 0; i < text.size; i++) {
         const char *at = text.bytes + i;
@@ -50,7 +49,7 @@ struct text entry_unescape(struct entry *entry, struct text text)
 
 void entry_set_request(struct entry *entry, struct text request_line)
 {
-    entry->has |= HAS_REQUEST;
+    entry->fields |= HAS_REQUEST;
     request_line = entry_unescape(entry, request_line);
     entry->method = text_cut_word(&request_line);
     entry->target = text_cut_word(&request_line);
@@ -60,7 +59,7 @@ void entry_add_logged_header(struct entry *entry, struct text name, struct text 
 {
     struct header header = {name, entry_unescape(entry, value)};
     header.value.bytes = header.value.size ? header.value.bytes : NULL;
-    buffer_add(&entry->headers, (struct text){(const char *)&header, sizeof header});
+    array_add(&entry->headers, header);
 }
 
 size_t find_unescaped(struct text text, struct text end)
@@ -75,33 +74,4 @@ size_t find_unescaped(struct text text, struct text end)
         if (backslashes % 2 == 0 && text_starts_with(text_from(text, at), end))
             return at;
     }
-}
-
-bool looks_like_trace(struct text line)
-{
-    uint64_t seconds;
-    struct text word = text_cut_word(&line);
-    return text_to_u64(text_cut(&word, '.'), &seconds) && text_find(word, '.') == word.size;
-}
-
-static struct text take_column(struct text *rest)
-{
-    struct text word = text_cut_word(rest);
-    if (text_starts_with(word, TEXT("#")))
-        word.size = rest->size = 0;
-    return word;
-}
-
-const char *entry_from_trace(struct text line, struct entry *entry)
-{
-    entry_begin(entry, line);
-    if (!timestamp_from_seconds(take_column(&line), &entry->time_ns))
-        return "its time is not seconds since 1970, before 2262 and with up to nine decimals";
-    entry->client = take_column(&line);
-    if (!entry->client.size)
-        return "it has a time but no key";
-    struct text cost = take_column(&line);
-    if (cost.size && !text_to_u64(cost, &entry->cost))
-        return "its cost is not a whole number below 2^64";
-    return NULL;
 }

@@ -1,5 +1,7 @@
-/* What a line of a log says, and the readers for each kind of line. A reader returns NULL, or why
- * the line cannot be read. An entry's texts last until the next line is read into it. */
+/* One line of a log, parsed, and what the parsers of the log formats share.
+ *
+ * Each entry_*.c parses one format. Its entry_from_* returns NULL, or the reason why the line
+ * cannot be read. An entry's texts last until the next line is parsed into it. */
 #ifndef PENSTOCK_REPLAY_ENTRY_H
 #define PENSTOCK_REPLAY_ENTRY_H
 
@@ -7,14 +9,14 @@
 
 #include "rules/request.h"
 
-/* What a kind of line records, whether or not this request had it. */
+/* The fields that a log format records, whether or not this request had a value for them. */
 enum {
     HAS_METHOD = 1,
     HAS_PATH = 2,
     HAS_QUERY = 4,
     HAS_REQUEST = HAS_METHOD | HAS_PATH | HAS_QUERY,
     HAS_HOST = 8,
-    HAS_ALL_HEADERS = 16, /* but for credentials; without it, only those that are listed */
+    HAS_ALL_HEADERS = 16, /* except credentials; without this flag, only those in `headers` */
 };
 
 struct entry {
@@ -23,36 +25,23 @@ struct entry {
     struct text forwarded_for;
     uint64_t cost;
 
-    bool wants_details; /* if not, the rest may be left out */
-    unsigned has;
+    bool needs_request_fields; /* if false, a parser may skip the members below */
+    unsigned fields;           /* HAS_ flags */
     struct text method, host, target;
-    struct buffer headers; /* of struct header; one that was not sent has NULL for its value */
+    header_array headers; /* one that is logged as not sent has a NULL value */
     struct buffer unescaped;
     json_t *json;
-    char last_time[32]; /* as the last common line wrote it, which the next one mostly repeats */
+
+    /* The time on the previous common-format line, which the next line usually repeats. */
+    char last_time[32];
     int64_t last_time_ns;
 };
 
+/* Resets the entry for a new line. */
 void entry_begin(struct entry *entry, struct text line);
 void entry_free(struct entry *entry);
 
-/* The common and combined formats: [HOST] CLIENT IDENT USER [TIME] "REQUEST" and what follows. */
-const char *entry_from_common(struct text line, struct entry *entry);
-
-/* SECONDS KEY [COST] */
-const char *entry_from_trace(struct text line, struct entry *entry);
-bool looks_like_trace(struct text line);
-
-/* Caddy's and Traefik's. */
-const char *entry_from_json(struct text line, struct entry *entry);
-
-/* An nginx log_format. */
-struct format;
-struct format *format_new(const char *text, penstock_error *error);
-void format_free(struct format *format);
-const char *entry_from_format(const struct format *format, struct text line, struct entry *entry);
-
-/* For the readers. These take text as nginx and Apache write it: escaped, and "-" for nothing. */
+/* For the parsers. These take text as nginx and Apache log it: escaped, and "-" for no value. */
 struct text entry_unescape(struct entry *entry, struct text text);
 void entry_set_request(struct entry *entry, struct text request_line);
 void entry_add_logged_header(struct entry *entry, struct text name, struct text value);

@@ -1,8 +1,8 @@
-/* The common and combined formats, and what programs put in front of them and behind. */
+#include "replay/entry_common.h"
+
 #include <ctype.h>
 
 #include "base/timestamp.h"
-#include "replay/entry.h"
 
 /* Takes a quoted field off the front, from just after its opening quote. */
 static bool take_quoted(struct text *rest, struct text *field)
@@ -36,17 +36,18 @@ static bool is_address(struct text text)
 }
 
 /* A list without the empty items at its end. */
-static struct text without_last_commas(struct text list)
+static struct text without_trailing_commas(struct text list)
 {
     while (list.size && (list.bytes[list.size - 1] == ',' || list.bytes[list.size - 1] == ' '))
         list.size--;
     return list;
 }
 
-/* A quick look at whether the last quoted field could be an X-Forwarded-For. */
+/* A cheap test of whether the last quoted field could be an X-Forwarded-For. */
 static bool ends_in_address(struct text rest)
 {
-    size_t end = without_last_commas((struct text){rest.bytes, rest.size - (rest.size > 0)}).size;
+    size_t end =
+        without_trailing_commas((struct text){rest.bytes, rest.size - (rest.size > 0)}).size;
     size_t at = end;
     while (at && (isxdigit((unsigned char)rest.bytes[at - 1]) || rest.bytes[at - 1] == '.' ||
                   rest.bytes[at - 1] == ':'))
@@ -68,15 +69,15 @@ static void read_combined(struct text rest, struct entry *entry)
     entry_add_logged_header(entry, TEXT("User-Agent"), agent);
     if (!take_next_quoted(&rest, &forwarded) || rest.size || entry->forwarded_for.size)
         return;
-    forwarded = without_last_commas(forwarded);
+    forwarded = without_trailing_commas(forwarded);
     const char *comma = memrchr(forwarded.bytes, ',', forwarded.size);
     if (is_address(
             text_trim(text_from(forwarded, comma ? (size_t)(comma + 1 - forwarded.bytes) : 0))))
         entry->forwarded_for = forwarded;
 }
 
-/* What comes before IDENT USER. IDENT is "-" on any server of today, and a prefix such as syslog's
- * may have dashes too. */
+/* Returns the text before IDENT USER. IDENT is "-" on any modern server, but a prefix such as
+ * syslog's may contain dashes too, so a dash after an address is preferred. */
 static struct text without_ident(struct text front)
 {
     struct text first = {NULL, 0};
@@ -94,9 +95,10 @@ static struct text without_ident(struct text front)
     return first.size ? first : shorter.size ? shorter : text_cut_word(&front);
 }
 
-/* The client, or a list of forwarders, comes last. One word before it is a virtual host; more are
- * a prefix from syslog or a container's runtime. */
-static void read_front(struct text front, struct entry *entry)
+/* Reads the text before the time. The client, or a list of forwarded addresses, is just before
+ * IDENT. A single word before that is a virtual host. Several words are a prefix from syslog or a
+ * container runtime. */
+static void read_client_and_host(struct text front, struct entry *entry)
 {
     struct text rest = front;
     entry->client = text_cut_word(&rest);
@@ -113,12 +115,12 @@ static void read_front(struct text front, struct entry *entry)
             (struct text){first.bytes, (size_t)(last.bytes + last.size - first.bytes)};
     if (before.size && !rest.size) {
         entry->host = host_is_last ? last : before;
-        entry->has |= HAS_HOST;
+        entry->fields |= HAS_HOST;
     }
 }
 
-/* A user name is the client's to choose, and may hold brackets but no bare quote. So the time is in
- * the brackets that the request's quote follows. */
+/* Finds the brackets round the time. The client chooses the user name, which may contain brackets
+ * but no unescaped quote. So the right brackets are those just before the request's quote. */
 static bool find_time(struct text line, size_t *open, size_t *close)
 {
     for (size_t at = 0;; at++) {
@@ -157,16 +159,16 @@ const char *entry_from_common(struct text line, struct entry *entry)
     struct text front = {line.bytes, open};
     struct text rest = text_from(line, close + sizeof "] \"" - 1);
     struct text request;
-    read_front(front, entry);
+    read_client_and_host(front, entry);
     if (!entry->client.size && !entry->forwarded_for.size)
         return "it has no client";
     if (!read_time((struct text){line.bytes + open + 1, close - open - 1}, entry))
         return "its time is not like [25/Dec/2026:19:30:00 +0000]";
     if (!take_quoted(&rest, &request))
         return "its request is cut off";
-    if (entry->wants_details)
+    if (entry->needs_request_fields)
         entry_set_request(entry, request);
-    if (entry->wants_details || ends_in_address(rest))
+    if (entry->needs_request_fields || ends_in_address(rest))
         read_combined(rest, entry);
     return NULL;
 }

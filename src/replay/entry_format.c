@@ -1,11 +1,10 @@
-/* Lines in an nginx log_format: fixed text, and variables that each run up to the next fixed text.
- */
+#include "replay/entry_format.h"
+
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/timestamp.h"
-#include "replay/entry.h"
 
 enum role {
     IGNORED,
@@ -14,18 +13,18 @@ enum role {
     TIME_LOCAL,
     TIME_ISO,
     TIME_SECONDS,
-    TIME_TAKEN,
+    DURATION,
     REQUEST,
     METHOD,
     TARGET,
     HOST,
 };
 
-/* Of the variables with one role, a format's first in this order is read. */
+/* If a format has several variables with one role, the one that is first in this list is used. */
 static const struct variable {
     const char *name;
     enum role role;
-    unsigned has;
+    unsigned fields;
 } variables[] = {
     {"remote_addr", CLIENT, 0},
     {"http_x_forwarded_for", FORWARDED_FOR, 0},
@@ -36,7 +35,7 @@ static const struct variable {
     {"time_local", TIME_LOCAL, 0},
     {"time_iso8601", TIME_ISO, 0},
     {"msec", TIME_SECONDS, 0},
-    {"request_time", TIME_TAKEN, 0},
+    {"request_time", DURATION, 0},
     {"request", REQUEST, HAS_REQUEST},
     {"request_method", METHOD, HAS_METHOD},
     {"request_uri", TARGET, HAS_PATH | HAS_QUERY},
@@ -49,21 +48,21 @@ static const struct variable {
 
 struct field {
     const struct variable *variable;
-    enum role role; /* the variable's, unless a better field has it */
+    enum role role; /* the variable's role, or IGNORED if another field is preferred for it */
     struct text header;
     struct text after; /* the fixed text that follows; empty only at the end */
 };
 
-struct format {
+struct log_format {
     char *text;
     struct text before;
     size_t count;
-    size_t needed; /* how many fields a line must have for its client, time and request */
-    bool has_seconds;
+    size_t required_count; /* how many fields a line must have for its client, time and request */
+    bool has_msec;
     struct field fields[];
 };
 
-void format_free(struct format *format)
+void log_format_free(struct log_format *format)
 {
     if (format)
         free(format->text);
@@ -89,7 +88,7 @@ static char *read_variable(char *at, struct field *field)
     return name + size + (braced && name[size] == '}');
 }
 
-static void keep_the_best(struct format *format)
+static void ignore_redundant_fields(struct log_format *format)
 {
     struct field *end = format->fields + format->count;
     for (struct field *field = format->fields; field < end; field++)
@@ -100,7 +99,7 @@ static void keep_the_best(struct format *format)
                 field->role = IGNORED;
 }
 
-static const char *read_fields(struct format *format)
+static const char *read_fields(struct log_format *format)
 {
     bool has_client = false, has_time = false;
     char *at = format->text + strcspn(format->text, "$");
@@ -115,20 +114,20 @@ static const char *read_fields(struct format *format)
         bool is_time = field->role >= TIME_LOCAL && field->role <= TIME_SECONDS;
         bool is_client = field->role == CLIENT || field->role == FORWARDED_FOR;
         if (is_time || is_client || field->role == REQUEST)
-            format->needed = format->count;
+            format->required_count = format->count;
         has_client = has_client || is_client;
         has_time = has_time || is_time;
-        format->has_seconds = format->has_seconds || field->role == TIME_SECONDS;
+        format->has_msec = format->has_msec || field->role == TIME_SECONDS;
     }
-    keep_the_best(format);
+    ignore_redundant_fields(format);
     return !has_client ? "it needs $remote_addr or $http_x_forwarded_for"
            : !has_time ? "it needs $time_local, $time_iso8601 or $msec"
                        : NULL;
 }
 
-struct format *format_new(const char *text, penstock_error *error)
+struct log_format *log_format_new(const char *text, penstock_error *error)
 {
-    struct format *format = calloc(1, sizeof *format + strlen(text) * sizeof(struct field));
+    struct log_format *format = calloc(1, sizeof *format + strlen(text) * sizeof(struct field));
     if (format)
         format->text = strdup(text);
     const char *cause = format && format->text ? read_fields(format) : "out of memory";
@@ -136,26 +135,27 @@ struct format *format_new(const char *text, penstock_error *error)
         return format;
     pk_fail(error, PENSTOCK_INVALID, "--format %s: %s%s", pk_quote(text).text, cause,
             strchr(text, '$') ? "" : "; put it in single quotes, or the shell eats its variables");
-    format_free(format);
+    log_format_free(format);
     return NULL;
 }
 
-/* False if it is a time that cannot be read. $msec is finer than the others, and wins. */
-static bool take_field(const struct format *format, const struct field *field, struct text value,
-                       struct entry *entry, int64_t *took_ns)
+/* False if the value is a time that cannot be read. $msec is more precise than the other times, so
+ * it wins. */
+static bool read_value(const struct log_format *format, const struct field *field,
+                       struct text value, struct entry *entry, int64_t *duration_ns)
 {
-    entry->has |= field->variable->has;
+    entry->fields |= field->variable->fields;
     if (field->header.size)
         entry_add_logged_header(entry, field->header, value);
     switch (field->role) {
     case TIME_LOCAL:
-        return format->has_seconds || timestamp_from_common(value, &entry->time_ns);
+        return format->has_msec || timestamp_from_common(value, &entry->time_ns);
     case TIME_ISO:
-        return format->has_seconds || timestamp_from_iso(value, &entry->time_ns);
+        return format->has_msec || timestamp_from_iso(value, &entry->time_ns);
     case TIME_SECONDS:
         return timestamp_from_seconds(value, &entry->time_ns);
-    case TIME_TAKEN:
-        return !format->has_seconds || timestamp_from_seconds(value, took_ns);
+    case DURATION:
+        return !format->has_msec || timestamp_from_seconds(value, duration_ns);
     case CLIENT:
         entry->client = entry_unescape(entry, value);
         break;
@@ -180,8 +180,9 @@ static bool take_field(const struct format *format, const struct field *field, s
     return true;
 }
 
-/* Where a field ends. Times and lists of addresses have blanks of their own. */
-static size_t end_of(const struct field *field, struct text rest)
+/* The size of the field's value at the start of `rest`. Spaces inside a time or a list of addresses
+ * do not end it. */
+static size_t value_size(const struct field *field, struct text rest)
 {
     if (!field->after.size)
         return rest.size;
@@ -194,26 +195,28 @@ static size_t end_of(const struct field *field, struct text rest)
     return end;
 }
 
-const char *entry_from_format(const struct format *format, struct text line, struct entry *entry)
+const char *entry_from_format(const struct log_format *format, struct text line,
+                              struct entry *entry)
 {
     static const char mismatch[] = "it does not fit --format";
-    int64_t took_ns = 0;
+    int64_t duration_ns = 0;
     if (!text_starts_with(line, text_trim(format->before)))
         return mismatch;
     line = text_from(line, format->before.size);
     for (size_t i = 0; i < format->count; i++) {
         const struct field *field = &format->fields[i];
-        size_t end = end_of(field, line);
-        if (end == line.size && text_trim(field->after).size + (i + 1 < format->needed) > 0) {
-            if (i < format->needed)
+        size_t end = value_size(field, line);
+        if (end == line.size &&
+            text_trim(field->after).size + (i + 1 < format->required_count) > 0) {
+            if (i < format->required_count)
                 return mismatch;
             break;
         }
-        if (!take_field(format, field, (struct text){line.bytes, end}, entry, &took_ns))
+        if (!read_value(format, field, (struct text){line.bytes, end}, entry, &duration_ns))
             return "its time cannot be read";
         line = text_from(line, end + field->after.size);
     }
-    /* nginx stamps a request when it ends. */
-    entry->time_ns = max_i64(entry->time_ns - took_ns, 0);
+    /* nginx logs the time at which a request ended. */
+    entry->time_ns = max_i64(entry->time_ns - duration_ns, 0);
     return entry->client.size || entry->forwarded_for.size ? NULL : "it has no client";
 }

@@ -1,8 +1,8 @@
-/* Caddy's and Traefik's JSON access logs. */
+#include "replay/entry_json.h"
+
 #include <math.h>
 
 #include "base/timestamp.h"
-#include "replay/entry.h"
 
 static struct text text_in(const json_t *object, const char *name)
 {
@@ -21,30 +21,30 @@ static void add_header(struct entry *entry, const char *name, const json_t *valu
 {
     struct header header = {text_of(name), {json_string_value(value), json_string_length(value)}};
     if (header.value.size && !text_equal(header.value, TEXT("REDACTED")))
-        buffer_add(&entry->headers, (struct text){(const char *)&header, sizeof header});
+        array_add(&entry->headers, header);
 }
 
-/* Caddy stamps a request when it ends, in a double that is good to the microsecond. */
+/* Caddy logs the time at which a request ended, as a double that is accurate to a microsecond. */
 static bool read_caddy_time(const json_t *json, int64_t *time_ns)
 {
     const json_t *stamp = json_object_get(json, "ts");
     double seconds = json_number_value(stamp),
-           took = json_number_value(json_object_get(json, "duration"));
+           duration = json_number_value(json_object_get(json, "duration"));
     /* Its time_format may count milliseconds or nanoseconds instead. */
     seconds /= seconds >= 1e18 ? 1e9 : seconds >= 1e12 ? 1e3 : 1;
     if (json_is_number(stamp) && seconds >= 0 && seconds < 9e9)
         *time_ns = llround(seconds * 1e6) * 1000;
     else if (!timestamp_from_iso(text_in(json, "ts"), time_ns))
         return false;
-    if (took > 0 && took * 1e9 < (double)*time_ns - 1e6)
-        *time_ns -= llround(took * 1e6) * 1000;
+    if (duration > 0 && duration * 1e9 < (double)*time_ns - 1e6)
+        *time_ns -= llround(duration * 1e6) * 1000;
     return true;
 }
 
 static bool read_caddy(const json_t *request, struct entry *entry)
 {
     json_t *headers = json_object_get(request, "headers");
-    entry->has |= headers ? HAS_ALL_HEADERS : 0;
+    entry->fields |= headers ? HAS_ALL_HEADERS : 0;
     entry->client =
         first_of(text_in(request, "client_ip"),
                  first_of(text_in(request, "remote_ip"), text_in(request, "remote_addr")));
@@ -85,7 +85,7 @@ const char *entry_from_json(struct text line, struct entry *entry)
     if (!entry->json)
         return "it starts like JSON, but is not";
     const json_t *request = json_object_get(entry->json, "request");
-    entry->has = HAS_REQUEST | HAS_HOST;
+    entry->fields = HAS_REQUEST | HAS_HOST;
     /* Caddy also describes a request when it logs an error about it. */
     if (request &&
         !text_starts_with(first_of(text_in(entry->json, "logger"), TEXT("http.log.access")),

@@ -17,7 +17,7 @@ enum {
 static uint64_t next_ns;
 static bool is_shown;
 
-void progress_show(const char *doing, uint64_t done, uint64_t total)
+void progress_show(const char *label, uint64_t done, uint64_t total)
 {
     uint64_t now_ns = clock_ns();
     next_ns = next_ns ? next_ns : isatty(STDERR_FILENO) ? now_ns + FIRST_AFTER_NS : UINT64_MAX;
@@ -27,10 +27,10 @@ void progress_show(const char *doing, uint64_t done, uint64_t total)
     is_shown = true;
     int percent = total ? (int)(min_u64(done, total) * 100 / total) : 0;
     if (total)
-        fprintf(stderr, "\r%-9s [%-*.*s] %3d%%", doing, WIDTH, percent * WIDTH / 100,
+        fprintf(stderr, "\r%-9s [%-*.*s] %3d%%", label, WIDTH, percent * WIDTH / 100,
                 "##############################", percent);
     else
-        fprintf(stderr, "\r%-9s %" PRIu64 " MB", doing, done / 1000000);
+        fprintf(stderr, "\r%-9s %" PRIu64 " MB", label, done / 1000000);
 }
 
 void progress_hide(void)

@@ -4,11 +4,11 @@
 
 #include <stdint.h>
 
-/* How many lines or requests go between two calls. */
-#define PROGRESS_STEP 16384
+/* Call progress_show once in this many lines or requests. */
+#define PROGRESS_INTERVAL 16384
 
-/* With a `total` of 0 there is only the count. */
-void progress_show(const char *doing, uint64_t done, uint64_t total);
+/* With a `total` of 0 it shows `done` as megabytes, without a bar. */
+void progress_show(const char *label, uint64_t done, uint64_t total);
 void progress_hide(void);
 
 #endif

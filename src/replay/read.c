@@ -1,13 +1,16 @@
-/* Reading a file's lines, of whatever kind each is, into traffic. */
+#include "replay/read.h"
+
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <stdio.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/lines.h"
+#include "replay/entry_common.h"
+#include "replay/entry_json.h"
+#include "replay/entry_trace.h"
+#include "replay/line_reader.h"
 #include "replay/progress.h"
-#include "replay/traffic.h"
 
 enum {
     SKIPS_SHOWN = 5,
@@ -30,8 +33,9 @@ static void skip(struct traffic *traffic, const struct line_reader *reader, stru
     buffer_free(&path);
 }
 
-/* Once a file has shown itself to be an access log, a stray line of it is not taken for a trace. */
-static const char *read_entry(const struct format *format, struct text line, bool *is_log,
+/* Returns NULL, or why the line cannot be read. Once a file is known to be an access log, its
+ * unreadable lines are not tried as trace lines. */
+static const char *read_entry(const struct log_format *format, struct text line, bool *is_log,
                               struct entry *entry)
 {
     if (text_find(line, '\r') < line.size && text_find(line, '\0') == line.size)
@@ -60,10 +64,10 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
     bool is_log = false;
     for (;;) {
         struct text line;
-        enum line_result result = lines_next(reader, &line, error);
+        enum line_result result = line_reader_next(reader, &line, error);
         if (result == LINE_END || result == LINE_FAILED)
             return result == LINE_END;
-        if (reader->number % PROGRESS_STEP == 0)
+        if (reader->number % PROGRESS_INTERVAL == 0)
             progress_show(
                 "reading",
                 (uint64_t)(reader->file_size ? gzoffset(reader->file) : gztell(reader->file)),
@@ -73,10 +77,9 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
         line = text_trim(line);
         if (result == LINE_READ && (!line.size || line.bytes[0] == '#'))
             continue;
-        /* Most logs start with the client, whose slot can arrive while the rest is read. */
-        string_table_prefetch(
-            &traffic->clients,
-            (struct text){line.bytes, min_u64(text_find(line, ' '), INET6_ADDRSTRLEN)});
+        /* Most logs start each line with the client. */
+        traffic_expect_client(
+            traffic, (struct text){line.bytes, min_u64(text_find(line, ' '), INET6_ADDRSTRLEN)});
         const char *reason = result == LINE_TOO_LONG
                                  ? "it is longer than 256 KiB"
                                  : read_entry(traffic->format, line, &is_log, entry);
@@ -91,12 +94,12 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
 bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error)
 {
     struct line_reader reader;
-    struct entry entry = {.wants_details = traffic->ruleset || traffic->keeps_paths};
-    if (!lines_open(&reader, path, error))
+    struct entry entry = {.needs_request_fields = traffic->ruleset || traffic->keeps_paths};
+    if (!line_reader_open(&reader, path, error))
         return false;
     bool ok = read_lines(traffic, &reader, &entry, error);
     progress_hide();
     entry_free(&entry);
-    lines_close(&reader);
+    line_reader_close(&reader);
     return ok;
 }

@@ -1,4 +1,3 @@
-/* Setting a replay's store up, and leaving nothing behind in it. */
 #include "replay/run.h"
 
 #include <inttypes.h>
@@ -8,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/play.h"
+#include "replay/simulation.h"
 #include "rules/limiters.h"
 #include "rules/load.h"
 #include "rules/stores.h"
@@ -41,15 +40,17 @@ static penstock_store *open_store(const struct traffic *traffic, const struct ru
         logs += most_logs;
     }
     uint64_t keys = min_u64(((uint64_t)traffic->clients.count + traffic->keys.count) * slots,
-                            traffic->count * min_u64(slots, PENSTOCK_GROUP_MAX));
+                            traffic->requests.count * min_u64(slots, PENSTOCK_GROUP_MAX));
     uint64_t size = (4 << 20) + limits * 8192 + keys * (logs ? 400 : 150) +
-                    traffic->count * min_u64(logs, PENSTOCK_GROUP_MAX) * 24;
-    char own[64];
-    snprintf(own, sizeof own, "memory:?size=%" PRIu64, min_u64(size, UINT64_C(16) << 30));
-    return store_open(url ? url : own, STORE_FOR_COMMAND, error);
+                    traffic->requests.count * min_u64(logs, PENSTOCK_GROUP_MAX) * 24;
+    char memory_url[64];
+    snprintf(memory_url, sizeof memory_url, "memory:?size=%" PRIu64,
+             min_u64(size, UINT64_C(16) << 30));
+    return store_open(url ? url : memory_url, STORE_FOR_COMMAND, error);
 }
 
-static void clear_names(const struct ruleset *ruleset)
+/* All of a rule's limiters have one name, so clearing any of them clears the rule. */
+static void clear_counts(const struct ruleset *ruleset)
 {
     for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
          rule++) {
@@ -61,14 +62,16 @@ static void clear_names(const struct ruleset *ruleset)
     }
 }
 
-static uint64_t shortfalls(penstock_store *store)
+/* How often the store has had to decide other than exactly by the limit. */
+static uint64_t inexact_events(penstock_store *store)
 {
     penstock_stats stats;
     penstock_store_stats(store, &stats);
     return stats.evictions + stats.merges + stats.overflows + stats.declined_bans + stats.degraded;
 }
 
-/* In a store that others use, Ctrl-C and a closed pipe first let the throwaway names be cleared. */
+/* In a shared store, Ctrl-C or a closed pipe must not end the process before the replay's counts
+ * are cleared. */
 static void catch_signals(void (*handler)(int))
 {
     signal(SIGINT, handler);
@@ -76,28 +79,29 @@ static void catch_signals(void (*handler)(int))
     signal(SIGPIPE, handler);
 }
 
-static bool run_on(penstock_store *store, struct player *player, struct ruleset *ruleset,
+static bool run_on(penstock_store *store, struct simulation *simulation, struct ruleset *ruleset,
                    bool is_shared, penstock_error *error)
 {
-    uint64_t throwaway = 0, before = shortfalls(store);
+    uint64_t random = 0, before = inexact_events(store);
     char name[32];
-    if (getentropy(&throwaway, sizeof throwaway) != 0)
+    if (getentropy(&random, sizeof random) != 0)
         return !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
-    snprintf(name, sizeof name, "replay:%016" PRIx64 ":", throwaway);
-    if (!ruleset_open(
-            ruleset,
-            (penstock_options){
-                .store = store, .name = name, .clock = player_clock, .clock_context = player},
-            error))
+    snprintf(name, sizeof name, "replay:%016" PRIx64 ":", random);
+    if (!ruleset_open(ruleset,
+                      (penstock_options){.store = store,
+                                         .name = name,
+                                         .clock = simulation_clock,
+                                         .clock_context = simulation},
+                      error))
         return false;
     if (is_shared)
         catch_signals(interrupt);
-    penstock_status status = player_play(player, &interrupted);
+    penstock_status status = simulation_run(simulation, &interrupted);
     if (status != PENSTOCK_OK)
         store_describe_failure(store, status, error);
-    player->outcome->inexact = shortfalls(store) > before;
+    simulation->outcome->inexact = inexact_events(store) > before;
     if (is_shared) {
-        clear_names(ruleset);
+        clear_counts(ruleset);
         catch_signals(SIG_DFL);
     }
     if (interrupted)
@@ -108,15 +112,17 @@ static bool run_on(penstock_store *store, struct player *player, struct ruleset 
 bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct run_options options,
                struct outcome *outcome, penstock_error *error)
 {
-    *outcome =
-        (struct outcome){.refused = calloc(traffic->count / 8 + 1, 1),
-                         .ruleset = calloc(ruleset->rule_count + 1, sizeof *outcome->ruleset)};
-    if (!outcome->refused || !outcome->ruleset)
+    *outcome = (struct outcome){.refused = calloc(traffic->requests.count / 8 + 1, 1),
+                                .rule_results =
+                                    calloc(ruleset->rule_count + 1, sizeof *outcome->rule_results)};
+    if (!outcome->refused || !outcome->rule_results)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    struct player player = {
-        .traffic = traffic, .ruleset = ruleset, .outcome = outcome, .decisions = options.decisions};
+    struct simulation simulation = {.traffic = traffic,
+                                    .ruleset = ruleset,
+                                    .outcome = outcome,
+                                    .decisions = {.traffic = traffic, .out = options.decisions}};
     penstock_store *store = open_store(traffic, ruleset, options.store, error);
-    bool ok = store && run_on(store, &player, ruleset, options.store, error);
+    bool ok = store && run_on(store, &simulation, ruleset, options.store, error);
     penstock_store_close(store);
     return ok;
 }
@@ -130,10 +136,4 @@ bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struc
     bool ok = ruleset && run_rules(traffic, ruleset, (struct run_options){0}, outcome, error);
     ruleset_free(ruleset);
     return ok;
-}
-
-void outcome_free(struct outcome *outcome)
-{
-    free(outcome->refused);
-    free(outcome->ruleset);
 }

@@ -1,97 +1,113 @@
-/* All the requests of some logs, in time order and in 16 bytes each. Rules are matched as the lines
- * are read, so only what they make of a request is kept. */
+/* All the requests of some logs, in time order and in 16 bytes each.
+ *
+ * Logs are out of order, so every request must be read before the first is decided. A transaction
+ * of penstock-rules.h matches and decides in one call, so using it would mean keeping every
+ * request's path and headers until then. Instead, the engine's matching step runs here as each line
+ * is read, and only its result is kept. simulation.c runs the deciding step. */
 #ifndef PENSTOCK_REPLAY_TRAFFIC_H
 #define PENSTOCK_REPLAY_TRAFFIC_H
 
-#include "replay/entry.h"
+#include "replay/entry_format.h"
+#include "replay/missing_fields.h"
 #include "rules/evaluation.h"
 
 #define NO_PATH UINT32_MAX
-#define CLIENTS_KEY UINT32_MAX
+#define KEY_IS_CLIENT UINT32_MAX
 
-/* Paths are only for the report, and a log can have a new one on every line. */
+/* Paths are kept only for the report, and are capped because every line could have a new one. */
 enum {
     PATHS_MAX = 50000,
     PATH_MAX_BYTES = 200,
 };
 
-struct hit {
+struct logged_request {
     int64_t time_ns;
-    uint32_t client;
-    uint32_t kind;
+    uint32_t client;  /* its number in traffic->clients */
+    uint32_t details; /* their number in traffic->details */
 };
 
-/* What requests have in common, whoever makes them. */
-struct kind {
+/* The rest of a request. Many requests have equal details, so each distinct value is stored once:
+ * as the bytes of this struct, followed by those of a logged_match for each rule that matched. */
+struct request_details {
     uint64_t cost;
-    uint32_t path;
-    uint32_t forbidden_by; /* 0, or a rule's number plus 1 */
-    struct kind_claim {
-        uint64_t rule : 16, limit_set : 16, key : 32; /* CLIENTS_KEY, or a number among the keys */
-    } matched_rules[];
+    uint32_t path;         /* its number in traffic->paths, or NO_PATH */
+    uint32_t forbidden_by; /* a rule's index plus 1, or 0 */
 };
 
-struct gap {
-    uint64_t requests; /* whose lines lack what the rule needs */
-    const char *field;
-    struct text name;
-    bool is_open; /* for lines of the latest shape */
-};
-
-/* A rule with a gap is left out. An exemption with one exempts nobody. */
-struct gaps {
-    struct gap rule, unless;
+struct logged_match {
+    uint16_t rule, limit_set; /* as indexes */
+    uint32_t key;             /* its number in traffic->keys, or KEY_IS_CLIENT */
 };
 
 struct traffic {
     /* Set before reading. */
     const struct ruleset *ruleset; /* NULL if limits apply to every request, by its client */
     struct networks trusted;
-    const struct format *format;
+    const struct log_format *format;
     bool keeps_paths;
 
-    struct hit *hits;
-    size_t count, capacity;
-    struct string_table clients; /* as the server would count them */
-    struct string_table kinds, keys, paths;
-    bool has_log_lines; /* and not only a trace's */
-    bool has_fractions; /* of a second, in any time */
-    uint64_t skipped;
+    ARRAY_OF(struct logged_request) requests;
+    struct string_table clients; /* spelled as the server would count them */
+    struct string_table details, keys, paths;
+    bool has_log_lines; /* false if all the input was traces */
+    bool has_subsecond_times;
+    uint64_t skipped; /* lines that could not be read */
     struct buffer first_skipped;
-    struct gaps *gaps; /* for each rule, and then for the file */
-    struct gap client_header_gap;
+    struct missing_fields missing; /* all zeros without a ruleset */
 
-    /* While reading. */
+    /* Used while reading. */
     struct evaluation evaluation;
-    struct buffer scratch, shape;
-    struct rule_mask lacking;
-    uint64_t requests_in_shape;
-    uint32_t last_kind;
+    struct buffer scratch;
+    struct hashed_text expected_client;
+    uint32_t latest_details;
 };
 
-/* Adds a file's requests, and tells standard error of the first few lines that it skips. */
-bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error);
+/* Call it before parsing each line, with a guess at the line's client. That hides the cache miss of
+ * looking the client up. */
+static inline void traffic_expect_client(struct traffic *traffic, struct text client)
+{
+    traffic->expected_client = string_table_prefetch(&traffic->clients, client);
+}
 
 /* False without memory. */
 bool traffic_add(struct traffic *traffic, struct entry *entry);
 
-/* Ends the reading, and puts the hits in time order; those of one time stay in the input's. */
+/* Ends the reading, and sorts the requests by time. Those with equal times keep their order. */
 bool traffic_finish(struct traffic *traffic, penstock_error *error);
 
 void traffic_free(struct traffic *traffic);
 
-/* Notes which rules such a line cannot be judged by; with NULL, settles the counts of `gaps`. */
-void traffic_note_fields(struct traffic *traffic, const struct entry *entry);
-
-static inline const struct kind *kind_of(const struct traffic *traffic, const struct hit *hit)
+/* False if no line had the fields that the rule with this index needs. */
+static inline bool rule_was_evaluated(const struct traffic *traffic, size_t rule)
 {
-    return (const void *)string_table_text(&traffic->kinds, hit->kind).bytes;
+    return !traffic->ruleset ||
+           traffic->missing.rules[rule].match_or_key.requests < traffic->requests.count;
 }
 
-static inline size_t claims_in(const struct traffic *traffic, const struct hit *hit)
+static inline struct request_details details_of(const struct traffic *traffic,
+                                                const struct logged_request *request)
 {
-    return (string_table_text(&traffic->kinds, hit->kind).size - sizeof(struct kind)) /
-           sizeof(struct kind_claim);
+    struct request_details details;
+    memcpy(&details, string_table_text(&traffic->details, request->details).bytes, sizeof details);
+    return details;
+}
+
+/* The request's matches, encoded. Read them with take_match. */
+static inline struct text matches_of(const struct traffic *traffic,
+                                     const struct logged_request *request)
+{
+    return text_from(string_table_text(&traffic->details, request->details),
+                     sizeof(struct request_details));
+}
+
+/* Takes the next match off the front. False if there is none. */
+static inline bool take_match(struct text *matches, struct logged_match *match)
+{
+    if (matches->size < sizeof *match)
+        return false;
+    memcpy(match, matches->bytes, sizeof *match);
+    *matches = text_from(*matches, sizeof *match);
+    return true;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* Reading a log, plain or gzipped, a line at a time in fixed memory. */
-#ifndef PENSTOCK_REPLAY_LINES_H
-#define PENSTOCK_REPLAY_LINES_H
+#ifndef PENSTOCK_REPLAY_LINE_READER_H
+#define PENSTOCK_REPLAY_LINE_READER_H
 
 #include <penstock.h>
 #include <zlib.h>
@@ -13,7 +13,7 @@ enum {
 
 enum line_result {
     LINE_READ,
-    LINE_TOO_LONG, /* it was passed over */
+    LINE_TOO_LONG, /* the line was skipped */
     LINE_END,
     LINE_FAILED,
 };
@@ -23,18 +23,19 @@ struct line_reader {
     int fd;
     gzFile file;
     char *bytes;
-    size_t start, end; /* what is read and not yet returned */
+    size_t start, end; /* the bytes that are read but not yet returned */
     bool at_end;
     uint64_t file_size; /* 0 if unknown */
     uint64_t number;    /* of the latest line */
 };
 
 /* "-" is standard input. */
-bool lines_open(struct line_reader *reader, const char *path, penstock_error *error);
+bool line_reader_open(struct line_reader *reader, const char *path, penstock_error *error);
 
 /* The line comes without its line end or byte-order mark, and is valid until the next call. */
-enum line_result lines_next(struct line_reader *reader, struct text *line, penstock_error *error);
+enum line_result line_reader_next(struct line_reader *reader, struct text *line,
+                                  penstock_error *error);
 
-void lines_close(struct line_reader *reader);
+void line_reader_close(struct line_reader *reader);
 
 #endif

@@ -1,4 +1,4 @@
-#include "replay/lines.h"
+#include "replay/line_reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@ enum {
     CAPACITY = LINE_MAX_BYTES + sizeof "\r\n" - 1
 };
 
-bool lines_open(struct line_reader *reader, const char *path, penstock_error *error)
+bool line_reader_open(struct line_reader *reader, const char *path, penstock_error *error)
 {
     int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
@@ -50,7 +50,7 @@ static bool fill(struct line_reader *reader, penstock_error *error)
     int cause;
     gzerror(reader->file, &cause);
     reader->at_end = true;
-    /* zlib stops without a word at whatever follows gzip data and is not more of it. */
+    /* zlib silently ignores anything after the gzip data, which would lose requests. */
     if (cause == Z_OK && !gzdirect(reader->file) &&
         read(reader->fd, reader->bytes + reader->end, 1) > 0)
         return !pk_fail(error, PENSTOCK_INVALID,
@@ -64,21 +64,22 @@ static bool fill(struct line_reader *reader, penstock_error *error)
     return cause == Z_OK;
 }
 
-enum line_result lines_next(struct line_reader *reader, struct text *line, penstock_error *error)
+enum line_result line_reader_next(struct line_reader *reader, struct text *line,
+                                  penstock_error *error)
 {
     bool too_long = false;
     for (;;) {
-        struct text held = {reader->bytes + reader->start, reader->end - reader->start};
-        size_t size = text_find(held, '\n');
-        if (size < held.size || (reader->at_end && (size || too_long))) {
-            reader->start += size + (size < held.size);
+        struct text buffered = {reader->bytes + reader->start, reader->end - reader->start};
+        size_t size = text_find(buffered, '\n');
+        if (size < buffered.size || (reader->at_end && (size || too_long))) {
+            reader->start += size + (size < buffered.size);
             reader->number++;
-            *line = text_bare_line((struct text){held.bytes, size});
+            *line = text_bare_line((struct text){buffered.bytes, size});
             return too_long || line->size > LINE_MAX_BYTES ? LINE_TOO_LONG : LINE_READ;
         }
         if (reader->at_end)
             return LINE_END;
-        if (held.size == CAPACITY) {
+        if (buffered.size == CAPACITY) {
             too_long = true;
             reader->start = reader->end;
         }
@@ -87,7 +88,7 @@ enum line_result lines_next(struct line_reader *reader, struct text *line, penst
     }
 }
 
-void lines_close(struct line_reader *reader)
+void line_reader_close(struct line_reader *reader)
 {
     gzclose(reader->file);
     free(reader->bytes);

@@ -1,0 +1,111 @@
+#include "cli/limit_arguments.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "cli/cli.h"
+#include "rules/stores.h"
+
+static const char common_help[] =
+    "\n"
+    "WHAT is (LIMIT [--name NAME] | --rules RULES.yaml --rule NAME)\n"
+    "        [--key KEY... | --ip ADDRESS] [--store STORE]\n"
+    "\n"
+    "  --name NAME    what the count is kept under (default: the limit's canonical text)\n"
+    "  --rules FILE   with --rule: use that rule's limits, keys and store, as its server does\n"
+    "  --key KEY      whose count it is; repeat it for a key of several parts\n"
+    "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
+    "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
+    "  --cost N       (default: 1, or the rule's)\n";
+
+static bool read_duration(const char *option, int64_t *ns)
+{
+    penstock_error error;
+    return penstock_duration_parse(optarg, ns, &error) == PENSTOCK_OK ||
+           !cli_fail("%s: %s", option, error.message);
+}
+
+static bool read_option(struct limit_arguments *arguments, int option)
+{
+    switch (option) {
+    case 'n':
+        arguments->name = optarg;
+        return true;
+    case 'R':
+        arguments->rules_path = optarg;
+        return true;
+    case 'r':
+        arguments->rule = optarg;
+        return true;
+    case 's':
+        arguments->store = optarg;
+        return true;
+    case 'i':
+        arguments->ip = optarg;
+        return true;
+    case 'k':
+        if (arguments->key_count == KEY_PARTS_MAX || !*optarg)
+            return !cli_fail("a key has up to %d parts, and none may be empty", KEY_PARTS_MAX);
+        arguments->keys[arguments->key_count++] = text_of(optarg);
+        return true;
+    case 'c':
+        arguments->has_cost = true;
+        return text_to_u64(text_of(optarg), &arguments->cost) ||
+               !cli_fail("--cost is %s; use a whole number below 2^64", pk_quote(optarg).text);
+    case 'f':
+        return read_duration("--for", &arguments->ban_ns);
+    case 't':
+        arguments->timeout_ns = 0;
+        return !strcmp(optarg, "0") || !strcmp(optarg, "0s") ||
+               read_duration("--timeout", &arguments->timeout_ns);
+    default:
+        return false;
+    }
+}
+
+static bool are_valid(const struct limit_arguments *arguments, int operand_count,
+                      const char *command, unsigned extra_options)
+{
+    if (operand_count > 1)
+        return !cli_fail("%s takes one limit; put quotes round it%s", command,
+                         extra_options & OPTION_TIMEOUT ? ", and -- before a command" : "");
+    if (arguments->limit ? arguments->rules_path || arguments->rule
+                         : !arguments->rules_path || !arguments->rule || arguments->name)
+        return !cli_fail("%s needs either a limit, or --rules and --rule; see penstock %s --help",
+                         command, command);
+    if (arguments->ip && arguments->key_count)
+        return !cli_fail("give --key or --ip, not both");
+    if (extra_options & OPTION_FOR && !arguments->ban_ns)
+        return !cli_fail("%s needs --for, as in --for 15min", command);
+    if (extra_options & OPTION_FOR && arguments->store && store_is_private(arguments->store))
+        return !cli_fail(
+            "a ban in memory: would end with this command; use a store such as file:PATH");
+    return true;
+}
+
+bool limit_arguments_read(struct limit_arguments *arguments, int argc, char **argv,
+                          const char *usage, unsigned extra_options, int *exit_status)
+{
+    struct option options[10] = {
+        {"name", required_argument, NULL, 'n'},  {"rules", required_argument, NULL, 'R'},
+        {"rule", required_argument, NULL, 'r'},  {"key", required_argument, NULL, 'k'},
+        {"store", required_argument, NULL, 's'}, {"cost", required_argument, NULL, 'c'},
+        {"ip", required_argument, NULL, 'i'},    {"help", no_argument, NULL, 'h'},
+    };
+    if (extra_options)
+        options[COUNT_OF(options) - 2] =
+            extra_options & OPTION_FOR ? (struct option){"for", required_argument, NULL, 'f'}
+                                       : (struct option){"timeout", required_argument, NULL, 't'};
+    *arguments = (struct limit_arguments){.timeout_ns = PENSTOCK_FOREVER};
+    *exit_status = EXIT_ERROR;
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
+        if (option == 'h') {
+            cli_help(usage);
+            *exit_status = cli_help(common_help);
+            return false;
+        }
+        if (!read_option(arguments, option))
+            return false;
+    }
+    arguments->limit = optind < argc ? argv[optind] : NULL;
+    return are_valid(arguments, argc - optind, argv[0], extra_options);
+}

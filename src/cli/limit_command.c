@@ -1,0 +1,140 @@
+#include "cli/limit_command.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "cli/default_store.h"
+#include "rules/key.h"
+#include "rules/limiters.h"
+#include "rules/stores.h"
+
+static void add_check(struct limit_command *command, const struct limit_arguments *arguments,
+                      penstock_limiter *limiter, uint64_t cost)
+{
+    command->checks[command->count++] =
+        (penstock_check){.limiter = limiter,
+                         .key = command->key.bytes,
+                         .key_size = command->key.size,
+                         .cost = arguments->has_cost ? arguments->cost : cost,
+                         .ban_ns = arguments->ban_ns};
+}
+
+static const struct limit_set *build_key(struct limit_command *command,
+                                         const struct limit_arguments *arguments,
+                                         const struct ruleset *ruleset, const struct rule *rule)
+{
+    penstock_error error;
+    struct texts parts = {(struct text *)arguments->keys, arguments->key_count};
+    const struct limit_set *limit_set =
+        arguments->ip
+            ? key_from_address(ruleset, rule, text_of(arguments->ip), &command->key, &error)
+            : key_from_parts(ruleset, rule, parts, &command->key, &error);
+    if (!limit_set)
+        cli_fail("%s: %s", arguments->ip ? "--ip" : "--key", error.message);
+    return limit_set;
+}
+
+/* Builds the key as a rule keyed by `ip`, or by `caller` parts, would build it. */
+static bool build_key_without_rules(struct limit_command *command,
+                                    const struct limit_arguments *arguments)
+{
+    struct rule rule = {.name = "",
+                        .key_parts = arguments->ip ? 1 : arguments->key_count,
+                        .limit_sets = &(struct limit_set){0}};
+    for (size_t i = 0; i < rule.key_parts; i++)
+        rule.key[i].source = arguments->ip ? KEY_IP : KEY_CALLER;
+    return build_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
+                     &rule) != NULL;
+}
+
+static bool open_limit(struct limit_command *command, const struct limit_arguments *arguments)
+{
+    penstock_error error;
+    penstock_limit limit;
+    struct buffer url = {0};
+    if (penstock_limit_parse(arguments->limit, &limit, &error) != PENSTOCK_OK)
+        return !cli_fail("%s", error.message);
+    if (!build_key_without_rules(command, arguments))
+        return false;
+    bool has_url = arguments->store || default_store_url(&url);
+    penstock_options options = {.name = arguments->name};
+    if (has_url)
+        options.store = store_open(arguments->store ? arguments->store : buffer_string(&url),
+                                   STORE_FOR_COMMAND, &error);
+    if (options.store)
+        command->limiter = penstock_open(arguments->limit, &options, &error);
+    penstock_store_close(options.store);
+    buffer_free(&url);
+    if (!command->limiter)
+        return has_url && !cli_fail("%s", error.message);
+    add_check(command, arguments, command->limiter, 1);
+    return true;
+}
+
+static bool open_rule(struct limit_command *command, const struct limit_arguments *arguments)
+{
+    penstock_error error;
+    command->ruleset = cli_load_rules(arguments->rules_path, NULL, &error);
+    if (!command->ruleset)
+        return !cli_fail("%s", error.message);
+    struct rule *rule = (struct rule *)ruleset_find(command->ruleset, text_of(arguments->rule));
+    if (!rule)
+        return !cli_fail("%s has no rule %s", command->ruleset->path,
+                         pk_quote(arguments->rule).text);
+    if (!arguments->store && store_is_private(command->ruleset->store))
+        return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
+                         "give it a store such as file:PATH, or use the API",
+                         command->ruleset->path);
+    const struct limit_set *limit_set = build_key(command, arguments, command->ruleset, rule);
+    if (!limit_set)
+        return false;
+    if (arguments->ban_ns && !limit_set->count)
+        return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
+    penstock_store *store = store_open(
+        arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
+    bool opened = store && rule_open(rule, (penstock_options){.store = store}, &error);
+    penstock_store_close(store);
+    for (size_t i = 0; opened && i < limit_set->count; i++)
+        add_check(command, arguments, limit_set->limits[i].limiter, rule->cost);
+    return opened || !cli_fail("%s", error.message);
+}
+
+int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
+                      int (*action)(const struct limit_command *command))
+{
+    struct limit_arguments arguments;
+    int exit_status;
+    if (!limit_arguments_read(&arguments, argc, argv, usage, extra_options, &exit_status))
+        return exit_status;
+
+    struct limit_command command = {.timeout_ns = arguments.timeout_ns};
+    bool opened =
+        arguments.limit ? open_limit(&command, &arguments) : open_rule(&command, &arguments);
+    int status = !opened              ? EXIT_ERROR
+                 : command.key.failed ? cli_fail("out of memory")
+                                      : action(&command);
+    penstock_close(command.limiter);
+    ruleset_free(command.ruleset);
+    buffer_free(&command.key);
+    return status;
+}
+
+int limit_command_fail(const struct limit_command *command, penstock_status status)
+{
+    penstock_error error;
+    store_describe_failure(penstock_get_store(command->checks[0].limiter), status, &error);
+    return cli_fail("%s", error.message);
+}
+
+int limit_command_wait(const struct limit_command *command)
+{
+    if (!command->count)
+        return EXIT_DONE;
+    int64_t deadline_ns = later_by(penstock_now(command->checks[0].limiter), command->timeout_ns);
+    penstock_status status =
+        penstock_wait_until(command->checks, command->count, deadline_ns, NULL, NULL, NULL);
+    if (status == PENSTOCK_OK)
+        return EXIT_DONE;
+    limit_command_fail(command, status);
+    return status == PENSTOCK_TIMED_OUT || status == PENSTOCK_TOO_COSTLY ? EXIT_REFUSED
+                                                                         : EXIT_ERROR;
+}

@@ -1,0 +1,29 @@
+/* What take, peek, ban, reset, wait and pace share: turning a limit or a rule, a key and a store
+ * into checks. */
+#ifndef PENSTOCK_CLI_LIMIT_COMMAND_H
+#define PENSTOCK_CLI_LIMIT_COMMAND_H
+
+#include "cli/cli.h"
+#include "cli/limit_arguments.h"
+
+struct limit_command {
+    penstock_check checks[PENSTOCK_GROUP_MAX]; /* none for a key that is unlimited */
+    size_t count;
+    int64_t timeout_ns;
+
+    struct ruleset *ruleset;
+    penstock_limiter *limiter;
+    struct buffer key;
+};
+
+/* Reads the arguments, opens the store, and calls `action`. Returns the exit status. */
+int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
+                      int (*action)(const struct limit_command *command));
+
+/* Reports a failure of the store, and returns EXIT_ERROR. */
+int limit_command_fail(const struct limit_command *command, penstock_status status);
+
+/* Waits for the checks to pass. Returns the exit status. */
+int limit_command_wait(const struct limit_command *command);
+
+#endif

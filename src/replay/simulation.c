@@ -1,0 +1,201 @@
+#include "replay/simulation.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "replay/progress.h"
+
+/* A request that has arrived and is not yet decided. */
+struct pending_request {
+    struct hold hold; /* first, so that a pointer to it is also a pointer to this */
+    struct simulation *simulation;
+    atomic_bool is_woken;
+    struct evaluation evaluation;
+    struct key_holds *counted; /* while it counts toward the caps on held requests */
+};
+
+int64_t simulation_clock(void *simulation)
+{
+    return ((struct simulation *)simulation)->now_ns;
+}
+
+/* Redis's threads call this too, but only for the request that is being stepped. That one is not
+ * queued, so they never touch the queue. */
+static void wake(void *context)
+{
+    struct pending_request *pending = context;
+    pending->is_woken = true;
+    if (pending->hold.position && pending->simulation->now_ns < pending->hold.due_ns)
+        hold_queue_schedule(&pending->simulation->queue, &pending->hold,
+                            pending->simulation->now_ns);
+}
+
+static void record_decision(struct simulation *simulation, size_t index,
+                            const penstock_decision *decision)
+{
+    bool refused = decision->verdict != PENSTOCK_ALLOW;
+    simulation->outcome->denied += refused;
+    simulation->outcome->refused[index / 8] |= (uint8_t)(refused << index % 8);
+    if (simulation->decisions.out && !decision_printer_add(&simulation->decisions, index, decision))
+        simulation->status = PENSTOCK_NO_MEMORY;
+}
+
+static void record_evaluation(struct simulation *simulation, const struct pending_request *pending)
+{
+    const struct evaluation *evaluation = &pending->evaluation;
+    if (evaluation->status != PENSTOCK_OK) {
+        simulation->status = evaluation->status;
+        return;
+    }
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        struct rule_result *result =
+            &simulation->outcome->rule_results[matched->rule - simulation->ruleset->rules];
+        result->requests++;
+        result->denied += matched->decision.verdict != PENSTOCK_ALLOW;
+        result->held += matched->held;
+        result->bans += (matched->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
+    }
+    simulation->outcome->held += evaluation->was_held;
+    record_decision(simulation, pending->hold.request, &evaluation->decision);
+}
+
+/* Steps a request until it is decided or held, and returns whether it is decided. The log's time
+ * stands still while Redis is asked. */
+static bool step(struct pending_request *pending)
+{
+    struct simulation *simulation = pending->simulation;
+    /* Without `wait` nothing is held, and without a wake callback a step blocks for Redis. */
+    if (!simulation->has_waits)
+        return evaluation_step(&pending->evaluation);
+    for (;; usleep(20)) {
+        pending->is_woken = false;
+        bool done = hold_counts_step(&simulation->holds, simulation->ruleset, &pending->evaluation,
+                                     &pending->counted);
+        if (done || !evaluation_awaits_store(&pending->evaluation))
+            return done;
+    }
+}
+
+static void free_pending(struct pending_request *pending)
+{
+    if (!pending)
+        return;
+    hold_counts_leave(&pending->simulation->holds, &pending->counted);
+    evaluation_free(&pending->evaluation);
+    free(pending);
+}
+
+static void schedule(struct simulation *simulation, struct pending_request *pending)
+{
+    hold_queue_schedule(&simulation->queue, &pending->hold,
+                        pending->is_woken ? simulation->now_ns : pending->evaluation.due_ns);
+}
+
+/* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
+static void step_due_requests(struct simulation *simulation, int64_t until_ns)
+{
+    for (struct pending_request *pending;
+         (pending = (struct pending_request *)hold_queue_take_due(&simulation->queue, until_ns));) {
+        simulation->now_ns = max_i64(simulation->now_ns, pending->hold.due_ns);
+        if (simulation->now_ns == PENSTOCK_FOREVER)
+            evaluation_end_hold(&pending->evaluation);
+        if (!step(pending)) {
+            schedule(simulation, pending);
+            continue;
+        }
+        record_evaluation(simulation, pending);
+        free_pending(pending);
+    }
+}
+
+/* A key goes to the store as its number and a byte for the table that the number is from. That
+ * tells keys apart as well as their text would. */
+static void add_match(struct evaluation *evaluation, const struct ruleset *ruleset,
+                      struct logged_match match, uint32_t client, uint64_t cost)
+{
+    const struct rule *rule = &ruleset->rules[match.rule];
+    bool is_client = match.key == KEY_IS_CLIENT;
+    char key[sizeof(uint32_t) + 1] = {[sizeof(uint32_t)] = (char)!is_client};
+    memcpy(key, is_client ? &client : &match.key, sizeof(uint32_t));
+    size_t key_start = evaluation->keys.size;
+    buffer_add(&evaluation->keys, (struct text){key, sizeof key});
+    evaluation_add(
+        evaluation,
+        (struct matched_rule){.rule = rule,
+                              .limit_set = &rule->limit_sets[match.limit_set],
+                              .key_start = key_start,
+                              .cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX)});
+}
+
+static void begin_evaluation(const struct simulation *simulation,
+                             const struct logged_request *request, uint64_t cost,
+                             struct evaluation *evaluation)
+{
+    evaluation_begin(evaluation, PENSTOCK_TAKE, true);
+    struct logged_match match = {.key = KEY_IS_CLIENT};
+    if (!simulation->traffic->ruleset) {
+        add_match(evaluation, simulation->ruleset, match, request->client, cost);
+        return;
+    }
+    for (struct text matches = matches_of(simulation->traffic, request);
+         take_match(&matches, &match);)
+        add_match(evaluation, simulation->ruleset, match, request->client, cost);
+}
+
+static void arrive(struct simulation *simulation, size_t index)
+{
+    const struct logged_request *request = &simulation->traffic->requests.items[index];
+    struct request_details details = details_of(simulation->traffic, request);
+    simulation->now_ns = request->time_ns;
+    if (details.forbidden_by) {
+        simulation->outcome->rule_results[details.forbidden_by - 1].forbidden++;
+        record_decision(
+            simulation, index,
+            &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
+        return;
+    }
+    struct pending_request *pending = simulation->reusable =
+        simulation->reusable ? simulation->reusable : calloc(1, sizeof *pending);
+    if (pending)
+        pending->simulation = simulation;
+    if (!pending || !hold_queue_reserve(&simulation->queue)) {
+        simulation->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    pending->hold.request = index;
+    pending->evaluation.wake = simulation->has_waits ? wake : NULL;
+    pending->evaluation.context = pending;
+    begin_evaluation(simulation, request, details.cost, &pending->evaluation);
+    if (step(pending)) {
+        record_evaluation(simulation, pending);
+        return;
+    }
+    schedule(simulation, pending);
+    simulation->reusable = NULL;
+}
+
+penstock_status simulation_run(struct simulation *simulation,
+                               const volatile sig_atomic_t *interrupted)
+{
+    const struct traffic *traffic = simulation->traffic;
+    hold_counts_init(&simulation->holds);
+    for (size_t i = 0; i < simulation->ruleset->rule_count; i++)
+        simulation->has_waits = simulation->has_waits || simulation->ruleset->rules[i].wait_ns;
+    for (size_t i = 0;
+         i < traffic->requests.count && simulation->status == PENSTOCK_OK && !*interrupted; i++) {
+        if (i % PROGRESS_INTERVAL == 0 && !simulation->decisions.out)
+            progress_show("replaying", i, traffic->requests.count);
+        step_due_requests(simulation, traffic->requests.items[i].time_ns);
+        arrive(simulation, i);
+    }
+    step_due_requests(simulation, PENSTOCK_FOREVER);
+    progress_hide();
+    free_pending(simulation->reusable);
+    hold_queue_free(&simulation->queue);
+    hold_counts_destroy(&simulation->holds);
+    decision_printer_free(&simulation->decisions);
+    return simulation->status;
+}

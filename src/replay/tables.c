@@ -1,0 +1,53 @@
+#include "replay/tables.h"
+
+#include "replay/number_text.h"
+
+const struct report_table report_tables[] = {
+    {"suggestions",
+     "Suggested limits",
+     {{"untouched", "Clients untouched"},
+      {"limit", "Limit"},
+      {"denied", "Refused"},
+      {"clients_denied", "Clients refused"},
+      {"most_denied_clients", "Whose"}}},
+    {"comparison",
+     "The four algorithms",
+     {{"limit", "Limit"},
+      {"denied", "Refused"},
+      {"clients_denied", "Clients refused"},
+      {"most_in_a_period", "Most in a period"},
+      {"differences", "Differ from sliding log"}}},
+    {"rules",
+     "By rule",
+     {{"name", "Rule"},
+      {"mode", "Mode"},
+      {"requests", "Requests"},
+      {"denied", "Refused"},
+      {"held", "Held"},
+      {"bans", "Bans"},
+      {"limits", "Limits"}}},
+    {"most_denied_clients",
+     "Clients refused most",
+     {{"denied", "Refused"}, {"requests", "Requests"}, {"client", "Client"}}},
+    {"most_denied_paths",
+     "Paths refused most",
+     {{"denied", "Refused"}, {"requests", "Requests"}, {"path", "Path"}}},
+};
+
+bool report_cell(struct buffer *out, const json_t *record, const char *member)
+{
+    const json_t *value = json_object_get(record, member);
+    buffer_clear(out);
+    buffer_add(out,
+               text_of(json_is_integer(value) ? format_count(report_number(record, member)).text
+                                              : report_string(record, member)));
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *item = json_array_get(value, i);
+        if (json_is_string(item))
+            buffer_printf(out, "%s%s", i ? ", " : "", json_string_value(item));
+        else
+            buffer_printf(out, "%s%s (%s)", i ? ", " : "", report_string(item, "client"),
+                          format_count(report_number(item, "denied")).text);
+    }
+    return json_is_integer(value);
+}

@@ -1,0 +1,103 @@
+#include "replay/warnings.h"
+
+#include "base/numbers.h"
+#include "replay/number_text.h"
+
+enum {
+    MANY_SKIPPED_PERCENT = 5,
+    COARSE_BELOW_SECONDS = 5,
+    MAIN_CLIENT_REQUESTS = 1000,
+    MAIN_CLIENT_PERCENT = 95,
+};
+
+static json_t *skipped_lines_warning(const struct traffic *traffic)
+{
+    uint64_t lines = traffic->skipped + traffic->requests.count;
+    struct text sample = buffer_text(&traffic->first_skipped);
+    if (traffic->skipped * 100 <= lines * MANY_SKIPPED_PERCENT)
+        return NULL;
+    return json_sprintf("%s of %s lines (%s) could not be read. If the log has a format of its "
+                        "own, give it with --format. The first was: %.*s",
+                        format_count(traffic->skipped).text, format_count(lines).text,
+                        format_percent(traffic->skipped, lines).text, (int)sample.size,
+                        sample.bytes);
+}
+
+/* With whole-second times, all of a second's requests seem to arrive at once. That matters to a
+ * limit whose capacity is only a few seconds' worth. */
+static void warn_of_coarse_times(json_t *warnings, const struct limit_set *limit_set)
+{
+    for (size_t i = 0; i < limit_set->count; i++) {
+        const penstock_limit *limit = &limit_set->limits[i].limit;
+        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+        if ((uint128)limit->capacity * (uint64_t)limit->period_ns <
+            (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
+            json_array_append_new(warnings,
+                                  json_sprintf("The log's times are whole seconds, which is too "
+                                               "coarse to judge %s well. In nginx, log $msec.",
+                                               penstock_limit_format(limit, text)));
+    }
+}
+
+static void warn_of_missing_field(json_t *warnings, const struct traffic *traffic,
+                                  const struct missing_field *field, const char *what,
+                                  const char *name)
+{
+    if (field->requests)
+        json_array_append_new(
+            warnings,
+            json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.", what,
+                         name, format_percent(field->requests, traffic->requests.count).text,
+                         field->description, (int)field->header_name.size,
+                         field->header_name.bytes));
+}
+
+static bool has_one_main_client(const struct traffic *traffic)
+{
+    size_t its_requests = 0;
+    uint32_t client = 0;
+    for (size_t i = 0, lead = 0; i < traffic->requests.count;
+         i++) { /* Boyer and Moore's majority vote */
+        client = lead ? client : traffic->requests.items[i].client;
+        lead += traffic->requests.items[i].client == client ? 1 : SIZE_MAX;
+    }
+    for (size_t i = 0; i < traffic->requests.count; i++)
+        its_requests += traffic->requests.items[i].client == client;
+    return its_requests >= MAIN_CLIENT_REQUESTS &&
+           its_requests * 100 >= traffic->requests.count * MAIN_CLIENT_PERCENT;
+}
+
+json_t *replay_warnings(const struct traffic *traffic, const struct ruleset *ruleset,
+                        const struct outcome *outcome)
+{
+    json_t *warnings = json_array();
+    json_array_append_new(warnings, skipped_lines_warning(traffic));
+    if (outcome && outcome->inexact)
+        json_array_append_new(warnings, json_string("The store ran out of room or failed, so some "
+                                                    "decisions may differ from the limit's."));
+    if (traffic->has_log_lines && has_one_main_client(traffic))
+        json_array_append_new(
+            warnings, json_string("One client made nearly all of the requests. If it is a proxy, "
+                                  "log X-Forwarded-For, and see --format and --trust."));
+    if (outcome && outcome->denied && traffic->paths.count == PATHS_MAX)
+        json_array_append_new(
+            warnings, json_sprintf("Only the log's first %s distinct paths are reported on.",
+                                   format_count(PATHS_MAX).text));
+    warn_of_missing_field(warnings, traffic, &traffic->missing.client_header,
+                          "The file's client_header", "");
+    for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        if (traffic->ruleset) {
+            warn_of_missing_field(warnings, traffic, &traffic->missing.rules[i].match_or_key,
+                                  "Rule ", rule->name);
+            warn_of_missing_field(warnings, traffic, &traffic->missing.rules[i].unless,
+                                  "Part of the unless of rule ", rule->name);
+        }
+        if (!traffic->has_subsecond_times && rule_was_evaluated(traffic, i))
+            warn_of_coarse_times(warnings, rule->limit_sets);
+    }
+
+    warn_of_missing_field(warnings, traffic, &traffic->missing.file_unless,
+                          "Part of the file's unless", "");
+    return warnings;
+}
