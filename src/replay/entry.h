@@ -32,9 +32,9 @@ struct entry {
     struct buffer unescaped;
     json_t *json;
 
-    /* The time on the previous common-format line, which the next line usually repeats. */
-    char last_time[32];
-    int64_t last_time_ns;
+    /* The minute of the previous common-format line, which the next line usually shares. */
+    char last_minute[32]; /* its time as text, with 00 for the seconds; empty if there is none */
+    int64_t last_minute_ns;
 };
 
 /* Resets the entry for a new line. */

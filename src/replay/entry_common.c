@@ -136,19 +136,31 @@ static bool find_time(struct text line, size_t *open, size_t *close)
     }
 }
 
+/* Parsing a date is slow. So a time in the usual layout is parsed only if its minute is new. */
 static bool read_time(struct text text, struct entry *entry)
 {
-    const size_t size = strlen("25/Dec/2026:19:30:00 +0000");
-    if (text.size != size)
+    enum {
+        SIZE = sizeof "25/Dec/2026:19:30:00 +0000" - 1,
+        SECONDS_AT = sizeof "25/Dec/2026:19:30:" - 1,
+        ZONE_AT = SECONDS_AT + 2,
+    };
+    const char *time = text.bytes;
+    if (text.size != SIZE || time[SECONDS_AT] < '0' || time[SECONDS_AT] > '5' ||
+        time[SECONDS_AT + 1] < '0' || time[SECONDS_AT + 1] > '9')
         return timestamp_from_common(text, &entry->time_ns);
-    if (!entry->last_time[0] || memcmp(text.bytes, entry->last_time, size) != 0) {
-        entry->last_time[0] = '\0';
-        if (!timestamp_from_common(text, &entry->last_time_ns))
+    char *minute = entry->last_minute;
+    if (!minute[0] || memcmp(time, minute, SECONDS_AT) != 0 ||
+        memcmp(time + ZONE_AT, minute + ZONE_AT, SIZE - ZONE_AT) != 0) {
+        memcpy(minute, time, SIZE);
+        minute[SECONDS_AT] = minute[SECONDS_AT + 1] = '0';
+        if (!timestamp_from_common((struct text){minute, SIZE}, &entry->last_minute_ns)) {
+            minute[0] = '\0';
             return false;
-        memcpy(entry->last_time, text.bytes, size);
+        }
     }
-    entry->time_ns = entry->last_time_ns;
-    return true;
+    int64_t seconds = (time[SECONDS_AT] - '0') * 10 + (time[SECONDS_AT + 1] - '0');
+    return !__builtin_add_overflow(entry->last_minute_ns, seconds * PENSTOCK_SECOND,
+                                   &entry->time_ns);
 }
 
 const char *entry_from_common(struct text line, struct entry *entry)

@@ -113,36 +113,35 @@ static void step_due_requests(struct simulation *simulation, int64_t until_ns)
 
 /* A key goes to the store as its number and a byte for the table that the number is from. That
  * tells keys apart as well as their text would. */
-static void add_match(struct evaluation *evaluation, const struct ruleset *ruleset,
+static void add_match(struct simulation *simulation, struct evaluation *evaluation,
                       struct logged_match match, uint32_t client, uint64_t cost)
 {
-    const struct rule *rule = &ruleset->rules[match.rule];
+    const struct rule *rule = &simulation->ruleset->rules[match.rule];
+    struct matched_rule *matched = &simulation->matched;
+    matched->rule = rule;
+    matched->limit_set = &rule->limit_sets[match.limit_set];
+    matched->key_start = evaluation->keys.size;
+    matched->cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX);
+
     bool is_client = match.key == KEY_IS_CLIENT;
     char key[sizeof(uint32_t) + 1] = {[sizeof(uint32_t)] = (char)!is_client};
     memcpy(key, is_client ? &client : &match.key, sizeof(uint32_t));
-    size_t key_start = evaluation->keys.size;
     buffer_add(&evaluation->keys, (struct text){key, sizeof key});
-    evaluation_add(
-        evaluation,
-        (struct matched_rule){.rule = rule,
-                              .limit_set = &rule->limit_sets[match.limit_set],
-                              .key_start = key_start,
-                              .cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX)});
+    evaluation_add(evaluation, *matched);
 }
 
-static void begin_evaluation(const struct simulation *simulation,
-                             const struct logged_request *request, uint64_t cost,
-                             struct evaluation *evaluation)
+static void begin_evaluation(struct simulation *simulation, const struct logged_request *request,
+                             uint64_t cost, struct evaluation *evaluation)
 {
     evaluation_begin(evaluation, PENSTOCK_TAKE, true);
     struct logged_match match = {.key = KEY_IS_CLIENT};
     if (!simulation->traffic->ruleset) {
-        add_match(evaluation, simulation->ruleset, match, request->client, cost);
+        add_match(simulation, evaluation, match, request->client, cost);
         return;
     }
     for (struct text matches = matches_of(simulation->traffic, request);
          take_match(&matches, &match);)
-        add_match(evaluation, simulation->ruleset, match, request->client, cost);
+        add_match(simulation, evaluation, match, request->client, cost);
 }
 
 static void arrive(struct simulation *simulation, size_t index)
