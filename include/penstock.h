@@ -108,6 +108,14 @@ penstock_status penstock_duration_parse(const char *text, int64_t *duration_ns,
                                         penstock_error *error);
 char *penstock_duration_format(int64_t duration_ns, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
 
+/* Writes a limit in plain words, such as "100 every 1min, up to 20 at once". Returns `text`. The
+ * wording is for people, and may change. */
+char *penstock_limit_describe(const penstock_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+
+/* Says how a valid limit is likely to surprise its user, and what to use instead. Returns a static
+ * string, or NULL if there is nothing to say. */
+const char *penstock_limit_warning(const penstock_limit *limit);
+
 /* The name that a limit's text gives the algorithm, such as "sliding-log". */
 const char *penstock_algorithm_name(penstock_algorithm algorithm);
 

@@ -46,6 +46,10 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_set_limits*, *penstock_store_make_room*
 	Change many limits at once, and make room for a new set of them.
 
+*penstock_limit_describe*, *penstock_limit_warning*
+	A limit in plain words, and how it may surprise its user, as *penstock check*
+	prints them.
+
 # RETURN VALUE
 
 A call's *penstock_status* says whether it worked, and its *penstock_decision*

@@ -53,6 +53,7 @@ static inline struct fixed_window fixed_window_refund(const struct rate *rate,
 
 static const struct algorithm_traits fixed_window_traits = {
     .spellings = {"fixed-window", "fixed-windows"},
+    .period_phrase = "in each fixed window of",
     .longest_wait_ns = one_period_ns,
     .shortest_wait_ns = whole_periods_ns,
 };

@@ -92,8 +92,18 @@ static inline int64_t sliding_counter_shortest_wait_ns(const penstock_limit *lim
     return whole_periods_ns(limit, sub_floored(cost, limit->count));
 }
 
+/* From a count of 10 up, the one that is lost is too small a share to warn of. */
+static inline const char *sliding_counter_warning(const penstock_limit *limit)
+{
+    return limit->count && limit->count < 10
+               ? "a steady client gets one less than the count; use sliding-log"
+               : NULL;
+}
+
 static const struct algorithm_traits sliding_counter_traits = {
     .spellings = {"sliding-counter", "sliding-counters"},
+    .period_phrase = "or so in any",
+    .warning = sliding_counter_warning,
     .longest_wait_ns = sliding_counter_longest_wait_ns,
     .shortest_wait_ns = sliding_counter_shortest_wait_ns,
 };

@@ -133,6 +133,7 @@ static inline uint64_t sliding_log_wait(const struct rate *rate, const struct sl
 
 static const struct algorithm_traits sliding_log_traits = {
     .spellings = {"sliding-log", "sliding-logs", "sliding-window", "sliding-windows"},
+    .period_phrase = "in any",
     .longest_wait_ns = one_period_ns,
     .shortest_wait_ns = whole_periods_ns,
 };

@@ -140,6 +140,7 @@ static inline int64_t token_bucket_shortest_wait_ns(const penstock_limit *limit,
 
 static const struct algorithm_traits token_bucket_traits = {
     .spellings = {"token-bucket", "token-buckets"},
+    .period_phrase = "every",
     .check_burst = token_bucket_check_burst,
     .state_depends_on_count = true,
     .longest_wait_ns = token_bucket_longest_wait_ns,

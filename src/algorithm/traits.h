@@ -9,6 +9,12 @@ struct algorithm_traits {
     /* Its names in a limit's text, ending with NULL. The first is the canonical one. */
     const char *spellings[6];
 
+    /* What goes between the count and the period in plain words: 5 "in any" 1min. */
+    const char *period_phrase;
+
+    /* Returns how a valid limit is likely to surprise its user, or NULL. May itself be NULL. */
+    const char *(*warning)(const penstock_limit *limit);
+
     /* Returns what is wrong with a limit's burst, or NULL if nothing is. An algorithm that takes no
      * burst leaves this member NULL. */
     const char *(*check_burst)(const penstock_limit *limit);

@@ -371,3 +371,26 @@ char *penstock_limit_format(const penstock_limit *limit, char text[PENSTOCK_LIMI
                  penstock_duration_format(limit->ban_ns, duration));
     return text;
 }
+
+char *penstock_limit_describe(const penstock_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE])
+{
+    const struct algorithm_traits *traits = limit ? pk_algorithm_traits(limit->algorithm) : NULL;
+    if (!traits || !text)
+        return NULL;
+    char duration[PENSTOCK_LIMIT_TEXT_SIZE], burst[48] = "", ban[48] = "";
+    if (takes_burst(limit->algorithm))
+        snprintf(burst, sizeof burst, ", up to %" PRIu64 " at once", limit->capacity);
+    if (limit->ban_ns)
+        snprintf(ban, sizeof ban, ", then a ban of %.20s",
+                 penstock_duration_format(limit->ban_ns, duration));
+    int length = snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "%" PRIu64 " %s %.20s%s%s", limit->count,
+                          traits->period_phrase,
+                          penstock_duration_format(limit->period_ns, duration), burst, ban);
+    return length < PENSTOCK_LIMIT_TEXT_SIZE ? text : NULL;
+}
+
+const char *penstock_limit_warning(const penstock_limit *limit)
+{
+    const struct algorithm_traits *traits = limit ? pk_algorithm_traits(limit->algorithm) : NULL;
+    return traits && traits->warning ? traits->warning(limit) : NULL;
+}

@@ -12,6 +12,14 @@ enum {
     CLIENTS_SHOWN = 3
 };
 
+static const penstock_algorithm compared[] = {PENSTOCK_TOKEN_BUCKET, PENSTOCK_FIXED_WINDOW,
+                                              PENSTOCK_SLIDING_LOG, PENSTOCK_SLIDING_COUNTER};
+
+/* The index in `compared` of the exact one, which the others are measured against. */
+enum {
+    REFERENCE = 2
+};
+
 static bool add_algorithm(json_t *list, const struct traffic *traffic, const penstock_limit *limit,
                           const struct outcome *outcome, const struct outcome *exact)
 {
@@ -34,19 +42,19 @@ static bool add_algorithm(json_t *list, const struct traffic *traffic, const pen
 bool report_add_comparison(json_t *report, const struct traffic *traffic,
                            const penstock_limit *limit, penstock_error *error)
 {
-    struct outcome outcomes[4] = {0};
-    penstock_limit limits[4];
+    struct outcome outcomes[COUNT_OF(compared)] = {0};
+    penstock_limit limits[COUNT_OF(compared)];
     json_t *list = json_array();
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(limits); i++) {
-        limits[i] = (penstock_limit){(penstock_algorithm)i, limit->count, limit->period_ns,
-                                     .capacity = i == PENSTOCK_TOKEN_BUCKET ? limit->capacity
-                                                                            : limit->count};
+        /* A burst belongs to the algorithm that it was given for. */
+        uint64_t capacity = compared[i] == limit->algorithm ? limit->capacity : limit->count;
+        limits[i] =
+            (penstock_limit){compared[i], limit->count, limit->period_ns, .capacity = capacity};
         ok = run_limit(traffic, &limits[i], &outcomes[i], error);
     }
     for (size_t i = 0; ok && i < COUNT_OF(limits); i++)
-        ok = add_algorithm(list, traffic, &limits[i], &outcomes[i],
-                           &outcomes[PENSTOCK_SLIDING_LOG]) ||
+        ok = add_algorithm(list, traffic, &limits[i], &outcomes[i], &outcomes[REFERENCE]) ||
              !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         outcome_free(&outcomes[i]);

@@ -19,33 +19,41 @@ static void interrupt(int number)
     interrupted = number;
 }
 
-/* A store of this size holds every key at once. Only what is used of it takes memory. */
+/* A size at which a memory store evicts nothing. It allows for the algorithm that needs most, which
+ * keeps an entry for each request. That costs only address space, because the store's pages take no
+ * memory until they are used. */
+static uint64_t ample_store_bytes(const struct traffic *traffic, const struct ruleset *ruleset)
+{
+    enum {
+        BASE_BYTES = 4 << 20,
+        BYTES_PER_LIMIT = 8192,
+        BYTES_PER_STATE = 400,
+        BYTES_PER_TAKE = 24,
+    };
+    uint64_t limits = 0, limits_per_key = 0;
+    for (size_t r = 0; r < ruleset->rule_count; r++) {
+        const struct rule *rule = &ruleset->rules[r];
+        uint64_t largest_set = 0; /* A key has only one of a rule's limit sets. */
+        for (size_t s = 0; s < rule->limit_set_count; s++) {
+            limits += rule->limit_sets[s].count;
+            largest_set = max_u64(largest_set, rule->limit_sets[s].count);
+        }
+        limits_per_key += largest_set;
+    }
+    uint64_t keys = (uint64_t)traffic->clients.count + traffic->keys.count;
+    uint64_t takes = traffic->requests.count * min_u64(limits_per_key, PENSTOCK_GROUP_MAX);
+    uint64_t states = min_u64(keys * limits_per_key, takes);
+    return min_u64(BASE_BYTES + limits * BYTES_PER_LIMIT + states * BYTES_PER_STATE +
+                       takes * BYTES_PER_TAKE,
+                   UINT64_C(16) << 30);
+}
+
 static penstock_store *open_store(const struct traffic *traffic, const struct ruleset *ruleset,
                                   const char *url, penstock_error *error)
 {
-    uint64_t limits = 0, slots = 0, logs = 0; /* A key has only one of a rule's allowances. */
-    for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
-         rule++) {
-        uint64_t most_slots = 0, most_logs = 0;
-        for (const struct limit_set *set = rule->limit_sets;
-             set < rule->limit_sets + rule->limit_set_count; set++) {
-            uint64_t its_logs = 0;
-            for (size_t i = 0; i < set->count; i++)
-                its_logs += set->limits[i].limit.algorithm == PENSTOCK_SLIDING_LOG;
-            limits += set->count;
-            most_slots = max_u64(most_slots, set->count);
-            most_logs = max_u64(most_logs, its_logs);
-        }
-        slots += most_slots;
-        logs += most_logs;
-    }
-    uint64_t keys = min_u64(((uint64_t)traffic->clients.count + traffic->keys.count) * slots,
-                            traffic->requests.count * min_u64(slots, PENSTOCK_GROUP_MAX));
-    uint64_t size = (4 << 20) + limits * 8192 + keys * (logs ? 400 : 150) +
-                    traffic->requests.count * min_u64(logs, PENSTOCK_GROUP_MAX) * 24;
     char memory_url[64];
     snprintf(memory_url, sizeof memory_url, "memory:?size=%" PRIu64,
-             min_u64(size, UINT64_C(16) << 30));
+             ample_store_bytes(traffic, ruleset));
     return store_open(url ? url : memory_url, STORE_FOR_COMMAND, error);
 }
 

@@ -56,41 +56,28 @@ static void add_unless(struct buffer *out, const char *before, const struct matc
     }
 }
 
-static void add_limit(struct buffer *out, const penstock_limit *limit)
-{
-    static const char *const spans[] = {[PENSTOCK_TOKEN_BUCKET] = " every ",
-                                        [PENSTOCK_FIXED_WINDOW] = " in each fixed window of ",
-                                        [PENSTOCK_SLIDING_LOG] = " in any ",
-                                        [PENSTOCK_SLIDING_COUNTER] = " or so in any "};
-    buffer_add_number(out, limit->count);
-    add_duration(out, spans[limit->algorithm], limit->period_ns, "");
-    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
-        buffer_printf(out, ", up to %" PRIu64 " at once", limit->capacity);
-    if (limit->ban_ns)
-        add_duration(out, ", then a ban of ", limit->ban_ns, "");
-}
-
 static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
 {
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
     for (size_t i = 0; i < limit_set->count; i++) {
         buffer_add(out, i ? TEXT("; and ") : TEXT(""));
-        add_limit(out, &limit_set->limits[i].limit);
+        buffer_add(out, text_of(penstock_limit_describe(&limit_set->limits[i].limit, text)));
     }
     buffer_add(out, limit_set->count ? TEXT(".\n") : TEXT("no limit.\n"));
 }
 
 static void add_key(struct buffer *out, const struct rule *rule)
 {
-    static const char *const words[] = {[KEY_IP] = "client address",
-                                        [KEY_HEADER] = "value of the header ",
-                                        [KEY_COOKIE] = "value of the cookie ",
-                                        [KEY_QUERY] = "value of the query parameter ",
-                                        [KEY_HOST] = "host",
-                                        [KEY_PATH] = "path",
-                                        [KEY_CALLER] = "key that the caller gives"};
+    static const char *const descriptions[] = {[KEY_IP] = "client address",
+                                               [KEY_HEADER] = "value of the header ",
+                                               [KEY_COOKIE] = "value of the cookie ",
+                                               [KEY_QUERY] = "value of the query parameter ",
+                                               [KEY_HOST] = "host",
+                                               [KEY_PATH] = "path",
+                                               [KEY_CALLER] = "key that the caller gives"};
     buffer_add(out, rule->key_parts ? TEXT("  For each ") : TEXT("  For all clients together"));
     for (size_t i = 0; i < rule->key_parts; i++) {
-        buffer_printf(out, "%s%s", i ? " and " : "", words[rule->key[i].source]);
+        buffer_printf(out, "%s%s", i ? " and " : "", descriptions[rule->key[i].source]);
         buffer_add_printable(out, rule->key[i].name);
     }
     buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));

@@ -8,15 +8,15 @@
 /* The shipped proxy configurations give up on a check after this long, and let the request in. */
 #define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
 
-struct warner {
+struct checker {
     const struct ruleset *ruleset;
     void (*warn)(void *context, const char *line);
     void *context;
     struct coverage *coverage;
 };
 
-__attribute__((format(printf, 3, 4))) static void say(const struct warner *warner, unsigned line,
-                                                      const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void
+add_warning(const struct checker *checker, unsigned line, const char *format, ...)
 {
     char cause[400];
     va_list arguments;
@@ -24,26 +24,27 @@ __attribute__((format(printf, 3, 4))) static void say(const struct warner *warne
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     struct buffer text = {0};
-    if (warner->ruleset->path && line)
-        buffer_printf(&text, "%s:%u: ", warner->ruleset->path, line);
+    if (checker->ruleset->path && line)
+        buffer_printf(&text, "%s:%u: ", checker->ruleset->path, line);
     buffer_printf(&text, "warning: %s", cause);
-    warner->warn(warner->context, buffer_string(&text));
+    checker->warn(checker->context, buffer_string(&text));
     buffer_free(&text);
 }
 
-static void check_unless(const struct warner *warner, unsigned line, const struct matches *unless)
+static void check_unless(const struct checker *checker, unsigned line, const struct matches *unless)
 {
     for (size_t i = 0; i < unless->count; i++) {
         const struct match *match = &unless->items[i];
         if (match->header_count && !match->networks.count && !match->methods.count &&
             !match->paths.count)
-            say(warner, line,
+            add_warning(
+                checker, line,
                 "any client that sends the header %s is exempt, unless its value is a secret",
                 match->headers[0].name.bytes);
     }
 }
 
-static void check_limit_set(const struct warner *warner, const struct rule *rule,
+static void check_limit_set(const struct checker *checker, const struct rule *rule,
                             const struct limit_set *limit_set)
 {
     const struct limit_set *own = rule->limit_sets;
@@ -53,39 +54,41 @@ static void check_limit_set(const struct warner *warner, const struct rule *rule
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         penstock_limit_format(limit, text);
         if (limit->count && rule->cost > limit->capacity)
-            say(warner, limit_set->line, "rule %s costs more than %s can ever allow", rule->name,
-                text);
-        if (limit->algorithm == PENSTOCK_SLIDING_COUNTER && limit->count && limit->count < 10)
-            say(warner, limit_set->line,
-                "under %s a steady client gets one less than the count; use sliding-log", text);
+            add_warning(checker, limit_set->line, "rule %s costs more than %s can ever allow",
+                        rule->name, text);
+        const char *warning = penstock_limit_warning(limit);
+        if (warning)
+            add_warning(checker, limit_set->line, "under %s %s", text, warning);
         for (size_t j = 0; j < own->count; j++)
             shares_a_count = shares_a_count || limits_share_state(limit, &own->limits[j].limit);
-        const struct rule *namesake = ruleset_find(warner->ruleset, limit_set->limits[i].policy);
-        if (namesake && namesake != rule)
-            say(warner, limit_set->line,
+        const struct rule *same_name = ruleset_find(checker->ruleset, limit_set->limits[i].policy);
+        if (same_name && same_name != rule)
+            add_warning(
+                checker, limit_set->line,
                 "the RateLimit fields call %s of rule %s by the name of rule %s; rename that one",
-                text, rule->name, namesake->name);
+                text, rule->name, same_name->name);
     }
     if (!shares_a_count)
-        say(warner, limit_set->line,
-            "this override has another algorithm or period than rule %s, so a key that changes "
-            "plan "
-            "starts afresh",
-            rule->name);
+        add_warning(checker, limit_set->line,
+                    "this override has another algorithm or period than rule %s, so a key that "
+                    "changes plan starts afresh",
+                    rule->name);
 }
 
-static void check_coverage(const struct warner *warner, const struct rule *rule)
+static void check_coverage(const struct checker *checker, const struct rule *rule)
 {
-    switch (coverage_of(warner->coverage, &rule->match)) {
+    switch (coverage_of(checker->coverage, &rule->match)) {
     case COVERED:
         break;
     case NOT_COVERED:
-        say(warner, rule->line,
+        add_warning(
+            checker, rule->line,
             "a client can dodge rule %s by inventing keys; add a rule by ip for the same requests",
             rule->name);
         break;
     case COVERAGE_UNKNOWN:
-        say(warner, rule->line,
+        add_warning(
+            checker, rule->line,
             "there are too many patterns to tell whether a rule by ip covers rule %s; without one, "
             "a client can dodge it by inventing keys",
             rule->name);
@@ -101,66 +104,70 @@ static bool names_a_scheme(const struct header_match *header)
     return false;
 }
 
-static void check_spellings(const struct warner *warner, const struct rule *rule)
+static void check_spellings(const struct checker *checker, const struct rule *rule)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
         if (rule->key[i].source == KEY_HEADER && is_authorization(rule->key[i].name))
-            say(warner, rule->line,
+            add_warning(
+                checker, rule->line,
                 "rule %s reads Bearer and Basic in any spelling, but other schemes are compared "
                 "exactly, so each spelling of those has its own quota",
                 rule->name);
     for (size_t i = 0; i < rule->match.header_count; i++)
         if (names_a_scheme(&rule->match.headers[i]))
-            say(warner, rule->line,
-                "rule %s matches %s exactly, so another spelling of the scheme escapes it; start "
-                "the "
-                "value with * in place of the scheme",
-                rule->name, rule->match.headers[i].name.bytes);
+            add_warning(checker, rule->line,
+                        "rule %s matches %s exactly, so another spelling of the scheme escapes it; "
+                        "start the value with * in place of the scheme",
+                        rule->name, rule->match.headers[i].name.bytes);
     if (rule->ignore_case && !rule_has_client_chosen_part(rule) && !rule_has_part(rule, KEY_CALLER))
-        say(warner, rule->line,
+        add_warning(
+            checker, rule->line,
             "ignore_case does nothing in rule %s; it is for header, cookie, query and caller keys",
             rule->name);
 }
 
-static void check_rule(const struct warner *warner, const struct rule *rule)
+static void check_rule(const struct checker *checker, const struct rule *rule)
 {
     const struct match *match = &rule->match;
     if (rule_has_part(rule, KEY_CALLER)) {
         if (rule->wait_ns || rule->unless.count || match->paths.count || match->methods.count ||
             match->hosts.count || match->networks.count || match->header_count)
-            say(warner, rule->line,
-                "rule %s is for the API only, which ignores match, unless and wait", rule->name);
+            add_warning(checker, rule->line,
+                        "rule %s is for the API only, which ignores match, unless and wait",
+                        rule->name);
     } else if (rule_has_client_chosen_part(rule)) {
-        check_coverage(warner, rule);
+        check_coverage(checker, rule);
     }
-    check_spellings(warner, rule);
+    check_spellings(checker, rule);
     if (rule->wait_ns >= PROXY_TIMEOUT_NS)
-        say(warner, rule->line,
+        add_warning(
+            checker, rule->line,
             "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "
             "for dead and lets requests in",
             rule->name);
-    check_unless(warner, rule->line, &rule->unless);
+    check_unless(checker, rule->line, &rule->unless);
     for (size_t i = 0; i < rule->limit_set_count; i++)
-        check_limit_set(warner, rule, &rule->limit_sets[i]);
+        check_limit_set(checker, rule, &rule->limit_sets[i]);
 }
 
 void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
                   void *context)
 {
     struct coverage coverage;
-    struct warner warner = {ruleset, warn, context, &coverage};
+    struct checker checker = {ruleset, warn, context, &coverage};
     for (uint32_t i = 0; i < ruleset->warnings.count; i++)
         warn(context, string_table_text(&ruleset->warnings, i).bytes);
     for (size_t i = 0; i < ruleset->trusted.count; i++) {
         const struct network *network = &ruleset->trusted.items[i];
         if (network->bits == (address_is_ipv4(&network->base) ? 96 : 0))
-            say(&warner, 0, "every address is a trusted proxy, so a client can claim to be anyone");
+            add_warning(&checker, 0,
+                        "every address is a trusted proxy, so a client can claim to be anyone");
     }
     if (!ruleset->rule_count)
-        say(&warner, 0, "there are no rules, so every request is allowed");
-    check_unless(&warner, 0, &ruleset->unless);
+        add_warning(&checker, 0, "there are no rules, so every request is allowed");
+    check_unless(&checker, 0, &ruleset->unless);
     coverage_begin(&coverage, ruleset);
     for (size_t i = 0; i < ruleset->rule_count; i++)
-        check_rule(&warner, &ruleset->rules[i]);
+        check_rule(&checker, &ruleset->rules[i]);
     coverage_free(&coverage);
 }

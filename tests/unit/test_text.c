@@ -32,6 +32,45 @@ TEST(every_spelling_has_one_canonical_text)
     }
 }
 
+TEST(a_limit_in_plain_words)
+{
+    static const char *const cases[][2] = {
+        {"100/min", "100 every 1min, up to 100 at once"},
+        {"100/min burst 20 ban 1h", "100 every 1min, up to 20 at once, then a ban of 1h"},
+        {"5/15min fixed-window", "5 in each fixed window of 15min"},
+        {"5/s sliding-log", "5 in any 1s"},
+        {"50/d sliding-counter", "50 or so in any 1d"},
+        /* The longest that there is. */
+        {"1000000000000/31622399999ms ban 31622399999ms",
+         "1000000000000 every 31622399999ms, up to 1000000000000 at once, then a ban of "
+         "31622399999ms"},
+    };
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        penstock_limit limit;
+        assert_ok(penstock_limit_parse(cases[i][0], &limit, NULL));
+        assert_string_equal(penstock_limit_describe(&limit, text), cases[i][1]);
+    }
+    assert_null(penstock_limit_describe(NULL, text));
+    assert_null(
+        penstock_limit_describe(&(penstock_limit){.algorithm = (penstock_algorithm)99}, text));
+}
+
+TEST(only_a_small_sliding_counter_has_a_warning)
+{
+    static const char *const unsurprising[] = {"10/s sliding-counter", "0/s sliding-counter", "9/s",
+                                               "9/s fixed-window", "9/s sliding-log"};
+    penstock_limit limit;
+    for (size_t i = 0; i < COUNT_OF(unsurprising); i++) {
+        assert_ok(penstock_limit_parse(unsurprising[i], &limit, NULL));
+        assert_null(penstock_limit_warning(&limit));
+    }
+    assert_ok(penstock_limit_parse("9/s sliding-counter", &limit, NULL));
+    assert_string_equal(penstock_limit_warning(&limit),
+                        "a steady client gets one less than the count; use sliding-log");
+    assert_null(penstock_limit_warning(NULL));
+}
+
 TEST(a_wrong_limit_is_quoted_with_cause_and_cure)
 {
     static const char *const cases[][2] = {
@@ -160,6 +199,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_has_one_canonical_text),
+        cmocka_unit_test(a_limit_in_plain_words),
+        cmocka_unit_test(only_a_small_sliding_counter_has_a_warning),
         cmocka_unit_test(a_wrong_limit_is_quoted_with_cause_and_cure),
         cmocka_unit_test(a_message_stays_one_line_and_keeps_its_cause),
         cmocka_unit_test(durations),
