@@ -1,4 +1,4 @@
-/* Prints how one key stands under every rule, on a clock of its own that keeps the store's contents
+/* Prints one key's decision under every rule, on a clock of its own that keeps the store's contents
  * from ever expiring. With "fill", it first makes the takes that a release's fixtures hold.
  *
  *     fixture RULES.yaml STORE [fill] */
@@ -18,8 +18,8 @@ static int64_t read_now(__attribute__((unused)) void *unused)
     return now_ns;
 }
 
-static void judge(struct evaluation *evaluation, const struct ruleset *ruleset,
-                  const struct rule *rule, penstock_operation operation)
+static void evaluate(struct evaluation *evaluation, const struct ruleset *ruleset,
+                     const struct rule *rule, penstock_operation operation)
 {
     struct text parts[KEY_PARTS_MAX];
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
@@ -46,9 +46,9 @@ int main(int argc, char **argv)
     }
     for (int round = 0; round < 20; round++, now_ns += 200 * PENSTOCK_SECOND)
         for (size_t r = 0; argc > 3 && r < ruleset->rule_count; r++)
-            judge(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_TAKE);
+            evaluate(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_TAKE);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
-        judge(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_PEEK);
+        evaluate(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_PEEK);
         const struct matched_rule *matched = &evaluation.matched_rules.items[0];
         for (size_t i = 0; i < matched->limit_set->count; i++) {
             const penstock_decision *result = &matched_results(&evaluation, matched)[i];

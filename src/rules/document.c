@@ -2,8 +2,8 @@
 
 enum {
     DEPTH_MAX = 16,
-    WEIGHT_MAX = 16 << 20,
-    NODE_WEIGHT = 16,
+    EXPANDED_MAX_BYTES = 16 << 20,
+    NODE_BYTES = 16,
     TAG_DIRECTIVES_MAX = 100,
 };
 
@@ -44,8 +44,9 @@ static void copy_anchor(struct loader *loader, const char *name, struct node *no
 {
     uint32_t number = string_table_find(&loader->anchor_names, text_of(name));
     struct node *const *anchors = loader->anchors.items;
-    /* A list or map gets its weight when it ends, so it cannot hold itself. */
-    if (number == NO_STRING || !anchors[number]->weight)
+    /* A list or map has no size until it ends. So this also rejects an alias inside its own anchor.
+     */
+    if (number == NO_STRING || !anchors[number]->expanded_size)
         load_fail(loader, node->line, "there is no anchor %s; %s", pk_quote(name).text,
                   quoting_hint);
     *node = *anchors[number];
@@ -79,29 +80,30 @@ static struct node *start_node(struct loader *loader)
     } else if (event->type == YAML_SCALAR_EVENT) {
         node->text = load_copy(loader, (struct text){(const char *)event->data.scalar.value,
                                                      event->data.scalar.length});
-        node->weight = NODE_WEIGHT + node->text.size;
+        node->expanded_size = NODE_BYTES + node->text.size;
         node->is_merge_key = text_equal(node->text, TEXT("<<")) &&
                              event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
         set_anchor(loader, event->data.scalar.anchor, node);
     } else if (event->type == YAML_SEQUENCE_START_EVENT) {
-        node->kind = NODE_LIST;
+        node->type = NODE_LIST;
         set_anchor(loader, event->data.sequence_start.anchor, node);
     } else {
-        node->kind = NODE_MAP;
+        node->type = NODE_MAP;
         set_anchor(loader, event->data.mapping_start.anchor, node);
     }
     return node;
 }
 
-static void adopt(struct node *parent, struct node *child)
+static void append_child(struct node *parent, struct node *child)
 {
     *(parent->last ? &parent->last->next : &parent->first) = child;
     parent->last = child;
     parent->count++;
 }
 
-/* Takes out of a map the fields that `picks` picks. Returns how many, and the last one's value. */
-static size_t remove_fields(struct node *map, bool (*picks)(const struct node *name),
+/* Removes the fields whose names satisfy `is_unwanted`. Returns how many, and sets `*value` to the
+ * last one's value. */
+static size_t remove_fields(struct node *map, bool (*is_unwanted)(const struct node *name),
                             const struct node **value)
 {
     struct node *name = map->first;
@@ -109,11 +111,11 @@ static size_t remove_fields(struct node *map, bool (*picks)(const struct node *n
     map->first = map->last = NULL;
     map->count = 0;
     for (; name && name->next; name = name->next->next) {
-        if (picks(name)) {
+        if (is_unwanted(name)) {
             *value = name->next;
         } else {
-            adopt(map, name);
-            adopt(map, name->next);
+            append_child(map, name);
+            append_child(map, name->next);
         }
     }
     if (map->last)
@@ -121,16 +123,16 @@ static size_t remove_fields(struct node *map, bool (*picks)(const struct node *n
     return (count - map->count) / 2;
 }
 
-static void adopt_copy(struct loader *loader, struct node *parent, const struct node *child)
+static void append_copy(struct loader *loader, struct node *parent, const struct node *child)
 {
     struct node *copy = load_allocate(loader, 1, sizeof *copy);
     *copy = *child;
     copy->next = NULL;
-    adopt(parent, copy);
+    append_child(parent, copy);
 }
 
 /* Names of fields and of headers are all compared without case. */
-static struct text lowered(struct loader *loader, const struct node *name)
+static struct text lower_case_name(struct loader *loader, const struct node *name)
 {
     buffer_clear(&loader->scratch);
     buffer_add(&loader->scratch, name->text);
@@ -140,10 +142,10 @@ static struct text lowered(struct loader *loader, const struct node *name)
     return buffer_text(&loader->scratch);
 }
 
-static void note_names(struct loader *loader, const struct node *map)
+static void remember_names(struct loader *loader, const struct node *map)
 {
     for (const struct node *name = map->first; name; name = name->next->next)
-        if (string_table_add(&loader->merged_names, lowered(loader, name)) == NO_STRING)
+        if (string_table_add(&loader->merged_names, lower_case_name(loader, name)) == NO_STRING)
             load_fail(loader, 0, "out of memory");
 }
 
@@ -153,7 +155,8 @@ static bool is_merge_key(const struct node *name)
 }
 
 /* Replaces << by the fields of the maps that it names. The map's own fields win, and then those of
- * the earlier maps. Whatever is copied has been weighed already, as an alias or where it stands. */
+ * the earlier maps. The copies already count toward EXPANDED_MAX_BYTES, as part of the value of <<.
+ */
 static void merge(struct loader *loader, struct node *map)
 {
     const struct node *value = NULL;
@@ -161,18 +164,19 @@ static void merge(struct loader *loader, struct node *map)
         load_fail(loader, map->line, "<< is given twice; write <<: [*first, *second]");
     if (!value)
         return;
-    note_names(loader, map);
+    remember_names(loader, map);
     struct items sources = items_of(value);
     for (const struct node *source = sources.first; sources.count--; source = source->next) {
-        if (source->kind != NODE_MAP)
+        if (source->type != NODE_MAP)
             load_fail(loader, map->line, "<< needs a map or a list of maps, as in <<: *defaults");
         for (const struct node *name = source->first; name; name = name->next->next) {
-            if (string_table_find(&loader->merged_names, lowered(loader, name)) == NO_STRING) {
-                adopt_copy(loader, map, name);
-                adopt_copy(loader, map, name->next);
+            if (string_table_find(&loader->merged_names, lower_case_name(loader, name)) ==
+                NO_STRING) {
+                append_copy(loader, map, name);
+                append_copy(loader, map, name->next);
             }
         }
-        note_names(loader, source);
+        remember_names(loader, source);
     }
     string_table_free(&loader->merged_names);
     buffer_clear(&loader->scratch);
@@ -180,10 +184,10 @@ static void merge(struct loader *loader, struct node *map)
 
 static void end_node(struct loader *loader, struct node *node)
 {
-    node->weight = NODE_WEIGHT;
+    node->expanded_size = NODE_BYTES;
     for (const struct node *child = node->first; child; child = child->next)
-        node->weight += child->weight;
-    if (node->kind == NODE_MAP)
+        node->expanded_size += child->expanded_size;
+    if (node->type == NODE_MAP)
         merge(loader, node);
 }
 
@@ -191,7 +195,7 @@ static void end_node(struct loader *loader, struct node *node)
 static void read_stream(struct loader *loader, struct text content, struct node *stream)
 {
     struct node *open[DEPTH_MAX + 1] = {stream};
-    size_t depth = 0, weight = 0;
+    size_t depth = 0, expanded_size = 0;
     for (next_event(loader, content); loader->event.type != YAML_STREAM_END_EVENT;
          next_event(loader, content)) {
         yaml_event_type_t type = loader->event.type;
@@ -201,9 +205,10 @@ static void read_stream(struct loader *loader, struct text content, struct node 
         if (!opens && type != YAML_SCALAR_EVENT && type != YAML_ALIAS_EVENT)
             continue;
         struct node *node = start_node(loader);
-        adopt(open[depth], node);
-        weight += (opens ? NODE_WEIGHT : node->weight) + strlen(tag_of(&loader->event));
-        if (weight > WEIGHT_MAX)
+        append_child(open[depth], node);
+        expanded_size +=
+            (opens ? NODE_BYTES : node->expanded_size) + strlen(tag_of(&loader->event));
+        if (expanded_size > EXPANDED_MAX_BYTES)
             load_fail(loader, node->line,
                       "with its aliases spelled out the file is too large; put long lists of keys "
                       "in a keys_file");
@@ -214,7 +219,8 @@ static void read_stream(struct loader *loader, struct text content, struct node 
     }
 }
 
-/* libyaml compares every %TAG with every other. Passing over NULs finds them in UTF-16 too. */
+/* libyaml takes quadratic time in the number of %TAG directives, so they are counted first. NULs
+ * are skipped so that the count works for UTF-16 too. */
 static size_t count_tag_directives(struct text content)
 {
     const struct text directive = TEXT("%TAG");
@@ -229,7 +235,8 @@ static size_t count_tag_directives(struct text content)
     return count;
 }
 
-/* A field such as x-defaults is a place for anchors. A misspelled x_ratelimit_headers is not. */
+/* Top-level fields such as x-defaults are ignored, so that they can hold anchors. The exception is
+ * x-ratelimit-headers, which is a misspelling that should be reported. */
 static bool is_extension(const struct node *name)
 {
     return (text_starts_with(name->text, TEXT("x-")) || text_starts_with(name->text, TEXT("X-"))) &&
@@ -238,7 +245,7 @@ static bool is_extension(const struct node *name)
 
 const struct node *load_document(struct loader *loader, struct text content)
 {
-    struct node stream = {.kind = NODE_LIST};
+    struct node stream = {.type = NODE_LIST};
     if (count_tag_directives(content) > TAG_DIRECTIVES_MAX)
         load_fail(loader, 1, "a file may have %d %%TAG directives", TAG_DIRECTIVES_MAX);
     if (!yaml_parser_initialize(&loader->parser))
@@ -249,10 +256,10 @@ const struct node *load_document(struct loader *loader, struct text content)
     if (!stream.first)
         load_fail(loader, 1, "the file is empty; it needs a list of rules");
     for (const struct node *more = stream.first->next; more; more = more->next)
-        if (more->kind != NODE_SCALAR || more->text.size)
+        if (more->type != NODE_SCALAR || more->text.size)
             load_fail(loader, more->line,
                       "a second document starts here; remove the --- before it");
-    if (stream.first->kind == NODE_MAP)
+    if (stream.first->type == NODE_MAP)
         remove_fields(stream.first, is_extension, &(const struct node *){0});
     return stream.first;
 }

@@ -5,20 +5,20 @@
 
 #include "rules/loader.h"
 
-enum node_kind {
+enum node_type {
     NODE_SCALAR,
     NODE_LIST,
     NODE_MAP, /* its children are names and values in turn */
 };
 
 struct node {
-    enum node_kind kind;
+    enum node_type type;
     unsigned line;
     bool is_merge_key; /* a << without quotes */
     struct text text;  /* of a scalar; a NUL follows it */
     struct node *first, *last, *next;
     size_t count;
-    size_t weight; /* the nodes and bytes under it, with aliases spelled out */
+    size_t expanded_size; /* roughly its bytes, with aliases expanded; 0 until the node ends */
 };
 
 /* A value may be one item or a list of them. */
@@ -31,7 +31,7 @@ static inline struct items items_of(const struct node *node)
 {
     if (!node)
         return (struct items){0};
-    return node->kind == NODE_LIST ? (struct items){node->first, node->count}
+    return node->type == NODE_LIST ? (struct items){node->first, node->count}
                                    : (struct items){node, 1};
 }
 

@@ -21,7 +21,8 @@ static void insertion_sort(uint64_t *entries, size_t count)
     }
 }
 
-/* Sorts by the byte at `shift`, and then by those below it. qsort would copy the array. */
+/* Sorts in place, by the byte at `shift` and then by the lower bytes. qsort is not used because it
+ * makes a copy of the array. */
 /* NOLINTNEXTLINE(misc-no-recursion): it goes at most eight calls deep. */
 static void radix_sort(uint64_t *entries, size_t count, unsigned shift)
 {

@@ -1,17 +1,15 @@
-/*
- * Maps millions of keys to small numbers, in under nine bytes a key.
+/* Maps millions of keys to small numbers, in under nine bytes a key.
  *
- * As in the stores, a key is known only by a keyed hash. An entry is that hash with the number in
- * place of its lowest bits, of which there are as few as the greatest number needs. The entries are
- * sorted, and a directory says where each range of hashes starts.
- */
+ * As in the stores, only a keyed hash of each key is kept. An entry is that hash with its lowest
+ * bits replaced by the number, using as few bits as the greatest number needs. The entries are
+ * sorted, and bucket_starts says where each range of hashes begins. */
 #ifndef PENSTOCK_RULES_KEY_MAP_H
 #define PENSTOCK_RULES_KEY_MAP_H
 
 #include "base/siphash.h"
 #include "base/text.h"
 
-/* All zeros is a map in which nothing is found. */
+/* All zeros is an empty map. */
 struct key_map {
     uint64_t *entries;
     size_t count, capacity;

@@ -27,10 +27,10 @@ static void set_defaults(struct loader *loader)
 
 static void register_name(struct loader *loader, const struct rule *rule)
 {
-    const struct rule *namesake = ruleset_find(loader->ruleset, text_of(rule->name));
-    if (namesake)
+    const struct rule *same_name = ruleset_find(loader->ruleset, text_of(rule->name));
+    if (same_name)
         load_fail(loader, rule->line, "the rule on line %u is also named %s; rename one",
-                  namesake->line, rule->name);
+                  same_name->line, rule->name);
     if (string_table_add(&loader->ruleset->names, text_of(rule->name)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
 }
@@ -39,7 +39,7 @@ static void load_rules(struct loader *loader, const struct node *file, const str
 {
     struct ruleset *ruleset = loader->ruleset;
     struct items items = items_of(node);
-    if (!node || node->kind == NODE_SCALAR)
+    if (!node || node->type == NODE_SCALAR)
         load_fail(loader, (node ? node : file)->line,
                   "the file needs a list of rules, as in \"rules: [{name: all, limit: 100/min}]\"");
     if (items.count > RULES_MAX)
@@ -53,7 +53,7 @@ static void load_rules(struct loader *loader, const struct node *file, const str
     }
 }
 
-/* Adds a message without what it quotes, which could be a password. */
+/* Adds a message with its quoted parts left out, because they could hold a password. */
 static void add_without_quotations(struct buffer *out, const char *message)
 {
     for (bool quoted = false; *message; message++) {
@@ -126,8 +126,8 @@ static void load_extension(struct loader *loader, const struct ruleset_extension
         extension->load(loader, fields, extension->context);
 }
 
-static void load_top(struct loader *loader, const struct node *file,
-                     const struct ruleset_extension *extension)
+static void load_top_level(struct loader *loader, const struct node *file,
+                           const struct ruleset_extension *extension)
 {
     enum {
         RULES,
@@ -233,7 +233,7 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
     if (source->path) {
         buffer_add_printable(&loader->scratch, text_of(source->path));
         loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
-        load_top(
+        load_top_level(
             loader,
             load_document(loader, source->content ? *source->content : read_rules_file(loader)),
             source->extension);

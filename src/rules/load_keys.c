@@ -11,17 +11,18 @@ enum {
     KEYS_FILES_MAX_BYTES = 64 << 20
 };
 
-/* One reading of one override's keys. */
+/* One pass over an override's keys. The first pass adds them, and the second looks for duplicates.
+ */
 struct pass {
     struct rule *rule;
-    unsigned override; /* its place in the rule's limit sets */
-    void (*visit)(struct loader *loader, struct pass *pass, unsigned line, struct texts parts);
+    unsigned override; /* its index in the rule's limit_sets */
+    void (*on_key)(struct loader *loader, struct pass *pass, unsigned line, struct texts parts);
     size_t file_bytes;
 
-    /* The keys that an earlier override has taken, and where the first of them is. */
-    size_t taken;
-    const char *taken_path;
-    unsigned taken_line, taken_by;
+    /* How many of the keys an earlier override also lists, and where the first of those is. */
+    size_t duplicates;
+    const char *duplicate_path;
+    unsigned duplicate_line, earlier_override;
 };
 
 static void read_list(struct loader *loader, struct pass *pass, const struct node *node)
@@ -34,7 +35,7 @@ static void read_list(struct loader *loader, struct pass *pass, const struct nod
         for (const struct node *item = items.first; count < min_u64(items.count, COUNT_OF(parts));
              item = item->next)
             parts[count++] = load_text(loader, item, "a key");
-        pass->visit(loader, pass, key->line, (struct texts){parts, count});
+        pass->on_key(loader, pass, key->line, (struct texts){parts, count});
     }
 }
 
@@ -53,7 +54,7 @@ static void read_line(struct loader *loader, struct pass *pass, unsigned number,
     for (line = text_trim(line); line.size && count < COUNT_OF(parts);)
         parts[count++] = text_trim(text_cut(&line, '\t'));
     if (count)
-        pass->visit(loader, pass, number, (struct texts){parts, count});
+        pass->on_key(loader, pass, number, (struct texts){parts, count});
 }
 
 static const char *path_of(struct loader *loader, const struct node *node)
@@ -102,7 +103,7 @@ static void add_key(struct loader *loader, struct pass *pass, unsigned line, str
 static void add_keys(struct loader *loader, struct rule *rule, unsigned override,
                      struct listed_keys listed)
 {
-    struct pass pass = {.rule = rule, .override = override, .visit = add_key};
+    struct pass pass = {.rule = rule, .override = override, .on_key = add_key};
     read_list(loader, &pass, listed.list);
     size_t in_list = rule->limit_sets[override].key_count;
     if (listed.list && !in_list)
@@ -116,37 +117,38 @@ static void add_keys(struct loader *loader, struct rule *rule, unsigned override
                   pk_quote(listed.file->text.bytes).text);
 }
 
-static void note_if_taken(struct loader *loader, struct pass *pass, unsigned line,
-                          struct texts parts)
+static void note_if_duplicate(struct loader *loader, struct pass *pass, unsigned line,
+                              struct texts parts)
 {
     unsigned earlier =
         override_before(loader->ruleset, pass->rule, pass->override, parts, &loader->scratch);
     buffer_clear(&loader->scratch);
-    if (earlier && !pass->taken++) {
-        pass->taken_path = loader->shown_path;
-        pass->taken_line = line;
-        pass->taken_by = earlier;
+    if (earlier && !pass->duplicates++) {
+        pass->duplicate_path = loader->shown_path;
+        pass->duplicate_line = line;
+        pass->earlier_override = earlier;
     }
 }
 
-/* The warning says where the key is and not what it is, since a key may be a secret. */
-static void warn_of_taken_keys(struct loader *loader, struct rule *rule, unsigned override,
-                               struct listed_keys listed)
+/* The warning gives the key's place and not its text, because a key may be a secret. */
+static void warn_of_duplicate_keys(struct loader *loader, struct rule *rule, unsigned override,
+                                   struct listed_keys listed)
 {
-    struct pass pass = {.rule = rule, .override = override, .visit = note_if_taken};
+    struct pass pass = {.rule = rule, .override = override, .on_key = note_if_duplicate};
     struct stat status;
     read_list(loader, &pass, listed.list);
     /* A pipe cannot be read a second time. */
     if (listed.file && stat(path_of(loader, listed.file), &status) == 0 && S_ISREG(status.st_mode))
         read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES);
-    if (!pass.taken)
+    if (!pass.duplicates)
         return;
     char more[64] = "";
-    if (pass.taken > 1)
-        snprintf(more, sizeof more, "; so do earlier overrides for %zu more", pass.taken - 1);
+    if (pass.duplicates > 1)
+        snprintf(more, sizeof more, "; so do earlier overrides for %zu more", pass.duplicates - 1);
     load_warn(loader, rule->limit_sets[override].line,
               "the key at %s:%u is also in the override on line %u, which comes first and wins%s",
-              pass.taken_path, pass.taken_line, rule->limit_sets[pass.taken_by].line, more);
+              pass.duplicate_path, pass.duplicate_line,
+              rule->limit_sets[pass.earlier_override].line, more);
 }
 
 void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed)
@@ -159,5 +161,5 @@ void load_override_keys(struct loader *loader, struct rule *rule, const struct l
     if (!key_map_finish(&rule->overrides.keys))
         load_fail(loader, 0, "out of memory");
     for (unsigned i = 1; i < count; i++)
-        warn_of_taken_keys(loader, rule, i + 1, listed[i]);
+        warn_of_duplicate_keys(loader, rule, i + 1, listed[i]);
 }

@@ -39,7 +39,7 @@ static void read_method(struct loader *loader, unsigned line, struct text value,
     buffer_add(out, value);
 }
 
-/* Routers write {id}, :id, <id> or a regular expression where a pattern has a star. */
+/* Users may copy {id}, :id, <id> or a regular expression from their router, where they need a *. */
 static void warn_of_placeholder(struct loader *loader, unsigned line, struct text value)
 {
     if (strpbrk(value.bytes, "{<\\^|") || strstr(value.bytes, "/:") || strstr(value.bytes, "/[") ||
@@ -78,7 +78,7 @@ static void read_clean_path(__attribute__((unused)) struct loader *loader,
                             struct buffer *out)
 {
     path_cleaned(out, value);
-    /* Cleaning roots a path, but a leading star has to match the whole of one. */
+    /* Cleaning puts a slash in front of the path. Take it off again before a leading star. */
     if (value.bytes[0] == '*' && out->size > 1 && out->bytes[1] == '*')
         memmove(out->bytes, out->bytes + 1, --out->size);
 }
@@ -102,7 +102,7 @@ static void load_headers(struct loader *loader, const struct node *map, struct m
     enum {
         HEADERS_MAX = 64
     };
-    if (map->kind != NODE_MAP || !map->count || map->count / 2 > HEADERS_MAX)
+    if (map->type != NODE_MAP || !map->count || map->count / 2 > HEADERS_MAX)
         load_fail(loader, map->line, "header needs 1 to %d names with values, as in {X-Plan: free}",
                   HEADERS_MAX);
     match->headers = load_allocate(loader, map->count / 2, sizeof *match->headers);

@@ -13,7 +13,7 @@ enum {
     OVERRIDES_MAX = 1000,
 };
 
-/* Names go into headers, metrics and logs as they are. */
+/* Names go unescaped into headers, metrics and logs, so few characters are allowed. */
 static const char *load_name(struct loader *loader, const struct node *node)
 {
     struct text name = load_text(loader, node, "name");
@@ -29,8 +29,8 @@ static struct key_part load_key_part(struct loader *loader, const struct node *n
 {
     const char *names[KEY_CALLER + 2] = {0};
     memcpy(names, key_source_names, sizeof key_source_names);
-    /* "header: X-Api-Key" in a list reads as a map of one. */
-    bool is_pair = node->kind == NODE_MAP && node->count == 2;
+    /* With a space after the colon, YAML reads "header: X-Api-Key" as a map with one field. */
+    bool is_pair = node->type == NODE_MAP && node->count == 2;
     struct text rest = load_text(loader, is_pair ? node->first : node, "key");
     struct text source = text_trim(text_cut(&rest, ':'));
     struct key_part part = {
@@ -73,14 +73,14 @@ void load_policies(struct loader *loader, const struct rule *rule, struct limit_
     for (size_t i = 0; i < limit_set->count; i++) {
         const penstock_limit *limit = &limit_set->limits[i].limit;
         char period[PENSTOCK_LIMIT_TEXT_SIZE];
-        size_t ties = 0;
+        size_t with_same_period = 0;
         for (size_t j = 0; j < limit_set->count; j++)
-            ties += limit_set->limits[j].limit.period_ns == limit->period_ns;
+            with_same_period += limit_set->limits[j].limit.period_ns == limit->period_ns;
         buffer_add(&loader->scratch, text_of(rule->name));
         if (limit_set->count > 1)
             buffer_printf(&loader->scratch, "-%s",
                           penstock_duration_format(limit->period_ns, period));
-        if (ties > 1)
+        if (with_same_period > 1)
             buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
         limit_set->limits[i].policy = load_copy_scratch(loader);
         policy_item_write(&loader->scratch, &limit_set->limits[i]);
@@ -128,11 +128,11 @@ static void load_limits(struct loader *loader, const struct node *owner, const s
 static void register_override(struct loader *loader, unsigned line, struct rule *rule,
                               const char *name)
 {
-    char stand_in[24];
-    snprintf(stand_in, sizeof stand_in, "#%zu", rule->limit_set_count);
+    char placeholder[24];
+    snprintf(placeholder, sizeof placeholder, "#%zu", rule->limit_set_count);
     if (name && rule_find_override(rule, text_of(name)))
         load_fail(loader, line, "two overrides are named %s; rename one", name);
-    if (string_table_add(&rule->overrides.names, text_of(name ? name : stand_in)) == NO_STRING)
+    if (string_table_add(&rule->overrides.names, text_of(name ? name : placeholder)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
 }
 

@@ -27,7 +27,7 @@ void load_fields(struct loader *loader, const struct node *map, const char *what
 {
     char field_of[64];
     snprintf(field_of, sizeof field_of, "a field of %s", what);
-    if (map->kind != NODE_MAP)
+    if (map->type != NODE_MAP)
         load_fail(loader, map->line, "%s needs fields, as in \"%s: ...\"", what, names[0]);
     for (size_t i = 0; names[i]; i++)
         values[i] = NULL;
@@ -43,10 +43,10 @@ void load_fields(struct loader *loader, const struct node *map, const char *what
 
 struct text load_text(struct loader *loader, const struct node *node, const char *what)
 {
-    if (node->kind != NODE_SCALAR)
+    if (node->type != NODE_SCALAR)
         load_fail(loader, node->line,
                   "%s needs a plain value here, not a %s; if it is one, quote it", what,
-                  node->kind == NODE_LIST ? "list" : "map");
+                  node->type == NODE_LIST ? "list" : "map");
     if (!node->text.size)
         load_fail(loader, node->line, "%s has no value", what);
     if (strlen(node->text.bytes) != node->text.size)

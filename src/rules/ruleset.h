@@ -1,5 +1,5 @@
 /* A rules file, read and checked. It does not change once its limiters are open, so any number of
- * threads may use it. */
+ * threads may use it. load.h makes one, and limiters.h opens it. */
 #ifndef PENSTOCK_RULES_RULESET_H
 #define PENSTOCK_RULES_RULESET_H
 

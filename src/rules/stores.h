@@ -1,4 +1,4 @@
-/* Every kind of store that the command knows, by its URL. */
+/* Checking and opening a store of any kind by its URL, including Redis. */
 #ifndef PENSTOCK_RULES_STORES_H
 #define PENSTOCK_RULES_STORES_H
 
@@ -6,33 +6,35 @@
 
 #include "base/text.h"
 
-/* Reads the URL, and opens nothing. */
+/* Checks the URL without opening the store. */
 bool store_url_is_valid(const char *url, penstock_error *error);
 
-/* The NAME of a URL that is nothing but ${NAME}. Empty for any other. */
+/* Returns NAME if the whole URL is ${NAME}, and otherwise empty text. */
 struct text store_url_variable(const char *url);
 
-/* Whether only the process that opens it can reach it. */
+/* Whether the store is visible only to the process that opens it. */
 bool store_is_private(const char *url);
 
-/* Adds a file's path to a URL, with what would end it escaped. */
+/* Adds a file's path to a URL, with % and ? escaped. */
 void store_url_add_path(struct buffer *url, struct text path);
 
-/* Adds the URL, with a file's relative path taken to start from `folder`, which ends in a slash. */
+/* Adds the URL to `out`. A relative file path gets `folder`, which ends in a slash, in front of it.
+ */
 void store_url_resolve(struct buffer *out, const char *url, struct text folder);
 
 enum store_use {
     STORE_FOR_SERVER,
-    STORE_FOR_COMMAND, /* which ends soon, and would rather fail than guess */
+    STORE_FOR_COMMAND, /* short-lived; see one_shot in penstock-redis.h */
 };
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
 
-/* A private store with room for as many limits as this one, which is left untouched. */
+/* Opens a memory store with room for as many limits as the store at `url`, without touching that.
+ */
 penstock_store *store_open_scratch(const char *url, penstock_error *error);
 
-/* Fills in `error` for a call on the store that failed with `status`: with the store's problem of
- * that kind if it has one, which says more than the status does. */
+/* Fills in `error` for a call on the store that failed with `status`. If the store reports a
+ * problem with that status, its fuller message is used. */
 void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error);
 
 #endif
