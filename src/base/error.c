@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,6 +20,16 @@ penstock_status pk_fail(penstock_error *error, penstock_status status, const cha
 penstock_status pk_fail_plainly(penstock_error *error, penstock_status status)
 {
     return pk_fail(error, status, "%s", penstock_status_text(status));
+}
+
+const char *pk_errno_text(int number)
+{
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!c_locale)
+        return "Unknown error";
+    const char *text = strerror_l(number, c_locale); /* Freeing the locale leaves the text. */
+    freelocale(c_locale);
+    return text;
 }
 
 struct quoted pk_quote_part(const char *text, size_t size)

@@ -11,6 +11,9 @@ pk_fail(penstock_error *error, penstock_status status, const char *format, ...);
 /* The same, with the status's own description as the message. */
 penstock_status pk_fail_plainly(penstock_error *error, penstock_status status);
 
+/* What strerror gives, but in English whatever the program's locale. */
+const char *pk_errno_text(int number);
+
 struct quoted {
     char text[168];
 };

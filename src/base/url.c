@@ -1,16 +1,25 @@
 #include "base/url.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
+
+bool pk_url_word_is(const char *word, const char *expected)
+{
+    return text_equal_nocase(text_of(word), text_of(expected));
+}
 
 bool pk_url_has_scheme(const char *url, const char *scheme)
 {
-    return strcspn(url, ":?") == strlen(scheme) && strncasecmp(url, scheme, strlen(scheme)) == 0;
+    return text_equal_nocase((struct text){url, strcspn(url, ":?")}, text_of(scheme));
+}
+
+static bool is_hex_digit(char c)
+{
+    return c && strchr("0123456789abcdef", ascii_lower(c));
 }
 
 bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room)
@@ -18,8 +27,7 @@ bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room)
     size_t length = 0;
     for (size_t i = 0; i < size; i++) {
         char c = text[i];
-        if (c == '%' && i + 2 < size && isxdigit((unsigned char)text[i + 1]) &&
-            isxdigit((unsigned char)text[i + 2])) {
+        if (c == '%' && i + 2 < size && is_hex_digit(text[i + 1]) && is_hex_digit(text[i + 2])) {
             c = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
             i += 2;
         }
@@ -59,13 +67,13 @@ bool pk_size_parse(const char *text, uint64_t *bytes)
         {"kB", 1000},   {"M", 1 << 20},   {"MiB", 1 << 20},   {"MB", 1000000},
         {"G", 1 << 30}, {"GiB", 1 << 30}, {"GB", 1000000000},
     };
-    if (!isdigit((unsigned char)*text))
+    if (*text < '0' || *text > '9')
         return false;
     char *unit;
     uint128 number = strtoull(text, &unit, 10);
     unit += strspn(unit, " ");
     for (size_t i = 0; i < COUNT_OF(units); i++) {
-        if (strcasecmp(unit, units[i].name) == 0) {
+        if (pk_url_word_is(unit, units[i].name)) {
             *bytes = (uint64_t)min_u128(number * units[i].bytes, UINT64_MAX);
             return true;
         }

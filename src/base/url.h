@@ -9,6 +9,8 @@ struct url_option {
     char value[1024];
 };
 
+/* These two ignore the case of ASCII letters. Unlike strcasecmp, they do so in every locale. */
+bool pk_url_word_is(const char *word, const char *expected);
 bool pk_url_has_scheme(const char *url, const char *scheme);
 
 /* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. A
