@@ -74,8 +74,8 @@ penstock_status penstock_store_make_room(penstock_store *store, const penstock_n
                  : PENSTOCK_OK;
 }
 
-static penstock_limiter *open_on(penstock_store *store, const penstock_limit *limit,
-                                 const penstock_options *options, penstock_error *error)
+penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *limit,
+                                  const penstock_options *options, penstock_error *error)
 {
     penstock_limiter *limiter = calloc(1, store->ops->limiter_size);
     if (!limiter) {
@@ -95,24 +95,6 @@ static penstock_limiter *open_on(penstock_store *store, const penstock_limit *li
         return NULL;
     }
     store->references++;
-    return limiter;
-}
-
-penstock_limiter *penstock_open(const char *limit, const penstock_options *options,
-                                penstock_error *error)
-{
-    static const penstock_options defaults;
-    penstock_limit parsed;
-    if (penstock_limit_parse(limit, &parsed, error) != PENSTOCK_OK)
-        return NULL;
-    if (!options)
-        options = &defaults;
-    if (options->store)
-        return open_on(options->store, &parsed, options, error);
-
-    penstock_store *own = penstock_store_open("memory:", error);
-    penstock_limiter *limiter = own ? open_on(own, &parsed, options, error) : NULL;
-    penstock_store_close(own);
     return limiter;
 }
 

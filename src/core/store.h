@@ -98,6 +98,11 @@ struct penstock_limiter {
     penstock_limit limit;
 };
 
+/* Opens a limiter on `store`, in place of the store in the options. penstock_open is built on this
+ * in store/open.c, because its default is a memory store, of which the core knows nothing. */
+penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *limit,
+                                  const penstock_options *options, penstock_error *error);
+
 static inline void store_init(penstock_store *store, const struct store_ops *ops,
                               struct hash_key hash_key)
 {

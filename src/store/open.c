@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -43,14 +42,14 @@ static const struct store_ops table_ops = {
 static penstock_status read_option(const struct url_option *option, struct table_url *url,
                                    penstock_error *error)
 {
-    if (url->path[0] && strcasecmp(option->name, "clock") == 0) {
-        url->sets_clock = strcasecmp(option->value, "system") == 0;
+    if (url->path[0] && pk_url_word_is(option->name, "clock")) {
+        url->sets_clock = pk_url_word_is(option->value, "system");
         return url->sets_clock ? PENSTOCK_OK
                                : pk_fail(error, PENSTOCK_INVALID,
                                          "store clock %s: write clock=system, or leave it out",
                                          pk_quote(option->value).text);
     }
-    if (strcasecmp(option->name, "size") != 0)
+    if (!pk_url_word_is(option->name, "size"))
         return pk_fail(error, PENSTOCK_INVALID, "store option %s is unknown; there is only size%s",
                        pk_quote(option->name).text, url->path[0] ? ", and clock" : "");
     if (!pk_size_parse(option->value, &url->size) || url->size < TABLE_SIZE_MIN ||
@@ -85,7 +84,7 @@ static penstock_status open_memory(struct table *table, uint64_t size, penstock_
     madvise(header, size, MADV_NOHUGEPAGE);
     if (getentropy(&header->superblock.hash_key, sizeof(struct hash_key)) != 0) {
         pk_fail(error, PENSTOCK_UNAVAILABLE, "no random bytes for the hash key: %s",
-                strerror(errno));
+                pk_errno_text(errno));
         munmap(header, size);
         return PENSTOCK_UNAVAILABLE;
     }
@@ -175,4 +174,22 @@ penstock_store *penstock_store_open(const char *url, penstock_error *error)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     free(table);
     return NULL;
+}
+
+penstock_limiter *penstock_open(const char *limit, const penstock_options *options,
+                                penstock_error *error)
+{
+    static const penstock_options defaults;
+    penstock_limit parsed;
+    if (penstock_limit_parse(limit, &parsed, error) != PENSTOCK_OK)
+        return NULL;
+    if (!options)
+        options = &defaults;
+    if (options->store)
+        return pk_limiter_open(options->store, &parsed, options, error);
+
+    penstock_store *own = penstock_store_open("memory:", error);
+    penstock_limiter *limiter = own ? pk_limiter_open(own, &parsed, options, error) : NULL;
+    penstock_store_close(own);
+    return limiter;
 }
