@@ -125,16 +125,20 @@ const char *penstock_algorithm_name(penstock_algorithm algorithm);
  * or to share state; one that is opened without a store has a private "memory:". */
 typedef struct penstock_store penstock_store;
 
-/* Opens "memory:", for the threads of this process, or "file:PATH", for all the processes of this
- * machine. An option may follow, as in "memory:?size=256MiB": memory follows use up to the size,
- * which is 64 MiB unless given, and from 256 KiB to 16 GiB. Returns NULL on failure.
+/*
+ * Opens "memory:", for the threads of this process, or "file:PATH", for all the processes of this
+ * machine. Returns NULL on failure.
  *
- * With "?clock=system", a process that opens a file alone sets its clock, if that is over 5 s from
- * the system's. Bans and counts are kept.
+ * Options may follow, as in "memory:?size=256MiB". The size is the most memory that the store may
+ * use. It is from 256 KiB to 16 GiB, and 64 MiB by default.
  *
- * A file is created if need be, and the store keeps a descriptor of it. The process must not close
- * that, or open and close the file by other means, a second copy of this library among them: either
- * would drop the fcntl lock which tells the others that it is alive. */
+ * With "?clock=system", the file's clock is set to the system's if the two are over 5 s apart and
+ * no other process has the file open. Bans and counts are kept.
+ *
+ * A file is created if need be. The store keeps two descriptors of it, whose fcntl locks tell other
+ * processes that this one is alive, so the program must not close them. Several copies of this
+ * library in one process may use the same file.
+ */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
 /* Checks a URL as penstock_store_open would, and opens nothing. `size_bytes`, unless it is NULL,

@@ -29,7 +29,16 @@ foreach(name test_bans test_compact test_decisions test_limit_records test_model
   add_test(NAME ${name}_in_file COMMAND ${name})
   set_tests_properties(${name}_in_file PROPERTIES ENVIRONMENT TEST_IN_FILE=1)
 endforeach()
+add_dependencies(test_two_copies penstock)
+target_compile_definitions(test_two_copies PRIVATE SHARED_LIBRARY="$<TARGET_FILE:penstock>")
+target_link_libraries(test_two_copies PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(test_allocation PRIVATE -Wl,--wrap=calloc,--wrap=malloc,--wrap=mmap)
+
+add_executable(core-alone core_alone.c $<TARGET_OBJECTS:penstock-base-objects>
+               "$<FILTER:$<TARGET_OBJECTS:penstock-objects>,EXCLUDE,/store/[^/]*$>")
+target_include_directories(core-alone PRIVATE ../include)
+target_link_libraries(core-alone PRIVATE Threads::Threads)
+add_dependencies(core-alone penstock-objects)
 
 if(PENSTOCK_COMMAND)
   add_executable(fixture fixture.c)

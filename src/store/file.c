@@ -29,6 +29,7 @@ static const char unfinished_magic[8] = "PENSTNEW";
 
 struct opening {
     struct file_table *file;
+    int fd;
     const char *path;
     bool sets_clock;
     penstock_error *error;
@@ -40,7 +41,7 @@ struct opening {
 static penstock_status fail_by_errno(const struct opening *opening, const char *what, int cause)
 {
     return pk_fail(opening->error, PENSTOCK_UNAVAILABLE, "cannot %s %s: %s", what,
-                   pk_quote(opening->path).text, strerror(cause));
+                   pk_quote(opening->path).text, pk_errno_text(cause));
 }
 
 static penstock_status refuse(const struct opening *opening, const char *cause)
@@ -67,8 +68,8 @@ static penstock_status read_boot_id(struct opening *opening)
 static penstock_status read_superblock(struct opening *opening)
 {
     opening->superblock = (struct superblock){0};
-    if (pread(opening->file->fd, &opening->superblock, sizeof opening->superblock, 0) < 0 ||
-        fstat(opening->file->fd, &opening->status) != 0)
+    if (pread(opening->fd, &opening->superblock, sizeof opening->superblock, 0) < 0 ||
+        fstat(opening->fd, &opening->status) != 0)
         return fail_by_errno(opening, "read", errno);
     return PENSTOCK_OK;
 }
@@ -77,7 +78,7 @@ static penstock_status read_superblock(struct opening *opening)
 static bool write_superblock(struct opening *opening)
 {
     opening->superblock.checksum = checksum_of(&opening->superblock);
-    return pwrite(opening->file->fd, &opening->superblock, sizeof opening->superblock, 0) ==
+    return pwrite(opening->fd, &opening->superblock, sizeof opening->superblock, 0) ==
            sizeof opening->superblock;
 }
 
@@ -95,12 +96,6 @@ static bool is_blank(const struct opening *opening)
             opening->superblock.checksum == checksum_of(&opening->superblock));
 }
 
-bool pk_file_try_setup_lock(const struct file_table *file)
-{
-    return fcntl(file->fd, F_SETLK,
-                 &(struct flock){.l_type = F_WRLCK, .l_start = SETUP_BYTE, .l_len = 1}) == 0;
-}
-
 static penstock_status take_setup_lock(const struct opening *opening)
 {
     for (int tries = 0; !pk_file_try_setup_lock(opening->file); tries++) {
@@ -115,16 +110,11 @@ static penstock_status take_setup_lock(const struct opening *opening)
     return PENSTOCK_OK;
 }
 
-void pk_file_release_setup_lock(const struct file_table *file)
-{
-    fcntl(file->fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_start = SETUP_BYTE, .l_len = 1});
-}
-
 /* All the space is taken now, as a page that finds the disk full later would be a SIGBUS. */
 static penstock_status create(struct opening *opening, uint64_t size)
 {
     struct superblock *superblock = &opening->superblock;
-    int fd = opening->file->fd;
+    int fd = opening->fd;
     struct rlimit most; /* Going past it would be a SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &most) == 0 && size > most.rlim_cur)
         return fail_by_errno(opening, "make room for", EFBIG);
@@ -264,9 +254,9 @@ static penstock_status map(struct opening *opening, const struct store_ops *ops)
     uint64_t size = opening->superblock.size;
     /* A copy of the file may have holes. */
     if ((uint64_t)opening->status.st_blocks * 512 < size &&
-        fallocate(opening->file->fd, 0, 0, (off_t)size) != 0 && errno != EOPNOTSUPP)
+        fallocate(opening->fd, 0, 0, (off_t)size) != 0 && errno != EOPNOTSUPP)
         return fail_by_errno(opening, "make room for", errno);
-    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, opening->file->fd, 0);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, opening->fd, 0);
     if (base == MAP_FAILED)
         return fail_by_errno(opening, "map", errno);
     madvise(base, size, MADV_RANDOM);
@@ -281,8 +271,11 @@ static penstock_status map(struct opening *opening, const struct store_ops *ops)
 penstock_status pk_file_map(struct file_table *file, const struct table_url *url,
                             const struct store_ops *ops, penstock_error *error)
 {
-    struct opening opening = {
-        .file = file, .path = url->path, .sets_clock = url->sets_clock, .error = error};
+    struct opening opening = {.file = file,
+                              .fd = file->descriptors->fd,
+                              .path = url->path,
+                              .sets_clock = url->sets_clock,
+                              .error = error};
     penstock_status status = read_boot_id(&opening);
     if (status == PENSTOCK_OK)
         status = take_setup_lock(&opening);

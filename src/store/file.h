@@ -5,18 +5,18 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "store/descriptors.h"
 #include "store/open.h"
 #include "store/table.h"
 
-/* Bytes of the file that are locked with fcntl. They stand for things, whatever they hold. */
+/* Offsets that are locked with fcntl. What the file holds at them plays no part. */
 #define SETUP_BYTE 0                   /* held while the file is opened or compacted */
-#define OWNER_BYTES (INT64_C(1) << 40) /* plus a seat: held for as long as its process lives */
+#define ORDERING_BYTE 1                /* see pk_file_try_setup_lock */
+#define OWNER_BYTES (INT64_C(1) << 40) /* plus an owner id: held while that owner has the file */
 
 struct file_table {
     struct table table;
-    int fd;
-    dev_t device;
-    ino_t inode;
+    struct descriptors *descriptors;
     LIST_ENTRY(file_table) link;
 
     /* The process that last kept us waiting too long, and the lock that it would not let go. */
@@ -49,6 +49,7 @@ void pk_file_close(struct file_table *file);
 
 /* Gives this process a seat, if it has none since it was forked. */
 penstock_status pk_owner_register(struct file_table *file);
+void pk_owner_unregister(const struct file_table *file);
 
 /* The process in a seat: 0 if it has died, and -1 if it lives but its id is unknown here. */
 pid_t pk_owner_process(const struct file_table *file, uint32_t owner_id);

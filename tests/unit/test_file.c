@@ -595,7 +595,7 @@ TEST(descriptors_that_a_program_closes_do_no_harm)
 
     penstock_limiter *limiter = open_in_file("", NULL, "2/h");
     if (!(child = start_child())) {
-        dup2(memfd_create("log", 0), ((struct file_table *)table_of(limiter))->fd);
+        dup2(memfd_create("log", 0), ((struct file_table *)table_of(limiter))->descriptors->fd);
         if (penstock_store_health(penstock_get_store(limiter), NULL) == PENSTOCK_OK)
             _exit(PENSTOCK_OK);
         _exit((int)penstock_take(limiter, "k", 1, 1, NULL));
