@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "core/group.h"
+#include "core/operation.h"
 #include "core/store.h"
 
 enum {
@@ -34,7 +35,8 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
         pk_add_clock_lag(checks[i].limiter, request.time_ns, &request.each[i]);
     if (decision)
         *decision = pk_group_combine(request.each, count);
-    pk_wait_queues_wake_after(store, operation, checks, count);
+    if (operation_gives_back(operation))
+        pk_wait_queues_wake_keys(store, checks, count);
     return PENSTOCK_OK;
 }
 

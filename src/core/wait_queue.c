@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/operation.h"
 #include "core/store.h"
 
 enum {
@@ -119,7 +118,7 @@ void pk_wait_queue_leave(struct wait_queues *queues, struct queue_entry *entry)
 }
 
 /* Wakes the first waiter on each key, under every limit of its name: a ban holds for them all. */
-static void wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
+void pk_wait_queues_wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
 {
     if (!store->queues.waiters)
         return;
@@ -148,13 +147,6 @@ void pk_wait_queues_wake_all(penstock_store *store)
             for (struct queue_entry *entry = queue->first; entry; entry = entry->after)
                 wake(entry);
     pthread_mutex_unlock(&store->mutex);
-}
-
-void pk_wait_queues_wake_after(penstock_store *store, penstock_operation operation,
-                               const penstock_check *checks, size_t count)
-{
-    if (operation_gives_back(operation))
-        wake_keys(store, checks, count);
 }
 
 void pk_wait_queues_free(struct wait_queues *queues)

@@ -71,8 +71,7 @@ bool pk_wait_queue_join(struct wait_queues *queues, struct wait_queue_id id,
 void pk_wait_queue_leave(struct wait_queues *queues, struct queue_entry *entry);
 
 /* These take the mutex themselves. */
-void pk_wait_queues_wake_after(penstock_store *store, penstock_operation operation,
-                               const penstock_check *checks, size_t count);
+void pk_wait_queues_wake_keys(penstock_store *store, const penstock_check *checks, size_t count);
 void pk_wait_queues_wake_all(penstock_store *store);
 
 void pk_wait_queues_free(struct wait_queues *queues);

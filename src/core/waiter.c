@@ -8,6 +8,7 @@
 
 #include "algorithm/algorithm.h"
 #include "core/group.h"
+#include "core/operation.h"
 #include "core/store.h"
 
 /* How often the head of a line looks whether another process has given room back. */
@@ -291,8 +292,9 @@ static penstock_status attempt(penstock_waiter *waiter)
         prepare_attempt(waiter);
     if (status == PENSTOCK_OK)
         status = call_store(waiter);
-    if (status == PENSTOCK_OK && waiter->is_submitted)
-        pk_wait_queues_wake_after(store, waiter->request.operation, waiter->checks, waiter->count);
+    if (status == PENSTOCK_OK && waiter->is_submitted &&
+        operation_gives_back(waiter->request.operation))
+        pk_wait_queues_wake_keys(store, waiter->checks, waiter->count);
     if (status != PENSTOCK_OK || waiter->is_submitted)
         return status;
 

@@ -48,37 +48,56 @@ FAST struct key_location locate(const struct table *table, const struct table_li
     return (struct key_location){key_hash, segment, first, false};
 }
 
-/* For the algorithms whose whole state is in the slot. */
-FAST enum outcome take_from(const struct rate *rate, struct state_words *state, uint64_t now_ns)
+FAST enum outcome take_from_bucket(const struct rate *rate, struct state_words *state,
+                                   uint64_t now_ns)
 {
-    if (__builtin_expect(rate->algorithm == PENSTOCK_TOKEN_BUCKET, true)) {
-        struct token_bucket bucket = {state->until_ns, state->value};
-        if (!token_bucket_fits_one(rate, bucket, now_ns))
-            return REFUSED;
-        bucket = token_bucket_spend_one(rate, bucket, now_ns);
-        state->until_ns = bucket.full_ns;
-        state->value = bucket.excess;
-        return ALLOWED;
-    }
-    if (rate->algorithm == PENSTOCK_FIXED_WINDOW) {
-        struct fixed_window window =
-            fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
-        if (!fixed_window_fits(rate, window, 1))
-            return REFUSED;
-        state->until_ns = window.end_ns;
-        state->value = window.used + 1;
-        return ALLOWED;
-    }
+    struct token_bucket bucket = {state->until_ns, state->value};
+    if (!token_bucket_fits_one(rate, bucket, now_ns))
+        return REFUSED;
+    bucket = token_bucket_spend_one(rate, bucket, now_ns);
+    *state = (struct state_words){bucket.full_ns, bucket.excess};
+    return ALLOWED;
+}
+
+FAST enum outcome take_from_window(const struct rate *rate, struct state_words *state,
+                                   uint64_t now_ns)
+{
+    struct fixed_window window =
+        fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
+    if (!fixed_window_fits(rate, window, 1))
+        return REFUSED;
+    *state = (struct state_words){window.end_ns, window.used + 1};
+    return ALLOWED;
+}
+
+FAST enum outcome take_from_counter(const struct rate *rate, struct state_words *state,
+                                    uint64_t now_ns)
+{
     struct sliding_counter counter = counter_in(rate, state->until_ns, state->value);
-    if (rate->algorithm == PENSTOCK_SLIDING_LOG || counter.current >= COUNTER_FULL - 1 ||
-        counter.previous == COUNTER_FULL)
+    if (counter.current >= COUNTER_FULL - 1 || counter.previous == COUNTER_FULL)
         return UNDECIDED;
     counter = sliding_counter_at(rate, counter, now_ns);
     if (!sliding_counter_fits(rate, counter, now_ns, 1))
         return REFUSED;
-    state->until_ns = counter.end_ns + rate->period_ns;
-    state->value = counter_value(counter) + 1;
+    *state = (struct state_words){counter.end_ns + rate->period_ns, counter_value(counter) + 1};
     return ALLOWED;
+}
+
+/* Takes from a state that has no chunk. Its value comes without the limit's index and the flags. */
+FAST enum outcome take_from_words(const struct rate *rate, struct state_words *state,
+                                  uint64_t now_ns)
+{
+    switch ((penstock_algorithm)__builtin_expect(rate->algorithm, DEFAULT_ALGORITHM)) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return take_from_bucket(rate, state, now_ns);
+    case PENSTOCK_FIXED_WINDOW:
+        return take_from_window(rate, state, now_ns);
+    case PENSTOCK_SLIDING_COUNTER:
+        return take_from_counter(rate, state, now_ns);
+    case PENSTOCK_SLIDING_LOG: /* It needs calls, which are left to take_from_log. */
+        break;
+    }
+    return UNDECIDED;
 }
 
 /* A refusal changes nothing but the mark that spares the key from eviction. */
@@ -103,7 +122,7 @@ FAST enum outcome take_from_slot(struct table *table, const struct table_limiter
     upper_bits = state.until_ns > now_ns ? upper_bits : limiter->limit_index;
     state.value &= USAGE_MAX;
     enum outcome outcome =
-        UNLIKELY(!is_plain) ? UNDECIDED : take_from(&limiter->rate, &state, now_ns);
+        UNLIKELY(!is_plain) ? UNDECIDED : take_from_words(&limiter->rate, &state, now_ns);
     if (outcome != ALLOWED)
         return outcome == REFUSED ? refuse(table, limiter, segment, stored) : UNDECIDED;
     state.value |= upper_bits << VALUE_BITS;
@@ -152,12 +171,27 @@ FAST enum outcome take_from_log(struct table *table, const struct table_limiter 
     return ALLOWED;
 }
 
+/* The state of a new key after its first take, which always fits. */
+FAST struct state_words first_state(const struct rate *rate, uint64_t now_ns)
+{
+    struct state_words words = {0};
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+        take_from_words(rate, &words, now_ns);
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        words = (struct state_words){now_ns + rate->period_ns, 1};
+        break;
+    }
+    return words;
+}
+
 SLOW enum outcome take_first(struct table *table, const struct table_limiter *limiter,
                              uint32_t segment, uint64_t tag, uint64_t now_ns)
 {
-    struct state_words words = {0};
-    if (take_from(&limiter->rate, &words, now_ns) == UNDECIDED)
-        words = (struct state_words){now_ns + limiter->rate.period_ns, 1};
+    struct state_words words = first_state(&limiter->rate, now_ns);
     words.value |= (uint64_t)limiter->limit_index << VALUE_BITS;
     struct state state;
     memcpy(&state, &words, sizeof state);
@@ -202,9 +236,15 @@ FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limit
             limiter->keyless = slot;
         stored = slot.state;
     }
-    return limiter->rate.algorithm == PENSTOCK_SLIDING_LOG
-               ? take_from_log(table, limiter, segment, stored, now_ns)
-               : take_from_slot(table, limiter, segment, stored, now_ns);
+    switch (limiter->rate.algorithm) {
+    case PENSTOCK_SLIDING_LOG:
+        return take_from_log(table, limiter, segment, stored, now_ns);
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+        break;
+    }
+    return take_from_slot(table, limiter, segment, stored, now_ns);
 }
 
 /* What `take` leaves undone, under the lock that it took. `stored` is NULL if it found none. */

@@ -97,8 +97,7 @@ static penstock_status evaluate_usage(struct change *change, struct table_check 
 
     /* Expired entries are dropped now, so that no later step walks them again. A peek into the
      * future must leave them. */
-    if (state && limiter->rate.algorithm == PENSTOCK_SLIDING_LOG &&
-        usage.log.used != log_view(table, state).used &&
+    if (state && state_has_expired_entries(table, state, &usage) &&
         now_ns <= name_time_ns(limiter->name, &table->segments[check->segment])) {
         pk_state_rewrite(writer_for(change, check, state), &usage);
         change_commit(change);

@@ -84,8 +84,9 @@ static uint64_t rows_to_keep(struct live_counts live)
 /* How many chunks' worth of the pool is held by the side that does not lack. */
 static uint64_t held_by_other(const struct table *table, enum pool_part needed_part)
 {
-    uint64_t pool_extent = table->header->pool_extent;
-    return needed_part == POOL_ROWS ? pool_extent >> 32 : (uint32_t)pool_extent * row_chunks(table);
+    uint64_t extent = table->header->pool_extent;
+    return needed_part == POOL_ROWS ? extent_chunks(extent)
+                                    : extent_rows(extent) * row_chunks(table);
 }
 
 /* A side that holds only what the other must leave it anyway has nothing to give. */
@@ -269,13 +270,13 @@ static uint32_t pack_chunks(struct table *table, uint32_t handed_out)
 /* Needs all the locks. Returns how many chunks' worth of the pool this frees. */
 static uint64_t shrink_pool_extent(struct table *table, uint64_t rows)
 {
-    uint64_t pool_extent = table->header->pool_extent, had_rows = (uint32_t)pool_extent;
-    uint32_t had_chunks = (uint32_t)min_u64(pool_extent >> 32, table->chunks.count);
+    uint64_t extent = table->header->pool_extent, had_rows = extent_rows(extent);
+    uint32_t had_chunks = (uint32_t)min_u64(extent_chunks(extent), table->chunks.count);
     for (uint32_t i = 0; i < table->segment_count; i++)
         rows = max_u64(rows, column_of(table, i).buckets / PAGE_BUCKETS);
     rows = min_u64(rows, had_rows);
     uint64_t chunks = may_gain(table, POOL_ROWS) ? pack_chunks(table, had_chunks) : had_chunks;
-    table->header->pool_extent = chunks << 32 | rows;
+    table->header->pool_extent = extent_of(rows, chunks);
     return had_chunks - chunks + (had_rows - rows) * row_chunks(table);
 }
 

@@ -1,6 +1,7 @@
 /* Deciding a group: lock its segments, settle the time, judge every check, and only then write. */
 #include "store/decide.h"
 
+#include "core/operation.h"
 #include "store/check.h"
 #include "store/compact.h"
 #include "store/records.h"
@@ -119,9 +120,8 @@ static void choose_time(struct group *group)
 static struct table_check *earlier_with_same_overflow(const struct group *group,
                                                       const struct table_check *check)
 {
-    penstock_operation operation = group->request->operation;
     if (!check->overflows || check->flags & PENSTOCK_FLAG_BANNED ||
-        (operation != PENSTOCK_TAKE && operation != PENSTOCK_PEEK))
+        !operation_asks_admission(group->request->operation))
         return NULL;
     for (struct table_check *first = group->checks; first < check; first++)
         if (first->overflows && first->limiter->limit_index == check->limiter->limit_index)
@@ -209,28 +209,38 @@ static penstock_status refuse(struct group *group)
     return ban(group);
 }
 
+static penstock_status refund(struct group *group)
+{
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (!check->same_as)
+            pk_check_refund(&group->change, check, group->now_ns);
+    return PENSTOCK_OK;
+}
+
+static penstock_status reset(struct group *group)
+{
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (!check->same_as)
+            pk_check_reset(&group->change, check, group->now_ns);
+    return PENSTOCK_OK;
+}
+
 static penstock_status apply(struct group *group)
 {
-    penstock_operation operation = group->request->operation;
-    switch (operation) {
+    switch (group->request->operation) {
     case PENSTOCK_TAKE:
         return group->verdict == PENSTOCK_ALLOW ? spend(group) : refuse(group);
+    case PENSTOCK_PEEK:
+        break;
     case PENSTOCK_CHARGE:
         return spend(group);
+    case PENSTOCK_REFUND:
+    case PENSTOCK_REFUND_TAKE:
+        return refund(group);
     case PENSTOCK_BAN:
         return ban(group);
-    case PENSTOCK_PEEK:
-        return PENSTOCK_OK;
-    default:
-        break;
-    }
-    for (struct table_check *check = group->checks; check < group->end; check++) {
-        if (check->same_as)
-            continue;
-        if (operation == PENSTOCK_RESET)
-            pk_check_reset(&group->change, check, group->now_ns);
-        else
-            pk_check_refund(&group->change, check, group->now_ns);
+    case PENSTOCK_RESET:
+        return reset(group);
     }
     return PENSTOCK_OK;
 }
@@ -238,15 +248,15 @@ static penstock_status apply(struct group *group)
 static void report(const struct group *group)
 {
     const struct store_request *request = group->request;
-    bool asks = request->operation == PENSTOCK_PEEK ||
-                (request->operation == PENSTOCK_TAKE && group->verdict != PENSTOCK_ALLOW);
+    bool reports_cost =
+        operation_reports_cost(request->operation, group->verdict == PENSTOCK_ALLOW);
     for (size_t i = 0; i < request->count; i++) {
         const struct table_check *check = &group->checks[i];
         request->each[i] = check->same_as ? request->each[check->same_as - group->checks]
                                           : pk_check_report(group->table, check, group->now_ns,
-                                                            asks ? check->cost : 0);
+                                                            reports_cost ? check->cost : 0);
         /* Use that was rounded up for lack of room can look like debt, but the take has passed. */
-        if (request->operation == PENSTOCK_TAKE && !asks) {
+        if (request->operation == PENSTOCK_TAKE && !reports_cost) {
             request->each[i].verdict = PENSTOCK_ALLOW;
             request->each[i].retry_after_ns = 0;
         }

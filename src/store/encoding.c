@@ -3,10 +3,11 @@
 static struct token_bucket read_bucket(const struct table_limiter *limiter, struct state state,
                                        uint64_t now_ns)
 {
+    struct token_bucket bucket = {state.until_ns, state.value};
     uint64_t count = limit_of(table_of(&limiter->base), &state)->count;
     if (!state.until_ns || count == limiter->rate.count)
-        return bucket_in(state);
-    return token_bucket_convert(&limiter->rate, bucket_in(state), now_ns, count);
+        return bucket;
+    return token_bucket_convert(&limiter->rate, bucket, now_ns, count);
 }
 
 static struct sliding_counter read_counter(const struct table_limiter *limiter, struct state state)
@@ -40,7 +41,8 @@ void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
         usage->bucket = read_bucket(limiter, *state, now_ns);
         break;
     case PENSTOCK_FIXED_WINDOW:
-        usage->window = fixed_window_at(rate, window_in(*state), now_ns);
+        usage->window =
+            fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
         break;
     case PENSTOCK_SLIDING_COUNTER:
         usage->counter = sliding_counter_at(rate, read_counter(limiter, *state), now_ns);
@@ -55,9 +57,16 @@ void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
 
 bool pk_state_needs_chunk(const struct usage *usage, uint64_t cost)
 {
-    if (usage->rate->algorithm == PENSTOCK_SLIDING_COUNTER)
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_SLIDING_COUNTER:
         return add_capped(usage->counter.current, cost) >= COUNTER_FULL;
-    return usage->rate->algorithm == PENSTOCK_SLIDING_LOG && log_is_full(&usage->log);
+    case PENSTOCK_SLIDING_LOG:
+        return log_is_full(&usage->log);
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+        break;
+    }
+    return false;
 }
 
 static void write_counter(struct state_writer writer, struct sliding_counter counter,
@@ -83,17 +92,23 @@ static void write_counter(struct state_writer writer, struct sliding_counter cou
     state->chunked = true;
 }
 
-/* Stores the use. A log has already been written to `state`. */
+/* Encodes the usage into `state`, and stores that. A log's entries have been written already. */
 static void write_state(struct state_writer writer, const struct usage *usage, struct state state)
 {
-    if (usage->rate->algorithm == PENSTOCK_TOKEN_BUCKET) {
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
         state.until_ns = usage->bucket.full_ns;
         state.value = usage->bucket.excess;
-    } else if (usage->rate->algorithm == PENSTOCK_FIXED_WINDOW) {
+        break;
+    case PENSTOCK_FIXED_WINDOW:
         state.until_ns = usage->window.used ? usage->window.end_ns : 0;
         state.value = usage->window.used;
-    } else if (usage->rate->algorithm == PENSTOCK_SLIDING_COUNTER) {
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
         write_counter(writer, usage->counter, &state);
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        break;
     }
     state.refused = state.refused && writer.state->until_ns > usage->now_ns;
     state.limit = writer.limiter->limit_index;
@@ -106,18 +121,11 @@ void pk_state_spend(struct state_writer writer, struct usage *usage, uint64_t co
     struct state state = *writer.state;
     switch (rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
-        /* Without a state it is not known when the bucket became full, so no lateness is made up.
-         */
-        due_ns = due_ns < usage->now_ns && state.until_ns
-                     ? token_bucket_backdate(rate, usage->bucket, due_ns, usage->now_ns)
-                     : usage->now_ns;
-        usage->bucket = token_bucket_spend(rate, usage->bucket, due_ns, cost);
-        break;
     case PENSTOCK_FIXED_WINDOW:
-        usage->window = fixed_window_spend(rate, usage->window, cost);
-        break;
     case PENSTOCK_SLIDING_COUNTER:
-        usage->counter = sliding_counter_spend(rate, usage->counter, cost);
+        /* A key without a state does not tell since when the cost has fitted, so its take is never
+         * dated back. */
+        usage_spend(usage, cost, usage_spend_time(usage, state.until_ns ? due_ns : usage->now_ns));
         break;
     case PENSTOCK_SLIDING_LOG:
         cost = recordable(rate, usage->log.used, cost);
@@ -132,21 +140,16 @@ void pk_state_spend(struct state_writer writer, struct usage *usage, uint64_t co
 void pk_state_refund(struct state_writer writer, struct usage *usage, uint64_t cost,
                      uint64_t taken_ns)
 {
-    const struct rate *rate = usage->rate;
     struct state state = *writer.state;
-    switch (rate->algorithm) {
+    switch (usage->rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
-        usage->bucket = token_bucket_refund(rate, usage->bucket, usage->now_ns, cost, taken_ns);
-        break;
     case PENSTOCK_FIXED_WINDOW:
-        usage->window = fixed_window_refund(rate, usage->window, cost, taken_ns);
-        break;
     case PENSTOCK_SLIDING_COUNTER:
-        usage->counter = sliding_counter_refund(rate, usage->counter, cost, taken_ns);
+        usage_refund(usage, cost, taken_ns);
         break;
     case PENSTOCK_SLIDING_LOG:
         pk_log_refund(writer.change, writer.segment, &state, &usage->log, cost,
-                      add_capped(taken_ns, rate->period_ns));
+                      add_capped(taken_ns, usage->rate->period_ns));
         break;
     }
     write_state(writer, usage, state);
@@ -155,7 +158,96 @@ void pk_state_refund(struct state_writer writer, struct usage *usage, uint64_t c
 void pk_state_rewrite(struct state_writer writer, struct usage *usage)
 {
     struct state state = *writer.state;
-    if (usage->rate->algorithm == PENSTOCK_SLIDING_LOG)
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+        break;
+    case PENSTOCK_SLIDING_LOG:
         pk_log_trim(writer.change, writer.segment, &state, &usage->log);
+        break;
+    }
     write_state(writer, usage, state);
+}
+
+void pk_state_convert(struct state *state, const struct rate *rate, uint64_t old_count,
+                      uint64_t now_ns)
+{
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET: {
+        struct token_bucket bucket = {state->until_ns, state->value};
+        bucket = token_bucket_convert(rate, bucket, now_ns, old_count);
+        state->until_ns = bucket.full_ns;
+        state->value = bucket.excess;
+        break;
+    }
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+}
+
+bool pk_state_chunks_are_log(const struct table *table, const struct state *state)
+{
+    switch ((enum algorithm_id)limit_of(table, state)->algorithm_id) {
+    case ALGORITHM_ID_SLIDING_LOG:
+        return true;
+    case ALGORITHM_ID_TOKEN_BUCKET:
+    case ALGORITHM_ID_FIXED_WINDOW:
+    case ALGORITHM_ID_SLIDING_COUNTER:
+        break;
+    }
+    return false;
+}
+
+/* A log becomes one entry that costs the count. In a counter, USAGE_MAX is COUNTER_FULL twice. */
+void pk_state_saturate(const struct table *table, struct state *state)
+{
+    state->value =
+        pk_state_chunks_are_log(table, state) ? limit_of(table, state)->count : USAGE_MAX;
+    state->chunked = false;
+}
+
+static void step_log(const struct table *table, const struct state *state, struct clock_step step,
+                     uint64_t *chunks_left)
+{
+    struct chunk *chunk = chunk_at(table->chunks, state->value);
+    const struct chunk *last = chunk_at(table->chunks, chunk->previous);
+    for (; *chunks_left; chunk = chunk_at(table->chunks, chunk->next)) {
+        --*chunks_left;
+        for (unsigned i = 0; i < CHUNK_ENTRIES; i++)
+            chunk->entries[i].expiry_ns = time_after_step(chunk->entries[i].expiry_ns, step);
+        if (chunk == last)
+            return;
+    }
+}
+
+/* A state that ends with the current window, or with the next, does the same at the new time. */
+static uint64_t window_end_after_step(uint64_t until_ns, uint64_t period_ns, struct clock_step step)
+{
+    if (until_ns <= step.from_ns)
+        return 0;
+    uint64_t end_ns = window_end(&(struct rate){.period_ns = period_ns}, step.to_ns);
+    return until_ns - step.from_ns > period_ns ? end_ns + period_ns : end_ns;
+}
+
+void pk_state_step_clock(const struct table *table, struct state *state, struct clock_step step,
+                         uint64_t *chunks_left)
+{
+    const struct limit_record *limit = limit_of(table, state);
+    switch ((enum algorithm_id)limit->algorithm_id) {
+    case ALGORITHM_ID_TOKEN_BUCKET:
+        state->until_ns = time_after_step(state->until_ns, step);
+        break;
+    case ALGORITHM_ID_SLIDING_LOG:
+        state->until_ns = time_after_step(state->until_ns, step);
+        if (state->chunked)
+            step_log(table, state, step, chunks_left);
+        break;
+    case ALGORITHM_ID_FIXED_WINDOW:
+    case ALGORITHM_ID_SLIDING_COUNTER:
+        state->until_ns = window_end_after_step(state->until_ns, limit->period_ns, step);
+        break;
+    }
 }

@@ -15,34 +15,12 @@ struct victim {
     double share;
 };
 
-static double counter_usage(const struct table *table, const struct state *state,
-                            double periods_left)
-{
-    struct sliding_counter counter = counter_in(&(struct rate){0}, 0, state->value);
-    if (state->chunked) {
-        counter.current = chunk_at(table->chunks, state->value)->entries[0].cost;
-        counter.previous = chunk_at(table->chunks, state->value)->entries[1].cost;
-    }
-    return periods_left > 1
-               ? (double)counter.current + (double)counter.previous * (periods_left - 1)
-               : (double)counter.current * periods_left;
-}
-
 static double share_used(const struct table *table, const struct segment *segment,
                          const struct state *state)
 {
-    const struct limit_record *limit = limit_of(table, state);
     uint64_t now_ns = name_time_ns(&table->names[name_of(table, state)], segment);
-    double periods_left =
-        (double)(int64_t)sub_floored(state->until_ns, now_ns) / (double)(int64_t)limit->period_ns;
-    double used = (double)(int64_t)state->value;
-    if (limit->algorithm == PENSTOCK_TOKEN_BUCKET)
-        used = periods_left * (double)(int64_t)limit->count;
-    else if (limit->algorithm == PENSTOCK_SLIDING_COUNTER)
-        used = counter_usage(table, state, periods_left);
-    else if (state->chunked)
-        used = (double)(int64_t)chunk_at(table->chunks, state->value)->used;
-    return used / (double)(int64_t)limit->capacity;
+    return state_estimate_usage(table, state, now_ns) /
+           (double)(int64_t)limit_of(table, state)->capacity;
 }
 
 static void consider(struct victim *best, struct victim next)
@@ -57,18 +35,20 @@ static void consider(struct victim *best, struct victim next)
 static struct slot choose_among_equals(const struct table *table, struct candidates candidates)
 {
     const struct state *model = candidates.buckets[0]->states;
-    uint32_t algorithm = limit_of(table, model)->algorithm;
+    enum usage_word word = usage_word_of(limit_of(table, model));
+    if (word == USAGE_WORD_NEITHER)
+        return (struct slot){0};
     uint64_t plain = (uint64_t)model->limit << VALUE_BITS;
     uint64_t least = UINT64_MAX, differences = 0;
 #pragma GCC unroll 10
     for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
         struct state_words state =
             words_of(&candidates.buckets[i / BUCKET_SLOTS]->states[i % BUCKET_SLOTS]);
-        uint64_t usage = algorithm == PENSTOCK_TOKEN_BUCKET ? state.until_ns >> 4 : state.value;
+        uint64_t usage = word == USAGE_WORD_UNTIL ? state.until_ns >> 4 : state.value;
         differences |= state.value ^ plain;
         least = min_u64(least, usage << 4 | i);
     }
-    if (differences >> VALUE_BITS || algorithm == PENSTOCK_SLIDING_COUNTER)
+    if (differences >> VALUE_BITS)
         return (struct slot){0};
     unsigned i = least & 15;
     return slot_at(candidates.buckets[i / BUCKET_SLOTS], i % BUCKET_SLOTS);

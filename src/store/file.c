@@ -182,10 +182,10 @@ static bool looks_sound(const struct table *table, bool same_boot)
         last_chunk = max_u64(last_chunk, table->segments[i].free_chunks);
     }
     /* After a power cut the frontier may be older than the rest. */
-    uint64_t pool_extent = header->pool_extent;
-    return (uint32_t)pool_extent <= table->row_max && pool_extent >> 32 <= table->chunks.count &&
-           most_rows < (same_boot ? max_u64((uint32_t)pool_extent, 1) : table->row_max) &&
-           (!same_boot || last_chunk <= pool_extent >> 32) &&
+    uint64_t extent = header->pool_extent;
+    return extent_rows(extent) <= table->row_max && extent_chunks(extent) <= table->chunks.count &&
+           most_rows < (same_boot ? max_u64(extent_rows(extent), 1) : table->row_max) &&
+           (!same_boot || last_chunk <= extent_chunks(extent)) &&
            header->name_count <= table->limit_max && header->limit_count <= table->limit_max;
 }
 

@@ -109,7 +109,7 @@ struct limit_record {
     uint64_t count;
     uint64_t capacity;
     uint32_t name;
-    uint32_t algorithm;
+    uint32_t algorithm_id; /* a damaged or newer file may have one that is unknown here */
     struct state overflow; /* the one allowance of keys that found only bans at hand */
     uint64_t unused[2];
 };
@@ -148,6 +148,21 @@ struct header {
     wait_word common_waiters;
     _Atomic uint64_t declined_bans;
 };
+
+static inline uint32_t extent_rows(uint64_t extent)
+{
+    return (uint32_t)extent;
+}
+
+static inline uint64_t extent_chunks(uint64_t extent)
+{
+    return extent >> 32;
+}
+
+static inline uint64_t extent_of(uint64_t rows, uint64_t chunks)
+{
+    return chunks << 32 | rows;
+}
 
 /* The bytes that a change has overwritten, so that it can be undone if its process dies. */
 struct journal {

@@ -23,6 +23,7 @@
 
 struct wanted {
     uint64_t name_hash;
+    uint32_t algorithm_id; /* a record's may be unknown, so this is what is compared */
     struct rate rate;
     uint32_t record; /* NO_RECORD while it has none */
 };
@@ -63,8 +64,8 @@ static int compare_words(const uint64_t *a, const uint64_t *b, size_t count)
 /* Limits that compare equal here share their keys' state. */
 static int compare_states(const struct wanted *a, const struct wanted *b)
 {
-    return compare_words((uint64_t[]){a->name_hash, a->rate.algorithm, a->rate.period_ns},
-                         (uint64_t[]){b->name_hash, b->rate.algorithm, b->rate.period_ns}, 3);
+    return compare_words((uint64_t[]){a->name_hash, a->algorithm_id, a->rate.period_ns},
+                         (uint64_t[]){b->name_hash, b->algorithm_id, b->rate.period_ns}, 3);
 }
 
 static int compare_limits(const void *left, const void *right)
@@ -84,6 +85,12 @@ static int compare_expiries(const void *left, const void *right)
                          (uint64_t[]){b->last_expiry_ns, b->has_bans}, 2);
 }
 
+static struct wanted wanted_for(uint64_t keyless_hash, struct rate rate)
+{
+    return (struct wanted){tag_for(keyless_hash, 0), algorithm_to_id(rate.algorithm), rate,
+                           NO_RECORD};
+}
+
 static penstock_status list_wanted(struct plan *plan, const penstock_named_limit *limits,
                                    size_t count, penstock_error *error)
 {
@@ -93,7 +100,7 @@ static penstock_status list_wanted(struct plan *plan, const penstock_named_limit
         if (status != PENSTOCK_OK)
             return status;
         uint64_t hash = siphash(store_name_key(&plan->table->store, limits[i].name), "", 0);
-        plan->wanted[i] = (struct wanted){tag_for(hash, 0), rate_of(&limit), NO_RECORD};
+        plan->wanted[i] = wanted_for(hash, rate_of(&limit));
     }
     qsort(plan->wanted, count, sizeof *plan->wanted, compare_limits);
     for (size_t i = 0; i < count; i++)
@@ -105,12 +112,11 @@ static penstock_status list_wanted(struct plan *plan, const penstock_named_limit
 static struct wanted limit_in_record(const struct table *table, uint32_t index)
 {
     const struct limit_record *record = &table->limits[index];
-    return (struct wanted){table->names[record->name & (table->limit_max - 1)].hash,
-                           {.algorithm = (penstock_algorithm)record->algorithm,
-                            .period_ns = record->period_ns,
-                            .count = record->count,
-                            .capacity = record->capacity},
-                           index};
+    return (struct wanted){
+        table->names[record->name & (table->limit_max - 1)].hash,
+        record->algorithm_id,
+        {.period_ns = record->period_ns, .count = record->count, .capacity = record->capacity},
+        index};
 }
 
 /* Finds the rows that the wanted limits have. Returns how many more rows they need than are free.
@@ -224,14 +230,10 @@ static void transfer_state(const struct change *change, uint32_t segment, struct
 {
     const struct table *table = change->table;
     struct state state = *stored;
-    if (!state.ban && successor->rate.algorithm == PENSTOCK_TOKEN_BUCKET) {
-        uint64_t now_ns =
-            name_time_ns(&table->names[name_of(table, stored)], &table->segments[segment]);
-        struct token_bucket bucket = token_bucket_convert(&successor->rate, bucket_in(state),
-                                                          now_ns, limit_of(table, stored)->count);
-        state.until_ns = bucket.full_ns;
-        state.value = bucket.excess;
-    }
+    uint64_t now_ns =
+        name_time_ns(&table->names[name_of(table, stored)], &table->segments[segment]);
+    if (!state.ban)
+        pk_state_convert(&state, &successor->rate, limit_of(table, stored)->count, now_ns);
     state.limit = successor->record;
     change_state(change, stored, state);
 }
@@ -250,13 +252,22 @@ static void apply_to_slot(const struct change *change, uint32_t segment, struct 
 {
     const struct plan *plan = context;
     const struct record_plan *record = plan_for(plan, slot.state);
-    if (record->action == RECORD_TRANSFERRED) {
+    switch (record->action) {
+    case RECORD_TRANSFERRED:
         transfer_state(change, segment, slot.state, record->successor);
-    } else if (record->action == RECORD_EVICTED && !slot.state->ban) {
-        count_event(&change->table->segments[segment].evictions);
-        pk_slot_remove(change, segment, slot);
-    } else if (record->action == RECORD_EVICTED && plan->ban_record != NO_RECORD) {
-        move_ban(change, slot.state, plan->ban_record);
+        break;
+    case RECORD_EVICTED:
+        if (!slot.state->ban) {
+            count_event(&change->table->segments[segment].evictions);
+            pk_slot_remove(change, segment, slot);
+        } else if (plan->ban_record != NO_RECORD) {
+            move_ban(change, slot.state, plan->ban_record);
+        }
+        break;
+    case RECORD_FREE:
+    case RECORD_KEPT:
+    case RECORD_EVICTABLE:
+        break;
     }
 }
 
@@ -285,7 +296,7 @@ static void apply_to_limiter(const struct plan *plan, struct table_limiter *limi
     if (limiter->has_no_record ||
         (record->action != RECORD_TRANSFERRED && record->action != RECORD_EVICTED))
         return;
-    struct wanted own = {tag_for(limiter->base.keyless_hash, 0), limiter->rate, NO_RECORD};
+    struct wanted own = wanted_for(limiter->base.keyless_hash, limiter->rate);
     if (record->action == RECORD_TRANSFERRED && !compare_states(&own, record->successor))
         pk_limiter_move_to_record(limiter, record->successor->record);
     else

@@ -71,7 +71,7 @@ static bool record_holds(const struct limit_record *record, uint32_t name, const
 {
     return record->name == name && record->period_ns == rate->period_ns &&
            record->count == rate->count && record->capacity == rate->capacity &&
-           record->algorithm == rate->algorithm;
+           record->algorithm_id == algorithm_to_id(rate->algorithm);
 }
 
 /* The row for a name, which is added if it is new. Needs the common lock. */
@@ -112,7 +112,7 @@ static uint32_t limit_record_for(struct table *table, uint32_t name, const struc
     table->limits[free] = (struct limit_record){.count = rate->count,
                                                 .capacity = rate->capacity,
                                                 .name = name,
-                                                .algorithm = rate->algorithm};
+                                                .algorithm_id = algorithm_to_id(rate->algorithm)};
     atomic_signal_fence(memory_order_seq_cst);
     table->limits[free].period_ns = rate->period_ns;
     return free;
@@ -153,7 +153,7 @@ static bool bind_records(struct table_limiter *limiter, struct rate rate, uint32
         return false;
     release_record(limiter);
     table->limit_references[record]++;
-    uint64_t kind[] = {rate.algorithm, rate.period_ns};
+    uint64_t kind[] = {algorithm_to_id(rate.algorithm), rate.period_ns};
     limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
     limiter->rate = rate;
     limiter->generation = table->header->generation;

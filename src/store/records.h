@@ -9,8 +9,8 @@
 /* As struct store_ops describes them. */
 penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error);
 void pk_table_detach(penstock_limiter *base);
-penstock_status pk_table_change(const struct limit_change *changes, size_t count,
-                                penstock_error *error);
+penstock_status pk_table_set_limits(const struct limit_change *changes, size_t count,
+                                    penstock_error *error);
 penstock_status pk_table_make_room(penstock_store *store, const penstock_named_limit *limits,
                                    size_t count, penstock_limiter *const *outgoing,
                                    size_t outgoing_count, penstock_error *error);

@@ -45,7 +45,7 @@ static bool is_held_by(const table_lock *lock, uint32_t owner_id)
 static void clear_above(struct table *table, uint32_t segment)
 {
     struct column column = column_of(table, segment);
-    uint64_t rows = min_u64((uint32_t)table->header->pool_extent, table->row_max);
+    uint64_t rows = min_u64(extent_rows(table->header->pool_extent), table->row_max);
     for (uint32_t row = column.buckets / PAGE_BUCKETS; row < rows; row++)
         memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
 }

@@ -18,15 +18,16 @@ struct repair {
 static bool has_valid_limit(const struct table *table, const struct state *state)
 {
     const struct limit_record *limit = limit_of(table, state);
+    penstock_algorithm algorithm;
     return state->limit < table->limit_max && limit->period_ns && limit->name < table->limit_max &&
-           limit->algorithm <= PENSTOCK_SLIDING_COUNTER && table->names[limit->name].hash;
+           pk_algorithm_from_id(limit->algorithm_id, &algorithm) && table->names[limit->name].hash;
 }
 
 /* Marks a state's chunks as in use, unless they are not a sound list that is its own. */
 static bool mark_chunks_in_use(struct repair *repair, const struct state *state)
 {
     struct chunk_area area = repair->table->chunks;
-    bool is_log = limit_of(repair->table, state)->algorithm == PENSTOCK_SLIDING_LOG;
+    bool is_log = pk_state_chunks_are_log(repair->table, state);
     const struct chunk *first = chunk_at(area, state->value);
     uint64_t used = 0, expiry_ns = 0, previous = first->previous;
     for (uint64_t number = state->value;;
@@ -55,9 +56,7 @@ static void repair_chunks(struct repair *repair, struct state *state)
 {
     if (!state->chunked || mark_chunks_in_use(repair, state))
         return;
-    const struct limit_record *limit = limit_of(repair->table, state);
-    state->chunked = false;
-    state->value = limit->algorithm == PENSTOCK_SLIDING_LOG ? limit->count : USAGE_MAX;
+    pk_state_saturate(repair->table, state);
     repair->fixes++;
 }
 
@@ -144,7 +143,7 @@ static bool row_has_keys(const struct table *table, uint32_t row)
     size_t buckets = (size_t)table->segment_count * PAGE_BUCKETS;
     const struct bucket *start = table->pool + row * buckets;
     if ((const struct chunk *)(start + buckets) >
-        table->chunks.top - (table->header->pool_extent >> 32))
+        table->chunks.top - extent_chunks(table->header->pool_extent))
         return false;
     for (size_t i = 0; i < min_u64(buckets, (size_t)SAMPLED_PAGES * PAGE_BUCKETS); i++)
         if (start[i].tags[0])
@@ -156,8 +155,8 @@ static bool row_has_keys(const struct table *table, uint32_t row)
 static void repair_pool_extent(struct repair *repair)
 {
     struct table *table = repair->table;
-    uint64_t pool_extent = table->header->pool_extent;
-    repair->rows = (uint32_t)pool_extent;
+    uint64_t extent = table->header->pool_extent;
+    repair->rows = extent_rows(extent);
     for (uint32_t i = 0; i < table->segment_count; i++)
         repair->rows = (uint32_t)max_u64(repair->rows, column_of(table, i).buckets / PAGE_BUCKETS);
     for (uint32_t row = repair->rows; row < table->row_max; row++)
@@ -166,8 +165,8 @@ static void repair_pool_extent(struct repair *repair)
     const struct bucket *rows_end =
         table->pool + (size_t)repair->rows * table->segment_count * PAGE_BUCKETS;
     repair->chunks = (uint32_t)min_u64(
-        pool_extent >> 32, (uint64_t)(table->chunks.top - (const struct chunk *)rows_end));
-    table->header->pool_extent = (uint64_t)repair->chunks << 32 | repair->rows;
+        extent_chunks(extent), (uint64_t)(table->chunks.top - (const struct chunk *)rows_end));
+    table->header->pool_extent = extent_of(repair->rows, repair->chunks);
 }
 
 int64_t pk_repair(struct table *table)

@@ -5,11 +5,8 @@
 
 #include <errno.h>
 
+#include "store/encoding.h"
 #include "store/lock.h"
-
-struct clock_step {
-    uint64_t from_ns, to_ns;
-};
 
 int64_t pk_table_clock_error_ns(const struct table *table)
 {
@@ -19,59 +16,16 @@ int64_t pk_table_clock_error_ns(const struct table *table)
     return min_i64(first_ns, (int64_t)(table->clock_offset - pk_clock_epoch_offset()));
 }
 
-static uint64_t moved(uint64_t time_ns, struct clock_step step)
-{
-    return time_ns ? sub_floored(add_capped(time_ns, step.to_ns), step.from_ns) : 0;
-}
-
-static void move_log(const struct table *table, const struct state *state, struct clock_step step,
-                     uint64_t *chunks_left)
-{
-    struct chunk *chunk = chunk_at(table->chunks, state->value);
-    const struct chunk *last = chunk_at(table->chunks, chunk->previous);
-    for (; *chunks_left; chunk = chunk_at(table->chunks, chunk->next)) {
-        --*chunks_left;
-        for (unsigned i = 0; i < CHUNK_ENTRIES; i++)
-            chunk->entries[i].expiry_ns = moved(chunk->entries[i].expiry_ns, step);
-        if (chunk == last)
-            return;
-    }
-}
-
-/* A state that ends with the current window, or with the next, does the same at the new time. */
-static uint64_t moved_window_end(uint64_t until_ns, uint64_t period_ns, struct clock_step step)
-{
-    if (until_ns <= step.from_ns)
-        return 0;
-    uint64_t end_ns = window_end(&(struct rate){.period_ns = period_ns}, step.to_ns);
-    return until_ns - step.from_ns > period_ns ? end_ns + period_ns : end_ns;
-}
-
-/* `chunks_left` bounds the work on a damaged file. */
 static void move_state(const struct table *table, struct state *state, struct clock_step step,
                        uint64_t *chunks_left)
 {
     const struct limit_record *limit = limit_of(table, state);
     if (!limit->period_ns || table->names[name_of(table, state)].time_ns & CALLER_TIME_ONLY)
         return;
-    if (state->ban) {
-        state->until_ns = moved(state->until_ns, step);
-        return;
-    }
-    switch ((penstock_algorithm)limit->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-        state->until_ns = moved(state->until_ns, step);
-        break;
-    case PENSTOCK_SLIDING_LOG:
-        state->until_ns = moved(state->until_ns, step);
-        if (state->chunked)
-            move_log(table, state, step, chunks_left);
-        break;
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-        state->until_ns = moved_window_end(state->until_ns, limit->period_ns, step);
-        break;
-    }
+    if (state->ban)
+        state->until_ns = time_after_step(state->until_ns, step);
+    else
+        pk_state_step_clock(table, state, step, chunks_left);
 }
 
 static void move_states(const struct table *table, struct clock_step step)
@@ -82,7 +36,7 @@ static void move_states(const struct table *table, struct clock_step step)
         struct column column = column_of(table, segment);
         /* It is never lowered, because it also covers bans on a caller's clock. */
         header->banned_until_ns =
-            max_u64(header->banned_until_ns, moved(header->banned_until_ns, step));
+            max_u64(header->banned_until_ns, time_after_step(header->banned_until_ns, step));
         for (uint32_t b = 0; b < column.buckets; b++) {
             struct bucket *bucket = bucket_at(column, b);
             for (unsigned i = 0; i < BUCKET_SLOTS; i++)
@@ -94,7 +48,7 @@ static void move_states(const struct table *table, struct clock_step step)
         if (table->limits[i].overflow.until_ns)
             move_state(table, &table->limits[i].overflow, step, &chunks_left);
         if (table->names[i].time_ns && !(table->names[i].time_ns & CALLER_TIME_ONLY))
-            table->names[i].time_ns = moved(table->names[i].time_ns, step);
+            table->names[i].time_ns = time_after_step(table->names[i].time_ns, step);
     }
 }
 

@@ -36,8 +36,9 @@ static void convert_state(const struct change *change, uint32_t segment, struct 
 
 static bool needs_conversion(const struct rate *from, const struct rate *to)
 {
-    return from->algorithm == PENSTOCK_TOKEN_BUCKET && to->algorithm == PENSTOCK_TOKEN_BUCKET &&
-           from->period_ns == to->period_ns && from->count != to->count && to->count > 0;
+    return rate_state_kind(from) == rate_state_kind(to) &&
+           pk_algorithm_traits(to->algorithm)->state_depends_on_count && from->count != to->count &&
+           to->count > 0;
 }
 
 static penstock_status change_one(const struct limit_change *change,
@@ -61,8 +62,8 @@ static penstock_status change_one(const struct limit_change *change,
     return PENSTOCK_OK;
 }
 
-penstock_status pk_table_change(const struct limit_change *changes, size_t count,
-                                penstock_error *error)
+penstock_status pk_table_set_limits(const struct limit_change *changes, size_t count,
+                                    penstock_error *error)
 {
     struct table *table = table_of(changes[0].limiter);
     struct conversions conversions = {.by_record =

@@ -110,7 +110,7 @@ void pk_reserve_chunk(const struct change *change, uint32_t segment)
     if (runs_short)
         pk_compact_note_shortage(table, segment, POOL_CHUNKS);
     bool is_exhausted = runs_short && !pk_pool_has_chunks(table, 1);
-    if (is_exhausted || (table->header->pool_extent >> 32) % SWEEP_EVERY == 0)
+    if (is_exhausted || extent_chunks(table->header->pool_extent) % SWEEP_EVERY == 0)
         sweep(change, segment, SWEEP_BUCKETS / 2);
     if (is_exhausted && !header->free_chunks)
         borrow_chunks(change, segment, choose_lender(table, header));

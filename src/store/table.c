@@ -79,31 +79,31 @@ static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks
 
 bool pk_pool_reserve_rows(struct table *table, uint32_t rows)
 {
-    uint64_t pool_extent = table->header->pool_extent;
+    uint64_t extent = table->header->pool_extent;
     do {
-        if (!pool_holds(table, rows, pool_extent >> 32))
+        if (!pool_holds(table, rows, extent_chunks(extent)))
             return false;
-    } while ((uint32_t)pool_extent < rows &&
-             !atomic_compare_exchange_weak(&table->header->pool_extent, &pool_extent,
-                                           pool_extent >> 32 << 32 | rows));
+    } while (extent_rows(extent) < rows &&
+             !atomic_compare_exchange_weak(&table->header->pool_extent, &extent,
+                                           extent_of(rows, extent_chunks(extent))));
     return true;
 }
 
 uint32_t pk_pool_allocate_chunk(struct table *table)
 {
-    uint64_t pool_extent = table->header->pool_extent;
+    uint64_t extent = table->header->pool_extent;
     do {
-        if (!pool_holds(table, (uint32_t)pool_extent, (pool_extent >> 32) + 1))
+        if (!pool_holds(table, extent_rows(extent), extent_chunks(extent) + 1))
             return 0;
-    } while (!atomic_compare_exchange_weak(&table->header->pool_extent, &pool_extent,
-                                           pool_extent + (UINT64_C(1) << 32)));
-    return (uint32_t)(pool_extent >> 32) + 1;
+    } while (!atomic_compare_exchange_weak(&table->header->pool_extent, &extent,
+                                           extent + extent_of(0, 1)));
+    return (uint32_t)extent_chunks(extent) + 1;
 }
 
 bool pk_pool_has_chunks(const struct table *table, uint32_t count)
 {
-    uint64_t pool_extent = table->header->pool_extent;
-    return pool_holds(table, (uint32_t)pool_extent, (pool_extent >> 32) + count);
+    uint64_t extent = table->header->pool_extent;
+    return pool_holds(table, extent_rows(extent), extent_chunks(extent) + count);
 }
 
 int64_t pk_table_now(penstock_store *store)
@@ -116,7 +116,7 @@ void pk_table_stats(penstock_store *store, penstock_stats *stats)
     const struct table *table = (struct table *)store;
     stats->size_bytes = table->size;
     stats->declined_bans = table->header->declined_bans;
-    stats->used_bytes = (table->header->pool_extent >> 32) * sizeof(struct chunk);
+    stats->used_bytes = extent_chunks(table->header->pool_extent) * sizeof(struct chunk);
     for (uint32_t i = 0; i < table->segment_count; i++) {
         const struct segment *segment = &table->segments[i];
         if (segment->slots_used || table->rows[i])

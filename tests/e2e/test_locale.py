@@ -39,4 +39,5 @@ class Turkish(Case):
         for text, expected in cases.items():
             with self.subTest(text):
                 words = ["python3", "-c", PROGRAM, BUILD / "libpenstock.so", text]
-                self.assertEqual(self.command(*words, env=env).stdout.strip(), expected)
+                done = self.command(*words, env=env, cwd=self.folder)
+                self.assertEqual(done.stdout.strip(), expected)
