@@ -13,14 +13,14 @@
  *           decided: a refusal is not an error. A call that fails spends nothing.
  * Pointers  `error`, `options`, `decision` and `each` may be NULL. Any other NULL is
  *           PENSTOCK_INVALID, unless the call says otherwise. Nothing is kept past the call.
- * Keys      Any bytes, of any length. The empty key, (NULL, 0), is the limiter without keys.
+ * Keys      Any bytes, of any length. A limiter that needs no keys uses the empty one, (NULL, 0).
  * Time      Whole nanoseconds. An instant counts from the Unix epoch and is never negative.
  * Threads   Every call is thread-safe, except that a handle must not be in use while it is closed
  *           or freed. The library starts no thread, never prints or aborts, and allocates no
  *           memory to decide.
- * fork      A file store and its limiters work in both parent and child; waiters stay the
- *           parent's. A memory store is copied, so that the two then count apart, and the child
- *           may use the copy only if no other thread was in a call at the time.
+ * fork      A file store and its limiters work in both parent and child. Waiters stay with the
+ *           parent. A memory store is copied, so the two then count separately. The child may use
+ *           its copy only if no other thread was in a call during the fork.
  * Structs   Later versions give meaning to the `reserved` members. Leave them zero, as `= {0}`,
  *           C++'s `{}` and designated initializers do.
  */
@@ -59,17 +59,17 @@ typedef enum penstock_status {
     PENSTOCK_TIMED_OUT = 5,    /* the wait cannot be admitted in time */
     PENSTOCK_CANCELLED = 6,    /* the wait was cancelled */
     PENSTOCK_TOO_COSTLY = 7,   /* the wait is for more than the limit's capacity */
-    PENSTOCK_FULL = 8,         /* the store has no room for another limit or ban */
+    PENSTOCK_FULL = 8,         /* the store has no space for another limit or ban */
     PENSTOCK_UNAVAILABLE = 9,  /* the store cannot be opened, or did not answer in time */
     PENSTOCK_DAMAGED = 10,     /* the store holds something that this library did not write */
     PENSTOCK_MIXED_GROUP = 11, /* a group's limiters are on different stores or clocks */
     PENSTOCK_WRONG_CLOCK = 12  /* only as a store's problem: its clock is not the system's */
 } penstock_status;
 
-/* Filled in by a call that fails, and left alone by one that works. */
+/* A call that fails fills this in. A call that works leaves it alone. */
 typedef struct penstock_error {
     penstock_status status;
-    char message[508]; /* one line for people: the cause and, where there is one, the cure */
+    char message[508]; /* one line for people: the cause and, if there is one, the remedy */
 } penstock_error;
 
 /* A static description of a status. */
@@ -94,7 +94,7 @@ typedef struct penstock_limit {
     uint64_t reserved[3];
 } penstock_limit;
 
-/* Room for the canonical text of any limit or duration, with its NUL. */
+/* The size of a buffer for the canonical text of any limit or duration, with its NUL. */
 #define PENSTOCK_LIMIT_TEXT_SIZE 96
 
 penstock_status penstock_limit_parse(const char *text, penstock_limit *limit,
@@ -103,7 +103,7 @@ penstock_status penstock_limit_parse(const char *text, penstock_limit *limit,
 /* Writes the canonical text, which is the same for all spellings of a limit. Returns `text`. */
 char *penstock_limit_format(const penstock_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
 
-/* The same two for a duration such as "15min": whole milliseconds, from 1 ms to 366 days. */
+/* Parse and format a duration such as "15min". It is whole milliseconds, from 1 ms to 366 days. */
 penstock_status penstock_duration_parse(const char *text, int64_t *duration_ns,
                                         penstock_error *error);
 char *penstock_duration_format(int64_t duration_ns, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
@@ -121,8 +121,8 @@ const char *penstock_algorithm_name(penstock_algorithm algorithm);
 
 /* ---- Stores --------------------------------------------------------------------------------- */
 
-/* Where limiters keep what their keys have used. Limiters need a store in common to form a group
- * or to share state; one that is opened without a store has a private "memory:". */
+/* Where limiters keep their keys' usage. Limiters must have the same store to form a group or to
+ * share state. A limiter that is opened without a store gets a private "memory:" store. */
 typedef struct penstock_store penstock_store;
 
 /*
@@ -141,31 +141,31 @@ typedef struct penstock_store penstock_store;
  */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
-/* Checks a URL as penstock_store_open would, and opens nothing. `size_bytes`, unless it is NULL,
+/* Checks a URL as penstock_store_open would, but opens nothing. If `size_bytes` is not NULL, it
  * receives the size that the store has, or would be created with. */
 penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,
                                          penstock_error *error);
 
-/* Returns `store` as one more handle, which has to be closed too. */
+/* Adds a reference to the store, and returns it. Each reference needs a penstock_store_close. */
 penstock_store *penstock_store_retain(penstock_store *store);
 
 /* Whether its decisions wait for the network, so that an event loop needs penstock_submit. */
 bool penstock_store_is_remote(const penstock_store *store);
 
-/* Gives up the handle. The store lasts until its limiters are closed too. NULL is ignored. */
+/* Drops one reference. The store stays open until its limiters are closed too. NULL is ignored. */
 void penstock_store_close(penstock_store *store);
 
 typedef struct penstock_stats {
-    uint64_t keys;       /* states and bans held, those that await reclaiming included */
+    uint64_t keys;       /* states and bans, including expired ones not yet removed */
     uint64_t used_bytes; /* how much of the size has been put to use */
     uint64_t size_bytes;
-    uint64_t evictions; /* keys whose use was forgotten to make room */
-    uint64_t merges;    /* times that use was rounded toward refusing, for lack of room */
-    uint64_t overflows; /* calls on a key that found only bans at hand, and so no room */
+    uint64_t evictions; /* keys whose usage was forgotten to free a slot */
+    uint64_t merges;    /* times that usage was rounded toward refusing, for lack of space */
+    uint64_t overflows; /* calls on a key whose possible slots all held bans */
     uint64_t waiters;   /* this process's waits in progress */
-    uint64_t degraded;  /* decisions that Redis was failing for */
+    uint64_t degraded;  /* decisions made without Redis, because it was failing */
 
-    /* Refusals that started no ban, because bans had their whole share of the size. */
+    /* Refusals that started no ban, because bans already filled their share of the store. */
     uint64_t declined_bans;
 
     uint64_t reserved[7];
@@ -176,17 +176,17 @@ penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stat
 #define PENSTOCK_PROBLEMS_MAX 8
 
 /*
- * Lists what keeps the store's decisions from being what their limits promise, and returns how many
- * problems there are. Each has a message, and one of these as its status, in this order:
+ * Lists the problems that keep the store from enforcing its limits exactly, and returns how many
+ * there are. Each has a message and one of these statuses, and they come in this order:
  *
  *     PENSTOCK_UNAVAILABLE  decisions fail, or are made without Redis
  *     PENSTOCK_INVALID      the store is set up differently from others that share it
  *     PENSTOCK_DAMAGED      it holds something that this library did not write
- *     PENSTOCK_FULL         it lacks room, so use is forgotten or rounded, or bans do not start
+ *     PENSTOCK_FULL         it lacks space: usage is forgotten or rounded, or bans do not start
  *     PENSTOCK_WRONG_CLOCK  its clock is over 5 s from the system's, so windows end at wrong times
  *
- * A problem that comes and goes is listed until it has stayed away for 5 s. Some are noticed only
- * by this call, so make it about once a second. It never waits.
+ * A problem that comes and goes is listed until it has stayed away for 5 s. Only this call notices
+ * some problems, so make it about once a second. It never waits.
  */
 size_t penstock_store_problems(penstock_store *store,
                                penstock_error problems[PENSTOCK_PROBLEMS_MAX]);
@@ -201,13 +201,13 @@ typedef struct penstock_limiter penstock_limiter;
 typedef struct penstock_options {
     penstock_store *store;
 
-    /* A key's use belongs to the name, algorithm and period, and its ban to the name. So limiters
-     * that differ only in count or burst share state, which lets a customer change plan. The
-     * default is the limit's canonical text. */
+    /* A key's usage is kept for each name, algorithm and period. Its ban is kept for each name. So
+     * limiters that differ only in count or burst share their usage, which lets a customer change
+     * plan. The default name is the limit's canonical text. */
     const char *name;
 
-    /* Replaces the store's clock. It is called from the thread that decides, with no lock held. If
-     * it is set back, the waits in a decision include the time that it needs to catch up. */
+    /* Replaces the store's clock. The thread that decides calls it, with no lock held. If this
+     * clock is set back, the waits in a decision include the time that it needs to catch up. */
     int64_t (*clock)(void *context);
     void *clock_context;
 
@@ -224,14 +224,14 @@ void penstock_close(penstock_limiter *limiter);
 /* Ends the limiter's waits, and makes later decisions fail, with PENSTOCK_STOPPED. */
 void penstock_stop(penstock_limiter *limiter);
 
-/* Changes the limit while it is in use. With a new count or burst, what keys have used carries
- * over; with a new algorithm or period it starts afresh. Bans stay. A new count for a token bucket
- * takes one pass over the table. */
+/* Changes the limit while it is in use. If only the count or burst changes, the keys keep their
+ * usage. If the algorithm or period changes, they start afresh. Bans always stay. Changing a token
+ * bucket's count takes one pass over the store. */
 penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
                                    penstock_error *error);
 penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit);
 
-/* penstock_set_limit for many limiters of one store, which share one pass over the table. A wrong
+/* Does penstock_set_limit for many limiters of one store, in a single pass over it. A wrong
  * argument changes nothing. If the store fails, the limits before the failure stay changed. */
 penstock_status penstock_set_limits(penstock_limiter *const *limiters, const char *const *limits,
                                     size_t count, penstock_error *error);
@@ -242,14 +242,15 @@ typedef struct penstock_named_limit {
 } penstock_named_limit;
 
 /*
- * Makes room to open `limits`, for a program that replaces its whole set of limiters. It does
- * nothing if there is room already, if there cannot be, or while another process uses the file.
+ * A store holds a bounded number of limits. This call frees enough of them for `limits` to be
+ * opened, for a program that replaces its whole set of limiters. It does nothing if they fit
+ * already, if they can never fit, or while another process uses the file.
  *
- * Limits that no open limiter has give way, and so do those of the `outgoing` limiters. First, a
- * limit hands its keys to a new one that has its name, algorithm and period. Then the limits whose
- * keys expire soonest are evicted, with their keys. No ban is lost.
+ * It may remove any limit that no open limiter has, and the limits of the `outgoing` limiters.
+ * First, an old limit passes its keys to a new one with the same name, algorithm and period. Then
+ * the limits whose keys expire soonest are evicted, with their keys. No ban is lost.
  *
- * The outgoing limiters may be in use meanwhile. One whose keys were handed on takes the new count
+ * The outgoing limiters may be in use meanwhile. One whose keys were passed on gets the new count
  * and burst. One whose keys were evicted refuses only banned keys from then on.
  */
 penstock_status penstock_store_make_room(penstock_store *store, const penstock_named_limit *limits,
@@ -262,9 +263,9 @@ penstock_status penstock_clear(penstock_limiter *limiter);
 /* The limiter's store, valid for as long as the limiter is open. The caller does not close it. */
 penstock_store *penstock_get_store(penstock_limiter *limiter);
 
-/* Reads the limiter's clock; -1 for NULL. A store's clock is monotonic, counts time spent
- * suspended, and is set by the wall clock once: when the store opens or, for a file, at its first
- * use in a boot. */
+/* Reads the limiter's clock, or returns -1 for NULL. A store's clock is monotonic, and counts the
+ * time that the machine is suspended. It is set by the wall clock once: when a memory store opens,
+ * or at a file's first use after a boot. */
 int64_t penstock_now(penstock_limiter *limiter);
 
 /* ---- Deciding ------------------------------------------------------------------------------- */
@@ -279,13 +280,13 @@ typedef enum penstock_verdict {
 enum {
     PENSTOCK_FLAG_BANNED = 1,      /* a ban is running */
     PENSTOCK_FLAG_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FLAG_FOUND = 4,       /* a reset found use or a ban to forget */
+    PENSTOCK_FLAG_FOUND = 4,       /* a reset found usage or a ban to forget */
     PENSTOCK_FLAG_DEGRADED = 8,    /* Redis was failing, and this was decided without it */
-    PENSTOCK_FLAG_REMEMBERED = 16  /* this repeats a refusal of Redis's; its figures may be stale */
+    PENSTOCK_FLAG_REMEMBERED = 16  /* a cached refusal from Redis; its figures may be stale */
 };
 
-/* The key as the call leaves it. After a charge, refund, ban or reset, the verdict is the one that
- * a take of cost 0 would get: a denial means that the key is banned or in debt. */
+/* Describes the key after the call. After a charge, refund, ban or reset, the verdict is the one
+ * that a take of cost 0 would get. A denial then means that the key is banned or in debt. */
 typedef struct penstock_decision {
     penstock_status status; /* unless PENSTOCK_OK, the rest is zero, which reads as a denial */
     penstock_verdict verdict;
@@ -294,33 +295,35 @@ typedef struct penstock_decision {
     int64_t retry_after_ns; /* the least wait after which the same call passes; 0 on allow, and
                                PENSTOCK_FOREVER on never */
     int64_t next_ns;        /* the wait until `remaining` grows; 0 at capacity */
-    int64_t reset_ns;       /* the wait until it equals the capacity */
+    int64_t reset_ns;       /* the wait until `remaining` equals the capacity */
     int64_t time_ns;        /* when this was decided */
     uint64_t reserved[3];
 } penstock_decision;
 
-/* Takes a cost of 1. False on a refusal, on an error and after stop. */
+/* Takes a cost of 1. Returns false on a refusal, on an error, and after penstock_stop. */
 bool penstock_allow(penstock_limiter *limiter, const void *key, size_t key_size);
 
-/* Decides, and spends the cost if it is allowed. Cost 0 passes unless banned or in debt. */
+/* Decides, and spends the cost if it is allowed. A cost of 0 passes unless the key is banned or in
+ * debt. */
 penstock_status penstock_take(penstock_limiter *limiter, const void *key, size_t key_size,
                               uint64_t cost, penstock_decision *decision);
 
-/* Gives the verdict that take would, and the room as it stands. Changes nothing. */
+/* Gives the verdict that a take would get, and what the key has remaining. Changes nothing. */
 penstock_status penstock_peek(penstock_limiter *limiter, const void *key, size_t key_size,
                               uint64_t cost, penstock_decision *decision);
 
-/* Spends the cost whatever the room, for a cost that is known only afterwards. */
+/* Spends the cost even if that puts the key in debt. It is for a cost known only afterwards. */
 penstock_status penstock_charge(penstock_limiter *limiter, const void *key, size_t key_size,
                                 uint64_t cost, penstock_decision *decision);
 
-/* Gives back up to the cost: of the take whose decision had `taken_ns` as its time_ns, if that
- * use still counts, or with PENSTOCK_LATEST of the most recent use. It lifts no ban. */
+/* Gives back up to `cost`. To refund a particular take, pass its decision's time_ns as `taken_ns`;
+ * only what still counts of that take comes back. To refund the most recent usage, pass
+ * PENSTOCK_LATEST. A refund lifts no ban. */
 #define PENSTOCK_LATEST INT64_C(-1)
 penstock_status penstock_refund(penstock_limiter *limiter, const void *key, size_t key_size,
                                 uint64_t cost, int64_t taken_ns, penstock_decision *decision);
 
-/* Bans the key under the limiter's name, for 100 years at most. A longer ban stays in force. */
+/* Bans the key under the limiter's name, for 100 years at most. It never shortens a running ban. */
 penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t key_size,
                              int64_t ban_ns, penstock_decision *decision);
 
@@ -334,8 +337,8 @@ typedef enum penstock_operation {
     PENSTOCK_TAKE = 0,
     PENSTOCK_PEEK = 1,
     PENSTOCK_CHARGE = 2,
-    PENSTOCK_REFUND = 3,      /* of the most recent use */
-    PENSTOCK_REFUND_TAKE = 4, /* of the use at the check's taken_ns */
+    PENSTOCK_REFUND = 3,      /* of the most recent usage */
+    PENSTOCK_REFUND_TAKE = 4, /* of the take at the check's taken_ns */
     PENSTOCK_BAN = 5,
     PENSTOCK_RESET = 6
 } penstock_operation;
@@ -344,7 +347,7 @@ typedef struct penstock_check {
     penstock_limiter *limiter;
     const void *key;
     size_t key_size;
-    uint64_t cost;    /* mind that 0 spends nothing: one request is 1 */
+    uint64_t cost;    /* one request is 1; a cost of 0 spends nothing */
     int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE */
     int64_t ban_ns;   /* for PENSTOCK_BAN */
     uint64_t reserved[2];
@@ -354,27 +357,30 @@ typedef struct penstock_check {
 #define PENSTOCK_NOW INT64_C(-1)
 
 /*
- * Applies an operation to a group of 1 to PENSTOCK_GROUP_MAX checks, all or nothing: a take
- * spends only if every check allows it, and no other caller sees half of it. The limiters have
- * one store and one clock. The same limiter and key twice are one check with the costs added;
- * other limits on one name and key must differ in algorithm or period.
+ * Applies an operation to a group of 1 to PENSTOCK_GROUP_MAX checks, all or nothing. A take spends
+ * only if every check allows it, and no other caller sees half of it.
  *
- * `decision` has the worst verdict, the least remaining and the longest retry-after. `each` has
- * room for `count` results, one for each check.
+ * The limiters must have the same store and clock. If a limiter and key appear twice, they count as
+ * one check with the costs added. Different limits on one name and key must differ in algorithm or
+ * period.
  *
- * `time_ns` is PENSTOCK_NOW for the limiter's clock, or the caller's time. Time never runs back
- * for a name: an older time than it has seen counts as the latest. A peek leaves no such mark, so
- * it can ask about the future.
+ * `decision` receives the worst verdict, the least remaining and the longest retry-after. `each` is
+ * an array of `count` results, one for each check.
+ *
+ * `time_ns` is the time of the decision, or PENSTOCK_NOW for the limiter's clock. Time never runs
+ * backward for a name: a time before the latest that the name has seen counts as that latest time.
+ * A peek does not advance the name's time, so it can ask about the future.
  */
 penstock_status penstock_decide(penstock_operation operation, const penstock_check *checks,
                                 size_t count, int64_t time_ns, penstock_decision *decision,
                                 penstock_decision *each);
 
-/* What one or more decisions amount to together, as penstock_decide gives it for a whole group. */
+/* Combines one or more decisions into one, as penstock_decide does for a group. */
 penstock_decision penstock_combine(const penstock_decision *each, size_t count);
 
-/* Makes `count` independent decisions, in order, and faster than one by one. `times_ns` has a time
- * for each, or is NULL for the clock. Returns the first failure; each result has its own status. */
+/* Makes `count` independent decisions in order, faster than separate calls would. `times_ns` has a
+ * time for each, or is NULL for the limiters' clocks. Returns the status of the first failure. Each
+ * result also has its own status. */
 penstock_status penstock_batch(penstock_operation operation, const penstock_check *checks,
                                size_t count, const int64_t *times_ns, penstock_decision *each);
 
@@ -389,15 +395,18 @@ size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys,
 
 /* ---- Waiting -------------------------------------------------------------------------------- */
 
-/* A wait is a take that may pass later. It spends nothing until then and starts no ban. The waits
- * on one store handle and key are served in arrival order; a plain take does not queue. It ends as
+/*
+ * A wait is a take that may pass later. It spends nothing until it passes, and it starts no ban.
+ * Waits on one store handle and key are served in order of arrival. A plain take does not queue
+ * behind them. A wait ends with one of these:
  *
  *     PENSTOCK_OK          admitted, and the cost is spent
  *     PENSTOCK_TOO_COSTLY  the verdict is never
- *     PENSTOCK_TIMED_OUT   as soon as it is plain that the time cannot be met
+ *     PENSTOCK_TIMED_OUT   as soon as it is certain that the deadline cannot be met
  *     PENSTOCK_CANCELLED, PENSTOCK_STOPPED or an error
  *
- * The first three come with a decision, whose own status is then PENSTOCK_OK. */
+ * The first three come with a decision, whose own status is then PENSTOCK_OK.
+ */
 
 /* Cancels any number of waits from another thread. Once triggered it stays so. */
 typedef struct penstock_cancel penstock_cancel;
@@ -406,8 +415,8 @@ penstock_cancel *penstock_cancel_new(void); /* NULL without memory */
 void penstock_cancel_trigger(penstock_cancel *cancel);
 void penstock_cancel_free(penstock_cancel *cancel);
 
-/* Sleeps for at most `timeout_ns`, which may be PENSTOCK_FOREVER. One of 0 or less has run out
- * already, and gets a single try. `cancel` may be NULL. */
+/* Waits for at most `timeout_ns`, which may be PENSTOCK_FOREVER. With a timeout of 0 or less, it
+ * tries once. `cancel` may be NULL. */
 penstock_status penstock_wait(penstock_limiter *limiter, const void *key, size_t key_size,
                               uint64_t cost, int64_t timeout_ns, penstock_cancel *cancel,
                               penstock_decision *decision);
@@ -421,31 +430,36 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
  * does not wait for the network. One thread at a time uses a waiter. */
 typedef struct penstock_waiter penstock_waiter;
 
-/* Asks for a step before the waiter is due: its turn or an answer has come, room was given back, or
- * its limiter was changed or stopped. It runs on any thread with a lock held, so it only signals
- * the waiter's own thread and calls nothing in this library. */
+/*
+ * The library calls this to ask for a step before the waiter is due. That happens when the waiter's
+ * turn or the store's answer has come, after a refund or reset, and when its limiter is changed or
+ * stopped.
+ *
+ * It runs on any thread, with a lock held. So it must only signal the waiter's own thread, and must
+ * not call this library.
+ */
 typedef void penstock_wake(void *context);
 
-/* Copies the checks and their keys. `wake` may be NULL, at the price of more steps and of noticing
- * changes only when due. Step the waiter at once. */
+/* Starts a wait, and copies the checks and their keys. Step the waiter at once. `wake` may be NULL,
+ * but the waiter then needs more steps, and notices changes only when it is due. */
 penstock_status penstock_waiter_start(const penstock_check *checks, size_t count,
                                       int64_t deadline_ns, penstock_wake *wake, void *context,
                                       penstock_waiter **waiter);
 
-/* Starts penstock_decide, for a store that answers over the network: the waiter's steps never
- * block, and end with that call's result. On other stores the first step ends it. */
+/* Starts a penstock_decide that does not block, for a store that answers over the network. The
+ * waiter's last step gives that call's result. On other stores the first step is the last. */
 penstock_status penstock_submit(penstock_operation operation, const penstock_check *checks,
                                 size_t count, int64_t time_ns, penstock_wake *wake, void *context,
                                 penstock_waiter **waiter);
 
-/* Returns how the wait has ended, or PENSTOCK_PENDING. The decision is then the refusal that it is
- * waiting out, or has the status PENSTOCK_PENDING while the store is being asked. An early step
+/* Returns how the wait has ended, or PENSTOCK_PENDING. While it is pending, the decision is the
+ * latest refusal, or has the status PENSTOCK_PENDING if the store has yet to answer. Stepping early
  * does no harm. */
 penstock_status penstock_waiter_step(penstock_waiter *waiter, penstock_decision *decision,
                                      penstock_decision *each);
 
-/* The instant at which a pending waiter wants its next step; PENSTOCK_FOREVER if only when woken.
- */
+/* The instant at which a pending waiter needs its next step. PENSTOCK_FOREVER means that it needs
+ * none until it is woken. */
 int64_t penstock_waiter_due(const penstock_waiter *waiter);
 
 /* The same as a timeout for poll or epoll_wait: milliseconds from now, rounded up, or -1. */
@@ -460,9 +474,13 @@ struct sockaddr;
 
 #define PENSTOCK_ADDRESS_KEY_SIZE 52
 
-/* Writes the key of a client's address as text: "192.0.2.1" or "2001:db8:0:1::/64". The port is
- * dropped, an IPv4-mapped or NAT64 address is IPv4, and IPv6 counts by `ipv6_prefix` bits (0 for
- * 64). Returns the key's length, or 0 unless the address is IPv4 or IPv6 and the prefix valid. */
+/*
+ * Writes the key of a client's address as text, such as "192.0.2.1" or "2001:db8:0:1::/64". The
+ * port is dropped. An IPv4-mapped or NAT64 address counts as IPv4. An IPv6 address is cut to
+ * `ipv6_prefix` bits, where 0 means 64.
+ *
+ * Returns the key's length, or 0 if the address is neither IPv4 nor IPv6 or the prefix is over 128.
+ */
 size_t penstock_address_key(const struct sockaddr *address, unsigned ipv6_prefix,
                             char key[PENSTOCK_ADDRESS_KEY_SIZE]);
 

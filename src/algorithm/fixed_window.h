@@ -1,5 +1,5 @@
-/* The fixed window: the count, less what was used in the window [kP, (k+1)P) that holds the time.
- */
+/* The fixed window. Time is cut into windows of one period, counted from the Unix epoch, and each
+ * window admits the count. */
 #ifndef PENSTOCK_ALGORITHM_FIXED_WINDOW_H
 #define PENSTOCK_ALGORITHM_FIXED_WINDOW_H
 
@@ -10,8 +10,7 @@ struct fixed_window {
     uint64_t used;
 };
 
-/* Moves on to the window that holds `now_ns`. The other functions take a state that is up to date.
- */
+/* Moves on to the window that holds `now_ns`. Call it before any of the other functions. */
 static inline struct fixed_window fixed_window_at(const struct rate *rate,
                                                   struct fixed_window window, uint64_t now_ns)
 {

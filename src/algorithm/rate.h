@@ -1,16 +1,18 @@
 /*
  * A limit in the form that the algorithms compute with.
  *
- * Each algorithm is a set of pure functions of (rate, state, time, cost), with the same names:
+ * Each algorithm is a set of pure functions of a rate, a state, a time and a cost. The functions
+ * have the same names in each:
  *
- *     fits       whether the room is at least the cost
- *     remaining  the room, rounded down, at least 0
- *     wait       the least time after which the cost fits
- *     spend      the state after using the cost, whether or not it fits
- *     refund     the state after giving back up to the cost
+ *     fits       whether the cost can be admitted now
+ *     remaining  how much can be admitted now, rounded down and at least 0
+ *     wait       the shortest time after which the cost fits
+ *     spend      the state after the cost is used, whether or not it fits
+ *     refund     the state after up to the cost is given back
  *
- * The count is above 0, and `fits` and `wait` take a cost no greater than the capacity. A zeroed
- * state is a new key's. A state from the future gives no more room than it would at its own time.
+ * The count must be above 0. The cost given to `fits` and `wait` must not exceed the capacity. A
+ * zeroed state is that of a new key. A state from the future admits no more than it would at its
+ * own time.
  */
 #ifndef PENSTOCK_ALGORITHM_RATE_H
 #define PENSTOCK_ALGORITHM_RATE_H
@@ -20,13 +22,14 @@
 #include "algorithm/traits.h"
 #include "base/numbers.h"
 
-/* The most use that a window or a log records: seventy times the greatest count. */
+/* The most usage that a window or a log records. It is seventy times the greatest count. */
 #define USAGE_MAX ((UINT64_C(1) << 46) - 1)
 
-/* In place of a take's time, for a refund of the most recent use. */
+/* In place of a take's time, for a refund of the most recent usage. */
 #define MOST_RECENT UINT64_MAX
 
-/* A span of `ns` nanoseconds less `excess` / count of one, where less < count. */
+/* A duration that need not be whole nanoseconds. `ns` is the duration rounded up, and `excess` /
+ * count is how much the rounding added, so excess < count. */
 struct exact_span {
     uint64_t ns;
     uint64_t excess;
@@ -39,7 +42,7 @@ struct rate {
     uint64_t capacity;
     uint64_t ban_ns;
     uint64_t usage_max; /* the capacity and a century of debt, or USAGE_MAX */
-    /* So that a bucket decides a cost of 1 by adding and comparing: */
+    /* With these two, a token bucket decides a cost of 1 by only adding and comparing. */
     struct exact_span interval;  /* period / count */
     struct exact_span tolerance; /* the interval times one less than the capacity */
 };
@@ -68,7 +71,7 @@ static inline struct rate rate_of(const penstock_limit *limit)
     };
 }
 
-/* How much of a cost is recorded on top of `used`, given that debt stops growing. */
+/* How much of a cost to record on top of `used`. Debt stops growing at usage_max. */
 static inline uint64_t recordable(const struct rate *rate, uint64_t used, uint64_t cost)
 {
     return min_u64(cost, sub_floored(rate->usage_max, used));

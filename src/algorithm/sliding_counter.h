@@ -1,5 +1,6 @@
-/* The sliding counter: the count, less this window's use, less the previous window's use weighted
- * by the share of this window that is still to come. */
+/* The sliding counter. It counts usage in fixed windows, and also holds a part of the previous
+ * window's usage against the key. That part shrinks evenly from all to nothing as the current
+ * window passes. */
 #ifndef PENSTOCK_ALGORITHM_SLIDING_COUNTER_H
 #define PENSTOCK_ALGORITHM_SLIDING_COUNTER_H
 
@@ -11,8 +12,7 @@ struct sliding_counter {
     uint64_t previous;
 };
 
-/* Moves on to the window that holds `now_ns`. The other functions take a state that is up to date.
- */
+/* Moves on to the window that holds `now_ns`. Call it before any of the other functions. */
 static inline struct sliding_counter
 sliding_counter_at(const struct rate *rate, struct sliding_counter counter, uint64_t now_ns)
 {
@@ -22,7 +22,7 @@ sliding_counter_at(const struct rate *rate, struct sliding_counter counter, uint
     return (struct sliding_counter){window_end(rate, now_ns), 0, adjacent ? counter.current : 0};
 }
 
-/* The previous window's weighted use, times the period. */
+/* The part of the previous window's usage that still counts, multiplied by the period. */
 static inline uint128 sliding_counter_carried(const struct rate *rate,
                                               struct sliding_counter counter, uint64_t now_ns)
 {
@@ -51,7 +51,7 @@ static inline uint64_t sliding_counter_wait(const struct rate *rate, struct slid
     if (sliding_counter_fits(rate, counter, now_ns, cost))
         return 0;
     uint64_t tolerated = rate->count - cost;
-    if (counter.current > tolerated) /* Not in this window: its own use has to fade as well. */
+    if (counter.current > tolerated) /* The cost can fit only in the next window. */
         counter = (struct sliding_counter){counter.end_ns + rate->period_ns, 0, counter.current};
     uint128 before_end =
         (uint128)(tolerated - counter.current) * rate->period_ns / counter.previous;

@@ -1,9 +1,10 @@
 /*
- * The sliding log: the count, less the costs admitted during the last period.
+ * The sliding log. It records each admitted cost, and holds that against the key for one period.
  *
- * A log is a list of chunks of entries, in order of strictly rising expiry. Chunks of one size
- * cannot fragment, and a log grows and shrinks without being copied. These functions only read
- * them, through a view of the entries that still count; the store does the writing.
+ * A log is a list of chunks, whose entries are in order of strictly rising expiry. All chunks have
+ * one size, so they cannot fragment memory, and a log grows and shrinks without being copied. The
+ * functions here only read the chunks, through a view of the entries that still count. The store
+ * does the writing.
  */
 #ifndef PENSTOCK_ALGORITHM_SLIDING_LOG_H
 #define PENSTOCK_ALGORITHM_SLIDING_LOG_H
@@ -15,13 +16,13 @@ enum {
 };
 
 struct log_entry {
-    uint64_t expiry_ns; /* the time of the use, plus the period */
+    uint64_t expiry_ns; /* when the cost was spent, plus the period */
     uint64_t cost;
 };
 
 struct chunk {
     uint32_t next;
-    uint32_t previous;  /* the first chunk's is the last chunk */
+    uint32_t previous;  /* in the first chunk, this is the last chunk */
     uint64_t used : 48; /* in the first chunk, the sum of the whole log's costs */
     uint64_t begin : 8; /* the entries in use are [begin, end) */
     uint64_t end : 8;
@@ -46,7 +47,7 @@ struct sliding_log {
     struct log_entry only;
 };
 
-/* Numbers may come from a damaged file, so this and log_entry_at stay in bounds for any. */
+/* A number may come from a damaged file, so this and log_entry_at stay in bounds whatever it is. */
 static inline struct chunk *chunk_at(struct chunk_area area, uint64_t number)
 {
     return area.top - (number - 1 < area.count ? number : 1);
@@ -62,7 +63,8 @@ static inline bool log_same_position(struct log_position a, struct log_position 
     return a.chunk == b.chunk && a.index == b.index;
 }
 
-/* Steps to the next newer entry; false at the newest. Expiries must rise, so every walk ends. */
+/* Steps to the next newer entry, or returns false at the newest. It also stops where expiries do
+ * not rise, so a walk through a damaged log ends. */
 static inline bool log_step_newer(const struct sliding_log *log, struct log_position *at)
 {
     if (log_same_position(*at, log->newest))
@@ -92,7 +94,7 @@ static inline bool log_step_older(const struct sliding_log *log, struct log_posi
     return true;
 }
 
-/* Leaves out the entries that have expired. The other functions take a view that is up to date. */
+/* Drops expired entries from the view. Call it before any of the functions below. */
 static inline void sliding_log_at(struct sliding_log *log, uint64_t now_ns)
 {
     while (log->used && log_entry_at(log, log->oldest).expiry_ns <= now_ns) {
@@ -112,7 +114,8 @@ static inline uint64_t sliding_log_remaining(const struct rate *rate, const stru
     return sub_floored(rate->count, log->used);
 }
 
-/* Finds the entry whose expiry makes the room, walking from the end that it is likely nearer to. */
+/* Finds the entry at whose expiry the cost fits. The walk starts at the end that is likely
+ * nearer. */
 static inline uint64_t sliding_log_wait(const struct rate *rate, const struct sliding_log *log,
                                         uint64_t now_ns, uint64_t cost)
 {

@@ -9,7 +9,7 @@
 
 #include "algorithm/rate.h"
 
-/* Full at `full_ns` less `excess` / count of a nanosecond. */
+/* The bucket is full again at `full_ns`, minus `excess` / count of a nanosecond. */
 struct token_bucket {
     uint64_t full_ns;
     uint64_t excess;
@@ -20,14 +20,14 @@ static inline uint128 scaled(const struct rate *rate, uint64_t tokens)
     return (uint128)tokens * rate->period_ns;
 }
 
-/* What the bucket lacks of being full, scaled, if it refills at `count` a period. */
+/* The scaled amount that is missing from a full bucket, if it refills at `count` a period. */
 static inline uint128 token_bucket_deficit(uint64_t count, struct token_bucket bucket,
                                            uint64_t now_ns)
 {
     return bucket.full_ns > now_ns ? (uint128)(bucket.full_ns - now_ns) * count - bucket.excess : 0;
 }
 
-/* The bucket that lacks this much at `now_ns`, or is as deep in debt as it can be. */
+/* The bucket that has this deficit at `now_ns`. Debt is capped at a century's refill. */
 static inline struct token_bucket token_bucket_with_deficit(const struct rate *rate,
                                                             uint128 deficit, uint64_t now_ns)
 {
@@ -84,9 +84,13 @@ token_bucket_spend_one(const struct rate *rate, struct token_bucket bucket, uint
                                  excess - (carry ? rate->count : 0)};
 }
 
-/* When to record a waiter that was due at `due_ns` and woke at `now_ns`, so that lateness does not
- * add up: at most one interval back. The nanosecond before it keeps the fraction of a bucket that
- * became full just then, which rounding `due_ns` up would lose. */
+/*
+ * The time at which to record the take of a waiter that was due at `due_ns` but woke at `now_ns`.
+ * Dating it back, by one interval at most, keeps late wake-ups from lowering the rate.
+ *
+ * If the bucket became full just then, the take is dated one nanosecond earlier still. Otherwise
+ * the fraction by which `due_ns` was rounded up would be lost.
+ */
 static inline uint64_t token_bucket_backdate(const struct rate *rate, struct token_bucket bucket,
                                              uint64_t due_ns, uint64_t now_ns)
 {
@@ -95,8 +99,8 @@ static inline uint64_t token_bucket_backdate(const struct rate *rate, struct tok
     return time_ns == bucket.full_ns && time_ns > earliest_ns ? time_ns - 1 : time_ns;
 }
 
-/* A bucket does not tell its uses apart, and may have been full since the take. So what surely
- * still counts of a take is its cost less all that has refilled since. */
+/* A bucket does not record its takes, and may have been full at some time since this one. So the
+ * refund is only what certainly still counts: the cost minus all that has refilled since. */
 static inline struct token_bucket token_bucket_refund(const struct rate *rate,
                                                       struct token_bucket bucket, uint64_t now_ns,
                                                       uint64_t cost, uint64_t taken_ns)
@@ -109,7 +113,8 @@ static inline struct token_bucket token_bucket_refund(const struct rate *rate,
     return token_bucket_with_deficit(rate, deficit - min_u128(back, deficit), now_ns);
 }
 
-/* The same use, from `now_ns` on under this rate in place of `old_count` a period. */
+/* The bucket with the same deficit, which refills at this rate from `now_ns` on. Until then it
+ * refilled at `old_count` a period. */
 static inline struct token_bucket token_bucket_convert(const struct rate *rate,
                                                        struct token_bucket bucket, uint64_t now_ns,
                                                        uint64_t old_count)

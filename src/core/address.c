@@ -5,8 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* inet_ntop goes through sprintf, which would be a tenth of all that a server does for a request.
- */
+/* inet_ntop calls sprintf, which would take a tenth of a server's time for a request. */
 static size_t ipv4_key(const void *address, char *key)
 {
     const uint8_t *bytes = address;

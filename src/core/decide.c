@@ -1,4 +1,4 @@
-/* The calls that decide. All are penstock_decide underneath, or a store's short cut past it. */
+/* The calls that decide. Each goes through penstock_decide, or through a store's fast path. */
 #include <penstock.h>
 
 #include "base/numbers.h"

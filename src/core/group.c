@@ -37,15 +37,15 @@ int64_t pk_custom_clock_ns(const penstock_limiter *limiter)
     return limiter->clock ? max_i64(limiter->clock(limiter->clock_context), 0) : PENSTOCK_NOW;
 }
 
-void pk_add_clock_lag(const penstock_limiter *limiter, int64_t clock_ns,
+void pk_add_clock_lag(const penstock_limiter *limiter, int64_t custom_ns,
                       penstock_decision *decision)
 {
-    if (!limiter->clock || decision->time_ns <= clock_ns)
+    if (!limiter->clock || decision->time_ns <= custom_ns)
         return;
     int64_t *waits[] = {&decision->retry_after_ns, &decision->next_ns, &decision->reset_ns};
     for (size_t i = 0; i < COUNT_OF(waits); i++)
         if (*waits[i])
-            *waits[i] = later_by(*waits[i], decision->time_ns - clock_ns);
+            *waits[i] = later_by(*waits[i], decision->time_ns - custom_ns);
 }
 
 penstock_decision pk_group_combine(const penstock_decision *each, size_t count)

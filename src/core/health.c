@@ -6,11 +6,11 @@
 #include "base/clock.h"
 #include "core/store.h"
 
-/* The gravest comes first. */
+/* The most serious comes first. */
 static const penstock_status causes[] = {PENSTOCK_UNAVAILABLE, PENSTOCK_INVALID, PENSTOCK_DAMAGED,
                                          PENSTOCK_FULL, PENSTOCK_WRONG_CLOCK};
 
-_Static_assert(COUNT_OF(causes) <= PENSTOCK_PROBLEMS_MAX, "every cause has a place");
+_Static_assert(COUNT_OF(causes) <= PENSTOCK_PROBLEMS_MAX, "every cause fits");
 
 static struct problem *problem_for(penstock_store *store, penstock_status cause)
 {

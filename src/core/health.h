@@ -1,5 +1,5 @@
-/* What is wrong with a store. A store notes a problem whenever it meets one, and the problem lasts
- * for a while after the last note, so that one which comes and goes is reported as one. */
+/* What is wrong with a store. A store notes a problem each time it meets it. The problem stays
+ * listed for a while after the last note, so that one which comes and goes does not flap. */
 #ifndef PENSTOCK_CORE_HEALTH_H
 #define PENSTOCK_CORE_HEALTH_H
 
@@ -18,8 +18,8 @@ struct health {
     struct problem problems[PENSTOCK_PROBLEMS_MAX];
 };
 
-/* Records a problem, in place of any other with this cause, for `lasts_ns` from now. The causes
- * are those that penstock_store_problems lists. These two take the store's mutex. */
+/* Lists a problem for the next `lasts_ns`, in place of any other with this cause. The causes are
+ * those of penstock_store_problems. All the calls here take the store's mutex. */
 __attribute__((format(printf, 4, 5))) void pk_health_note(penstock_store *store,
                                                           penstock_status cause, int64_t lasts_ns,
                                                           const char *format, ...);

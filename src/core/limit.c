@@ -9,6 +9,7 @@
 #include "algorithm/algorithm.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
 
 #define COUNT_MAX UINT64_C(1000000000000)
 #define DURATION_MAX_NS (DAY_NS * 366)
@@ -59,15 +60,10 @@ __attribute__((format(printf, 2, 3))) static bool refuse(struct reader *in, cons
     return false;
 }
 
-/* <ctype.h> follows the program's locale, and a limit must not. */
+/* The functions of <ctype.h> depend on the program's locale, and a limit's meaning must not. */
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
-}
-
-static int lower(char c)
-{
-    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
 }
 
 /* Returns the first character after the blanks. */
@@ -87,9 +83,9 @@ static bool accept_word(struct reader *in, const char *word)
     skip_blanks(in);
     const char *at = in->at;
     for (; *word; word++, at++)
-        if (lower(*at) != *word)
+        if (ascii_lower(*at) != *word)
             return false;
-    if (lower(*at) >= 'a' && lower(*at) <= 'z')
+    if (ascii_is_letter(*at))
         return false;
     in->at = at;
     return true;
@@ -103,8 +99,8 @@ static bool accept_any(struct reader *in, const char *const *words)
     return false;
 }
 
-/* Reads a number if one comes next. One too large to hold comes out too large for any use, and one
- * too fine to hold comes out as no whole number of any unit. */
+/* Reads a number, if one comes next. A huge number is clamped to one that every caller rejects. A
+ * nonzero digit past DECIMALS_MAX sets the last bit, so that the number is never taken as whole. */
 static bool accept_number(struct reader *in, struct decimal *number)
 {
     skip_blanks(in);

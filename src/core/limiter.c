@@ -1,4 +1,4 @@
-/* The life of limiters and of the stores that they hold open. */
+/* Opening, changing and closing limiters, and the calls that every kind of store shares. */
 #include <penstock.h>
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* What the core asks of a store, and the parts of a store and a limiter that all kinds share. Each
- * kind of store extends these two structs by putting them first in its own. */
+/* The interface between the core and a store. Each kind of store extends struct penstock_store and
+ * struct penstock_limiter, by making them the first members of its own structs. */
 #ifndef PENSTOCK_CORE_STORE_H
 #define PENSTOCK_CORE_STORE_H
 
@@ -17,7 +17,7 @@ struct store_request {
     const penstock_check *checks;
     size_t count;
     int64_t time_ns; /* PENSTOCK_NOW for the store's clock */
-    bool waiting;    /* the take is a waiter's: it starts no ban, and may count from due_ns */
+    bool waiting;    /* a waiter's take starts no ban, and may be dated back to due_ns */
     int64_t due_ns;
     penstock_decision *each; /* receives `count` results */
 };
@@ -31,7 +31,7 @@ struct limit_change {
 struct store_ops {
     size_t limiter_size;
 
-    /* Readies a new limiter for its limit. */
+    /* Prepares a new limiter for its limit. */
     penstock_status (*attach)(penstock_limiter *limiter, penstock_error *error);
 
     void (*detach)(penstock_limiter *limiter);
@@ -47,15 +47,16 @@ struct store_ops {
 
     penstock_status (*decide)(penstock_store *store, const struct store_request *request);
 
-    /* `decide` without blocking, for a store that has to; the others leave these NULL. While they
-     * return PENSTOCK_PENDING, collect the call when woken or after `wait_ns`, or cancel it. */
+    /* The non-blocking form of `decide`, for a remote store. Other stores leave these NULL. After
+     * PENSTOCK_PENDING, call `collect` when woken or once `wait_ns` has passed, or else
+     * `cancel`. */
     penstock_status (*submit)(penstock_store *store, const struct store_request *request,
                               penstock_wake *wake, void *context, void **call);
     penstock_status (*collect)(penstock_store *store, const struct store_request *request,
                                void *call, int64_t *wait_ns);
     void (*cancel)(penstock_store *store, void *call);
 
-    /* Short cuts past `decide`, for takes on the store's clock. A store may leave them NULL. */
+    /* Fast paths for takes of cost 1 on the store's clock. A store may leave them NULL. */
     bool (*allow)(penstock_limiter *limiter, const void *key, size_t key_size);
     size_t (*allow_batch)(penstock_limiter *limiter, const penstock_key *keys, size_t count,
                           bool *allowed);
@@ -70,7 +71,7 @@ struct store_ops {
     /* Notes the problems that the store has now, with pk_health_note. */
     void (*check_health)(penstock_store *store);
 
-    /* Ends the store's threads, while the core's part is still there for them. May be NULL. */
+    /* Ends the store's threads, before the core frees anything that they use. May be NULL. */
     void (*stop)(penstock_store *store);
 
     /* Frees the store, after the core has released its part. */
@@ -90,7 +91,7 @@ struct penstock_store {
 
 struct penstock_limiter {
     penstock_store *store;
-    struct hash_key name_key; /* the store's key, made particular to the limiter's name */
+    struct hash_key name_key; /* hashes its keys; see store_name_key */
     uint64_t keyless_hash;
     int64_t (*clock)(void *context);
     void *clock_context;
@@ -117,7 +118,7 @@ static inline bool store_is_remote(const penstock_store *store)
     return store->ops->submit;
 }
 
-/* The store's key, made particular to a name. */
+/* Derives a name's own hash key from the store's. */
 static inline struct hash_key store_name_key(const penstock_store *store, const char *name)
 {
     struct hash_key key = store->hash_key, other = {key.k0, ~key.k1};

@@ -19,7 +19,7 @@ static bool is_same(struct wait_queue_id a, struct wait_queue_id b)
     return a.key_hash == b.key_hash && a.period_ns == b.period_ns && a.algorithm == b.algorithm;
 }
 
-/* The link that points to the key's line, or the NULL one at which it would be added. */
+/* The link that points to the queue, or the NULL link at which the queue would be added. */
 static struct wait_queue **link_to(struct wait_queues *queues, struct wait_queue_id id)
 {
     struct wait_queue **link = &queues->chains[id.key_hash % CHAINS];
@@ -54,7 +54,8 @@ static uint64_t count_cost_ahead(const struct wait_queue *queue, const struct qu
     return (uint64_t)min_u128(cost, UINT64_MAX);
 }
 
-/* Counting again for each waiter that is woken would take time in the square of their number. */
+/* This uses the sums that were saved when the entry joined. Walking the queue for each waiter that
+ * is woken would take quadratic time. */
 uint64_t pk_wait_queue_cost_ahead(const struct wait_queue *queue, const struct queue_entry *entry)
 {
     if (entry->queue != queue || !entry->after || queue->cost_departed == UINT64_MAX)
@@ -117,7 +118,7 @@ void pk_wait_queue_leave(struct wait_queues *queues, struct queue_entry *entry)
     }
 }
 
-/* Wakes the first waiter on each key, under every limit of its name: a ban holds for them all. */
+/* Wakes the first waiter on each key under every limit of its name, since they share its ban. */
 void pk_wait_queues_wake_keys(penstock_store *store, const penstock_check *checks, size_t count)
 {
     if (!store->queues.waiters)

@@ -1,9 +1,11 @@
 /*
- * The lines in which a store's waiters stand, one for each key and limit that has any.
+ * The queues of a store's waiters. There is one for each key and limit that has a waiter.
  *
- * A waiter for a group stands only in the lines that have held it up. Were it to stand in all of
- * them, a client stuck on its own limit would block everyone on a site-wide one. Lines are ordered
- * by ticket and a waiter defers only to older ones, so there are no cycles.
+ * A waiter for a group joins only the queues of the checks that have delayed it. If it joined all
+ * of them, a client that waits on its own limit would block everyone on a site-wide limit.
+ *
+ * Queues are ordered by the waiters' age, and a waiter defers only to older ones. So waiters cannot
+ * deadlock.
  */
 #ifndef PENSTOCK_CORE_WAIT_QUEUE_H
 #define PENSTOCK_CORE_WAIT_QUEUE_H
@@ -13,19 +15,19 @@
 
 #include "base/numbers.h"
 
-/* One check of a waiter, as the lines see it. */
+/* One check of a waiter. */
 struct queue_entry {
     uint64_t key_hash; /* its limiter_hash */
     uint64_t sequence; /* of its waiter: lower for an older one */
     penstock_wake *wake;
     void *context;
-    struct wait_queue *queue; /* NULL while it stands in none */
+    struct wait_queue *queue; /* NULL while it is in none */
     struct queue_entry *before, *after;
     uint64_t cost;
     uint64_t cost_ahead;      /* when it joined */
-    uint64_t cost_departed;   /* the line's, when it joined */
-    uint64_t times_overtaken; /* how often it was first, and found the room gone */
-    int64_t due_ns;           /* when the head of a line expects to pass */
+    uint64_t cost_departed;   /* the queue's, when it joined */
+    uint64_t times_overtaken; /* how often it came first, and found that others had taken */
+    int64_t due_ns;           /* when its waiter expects to pass */
 };
 
 /* A key under one limit. */
@@ -40,34 +42,34 @@ struct wait_queue {
     struct wait_queue *next_in_chain;
     struct queue_entry *first, *last;
     uint128 cost;
-    uint64_t cost_departed; /* of all that have left with others behind them; it stops at its top */
+    uint64_t cost_departed; /* of entries that left with others behind them; saturates */
 };
 
 struct wait_queues {
     struct wait_queue **chains; /* allocated for the first waiter that has to wait */
     _Atomic uint64_t next_sequence;
-    _Atomic uint64_t waiters;    /* those between lines included */
-    _Atomic uint64_t wake_count; /* counts wake-ups, for the waiters that were between lines */
+    _Atomic uint64_t waiters;    /* all of them, whether in a queue or not */
+    _Atomic uint64_t wake_count; /* lets a waiter in no queue see that it missed a wake-up */
 };
 
 /* These need the store's mutex. */
 
-/* Names the line for a key, given its limiter_hash. */
+/* `key_hash` is the key's limiter_hash. */
 struct wait_queue_id pk_wait_queue_id(const penstock_limiter *limiter, uint64_t key_hash);
 
-/* The key's line if an older waiter than `entry` heads it, else NULL. */
+/* The queue with this id, if its first waiter is older than `entry`. Otherwise NULL. */
 struct wait_queue *pk_wait_queue_ahead(struct wait_queues *queues, struct wait_queue_id id,
                                        const struct queue_entry *entry);
 
-/* What the older waiters in a line will spend, at least. It is exact unless younger ones have left
- * from the middle, or older ones have joined. */
+/* A lower bound on what the older waiters in a queue will spend. It is exact unless, since `entry`
+ * joined, a younger waiter has left from the middle or an older one has joined. */
 uint64_t pk_wait_queue_cost_ahead(const struct wait_queue *queue, const struct queue_entry *entry);
 
-/* Moves a waiter to the key's line. False without memory. */
+/* Moves an entry to the queue with this id. Returns false if memory runs out. */
 bool pk_wait_queue_join(struct wait_queues *queues, struct wait_queue_id id,
                         struct queue_entry *entry, uint64_t cost);
 
-/* Takes a waiter out of its line, if any, and wakes the one whose turn it then is. */
+/* Takes an entry out of its queue, if it is in one. If it was first, this wakes the next. */
 void pk_wait_queue_leave(struct wait_queues *queues, struct queue_entry *entry);
 
 /* These take the mutex themselves. */

@@ -1,6 +1,6 @@
-/* Waiting in steps. A waiter reserves nothing: whenever it is first in line it tries a take, and a
- * refusal tells it when to try again. So it works with every algorithm and store, and giving up
- * costs nothing. */
+/* Waiting in steps. A waiter reserves nothing. Whenever it is first in its queues it tries a take,
+ * and a refusal tells it when to try again. So waiting works with every algorithm and store, and
+ * giving up costs nothing. */
 #include <penstock.h>
 
 #include <limits.h>
@@ -11,7 +11,7 @@
 #include "core/operation.h"
 #include "core/store.h"
 
-/* How often the head of a line looks whether another process has given room back. */
+/* How often a queue's first waiter checks for a refund or reset by another process. */
 #define RECHECK_NS PENSTOCK_SECOND
 
 struct penstock_waiter {
@@ -20,15 +20,15 @@ struct penstock_waiter {
     int64_t ready_ns; /* it could not have passed before this, on the clock that decides */
     int64_t step_ns;
     penstock_status status;
-    bool is_submitted;   /* it is penstock_submit's, and stands in no line */
+    bool is_submitted;   /* it comes from penstock_submit, and joins no queue */
     bool has_given_time; /* the caller of penstock_submit gave one */
     struct store_request request;
     void *call;          /* while the store is being asked */
-    uint64_t wake_count; /* of the lines, when it was asked */
+    uint64_t wake_count; /* the queues', when the store was asked */
     size_t count;
     penstock_check *checks;
     struct queue_entry *entries;
-    penstock_decision each[]; /* followed by the checks, the stands and the keys */
+    penstock_decision each[]; /* followed by the checks, the entries and the keys */
 };
 
 static void copy_checks(penstock_waiter *waiter, const penstock_check *checks, size_t count,
@@ -80,7 +80,7 @@ static penstock_status start(penstock_operation operation, const penstock_check 
     return PENSTOCK_OK;
 }
 
-/* Whether decisions are timed by another clock than the deadline is. */
+/* Whether the decisions and the deadline are on different clocks. */
 static bool has_two_clocks(const penstock_waiter *waiter)
 {
     return store_is_remote(waiter->store) && !waiter->checks[0].limiter->clock;
@@ -116,7 +116,7 @@ penstock_status penstock_submit(penstock_operation operation, const penstock_che
     return PENSTOCK_OK;
 }
 
-/* From here to `handle_result`, the store's mutex is needed. */
+/* The functions from here to handle_result need the store's mutex. */
 
 static struct wait_queue_id queue_id_of(const penstock_waiter *waiter, size_t i)
 {
@@ -128,7 +128,7 @@ static struct wait_queue *queue_ahead(const penstock_waiter *waiter, size_t i)
     return pk_wait_queue_ahead(&waiter->store->queues, queue_id_of(waiter, i), &waiter->entries[i]);
 }
 
-/* The first check on whose key an older waiter stands, or `count`. */
+/* The index of the first check that has an older waiter ahead of it, or `count` if none has. */
 static size_t check_behind_others(const penstock_waiter *waiter)
 {
     size_t i = 0;
@@ -137,7 +137,7 @@ static size_t check_behind_others(const penstock_waiter *waiter)
     return i;
 }
 
-/* Leaves the line of every check but `kept`, which may be `count`. */
+/* Leaves the queue of every check but `kept`. With `count` for `kept`, it leaves them all. */
 static void leave_queues(penstock_waiter *waiter, size_t kept)
 {
     for (size_t i = 0; i < waiter->count; i++)
@@ -151,8 +151,8 @@ static int64_t longest_wait_ns(const penstock_check *check)
     return pk_algorithm_traits(limit->algorithm)->longest_wait_ns(limit, check->cost);
 }
 
-/* While it waits for check `slow`, a waiter has no need of its place at a quicker limit: it can
- * come back for that afterwards, first in line, and keep this place meanwhile. */
+/* While it waits for check `slow`, a waiter need not block the queue of a limit that recovers
+ * sooner. It can rejoin that queue later without losing its turn, because queues go by age. */
 static void leave_quicker_queues(penstock_waiter *waiter, size_t slow)
 {
     for (size_t i = 0; i < waiter->count; i++)
@@ -160,11 +160,11 @@ static void leave_quicker_queues(penstock_waiter *waiter, size_t slow)
             pk_wait_queue_leave(&waiter->store->queues, &waiter->entries[i]);
 }
 
-/* The least time in which a limit could let `cost` through, in any number of takes. */
+/* The shortest time in which a limit could admit `cost`, in any number of takes. */
 static int64_t shortest_wait_ns(const penstock_limit *limit, const penstock_decision *now,
                                 uint64_t cost)
 {
-    /* A ban hides the room that there is. */
+    /* During a ban, the decision does not show what the key really has remaining. */
     if (cost <= now->remaining || limit->count == 0 || now->flags & PENSTOCK_FLAG_BANNED)
         return 0;
     uint64_t after_next = cost - now->remaining - 1;
@@ -197,7 +197,7 @@ static size_t slowest_check(const penstock_waiter *waiter)
     return slowest;
 }
 
-/* When a waiter that is held up in this place should look again. */
+/* When a waiter that is delayed at this entry should take its next step. */
 static int64_t next_step_ns(const penstock_waiter *waiter, const struct queue_entry *entry,
                             int64_t now_ns)
 {
@@ -211,8 +211,8 @@ static int64_t next_step_ns(const penstock_waiter *waiter, const struct queue_en
     return min_i64(max_i64(turn_ns, later_by(now_ns, PENSTOCK_MILLISECOND)), waiter->deadline_ns);
 }
 
-/* Acts on the store's answer to a take or, for a waiter behind others, a peek. A peek that allows
- * means that those ahead have just left. */
+/* Acts on the store's answer. That is to a take, or to a peek if the waiter was behind others. If a
+ * peek allows, the waiters ahead have just left. */
 static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
 {
     bool took = waiter->request.operation == PENSTOCK_TAKE;
@@ -230,8 +230,9 @@ static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
     if (due_ns > waiter->deadline_ns)
         return PENSTOCK_TIMED_OUT;
 
-    /* It keeps its other places, or younger waiters on two keys could starve it in turn. But if
-     * plain takes keep getting in ahead of it here, it may be stuck, and must block nobody else. */
+    /* The waiter stays in its other queues, or younger waiters on two keys could take turns to
+     * starve it. But if plain takes keep overtaking it here, it may never pass. It then leaves the
+     * other queues, so that it blocks nobody there. */
     size_t i = behind < waiter->count ? behind : slowest_check(waiter);
     struct queue_entry *entry = &waiter->entries[i];
     if (took && entry->queue && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
@@ -249,7 +250,7 @@ static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
     return PENSTOCK_PENDING;
 }
 
-/* Puts the request to the store, or looks for its answer. PENSTOCK_PENDING leaves `call` set. */
+/* Sends the request to the store, or looks for its answer. PENSTOCK_PENDING leaves `call` set. */
 static penstock_status call_store(penstock_waiter *waiter)
 {
     penstock_store *store = waiter->store;

@@ -1,6 +1,6 @@
-/* The short cut for the commonest call: a take of cost 1, on the store's clock, with no decision to
- * report, for a key that is not banned. Whatever else turns up goes the long way, through decide.c,
- * and the tests hold the two to the same answers. */
+/* The fast path, for the most common call: a take of cost 1 on the store's clock, for a key that is
+ * not banned, with no decision to report. Any other case falls back to the general path in
+ * decide.c. The tests check that the two paths give the same answers. */
 #include "store/decide.h"
 
 #include "store/ban_filter.h"
@@ -28,7 +28,7 @@ struct key_location {
     uint64_t key_hash;
     uint32_t segment;
     struct bucket *first;
-    bool keyless; /* in place of `first`: look where the limiter's own state was last time */
+    bool keyless; /* then `first` is unset, and the limiter's `keyless` slot is tried */
 };
 
 FAST struct key_location locate(const struct table *table, const struct table_limiter *limiter,
@@ -39,8 +39,8 @@ FAST struct key_location locate(const struct table *table, const struct table_li
     struct column column = column_of(table, segment);
     struct bucket *first = first_bucket(column, tag);
     bucket_prefetch(first);
-    /* In a small table nearly every key is in its first bucket, and the second would only push it
-     * out of the cache. */
+    /* In a small table nearly every key is in its first bucket, so fetching the second would only
+     * waste cache. */
     if (column.buckets > 2 * PAGE_BUCKETS) {
         bucket_prefetch(candidates_for(column, tag).buckets[1]);
         __builtin_prefetch(&table->segments[segment], 1);
@@ -100,7 +100,7 @@ FAST enum outcome take_from_words(const struct rate *rate, struct state_words *s
     return UNDECIDED;
 }
 
-/* A refusal changes nothing but the mark that spares the key from eviction. */
+/* A refusal changes nothing but the flag that protects the key from eviction. */
 FAST enum outcome refuse(struct table *table, const struct table_limiter *limiter, uint32_t segment,
                          struct state *stored)
 {
@@ -138,7 +138,7 @@ FAST enum outcome take_from_log(struct table *table, const struct table_limiter 
 {
     if (stored->limit != limiter->limit_index)
         return UNDECIDED;
-    /* A full log is refused from its first chunk, without the cache miss on its last. */
+    /* The first chunk is enough to refuse a full log, which saves a cache miss on the last. */
     const struct chunk *first = stored->chunked ? chunk_at(table->chunks, stored->value) : NULL;
     if (first && first->used >= limiter->rate.count &&
         first->entries[first->begin % CHUNK_ENTRIES].expiry_ns > now_ns)
@@ -205,7 +205,8 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
     return placed ? ALLOWED : UNDECIDED;
 }
 
-/* Brings the segment's clock up to the reading, unless the short cut does not apply then. */
+/* Advances the segment's clock to `clock_ns`. Returns false if the fast path does not apply,
+ * because the limiter's records are stale or its name has seen a later time. */
 FAST bool set_clock(const struct table *table, const struct table_limiter *limiter,
                     struct segment *segment, uint64_t clock_ns)
 {
@@ -247,7 +248,8 @@ FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limit
     return take_from_slot(table, limiter, segment, stored, now_ns);
 }
 
-/* What `take` leaves undone, under the lock that it took. `stored` is NULL if it found none. */
+/* Handles the cases that `take` does not, and releases the lock that `take` took. `stored` is NULL
+ * if `take` found no state. */
 SLOW bool finish(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns,
                  struct state *stored)
 {
@@ -271,8 +273,8 @@ SLOW bool wait_and_finish(struct table_limiter *limiter, uint64_t key_hash, uint
     return pk_lock_wait(table, lock) == PENSTOCK_OK && finish(limiter, key_hash, clock_ns, NULL);
 }
 
-/* The key's state if it is where the approach expects it. A tag is nowhere but in its own slot, so
- * a match proves that right even if the segment has grown since. */
+/* The key's state, if it is at the expected location. A tag is only ever in its own slot, so a
+ * match is valid even if the segment has grown since the location was worked out. */
 FAST struct state *state_at_location(const struct table_limiter *limiter,
                                      const struct key_location *location)
 {
@@ -296,8 +298,8 @@ FAST bool release_and_return(const struct table *table, const struct table_limit
                                              : allowed;
 }
 
-/* It calls out only as its last step, so the usual path has no registers to save. A limit of 0
- * writes no state, and so always goes on to `finish`. */
+/* Every call from here is a tail call, so the usual path saves no registers. A limit with a count
+ * of 0 writes no state, and therefore always ends in `finish`. */
 FAST bool take(struct table *table, struct table_limiter *limiter,
                const struct key_location *location, uint64_t clock_ns)
 {
@@ -341,8 +343,9 @@ bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
     return key_size ? allow_with_key(limiter, key, key_size) : allow_without_key(limiter);
 }
 
-/* Taking a lock waits for the address translation of every fetch before it. So a run of keys is
- * hashed, then fetched in one go, which lets their translations overlap, and only then decided. */
+/* Taking a lock waits for the address translations of all earlier prefetches. So the keys are first
+ * hashed, then prefetched together, which lets their translations overlap, and only then
+ * decided. */
 size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, size_t count,
                             bool *allowed)
 {

@@ -23,8 +23,8 @@ bool pk_ban_filter_confirm(const struct table *table, uint32_t segment, uint64_t
     const struct state *ban = table_find(table, segment, tag_for(key_hash, 0)).state;
     if (ban && ban->until_ns > header->clock_ns)
         return true;
-    /* Bans that end leave their bits set. The filter is built again once it has wasted more time
-     * than that takes. */
+    /* Bans that have ended leave their bits set. The filter is rebuilt once its false matches have
+     * cost more time than rebuilding does. */
     struct segment_extension *extension = extension_of(table, segment);
     if (ban_filters_are_complete(table->header) &&
         ++extension->false_matches > header->slots_used) {

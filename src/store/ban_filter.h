@@ -1,10 +1,10 @@
 /*
  * A segment's ban filter has a bit set for every key that is banned there, and for few others. It
- * spares the short cut a search for the key's ban, which would cost two more cache misses.
+ * saves the fast path a search for the key's ban, which would cost two more cache misses.
  *
- * Release 1.0 bans without setting a bit. So the filters count only while every seat in the file
- * has been taken by a later release. Otherwise every key matches, until a process opens the file
- * alone.
+ * Release 1.0 bans without setting a bit. So the filters are trusted only while every owner id has
+ * been taken by a later release. Otherwise every key matches, until a process opens the file while
+ * no other has it open.
  *
  * The calls for one segment need its lock.
  */
@@ -13,7 +13,7 @@
 
 #include "store/table.h"
 
-/* These two give the same for a key's hash and for its ban's tag. */
+/* These two give the same result for a key's hash as for the tag of its ban. */
 static inline size_t ban_filter_word(uint64_t key_hash)
 {
     return key_hash / 64 % BAN_FILTER_WORDS;
@@ -24,7 +24,7 @@ static inline uint64_t ban_filter_bit(uint64_t key_hash)
     return UINT64_C(1) << key_hash / 1024 % 64;
 }
 
-/* Comes before the ban is written. It needs no journal, since a bit too many does no harm. */
+/* Call this before writing the ban. It needs no journal, since an extra bit does no harm. */
 static inline void ban_filter_add(const struct table *table, uint32_t segment, uint64_t key_hash)
 {
     extension_of(table, segment)->ban_filter[ban_filter_word(key_hash)] |= ban_filter_bit(key_hash);

@@ -1,12 +1,12 @@
 /*
- * A ban is never evicted, so bans without a bound would leave no slot for a new key.
+ * A ban is never evicted, so unbounded bans would leave no slot for a new key.
  *
- * A name may start a ban while its own bans and all bans, added together, are under half of the
- * slots. One name can so have a quarter of the slots, the next an eighth, and all of them together
- * less than half.
+ * A name may start a ban while the number of its own bans plus the number of all bans is under half
+ * of the slots. So the first name can fill a quarter of the slots, the next an eighth, and all of
+ * them together less than half.
  *
- * Release 1.0 may be writing to the same file, and would keep no count of bans up to date. So they
- * are counted in the slots themselves. Tags are random, which makes one page a fair sample of its
+ * Release 1.0 may be writing to the same file, and would not update a counter of bans. So bans are
+ * counted in the slots themselves. Tags are random, which makes one page a fair sample of its
  * segment.
  */
 #include "store/ban_share.h"
@@ -30,7 +30,8 @@ bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, ui
             }
         }
     }
-    /* The rows are claimed at once, or sliding logs could take them and leave only the bans. */
+    /* Reserve the rows now. Otherwise sliding logs could take them, and bans would fill the
+     * rest. */
     uint64_t rows = column.buckets / PAGE_BUCKETS;
     uint64_t needed = rows_for_bans((own + 1) * rows, (all + 1) * rows);
     if (needed <= rows || pk_pool_reserve_rows(table, (uint32_t)needed))

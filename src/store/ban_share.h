@@ -1,10 +1,10 @@
-/* How much of a table the bans that refusals start may take. */
+/* The share of a table that automatic bans may take. Those are the bans that refusals start. */
 #ifndef PENSTOCK_STORE_BAN_SHARE_H
 #define PENSTOCK_STORE_BAN_SHARE_H
 
 #include "store/table.h"
 
-/* The rows that a segment must be able to grow to, if it has `all` bans and one name has `own` of
+/* How many rows a segment must be able to grow to, if it has `all` bans and one name has `own` of
  * them. */
 static inline uint64_t rows_for_bans(uint64_t own, uint64_t all)
 {

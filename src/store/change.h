@@ -1,9 +1,9 @@
 /*
- * A change to the table, made under one or more segments' locks.
+ * A change to the table, made under the locks of one or more segments.
  *
  * In a file, a process may die at any instruction. So code calls change_save before it overwrites
- * anything, and change_commit whenever the table is whole again. Whoever finds the lock of a dead
- * process puts back what its journal holds. In memory both calls do nothing.
+ * anything, and change_commit whenever the table is consistent again. Whoever finds a dead
+ * process's lock restores what the journal has saved. In memory both calls do nothing.
  */
 #ifndef PENSTOCK_STORE_CHANGE_H
 #define PENSTOCK_STORE_CHANGE_H
@@ -22,8 +22,8 @@ static inline struct journal *journal_of(const struct table *table, uint32_t seg
                            : NULL;
 }
 
-/* A killed process has made its stores in program order, as a signal handler would see them, so
- * only the compiler needs holding back. */
+/* A killed process has made its stores in program order, just as a signal handler would see them.
+ * So a compiler fence is enough. */
 static inline void journal_set_size(struct journal *journal, uint64_t size)
 {
     atomic_signal_fence(memory_order_seq_cst);
@@ -53,8 +53,8 @@ static inline void change_commit(const struct change *change)
         journal_set_size(change->journal, 0);
 }
 
-/* Begins a change in the journal of a segment whose lock is held. It is empty unless the file is
- * damaged, and emptying it anyway means that its size need never be checked. */
+/* Begins a change in the journal of a segment whose lock is held. The journal is already empty
+ * unless the file is damaged. Emptying it anyway means that its size never needs checking. */
 static inline struct change change_begin(struct table *table, uint32_t segment)
 {
     struct change change = {table, journal_of(table, segment), false};
@@ -62,8 +62,8 @@ static inline struct change change_begin(struct table *table, uint32_t segment)
     return change;
 }
 
-/* Takes the common lock until the change ends. In a file, the change goes on in the common
- * journal, which is large; so the table must be whole. */
+/* Takes the common lock until the change ends. This commits, so the table must be consistent. In a
+ * file the change then continues in the common journal, which is larger. */
 static inline penstock_status change_take_common(struct change *change)
 {
     struct table *table = change->table;

@@ -15,7 +15,7 @@ static uint64_t ban_tag(const struct table_check *check)
     return tag_for(check->key_hash, 0);
 }
 
-/* Slots move when others are placed, so each step makes sure of its own. */
+/* Inserting a key can move others, so every step checks that the slot is still the key's. */
 static struct slot find_state(const struct table *table, const struct table_check *check)
 {
     if (check->overflows)
@@ -40,7 +40,7 @@ static uint64_t ban_left(const struct table *table, const struct table_check *ch
     return ban ? sub_floored(ban->until_ns, now_ns) : 0;
 }
 
-/* A limit of 0 has no use to keep: it passes a cost of 0 and nothing else. */
+/* A limit with a count of 0 stores nothing: it admits a cost of 0 and no other. */
 static bool has_state(const struct table_check *check)
 {
     return check->limiter->rate.count > 0;
@@ -62,7 +62,7 @@ static bool can_get_slot(const struct change *change, const struct table_check *
     return pk_slot_is_available(change, check->segment, state_tag(check));
 }
 
-/* Finds out whether a new key has to share the overflow state, and if so takes its lock. */
+/* Finds out whether a new key has to share the overflow state. If so, it takes the common lock. */
 static penstock_status check_for_overflow(struct change *change, struct table_check *check)
 {
     if (can_get_slot(change, check))
@@ -157,7 +157,7 @@ void pk_check_spend(const struct change *change, struct table_check *check, uint
         check->slot = pk_slot_insert(change, check->segment, state_tag(check),
                                      (struct state){.limit = check->limiter->limit_index});
     struct state *state = check->slot.state;
-    if (!state) /* This group has just moved a ban into the last slot at hand; that is counted. */
+    if (!state) /* A ban of this group took the last candidate slot; `overflows` counts it. */
         return;
     struct usage usage;
     pk_state_read(&usage, check->limiter, state, now_ns);
@@ -192,7 +192,7 @@ void pk_check_refund(const struct change *change, const struct table_check *chec
     pk_state_refund(writer_for(change, check, state), &usage, check->cost, check->taken_ns);
 }
 
-/* A slot that is claimed for a ban whose end is not written yet. */
+/* The `until_ns` of a slot that is reserved for a ban whose end is not written yet. */
 #define BAN_RESERVED UINT64_MAX
 
 static struct state ban_until(const struct table_check *check, uint64_t until_ns)

@@ -1,4 +1,4 @@
-/* Handing out chunks. Each segment keeps its own list of free ones, so this takes no other lock. */
+/* Allocating chunks. Each segment has its own free list, so its lock is all that is needed. */
 #ifndef PENSTOCK_STORE_CHUNKS_H
 #define PENSTOCK_STORE_CHUNKS_H
 
@@ -12,7 +12,7 @@ static inline struct chunk *chunk_to_relink(const struct change *change, uint64_
     return chunk;
 }
 
-/* An empty chunk that is a list by itself, or 0 if there is none to be had. */
+/* Allocates an empty chunk, as a list of one. Returns 0 if none is free. */
 uint32_t pk_chunk_take(const struct change *change, uint32_t segment);
 
 /* Frees the chunks from `first` to `last` of a list. */

@@ -1,15 +1,14 @@
 /*
- * Rows and chunks take the pool from its two ends, and each keeps what it has taken. When one of
- * them runs short, a survey of one segment estimates how much the other could do without. If that
- * is an eighth of the pool, the table is compacted:
+ * Rows and chunks take the pool from its two ends, and each keeps what it has taken. When one runs
+ * short, one segment is sampled to estimate how much the other could give up. If that is an eighth
+ * of the pool, the table is compacted:
  *
  * 1. One segment at a time, expired slots are removed and the segment shrinks to fit the rest.
- * 2. Under all the locks, the chunks in use move to the top of the pool, and the frontier moves
- * back.
+ * 2. Under all the locks, the chunks in use move to the top of the pool, and its extent shrinks.
  *
- * Release 1.0 can mistake a frontier that moves back for damage. So a file is compacted only while
- * no other process has it open or can open it. Every step is journalled, and a process that is
- * killed between two steps only leaves chunks unused until the next compaction.
+ * Release 1.0 can mistake a shrinking extent for damage. So a file is compacted only while no other
+ * process has it open or can open it. Every step is journalled. A process that is killed between
+ * two steps only leaves some chunks unused until the next compaction.
  */
 #include "store/compact.h"
 
@@ -33,7 +32,7 @@ static uint64_t row_chunks(const struct table *table)
     return max_u64(table->segment_count, 1) * (PAGE_BYTES / sizeof(struct chunk));
 }
 
-/* In chunks. */
+/* The least that is worth compacting for, in chunks. */
 static uint64_t least_gain(const struct table *table)
 {
     return max_u64(table->pool_rows / IDLE_SHARE, 1) * row_chunks(table);
@@ -75,13 +74,13 @@ static uint64_t rows_for_slots(uint64_t slots)
     return slots * 100 / SHRUNK_PERCENT / PAGE_SLOTS + 1;
 }
 
-/* The rows that a segment has to keep a claim to. */
+/* How many rows must stay reserved for a segment. */
 static uint64_t rows_to_keep(struct live_counts live)
 {
     return max_u64(rows_for_slots(live.slots), rows_for_bans(live.bans, live.bans));
 }
 
-/* How many chunks' worth of the pool is held by the side that does not lack. */
+/* How much of the pool the other part holds, in chunks. */
 static uint64_t held_by_other(const struct table *table, enum pool_part needed_part)
 {
     uint64_t extent = table->header->pool_extent;
@@ -89,7 +88,7 @@ static uint64_t held_by_other(const struct table *table, enum pool_part needed_p
                                     : extent_rows(extent) * row_chunks(table);
 }
 
-/* A side that holds only what the other must leave it anyway has nothing to give. */
+/* Each part is always left a reserve. One that holds no more than that has nothing to give. */
 static bool may_gain(const struct table *table, enum pool_part needed_part)
 {
     return held_by_other(table, needed_part) > least_gain(table);
@@ -103,8 +102,8 @@ static bool would_gain(const struct table *table, enum pool_part needed_part,
     return held_by_other(table, needed_part) >= needed + least_gain(table);
 }
 
-/* One shortage has to pass for each slot or chunk that a survey reads, which keeps its cost small.
- */
+/* After each sample, this ignores one shortage for every slot or chunk that the sample read. That
+ * keeps the average cost of sampling small. */
 void pk_compact_note_shortage(struct table *table, uint32_t segment, enum pool_part needed_part)
 {
     if (!may_gain(table, needed_part) ||
@@ -142,7 +141,7 @@ static bool lock_segment_now(struct table *table, uint32_t segment)
     return true;
 }
 
-/* Returns the rows that the segment has to keep a claim to, or 0 if a lock cannot be had. */
+/* Returns how many rows must stay reserved for the segment, or 0 if a lock cannot be had. */
 static uint64_t shrink_segment(struct table *table, uint32_t segment)
 {
     if (!lock_segment_now(table, segment))
@@ -241,8 +240,8 @@ static void for_each_chunked(struct packing *packing,
             visit(packing, &table->limits[i].overflow);
 }
 
-/* The repair after a reboot would take whatever is left in a free row for keys. So this clears the
- * chunks after `kept`, and the rest of the row that the last one is in. */
+/* The repair after a reboot would mistake leftovers in a free row for keys. So this clears the
+ * chunks after `kept`, and the rest of the row that holds the last of them. */
 static void clear_chunks(const struct table *table, uint32_t kept, uint32_t handed_out)
 {
     struct chunk *bottom = (struct chunk *)table->pool;
@@ -293,7 +292,8 @@ static void compact(struct table *table)
         return;
     uint64_t gain = shrink_pool_extent(table, rows);
     pk_release_all(table);
-    /* A survey can mislead, as when one key in another segment has a huge log. */
+    /* A sample can mislead, as when a key in another segment has a huge log. After a poor gain,
+     * wait long before sampling again. */
     for (size_t needed_part = 0; needed_part < POOL_PARTS; needed_part++)
         table->shortages_until_sample[needed_part] =
             gain < least_gain(table) / 2 ? (int64_t)(table->size / sizeof(struct chunk)) : 0;
@@ -317,7 +317,7 @@ void pk_compact_when_due(struct table *table)
 
 void pk_compact_if_worthwhile(struct table *table)
 {
-    /* While most of the pool is free, a short-lived process is spared the survey. */
+    /* While most of the pool is free, skip the sample, which would slow a short-lived process. */
     uint64_t held = held_by_other(table, POOL_ROWS) + held_by_other(table, POOL_CHUNKS);
     if (held < 2 * least_gain(table) || !lock_segment_now(table, 0))
         return;

@@ -1,4 +1,4 @@
-/* Deciding a group: lock its segments, settle the time, judge every check, and only then write. */
+/* Deciding a group: lock its segments, choose the time, evaluate every check, then write. */
 #include "store/decide.h"
 
 #include "core/operation.h"
@@ -16,7 +16,7 @@ struct group {
     const struct store_request *request;
     struct table *table;
     struct table_check *checks, *end;
-    uint32_t *segments; /* those of the targets, each once, in rising order */
+    uint32_t *segments; /* those of the checks, each once, in rising order */
     size_t segment_count;
     uint64_t now_ns;
     struct change change;
@@ -55,7 +55,7 @@ static penstock_status lock_segments(const struct group *group)
     return PENSTOCK_OK;
 }
 
-/* Locks the segments at a moment when every limiter's rows are current. */
+/* Locks the segments. If a limiter's records turn out to be stale, it looks them up and retries. */
 static penstock_status lock_group(const struct group *group)
 {
     for (size_t tries = 0; tries <= 2 * group->request->count; tries++) {
@@ -75,7 +75,7 @@ static penstock_status lock_group(const struct group *group)
     return PENSTOCK_FULL;
 }
 
-/* Folds each target into an earlier one for the same state, if there is one. */
+/* Merges each check into an earlier check of the same state, if there is one. */
 static penstock_status merge_duplicates(struct group *group)
 {
     for (struct table_check *later = group->checks + 1; later < group->end; later++) {
@@ -94,8 +94,8 @@ static penstock_status merge_duplicates(struct group *group)
     return PENSTOCK_OK;
 }
 
-/* The clock was read before the locks were taken, and a caller's time may be stale: move `now_ns`
- * up to what has been seen already, and record it. */
+/* The clock was read before the locks were taken, and a caller's time may be stale. So this moves
+ * the group's time up to the latest that has been seen, and records it. */
 static void choose_time(struct group *group)
 {
     bool on_clock = group->request->time_ns == PENSTOCK_NOW;
@@ -116,7 +116,7 @@ static void choose_time(struct group *group)
             name_advance(check->limiter->name, group->now_ns);
 }
 
-/* The earlier target, if any, with which this one shares an overflow state. */
+/* The earlier check, if any, with which this one shares an overflow state. */
 static struct table_check *earlier_with_same_overflow(const struct group *group,
                                                       const struct table_check *check)
 {
@@ -172,8 +172,8 @@ static bool is_to_be_banned(const struct table_check *check)
     return check->ban_ns && !check->same_as;
 }
 
-/* Bans each target for its ban_ns. If one finds no room an explicit ban fails as a whole, but a
- * refusal stands, with the bans that did fit. */
+/* Bans each check's key for its `ban_ns`. If one ban gets no slot, PENSTOCK_BAN fails as a whole. A
+ * refusal does not fail, and keeps the bans that did fit. */
 static penstock_status ban(struct group *group)
 {
     const struct store_request *request = group->request;
@@ -255,7 +255,7 @@ static void report(const struct group *group)
         request->each[i] = check->same_as ? request->each[check->same_as - group->checks]
                                           : pk_check_report(group->table, check, group->now_ns,
                                                             reports_cost ? check->cost : 0);
-        /* Use that was rounded up for lack of room can look like debt, but the take has passed. */
+        /* Usage that was rounded up for lack of space can look like debt, but the take passed. */
         if (request->operation == PENSTOCK_TAKE && !reports_cost) {
             request->each[i].verdict = PENSTOCK_ALLOW;
             request->each[i].retry_after_ns = 0;

@@ -223,7 +223,7 @@ static void step_log(const struct table *table, const struct state *state, struc
     }
 }
 
-/* A state that ends with the current window, or with the next, does the same at the new time. */
+/* A state that expired with the current window, or with the next, does so on the new clock too. */
 static uint64_t window_end_after_step(uint64_t until_ns, uint64_t period_ns, struct clock_step step)
 {
     if (until_ns <= step.from_ns)

@@ -18,7 +18,7 @@
 
 enum {
     COUNTER_BITS = 23,
-    /* In a state, this stands for "at least the count": there was no chunk for the true number. */
+    /* In a state, this means "at least the count". The true number needed a chunk, and got none. */
     COUNTER_FULL = (1 << COUNTER_BITS) - 1,
 };
 

@@ -1,10 +1,10 @@
 /*
- * Which key makes way when a new one finds no room.
+ * Which key is evicted when a new one finds no free slot.
  *
- * A ban never does, and a key that is being refused goes after all others, so a flood of fresh keys
- * frees no offender. Among the rest the name with the most keys gives way, so a flood on one
- * limiter does not crowd out another's. Of its keys, the one that has used least of its allowance
- * goes. The shares only rank the keys, so floating point will do.
+ * A ban is never evicted. A key that is being refused goes after all others, so that a flood of new
+ * keys frees no offender. Among the rest, the name with the most keys loses one, so that a flood on
+ * one limiter does not crowd out another. Of that name's keys, the one that has used the smallest
+ * share of its limit goes.
  */
 #include "store/encoding.h"
 #include "store/slots.h"
@@ -30,8 +30,8 @@ static void consider(struct victim *best, struct victim next)
         *best = next;
 }
 
-/* The usual hand in a flood has ten keys of one limit, none refused. Their order is then that of
- * one word of their states, and can be found without a division or a branch. */
+/* In a flood, the candidates are usually ten keys of one limit, none of them refused. One word of
+ * their states then ranks them, without a division or a branch. Otherwise this returns no slot. */
 static struct slot choose_among_equals(const struct table *table, struct candidates candidates)
 {
     const struct state *model = candidates.buckets[0]->states;
@@ -75,8 +75,9 @@ struct slot pk_choose_victim(const struct table *table, const struct segment *se
                  (struct victim){slot, size, share_used(table, segment, slot.state)});
         own_refused += owner == name && slot.state->refused;
     }
-    /* When the flood itself is of keys that get refused or banned, sparing those would only wipe
-     * out the smaller names first. So its own refused keys go, one for each new one. */
+    /* The flood may itself be of keys that get refused or banned. Protecting those would wipe out
+     * the smaller names. So the flooded name then loses one of its refused keys for each new
+     * one. */
     bool spares_passing = passing.name_size < own_size && own_refused &&
                           own_refused + own_bans >= BUCKET_SLOTS &&
                           (segment->new_refusals || own_bans);

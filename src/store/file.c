@@ -21,7 +21,7 @@
 
 enum {
     FORMAT_VERSION = 1,
-    SETUP_LOCK_TRIES = 5000, /* of a millisecond each */
+    SETUP_LOCK_TRIES = 5000, /* a millisecond apart */
 };
 
 static const char magic[8] = "PENSTOCK";
@@ -82,7 +82,7 @@ static bool write_superblock(struct opening *opening)
            sizeof opening->superblock;
 }
 
-/* Containers can have boot ids of their own, but a file that is in use is in this boot. */
+/* A container can have a boot id of its own. A file that is in use is of this boot regardless. */
 static bool is_of_this_boot(const struct opening *opening)
 {
     return memcmp(opening->superblock.boot_id, opening->boot_id, sizeof opening->boot_id) == 0 ||
@@ -110,12 +110,12 @@ static penstock_status take_setup_lock(const struct opening *opening)
     return PENSTOCK_OK;
 }
 
-/* All the space is taken now, as a page that finds the disk full later would be a SIGBUS. */
+/* All the disk space is allocated now. A page that found the disk full later would raise SIGBUS. */
 static penstock_status create(struct opening *opening, uint64_t size)
 {
     struct superblock *superblock = &opening->superblock;
     int fd = opening->fd;
-    struct rlimit most; /* Going past it would be a SIGXFSZ. */
+    struct rlimit most; /* Exceeding it would raise SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &most) == 0 && size > most.rlim_cur)
         return fail_by_errno(opening, "make room for", EFBIG);
     *superblock = (struct superblock){
@@ -165,13 +165,13 @@ penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t want
                    pk_quote(path).text, has >> 10, wanted >> 10);
 }
 
-/* Checks what must hold even while others are writing, and is quick to check. Other damage can
+/* Checks the invariants that are quick to check and hold even while others write. Other damage can
  * give wrong answers for the keys that it hits, but every reader stays within bounds. */
 static bool looks_sound(const struct table *table, bool same_boot)
 {
     const struct header *header = table->header;
     uint64_t most_rows = 0, last_chunk = 0;
-    /* No clock is ahead of this boot's, or of where the last boot's could have come to. */
+    /* A segment's clock cannot be far ahead of the clock of the boot that wrote it. */
     uint64_t latest_ns =
         same_boot ? table_now(table) + DAY_NS : table->clock_offset + CENTURY_NS / 4;
     for (uint32_t i = 0; i < table->segment_count; i++) {
@@ -181,7 +181,7 @@ static bool looks_sound(const struct table *table, bool same_boot)
         most_rows = max_u64(most_rows, table->rows[i]);
         last_chunk = max_u64(last_chunk, table->segments[i].free_chunks);
     }
-    /* After a power cut the frontier may be older than the rest. */
+    /* After a power cut, the pool's extent may be older than the rest. */
     uint64_t extent = header->pool_extent;
     return extent_rows(extent) <= table->row_max && extent_chunks(extent) <= table->chunks.count &&
            most_rows < (same_boot ? max_u64(extent_rows(extent), 1) : table->row_max) &&
@@ -189,8 +189,8 @@ static bool looks_sound(const struct table *table, bool same_boot)
            header->name_count <= table->limit_max && header->limit_count <= table->limit_max;
 }
 
-/* Sets the clock by the wall clock, but never back. The label is written last, so that if this is
- * killed the next process does it again. */
+/* Recovers the file at its first use in a boot, and sets its clock by the wall clock, but never
+ * back. The superblock is written last, so that if this process is killed the next starts over. */
 static penstock_status start_boot(struct opening *opening)
 {
     struct table *table = &opening->file->table;

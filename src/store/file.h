@@ -19,10 +19,10 @@ struct file_table {
     struct descriptors *descriptors;
     LIST_ENTRY(file_table) link;
 
-    /* The process that last kept us waiting too long, and the lock that it would not let go. */
+    /* The owner that last made a wait time out, and the lock that it held. */
     _Atomic uint32_t stuck_owner;
     _Atomic(table_lock *) stuck_lock;
-    _Atomic uint32_t stuck_releases; /* that lock's count of them at the time */
+    _Atomic uint32_t stuck_releases; /* that lock's count of releases at the time */
 };
 
 static inline bool is_in_file(const struct table *table)
@@ -34,7 +34,7 @@ static inline bool is_in_file(const struct table *table)
 penstock_status pk_file_map(struct file_table *file, const struct table_url *url,
                             const struct store_ops *ops, penstock_error *error);
 
-/* Keeps other processes from opening the file. False, with errno set, if one is doing so. */
+/* The setup lock keeps others from opening the file. False, with errno set, if another has it. */
 bool pk_file_try_setup_lock(const struct file_table *file);
 void pk_file_release_setup_lock(const struct file_table *file);
 
@@ -47,30 +47,31 @@ penstock_store *pk_file_open(const struct table_url *url, const struct store_ops
                              penstock_error *error);
 void pk_file_close(struct file_table *file);
 
-/* Gives this process a seat, if it has none since it was forked. */
+/* Gives this process an owner id, unless it has one. A child has none after a fork. */
 penstock_status pk_owner_register(struct file_table *file);
 void pk_owner_unregister(const struct file_table *file);
 
-/* The process in a seat: 0 if it has died, and -1 if it lives but its id is unknown here. */
+/* The id of an owner's process. It is 0 if the owner is gone, and -1 if the owner is alive but its
+ * process id cannot be told from here. */
 pid_t pk_owner_process(const struct file_table *file, uint32_t owner_id);
 
+/* Whether nobody has an owner id, the caller included. */
 bool pk_file_is_unused(const struct file_table *file);
 
-/* Whether another process has a seat. */
+/* Whether another process, or another copy of the library in this one, has an owner id. */
 bool pk_file_has_other_users(const struct file_table *file);
 
-/* The process that has outlasted a waiter's patience and still has that lock; 0 if there is none.
- */
+/* The process that made a wait for a lock time out, if it still has that lock. Otherwise 0. */
 pid_t pk_lock_stuck_process(struct file_table *file);
 
-/* Undoes what a dead process left half done and frees its locks, unless another is doing so. */
+/* Undoes a dead owner's unfinished change and frees its locks, unless another is doing so. */
 void pk_recover_from(struct file_table *file, uint32_t dead_owner);
 
-/* The same for every seat, when no process can be using the file. */
+/* The same for every owner. No process may be using the file. */
 void pk_recover_all(struct table *table);
 
-/* Makes a table whole whose pages reached the disk at different times. No process may be using it.
- * Returns how many keys it had to move, drop or round up, or -1 without memory. */
+/* Repairs a table whose pages reached the disk at different times. No process may be using it.
+ * Returns how many keys it had to move, drop or round up, or -1 if memory runs out. */
 int64_t pk_repair(struct table *table);
 
 #endif

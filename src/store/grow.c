@@ -3,7 +3,7 @@
 
 enum {
     MOVES_MAX = 3,
-    SEARCH_MAX = 2 + 10 + 50, /* the buckets within MOVES_MAX - 1 moves of a hand */
+    SEARCH_MAX = 2 + 10 + 50, /* the buckets that up to MOVES_MAX - 1 moves reach */
     GROWTH_SHARE = 10,        /* a segment grows by one row, or by one part in this many */
 };
 
@@ -80,7 +80,7 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
             struct slot slot = candidates_find(candidates, 0);
             if (!slot.state)
                 slot = pk_slot_vacate(unsaved, column, candidates);
-            if (!slot.state) { /* All but impossible in a segment with a fifth of its slots free. */
+            if (!slot.state) { /* Very unlikely while a fifth of the slots are free. */
                 count_event(&header->evictions);
                 continue;
             }
@@ -95,8 +95,8 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
 void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows)
 {
     struct column column = column_of(table, segment);
-    /* The journal's copy of the old pages is also what they are refilled from, so memory has one.
-     */
+    /* The keys are refilled from the journal's copy of the old pages. So even a memory store uses
+     * the common journal here. */
     struct change saved = {table, table->common_journal, true};
     struct change unsaved = {table, NULL, true};
     for (uint32_t row = 0; row < old_rows; row++)

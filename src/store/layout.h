@@ -4,14 +4,14 @@
  *
  *     header | rows of each segment | segments | names | name sizes | limits | journals | pool
  *
- * A key's hash picks one of many segments. A segment is a small hash table of its own, with one
- * lock, so threads seldom meet and growing one is a short pause. Within it a key may be in either
- * of two buckets of five slots, which lets the table run 87% full.
+ * A key's hash picks one of many segments. A segment is a small hash table with its own lock, so
+ * threads seldom contend, and growing one is a short pause. Within its segment a key may be in
+ * either of two buckets of five slots, which lets the table run 87% full.
  *
- * The pool is a matrix of pages with a column for each segment. Segments grow row by row from the
- * bottom, at much the same pace, so a bucket's address needs no directory and the pages in use lie
- * together. Chunks, for sliding logs, are handed out from the top. When the two meet, compact.c
- * gives back whatever lies idle.
+ * The pool is a matrix of pages, with one column for each segment. Segments grow row by row from
+ * the bottom, at about the same pace. So a bucket's address needs no directory, and the pages in
+ * use lie together. Chunks, which hold sliding logs, are allocated from the top. When rows and
+ * chunks meet, compact.c frees whatever is idle.
  */
 #ifndef PENSTOCK_STORE_LAYOUT_H
 #define PENSTOCK_STORE_LAYOUT_H
@@ -32,11 +32,11 @@ enum {
     BOOT_ID_BYTES = 40,
 };
 
-/* 0 when free; else 1 in memory, and the holding process's seat in a file. */
+/* 0 when free. Otherwise it is the holder's owner id, which in memory is always 1. */
 typedef _Atomic uint32_t table_lock;
 
-/* Who sleeps on a lock, and the word that they sleep on. It lies apart from the lock, because
- * release 1.0 takes anything but a seat there for a dead holder's. It is only ever a hint. */
+/* The futex on which a lock's waiters sleep. It is only a hint. It cannot be part of the lock,
+ * because release 1.0 takes any value there but a live owner's id for a dead owner's. */
 typedef _Atomic uint32_t wait_word;
 
 enum {
@@ -45,12 +45,12 @@ enum {
     WAIT_RELEASE = 4,  /* the bits from here up count such releases */
 };
 
-/* What a key has used of one limit, or its ban. use.h gives each algorithm's encoding. */
+/* What a key has used of one limit, or its ban. encoding.h gives each algorithm's format. */
 struct state {
-    uint64_t until_ns; /* from then on it is the same as a new key's */
+    uint64_t until_ns; /* when it expires, and equals a new key's */
     uint64_t value : 46;
-    uint64_t limit : 15;  /* the row of the limit that wrote it */
-    uint64_t refused : 1; /* a take was refused since the key was last as new */
+    uint64_t limit : 15;  /* the index of the limit record that wrote it */
+    uint64_t refused : 1; /* a take was refused since the state last expired */
     uint64_t ban : 1;
     uint64_t chunked : 1; /* `value` is the number of a first chunk */
 };
@@ -62,7 +62,7 @@ struct state_words {
 };
 
 enum {
-    VALUE_BITS = 46,           /* above them are the marks: the limit's number, then the flags */
+    VALUE_BITS = 46,           /* above them are the limit's index, then the flags */
     REFUSED_FLAG = LIMITS_MAX, /* the first flag */
 };
 
@@ -83,38 +83,38 @@ struct bucket {
 struct segment {
     _Alignas(64) table_lock lock;
     _Atomic uint32_t slots_used;
-    uint64_t clock_ns;        /* the latest reading of the store's clock that was decided by */
-    uint64_t banned_until_ns; /* no ban here runs past this, which spares looking for one */
+    uint64_t clock_ns;        /* the latest reading of the store's clock used here */
+    uint64_t banned_until_ns; /* no ban here lasts longer, which saves looking for one */
     _Atomic uint32_t free_chunks;
-    uint32_t sweep_bucket; /* where reclaiming goes on */
+    uint32_t sweep_bucket; /* where the sweep for expired slots continues */
     uint32_t next_lender;  /* which segment to ask for chunks next */
-    uint32_t new_refusals; /* keys lately refused for the first time, less refused ones evicted */
+    uint32_t new_refusals; /* recent first refusals, minus evictions of refused keys */
     _Atomic uint64_t evictions, merges, overflows;
 };
 
-/* Each name has a time of its own, so that a replay of last year's log, or a caller with a wrong
- * clock, cannot make other names' state look expired. */
+/* Each name has a time of its own. So a replay of last year's log, or a caller with a wrong clock,
+ * cannot make the states of other names look expired. */
 #define CALLER_TIME_ONLY (UINT64_C(1) << 63)
 
 struct name_record {
-    uint64_t hash; /* 0 in a free row */
-    /* The latest time that a caller gave, with CALLER_TIME_ONLY until the store's clock is first
-     * used. */
+    uint64_t hash; /* 0 in a free record */
+    /* The latest time that a caller gave. CALLER_TIME_ONLY is set in it until the name is first
+     * used on the store's clock. */
     _Atomic uint64_t time_ns;
 };
 
-/* Lets any process tell how far a slot's key is through its allowance. */
+/* A limit that is in use. With it any process can interpret a state, and rank it for eviction. */
 struct limit_record {
-    uint64_t period_ns; /* 0 in a free row */
+    uint64_t period_ns; /* 0 in a free record */
     uint64_t count;
     uint64_t capacity;
     uint32_t name;
     uint32_t algorithm_id; /* a damaged or newer file may have one that is unknown here */
-    struct state overflow; /* the one allowance of keys that found only bans at hand */
+    struct state overflow; /* shared by the keys whose candidate slots all hold bans */
     uint64_t unused[2];
 };
 
-/* What a file is. It changes only at the first use in a boot. */
+/* What identifies a file. It changes only at the first use in a boot, or when its clock is set. */
 struct superblock {
     char magic[8];
     uint32_t version;
@@ -129,21 +129,21 @@ struct superblock {
 struct header {
     struct superblock superblock;
 
-    _Alignas(64) uint64_t generation; /* rises when rows are freed; written under all the locks */
+    _Alignas(64) uint64_t generation; /* rises, under all the locks, when records are freed */
     /* At least the number of locks with WAIT_SLEEPING. Every call reads this cache line anyway. */
     _Atomic uint32_t contended_locks;
 
-    /* The rows that segments may use in the low half, the chunks handed out in the high half. */
+    /* How much of the pool is reserved: rows in the low half, and chunks in the high half. */
     _Alignas(64) _Atomic uint64_t pool_extent;
 
-    /* Guards the name and limit rows, overflow states and the common journal. It is taken after
-     * any segments' locks, and those are taken in rising order. */
+    /* Guards the name and limit records, the overflow states and the common journal. Take segments'
+     * locks first, in rising order, and this one last. */
     _Alignas(64) table_lock common_lock;
-    uint32_t name_count; /* no row from here on is in use */
+    uint32_t name_count; /* no record from this index on is in use */
     uint32_t limit_count;
     table_lock recovery_lock;
     _Atomic uint32_t last_owner_id;
-    _Atomic uint32_t filtering_owners; /* how many of the seats were taken by a release after 1.0 */
+    _Atomic uint32_t filtering_owners; /* how many ids were taken by releases after 1.0 */
 
     wait_word common_waiters;
     _Atomic uint64_t declined_bans;
@@ -166,12 +166,12 @@ static inline uint64_t extent_of(uint64_t rows, uint64_t chunks)
 
 /* The bytes that a change has overwritten, so that it can be undone if its process dies. */
 struct journal {
-    _Atomic uint64_t size; /* of the records, in bytes; 0 when no change is under way */
-    uint64_t words[];      /* each is offset << 16 | length, then the bytes, padded to 8 */
+    _Atomic uint64_t size; /* of the entries, in bytes; 0 when no change is under way */
+    uint64_t words[];      /* an entry is offset << 16 | length, then the bytes, padded to 8 */
 };
 
 enum {
-    JOURNAL_BYTES = 2048,      /* a segment's own, with its annex */
+    JOURNAL_BYTES = 2048,      /* a segment's own, with its extension */
     JOURNAL_CHECK_BYTES = 448, /* the most that one check of a group can record */
 };
 
@@ -179,7 +179,8 @@ enum {
     BAN_FILTER_WORDS = 16
 };
 
-/* More of a segment. It lies at the end of its journal, further than release 1.0 ever writes. */
+/* A segment's members that were added after release 1.0. They lie at the end of its journal, beyond
+ * anything that release 1.0 writes. */
 struct segment_extension {
     _Alignas(64) uint64_t ban_filter[BAN_FILTER_WORDS]; /* see ban_filter.h */
     uint32_t false_matches;                             /* since the filter was last built */

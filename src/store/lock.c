@@ -2,12 +2,12 @@
  * Waiting for a lock.
  *
  * A waiter spins briefly, then marks the lock's wait_word and sleeps on it. Whoever releases a
- * marked lock clears the mark and wakes one waiter, which marks it again for the others. A running
- * thread may take the lock ahead of the sleepers, which keeps it busy, until one of them has waited
- * too long.
+ * marked lock clears the mark and wakes one waiter, which marks the word again for the others. A
+ * running thread may take the lock ahead of the sleepers, which is good for throughput, until one
+ * of them has waited too long.
  *
- * No sleep is without end, because a wake-up can fail to come: a holder may die, release 1.0 wakes
- * nobody, and a release has no fence and so can miss a mark that is made in the same instant.
+ * Every sleep has a timeout, because a wake-up may never come. The holder may die, and release 1.0
+ * wakes nobody. Also, releasing has no fence, so it can miss a mark made at the same instant.
  */
 #include "store/lock.h"
 
@@ -28,11 +28,11 @@ enum {
     YIELD_SLEEP_NS = 20000,
     YIELD_SLEEPS = 10,
     HOLD_TIMEOUT_NS = 1000000000,
-    /* For a process that has used up the full patience and still has that lock, so that a server
-     * is not held up for that long by every request. */
+    /* For an owner that has already caused a timeout and still has that lock. Otherwise every
+     * request to a server would wait for the full timeout. */
     STUCK_TIMEOUT_NS = SLEEP_NS,
-    /* The most that one sleep counts toward the patience. A waiter that was itself not running
-     * cannot tell whether a process of release 1.0 has let go meanwhile. */
+    /* The most that one sleep counts toward the timeout. A waiter that was not running cannot tell
+     * whether a process of release 1.0 released the lock meanwhile. */
     UNWATCHED_NS = 20000000,
 };
 
@@ -88,14 +88,13 @@ void pk_lock_wake(const struct table *table, const table_lock *lock)
     table->header->contended_locks--;
     if (futex(table, word, FUTEX_WAKE, 1, NULL) <= 0 || !(seen & WAIT_STARVING))
         return;
-    /* The waiter marks the word again whether or not it gets the lock, which shows that it has run.
-     */
+    /* Let the starving waiter run. It marks the word again whether or not it gets the lock. */
     for (int tries = 0; tries < YIELD_SLEEPS && !(*word & WAIT_SLEEPING); tries++)
         nanosleep(&(struct timespec){.tv_nsec = YIELD_SLEEP_NS}, NULL);
 }
 
-/* Returns the word as marked. The count rises first, so that a death here leaves it too high, which
- * does no harm. */
+/* Returns the word with the flags set. The count is raised first, so that dying here can only leave
+ * it too high, which is harmless. */
 static uint32_t mark(const struct table *table, wait_word *word, uint32_t flags)
 {
     uint32_t seen = *word;
@@ -118,7 +117,7 @@ void pk_lock_forget_waiters(struct table *table)
     table->header->contended_locks = 0;
 }
 
-/* The process that is known to be stuck, or 0. */
+/* The id of the owner that is known to be stuck, or 0. */
 static uint32_t stuck_owner_of(struct file_table *file)
 {
     uint32_t owner_id = file->stuck_owner;
@@ -188,7 +187,7 @@ penstock_status pk_lock_wait(struct table *table, table_lock *lock)
     if (!spin(table, lock) && !sleep_until_taken(table, lock))
         return PENSTOCK_UNAVAILABLE;
     if (file)
-        stuck_owner_of(file); /* Now is the time to see that it has let go. */
+        stuck_owner_of(file); /* Forgets a stuck owner that has let go. */
     return PENSTOCK_OK;
 }
 

@@ -32,11 +32,11 @@ static inline void lock_release(const struct table *table, table_lock *lock)
         pk_lock_wake(table, lock);
 }
 
-/* For a file that no process is using, and whose waiters may have died. */
+/* Clears the marks of waiters that may have died. No other process may be using the file. */
 void pk_lock_forget_waiters(struct table *table);
 
-/* In a file, this frees a dead process's locks, and gives up on a holder that keeps this one for a
- * whole second. */
+/* Waits for a lock and takes it. In a file, it frees a dead owner's locks, and it fails if a live
+ * owner holds this lock for a whole second. */
 penstock_status pk_lock_wait(struct table *table, table_lock *lock);
 
 static inline penstock_status lock_take(struct table *table, table_lock *lock)

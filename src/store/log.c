@@ -56,7 +56,7 @@ void pk_log_trim(const struct change *change, uint32_t segment, struct state *st
     state->until_ns = log_entry_at(log, log->newest).expiry_ns;
 }
 
-/* Moves the only entry into a chunk. False if there is none to be had. */
+/* Moves the only entry into a chunk. Returns false if no chunk is free. */
 static bool start_chunks(const struct change *change, uint32_t segment, struct state *state)
 {
     uint32_t number = pk_chunk_take(change, segment);
@@ -72,8 +72,8 @@ static bool start_chunks(const struct change *change, uint32_t segment, struct s
     return true;
 }
 
-/* Frees a place in a full chunk by moving the use that is delayed least to the next entry's time.
- * Merging only the newest would keep a steady client's use from ever expiring. */
+/* Frees an entry of a full chunk, by merging into its successor the entry that this delays least.
+ * Always merging the newest would keep a steady client's usage from ever expiring. */
 static void merge_closest(struct chunk *chunk)
 {
     unsigned best = 0;
@@ -90,7 +90,7 @@ static void merge_closest(struct chunk *chunk)
     remove_entry(chunk, best);
 }
 
-/* Makes room for one more entry in the last chunk, which may be a new one. */
+/* Makes space for one more entry in the last chunk, or adds a chunk. */
 static void extend(const struct change *change, uint32_t segment, struct chunk *head)
 {
     uint32_t last = head->previous;

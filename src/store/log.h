@@ -1,6 +1,10 @@
-/* Keeping a sliding log in a state. A log of one entry has its cost in the state's value, and its
- * expiry is the state's; a longer one is in chunks. The writing functions take an up-to-date view
- * of the state, and change the state without saving it: pass a copy, or save it first. */
+/*
+ * Keeping a sliding log in a state. A log of one entry lies in the state itself: the value is its
+ * cost, and `until_ns` its expiry. A longer log lies in chunks.
+ *
+ * The functions that write take an up-to-date view of the log. They change the state without saving
+ * it in the journal, so pass a copy or save it first.
+ */
 #ifndef PENSTOCK_STORE_LOG_H
 #define PENSTOCK_STORE_LOG_H
 

@@ -1,4 +1,4 @@
-/* The URL of a table. */
+/* The URL of a table, as penstock_store_open takes it. */
 #ifndef PENSTOCK_STORE_OPEN_H
 #define PENSTOCK_STORE_OPEN_H
 

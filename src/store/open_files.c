@@ -21,7 +21,7 @@ static void unlock_files(void)
     pthread_mutex_unlock(&files_mutex);
 }
 
-/* The child takes a seat at its first lock. The parent's waiters and threads are not here. */
+/* The child gets an owner id at its first lock. It has none of the parent's waiters or threads. */
 static void start_child(void)
 {
     for (struct file_table *file = LIST_FIRST(&files), *next; file; file = next) {

@@ -7,7 +7,7 @@
 /* As struct store_ops describes it. */
 void pk_table_check_health(penstock_store *store);
 
-/* For a file that has just been opened, whose counters tell of its whole life. */
+/* Call this on opening a file, whose counters cover its whole life and not only the present. */
 void pk_table_ignore_past_shortages(struct table *table);
 
 #endif

@@ -1,16 +1,16 @@
 /*
- * Making rows free for a new set of limits, in a table that no other process is using.
+ * Freeing limit records for a new set of limits, in a table that no other process is using.
  *
- * A row that a wanted limit already has is kept, and so is one that an open limiter will go on
- * using. Of the others:
+ * A record is kept if a wanted limit already has it, or if an open limiter will go on using it. Of
+ * the others:
  *
- * - A row with the name, algorithm and period of a wanted limit hands its keys to that limit, which
- *   takes the row over if it has none. No use is lost.
- * - The rest are freed as far as need be, first those whose keys expire soonest. Their keys are
- *   evicted. A ban is found by its tag alone, so their bans move to one row and stay in force.
+ * - A record with the name, algorithm and period of a wanted limit transfers its keys to that
+ *   limit, its successor. A successor that has no record takes this one over. No usage is lost.
+ * - The rest are evicted with their keys, as far as is needed. Those whose keys expire soonest go
+ *   first. Their bans move to one record and stay in force, since a ban is found by its tag alone.
  *
- * The rows are written after the keys. If the process is killed in between, the buckets that were
- * already converted are read at their old rate until they have refilled.
+ * The records are written after the keys. If the process is killed in between, token buckets that
+ * were already converted are read at their old rate until they have refilled.
  */
 #include <stdlib.h>
 
@@ -31,7 +31,7 @@ struct wanted {
 enum record_action {
     RECORD_FREE,
     RECORD_KEPT,
-    RECORD_TRANSFERRED, /* its keys go to its heir */
+    RECORD_TRANSFERRED, /* its keys go to its successor */
     RECORD_EVICTABLE,   /* it can be evicted, if need be */
     RECORD_EVICTED,
 };
@@ -40,7 +40,7 @@ struct record_plan {
     enum record_action action;
     const struct wanted *successor;
     uint32_t outgoing_references;
-    uint64_t last_expiry_ns; /* of its keys' use */
+    uint64_t last_expiry_ns; /* of its keys' usage */
     bool has_bans;
 };
 
@@ -50,7 +50,7 @@ struct plan {
     size_t wanted_count;
     struct record_plan *records;
     struct record_plan **evictable;
-    uint32_t ban_record; /* takes the bans of evicted rows */
+    uint32_t ban_record; /* takes the bans of evicted records */
 };
 
 static int compare_words(const uint64_t *a, const uint64_t *b, size_t count)
@@ -119,8 +119,8 @@ static struct wanted limit_in_record(const struct table *table, uint32_t index)
         index};
 }
 
-/* Finds the rows that the wanted limits have. Returns how many more rows they need than are free.
- * Needs the common lock. */
+/* Finds the records that the wanted limits already have. Returns how many more records they need
+ * than are free. Needs the common lock. */
 static size_t find_records(struct plan *plan)
 {
     const struct table *table = plan->table;
@@ -142,7 +142,7 @@ static size_t find_records(struct plan *plan)
     return sub_floored(plan->wanted_count, available);
 }
 
-/* A wanted limit that can take a row's keys: one that lacks a row, if there is one. */
+/* A wanted limit that can take over a record's keys. One that has no record yet is preferred. */
 static struct wanted *choose_successor(const struct plan *plan, const struct wanted *held)
 {
     size_t low = 0, high = plan->wanted_count;
@@ -165,7 +165,7 @@ static bool is_empty(const struct record_plan *record)
     return !record->last_expiry_ns && !record->has_bans;
 }
 
-/* Gives every row its fate. False if the wanted limits cannot all have one. */
+/* Chooses an action for every record. Returns false if not every wanted limit can have a record. */
 static bool choose_actions(struct plan *plan)
 {
     const struct table *table = plan->table;
@@ -195,8 +195,8 @@ static bool choose_actions(struct plan *plan)
     for (size_t i = 0; i < lacking; i++)
         moves_bans =
             moves_bans || plan->evictable[i]->has_bans || plan->evictable[i]->outgoing_references;
-    /* One more row is evicted to hold them. Without one they stay, under whatever takes their row.
-     */
+    /* One more record is evicted to hold the bans. If there is none, the bans keep their index, and
+     * so come under whichever limit gets that record. */
     size_t evicted = min_u64(lacking + moves_bans, evictable_count);
     for (size_t i = 0; i < evictable_count; i++) {
         struct record_plan *record = plan->evictable[i];
@@ -289,7 +289,7 @@ static void apply_to_records(const struct plan *plan)
     pk_names_free_unused(table);
 }
 
-/* An outgoing limiter follows its keys. If they were evicted, it is left without a row. */
+/* An outgoing limiter follows its keys. If they were evicted, it is left without a record. */
 static void apply_to_limiter(const struct plan *plan, struct table_limiter *limiter)
 {
     const struct record_plan *record = &plan->records[limiter->limit_index];
@@ -320,7 +320,7 @@ static penstock_status carry_out(struct plan *plan, penstock_limiter *const *out
     if (!lacking || !is_only_user(table))
         return PENSTOCK_OK;
 
-    /* The survey only ranks the rows, so decisions may go on during it. */
+    /* This scan only ranks the records, so decisions may go on during it. */
     status = pk_scan(table, note_slot, plan);
     if (status == PENSTOCK_OK)
         status = pk_lock_all(table);

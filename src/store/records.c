@@ -1,6 +1,7 @@
-/* The table does not count who has a row open, as a process may die without saying so. When rows
- * run out, a process frees those that no slot and none of its own limiters refer to, and raises the
- * epoch. A limiter that then finds its epoch old looks its rows up again. */
+/* The table does not count a record's users, because a process may die without saying so. When
+ * records run out, a process frees those that no slot and none of its own limiters refer to, and
+ * raises the generation. A limiter that finds its generation out of date looks its records up
+ * again. */
 #include "store/records.h"
 
 #include "base/error.h"
@@ -52,7 +53,7 @@ void pk_names_free_unused(struct table *table)
             table->names[i].hash = 0;
 }
 
-/* Needs all the locks. The order of the writes leaves the table whole at every point. */
+/* Needs all the locks. The order of the writes keeps the table consistent at every point. */
 static void free_unused_records(struct table *table)
 {
     struct record_set limits = {0};
@@ -74,7 +75,7 @@ static bool record_holds(const struct limit_record *record, uint32_t name, const
            record->algorithm_id == algorithm_to_id(rate->algorithm);
 }
 
-/* The row for a name, which is added if it is new. Needs the common lock. */
+/* The index of a name's record, which is added if it is new. Needs the common lock. */
 static uint32_t name_record_for(struct table *table, uint64_t hash)
 {
     uint32_t count = (uint32_t)min_u64(table->header->name_count, table->limit_max);
@@ -123,8 +124,8 @@ static uint64_t name_hash(const struct table_limiter *limiter)
     return tag_for(limiter->base.keyless_hash, 0);
 }
 
-/* The row for a rate under the limiter's name, or NO_RECORD if rows have run out. Needs the common
- * lock. `guess` is a row that spares the search if it is right. */
+/* The index of the record for a rate under the limiter's name, or NO_RECORD if records have run
+ * out. A right `guess` saves the search. Needs the common lock. */
 static uint32_t record_for(const struct table_limiter *limiter, const struct rate *rate,
                            uint32_t guess)
 {
@@ -143,8 +144,8 @@ static void release_record(struct table_limiter *limiter)
         table_of(&limiter->base)->limit_references[limiter->limit_index]--;
 }
 
-/* Gives the limiter this rate and its rows, unless those have run out. Needs the common lock, and
- * all the others if the limiter may be in use. */
+/* Gives the limiter this rate and its records. Returns false if records have run out. Needs the
+ * common lock, and all the others too if the limiter may be in use. */
 static bool bind_records(struct table_limiter *limiter, struct rate rate, uint32_t guess)
 {
     struct table *table = table_of(&limiter->base);
@@ -240,7 +241,7 @@ penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_li
 {
     struct table *table = table_of(&limiter->base);
     struct rate rate = rate_of(limit);
-    /* The search for the row holds up no decision. */
+    /* Search under the common lock alone, so that decisions can go on meanwhile. */
     penstock_status status = lock_take(table, &table->header->common_lock);
     if (status != PENSTOCK_OK)
         return pk_fail_plainly(error, status);

@@ -1,4 +1,4 @@
-/* The table's rows of names and limits, and the passes over all of a name's keys. */
+/* The table's records of names and limits, and the calls that affect all of a name's keys. */
 #ifndef PENSTOCK_STORE_RECORDS_H
 #define PENSTOCK_STORE_RECORDS_H
 
@@ -31,17 +31,17 @@ penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_li
 
 /* These four need all the locks. */
 
-/* Overwrites a row, and drops its overflow state. A row of zeros is free. */
+/* Overwrites a record, and drops its overflow state. A record of zeros is free. */
 void pk_limit_record_write(struct table *table, uint32_t index, struct limit_record to);
 void pk_names_free_unused(struct table *table);
 
-/* Gives a limiter the count and capacity of a row that has its name, algorithm and period. */
+/* Gives a limiter the count and capacity of a record that has its name, algorithm and period. */
 void pk_limiter_move_to_record(struct table_limiter *limiter, uint32_t index);
 
 /* From then on the limiter counts nothing, and refuses only keys that are banned. */
 void pk_limiter_drop_record(struct table_limiter *limiter);
 
-/* Looks a limiter's rows up again, after the epoch has changed. No lock may be held. */
+/* Looks a limiter's records up again, after the generation has changed. No lock may be held. */
 penstock_status pk_table_reattach(struct table_limiter *limiter);
 
 /* Moves a name's time forward to one that a caller gave. */

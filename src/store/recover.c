@@ -1,5 +1,6 @@
-/* Undoing what a dead process left half done. This may itself be killed, and simply done again:
- * undoing twice is the same as once, and no lock is freed until every journal is empty. */
+/* Undoing the unfinished change of a dead process. If this is killed in turn, the next process does
+ * it again. That is safe, because undoing twice is the same as once, and no lock is freed until
+ * every journal is empty. */
 #include "store/change.h"
 #include "store/file.h"
 
@@ -9,7 +10,7 @@ enum {
 
 #define ANY_OWNER 0
 
-/* A damaged record may not point at the header, at a journal, or outside the file. */
+/* An entry may be damaged. It must not point at the header, at a journal or outside the file. */
 static bool may_restore(const struct table *table, uint64_t offset, uint64_t length)
 {
     const char *base = (const char *)table->header;
@@ -40,8 +41,8 @@ static bool is_held_by(const table_lock *lock, uint32_t owner_id)
     return owner_id == ANY_OWNER ? *lock != 0 : *lock == owner_id;
 }
 
-/* A growth that was undone leaves copies of keys in the pages above the segment, where a call that
- * looked before it had the lock could still find them. */
+/* Undoing a segment's growth leaves copies of its keys in the pages above it. A call that located
+ * its bucket before it took the lock could still find them there. */
 static void clear_above(struct table *table, uint32_t segment)
 {
     struct column column = column_of(table, segment);

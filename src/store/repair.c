@@ -1,6 +1,6 @@
-/* After a power cut each page of the file is as it was at some moment, but not the same moment. So
- * the first process of a boot trusts only the slots themselves, and works out the rest again. Where
- * a key's use is in doubt, it errs toward refusing. */
+/* After a power cut, each page of the file is as it was at some moment, but not all at the same
+ * moment. So the first process of a boot trusts only the slots themselves, and rebuilds the rest
+ * from them. Where a key's usage is in doubt, it errs toward refusing. */
 #include <stdlib.h>
 
 #include "store/encoding.h"
@@ -23,7 +23,8 @@ static bool has_valid_limit(const struct table *table, const struct state *state
            pk_algorithm_from_id(limit->algorithm_id, &algorithm) && table->names[limit->name].hash;
 }
 
-/* Marks a state's chunks as in use, unless they are not a sound list that is its own. */
+/* Marks a state's chunks as in use. Returns false unless they are a valid list that no other state
+ * shares. */
 static bool mark_chunks_in_use(struct repair *repair, const struct state *state)
 {
     struct chunk_area area = repair->table->chunks;
@@ -60,7 +61,7 @@ static void repair_chunks(struct repair *repair, struct state *state)
     repair->fixes++;
 }
 
-/* Puts the keys where the segment's size says they are, if any is not. */
+/* Rebuilds the segment if any key is outside the buckets that the segment's size gives it. */
 static void repair_positions(struct repair *repair, uint32_t segment)
 {
     struct table *table = repair->table;
@@ -85,7 +86,7 @@ static void repair_positions(struct repair *repair, uint32_t segment)
     repair->fixes += misplaced;
 }
 
-/* Drops a slot that has no limit, or that repeats one which the search finds first. */
+/* Drops a slot that has no valid limit, or whose tag a lookup finds in another slot first. */
 static void repair_slot(struct repair *repair, uint32_t segment, struct slot slot)
 {
     struct slot found = table_find(repair->table, segment, *slot.tag);
@@ -134,7 +135,8 @@ static void repair_records(struct repair *repair)
     }
 }
 
-/* Segments grow together, so a few tell for all, and the unused part of the file is not read. */
+/* Segments grow together, so a few pages are a fair sample. That avoids reading the unused part of
+ * the file. */
 static bool row_has_keys(const struct table *table, uint32_t row)
 {
     enum {
@@ -151,7 +153,8 @@ static bool row_has_keys(const struct table *table, uint32_t row)
     return false;
 }
 
-/* Rows and chunks keep what the frontier gave them, and the rows those that it had not heard of. */
+/* The extent may be older than the rest of the file. This widens it to every row that is in use,
+ * and keeps the chunks that do not overlap those rows. */
 static void repair_pool_extent(struct repair *repair)
 {
     struct table *table = repair->table;

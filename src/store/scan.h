@@ -8,7 +8,7 @@
 typedef void slot_visitor(const struct change *change, uint32_t segment, struct slot slot,
                           void *context);
 
-/* Visits every key as of the store's clock, and holds up one segment at a time. */
+/* Visits every key, with the segment's clock brought up to date. It locks one segment at a time. */
 penstock_status pk_scan(struct table *table, slot_visitor *visit, void *context);
 
 /* The same for a caller that has all the locks. */

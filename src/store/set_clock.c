@@ -1,6 +1,6 @@
-/* The whole change is too large for a journal. So its steps are in an order in which a process that
- * is killed leaves some keys waiting too long, and ends no ban early: times that move forward move
- * before the clock does, and times that move back move after it. */
+/* The whole change is too large for a journal. So its steps are ordered such that a killed process
+ * leaves some keys waiting too long, but ends no ban early. When the clock goes forward, the states
+ * move before it does. When it goes back, they move after it. */
 #include "store/set_clock.h"
 
 #include <errno.h>
@@ -10,8 +10,8 @@
 
 int64_t pk_table_clock_error_ns(const struct table *table)
 {
-    /* The two clocks are read one after the other, and a pause between makes the offset too small.
-     */
+    /* A pause between the readings of the two clocks makes the error look larger. So this measures
+     * twice, and takes the lower result. */
     int64_t first_ns = (int64_t)(table->clock_offset - pk_clock_epoch_offset());
     return min_i64(first_ns, (int64_t)(table->clock_offset - pk_clock_epoch_offset()));
 }

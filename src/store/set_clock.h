@@ -16,8 +16,8 @@ static inline bool clock_is_wrong(int64_t error_ns)
 typedef bool clock_saver(void *context, uint64_t clock_offset);
 
 /* Sets the clock of a file that is being opened and has no other user. Bans, buckets and logs keep
- * the time that they had left, and a window's use counts in the window of the new time. False, with
- * errno set, if it fails. */
+ * the time that they had left. A window's usage moves to the window of the new time. Returns false,
+ * with errno set, if it fails. */
 bool pk_table_set_clock(struct table *table, clock_saver *save, void *context);
 
 #endif

@@ -1,5 +1,6 @@
-/* Changing limits. A token bucket refills at the rate of the row that wrote it, so a new count has
- * to be written into its keys. All the limits that change together share one pass for that. */
+/* Changing limits. Some states, such as a token bucket's, are read with the count of the record
+ * that wrote them. A new count applies to those only once they are rewritten. All the limits that
+ * change together share one pass over the table for that. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -7,7 +8,7 @@
 #include "store/records.h"
 #include "store/scan.h"
 
-/* What the buckets that one row wrote are to become. */
+/* What the states that one record wrote are converted to. */
 struct conversion {
     const struct table_limiter *limiter; /* NULL if they stay as they are */
     uint32_t record;
@@ -15,7 +16,7 @@ struct conversion {
 
 struct conversions {
     struct conversion *by_record;
-    uint64_t generation; /* the rows' numbers hold only while this does */
+    uint64_t generation; /* the records' indexes hold only while this does */
     bool are_needed;
 };
 

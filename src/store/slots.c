@@ -4,9 +4,8 @@
 #include "store/compact.h"
 
 enum {
-    GROW_PERCENT = 87, /* a segment grows when it is this full */
-    SHIFT_PERCENT =
-        95, /* past this, a search for an empty slot is too slow and too often in vain */
+    GROW_PERCENT = 87,  /* a segment grows when it is this full */
+    SHIFT_PERCENT = 95, /* past this, moving keys to free a slot is too slow and too often fails */
     SWEEP_EVERY = 16,
     SWEEP_BUCKETS = 8, /* how far one call goes in reclaiming */
     LAST_CHUNKS = 64,  /* with fewer left, it is time to look for idle rows */
@@ -62,7 +61,7 @@ penstock_status pk_reserve_slots(struct change *change, uint32_t segment, uint32
     bool can_grow = rows < table->row_max && pk_pool_reserve_rows(table, rows + 1);
     if (!can_grow && rows < table->row_max)
         pk_compact_note_shortage(table, segment, POOL_ROWS);
-    /* Under a flood, each bucket that is tidied is one more cache miss, and mostly for nothing. */
+    /* In a flood, sweeping a bucket costs a cache miss and seldom frees anything. */
     if (can_grow || table->segments[segment].evictions % SWEEP_EVERY == 0)
         sweep(change, segment, can_grow ? SWEEP_BUCKETS : 1);
     if (can_grow && is_fuller_than(table, segment, keys, GROW_PERCENT))
@@ -116,7 +115,7 @@ void pk_reserve_chunk(const struct change *change, uint32_t segment)
         borrow_chunks(change, segment, choose_lender(table, header));
 }
 
-/* An empty or expired slot at hand, or one that was just vacated. */
+/* A candidate slot that is empty or expired, or that can be emptied by moving keys. */
 static struct slot find_free(const struct change *change, uint32_t segment,
                              struct candidates candidates)
 {
@@ -125,7 +124,7 @@ static struct slot find_free(const struct change *change, uint32_t segment,
     if (empty.state)
         return empty;
     uint64_t name_now = 0;
-    uint32_t limit = LIMITS_MAX; /* whose horizon that is: neighbours mostly have the same */
+    uint32_t limit = LIMITS_MAX; /* the limit that name_now is for; neighbours mostly share it */
     for (unsigned b = 0; b < 2; b++) {
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             const struct state *state = &candidates.buckets[b]->states[i];

@@ -1,12 +1,13 @@
-/* Finding room for a new key: an empty slot, an expired one, one that a neighbour can vacate, a
- * larger segment, and last of all an eviction. Everything here needs the segment's lock. */
+/* Finding a slot for a new key. In order of preference that is an empty slot, an expired one, one
+ * whose key can move, one in a grown segment, and last an evicted one. Every call needs the
+ * segment's lock. */
 #ifndef PENSTOCK_STORE_SLOTS_H
 #define PENSTOCK_STORE_SLOTS_H
 
 #include "store/change.h"
 
-/* These three commit, so the table must be whole. They may move or remove any expired slot, and
- * move any other. */
+/* The next three commit, so the table must be consistent. They may move any slot, and remove any
+ * that has expired. */
 
 /* Reclaims and grows, so that this many more keys are very likely to find a slot. */
 penstock_status pk_reserve_slots(struct change *change, uint32_t segment, uint32_t keys);
@@ -14,20 +15,20 @@ penstock_status pk_reserve_slots(struct change *change, uint32_t segment, uint32
 /* Tries to have a free chunk in the segment's list. */
 void pk_reserve_chunk(const struct change *change, uint32_t segment);
 
-/* Whether a new tag can be given a slot, which it cannot if live bans are all that is at hand. */
+/* Whether a new tag can get a slot. It cannot if all its candidate slots hold live bans. */
 bool pk_slot_is_available(const struct change *change, uint32_t segment, uint64_t tag);
 
-/* Gives the tag a slot with this state. Its state is NULL if only bans are at hand. */
+/* Gives the tag a slot with this state. The result's state is NULL if all candidates hold bans. */
 struct slot pk_slot_insert(const struct change *change, uint32_t segment, uint64_t tag,
                            struct state state);
 
 void pk_slot_remove(const struct change *change, uint32_t segment, struct slot slot);
 
-/* An empty slot at hand, if need be by moving neighbours to their other buckets. */
+/* Empties a candidate slot by moving keys to their other buckets. Returns no slot if it cannot. */
 struct slot pk_slot_vacate(const struct change *change, struct column column,
                            struct candidates candidates);
 
-/* The slot at hand that a newcomer under this name displaces; none if only bans are left. */
+/* The candidate slot to evict for a new key of this name. There is none if all hold bans. */
 struct slot pk_choose_victim(const struct table *table, const struct segment *segment,
                              struct candidates candidates, uint32_t name);
 

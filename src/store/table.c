@@ -8,7 +8,7 @@ enum {
     SMALL_SEGMENT_BYTES = 64 << 10,
     SMALL_SEGMENTS = 16,
     PAGE_CHUNKS = PAGE_BYTES / sizeof(struct chunk),
-    RESERVE_SHARE = 8, /* slots and chunks each leave the other one row in this many */
+    RESERVE_SHARE = 8, /* rows and chunks each leave the other one row in this many */
 };
 
 /* Takes the next `size` bytes, from the start of a cache line. */

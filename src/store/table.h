@@ -22,7 +22,7 @@ enum shortage {
     SHORTAGE_KINDS
 };
 
-/* What a segment cannot get from the pool. */
+/* The two things for which the pool is used. */
 enum pool_part {
     POOL_ROWS,
     POOL_CHUNKS,
@@ -35,14 +35,15 @@ struct shortage_watch {
     _Atomic uint64_t recent_until_ns; /* on clock_ns */
 };
 
-/* Everything here follows from the size, so nothing in a damaged file can mislead it. */
+/* The addresses and counts here follow from the size alone, so a damaged file cannot corrupt
+ * them. */
 struct table {
     penstock_store store;
     uint64_t clock_offset;
-    _Atomic uint32_t owner_id; /* what this process writes into a lock; 0 just after a fork */
+    _Atomic uint32_t owner_id; /* what it writes into a lock; 0 just after a fork */
 
     struct header *header;
-    _Atomic uint8_t *rows; /* of each segment; apart from it, so that they stay in every cache */
+    _Atomic uint8_t *rows; /* of each segment, minus 1; packed, so that they stay cached */
     struct segment *segments;
     struct name_record *names;
     _Atomic int32_t *name_sizes; /* about how many slots each name holds */
@@ -53,8 +54,7 @@ struct table {
     struct bucket *pool;
     struct chunk_area chunks;
 
-    _Atomic uint32_t
-        *limit_references; /* for each limit row, how many of this process's limiters have it */
+    _Atomic uint32_t *limit_references; /* for each limit record, this process's limiters */
 
     uint64_t size;
     uint32_t segment_count;
@@ -70,7 +70,7 @@ struct table {
     struct shortage_watch shortages[SHORTAGE_KINDS];
 };
 
-/* Where a key's slot may be. */
+/* A slot, or an overflow state. */
 struct slot {
     uint64_t *tag; /* NULL for an overflow state, which is in no bucket */
     struct state *state;
@@ -81,12 +81,12 @@ struct table_limiter {
     /* The rest is written under all the table's locks, so any one of them will do to read it. */
     _Atomic uint64_t salt; /* tells this algorithm and period from others on the name */
     struct rate rate;
-    uint64_t generation; /* of the header, when the rows were looked up */
+    uint64_t generation; /* the header's, when the records were looked up */
     uint32_t limit_index;
-    bool has_no_record; /* it gave its row up to a new set of limits */
+    bool has_no_record; /* it gave its record up to a new set of limits */
     struct name_record *name;
 
-    struct slot keyless; /* where the state without a key was last; under its segment's lock */
+    struct slot keyless; /* the empty key's last slot; under its segment's lock */
 };
 
 static inline struct table *table_of(const penstock_limiter *limiter)
@@ -140,7 +140,7 @@ static inline struct bucket *bucket_at(struct column column, uint32_t index)
     return column.bottom + index / PAGE_BUCKETS * column.row_buckets + index % PAGE_BUCKETS;
 }
 
-/* The two buckets that a tag may be in: the slots "at hand". They always differ. */
+/* The two buckets that a tag may be in, whose slots are its candidate slots. They always differ. */
 struct candidates {
     struct bucket *buckets[2];
 };
@@ -194,7 +194,7 @@ static inline unsigned bucket_index_of(const struct bucket *bucket, uint64_t tag
 #endif
 }
 
-/* The slot with this tag, 0 for an empty one. Its state is NULL if there is none. */
+/* The slot with this tag. A tag of 0 finds an empty slot. The state is NULL if there is none. */
 __attribute__((always_inline)) static inline struct slot
 candidates_find(struct candidates candidates, uint64_t tag)
 {
@@ -220,8 +220,8 @@ static inline uint32_t name_of(const struct table *table, const struct state *st
     return limit_of(table, state)->name & (table->limit_max - 1);
 }
 
-/* The time that has surely come for a name. Nothing is decided earlier than this again, so state
- * that lasts no longer can go. Needs the segment's lock. */
+/* The time that a name has reached. Nothing is ever decided at an earlier time again, so a state
+ * that has expired by then can be removed. Needs the segment's lock. */
 static inline uint64_t name_time_ns(const struct name_record *name, const struct segment *segment)
 {
     uint64_t given = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
@@ -243,13 +243,13 @@ static inline void note_refusal(struct segment *segment)
     segment->new_refusals += segment->new_refusals < REMEMBERED;
 }
 
-/* Makes a view of the `size` bytes at `base`, whose header has its hash key, as a store. False
- * without memory. */
+/* Sets the table up as a store on the `size` bytes at `base`. The header there must already have
+ * its hash key. Returns false if memory runs out. */
 bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
 
 void pk_table_unmap(struct table *table);
 
-/* Lets segments have this many rows, or hands out a new chunk, if the other has left room. */
+/* These fail if rows and chunks would overlap. Allocating then returns 0 for the chunk's number. */
 bool pk_pool_reserve_rows(struct table *table, uint32_t rows);
 uint32_t pk_pool_allocate_chunk(struct table *table);
 bool pk_pool_has_chunks(const struct table *table, uint32_t count);

@@ -10,7 +10,7 @@ static int128 greatest(int128 a, int128 b)
     return a > b ? a : b;
 }
 
-/* How much a unit of use made at `then` counts at `now`, times the period. */
+/* How much a unit of usage from at `then` counts at `now`, times the period. */
 static int128 weight(const penstock_limit *limit, int64_t then, int128 now)
 {
     int64_t period = limit->period_ns;

@@ -1,5 +1,5 @@
-/* One key under one limit, as plainly as it can be said: a balance, or a list of every use. It
- * knows only the room at a time, and finds every wait by bisection. */
+/* One key under one limit, as plainly as it can be said: a balance, or a list of every take. It
+ * knows only what remains at a time, and finds every wait by bisection. */
 #ifndef PENSTOCK_TESTS_MODEL_H
 #define PENSTOCK_TESTS_MODEL_H
 

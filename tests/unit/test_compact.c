@@ -1,4 +1,4 @@
-/* Slots and sliding logs get the room that the other has stopped using. */
+/* Slots and sliding logs get the space that the other has stopped using. */
 #include <inttypes.h>
 
 #include "support.h"

@@ -347,7 +347,7 @@ TEST(a_stopped_process_costs_a_bounded_wait_and_an_error)
     if (!child)
         _exit(1);
     assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
-    /* Closing a second handle must not give up this process's seat. */
+    /* Closing a second handle must not give up this process's owner id. */
     penstock_store_close(try_file("", NULL));
     for (int i = 0; i < 100; i++)
         assert_int_equal(penstock_take(limiter, "k", 1, 1, NULL), PENSTOCK_UNAVAILABLE);
@@ -663,7 +663,7 @@ TEST(a_ban_that_release_1_0_wrote_stops_the_fast_path)
     penstock_limiter *limiter = open_in_file("?size=256KiB", NULL, "1000000/s");
     struct table *table = table_of(limiter);
     assert_ok(penstock_ban(limiter, "k", 1, DAY_NS, NULL));
-    /* It takes a seat, and sets no bit in a filter. */
+    /* It takes an owner id, and sets no bit in a filter. */
     table->header->last_owner_id++;
     for (uint32_t i = 0; i < table->segment_count; i++)
         *extension_of(table, i) = (struct segment_extension){0};
@@ -801,7 +801,7 @@ TEST(a_file_is_compacted_only_when_no_other_process_has_it)
     int fd = open(path, O_RDWR);
     assert_int_equal(read(fd, header, sizeof header), sizeof header);
     uint64_t before = ((struct header *)header)->pool_extent >> 32;
-    /* To the library, this lock is another process's seat. */
+    /* To the library, this lock is another process's owner id. */
     struct flock owner_id = {.l_type = F_WRLCK, .l_start = OWNER_BYTES + 1000, .l_len = 1};
     assert_int_equal(fcntl(fd, F_OFD_SETLK, &owner_id), 0);
     penstock_limiter *plain = open_in_file("", "plain", "1/h");

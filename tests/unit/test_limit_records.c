@@ -1,4 +1,4 @@
-/* Changing many limits at once, and making room for a new set of them. */
+/* Changing many limits at once, and freeing records for a new set of them. */
 #include "support.h"
 
 enum {

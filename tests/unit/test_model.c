@@ -216,12 +216,12 @@ static void change_a_limit(struct world *world)
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     size_t i = pick(world, LIMITS);
     penstock_limit limit = world->models[i][0].limit;
-    /* Use beyond a century's worth of the new count is not modelled for windows and logs. */
+    /* Usage beyond a century's worth of the new count is not modelled for windows and logs. */
     do
         random_limit(world, &limit, text);
     while (limit.algorithm != PENSTOCK_TOKEN_BUCKET &&
            limit.count * 20 < world->models[i][0].limit.count);
-    /* In Redis a new rate applies from a key's last use, which the model does not know. */
+    /* In Redis a new rate applies from a key's last take, which the model does not know. */
     if (limit.algorithm == PENSTOCK_TOKEN_BUCKET && tick_ns() > 1)
         return;
     assert_ok(penstock_set_limit(world->limiters[i], text, NULL));

@@ -97,7 +97,7 @@ TEST(no_thread_sees_half_a_group)
     penstock_store_close(store);
 }
 
-/* Adds keys, which need the room of idle chunks, and now and then uses one long log. */
+/* Adds keys, which need the space of idle chunks, and now and then uses one long log. */
 static void *race_on_a_log(void *argument)
 {
     struct race *race = argument;
