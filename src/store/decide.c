@@ -294,11 +294,11 @@ static penstock_status decide(struct group *group)
 }
 
 /* Hashes a check's key, and starts fetching what deciding it will touch. */
-static struct table_check locate(const penstock_check *given)
+static struct table_check locate(const penstock_check *check)
 {
-    const struct table *table = table_of(given->limiter);
-    struct table_limiter *limiter = (struct table_limiter *)given->limiter;
-    uint64_t key_hash = limiter_hash(given->limiter, given->key, given->key_size);
+    const struct table *table = table_of(check->limiter);
+    struct table_limiter *limiter = (struct table_limiter *)check->limiter;
+    uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
     uint32_t segment = segment_for(table, key_hash);
     struct candidates candidates =
         candidates_for(column_of(table, segment), tag_of(limiter, key_hash));
@@ -308,9 +308,9 @@ static struct table_check locate(const penstock_check *given)
     return (struct table_check){.limiter = limiter, .key_hash = key_hash, .segment = segment};
 }
 
-void pk_table_prefetch(const penstock_check *given)
+void pk_table_prefetch(const penstock_check *check)
 {
-    locate(given);
+    locate(check);
 }
 
 penstock_status pk_table_decide(penstock_store *store, const struct store_request *request)

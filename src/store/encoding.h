@@ -139,8 +139,7 @@ static inline enum usage_word usage_word_of(const struct limit_record *limit)
 
 /* ---- For repairing a file and setting its clock --------------------------------------------- */
 
-/* Whether a state's chunks are a list of log entries. Otherwise it has one chunk of plain numbers.
- */
+/* Whether a state's chunks hold a log. Otherwise it has one chunk, which holds a counter. */
 bool pk_state_chunks_are_log(const struct table *table, const struct state *state);
 
 /* Makes a state whose chunks are lost count as having used its whole limit. */

@@ -350,10 +350,10 @@ penstock_status pk_table_make_room(penstock_store *store, const penstock_named_l
                         .wanted = calloc(count, sizeof *plan.wanted),
                         .records = calloc(table->limit_max, sizeof *plan.records),
                         .evictable = calloc(table->limit_max, sizeof(struct record_plan *))};
-    penstock_status status = plan.wanted && plan.records && plan.evictable
-                                 ? list_wanted(&plan, limits, count, error)
-                                 : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (status == PENSTOCK_OK) {
+    bool has_memory = plan.wanted && plan.records && plan.evictable;
+    penstock_status status = has_memory ? list_wanted(&plan, limits, count, error)
+                                        : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (has_memory && status == PENSTOCK_OK) {
         status = carry_out(&plan, outgoing, outgoing_count);
         if (status != PENSTOCK_OK)
             pk_fail_plainly(error, status);
