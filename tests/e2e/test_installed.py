@@ -4,7 +4,7 @@ import os
 import re
 import unittest
 
-from serving import ServerCase, accepts, eventually, free_port
+from serving import ServerCase, free_port
 from support import BUILD, ROOT, SANITIZED, Case
 
 README = (ROOT / "README.md").read_text()
@@ -16,7 +16,7 @@ static void serve(void) {{ puts("served"); }}
 static void refuse(void) {{ puts("refused"); }}
 int main(void) {{
 const char *client = "alice";
-{re.search(r"```c(.*?)```", README, re.S)[1]}
+{re.search(r"```c$(.*?)```", README, re.S | re.M)[1]}
 return 0;
 }}
 """
@@ -127,16 +127,14 @@ class Installed(Case):
 
 class Readme(ServerCase):
     def test_its_commands_work(self):
-        port, api = free_port(), free_port()
+        """test_manual.py runs its transcript. These are the commands that it shows no output of."""
+        port = self.serve(None, "--limit", "3/h").port
         env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "XDG_STATE_HOME": str(self.folder)}
         self.write("access.log", self.command("python3", ROOT / "tools/sample_log.py").stdout)
         lines = re.findall(r"^(?:penstock|curl) .*", README, re.M)
-        serve, curl, wait, replay = (
+        wait, replay = (
             line.replace("4290", str(port)).replace("/var/log/nginx/", "") for line in lines
         )
-        self.start("sh", "-c", f"exec {serve} --listen {port} --api {api}", env=env)
-        eventually(lambda: accepts(port), "the server")
-        self.assertIn("200 OK", self.command("sh", "-c", curl, env=env).stdout)
         self.command("sh", "-c", wait, env=env)
         self.assertIn(
             "Suggested limits", self.command("sh", "-c", replay, env=env, cwd=self.folder).stdout

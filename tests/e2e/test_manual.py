@@ -1,0 +1,60 @@
+"""The manual's commands print what it says they do, and its links lead somewhere."""
+
+import re
+import unittest
+
+from support import BUILD, ROOT, SANITIZED
+from transcripts import TranscriptCase
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_C_PROGRAMS = ["docs/library.md", "docs/embedding.md"]
+
+
+class Transcripts(TranscriptCase):
+    """There is a test for each page that has a transcript."""
+
+    def install(self):
+        prefix = self.folder / "prefix"
+        self.command("cmake", "--install", BUILD, "--prefix", prefix)
+        lib = next(prefix.rglob("libpenstock.so")).parent
+        self.env |= {
+            "PKG_CONFIG_PATH": f"{lib}/pkgconfig",
+            "LD_LIBRARY_PATH": str(lib),
+            "CMAKE_PREFIX_PATH": str(prefix),
+        }
+
+    def check_page(self, page):
+        for name in ("curl", "jq", "nginx", "redis-server"):
+            if re.search(rf"^(\$|.* \|) {name} ", (ROOT / page).read_text(), re.M):
+                self.program(name)
+        if page in WITH_C_PROGRAMS:
+            if SANITIZED:
+                self.skipTest("a sanitized library needs its runtime")
+            self.install()
+        self.follow(page)
+
+
+for path in PAGES:
+    if "```console" in path.read_text():
+        setattr(
+            Transcripts,
+            f"test_{path.stem.lower().replace('-', '_')}",
+            lambda self, path=path: self.check_page(str(path.relative_to(ROOT))),
+        )
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+class Links(unittest.TestCase):
+    def test_every_link_leads_to_a_file_and_a_heading(self):
+        for page in PAGES:
+            for name, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
+                with self.subTest(page=page.name, link=f"{name}#{anchor}"):
+                    target = page.parent / name if name else page
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(target))
