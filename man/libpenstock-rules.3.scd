@@ -59,8 +59,11 @@ status to respond with: 429, 403 or 503.
 # ATTRIBUTES
 
 Any number of threads may use one set of rules. One thread at a time uses a
-transaction. Rules can be opened before *fork*(2) and used after it; processes
-share their counts if the store is a file or Redis.
+transaction.
+
+Rules can be loaded before *fork*(2) and used after it. The processes share their
+counts if the store is a file or Redis. With Redis, call *penstock_rules_open* in
+each child, because a child must not use its parent's Redis store.
 
 The library never prints, exits or handles a signal, and ignores the locale.
 

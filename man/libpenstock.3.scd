@@ -20,16 +20,21 @@ Link with *pkg-config --cflags --libs penstock*, or *penstock-redis*.
 
 # DESCRIPTION
 
+The example lets each client make 20 calls at once, and 100 a minute after that.
 _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors.
 
 *penstock_open*, *penstock_close*, *penstock_set_limit*, *penstock_stop*
-	A limiter applies one limit to each of any number of keys.
+	Manage a limiter, which applies one limit to each of any number of keys.
 
 *penstock_allow*, *penstock_take*, *penstock_peek*, *penstock_charge*, *penstock_refund*, *penstock_ban*, *penstock_reset*
-	Operations on one key.
+	Decide for one key, or change what it has used.
 
-*penstock_decide*, *penstock_batch*, *penstock_allow_batch*
-	A group that is all or nothing, and many independent decisions.
+*penstock_decide*, *penstock_combine*
+	Decide a group of checks, which spends only if all of them allow it, and sum up
+	several decisions as one.
+
+*penstock_batch*, *penstock_allow_batch*
+	Make many independent decisions in one call.
 
 *penstock_wait*, *penstock_wait_until*
 	Sleep until a take passes.
@@ -38,17 +43,23 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 	Wait or decide in steps that never block, for event loops.
 
 *penstock_store_open*, *penstock_redis_open*
-	A store that limiters share: in memory, in a file or in Redis.
+	Open a store that limiters can share: in memory, in a file or in Redis.
+
+*penstock_redis_has_scheme*, *penstock_store_check_url*, *penstock_redis_check_url*
+	Find out which kind of store a URL names, and validate it without opening it.
+
+*penstock_store_retain*, *penstock_store_is_remote*
+	Get another handle to a store, and ask whether it waits for the network.
 
 *penstock_store_problems*, *penstock_store_stats*
-	What keeps a store's decisions from being exact, and how full it is.
+	List what keeps a store's decisions from being exact, and read how full it is.
 
 *penstock_set_limits*, *penstock_store_make_room*
 	Change many limits at once, and make room for a new set of them.
 
 *penstock_limit_describe*, *penstock_limit_warning*
-	A limit in plain words, and how it may surprise its user, as *penstock check*
-	prints them.
+	Put a limit into plain words, and say how it may surprise its user, as
+	*penstock check* does.
 
 # RETURN VALUE
 

@@ -20,37 +20,69 @@ penstock - decide who may go ahead and who must wait
 
 # DESCRIPTION
 
+Penstock is a rate limiter. Here a limit of one an hour allows the first call.
+It refuses the second, which prints the seconds to wait:
+
+```
+$ penstock take 1/h; echo "exit $?"
+exit 0
+$ penstock take 1/h; echo "exit $?"
+3599.991832112
+exit 1
+```
+
 A _LIMIT_ is _COUNT_/_PERIOD_ [_ALGORITHM_] [*burst* _N_] [*ban* _DURATION_], as in
 "100/min burst 20". The algorithms are token-bucket (the default), fixed-window,
 sliding-log and sliding-counter. The units are ms, s, min, h and d.
 
-A _STORE_ is *memory:*, *file:*_PATH_ or *redis://*_HOST_, with options as a query.
+A _STORE_ is *memory:*, *file:*_PATH_ or *redis://*_HOST_. Its options follow as a
+query, as in "memory:?size=256MiB".
 
 Every command takes *--help*.
 
 ## serve
 
-Answers reverse proxies' checks and a JSON API. SIGHUP reloads the rules, and
-SIGTERM answers what is in flight and exits. Options override the rules file.
+```
+penstock serve --limit '100/min burst 20'
+```
+
+The server tells a reverse proxy whether each request may pass, and it serves a
+JSON API. SIGHUP makes it reload the rules. SIGTERM makes it answer the requests
+that are in flight, and then exit. Options override the rules file.
+
+*--limit* _LIMIT_
+	Apply this limit to each client address, in place of a rules file.
 
 *--listen* _ADDR_, *--api* _ADDR_
 	Where checks and API calls come in: _HOST_:_PORT_ or *unix:*_PATH_. The
 	defaults are 127.0.0.1:4290 and 127.0.0.1:4291.
 
 *--trust* _CIDR_
-	Believe X-Forwarded headers from here, in place of loopback.
+	Believe the X-Forwarded headers of proxies in this network. The default is
+	loopback.
 
 *--store* _STORE_, *--threads* _N_
-	The defaults are memory, and the number of cores.
+	Where the counts are kept, and how many threads answer requests. The defaults
+	are memory and the number of cores.
 
 ## check
 
-Validates a rules file, warns of likely mistakes, and prints it in plain words.
+```
+penstock check /etc/penstock/rules.yaml
+```
+
+*check* validates a rules file, warns of likely mistakes, and prints the rules in
+plain words.
 
 ## replay
 
-Shows what limits would have done to access logs of nginx, Apache, Caddy or
-Traefik, plain or gzipped. - is standard input.
+```
+penstock replay --limit '60/min burst 20' --suggest access.log
+```
+
+*replay* shows what limits would have done to the traffic in access logs. It reads
+the logs of nginx, Apache, Caddy and Traefik, plain or gzipped. A _FILE_ of - is
+standard input.
 
 *--suggest*
 	Find limits that leave 99%, 99.9% and all of the clients untouched.
@@ -65,17 +97,23 @@ Traefik, plain or gzipped. - is standard input.
 	Also write the findings as one page.
 
 *--format* _FORMAT_, *--trust* _CIDR_
-	The log's nginx log_format, and the proxies whose X-Forwarded-For counts.
+	Give the log's nginx log_format, and the proxies whose X-Forwarded-For is
+	believed.
 
 *--store* _STORE_
-	Decide there, under a throwaway name.
+	Decide in that store, under a temporary name.
 
 ## take, peek, wait, pace, ban and reset
 
-*take* spends of a limit or prints the seconds to wait, and *peek* does the same
-without spending. *wait* sleeps until it can take, and then runs the command.
-*pace* copies its input, taking once for each line. *ban* refuses a key for a
-time, and *reset* forgets its use and its ban.
+```
+penstock wait '5/s sliding-log' --name their-api -- ./fetch-one
+```
+
+*take* spends the cost if the limit allows it, and otherwise prints the seconds to
+wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it can
+take, and then runs the command. *pace* copies its input to its output, and waits
+for one take before each line. *ban* makes the limit refuse a key for a time.
+*reset* forgets a key's use and its ban.
 
 _WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
 \[*--key* _KEY_... | *--ip* _ADDRESS_] [*--store* _STORE_]. With *--rules*, the
@@ -84,19 +122,22 @@ counts by its address, such as one whose requests lack the rule's key.
 
 # EXIT STATUS
 
-0 if done or allowed, 1 if refused or timed out, and 2 for an error. With a
-command, *wait* exits as *timeout*(1) does.
+The status is 0 if the command worked or the limit allowed it, 1 if the limit
+refused or the wait timed out, and 2 after an error. When it has a command to run,
+*wait* exits as *timeout*(1) does.
 
 # ENVIRONMENT
 
 *PENSTOCK_API_TOKEN*
-	The bearer token that the API demands. It is needed beyond loopback.
+	The bearer token that the API demands. Without it, the API listens only on
+	loopback or on a Unix socket.
 
 *PENSTOCK_REDIS_USER*, *PENSTOCK_REDIS_PASSWORD*, *PENSTOCK_REDIS_SENTINEL_PASSWORD*
-	Credentials that are not in the store's URL.
+	Credentials for Redis, if they are not in the store's URL.
 
 *PENSTOCK_KEY_SECRET*
-	Keys the hashes in the names of Redis keys.
+	A secret for the hashes in the names of Redis keys. It keeps those who can
+	read Redis from finding clients' addresses.
 
 *NO_COLOR*
 	Turns colour off.
@@ -104,8 +145,9 @@ command, *wait* exits as *timeout*(1) does.
 # FILES
 
 _$XDG_STATE_HOME/penstock/state_, or _~/.local/state/penstock/state_
-	The default store of take and its kin.
+	The default store of take, peek, wait, pace, ban and reset.
 
 # SEE ALSO
 
 *penstock.yaml*(5), *libpenstock*(3), and the manual in _/usr/share/doc/penstock_.
+Start with _protect-a-site.md_.

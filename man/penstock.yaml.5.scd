@@ -15,8 +15,22 @@ rules:
     limit: 5/min sliding-log ban 15min
 ```
 
-Every rule that matches a request applies, as one group: if any refuses, none
-spends. *penstock check* prints a file in plain words.
+*penstock check* prints what a file means:
+
+```
+$ penstock check rules.yaml
+rules.yaml has 2 rules.
+Forwarding headers are believed from 127.0.0.0/8 or ::1.
+
+per-client: all requests.
+  For each client address: 100 every 1min, up to 20 at once.
+
+login: POST requests for /login.
+  For each client address: 5 in any 1min, then a ban of 15min.
+```
+
+Every rule that matches a request applies to it. If any rule refuses the request,
+the request spends nothing under the others.
 
 # THE FILE
 
@@ -24,22 +38,24 @@ spends. *penstock check* prints a file in plain words.
 	The list of rules.
 
 *unless*
-	A match, or a list of them, that no rule applies to.
+	A match, or a list of matches, for the requests that no rule applies to.
 
 *store*, *listen*, *api*, *threads*
-	As the options of *penstock serve*. A change needs a restart. A store of
-	${NAME} is read from that environment variable.
+	These are the same as the options of *penstock serve*. Changing one needs a
+	restart. If the store is ${NAME}, Penstock reads it from that environment
+	variable.
 
 *trusted_proxies*
-	The networks whose X-Forwarded headers count. The default is loopback.
+	The networks whose X-Forwarded headers Penstock believes. The default is
+	loopback.
 
 *client_header*
 	A header, such as CF-Connecting-IP or Forwarded, that gives the client's
-	address in place of X-Forwarded-For. It counts only if the peer is trusted,
-	and so is the last hop of X-Forwarded-For if there is one.
+	address in place of X-Forwarded-For. Penstock believes it only if the peer is
+	trusted, and the last address in X-Forwarded-For, if any, is trusted too.
 
 *ipv6_prefix*
-	How many bits of an IPv6 address make a client. The default is 64.
+	How many bits of an IPv6 address identify a client. The default is 64.
 
 *ratelimit_headers*
 	The form of the RateLimit fields: draft-10 (the default), draft-12 or none.
@@ -48,48 +64,52 @@ spends. *penstock check* prints a file in plain words.
 	Also send X-RateLimit-Limit, -Remaining and -Reset.
 
 *max_connections*, *max_held*, *max_held_per_key*
-	The defaults are 16384, 4096 and 256.
+	The most connections, held requests, and held requests on one key. The
+	defaults are 16384, 4096 and 256.
 
 *idle_timeout*, *request_timeout*
-	The defaults are 3min and 10s.
+	How long a connection may be idle, and how long a client may take to send a
+	request or read an answer. The defaults are 3min and 10s.
 
-A field whose name starts with x- is ignored here, so it can hold YAML anchors.
-In any map, << merges in the fields of another.
+Penstock ignores a top-level field whose name starts with x-, so such a field can
+hold YAML anchors. In any map, << copies in the fields of another map.
 
 # A RULE
 
 *name*
-	What its counts are kept under.
+	The name that the rule's counts are kept under.
 
 *limit*
 	A limit, a list of them, or unlimited.
 
 *match*, *unless*
-	Any of method, host, path, ip and header (a map of names), each with a value
-	or a list. All must fit. A star stands for any text.
+	The requests that the rule applies to, and those that it leaves out. A match
+	can have method, host, path, ip and header (a map of names). Each takes a value
+	or a list, and a request must fit all of them. A star stands for any text.
 
 *key*
-	ip (the default), header:NAME, cookie:NAME, query:NAME, host, path, global or
-	caller; or a list of them.
+	What the rule counts by: ip (the default), header:NAME, cookie:NAME,
+	query:NAME, host, path, global or caller. It can also be a list of those.
 
 *ignore_case*
 	Read A to Z in the key as a to z.
 
 *if_missing*
-	For a request without the key: ip (the default), skip or deny.
+	What happens to a request that lacks the key. ip (the default) counts it by its
+	address, skip leaves it out of this rule, and deny answers 403.
 
 *cost*
 	What a request spends. The default is 1.
 
 *overrides*
-	A list of other limits, each with *limit*, and with *keys*, a *keys_file* or a
-	*name*. The first that lists the key wins.
+	A list of other limits for particular keys. Each override has a *limit*, and
+	*keys*, a *keys_file* or a *name*. The first override that lists a key applies.
 
 *wait*
-	Hold a request up to this long rather than refuse it.
+	Hold a request for up to this long, instead of refusing it.
 
 *shadow*
-	Count and report, but never enforce.
+	Count requests and report them in the metrics, but never refuse one.
 
 # SEE ALSO
 
