@@ -113,7 +113,7 @@ penstock wait '5/s sliding-log' --name their-api -- ./fetch-one
 wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it can
 take, and then runs the command. *pace* copies its input to its output, and waits
 for one take before each line. *ban* makes the limit refuse a key for a time.
-*reset* forgets a key's use and its ban.
+*reset* forgets a key's usage and its ban.
 
 _WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
 \[*--key* _KEY_... | *--ip* _ADDRESS_] [*--store* _STORE_]. With *--rules*, the
