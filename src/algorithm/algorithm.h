@@ -150,6 +150,37 @@ static inline void usage_refund(struct usage *usage, uint64_t cost, uint64_t tak
     }
 }
 
+/* For a usage that has just spent `cost`: the `taken_ns` with which a later refund undoes that. A
+ * bucket's refill pays for the take only from when the bucket would have been full without it. */
+static inline uint64_t usage_undo_time(const struct usage *usage, uint64_t cost)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return token_bucket_refund(usage->rate, usage->bucket, usage->now_ns, cost, MOST_RECENT)
+            .full_ns;
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_SLIDING_LOG:
+        return usage->now_ns;
+    }
+    __builtin_unreachable();
+}
+
+/* Whether a key's whole state is a few numbers, so that a copy of its struct usage is enough to
+ * decide with. A sliding log's entries stay in the store, and a count of 0 has no state. */
+static inline bool rate_has_simple_state(const struct rate *rate)
+{
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+        return rate->count > 0;
+    case PENSTOCK_SLIDING_LOG:
+        break;
+    }
+    return false;
+}
+
 /* Whether the cost can be admitted now. It must not exceed the capacity. */
 bool pk_usage_fits(const struct usage *usage, uint64_t cost);
 
