@@ -7,16 +7,21 @@
  *
  * Every call of penstock.h works on it, with these differences:
  *
- * Waiting   A decision blocks for at most the URL's `timeout`, and a batch makes one after another.
- *           penstock_submit and the waiters never block, and those under way at once travel
- *           together. While Redis keeps answering, they may queue for up to a second, even if
- *           `timeout` is shorter. A take that times out may still be counted, once.
- * Time      Decisions are on Redis's clock, in whole microseconds. penstock_now, and so every
- *           deadline, is on this machine's. A caller's time must be before the year 2150.
- * Threads   The store has a thread for each Redis that it talks to, and up to two more. One that
- *           resolves a host's name may outlast the store. They block all signals. The store
- *           allocates memory to decide.
- * fork      The child must not use the store, or close it. Open one after the fork.
+ * Waiting   A decision blocks for at most the URL's `timeout`. A batch makes its decisions one
+ *           after another. penstock_submit and the waiters never block, and their decisions share
+ *           round trips to Redis. As long as Redis keeps answering, such a decision may queue for
+ *           up to a second, even if `timeout` is shorter. A take that times out may still be
+ *           counted, but never twice.
+ * Time      Decisions use Redis's clock, in whole microseconds. penstock_now and all deadlines use
+ *           this machine's clock. A time that the caller gives must be before the year 2150.
+ * Threads   The store has a thread for each Redis that it talks to, and up to two more. A thread
+ *           that is resolving a host's name may outlast the store. All of them block every signal.
+ *           The store allocates memory to decide.
+ * fork      A store and its limiters work in both parent and child, with no call needed, and either
+ *           may close its copy. The child makes its own connections when it first uses the store.
+ *           With `sync`, the child starts from the parent's counts, and from then on the two count
+ *           as separate nodes: each sends Redis only what it has admitted itself. Waiters stay the
+ *           parent's.
  */
 #ifndef PENSTOCK_REDIS_H
 #define PENSTOCK_REDIS_H
@@ -32,14 +37,16 @@ extern "C" {
 #endif
 
 typedef struct penstock_redis_options {
-    /* For a program that decides a few times and ends: opening does not wait, `on_error` defaults
-     * to `fail`, a refused password or certificate fails the decision, and `sync` is refused. */
+    /* For a program that makes a few decisions and exits. Opening then does not wait for Redis,
+     * `on_error` defaults to `fail`, and `sync` is an error. A rejected password or certificate
+     * makes the decision fail, whatever `on_error` says. */
     bool one_shot;
     uint64_t reserved[8];
 } penstock_redis_options;
 
 /*
- * Opens one of these. The first three take "rediss" for TLS, and "valkey" can stand for "redis".
+ * Opens a URL of one of these forms. In the first three, write "rediss" for TLS. In all of them,
+ * "valkey" may stand for "redis".
  *
  *     redis://[user:password@]host[:port][/db]
  *     redis+sentinel://[user:password@]host1,host2/NAME[/db]
@@ -48,9 +55,9 @@ typedef struct penstock_redis_options {
  *
  * Options follow as a query, as in "?timeout=20ms&on_error=allow"; docs/redis.md lists them.
  *
- * It waits up to a second for Redis. A wrong URL, a refused password and a certificate that does
- * not verify are errors. A Redis that is away is not: the store opens, penstock_store_health says
- * what is wrong, and it connects when it can. Returns NULL on failure.
+ * It waits up to a second for Redis. It returns NULL for a wrong URL, a rejected password or a
+ * certificate that does not verify. If Redis is merely unreachable, the store opens and connects
+ * when it can; until then penstock_store_health says what is wrong.
  */
 penstock_store *penstock_redis_open(const char *url, const penstock_redis_options *options,
                                     penstock_error *error);

@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/un.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/url.h"
 
 static const struct scheme {
@@ -38,26 +38,21 @@ bool penstock_redis_has_scheme(const char *url)
     return url && scheme_of(url);
 }
 
-struct host_text pk_host_text(const struct host *host)
-{
-    struct host_text text;
-    snprintf(text.text, sizeof text.text, "%s%s%s", host->name, *host->port ? ":" : "", host->port);
-    return text;
-}
-
-bool pk_host_equals(const struct host *one, const struct host *other)
-{
-    return strcmp(one->name, other->name) == 0 && strcmp(one->port, other->port) == 0;
-}
-
-static bool refuse(penstock_error *error, const char *cause)
+static bool fail_url(penstock_error *error, const char *cause)
 {
     pk_fail(error, PENSTOCK_INVALID, "the Redis URL: %s", cause);
     return false;
 }
 
-/* Copies 1 to `room` - 1 characters, all of which are among `allowed`. */
-static bool copy_of(const char *text, size_t size, const char *allowed, char *copy, size_t room)
+/* Ignores the case of ASCII letters, whatever the locale. */
+static bool is_word(const char *text, const char *word)
+{
+    return text_equal_nocase(text_of(text), text_of(word));
+}
+
+/* Fails if the text is empty, does not fit in `room`, or has a character not in `allowed`. */
+static bool copy_checked(const char *text, size_t size, const char *allowed, char *copy,
+                         size_t room)
 {
     if (!size || size >= room || strspn(text, allowed) < size)
         return false;
@@ -77,12 +72,12 @@ static bool read_login(const char **at, struct login *login, penstock_error *err
     size_t size = (size_t)(end - start), user_size = strcspn(start, ":");
     *at = end + 1;
     if (strcspn(start, "/?") < size)
-        return refuse(error,
-                      "write / and ? in a password as %2F and %3F, and @ in an option as %40");
+        return fail_url(error,
+                        "write / and ? in a password as %2F and %3F, and @ in an option as %40");
     if (!pk_url_decode(start, min_u64(user_size, size), login->user, sizeof login->user) ||
         (user_size < size && !pk_url_decode(start + user_size + 1, size - user_size - 1,
                                             login->password, sizeof login->password)))
-        return refuse(error, "the user or password is too long, or holds a NUL");
+        return fail_url(error, "the user or password is too long, or holds a NUL");
     return true;
 }
 
@@ -92,17 +87,17 @@ static bool read_host(const char **at, const char *default_port, struct host *ho
     bool bracketed = **at == '[';
     const char *name = *at + bracketed;
     size_t size = strcspn(name, bracketed ? "]" : ":,/?");
-    if (!copy_of(name, size, NAME_CHARACTERS, host->name, sizeof host->name) ||
+    if (!copy_checked(name, size, NAME_CHARACTERS, host->name, sizeof host->name) ||
         (bracketed && !name[size]))
-        return refuse(error, "it needs a host, as in redis://localhost:6379 or redis://[::1]");
+        return fail_url(error, "it needs a host, as in redis://localhost:6379 or redis://[::1]");
     *at = name + size + bracketed;
     snprintf(host->port, sizeof host->port, "%s", default_port);
     if (**at != ':')
         return true;
     size = strcspn(++*at, ",/?");
-    if (!copy_of(*at, size, DIGITS, host->port, sizeof host->port) ||
+    if (!copy_checked(*at, size, DIGITS, host->port, sizeof host->port) ||
         strtoul(host->port, NULL, 10) - 1 >= UINT16_MAX)
-        return refuse(error, "a port is a number from 1 to 65535");
+        return fail_url(error, "a port is a number from 1 to 65535");
     *at += size;
     return true;
 }
@@ -112,7 +107,7 @@ static bool read_hosts(const char **at, struct redis_config *config, penstock_er
     size_t most = config->topology == STANDALONE ? 1 : SEEDS_MAX;
     for (;; ++*at) {
         if (config->seed_count == most)
-            return refuse(
+            return fail_url(
                 error,
                 "redis:// takes one host, and redis+sentinel:// and redis+cluster:// up to 16");
         if (!read_host(at, config->topology == SENTINEL ? "26379" : "6379",
@@ -132,18 +127,19 @@ static bool read_socket_path(const char **at, struct redis_config *config, penst
     for (const char *c = path; ok && *c; c++)
         ok = (unsigned char)*c >= ' ';
     *at += size + ((*at)[size] == '?');
-    return ok || refuse(error, "a socket needs an absolute path of at most 107 printable bytes, as "
-                               "in redis+unix:///run/redis.sock");
+    return ok ||
+           fail_url(error, "a socket needs an absolute path of at most 107 printable bytes, as "
+                           "in redis+unix:///run/redis.sock");
 }
 
 static bool read_database(const char *text, size_t size, struct redis_config *config,
                           penstock_error *error)
 {
     char database[sizeof config->database];
-    if (!copy_of(text, size, DIGITS, database, sizeof database))
-        return refuse(error, "the database, after the slash or in db=, is a number");
+    if (!copy_checked(text, size, DIGITS, database, sizeof database))
+        return fail_url(error, "the database, after the slash or in db=, is a number");
     if (*config->database && strtoul(config->database, NULL, 10) != strtoul(database, NULL, 10))
-        return refuse(error, "it names two different databases");
+        return fail_url(error, "it names two different databases");
     memcpy(config->database, database, size + 1);
     return true;
 }
@@ -153,9 +149,9 @@ static bool read_path(const char **at, struct redis_config *config, penstock_err
     *at += **at == '/';
     if (config->topology == SENTINEL) {
         size_t size = strcspn(*at, "/?");
-        if (!copy_of(*at, size, NAME_CHARACTERS, config->service, sizeof config->service))
-            return refuse(error,
-                          "Sentinel needs the primary's name, as in redis+sentinel://host/NAME");
+        if (!copy_checked(*at, size, NAME_CHARACTERS, config->service, sizeof config->service))
+            return fail_url(error,
+                            "Sentinel needs the primary's name, as in redis+sentinel://host/NAME");
         *at += size + ((*at)[size] == '/');
     }
     const char *database = *at;
@@ -165,18 +161,19 @@ static bool read_path(const char **at, struct redis_config *config, penstock_err
     return !size || read_database(database, size, config, error);
 }
 
-/* Other clients' URLs have options such as ssl_cert_reqs and ssl_ca_certs. */
 static bool read_sync_keys(const char *value, struct redis_config *config, penstock_error *error)
 {
-    unsigned long keys = value[strspn(value, "0123456789")] ? 0 : strtoul(value, NULL, 10);
+    unsigned long keys = value[strspn(value, DIGITS)] ? 0 : strtoul(value, NULL, 10);
     config->sync_keys = (uint32_t)keys;
     return (keys >= 1000 && keys <= 100000000) ||
-           refuse(error, "sync_keys is a number from 1000 to 100000000");
+           fail_url(error, "sync_keys is a number from 1000 to 100000000");
 }
 
-static penstock_status refuse_option(const char *name, penstock_error *error)
+/* Other clients' URLs have options such as ssl_cert_reqs, so the message for those names ours. */
+static penstock_status fail_unknown_option(const char *name, penstock_error *error)
 {
-    if (strncasecmp(name, "ssl", 3) == 0 || strncasecmp(name, "tls", 3) == 0)
+    struct text start = {name, strnlen(name, 3)};
+    if (text_equal_nocase(start, TEXT("ssl")) || text_equal_nocase(start, TEXT("tls")))
         return pk_fail(error, PENSTOCK_INVALID,
                        "store option %s is unknown. With rediss://, Redis's certificate is always "
                        "verified: give the file of its authority as tls_ca, and the name in it as "
@@ -192,7 +189,10 @@ static penstock_status refuse_option(const char *name, penstock_error *error)
 static bool read_option(const struct url_option *option, struct redis_config *config,
                         penstock_error *error)
 {
-    static const char *const policies[] = {"local", "allow", "deny", "fail"};
+    static const char *const policies[] = {[ON_ERROR_LOCAL] = "local",
+                                           [ON_ERROR_ALLOW] = "allow",
+                                           [ON_ERROR_DENY] = "deny",
+                                           [ON_ERROR_FAIL] = "fail"};
     const struct {
         const char *name;
         char *value;
@@ -206,29 +206,29 @@ static bool read_option(const struct url_option *option, struct redis_config *co
     };
     const char *name = option->name, *value = option->value;
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (strcasecmp(name, texts[i].name) == 0)
+        if (is_word(name, texts[i].name))
             return snprintf(texts[i].value, SETTING_BYTES, "%s", value) > 0 ||
-                   refuse(error, "an option has no value");
-    if (strcasecmp(name, "timeout") == 0)
+                   fail_url(error, "an option has no value");
+    if (is_word(name, "timeout"))
         return penstock_duration_parse(value, &config->timeout_ns, error) == PENSTOCK_OK;
-    if (strcasecmp(name, "sync") == 0)
+    if (is_word(name, "sync"))
         return penstock_duration_parse(value, &config->sync_ns, error) == PENSTOCK_OK;
-    if (strcasecmp(name, "sync_keys") == 0)
+    if (is_word(name, "sync_keys"))
         return read_sync_keys(value, config, error);
-    if (strcasecmp(name, "db") == 0)
+    if (is_word(name, "db"))
         return read_database(value, strlen(value), config, error);
-    if (strcasecmp(name, "prefix") == 0)
-        return copy_of(value, strlen(value), NAME_CHARACTERS, config->prefix,
-                       sizeof config->prefix) ||
-               refuse(error, "prefix has 1 to 63 letters, digits, - _ . and :");
-    if (strcasecmp(name, "on_error") != 0)
-        return !refuse_option(name, error);
+    if (is_word(name, "prefix"))
+        return copy_checked(value, strlen(value), NAME_CHARACTERS, config->prefix,
+                            sizeof config->prefix) ||
+               fail_url(error, "prefix has 1 to 63 letters, digits, - _ . and :");
+    if (!is_word(name, "on_error"))
+        return !fail_unknown_option(name, error);
     for (size_t i = 0; i < COUNT_OF(policies); i++) {
         config->on_error = (enum on_error)i;
-        if (strcasecmp(value, policies[i]) == 0)
+        if (is_word(value, policies[i]))
             return true;
     }
-    return refuse(error, "on_error is local, allow, deny or fail");
+    return fail_url(error, "on_error is local, allow, deny or fail");
 }
 
 static void default_from_environment(char *setting, const char *variable)
@@ -241,17 +241,18 @@ static void default_from_environment(char *setting, const char *variable)
 static bool is_consistent(const struct redis_config *config, penstock_error *error)
 {
     if (*config->login.user && !*config->login.password)
-        return refuse(error, "write user:password@, or :password@; or set PENSTOCK_REDIS_PASSWORD");
+        return fail_url(error,
+                        "write user:password@, or :password@; or set PENSTOCK_REDIS_PASSWORD");
     if (!config->tls &&
         (*config->tls_ca || *config->tls_cert || *config->tls_key || *config->tls_name))
-        return refuse(error, "the tls_ options need rediss://");
+        return fail_url(error, "the tls_ options need rediss://");
     if (*config->database && config->topology == CLUSTER)
-        return refuse(error, "a cluster has only database 0");
+        return fail_url(error, "a cluster has only database 0");
     if (*config->tls_key && !*config->tls_cert)
-        return refuse(error, "tls_key needs tls_cert");
+        return fail_url(error, "tls_key needs tls_cert");
     if (config->one_shot && config->sync_ns)
-        return refuse(error, "sync is for programs that keep running; give this one the URL "
-                             "without it, as in --store URL");
+        return fail_url(error, "sync is for programs that keep running; give this one the URL "
+                               "without it, as in --store URL");
     return true;
 }
 
@@ -260,8 +261,9 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
 {
     const struct scheme *scheme = url ? scheme_of(url) : NULL;
     if (!scheme || strncmp(url + strlen(scheme->name), "://", 3) != 0) {
-        refuse(error, "it starts with redis://, redis+sentinel:// or redis+cluster://, or the same "
-                      "with rediss; or with redis+unix://");
+        fail_url(error,
+                 "it starts with redis://, redis+sentinel:// or redis+cluster://, or the same "
+                 "with rediss; or with redis+unix://");
         return PENSTOCK_INVALID;
     }
     *config = (struct redis_config){.topology = scheme->topology,
@@ -277,12 +279,12 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
         (scheme->has_socket_path ? read_socket_path(&at, config, error)
                                  : read_hosts(&at, config, error) && read_path(&at, config, error));
     for (struct url_option option = {0}; ok && *at;) {
-        bool follows_password = strcasecmp(option.name, "sentinel_password") == 0;
+        bool follows_password = is_word(option.name, "sentinel_password");
         ok = pk_url_next_option(&at, &option, error) == PENSTOCK_OK &&
              read_option(&option, config, error);
         if (!ok && follows_password) /* It may be the rest of the password, so it is not quoted. */
-            refuse(error,
-                   "the option after sentinel_password is wrong; write & in a password as %26");
+            fail_url(error,
+                     "the option after sentinel_password is wrong; write & in a password as %26");
     }
     if (strtoul(config->database, NULL, 10) == 0)
         config->database[0] = '\0';

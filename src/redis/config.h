@@ -1,28 +1,16 @@
-/* What a Redis store's URL and the environment say. */
+/* A Redis store's settings, from its URL and the environment. */
 #ifndef PENSTOCK_REDIS_CONFIG_H
 #define PENSTOCK_REDIS_CONFIG_H
 
 #include <penstock-redis.h>
+
+#include "redis/host.h"
 
 enum {
     SEEDS_MAX = 16,
     SETTING_BYTES = 1024,
     PREFIX_BYTES = 64,
 };
-
-struct host {
-    char name[256];
-    char port[6]; /* empty if the name is a Unix socket's path */
-};
-
-struct host_text {
-    char text[sizeof(struct host)];
-};
-
-/* For messages. `pk_host_text(...).text` lasts to the end of the statement. */
-struct host_text pk_host_text(const struct host *host);
-
-bool pk_host_equals(const struct host *one, const struct host *other);
 
 enum topology {
     STANDALONE,
@@ -59,7 +47,7 @@ struct redis_config {
     bool one_shot;
 };
 
-/* No message quotes any part of the URL that could be a password. */
+/* An error message never quotes a part of the URL that could be a password. */
 penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct redis_config *config,
                                       penstock_error *error);
 

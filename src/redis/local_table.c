@@ -1,10 +1,10 @@
 /*
- * A hash table with chains, so that any key can have any record, and no key is evicted until all
- * the records are in use.
+ * A hash table with chains, so that any key can have any item, and no key is evicted until all
+ * the items are in use.
  *
- * A heap finds the record that expires first. A record's time in the heap may be earlier than its
+ * A heap finds the item that expires first. An item's time in the heap may be earlier than its
  * expiry: a decision only stores the new expiry, and the heap catches up at the next sync, or when
- * the record comes to the top.
+ * the item comes to the top.
  */
 #include "redis/local_table.h"
 
@@ -15,86 +15,86 @@ enum {
     EVICTION_CANDIDATES = 8
 };
 
-struct record {
+struct item {
     struct local_entry entry;
-    struct record *next_in_chain;
-    STAILQ_ENTRY(record) among_queued;
+    struct item *next_in_chain;
+    STAILQ_ENTRY(item) queue_link;
     uint64_t expires_ns;
     uint32_t heap_index;
     bool is_queued;
 };
 
-struct heap_item {
+struct heap_node {
     uint64_t not_before_ns;
-    struct record *record;
+    struct item *item;
 };
 
 struct local_table {
     uint32_t capacity, used;
     uint32_t next_candidate;
-    struct record **chains; /* `capacity` of them */
-    struct heap_item *heap; /* `used` of them */
-    STAILQ_HEAD(, record) queue;
+    struct item **chains;   /* `capacity` of them */
+    struct heap_node *heap; /* `used` of them */
+    STAILQ_HEAD(, item) queue;
     size_t queued;
-    struct record records[]; /* followed by the heap and the chains */
+    struct item items[]; /* followed by the heap and the chains */
 };
 
 struct local_table *pk_local_table_new(uint32_t capacity)
 {
-    size_t key_bytes = sizeof(struct record) + sizeof(struct heap_item) + sizeof(struct record *);
+    size_t key_bytes = sizeof(struct item) + sizeof(struct heap_node) + sizeof(struct item *);
     struct local_table *table = calloc(1, sizeof *table + capacity * key_bytes);
     if (!table)
         return NULL;
     table->capacity = capacity;
-    table->heap = (void *)(table->records + capacity);
+    table->heap = (void *)(table->items + capacity);
     table->chains = (void *)(table->heap + capacity);
     STAILQ_INIT(&table->queue);
     return table;
 }
 
-static struct record *record_of(struct local_entry *entry)
+static struct item *item_of(struct local_entry *entry)
 {
-    return (struct record *)entry;
+    return (struct item *)entry;
 }
 
-static void heap_put(struct local_table *table, uint32_t index, struct heap_item item)
+static void heap_put(struct local_table *table, uint32_t index, struct heap_node node)
 {
-    table->heap[index] = item;
-    item.record->heap_index = index;
+    table->heap[index] = node;
+    node.item->heap_index = index;
 }
 
-/* Moves a record to the place in the heap that its expiry calls for. */
-static void heap_update(struct local_table *table, struct record *record)
+/* Moves an item to the place in the heap that its expiry calls for. */
+static void heap_update(struct local_table *table, struct item *item)
 {
-    const struct heap_item *heap = table->heap;
-    uint32_t at = record->heap_index;
-    for (; at && heap[(at - 1) / 2].not_before_ns > record->expires_ns; at = (at - 1) / 2)
+    const struct heap_node *heap = table->heap;
+    uint32_t at = item->heap_index;
+    for (; at && heap[(at - 1) / 2].not_before_ns > item->expires_ns; at = (at - 1) / 2)
         heap_put(table, at, heap[(at - 1) / 2]);
     for (uint32_t child; (child = 2 * at + 1) < table->used; at = child) {
         if (child + 1 < table->used && heap[child + 1].not_before_ns < heap[child].not_before_ns)
             child++;
-        if (heap[child].not_before_ns >= record->expires_ns)
+        if (heap[child].not_before_ns >= item->expires_ns)
             break;
         heap_put(table, at, heap[child]);
     }
-    heap_put(table, at, (struct heap_item){record->expires_ns, record});
+    heap_put(table, at, (struct heap_node){item->expires_ns, item});
 }
 
 void pk_local_table_set_expiry(struct local_table *table, struct local_entry *entry,
                                uint64_t expires_ns)
 {
-    struct record *record = record_of(entry);
-    bool is_sooner = expires_ns < record->expires_ns;
-    record->expires_ns = expires_ns;
+    struct item *item = item_of(entry);
+    bool is_sooner = expires_ns < item->expires_ns;
+    item->expires_ns = expires_ns;
     if (is_sooner)
-        heap_update(table, record);
+        heap_update(table, item);
 }
 
-/* The link that points to the record with this id, or the NULL one that ends its chain. */
-static struct record **link_to(struct local_table *table, uint64_t id)
+/* The link that points to the item with this id, or the NULL one that ends its chain. */
+static struct item **link_to(struct local_table *table, uint64_t id)
 {
     uint64_t mixed = id * UINT64_C(0x9e3779b97f4a7c15);
-    struct record **link = &table->chains[(mixed >> 32) * table->capacity >> 32];
+    struct item **link = &table->chains[(mixed >> 32) * table->capacity >> 32];
     while (*link && (*link)->entry.id != id)
         link = &(*link)->next_in_chain;
     return link;
@@ -102,60 +102,61 @@ static struct record **link_to(struct local_table *table, uint64_t id)
 
 struct local_entry *pk_local_table_find(struct local_table *table, uint64_t id)
 {
-    struct record *record = *link_to(table, id);
-    return record ? &record->entry : NULL;
+    struct item *item = *link_to(table, id);
+    return item ? &item->entry : NULL;
 }
 
-static void unchain(struct local_table *table, struct record *record)
+static void unchain(struct local_table *table, struct item *item)
 {
-    struct record **link = link_to(table, record->entry.id);
-    if (*link == record)
-        *link = record->next_in_chain;
+    struct item **link = link_to(table, item->entry.id);
+    if (*link == item)
+        *link = item->next_in_chain;
 }
 
 void pk_local_table_remove(struct local_table *table, struct local_entry *entry)
 {
-    unchain(table, record_of(entry));
+    unchain(table, item_of(entry));
     *entry = (struct local_entry){0};
     pk_local_table_set_expiry(table, entry, 0);
 }
 
 void pk_local_table_remove_name(struct local_table *table, uint64_t name_hash)
 {
-    for (struct record *record = table->records; record < table->records + table->used; record++)
-        if (record->entry.id && record->entry.name_hash == name_hash)
-            pk_local_table_remove(table, &record->entry);
+    for (struct item *item = table->items; item < table->items + table->used; item++)
+        if (item->entry.id && item->entry.name_hash == name_hash)
+            pk_local_table_remove(table, &item->entry);
 }
 
-static struct record *find_expired(struct local_table *table, uint64_t now_ns)
+static struct item *find_expired(struct local_table *table, uint64_t now_ns)
 {
     while (table->heap->not_before_ns < now_ns) {
-        if (table->heap->record->expires_ns < now_ns)
-            return table->heap->record;
-        heap_update(table, table->heap->record);
+        if (table->heap->item->expires_ns < now_ns)
+            return table->heap->item;
+        heap_update(table, table->heap->item);
     }
     return NULL;
 }
 
-/* What is lost with an entry: least, knowledge that the next sync brings back; more, use that Redis
- * has not heard of; most, a refusal. Among equals, the one that was touched longest ago goes. */
-static uint128 worth(const struct local_entry *entry, uint64_t now_ns)
+/* The entry with the least value is evicted. From the least to the most valuable: one that the
+ * next sync would restore, one with usage that Redis has not been sent, one that is refusing a
+ * client, and one of the group being decided. Among equals, the older is worth less. */
+static uint128 value_of(const struct local_entry *entry, uint64_t now_ns)
 {
-    bool is_unsent = entry->unsent || entry->unsent_before;
+    bool is_unsent = local_usage_has_unsent(&entry->usage);
     bool refuses = entry->was_refused && entry->touched_ns + entry->rate.period_ns > now_ns;
     unsigned rank = (entry->touched_ns == now_ns) * 4U + refuses * 2U + is_unsent;
     return (uint128)rank << 64 | entry->touched_ns;
 }
 
-static struct record *choose_victim(struct local_table *table, uint64_t now_ns)
+static struct item *choose_victim(struct local_table *table, uint64_t now_ns)
 {
-    struct record *victim = NULL;
+    struct item *victim = NULL;
     for (unsigned seen = 0; seen < EVICTION_CANDIDATES ||
                             (victim->entry.touched_ns == now_ns && seen <= PENSTOCK_GROUP_MAX);
          seen++) {
-        struct record *candidate = &table->records[table->next_candidate];
+        struct item *candidate = &table->items[table->next_candidate];
         table->next_candidate = (table->next_candidate + 1) % table->capacity;
-        if (!victim || worth(&candidate->entry, now_ns) < worth(&victim->entry, now_ns))
+        if (!victim || value_of(&candidate->entry, now_ns) < value_of(&victim->entry, now_ns))
             victim = candidate;
     }
     return victim;
@@ -164,32 +165,32 @@ static struct record *choose_victim(struct local_table *table, uint64_t now_ns)
 struct local_entry *pk_local_table_add(struct local_table *table, uint64_t id, uint64_t now_ns,
                                        bool *evicted)
 {
-    struct record *record;
+    struct item *item;
     *evicted = false;
     if (table->used < table->capacity) {
-        record = &table->records[table->used];
-        record->heap_index = table->used++;
+        item = &table->items[table->used];
+        item->heap_index = table->used++;
     } else {
-        record = find_expired(table, now_ns);
-        *evicted = !record;
-        record = record ? record : choose_victim(table, now_ns);
-        unchain(table, record);
+        item = find_expired(table, now_ns);
+        *evicted = !item;
+        item = item ? item : choose_victim(table, now_ns);
+        unchain(table, item);
     }
-    record->entry = (struct local_entry){.id = id, .touched_ns = now_ns};
-    record->next_in_chain = NULL;
-    *link_to(table, id) = record;
-    record->expires_ns = now_ns;
-    heap_update(table, record);
-    return &record->entry;
+    item->entry = (struct local_entry){.id = id, .touched_ns = now_ns};
+    item->next_in_chain = NULL;
+    *link_to(table, id) = item;
+    item->expires_ns = now_ns;
+    heap_update(table, item);
+    return &item->entry;
 }
 
 void pk_local_table_enqueue(struct local_table *table, struct local_entry *entry)
 {
-    struct record *record = record_of(entry);
-    if (record->is_queued)
+    struct item *item = item_of(entry);
+    if (item->is_queued)
         return;
-    record->is_queued = true;
-    STAILQ_INSERT_TAIL(&table->queue, record, among_queued);
+    item->is_queued = true;
+    STAILQ_INSERT_TAIL(&table->queue, item, queue_link);
     table->queued++;
 }
 
@@ -205,9 +206,23 @@ struct local_entry *pk_local_table_first_queued(struct local_table *table)
 
 void pk_local_table_dequeue(struct local_table *table)
 {
-    struct record *record = STAILQ_FIRST(&table->queue);
-    STAILQ_REMOVE_HEAD(&table->queue, among_queued);
+    struct item *item = STAILQ_FIRST(&table->queue);
+    STAILQ_REMOVE_HEAD(&table->queue, queue_link);
     table->queued--;
-    record->is_queued = false;
-    heap_update(table, record);
+    item->is_queued = false;
+    heap_update(table, item);
+}
+
+/* It writes only to the items that change, so that a child of fork() goes on sharing the rest. */
+void pk_local_table_forget_unsent(struct local_table *table)
+{
+    while (table->queued)
+        pk_local_table_dequeue(table);
+    for (struct item *item = table->items; item < table->items + table->used; item++) {
+        struct local_entry *entry = &item->entry;
+        if (entry->syncs_in_flight || local_usage_has_unsent(&entry->usage)) {
+            entry->syncs_in_flight = 0;
+            entry->usage_in_flight = entry->usage.unsent = entry->usage.unsent_previous = 0;
+        }
+    }
 }

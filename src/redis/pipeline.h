@@ -2,25 +2,29 @@
 #ifndef PENSTOCK_REDIS_PIPELINE_H
 #define PENSTOCK_REDIS_PIPELINE_H
 
+#include "redis/dispatch.h"
 #include "redis/probe.h"
 
 enum {
-    HEARTBEAT_NS = 1000000000
+    IN_FLIGHT_MAX = 8192, /* checks that one node has sent and has no answer to */
+    HEARTBEAT_NS = 1000000000,
 };
 
+/* The times are on clock_ns. */
 struct pipeline {
+    struct dispatcher *dispatcher;
     struct node *node;
     struct probe probe;
-    struct parts in_flight; /* in the order of their replies */
-    size_t questions_in_flight;
-    size_t round_questions; /* the most in a round, which shrinks while Redis is busy */
+    struct part_list in_flight; /* in the order of their replies */
+    size_t checks_in_flight;
+    size_t batch_limit; /* the most checks in a batch; it shrinks while Redis is busy */
     bool awaits_heartbeat;
     size_t parts_in_flight, parts_before_heartbeat;
-    bool lacks_script;      /* so the next call carries it */
-    penstock_error refusal; /* why Redis has stopped running calls; all zeros until it does */
+    bool lacks_script;        /* Redis has said NOSCRIPT, so the next call carries the script */
+    penstock_error rejection; /* why Redis has stopped running calls; all zeros until it does */
 
-    uint64_t sent_ns, replied_ns; /* the last time that each happened, on clock_ns */
-    uint64_t shrunk_ns;           /* when `round_questions` last did */
+    uint64_t sent_ns, replied_ns; /* the last batch, and the last reply */
+    uint64_t shrunk_ns;           /* when `batch_limit` last shrank */
     uint64_t heartbeat_due_ns, clock_check_due_ns;
     uint64_t resume_ns;        /* nothing is sent before this */
     uint64_t latency_ns;       /* of the last call */
@@ -30,12 +34,12 @@ struct pipeline {
 /* Readies the pipeline for a new connection. */
 void pk_pipeline_reset(struct pipeline *pipeline);
 
-/* Notes in the store's health if the last heartbeat met another key secret. */
-void pk_pipeline_note_secret(const struct pipeline *pipeline);
+/* Reports in the store's health if the last heartbeat found another key secret. */
+void pk_pipeline_report_secret(const struct pipeline *pipeline);
 
 /* Sends what is queued, and a heartbeat if one is due, and goes on sending and delivering until
- * nothing is in flight. If Redis fails, the node is marked down and its wire is closed. Needs the
- * mutex, and lets go of it for I/O. */
+ * nothing is in flight. If Redis fails, the node is marked down and its connection is closed. Needs
+ * the mutex, and releases it during I/O. */
 void pk_pipeline_run(struct pipeline *pipeline);
 
 #endif

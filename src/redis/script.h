@@ -1,26 +1,23 @@
-/* Talking to decide.lua. Nothing here needs the store's mutex. */
+/* Writing calls of the script in lua/, and reading its replies. Nothing here needs the mutex. */
 #ifndef PENSTOCK_REDIS_SCRIPT_H
 #define PENSTOCK_REDIS_SCRIPT_H
 
-#include "redis/redis.h"
+#include "redis/connection.h"
+#include "redis/request.h"
 
-#define KEY_LAYOUT "1"
-
-/* Times in microseconds, plus a century, must stay below 2^53. This is in the year 2150. */
-#define TIME_MAX_NS INT64_C(5680000000000000000)
-
+/* The build makes these from lua/. */
 extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[];
 
-/* The hash slot of all the Redis keys for a client's key. */
-uint16_t pk_hash_slot(uint64_t key_hash);
+/* Adds one call for `count` consecutive parts of a list, which are all in one slot. If `sha` is
+ * NULL the call carries the script's text. */
+void pk_script_add_call(struct connection *connection, const char *sha, struct request_part *first,
+                        size_t count);
 
-/* Adds one call of the script for `count` parts in one slot. `sha` is NULL to send it whole. */
-void pk_script_add_call(struct wire *wire, const char *sha, struct part *first, size_t count);
+/* Reads a part's reply into its checks. Returns false if the reply makes no sense, or reports a key
+ * that holds data which is not ours. */
+bool pk_script_read_reply(struct request_part *part, const redisReply *reply);
 
-/* Reads a part's reply into its questions. False if it is a foreign value's, or makes no sense. */
-bool pk_script_read_reply(struct part *part, const redisReply *reply);
-
-/* The name of the key whose foreign value a part's reply reports, or NULL. */
+/* The name of that key, if the reply reports one; otherwise NULL. */
 const char *pk_script_foreign_key(const redisReply *reply);
 
 #endif

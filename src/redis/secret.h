@@ -4,12 +4,12 @@
 
 #include "base/siphash.h"
 
-/* Tells one secret from another without giving it away. */
+/* Tells one secret from another without revealing either. */
 struct fingerprint {
     char text[17];
 };
 
-/* Every node of a fleet must arrive at the same key. */
+/* The hash key that follows from the secret. Every process that has the secret gets the same. */
 struct hash_key pk_secret_hash_key(void);
 
 struct fingerprint pk_secret_fingerprint(struct hash_key key);

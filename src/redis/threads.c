@@ -1,8 +1,11 @@
+#include "redis/threads.h"
+
 #include <signal.h>
 
-#include "redis/redis.h"
+#include "base/clock.h"
+#include "base/condition.h"
+#include "base/numbers.h"
 
-/* The program's signals are not for our threads, and TLS would raise SIGPIPE in them. */
 bool pk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
 {
     sigset_t all, before;
@@ -13,10 +16,10 @@ bool pk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     return started;
 }
 
-bool pk_redis_pause(struct redis *redis, uint64_t wait_ns)
+bool pk_monitor_sleep(struct monitor *monitor, uint64_t wait_ns)
 {
     uint64_t until_ns = clock_ns() + wait_ns;
-    for (; wait_ns && !redis->stopping; wait_ns = sub_floored(until_ns, clock_ns()))
-        condition_wait(&redis->changed, &redis->mutex, wait_ns);
-    return !redis->stopping;
+    for (; wait_ns && !monitor->stopping; wait_ns = sub_floored(until_ns, clock_ns()))
+        condition_wait(&monitor->changed, &monitor->mutex, wait_ns);
+    return !monitor->stopping;
 }

@@ -4,7 +4,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "redis/bans.h"
+#include "redis/pipeline.h"
+#include "redis/store.h"
 #include "store/table.h"
 #include "support.h"
 
@@ -32,11 +33,11 @@ static void resume_redis(void)
 
 static void await_sending(penstock_limiter *limiter)
 {
-    struct redis *redis = (struct redis *)penstock_get_store(limiter);
-    pthread_mutex_lock(&redis->mutex);
-    while (redis->nodes[0]->queued)
-        pk_redis_pause(redis, MS);
-    pthread_mutex_unlock(&redis->mutex);
+    struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
+    pthread_mutex_lock(&redis->monitor.mutex);
+    while (redis->pool.nodes[0]->queued)
+        pk_monitor_sleep(&redis->monitor, MS);
+    pthread_mutex_unlock(&redis->monitor.mutex);
 }
 
 static penstock_limiter *open_node(const char *url, const char *query, const char *limit)
@@ -53,12 +54,12 @@ static penstock_limiter *open_node(const char *url, const char *query, const cha
 /* Has a local-first node tell Redis what it admitted, and waits for the answer. */
 static void sync_now(penstock_limiter *limiter)
 {
-    struct redis *redis = (struct redis *)penstock_get_store(limiter);
-    pthread_mutex_lock(&redis->mutex);
-    pk_local_sync(redis);
-    while (redis->nodes[0]->queued || redis->nodes[0]->is_busy)
-        pk_redis_pause(redis, MS);
-    pthread_mutex_unlock(&redis->mutex);
+    struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
+    pthread_mutex_lock(&redis->monitor.mutex);
+    pk_local_first_sync(&redis->local_first);
+    while (redis->pool.nodes[0]->queued || redis->pool.nodes[0]->is_busy)
+        pk_monitor_sleep(&redis->monitor, MS);
+    pthread_mutex_unlock(&redis->monitor.mutex);
 }
 
 static void post(void *semaphore)
@@ -125,65 +126,65 @@ TEST(what_is_queued_for_a_slow_redis_is_bounded)
     penstock_close(limiter);
 }
 
-static struct job *send_take(struct redis *redis)
+static struct redis_request *send_take(struct redis_store *redis)
 {
-    struct job *job = pk_job_new(1);
-    job->questions[0] =
-        (struct question){.rate = {.count = 1, .capacity = 1, .period_ns = SECOND}, .cost = 1};
-    pthread_mutex_lock(&redis->mutex);
-    pk_job_send(redis, job);
-    while (job->unanswered)
-        pk_redis_pause(redis, MS);
-    pthread_mutex_unlock(&redis->mutex);
-    return job;
+    struct redis_request *request = pk_request_new(1);
+    request->checks[0] =
+        (struct redis_check){.rate = {.count = 1, .capacity = 1, .period_ns = SECOND}, .cost = 1};
+    pthread_mutex_lock(&redis->monitor.mutex);
+    pk_dispatch_send(&redis->dispatcher, request);
+    while (request->pending_parts)
+        pk_monitor_sleep(&redis->monitor, MS);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    return request;
 }
 
-TEST(a_failed_job_says_whether_redis_may_have_run_it)
+TEST(a_failed_request_says_whether_redis_may_have_run_it)
 {
     penstock_limiter *limiter = open_node(NULL, "prefix=ran&timeout=500ms", "1/s");
-    struct redis *redis = (struct redis *)penstock_get_store(limiter);
+    struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
     tell_redis("CONFIG SET maxmemory 1");
-    struct job *refused = send_take(redis);
+    struct redis_request *refused = send_take(redis);
     tell_redis("CONFIG SET maxmemory 0");
     while (peek(limiter, "k", 1).flags & PENSTOCK_FLAG_DEGRADED)
         usleep(1000);
     pause_redis();
-    struct job *unanswered = send_take(redis), *unsent = send_take(redis);
+    struct redis_request *unanswered = send_take(redis), *unsent = send_take(redis);
     resume_redis();
-    struct job *jobs[] = {refused, unanswered, unsent};
-    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        assert_int_equal(jobs[i]->status, PENSTOCK_UNAVAILABLE);
-        assert_int_equal(jobs[i]->may_have_run, jobs[i] == unanswered);
-        free(jobs[i]);
+    struct redis_request *requests[] = {refused, unanswered, unsent};
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        assert_int_equal(requests[i]->status, PENSTOCK_UNAVAILABLE);
+        assert_int_equal(requests[i]->may_have_run, requests[i] == unanswered);
+        free(requests[i]);
     }
     penstock_close(limiter);
 }
 
 TEST(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming)
 {
-    struct known_bans *bans = pk_bans_new();
-    struct job *job = pk_job_new(1);
-    struct question *question = job->questions;
-    struct part part = {.job = job};
-    const uint64_t flood = (uint64_t)KNOWN_BANS_MAX * 4;
+    struct ban_cache *bans = pk_ban_cache_new();
+    struct redis_request *request = pk_request_new(1);
+    struct redis_check *check = request->checks;
+    struct request_part part = {.request = request};
+    const uint64_t flood = (uint64_t)BAN_CACHE_SIZE * 4;
     for (uint64_t i = 1; i <= flood; i++) {
         uint64_t key = i % 1000 == 1 ? 0 : i;
-        *question = (struct question){.key_hash = siphash((struct hash_key){0}, &key, sizeof key),
+        *check = (struct redis_check){.key_hash = siphash((struct hash_key){0}, &key, sizeof key),
                                       .name_hash = 7,
                                       .banned_ns = key ? 2 * DAY_NS : DAY_NS};
-        pk_bans_learn(bans, &part);
+        pk_ban_cache_update(bans, &part);
     }
     uint64_t kept = 0, banned_ns;
     for (uint64_t key = flood + 1; key-- > 0; kept += banned_ns > 0) {
-        question->key_hash = siphash((struct hash_key){0}, &key, sizeof key);
-        pk_bans_recall(bans, job, &banned_ns);
+        check->key_hash = siphash((struct hash_key){0}, &key, sizeof key);
+        pk_ban_cache_lookup(bans, request, &banned_ns);
     }
-    assert_in_range(kept, KNOWN_BANS_MAX - 10, KNOWN_BANS_MAX);
+    assert_in_range(kept, BAN_CACHE_SIZE - 10, BAN_CACHE_SIZE);
     assert_in_range(banned_ns, DAY_NS / 2, DAY_NS);
-    pk_bans_clear(bans, 7);
-    pk_bans_recall(bans, job, &banned_ns);
+    pk_ban_cache_clear(bans, 7);
+    pk_ban_cache_lookup(bans, request, &banned_ns);
     assert_int_equal(banned_ns, 0);
-    free(job);
+    free(request);
     free(bans);
 }
 
@@ -206,7 +207,7 @@ TEST(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered)
                                 penstock_redis_open(url, NULL, NULL)};
     penstock_limiter *nodes[] = {open_on_real_clock(stores[0], NULL, "5/h"),
                                  open_on_real_clock(stores[1], NULL, "5/h")};
-    ((struct table *)((struct redis *)stores[1])->fallback)->clock_offset += 3600 * SECOND;
+    ((struct table *)((struct redis_store *)stores[1])->fallback)->clock_offset += 3600 * SECOND;
     assert_true(penstock_now(nodes[1]) - penstock_now(nodes[0]) > 3500 * SECOND);
     unsigned passed = 0;
     for (int i = 0; i < 100; i++)
@@ -313,7 +314,7 @@ int main(void)
         cmocka_unit_test(a_step_does_not_block_and_the_answer_wakes_it),
         cmocka_unit_test(a_wait_that_is_cancelled_on_its_way_spends_nothing),
         cmocka_unit_test(what_is_queued_for_a_slow_redis_is_bounded),
-        cmocka_unit_test(a_failed_job_says_whether_redis_may_have_run_it),
+        cmocka_unit_test(a_failed_request_says_whether_redis_may_have_run_it),
         cmocka_unit_test(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming),
         cmocka_unit_test(waits_are_paced),
         cmocka_unit_test(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered),

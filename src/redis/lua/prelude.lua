@@ -9,8 +9,8 @@
 --   fast_path.lua     the same for the commonest group, at less cost
 --   main.lua          the loop over the groups
 --
--- Each ARGV is one group, and takes its keys from KEYS in turn. script.c writes the arguments and
--- reads the replies, and does all the arithmetic that it can.
+-- Each ARGV is one group, and takes its keys from KEYS in turn. script_encoding.c writes the
+-- arguments and reads the replies, and does all the arithmetic that it can.
 --
 -- Lua's numbers are doubles, so times are microseconds and every value is a whole number below
 -- 2^53. The first line makes Redis refuse the whole call on a replica or when it is out of memory.
@@ -30,7 +30,7 @@ redis_time = redis_time[1] * 1000000 + redis_time[2]
 -- The time of the group that is being decided, and whether it is Redis's rather than the caller's.
 local now, on_redis_clock
 
--- Each file in algorithms/ adds a function here, under the number that script.c sends for it. The
+-- Each file in algorithms/ adds a function here, under its number in enum script_algorithm. The
 -- function returns a table with these members:
 --
 --   load(check, since, span, value1, value2, read_only)
@@ -43,7 +43,7 @@ local now, on_redis_clock
 --   refund(check)
 --       Gives back the cost of the take at `taken_at`, or the most recent use if that is -1.
 --   report(check, reports_wait, is_banned)
---       Returns the four numbers from which script.c makes the decision.
+--       Returns the four numbers from which script_encoding.c makes the decision.
 --   on_refusal(check)   optional; called when a take is refused
 --   has_extra_key       optional; true if the check has a key of its own after the record's
 local algorithm_makers = {}

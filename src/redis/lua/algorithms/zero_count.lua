@@ -1,5 +1,5 @@
 -- A limit whose count is 0, under any algorithm. It has no use to keep, but its key can be banned.
--- script.c refuses every cost above 0 by itself.
+-- The C side refuses every cost above 0, whatever the script reports.
 local ZERO_COUNT = 4
 
 algorithm_makers[ZERO_COUNT] = function()

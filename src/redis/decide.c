@@ -1,0 +1,313 @@
+#include "redis/decide.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/condition.h"
+#include "core/operation.h"
+#include "redis/script_encoding.h"
+#include "redis/store.h"
+
+enum {
+    QUEUE_WAIT_MAX_NS = 1000000000 /* for a submitted decision, unless `timeout` is longer */
+};
+
+static struct redis_limiter *limiter_of(const penstock_check *check)
+{
+    return (struct redis_limiter *)check->limiter;
+}
+
+/* Gives each check its limit, and merges it into an earlier check on the same state. Fails if the
+ * two disagree about the limit. */
+static penstock_status merge_checks(struct redis_request *request,
+                                    const struct store_request *input)
+{
+    for (size_t i = 0; i < request->count; i++) {
+        struct redis_check *check = &request->checks[i];
+        check->rate = limiter_of(&input->checks[i])->rate;
+        while (check->merged_into < i &&
+               state_id(&request->checks[check->merged_into]) != state_id(check))
+            check->merged_into++;
+        struct redis_check *first = &request->checks[check->merged_into];
+        if (first == check)
+            continue;
+        if (first->rate.count != check->rate.count ||
+            first->rate.capacity != check->rate.capacity ||
+            first->rate.ban_ns != check->rate.ban_ns || first->taken_ns != check->taken_ns)
+            return PENSTOCK_INVALID;
+        first->cost = add_capped(first->cost, check->cost);
+        first->ban_ns = max_u64(first->ban_ns, check->ban_ns);
+    }
+    return PENSTOCK_OK;
+}
+
+/* If the caller gives a time, it is moved up to the latest that any of the limiters has seen. */
+static void keep_time_monotonic(struct redis_request *request, const struct store_request *input)
+{
+    for (size_t i = 0; request->time_ns != PENSTOCK_NOW && i < request->count; i++)
+        request->time_ns = max_i64(request->time_ns, limiter_of(&input->checks[i])->latest_ns);
+    for (size_t i = 0; request->time_ns != PENSTOCK_NOW && request->operation != PENSTOCK_PEEK &&
+                       i < request->count;
+         i++)
+        limiter_of(&input->checks[i])->latest_ns = request->time_ns;
+}
+
+static struct redis_request *request_for(const struct redis_store *redis,
+                                         const struct store_request *input)
+{
+    struct redis_request *request = pk_request_new(input->count);
+    if (!request)
+        return NULL;
+    request->operation = input->operation;
+    request->waiting = input->waiting;
+    request->time_ns = input->time_ns;
+    request->due_ns = input->due_ns;
+    request->deadline_ns = clock_ns() + (uint64_t)redis->config.timeout_ns;
+    for (size_t i = 0; i < input->count; i++) {
+        const penstock_check *check = &input->checks[i];
+        /* The key's hash leaves the name out, so that all limits on one key are in one slot. */
+        request->checks[i] = (struct redis_check){
+            .key_hash = siphash(redis->base.hash_key, check->key, check->key_size),
+            .name_hash = check->limiter->keyless_hash,
+            .cost = check->cost,
+            .taken_ns =
+                input->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)check->taken_ns : MOST_RECENT,
+            .ban_ns =
+                input->operation == PENSTOCK_BAN ? (uint64_t)min_i64(check->ban_ns, CENTURY_NS) : 0,
+        };
+    }
+    return request;
+}
+
+static penstock_status decide_on_fallback(const struct store_request *input,
+                                          penstock_decision *each)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    for (size_t i = 0; i < input->count; i++) {
+        checks[i] = input->checks[i];
+        checks[i].limiter = limiter_of(&checks[i])->fallback;
+    }
+    struct store_request local = *input;
+    local.checks = checks;
+    local.each = each;
+    penstock_store *store = limiter_of(input->checks)->fallback->store;
+    pk_fork_block();
+    penstock_status status = store->ops->decide(store, &local);
+    pk_fork_unblock();
+    return status;
+}
+
+static void add_ban(penstock_decision *decision, int64_t banned_ns)
+{
+    if (decision->verdict == PENSTOCK_ALLOW)
+        decision->verdict = PENSTOCK_DENY;
+    decision->flags |= PENSTOCK_FLAG_BANNED;
+    decision->remaining = 0;
+    decision->retry_after_ns = max_i64(decision->retry_after_ns, banned_ns);
+    decision->next_ns = max_i64(decision->next_ns, banned_ns);
+    decision->reset_ns = max_i64(decision->reset_ns, banned_ns);
+}
+
+/* Decides on the fallback store, and adds the bans that Redis had reported. They are not copied
+ * into the fallback store, because there they would outlast a reset by another process. */
+static penstock_status decide_locally(const struct store_request *input, const uint64_t *banned_ns)
+{
+    struct store_request local = *input;
+    for (size_t i = 0; i < input->count; i++)
+        if (banned_ns[i] && input->operation == PENSTOCK_TAKE)
+            local.operation = PENSTOCK_PEEK;
+    penstock_status status = decide_on_fallback(&local, input->each);
+    for (size_t i = 0; status == PENSTOCK_OK && i < input->count; i++) {
+        if (banned_ns[i] && input->operation == PENSTOCK_RESET)
+            input->each[i].flags |= PENSTOCK_FLAG_FOUND;
+        else if (banned_ns[i])
+            add_ban(&input->each[i], (int64_t)banned_ns[i]);
+    }
+    return status;
+}
+
+static penstock_status decide_by_policy(struct redis_store *redis,
+                                        const struct store_request *input,
+                                        const uint64_t *banned_ns)
+{
+    enum on_error policy = redis->config.on_error;
+    if (policy == ON_ERROR_LOCAL)
+        return decide_locally(input, banned_ns);
+    if (policy == ON_ERROR_FAIL || !operation_asks_admission(input->operation))
+        return PENSTOCK_UNAVAILABLE;
+    int64_t now_ns =
+        input->time_ns == PENSTOCK_NOW ? redis->base.ops->now(&redis->base) : input->time_ns;
+    for (size_t i = 0; i < input->count; i++) {
+        penstock_limit limit;
+        penstock_get_limit(input->checks[i].limiter, &limit);
+        struct availability allowing = {.remaining = limit.capacity};
+        struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
+        input->each[i] = pk_decision_from(&(struct rate){.capacity = limit.capacity},
+                                          policy == ON_ERROR_ALLOW ? allowing : denying,
+                                          input->checks[i].cost, 0, (uint64_t)now_ns);
+    }
+    return PENSTOCK_OK;
+}
+
+/* One of the request's nodes that is still connecting, or NULL. */
+static const struct node *connecting_node(const struct redis_store *redis,
+                                          const struct redis_request *request)
+{
+    for (size_t i = 0; i < request->part_count; i++) {
+        const struct node *node = node_of(&redis->pool, request->parts[i].slot);
+        if (node->state == NODE_CONNECTING || node->is_connecting)
+            return node;
+    }
+    return NULL;
+}
+
+/* How long a submitted request may wait before it is looked at again, or 0 to give it up. It may
+ * wait past `timeout` while Redis keeps answering. When Redis falls silent, a connected node fails
+ * its requests itself. A node that is connecting allows itself longer, so that case is timed here.
+ */
+static uint64_t time_to_wait_ns(const struct redis_store *redis,
+                                const struct redis_request *request)
+{
+    uint64_t now_ns = clock_ns(), timeout_ns = (uint64_t)redis->config.timeout_ns;
+    if (now_ns < request->deadline_ns)
+        return request->deadline_ns - now_ns;
+    const struct node *node = connecting_node(redis, request);
+    uint64_t last_activity_ns = node ? node->connection.last_activity_ns : now_ns;
+    uint64_t latest_ns = request->deadline_ns - timeout_ns + QUEUE_WAIT_MAX_NS;
+    return sub_floored(min_u64(last_activity_ns + timeout_ns, latest_ns), now_ns);
+}
+
+static void report_timeout(struct redis_store *redis, const struct redis_request *request)
+{
+    const struct node *node = connecting_node(redis, request);
+    if (node) {
+        pk_report_degraded(&redis->reporter, &node->host,
+                           "it did not answer in time while we were connecting");
+        return;
+    }
+    node = node_of(&redis->pool, request->parts[0].slot);
+    pk_report_degraded(&redis->reporter, &node->host,
+                       node->queued >= BATCH_CHECKS_MAX
+                           ? "it did not answer in time, as decisions are queueing for it"
+                           : "it did not answer in time");
+}
+
+/* Ends a call, with the request's results or else by `on_error`. The caller holds the mutex, and
+ * this releases it. */
+static penstock_status conclude(struct redis_store *redis, const struct store_request *input,
+                                struct redis_request *request)
+{
+    bool has_answers = !request->pending_parts || request->is_undoing;
+    penstock_status status =
+        has_answers || request->status != PENSTOCK_OK ? request->status : PENSTOCK_UNAVAILABLE;
+    if (!has_answers && request->status == PENSTOCK_OK)
+        report_timeout(redis, request);
+    for (size_t i = 0; status == PENSTOCK_OK && i < request->count; i++)
+        input->each[i] = request->checks[request->checks[i].merged_into].decision;
+    const penstock_error *outage =
+        status == PENSTOCK_UNAVAILABLE ? pk_node_pool_outage(&redis->pool) : NULL;
+    /* A one-shot store did not wait to be opened, so it reports wrong settings here. */
+    bool degrades = status == PENSTOCK_UNAVAILABLE &&
+                    !(redis->config.one_shot && outage && outage->status == PENSTOCK_INVALID);
+    redis->degraded += degrades;
+    uint64_t banned_ns[PENSTOCK_GROUP_MAX];
+    if (degrades)
+        pk_ban_cache_lookup(redis->dispatcher.bans, request, banned_ns);
+    if (degrades && redis->local_first.table && redis->config.on_error == ON_ERROR_LOCAL)
+        pk_local_first_apply_offline(&redis->local_first, request);
+    pk_dispatch_abandon(&redis->dispatcher, request, false);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+
+    if (status == PENSTOCK_OK && input->operation == PENSTOCK_RESET)
+        decide_on_fallback(input, NULL);
+    if (degrades)
+        status = decide_by_policy(redis, input, banned_ns);
+    for (size_t i = 0; degrades && status == PENSTOCK_OK && i < input->count; i++)
+        input->each[i].flags |= PENSTOCK_FLAG_DEGRADED;
+    return status;
+}
+
+penstock_status pk_redis_submit(penstock_store *store, const struct store_request *input,
+                                penstock_wake *wake, void *context, void **call)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+    if (input->time_ns > TIME_MAX_NS)
+        return PENSTOCK_INVALID;
+    struct redis_request *request = request_for(redis, input);
+    if (!request)
+        return PENSTOCK_NO_MEMORY;
+    request->wake = wake;
+    request->context = context;
+    redis_lock_running(redis);
+    request->fork_depth = redis->fork_depth;
+    request->status = merge_checks(request, input);
+    keep_time_monotonic(request, input);
+    if (!operation_asks_admission(request->operation))
+        pk_refusal_cache_invalidate(redis->dispatcher.refusals, request);
+    if (request->status == PENSTOCK_OK &&
+        !(redis->local_first.table && pk_local_first_answer(&redis->local_first, request)) &&
+        !pk_refusal_cache_answer(redis->dispatcher.refusals, request, redis->pool.clock_offset))
+        pk_dispatch_send(&redis->dispatcher, request);
+    if (!request->pending_parts || request->status != PENSTOCK_OK)
+        return conclude(redis, input, request);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    *call = request;
+    return PENSTOCK_PENDING;
+}
+
+/* A request that was submitted before a fork is the parent's. The child's copy will get no answer,
+ * and must neither use nor refund a take that has passed, so it is made to look as if it failed. */
+static void fail_if_inherited(const struct redis_store *redis, struct redis_request *request)
+{
+    if (request->fork_depth == redis->fork_depth)
+        return;
+    request->part_count = request->pending_parts = 0;
+    request->status = PENSTOCK_UNAVAILABLE;
+}
+
+penstock_status pk_redis_collect(penstock_store *store, const struct store_request *input,
+                                 void *call, int64_t *wait_ns)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+    struct redis_request *request = call;
+    pthread_mutex_lock(&redis->monitor.mutex);
+    fail_if_inherited(redis, request);
+    *wait_ns = request->pending_parts ? (int64_t)time_to_wait_ns(redis, request) : 0;
+    if (!*wait_ns)
+        return conclude(redis, input, request);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    return PENSTOCK_PENDING;
+}
+
+void pk_redis_cancel(penstock_store *store, void *call)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+    pthread_mutex_lock(&redis->monitor.mutex);
+    fail_if_inherited(redis, call);
+    pk_dispatch_abandon(&redis->dispatcher, call, true);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+}
+
+static void signal_answer(void *answered)
+{
+    pthread_cond_signal(answered);
+}
+
+penstock_status pk_redis_decide(penstock_store *store, const struct store_request *input)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+    pthread_cond_t answered;
+    void *call = NULL;
+    condition_init(&answered);
+    penstock_status status = pk_redis_submit(store, input, signal_answer, &answered, &call);
+    if (call) {
+        struct redis_request *request = call;
+        pthread_mutex_lock(&redis->monitor.mutex);
+        for (uint64_t left_ns;
+             request->pending_parts && (left_ns = sub_floored(request->deadline_ns, clock_ns()));)
+            condition_wait(&answered, &redis->monitor.mutex, left_ns);
+        status = conclude(redis, input, request);
+    }
+    pthread_cond_destroy(&answered);
+    return status;
+}

@@ -1,0 +1,214 @@
+#include "redis/script_encoding.h"
+
+#include "core/operation.h"
+
+enum {
+    US = 1000
+};
+
+/* The operations and the flags have the same numbers in lua/group.lua. */
+enum script_operation {
+    SCRIPT_TAKE = 0,
+    SCRIPT_PEEK = 1,
+    SCRIPT_CHARGE = 2,
+    SCRIPT_REFUND = 3,
+    SCRIPT_BAN = 5,
+    SCRIPT_RESET = 6,
+    SCRIPT_WAIT = 7,
+    SCRIPT_UNDO = 8,
+};
+
+enum script_flag {
+    SCRIPT_FLAG_PASSED = 1,
+    SCRIPT_FLAG_BAN_STARTED = 2,
+    SCRIPT_FLAG_FOUND = 4,
+};
+
+/* Each has a file in lua/algorithms. The numbers are part of what Redis stores, and never change.
+ */
+enum script_algorithm {
+    SCRIPT_TOKEN_BUCKET = 0,
+    SCRIPT_FIXED_WINDOW = 1,
+    SCRIPT_SLIDING_LOG = 2,
+    SCRIPT_SLIDING_COUNTER = 3,
+    SCRIPT_ZERO_COUNT = 4, /* a limit whose count is 0, under any algorithm */
+};
+
+static enum script_operation encode_operation(const struct request_part *part)
+{
+    switch (part->operation) {
+    case PENSTOCK_TAKE:
+        return part->request->waiting ? SCRIPT_WAIT : SCRIPT_TAKE;
+    case PENSTOCK_PEEK:
+        return SCRIPT_PEEK;
+    case PENSTOCK_CHARGE:
+        return SCRIPT_CHARGE;
+    case PENSTOCK_REFUND:
+        return SCRIPT_REFUND;
+    case PENSTOCK_REFUND_TAKE:
+        return part->request->is_undoing ? SCRIPT_UNDO : SCRIPT_REFUND;
+    case PENSTOCK_BAN:
+        return SCRIPT_BAN;
+    case PENSTOCK_RESET:
+        return SCRIPT_RESET;
+    }
+    __builtin_unreachable();
+}
+
+/* A negative time, such as PENSTOCK_NOW, becomes -1. */
+static double encode_time(int64_t time_ns)
+{
+    int64_t time_us = time_ns < 0 ? -1 : time_ns / US;
+    return (double)time_us;
+}
+
+struct script_group pk_script_encode_group(const struct request_part *part)
+{
+    const struct redis_request *request = part->request;
+    bool has_due_time = request->waiting && request->due_ns <= TIME_MAX_NS;
+    return (struct script_group){
+        .operation = encode_operation(part),
+        .time_us = encode_time(request->time_ns),
+        .due_us = has_due_time ? encode_time(request->due_ns) : -1,
+    };
+}
+
+static struct script_amount plain_amount(uint64_t amount)
+{
+    return (struct script_amount){(double)min_u64(amount, USAGE_MAX), 0};
+}
+
+static struct script_amount refill_time(const struct rate *rate, uint64_t tokens, uint64_t extra_us)
+{
+    uint128 scaled_us = (uint128)tokens * (rate->period_ns / US);
+    uint64_t whole_us = (uint64_t)min_u128(scaled_us / rate->count, CENTURY_NS / US * 2 + 1);
+    return (struct script_amount){(double)(whole_us + extra_us),
+                                  (double)(uint64_t)(scaled_us % rate->count)};
+}
+
+struct script_check pk_script_encode_check(const struct request_part *part,
+                                           const struct redis_check *check)
+{
+    const struct rate *rate = &check->rate;
+    uint64_t tolerated = sub_floored(rate->capacity, check->cost);
+    uint64_t ban_ns = part->operation == PENSTOCK_BAN ? check->ban_ns : rate->ban_ns;
+    struct script_check encoded = {
+        .algorithm = SCRIPT_ZERO_COUNT,
+        .period_us = encode_time((int64_t)rate->period_ns),
+        .count = (double)rate->count,
+        .cost = plain_amount(check->cost),
+        .tolerated = plain_amount(tolerated),
+        .usage_max = plain_amount(rate->usage_max),
+        .ban_us = (double)(uint64_t)div_up(ban_ns, US),
+        .taken_us = encode_time((int64_t)check->taken_ns),
+    };
+    if (!rate->count)
+        return encoded;
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        encoded.algorithm = SCRIPT_TOKEN_BUCKET;
+        encoded.cost = refill_time(rate, check->cost, 0);
+        encoded.tolerated = refill_time(rate, tolerated, 0);
+        encoded.usage_max = refill_time(rate, rate->capacity, CENTURY_NS / US);
+        break;
+    case PENSTOCK_FIXED_WINDOW:
+        encoded.algorithm = SCRIPT_FIXED_WINDOW;
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
+        encoded.algorithm = SCRIPT_SLIDING_COUNTER;
+        break;
+    case PENSTOCK_SLIDING_LOG:
+        encoded.algorithm = SCRIPT_SLIDING_LOG;
+        break;
+    }
+    return encoded;
+}
+
+bool pk_script_has_extra_key(const struct rate *rate)
+{
+    switch (rate->algorithm) {
+    case PENSTOCK_SLIDING_LOG:
+        return rate->count > 0;
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+        break;
+    }
+    return false;
+}
+
+/* Sets the state in the check's usage, and returns what is available for this cost. */
+static struct availability decode_report(struct redis_check *check, const uint64_t report[4],
+                                         uint64_t cost)
+{
+    const struct rate *rate = &check->rate;
+    struct usage *usage = &check->usage;
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET: {
+        uint64_t deficit_us = report[0], fraction = report[1];
+        usage->bucket = token_bucket_with_deficit(
+            rate, ((uint128)deficit_us * rate->count + fraction) * US, usage->now_ns);
+        break;
+    }
+    case PENSTOCK_FIXED_WINDOW:
+        usage->window = (struct fixed_window){.end_ns = max_u64(report[0] * US, usage->now_ns + 1),
+                                              .used = report[1]};
+        break;
+    case PENSTOCK_SLIDING_COUNTER:
+        usage->counter =
+            (struct sliding_counter){.end_ns = max_u64(report[0] * US, usage->now_ns + 1),
+                                     .current = report[1],
+                                     .previous = report[2]};
+        break;
+    case PENSTOCK_SLIDING_LOG: /* The entries stay in Redis, so the script works out the waits. */
+        return (struct availability){.remaining = sub_floored(rate->count, report[0]),
+                                     .retry_ns = report[1] * US,
+                                     .next_ns = report[2] * US,
+                                     .reset_ns = report[3] * US};
+    }
+    return pk_usage_availability(usage, cost, check->banned_ns);
+}
+
+/* Returns false unless it is from 0 to 2^53. */
+static bool decode_number(double number, uint64_t *decoded)
+{
+    if (!(number >= 0 && number < 0x1p53))
+        return false;
+    *decoded = (uint64_t)number;
+    return true;
+}
+
+static int64_t round_up_to_us(int64_t ns)
+{
+    return ns == PENSTOCK_FOREVER ? ns : capped_i64(div_up((uint64_t)ns, US) * US);
+}
+
+bool pk_script_decode_result(const struct script_result *result, struct request_part *part,
+                             struct redis_check *check)
+{
+    uint64_t time_us, banned_us, flags, report[COUNT_OF(result->report)];
+    if (!decode_number(result->time_us, &time_us) || time_us > TIME_MAX_NS / US ||
+        !decode_number(result->banned_us, &banned_us) || !decode_number(result->flags, &flags))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(report); i++)
+        if (!decode_number(result->report[i], &report[i]))
+            return false;
+
+    part->passed = flags & SCRIPT_FLAG_PASSED;
+    check->banned_ns = banned_us * US;
+    check->usage = (struct usage){.rate = &check->rate, .now_ns = time_us * US};
+    uint64_t cost = operation_reports_cost(part->operation, part->passed) ? check->cost : 0;
+    struct availability availability =
+        check->rate.count ? decode_report(check, report, cost) : (struct availability){0};
+
+    penstock_decision *decision = &check->decision;
+    *decision = pk_decision_from(&check->rate, availability, cost, check->banned_ns, time_us * US);
+    if (flags & SCRIPT_FLAG_BAN_STARTED)
+        decision->flags |= PENSTOCK_FLAG_BAN_STARTED;
+    if (flags & SCRIPT_FLAG_FOUND)
+        decision->flags |= PENSTOCK_FLAG_FOUND;
+    decision->retry_after_ns = round_up_to_us(decision->retry_after_ns);
+    decision->next_ns = round_up_to_us(decision->next_ns);
+    decision->reset_ns = round_up_to_us(decision->reset_ns);
+    return true;
+}

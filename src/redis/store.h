@@ -1,0 +1,73 @@
+/*
+ * The Redis store: its modules put together, and the life of its threads.
+ *
+ * A decision becomes a request (request.h), which queues at the node that has its keys (nodes.h).
+ * Each node's thread sends what is queued in batches, so decisions that wait together travel
+ * together (pipeline.c). The caller keeps its own deadline, so it is never held up by anything
+ * that a thread blocks on.
+ *
+ * Each module has its own state, and points only to modules that are declared before it here. One
+ * mutex, the monitor's, guards them all.
+ *
+ * The child of a fork gets a copy of the store that has no threads and no connections (fork.h). Its
+ * first use starts new ones, so a child that never decides never connects.
+ */
+#ifndef PENSTOCK_REDIS_STORE_H
+#define PENSTOCK_REDIS_STORE_H
+
+#include "redis/fork.h"
+#include "redis/local_first.h"
+
+/* A thread besides the nodes' own. */
+struct background_thread {
+    pthread_t id;
+    bool is_running;
+};
+
+struct redis_store {
+    penstock_store base;
+    struct redis_config config;
+    struct connector connector;
+    struct monitor monitor;
+    bool needs_threads;     /* this is the child of a fork, and not all its threads have started */
+    bool has_parents_usage; /* local-first entries still hold usage that the parent is to send */
+    unsigned fork_depth;    /* how many forks lie between the opening process and this one */
+    struct node_pool pool;
+    struct problem_reporter reporter;
+    struct dispatcher dispatcher;
+    struct local_first local_first;
+    struct background_thread discovery_thread, sync_thread;
+    struct fork_watcher fork_watcher;
+
+    /* A memory store, for on_error=local and for this machine's clock. Block fork() around any call
+     * that may take its locks. */
+    penstock_store *fallback;
+    uint64_t degraded; /* decisions that on_error has made */
+};
+
+struct redis_limiter {
+    penstock_limiter base;
+    penstock_limiter *fallback; /* the same limit on the fallback store */
+    struct rate rate;           /* this and the next are guarded by the mutex */
+    int64_t latest_ns;          /* the latest time that a caller has given */
+};
+
+/* Starts a store whose `base` and `config` are set. Unless it is one-shot, this waits for the first
+ * attempt to connect. Stop and free the store even if this fails. */
+penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error);
+
+/* For struct store_ops. */
+void pk_redis_stop(penstock_store *store);
+void pk_redis_destroy(penstock_store *store);
+
+__attribute__((cold)) void pk_redis_resume_in_child(struct redis_store *redis);
+
+/* Takes the mutex for a call that needs the store's threads. */
+static inline void redis_lock_running(struct redis_store *redis)
+{
+    pthread_mutex_lock(&redis->monitor.mutex);
+    if (redis->needs_threads)
+        pk_redis_resume_in_child(redis);
+}
+
+#endif
