@@ -8,6 +8,7 @@ static bool after_failure(struct dispatcher *dispatcher, const struct connection
 {
     struct node_pool *pool = dispatcher->pool;
     pthread_mutex_lock(&pool->monitor->mutex);
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a URL has at least one host. */
     bool tried_all = failures % dispatcher->config->seed_count == 0;
     if (!*pool->nodes[0]->host.name && (tried_all || connection->error.status == PENSTOCK_INVALID))
         pk_dispatch_fail_node(dispatcher, pool->nodes[0], &connection->error);

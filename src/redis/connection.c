@@ -285,7 +285,7 @@ static bool connect_to_any(struct connection *connection, const struct addrinfo 
          address = address->ai_next)
         cause = connect_to(connection, address);
     return connection->fd >= 0 ||
-           pk_connection_fail(connection, PENSTOCK_UNAVAILABLE, "%s", strerror(cause));
+           pk_connection_fail(connection, PENSTOCK_UNAVAILABLE, "%s", pk_errno_text(cause));
 }
 
 static bool connect_by_path(struct connection *connection)
@@ -311,7 +311,7 @@ static bool connect_by_name(struct connection *connection)
                                   "its name was not resolved in time");
     }
     bool connected = lookup->failure ? pk_connection_fail(connection, PENSTOCK_UNAVAILABLE, "%s",
-                                                          gai_strerror(lookup->failure))
+                                                          lookup->failure)
                                      : connect_to_any(connection, lookup->addresses);
     pk_dns_lookup_release(lookup);
     return connected;
@@ -376,9 +376,8 @@ static short continue_handshake(struct connection *connection)
 
 static bool start_tls(struct connection *connection)
 {
-    /* If the last attempt got no reply, a certificate may have been renewed since it was read. A
-     * finished handshake proves nothing: TLS 1.3 reports a rejected certificate on the next read.
-     */
+    /* If the last attempt got no reply, a certificate may have been renewed since it was read. The
+     * handshake is no proof, as TLS 1.3 reports a rejected certificate only on the next read. */
     if (connection->is_tls_unconfirmed)
         pk_connector_reload_tls(connection->connector);
     connection->is_tls_unconfirmed = true;

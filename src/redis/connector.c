@@ -27,8 +27,8 @@ static void unlock(struct connector *connector)
 const char *pk_tls_cause(void)
 {
     unsigned long code = ERR_peek_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    const char *reason = ERR_SYSTEM_ERROR(code) ? pk_errno_text(ERR_GET_REASON(code))
+                                                : ERR_reason_error_string(code);
     ERR_clear_error();
     return reason ? reason : "the connection was closed";
 }
@@ -118,7 +118,7 @@ penstock_status pk_connector_init(struct connector *connector, const struct redi
     pthread_mutex_init(&connector->mutex, NULL);
     if (connector->stop_fd < 0)
         return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
-                       strerror(errno));
+                       pk_errno_text(errno));
     pk_fork_block();
     penstock_status status = config->tls ? load_tls(connector, error) : PENSTOCK_OK;
     pk_fork_unblock();

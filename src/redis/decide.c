@@ -163,8 +163,7 @@ static const struct node *connecting_node(const struct redis_store *redis,
 
 /* How long a submitted request may wait before it is looked at again, or 0 to give it up. It may
  * wait past `timeout` while Redis keeps answering. When Redis falls silent, a connected node fails
- * its requests itself. A node that is connecting allows itself longer, so that case is timed here.
- */
+ * its requests itself. A node that is connecting waits longer, so that case is timed here. */
 static uint64_t time_to_wait_ns(const struct redis_store *redis,
                                 const struct redis_request *request)
 {

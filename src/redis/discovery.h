@@ -14,9 +14,8 @@ enum {
     DISCOVERY_RETRY_NS = 200000000,
 };
 
-/* A connection's step timeout after this many of the URL's hosts have failed. On the first pass all
- * but the last get only a share of the time that callers wait, so a silent one cannot use it all.
- */
+/* A connection's step timeout after this many of the URL's hosts have failed. On the first pass,
+ * each but the last gets a share of the time that callers wait, so a silent one leaves some. */
 static inline int64_t seed_timeout_ns(const struct redis_config *config, size_t failures)
 {
     int64_t whole_ns = config->one_shot ? config->timeout_ns : SETUP_TIMEOUT_NS;

@@ -1,5 +1,6 @@
 #include "redis/dns_lookup.h"
 
+#include <locale.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -17,12 +18,25 @@ void pk_dns_lookup_release(struct dns_lookup *lookup)
     free(lookup);
 }
 
+/* What gai_strerror gives, but in English whatever the program's locale. */
+static const char *failure_text(int code)
+{
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!c_locale)
+        return "Unknown error";
+    locale_t before = uselocale(c_locale);
+    const char *text = gai_strerror(code);
+    uselocale(before);
+    freelocale(c_locale);
+    return text;
+}
+
 static void *resolve(void *argument)
 {
     struct dns_lookup *lookup = argument;
-    lookup->failure =
-        getaddrinfo(lookup->host.name, lookup->host.port,
-                    &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &lookup->addresses);
+    int code = getaddrinfo(lookup->host.name, lookup->host.port,
+                           &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &lookup->addresses);
+    lookup->failure = code ? failure_text(code) : NULL;
     lookup->done_ns = clock_ns();
     eventfd_write(lookup->done_fd, 1);
     pk_dns_lookup_release(lookup);

@@ -15,7 +15,7 @@ struct dns_lookup {
     atomic_int references;
     int done_fd;              /* becomes readable once `done_ns` is set */
     _Atomic uint64_t done_ns; /* on clock_ns; 0 until the next two may be read */
-    int failure;              /* getaddrinfo's result */
+    const char *failure;      /* why the name was not resolved, or NULL */
     struct addrinfo *addresses;
 };
 

@@ -20,8 +20,7 @@ struct local_entry {
 
 struct local_table;
 
-/* Returns NULL without memory. Its pages are touched only as keys arrive. Release it with free().
- */
+/* Returns NULL without memory. Its pages are touched only as keys arrive. Use free() on it. */
 struct local_table *pk_local_table_new(uint32_t capacity);
 
 struct local_entry *pk_local_table_find(struct local_table *table, uint64_t id);
@@ -34,8 +33,7 @@ struct local_entry *pk_local_table_add(struct local_table *table, uint64_t id, u
 void pk_local_table_remove(struct local_table *table, struct local_entry *entry);
 void pk_local_table_remove_name(struct local_table *table, uint64_t name_hash);
 
-/* Empties the sync queue, and forgets what is unsent or in flight. The usage itself still counts.
- */
+/* Empties the sync queue, and forgets what is unsent or in flight. That usage still counts. */
 void pk_local_table_forget_unsent(struct local_table *table);
 
 /* Says when, on clock_ns, the entry will have become the same as a new key's. */

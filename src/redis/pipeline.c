@@ -212,9 +212,8 @@ static struct node *redirection_in(const struct node *node, const redisReply *re
     return pk_node_at(node->pool, &host);
 }
 
-/* Retries a part after MOVED, ASK, NOSCRIPT or TRYAGAIN, or fails it if it is too late. Returns
- * false for any other error. These four mean that the script did not run, so nothing counts twice.
- */
+/* Retries a part after MOVED, ASK, NOSCRIPT or TRYAGAIN, or fails it if it is too late. These mean
+ * that the script did not run, so nothing counts twice. Returns false for any other error. */
 static bool send_again(struct pipeline *pipeline, struct request_part *part,
                        const redisReply *reply)
 {
@@ -290,8 +289,7 @@ static void deliver_rejection(struct pipeline *pipeline, struct request_part *pa
     pk_dispatch_finish_part(pipeline->dispatcher, part, PENSTOCK_UNAVAILABLE);
 }
 
-/* Reports a Redis whose clock is far from ours. It read the clock between `sent_ns` and its reply.
- */
+/* Reports a Redis whose clock is far from ours. It read its clock between sending and reply. */
 static void check_clock(struct pipeline *pipeline, const struct request_part *part)
 {
     if (pipeline->replied_ns < pipeline->clock_check_due_ns ||
@@ -326,8 +324,7 @@ static void deliver_answer(struct pipeline *pipeline, struct request_part *part,
                             understood ? PENSTOCK_OK : PENSTOCK_DAMAGED);
 }
 
-/* The limit halves at most once in a round trip, as calls sent before that cannot show the effect.
- */
+/* The limit halves at most once in a round trip, as earlier calls cannot show the effect. */
 static void adapt_to_latency(struct pipeline *pipeline, uint64_t sent_ns)
 {
     pipeline->latency_ns = max_u64(sub_floored(pipeline->replied_ns, sent_ns), 1);

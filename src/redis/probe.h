@@ -17,8 +17,7 @@ struct probe {
     struct fingerprint other_secret; /* empty unless the last heartbeat found a conflict */
 };
 
-/* Loads the script on a new connection, and tries it. Returns false if the connection has failed.
- */
+/* Loads the script on a new connection, and tries it. Returns false if the connection failed. */
 bool pk_probe(struct probe *probe, struct connection *connection, int slot);
 
 /* Adds a call of lua/heartbeat.lua, which Redis rejects whenever it would reject a decision. */

@@ -24,8 +24,7 @@ enum script_flag {
     SCRIPT_FLAG_FOUND = 4,
 };
 
-/* Each has a file in lua/algorithms. The numbers are part of what Redis stores, and never change.
- */
+/* Each has a file in lua/algorithms. Redis stores these numbers, so they never change. */
 enum script_algorithm {
     SCRIPT_TOKEN_BUCKET = 0,
     SCRIPT_FIXED_WINDOW = 1,

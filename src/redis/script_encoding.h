@@ -1,6 +1,5 @@
 /* The script's arguments and results, as lua/group.lua packs them. Every number is a double, and
- * every time is in microseconds. This is the only C in the folder that tells the algorithms apart.
- */
+ * every time is in microseconds. No other C in this folder tells the algorithms apart. */
 #ifndef PENSTOCK_REDIS_SCRIPT_ENCODING_H
 #define PENSTOCK_REDIS_SCRIPT_ENCODING_H
 

@@ -178,8 +178,7 @@ static bool has_work(const struct node_pool *pool)
     return false;
 }
 
-/* Allows one `timeout` for the last sync, and for the refunds of cancelled takes, to reach Redis.
- */
+/* Allows one `timeout` for the last sync and the refunds of cancelled takes to reach Redis. */
 static void drain(struct redis_store *redis)
 {
     uint64_t deadline_ns = clock_ns() + (uint64_t)redis->config.timeout_ns;
