@@ -68,6 +68,10 @@ bool penstock_redis_has_scheme(const char *url);
 /* Checks a URL as penstock_redis_open would, and connects to nothing. */
 penstock_status penstock_redis_check_url(const char *url, penstock_error *error);
 
+/* Whether two URLs lead to the same counts: they have a host, the database and the prefix in
+ * common. Hosts are compared as they are written, and nothing is resolved. */
+bool penstock_redis_urls_match(const char *url, const char *other);
+
 #ifdef __GNUC__
 #pragma GCC visibility pop
 #endif

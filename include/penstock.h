@@ -141,6 +141,11 @@ typedef struct penstock_store penstock_store;
  */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
 
+/* Opens a store in memory that this process shares with those that it forks afterwards. It works as
+ * a file store does, but memory follows use, and the counts end with the last of the processes.
+ * `size_bytes` is as for "memory:", or 0 for the default. */
+penstock_store *penstock_store_open_shared(uint64_t size_bytes, penstock_error *error);
+
 /* Checks a URL as penstock_store_open would, but opens nothing. If `size_bytes` is not NULL, it
  * receives the size that the store has, or would be created with. */
 penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,

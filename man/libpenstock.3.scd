@@ -48,6 +48,12 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_redis_has_scheme*, *penstock_store_check_url*, *penstock_redis_check_url*
 	Find out which kind of store a URL names, and validate it without opening it.
 
+*penstock_store_open_shared*
+	Open a store in memory that is shared with the processes forked afterwards.
+
+*penstock_redis_urls_match*
+	Find out whether two Redis URLs lead to the same counts.
+
 *penstock_store_retain*, *penstock_store_is_remote*
 	Get another handle to a store, and ask whether it waits for the network.
 
@@ -69,7 +75,7 @@ says what was decided. A refusal is not an error.
 # ATTRIBUTES
 
 Every call is thread-safe, except that a handle must not be in use while it is
-closed. A file store works in both parent and child after *fork*(2).
+closed. A file or Redis store works in both parent and child after *fork*(2).
 
 # SEE ALSO
 

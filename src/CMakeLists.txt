@@ -3,6 +3,14 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include_directories(. ../include)
 
+# gcc clears a struct of 100 bytes with "rep stos", whose start alone takes longer than a loop.
+include(CheckCCompilerFlag)
+set(clear_by_loop -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+check_c_compiler_flag(${clear_by_loop} PENSTOCK_COMPILER_CLEARS_BY_LOOP)
+if(PENSTOCK_COMPILER_CLEARS_BY_LOOP)
+  add_compile_options(${clear_by_loop})
+endif()
+
 function(add_library_objects name)
   add_library(${name} OBJECT ${ARGN})
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
@@ -68,7 +76,6 @@ add_library_pair(penstock SHARED ${objects} STATIC ${objects})
 
 # Intel's Skylake family does not cache the decoding of a jump that crosses or ends at a 32-byte
 # boundary, which costs a decision up to a tenth. gcc and clang spell the remedy differently.
-include(CheckCCompilerFlag)
 check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries PENSTOCK_ASSEMBLER_ALIGNS_JUMPS)
 check_c_compiler_flag(-mbranches-within-32B-boundaries PENSTOCK_COMPILER_ALIGNS_JUMPS)
 if(PENSTOCK_COMPILER_ALIGNS_JUMPS AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

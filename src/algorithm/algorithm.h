@@ -192,11 +192,70 @@ struct availability {
     uint64_t reset_ns; /* the wait until `remaining` equals the capacity */
 };
 
+static inline uint64_t usage_wait(const struct usage *usage, uint64_t cost)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return token_bucket_wait(usage->rate, usage->bucket, usage->now_ns, cost);
+    case PENSTOCK_FIXED_WINDOW:
+        return fixed_window_wait(usage->rate, usage->window, usage->now_ns, cost);
+    case PENSTOCK_SLIDING_COUNTER:
+        return sliding_counter_wait(usage->rate, usage->counter, usage->now_ns, cost);
+    case PENSTOCK_SLIDING_LOG:
+        return sliding_log_wait(usage->rate, &usage->log, usage->now_ns, cost);
+    }
+    __builtin_unreachable();
+}
+
+static inline uint64_t usage_remaining(const struct usage *usage)
+{
+    switch (usage->rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return token_bucket_remaining(usage->rate, usage->bucket, usage->now_ns);
+    case PENSTOCK_FIXED_WINDOW:
+        return fixed_window_remaining(usage->rate, usage->window);
+    case PENSTOCK_SLIDING_COUNTER:
+        return sliding_counter_remaining(usage->rate, usage->counter, usage->now_ns);
+    case PENSTOCK_SLIDING_LOG:
+        return sliding_log_remaining(usage->rate, &usage->log);
+    }
+    __builtin_unreachable();
+}
+
 /* A banned key has nothing remaining, so its `next_ns` is the wait until a cost of 1 fits. */
-struct availability pk_usage_availability(const struct usage *usage, uint64_t cost, bool banned);
+static inline struct availability usage_availability(const struct usage *usage, uint64_t cost,
+                                                     bool banned)
+{
+    uint64_t capacity = usage->rate->capacity;
+    uint64_t remaining = banned ? 0 : usage_remaining(usage);
+    struct availability availability = {.remaining = remaining};
+    if (cost <= capacity && (cost > remaining || !remaining))
+        availability.retry_ns = usage_wait(usage, cost);
+    if (remaining < capacity)
+        availability.next_ns = usage_wait(usage, remaining + 1);
+    availability.reset_ns =
+        remaining + 1 < capacity ? usage_wait(usage, capacity) : availability.next_ns;
+    return availability;
+}
 
 /* The decision for a cost. `banned_ns` is how long the key's ban has left to run, or 0. */
-penstock_decision pk_decision_from(const struct rate *rate, struct availability availability,
-                                   uint64_t cost, uint64_t banned_ns, uint64_t now_ns);
+static inline penstock_decision decision_from(const struct rate *rate,
+                                              struct availability availability, uint64_t cost,
+                                              uint64_t banned_ns, uint64_t now_ns)
+{
+    bool never = cost > rate->capacity;
+    uint64_t retry_ns = max_u64(availability.retry_ns, banned_ns);
+    return (penstock_decision){
+        .verdict = never      ? PENSTOCK_NEVER
+                   : retry_ns ? PENSTOCK_DENY
+                              : PENSTOCK_ALLOW,
+        .flags = banned_ns ? PENSTOCK_FLAG_BANNED : 0,
+        .remaining = banned_ns ? 0 : availability.remaining,
+        .retry_after_ns = never ? PENSTOCK_FOREVER : capped_i64(retry_ns),
+        .next_ns = capped_i64(max_u64(availability.next_ns, banned_ns)),
+        .reset_ns = capped_i64(max_u64(availability.reset_ns, banned_ns)),
+        .time_ns = (int64_t)now_ns,
+    };
+}
 
 #endif

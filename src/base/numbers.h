@@ -62,9 +62,12 @@ static inline int64_t later_by(int64_t time_ns, int64_t wait_ns)
     return capped_i64((uint64_t)time_ns + (uint64_t)wait_ns);
 }
 
+/* Dividing 128 bits is a call into the compiler's library, and seldom needed. */
 static inline uint128 div_up(uint128 dividend, uint64_t divisor)
 {
-    return (dividend + divisor - 1) / divisor;
+    uint128 rounded = dividend + divisor - 1;
+    return __builtin_expect(rounded >> 64 == 0, 1) ? (uint64_t)rounded / divisor
+                                                   : rounded / divisor;
 }
 
 #endif

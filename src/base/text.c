@@ -80,25 +80,21 @@ void buffer_lower_from(struct buffer *buffer, size_t start)
         lower(buffer->bytes + start, buffer->size - start);
 }
 
-static void add_digits(struct buffer *buffer, uint64_t number, size_t least)
-{
-    char digits[20];
-    size_t size = 0;
-    for (; number || size < least; number /= 10)
-        digits[sizeof digits - ++size] = (char)('0' + number % 10);
-    buffer_add(buffer, (struct text){digits + sizeof digits - size, size});
-}
-
 void buffer_add_number(struct buffer *buffer, uint64_t number)
 {
-    add_digits(buffer, number, 1);
+    char *at = buffer_reserve(buffer, decimal_size(number));
+    if (at)
+        buffer->size = (size_t)(write_decimal(at, number) - buffer->bytes);
 }
 
 void buffer_add_seconds(struct buffer *buffer, int64_t ns)
 {
-    add_digits(buffer, (uint64_t)(ns / PENSTOCK_SECOND), 1);
-    buffer_add_byte(buffer, '.');
-    add_digits(buffer, (uint64_t)(ns % PENSTOCK_SECOND), 9);
+    /* The leading 1 keeps the zeros after it, and then gives way to the point. */
+    char decimals[10];
+    write_decimal(decimals, (uint64_t)(PENSTOCK_SECOND + ns % PENSTOCK_SECOND));
+    decimals[0] = '.';
+    buffer_add_number(buffer, (uint64_t)(ns / PENSTOCK_SECOND));
+    buffer_add(buffer, (struct text){decimals, sizeof decimals});
 }
 
 /* The bytes of the printable character that the text starts with, or 0. */

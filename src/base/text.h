@@ -95,6 +95,32 @@ struct text text_cut_word(struct text *rest);
 /* Reads plain digits. False for anything else, or a number past 64 bits. */
 bool text_to_u64(struct text text, uint64_t *number);
 
+enum {
+    DECIMAL_SIZE_MAX = 20
+};
+
+static inline size_t decimal_size(uint64_t number)
+{
+    size_t size = 1;
+    for (uint64_t power = 10; size < DECIMAL_SIZE_MAX && number >= power; power *= 10)
+        size++;
+    return size;
+}
+
+/* These two write where the caller has made room, and return the end. */
+static inline char *write_decimal(char *at, uint64_t number)
+{
+    char *end = at + decimal_size(number);
+    for (char *digit = end; digit > at; number /= 10)
+        *--digit = (char)('0' + number % 10);
+    return end;
+}
+
+static inline char *write_text(char *at, struct text text)
+{
+    return text.size ? (char *)memcpy(at, text.bytes, text.size) + text.size : at;
+}
+
 /* All zeros is an empty buffer. After a failed allocation `failed` is set and nothing more is
  * added, so a caller checks once, at the end. */
 struct buffer {

@@ -8,17 +8,20 @@
 /* inet_ntop calls sprintf, which would take a tenth of a server's time for a request. */
 static size_t ipv4_key(const void *address, char *key)
 {
-    const uint8_t *bytes = address;
-    size_t size = 0;
-    for (int i = 0; i < 4; i++) {
-        if (bytes[i] >= 100)
-            key[size++] = (char)('0' + bytes[i] / 100);
-        if (bytes[i] >= 10)
-            key[size++] = (char)('0' + bytes[i] / 10 % 10);
-        key[size++] = (char)('0' + bytes[i] % 10);
-        key[size++] = i < 3 ? '.' : '\0';
+    uint8_t bytes[4];
+    memcpy(bytes, address, sizeof bytes);
+    char *end = key;
+    for (int i = 0; i < 4; i++) { /* without branches, which real addresses would mispredict */
+        unsigned byte = bytes[i], hundreds = byte / 100, tens = byte / 10;
+        *end = (char)('0' + hundreds);
+        end += hundreds != 0;
+        *end = (char)('0' + tens - hundreds * 10);
+        end += tens != 0;
+        *end++ = (char)('0' + byte - tens * 10);
+        *end++ = '.';
     }
-    return size - 1;
+    *--end = '\0';
+    return (size_t)(end - key);
 }
 
 static size_t ipv6_key(struct in6_addr address, unsigned prefix, char *key)

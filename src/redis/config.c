@@ -301,3 +301,24 @@ penstock_status penstock_redis_check_url(const char *url, penstock_error *error)
     explicit_bzero(&config, sizeof config);
     return status;
 }
+
+static bool have_a_seed_in_common(const struct redis_config *a, const struct redis_config *b)
+{
+    for (size_t i = 0; i < a->seed_count; i++)
+        for (size_t j = 0; j < b->seed_count; j++)
+            if (pk_host_equals(&a->seeds[i], &b->seeds[j]))
+                return true;
+    return false;
+}
+
+bool penstock_redis_urls_match(const char *url, const char *other)
+{
+    struct redis_config a, b;
+    bool match = pk_redis_config_parse(url, false, &a, NULL) == PENSTOCK_OK &&
+                 pk_redis_config_parse(other, false, &b, NULL) == PENSTOCK_OK &&
+                 have_a_seed_in_common(&a, &b) && strcmp(a.service, b.service) == 0 &&
+                 strcmp(a.database, b.database) == 0 && strcmp(a.prefix, b.prefix) == 0;
+    explicit_bzero(&a, sizeof a);
+    explicit_bzero(&b, sizeof b);
+    return match;
+}

@@ -142,9 +142,9 @@ static penstock_status decide_by_policy(struct redis_store *redis,
         penstock_get_limit(input->checks[i].limiter, &limit);
         struct availability allowing = {.remaining = limit.capacity};
         struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
-        input->each[i] = pk_decision_from(&(struct rate){.capacity = limit.capacity},
-                                          policy == ON_ERROR_ALLOW ? allowing : denying,
-                                          input->checks[i].cost, 0, (uint64_t)now_ns);
+        input->each[i] = decision_from(&(struct rate){.capacity = limit.capacity},
+                                       policy == ON_ERROR_ALLOW ? allowing : denying,
+                                       input->checks[i].cost, 0, (uint64_t)now_ns);
     }
     return PENSTOCK_OK;
 }

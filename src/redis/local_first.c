@@ -204,8 +204,8 @@ static penstock_decision decision_for(struct local_entry *entry, uint64_t now_ns
     local_usage_advance(&entry->usage, &entry->rate, now_ns);
     struct usage usage = local_usage_state(&entry->usage, &entry->rate, now_ns);
     uint64_t banned_ns = sub_floored(entry->banned_until_ns, now_ns);
-    return pk_decision_from(&entry->rate, pk_usage_availability(&usage, cost, banned_ns), cost,
-                            banned_ns, now_ns);
+    return decision_from(&entry->rate, usage_availability(&usage, cost, banned_ns), cost, banned_ns,
+                         now_ns);
 }
 
 static void decide(struct local_first *local, struct redis_request *request)

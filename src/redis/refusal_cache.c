@@ -114,7 +114,7 @@ static struct availability availability_from(const struct refusal *refusal,
     struct usage usage = refusal->usage;
     usage.rate = &check->rate;
     if (check->cost > refusal->cost && rate_has_simple_state(usage.rate))
-        retry_ns = max_u64(retry_ns, pk_usage_availability(&usage, check->cost, false).retry_ns);
+        retry_ns = max_u64(retry_ns, usage_availability(&usage, check->cost, false).retry_ns);
     return (struct availability){then->remaining, sub_floored(retry_ns, age_ns),
                                  sub_floored((uint64_t)then->next_ns, age_ns),
                                  sub_floored((uint64_t)then->reset_ns, age_ns)};
@@ -151,7 +151,7 @@ bool pk_refusal_cache_answer(const struct refusal_cache *cache, struct redis_req
             refusal ? availability_from(refusal, check, now_ns)
                     : (struct availability){.remaining = check->rate.capacity};
         check->decision =
-            pk_decision_from(&check->rate, availability, check->cost, 0, now_ns + clock_offset);
+            decision_from(&check->rate, availability, check->cost, 0, now_ns + clock_offset);
         check->decision.flags = PENSTOCK_FLAG_REMEMBERED |
                                 (refusal ? refusal->decision.flags & PENSTOCK_FLAG_BANNED : 0);
     }

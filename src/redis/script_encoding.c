@@ -165,7 +165,7 @@ static struct availability decode_report(struct redis_check *check, const uint64
                                      .next_ns = report[2] * US,
                                      .reset_ns = report[3] * US};
     }
-    return pk_usage_availability(usage, cost, check->banned_ns);
+    return usage_availability(usage, cost, check->banned_ns);
 }
 
 /* Returns false unless it is from 0 to 2^53. */
@@ -201,7 +201,7 @@ bool pk_script_decode_result(const struct script_result *result, struct request_
         check->rate.count ? decode_report(check, report, cost) : (struct availability){0};
 
     penstock_decision *decision = &check->decision;
-    *decision = pk_decision_from(&check->rate, availability, cost, check->banned_ns, time_us * US);
+    *decision = decision_from(&check->rate, availability, cost, check->banned_ns, time_us * US);
     if (flags & SCRIPT_FLAG_BAN_STARTED)
         decision->flags |= PENSTOCK_FLAG_BAN_STARTED;
     if (flags & SCRIPT_FLAG_FOUND)

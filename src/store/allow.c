@@ -5,18 +5,10 @@
 
 #include "store/ban_filter.h"
 #include "store/compact.h"
-#include "store/encoding.h"
+#include "store/fast_take.h"
 #include "store/slots.h"
 
-#define FAST __attribute__((always_inline)) static inline
 #define SLOW __attribute__((noinline)) static
-#define UNLIKELY(condition) __builtin_expect((condition), false)
-
-enum outcome {
-    REFUSED,
-    ALLOWED,
-    UNDECIDED,
-};
 
 enum {
     BATCH_KEYS =
@@ -48,87 +40,24 @@ FAST struct key_location locate(const struct table *table, const struct table_li
     return (struct key_location){key_hash, segment, first, false};
 }
 
-FAST enum outcome take_from_bucket(const struct rate *rate, struct state_words *state,
-                                   uint64_t now_ns)
-{
-    struct token_bucket bucket = {state->until_ns, state->value};
-    if (!token_bucket_fits_one(rate, bucket, now_ns))
-        return REFUSED;
-    bucket = token_bucket_spend_one(rate, bucket, now_ns);
-    *state = (struct state_words){bucket.full_ns, bucket.excess};
-    return ALLOWED;
-}
-
-FAST enum outcome take_from_window(const struct rate *rate, struct state_words *state,
-                                   uint64_t now_ns)
-{
-    struct fixed_window window =
-        fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
-    if (!fixed_window_fits(rate, window, 1))
-        return REFUSED;
-    *state = (struct state_words){window.end_ns, window.used + 1};
-    return ALLOWED;
-}
-
-FAST enum outcome take_from_counter(const struct rate *rate, struct state_words *state,
-                                    uint64_t now_ns)
-{
-    struct sliding_counter counter = counter_in(rate, state->until_ns, state->value);
-    if (counter.current >= COUNTER_FULL - 1 || counter.previous == COUNTER_FULL)
-        return UNDECIDED;
-    counter = sliding_counter_at(rate, counter, now_ns);
-    if (!sliding_counter_fits(rate, counter, now_ns, 1))
-        return REFUSED;
-    *state = (struct state_words){counter.end_ns + rate->period_ns, counter_value(counter) + 1};
-    return ALLOWED;
-}
-
-/* Takes from a state that has no chunk. Its value comes without the limit's index and the flags. */
-FAST enum outcome take_from_words(const struct rate *rate, struct state_words *state,
-                                  uint64_t now_ns)
-{
-    switch ((penstock_algorithm)__builtin_expect(rate->algorithm, DEFAULT_ALGORITHM)) {
-    case PENSTOCK_TOKEN_BUCKET:
-        return take_from_bucket(rate, state, now_ns);
-    case PENSTOCK_FIXED_WINDOW:
-        return take_from_window(rate, state, now_ns);
-    case PENSTOCK_SLIDING_COUNTER:
-        return take_from_counter(rate, state, now_ns);
-    case PENSTOCK_SLIDING_LOG: /* It needs calls, which are left to take_from_log. */
-        break;
-    }
-    return UNDECIDED;
-}
-
-/* A refusal changes nothing but the flag that protects the key from eviction. */
 FAST enum outcome refuse(struct table *table, const struct table_limiter *limiter, uint32_t segment,
                          struct state *stored)
 {
     if (limiter->rate.ban_ns)
         return UNDECIDED;
-    if (!stored->refused) {
-        stored->refused = true; /* One store, which needs no journal. */
-        note_refusal(&table->segments[segment]);
-    }
+    mark_refused(table, segment, stored);
     return REFUSED;
 }
 
 FAST enum outcome take_from_slot(struct table *table, const struct table_limiter *limiter,
                                  uint32_t segment, struct state *stored, uint64_t now_ns)
 {
-    struct state_words state = words_of(stored);
-    uint64_t upper_bits = state.value >> VALUE_BITS;
-    bool is_plain = (upper_bits & ~(uint64_t)REFUSED_FLAG) == limiter->limit_index;
-    upper_bits = state.until_ns > now_ns ? upper_bits : limiter->limit_index;
-    state.value &= USAGE_MAX;
-    enum outcome outcome =
-        UNLIKELY(!is_plain) ? UNDECIDED : take_from_words(&limiter->rate, &state, now_ns);
+    struct state_words state;
+    enum outcome outcome = take_from_state(limiter, stored, now_ns, &state);
     if (outcome != ALLOWED)
         return outcome == REFUSED ? refuse(table, limiter, segment, stored) : UNDECIDED;
-    state.value |= upper_bits << VALUE_BITS;
     struct change change = change_begin(table, segment);
-    change_save(&change, stored, sizeof *stored);
-    memcpy(stored, &state, sizeof state);
+    change_words(&change, stored, state);
     change_commit(&change);
     return ALLOWED;
 }

@@ -25,21 +25,6 @@ static struct slot find_state(const struct table *table, const struct table_chec
     return table_find(table, check->segment, state_tag(check));
 }
 
-static bool may_hold_bans(const struct table *table, const struct table_check *check,
-                          uint64_t now_ns)
-{
-    return table->segments[check->segment].banned_until_ns > now_ns;
-}
-
-static uint64_t ban_left(const struct table *table, const struct table_check *check,
-                         uint64_t now_ns)
-{
-    if (!may_hold_bans(table, check, now_ns))
-        return 0;
-    const struct state *ban = table_find(table, check->segment, ban_tag(check)).state;
-    return ban ? sub_floored(ban->until_ns, now_ns) : 0;
-}
-
 /* A limit with a count of 0 stores nothing: it admits a cost of 0 and no other. */
 static bool has_state(const struct table_check *check)
 {
@@ -108,7 +93,7 @@ static penstock_status evaluate_usage(struct change *change, struct table_check 
 penstock_status pk_check_evaluate(struct change *change, struct table_check *check, uint64_t now_ns)
 {
     penstock_status status = has_state(check) ? evaluate_usage(change, check, now_ns) : PENSTOCK_OK;
-    if (ban_left(change->table, check, now_ns))
+    if (check_ban_left_ns(change->table, check, now_ns))
         check->flags |= PENSTOCK_FLAG_BANNED;
     if (check->cost > check->limiter->rate.capacity)
         check->verdict = PENSTOCK_NEVER;
@@ -240,15 +225,15 @@ void pk_check_reset(const struct change *change, struct table_check *check, uint
 penstock_decision pk_check_report(const struct table *table, const struct table_check *check,
                                   uint64_t now_ns, uint64_t cost)
 {
-    uint64_t banned_ns = ban_left(table, check, now_ns);
+    uint64_t banned_ns = check_ban_left_ns(table, check, now_ns);
     struct availability availability = {0};
     if (has_state(check)) {
         struct usage usage;
         pk_state_read(&usage, check->limiter, find_state(table, check).state, now_ns);
-        availability = pk_usage_availability(&usage, cost, banned_ns);
+        availability = usage_availability(&usage, cost, banned_ns);
     }
     penstock_decision decision =
-        pk_decision_from(&check->limiter->rate, availability, cost, banned_ns, now_ns);
+        decision_from(&check->limiter->rate, availability, cost, banned_ns, now_ns);
     decision.flags |= check->flags & ~(uint32_t)PENSTOCK_FLAG_BANNED;
     return decision;
 }

@@ -23,6 +23,16 @@ struct table_check {
     uint32_t flags;
 };
 
+/* How long the key's ban has left to run, or 0. */
+static inline uint64_t check_ban_left_ns(const struct table *table, const struct table_check *check,
+                                         uint64_t now_ns)
+{
+    if (table->segments[check->segment].banned_until_ns <= now_ns)
+        return 0;
+    const struct state *ban = table_find(table, check->segment, tag_for(check->key_hash, 0)).state;
+    return ban ? sub_floored(ban->until_ns, now_ns) : 0;
+}
+
 /* Finds the verdict of a take. It may reclaim, move and commit, but it changes no key's usage. */
 penstock_status pk_check_evaluate(struct change *change, struct table_check *check,
                                   uint64_t now_ns);

@@ -4,13 +4,18 @@
 #include "core/operation.h"
 #include "store/check.h"
 #include "store/compact.h"
+#include "store/fast_take.h"
 #include "store/records.h"
 
 enum {
     /* A larger group needs the common journal. */
     JOURNAL_CHECKS = (JOURNAL_BYTES - sizeof(struct journal) - sizeof(struct segment_extension)) /
-                     JOURNAL_CHECK_BYTES
+                     JOURNAL_CHECK_BYTES,
+    FAST_CHECKS = 16, /* the most that take_fast handles */
 };
+
+_Static_assert(FAST_CHECKS *(8 + sizeof(struct state)) <= JOURNAL_CHECK_BYTES,
+               "a fast take fits in a segment's own journal");
 
 struct group {
     const struct store_request *request;
@@ -263,15 +268,57 @@ static void report(const struct group *group)
     }
 }
 
+/* Decides the usual take: each cost is 1, and each key has a state in its slot and no ban. Returns
+ * false, having changed nothing, if the group needs the general path. */
+static bool take_fast(struct group *group)
+{
+    const struct store_request *request = group->request;
+    struct state *stored[FAST_CHECKS];
+    struct state_words after[FAST_CHECKS];
+    bool is_refused[FAST_CHECKS], any_is_refused = false;
+    size_t count = request->count;
+    if (request->operation != PENSTOCK_TAKE || request->waiting || !request->each ||
+        count > FAST_CHECKS)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct table_check *check = &group->checks[i];
+        if (check->cost != 1 || check->same_as ||
+            check_ban_left_ns(group->table, check, group->now_ns))
+            return false;
+        stored[i] =
+            table_find(group->table, check->segment, tag_of(check->limiter, check->key_hash)).state;
+        enum outcome outcome =
+            stored[i] ? take_from_state(check->limiter, stored[i], group->now_ns, &after[i])
+                      : UNDECIDED;
+        is_refused[i] = outcome == REFUSED;
+        any_is_refused |= is_refused[i];
+        if (outcome == UNDECIDED || (is_refused[i] && check->limiter->rate.ban_ns))
+            return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct table_check *check = &group->checks[i];
+        if (!any_is_refused)
+            change_words(&group->change, stored[i], after[i]);
+        else if (is_refused[i])
+            mark_refused(group->table, check->segment, stored[i]);
+        pk_state_report(check->limiter, stored[i], group->now_ns, any_is_refused,
+                        &request->each[i]);
+    }
+    return true;
+}
+
 static penstock_status decide_locked(struct group *group)
 {
     penstock_status status = merge_duplicates(group);
-    if (status == PENSTOCK_OK && group->change.journal && group->request->count > JOURNAL_CHECKS)
-        status = change_take_common(&group->change);
     if (status != PENSTOCK_OK)
         return status;
     choose_time(group);
-    status = evaluate(group);
+    if (take_fast(group))
+        return PENSTOCK_OK;
+    if (group->change.journal && group->request->count > JOURNAL_CHECKS)
+        status = change_take_common(&group->change);
+    if (status == PENSTOCK_OK)
+        status = evaluate(group);
     if (status == PENSTOCK_OK)
         status = apply(group);
     if (status == PENSTOCK_OK && group->request->each)
@@ -294,7 +341,7 @@ static penstock_status decide(struct group *group)
 }
 
 /* Hashes a check's key, and starts fetching what deciding it will touch. */
-static struct table_check locate(const penstock_check *check)
+FAST struct table_check locate(const penstock_check *check)
 {
     const struct table *table = table_of(check->limiter);
     struct table_limiter *limiter = (struct table_limiter *)check->limiter;

@@ -55,6 +55,17 @@ void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
     }
 }
 
+/* With everything inlined, the switches on the algorithm become one. */
+__attribute__((flatten)) void pk_state_report(const struct table_limiter *limiter,
+                                              const struct state *state, uint64_t now_ns,
+                                              uint64_t cost, penstock_decision *decision)
+{
+    struct usage usage = {0};
+    pk_state_read(&usage, limiter, state, now_ns);
+    *decision =
+        decision_from(&limiter->rate, usage_availability(&usage, cost, false), cost, 0, now_ns);
+}
+
 bool pk_state_needs_chunk(const struct usage *usage, uint64_t cost)
 {
     switch (usage->rate->algorithm) {

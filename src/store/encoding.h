@@ -7,8 +7,9 @@
  *     sliding counter  the next window's end        current and previous, 23 bits each, or a chunk
  *     sliding log      the newest entry's expiry    see log.h
  *
- * This module and the fast path in allow.c are the only parts of the table that tell algorithms
- * apart. Functions that take a limit record switch on its stored id, and must cope with any number.
+ * This module and the fast path, in fast_take.h and allow.c, are the only parts of the table that
+ * tell algorithms apart. Functions that take a limit record switch on its stored id, and must cope
+ * with any number.
  */
 #ifndef PENSTOCK_STORE_ENCODING_H
 #define PENSTOCK_STORE_ENCODING_H
@@ -41,6 +42,10 @@ static inline uint64_t counter_value(struct sliding_counter counter)
 /* Decodes a state, which may have been written under another count. NULL stands for a new key. */
 void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
                    const struct state *state, uint64_t now_ns);
+
+/* Writes the decision for a cost on a key that has a state and no ban. */
+void pk_state_report(const struct table_limiter *limiter, const struct state *state,
+                     uint64_t now_ns, uint64_t cost, penstock_decision *decision);
 
 /* Whether spending this much could need a new chunk. */
 bool pk_state_needs_chunk(const struct usage *usage, uint64_t cost);

@@ -110,7 +110,15 @@ static penstock_status take_setup_lock(const struct opening *opening)
     return PENSTOCK_OK;
 }
 
-/* All the disk space is allocated now. A page that found the disk full later would raise SIGBUS. */
+/* All the disk space is allocated now: a page that found the disk full would raise SIGBUS. Memory
+ * can be left until it is used. Returns 0 or an errno. */
+static int allocate(const struct opening *opening, uint64_t size)
+{
+    if (opening->file->is_anonymous)
+        return ftruncate(opening->fd, (off_t)size) == 0 ? 0 : errno;
+    return posix_fallocate(opening->fd, 0, (off_t)size);
+}
+
 static penstock_status create(struct opening *opening, uint64_t size)
 {
     struct superblock *superblock = &opening->superblock;
@@ -124,7 +132,7 @@ static penstock_status create(struct opening *opening, uint64_t size)
     memcpy(superblock->magic, unfinished_magic, sizeof magic);
     int cause = getentropy(&superblock->hash_key, sizeof superblock->hash_key) == 0 &&
                         ftruncate(fd, 0) == 0 && write_superblock(opening)
-                    ? posix_fallocate(fd, 0, (off_t)size)
+                    ? allocate(opening, size)
                     : errno;
     memcpy(superblock->magic, magic, sizeof magic);
     if (!cause && (fdatasync(fd) != 0 || !write_superblock(opening)))
@@ -253,7 +261,7 @@ static penstock_status map(struct opening *opening, const struct store_ops *ops)
     struct table *table = &opening->file->table;
     uint64_t size = opening->superblock.size;
     /* A copy of the file may have holes. */
-    if ((uint64_t)opening->status.st_blocks * 512 < size &&
+    if (!opening->file->is_anonymous && (uint64_t)opening->status.st_blocks * 512 < size &&
         fallocate(opening->fd, 0, 0, (off_t)size) != 0 && errno != EOPNOTSUPP)
         return fail_by_errno(opening, "make room for", errno);
     void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, opening->fd, 0);

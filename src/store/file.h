@@ -18,6 +18,7 @@ struct file_table {
     struct table table;
     struct descriptors *descriptors;
     LIST_ENTRY(file_table) link;
+    bool is_anonymous; /* it is memory that forked processes share, and on no disk */
 
     /* The owner that last made a wait time out, and the lock that it held. */
     _Atomic uint32_t stuck_owner;

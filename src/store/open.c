@@ -1,10 +1,12 @@
 #include "store/open.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -122,7 +124,7 @@ penstock_status pk_table_url_parse(const char *text, struct table_url *url, pens
     const char *query = rest + strcspn(rest, "?");
     penstock_status status = PENSTOCK_OK;
     url->size = 0;
-    url->sets_clock = false;
+    url->sets_clock = url->is_anonymous = false;
     url->path[0] = '\0';
     if (pk_url_has_scheme(text, "file"))
         status = read_path(text, rest, (size_t)(query - rest), url, error);
@@ -174,6 +176,26 @@ penstock_store *penstock_store_open(const char *url, penstock_error *error)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     free(table);
     return NULL;
+}
+
+/* The file store does the work, on a file that has no name and lives in memory. */
+penstock_store *penstock_store_open_shared(uint64_t size_bytes, penstock_error *error)
+{
+    if (size_bytes && (size_bytes < TABLE_SIZE_MIN || size_bytes > TABLE_SIZE_MAX)) {
+        pk_fail(error, PENSTOCK_INVALID, "a store's size is from 256KiB to 16GiB");
+        return NULL;
+    }
+    int fd = memfd_create("penstock", MFD_CLOEXEC);
+    if (fd < 0) {
+        pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot create shared memory: %s",
+                pk_errno_text(errno));
+        return NULL;
+    }
+    struct table_url url = {.size = size_bytes - size_bytes % PAGE_BYTES, .is_anonymous = true};
+    snprintf(url.path, sizeof url.path, "/proc/self/fd/%d", fd);
+    penstock_store *store = pk_file_open(&url, &table_ops, error);
+    close(fd);
+    return store;
 }
 
 penstock_limiter *penstock_open(const char *limit, const penstock_options *options,

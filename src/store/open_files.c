@@ -81,6 +81,7 @@ static void close_descriptors(const struct file_table *file)
 static bool open_anew(struct file_table *file, const struct table_url *url,
                       const struct store_ops *ops, penstock_error *error)
 {
+    file->is_anonymous = url->is_anonymous;
     file->descriptors = pk_descriptors_open(url->path, error);
     if (!file->descriptors)
         return false;

@@ -82,7 +82,7 @@ static void check_clock(struct table *table)
         "the store's clock is %lld s %s the system's, so windows end at the wrong times; %s",
         (llabs(error_ns) + PENSTOCK_SECOND / 2) / PENSTOCK_SECOND,
         error_ns > 0 ? "ahead of" : "behind",
-        is_in_file(table)
+        is_in_file(table) && !((struct file_table *)table)->is_anonymous
             ? "stop every process that uses the file, and start one with the store option "
               "clock=system, which keeps bans and counts"
             : "bans and other limits still hold. A restart sets the clock but empties a "

@@ -129,25 +129,58 @@ TEST(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit)
     assert_int_equal(status.st_mode & 0777, 0600);
 }
 
+TEST(a_shared_store_is_one_for_all_children_and_takes_memory_as_it_is_used)
+{
+    penstock_error error;
+    penstock_store *store = penstock_store_open_shared(1 << 30, &error);
+    penstock_limiter *limiter = open_on_real_clock(store, NULL, "100/d");
+    pid_t children[4];
+    int passed = 0;
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        if (!(children[i] = start_child()))
+            _exit((int)passes(limiter, "k", 1000));
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        passed += exit_status(children[i]);
+    assert_int_equal(passed + passes(limiter, "k", 1), 100);
+
+    static unsigned char resident[(1 << 30) / 4096];
+    size_t resident_pages = 0;
+    assert_int_equal(mincore(table_of(limiter)->header, 1 << 30, resident), 0);
+    for (size_t i = 0; i < COUNT_OF(resident); i++)
+        resident_pages += resident[i] & 1;
+    assert_in_range(resident_pages, 1, COUNT_OF(resident) / 8);
+    penstock_close(limiter);
+    penstock_store_close(store);
+
+    assert_null(penstock_store_open_shared(1000, &error));
+    assert_contains(error.message, "256KiB");
+}
+
 enum {
     GROUP = 8, /* too many for a segment's own journal */
     CAPACITY = 150000,
 };
 
-/* Takes of every limiter in a group, or of the first two, amid keys that make the table grow. */
+/* Which limiters each key is taken from. The last pair has no log, and so takes the fast path. */
+static const struct {
+    size_t first, count;
+} groups[] = {{0, 2}, {0, GROUP}, {2, 2}};
+
+/* Takes of those groups, amid keys that make the table grow. */
 static _Noreturn void write_until_killed(penstock_limiter **limiters, penstock_limiter *noise,
                                          _Atomic uint64_t *admitted, uint64_t seed)
 {
     for (uint64_t round = 0;; round++) {
         if (round == 20)
             die_within(3000, seed);
-        uint64_t key = random_below(&seed, 2), other = random_below(&seed, 100000);
+        uint64_t key = random_below(&seed, COUNT_OF(groups)), other = random_below(&seed, 100000);
         penstock_check checks[GROUP];
         penstock_decision decision;
         for (size_t i = 0; i < GROUP; i++)
             checks[i] =
                 (penstock_check){.limiter = limiters[i], .key = &key, .key_size = 8, .cost = 1};
-        if (penstock_decide(PENSTOCK_TAKE, checks, key ? GROUP : 2, PENSTOCK_NOW, &decision, NULL))
+        if (penstock_decide(PENSTOCK_TAKE, checks + groups[key].first, groups[key].count,
+                            PENSTOCK_NOW, &decision, NULL))
             _exit(1);
         admitted[key] += decision.verdict == PENSTOCK_ALLOW;
         if (other % 8 == 0 && penstock_take(noise, &other, 8, 1, &decision))
@@ -164,12 +197,13 @@ static _Noreturn void write_until_killed(penstock_limiter **limiters, penstock_l
 static void check_counts(penstock_limiter **limiters, const _Atomic uint64_t *admitted,
                          uint64_t kills)
 {
-    for (uint64_t key = 0; key < 2; key++) {
+    for (uint64_t key = 0; key < COUNT_OF(groups); key++) {
         penstock_check checks[GROUP];
         penstock_decision each[GROUP];
-        size_t count = key ? GROUP : 2;
+        size_t count = groups[key].count;
         for (size_t i = 0; i < count; i++)
-            checks[i] = (penstock_check){.limiter = limiters[i], .key = &key, .key_size = 8};
+            checks[i] = (penstock_check){
+                .limiter = limiters[groups[key].first + i], .key = &key, .key_size = 8};
         assert_ok(penstock_decide(PENSTOCK_PEEK, checks, count, PENSTOCK_NOW, NULL, each));
         for (size_t i = 1; i < count; i++)
             assert_int_equal(each[i].remaining, each[0].remaining);
@@ -190,7 +224,7 @@ static bool any_lock_is_held(const struct table *table)
 static unsigned kill_writers(uint64_t seed)
 {
     _Atomic uint64_t *admitted =
-        mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, 8 * COUNT_OF(groups), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     penstock_limiter *limiters[GROUP];
     unsigned died_in_lock = 0;
     new_path();
@@ -220,7 +254,7 @@ static unsigned kill_writers(uint64_t seed)
         penstock_close(limiters[i]);
     penstock_close(noise);
     penstock_close(open_in_file("", NULL, "1/s"));
-    munmap((void *)admitted, 16);
+    munmap((void *)admitted, 8 * COUNT_OF(groups));
     return died_in_lock;
 }
 
@@ -853,6 +887,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(eight_processes_that_race_to_create_the_file_admit_exactly_the_limit),
+        cmocka_unit_test(a_shared_store_is_one_for_all_children_and_takes_memory_as_it_is_used),
         cmocka_unit_test(a_thousand_kills_leave_no_lock_no_half_group_and_no_damage),
         cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
         cmocka_unit_test(a_batch_finds_no_copies_from_a_growth_that_was_undone),
