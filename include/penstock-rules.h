@@ -21,7 +21,8 @@
  *           transaction.
  * fork      Rules can be loaded and opened before a fork, while no other thread is in a call, and
  *           used after it. The store "memory:" is then copied, so that each process counts alone;
- *           use "file:" to share the counts. Counters and caps on held requests are per process.
+ *           to share the counts, use "file:" or penstock_store_open_shared. The counters and the
+ *           caps on held requests are per process.
  * Effects   The engine never prints, exits or handles a signal, and ignores the locale. It starts
  *           threads only to talk to Redis.
  */
@@ -70,8 +71,17 @@ typedef struct penstock_rules_options {
     /* Goes in front of each rule's name in the store, so that rules of one name can count apart. */
     const char *name_prefix;
 
+    /* For penstock_rules_from_limits: each limit counts under its own text in the store, and not
+     * under "default". So rules that have a limit in common share its counts, and no others. */
+    bool names_by_limit;
+
     penstock_log *log;
     void *log_context;
+
+    /* It is called once with the NAME of each var:NAME, during every load or reload. If it returns
+     * false, the file is refused as using a variable that the host does not have. */
+    bool (*declare_variable)(void *context, penstock_text name);
+    void *variable_context;
 
     /* As in penstock_options. */
     int64_t (*clock)(void *context);
@@ -90,6 +100,11 @@ penstock_rules *penstock_rules_load(const char *path, const penstock_rules_optio
  * client address. */
 penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t count,
                                            const penstock_rules_options *options,
+                                           penstock_error *error);
+
+/* For a host that uses several files. Fails if the two name one store and have a rule's name in
+ * common, since those rules would share their counts. Any "memory:" is taken for the same store. */
+penstock_status penstock_rules_check_apart(penstock_rules *rules, penstock_rules *other,
                                            penstock_error *error);
 
 /* Opens the rules' store, or uses `store` if that is not NULL; you keep your handle to it. Call it
@@ -116,9 +131,6 @@ const char *penstock_rules_store_url(const penstock_rules *rules);
 penstock_store *penstock_rules_store(const penstock_rules *rules);
 
 typedef void penstock_text_sink(void *context, penstock_text text);
-
-/* Passes each rule's name to `sink`, in the order of the file. */
-void penstock_rules_names(penstock_rules *rules, penstock_text_sink *sink, void *context);
 
 /* Passes this process's counters and the store's to `sink`, as one text in Prometheus's format. */
 penstock_status penstock_rules_metrics(penstock_rules *rules, penstock_text_sink *sink,
@@ -164,7 +176,8 @@ typedef struct penstock_request {
     size_t header_count;
     penstock_lookup *find_header;
 
-    /* Supplies the value of a rule's var:NAME. It is asked only when such a rule is tried. */
+    /* Supplies the value of a rule's var:NAME. It is asked only when such a rule is tried, and
+     * only for the first value. An empty value counts as none. */
     penstock_lookup *find_variable;
 
     void *context; /* for those two */

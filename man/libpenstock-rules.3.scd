@@ -33,6 +33,9 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_load*, *penstock_rules_from_limits*
 	Read and check rules. They touch no store.
 
+*penstock_rules_check_apart*
+	Make sure that two files on one store have no rule's name in common.
+
 *penstock_rules_open*, *penstock_rules_reload*, *penstock_rules_close*
 	Open the store, read the file again while requests go on, and free it all.
 
@@ -61,9 +64,9 @@ status to respond with: 429, 403 or 503.
 Any number of threads may use one set of rules. One thread at a time uses a
 transaction.
 
-Rules can be loaded before *fork*(2) and used after it. The processes share their
-counts if the store is a file or Redis. With Redis, call *penstock_rules_open* in
-each child, because a child must not use its parent's Redis store.
+Rules can be loaded and opened before *fork*(2), and used after it. The processes
+share their counts if the store is a file, Redis, or one from
+*penstock_store_open_shared*.
 
 The library never prints, exits or handles a signal, and ignores the locale.
 

@@ -84,12 +84,13 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *match*, *unless*
 	The requests that the rule applies to, and those that it leaves out. A match
-	can have method, host, path, ip and header (a map of names). Each takes a value
-	or a list, and a request must fit all of them. A star stands for any text.
+	can have method, host, path, ip, header and var (both maps of names). Each
+	takes a value or a list, and a request must fit all of them. A star stands for any text.
 
 *key*
 	What the rule counts by: ip (the default), header:NAME, cookie:NAME,
-	query:NAME, host, path, global or caller. It can also be a list of those.
+	query:NAME, var:NAME, host, path, global or caller. It can also be a list of
+	those. In the nginx module, var:NAME is nginx's $NAME.
 
 *ignore_case*
 	Read A to Z in the key as a to z.

@@ -27,8 +27,7 @@ static void evaluate(struct evaluation *evaluation, const struct ruleset *rulese
     evaluation_begin(evaluation, operation, false);
     const struct limit_set *limit_set = key_from_parts(
         ruleset, rule, (struct texts){parts, rule->key_parts}, &evaluation->keys, NULL);
-    evaluation_add(evaluation,
-                   (struct matched_rule){.rule = rule, .limit_set = limit_set, .cost = rule->cost});
+    evaluation_add(evaluation, rule, limit_set, 0);
     evaluation_step(evaluation);
 }
 

@@ -14,7 +14,7 @@ static bool records_header(const struct entry *entry, struct text name)
 static bool note_missing(struct missing_field *field, const char *description, struct text name)
 {
     field->description = description;
-    field->header_name = name;
+    field->name = name;
     return true;
 }
 
@@ -38,6 +38,8 @@ static bool match_lacks(const struct match *match, const struct entry *entry,
     for (size_t i = 0; i < match->header_count; i++)
         if (lacks_header(entry, match->headers[i].name, field))
             return true;
+    if (match->variable_count)
+        return note_missing(field, "the variable ", match->variables[0].name);
     return (match->hosts.count && lacks_field(entry, HAS_HOST, field)) ||
            (match->paths.count && lacks_field(entry, HAS_PATH, field)) ||
            (match->methods.count && lacks_field(entry, HAS_METHOD, field));
@@ -60,6 +62,8 @@ static bool key_part_lacks(const struct key_part *part, const struct entry *entr
         return lacks_header(entry, part->name, field);
     case KEY_COOKIE:
         return lacks_header(entry, TEXT("Cookie"), field);
+    case KEY_VARIABLE:
+        return note_missing(field, "the variable ", part->name);
     case KEY_HOST:
         return lacks_field(entry, HAS_HOST, field);
     case KEY_QUERY:

@@ -12,8 +12,8 @@
 /* A field that one part of the rules needs, and that some lines do not record. */
 struct missing_field {
     uint64_t requests;       /* on such lines */
-    const char *description; /* "the path", or "the header " to go before `header_name` */
-    struct text header_name;
+    const char *description; /* "the path", or "the header " to go before `name` */
+    struct text name;
     bool is_missing_now; /* from the latest line */
 };
 

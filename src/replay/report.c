@@ -189,10 +189,8 @@ static const penstock_limit *limit_for_histogram(const struct ruleset *ruleset)
 {
     for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
-        const struct match *match = &rule->match;
         if (rule_is_by_address(rule) && rule->limit_sets[0].count && rule->cost == 1 &&
-            !(match->paths.count + match->methods.count + match->hosts.count +
-              match->networks.count + match->header_count))
+            match_is_empty(&rule->match))
             return &rule->limit_sets[0].limits[0].limit;
     }
     return NULL;

@@ -113,21 +113,19 @@ static void step_due_requests(struct simulation *simulation, int64_t until_ns)
 
 /* A key goes to the store as its number and a byte for the table that the number is from. That
  * tells keys apart as well as their text would. */
-static void add_match(struct simulation *simulation, struct evaluation *evaluation,
+static void add_match(const struct simulation *simulation, struct evaluation *evaluation,
                       struct logged_match match, uint32_t client, uint64_t cost)
 {
     const struct rule *rule = &simulation->ruleset->rules[match.rule];
-    struct matched_rule *matched = &simulation->matched;
-    matched->rule = rule;
-    matched->limit_set = &rule->limit_sets[match.limit_set];
-    matched->key_start = evaluation->keys.size;
-    matched->cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX);
-
+    size_t key_start = evaluation->keys.size;
     bool is_client = match.key == KEY_IS_CLIENT;
     char key[sizeof(uint32_t) + 1] = {[sizeof(uint32_t)] = (char)!is_client};
     memcpy(key, is_client ? &client : &match.key, sizeof(uint32_t));
     buffer_add(&evaluation->keys, (struct text){key, sizeof key});
-    evaluation_add(evaluation, *matched);
+    struct matched_rule *matched =
+        evaluation_add(evaluation, rule, &rule->limit_sets[match.limit_set], key_start);
+    if (matched)
+        matched->cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX);
 }
 
 static void begin_evaluation(struct simulation *simulation, const struct logged_request *request,

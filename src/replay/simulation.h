@@ -27,7 +27,6 @@ struct simulation {
     struct hold_queue queue;
     struct hold_counts holds;
     struct pending_request *reusable; /* saves an allocation for each request that is not held */
-    struct matched_rule matched;      /* reused, because zeroing one for each request is slow */
     penstock_status status;
 };
 

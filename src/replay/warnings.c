@@ -48,8 +48,7 @@ static void warn_of_missing_field(json_t *warnings, const struct traffic *traffi
             warnings,
             json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.", what,
                          name, format_percent(field->requests, traffic->requests.count).text,
-                         field->description, (int)field->header_name.size,
-                         field->header_name.bytes));
+                         field->description, (int)field->name.size, field->name.bytes));
 }
 
 static bool has_one_main_client(const struct traffic *traffic)

@@ -78,7 +78,7 @@ struct address_text address_key(const struct address *address, unsigned ipv6_pre
     struct sockaddr_in6 socket = {.sin6_family = AF_INET6};
     struct address_text key;
     memcpy(&socket.sin6_addr, address->bytes, sizeof address->bytes);
-    penstock_address_key((struct sockaddr *)&socket, ipv6_prefix, key.text);
+    key.size = penstock_address_key((struct sockaddr *)&socket, ipv6_prefix, key.text);
     return key;
 }
 

@@ -19,6 +19,7 @@ struct network {
 
 struct address_text {
     char text[PENSTOCK_ADDRESS_KEY_SIZE];
+    size_t size;
 };
 
 /* Reads an address as proxies and logs write it: perhaps with brackets, a port or a zone. */

@@ -47,26 +47,10 @@ void policy_item_write(struct buffer *out, const struct rule_limit *limit)
     buffer_add_number(out, whole_seconds(limit->limit.period_ns));
 }
 
-/* Goes through the enforced limits of an evaluation. */
-struct cursor {
-    const struct evaluation *evaluation;
-    size_t rule_index, limit_index;
-    const struct rule_limit *limit;
-    const penstock_decision *result;
-};
-
-static bool next_limit(struct cursor *at)
+/* The limit that an evaluation's result is of. Those of the enforced rules come first. */
+static const struct rule_limit *limit_at(const struct evaluation *evaluation, size_t index)
 {
-    for (; at->rule_index < at->evaluation->matched_rules.count;
-         at->rule_index++, at->limit_index = 0) {
-        const struct matched_rule *matched = &at->evaluation->matched_rules.items[at->rule_index];
-        if (!matched->rule->shadow && at->limit_index < matched->limit_set->count) {
-            at->limit = &matched->limit_set->limits[at->limit_index];
-            at->result = &matched_results(at->evaluation, matched)[at->limit_index++];
-            return true;
-        }
-    }
-    return false;
+    return evaluation->limits.items[index];
 }
 
 /* Adds a header whose value is what was added to `values` from `start` on. That buffer may yet
@@ -105,25 +89,46 @@ static void point_at_values(struct answer *answer)
     answer->public.header_count = kept;
 }
 
-/* The drafts of draft-ietf-httpapi-ratelimit-headers differ in the names of two parameters. */
-static void add_ratelimit_fields(struct answer *answer, const struct evaluation *evaluation,
-                                 struct text remaining, struct text seconds)
+/* With one limit, its prepared item is the whole value. */
+static void add_policy_field(struct answer *answer, const struct evaluation *evaluation)
 {
+    const struct text name = TEXT("RateLimit-Policy");
+    if (evaluation->enforced_limits == 1) {
+        add_fixed_header(answer,
+                         (penstock_header){text_to_public(name),
+                                           text_to_public(limit_at(evaluation, 0)->policy_item)});
+        return;
+    }
+    size_t start = answer->values.size;
+    for (size_t i = 0; i < evaluation->enforced_limits; i++) {
+        if (i)
+            buffer_add(&answer->values, TEXT(", "));
+        buffer_add(&answer->values, limit_at(evaluation, i)->policy_item);
+    }
+    add_header(answer, name, start);
+}
+
+/* The drafts of draft-ietf-httpapi-ratelimit-headers differ in the letters of two parameters. */
+static void add_ratelimit_fields(struct answer *answer, const struct evaluation *evaluation,
+                                 char remaining, char seconds)
+{
+    add_policy_field(answer, evaluation);
     struct buffer *values = &answer->values;
     size_t start = values->size;
-    for (struct cursor at = {.evaluation = evaluation}; next_limit(&at);) {
-        buffer_add(values, values->size > start ? TEXT(", ") : TEXT(""));
-        buffer_add(values, at.limit->policy_item);
-    }
-    add_header(answer, TEXT("RateLimit-Policy"), start);
-    start = values->size;
-    for (struct cursor at = {.evaluation = evaluation}; next_limit(&at);) {
-        buffer_add(values, values->size > start ? TEXT(", \"") : TEXT("\""));
-        buffer_add(values, at.limit->policy);
-        buffer_add(values, remaining);
-        buffer_add_number(values, at.result->remaining);
-        buffer_add(values, seconds);
-        buffer_add_number(values, whole_seconds(at.result->next_ns));
+    for (size_t i = 0; i < evaluation->enforced_limits; i++) {
+        const penstock_decision *result = &evaluation->results.items[i];
+        struct text policy = limit_at(evaluation, i)->policy;
+        char *at = buffer_reserve(values, sizeof ", \"\";r=;t=" + policy.size +
+                                              (size_t)2 * DECIMAL_SIZE_MAX);
+        if (!at)
+            break;
+        at = write_text(at, i ? TEXT(", \"") : TEXT("\""));
+        at = write_text(at, policy);
+        at = write_text(at, (struct text){(char[]){'"', ';', remaining, '='}, 4});
+        at = write_decimal(at, result->remaining);
+        at = write_text(at, (struct text){(char[]){';', seconds, '='}, 3});
+        at = write_decimal(at, whole_seconds(result->next_ns));
+        values->size = (size_t)(at - values->bytes);
     }
     add_header(answer, TEXT("RateLimit"), start);
 }
@@ -133,10 +138,10 @@ static void add_fields_of_draft(struct answer *answer, const struct evaluation *
 {
     switch (draft) {
     case RATELIMIT_DRAFT_10:
-        add_ratelimit_fields(answer, evaluation, TEXT("\";r="), TEXT(";t="));
+        add_ratelimit_fields(answer, evaluation, 'r', 't');
         break;
     case RATELIMIT_DRAFT_12:
-        add_ratelimit_fields(answer, evaluation, TEXT("\";a="), TEXT(";w="));
+        add_ratelimit_fields(answer, evaluation, 'a', 'w');
         break;
     case RATELIMIT_NONE:
         break;
@@ -146,16 +151,15 @@ static void add_fields_of_draft(struct answer *answer, const struct evaluation *
 /* These have room for one limit: the one with the least left. */
 static void add_x_ratelimit_fields(struct answer *answer, const struct evaluation *evaluation)
 {
-    struct cursor least = {0};
-    for (struct cursor at = {.evaluation = evaluation}; next_limit(&at);)
-        if (!least.result || at.result->remaining < least.result->remaining)
-            least = at;
-    if (!least.result)
-        return;
-    add_number_header(answer, TEXT("X-RateLimit-Limit"), least.limit->limit.count);
-    add_number_header(answer, TEXT("X-RateLimit-Remaining"), least.result->remaining);
+    const penstock_decision *results = evaluation->results.items;
+    size_t least = 0;
+    for (size_t i = 1; i < evaluation->enforced_limits; i++)
+        if (results[i].remaining < results[least].remaining)
+            least = i;
+    add_number_header(answer, TEXT("X-RateLimit-Limit"), limit_at(evaluation, least)->limit.count);
+    add_number_header(answer, TEXT("X-RateLimit-Remaining"), results[least].remaining);
     add_number_header(answer, TEXT("X-RateLimit-Reset"),
-                      whole_seconds(later_by(least.result->time_ns, least.result->reset_ns)));
+                      whole_seconds(later_by(results[least].time_ns, results[least].reset_ns)));
 }
 
 uint64_t answer_retry_after_s(const struct evaluation *evaluation)
@@ -163,9 +167,9 @@ uint64_t answer_retry_after_s(const struct evaluation *evaluation)
     if (evaluation->decision.verdict != PENSTOCK_DENY)
         return 0;
     int64_t wait_ns = max_i64(evaluation->decision.retry_after_ns, 1);
-    for (struct cursor at = {.evaluation = evaluation}; next_limit(&at);)
-        if (at.result->verdict == PENSTOCK_DENY)
-            wait_ns = max_i64(wait_ns, at.result->next_ns);
+    for (size_t i = 0; i < evaluation->enforced_limits; i++)
+        if (evaluation->results.items[i].verdict == PENSTOCK_DENY)
+            wait_ns = max_i64(wait_ns, evaluation->results.items[i].next_ns);
     return whole_seconds(wait_ns);
 }
 
@@ -178,7 +182,7 @@ static void add_limit_headers(struct answer *answer, const struct ruleset *rules
         answer->public.flags |= PENSTOCK_ANSWER_DEGRADED;
         add_fixed_header(answer, (penstock_header){LITERAL("Penstock-Degraded"), LITERAL("?1")});
     }
-    if (ruleset->x_ratelimit_headers)
+    if (ruleset->x_ratelimit_headers && evaluation->enforced_limits)
         add_x_ratelimit_fields(answer, evaluation);
     answer->public.retry_after_s = answer_retry_after_s(evaluation);
     if (answer->public.retry_after_s)
@@ -210,11 +214,11 @@ static void refuse_past_limit(struct answer *answer, const struct evaluation *ev
                TEXT("{\"type\":\"https://iana.org/assignments/http-problem-types#quota-exceeded\","
                     "\"title\":\"Too Many Requests\",\"status\":429,\"violated-policies\":"));
     struct text before = TEXT("[\"");
-    for (struct cursor at = {.evaluation = evaluation}; next_limit(&at);) {
-        if (at.result->verdict == PENSTOCK_ALLOW)
+    for (size_t i = 0; i < evaluation->enforced_limits; i++) {
+        if (evaluation->results.items[i].verdict == PENSTOCK_ALLOW)
             continue;
         buffer_add(body, before);
-        buffer_add(body, at.limit->policy);
+        buffer_add(body, limit_at(evaluation, i)->policy);
         before = TEXT("\",\"");
     }
     buffer_add(body, TEXT("\"]}\n"));
@@ -267,7 +271,9 @@ void answer_write(struct answer *answer, const struct ruleset *ruleset,
     }
     add_limit_headers(answer, ruleset, evaluation);
     point_at_values(answer);
-    name_rule(&answer->public, evaluation);
+    if (evaluation->decision.verdict != PENSTOCK_ALLOW || evaluation->was_held ||
+        evaluation->has_shadows)
+        name_rule(&answer->public, evaluation);
 }
 
 void answer_free(struct answer *answer)

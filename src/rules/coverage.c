@@ -65,7 +65,7 @@ void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset)
     for (uint32_t i = 0; i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
         if (!rule_is_by_address(rule) || rule->shadow || !rule->limit_sets[0].count ||
-            rule->match.networks.count || rule->match.header_count)
+            match_looks_beyond_url(&rule->match))
             continue;
         rule_mask_add(coverage->by_address.words, i);
         for (size_t field = 0; field < COVERAGE_FIELDS; field++)

@@ -45,6 +45,11 @@ static void add_match(struct buffer *out, const struct match *match)
         buffer_printf(out, " %s %s", i ? "and" : "with", match->headers[i].name.bytes);
         add_choices(out, ": ", &match->headers[i].values);
     }
+    for (size_t i = 0; i < match->variable_count; i++) {
+        buffer_printf(out, " %s the variable %s", i || match->header_count ? "and" : "with",
+                      match->variables[i].name.bytes);
+        add_choices(out, ": ", &match->variables[i].values);
+    }
 }
 
 static void add_unless(struct buffer *out, const char *before, const struct matches *unless)
@@ -72,6 +77,7 @@ static void add_key(struct buffer *out, const struct rule *rule)
                                                [KEY_HEADER] = "value of the header ",
                                                [KEY_COOKIE] = "value of the cookie ",
                                                [KEY_QUERY] = "value of the query parameter ",
+                                               [KEY_VARIABLE] = "value of the variable ",
                                                [KEY_HOST] = "host",
                                                [KEY_PATH] = "path",
                                                [KEY_CALLER] = "key that the caller gives"};
@@ -109,7 +115,7 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     }
     if (rule->cost != 1)
         buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    if (!by_caller && rule_has_client_chosen_part(rule))
+    if (!by_caller && rule_has_optional_part(rule))
         buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
     if (rule->wait_ns)
         add_duration(out, "  A request is held for up to ", rule->wait_ns,

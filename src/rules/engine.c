@@ -34,7 +34,10 @@ static const char *keep_string(penstock_rules *rules, const char *string)
 static penstock_rules *allocate(const struct ruleset_source *source,
                                 const penstock_rules_options *options)
 {
-    size_t shards = min_u64((uint64_t)max_i64(sysconf(_SC_NPROCESSORS_CONF), 1), SHARDS_MAX);
+    size_t shards = 1;
+    for (long processors = sysconf(_SC_NPROCESSORS_CONF);
+         (long)shards < min_i64(processors, SHARDS_MAX);)
+        shards *= 2;
     penstock_rules *rules = cache_lines_new(sizeof *rules + shards * sizeof *rules->shards);
     if (!rules)
         return NULL;
@@ -46,6 +49,9 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     hold_counts_init(&rules->holds);
 
     rules->source = *source;
+    rules->source.names_by_limit = options->names_by_limit;
+    rules->source.declare_variable = options->declare_variable;
+    rules->source.variable_context = options->variable_context;
     rules->source.path = keep_string(rules, source->path);
     rules->source.limits =
         keep(rules, source->limits, source->limit_count * sizeof *source->limits);
@@ -104,7 +110,8 @@ penstock_rules *penstock_rules_load(const char *path, const penstock_rules_optio
                                     penstock_error *error)
 {
     if (path)
-        return rules_new(&(struct ruleset_source){.path = path}, options, error);
+        return rules_new(&(struct ruleset_source){.path = path, .is_in_host = true}, options,
+                         error);
     pk_fail(error, PENSTOCK_INVALID, "the path of the rules file is NULL");
     return NULL;
 }
@@ -247,15 +254,36 @@ penstock_store *penstock_rules_store(const penstock_rules *rules)
     return rules ? rules->limiter_options.store : NULL;
 }
 
-void penstock_rules_names(penstock_rules *rules, penstock_text_sink *sink, void *context)
+static penstock_status check_names_apart(const struct ruleset *ruleset, const struct ruleset *other,
+                                         penstock_error *error)
 {
-    if (!rules || !sink)
-        return;
-    struct version_reference reference = rules_acquire(rules, NULL);
-    const struct ruleset *ruleset = reference.version->ruleset;
-    for (size_t i = 0; i < ruleset->rule_count; i++)
-        sink(context, text_to_public(text_of(ruleset->rules[i].name)));
-    rules_release(rules, reference, NULL);
+    for (size_t i = 0; ruleset->path && other->path && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        const struct rule *namesake = ruleset_find(other, text_of(rule->name));
+        if (namesake)
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "%s:%u: rule %s would share its counts with the one at %s:%u, which has "
+                           "the same name and store; rename one",
+                           ruleset->path, rule->line, rule->name, other->path, namesake->line);
+    }
+    return PENSTOCK_OK;
+}
+
+/* Names are compared first, since comparing two stores may look at the disk. */
+penstock_status penstock_rules_check_apart(penstock_rules *rules, penstock_rules *other,
+                                           penstock_error *error)
+{
+    if (!rules || !other)
+        return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");
+    penstock_error cause;
+    struct version_reference ours = rules_acquire(rules, NULL), theirs = rules_acquire(other, NULL);
+    bool are_apart =
+        check_names_apart(ours.version->ruleset, theirs.version->ruleset, &cause) == PENSTOCK_OK ||
+        !text_equal(text_of(rules->limiter_options.name), text_of(other->limiter_options.name)) ||
+        !store_urls_match(rules->store_url, other->store_url);
+    rules_release(other, theirs, NULL);
+    rules_release(rules, ours, NULL);
+    return status_of(are_apart, &cause, error);
 }
 
 void penstock_rules_close(penstock_rules *rules)

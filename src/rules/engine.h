@@ -50,7 +50,7 @@ struct penstock_rules {
     struct rules_log log;
     struct health_log health_log;
     struct hold_counts holds;
-    size_t shard_count;
+    size_t shard_count; /* a power of two */
     struct shard shards[];
 };
 
@@ -68,8 +68,9 @@ struct version_reference {
  * transactions, or NULL. */
 struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle);
 
-/* Drops a reference. If `idle` is not NULL, the shard keeps that transaction or it is freed. */
-void rules_release(penstock_rules *rules, struct version_reference reference,
+/* Drops a reference. If `idle` is not NULL, the shard may keep that transaction for reuse. Returns
+ * whether it has. */
+bool rules_release(penstock_rules *rules, struct version_reference reference,
                    penstock_transaction *idle);
 
 /* A version that is not in force yet. It takes the ruleset over, also if it fails. */

@@ -1,4 +1,4 @@
-/* Deciding an evaluation's matched rules. Each phase returns false if it has to wait. */
+/* Deciding an evaluation's matched rules. A phase returns false if it has to wait. */
 #include "rules/evaluation.h"
 
 #include "base/numbers.h"
@@ -41,15 +41,17 @@ static void combine_enforced_rules(struct evaluation *evaluation)
 {
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        const penstock_decision *results = matched_results(evaluation, matched);
+        size_t count = matched->limit_set->count;
         if (is_enforced(matched))
-            matched->decision =
-                penstock_combine(matched_results(evaluation, matched), matched->limit_set->count);
+            matched->decision = count == 1 ? *results : penstock_combine(results, count);
     }
 }
 
 static void end_waiter(struct evaluation *evaluation)
 {
-    penstock_waiter_free(evaluation->waiter);
+    if (evaluation->waiter)
+        penstock_waiter_free(evaluation->waiter);
     evaluation->waiter = NULL;
     evaluation->held_by = NULL;
 }
@@ -96,7 +98,7 @@ static void start_hold(struct evaluation *evaluation, int64_t longest_wait_ns)
 }
 
 /* The enforced matched rules' results come first and together, as the store writes them. */
-static bool start(struct evaluation *evaluation)
+static void start(struct evaluation *evaluation)
 {
     size_t enforced = 0, shadowed = evaluation->enforced_limits;
     int64_t longest_wait_ns = 0;
@@ -110,7 +112,7 @@ static bool start(struct evaluation *evaluation)
             longest_wait_ns = max_i64(longest_wait_ns, matched->rule->wait_ns);
     }
     if (!array_reserve(&evaluation->results, shadowed) || evaluation->matched_rules.failed ||
-        evaluation->keys.failed)
+        evaluation->limits.failed || evaluation->keys.failed)
         evaluation->status = PENSTOCK_NO_MEMORY;
     evaluation->decision = unlimited;
     evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
@@ -118,7 +120,6 @@ static bool start(struct evaluation *evaluation)
         evaluation->phase = PHASE_DONE;
     else if (evaluation->may_hold && longest_wait_ns)
         start_hold(evaluation, longest_wait_ns);
-    return true;
 }
 
 /* Of the matched rules that refuse, the one whose rule waits least; a rule without `wait` waits 0.
@@ -262,15 +263,19 @@ static bool shadow(struct evaluation *evaluation)
     return true;
 }
 
+/* The phases only ever follow in this order. The shadow phase may take several turns. */
 bool evaluation_step(struct evaluation *evaluation)
 {
-    static bool (*const phases[])(struct evaluation *) = {[PHASE_START] = start,
-                                                          [PHASE_HOLD] = hold,
-                                                          [PHASE_ENFORCE] = enforce,
-                                                          [PHASE_SHADOW] = shadow};
-    while (evaluation->phase != PHASE_DONE)
-        if (!phases[evaluation->phase](evaluation))
+    if (evaluation->phase == PHASE_START)
+        start(evaluation);
+    if (evaluation->phase == PHASE_HOLD && !hold(evaluation))
+        return false;
+    if (evaluation->phase == PHASE_ENFORCE && !enforce(evaluation))
+        return false;
+    while (evaluation->phase == PHASE_SHADOW && evaluation->has_shadows)
+        if (!shadow(evaluation))
             return false;
+    evaluation->phase = PHASE_DONE;
     return true;
 }
 
@@ -284,6 +289,7 @@ void evaluation_free(struct evaluation *evaluation)
     end_waiter(evaluation);
     array_free(&evaluation->matched_rules);
     buffer_free(&evaluation->keys);
+    array_free(&evaluation->limits);
     array_free(&evaluation->results);
     buffer_free(&evaluation->scratch);
 }

@@ -55,6 +55,7 @@ struct evaluation {
     penstock_status status;     /* of the store, for the enforced rules */
     penstock_decision decision; /* of the enforced rules together */
     size_t enforced_limits;
+    bool has_shadows;
     struct matched_rule *held_by; /* while it is held */
     bool was_held;
     int64_t arrival_ns, due_ns;
@@ -65,7 +66,8 @@ struct evaluation {
     bool shadow_peeked;
     penstock_waiter *waiter;
     ARRAY_OF(struct matched_rule) matched_rules;
-    ARRAY_OF(penstock_decision) results;
+    ARRAY_OF(const struct rule_limit *) limits; /* those of the enforced rules, in order */
+    ARRAY_OF(penstock_decision) results;        /* of those limits, and then of the shadow rules' */
     struct buffer keys, scratch;
 };
 
@@ -75,8 +77,10 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
 void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                             const struct request *request);
 
-/* Adds a rule whose key is what was added to `keys` since its key_start. */
-void evaluation_add(struct evaluation *evaluation, struct matched_rule matched);
+/* Adds a rule whose key is what `keys` holds from `key_start` on. It has the rule's cost, which the
+ * caller may change. NULL without memory, and the evaluation then fails. */
+struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
+                                    const struct limit_set *limit_set, size_t key_start);
 
 /* Returns whether it is done. If not, step it again when woken, or at due_ns. */
 bool evaluation_step(struct evaluation *evaluation);

@@ -10,10 +10,11 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->status = PENSTOCK_OK;
     evaluation->enforced_limits = evaluation->next_shadow = 0;
-    evaluation->was_held = evaluation->shadow_peeked = false;
+    evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
     evaluation->phase = PHASE_START;
     array_clear(&evaluation->matched_rules);
     buffer_clear(&evaluation->keys);
+    array_clear(&evaluation->limits);
     array_clear(&evaluation->results);
 }
 
@@ -25,29 +26,38 @@ static void forbid(struct evaluation *evaluation, const struct rule *rule, enum 
     evaluation->forbidding_rule = rule;
 }
 
-void evaluation_add(struct evaluation *evaluation, struct matched_rule matched)
+struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
+                                    const struct limit_set *limit_set, size_t key_start)
 {
-    matched.key_size = evaluation->keys.size - matched.key_start;
-    if (!matched.rule->shadow)
-        evaluation->enforced_limits += matched.limit_set->count;
+    evaluation->has_shadows |= rule->shadow;
+    for (size_t i = 0; !rule->shadow && i < limit_set->count; i++, evaluation->enforced_limits++)
+        array_add(&evaluation->limits, &limit_set->limits[i]);
     if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
-        forbid(evaluation, matched.rule, FORBIDDEN_TOO_MANY_LIMITS);
-    array_add(&evaluation->matched_rules, matched);
+        forbid(evaluation, rule, FORBIDDEN_TOO_MANY_LIMITS);
+    if (!array_reserve(&evaluation->matched_rules, 1))
+        return NULL;
+    struct matched_rule *matched =
+        &evaluation->matched_rules.items[evaluation->matched_rules.count++];
+    *matched = (struct matched_rule){.rule = rule,
+                                     .limit_set = limit_set,
+                                     .key_start = key_start,
+                                     .key_size = evaluation->keys.size - key_start,
+                                     .cost = rule->cost};
+    return matched;
 }
 
-static void add_rule(struct evaluation *evaluation, const struct ruleset *ruleset,
-                     const struct rule *rule, const struct prepared_request *prepared)
+static void add_rule(struct evaluation *evaluation, const struct rule *rule,
+                     struct prepared_request *prepared)
 {
-    struct matched_rule matched = {
-        .rule = rule, .key_start = evaluation->keys.size, .cost = rule->cost};
-    enum key_result result =
-        key_from_request(ruleset, rule, prepared, &evaluation->keys, &matched.limit_set);
+    size_t key_start = evaluation->keys.size;
+    const struct limit_set *limit_set;
+    enum key_result result = key_from_request(rule, prepared, &evaluation->keys, &limit_set);
     if (result == KEY_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
-        key_from_client(ruleset, prepared->request, &evaluation->keys);
+        key_from_client(prepared, &evaluation->keys);
         result = KEY_FOUND;
     }
     if (result == KEY_FOUND)
-        evaluation_add(evaluation, matched);
+        evaluation_add(evaluation, rule, limit_set, key_start);
     else if (result == KEY_AMBIGUOUS)
         forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
     else if (rule->if_missing == MISSING_DENY)
@@ -65,7 +75,7 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
              word &= word - 1) {
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
             if (rule_matches(rule, prepared))
-                add_rule(evaluation, ruleset, rule, prepared);
+                add_rule(evaluation, rule, prepared);
         }
     }
 }

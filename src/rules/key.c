@@ -46,16 +46,13 @@ static void end_part(const struct rule *rule, struct buffer *out, size_t start)
     if (is_stored_bare(rule))
         return;
     size_t size = out->size - start;
-    buffer_add_number(out, size);
-    buffer_add_byte(out, ':');
-    size_t label_size = out->size - start - size;
-    buffer_add_byte(out, ',');
-    if (out->failed)
+    size_t label_size = decimal_size(size) + 1;
+    if (!buffer_reserve(out, label_size + 1))
         return;
-    char label[24];
-    memcpy(label, out->bytes + start + size, label_size);
     memmove(out->bytes + start + label_size, out->bytes + start, size);
-    memcpy(out->bytes + start, label, label_size);
+    *write_decimal(out->bytes + start, size) = ':';
+    out->size += label_size;
+    out->bytes[out->size++] = ',';
 }
 
 /* Adds a header's value, or a part that needs no decoding, as it is compared. */
@@ -135,6 +132,10 @@ static enum key_result add_sent_value(const struct rule *rule, const struct key_
     struct search search = {.out = out, .start = out->size, .ignore_case = rule->ignore_case};
     if (part->source == KEY_QUERY)
         search_query(&search, request->target, part->name);
+    if (part->source == KEY_VARIABLE) {
+        buffer_add(out, request_variable(request, part->name));
+        note_value(&search);
+    }
     for (size_t i = 0; i < request->header_count; i++) {
         const struct header *header = &request->headers[i];
         if (part->source == KEY_COOKIE && text_equal_nocase(header->name, TEXT("Cookie")))
@@ -147,22 +148,21 @@ static enum key_result add_sent_value(const struct rule *rule, const struct key_
     return search.ambiguous ? KEY_AMBIGUOUS : search.size ? KEY_FOUND : KEY_MISSING;
 }
 
-void key_from_client(const struct ruleset *ruleset, const struct request *request,
-                     struct buffer *out)
+void key_from_client(struct prepared_request *prepared, struct buffer *out)
 {
-    if (request->client_name.size)
-        buffer_add(out, request->client_name);
-    else
-        buffer_add(out, text_of(address_key(&request->client, ruleset->ipv6_prefix).text));
+    const struct request *request = prepared->request;
+    struct address_text *key = &prepared->client_key;
+    if (!key->size && !request->client_name.size)
+        *key = address_key(&request->client, prepared->ruleset->ipv6_prefix);
+    buffer_add(out, key->size ? (struct text){key->text, key->size} : request->client_name);
 }
 
-static enum key_result add_part(const struct ruleset *ruleset, const struct rule *rule,
-                                const struct key_part *part,
-                                const struct prepared_request *prepared, struct buffer *out)
+static enum key_result add_part(const struct rule *rule, const struct key_part *part,
+                                struct prepared_request *prepared, struct buffer *out)
 {
     switch (part->source) {
     case KEY_IP:
-        key_from_client(ruleset, prepared->request, out);
+        key_from_client(prepared, out);
         return KEY_FOUND;
     case KEY_HOST:
         buffer_add(out, prepared->host);
@@ -175,22 +175,23 @@ static enum key_result add_part(const struct ruleset *ruleset, const struct rule
     }
 }
 
-enum key_result key_from_request(const struct ruleset *ruleset, const struct rule *rule,
-                                 const struct prepared_request *prepared, struct buffer *out,
-                                 const struct limit_set **limit_set)
+enum key_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
+                                 struct buffer *out, const struct limit_set **limit_set)
 {
     size_t start = out->size;
     enum key_result worst = KEY_FOUND;
     for (size_t i = 0; i < rule->key_parts; i++) {
         size_t part_start = out->size;
-        enum key_result result = add_part(ruleset, rule, &rule->key[i], prepared, out);
+        enum key_result result = add_part(rule, &rule->key[i], prepared, out);
         worst = result > worst ? result : worst;
         end_part(rule, out, part_start);
     }
     *limit_set = rule->limit_sets;
     if (worst != KEY_FOUND)
         out->size = start;
-    else if (!rule_is_by_address(rule))
+    if (worst != KEY_FOUND || rule->limit_set_count == 1)
+        return worst;
+    if (!rule_is_by_address(rule))
         *limit_set = limit_set_for_key(rule, text_from(buffer_text(out), start));
     else if (!prepared->request->client_name.size)
         *limit_set = limit_set_for_address(rule, &prepared->request->client);
@@ -259,27 +260,26 @@ const struct limit_set *key_from_parts(const struct ruleset *ruleset, const stru
 static bool falls_back_on_address(const struct rule *rule)
 {
     return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, KEY_CALLER) &&
-           (rule_has_client_chosen_part(rule) || rule_has_part(rule, KEY_HOST));
+           (rule_has_optional_part(rule) || rule_has_part(rule, KEY_HOST));
 }
 
 const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
                                          struct text client, struct buffer *out,
                                          penstock_error *error)
 {
-    struct request request = {0};
+    struct address address;
     if (!rule_is_by_address(rule) && !falls_back_on_address(rule)) {
         pk_fail(error, PENSTOCK_INVALID, "rule %s counts nobody by address alone; give its key",
                 rule->name);
         return NULL;
     }
-    if (!read_client(ruleset, client, &request.client)) {
+    if (!read_client(ruleset, client, &address)) {
         pk_fail(error, PENSTOCK_INVALID, "%s is not an address",
                 pk_quote_part(client.bytes, client.size).text);
         return NULL;
     }
-    key_from_client(ruleset, &request, out);
-    return rule_is_by_address(rule) ? limit_set_for_address(rule, &request.client)
-                                    : rule->limit_sets;
+    buffer_add(out, text_of(address_key(&address, ruleset->ipv6_prefix).text));
+    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
 }
 
 bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,

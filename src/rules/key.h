@@ -17,9 +17,8 @@ enum key_result {
 };
 
 /* These add the key to `out`, and find its limit set. */
-enum key_result key_from_request(const struct ruleset *ruleset, const struct rule *rule,
-                                 const struct prepared_request *prepared, struct buffer *out,
-                                 const struct limit_set **limit_set);
+enum key_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
+                                 struct buffer *out, const struct limit_set **limit_set);
 
 /* For a key that a caller spells out, a text for each part. NULL if it does not suit the rule. */
 const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
@@ -31,8 +30,7 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
                                          struct text client, struct buffer *out,
                                          penstock_error *error);
 
-void key_from_client(const struct ruleset *ruleset, const struct request *request,
-                     struct buffer *out);
+void key_from_client(struct prepared_request *prepared, struct buffer *out);
 
 /* Lists a key, or for a rule by address a network, under the rule's limit set number `override`.
  * Overrides must come in their order. */

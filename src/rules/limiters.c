@@ -27,7 +27,7 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
 {
     struct stored_name name = stored_name(rule, options.name);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    options.name = name.text;
+    options.name = rule->names_by_limit ? NULL : name.text;
     for (size_t s = 0; s < rule->limit_set_count; s++) {
         for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
             struct rule_limit *limit = &rule->limit_sets[s].limits[i];
@@ -79,10 +79,12 @@ static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
         const struct rule *rule = &ruleset->rules[r];
         names[r] = stored_name(rule, prefix);
         for (size_t s = 0; s < rule->limit_set_count; s++)
-            for (size_t i = 0; i < rule->limit_sets[s].count; i++, count++)
-                limits[count] = (penstock_named_limit){
-                    names[r].text,
-                    penstock_limit_format(&rule->limit_sets[s].limits[i].limit, texts[count].text)};
+            for (size_t i = 0; i < rule->limit_sets[s].count; i++, count++) {
+                const char *text =
+                    penstock_limit_format(&rule->limit_sets[s].limits[i].limit, texts[count].text);
+                limits[count] =
+                    (penstock_named_limit){rule->names_by_limit ? text : names[r].text, text};
+            }
     }
     return count;
 }

@@ -206,6 +206,7 @@ static void make_default_rule(struct loader *loader, const struct ruleset_source
                           .key = {{.source = KEY_IP}},
                           .key_parts = 1,
                           .cost = 1,
+                          .names_by_limit = source->names_by_limit,
                           .limit_sets = limit_set,
                           .limit_set_count = 1};
     loader->ruleset->rules = rule;
@@ -230,6 +231,7 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
     if (setjmp(loader->on_failure))
         return false;
     set_defaults(loader);
+    loader->ruleset->is_in_host = source->is_in_host;
     if (source->path) {
         buffer_add_printable(&loader->scratch, text_of(source->path));
         loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
@@ -250,8 +252,10 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
 
 struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error)
 {
-    struct loader loader = {
-        .ruleset = calloc(1, sizeof(struct ruleset)), .path = source->path, .error = error};
+    struct loader loader = {.source = source,
+                            .ruleset = calloc(1, sizeof(struct ruleset)),
+                            .path = source->path,
+                            .error = error};
     if (!loader.ruleset) {
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
         return NULL;

@@ -2,6 +2,8 @@
 #ifndef PENSTOCK_RULES_LOAD_H
 #define PENSTOCK_RULES_LOAD_H
 
+#include <penstock-rules.h>
+
 #include "rules/ruleset.h"
 
 /* The fields of a rules file that only `penstock serve` uses. Other hosts ignore them. */
@@ -38,6 +40,11 @@ struct ruleset_source {
     const penstock_limit *limits;
     size_t limit_count;
     const struct ruleset_extension *extension; /* may be NULL */
+
+    /* As in struct ruleset, and in penstock_rules_options. */
+    bool is_in_host, names_by_limit;
+    bool (*declare_variable)(void *context, penstock_text name);
+    void *variable_context;
 };
 
 /* NULL on failure. */

@@ -1,7 +1,12 @@
 #include "rules/load_match.h"
 
+#include "rules/load.h"
 #include "rules/load_value.h"
 #include "rules/request.h"
+
+enum {
+    NAMES_MAX = 64 /* of headers, and of variables, in one match */
+};
 
 struct networks load_networks(struct loader *loader, const struct node *node, const char *what)
 {
@@ -99,12 +104,9 @@ static void refuse_empty_list(struct loader *loader, const struct node *node, co
 
 static void load_headers(struct loader *loader, const struct node *map, struct match *match)
 {
-    enum {
-        HEADERS_MAX = 64
-    };
-    if (map->type != NODE_MAP || !map->count || map->count / 2 > HEADERS_MAX)
+    if (map->type != NODE_MAP || !map->count || map->count / 2 > NAMES_MAX)
         load_fail(loader, map->line, "header needs 1 to %d names with values, as in {X-Plan: free}",
-                  HEADERS_MAX);
+                  NAMES_MAX);
     match->headers = load_allocate(loader, map->count / 2, sizeof *match->headers);
     for (const struct node *name = map->first; name; name = name->next->next) {
         struct header_match header = {load_text(loader, name, "a header's name"),
@@ -121,6 +123,43 @@ static void load_headers(struct loader *loader, const struct node *map, struct m
     }
 }
 
+uint32_t load_variable(struct loader *loader, unsigned line, struct text name)
+{
+    const struct ruleset_source *source = loader->source;
+    struct string_table *names = &loader->ruleset->variable_names;
+    uint32_t known = names->count, number = string_table_add(names, name);
+    if (number == NO_STRING)
+        load_fail(loader, 0, "out of memory");
+    if (!is_token(name) || name.bytes[0] == '$')
+        load_fail(loader, line, "%s is no variable's name; write one such as user, without a $",
+                  pk_quote_part(name.bytes, name.size).text);
+    if (number == known && source->declare_variable &&
+        !source->declare_variable(source->variable_context, text_to_public(name)))
+        load_fail(loader, line, "there is no variable %s; define it, or correct its name",
+                  pk_quote_part(name.bytes, name.size).text);
+    return number;
+}
+
+static void load_variables(struct loader *loader, const struct node *map, struct match *match)
+{
+    if (map->type != NODE_MAP || !map->count || map->count / 2 > NAMES_MAX)
+        load_fail(loader, map->line, "var needs 1 to %d names with values, as in {plan: free}",
+                  NAMES_MAX);
+    match->variables = load_allocate(loader, map->count / 2, sizeof *match->variables);
+    for (const struct node *name = map->first; name; name = name->next->next) {
+        struct variable_match variable = {.name = load_text(loader, name, "a variable's name")};
+        variable.number = load_variable(loader, name->line, variable.name);
+        variable.values = load_texts(loader, name->next, "a variable", read_as_it_is);
+        refuse_empty_list(loader, name->next, "a variable's value");
+        for (size_t i = 0; i < match->variable_count; i++)
+            if (match->variables[i].number == variable.number)
+                load_fail(loader, name->line,
+                          "the variable %s is given twice; list its values once",
+                          variable.name.bytes);
+        match->variables[match->variable_count++] = variable;
+    }
+}
+
 struct match load_match(struct loader *loader, const struct node *node, const char *what)
 {
     enum {
@@ -129,9 +168,10 @@ struct match load_match(struct loader *loader, const struct node *node, const ch
         HOST,
         IP,
         HEADER,
+        VARIABLE,
         FIELDS
     };
-    static const char *const names[] = {"path", "method", "host", "ip", "header", NULL};
+    static const char *const names[] = {"path", "method", "host", "ip", "header", "var", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, what, names, fields);
     for (size_t i = 0; i < HEADER; i++)
@@ -144,6 +184,8 @@ struct match load_match(struct loader *loader, const struct node *node, const ch
     match.networks = load_networks(loader, fields[IP], "ip");
     if (fields[HEADER])
         load_headers(loader, fields[HEADER], &match);
+    if (fields[VARIABLE])
+        load_variables(loader, fields[VARIABLE], &match);
     return match;
 }
 

@@ -36,11 +36,14 @@ static struct key_part load_key_part(struct loader *loader, const struct node *n
     struct key_part part = {
         (enum key_source)load_choice(loader, node->line, source, "a kind of key", names),
         text_trim(is_pair ? load_text(loader, node->last, "key") : rest)};
-    bool named = part.source == KEY_HEADER || part.source == KEY_COOKIE || part.source == KEY_QUERY;
+    bool named = part.source == KEY_HEADER || part.source == KEY_COOKIE ||
+                 part.source == KEY_QUERY || part.source == KEY_VARIABLE;
     if (named && (!part.name.size || (part.source != KEY_QUERY && !is_token(part.name))))
         load_fail(loader, node->line, "this key needs one name, as in %s:NAME", names[part.source]);
     if (!named && part.name.size)
         load_fail(loader, node->line, "the key %s takes no name; remove it", names[part.source]);
+    if (part.source == KEY_VARIABLE)
+        load_variable(loader, node->line, part.name);
     return part;
 }
 

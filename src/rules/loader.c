@@ -70,7 +70,7 @@ struct text load_copy_scratch(struct loader *loader)
 
 static _Noreturn void fail_to_read(struct loader *loader, const struct load_input *input)
 {
-    const char *cause = strerror(errno);
+    const char *cause = pk_errno_text(errno);
     load_fail(loader, input->line, "cannot read %s: %s", pk_quote(input->path).text, cause);
 }
 

@@ -14,8 +14,10 @@
 #include "rules/ruleset.h"
 
 struct node;
+struct ruleset_source;
 
 struct loader {
+    const struct ruleset_source *source;
     struct ruleset *ruleset;
     const char *path;
     const char *shown_path; /* of the file being read, for messages */

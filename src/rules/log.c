@@ -65,7 +65,7 @@ static struct address_text client_text(const struct evaluation *evaluation,
                                        const struct matched_rule *matched,
                                        const struct address *client)
 {
-    struct address_text text = {"-"};
+    struct address_text text = {.text = "-"};
     struct text key = matched_key(evaluation, matched);
     if (client)
         return address_key(client, 128);

@@ -1,5 +1,7 @@
 #include "rules/match.h"
 
+#include <stdlib.h>
+
 enum {
     SHORT_TEXT_BYTES = 128,       /* searching it costs no more than asking a scan */
     BYTES_BEFORE_SCAN = 64 << 10, /* searching that much costs about as much as a small scan */
@@ -48,6 +50,8 @@ static void add_substrings_of_matches(text_array *substrings, const struct match
         add_substrings(substrings, &matches[i].clean_paths);
         for (size_t h = 0; h < matches[i].header_count; h++)
             add_substrings(substrings, &matches[i].headers[h].values);
+        for (size_t v = 0; v < matches[i].variable_count; v++)
+            add_substrings(substrings, &matches[i].variables[v].values);
     }
 }
 
@@ -92,19 +96,23 @@ static struct span add_path(struct buffer *scratch, void (*form)(struct buffer *
 bool prepare_request(struct prepared_request *prepared, const struct ruleset *ruleset,
                      const struct request *request, struct buffer *scratch)
 {
-    *prepared = (struct prepared_request){.request = request, .substrings = &ruleset->substrings};
+    *prepared = (struct prepared_request){.ruleset = ruleset,
+                                          .request = request,
+                                          .url_and_headers = {.headers = request->headers,
+                                                              .header_count = request->header_count,
+                                                              .substrings = &ruleset->substrings}};
     if (!ruleset->need_url)
         return true;
     buffer_clear(scratch);
     host_normalized(scratch, request->host);
     struct span host = {0, scratch->size};
     struct span path = add_path(scratch, path_as_sent, request->target, (struct span){0});
-    struct span clean = add_path(scratch, path_cleaned, request->target, path);
-    bool is_plain = clean.start == path.start && clean.size == path.size &&
-                    text_find(text_at(scratch, path), '\\') == path.size;
-    struct span resolved =
-        is_plain ? clean : add_path(scratch, path_resolved, request->target, clean);
-    prepared->url = buffer_text(scratch);
+    struct span clean = path, resolved = path;
+    if (!path_is_plain(text_at(scratch, path))) {
+        clean = add_path(scratch, path_cleaned, request->target, path);
+        resolved = add_path(scratch, path_resolved, request->target, clean);
+    }
+    prepared->url_and_headers.first = buffer_text(scratch);
     prepared->host = text_at(scratch, host);
     prepared->path = text_at(scratch, path);
     prepared->clean_path = text_at(scratch, clean);
@@ -114,47 +122,67 @@ bool prepare_request(struct prepared_request *prepared, const struct ruleset *ru
 
 void prepared_request_free(struct prepared_request *prepared)
 {
-    substring_scan_free(&prepared->scan);
+    substring_scan_free(&prepared->url_and_headers.scan);
+    for (size_t i = 0; prepared->variables && i < prepared->ruleset->variable_names.count; i++)
+        substring_scan_free(&prepared->variables[i].scan);
+    free(prepared->variables);
 }
 
-/* A text that patterns are tried on. In a scan, the URL comes first and then each header's value.
- */
+/* A text that patterns are tried on. */
 struct haystack {
     struct text text;
-    struct prepared_request *prepared; /* NULL if it is no part of a request */
-    size_t position;
+    struct searched_texts *whole; /* what it is a part of, or NULL */
+    size_t position;              /* within that */
 };
 
 static struct haystack part_of_url(struct prepared_request *prepared, struct text text)
 {
-    return (struct haystack){text, prepared,
-                             text.size ? (size_t)(text.bytes - prepared->url.bytes) : 0};
+    struct searched_texts *whole = &prepared->url_and_headers;
+    return (struct haystack){text, whole,
+                             text.size ? (size_t)(text.bytes - whole->first.bytes) : 0};
 }
 
-static void scan(struct prepared_request *prepared)
+/* A long value is kept, so that it has one scan however many rules look at it. */
+static struct haystack value_of_variable(struct prepared_request *prepared,
+                                         const struct variable_match *match)
 {
-    const struct request *request = prepared->request;
-    size_t position = prepared->url.size, total_bytes = position;
-    for (size_t i = 0; i < request->header_count; i++)
-        total_bytes += request->headers[i].value.size;
-    if (!substring_scan_begin(&prepared->scan, prepared->substrings, total_bytes))
+    const struct ruleset *ruleset = prepared->ruleset;
+    struct searched_texts *kept = prepared->variables ? &prepared->variables[match->number] : NULL;
+    if (kept && kept->first.size)
+        return (struct haystack){kept->first, kept, 0};
+    struct text value = request_variable(prepared->request, match->name);
+    if (value.size > SHORT_TEXT_BYTES && !prepared->variables)
+        prepared->variables = calloc(ruleset->variable_names.count, sizeof *prepared->variables);
+    if (value.size <= SHORT_TEXT_BYTES || !prepared->variables)
+        return (struct haystack){.text = value};
+    kept = &prepared->variables[match->number];
+    *kept = (struct searched_texts){.first = value, .substrings = &ruleset->substrings};
+    return (struct haystack){value, kept, 0};
+}
+
+static void scan(struct searched_texts *texts)
+{
+    size_t position = texts->first.size, total_bytes = position;
+    for (size_t i = 0; i < texts->header_count; i++)
+        total_bytes += texts->headers[i].value.size;
+    if (!substring_scan_begin(&texts->scan, texts->substrings, total_bytes))
         return;
-    substring_scan_add(&prepared->scan, prepared->url, 0);
-    for (size_t i = 0; i < request->header_count; position += request->headers[i++].value.size)
-        substring_scan_add(&prepared->scan, request->headers[i].value, position);
+    substring_scan_add(&texts->scan, texts->first, 0);
+    for (size_t i = 0; i < texts->header_count; position += texts->headers[i++].value.size)
+        substring_scan_add(&texts->scan, texts->headers[i].value, position);
 }
 
 /* As memmem, in what follows the first `skipped` bytes. */
 static const char *find_piece(const struct haystack *haystack, size_t skipped, struct text piece)
 {
-    struct prepared_request *prepared = haystack->prepared;
+    struct searched_texts *whole = haystack->whole;
     struct text rest = text_from(haystack->text, skipped);
-    if (prepared && rest.size > SHORT_TEXT_BYTES) {
-        if (!prepared->scan.blocks && prepared->bytes_searched > BYTES_BEFORE_SCAN)
-            scan(prepared);
-        if (prepared->scan.blocks)
-            return substring_scan_find(&prepared->scan, rest, haystack->position + skipped, piece);
-        prepared->bytes_searched += rest.size;
+    if (whole && rest.size > SHORT_TEXT_BYTES) {
+        if (!whole->scan.blocks && whole->bytes_searched > BYTES_BEFORE_SCAN)
+            scan(whole);
+        if (whole->scan.blocks)
+            return substring_scan_find(&whole->scan, rest, haystack->position + skipped, piece);
+        whole->bytes_searched += rest.size;
     }
     return memmem(rest.bytes, rest.size, piece.bytes, piece.size);
 }
@@ -230,16 +258,28 @@ static bool any_path_matches(const struct texts *patterns, struct prepared_reque
 
 static bool header_matches(const struct header_match *match, struct prepared_request *prepared)
 {
-    const struct header *headers = prepared->request->headers;
-    size_t position = prepared->url.size;
-    for (size_t i = 0; i < prepared->request->header_count; position += headers[i++].value.size)
+    struct searched_texts *whole = &prepared->url_and_headers;
+    const struct header *headers = whole->headers;
+    size_t position = whole->first.size;
+    for (size_t i = 0; i < whole->header_count; position += headers[i++].value.size)
         if (text_equal_nocase(headers[i].name, match->name) &&
-            any_matches(&match->values, (struct haystack){headers[i].value, prepared, position},
+            any_matches(&match->values, (struct haystack){headers[i].value, whole, position},
                         glob_matches))
             return true;
     return false;
 }
 
+static bool variables_match(const struct match *match, struct prepared_request *prepared)
+{
+    for (size_t i = 0; i < match->variable_count; i++) {
+        struct haystack value = value_of_variable(prepared, &match->variables[i]);
+        if (!value.text.size || !any_matches(&match->variables[i].values, value, glob_matches))
+            return false;
+    }
+    return true;
+}
+
+/* Variables come last, since the host may have work to do for them. */
 static bool matches_except_path(const struct match *match, struct prepared_request *prepared)
 {
     const struct request *request = prepared->request;
@@ -250,7 +290,8 @@ static bool matches_except_path(const struct match *match, struct prepared_reque
         if (!header_matches(&match->headers[i], prepared))
             return false;
     return any_method_matches(&match->methods, request->method) &&
-           any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches);
+           any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches) &&
+           variables_match(match, prepared);
 }
 
 static bool resolves_otherwise(const struct prepared_request *prepared)

@@ -4,16 +4,25 @@
 
 #include "rules/request.h"
 
-/* A request, with the parts that take work to compare worked out once. */
-struct prepared_request {
-    const struct request *request;
-    struct text host, path, clean_path, resolved_path;
-    struct text url; /* those four, end to end */
-
-    /* Once patterns have searched too much of a long request, it is scanned for all of them. */
+/* Texts of a request that patterns search: one text, and then the values of some headers. Once
+ * patterns have searched too much of them, they are scanned for all patterns at once. */
+struct searched_texts {
+    struct text first;
+    const struct header *headers;
+    size_t header_count;
     const struct substring_index *substrings;
     size_t bytes_searched;
     struct substring_scan scan;
+};
+
+/* A request, with the parts that take work to compare worked out once. */
+struct prepared_request {
+    const struct ruleset *ruleset;
+    const struct request *request;
+    struct text host, path, clean_path, resolved_path;
+    struct address_text client_key;        /* its size is 0 until a rule needs it */
+    struct searched_texts url_and_headers; /* its first text is those four, end to end */
+    struct searched_texts *variables; /* one for each, once any has had a long value; else NULL */
 };
 
 bool ruleset_need_url(const struct ruleset *ruleset);

@@ -10,6 +10,15 @@ const struct header *request_header(const struct request *request, struct text n
     return NULL;
 }
 
+struct text request_variable(const struct request *request, struct text name)
+{
+    penstock_text value;
+    bool found = request->find_variable &&
+                 request->find_variable(request->variable_context, text_to_public(name),
+                                        &(size_t){0}, &value);
+    return found ? text_trim(text_from_public(value)) : TEXT("");
+}
+
 bool networks_hold(const struct networks *networks, const struct address *address)
 {
     for (size_t i = 0; i < networks->count; i++)
@@ -78,6 +87,17 @@ static struct text path_of(struct text target)
 void path_as_sent(struct buffer *out, struct text target)
 {
     add_lowered(out, path_of(target), '/');
+}
+
+bool path_is_plain(struct text path)
+{
+    char previous = '\0';
+    for (size_t i = 0; i < path.size; previous = path.bytes[i++]) {
+        char c = path.bytes[i];
+        if (c == '%' || c == ';' || c == '\\' || (previous == '/' && (c == '/' || c == '.')))
+            return false;
+    }
+    return !path.size || path.bytes[0] == '/';
 }
 
 static int hex_value(char digit)

@@ -41,6 +41,9 @@ bool request_read(struct request *request, const struct ruleset *ruleset,
 /* Fills in the ruleset's header_names. False without memory. */
 bool ruleset_list_header_names(struct ruleset *ruleset);
 
+/* What the host supplies as var:NAME, without blanks around it. Empty if there is none. */
+struct text request_variable(const struct request *request, struct text name);
+
 /* The last line with this name; NULL if there is none. */
 const struct header *request_header(const struct request *request, struct text name);
 
@@ -51,6 +54,9 @@ bool is_token(struct text text);
 
 /* Whether a header of this name holds a scheme and credentials. */
 bool is_authorization(struct text header_name);
+
+/* Whether the other two forms of a path that path_as_sent has given are sure to be the same. */
+bool path_is_plain(struct text path);
 
 /* These add to `out`. */
 

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 const char *const key_source_names[] = {
-    [KEY_IP] = "ip",     [KEY_HEADER] = "header", [KEY_COOKIE] = "cookie", [KEY_QUERY] = "query",
-    [KEY_HOST] = "host", [KEY_PATH] = "path",     [KEY_GLOBAL] = "global", [KEY_CALLER] = "caller",
+    [KEY_IP] = "ip",       [KEY_HEADER] = "header", [KEY_COOKIE] = "cookie",
+    [KEY_QUERY] = "query", [KEY_VARIABLE] = "var",  [KEY_HOST] = "host",
+    [KEY_PATH] = "path",   [KEY_GLOBAL] = "global", [KEY_CALLER] = "caller",
 };
 
 struct allocation {
@@ -49,6 +50,7 @@ void ruleset_free(struct ruleset *ruleset)
     string_table_free(&ruleset->index.prefixes);
     string_table_free(&ruleset->warnings);
     string_table_free(&ruleset->header_names);
+    string_table_free(&ruleset->variable_names);
     substring_index_free(&ruleset->substrings);
     while (ruleset->allocations) {
         struct allocation *next = ruleset->allocations->next;
@@ -83,4 +85,9 @@ bool rule_has_client_chosen_part(const struct rule *rule)
 {
     return rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
            rule_has_part(rule, KEY_QUERY);
+}
+
+bool rule_has_optional_part(const struct rule *rule)
+{
+    return rule_has_client_chosen_part(rule) || rule_has_part(rule, KEY_VARIABLE);
 }

@@ -30,6 +30,12 @@ struct header_match {
     struct texts values;
 };
 
+struct variable_match {
+    struct text name;
+    uint32_t number; /* among the ruleset's variable_names */
+    struct texts values;
+};
+
 /* A request matches if, in each list that is not empty, at least one item matches. */
 struct match {
     struct texts methods;
@@ -39,6 +45,8 @@ struct match {
     struct networks networks;
     struct header_match *headers;
     size_t header_count;
+    struct variable_match *variables;
+    size_t variable_count;
 };
 
 struct matches {
@@ -51,6 +59,7 @@ enum key_source {
     KEY_HEADER,
     KEY_COOKIE,
     KEY_QUERY,
+    KEY_VARIABLE,
     KEY_HOST,
     KEY_PATH,
     KEY_GLOBAL,
@@ -61,7 +70,7 @@ extern const char *const key_source_names[KEY_CALLER + 1];
 
 struct key_part {
     enum key_source source;
-    struct text name; /* of the header, cookie or query parameter */
+    struct text name; /* of the header, cookie, query parameter or variable */
 };
 
 struct rule_limit {
@@ -110,6 +119,7 @@ struct rule {
     uint64_t cost;
     int64_t wait_ns;
     bool shadow;
+    bool names_by_limit; /* each limit counts under its own text, in place of the rule's name */
     struct limit_set *limit_sets; /* its own, then the overrides */
     size_t limit_set_count;
     struct override_index overrides;
@@ -155,7 +165,10 @@ struct ruleset {
     struct string_table header_names;
     size_t rule_header_count;
 
-    bool need_url; /* some match or key looks at the host or the path */
+    struct string_table variable_names;
+
+    bool is_in_host; /* a program enforces these on its own requests, with no proxy to ask */
+    bool need_url;   /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 
@@ -173,6 +186,21 @@ bool rule_has_part(const struct rule *rule, enum key_source source);
 
 /* Whether the key has a header, a cookie or a query parameter, which a client is free to choose. */
 bool rule_has_client_chosen_part(const struct rule *rule);
+
+/* Whether the key has such a part or a variable, any of which a request can lack. */
+bool rule_has_optional_part(const struct rule *rule);
+
+/* Whether it asks for more than a method, a host and a path. */
+static inline bool match_looks_beyond_url(const struct match *match)
+{
+    return match->networks.count || match->header_count || match->variable_count;
+}
+
+static inline bool match_is_empty(const struct match *match)
+{
+    return !match->methods.count && !match->hosts.count && !match->paths.count &&
+           !match_looks_beyond_url(match);
+}
 
 static inline bool rule_is_by_address(const struct rule *rule)
 {

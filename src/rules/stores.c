@@ -1,8 +1,11 @@
 #include "rules/stores.h"
 
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
 #include <penstock-redis.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -26,6 +29,36 @@ struct text store_url_variable(const char *url)
 bool store_is_private(const char *url)
 {
     return pk_url_has_scheme(url, "memory");
+}
+
+/* Where a state file is, or will be. */
+struct file_location {
+    char path[PATH_MAX], folder[PATH_MAX];
+    const char *name;
+};
+
+static bool locate_file(const char *url, struct file_location *location)
+{
+    char given[PATH_MAX];
+    const char *escaped = url + strlen("file:");
+    if (!pk_url_decode(escaped, strcspn(escaped, "?"), given, sizeof given))
+        return false;
+    if (!realpath(given, location->path))
+        memcpy(location->path, given, sizeof given);
+    memcpy(given, location->path, sizeof given);
+    const char *slash = strrchr(location->path, '/');
+    location->name = slash ? slash + 1 : location->path;
+    return realpath(dirname(given), location->folder);
+}
+
+bool store_urls_match(const char *url, const char *other)
+{
+    struct file_location a, b;
+    if (pk_url_has_scheme(url, "file") && pk_url_has_scheme(other, "file") &&
+        locate_file(url, &a) && locate_file(other, &b))
+        return strcmp(a.folder, b.folder) == 0 && strcmp(a.name, b.name) == 0;
+    return strcmp(url, other) == 0 || (store_is_private(url) && store_is_private(other)) ||
+           penstock_redis_urls_match(url, other);
 }
 
 void store_url_add_path(struct buffer *url, struct text path)

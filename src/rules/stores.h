@@ -15,6 +15,9 @@ struct text store_url_variable(const char *url);
 /* Whether the store is visible only to the process that opens it. */
 bool store_is_private(const char *url);
 
+/* Whether two valid URLs name one store. Any two of memory do. */
+bool store_urls_match(const char *url, const char *other);
+
 /* Adds a file's path to a URL, with % and ? escaped. */
 void store_url_add_path(struct buffer *url, struct text path);
 

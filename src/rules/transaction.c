@@ -57,7 +57,7 @@ penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock
         return NULL;
     transaction->is_request = true;
     evaluation_begin(&transaction->evaluation, PENSTOCK_TAKE, true);
-    if (request && penstock_rules_store(rules))
+    if (request && rules->limiter_options.store)
         transaction_add_request(transaction, request);
     else
         transaction->evaluation.status = PENSTOCK_INVALID;
@@ -151,8 +151,8 @@ void penstock_transaction_finish(penstock_transaction *transaction,
     evaluation_cancel(&transaction->evaluation);
     hold_counts_leave(&transaction->rules->holds, &transaction->hold);
     bool is_reusable = buffer_bytes(transaction) <= IDLE_BYTES_MAX;
-    rules_release(transaction->rules, transaction->reference, is_reusable ? transaction : NULL);
-    if (!is_reusable)
+    if (!rules_release(transaction->rules, transaction->reference,
+                       is_reusable ? transaction : NULL))
         transaction_free(transaction);
 }
 

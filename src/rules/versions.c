@@ -36,7 +36,8 @@ void version_free(struct rules_version *version)
 
 struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle)
 {
-    struct version_reference reference = {.shard = (unsigned)sched_getcpu() % rules->shard_count};
+    struct version_reference reference = {.shard =
+                                              (unsigned)sched_getcpu() & (rules->shard_count - 1)};
     struct shard *shard = &rules->shards[reference.shard];
     pthread_mutex_lock(&shard->mutex);
     reference.version = shard->version;
@@ -50,23 +51,22 @@ struct version_reference rules_acquire(penstock_rules *rules, penstock_transacti
     return reference;
 }
 
-void rules_release(penstock_rules *rules, struct version_reference reference,
+bool rules_release(penstock_rules *rules, struct version_reference reference,
                    penstock_transaction *idle)
 {
     struct shard *shard = &rules->shards[reference.shard];
     pthread_mutex_lock(&shard->mutex);
     bool was_shards_last = !--reference.version->references[reference.shard].count;
-    if (idle && shard->idle_count < IDLE_TRANSACTIONS_MAX) {
+    bool is_kept = idle && shard->idle_count < IDLE_TRANSACTIONS_MAX;
+    if (is_kept) {
         idle->next_idle = shard->idle_transactions;
         shard->idle_transactions = idle;
         shard->idle_count++;
-        idle = NULL;
     }
     pthread_mutex_unlock(&shard->mutex);
-    if (idle)
-        transaction_free(idle);
     if (was_shards_last && atomic_fetch_sub(&reference.version->referring_shards, 1) == 1)
         version_free(reference.version);
+    return is_kept;
 }
 
 void rules_publish(penstock_rules *rules, struct rules_version *version)

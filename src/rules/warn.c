@@ -36,7 +36,7 @@ static void check_unless(const struct checker *checker, unsigned line, const str
     for (size_t i = 0; i < unless->count; i++) {
         const struct match *match = &unless->items[i];
         if (match->header_count && !match->networks.count && !match->methods.count &&
-            !match->paths.count)
+            !match->paths.count && !match->variable_count)
             add_warning(
                 checker, line,
                 "any client that sends the header %s is exempt, unless its value is a secret",
@@ -119,19 +119,17 @@ static void check_spellings(const struct checker *checker, const struct rule *ru
                         "rule %s matches %s exactly, so another spelling of the scheme escapes it; "
                         "start the value with * in place of the scheme",
                         rule->name, rule->match.headers[i].name.bytes);
-    if (rule->ignore_case && !rule_has_client_chosen_part(rule) && !rule_has_part(rule, KEY_CALLER))
-        add_warning(
-            checker, rule->line,
-            "ignore_case does nothing in rule %s; it is for header, cookie, query and caller keys",
-            rule->name);
+    if (rule->ignore_case && !rule_has_optional_part(rule) && !rule_has_part(rule, KEY_CALLER))
+        add_warning(checker, rule->line,
+                    "ignore_case does nothing in rule %s; it is for header, cookie, query, var and "
+                    "caller keys",
+                    rule->name);
 }
 
 static void check_rule(const struct checker *checker, const struct rule *rule)
 {
-    const struct match *match = &rule->match;
     if (rule_has_part(rule, KEY_CALLER)) {
-        if (rule->wait_ns || rule->unless.count || match->paths.count || match->methods.count ||
-            match->hosts.count || match->networks.count || match->header_count)
+        if (rule->wait_ns || rule->unless.count || !match_is_empty(&rule->match))
             add_warning(checker, rule->line,
                         "rule %s is for the API only, which ignores match, unless and wait",
                         rule->name);
@@ -139,7 +137,7 @@ static void check_rule(const struct checker *checker, const struct rule *rule)
         check_coverage(checker, rule);
     }
     check_spellings(checker, rule);
-    if (rule->wait_ns >= PROXY_TIMEOUT_NS)
+    if (rule->wait_ns >= PROXY_TIMEOUT_NS && !checker->ruleset->is_in_host)
         add_warning(
             checker, rule->line,
             "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "

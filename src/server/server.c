@@ -98,6 +98,14 @@ static void log_for_rules(__attribute__((unused)) void *context,
     log_line("%s", line);
 }
 
+static bool warn_of_variable(__attribute__((unused)) void *context, penstock_text name)
+{
+    log_line("warning: the rules read var:%.*s, but a proxy's check has no variables, so every "
+             "request lacks it; have the proxy send a header instead",
+             (int)name.size, name.bytes);
+    return true;
+}
+
 static bool open_rules(struct main_thread *self, const struct server_config *config,
                        penstock_error *error)
 {
@@ -106,8 +114,11 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     self->overrides.descriptors = raise_descriptor_limit();
     self->extension = server_extension(&self->overrides);
     source.extension = &self->extension;
-    self->server.rules = rules_new(
-        &source, &(penstock_rules_options){.store = config->store, .log = log_for_rules}, error);
+    self->server.rules = rules_new(&source,
+                                   &(penstock_rules_options){.store = config->store,
+                                                             .log = log_for_rules,
+                                                             .declare_variable = warn_of_variable},
+                                   error);
     return self->server.rules &&
            penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK;
 }

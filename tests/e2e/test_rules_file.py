@@ -54,6 +54,17 @@ rules:
             self.assertIn(f'the nearest is "{name}"', message)
 
 
+class Variables(FileCase):
+    def test_the_server_and_replay_say_that_they_have_none(self):
+        rules = rule("limit: 1/h, key: var:user")
+        self.serve(rules).await_log("warning: the rules read var:user")
+        log = self.write(
+            "a.log", '192.0.2.1 - - [01/Aug/2025:00:00:01 +0000] "GET / HTTP/1.1" 200 1'
+        )
+        done = self.penstock("replay", "--rules", self.write("r.yaml", rules), log)
+        self.assertIn("the variable user", done.stdout + done.stderr)
+
+
 class StoreFromTheEnvironment(FileCase):
     RULES = rule("limit: 1/h", "store: ${RULES_STORE}")
 

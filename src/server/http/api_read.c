@@ -154,7 +154,13 @@ static bool read_check(json_t *check, const struct ruleset *ruleset, struct eval
         return REFUSE(error, "\"time\" is the string that the take's answer had as its time");
     if (operation == PENSTOCK_BAN && !read_ban(member(check, "for"), &matched, error))
         return false;
-    evaluation_add(evaluation, matched);
+    struct matched_rule *added =
+        evaluation_add(evaluation, matched.rule, matched.limit_set, matched.key_start);
+    if (added) {
+        added->cost = matched.cost;
+        added->taken_ns = matched.taken_ns;
+        added->ban_ns = matched.ban_ns;
+    }
     return true;
 }
 

@@ -1,4 +1,5 @@
 /* libpenstock-rules through its public calls, as a host uses it. */
+#include <fnmatch.h>
 #include <locale.h>
 #include <penstock-rules.h>
 #include <pthread.h>
@@ -64,7 +65,7 @@ static penstock_request from(const char *peer)
 
 static const char *headers_of(const penstock_answer *answer)
 {
-    static char lines[1024];
+    static char lines[8192];
     lines[0] = '\0';
     for (size_t i = 0; i < answer->header_count; i++) {
         penstock_text parts[] = {answer->headers[i].name, text(": "), answer->headers[i].value,
@@ -101,11 +102,9 @@ TEST(an_answer_has_all_that_a_host_delivers_and_logs)
     penstock_transaction_finish(first, NULL);
     penstock_transaction_finish(second, NULL);
 
-    static char metrics[16384], names[64];
+    static char metrics[16384];
     assert_ok(penstock_rules_metrics(rules, add_text, metrics));
     assert_contains(metrics, "penstock_checks_total{result=\"refused\"} 1\n");
-    penstock_rules_names(rules, add_text, names);
-    assert_string_equal(names, "slowfasttrial");
     penstock_rules_close(rules);
 }
 
@@ -175,6 +174,80 @@ TEST(the_host_is_asked_only_for_the_headers_that_the_rules_use)
     assert_int_equal(status_of(rules, request), 200);
     host.lines = (const char *[]){"K", "1", "k", "2", "Cookie", "c=4", NULL};
     assert_int_equal(status_of(rules, request), 403);
+    penstock_rules_close(rules);
+}
+
+static bool declare_variable(void *declared, penstock_text name)
+{
+    add_text(declared, name);
+    return name.bytes[0] != 'x';
+}
+
+TEST(the_host_is_asked_for_a_variable_only_when_a_rule_needs_it)
+{
+    char declared[64] = "";
+    penstock_rules_options options = {.declare_variable = declare_variable,
+                                      .variable_context = declared};
+    penstock_rules *rules = open_with("rules: [{name: a, limit: 1/h, key: var:u,"
+                                      " match: {path: /a, var: {p: 'fr*'}}},"
+                                      " {name: b, limit: 9/h, key: var:u, match: {path: /b}}]",
+                                      options);
+    assert_int_equal(strlen(declared), 2);
+    struct host_headers host = {(const char *[]){"u", "1", "p", "free", NULL}, ""};
+    penstock_request request = {
+        .target = text("/"), .find_variable = find_header, .context = &host};
+    assert_int_equal(status_of(rules, request), 200);
+    assert_string_equal(host.asked, "");
+    request.target = text("/a");
+    assert_int_equal(status_of(rules, request), 200);
+    assert_string_equal(host.asked, "p u ");
+    assert_int_equal(status_of(rules, request), 429);
+    host.lines = (const char *[]){"u", "2", "p", "free", NULL};
+    assert_int_equal(status_of(rules, request), 200);
+    host.lines = (const char *[]){"u", "1", "p", "pro", NULL};
+    assert_int_equal(status_of(rules, request), 200);
+    penstock_rules_close(rules);
+
+    penstock_error error;
+    write_rules("rules:\n- {name: a, limit: 1/h, key: var:xy}");
+    assert_null(penstock_rules_load("rules.yaml", &options, &error));
+    assert_contains(error.message, "rules.yaml:2: there is no variable \"xy\"");
+    write_rules("rules:\n- {name: a, limit: 1/h, key: var:$u}");
+    assert_null(penstock_rules_load("rules.yaml", &options, &error));
+    assert_contains(error.message, "without a $");
+}
+
+static void random_word(char *word, size_t size, uint64_t *seed)
+{
+    for (size_t i = 0; i < size; i++)
+        word[i] = (char)('a' + random_below(seed, 3));
+    word[size] = '\0';
+}
+
+TEST(patterns_on_a_long_variable_agree_with_fnmatch)
+{
+    static char patterns[60][24], content[8192] = "rules:\n", value[8001];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        random_word(patterns[i], 17, &seed);
+        patterns[i][0] = patterns[i][8] = patterns[i][16] = '*';
+        sprintf(content + strlen(content), "- {name: r%zu, limit: 9/s, match: {var: {v: '%s'}}}\n",
+                i, patterns[i]);
+    }
+    penstock_rules *rules = open_rules(content);
+    for (size_t size = 125; size < sizeof value; size *= 2) {
+        random_word(value, size, &seed);
+        struct host_headers host = {(const char *[]){"v", value, NULL}, ""};
+        penstock_transaction *transaction = penstock_rules_decide(
+            rules, &(penstock_request){.find_variable = find_header, .context = &host});
+        const char *headers = headers_of(penstock_transaction_answer(transaction));
+        for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+            char name[16];
+            sprintf(name, "\"r%zu\"", i);
+            assert_int_equal(strstr(headers, name) != NULL, fnmatch(patterns[i], value, 0) == 0);
+        }
+        penstock_transaction_finish(transaction, NULL);
+    }
     penstock_rules_close(rules);
 }
 
@@ -327,6 +400,8 @@ int main(void)
         cmocka_unit_test(an_answer_has_all_that_a_host_delivers_and_logs),
         cmocka_unit_test(proxies_are_believed_only_as_far_as_the_host_says),
         cmocka_unit_test(the_host_is_asked_only_for_the_headers_that_the_rules_use),
+        cmocka_unit_test(the_host_is_asked_for_a_variable_only_when_a_rule_needs_it),
+        cmocka_unit_test(patterns_on_a_long_variable_agree_with_fnmatch),
         cmocka_unit_test(held_requests_go_in_steps_within_their_caps_and_outlast_a_reload),
         cmocka_unit_test(threads_admit_exactly_the_limit_through_reloads),
         cmocka_unit_test(a_blocking_call_sleeps_through_a_hold),
