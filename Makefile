@@ -6,8 +6,9 @@ MAKEFLAGS += --no-print-directory
 
 # $(call build,OPTIONS) configures and builds in $(BUILD).
 build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake --build $(BUILD) -j $(JOBS)
+EVERYTHING = -DPENSTOCK_TESTS=ON -DPENSTOCK_NGINX=ON
 
-.PHONY: all run test bench fuzz soak deb lint format install clean
+.PHONY: all run nginx-module test bench fuzz soak deb lint format install clean
 
 all:
 	@tools/need build
@@ -20,28 +21,33 @@ run: all
 	@echo
 	$(BUILD)/penstock serve examples/rules.yaml
 
+nginx-module:
+	@tools/need build nginx
+	$(call build,-DPENSTOCK_NGINX=ON)
+	install -D -m 644 -t build/nginx $(BUILD)/nginx/ngx_http_penstock_module.so
+
 test:
-	@tools/need build python test
-	$(call build,-DPENSTOCK_TESTS=ON)
+	@tools/need build nginx python test
+	$(call build,$(EVERYTHING))
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(CTEST_FLAGS)
 	@grep -h "\.\.\. skipped" $(BUILD)/Testing/Temporary/LastTest.log || true
 
 bench:
-	@tools/need build python test bench
-	$(call build,-DPENSTOCK_TESTS=ON)
+	@tools/need build nginx python test bench
+	$(call build,$(EVERYTHING))
 	python3 bench/run.py $(BUILD) $(ONLY)
 
 fuzz:
 	fuzz/run 300
 
 soak:
-	@tools/need build python test bench
-	$(call build,-DPENSTOCK_TESTS=ON)
+	@tools/need build nginx python test bench
+	$(call build,$(EVERYTHING))
 	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak*.py
 
 # The packages are built from a copy, and land in build/deb.
 deb:
-	@tools/need build deb
+	@tools/need build nginx deb
 	rm -rf build/deb && mkdir -p build/deb/source
 	git ls-files -co --exclude-standard | xargs cp --parents -t build/deb/source
 	cd build/deb/source && dpkg-buildpackage --build=binary --no-sign

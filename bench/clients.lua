@@ -1,14 +1,16 @@
--- For wrk: requests from 100,000 clients to 1,000 paths, sent `depth` at a time.
--- The arguments are `depth` and how many batches to skip.
+-- For wrk: requests from many clients to 1,000 paths, sent `depth` at a time.
+-- The arguments are `depth`, how many requests to skip, and the number of clients.
 local batches, at = {}, 0
 
+-- More than any server here answers in one run, if the clients do not come round sooner.
+local MOST_PREPARED = 200000
+
 function init(arguments)
-   local depth = tonumber(arguments[1])
-   at = tonumber(arguments[2])
-   for batch = 1, 100000 / depth do
+   local depth, skip, clients = tonumber(arguments[1]), tonumber(arguments[2]), tonumber(arguments[3])
+   for batch = 1, math.min(clients, MOST_PREPARED) / depth do
       local requests = {}
       for i = 1, depth do
-         local n = ((batch - 1) * depth + i) * 7919 % 100000
+         local n = (skip + (batch - 1) * depth + i) * 7919 % clients
          local client = string.format("10.%d.%d.%d", n / 65536, n / 256 % 256, n % 256)
          requests[i] = wrk.format("GET", "/v1/" .. n % 1000 .. "/item", {["X-Forwarded-For"] = client})
       end

@@ -1,6 +1,6 @@
 """What an nginx user pays for a limit: every process on a request's path, sharing one core.
 
-wrk has the other core. To measure another set-up, write a Variant and add it to VARIANTS.
+wrk has the other core. To measure another set-up, write a Variant and add it to a table in run().
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import urllib.request
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from measure import ROOT, Figures, cpu_us, free_port, require, run_rounds, running
@@ -17,8 +17,9 @@ from server import LIMIT, wrk
 
 ROUNDS = 15
 SECONDS = 1
-CLIENTS = 100_000  # as in clients.lua
-BASELINE = "nginx with limit_req"
+LIMIT_REQ = "limit_req"
+ONE_RULE = f"rules: [{{name: clients, limit: {LIMIT}}}]"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 # Every variant takes the client's address from the header that wrk sends.
 NGINX = """
@@ -46,6 +47,12 @@ class Site:
         """Starts a server on the servers' core, and returns its process id."""
         return self.stack.enter_context(running(port, "taskset", "-c", 0, *command))
 
+    def start_redis(self) -> tuple[str, int]:
+        """Returns its URL and process id. A decision that it misses fails the benchmark."""
+        port = free_port()
+        pid = self.start(port, "redis-server", "--port", port, "--bind", "127.0.0.1", "--save", "")
+        return f"redis://127.0.0.1:{port}?timeout=1s&on_error=fail", pid
+
     def server_block(self, directives: str = "") -> str:
         return (
             f"server {{ listen 127.0.0.1:{self.port}; location / {{ {directives} empty_gif; }} }}"
@@ -59,8 +66,9 @@ class Setup:
     http: str
     main: str = ""
     other_pids: list[int] = field(default_factory=list)
-    # How many requests the limiter has allowed. A path that fails open would look fast without it.
+    # A path that fails open, or that no rule matches, would look fast without these two.
     count_allowed: Callable[[], float] | None = None
+    limits_reported: int = 0  # the items in a response's RateLimit field
 
 
 Variant = Callable[[Site], Setup]
@@ -71,13 +79,44 @@ def alone(site: Site) -> Setup:
 
 
 def with_limit_req(site: Site) -> Setup:
-    zone = "limit_req_zone $binary_remote_addr zone=clients:64m rate=7r/m;"
+    zone = "limit_req_zone $binary_remote_addr zone=clients:192m rate=7r/m;"
     return Setup(zone + site.server_block("limit_req zone=clients burst=10000 nodelay;"))
 
 
-def with_the_server(site: Site) -> Setup:
+def with_the_module(site: Site, rules: str = ONE_RULE, limits_reported: int = 1) -> Setup:
+    (site.folder / "rules.yaml").write_text(rules)
+    return Setup(
+        site.server_block("penstock rules.yaml;"),
+        main=f"load_module {site.build}/nginx/ngx_http_penstock_module.so;",
+        limits_reported=limits_reported,
+    )
+
+
+def with_the_module_on_a_file(site: Site) -> Setup:
+    return with_the_module(site, f"store: file:state\n{ONE_RULE}")
+
+
+def with_the_module_on_redis(site: Site) -> Setup:
+    url, pid = site.start_redis()
+    return replace(with_the_module(site, f"store: {url}\n{ONE_RULE}"), other_pids=[pid])
+
+
+def with_five_rules_of_100(site: Site) -> Setup:
+    matching = [
+        "",
+        "match: {path: /v1/*}",
+        "match: {method: GET, path: /v1/*/item}",
+        "match: {host: 127.0.0.1}, key: [ip, host]",
+        "match: {path: /v1/*}, key: 'header:X-Forwarded-For'",
+    ]
+    others = [f"match: {{path: /v2/{i}/*}}" for i in range(95)]
+    rules = [f"{{name: r{i}, limit: {LIMIT}, {rest}}}" for i, rest in enumerate(matching + others)]
+    return with_the_module(site, f"rules: [{', '.join(rules)}]", len(matching))
+
+
+def with_the_server(site: Site, store: str = "memory:") -> Setup:
     port, api = free_port(), free_port()
-    options = ["--limit", LIMIT, "--listen", port, "--api", api, "--threads", 1]
+    options = ["--limit", LIMIT, "--store", store, "--listen", port, "--api", api, "--threads", 1]
     pid = site.start(port, site.build / "penstock", "serve", *options)
 
     config = (ROOT / "proxies/nginx.conf").read_text()
@@ -90,43 +129,48 @@ def with_the_server(site: Site) -> Setup:
         config = config.replace(shipped, ours)
 
     def count_allowed() -> float:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{api}/metrics") as answer:
+        with DIRECT.open(f"http://127.0.0.1:{api}/metrics") as answer:
             metrics = answer.read().decode()
         return float(re.findall(r'checks_total\{result="allowed"\} (\S+)', metrics)[0])
 
-    return Setup(config, other_pids=[pid], count_allowed=count_allowed)
+    return Setup(config, other_pids=[pid], count_allowed=count_allowed, limits_reported=1)
 
 
-VARIANTS: dict[str, Variant] = {
-    "nginx alone": alone,
-    BASELINE: with_limit_req,
-    "nginx with Penstock's server": with_the_server,
-}
+def with_the_server_on_redis(site: Site) -> Setup:
+    url, pid = site.start_redis()
+    setup = with_the_server(site, url)
+    setup.other_pids.append(pid)
+    return setup
 
 
 class RunningVariant:
     """A variant's processes, which stay up for all the rounds."""
 
-    def __init__(self, variant: Variant, build: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, variant: Variant, clients: int, build: Path, stack: contextlib.ExitStack
+    ) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         site = Site(build, folder, free_port(), stack)
-        self.port = site.port
+        self.port, self.clients = site.port, clients
         self.setup = variant(site)
         config = folder / "nginx.conf"
         config.write_text(NGINX.format(main=self.setup.main, http=self.setup.http))
         nginx = site.start(site.port, "/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", config)
         self.pids = [nginx, *self.setup.other_pids]
+        with DIRECT.open(f"http://127.0.0.1:{self.port}/v1/0/item") as response:
+            reported = response.getheader("RateLimit", "").count(";r=")
+        require(reported == self.setup.limits_reported, "other rules applied than were meant to")
         self.requests = 0
-        while self.requests < CLIENTS:  # so that no round pays for new clients
+        while self.requests < clients:  # so that no round pays for new clients
             self.trial()
+        self.resident_mib = sum(map(resident_mib, self.pids))
 
     def cpu_us(self) -> float:
         return sum(cpu_us(pid) for pid in self.pids)
 
     def trial(self) -> Figures:
         before_us = self.cpu_us()
-        load = wrk(self.port, SECONDS, depth=1, skip=self.requests)
+        load = wrk(self.port, SECONDS, depth=1, skip=self.requests, clients=self.clients)
         spent_us = self.cpu_us() - before_us
         self.requests += int(load["requests"])
         if self.setup.count_allowed:
@@ -134,22 +178,62 @@ class RunningVariant:
         return {"cpu": spent_us / load["requests"], "rate": load["requests"] / load["us"] * 1e6}
 
 
-def print_table(title: str, figure: str, digits: int, runs: list[dict[str, Figures]]) -> None:
-    """Each ratio compares two runs of one round, which the machine's drift affects alike."""
-    print(f"\n{title:<44}{'median':>10}  ratio to limit_req (quartiles)")
-    for name in VARIANTS:
-        median = statistics.median(run[name][figure] for run in runs)
-        ratios = [run[name][figure] / run[BASELINE][figure] for run in runs]
+def resident_mib(pid: int) -> float:
+    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def compare(
+    build: Path, clients: int, baseline: str, variants: dict[str, tuple[Variant, float | None]]
+) -> None:
+    """Each variant has the most that its CPU may be beside the baseline's, or None. A ratio
+    compares two runs of one round, which the machine's drift affects alike."""
+    with contextlib.ExitStack() as stack:
+        running_variants = {
+            name: RunningVariant(variant, clients, build, stack)
+            for name, (variant, _) in variants.items()
+        }
+        runs = run_rounds({name: each.trial for name, each in running_variants.items()}, ROUNDS)
+    title = f"Through nginx, {clients:,} clients"
+    print(f"\n{title:<36}{'requests/s':>11}{'MiB':>6}{'CPU µs':>8}  beside {baseline} (quartiles)")
+    for name, (_, most) in variants.items():
+        rate, cpu = (statistics.median(run[name][key] for run in runs) for key in ("rate", "cpu"))
+        ratios = [run[name]["cpu"] / run[baseline]["cpu"] for run in runs]
         low, middle, high = statistics.quantiles(ratios, method="inclusive")
-        ratio = "" if name == BASELINE else f"  {middle:.2f}x ({low:.2f} to {high:.2f})"
-        print(f"  {name:<42}{median:>10,.{digits}f}{ratio}", flush=True)
+        line = f"  {name:<34}{rate:>11,.0f}{running_variants[name].resident_mib:>6.0f}{cpu:>8.1f}"
+        if name != baseline:
+            line += f"  {middle:.2f}x ({low:.2f} to {high:.2f})"
+        if most:
+            line += f"  at most {most:g}x{': MISSED' if middle > most else ''}"
+        print(line, flush=True)
 
 
 def run(build: Path) -> None:
-    with contextlib.ExitStack() as stack:
-        trials = {
-            name: RunningVariant(variant, build, stack).trial for name, variant in VARIANTS.items()
-        }
-        runs = run_rounds(trials, ROUNDS)
-    print_table("Through nginx: CPU µs a request, in all", "cpu", 1, runs)
-    print_table("Through nginx: requests a second", "rate", 0, runs)
+    compare(
+        build,
+        100_000,
+        LIMIT_REQ,
+        {
+            "nginx alone": (alone, None),
+            "the module, in memory": (with_the_module, 1),
+            LIMIT_REQ: (with_limit_req, None),
+            "the module, on a file": (with_the_module_on_a_file, 1),
+            "the module, five rules of 100": (with_five_rules_of_100, 1.2),
+            "auth_request to the server": (with_the_server, None),
+        },
+    )
+    compare(
+        build,
+        1_000_000,
+        LIMIT_REQ,
+        {LIMIT_REQ: (with_limit_req, None), "the module, in memory": (with_the_module, 0.95)},
+    )
+    through_the_server = "auth_request and Redis"
+    compare(
+        build,
+        100_000,
+        through_the_server,
+        {
+            through_the_server: (with_the_server_on_redis, None),
+            "the module and Redis": (with_the_module_on_redis, 0.5),
+        },
+    )

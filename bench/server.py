@@ -68,7 +68,7 @@ def penstock(build: Path, rules: str, folder: Path, port: int) -> list[object]:
     ]
 
 
-def wrk(port: int, seconds: int, depth: int, skip: int = 0) -> Figures:
+def wrk(port: int, seconds: int, depth: int, skip: int = 0, clients: int = 100_000) -> Figures:
     script = ROOT / "bench/clients.lua"
     command = [
         "taskset",
@@ -84,6 +84,7 @@ def wrk(port: int, seconds: int, depth: int, skip: int = 0) -> Figures:
         "--",
         depth,
         skip,
+        clients,
     ]
     done = subprocess.run([str(word) for word in command], check=True, capture_output=True)
     figures: Figures = json.loads(done.stderr)

@@ -66,7 +66,7 @@ def send(connection, path="/", method="GET", headers=(), body=None):
         connection.putheader(name, value)
     connection.endheaders(body)
     response = connection.getresponse()
-    response.text = response.read().decode()
+    response.text = response.read().decode(errors="replace")
     return response
 
 

@@ -27,9 +27,9 @@ class Transcripts(TranscriptCase):
         for name in ("curl", "jq", "nginx", "redis-server"):
             if re.search(rf"^(\$|.* \|) {name} ", (ROOT / page).read_text(), re.M):
                 self.program(name)
+        if SANITIZED and page in [*WITH_C_PROGRAMS, "docs/nginx.md"]:
+            self.skipTest("a sanitized library needs its runtime")
         if page in WITH_C_PROGRAMS:
-            if SANITIZED:
-                self.skipTest("a sanitized library needs its runtime")
             self.install()
         self.follow(page)
 

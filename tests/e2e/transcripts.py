@@ -10,7 +10,7 @@ import shlex
 import subprocess
 
 from serving import ServerCase, accepts, eventually, free_port
-from support import PENSTOCK, ROOT
+from support import BUILD, PENSTOCK, ROOT
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 FILE_NAME = re.compile(r"(?:#|/\*) ([\w-]+\.\w+)(?: \*/)?\n")
@@ -48,6 +48,7 @@ class TranscriptCase(ServerCase):
             (self.folder / name).mkdir(parents=True)
         for name in ("examples", "tools"):
             (self.folder / name).symlink_to(ROOT / name)
+        (self.folder / "build/nginx").symlink_to(BUILD / "nginx")
         nginx = (ROOT / "proxies/nginx.conf").read_text()
         nginx = nginx.replace("listen 8080", "listen 127.0.0.1:8080")
         self.write("proxies/nginx.conf", self.with_free_ports(nginx))

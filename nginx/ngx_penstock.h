@@ -1,0 +1,183 @@
+/*
+ * The nginx module, a front end on libpenstock-rules.
+ *
+ * The master loads the rules and opens their stores, and its workers inherit both.
+ *
+ *     ngx_penstock_module.c    the directives, and the hooks into nginx
+ *     ngx_penstock_sources.c   the rules that the directives name
+ *     ngx_penstock_stores.c    the stores of those rules
+ *     ngx_penstock_request.c   describing a request to the engine
+ *     ngx_penstock_handler.c   a request's way through the rules of its locations
+ *     ngx_penstock_response.c  delivering an answer, and the variables that report it
+ *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
+ */
+#ifndef NGX_PENSTOCK_H
+#define NGX_PENSTOCK_H
+
+#include <ngx_config.h>
+#include <ngx_core.h>
+#include <ngx_http.h>
+
+#include <penstock-rules.h>
+
+#pragma GCC visibility push(hidden)
+
+extern ngx_module_t ngx_http_penstock_module, ngx_penstock_stores_module;
+
+static inline penstock_text ngx_penstock_text(ngx_str_t string)
+{
+    return (penstock_text){(const char *)string.data, string.len};
+}
+
+static inline ngx_str_t ngx_penstock_string(penstock_text text)
+{
+    return (ngx_str_t){text.size, (u_char *)text.bytes};
+}
+
+/* ---- Configuration -------------------------------------------------------------------------- */
+
+/* A limit's canonical text. */
+struct limit_text {
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+};
+
+/* An nginx variable that a rules file reads as var:NAME. */
+struct source_variable {
+    ngx_str_t name;
+    ngx_uint_t index;
+};
+
+/* Where a directive was written. */
+struct position {
+    ngx_str_t file;
+    ngx_uint_t line;
+};
+
+/* A rules file, or the limits of one block's penstock_limit directives. Blocks that name the same
+ * file or the same limits have one source. */
+struct source {
+    const char *path;      /* NULL for limits */
+    const char *real_path; /* tells one file from another, however their paths are written */
+    ngx_array_t limits;    /* of struct limit_text */
+    struct position position;
+
+    penstock_rules *rules;
+    ngx_array_t variables; /* of struct source_variable */
+    bool is_first_on_store;
+    struct source *next;
+};
+
+struct main_conf {
+    struct source *sources;
+    ngx_pool_t *pool;
+    penstock_store *memory; /* the one table behind every "memory:"; NULL if nothing uses it */
+};
+
+/* A block's use of a source. */
+struct directive {
+    struct source *source; /* for limits, NULL until the whole block has been read */
+    ngx_array_t limits;    /* of struct limit_text */
+    struct position position;
+    bool is_after_access;
+};
+
+struct location_conf {
+    ngx_array_t *directives; /* of struct directive; NULL if the block inherits them */
+    bool is_off;
+};
+
+/* These find the source, or add one that is not loaded yet. They return NULL without memory. */
+struct source *ngx_penstock_file_source(struct main_conf *conf, const char *path,
+                                        struct position position);
+struct source *ngx_penstock_limits_source(struct main_conf *conf, const ngx_array_t *limits,
+                                          struct position position);
+
+bool ngx_penstock_has_limit(const ngx_array_t *limits, const struct limit_text *limit);
+
+/* Loads every source, once nginx knows all its variables. */
+ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf);
+
+/* In a worker: the open source for some of the limits of another. NULL on failure. */
+struct source *ngx_penstock_open_limits(const ngx_array_t *limits);
+
+/* Frees the rules and the stores of a struct main_conf. */
+void ngx_penstock_close_sources(void *conf);
+
+/* Logs why a directive keeps nginx from starting, and returns NGX_ERROR. */
+ngx_int_t ngx_penstock_fail(ngx_log_t *log, struct position position, const char *message);
+
+/* Where the engine's lines go. It is NULL, for the main error log, except during a call. */
+extern ngx_log_t *ngx_penstock_log;
+
+/* Opens every source's store. `old_memory` is the table of the configuration in force, or NULL. */
+ngx_int_t ngx_penstock_open_stores(ngx_cycle_t *cycle, struct main_conf *conf,
+                                   penstock_store *old_memory);
+
+/* ---- Workers -------------------------------------------------------------------------------- */
+
+ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle);
+
+/* An event that a timer sets off, or any thread through ngx_penstock_wake. */
+struct wakeup {
+    ngx_event_t event;
+    ngx_queue_t link;
+    bool is_queued; /* under the mutex of the worker's queue */
+};
+
+/* The penstock_wake whose context is a struct wakeup. */
+void ngx_penstock_wake(void *wakeup);
+
+/* Keeps the event from running. Nothing may be waking it any more. */
+void ngx_penstock_cancel_wakeup(struct wakeup *wakeup);
+
+/* ---- Requests ------------------------------------------------------------------------------- */
+
+/* The values of $penstock_verdict. If several sources decide a request, the greatest is shown. */
+enum verdict {
+    VERDICT_ALLOW,
+    VERDICT_SHADOW,
+    VERDICT_HELD,
+    VERDICT_DEGRADED,
+    VERDICT_DENY,
+};
+
+/* One source's decision on a request. */
+struct decision {
+    const struct source *source;
+    penstock_transaction *transaction;
+    struct decision *earlier;
+};
+
+/* It lasts as long as the request, through internal redirects. */
+struct request_state {
+    ngx_http_request_t *request;
+    struct decision *latest;
+    bool is_pending; /* the latest decision has no answer yet */
+    bool is_refused;
+
+    enum verdict verdict;
+    const char *rule;
+    uint64_t retry_after_s;
+
+    struct wakeup wakeup;
+    struct decision first;
+};
+
+/* NULL if no source has been applied to the request. */
+struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
+
+ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
+ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
+
+/* Describes the request to the source's rules, and starts their transaction. */
+penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
+                                         struct wakeup *wakeup);
+
+/* Acts on the latest decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
+ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer);
+
+ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,185 @@
+/*
+ * A request's way through the rules of its locations.
+ *
+ * nginx calls a handler again after each internal redirect, and we have it do so after each wait.
+ * So the handler keeps a list of the sources that have decided the request, and applies the rest.
+ */
+#include "ngx_penstock.h"
+
+/* ---- The request's state -------------------------------------------------------------------- */
+
+static void finish(void *data)
+{
+    struct request_state *state = data;
+    const ngx_http_request_t *r = state->request;
+    penstock_response response = {.status = (unsigned)r->headers_out.status};
+    for (struct decision *decision = state->latest; decision; decision = decision->earlier)
+        penstock_transaction_finish(decision->transaction, r->header_sent ? &response : NULL);
+    ngx_penstock_cancel_wakeup(&state->wakeup);
+}
+
+/* An internal redirect wipes the module's context, but not the cleanups of the request's pool. */
+struct request_state *ngx_penstock_find_state(ngx_http_request_t *r)
+{
+    struct request_state *state = ngx_http_get_module_ctx(r->main, ngx_http_penstock_module);
+    for (ngx_pool_cleanup_t *each = r->pool->cleanup; each && !state; each = each->next)
+        if (each->handler == finish)
+            state = each->data;
+    return state;
+}
+
+/* nginx's debug log takes an event's data for a connection, so the state is found by its address.
+ */
+static void resume(ngx_event_t *event)
+{
+    struct request_state *state = ngx_queue_data(event, struct request_state, wakeup.event);
+    ngx_http_request_t *r = state->request;
+    ngx_connection_t *connection = r->connection;
+    if (!state->is_pending)
+        return;
+    ngx_http_set_log_request(connection->log, r);
+    r->write_event_handler(r);
+    ngx_http_run_posted_requests(connection);
+}
+
+static struct request_state *new_state(ngx_http_request_t *r)
+{
+    ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(r->pool, sizeof(struct request_state));
+    if (!cleanup)
+        return NULL;
+    struct request_state *state = cleanup->data;
+    *state = (struct request_state){
+        .request = r,
+        .wakeup.event = {.handler = resume, .data = r->connection, .log = r->connection->log}};
+    cleanup->handler = finish;
+    ngx_http_set_ctx(r, state, ngx_http_penstock_module);
+    return state;
+}
+
+/* ---- Deciding ------------------------------------------------------------------------------- */
+
+/* While a request is held, nginx watches its connection, and ends it if the client leaves. A wait
+ * for Redis is short, and a client that has only stopped sending still gets its response. */
+static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction *transaction)
+{
+    ngx_http_request_t *r = state->request;
+    ngx_event_t *timer = &state->wakeup.event, *readable = r->connection->read;
+    int timeout_ms = penstock_transaction_timeout_ms(transaction);
+    state->is_pending = true;
+    r->write_event_handler = ngx_http_core_run_phases;
+    ngx_add_timer(timer, (ngx_msec_t)ngx_max(timeout_ms, 1));
+    if (!penstock_transaction_is_held(transaction))
+        return NGX_AGAIN;
+    state->verdict = ngx_max(state->verdict, VERDICT_HELD);
+    r->read_event_handler = ngx_http_test_reading;
+    if (readable->ready) {
+        ngx_post_event(readable, &ngx_posted_events);
+    } else if (ngx_handle_read_event(readable, 0) != NGX_OK) {
+        return NGX_ERROR;
+    }
+    return NGX_AGAIN;
+}
+
+static ngx_int_t step(struct request_state *state)
+{
+    ngx_http_request_t *r = state->request;
+    penstock_transaction *transaction = state->latest->transaction;
+    if (state->wakeup.event.timer_set)
+        ngx_del_timer(&state->wakeup.event);
+    ngx_penstock_log = r->connection->log;
+    penstock_status status = penstock_transaction_step(transaction);
+    ngx_penstock_log = NULL;
+    if (status == PENSTOCK_PENDING)
+        return wait_for_step(state, transaction);
+    if (state->is_pending)
+        r->read_event_handler = ngx_http_block_reading;
+    state->is_pending = false;
+    return ngx_penstock_deliver(state, penstock_transaction_answer(transaction));
+}
+
+static ngx_int_t decide(struct request_state *state, const struct source *source)
+{
+    ngx_http_request_t *r = state->request;
+    struct decision *decision =
+        state->latest ? ngx_palloc(r->pool, sizeof *decision) : &state->first;
+    if (!decision)
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    *decision = (struct decision){.source = source,
+                                  .transaction = ngx_penstock_start(r, source, &state->wakeup),
+                                  .earlier = state->latest};
+    state->latest = decision;
+    return step(state);
+}
+
+/* ---- Counting once -------------------------------------------------------------------------- */
+
+static bool was_applied(const struct request_state *state, const struct source *source)
+{
+    for (const struct decision *each = state->latest; each; each = each->earlier)
+        if (each->source == source)
+            return true;
+    return false;
+}
+
+static bool was_counted_by(const struct request_state *state, const struct limit_text *limit)
+{
+    for (const struct decision *each = state->latest; each; each = each->earlier)
+        if (ngx_penstock_has_limit(&each->source->limits, limit))
+            return true;
+    return false;
+}
+
+/* A request can be redirected to a block that repeats some of the limits that it has passed. */
+static ngx_int_t decide_by_new_limits(struct request_state *state, const struct source *source)
+{
+    struct limit_text texts[PENSTOCK_GROUP_MAX];
+    ngx_array_t new_limits = {.elts = texts, .size = sizeof *texts};
+    const struct limit_text *limits = source->limits.elts;
+    for (ngx_uint_t i = 0; i < source->limits.nelts; i++)
+        if (!was_counted_by(state, &limits[i]))
+            texts[new_limits.nelts++] = limits[i];
+    if (!new_limits.nelts)
+        return NGX_DECLINED;
+    if (new_limits.nelts < source->limits.nelts)
+        source = ngx_penstock_open_limits(&new_limits);
+    return source ? decide(state, source) : NGX_HTTP_INTERNAL_SERVER_ERROR;
+}
+
+static ngx_int_t apply(struct request_state *state, const struct source *source)
+{
+    if (was_applied(state, source))
+        return NGX_DECLINED;
+    return state->latest && !source->path ? decide_by_new_limits(state, source)
+                                          : decide(state, source);
+}
+
+/* Subrequests are nginx's own, and a refused request is only on its way to an error_page. */
+static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
+{
+    const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
+    if (!block->directives || block->is_off || r != r->main)
+        return NGX_DECLINED;
+    struct request_state *state = ngx_penstock_find_state(r);
+    if (state && state->is_refused)
+        return NGX_DECLINED;
+
+    ngx_int_t result = state && state->is_pending ? step(state) : NGX_DECLINED;
+    const struct directive *directives = block->directives->elts;
+    for (ngx_uint_t i = 0; result == NGX_DECLINED && i < block->directives->nelts; i++) {
+        if (directives[i].is_after_access != is_after_access)
+            continue;
+        state = state ? state : new_state(r);
+        result = state ? apply(state, directives[i].source) : NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+    return result;
+}
+
+ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
+{
+    return handle(r, false);
+}
+
+ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
+{
+    return handle(r, true);
+}

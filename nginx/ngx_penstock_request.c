@@ -1,0 +1,80 @@
+/* Describing a request to the engine, which reads it from where nginx keeps it. The rules see it as
+ * the client sent it, whatever rewrite and error_page have made of it since. */
+#include "ngx_penstock.h"
+
+struct reader {
+    ngx_http_request_t *request;
+    const struct source *source;
+    const ngx_list_part_t *header_part; /* the one that the cursor is an index into */
+};
+
+static bool is_named(ngx_str_t name, penstock_text wanted)
+{
+    return name.len == wanted.size && ngx_memcmp(name.data, wanted.bytes, wanted.size) == 0;
+}
+
+static bool find_header(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    struct reader *reader = context;
+    if (!*cursor)
+        reader->header_part = &reader->request->headers_in.headers.part;
+    for (; reader->header_part; reader->header_part = reader->header_part->next, *cursor = 0) {
+        while (*cursor < reader->header_part->nelts) {
+            const ngx_table_elt_t *header =
+                (ngx_table_elt_t *)reader->header_part->elts + (*cursor)++;
+            if (header->key.len == name.size &&
+                ngx_strncasecmp(header->key.data, (u_char *)name.bytes, name.size) == 0) {
+                *value = ngx_penstock_text(header->value);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    const struct reader *reader = context;
+    const struct source_variable *variables = reader->source->variables.elts;
+    while (*cursor < reader->source->variables.nelts) {
+        const struct source_variable *variable = &variables[(*cursor)++];
+        if (!is_named(variable->name, name))
+            continue;
+        const ngx_http_variable_value_t *found =
+            ngx_http_get_flushed_variable(reader->request, variable->index);
+        if (!found || found->not_found)
+            return false;
+        *value = (penstock_text){(const char *)found->data, found->len};
+        return true;
+    }
+    return false;
+}
+
+/* error_page turns the method into GET, but leaves the request line alone. */
+static ngx_str_t method_as_sent(const ngx_http_request_t *r)
+{
+    u_char *line = r->request_line.data;
+    u_char *space = r->internal && line ? ngx_strlchr(line, line + r->request_line.len, ' ') : NULL;
+    return space ? (ngx_str_t){(size_t)(space - line), line} : r->method_name;
+}
+
+/* The same as $host. */
+static ngx_str_t host_of(ngx_http_request_t *r)
+{
+    const ngx_http_core_srv_conf_t *server = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
+    return r->headers_in.server.len ? r->headers_in.server : server->server_name;
+}
+
+penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
+                                         struct wakeup *wakeup)
+{
+    penstock_request request = {.method = ngx_penstock_text(method_as_sent(r)),
+                                .host = ngx_penstock_text(host_of(r)),
+                                .target = ngx_penstock_text(r->unparsed_uri),
+                                .peer = r->connection->sockaddr,
+                                .forwarding = PENSTOCK_FORWARDING_NONE,
+                                .find_header = find_header,
+                                .find_variable = find_variable,
+                                .context = &(struct reader){.request = r, .source = source}};
+    return penstock_rules_start(source->rules, &request, ngx_penstock_wake, wakeup);
+}
