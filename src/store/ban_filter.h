@@ -30,7 +30,7 @@ static inline void ban_filter_add(const struct table *table, uint32_t segment, u
     extension_of(table, segment)->ban_filter[ban_filter_word(key_hash)] |= ban_filter_bit(key_hash);
 }
 
-static inline bool ban_filters_are_complete(const struct header *header)
+static inline bool ban_filters_are_complete(const struct table_header *header)
 {
     return atomic_load_explicit(&header->filtering_owners, memory_order_relaxed) ==
            atomic_load_explicit(&header->last_owner_id, memory_order_relaxed);

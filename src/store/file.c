@@ -177,7 +177,7 @@ penstock_status pk_file_check_size(const char *path, uint64_t has, uint64_t want
  * give wrong answers for the keys that it hits, but every reader stays within bounds. */
 static bool looks_sound(const struct table *table, bool same_boot)
 {
-    const struct header *header = table->header;
+    const struct table_header *header = table->header;
     uint64_t most_rows = 0, last_chunk = 0;
     /* A segment's clock cannot be far ahead of the clock of the boot that wrote it. */
     uint64_t latest_ns =

@@ -126,7 +126,7 @@ struct superblock {
     uint64_t checksum;
 };
 
-struct header {
+struct table_header {
     struct superblock superblock;
 
     _Alignas(64) uint64_t generation; /* rises, under all the locks, when records are freed */
@@ -192,7 +192,7 @@ _Static_assert(sizeof(struct journal) + (size_t)4 * JOURNAL_CHECK_BYTES +
                    JOURNAL_BYTES,
                "layout");
 _Static_assert(sizeof(struct state) == 16 && sizeof(struct chunk) == 128, "layout");
-_Static_assert(sizeof(struct header) == 320, "layout");
+_Static_assert(sizeof(struct table_header) == 320, "layout");
 _Static_assert(sizeof(struct bucket) * PAGE_BUCKETS == PAGE_BYTES, "layout");
 _Static_assert(sizeof(struct segment) == 64 && sizeof(struct limit_record) == 64, "layout");
 

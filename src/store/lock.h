@@ -17,7 +17,7 @@ static inline bool lock_try(struct table *table, table_lock *lock)
 /* The first half of lock_release. If it returns true, the caller must call pk_lock_wake. */
 static inline bool lock_clear(const struct table *table, table_lock *lock)
 {
-    const struct header *header = table->header;
+    const struct table_header *header = table->header;
     atomic_store_explicit(lock, 0, memory_order_release);
     return __builtin_expect(atomic_load_explicit(&header->contended_locks, memory_order_relaxed),
                             0);

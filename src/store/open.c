@@ -78,8 +78,8 @@ static penstock_status read_options(const char *query, struct table_url *url, pe
 /* The whole size is mapped at once, and the kernel supplies each page when it is first used. */
 static penstock_status open_memory(struct table *table, uint64_t size, penstock_error *error)
 {
-    struct header *header = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    struct table_header *header = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (header == MAP_FAILED)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     /* A huge page would make ten keys cost megabytes, and stall the call that first touches it. */

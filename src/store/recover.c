@@ -16,7 +16,8 @@ static bool may_restore(const struct table *table, uint64_t offset, uint64_t len
     const char *base = (const char *)table->header;
     if (offset >= (uint64_t)((const char *)table->pool - base))
         return offset + length <= table->size;
-    return offset >= sizeof(struct header) && offset + length <= (uint64_t)(table->journals - base);
+    return offset >= sizeof(struct table_header) &&
+           offset + length <= (uint64_t)(table->journals - base);
 }
 
 static void undo(struct table *table, struct journal *journal, size_t capacity)

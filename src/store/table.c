@@ -27,7 +27,7 @@ bool pk_table_init(struct table *table, void *base, uint64_t size, const struct 
     size_t column_bytes = size / segments;
 
     char *at = base;
-    table->header = carve(&at, sizeof(struct header));
+    table->header = carve(&at, sizeof(struct table_header));
     table->rows = carve(&at, segments);
     table->segments = carve(&at, segments * sizeof(struct segment));
     table->names = carve(&at, limits * sizeof(struct name_record));

@@ -42,7 +42,7 @@ struct table {
     uint64_t clock_offset;
     _Atomic uint32_t owner_id; /* what it writes into a lock; 0 just after a fork */
 
-    struct header *header;
+    struct table_header *header;
     _Atomic uint8_t *rows; /* of each segment, minus 1; packed, so that they stay cached */
     struct segment *segments;
     struct name_record *names;

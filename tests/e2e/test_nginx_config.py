@@ -79,7 +79,7 @@ class Directives(NginxCase):
           - {name: keyed, match: {path: /keyed}, key: 'query:k', if_missing: deny, limit: 1/h}"""
         locations = "location / { empty_gif; } location /off { penstock off; empty_gif; }"
         nginx = self.nginx_with_rules(rules, locations, workers=1)
-        for path in "site site trial paced paced keyed other off".split():
+        for path in ["site", "site", "trial", "paced", "paced", "keyed", "other", "off"]:
             nginx.get(f"/{path}")
         self.assertRegex(
             "\n".join(nginx.access_log(8)),

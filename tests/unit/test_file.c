@@ -434,7 +434,7 @@ static void assert_refused_untouched(const char *bytes, size_t size, const char 
 TEST(a_wrong_file_is_refused_and_left_untouched)
 {
     static _Alignas(64) char bytes[SMALL];
-    struct header *header = (struct header *)bytes;
+    struct table_header *header = (struct table_header *)bytes;
     new_path();
     assert_refused_untouched(bytes, SMALL, "", "not a Penstock state file");
     assert_refused_untouched("my notes\n", 9, "", "not a Penstock state file");
@@ -612,7 +612,7 @@ TEST(a_file_in_use_is_not_repaired_for_another_boot_id)
     penstock_store_close(store);
     read_file(after);
     assert_memory_equal(after, bytes, sizeof(struct superblock));
-    assert_int_not_equal(((struct header *)after)->common_lock, 0);
+    assert_int_not_equal(((struct table_header *)after)->common_lock, 0);
     kill_child(child);
 }
 
@@ -830,11 +830,11 @@ static uint64_t chunks_handed_out(penstock_store *store)
 
 TEST(a_file_is_compacted_only_when_no_other_process_has_it)
 {
-    static _Alignas(64) char header[sizeof(struct header)];
+    static _Alignas(64) char header[sizeof(struct table_header)];
     leave_idle_chunks();
     int fd = open(path, O_RDWR);
     assert_int_equal(read(fd, header, sizeof header), sizeof header);
-    uint64_t before = ((struct header *)header)->pool_extent >> 32;
+    uint64_t before = ((struct table_header *)header)->pool_extent >> 32;
     /* To the library, this lock is another process's owner id. */
     struct flock owner_id = {.l_type = F_WRLCK, .l_start = OWNER_BYTES + 1000, .l_len = 1};
     assert_int_equal(fcntl(fd, F_OFD_SETLK, &owner_id), 0);
@@ -862,7 +862,7 @@ TEST(a_process_killed_while_it_compacts_loses_no_usage)
             _exit(!try_file("", NULL));
         }
         assert_int_equal(waitpid(child, NULL, 0), child);
-        struct header header;
+        struct table_header header;
         int fd = open(path, O_RDONLY);
         assert_int_equal(read(fd, &header, sizeof header), sizeof header);
         close(fd);
