@@ -47,19 +47,21 @@ def site(directives, listen="reuseport"):
     return f"server {{ listen 127.0.0.1:PORT {listen}; {directives} }}"
 
 
+def is_built_with(sanitizer):
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    return re.search(rf"^CMAKE_C_FLAGS:.*-fsanitize={sanitizer}", cache, re.M)
+
+
 def sanitizer_environment():
     """nginx itself is not instrumented, so a sanitized module needs its runtime loaded first."""
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    found = re.search(r"^CMAKE_C_FLAGS:.*-fsanitize=(address|thread)", cache, re.M)
-    if not found:
+    if not is_built_with("address"):
         return {}
-    runtime = f"libclang_rt.{found[1][0]}san-{os.uname().machine}.so"
+    runtime = f"libclang_rt.asan-{os.uname().machine}.so"
     path = subprocess.check_output(["clang", f"-print-file-name={runtime}"], text=True).strip()
     suppressions = Path(__file__).with_name("nginx-leaks.txt")
     return {
         "LD_PRELOAD": path,
         "LSAN_OPTIONS": f"suppressions={suppressions}:print_suppressions=0",
-        "TSAN_OPTIONS": "die_after_fork=0",
     }
 
 
@@ -165,6 +167,8 @@ class Nginx:
 class NginxCase(FleetCase):
     def prepare(self, http, files=(), main="", workers=4):
         """`files` maps names to texts, which go beside nginx.conf."""
+        if is_built_with("thread"):
+            self.skipTest("ThreadSanitizer cannot be loaded into an nginx that was built without it")
         self.folder.chmod(0o755)
         folder = self.folder / f"nginx-{len(list(self.folder.glob('nginx-*')))}"
         nginx = Nginx(self, folder, workers).configure(http, main)

@@ -5,14 +5,12 @@ import unittest
 
 from fleet import FleetCase
 from serving import free_port
-from support import BUILD
+from support import BUILD, SANITIZED
 
 PROGRAM = BUILD / "tests/test_redis_fork"
 
 
-@unittest.skipIf(
-    b"__tsan_init" in PROGRAM.read_bytes(), "ThreadSanitizer allows no threads after such a fork"
-)
+@unittest.skipIf(SANITIZED, "a sanitizer's own locks do not survive a fork beside busy threads")
 class Fork(FleetCase):
     def run_cases(self, url, options=""):
         env = os.environ | {"TEST_IN_REDIS": f"{url}?timeout=10s{options}"}
