@@ -12,11 +12,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     penstock_transaction *transaction = transaction_begin(open_rules(), NULL, NULL);
     struct buffer out = {0}, scratch = {0};
     penstock_error error;
-    penstock_operation operation = (penstock_operation)(data[0] % (PENSTOCK_RESET + 1));
+    penstock_operation operation = (penstock_operation)(data[0] % (PENSTOCK_RENEW + 1));
     bool explains = operation == PENSTOCK_REFUND_TAKE; /* which has no route of its own */
     if (explains ? api_read_request(body, transaction, &error)
                  : api_read_checks(body, operation, transaction, &error)) {
-        require(penstock_transaction_step(transaction) == PENSTOCK_OK);
+        while (penstock_transaction_step(transaction) == PENSTOCK_PENDING)
+            penstock_transaction_end_hold(transaction);
         api_write_answer(&out, (struct http_framing){0}, &transaction->evaluation,
                          explains ? &transaction->client : NULL, &scratch);
     } else {

@@ -38,7 +38,12 @@ static inline struct ruleset_source every_kind_of_rule(void)
         "- {name: w, limit: 1/s, key: global, wait: 2s, match: {path: /w}}\n"
         "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
         "- {name: a, limit: 1/120ms, key: header:Authorization, ignore_case: true}\n"
-        "- {name: c, limit: 5/s, key: caller}\n";
+        "- {name: c, limit: 5/s, key: caller}\n"
+        "- {name: m, limit: [9/month, 2 concurrent], key: bearer, plan: var:p, billing_day: "
+        "basic_user, "
+        "cost: [{match: {path: /i}, cost: query:n}], refund_on: 5xx, overrides: {name: pro, limit: "
+        "99/month}, "
+        "refusal: {content_type: application/json, body: '{plan} {limit}'}}\n";
     static const struct text content = {text, sizeof text - 1};
     return (struct ruleset_source){.path = "rules.yaml", .content = &content};
 }

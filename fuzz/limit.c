@@ -14,11 +14,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         require(penstock_limit_parse(penstock_limit_format(&limit, canonical), &again, NULL) ==
                 PENSTOCK_OK);
         require(again.count == limit.count && again.capacity == limit.capacity &&
-                limits_share_state(&again, &limit) && again.ban_ns == limit.ban_ns);
+                penstock_limits_share_usage(&again, &limit) && again.ban_ns == limit.ban_ns &&
+                again.zone == limit.zone && again.billing_day == limit.billing_day);
         penstock_limiter *limiter = penstock_open(text, &(penstock_options){.store = store}, NULL);
         penstock_decision decision;
         require(penstock_take(limiter, "k", 1, limit.capacity, &decision) == PENSTOCK_OK);
-        require(decision.verdict == PENSTOCK_ALLOW && decision.remaining == 0);
+        require(decision.verdict == PENSTOCK_ALLOW &&
+                decision.remaining == (decision.lease ? limit.capacity - 1 : 0));
         penstock_reset(limiter, "k", 1, NULL);
         penstock_close(limiter);
     } else {

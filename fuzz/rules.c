@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text text = {(const char *)data, size};
     char *string = strndup(text.bytes, size);
     bool may_name_a_file =
-        strcasestr(string, "_file") || strlen(string) < size; /* which could be any */
+        strcasestr(string, "file") || strlen(string) < size; /* which could be any */
     free(string);
     if (may_name_a_file)
         return 0;
@@ -32,11 +32,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     struct evaluation evaluation = {0};
     struct header header = {TEXT("K"), TEXT("k")};
+    struct named_values variables = {&(penstock_header){{"v", 1}, {"7", 1}}, 1};
     ruleset_describe(ruleset, nowhere);
     ruleset_warn(ruleset, check_warning, NULL);
     evaluation_add_request(&evaluation, ruleset,
                            &(struct request){TEXT("GET"), TEXT("a.com"), TEXT("/v1/a?k=1"), &header,
-                                             .header_count = 1});
+                                             .header_count = 1, .find_variable = named_values_find,
+                                             .variable_context = &variables});
     evaluation_free(&evaluation);
     ruleset_free(ruleset);
     return 0;

@@ -35,8 +35,13 @@ static void free_own_locks(struct table *table)
 
 static void use(const char *url, unsigned calls)
 {
-    static const char *const limits[] = {"9/s ban 1s", "9/s fixed-window", "40/s sliding-log",
-                                         "90000000/s sliding-counter"};
+    static const char *const limits[] = {"9/s ban 1s",
+                                         "9/s fixed-window",
+                                         "40/s sliding-log",
+                                         "90000000/s sliding-counter",
+                                         "30 concurrent lease 1s",
+                                         "9/month"};
+    uint64_t leases[1024] = {0};
     penstock_store *store = penstock_store_open(url, NULL);
     if (store)
         free_own_locks((struct table *)store);
@@ -44,11 +49,15 @@ static void use(const char *url, unsigned calls)
         penstock_limiter *limiter =
             penstock_open(limits[i], &(penstock_options){.store = store, .clock = read_now}, NULL);
         for (unsigned n = 0; n < calls; n++, now_ns += PENSTOCK_MILLISECOND) {
-            unsigned key = n % 2 ? n % 5 : n;
+            unsigned key = n % 2 || i == 4 ? n % 5 : n;
             penstock_check check = {limiter, &key, sizeof key, i == 3 ? 5000000 : 1,
                                     .ban_ns = PENSTOCK_SECOND};
-            penstock_decide(n % 4 ? PENSTOCK_TAKE : (penstock_operation)(n % 7), &check, 1,
-                            PENSTOCK_NOW, NULL, NULL);
+            penstock_decision decision;
+            check.lease = leases[key % COUNT_OF(leases)];
+            penstock_decide(n % 4 ? PENSTOCK_TAKE : (penstock_operation)(n % 9), &check, 1,
+                            PENSTOCK_NOW, &decision, NULL);
+            if (decision.lease)
+                leases[key % COUNT_OF(leases)] = decision.lease;
         }
         now_ns -= calls * PENSTOCK_MILLISECOND;
         penstock_close(limiter);

@@ -117,6 +117,16 @@ penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store
  * with the old rules. If the file is wrong or names another store, the old rules stay in force. */
 penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error);
 
+/* Reloads if the rules say `watch: true`, and a file that they came from has changed and has then
+ * been still for half a second. Call it about five times a second, as you would the reload itself.
+ */
+penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock_error *error);
+
+/* Renews the leases of the requests in flight, as far as they are due. It returns the milliseconds
+ * within which to call it again, which are at most 1000. It never waits for the network. Without
+ * these calls, a request that outlasts its lease stops counting against its cap. */
+int penstock_rules_renew_leases(penstock_rules *rules);
+
 /* Logs changes in the store's health. Call it about once a second. It never waits. */
 void penstock_rules_tick(penstock_rules *rules);
 
@@ -158,6 +168,15 @@ typedef enum penstock_forwarding {
     PENSTOCK_FORWARDING_REQUEST = 2
 } penstock_forwarding;
 
+/* What the host will be able to tell of a request's end. */
+typedef enum penstock_reporting {
+    PENSTOCK_REPORTS_END = 0,
+
+    /* The host is only asked before the request. Caps and rules with count_on are then left out.
+     * Other rules take their cost for good, and one with refund_on starts no ban. */
+    PENSTOCK_REPORTS_NOTHING = 1
+} penstock_reporting;
+
 /* The engine reads a request during the call that starts its transaction, and keeps none of it. */
 typedef struct penstock_request {
     penstock_text method;
@@ -169,6 +188,7 @@ typedef struct penstock_request {
     const struct sockaddr *peer;
     penstock_text peer_text;
     penstock_forwarding forwarding;
+    penstock_reporting reporting;
 
     /* Give the headers as an array, or give `find_header`. That is asked only for the names which
      * the rules use. They are in lower case, and it must compare them without regard to case. */
@@ -186,12 +206,13 @@ typedef struct penstock_request {
 
 #define PENSTOCK_ANSWER_HELD 1u     /* the request was held before it was answered */
 #define PENSTOCK_ANSWER_SHADOW 2u   /* a shadow rule would have refused it */
-#define PENSTOCK_ANSWER_DEGRADED 4u /* it was decided without Redis */
+#define PENSTOCK_ANSWER_DEGRADED 4u /* the store failed, and on_error decided it */
 
 /* It belongs to the transaction. Later versions may add members at the end. */
 typedef struct penstock_answer {
-    /* 200 lets the request go ahead. Otherwise this is the status to respond with: 429 past a
-     * limit, 403 for a request that cannot be counted, or 503 if the store could not decide. */
+    /* 200 lets the request go ahead. Otherwise this is the status to respond with: past a
+     * limit 429 or the rules' own 4xx, 403 for a request that cannot be counted, or 503 if the
+     * store could not decide. */
     unsigned status;
     unsigned flags;
 
@@ -213,7 +234,15 @@ typedef struct penstock_answer {
 /* How a request ended. */
 typedef struct penstock_response {
     unsigned status;
-    uint64_t reserved[7];
+
+    /* For final_cost, as in penstock_request. Only the first value of a name is read, and
+     * `find_header` gets the name as the rules spell it. */
+    const penstock_header *headers;
+    size_t header_count;
+    penstock_lookup *find_header, *find_variable;
+    void *context;
+
+    uint64_t reserved[6];
 } penstock_response;
 
 /* ---- Transactions --------------------------------------------------------------------------- */
@@ -248,9 +277,14 @@ void penstock_transaction_end_hold(penstock_transaction *transaction);
 /* The answer, which lasts until the transaction is finished. NULL while it is pending. */
 const penstock_answer *penstock_transaction_answer(penstock_transaction *transaction);
 
-/* Ends and frees a transaction. Call it once the response has been sent, or with NULL if there was
- * none or you cannot know it. A request that is still pending spends nothing, and its `wake` is not
- * called after this returns. No kind of rule in this version depends on the response. */
+/* Reports how the request ended. That releases its leases, and charges or refunds as the rules say.
+ * Call it once the response has been sent, or with NULL if there was none; the request then keeps
+ * what it took. It never waits for the network, and only the first call counts. */
+void penstock_transaction_settle(penstock_transaction *transaction,
+                                 const penstock_response *response);
+
+/* Settles a transaction, and frees it. A request that is still pending spends nothing, and its
+ * `wake` is not called after this returns. */
 void penstock_transaction_finish(penstock_transaction *transaction,
                                  const penstock_response *response);
 

@@ -63,7 +63,8 @@ typedef enum penstock_status {
     PENSTOCK_UNAVAILABLE = 9,  /* the store cannot be opened, or did not answer in time */
     PENSTOCK_DAMAGED = 10,     /* the store holds something that this library did not write */
     PENSTOCK_MIXED_GROUP = 11, /* a group's limiters are on different stores or clocks */
-    PENSTOCK_WRONG_CLOCK = 12  /* only as a store's problem: its clock is not the system's */
+    PENSTOCK_WRONG_CLOCK = 12, /* only as a store's problem: its clock is not the system's */
+    PENSTOCK_EXPIRED = 13      /* the lease cannot be renewed, because it is no longer held */
 } penstock_status;
 
 /* A call that fails fills this in. A call that works leaves it alone. */
@@ -81,17 +82,35 @@ typedef enum penstock_algorithm {
     PENSTOCK_TOKEN_BUCKET = 0,
     PENSTOCK_FIXED_WINDOW = 1,
     PENSTOCK_SLIDING_LOG = 2,
-    PENSTOCK_SLIDING_COUNTER = 3
+    PENSTOCK_SLIDING_COUNTER = 3,
+    PENSTOCK_CONCURRENT = 4 /* a cap on work in flight; see "Leases" below */
 } penstock_algorithm;
 
-/* The meaning of a limit's text: COUNT/PERIOD [ALGORITHM] [burst N] [ban DURATION]. */
+/* The unit of a fixed window that follows the calendar. */
+typedef enum penstock_calendar {
+    PENSTOCK_CALENDAR_NONE = 0,
+    PENSTOCK_CALENDAR_DAY = 1, /* only with a zone; a day in UTC is a plain period */
+    PENSTOCK_CALENDAR_WEEK = 2,
+    PENSTOCK_CALENDAR_MONTH = 3,
+    PENSTOCK_CALENDAR_YEAR = 4
+} penstock_calendar;
+
+/*
+ * The meaning of a limit's text, which has one of these forms:
+ *
+ *     COUNT/PERIOD [ALGORITHM] [burst N] [from DAY] [tz ZONE] [ban DURATION]
+ *     COUNT concurrent [lease DURATION]
+ */
 typedef struct penstock_limit {
     penstock_algorithm algorithm;
     uint64_t count;
-    int64_t period_ns;
+    int64_t period_ns; /* 30 days for a month, 365 for a year, and for a cap its lease */
     uint64_t capacity; /* the most that can pass at once: a token bucket's burst, else count */
     int64_t ban_ns;    /* how long a refusal bans the key; 0 for no ban */
-    uint64_t reserved[3];
+    penstock_calendar calendar;
+    uint32_t billing_day; /* on which a month starts, from 2 to 31; 0 for the first */
+    const char *zone;     /* NULL for UTC. The name lasts as long as the process */
+    uint64_t reserved[1];
 } penstock_limit;
 
 /* The size of a buffer for the canonical text of any limit or duration, with its NUL. */
@@ -115,6 +134,14 @@ char *penstock_limit_describe(const penstock_limit *limit, char text[PENSTOCK_LI
 /* Says how a valid limit is likely to surprise its user, and what to use instead. Returns a static
  * string, or NULL if there is nothing to say. */
 const char *penstock_limit_warning(const penstock_limit *limit);
+
+/* Whether two limits under one name share a key's usage, and so cannot apply to it together. */
+bool penstock_limits_share_usage(const penstock_limit *limit, const penstock_limit *other);
+
+/* For a fixed window that penstock_limit_parse has read: the start and the end of the window that
+ * holds an instant. A `billing_day` other than 0 replaces that of a monthly limit. */
+penstock_status penstock_limit_window(const penstock_limit *limit, unsigned billing_day,
+                                      int64_t time_ns, int64_t *start_ns, int64_t *end_ns);
 
 /* The name that a limit's text gives the algorithm, such as "sliding-log". */
 const char *penstock_algorithm_name(penstock_algorithm algorithm);
@@ -168,12 +195,15 @@ typedef struct penstock_stats {
     uint64_t merges;    /* times that usage was rounded toward refusing, for lack of space */
     uint64_t overflows; /* calls on a key whose possible slots all held bans */
     uint64_t waiters;   /* this process's waits in progress */
-    uint64_t degraded;  /* decisions made without Redis, because it was failing */
+    uint64_t degraded;  /* decisions made by on_error, because the store was failing */
 
     /* Refusals that started no ban, because bans already filled their share of the store. */
     uint64_t declined_bans;
 
-    uint64_t reserved[7];
+    /* Takes that were refused because leases already filled their share of the store. */
+    uint64_t declined_leases;
+
+    uint64_t reserved[6];
 } penstock_stats;
 
 penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stats);
@@ -203,6 +233,15 @@ penstock_status penstock_store_health(penstock_store *store, penstock_error *err
 
 typedef struct penstock_limiter penstock_limiter;
 
+/* How a take or a peek is decided while the store is failing. */
+typedef enum penstock_on_error {
+    PENSTOCK_ON_ERROR_DEFAULT = 0, /* as a Redis URL's on_error says; on other stores, fail */
+    PENSTOCK_ON_ERROR_LOCAL = 1,   /* by a count that this process keeps by itself */
+    PENSTOCK_ON_ERROR_ALLOW = 2,
+    PENSTOCK_ON_ERROR_DENY = 3, /* it refuses the whole group, whatever the others say */
+    PENSTOCK_ON_ERROR_FAIL = 4
+} penstock_on_error;
+
 typedef struct penstock_options {
     penstock_store *store;
 
@@ -216,7 +255,9 @@ typedef struct penstock_options {
     int64_t (*clock)(void *context);
     void *clock_context;
 
-    uint64_t reserved[8];
+    penstock_on_error on_error;
+    uint32_t unused;
+    uint64_t reserved[7];
 } penstock_options;
 
 /* Opens a limiter for a limit such as "5/s burst 3". Returns NULL on failure. */
@@ -230,8 +271,9 @@ void penstock_close(penstock_limiter *limiter);
 void penstock_stop(penstock_limiter *limiter);
 
 /* Changes the limit while it is in use. If only the count or burst changes, the keys keep their
- * usage. If the algorithm or period changes, they start afresh. Bans always stay. Changing a token
- * bucket's count takes one pass over the store. */
+ * usage. If the algorithm or period changes, they start afresh. Bans always stay. A new zone or
+ * billing day applies from each key's next window. Changing a token bucket's count takes one pass
+ * over the store. A cap can be changed only to another cap. */
 penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,
                                    penstock_error *error);
 penstock_status penstock_get_limit(penstock_limiter *limiter, penstock_limit *limit);
@@ -285,8 +327,8 @@ typedef enum penstock_verdict {
 enum {
     PENSTOCK_FLAG_BANNED = 1,      /* a ban is running */
     PENSTOCK_FLAG_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FLAG_FOUND = 4,       /* a reset found usage or a ban to forget */
-    PENSTOCK_FLAG_DEGRADED = 8,    /* Redis was failing, and this was decided without it */
+    PENSTOCK_FLAG_FOUND = 4,       /* a reset found usage or a ban; or the lease was held */
+    PENSTOCK_FLAG_DEGRADED = 8,    /* the store was failing, and on_error decided this */
     PENSTOCK_FLAG_REMEMBERED = 16  /* a cached refusal from Redis; its figures may be stale */
 };
 
@@ -302,10 +344,12 @@ typedef struct penstock_decision {
     int64_t next_ns;        /* the wait until `remaining` grows; 0 at capacity */
     int64_t reset_ns;       /* the wait until `remaining` equals the capacity */
     int64_t time_ns;        /* when this was decided */
-    uint64_t reserved[3];
+    uint64_t lease;         /* the id of the lease that this take got, or 0 */
+    uint64_t reserved[2];
 } penstock_decision;
 
-/* Takes a cost of 1. Returns false on a refusal, on an error, and after penstock_stop. */
+/* Takes a cost of 1. Returns false on a refusal, on an error, after penstock_stop, and for a cap.
+ */
 bool penstock_allow(penstock_limiter *limiter, const void *key, size_t key_size);
 
 /* Decides, and spends the cost if it is allowed. A cost of 0 passes unless the key is banned or in
@@ -336,6 +380,31 @@ penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t 
 penstock_status penstock_reset(penstock_limiter *limiter, const void *key, size_t key_size,
                                penstock_decision *decision);
 
+/* ---- Leases --------------------------------------------------------------------------------- */
+
+/*
+ * A cap such as "3 concurrent" limits how much work is in flight. A take or a wait that passes gets
+ * one lease, whatever its cost above 0, and the decision has that lease's id. Release the lease
+ * when the work ends. Otherwise it expires, after 60 s unless the limit says otherwise.
+ *
+ *     if (penstock_take(cap, key, size, 1, &taken) == PENSTOCK_OK && taken.lease) {
+ *         work();
+ *         penstock_release(cap, key, size, taken.lease, NULL);
+ *     }
+ *
+ * A take with nowhere to put its decision is PENSTOCK_INVALID, and so is a charge or a refund of
+ * more than 0. Every wait in a cap's decision is one second, since nobody knows when a lease will
+ * be released. A waiter gets a released lease within 50 ms, whichever process released it.
+ */
+
+/* Ends a lease. If it is no longer held this does nothing, and PENSTOCK_FLAG_FOUND is not set. */
+penstock_status penstock_release(penstock_limiter *limiter, const void *key, size_t key_size,
+                                 uint64_t lease, penstock_decision *decision);
+
+/* Makes a lease last for the limit's whole lease from now on, or returns PENSTOCK_EXPIRED. */
+penstock_status penstock_renew(penstock_limiter *limiter, const void *key, size_t key_size,
+                               uint64_t lease, penstock_decision *decision);
+
 /* ---- Groups, batches and the caller's time -------------------------------------------------- */
 
 typedef enum penstock_operation {
@@ -345,8 +414,21 @@ typedef enum penstock_operation {
     PENSTOCK_REFUND = 3,      /* of the most recent usage */
     PENSTOCK_REFUND_TAKE = 4, /* of the take at the check's taken_ns */
     PENSTOCK_BAN = 5,
-    PENSTOCK_RESET = 6
+    PENSTOCK_RESET = 6,
+    /* These two leave a limit that is no cap alone. PENSTOCK_FLAG_FOUND says that they worked. */
+    PENSTOCK_RELEASE = 7,
+    PENSTOCK_RENEW = 8
 } penstock_operation;
+
+enum {
+    /* In a take: the cost has to fit, and a refusal bans as usual, but nothing is spent. */
+    PENSTOCK_CHECK_NO_SPEND = 1,
+    /* In a take: a refusal starts no ban. */
+    PENSTOCK_CHECK_NO_BAN = 2,
+    /* In PENSTOCK_REFUND_TAKE: a token bucket gives back all of the cost, up to its capacity,
+     * however much has refilled since the take. */
+    PENSTOCK_CHECK_WHOLE_REFUND = 4
+};
 
 typedef struct penstock_check {
     penstock_limiter *limiter;
@@ -355,7 +437,10 @@ typedef struct penstock_check {
     uint64_t cost;    /* one request is 1; a cost of 0 spends nothing */
     int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE */
     int64_t ban_ns;   /* for PENSTOCK_BAN */
-    uint64_t reserved[2];
+    uint64_t lease;   /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
+    uint16_t flags;
+    uint16_t billing_day; /* from 1 to 31, in place of a monthly limit's; or 0 */
+    uint32_t reserved[1];
 } penstock_check;
 
 #define PENSTOCK_GROUP_MAX 64
@@ -370,7 +455,7 @@ typedef struct penstock_check {
  * period.
  *
  * `decision` receives the worst verdict, the least remaining and the longest retry-after. `each` is
- * an array of `count` results, one for each check.
+ * an array of `count` results, one for each check. The leases that one take gets have the same id.
  *
  * `time_ns` is the time of the decision, or PENSTOCK_NOW for the limiter's clock. Time never runs
  * backward for a name: a time before the latest that the name has seen counts as that latest time.
@@ -379,6 +464,12 @@ typedef struct penstock_check {
 penstock_status penstock_decide(penstock_operation operation, const penstock_check *checks,
                                 size_t count, int64_t time_ns, penstock_decision *decision,
                                 penstock_decision *each);
+
+/* Does what penstock_decide does, at PENSTOCK_NOW, but gives no result and never waits for the
+ * network. It is for what follows a request: a charge, a refund, a release or a renewal. If Redis
+ * fails after this has returned, the operation is lost. */
+penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
+                              size_t count);
 
 /* Combines one or more decisions into one, as penstock_decide does for a group. */
 penstock_decision penstock_combine(const penstock_decision *each, size_t count);

@@ -6,7 +6,7 @@
  *     ngx_penstock_module.c    the directives, and the hooks into nginx
  *     ngx_penstock_sources.c   the rules that the directives name
  *     ngx_penstock_stores.c    the stores of those rules
- *     ngx_penstock_request.c   describing a request to the engine
+ *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
@@ -168,10 +168,14 @@ struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
+ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r);
 
 /* Describes the request to the source's rules, and starts their transaction. */
 penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
                                          struct wakeup *wakeup);
+
+/* Describes the response that was sent to the rules of a decision. */
+void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision);
 
 /* Acts on the latest decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
 ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer);

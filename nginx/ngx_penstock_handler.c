@@ -11,10 +11,8 @@
 static void finish(void *data)
 {
     struct request_state *state = data;
-    const ngx_http_request_t *r = state->request;
-    penstock_response response = {.status = (unsigned)r->headers_out.status};
     for (struct decision *decision = state->latest; decision; decision = decision->earlier)
-        penstock_transaction_finish(decision->transaction, r->header_sent ? &response : NULL);
+        penstock_transaction_finish(decision->transaction, NULL);
     ngx_penstock_cancel_wakeup(&state->wakeup);
 }
 
@@ -182,4 +180,17 @@ ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
 {
     return handle(r, true);
+}
+
+/* This runs with the access log, since variables can no longer be read when the pool is cleaned up.
+ * A request that one source has refused changes nothing more in those that allowed it. */
+ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r)
+{
+    struct request_state *state =
+        r == r->main && r->header_sent ? ngx_penstock_find_state(r) : NULL;
+    if (!state || state->is_refused)
+        return NGX_OK;
+    for (struct decision *decision = state->latest; decision; decision = decision->earlier)
+        ngx_penstock_settle(r, decision);
+    return NGX_OK;
 }

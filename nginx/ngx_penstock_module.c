@@ -182,8 +182,10 @@ static ngx_int_t add_handlers(ngx_conf_t *cf)
     ngx_http_core_main_conf_t *core = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
     ngx_array_t *before = &core->phases[NGX_HTTP_PREACCESS_PHASE].handlers;
     ngx_http_handler_pt *after = ngx_array_push(&core->phases[NGX_HTTP_PRECONTENT_PHASE].handlers);
-    if (!after || !ngx_array_push(before))
+    ngx_http_handler_pt *at_end = ngx_array_push(&core->phases[NGX_HTTP_LOG_PHASE].handlers);
+    if (!after || !at_end || !ngx_array_push(before))
         return NGX_ERROR;
+    *at_end = ngx_penstock_at_end;
     *after = ngx_penstock_after_access;
     ngx_http_handler_pt *handlers = before->elts;
     ngx_memmove(handlers + 1, handlers, (before->nelts - 1) * sizeof *handlers);

@@ -5,6 +5,7 @@
 struct reader {
     ngx_http_request_t *request;
     const struct source *source;
+    const ngx_list_t *headers;
     const ngx_list_part_t *header_part; /* the one that the cursor is an index into */
 };
 
@@ -17,7 +18,7 @@ static bool find_header(void *context, penstock_text name, size_t *cursor, penst
 {
     struct reader *reader = context;
     if (!*cursor)
-        reader->header_part = &reader->request->headers_in.headers.part;
+        reader->header_part = &reader->headers->part;
     for (; reader->header_part; reader->header_part = reader->header_part->next, *cursor = 0) {
         while (*cursor < reader->header_part->nelts) {
             const ngx_table_elt_t *header =
@@ -75,6 +76,33 @@ penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct sou
                                 .forwarding = PENSTOCK_FORWARDING_NONE,
                                 .find_header = find_header,
                                 .find_variable = find_variable,
-                                .context = &(struct reader){.request = r, .source = source}};
+                                .context =
+                                    &(struct reader){r, source, .headers = &r->headers_in.headers}};
     return penstock_rules_start(source->rules, &request, ngx_penstock_wake, wakeup);
+}
+
+/* The upstream's own headers are still there after proxy_hide_header. */
+static bool find_response_header(void *context, penstock_text name, size_t *cursor,
+                                 penstock_text *value)
+{
+    struct reader *reader = context;
+    const ngx_http_request_t *r = reader->request;
+    const ngx_list_t *lists[] = {&r->headers_out.headers, &r->headers_out.trailers,
+                                 r->upstream ? &r->upstream->headers_in.headers : NULL};
+    while (*cursor < sizeof lists / sizeof(ngx_list_t *)) {
+        reader->headers = lists[(*cursor)++];
+        if (reader->headers && find_header(reader, name, &(size_t){0}, value))
+            return true;
+    }
+    return false;
+}
+
+void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision)
+{
+    penstock_transaction_settle(
+        decision->transaction, &(penstock_response){.status = (unsigned)r->headers_out.status,
+                                                    .find_header = find_response_header,
+                                                    .find_variable = find_variable,
+                                                    .context = &(struct reader){
+                                                        .request = r, .source = decision->source}});
 }

@@ -1,4 +1,5 @@
-/* A worker's own events: wake-ups from the engine, and the timer that reports the stores' health.
+/* A worker's own events: wake-ups from the engine, and the timer that renews leases and
+ * reports the stores' health.
  *
  * The engine may wake a request from one of Redis's threads, where no call into nginx is safe. So
  * the wake-up is queued, and an eventfd tells the worker's loop. ngx_notify will not do: it has a
@@ -66,11 +67,15 @@ static void tick(ngx_event_t *timer)
 {
     struct main_conf *conf =
         ngx_http_cycle_get_module_main_conf(ngx_cycle, ngx_http_penstock_module);
-    for (struct source *source = conf ? conf->sources : NULL; source; source = source->next)
+    int wait_ms = TICK_MS;
+    for (struct source *source = conf ? conf->sources : NULL; source; source = source->next) {
+        int renewal_ms = penstock_rules_renew_leases(source->rules);
+        wait_ms = ngx_min(wait_ms, renewal_ms);
         if (source->is_first_on_store)
             penstock_rules_tick(source->rules);
+    }
     timer->log = ngx_cycle->log;
-    ngx_add_timer(timer, TICK_MS);
+    ngx_add_timer(timer, (ngx_msec_t)wait_ms);
 }
 
 ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle)

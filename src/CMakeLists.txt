@@ -66,7 +66,8 @@ function(embed_lua name)
 endfunction()
 
 # libpenstock exports nothing of base, so each shared library has its own copy of this part.
-add_library_objects(penstock-base-objects base/clock.c base/error.c base/siphash.c base/url.c)
+add_library_objects(penstock-base-objects base/clock.c base/error.c base/siphash.c base/url.c
+                    base/zone.c base/zone_rule.c)
 set(base $<TARGET_OBJECTS:penstock-base-objects>)
 
 file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
@@ -105,14 +106,18 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE core/health.c algorithm/algorithm.c)
+  target_sources(penstock-redis PRIVATE core/health.c core/on_error.c algorithm/algorithm.c
+                                        algorithm/calendar.c)
   # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
   target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
 endif()
 
 if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
-  pkg_check_modules(rules_libraries REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
+  pkg_check_modules(rules_libraries REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1 libcrypto>=3)
+  find_library(PENSTOCK_CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
+  list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY})
+  target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY})
   file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c)
   add_library_objects(penstock-rules-objects ${rules_sources} base/array.c base/string_table.c
                       base/text.c)

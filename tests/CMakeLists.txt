@@ -24,7 +24,7 @@ foreach(source ${unit_tests})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
-foreach(name test_bans test_compact test_decisions test_limit_records test_model test_table
+foreach(name test_bans test_compact test_decisions test_limit_records test_model test_quotas test_table
              test_threads test_waiting)
   add_test(NAME ${name}_in_file COMMAND ${name})
   set_tests_properties(${name}_in_file PROPERTIES ENVIRONMENT TEST_IN_FILE=1)
@@ -39,6 +39,9 @@ add_executable(core-alone core_alone.c $<TARGET_OBJECTS:penstock-base-objects>
 target_include_directories(core-alone PRIVATE ../include)
 target_link_libraries(core-alone PRIVATE Threads::Threads)
 add_dependencies(core-alone penstock-objects)
+
+add_executable(calendar-windows calendar_windows.c)
+target_link_libraries(calendar-windows PRIVATE penstock::penstock-static)
 
 if(PENSTOCK_COMMAND)
   add_executable(fixture fixture.c)

@@ -50,7 +50,10 @@ void *__wrap_realloc(void *block, size_t size)
 /* A document takes dozens of allocations, so these fail less often, or none would ever be whole. */
 static void *allocate_for_json(size_t size)
 {
-    return fails() && fails() && fails() ? no_memory() : __real_malloc(size);
+    for (int draw = 0; draw < 3; draw++)
+        if (!fails())
+            return __real_malloc(size);
+    return no_memory();
 }
 
 static void on_signal(int number)

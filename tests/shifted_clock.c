@@ -5,6 +5,7 @@
 #include <sys/time.h>
 #include <time.h>
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int gettimeofday(struct timeval *restrict time, __attribute__((unused)) void *restrict zone)
 {
     const char *shift_ms = getenv("CLOCK_SHIFT_MS");

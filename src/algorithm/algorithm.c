@@ -11,6 +11,8 @@ const struct algorithm_traits *pk_algorithm_traits(penstock_algorithm algorithm)
         return &sliding_log_traits;
     case PENSTOCK_SLIDING_COUNTER:
         return &sliding_counter_traits;
+    case PENSTOCK_CONCURRENT:
+        return &cap_traits;
     }
     return NULL;
 }
@@ -30,6 +32,9 @@ bool pk_algorithm_from_id(uint32_t id, penstock_algorithm *algorithm)
     case ALGORITHM_ID_SLIDING_COUNTER:
         *algorithm = PENSTOCK_SLIDING_COUNTER;
         return true;
+    case ALGORITHM_ID_CONCURRENT:
+        *algorithm = PENSTOCK_CONCURRENT;
+        return true;
     }
     return false;
 }
@@ -45,6 +50,8 @@ bool pk_usage_fits(const struct usage *usage, uint64_t cost)
         return sliding_counter_fits(usage->rate, usage->counter, usage->now_ns, cost);
     case PENSTOCK_SLIDING_LOG:
         return sliding_log_fits(usage->rate, &usage->log, cost);
+    case PENSTOCK_CONCURRENT:
+        return cap_fits(usage->rate, usage->cap, cost);
     }
     __builtin_unreachable();
 }

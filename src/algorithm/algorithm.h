@@ -7,6 +7,7 @@
 #ifndef PENSTOCK_ALGORITHM_ALGORITHM_H
 #define PENSTOCK_ALGORITHM_ALGORITHM_H
 
+#include "algorithm/cap.h"
 #include "algorithm/fixed_window.h"
 #include "algorithm/sliding_counter.h"
 #include "algorithm/sliding_log.h"
@@ -25,6 +26,7 @@ enum algorithm_id {
     ALGORITHM_ID_FIXED_WINDOW = 1,
     ALGORITHM_ID_SLIDING_LOG = 2,
     ALGORITHM_ID_SLIDING_COUNTER = 3,
+    ALGORITHM_ID_CONCURRENT = 4,
 };
 
 static inline uint32_t algorithm_to_id(penstock_algorithm algorithm)
@@ -38,6 +40,8 @@ static inline uint32_t algorithm_to_id(penstock_algorithm algorithm)
         return ALGORITHM_ID_SLIDING_LOG;
     case PENSTOCK_SLIDING_COUNTER:
         return ALGORITHM_ID_SLIDING_COUNTER;
+    case PENSTOCK_CONCURRENT:
+        return ALGORITHM_ID_CONCURRENT;
     }
     __builtin_unreachable();
 }
@@ -46,7 +50,7 @@ static inline uint32_t algorithm_to_id(penstock_algorithm algorithm)
 bool pk_algorithm_from_id(uint32_t id, penstock_algorithm *algorithm);
 
 /* Limits of one name share a key's state if they have the same algorithm and period. This is that
- * pair as one number: a period is whole milliseconds, which leaves its low digits for the id. */
+ * pair as one number: a period is whole microseconds, which leaves its low digits for the id. */
 static inline uint64_t rate_state_kind(const struct rate *rate)
 {
     return rate->period_ns + algorithm_to_id(rate->algorithm);
@@ -61,6 +65,7 @@ struct usage {
         struct fixed_window window;
         struct sliding_counter counter;
         struct sliding_log log;
+        struct cap cap;
     };
 };
 
@@ -69,6 +74,7 @@ static inline void usage_advance(struct usage *usage)
 {
     switch (usage->rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET: /* Its state is an instant, which does not age. */
+    case PENSTOCK_CONCURRENT:   /* The store counts only the leases that still last. */
         break;
     case PENSTOCK_FIXED_WINDOW:
         usage->window = fixed_window_at(usage->rate, usage->window, usage->now_ns);
@@ -92,6 +98,7 @@ static inline void usage_convert(struct usage *usage, uint64_t old_count)
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -107,13 +114,14 @@ static inline uint64_t usage_spend_time(const struct usage *usage, uint64_t due_
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         return usage->now_ns;
     }
     __builtin_unreachable();
 }
 
 /* Records a cost as spent at `time_ns`, whether or not it fits. This and usage_refund leave a
- * sliding log alone: its entries lie in the store's memory, so the store edits them. */
+ * sliding log and a cap alone: their entries lie in the store's memory, so the store edits them. */
 static inline void usage_spend(struct usage *usage, uint64_t cost, uint64_t time_ns)
 {
     switch (usage->rate->algorithm) {
@@ -127,6 +135,7 @@ static inline void usage_spend(struct usage *usage, uint64_t cost, uint64_t time
         usage->counter = sliding_counter_spend(usage->rate, usage->counter, cost);
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -146,8 +155,30 @@ static inline void usage_refund(struct usage *usage, uint64_t cost, uint64_t tak
         usage->counter = sliding_counter_refund(rate, usage->counter, cost, taken_ns);
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
+}
+
+/* The `taken_ns` with which a refund gives back the whole of a take that still counts. */
+static inline uint64_t rate_whole_refund_time(const struct rate *rate, uint64_t taken_ns)
+{
+    switch (rate->algorithm) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return MOST_RECENT;
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
+        break;
+    }
+    return taken_ns;
+}
+
+/* Whether the store has yet to say when the usage's calendar window ends. */
+static inline bool usage_lacks_calendar_window(const struct usage *usage)
+{
+    return usage->rate->calendar.unit && !usage->window.end_ns;
 }
 
 /* For a usage that has just spent `cost`: the `taken_ns` with which a later refund undoes that. A
@@ -161,21 +192,24 @@ static inline uint64_t usage_undo_time(const struct usage *usage, uint64_t cost)
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         return usage->now_ns;
     }
     __builtin_unreachable();
 }
 
 /* Whether a key's whole state is a few numbers, so that a copy of its struct usage is enough to
- * decide with. A sliding log's entries stay in the store, and a count of 0 has no state. */
+ * decide with. A sliding log's entries and a cap's leases stay in the store, only the store can
+ * start a calendar window, and a count of 0 has no state. */
 static inline bool rate_has_simple_state(const struct rate *rate)
 {
     switch (rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
-        return rate->count > 0;
+        return rate->count > 0 && !rate->calendar.unit;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return false;
@@ -203,6 +237,8 @@ static inline uint64_t usage_wait(const struct usage *usage, uint64_t cost)
         return sliding_counter_wait(usage->rate, usage->counter, usage->now_ns, cost);
     case PENSTOCK_SLIDING_LOG:
         return sliding_log_wait(usage->rate, &usage->log, usage->now_ns, cost);
+    case PENSTOCK_CONCURRENT:
+        return cap_wait(usage->rate, usage->cap, cost);
     }
     __builtin_unreachable();
 }
@@ -218,6 +254,8 @@ static inline uint64_t usage_remaining(const struct usage *usage)
         return sliding_counter_remaining(usage->rate, usage->counter, usage->now_ns);
     case PENSTOCK_SLIDING_LOG:
         return sliding_log_remaining(usage->rate, &usage->log);
+    case PENSTOCK_CONCURRENT:
+        return cap_remaining(usage->rate, usage->cap);
     }
     __builtin_unreachable();
 }

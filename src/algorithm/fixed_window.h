@@ -1,5 +1,6 @@
 /* The fixed window. Time is cut into windows of one period, counted from the Unix epoch, and each
- * window admits the count. */
+ * window admits the count. Calendar windows are cut by calendar.h instead. A key stays in its
+ * window until that ends, even if the calendar changes. */
 #ifndef PENSTOCK_ALGORITHM_FIXED_WINDOW_H
 #define PENSTOCK_ALGORITHM_FIXED_WINDOW_H
 
@@ -10,11 +11,15 @@ struct fixed_window {
     uint64_t used;
 };
 
-/* Moves on to the window that holds `now_ns`. Call it before any of the other functions. */
+/* Moves on to the window that holds `now_ns`. Call it before any of the other functions. A new
+ * calendar window is left with an end of 0, for the store to set: that depends on the wall clock,
+ * and on the key's billing day. */
 static inline struct fixed_window fixed_window_at(const struct rate *rate,
                                                   struct fixed_window window, uint64_t now_ns)
 {
-    return now_ns < window.end_ns ? window : (struct fixed_window){window_end(rate, now_ns), 0};
+    if (now_ns < window.end_ns)
+        return window;
+    return (struct fixed_window){rate->calendar.unit ? 0 : window_end(rate, now_ns), 0};
 }
 
 static inline bool fixed_window_fits(const struct rate *rate, struct fixed_window window,
@@ -41,6 +46,7 @@ static inline struct fixed_window fixed_window_spend(const struct rate *rate,
     return window;
 }
 
+/* For a calendar window, the store checks the take's time itself, and passes MOST_RECENT. */
 static inline struct fixed_window fixed_window_refund(const struct rate *rate,
                                                       struct fixed_window window, uint64_t cost,
                                                       uint64_t taken_ns)
@@ -50,11 +56,22 @@ static inline struct fixed_window fixed_window_refund(const struct rate *rate,
     return window;
 }
 
+/* A change of zone or billing day can make a calendar window very short. */
+static inline int64_t fixed_window_shortest_wait_ns(const penstock_limit *limit, uint64_t cost)
+{
+    return limit->calendar ? 0 : whole_periods_ns(limit, cost);
+}
+
+static inline int64_t fixed_window_longest_wait_ns(const penstock_limit *limit, uint64_t cost)
+{
+    return one_period_ns(limit, cost) + (limit->calendar ? 2 * DAY_NS : 0);
+}
+
 static const struct algorithm_traits fixed_window_traits = {
     .spellings = {"fixed-window", "fixed-windows"},
     .period_phrase = "in each fixed window of",
-    .longest_wait_ns = one_period_ns,
-    .shortest_wait_ns = whole_periods_ns,
+    .longest_wait_ns = fixed_window_longest_wait_ns,
+    .shortest_wait_ns = fixed_window_shortest_wait_ns,
 };
 
 #endif

@@ -2,8 +2,8 @@
  * Local-first counting: a process decides from its own copy of a key's usage, and tells the shared
  * store later what it has admitted. This is the arithmetic; the store does the sending.
  *
- * It is only for rates that have a simple state (rate_has_simple_state), so the sliding log's cases
- * do nothing. All times are on the shared store's clock.
+ * It is only for rates that have a simple state (rate_has_simple_state), so the cases of the
+ * sliding log and the cap do nothing. All times are on the shared store's clock.
  */
 #ifndef PENSTOCK_ALGORITHM_LOCAL_USAGE_H
 #define PENSTOCK_ALGORITHM_LOCAL_USAGE_H
@@ -42,6 +42,7 @@ static inline uint64_t local_usage_expiry_ns(const struct local_usage *local,
             return local->counter.end_ns + rate->period_ns;
         return local->counter.previous ? local->counter.end_ns : 0;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return 0;
@@ -61,6 +62,7 @@ static inline void local_usage_set_state(struct local_usage *local, const struct
         local->counter = usage->counter;
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -81,6 +83,7 @@ static inline struct usage local_usage_state(const struct local_usage *local,
         usage.counter = local->counter;
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return usage;
@@ -115,6 +118,7 @@ static inline void local_usage_advance(struct local_usage *local, const struct r
         break;
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -161,6 +165,7 @@ static inline void local_usage_forgive_refilled(struct local_usage *local, const
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -189,6 +194,7 @@ static inline void local_usage_restore_unsent(struct local_usage *local, const s
             local->unsent_previous = add_capped(local->unsent_previous, cost);
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }

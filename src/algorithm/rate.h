@@ -19,6 +19,7 @@
 
 #include <penstock.h>
 
+#include "algorithm/calendar.h"
 #include "algorithm/traits.h"
 #include "base/numbers.h"
 
@@ -38,14 +39,42 @@ struct exact_span {
 struct rate {
     penstock_algorithm algorithm;
     uint64_t count;
-    uint64_t period_ns;
+    uint64_t period_ns; /* see stored_period_ns */
     uint64_t capacity;
     uint64_t ban_ns;
     uint64_t usage_max; /* the capacity and a century of debt, or USAGE_MAX */
     /* With these two, a token bucket decides a cost of 1 by only adding and comparing. */
     struct exact_span interval;  /* period / count */
     struct exact_span tolerance; /* the interval times one less than the capacity */
+    struct calendar calendar;    /* its unit is NONE unless a fixed window follows the calendar */
+    uint64_t lease_ns;           /* 0 unless it is a cap */
 };
+
+static inline bool algorithm_takes_leases(penstock_algorithm algorithm)
+{
+    switch (algorithm) {
+    case PENSTOCK_CONCURRENT:
+        return true;
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_SLIDING_COUNTER:
+        break;
+    }
+    return false;
+}
+
+/* The period under which stores keep a limit's usage. A plain period is whole milliseconds. So a
+ * fraction of one tells a month from 30d, in a way that release 1.0 leaves alone. A day has the
+ * same usage in every zone, and a cap has the same whatever its lease. */
+static inline uint64_t stored_period_ns(const penstock_limit *limit)
+{
+    const uint64_t mark_ns = PENSTOCK_MILLISECOND / 2;
+    if (algorithm_takes_leases(limit->algorithm))
+        return mark_ns;
+    bool is_marked = limit->calendar && limit->calendar != PENSTOCK_CALENDAR_DAY;
+    return (uint64_t)limit->period_ns + (is_marked ? mark_ns : 0);
+}
 
 /* The span of scaled / count nanoseconds. */
 static inline struct exact_span exact_span_of(uint128 scaled, uint64_t count)
@@ -56,7 +85,7 @@ static inline struct exact_span exact_span_of(uint128 scaled, uint64_t count)
 
 static inline struct rate rate_of(const penstock_limit *limit)
 {
-    uint64_t period_ns = (uint64_t)limit->period_ns;
+    uint64_t period_ns = stored_period_ns(limit);
     uint128 debt_max = (uint128)limit->count * CENTURY_NS / period_ns;
     return (struct rate){
         .algorithm = limit->algorithm,
@@ -68,6 +97,8 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .interval = exact_span_of(period_ns, max_u64(limit->count, 1)),
         .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
                                    max_u64(limit->count, 1)),
+        .calendar = calendar_of(limit),
+        .lease_ns = algorithm_takes_leases(limit->algorithm) ? (uint64_t)limit->period_ns : 0,
     };
 }
 

@@ -35,6 +35,11 @@ static inline bool ascii_is_letter(char c)
     return ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z';
 }
 
+static inline bool ascii_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
 /* Only ASCII letters have a case here, whatever the locale. */
 static inline bool text_equal_nocase(struct text a, struct text b)
 {
@@ -56,6 +61,11 @@ static inline size_t text_find(struct text text, char c)
 {
     const char *found = text.size ? memchr(text.bytes, c, text.size) : NULL;
     return found ? (size_t)(found - text.bytes) : text.size;
+}
+
+static inline bool text_has(struct text text, char c)
+{
+    return text_find(text, c) < text.size;
 }
 
 static inline struct text text_from(struct text text, size_t index)

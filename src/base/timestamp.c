@@ -2,6 +2,7 @@
 
 #include <penstock.h>
 
+#include "base/date.h"
 #include "base/numbers.h"
 
 struct civil_time {
@@ -98,15 +99,10 @@ static bool read_zone(struct text text, int *zone_minutes)
 /* timegm does this, but takes a lock and accepts the 31st of February. */
 static bool since_epoch(struct civil_time time, int64_t *time_ns)
 {
-    static const int starts[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
-    bool leap = time.year % 4 == 0 && (time.year % 100 != 0 || time.year % 400 == 0);
     if (time.month < 1 || time.month > 12 || time.day < 1 || time.hour > 23 || time.minute > 59 ||
-        time.second > 60 ||
-        time.day > starts[time.month] - starts[time.month - 1] + (leap && time.month == 2))
+        time.second > 60 || time.day > days_in_month(time.year, time.month))
         return false;
-    int64_t past = time.year - 1;
-    int64_t days = past * 365 + past / 4 - past / 100 + past / 400 - 719162 +
-                   starts[time.month - 1] + (leap && time.month > 2) + time.day - 1;
+    int64_t days = day_number_of((struct date){time.year, time.month, time.day});
     int64_t seconds =
         ((days * 24 + time.hour) * 60 + time.minute - time.zone_minutes) * 60 + time.second;
     return seconds >= 0 && combine((uint64_t)seconds, time.fraction_ns, time_ns);

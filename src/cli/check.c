@@ -3,35 +3,43 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/run_tests.h"
 #include "rules/describe.h"
 #include "rules/limiters.h"
 #include "rules/ruleset.h"
 #include "rules/stores.h"
 #include "rules/warn.h"
 
-static const char help[] = "Usage: penstock check RULES.yaml\n"
-                           "Validate a rules file, warn of likely mistakes, and print each rule in "
-                           "plain words.\n";
+static const char help[] =
+    "Usage: penstock check [--strict] RULES.yaml\n"
+    "Validate a rules file, warn of likely mistakes, print each rule in plain words,\n"
+    "and run the file's tests. It exits 1 if a test fails, and touches no store.\n"
+    "\n"
+    "  --strict  exit 1 if there is a warning, too\n";
 
-static void print_warning(void *stream, const char *line)
+static void print_warning(void *count, const char *line)
 {
-    fprintf(stream, "penstock: %s\n", line);
+    ++*(size_t *)count;
+    cli_fail("%s", line);
 }
 
 static bool limits_fit_in_store(struct ruleset *ruleset, penstock_error *error)
 {
     penstock_store *store = store_open_scratch(ruleset->store, error);
     bool fit = store && ruleset_open(ruleset, (penstock_options){.store = store}, error);
+    ruleset_close(ruleset);
     penstock_store_close(store);
     return fit;
 }
 
 int check_main(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option = cli_next_option(argc, argv, options);
-    if (option != -1)
-        return option == 'h' ? cli_help(help) : EXIT_ERROR;
+    static const struct option options[] = {
+        {"strict", no_argument, NULL, 's'}, {"help", no_argument, NULL, 'h'}, {0}};
+    bool is_strict = false;
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1; is_strict = true)
+        if (option != 's')
+            return option == 'h' ? cli_help(help) : EXIT_ERROR;
     if (argc - optind != 1)
         return cli_fail("check needs one rules file");
     penstock_error error;
@@ -42,7 +50,9 @@ int check_main(int argc, char **argv)
     }
     ruleset_describe(ruleset, stdout);
     fflush(stdout);
-    ruleset_warn(ruleset, print_warning, stderr);
+    size_t warnings = 0;
+    ruleset_warn(ruleset, print_warning, &warnings);
+    int status = run_tests(ruleset);
     ruleset_free(ruleset);
-    return EXIT_DONE;
+    return status == EXIT_DONE && is_strict && warnings ? EXIT_REFUSED : status;
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "rules/forwarded.h"
 #include "rules/load.h"
 #include "rules/ruleset.h"
 #include "server/settings.h"
@@ -28,7 +29,13 @@ int cli_fail(const char *format, ...)
 
 int cli_next_option(int argc, char **argv, const struct option *options)
 {
-    int option = getopt_long(argc, argv, ":h", options, NULL);
+    return cli_next_option_or_letter(argc, argv, ":h", options);
+}
+
+int cli_next_option_or_letter(int argc, char **argv, const char *letters,
+                              const struct option *options)
+{
+    int option = getopt_long(argc, argv, letters, options, NULL);
     if (option == ':')
         cli_fail("%s needs a value; see penstock %s --help", pk_quote(argv[optind - 1]).text,
                  argv[0]);
@@ -69,4 +76,20 @@ struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits
         source.limit_count = limits->count;
     }
     return ruleset_load(&source, error);
+}
+
+void cli_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                     const penstock_request *request, struct address *client)
+{
+    header_array headers = {0};
+    struct request read;
+    if (request_read(&read, ruleset, request, &headers)) {
+        request_follow_proxies(&read, ruleset, request->forwarding);
+        evaluation_add_request(evaluation, ruleset, &read);
+    } else {
+        evaluation->status = PENSTOCK_NO_MEMORY;
+    }
+    if (client)
+        *client = read.client;
+    array_free(&headers);
 }

@@ -7,7 +7,7 @@
 #include <penstock.h>
 #include <stdio.h>
 
-#include "rules/address.h"
+#include "rules/evaluation.h"
 #include "rules/limit_list.h"
 
 enum {
@@ -26,6 +26,10 @@ __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
  * Every subcommand lists --help as 'h'. */
 int cli_next_option(int argc, char **argv, const struct option *options);
 
+/* The same with short options, given as for getopt and starting with ":h". */
+int cli_next_option_or_letter(int argc, char **argv, const char *letters,
+                              const struct option *options);
+
 /* Adds the value of a --limit. If it is wrong, reports that and returns false. */
 bool cli_add_limit(struct limit_list *limits, const char *text);
 
@@ -42,5 +46,9 @@ bool cli_add_network(struct cli_networks *networks, const char *text);
  * would. NULL on failure. */
 struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits,
                                penstock_error *error);
+
+/* Adds the rules that match a request to an evaluation that has begun. `client` may be NULL. */
+void cli_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                     const penstock_request *request, struct address *client);
 
 #endif

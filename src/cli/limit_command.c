@@ -8,14 +8,26 @@
 #include "rules/stores.h"
 
 static void add_check(struct limit_command *command, const struct limit_arguments *arguments,
-                      penstock_limiter *limiter, uint64_t cost)
+                      penstock_limiter *limiter, const struct terms *terms)
 {
-    command->checks[command->count++] =
-        (penstock_check){.limiter = limiter,
-                         .key = command->key.bytes,
-                         .key_size = command->key.size,
-                         .cost = arguments->has_cost ? arguments->cost : cost,
-                         .ban_ns = arguments->ban_ns};
+    penstock_check *check = &command->checks[command->count++];
+    *check = (penstock_check){.limiter = limiter,
+                              .key = command->key.bytes,
+                              .key_size = command->key.size,
+                              .cost = arguments->has_cost ? arguments->cost : terms->cost,
+                              .ban_ns = arguments->ban_ns,
+                              .billing_day = terms->billing_day};
+    penstock_limit limit;
+    penstock_get_limit(limiter, &limit);
+    if (limit.algorithm == PENSTOCK_CONCURRENT) {
+        check->cost = 1;
+        command->cap = check;
+    }
+}
+
+static struct texts key_parts_of(const struct limit_arguments *arguments)
+{
+    return (struct texts){(struct text *)arguments->keys, arguments->key_count};
 }
 
 static const struct limit_set *build_key(struct limit_command *command,
@@ -23,11 +35,10 @@ static const struct limit_set *build_key(struct limit_command *command,
                                          const struct ruleset *ruleset, const struct rule *rule)
 {
     penstock_error error;
-    struct texts parts = {(struct text *)arguments->keys, arguments->key_count};
     const struct limit_set *limit_set =
         arguments->ip
             ? key_from_address(ruleset, rule, text_of(arguments->ip), &command->key, &error)
-            : key_from_parts(ruleset, rule, parts, &command->key, &error);
+            : key_from_parts(ruleset, rule, key_parts_of(arguments), &command->key, &error);
     if (!limit_set)
         cli_fail("%s: %s", arguments->ip ? "--ip" : "--key", error.message);
     return limit_set;
@@ -41,7 +52,7 @@ static bool build_key_without_rules(struct limit_command *command,
                         .key_parts = arguments->ip ? 1 : arguments->key_count,
                         .limit_sets = &(struct limit_set){0}};
     for (size_t i = 0; i < rule.key_parts; i++)
-        rule.key[i].source = arguments->ip ? KEY_IP : KEY_CALLER;
+        rule.key[i].kind = arguments->ip ? SOURCE_IP : SOURCE_CALLER;
     return build_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
                      &rule) != NULL;
 }
@@ -66,8 +77,27 @@ static bool open_limit(struct limit_command *command, const struct limit_argumen
     buffer_free(&url);
     if (!command->limiter)
         return has_url && !cli_fail("%s", error.message);
-    add_check(command, arguments, command->limiter, 1);
+    add_check(command, arguments, command->limiter, &(struct terms){.cost = 1});
     return true;
+}
+
+/* Its limit set is NULL after an error has been reported. */
+static struct terms find_terms(struct limit_command *command,
+                               const struct limit_arguments *arguments, const struct rule *rule)
+{
+    const struct limit_set *listed = build_key(command, arguments, command->ruleset, rule);
+    struct terms terms = {0};
+    struct keyed_call call;
+    struct buffer values = {0};
+    if (keyed_call_begin(&call, command->ruleset, rule, key_parts_of(arguments), NULL) && listed)
+        terms = terms_of(rule, listed, &call.prepared, &values);
+    if (listed && (!terms.limit_set || values.failed)) {
+        cli_fail("out of memory");
+        terms.limit_set = NULL;
+    }
+    keyed_call_end(&call);
+    buffer_free(&values);
+    return terms;
 }
 
 static bool open_rule(struct limit_command *command, const struct limit_arguments *arguments)
@@ -84,17 +114,19 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
         return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
                          "give it a store such as file:PATH, or use the API",
                          command->ruleset->path);
-    const struct limit_set *limit_set = build_key(command, arguments, command->ruleset, rule);
+    struct terms terms = find_terms(command, arguments, rule);
+    const struct limit_set *limit_set = terms.limit_set;
     if (!limit_set)
         return false;
     if (arguments->ban_ns && !limit_set->count)
         return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
     penstock_store *store = store_open(
         arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
-    bool opened = store && rule_open(rule, (penstock_options){.store = store}, &error);
+    bool opened =
+        store && rule_open(command->ruleset, rule, (penstock_options){.store = store}, &error);
     penstock_store_close(store);
     for (size_t i = 0; opened && i < limit_set->count; i++)
-        add_check(command, arguments, limit_set->limits[i].limiter, rule->cost);
+        add_check(command, arguments, limit_set->limits[i].limiter, &terms);
     return opened || !cli_fail("%s", error.message);
 }
 
@@ -125,13 +157,24 @@ int limit_command_fail(const struct limit_command *command, penstock_status stat
     return cli_fail("%s", error.message);
 }
 
-int limit_command_wait(const struct limit_command *command)
+int limit_command_reject_cap(void)
 {
+    return cli_fail(
+        "a cap's lease is held only while a command runs, so write: penstock wait WHAT -- COMMAND");
+}
+
+int limit_command_wait(const struct limit_command *command, uint64_t *lease)
+{
+    if (command->cap && !lease)
+        return limit_command_reject_cap();
     if (!command->count)
         return EXIT_DONE;
     int64_t deadline_ns = later_by(penstock_now(command->checks[0].limiter), command->timeout_ns);
+    penstock_decision decision;
     penstock_status status =
-        penstock_wait_until(command->checks, command->count, deadline_ns, NULL, NULL, NULL);
+        penstock_wait_until(command->checks, command->count, deadline_ns, NULL, &decision, NULL);
+    if (lease)
+        *lease = decision.lease;
     if (status == PENSTOCK_OK)
         return EXIT_DONE;
     limit_command_fail(command, status);

@@ -9,6 +9,7 @@
 struct limit_command {
     penstock_check checks[PENSTOCK_GROUP_MAX]; /* none for a key that is unlimited */
     size_t count;
+    const penstock_check *cap; /* the one among them that is a cap, or NULL */
     int64_t timeout_ns;
 
     struct ruleset *ruleset;
@@ -23,7 +24,11 @@ int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_o
 /* Reports a failure of the store, and returns EXIT_ERROR. */
 int limit_command_fail(const struct limit_command *command, penstock_status status);
 
-/* Waits for the checks to pass. Returns the exit status. */
-int limit_command_wait(const struct limit_command *command);
+/* For a command that could not release a lease: says so, and returns EXIT_ERROR. */
+int limit_command_reject_cap(void);
+
+/* Waits for the checks to pass. Returns the exit status. With a cap, `*lease` receives its lease. A
+ * cap is rejected if `lease` is NULL. */
+int limit_command_wait(const struct limit_command *command, uint64_t *lease);
 
 #endif

@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "cli/check.h"
 #include "cli/cli.h"
+#include "cli/explain.h"
 #include "cli/pace.h"
 #include "cli/replay.h"
 #include "cli/serve.h"
@@ -21,7 +22,8 @@ static const struct {
     const char *purpose;
 } commands[] = {
     {"serve", serve_main, "answer reverse proxies' checks and a JSON API"},
-    {"check", check_main, "validate a rules file, and print it in plain words"},
+    {"check", check_main, "validate a rules file, print it in plain words, and run its tests"},
+    {"explain", explain_main, "show which rules a request would match"},
     {"replay", replay_main, "show what a limit would have done to an access log"},
     {"take", take_main, "spend of a limit that scripts share, or say how long to wait"},
     {"peek", peek_main, "say what take would, and spend nothing"},
@@ -40,7 +42,8 @@ static void print_help(FILE *out)
         fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].purpose);
     fputs("\nA limit is COUNT/PERIOD [ALGORITHM] [burst N] [ban DURATION], as in\n"
           "'100/min burst 20' or '5/min sliding-log ban 15min'. The algorithms are\n"
-          "token-bucket (the default), fixed-window, sliding-log and sliding-counter.\n\n"
+          "token-bucket (the default), fixed-window, sliding-log and sliding-counter.\n"
+          "A quota is like '1000/month from 15', and a cap like '3 concurrent'.\n\n"
           "Exit status: 0 done or allowed, 1 refused or timed out, 2 an error.\n"
           "See also: penstock COMMAND --help, penstock --version\n",
           out);

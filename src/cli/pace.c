@@ -8,8 +8,10 @@
 /* Each line waits for the limit at its first byte and is then streamed, so it can be any length. */
 static int pace(const struct limit_command *command)
 {
+    if (command->cap)
+        return limit_command_reject_cap();
     for (int byte = getchar_unlocked(); byte != EOF; byte = getchar_unlocked()) {
-        int status = limit_command_wait(command);
+        int status = limit_command_wait(command, NULL);
         if (status != EXIT_DONE)
             return status;
         while (byte != EOF && putchar_unlocked(byte) != EOF && byte != '\n')

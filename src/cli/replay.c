@@ -105,6 +105,9 @@ static const char *mistake_in(const struct arguments *arguments)
         return "--rules does not go with --limit or --suggest; keep one";
     if (arguments->compares && arguments->limits.count != 1)
         return "--compare needs exactly one --limit";
+    const penstock_limit *limit = arguments->limits.limits;
+    if (arguments->compares && (limit->calendar || limit->algorithm == PENSTOCK_CONCURRENT))
+        return "--compare needs a limit that every algorithm can have, so no cap and no calendar";
     if (arguments->run.decisions &&
         (arguments->as_json || arguments->compares || arguments->suggests))
         return "--decisions and --json, --compare or --suggest do not go together; keep one";
@@ -195,7 +198,8 @@ static int replay(struct arguments *arguments)
     struct traffic traffic = {.ruleset = arguments->rules_path ? ruleset : NULL,
                               .trusted = trusted_for(arguments, ruleset),
                               .format = format,
-                              .keeps_paths = arguments->html};
+                              .keeps_paths = arguments->html,
+                              .keeps_ends = ruleset && ruleset->need_ends};
     json_t *report = (format || !arguments->format) && read_all(&traffic, arguments->paths, &error)
                          ? build_report(arguments, &traffic, ruleset, &error)
                          : NULL;

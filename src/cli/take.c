@@ -32,7 +32,7 @@ static int decide_and_print(const struct limit_command *command, penstock_operat
 
 static int take(const struct limit_command *command)
 {
-    return decide_and_print(command, PENSTOCK_TAKE);
+    return command->cap ? limit_command_reject_cap() : decide_and_print(command, PENSTOCK_TAKE);
 }
 
 static int peek(const struct limit_command *command)

@@ -18,6 +18,8 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
         time_ns < PENSTOCK_NOW ? PENSTOCK_INVALID : pk_group_validate(operation, checks, count);
     if (status != PENSTOCK_OK)
         return pk_group_fail(status, count, decision, each);
+    if (!decision && !each && operation == PENSTOCK_TAKE && pk_group_has_cap(checks, count))
+        return PENSTOCK_INVALID;
 
     penstock_decision results[PENSTOCK_GROUP_MAX];
     penstock_store *store = checks[0].limiter->store;
@@ -38,6 +40,30 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
     if (operation_gives_back(operation))
         pk_wait_queues_wake_keys(store, checks, count);
     return PENSTOCK_OK;
+}
+
+penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
+                              size_t count)
+{
+    penstock_status status = operation_asks_admission(operation)
+                                 ? PENSTOCK_INVALID
+                                 : pk_group_validate(operation, checks, count);
+    if (status != PENSTOCK_OK)
+        return status;
+    penstock_store *store = checks[0].limiter->store;
+    if (!store->ops->post)
+        return penstock_decide(operation, checks, count, PENSTOCK_NOW, NULL, NULL);
+    penstock_decision ignored[PENSTOCK_GROUP_MAX];
+    status = store->ops->post(store, &(struct store_request){
+                                         .operation = operation,
+                                         .checks = checks,
+                                         .count = count,
+                                         .time_ns = pk_custom_clock_ns(checks[0].limiter),
+                                         .each = ignored,
+                                     });
+    if (operation_gives_back(operation))
+        pk_wait_queues_wake_keys(store, checks, count);
+    return status;
 }
 
 static penstock_status decide_one(penstock_operation operation, const penstock_check *check,
@@ -94,9 +120,30 @@ penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t 
     return decide_one(PENSTOCK_BAN, &check, decision);
 }
 
+penstock_status penstock_release(penstock_limiter *limiter, const void *key, size_t key_size,
+                                 uint64_t lease, penstock_decision *decision)
+{
+    penstock_check check = {.limiter = limiter, .key = key, .key_size = key_size, .lease = lease};
+    return decide_one(PENSTOCK_RELEASE, &check, decision);
+}
+
+penstock_status penstock_renew(penstock_limiter *limiter, const void *key, size_t key_size,
+                               uint64_t lease, penstock_decision *decision)
+{
+    penstock_check check = {.limiter = limiter, .key = key, .key_size = key_size, .lease = lease};
+    penstock_decision renewed;
+    penstock_status status = decide_one(PENSTOCK_RENEW, &check, &renewed);
+    /* Without its store, nobody knows whether a lease has expired. */
+    if (status == PENSTOCK_OK && !(renewed.flags & PENSTOCK_FLAG_FOUND))
+        status = renewed.flags & PENSTOCK_FLAG_DEGRADED ? PENSTOCK_UNAVAILABLE : PENSTOCK_EXPIRED;
+    if (decision)
+        *decision = status == PENSTOCK_OK ? renewed : (penstock_decision){.status = status};
+    return status;
+}
+
 static bool may_use_fast_path(const penstock_limiter *limiter)
 {
-    return limiter && limiter->store->ops->allow && !limiter->clock &&
+    return limiter && limiter->has_fast_path &&
            !atomic_load_explicit(&limiter->stopped, memory_order_relaxed);
 }
 
@@ -104,6 +151,8 @@ __attribute__((noinline)) static bool allow_by_general_path(penstock_limiter *li
                                                             const void *key, size_t key_size)
 {
     penstock_decision decision;
+    if (limiter && limiter->is_cap)
+        return false;
     decide_cost(PENSTOCK_TAKE, limiter, key, key_size, 1, &decision);
     return decision.verdict == PENSTOCK_ALLOW;
 }

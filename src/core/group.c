@@ -1,5 +1,6 @@
 #include "core/group.h"
 
+#include "algorithm/calendar.h"
 #include "base/numbers.h"
 #include "core/operation.h"
 #include "core/store.h"
@@ -8,7 +9,9 @@ static bool is_valid(penstock_operation operation, const penstock_check *check)
 {
     return check->limiter && (check->key || !check->key_size) &&
            (operation != PENSTOCK_BAN || check->ban_ns > 0) &&
-           (operation != PENSTOCK_REFUND_TAKE || check->taken_ns >= 0);
+           (operation != PENSTOCK_REFUND_TAKE || check->taken_ns >= 0) &&
+           check->billing_day <= BILLING_DAY_MAX &&
+           !(check->limiter->is_cap && check->cost && operation_adjusts_usage(operation));
 }
 
 static bool may_be_grouped(const penstock_limiter *a, const penstock_limiter *b)
@@ -30,6 +33,14 @@ penstock_status pk_group_validate(penstock_operation operation, const penstock_c
             return PENSTOCK_STOPPED;
     }
     return PENSTOCK_OK;
+}
+
+bool pk_group_has_cap(const penstock_check *checks, size_t count)
+{
+    for (size_t i = 0; checks && i < count; i++)
+        if (checks[i].limiter && checks[i].limiter->is_cap)
+            return true;
+    return false;
 }
 
 int64_t pk_custom_clock_ns(const penstock_limiter *limiter)
@@ -65,6 +76,7 @@ penstock_decision pk_group_combine(const penstock_decision *each, size_t count)
         group.retry_after_ns = max_i64(group.retry_after_ns, one->retry_after_ns);
         group.reset_ns = max_i64(group.reset_ns, one->reset_ns);
         group.flags |= one->flags;
+        group.lease = max_u64(group.lease, one->lease);
     }
     return group;
 }

@@ -9,6 +9,8 @@
 penstock_status pk_group_validate(penstock_operation operation, const penstock_check *checks,
                                   size_t count);
 
+bool pk_group_has_cap(const penstock_check *checks, size_t count);
+
 /* Reads the clock in the limiter's options. Returns PENSTOCK_NOW if it uses the store's clock. */
 int64_t pk_custom_clock_ns(const penstock_limiter *limiter);
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "algorithm/algorithm.h"
 #include "base/error.h"
 #include "core/group.h"
 #include "core/store.h"
@@ -77,6 +78,10 @@ penstock_status penstock_store_make_room(penstock_store *store, const penstock_n
 penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *limit,
                                   const penstock_options *options, penstock_error *error)
 {
+    if ((unsigned)options->on_error > PENSTOCK_ON_ERROR_FAIL) {
+        pk_fail(error, PENSTOCK_INVALID, "the option on_error is no penstock_on_error");
+        return NULL;
+    }
     penstock_limiter *limiter = calloc(1, store->ops->limiter_size);
     if (!limiter) {
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
@@ -90,6 +95,10 @@ penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *l
     limiter->clock = options->clock;
     limiter->clock_context = options->clock_context;
     limiter->limit = *limit;
+    limiter->on_error = options->on_error;
+    limiter->is_cap = algorithm_takes_leases(limit->algorithm);
+    limiter->has_fast_path =
+        store->ops->allow && !limiter->clock && !limiter->is_cap && !limiter->on_error;
     if (store->ops->attach(limiter, error) != PENSTOCK_OK) {
         free(limiter);
         return NULL;
@@ -126,7 +135,12 @@ static penstock_status read_change(penstock_limiter *limiter, const char *limit,
     if (limiter->store != first->store)
         return pk_fail_plainly(error, PENSTOCK_MIXED_GROUP);
     *change = (struct limit_change){.limiter = limiter, .time_ns = pk_custom_clock_ns(limiter)};
-    return penstock_limit_parse(limit, &change->limit, error);
+    penstock_status status = penstock_limit_parse(limit, &change->limit, error);
+    if (status == PENSTOCK_OK && algorithm_takes_leases(change->limit.algorithm) != limiter->is_cap)
+        return pk_fail(
+            error, PENSTOCK_INVALID,
+            "a cap and a rate limit cannot be changed into each other; open a new limiter");
+    return status;
 }
 
 penstock_status penstock_set_limits(penstock_limiter *const *limiters, const char *const *limits,

@@ -15,6 +15,8 @@ static inline bool operation_is_valid(penstock_operation operation)
     case PENSTOCK_REFUND_TAKE:
     case PENSTOCK_BAN:
     case PENSTOCK_RESET:
+    case PENSTOCK_RELEASE:
+    case PENSTOCK_RENEW:
         return true;
     }
     return false;
@@ -32,6 +34,8 @@ static inline bool operation_asks_admission(penstock_operation operation)
     case PENSTOCK_REFUND_TAKE:
     case PENSTOCK_BAN:
     case PENSTOCK_RESET:
+    case PENSTOCK_RELEASE:
+    case PENSTOCK_RENEW:
         break;
     }
     return false;
@@ -44,14 +48,28 @@ static inline bool operation_gives_back(penstock_operation operation)
     case PENSTOCK_REFUND:
     case PENSTOCK_REFUND_TAKE:
     case PENSTOCK_RESET:
+    case PENSTOCK_RELEASE:
         return true;
     case PENSTOCK_TAKE:
     case PENSTOCK_PEEK:
     case PENSTOCK_CHARGE:
     case PENSTOCK_BAN:
+    case PENSTOCK_RENEW:
         break;
     }
     return false;
+}
+
+/* Whether it changes a key's usage by the cost, without asking whether that fits. */
+static inline bool operation_adjusts_usage(penstock_operation operation)
+{
+    return operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
+           operation == PENSTOCK_REFUND_TAKE;
+}
+
+static inline bool operation_is_on_lease(penstock_operation operation)
+{
+    return operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW;
 }
 
 /* Whether the decision is reported for the check's cost, because that has not been spent. Otherwise

@@ -34,6 +34,8 @@ const char *penstock_status_text(penstock_status status)
         return "a group's limiters must be opened with the same store and clock";
     case PENSTOCK_WRONG_CLOCK:
         return "the store's clock is not the system's";
+    case PENSTOCK_EXPIRED:
+        return "the lease has expired, or has been released";
     }
     return "unknown status";
 }

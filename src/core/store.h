@@ -56,6 +56,9 @@ struct store_ops {
                                void *call, int64_t *wait_ns);
     void (*cancel)(penstock_store *store, void *call);
 
+    /* penstock_post, for a remote store. Other stores leave it NULL. */
+    penstock_status (*post)(penstock_store *store, const struct store_request *request);
+
     /* Fast paths for takes of cost 1 on the store's clock. A store may leave them NULL. */
     bool (*allow)(penstock_limiter *limiter, const void *key, size_t key_size);
     size_t (*allow_batch)(penstock_limiter *limiter, const penstock_key *keys, size_t count,
@@ -96,6 +99,10 @@ struct penstock_limiter {
     int64_t (*clock)(void *context);
     void *clock_context;
     atomic_bool stopped;
+    bool is_cap;        /* this never changes, so it needs no lock */
+    bool has_fast_path; /* the store's `allow` can decide for it */
+    penstock_on_error on_error;
+    penstock_limiter *fallback; /* the same limit in this process's memory; see on_error.h */
     penstock_limit limit;
 };
 
@@ -130,6 +137,18 @@ __attribute__((always_inline)) static inline uint64_t limiter_hash(const penstoc
                                                                    const void *key, size_t key_size)
 {
     return key_size ? siphash(limiter->name_key, key, key_size) : limiter->keyless_hash;
+}
+
+/* A take holds one lease of a cap, whatever its cost. */
+static inline uint64_t limiter_cost(const penstock_limiter *limiter, uint64_t cost)
+{
+    return limiter->is_cap ? cost > 0 : cost;
+}
+
+/* Checks on one state can be merged only if they agree in all but their costs and bans. */
+static inline bool checks_agree(const penstock_check *a, const penstock_check *b)
+{
+    return a->flags == b->flags && a->billing_day == b->billing_day && a->lease == b->lease;
 }
 
 static inline void limiter_publish(penstock_limiter *limiter, const penstock_limit *limit)

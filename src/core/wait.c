@@ -47,6 +47,8 @@ penstock_status penstock_wait_until(const penstock_check *checks, size_t count, 
 {
     struct sleeper sleeper;
     penstock_waiter *waiter;
+    if (!decision && !each && pk_group_has_cap(checks, count))
+        return PENSTOCK_INVALID;
     sleeper_init(&sleeper, cancel);
     penstock_status status =
         penstock_waiter_start(checks, count, deadline_ns, event_set, &sleeper.woken, &waiter);

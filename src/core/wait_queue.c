@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "algorithm/rate.h"
 #include "core/store.h"
 
 enum {
@@ -35,7 +36,8 @@ static struct wait_queue *find(struct wait_queues *queues, struct wait_queue_id 
 
 struct wait_queue_id pk_wait_queue_id(const penstock_limiter *limiter, uint64_t key_hash)
 {
-    return (struct wait_queue_id){key_hash, limiter->limit.period_ns, limiter->limit.algorithm};
+    return (struct wait_queue_id){key_hash, stored_period_ns(&limiter->limit),
+                                  limiter->limit.algorithm};
 }
 
 struct wait_queue *pk_wait_queue_ahead(struct wait_queues *queues, struct wait_queue_id id,

@@ -33,7 +33,7 @@ struct queue_entry {
 /* A key under one limit. */
 struct wait_queue_id {
     uint64_t key_hash;
-    int64_t period_ns;
+    uint64_t period_ns;
     penstock_algorithm algorithm;
 };
 

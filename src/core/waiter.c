@@ -14,6 +14,9 @@
 /* How often a queue's first waiter checks for a refund or reset by another process. */
 #define RECHECK_NS PENSTOCK_SECOND
 
+/* The same for a lease that another process has released, or that has expired. */
+#define LEASE_RECHECK_NS (20 * PENSTOCK_MILLISECOND)
+
 struct penstock_waiter {
     penstock_store *store;
     int64_t deadline_ns;
@@ -188,20 +191,33 @@ static void add_waiters_ahead(penstock_waiter *waiter)
     }
 }
 
+/* Whether a check lacks only a lease, which may be released at any moment. */
+static bool awaits_lease(const penstock_waiter *waiter, size_t i)
+{
+    return waiter->checks[i].limiter->is_cap && waiter->each[i].verdict == PENSTOCK_DENY &&
+           !(waiter->each[i].flags & PENSTOCK_FLAG_BANNED);
+}
+
+static int64_t least_wait_ns(const penstock_waiter *waiter, size_t i)
+{
+    return awaits_lease(waiter, i) ? 1 : waiter->each[i].retry_after_ns;
+}
+
 static size_t slowest_check(const penstock_waiter *waiter)
 {
     size_t slowest = 0;
     for (size_t i = 1; i < waiter->count; i++)
-        if (waiter->each[i].retry_after_ns > waiter->each[slowest].retry_after_ns)
+        if (least_wait_ns(waiter, i) > least_wait_ns(waiter, slowest))
             slowest = i;
     return slowest;
 }
 
-/* When a waiter that is delayed at this entry should take its next step. */
-static int64_t next_step_ns(const penstock_waiter *waiter, const struct queue_entry *entry,
-                            int64_t now_ns)
+/* When a waiter that is delayed at this check should take its next step. */
+static int64_t next_step_ns(const penstock_waiter *waiter, size_t i, int64_t now_ns)
 {
-    const struct queue_entry *first = entry->queue->first;
+    const struct queue_entry *entry = &waiter->entries[i], *first = entry->queue->first;
+    if (first == entry && awaits_lease(waiter, i))
+        return min_i64(later_by(now_ns, LEASE_RECHECK_NS), waiter->deadline_ns);
     if (first == entry)
         return waiter->store->shared ? min_i64(entry->due_ns, later_by(now_ns, RECHECK_NS))
                                      : entry->due_ns;
@@ -221,8 +237,9 @@ static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
     if (behind < waiter->count)
         add_waiters_ahead(waiter);
     penstock_decision group = pk_group_combine(waiter->each, waiter->count);
-    int64_t due_ns = later_by(now_ns, group.retry_after_ns);
-    int64_t ready_ns = later_by(group.time_ns, group.retry_after_ns);
+    size_t slowest = slowest_check(waiter);
+    int64_t due_ns = later_by(now_ns, least_wait_ns(waiter, slowest));
+    int64_t ready_ns = later_by(group.time_ns, least_wait_ns(waiter, slowest));
     if (group.verdict == PENSTOCK_NEVER)
         return PENSTOCK_TOO_COSTLY;
     if (group.verdict == PENSTOCK_ALLOW)
@@ -233,7 +250,7 @@ static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
     /* The waiter stays in its other queues, or younger waiters on two keys could take turns to
      * starve it. But if plain takes keep overtaking it here, it may never pass. It then leaves the
      * other queues, so that it blocks nobody there. */
-    size_t i = behind < waiter->count ? behind : slowest_check(waiter);
+    size_t i = behind < waiter->count ? behind : slowest;
     struct queue_entry *entry = &waiter->entries[i];
     if (took && entry->queue && ready_ns > later_by(waiter->ready_ns, PENSTOCK_MILLISECOND) &&
         entry->times_overtaken++)
@@ -246,7 +263,7 @@ static penstock_status handle_result(penstock_waiter *waiter, int64_t now_ns)
     if (took)
         waiter->ready_ns = ready_ns;
     waiter->step_ns =
-        queues->wake_count == waiter->wake_count ? next_step_ns(waiter, entry, now_ns) : now_ns;
+        queues->wake_count == waiter->wake_count ? next_step_ns(waiter, i, now_ns) : now_ns;
     return PENSTOCK_PENDING;
 }
 

@@ -189,10 +189,10 @@ static penstock_status fail_unknown_option(const char *name, penstock_error *err
 static bool read_option(const struct url_option *option, struct redis_config *config,
                         penstock_error *error)
 {
-    static const char *const policies[] = {[ON_ERROR_LOCAL] = "local",
-                                           [ON_ERROR_ALLOW] = "allow",
-                                           [ON_ERROR_DENY] = "deny",
-                                           [ON_ERROR_FAIL] = "fail"};
+    static const char *const policies[] = {[PENSTOCK_ON_ERROR_LOCAL] = "local",
+                                           [PENSTOCK_ON_ERROR_ALLOW] = "allow",
+                                           [PENSTOCK_ON_ERROR_DENY] = "deny",
+                                           [PENSTOCK_ON_ERROR_FAIL] = "fail"};
     const struct {
         const char *name;
         char *value;
@@ -223,8 +223,8 @@ static bool read_option(const struct url_option *option, struct redis_config *co
                fail_url(error, "prefix has 1 to 63 letters, digits, - _ . and :");
     if (!is_word(name, "on_error"))
         return !fail_unknown_option(name, error);
-    for (size_t i = 0; i < COUNT_OF(policies); i++) {
-        config->on_error = (enum on_error)i;
+    for (size_t i = PENSTOCK_ON_ERROR_LOCAL; i < COUNT_OF(policies); i++) {
+        config->on_error = (penstock_on_error)i;
         if (is_word(value, policies[i]))
             return true;
     }
@@ -271,7 +271,8 @@ penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct red
                                     .prefix = "penstock",
                                     .timeout_ns = 50 * PENSTOCK_MILLISECOND,
                                     .sync_keys = 131072,
-                                    .on_error = one_shot ? ON_ERROR_FAIL : ON_ERROR_LOCAL,
+                                    .on_error =
+                                        one_shot ? PENSTOCK_ON_ERROR_FAIL : PENSTOCK_ON_ERROR_LOCAL,
                                     .one_shot = one_shot};
     const char *at = url + strlen(scheme->name) + 3;
     bool ok =

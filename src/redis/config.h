@@ -18,13 +18,6 @@ enum topology {
     CLUSTER,
 };
 
-enum on_error {
-    ON_ERROR_LOCAL,
-    ON_ERROR_ALLOW,
-    ON_ERROR_DENY,
-    ON_ERROR_FAIL,
-};
-
 struct login {
     char user[SETTING_BYTES], password[SETTING_BYTES];
 };
@@ -43,7 +36,7 @@ struct redis_config {
     int64_t timeout_ns;
     int64_t sync_ns; /* 0 in exact mode */
     uint32_t sync_keys;
-    enum on_error on_error;
+    penstock_on_error on_error;
     bool one_shot;
 };
 

@@ -1,9 +1,11 @@
 #include "redis/decide.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/condition.h"
+#include "core/on_error.h"
 #include "core/operation.h"
 #include "redis/script_encoding.h"
 #include "redis/store.h"
@@ -17,6 +19,18 @@ static struct redis_limiter *limiter_of(const penstock_check *check)
     return (struct redis_limiter *)check->limiter;
 }
 
+/* The limiter's rate, as this one check wants it applied. */
+static void set_rate(struct redis_check *check, const penstock_check *given)
+{
+    check->rate = limiter_of(given)->rate;
+    if (given->flags & PENSTOCK_CHECK_NO_BAN)
+        check->rate.ban_ns = 0;
+    if (given->flags & PENSTOCK_CHECK_WHOLE_REFUND)
+        check->taken_ns = rate_whole_refund_time(&check->rate, check->taken_ns);
+    if (given->billing_day)
+        check->rate.calendar.billing_day = given->billing_day;
+}
+
 /* Gives each check its limit, and merges it into an earlier check on the same state. Fails if the
  * two disagree about the limit. */
 static penstock_status merge_checks(struct redis_request *request,
@@ -24,7 +38,7 @@ static penstock_status merge_checks(struct redis_request *request,
 {
     for (size_t i = 0; i < request->count; i++) {
         struct redis_check *check = &request->checks[i];
-        check->rate = limiter_of(&input->checks[i])->rate;
+        set_rate(check, &input->checks[i]);
         while (check->merged_into < i &&
                state_id(&request->checks[check->merged_into]) != state_id(check))
             check->merged_into++;
@@ -33,9 +47,10 @@ static penstock_status merge_checks(struct redis_request *request,
             continue;
         if (first->rate.count != check->rate.count ||
             first->rate.capacity != check->rate.capacity ||
-            first->rate.ban_ns != check->rate.ban_ns || first->taken_ns != check->taken_ns)
+            first->rate.ban_ns != check->rate.ban_ns || first->taken_ns != check->taken_ns ||
+            !checks_agree(&input->checks[check->merged_into], &input->checks[i]))
             return PENSTOCK_INVALID;
-        first->cost = add_capped(first->cost, check->cost);
+        first->cost = limiter_cost(input->checks[i].limiter, add_capped(first->cost, check->cost));
         first->ban_ns = max_u64(first->ban_ns, check->ban_ns);
     }
     return PENSTOCK_OK;
@@ -50,6 +65,35 @@ static void keep_time_monotonic(struct redis_request *request, const struct stor
                        i < request->count;
          i++)
         limiter_of(&input->checks[i])->latest_ns = request->time_ns;
+}
+
+/* If Redis's time turns out to be in another window, the pipeline corrects that and asks again. */
+static void set_calendar_windows(const struct redis_store *redis, struct redis_request *request)
+{
+    for (size_t i = 0; i < request->count; i++)
+        if (request->checks[i].rate.calendar.unit)
+            set_calendar_window(&request->checks[i], request->time_ns == PENSTOCK_NOW
+                                                         ? clock_ns() + redis->pool.clock_offset
+                                                         : (uint64_t)request->time_ns);
+}
+
+/* Gives the caps of a take one new id. Returns false if the system has no random numbers. */
+static bool set_leases(struct redis_request *request, const struct store_request *input)
+{
+    uint64_t random_bits = 0;
+    for (size_t i = 0; i < input->count; i++) {
+        struct redis_check *check = &request->checks[i];
+        if (!input->checks[i].limiter->is_cap)
+            continue;
+        if (operation_is_on_lease(input->operation) && input->checks[i].lease <= LEASE_ID_MAX)
+            check->lease = input->checks[i].lease;
+        if (input->operation != PENSTOCK_TAKE)
+            continue;
+        if (!random_bits && getentropy(&random_bits, sizeof random_bits) != 0)
+            return false;
+        check->lease = lease_id_from(random_bits);
+    }
+    return true;
 }
 
 static struct redis_request *request_for(const struct redis_store *redis,
@@ -69,32 +113,42 @@ static struct redis_request *request_for(const struct redis_store *redis,
         request->checks[i] = (struct redis_check){
             .key_hash = siphash(redis->base.hash_key, check->key, check->key_size),
             .name_hash = check->limiter->keyless_hash,
-            .cost = check->cost,
+            .cost = limiter_cost(check->limiter, check->cost),
+            .spends_nothing = check->flags & PENSTOCK_CHECK_NO_SPEND,
+            .counts_locally =
+                limiter_on_error(check->limiter, redis->config.on_error) == PENSTOCK_ON_ERROR_LOCAL,
             .taken_ns =
                 input->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)check->taken_ns : MOST_RECENT,
             .ban_ns =
                 input->operation == PENSTOCK_BAN ? (uint64_t)min_i64(check->ban_ns, CENTURY_NS) : 0,
         };
     }
-    return request;
+    if (set_leases(request, input))
+        return request;
+    free(request);
+    return NULL;
 }
 
-static penstock_status decide_on_fallback(const struct store_request *input,
-                                          penstock_decision *each)
+/* What was counted on the fallback store during an outage can be reset, released or renewed after
+ * it. `each` receives that store's results. */
+static bool also_on_fallback(const struct store_request *input, penstock_decision *each)
 {
-    penstock_check checks[PENSTOCK_GROUP_MAX];
-    for (size_t i = 0; i < input->count; i++) {
-        checks[i] = input->checks[i];
-        checks[i].limiter = limiter_of(&checks[i])->fallback;
-    }
+    if (input->operation != PENSTOCK_RESET && !operation_is_on_lease(input->operation))
+        return false;
     struct store_request local = *input;
-    local.checks = checks;
     local.each = each;
-    penstock_store *store = limiter_of(input->checks)->fallback->store;
     pk_fork_block();
-    penstock_status status = store->ops->decide(store, &local);
+    penstock_status status = pk_decide_on_fallback(&local);
     pk_fork_unblock();
-    return status;
+    return status == PENSTOCK_OK;
+}
+
+static void add_fallbacks_leases(const struct store_request *input)
+{
+    penstock_decision each[PENSTOCK_GROUP_MAX];
+    if (also_on_fallback(input, each) && operation_is_on_lease(input->operation))
+        for (size_t i = 0; i < input->count; i++)
+            input->each[i].flags |= each[i].flags & PENSTOCK_FLAG_FOUND;
 }
 
 static void add_ban(penstock_decision *decision, int64_t banned_ns)
@@ -108,45 +162,29 @@ static void add_ban(penstock_decision *decision, int64_t banned_ns)
     decision->reset_ns = max_i64(decision->reset_ns, banned_ns);
 }
 
-/* Decides on the fallback store, and adds the bans that Redis had reported. They are not copied
- * into the fallback store, because there they would outlast a reset by another process. */
-static penstock_status decide_locally(const struct store_request *input, const uint64_t *banned_ns)
+/* Decides by on_error. A check that counts locally also gets the ban that Redis had reported. That
+ * is not copied into the fallback store, because there it would outlast a reset by another process.
+ */
+static bool decide_on_error(struct redis_store *redis, const struct store_request *input,
+                            penstock_on_error policy, uint64_t *banned_ns)
 {
     struct store_request local = *input;
-    for (size_t i = 0; i < input->count; i++)
+    for (size_t i = 0; i < input->count; i++) {
+        if (limiter_on_error(input->checks[i].limiter, policy) != PENSTOCK_ON_ERROR_LOCAL)
+            banned_ns[i] = 0;
         if (banned_ns[i] && input->operation == PENSTOCK_TAKE)
             local.operation = PENSTOCK_PEEK;
-    penstock_status status = decide_on_fallback(&local, input->each);
-    for (size_t i = 0; status == PENSTOCK_OK && i < input->count; i++) {
+    }
+    pk_fork_block();
+    bool is_decided = pk_decide_on_error(&local, policy, redis->base.ops->now(&redis->base));
+    pk_fork_unblock();
+    for (size_t i = 0; is_decided && i < input->count; i++) {
         if (banned_ns[i] && input->operation == PENSTOCK_RESET)
             input->each[i].flags |= PENSTOCK_FLAG_FOUND;
         else if (banned_ns[i])
             add_ban(&input->each[i], (int64_t)banned_ns[i]);
     }
-    return status;
-}
-
-static penstock_status decide_by_policy(struct redis_store *redis,
-                                        const struct store_request *input,
-                                        const uint64_t *banned_ns)
-{
-    enum on_error policy = redis->config.on_error;
-    if (policy == ON_ERROR_LOCAL)
-        return decide_locally(input, banned_ns);
-    if (policy == ON_ERROR_FAIL || !operation_asks_admission(input->operation))
-        return PENSTOCK_UNAVAILABLE;
-    int64_t now_ns =
-        input->time_ns == PENSTOCK_NOW ? redis->base.ops->now(&redis->base) : input->time_ns;
-    for (size_t i = 0; i < input->count; i++) {
-        penstock_limit limit;
-        penstock_get_limit(input->checks[i].limiter, &limit);
-        struct availability allowing = {.remaining = limit.capacity};
-        struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
-        input->each[i] = decision_from(&(struct rate){.capacity = limit.capacity},
-                                       policy == ON_ERROR_ALLOW ? allowing : denying,
-                                       input->checks[i].cost, 0, (uint64_t)now_ns);
-    }
-    return PENSTOCK_OK;
+    return is_decided;
 }
 
 /* One of the request's nodes that is still connecting, or NULL. */
@@ -191,6 +229,14 @@ static void report_timeout(struct redis_store *redis, const struct redis_request
                            : "it did not answer in time");
 }
 
+static bool takes_lease(const struct redis_request *request)
+{
+    for (size_t i = 0; request->operation == PENSTOCK_TAKE && i < request->count; i++)
+        if (request->checks[i].lease)
+            return true;
+    return false;
+}
+
 /* Ends a call, with the request's results or else by `on_error`. The caller holds the mutex, and
  * this releases it. */
 static penstock_status conclude(struct redis_store *redis, const struct store_request *input,
@@ -210,19 +256,21 @@ static penstock_status conclude(struct redis_store *redis, const struct store_re
                     !(redis->config.one_shot && outage && outage->status == PENSTOCK_INVALID);
     redis->degraded += degrades;
     uint64_t banned_ns[PENSTOCK_GROUP_MAX];
-    if (degrades)
+    if (status != PENSTOCK_OK)
         pk_ban_cache_lookup(redis->dispatcher.bans, request, banned_ns);
-    if (degrades && redis->local_first.table && redis->config.on_error == ON_ERROR_LOCAL)
+    if (degrades && redis->local_first.table && redis->config.on_error == PENSTOCK_ON_ERROR_LOCAL)
         pk_local_first_apply_offline(&redis->local_first, request);
-    pk_dispatch_abandon(&redis->dispatcher, request, false);
+    /* Nobody could release a lease that Redis gives too late, so such a take is undone. */
+    pk_dispatch_abandon(&redis->dispatcher, request, !has_answers && takes_lease(request));
     pthread_mutex_unlock(&redis->monitor.mutex);
 
-    if (status == PENSTOCK_OK && input->operation == PENSTOCK_RESET)
-        decide_on_fallback(input, NULL);
-    if (degrades)
-        status = decide_by_policy(redis, input, banned_ns);
-    for (size_t i = 0; degrades && status == PENSTOCK_OK && i < input->count; i++)
-        input->each[i].flags |= PENSTOCK_FLAG_DEGRADED;
+    if (status == PENSTOCK_OK)
+        add_fallbacks_leases(input);
+    /* The URL's on_error is only for outages, but a limiter's own covers a damaged key too. */
+    if ((degrades || status == PENSTOCK_DAMAGED) &&
+        decide_on_error(redis, input, degrades ? redis->config.on_error : PENSTOCK_ON_ERROR_FAIL,
+                        banned_ns))
+        return PENSTOCK_OK;
     return status;
 }
 
@@ -241,6 +289,7 @@ penstock_status pk_redis_submit(penstock_store *store, const struct store_reques
     request->fork_depth = redis->fork_depth;
     request->status = merge_checks(request, input);
     keep_time_monotonic(request, input);
+    set_calendar_windows(redis, request);
     if (!operation_asks_admission(request->operation))
         pk_refusal_cache_invalidate(redis->dispatcher.refusals, request);
     if (request->status == PENSTOCK_OK &&
@@ -285,6 +334,22 @@ void pk_redis_cancel(penstock_store *store, void *call)
     fail_if_inherited(redis, call);
     pk_dispatch_abandon(&redis->dispatcher, call, true);
     pthread_mutex_unlock(&redis->monitor.mutex);
+}
+
+penstock_status pk_redis_post(penstock_store *store, const struct store_request *input)
+{
+    struct redis_store *redis = (struct redis_store *)store;
+    void *call = NULL;
+    penstock_status status = pk_redis_submit(store, input, NULL, NULL, &call);
+    if (!call)
+        return status;
+    struct redis_request *request = call;
+    pthread_mutex_lock(&redis->monitor.mutex);
+    request->is_posted = true;
+    pk_dispatch_abandon(&redis->dispatcher, request, false);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    also_on_fallback(input, input->each);
+    return PENSTOCK_OK;
 }
 
 static void signal_answer(void *answered)

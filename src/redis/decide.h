@@ -10,6 +10,7 @@ penstock_status pk_redis_submit(penstock_store *store, const struct store_reques
 penstock_status pk_redis_collect(penstock_store *store, const struct store_request *input,
                                  void *call, int64_t *wait_ns);
 void pk_redis_cancel(penstock_store *store, void *call);
+penstock_status pk_redis_post(penstock_store *store, const struct store_request *input);
 penstock_status pk_redis_decide(penstock_store *store, const struct store_request *input);
 
 #endif

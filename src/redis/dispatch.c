@@ -53,8 +53,9 @@ static void undo(struct dispatcher *dispatcher, struct request_part *part)
     for (size_t i = 0; i < request->count; i++) {
         struct redis_check *check = &request->checks[i];
         if (part_has_check(part, i))
-            check->taken_ns = check->rate.count ? usage_undo_time(&check->usage, check->cost)
-                                                : check->usage.now_ns;
+            check->taken_ns = check->rate.count
+                                  ? usage_undo_time(&check->usage, cost_to_spend(check))
+                                  : check->usage.now_ns;
     }
     part->operation = PENSTOCK_REFUND_TAKE;
     part->passed = false;

@@ -33,6 +33,8 @@ size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_
 
 size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t period_ns)
 {
+    if (period_ns < PENSTOCK_MILLISECOND)
+        return (size_t)(stpcpy(name + size, ":leases") - name);
     return size + (size_t)snprintf(name + size, KEY_NAME_BYTES - size, ":%" PRIu64,
                                    period_ns / PENSTOCK_MILLISECOND);
 }

@@ -3,6 +3,7 @@
  *
  *     PREFIX:1:{KEY}NAME          a client's record; see lua/record.lua
  *     PREFIX:1:{KEY}NAME:PERIOD   its extra key under one limit, such as a sliding log's entries
+ *     PREFIX:1:{KEY}NAME:leases   the same for a cap, which has no period to speak of
  *     PREFIX:1:secrets:{NUMBER}   the key secrets in use; see lua/heartbeat.lua
  *
  * A cluster places a key by what is between the braces, so all limits on one client share a slot.

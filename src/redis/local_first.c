@@ -191,12 +191,14 @@ static bool can_be_local(const struct local_first *local, const struct redis_req
         operation_asks_admission(request->operation) || request->operation == PENSTOCK_CHARGE;
     if (!only_adds_usage || request->time_ns != PENSTOCK_NOW)
         return false;
+    bool all_count_locally = true;
     for (const struct redis_check *check = request->checks;
-         check < request->checks + request->count; check++)
+         check < request->checks + request->count; check++) {
         if (!rate_has_simple_state(&check->rate) || check->rate.ban_ns)
             return false;
-    return local->dispatcher->config->on_error == ON_ERROR_LOCAL ||
-           !pk_node_pool_outage(local->dispatcher->pool);
+        all_count_locally &= check->counts_locally;
+    }
+    return all_count_locally || !pk_node_pool_outage(local->dispatcher->pool);
 }
 
 static penstock_decision decision_for(struct local_entry *entry, uint64_t now_ns, uint64_t cost)
@@ -229,7 +231,7 @@ static void decide(struct local_first *local, struct redis_request *request)
         struct redis_check *check = &request->checks[i];
         if (entries[i] && spends) {
             uint64_t now_ns = (uint64_t)check->decision.time_ns;
-            local_usage_admit(&entries[i]->usage, &entries[i]->rate, now_ns, check->cost,
+            local_usage_admit(&entries[i]->usage, &entries[i]->rate, now_ns, cost_to_spend(check),
                               request->waiting ? (uint64_t)request->due_ns : now_ns);
             update_expiry(local, entries[i]);
             check->decision = decision_for(entries[i], now_ns, 0);

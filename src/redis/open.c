@@ -36,17 +36,17 @@ static penstock_status attach(penstock_limiter *base, penstock_error *error)
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     limiter->rate = rate_of(&base->limit);
     pk_fork_block();
-    limiter->fallback = penstock_open(
+    base->fallback = penstock_open(
         penstock_limit_format(&base->limit, text),
         &(penstock_options){.store = redis_of(base)->fallback, .name = name.text}, error);
     pk_fork_unblock();
-    return limiter->fallback ? PENSTOCK_OK : PENSTOCK_FULL;
+    return base->fallback ? PENSTOCK_OK : PENSTOCK_FULL;
 }
 
 static void detach(penstock_limiter *base)
 {
     pk_fork_block();
-    penstock_close(((struct redis_limiter *)base)->fallback);
+    penstock_close(base->fallback);
     pk_fork_unblock();
 }
 
@@ -58,8 +58,8 @@ static penstock_status set_limits(const struct limit_change *changes, size_t cou
     if (!on_fallback)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; i < count; i++)
-        on_fallback[i] = (struct limit_change){
-            ((struct redis_limiter *)changes[i].limiter)->fallback, changes[i].limit, PENSTOCK_NOW};
+        on_fallback[i] =
+            (struct limit_change){changes[i].limiter->fallback, changes[i].limit, PENSTOCK_NOW};
     pk_fork_block();
     penstock_status status = redis->fallback->ops->set_limits(on_fallback, count, error);
     pk_fork_unblock();
@@ -91,7 +91,7 @@ static penstock_status make_room(penstock_store *store, const penstock_named_lim
             renamed[i] = (penstock_named_limit){names[i].text, limits[i].limit};
         }
         for (size_t i = 0; i < outgoing_count; i++)
-            limiters[i] = ((struct redis_limiter *)outgoing[i])->fallback;
+            limiters[i] = outgoing[i]->fallback;
         pk_fork_block();
         status = penstock_store_make_room(((struct redis_store *)store)->fallback, renamed, count,
                                           limiters, outgoing_count, error);
@@ -109,7 +109,7 @@ static penstock_status clear(penstock_limiter *base)
 {
     struct redis_store *redis = redis_of(base);
     pk_fork_block();
-    penstock_clear(((struct redis_limiter *)base)->fallback);
+    penstock_clear(base->fallback);
     pk_fork_unblock();
     redis_lock_running(redis);
     pthread_mutex_unlock(&redis->monitor.mutex);
@@ -161,6 +161,7 @@ static const struct store_ops redis_ops = {
     .submit = pk_redis_submit,
     .collect = pk_redis_collect,
     .cancel = pk_redis_cancel,
+    .post = pk_redis_post,
     .clear = clear,
     .now = now,
     .stats = stats,

@@ -100,7 +100,8 @@ static bool is_batch_due(const struct pipeline *pipeline)
 static bool is_wanted(const struct request_part *part)
 {
     const struct redis_request *request = part->request;
-    return request->is_undoing || (!request->is_abandoned && request->status == PENSTOCK_OK);
+    return request->is_undoing ||
+           ((!request->is_abandoned || request->is_posted) && request->status == PENSTOCK_OK);
 }
 
 /* Moves a batch's parts off the queue. Parts of one slot are put together, and keep their order. */
@@ -308,10 +309,39 @@ static void check_clock(struct pipeline *pipeline, const struct request_part *pa
                        ahead_ns ? "ahead of" : "behind");
 }
 
+/* Sends a part again, with the calendar windows that hold Redis's time. */
+static void correct_windows(struct pipeline *pipeline, struct request_part *part, uint64_t time_ns)
+{
+    struct node *node = pipeline->node;
+    if (part->request->time_ns == PENSTOCK_NOW)
+        pk_node_observe_time(node, time_ns, part->sent_ns);
+    for (size_t i = 0; i < part->request->count; i++)
+        if (part_has_check(part, i))
+            set_calendar_window(&part->request->checks[i], time_ns);
+    set_may_have_run(part, false);
+    if (++part->retries <= RETRIES_MAX && node->state != NODE_DOWN &&
+        !node->pool->monitor->stopping)
+        pk_node_enqueue(node, part);
+    else
+        pk_dispatch_finish_part(pipeline->dispatcher, part, PENSTOCK_UNAVAILABLE);
+}
+
 static void deliver_answer(struct pipeline *pipeline, struct request_part *part,
                            const redisReply *answer)
 {
     struct node *node = pipeline->node;
+    uint64_t time_ns;
+    if (answer && pk_script_missed_window(answer, &time_ns)) {
+        correct_windows(pipeline, part, time_ns);
+        return;
+    }
+    if (answer && pk_script_lacks_permission(answer)) {
+        pk_report_degraded(
+            pipeline->dispatcher->reporter, &node->connection.host,
+            "for caps, this user needs +zadd +zcount +zscore +zrem +zremrangebyscore");
+        pk_dispatch_finish_part(pipeline->dispatcher, part, PENSTOCK_UNAVAILABLE);
+        return;
+    }
     bool understood = answer && pk_script_read_reply(part, answer);
     if (understood) {
         pk_ban_cache_update(pipeline->dispatcher->bans, part);

@@ -32,7 +32,7 @@ static size_t index_of(const struct redis_check *check)
     return (state_id(check) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % REFUSALS;
 }
 
-/* It writes only to entries that are in usage, so that untouched pages take no memory. */
+/* It writes only to entries that are in use, so that untouched pages take no memory. */
 void pk_refusal_cache_clear(struct refusal_cache *cache)
 {
     for (size_t i = 0; i < REFUSALS; i++)
@@ -62,7 +62,9 @@ static void remember(struct refusal_cache *cache, const struct redis_check *chec
         !denied && entry->until_ns > now_ns && entry->decision.verdict == PENSTOCK_DENY;
     /* The next refusal would start a ban, which only Redis can do. */
     bool would_skip_ban = denied && check->rate.ban_ns && !(decision->flags & PENSTOCK_FLAG_BANNED);
-    if (decision->verdict == PENSTOCK_NEVER || displaces_refusal || would_skip_ban)
+    /* Another process may release a lease at any moment. */
+    bool may_end = check->rate.lease_ns && !(decision->flags & PENSTOCK_FLAG_BANNED);
+    if (decision->verdict == PENSTOCK_NEVER || displaces_refusal || would_skip_ban || may_end)
         return;
     int64_t lasts_ns = denied ? min_i64(decision->retry_after_ns, REMEMBER_NS) : REMEMBER_NS;
     *entry = (struct refusal){

@@ -14,6 +14,10 @@ struct redis_check {
     uint64_t cost;
     uint64_t taken_ns; /* or MOST_RECENT */
     uint64_t ban_ns;   /* for PENSTOCK_BAN */
+    uint64_t lease;    /* the one to take, release or renew */
+    bool spends_nothing;
+    bool counts_locally;     /* its on_error is local */
+    struct time_span window; /* the calendar's, at the time that we expect Redis to have */
     /* Checks on the same state are merged: the first of them gets their whole cost, and only it is
      * decided. This is its index, which is the check's own if it was not merged. */
     size_t merged_into;
@@ -52,6 +56,7 @@ struct redis_request {
     void *context;
     unsigned fork_depth; /* the store's when it was submitted */
     bool is_sync;        /* a charge that local-first mode sends, which nobody waits for */
+    bool is_posted;      /* it is sent although nobody waits for it */
     bool is_abandoned;   /* its caller has gone, so it is freed when it finishes */
     bool is_cancelled;   /* and a take that has passed must be undone */
     bool is_undoing;     /* its pending parts are the refunds that do so */
@@ -70,6 +75,19 @@ struct redis_request *pk_request_new(size_t count);
 static inline uint64_t state_id(const struct redis_check *check)
 {
     return (check->key_hash ^ check->name_hash) + rate_state_kind(&check->rate);
+}
+
+/* What a take that passes, or a charge, records. */
+static inline uint64_t cost_to_spend(const struct redis_check *check)
+{
+    return check->spends_nothing ? 0 : check->cost;
+}
+
+/* Does nothing unless the check's limit follows the calendar. */
+static inline void set_calendar_window(struct redis_check *check, uint64_t time_ns)
+{
+    if (check->rate.calendar.unit)
+        check->window = pk_calendar_window(&check->rate.calendar, 0, time_ns);
 }
 
 /* Whether the request's check at index `i` is sent in this part. */

@@ -51,6 +51,9 @@ static void add_argument(struct call *call, const struct request_part *part)
             continue;
         struct script_check check = pk_script_encode_check(part, &part->request->checks[i]);
         end = mempcpy(end, &check, sizeof check);
+        union script_more more;
+        if (pk_script_encode_more(&part->request->checks[i], &more))
+            end = mempcpy(end, &more, sizeof more);
     }
     add_word(call, start, (size_t)(end - start));
     call->next_argument = end;
@@ -60,8 +63,8 @@ static void add_argument(struct call *call, const struct request_part *part)
 static bool allocate_call(struct call *call, size_t groups, size_t checks)
 {
     size_t words = COMMAND_WORDS + KEYS_PER_CHECK_MAX * checks + groups;
-    size_t argument_bytes =
-        groups * sizeof(struct script_group) + checks * sizeof(struct script_check);
+    size_t argument_bytes = groups * sizeof(struct script_group) +
+                            checks * (sizeof(struct script_check) + sizeof(union script_more));
     call->words = malloc(words * (sizeof *call->words + sizeof *call->sizes) + argument_bytes +
                          checks * KEY_NAME_BYTES);
     if (!call->words)
@@ -127,4 +130,16 @@ const char *pk_script_foreign_key(const redisReply *reply)
     bool names_key = reply->type == REDIS_REPLY_ARRAY && reply->elements == 1 &&
                      reply->element[0]->type == REDIS_REPLY_STRING;
     return names_key ? reply->element[0]->str : NULL;
+}
+
+bool pk_script_lacks_permission(const redisReply *reply)
+{
+    return reply->type == REDIS_REPLY_ARRAY && !reply->elements;
+}
+
+bool pk_script_missed_window(const redisReply *reply, uint64_t *time_ns)
+{
+    *time_ns = (uint64_t)reply->integer * 1000;
+    return reply->type == REDIS_REPLY_INTEGER && reply->integer >= 0 &&
+           reply->integer <= TIME_MAX_NS / 1000;
 }

@@ -20,4 +20,11 @@ bool pk_script_read_reply(struct request_part *part, const redisReply *reply);
 /* The name of that key, if the reply reports one; otherwise NULL. */
 const char *pk_script_foreign_key(const redisReply *reply);
 
+/* Whether the reply says that the ACL lacks a command for caps. The script has changed nothing. */
+bool pk_script_lacks_permission(const redisReply *reply);
+
+/* Whether the reply says that Redis's time, which it gives, is outside a check's calendar window.
+ * The script has changed nothing. */
+bool pk_script_missed_window(const redisReply *reply, uint64_t *time_ns);
+
 #endif

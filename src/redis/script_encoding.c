@@ -16,6 +16,8 @@ enum script_operation {
     SCRIPT_RESET = 6,
     SCRIPT_WAIT = 7,
     SCRIPT_UNDO = 8,
+    SCRIPT_RELEASE = 9,
+    SCRIPT_RENEW = 10,
 };
 
 enum script_flag {
@@ -31,6 +33,8 @@ enum script_algorithm {
     SCRIPT_SLIDING_LOG = 2,
     SCRIPT_SLIDING_COUNTER = 3,
     SCRIPT_ZERO_COUNT = 4, /* a limit whose count is 0, under any algorithm */
+    SCRIPT_CAP = 5,
+    SCRIPT_CALENDAR_WINDOW = 6, /* its state is stored as a fixed window's */
 };
 
 static enum script_operation encode_operation(const struct request_part *part)
@@ -50,6 +54,10 @@ static enum script_operation encode_operation(const struct request_part *part)
         return SCRIPT_BAN;
     case PENSTOCK_RESET:
         return SCRIPT_RESET;
+    case PENSTOCK_RELEASE:
+        return SCRIPT_RELEASE;
+    case PENSTOCK_RENEW:
+        return SCRIPT_RENEW;
     }
     __builtin_unreachable();
 }
@@ -95,7 +103,7 @@ struct script_check pk_script_encode_check(const struct request_part *part,
         .algorithm = SCRIPT_ZERO_COUNT,
         .period_us = encode_time((int64_t)rate->period_ns),
         .count = (double)rate->count,
-        .cost = plain_amount(check->cost),
+        .cost = plain_amount(cost_to_spend(check)),
         .tolerated = plain_amount(tolerated),
         .usage_max = plain_amount(rate->usage_max),
         .ban_us = (double)(uint64_t)div_up(ban_ns, US),
@@ -106,12 +114,12 @@ struct script_check pk_script_encode_check(const struct request_part *part,
     switch (rate->algorithm) {
     case PENSTOCK_TOKEN_BUCKET:
         encoded.algorithm = SCRIPT_TOKEN_BUCKET;
-        encoded.cost = refill_time(rate, check->cost, 0);
+        encoded.cost = refill_time(rate, cost_to_spend(check), 0);
         encoded.tolerated = refill_time(rate, tolerated, 0);
         encoded.usage_max = refill_time(rate, rate->capacity, CENTURY_NS / US);
         break;
     case PENSTOCK_FIXED_WINDOW:
-        encoded.algorithm = SCRIPT_FIXED_WINDOW;
+        encoded.algorithm = rate->calendar.unit ? SCRIPT_CALENDAR_WINDOW : SCRIPT_FIXED_WINDOW;
         break;
     case PENSTOCK_SLIDING_COUNTER:
         encoded.algorithm = SCRIPT_SLIDING_COUNTER;
@@ -119,14 +127,30 @@ struct script_check pk_script_encode_check(const struct request_part *part,
     case PENSTOCK_SLIDING_LOG:
         encoded.algorithm = SCRIPT_SLIDING_LOG;
         break;
+    case PENSTOCK_CONCURRENT:
+        encoded.algorithm = SCRIPT_CAP;
+        break;
     }
     return encoded;
+}
+
+bool pk_script_encode_more(const struct redis_check *check, union script_more *more)
+{
+    const struct rate *rate = &check->rate;
+    if (rate->calendar.unit)
+        *more = (union script_more){.window = {encode_time((int64_t)check->window.start_ns),
+                                               encode_time(capped_i64(check->window.end_ns))}};
+    else if (rate->lease_ns)
+        *more = (union script_more){
+            .lease = {(double)check->lease, encode_time((int64_t)rate->lease_ns)}};
+    return rate->count && (rate->calendar.unit || rate->lease_ns);
 }
 
 bool pk_script_has_extra_key(const struct rate *rate)
 {
     switch (rate->algorithm) {
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         return rate->count > 0;
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_FIXED_WINDOW:
@@ -158,6 +182,9 @@ static struct availability decode_report(struct redis_check *check, const uint64
             (struct sliding_counter){.end_ns = max_u64(report[0] * US, usage->now_ns + 1),
                                      .current = report[1],
                                      .previous = report[2]};
+        break;
+    case PENSTOCK_CONCURRENT:
+        usage->cap.held = report[0];
         break;
     case PENSTOCK_SLIDING_LOG: /* The entries stay in Redis, so the script works out the waits. */
         return (struct availability){.remaining = sub_floored(rate->count, report[0]),
@@ -206,6 +233,7 @@ bool pk_script_decode_result(const struct script_result *result, struct request_
         decision->flags |= PENSTOCK_FLAG_BAN_STARTED;
     if (flags & SCRIPT_FLAG_FOUND)
         decision->flags |= PENSTOCK_FLAG_FOUND;
+    decision->lease = part->passed && cost_to_spend(check) ? check->lease : 0;
     decision->retry_after_ns = round_up_to_us(decision->retry_after_ns);
     decision->next_ns = round_up_to_us(decision->next_ns);
     decision->reset_ns = round_up_to_us(decision->reset_ns);

@@ -31,6 +31,16 @@ struct script_check {
     double taken_us; /* -1 for the most recent take */
 };
 
+/* Follows the struct script_check of a calendar window or a cap. */
+union script_more {
+    struct {
+        double start_us, end_us;
+    } window;
+    struct {
+        double id, duration_us;
+    } lease;
+};
+
 /* A group's reply is one of these for each of its checks. */
 struct script_result {
     double time_us;
@@ -42,6 +52,9 @@ struct script_result {
 struct script_group pk_script_encode_group(const struct request_part *part);
 struct script_check pk_script_encode_check(const struct request_part *part,
                                            const struct redis_check *check);
+
+/* Returns false if the check has no such part. */
+bool pk_script_encode_more(const struct redis_check *check, union script_more *more);
 
 /* Whether the script takes a second key for a check under this rate. */
 bool pk_script_has_extra_key(const struct rate *rate);

@@ -47,9 +47,8 @@ struct redis_store {
 
 struct redis_limiter {
     penstock_limiter base;
-    penstock_limiter *fallback; /* the same limit on the fallback store */
-    struct rate rate;           /* this and the next are guarded by the mutex */
-    int64_t latest_ns;          /* the latest time that a caller has given */
+    struct rate rate;  /* this and the next are guarded by the mutex */
+    int64_t latest_ns; /* the latest time that a caller has given */
 };
 
 /* Starts a store whose `base` and `config` are set. Unless it is one-shot, this waits for the first

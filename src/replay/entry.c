@@ -5,6 +5,8 @@
 void entry_begin(struct entry *entry, struct text line)
 {
     entry->cost = 1;
+    entry->status = 0;
+    entry->duration_ns = 0;
     entry->fields = 0;
     entry->client = entry->forwarded_for = entry->method = entry->host = entry->target = TEXT("");
     json_decref(entry->json);
@@ -53,6 +55,15 @@ void entry_set_request(struct entry *entry, struct text request_line)
     request_line = entry_unescape(entry, request_line);
     entry->method = text_cut_word(&request_line);
     entry->target = text_cut_word(&request_line);
+}
+
+/* nginx logs 499 for a client that left before its response. */
+void entry_set_status(struct entry *entry, struct text status)
+{
+    uint64_t number = 0;
+    text_to_u64(status, &number);
+    entry->fields |= HAS_STATUS;
+    entry->status = number <= STATUS_MAX && number != 499 ? (unsigned)number : 0;
 }
 
 void entry_add_logged_header(struct entry *entry, struct text name, struct text value)

@@ -17,6 +17,8 @@ enum {
     HAS_REQUEST = HAS_METHOD | HAS_PATH | HAS_QUERY,
     HAS_HOST = 8,
     HAS_ALL_HEADERS = 16, /* except credentials; without this flag, only those in `headers` */
+    HAS_STATUS = 32,
+    HAS_DURATION = 64,
 };
 
 struct entry {
@@ -28,6 +30,9 @@ struct entry {
     bool needs_request_fields; /* if false, a parser may skip the members below */
     unsigned fields;           /* HAS_ flags */
     struct text method, host, target;
+    bool needs_end; /* the same for these two */
+    unsigned status;
+    int64_t duration_ns;
     header_array headers; /* one that is logged as not sent has a NULL value */
     struct buffer unescaped;
     json_t *json;
@@ -44,6 +49,7 @@ void entry_free(struct entry *entry);
 /* For the parsers. These take text as nginx and Apache log it: escaped, and "-" for no value. */
 struct text entry_unescape(struct entry *entry, struct text text);
 void entry_set_request(struct entry *entry, struct text request_line);
+void entry_set_status(struct entry *entry, struct text status);
 void entry_add_logged_header(struct entry *entry, struct text name, struct text value);
 
 /* The index of the first `end` that no backslash escapes, or the size. */

@@ -59,7 +59,9 @@ static bool ends_in_address(struct text rest)
 static void read_combined(struct text rest, struct entry *entry)
 {
     struct text referer, agent, forwarded;
-    text_cut_word(&rest);
+    struct text status = text_cut_word(&rest);
+    if (entry->needs_end && status.size)
+        entry_set_status(entry, status);
     text_cut_word(&rest);
     if (!take_next_quoted(&rest, &referer))
         return;

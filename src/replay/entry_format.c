@@ -14,6 +14,7 @@ enum role {
     TIME_ISO,
     TIME_SECONDS,
     DURATION,
+    STATUS,
     REQUEST,
     METHOD,
     TARGET,
@@ -35,7 +36,8 @@ static const struct variable {
     {"time_local", TIME_LOCAL, 0},
     {"time_iso8601", TIME_ISO, 0},
     {"msec", TIME_SECONDS, 0},
-    {"request_time", DURATION, 0},
+    {"request_time", DURATION, HAS_DURATION},
+    {"status", STATUS, 0},
     {"request", REQUEST, HAS_REQUEST},
     {"request_method", METHOD, HAS_METHOD},
     {"request_uri", TARGET, HAS_PATH | HAS_QUERY},
@@ -142,7 +144,7 @@ struct log_format *log_format_new(const char *text, penstock_error *error)
 /* False if the value is a time that cannot be read. $msec is more precise than the other times, so
  * it wins. */
 static bool read_value(const struct log_format *format, const struct field *field,
-                       struct text value, struct entry *entry, int64_t *duration_ns)
+                       struct text value, struct entry *entry)
 {
     entry->fields |= field->variable->fields;
     if (field->header.size)
@@ -155,7 +157,11 @@ static bool read_value(const struct log_format *format, const struct field *fiel
     case TIME_SECONDS:
         return timestamp_from_seconds(value, &entry->time_ns);
     case DURATION:
-        return !format->has_msec || timestamp_from_seconds(value, duration_ns);
+        return !(format->has_msec || entry->needs_end) ||
+               timestamp_from_seconds(value, &entry->duration_ns);
+    case STATUS:
+        entry_set_status(entry, value);
+        break;
     case CLIENT:
         entry->client = entry_unescape(entry, value);
         break;
@@ -199,7 +205,6 @@ const char *entry_from_format(const struct log_format *format, struct text line,
                               struct entry *entry)
 {
     static const char mismatch[] = "it does not fit --format";
-    int64_t duration_ns = 0;
     if (!text_starts_with(line, text_trim(format->before)))
         return mismatch;
     line = text_from(line, format->before.size);
@@ -212,11 +217,11 @@ const char *entry_from_format(const struct log_format *format, struct text line,
                 return mismatch;
             break;
         }
-        if (!read_value(format, field, (struct text){line.bytes, end}, entry, &duration_ns))
+        if (!read_value(format, field, (struct text){line.bytes, end}, entry))
             return "its time cannot be read";
         line = text_from(line, end + field->after.size);
     }
     /* nginx logs the time at which a request ended. */
-    entry->time_ns = max_i64(entry->time_ns - duration_ns, 0);
+    entry->time_ns = max_i64(entry->time_ns - entry->duration_ns, 0);
     return entry->client.size || entry->forwarded_for.size ? NULL : "it has no client";
 }

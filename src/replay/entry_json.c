@@ -41,6 +41,20 @@ static bool read_caddy_time(const json_t *json, int64_t *time_ns)
     return true;
 }
 
+/* The duration counts units of `unit_ns`. */
+static void read_end(struct entry *entry, const char *status_name, const char *duration_name,
+                     double unit_ns)
+{
+    const json_t *status = json_object_get(entry->json, status_name);
+    const json_t *duration = json_object_get(entry->json, duration_name);
+    entry->fields |=
+        (json_is_number(status) ? HAS_STATUS : 0) | (json_is_number(duration) ? HAS_DURATION : 0);
+    double number = json_number_value(status);
+    entry->status =
+        number >= STATUS_MIN && number <= STATUS_MAX && number != 499 ? (unsigned)number : 0;
+    entry->duration_ns = llround(fmin(fmax(json_number_value(duration) * unit_ns, 0), 1e18));
+}
+
 static bool read_caddy(const json_t *request, struct entry *entry)
 {
     json_t *headers = json_object_get(request, "headers");
@@ -58,6 +72,7 @@ static bool read_caddy(const json_t *request, struct entry *entry)
         for (size_t i = 0; i < json_array_size(json_object_iter_value(at)); i++)
             add_header(entry, json_object_iter_key(at),
                        json_array_get(json_object_iter_value(at), i));
+    read_end(entry, "status", "duration", 1e9);
     return read_caddy_time(entry->json, &entry->time_ns);
 }
 
@@ -73,6 +88,7 @@ static bool read_traefik(json_t *json, struct entry *entry)
         if (text_starts_with(text_of(json_object_iter_key(at)), TEXT("request_")))
             add_header(entry, json_object_iter_key(at) + strlen("request_"),
                        json_object_iter_value(at));
+    read_end(entry, "DownstreamStatus", "Duration", 1);
     return timestamp_from_iso(
         first_of(text_in(json, "StartUTC"),
                  first_of(text_in(json, "StartLocal"), text_in(json, "time"))),

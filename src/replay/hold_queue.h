@@ -1,4 +1,4 @@
-/* The requests that a replay is holding, in the order in which they are due. */
+/* The requests that a replay is holding or has in flight, in the order in which they are due. */
 #ifndef PENSTOCK_REPLAY_HOLD_QUEUE_H
 #define PENSTOCK_REPLAY_HOLD_QUEUE_H
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "rules/source.h"
+
 static bool records_header(const struct entry *entry, struct text name)
 {
     struct request logged = {.headers = entry->headers.items, .header_count = entry->headers.count};
@@ -54,36 +56,52 @@ static bool unless_lacks(const struct matches *unless, const struct entry *entry
     return false;
 }
 
-static bool key_part_lacks(const struct key_part *part, const struct entry *entry,
-                           struct missing_field *field)
+/* A source of NULL lacks nothing. */
+static bool source_lacks(const struct ruleset *ruleset, const struct value_source *part,
+                         const struct entry *entry, struct missing_field *field)
 {
-    switch (part->source) {
-    case KEY_HEADER:
-        return lacks_header(entry, part->name, field);
-    case KEY_COOKIE:
-        return lacks_header(entry, TEXT("Cookie"), field);
-    case KEY_VARIABLE:
+    if (part && part->kind == SOURCE_CUSTOMER)
+        part = &ruleset->customers->by;
+    switch (part ? part->kind : SOURCE_GLOBAL) {
+    case SOURCE_HEADER:
+    case SOURCE_COOKIE:
+    case SOURCE_AUTH:
+    case SOURCE_BASIC_USER:
+        return lacks_header(entry, source_header(part), field);
+    case SOURCE_VARIABLE:
         return note_missing(field, "the variable ", part->name);
-    case KEY_HOST:
+    case SOURCE_HOST:
         return lacks_field(entry, HAS_HOST, field);
-    case KEY_QUERY:
+    case SOURCE_QUERY:
         return lacks_field(entry, HAS_QUERY, field);
-    case KEY_PATH:
+    case SOURCE_PATH:
         return lacks_field(entry, HAS_PATH, field);
-    case KEY_CALLER:
+    case SOURCE_CALLER:
         return note_missing(field, "calls to the API", TEXT(""));
-    case KEY_IP:
-    case KEY_GLOBAL:
+    case SOURCE_IP:
+    case SOURCE_GLOBAL:
+    case SOURCE_CUSTOMER:
         break;
     }
     return false;
 }
 
-static bool rule_lacks(const struct rule *rule, const struct entry *entry,
-                       struct missing_field *field)
+static bool terms_lack(const struct ruleset *ruleset, const struct rule *rule,
+                       const struct entry *entry, struct missing_field *field)
+{
+    for (size_t i = 0; i < rule->cost_choice_count; i++)
+        if (match_lacks(&rule->cost_choices[i].match, entry, field) ||
+            source_lacks(ruleset, rule->cost_choices[i].source, entry, field))
+            return true;
+    return source_lacks(ruleset, rule->plan, entry, field) ||
+           source_lacks(ruleset, rule->billing_day, entry, field);
+}
+
+static bool rule_lacks(const struct ruleset *ruleset, const struct rule *rule,
+                       const struct entry *entry, struct missing_field *field)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
-        if (key_part_lacks(&rule->key[i], entry, field))
+        if (source_lacks(ruleset, &rule->key[i], entry, field))
             return true;
     return match_lacks(&rule->match, entry, field);
 }
@@ -116,6 +134,7 @@ static void count_requests(struct missing_fields *missing)
     for (size_t i = 0; i < missing->ruleset->rule_count; i++) {
         count_for_field(&missing->rules[i].match_or_key, requests);
         count_for_field(&missing->rules[i].unless, requests);
+        count_for_field(&missing->rules[i].terms, requests);
     }
     count_for_field(&missing->file_unless, requests);
     count_for_field(&missing->client_header, requests);
@@ -129,10 +148,12 @@ static void examine_rules(struct missing_fields *missing, const struct entry *en
     for (size_t i = 0; i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
         struct rule_missing_fields *fields = &missing->rules[i];
-        bool is_skipped = rule_lacks(rule, entry, &fields->match_or_key);
+        bool is_skipped = rule_lacks(ruleset, rule, entry, &fields->match_or_key);
         fields->match_or_key.is_missing_now = is_skipped;
         fields->unless.is_missing_now =
             !is_skipped && unless_lacks(&rule->unless, entry, &fields->unless);
+        fields->terms.is_missing_now =
+            !is_skipped && terms_lack(ruleset, rule, entry, &fields->terms);
         if (is_skipped)
             rule_mask_add(missing->skipped_rules.words, i);
     }

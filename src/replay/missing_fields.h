@@ -20,6 +20,7 @@ struct missing_field {
 struct rule_missing_fields {
     struct missing_field match_or_key; /* the rule is skipped */
     struct missing_field unless;       /* the exemption applies to nobody */
+    struct missing_field terms;        /* the plan, billing day or cost is the default */
 };
 
 struct missing_fields {

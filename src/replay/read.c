@@ -94,7 +94,9 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader, stru
 bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error)
 {
     struct line_reader reader;
-    struct entry entry = {.needs_request_fields = traffic->ruleset || traffic->keeps_paths};
+    struct entry entry = {.needs_request_fields =
+                              traffic->ruleset || traffic->keeps_paths || traffic->keeps_ends,
+                          .needs_end = traffic->keeps_ends};
     if (!line_reader_open(&reader, path, error))
         return false;
     bool ok = read_lines(traffic, &reader, &entry, error);

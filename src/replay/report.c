@@ -189,8 +189,9 @@ static const penstock_limit *limit_for_histogram(const struct ruleset *ruleset)
 {
     for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
-        if (rule_is_by_address(rule) && rule->limit_sets[0].count && rule->cost == 1 &&
-            match_is_empty(&rule->match))
+        if (rule_is_by_address(rule) && rule->limit_sets[0].count &&
+            !rule->limit_sets[0].limits[0].is_cap && rule->cost == 1 && !rule_has_terms(rule) &&
+            !rule_counts_by_response(rule) && match_is_empty(&rule->match))
             return &rule->limit_sets[0].limits[0].limit;
     }
     return NULL;

@@ -75,7 +75,8 @@ static uint64_t inexact_events(penstock_store *store)
 {
     penstock_stats stats;
     penstock_store_stats(store, &stats);
-    return stats.evictions + stats.merges + stats.overflows + stats.declined_bans + stats.degraded;
+    return stats.evictions + stats.merges + stats.overflows + stats.declined_bans +
+           stats.declined_leases + stats.degraded;
 }
 
 /* In a shared store, Ctrl-C or a closed pipe must not end the process before the replay's counts
@@ -95,6 +96,7 @@ static bool run_on(penstock_store *store, struct simulation *simulation, struct 
     if (getentropy(&random, sizeof random) != 0)
         return !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
     snprintf(name, sizeof name, "replay:%016" PRIx64 ":", random);
+    ruleset->leases_never_expire = true; /* as if they were renewed */
     if (!ruleset_open(ruleset,
                       (penstock_options){.store = store,
                                          .name = name,

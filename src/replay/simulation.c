@@ -7,11 +7,12 @@
 #include "base/numbers.h"
 #include "replay/progress.h"
 
-/* A request that has arrived and is not yet decided. */
+/* A request that has arrived, and is not yet decided or is still in flight. */
 struct pending_request {
     struct hold hold; /* first, so that a pointer to it is also a pointer to this */
     struct simulation *simulation;
     atomic_bool is_woken;
+    bool is_in_flight;
     struct evaluation evaluation;
     struct key_holds *counted; /* while it counts toward the caps on held requests */
 };
@@ -27,7 +28,8 @@ static void wake(void *context)
 {
     struct pending_request *pending = context;
     pending->is_woken = true;
-    if (pending->hold.position && pending->simulation->now_ns < pending->hold.due_ns)
+    if (pending->hold.position && !pending->is_in_flight &&
+        pending->simulation->now_ns < pending->hold.due_ns)
         hold_queue_schedule(&pending->simulation->queue, &pending->hold,
                             pending->simulation->now_ns);
 }
@@ -40,6 +42,14 @@ static void record_decision(struct simulation *simulation, size_t index,
     simulation->outcome->refused[index / 8] |= (uint8_t)(refused << index % 8);
     if (simulation->decisions.out && !decision_printer_add(&simulation->decisions, index, decision))
         simulation->status = PENSTOCK_NO_MEMORY;
+}
+
+static void record_forbidden(struct simulation *simulation, size_t index, size_t rule)
+{
+    simulation->outcome->rule_results[rule].forbidden++;
+    record_decision(
+        simulation, index,
+        &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
 }
 
 static void record_evaluation(struct simulation *simulation, const struct pending_request *pending)
@@ -59,7 +69,11 @@ static void record_evaluation(struct simulation *simulation, const struct pendin
         result->bans += (matched->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
     }
     simulation->outcome->held += evaluation->was_held;
-    record_decision(simulation, pending->hold.request, &evaluation->decision);
+    if (evaluation->forbidden)
+        record_forbidden(simulation, pending->hold.request,
+                         (size_t)(evaluation->forbidding_rule - simulation->ruleset->rules));
+    else
+        record_decision(simulation, pending->hold.request, &evaluation->decision);
 }
 
 /* Steps a request until it is decided or held, and returns whether it is decided. The log's time
@@ -94,7 +108,43 @@ static void schedule(struct simulation *simulation, struct pending_request *pend
                         pending->is_woken ? simulation->now_ns : pending->evaluation.due_ns);
 }
 
-/* Steps the held requests that are due by `until_ns`, in order of time and then of arrival. */
+static struct request_details details_of_pending(const struct pending_request *pending)
+{
+    const struct traffic *traffic = pending->simulation->traffic;
+    return details_of(traffic, &traffic->requests.items[pending->hold.request]);
+}
+
+static void settle(struct pending_request *pending)
+{
+    pending->is_in_flight = false;
+    evaluation_settle(&pending->evaluation,
+                      &(penstock_response){.status = details_of_pending(pending).status});
+}
+
+/* Takes a request as far as it can go now. Returns whether it has ended; if not, it is queued. */
+static bool advance(struct simulation *simulation, struct pending_request *pending)
+{
+    if (!pending->is_in_flight) {
+        if (!step(pending)) {
+            schedule(simulation, pending);
+            return false;
+        }
+        record_evaluation(simulation, pending);
+        if (!simulation->ruleset->need_ends)
+            return true;
+        int64_t duration_ns = details_of_pending(pending).duration_ms * PENSTOCK_MILLISECOND;
+        if (duration_ns && evaluation_result(&pending->evaluation) == EVALUATION_ALLOWED) {
+            pending->is_in_flight = true;
+            hold_queue_schedule(&simulation->queue, &pending->hold,
+                                later_by(simulation->now_ns, duration_ns));
+            return false;
+        }
+    }
+    settle(pending);
+    return true;
+}
+
+/* Advances the requests that are due by `until_ns`, in order of time and then of arrival. */
 static void step_due_requests(struct simulation *simulation, int64_t until_ns)
 {
     for (struct pending_request *pending;
@@ -102,12 +152,8 @@ static void step_due_requests(struct simulation *simulation, int64_t until_ns)
         simulation->now_ns = max_i64(simulation->now_ns, pending->hold.due_ns);
         if (simulation->now_ns == PENSTOCK_FOREVER)
             evaluation_end_hold(&pending->evaluation);
-        if (!step(pending)) {
-            schedule(simulation, pending);
-            continue;
-        }
-        record_evaluation(simulation, pending);
-        free_pending(pending);
+        if (advance(simulation, pending))
+            free_pending(pending);
     }
 }
 
@@ -124,22 +170,27 @@ static void add_match(const struct simulation *simulation, struct evaluation *ev
     buffer_add(&evaluation->keys, (struct text){key, sizeof key});
     struct matched_rule *matched =
         evaluation_add(evaluation, rule, &rule->limit_sets[match.limit_set], key_start);
-    if (matched)
-        matched->cost = (uint64_t)min_u128((uint128)cost * rule->cost, UINT64_MAX);
+    if (matched) {
+        matched->cost = (uint64_t)min_u128((uint128)cost * match.cost, UINT64_MAX);
+        matched->billing_day = (uint16_t)match.billing_day;
+    }
 }
 
 static void begin_evaluation(struct simulation *simulation, const struct logged_request *request,
-                             uint64_t cost, struct evaluation *evaluation)
+                             const struct request_details *details, struct evaluation *evaluation)
 {
     evaluation_begin(evaluation, PENSTOCK_TAKE, true);
-    struct logged_match match = {.key = KEY_IS_CLIENT};
+    evaluation->ending = ENDING_REPORTED;
+    if (details->lacks_customer)
+        evaluation->lacks_customer = &simulation->ruleset->rules[details->lacks_customer - 1];
+    struct logged_match match = {.key = KEY_IS_CLIENT, .cost = 1};
     if (!simulation->traffic->ruleset) {
-        add_match(simulation, evaluation, match, request->client, cost);
+        add_match(simulation, evaluation, match, request->client, details->cost);
         return;
     }
     for (struct text matches = matches_of(simulation->traffic, request);
          take_match(&matches, &match);)
-        add_match(simulation, evaluation, match, request->client, cost);
+        add_match(simulation, evaluation, match, request->client, details->cost);
 }
 
 static void arrive(struct simulation *simulation, size_t index)
@@ -148,10 +199,7 @@ static void arrive(struct simulation *simulation, size_t index)
     struct request_details details = details_of(simulation->traffic, request);
     simulation->now_ns = request->time_ns;
     if (details.forbidden_by) {
-        simulation->outcome->rule_results[details.forbidden_by - 1].forbidden++;
-        record_decision(
-            simulation, index,
-            &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
+        record_forbidden(simulation, index, details.forbidden_by - 1U);
         return;
     }
     struct pending_request *pending = simulation->reusable =
@@ -165,13 +213,9 @@ static void arrive(struct simulation *simulation, size_t index)
     pending->hold.request = index;
     pending->evaluation.wake = simulation->has_waits ? wake : NULL;
     pending->evaluation.context = pending;
-    begin_evaluation(simulation, request, details.cost, &pending->evaluation);
-    if (step(pending)) {
-        record_evaluation(simulation, pending);
-        return;
-    }
-    schedule(simulation, pending);
-    simulation->reusable = NULL;
+    begin_evaluation(simulation, request, &details, &pending->evaluation);
+    if (!advance(simulation, pending))
+        simulation->reusable = NULL;
 }
 
 penstock_status simulation_run(struct simulation *simulation,

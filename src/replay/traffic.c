@@ -91,13 +91,28 @@ static bool encode_matches(struct traffic *traffic, struct text client)
         struct logged_match match = {(uint16_t)(matched->rule - traffic->ruleset->rules),
                                      (uint16_t)(matched->limit_set - matched->rule->limit_sets),
                                      is_client ? KEY_IS_CLIENT
-                                               : string_table_add(&traffic->keys, key)};
+                                               : string_table_add(&traffic->keys, key),
+                                     matched->cost, matched->billing_day};
         if (!is_client && match.key == NO_STRING)
             return false;
         buffer_add(&traffic->scratch, (struct text){(const char *)&match, sizeof match});
     }
-    return evaluation->status == PENSTOCK_OK && !evaluation->matched_rules.failed &&
-           !evaluation->keys.failed;
+    return !evaluation_lacks_memory(evaluation);
+}
+
+static uint16_t index_plus_1(const struct traffic *traffic, const struct rule *rule)
+{
+    return rule ? (uint16_t)(rule - traffic->ruleset->rules + 1) : 0;
+}
+
+static void add_end(struct traffic *traffic, const struct entry *entry,
+                    struct request_details *details)
+{
+    details->status = entry->status;
+    details->duration_ms =
+        (uint32_t)min_u64((uint64_t)entry->duration_ns / PENSTOCK_MILLISECOND, UINT32_MAX);
+    traffic->without_status += !(entry->fields & HAS_STATUS);
+    traffic->without_duration += !(entry->fields & HAS_DURATION);
 }
 
 /* Returns the number of the request's details, or NO_STRING without memory. */
@@ -105,11 +120,14 @@ static uint32_t add_details(struct traffic *traffic, struct entry *entry, uint32
 {
     struct request_details details = {.cost = entry->cost, .path = path_of(traffic, entry)};
     struct text bytes = {(const char *)&details, sizeof details};
+    if (traffic->keeps_ends)
+        add_end(traffic, entry, &details);
     if (traffic->ruleset) {
+        const struct evaluation *evaluation = &traffic->evaluation;
         match_rules(traffic, entry);
-        if (traffic->evaluation.forbidden)
-            details.forbidden_by =
-                (uint32_t)(traffic->evaluation.forbidding_rule - traffic->ruleset->rules) + 1;
+        details.forbidden_by =
+            index_plus_1(traffic, evaluation->forbidden ? evaluation->forbidding_rule : NULL);
+        details.lacks_customer = index_plus_1(traffic, evaluation->lacks_customer);
         buffer_clear(&traffic->scratch);
         buffer_add(&traffic->scratch, bytes);
         if (!encode_matches(traffic, string_table_text(&traffic->clients, client)) ||
@@ -132,7 +150,11 @@ bool traffic_add(struct traffic *traffic, struct entry *entry)
     uint32_t details = client == NO_STRING ? NO_STRING : add_details(traffic, entry, client);
     if (details == NO_STRING)
         return false;
-    traffic->has_subsecond_times |= entry->time_ns % PENSTOCK_SECOND != 0;
+    /* A duration may have been taken off a time in whole seconds. */
+    traffic->has_subsecond_times |=
+        entry->time_ns % PENSTOCK_SECOND != 0 &&
+        (!traffic->keeps_ends ||
+         (entry->time_ns % PENSTOCK_SECOND + entry->duration_ns) % PENSTOCK_SECOND != 0);
     array_add(&traffic->requests, (struct logged_request){entry->time_ns, client, details});
     return !traffic->requests.failed;
 }

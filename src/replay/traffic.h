@@ -30,13 +30,17 @@ struct logged_request {
  * as the bytes of this struct, followed by those of a logged_match for each rule that matched. */
 struct request_details {
     uint64_t cost;
-    uint32_t path;         /* its number in traffic->paths, or NO_PATH */
-    uint32_t forbidden_by; /* a rule's index plus 1, or 0 */
+    uint32_t path;           /* its number in traffic->paths, or NO_PATH */
+    uint16_t forbidden_by;   /* a rule's index plus 1, or 0 */
+    uint16_t lacks_customer; /* the same, for the evaluation's member of that name */
+    uint32_t duration_ms;    /* these two are 0 unless the traffic keeps ends */
+    uint32_t status;
 };
 
 struct logged_match {
     uint16_t rule, limit_set; /* as indexes */
     uint32_t key;             /* its number in traffic->keys, or KEY_IS_CLIENT */
+    uint64_t cost, billing_day;
 };
 
 struct traffic {
@@ -45,13 +49,15 @@ struct traffic {
     struct networks trusted;
     const struct log_format *format;
     bool keeps_paths;
+    bool keeps_ends; /* statuses and durations, which only some limits need */
 
     ARRAY_OF(struct logged_request) requests;
     struct string_table clients; /* spelled as the server would count them */
     struct string_table details, keys, paths;
     bool has_log_lines; /* false if all the input was traces */
     bool has_subsecond_times;
-    uint64_t skipped; /* lines that could not be read */
+    uint64_t without_status, without_duration; /* requests; counted only if it keeps ends */
+    uint64_t skipped;                          /* lines that could not be read */
     struct buffer first_skipped;
     struct missing_fields missing; /* all zeros without a ruleset */
 

@@ -30,8 +30,9 @@ static void warn_of_coarse_times(json_t *warnings, const struct limit_set *limit
     for (size_t i = 0; i < limit_set->count; i++) {
         const penstock_limit *limit = &limit_set->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        if ((uint128)limit->capacity * (uint64_t)limit->period_ns <
-            (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
+        if (!limit_set->limits[i].is_cap &&
+            (uint128)limit->capacity * (uint64_t)limit->period_ns <
+                (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
             json_array_append_new(warnings,
                                   json_sprintf("The log's times are whole seconds, which is too "
                                                "coarse to judge %s well. In nginx, log $msec.",
@@ -49,6 +50,36 @@ static void warn_of_missing_field(json_t *warnings, const struct traffic *traffi
             json_sprintf("%s%s was not judged for %s of the requests: the log lacks %s%.*s.", what,
                          name, format_percent(field->requests, traffic->requests.count).text,
                          field->description, (int)field->name.size, field->name.bytes));
+}
+
+static void warn_of_unknown_ends(json_t *warnings, const struct traffic *traffic,
+                                 const struct rule *rule)
+{
+    if ((rule->refund_on || rule->count_on) && traffic->without_status)
+        json_array_append_new(
+            warnings,
+            json_sprintf("The log has no status for %s of the requests, so rule %s %s. In nginx, "
+                         "log $status.",
+                         format_percent(traffic->without_status, traffic->requests.count).text,
+                         rule->name,
+                         rule->count_on ? "did not count them" : "refunded none of them"));
+    if (rule->has_cap && traffic->without_duration)
+        json_array_append_new(
+            warnings,
+            json_sprintf("The log has no duration for %s of the requests, so they never filled the "
+                         "cap of rule %s. In nginx, log $request_time, and see --format.",
+                         format_percent(traffic->without_duration, traffic->requests.count).text,
+                         rule->name));
+    else if (rule->has_cap && !traffic->has_subsecond_times)
+        json_array_append_new(warnings,
+                              json_sprintf("The log's times are whole seconds, which is too coarse "
+                                           "to judge the cap of rule %s well. In nginx, log $msec.",
+                                           rule->name));
+    if (rule->final_cost)
+        json_array_append_new(
+            warnings,
+            json_sprintf("A log does not show the final_cost of rule %s, so its cost was used.",
+                         rule->name));
 }
 
 static bool has_one_main_client(const struct traffic *traffic)
@@ -91,7 +122,11 @@ json_t *replay_warnings(const struct traffic *traffic, const struct ruleset *rul
                                   "Rule ", rule->name);
             warn_of_missing_field(warnings, traffic, &traffic->missing.rules[i].unless,
                                   "Part of the unless of rule ", rule->name);
+            warn_of_missing_field(warnings, traffic, &traffic->missing.rules[i].terms,
+                                  "The plan, billing day or cost of rule ", rule->name);
         }
+        if (rule_was_evaluated(traffic, i))
+            warn_of_unknown_ends(warnings, traffic, rule);
         if (!traffic->has_subsecond_times && rule_was_evaluated(traffic, i))
             warn_of_coarse_times(warnings, rule->limit_sets);
     }

@@ -4,17 +4,14 @@
 
 #include <penstock-rules.h>
 
+#include "rules/answer_headers.h"
 #include "rules/evaluation.h"
-
-enum {
-    ANSWER_HEADERS_MAX = 8
-};
 
 /* An answer, with the memory that it points to. All zeros is ready for answer_write. */
 struct answer {
     penstock_answer public;
-    penstock_header headers[ANSWER_HEADERS_MAX];
-    struct buffer values, body;
+    struct answer_headers headers;
+    struct buffer body;
 };
 
 /* For a request that there was no memory to evaluate. */
@@ -28,8 +25,5 @@ void answer_free(struct answer *answer);
 
 /* The seconds for Retry-After; 0 if the request was allowed or can never be. */
 uint64_t answer_retry_after_s(const struct evaluation *evaluation);
-
-/* Adds a limit's item of RateLimit-Policy, such as "login";q=5;w=60. */
-void policy_item_write(struct buffer *out, const struct rule_limit *limit);
 
 #endif

@@ -8,7 +8,7 @@
 struct rule_counters {
     _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
     counter bans[2];                     /* by shadow */
-    counter holds;
+    counter holds, unknown_plans;
 };
 
 struct request_counters {

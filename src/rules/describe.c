@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "rules/source.h"
 #include "rules/stores.h"
 
 static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
@@ -71,29 +72,115 @@ static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
     buffer_add(out, limit_set->count ? TEXT(".\n") : TEXT("no limit.\n"));
 }
 
+static void add_source(struct buffer *out, const char *before, const struct value_source *source)
+{
+    static const char *const descriptions[] = {[SOURCE_IP] = "client address",
+                                               [SOURCE_HEADER] = "value of the header ",
+                                               [SOURCE_COOKIE] = "value of the cookie ",
+                                               [SOURCE_QUERY] = "value of the query parameter ",
+                                               [SOURCE_VARIABLE] = "value of the variable ",
+                                               [SOURCE_HOST] = "host",
+                                               [SOURCE_PATH] = "path",
+                                               [SOURCE_CALLER] = "key that the caller gives",
+                                               [SOURCE_AUTH] = "credential of the scheme ",
+                                               [SOURCE_BASIC_USER] =
+                                                   "user name of the scheme Basic",
+                                               [SOURCE_CUSTOMER] = "customer's "};
+    buffer_printf(out, "%s%s", before, descriptions[source->kind]);
+    buffer_add_printable(out, source->name);
+}
+
+static void add_sentence_with(struct buffer *out, const char *before,
+                              const struct value_source *source)
+{
+    if (!source)
+        return;
+    add_source(out, before, source);
+    buffer_add(out, TEXT(".\n"));
+}
+
 static void add_key(struct buffer *out, const struct rule *rule)
 {
-    static const char *const descriptions[] = {[KEY_IP] = "client address",
-                                               [KEY_HEADER] = "value of the header ",
-                                               [KEY_COOKIE] = "value of the cookie ",
-                                               [KEY_QUERY] = "value of the query parameter ",
-                                               [KEY_VARIABLE] = "value of the variable ",
-                                               [KEY_HOST] = "host",
-                                               [KEY_PATH] = "path",
-                                               [KEY_CALLER] = "key that the caller gives"};
     buffer_add(out, rule->key_parts ? TEXT("  For each ") : TEXT("  For all clients together"));
-    for (size_t i = 0; i < rule->key_parts; i++) {
-        buffer_printf(out, "%s%s", i ? " and " : "", descriptions[rule->key[i].source]);
-        buffer_add_printable(out, rule->key[i].name);
-    }
+    for (size_t i = 0; i < rule->key_parts; i++)
+        add_source(out, i ? " and " : "", &rule->key[i]);
     buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));
+}
+
+static void add_overrides(struct buffer *out, const struct rule *rule)
+{
+    add_sentence_with(out, "  The plan is the ", rule->plan);
+    for (size_t i = 1; i < rule->limit_set_count; i++) {
+        const struct limit_set *override = &rule->limit_sets[i];
+        bool is_plan = rule->plan && override->name;
+        buffer_add(out, TEXT("  For "));
+        if (is_plan)
+            buffer_printf(out, "the plan %s%s", override->name, override->key_count ? " and " : "");
+        if (!is_plan || override->key_count)
+            buffer_printf(out, "%zu listed key%s", override->key_count,
+                          override->key_count == 1 ? "" : "s");
+        if (!is_plan && override->name)
+            buffer_printf(out, " (%s)", override->name);
+        buffer_add(out, TEXT(": "));
+        add_limit_set(out, override);
+    }
+    add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
+}
+
+static void add_statuses(struct buffer *out, const char *before, const struct status_set *set)
+{
+    for (unsigned status = STATUS_MIN; set && status <= STATUS_MAX; status++) {
+        unsigned run = 0;
+        while (run < 100 && status_set_has(set, status + run))
+            run++;
+        if (!run)
+            continue;
+        bool is_class = run == 100 && status % 100 == 0;
+        buffer_printf(out, "%s%u%s", before, is_class ? status / 100 : status,
+                      is_class ? "xx" : "");
+        status += is_class ? 99 : 0;
+        before = " or ";
+    }
+    buffer_add(out, set ? TEXT(".\n") : TEXT(""));
+}
+
+static void add_costs(struct buffer *out, const struct rule *rule)
+{
+    if (rule->cost != 1)
+        buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
+    for (size_t i = 0; i < rule->cost_choice_count; i++) {
+        const struct cost_choice *choice = &rule->cost_choices[i];
+        buffer_add(out, i ? TEXT("  Otherwise, for ") : TEXT("  For "));
+        add_match(out, &choice->match);
+        add_sentence_with(out, " the cost is the ", choice->source);
+        if (!choice->source)
+            buffer_printf(out, " the cost is %" PRIu64 ".\n", choice->cost);
+    }
+    add_statuses(out, "  The cost is given back if the status is ", rule->refund_on);
+    add_statuses(out, "  A request counts only if its status is ", rule->count_on);
+    add_sentence_with(out, "  After the response, the cost is corrected to its ", rule->final_cost);
+}
+
+static void add_refusal(struct buffer *out, const struct rule *rule)
+{
+    static const char *const on_error[] = {
+        [PENSTOCK_ON_ERROR_LOCAL] = "each process counts by itself",
+        [PENSTOCK_ON_ERROR_ALLOW] = "the rule allows every request",
+        [PENSTOCK_ON_ERROR_DENY] = "the rule refuses every request"};
+    if (rule->refusal.status != 429 || rule->refusal.body.bytes)
+        buffer_printf(out, "  A refusal has the status %" PRIu64 "%s.\n", rule->refusal.status,
+                      rule->refusal.body.bytes ? " and the file's own body" : "");
+    if (rule->hidden)
+        buffer_add(out, TEXT("  The rule is never named to a client.\n"));
+    if (rule->on_error)
+        buffer_printf(out, "  While the store fails, %s.\n", on_error[rule->on_error]);
 }
 
 static void add_rule(struct buffer *out, const struct rule *rule)
 {
     static const char *const if_missing[] = {"is counted by its address", "is not counted",
                                              "gets 403"};
-    bool by_caller = rule_has_part(rule, KEY_CALLER);
+    bool by_caller = rule_has_part(rule, SOURCE_CALLER);
     buffer_printf(out, "\n%s%s: ", rule->name,
                   rule->shadow ? " (shadow: counted, never enforced)" : "");
     if (by_caller)
@@ -104,22 +191,14 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     add_unless(out, "  Except ", &rule->unless);
     add_key(out, rule);
     add_limit_set(out, rule->limit_sets);
-    for (size_t i = 1; i < rule->limit_set_count; i++) {
-        const struct limit_set *override = &rule->limit_sets[i];
-        buffer_printf(out, "  For %zu listed key%s", override->key_count,
-                      override->key_count == 1 ? "" : "s");
-        if (override->name)
-            buffer_printf(out, " (%s)", override->name);
-        buffer_add(out, TEXT(": "));
-        add_limit_set(out, override);
-    }
-    if (rule->cost != 1)
-        buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    if (!by_caller && rule_has_optional_part(rule))
+    add_overrides(out, rule);
+    add_costs(out, rule);
+    if (!by_caller && rule_has_part_that(rule, source_is_optional))
         buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
     if (rule->wait_ns)
         add_duration(out, "  A request is held for up to ", rule->wait_ns,
                      " before it is refused.\n");
+    add_refusal(out, rule);
 }
 
 /* A store's URL is never shown, since it may hold a password. */
@@ -135,6 +214,14 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
         buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
                       ruleset->store_variable,
                       store_url_variable(ruleset->store).size ? ", which is not set here" : "");
+    const struct customers *customers = ruleset->customers;
+    if (customers) {
+        buffer_printf(out, "%s lists %" PRIu32 " key%s of customers. ", customers->path,
+                      customers->key_hashes.count, customers->key_hashes.count == 1 ? "" : "s");
+        add_sentence_with(out, "A request's key is its ", &customers->by);
+    }
+    if (ruleset->watch)
+        buffer_add(out, TEXT("A server reloads these rules by itself when their files change.\n"));
     switch (ruleset->ratelimit_headers) {
     case RATELIMIT_DRAFT_10:
         break;

@@ -46,9 +46,11 @@ static penstock_rules *allocate(const struct ruleset_source *source,
         pthread_mutex_init(&rules->shards[i].mutex, NULL);
     pthread_mutex_init(&rules->reload_mutex, NULL);
     pthread_mutex_init(&rules->health_log.mutex, NULL);
+    pthread_mutex_init(&rules->renewals.mutex, NULL);
     hold_counts_init(&rules->holds);
 
     rules->source = *source;
+    rules->source.watch = &rules->watch;
     rules->source.names_by_limit = options->names_by_limit;
     rules->source.declare_variable = options->declare_variable;
     rules->source.variable_context = options->variable_context;
@@ -190,7 +192,10 @@ static const char *field_that_needs_a_restart(const penstock_rules *rules,
 
 static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
 {
-    struct ruleset *ruleset = ruleset_load(&rules->source, error);
+    struct ruleset_source source = rules->source;
+    source.in_force = ruleset_in_force(rules);
+    watch_clear(&rules->watch);
+    struct ruleset *ruleset = ruleset_load(&source, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
     if (!version)
         return NULL;
@@ -236,6 +241,30 @@ penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *err
     bool reloaded = reload(rules, &cause);
     pthread_mutex_unlock(&rules->reload_mutex);
     return status_of(reloaded, &cause, error);
+}
+
+penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock_error *error)
+{
+    penstock_error cause;
+    if (!rules)
+        return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");
+    pthread_mutex_lock(&rules->reload_mutex);
+    bool ok = !ruleset_in_force(rules)->watch || !watch_sees_change(&rules->watch) ||
+              reload(rules, &cause);
+    pthread_mutex_unlock(&rules->reload_mutex);
+    return status_of(ok, &cause, error);
+}
+
+int penstock_rules_renew_leases(penstock_rules *rules)
+{
+    uint64_t wait_ns = PENSTOCK_SECOND;
+    if (rules) {
+        struct version_reference reference = rules_acquire(rules, NULL);
+        uint64_t lease_ns = (uint64_t)reference.version->ruleset->shortest_lease_ns;
+        rules_release(rules, reference, NULL);
+        wait_ns = min_u64(wait_ns, renewals_run(&rules->renewals, lease_ns, &rules->log));
+    }
+    return (int)div_up(wait_ns, PENSTOCK_MILLISECOND);
 }
 
 void penstock_rules_tick(penstock_rules *rules)
@@ -301,6 +330,8 @@ void penstock_rules_close(penstock_rules *rules)
     penstock_store_close(rules->limiter_options.store);
     rules_log_close(&rules->log);
     counters_by_name_free(&rules->counters_by_name);
+    watch_clear(&rules->watch);
+    pthread_mutex_destroy(&rules->renewals.mutex);
     hold_counts_destroy(&rules->holds);
     pthread_mutex_destroy(&rules->health_log.mutex);
     pthread_mutex_destroy(&rules->reload_mutex);

@@ -16,6 +16,7 @@
 #include "rules/holds.h"
 #include "rules/load.h"
 #include "rules/log.h"
+#include "rules/renewal.h"
 #include "rules/ruleset.h"
 
 /* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
@@ -45,11 +46,13 @@ struct penstock_rules {
 
     pthread_mutex_t reload_mutex;
     struct counters_by_name counters_by_name; /* under reload_mutex */
+    struct watch watch;                       /* likewise */
     counter reloads, failed_reloads;
 
     struct rules_log log;
     struct health_log health_log;
     struct hold_counts holds;
+    struct renewals renewals;
     size_t shard_count; /* a power of two */
     struct shard shards[];
 };

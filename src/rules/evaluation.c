@@ -12,20 +12,7 @@ const char *verdict_name(penstock_verdict verdict)
 
 static bool is_enforced(const struct matched_rule *matched)
 {
-    return !matched->rule->shadow && matched->limit_set->count;
-}
-
-static void write_checks(const struct evaluation *evaluation, const struct matched_rule *matched,
-                         penstock_check *checks)
-{
-    struct text key = matched_key(evaluation, matched);
-    for (size_t i = 0; i < matched->limit_set->count; i++)
-        checks[i] = (penstock_check){.limiter = matched->limit_set->limits[i].limiter,
-                                     .key = key.bytes,
-                                     .key_size = key.size,
-                                     .cost = matched->cost,
-                                     .taken_ns = matched->taken_ns,
-                                     .ban_ns = matched->ban_ns};
+    return !matched->rule->shadow && matched->limit_count;
 }
 
 static void write_enforced_checks(const struct evaluation *evaluation, penstock_check *checks)
@@ -33,7 +20,8 @@ static void write_enforced_checks(const struct evaluation *evaluation, penstock_
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (is_enforced(matched))
-            write_checks(evaluation, matched, checks + matched->first_result);
+            matched_write_checks(evaluation, matched, evaluation->operation,
+                                 checks + matched->first_result);
     }
 }
 
@@ -42,7 +30,7 @@ static void combine_enforced_rules(struct evaluation *evaluation)
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         const penstock_decision *results = matched_results(evaluation, matched);
-        size_t count = matched->limit_set->count;
+        size_t count = matched->limit_count;
         if (is_enforced(matched))
             matched->decision = count == 1 ? *results : penstock_combine(results, count);
     }
@@ -107,18 +95,17 @@ static void start(struct evaluation *evaluation)
         size_t *next = matched->rule->shadow ? &shadowed : &enforced;
         matched->first_result = *next;
         matched->decision = unlimited;
-        *next += matched->limit_set->count;
+        *next += matched->limit_count;
         if (is_enforced(matched))
-            longest_wait_ns = max_i64(longest_wait_ns, matched->rule->wait_ns);
+            longest_wait_ns = max_i64(longest_wait_ns, matched->wait_ns);
     }
-    if (!array_reserve(&evaluation->results, shadowed) || evaluation->matched_rules.failed ||
-        evaluation->limits.failed || evaluation->keys.failed)
+    if (!array_reserve(&evaluation->results, shadowed) || evaluation_lacks_memory(evaluation))
         evaluation->status = PENSTOCK_NO_MEMORY;
     evaluation->decision = unlimited;
     evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
     if (evaluation->forbidden || evaluation->status != PENSTOCK_OK)
         evaluation->phase = PHASE_DONE;
-    else if (evaluation->may_hold && longest_wait_ns)
+    else if (evaluation->may_hold && longest_wait_ns && !evaluation->lacks_customer)
         start_hold(evaluation, longest_wait_ns);
 }
 
@@ -130,17 +117,45 @@ static struct matched_rule *refuser_with_least_wait(const struct evaluation *eva
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (matched->decision.verdict != PENSTOCK_ALLOW &&
-            (!least || matched->rule->wait_ns < least->rule->wait_ns))
+            (!least || matched->wait_ns < least->wait_ns))
             least = matched;
     }
     return least;
+}
+
+/* The shortest time after which a matched rule could pass. A lease may be released at any moment.
+ */
+static int64_t least_retry_ns(const struct evaluation *evaluation,
+                              const struct matched_rule *matched)
+{
+    int64_t retry_ns = 0;
+    for (size_t i = 0; i < matched->limit_count; i++) {
+        const penstock_decision *result = &matched_results(evaluation, matched)[i];
+        bool awaits_lease = matched->limit_set->limits[i].is_cap &&
+                            result->verdict == PENSTOCK_DENY &&
+                            !(result->flags & PENSTOCK_FLAG_BANNED);
+        retry_ns = max_i64(retry_ns, awaits_lease ? 1 : result->retry_after_ns);
+    }
+    return retry_ns;
+}
+
+static bool may_pass_by(const struct evaluation *evaluation, int64_t until_ns)
+{
+    int64_t now_ns = penstock_now(evaluation->clock_limiter);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (is_enforced(matched) &&
+            later_by(now_ns, least_retry_ns(evaluation, matched)) > until_ns)
+            return false;
+    }
+    return true;
 }
 
 static bool may_start_ban(const struct evaluation *evaluation)
 {
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
-        for (size_t l = 0; is_enforced(matched) && l < matched->limit_set->count; l++)
+        for (size_t l = 0; is_enforced(matched) && l < matched->limit_count; l++)
             if (matched->limit_set->limits[l].limit.ban_ns)
                 return true;
     }
@@ -177,9 +192,8 @@ static bool hold(struct evaluation *evaluation)
     combine_enforced_rules(evaluation);
     struct matched_rule *matched =
         status == PENSTOCK_PENDING ? refuser_with_least_wait(evaluation) : NULL;
-    int64_t until_ns = matched ? later_by(evaluation->arrival_ns, matched->rule->wait_ns) : 0;
-    if (matched &&
-        later_by(penstock_now(evaluation->clock_limiter), decision->retry_after_ns) <= until_ns) {
+    int64_t until_ns = matched ? later_by(evaluation->arrival_ns, matched->wait_ns) : 0;
+    if (matched && may_pass_by(evaluation, until_ns)) {
         evaluation->due_ns = min_i64(evaluation->due_ns, until_ns);
         evaluation->held_by = matched;
         evaluation->was_held = matched->held = true;
@@ -231,7 +245,7 @@ static penstock_operation shadow_operation(const struct evaluation *evaluation,
         return evaluation->operation;
     if (evaluation->decision.verdict != PENSTOCK_ALLOW)
         return PENSTOCK_PEEK;
-    if (evaluation->may_hold && matched->rule->wait_ns && !evaluation->shadow_peeked)
+    if (evaluation->may_hold && matched->wait_ns && !evaluation->shadow_peeked)
         return PENSTOCK_PEEK;
     return matched->held ? PENSTOCK_CHARGE : PENSTOCK_TAKE;
 }
@@ -240,20 +254,20 @@ static bool shadow(struct evaluation *evaluation)
 {
     for (; evaluation->next_shadow < evaluation->matched_rules.count; evaluation->next_shadow++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[evaluation->next_shadow];
-        if (!matched->rule->shadow || !matched->limit_set->count)
+        if (!matched->rule->shadow || !matched->limit_count)
             continue;
         penstock_check checks[PENSTOCK_GROUP_MAX];
         penstock_operation operation = shadow_operation(evaluation, matched);
-        write_checks(evaluation, matched, checks);
-        if (ask(evaluation, operation, checks, matched->limit_set->count, &matched->decision,
+        matched_write_checks(evaluation, matched, operation, checks);
+        if (ask(evaluation, operation, checks, matched->limit_count, &matched->decision,
                 matched_results(evaluation, matched)) == PENSTOCK_PENDING)
             return false;
         evaluation->shadow_peeked = operation == PENSTOCK_PEEK &&
                                     evaluation->operation == PENSTOCK_TAKE &&
                                     evaluation->decision.verdict == PENSTOCK_ALLOW;
         if (evaluation->shadow_peeked) {
-            int64_t retry_ns = matched->decision.retry_after_ns;
-            matched->held = retry_ns > 0 && retry_ns <= matched->rule->wait_ns;
+            int64_t retry_ns = least_retry_ns(evaluation, matched);
+            matched->held = retry_ns > 0 && retry_ns <= matched->wait_ns;
             return true;
         }
         if (matched->held)
@@ -261,6 +275,16 @@ static bool shadow(struct evaluation *evaluation)
     }
     evaluation->phase = PHASE_DONE;
     return true;
+}
+
+static void forbid_unless_refused(struct evaluation *evaluation)
+{
+    enum evaluation_result result = evaluation_result(evaluation);
+    if (result == EVALUATION_REFUSED || result == EVALUATION_FORBIDDEN)
+        return;
+    evaluation->forbidden = FORBIDDEN_NO_KEY;
+    evaluation->forbidding_rule = evaluation->lacks_customer;
+    evaluation->phase = PHASE_DONE;
 }
 
 /* The phases only ever follow in this order. The shadow phase may take several turns. */
@@ -272,6 +296,8 @@ bool evaluation_step(struct evaluation *evaluation)
         return false;
     if (evaluation->phase == PHASE_ENFORCE && !enforce(evaluation))
         return false;
+    if (evaluation->lacks_customer)
+        forbid_unless_refused(evaluation);
     while (evaluation->phase == PHASE_SHADOW && evaluation->has_shadows)
         if (!shadow(evaluation))
             return false;
@@ -289,6 +315,7 @@ void evaluation_free(struct evaluation *evaluation)
     end_waiter(evaluation);
     array_free(&evaluation->matched_rules);
     buffer_free(&evaluation->keys);
+    buffer_free(&evaluation->values);
     array_free(&evaluation->limits);
     array_free(&evaluation->results);
     buffer_free(&evaluation->scratch);

@@ -2,20 +2,29 @@
  * Deciding one request: the path that every front end, replay and the commands share.
  *
  * An evaluation is first given its matched rules. Its steps then decide the enforced ones as one
- * group, holding the request if the rules say so, and afterwards each shadow rule by itself.
+ * group, holding the request if the rules say so, and afterwards each shadow rule by itself. Once
+ * the request has ended, it is settled.
  */
 #ifndef PENSTOCK_RULES_EVALUATION_H
 #define PENSTOCK_RULES_EVALUATION_H
 
-#include "rules/match.h"
+#include "rules/terms.h"
 
 /* A rule that applies to the request, with the key and the limits that it has there. */
 struct matched_rule {
     const struct rule *rule;
     const struct limit_set *limit_set;
     size_t key_start, key_size; /* within the evaluation's keys */
-    uint64_t cost;
+    size_t limit_count;         /* those of the set that apply; its cap may be left out */
+    int64_t wait_ns;
+
+    /* As in penstock_check. */
+    uint64_t cost, lease;
     int64_t taken_ns, ban_ns;
+    uint16_t check_flags, billing_day;
+
+    uint16_t unknown_plan_size;  /* of a plan that the request names, and the rule lacks */
+    uint32_t unknown_plan_start; /* within the evaluation's values */
 
     size_t first_result;
     penstock_decision decision; /* of its limits together */
@@ -30,6 +39,14 @@ enum forbidden {
     FORBIDDEN_TOO_MANY_LIMITS,
 };
 
+/* What is done about the end of the work that was admitted. */
+enum ending {
+    ENDING_BY_CALLER, /* the caller charges, refunds and releases by itself */
+    ENDING_UNKNOWN,   /* see PENSTOCK_REPORTS_NOTHING */
+    ENDING_REPORTED,  /* evaluation_settle will be called */
+    ENDING_SETTLED,   /* it has been */
+};
+
 enum evaluation_phase {
     PHASE_START,
     PHASE_HOLD,
@@ -42,7 +59,8 @@ enum evaluation_phase {
 struct evaluation {
     penstock_operation operation;
     bool may_hold;
-    bool may_block; /* for Redis; so it is, too, without `wake` */
+    enum ending ending; /* set it after evaluation_begin, before any rule is added */
+    bool may_block;     /* for Redis; so it is, too, without `wake` */
 
     /* Rules that evaluation_add_request passes over. May be NULL. */
     const struct rule_mask *left_out;
@@ -52,6 +70,8 @@ struct evaluation {
 
     enum forbidden forbidden;
     const struct rule *forbidding_rule;
+    /* A rule that forbids the request for lack of a customer, but only if no other refuses it. */
+    const struct rule *lacks_customer;
     penstock_status status;     /* of the store, for the enforced rules */
     penstock_decision decision; /* of the enforced rules together */
     size_t enforced_limits;
@@ -68,7 +88,7 @@ struct evaluation {
     ARRAY_OF(struct matched_rule) matched_rules;
     ARRAY_OF(const struct rule_limit *) limits; /* those of the enforced rules, in order */
     ARRAY_OF(penstock_decision) results;        /* of those limits, and then of the shadow rules' */
-    struct buffer keys, scratch;
+    struct buffer keys, values, scratch;
 };
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold);
@@ -82,6 +102,10 @@ void evaluation_add_request(struct evaluation *evaluation, const struct ruleset 
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
                                     const struct limit_set *limit_set, size_t key_start);
 
+/* The same, on these terms. */
+struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
+                                             const struct terms *terms, size_t key_start);
+
 /* Returns whether it is done. If not, step it again when woken, or at due_ns. */
 bool evaluation_step(struct evaluation *evaluation);
 
@@ -94,6 +118,15 @@ void evaluation_end_hold(struct evaluation *evaluation);
 
 /* The same for a request that there is no room to hold, and which does not count as held. */
 void evaluation_decline_hold(struct evaluation *evaluation);
+
+/* Releases its leases, and charges or refunds by the response, which may be NULL. It does nothing
+ * unless the ending is ENDING_REPORTED. */
+void evaluation_settle(struct evaluation *evaluation, const penstock_response *response);
+
+/* PENSTOCK_FOREVER if it holds no lease. */
+int64_t evaluation_shortest_lease_ns(const struct evaluation *evaluation);
+
+void evaluation_renew(const struct evaluation *evaluation);
 
 /* Gives it up, if it is not done. A request that is still held spends nothing. */
 void evaluation_cancel(struct evaluation *evaluation);
@@ -122,6 +155,13 @@ static inline enum evaluation_result evaluation_result(const struct evaluation *
     return evaluation->decision.verdict == PENSTOCK_ALLOW ? EVALUATION_ALLOWED : EVALUATION_REFUSED;
 }
 
+/* For one that has been given its rules. */
+static inline bool evaluation_lacks_memory(const struct evaluation *evaluation)
+{
+    return evaluation->status == PENSTOCK_NO_MEMORY || evaluation->matched_rules.failed ||
+           evaluation->limits.failed || evaluation->keys.failed || evaluation->values.failed;
+}
+
 const char *forbidden_text(enum forbidden forbidden);
 const char *verdict_name(penstock_verdict verdict);
 
@@ -136,6 +176,47 @@ static inline struct text matched_key(const struct evaluation *evaluation,
 {
     return (struct text){text_from(buffer_text(&evaluation->keys), matched->key_start).bytes,
                          matched->key_size};
+}
+
+static inline struct text matched_unknown_plan(const struct evaluation *evaluation,
+                                               const struct matched_rule *matched)
+{
+    return (struct text){
+        text_from(buffer_text(&evaluation->values), matched->unknown_plan_start).bytes,
+        matched->unknown_plan_size};
+}
+
+/* One of its limits, with the request's billing day in it. */
+static inline penstock_limit matched_limit(const struct matched_rule *matched, size_t index)
+{
+    penstock_limit limit = matched->limit_set->limits[index].limit;
+    if (matched->billing_day && limit.calendar == PENSTOCK_CALENDAR_MONTH)
+        limit.billing_day = matched->billing_day;
+    return limit;
+}
+
+/* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
+static inline void matched_write_checks(const struct evaluation *evaluation,
+                                        const struct matched_rule *matched,
+                                        penstock_operation operation, penstock_check *checks)
+{
+    struct text key = matched_key(evaluation, matched);
+    for (size_t i = 0; i < matched->limit_count; i++) {
+        const struct rule_limit *limit = &matched->limit_set->limits[i];
+        checks[i] = (penstock_check){.limiter = limit->limiter,
+                                     .key = key.bytes,
+                                     .key_size = key.size,
+                                     .cost = matched->cost,
+                                     .taken_ns = matched->taken_ns,
+                                     .ban_ns = matched->ban_ns,
+                                     .lease = matched->lease,
+                                     .flags = matched->check_flags,
+                                     .billing_day = matched->billing_day};
+        if (limit->is_cap) {
+            checks[i].cost = operation == PENSTOCK_TAKE || operation == PENSTOCK_PEEK;
+            checks[i].flags = 0;
+        }
+    }
 }
 
 /* One for each of the rule's limits. */

@@ -2,18 +2,22 @@
 #include "rules/evaluation.h"
 #include "rules/key.h"
 #include "rules/path_index.h"
+#include "rules/source.h"
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold)
 {
     evaluation->operation = operation;
     evaluation->may_hold = may_hold;
+    evaluation->ending = ENDING_BY_CALLER;
     evaluation->forbidden = NOT_FORBIDDEN;
+    evaluation->lacks_customer = NULL;
     evaluation->status = PENSTOCK_OK;
     evaluation->enforced_limits = evaluation->next_shadow = 0;
     evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
     evaluation->phase = PHASE_START;
     array_clear(&evaluation->matched_rules);
     buffer_clear(&evaluation->keys);
+    buffer_clear(&evaluation->values);
     array_clear(&evaluation->limits);
     array_clear(&evaluation->results);
 }
@@ -26,11 +30,20 @@ static void forbid(struct evaluation *evaluation, const struct rule *rule, enum 
     evaluation->forbidding_rule = rule;
 }
 
+/* Where no refund can follow, successful requests would add up to a ban. */
+static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
+{
+    if (ending == ENDING_REPORTED)
+        return rule->count_on ? PENSTOCK_CHECK_NO_SPEND : 0;
+    return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
+}
+
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
                                     const struct limit_set *limit_set, size_t key_start)
 {
+    size_t count = limit_set->count - (limit_set->has_cap && evaluation->ending == ENDING_UNKNOWN);
     evaluation->has_shadows |= rule->shadow;
-    for (size_t i = 0; !rule->shadow && i < limit_set->count; i++, evaluation->enforced_limits++)
+    for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
         array_add(&evaluation->limits, &limit_set->limits[i]);
     if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
         forbid(evaluation, rule, FORBIDDEN_TOO_MANY_LIMITS);
@@ -42,8 +55,33 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
                                      .limit_set = limit_set,
                                      .key_start = key_start,
                                      .key_size = evaluation->keys.size - key_start,
-                                     .cost = rule->cost};
+                                     .limit_count = count,
+                                     .wait_ns = rule->wait_ns,
+                                     .cost = rule->cost,
+                                     .check_flags = check_flags_of(rule, evaluation->ending)};
     return matched;
+}
+
+struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
+                                             const struct terms *terms, size_t key_start)
+{
+    struct matched_rule *matched = evaluation_add(evaluation, rule, terms->limit_set, key_start);
+    if (matched) {
+        matched->cost = terms->cost;
+        matched->billing_day = terms->billing_day;
+        matched->unknown_plan_start = (uint32_t)terms->unknown_plan_start;
+        matched->unknown_plan_size = (uint16_t)terms->unknown_plan_size;
+    }
+    return matched;
+}
+
+/* If guessing a customer's key got a 403 without being counted, it would be free. */
+static void deny_for_missing_key(struct evaluation *evaluation, const struct rule *rule)
+{
+    if (!rule_has_part(rule, SOURCE_CUSTOMER))
+        forbid(evaluation, rule, FORBIDDEN_NO_KEY);
+    else if (!rule->shadow && !evaluation->lacks_customer)
+        evaluation->lacks_customer = rule;
 }
 
 static void add_rule(struct evaluation *evaluation, const struct rule *rule,
@@ -51,17 +89,21 @@ static void add_rule(struct evaluation *evaluation, const struct rule *rule,
 {
     size_t key_start = evaluation->keys.size;
     const struct limit_set *limit_set;
-    enum key_result result = key_from_request(rule, prepared, &evaluation->keys, &limit_set);
-    if (result == KEY_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
-        key_from_client(prepared, &evaluation->keys);
-        result = KEY_FOUND;
+    enum value_result result = key_from_request(rule, prepared, &evaluation->keys, &limit_set);
+    if (result == VALUE_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
+        source_read_client(prepared, &evaluation->keys);
+        result = VALUE_FOUND;
     }
-    if (result == KEY_FOUND)
+    if (result == VALUE_FOUND && rule_has_terms(rule)) {
+        struct terms terms = terms_of(rule, limit_set, prepared, &evaluation->values);
+        evaluation_add_on_terms(evaluation, rule, &terms, key_start);
+    } else if (result == VALUE_FOUND) {
         evaluation_add(evaluation, rule, limit_set, key_start);
-    else if (result == KEY_AMBIGUOUS)
+    } else if (result == VALUE_AMBIGUOUS) {
         forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
-    else if (rule->if_missing == MISSING_DENY)
-        forbid(evaluation, rule, FORBIDDEN_NO_KEY);
+    } else if (rule->if_missing == MISSING_DENY) {
+        deny_for_missing_key(evaluation, rule);
+    }
 }
 
 static void add_matching_rules(struct evaluation *evaluation, const struct ruleset *ruleset,
@@ -74,7 +116,8 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
         for (uint64_t word = candidates.words[w] & ~left_out; word && !evaluation->forbidden;
              word &= word - 1) {
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
-            if (rule_matches(rule, prepared))
+            if (!(rule->count_on && evaluation->ending == ENDING_UNKNOWN) &&
+                rule_matches(rule, prepared))
                 add_rule(evaluation, rule, prepared);
         }
     }

@@ -1,6 +1,7 @@
 #include "rules/key.h"
 
 #include "base/error.h"
+#include "rules/source.h"
 
 static const struct limit_set *limit_set_for_key(const struct rule *rule, struct text key)
 {
@@ -37,7 +38,7 @@ static const struct limit_set *limit_set_for_address(const struct rule *rule,
 static bool is_stored_bare(const struct rule *rule)
 {
     return rule->key_parts == 1 &&
-           (rule->key[0].source == KEY_IP || rule->key[0].source == KEY_CALLER);
+           (rule->key[0].kind == SOURCE_IP || rule->key[0].kind == SOURCE_CALLER);
 }
 
 /* Makes a part of what was added since `start`. */
@@ -55,141 +56,21 @@ static void end_part(const struct rule *rule, struct buffer *out, size_t start)
     out->bytes[out->size++] = ',';
 }
 
-/* Adds a header's value, or a part that needs no decoding, as it is compared. */
-static void add_value(const struct key_part *part, struct text value, struct buffer *out)
-{
-    if (part->source == KEY_HEADER && is_authorization(part->name))
-        authorization_normalized(out, value);
-    else
-        buffer_add(out, value);
-}
-
-/* Looks for one value, which may be sent more than once. */
-struct search {
-    struct buffer *out;
-    size_t start;
-    size_t size; /* of the first value, which stays in `out` */
-    bool ignore_case;
-    bool found, ambiguous;
-};
-
-static struct text first_value(const struct search *search)
-{
-    return (struct text){buffer_text(search->out).bytes + search->start, search->size};
-}
-
-static struct text added_since_first(const struct search *search)
-{
-    return text_from(buffer_text(search->out), search->start + search->size);
-}
-
-/* Notes the value that has just been added. */
-static void note_value(struct search *search)
-{
-    if (search->ignore_case)
-        buffer_lower_from(search->out, search->start + search->size);
-    struct text value = added_since_first(search);
-    if (!search->found)
-        search->size = value.size;
-    else if (!search->out->failed)
-        search->ambiguous |= !text_equal(value, first_value(search));
-    search->found = true;
-    search->out->size = search->start + search->size;
-}
-
-static void search_cookies(struct search *search, struct text cookies, struct text name)
-{
-    while (cookies.size) {
-        struct text value = text_cut(&cookies, ';');
-        if (!text_equal(text_trim(text_cut(&value, '=')), name))
-            continue;
-        value = text_trim(value);
-        if (value.size >= 2 && value.bytes[0] == '"' && value.bytes[value.size - 1] == '"')
-            value = (struct text){value.bytes + 1, value.size - 2};
-        percent_decoded(search->out, value, false);
-        note_value(search);
-    }
-}
-
-static void search_query(struct search *search, struct text target, struct text name)
-{
-    target.size = text_find(target, '#');
-    for (text_cut(&target, '?'); target.size;) {
-        struct text value = text_cut(&target, '&');
-        percent_decoded(search->out, text_cut(&value, '='), true);
-        bool wanted = text_equal(added_since_first(search), name);
-        search->out->size = search->start + search->size;
-        if (wanted) {
-            percent_decoded(search->out, value, true);
-            note_value(search);
-        }
-    }
-}
-
-static enum key_result add_sent_value(const struct rule *rule, const struct key_part *part,
-                                      const struct request *request, struct buffer *out)
-{
-    struct search search = {.out = out, .start = out->size, .ignore_case = rule->ignore_case};
-    if (part->source == KEY_QUERY)
-        search_query(&search, request->target, part->name);
-    if (part->source == KEY_VARIABLE) {
-        buffer_add(out, request_variable(request, part->name));
-        note_value(&search);
-    }
-    for (size_t i = 0; i < request->header_count; i++) {
-        const struct header *header = &request->headers[i];
-        if (part->source == KEY_COOKIE && text_equal_nocase(header->name, TEXT("Cookie")))
-            search_cookies(&search, header->value, part->name);
-        if (part->source == KEY_HEADER && text_equal_nocase(header->name, part->name)) {
-            add_value(part, header->value, out);
-            note_value(&search);
-        }
-    }
-    return search.ambiguous ? KEY_AMBIGUOUS : search.size ? KEY_FOUND : KEY_MISSING;
-}
-
-void key_from_client(struct prepared_request *prepared, struct buffer *out)
-{
-    const struct request *request = prepared->request;
-    struct address_text *key = &prepared->client_key;
-    if (!key->size && !request->client_name.size)
-        *key = address_key(&request->client, prepared->ruleset->ipv6_prefix);
-    buffer_add(out, key->size ? (struct text){key->text, key->size} : request->client_name);
-}
-
-static enum key_result add_part(const struct rule *rule, const struct key_part *part,
-                                struct prepared_request *prepared, struct buffer *out)
-{
-    switch (part->source) {
-    case KEY_IP:
-        key_from_client(prepared, out);
-        return KEY_FOUND;
-    case KEY_HOST:
-        buffer_add(out, prepared->host);
-        return prepared->host.size ? KEY_FOUND : KEY_MISSING;
-    case KEY_PATH:
-        buffer_add(out, prepared->clean_path);
-        return KEY_FOUND;
-    default:
-        return add_sent_value(rule, part, prepared->request, out);
-    }
-}
-
-enum key_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
-                                 struct buffer *out, const struct limit_set **limit_set)
+enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
+                                   struct buffer *out, const struct limit_set **limit_set)
 {
     size_t start = out->size;
-    enum key_result worst = KEY_FOUND;
+    enum value_result worst = VALUE_FOUND;
     for (size_t i = 0; i < rule->key_parts; i++) {
         size_t part_start = out->size;
-        enum key_result result = add_part(rule, &rule->key[i], prepared, out);
+        enum value_result result = source_read(&rule->key[i], prepared, rule->ignore_case, out);
         worst = result > worst ? result : worst;
         end_part(rule, out, part_start);
     }
     *limit_set = rule->limit_sets;
-    if (worst != KEY_FOUND)
+    if (worst != VALUE_FOUND)
         out->size = start;
-    if (worst != KEY_FOUND || rule->limit_set_count == 1)
+    if (worst != VALUE_FOUND || rule->limit_set_count == 1)
         return worst;
     if (!rule_is_by_address(rule))
         *limit_set = limit_set_for_key(rule, text_from(buffer_text(out), start));
@@ -222,22 +103,22 @@ static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, st
     }
     for (size_t i = 0; i < parts.count; i++) {
         struct text part = parts.items[i];
-        enum key_source source = rule->key[i].source;
+        enum source_kind kind = rule->key[i].kind;
         size_t part_start = out->size;
-        if (!part.size || (source == KEY_IP && !read_client(ruleset, part, address))) {
+        if (!part.size || (kind == SOURCE_IP && !read_client(ruleset, part, address))) {
             pk_fail(error, PENSTOCK_INVALID, "the key %s for rule %s is %s",
                     pk_quote_part(part.bytes, part.size).text, rule->name,
                     part.size ? "not an address" : "empty");
             return false;
         }
-        if (source == KEY_IP)
+        if (kind == SOURCE_IP)
             buffer_add(out, text_of(address_key(address, ruleset->ipv6_prefix).text));
-        else if (source == KEY_HOST)
+        else if (kind == SOURCE_HOST)
             host_normalized(out, part);
-        else if (source == KEY_PATH)
+        else if (kind == SOURCE_PATH)
             path_cleaned(out, part);
         else
-            add_value(&rule->key[i], part, out);
+            source_add_value(&rule->key[i], part, out);
         if (rule->ignore_case)
             buffer_lower_from(out, part_start);
         end_part(rule, out, part_start);
@@ -259,8 +140,8 @@ const struct limit_set *key_from_parts(const struct ruleset *ruleset, const stru
 
 static bool falls_back_on_address(const struct rule *rule)
 {
-    return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, KEY_CALLER) &&
-           (rule_has_optional_part(rule) || rule_has_part(rule, KEY_HOST));
+    return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, SOURCE_CALLER) &&
+           (rule_has_part_that(rule, source_is_optional) || rule_has_part(rule, SOURCE_HOST));
 }
 
 const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
@@ -280,6 +161,26 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
     }
     buffer_add(out, text_of(address_key(&address, ruleset->ipv6_prefix).text));
     return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
+}
+
+void key_describe(const struct rule *rule, struct text key, struct buffer *out)
+{
+    buffer_add(out, rule->key_parts ? TEXT("") : TEXT("one for all clients"));
+    for (bool is_first = true; key.size; is_first = false) {
+        struct text rest = key;
+        uint64_t size;
+        if (is_stored_bare(rule) || !text_to_u64(text_cut(&rest, ':'), &size) ||
+            size >= rest.size || rest.bytes[size] != ',') {
+            buffer_add_printable(out, key);
+            buffer_add(out, is_stored_bare(rule)
+                                ? TEXT("")
+                                : TEXT(", since the request lacks the rule's key"));
+            return;
+        }
+        buffer_add(out, is_first ? TEXT("") : TEXT(" + "));
+        buffer_add_printable(out, (struct text){rest.bytes, size});
+        key = text_from(rest, size + 1);
+    }
 }
 
 bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,

@@ -10,15 +10,9 @@
 
 #include "rules/match.h"
 
-enum key_result {
-    KEY_FOUND,
-    KEY_MISSING,
-    KEY_AMBIGUOUS, /* it was sent twice, with different values */
-};
-
 /* These add the key to `out`, and find its limit set. */
-enum key_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
-                                 struct buffer *out, const struct limit_set **limit_set);
+enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
+                                   struct buffer *out, const struct limit_set **limit_set);
 
 /* For a key that a caller spells out, a text for each part. NULL if it does not suit the rule. */
 const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
@@ -30,7 +24,8 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
                                          struct text client, struct buffer *out,
                                          penstock_error *error);
 
-void key_from_client(struct prepared_request *prepared, struct buffer *out);
+/* Adds a key's parts in printable form. */
+void key_describe(const struct rule *rule, struct text key, struct buffer *out);
 
 /* Lists a key, or for a rule by address a network, under the rule's limit set number `override`.
  * Overrides must come in their order. */

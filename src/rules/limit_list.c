@@ -13,7 +13,7 @@ bool limit_list_add(struct limit_list *list, const char *text, penstock_error *e
         return false;
     for (const penstock_limit *other = list->limits; other < list->limits + list->count; other++) {
         char other_text[PENSTOCK_LIMIT_TEXT_SIZE];
-        if (limits_share_state(other, &limit))
+        if (penstock_limits_share_usage(other, &limit))
             return !pk_fail(
                 error, PENSTOCK_INVALID,
                 "limit %s has the algorithm and period of \"%s\"; keep the stricter one",

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 struct stored_name {
     char text[256];
@@ -23,17 +24,27 @@ static struct stored_name stored_name(const struct rule *rule, const char *prefi
     return name;
 }
 
-bool rule_open(struct rule *rule, penstock_options options, penstock_error *error)
+static const char *text_to_open(const struct ruleset *ruleset, const struct rule_limit *limit,
+                                char text[PENSTOCK_LIMIT_TEXT_SIZE])
+{
+    penstock_limit opened = limit->limit;
+    if (limit->is_cap && ruleset->leases_never_expire)
+        opened.period_ns = 366 * DAY_NS;
+    return penstock_limit_format(&opened, text);
+}
+
+bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_options options,
+               penstock_error *error)
 {
     struct stored_name name = stored_name(rule, options.name);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     options.name = rule->names_by_limit ? NULL : name.text;
+    options.on_error = rule->on_error;
     for (size_t s = 0; s < rule->limit_set_count; s++) {
         for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
             struct rule_limit *limit = &rule->limit_sets[s].limits[i];
             penstock_error cause;
-            limit->limiter =
-                penstock_open(penstock_limit_format(&limit->limit, text), &options, &cause);
+            limit->limiter = penstock_open(text_to_open(ruleset, limit, text), &options, &cause);
             if (!limit->limiter) {
                 pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
                 return false;
@@ -45,8 +56,9 @@ bool rule_open(struct rule *rule, penstock_options options, penstock_error *erro
 
 bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error)
 {
+    ruleset->has_own_clock = options.clock;
     for (size_t i = 0; i < ruleset->rule_count; i++)
-        if (!rule_open(&ruleset->rules[i], options, error))
+        if (!rule_open(ruleset, &ruleset->rules[i], options, error))
             return false;
     return true;
 }
@@ -123,7 +135,7 @@ static void add_changes(struct changes *changes, const struct limit_set *old,
 {
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
-            if (!limits_share_state(&from->limit, &to->limit) ||
+            if (!penstock_limits_share_usage(&from->limit, &to->limit) ||
                 from->limit.count == to->limit.count)
                 continue;
             size_t i = changes->count++;

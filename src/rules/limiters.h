@@ -7,7 +7,8 @@
 /* These open every limiter with the store and clock of `options`. If `options` has a name, it is a
  * prefix for each rule's name in the store. */
 bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error);
-bool rule_open(struct rule *rule, penstock_options options, penstock_error *error);
+bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_options options,
+               penstock_error *error);
 
 /* Makes room in the store for the ruleset's limits, by dropping limits of earlier rulesets if need
  * be. `old` is the ruleset in force, or NULL. */

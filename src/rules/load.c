@@ -2,11 +2,15 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
+#include "rules/load_customers.h"
 #include "rules/load_match.h"
 #include "rules/load_rule.h"
+#include "rules/load_tests.h"
 #include "rules/load_value.h"
 #include "rules/match.h"
 #include "rules/path_index.h"
+#include "rules/refusal.h"
 #include "rules/stores.h"
 
 enum {
@@ -23,6 +27,8 @@ static void set_defaults(struct loader *loader)
     network_parse(TEXT("::1"), &ruleset->trusted.items[1]);
     ruleset->max_held = 4096;
     ruleset->max_held_per_key = 256;
+    ruleset->refusal.status = 429;
+    ruleset->shortest_lease_ns = PENSTOCK_FOREVER;
 }
 
 static void register_name(struct loader *loader, const struct rule *rule)
@@ -146,6 +152,11 @@ static void load_top_level(struct loader *loader, const struct node *file,
         HELD_PER_KEY,
         IDLE,
         REQUEST,
+        CUSTOMERS,
+        REFUSAL,
+        WATCH,
+        NAME_CLIENTS,
+        TESTS,
         FIELDS
     };
     static const char *const names[] = {"rules",
@@ -164,6 +175,11 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                         "max_held_per_key",
                                         "idle_timeout",
                                         "request_timeout",
+                                        "customers",
+                                        "refusal",
+                                        "watch",
+                                        "name_clients",
+                                        "tests",
                                         NULL};
     const struct node *fields[FIELDS];
     struct ruleset *ruleset = loader->ruleset;
@@ -192,7 +208,27 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                              [FIELD_IDLE_TIMEOUT] = fields[IDLE],
                                              [FIELD_REQUEST_TIMEOUT] = fields[REQUEST]});
     ruleset->unless = load_unless(loader, fields[UNLESS]);
+    load_boolean(loader, fields[WATCH], names[WATCH], &ruleset->watch);
+    load_boolean(loader, fields[NAME_CLIENTS], names[NAME_CLIENTS], &ruleset->name_clients);
+    load_refusal(loader, fields[REFUSAL], &ruleset->refusal);
+    const struct node *customers_file =
+        fields[CUSTOMERS] ? load_customers_field(loader, fields[CUSTOMERS]) : NULL;
     load_rules(loader, file, fields[RULES]);
+    load_tests(loader, fields[TESTS]);
+    if (customers_file)
+        load_customers_file(loader, customers_file);
+}
+
+/* A zone's name is hashed in place of its address. */
+static uint64_t hash_of_limits(const struct ruleset_source *source)
+{
+    penstock_limit limits[PENSTOCK_GROUP_MAX];
+    struct hash_key key = {0};
+    memcpy(limits, source->limits, source->limit_count * sizeof *limits);
+    for (size_t i = 0; i < source->limit_count; limits[i++].zone = NULL)
+        if (limits[i].zone)
+            key.k0 = siphash(key, limits[i].zone, strlen(limits[i].zone));
+    return siphash(key, limits, source->limit_count * sizeof *limits);
 }
 
 static void make_default_rule(struct loader *loader, const struct ruleset_source *source)
@@ -203,17 +239,17 @@ static void make_default_rule(struct loader *loader, const struct ruleset_source
     for (; limit_set->count < source->limit_count; limit_set->count++)
         limit_set->limits[limit_set->count].limit = source->limits[limit_set->count];
     *rule = (struct rule){.name = "default",
-                          .key = {{.source = KEY_IP}},
+                          .key = {{.kind = SOURCE_IP}},
                           .key_parts = 1,
                           .cost = 1,
+                          .refusal = loader->ruleset->refusal,
                           .names_by_limit = source->names_by_limit,
                           .limit_sets = limit_set,
                           .limit_set_count = 1};
     loader->ruleset->rules = rule;
     loader->ruleset->rule_count = 1;
-    loader->ruleset->hash =
-        siphash((struct hash_key){0}, source->limits, source->limit_count * sizeof *source->limits);
-    load_policies(loader, rule, limit_set);
+    loader->ruleset->hash = hash_of_limits(source);
+    load_finish_limits(loader, rule, limit_set);
     register_name(loader, rule);
 }
 
@@ -232,9 +268,9 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
         return false;
     set_defaults(loader);
     loader->ruleset->is_in_host = source->is_in_host;
+    loader->ruleset->sees_no_ends = source->sees_no_ends;
     if (source->path) {
-        buffer_add_printable(&loader->scratch, text_of(source->path));
-        loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
+        loader->shown_path = loader->ruleset->path = load_printable(loader, source->path);
         load_top_level(
             loader,
             load_document(loader, source->content ? *source->content : read_rules_file(loader)),
@@ -268,6 +304,9 @@ struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error
     if (loader.input)
         fclose(loader.input);
     array_free(&loader.anchors);
+    array_free(&loader.column_lines);
+    array_free(&loader.customer_rows);
+    csv_rows_free(&loader.csv);
     buffer_free(&loader.file);
     buffer_free(&loader.scratch);
     if (loaded)

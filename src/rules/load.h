@@ -5,6 +5,7 @@
 #include <penstock-rules.h>
 
 #include "rules/ruleset.h"
+#include "rules/watch.h"
 
 /* The fields of a rules file that only `penstock serve` uses. Other hosts ignore them. */
 enum server_field {
@@ -40,9 +41,11 @@ struct ruleset_source {
     const penstock_limit *limits;
     size_t limit_count;
     const struct ruleset_extension *extension; /* may be NULL */
+    struct watch *watch;                       /* gets each file that is read; may be NULL */
+    const struct ruleset *in_force;            /* during a reload; otherwise NULL */
 
     /* As in struct ruleset, and in penstock_rules_options. */
-    bool is_in_host, names_by_limit;
+    bool is_in_host, sees_no_ends, names_by_limit;
     bool (*declare_variable)(void *context, penstock_text name);
     void *variable_context;
 };

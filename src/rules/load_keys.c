@@ -39,12 +39,11 @@ static void read_list(struct loader *loader, struct pass *pass, const struct nod
     }
 }
 
-static void read_line(struct loader *loader, struct pass *pass, unsigned number, struct text line)
+static void read_line(struct loader *loader, unsigned number, struct text line, void *context)
 {
+    struct pass *pass = context;
     struct text parts[KEY_PARTS_MAX + 1];
     size_t count = 0;
-    if (text_find(line, '\0') < line.size)
-        load_fail(loader, number, "this has NUL bytes; if the file is UTF-16, convert it to UTF-8");
     if (text_find(line, '\r') < line.size)
         load_fail(loader, number, "this has a carriage return inside; end lines with LF or CRLF");
     for (size_t i = 0; i < line.size; i++)
@@ -57,37 +56,12 @@ static void read_line(struct loader *loader, struct pass *pass, unsigned number,
         pass->on_key(loader, pass, number, (struct texts){parts, count});
 }
 
-static const char *path_of(struct loader *loader, const struct node *node)
-{
-    struct text name = load_text(loader, node, "keys_file");
-    if (name.bytes[0] != '/')
-        buffer_add(&loader->scratch, load_folder(loader));
-    buffer_add(&loader->scratch, name);
-    return load_copy_scratch(loader).bytes;
-}
-
 static void read_file(struct loader *loader, struct pass *pass, const struct node *node,
                       size_t most_bytes)
 {
-    struct load_input input = {path_of(loader, node), node->line, .most_bytes = most_bytes};
-    buffer_add_printable(&loader->scratch, text_of(input.path));
-    const char *shown_path = load_copy_scratch(loader).bytes;
-    struct buffer *unread = &loader->file;
-    unsigned number = 1;
-    load_open(loader, &input);
-    for (bool ended = false; !ended;) {
-        struct text added = load_more(loader, &input);
-        ended = !added.size;
-        if (!ended && text_find(added, '\n') == added.size)
-            continue;
-        struct text rest = buffer_text(unread);
-        loader->shown_path = shown_path;
-        while (rest.size && (ended || text_find(rest, '\n') < rest.size))
-            read_line(loader, pass, number++, text_bare_line(text_cut(&rest, '\n')));
-        loader->shown_path = loader->ruleset->path;
-        memmove(unread->bytes, rest.bytes, rest.size);
-        unread->size = rest.size;
-    }
+    struct load_input input = {load_path(loader, node, "keys_file"), node->line,
+                               .most_bytes = most_bytes};
+    load_lines(loader, &input, read_line, pass);
     pass->file_bytes = input.bytes_read;
 }
 
@@ -138,7 +112,8 @@ static void warn_of_duplicate_keys(struct loader *loader, struct rule *rule, uns
     struct stat status;
     read_list(loader, &pass, listed.list);
     /* A pipe cannot be read a second time. */
-    if (listed.file && stat(path_of(loader, listed.file), &status) == 0 && S_ISREG(status.st_mode))
+    if (listed.file && stat(load_path(loader, listed.file, "keys_file"), &status) == 0 &&
+        S_ISREG(status.st_mode))
         read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES);
     if (!pass.duplicates)
         return;

@@ -2,10 +2,14 @@
 
 #include <stdio.h>
 
-#include "rules/answer.h"
+#include "base/numbers.h"
+#include "rules/load_counting.h"
 #include "rules/load_keys.h"
 #include "rules/load_match.h"
+#include "rules/load_source.h"
 #include "rules/load_value.h"
+#include "rules/ratelimit_fields.h"
+#include "rules/refusal.h"
 #include "rules/request.h"
 
 enum {
@@ -25,69 +29,77 @@ static const char *load_name(struct loader *loader, const struct node *node)
     return name.bytes;
 }
 
-static struct key_part load_key_part(struct loader *loader, const struct node *node)
-{
-    const char *names[KEY_CALLER + 2] = {0};
-    memcpy(names, key_source_names, sizeof key_source_names);
-    /* With a space after the colon, YAML reads "header: X-Api-Key" as a map with one field. */
-    bool is_pair = node->type == NODE_MAP && node->count == 2;
-    struct text rest = load_text(loader, is_pair ? node->first : node, "key");
-    struct text source = text_trim(text_cut(&rest, ':'));
-    struct key_part part = {
-        (enum key_source)load_choice(loader, node->line, source, "a kind of key", names),
-        text_trim(is_pair ? load_text(loader, node->last, "key") : rest)};
-    bool named = part.source == KEY_HEADER || part.source == KEY_COOKIE ||
-                 part.source == KEY_QUERY || part.source == KEY_VARIABLE;
-    if (named && (!part.name.size || (part.source != KEY_QUERY && !is_token(part.name))))
-        load_fail(loader, node->line, "this key needs one name, as in %s:NAME", names[part.source]);
-    if (!named && part.name.size)
-        load_fail(loader, node->line, "the key %s takes no name; remove it", names[part.source]);
-    if (part.source == KEY_VARIABLE)
-        load_variable(loader, node->line, part.name);
-    return part;
-}
-
 static void load_key(struct loader *loader, const struct node *node, struct rule *rule)
 {
     struct items items = items_of(node);
     if (!node) {
-        rule->key[rule->key_parts++].source = KEY_IP;
+        rule->key[rule->key_parts++].kind = SOURCE_IP;
         return;
     }
     if (!items.count || items.count > KEY_PARTS_MAX)
         load_fail(loader, node->line, "a key has 1 to %d parts", KEY_PARTS_MAX);
     /* `global` is the key with no parts, and adds nothing to others. */
     for (const struct node *item = items.first; items.count--; item = item->next) {
-        rule->key[rule->key_parts] = load_key_part(loader, item);
-        rule->key_parts += rule->key[rule->key_parts].source != KEY_GLOBAL;
+        rule->key[rule->key_parts] = load_key_part(loader, item, "key");
+        rule->key_parts += rule->key[rule->key_parts].kind != SOURCE_GLOBAL;
     }
 }
 
 static bool is_shared_by_all(const struct rule *rule)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
-        if (rule->key[i].source != KEY_HOST && rule->key[i].source != KEY_PATH)
+        if (rule->key[i].kind != SOURCE_HOST && rule->key[i].kind != SOURCE_PATH)
             return false;
     return true;
 }
 
-void load_policies(struct loader *loader, const struct rule *rule, struct limit_set *limit_set)
+/* What tells a limit from its rule's others in a policy's name, such as "1min" or "month". */
+static const char *period_name(const struct rule_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
-    for (size_t i = 0; i < limit_set->count; i++) {
-        const penstock_limit *limit = &limit_set->limits[i].limit;
-        char period[PENSTOCK_LIMIT_TEXT_SIZE];
-        size_t with_same_period = 0;
-        for (size_t j = 0; j < limit_set->count; j++)
-            with_same_period += limit_set->limits[j].limit.period_ns == limit->period_ns;
-        buffer_add(&loader->scratch, text_of(rule->name));
-        if (limit_set->count > 1)
-            buffer_printf(&loader->scratch, "-%s",
-                          penstock_duration_format(limit->period_ns, period));
-        if (with_same_period > 1)
-            buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->algorithm));
-        limit_set->limits[i].policy = load_copy_scratch(loader);
-        policy_item_write(&loader->scratch, &limit_set->limits[i]);
-        limit_set->limits[i].policy_item = load_copy_scratch(loader);
+    static const char *const calendars[] = {[PENSTOCK_CALENDAR_DAY] = "day",
+                                            [PENSTOCK_CALENDAR_WEEK] = "week",
+                                            [PENSTOCK_CALENDAR_MONTH] = "month",
+                                            [PENSTOCK_CALENDAR_YEAR] = "year"};
+    if (limit->is_cap)
+        return penstock_algorithm_name(limit->limit.algorithm);
+    return limit->limit.calendar ? calendars[limit->limit.calendar]
+                                 : penstock_duration_format(limit->limit.period_ns, text);
+}
+
+static void name_policy(struct loader *loader, const struct rule *rule,
+                        const struct limit_set *limit_set, struct rule_limit *limit)
+{
+    char own[PENSTOCK_LIMIT_TEXT_SIZE], other[PENSTOCK_LIMIT_TEXT_SIZE];
+    const char *period = period_name(limit, own);
+    size_t with_same_period = 0;
+    for (size_t i = 0; i < limit_set->count; i++)
+        with_same_period += !strcmp(period_name(&limit_set->limits[i], other), period);
+    buffer_add(&loader->scratch, text_of(rule->name));
+    if (limit_set->count > 1)
+        buffer_printf(&loader->scratch, "-%s", period);
+    if (with_same_period > 1)
+        buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->limit.algorithm));
+    limit->policy = load_copy_scratch(loader);
+    policy_item_write(&loader->scratch, limit);
+    limit->policy_item = load_copy_scratch(loader);
+}
+
+void load_finish_limits(struct loader *loader, struct rule *rule, struct limit_set *limit_set)
+{
+    struct ruleset *ruleset = loader->ruleset;
+    struct rule_limit *end = limit_set->limits + limit_set->count;
+    for (struct rule_limit *limit = limit_set->limits; limit < end; limit++) {
+        if (limit->limit.algorithm != PENSTOCK_CONCURRENT)
+            continue;
+        struct rule_limit cap = {limit->limit, .is_cap = true};
+        memmove(limit, limit + 1, (size_t)(end - limit - 1) * sizeof *limit);
+        end[-1] = cap;
+        limit_set->has_cap = rule->has_cap = ruleset->need_ends = true;
+        ruleset->shortest_lease_ns = min_i64(ruleset->shortest_lease_ns, cap.limit.period_ns);
+    }
+    for (struct rule_limit *limit = limit_set->limits; limit < end; limit++) {
+        limit->is_hidden = rule->hidden;
+        name_policy(loader, rule, limit_set, limit);
     }
 }
 
@@ -104,7 +116,7 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
                   "all clients share this rule's key, so one could get everyone banned; remove the "
                   "ban, or add ip to the key");
     for (size_t i = 0; i < limit_set->count; i++)
-        if (limits_share_state(&limit_set->limits[i].limit, &limit))
+        if (penstock_limits_share_usage(&limit_set->limits[i].limit, &limit))
             load_fail(loader, node->line,
                       "limit %s has the algorithm and period of another; keep the stricter one",
                       pk_quote(node->text.bytes).text);
@@ -112,7 +124,7 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
 }
 
 static void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
-                        const struct rule *rule, struct limit_set *limit_set)
+                        struct rule *rule, struct limit_set *limit_set)
 {
     struct items items = items_of(node);
     limit_set->line = owner->line;
@@ -125,7 +137,7 @@ static void load_limits(struct loader *loader, const struct node *owner, const s
     limit_set->limits = load_allocate(loader, items.count, sizeof *limit_set->limits);
     for (const struct node *item = items.first; limit_set->count < items.count; item = item->next)
         add_limit(loader, item, rule, limit_set);
-    load_policies(loader, rule, limit_set);
+    load_finish_limits(loader, rule, limit_set);
 }
 
 static void register_override(struct loader *loader, unsigned line, struct rule *rule,
@@ -154,13 +166,24 @@ static struct listed_keys load_override(struct loader *loader, const struct node
     load_fields(loader, node, "an override", names, fields);
     if (!fields[KEYS] && !fields[KEYS_FILE] && !fields[NAME])
         load_fail(loader, node->line,
-                  "this override needs keys, a keys_file, or a name for the API");
+                  "this override needs keys, a keys_file, or a name for a plan or the API");
     const char *name = fields[NAME] ? load_name(loader, fields[NAME]) : NULL;
     register_override(loader, node->line, rule, name);
     struct limit_set *limit_set = &rule->limit_sets[rule->limit_set_count++];
     limit_set->name = name;
     load_limits(loader, node, fields[LIMIT], rule, limit_set);
     return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
+}
+
+static penstock_on_error load_on_error(struct loader *loader, const struct node *node)
+{
+    static const char *const names[] = {"local", "allow", "deny", NULL};
+    static const penstock_on_error values[] = {PENSTOCK_ON_ERROR_LOCAL, PENSTOCK_ON_ERROR_ALLOW,
+                                               PENSTOCK_ON_ERROR_DENY};
+    if (!node)
+        return PENSTOCK_ON_ERROR_DEFAULT;
+    return values[load_choice(loader, node->line, load_text(loader, node, "on_error"),
+                              "a value of on_error", names)];
 }
 
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule)
@@ -177,17 +200,30 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         SHADOW,
         OVERRIDES,
         IGNORE_CASE,
+        PLAN,
+        BILLING_DAY,
+        REFUND_ON,
+        COUNT_ON,
+        FINAL_COST,
+        REFUSAL,
+        HIDDEN,
+        ON_ERROR,
         FIELDS
     };
-    static const char *const names[] = {"name",   "limit",      "match",       "unless",
-                                        "key",    "if_missing", "cost",        "wait",
-                                        "shadow", "overrides",  "ignore_case", NULL};
+    static const char *const names[] = {"name",        "limit",      "match",       "unless",
+                                        "key",         "if_missing", "cost",        "wait",
+                                        "shadow",      "overrides",  "ignore_case", "plan",
+                                        "billing_day", "refund_on",  "count_on",    "final_cost",
+                                        "refusal",     "hidden",     "on_error",    NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
     if (!fields[NAME])
         load_fail(loader, node->line, "this rule has no name; its counts are kept under one");
-    *rule = (struct rule){.name = load_name(loader, fields[NAME]), .line = node->line, .cost = 1};
+    *rule = (struct rule){.name = load_name(loader, fields[NAME]),
+                          .line = node->line,
+                          .cost = 1,
+                          .refusal = loader->ruleset->refusal};
     if (fields[MATCH])
         rule->match = load_match(loader, fields[MATCH], "match");
     rule->unless = load_unless(loader, fields[UNLESS]);
@@ -196,7 +232,19 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         rule->if_missing = (enum if_missing)load_choice(
             loader, fields[IF_MISSING]->line, load_text(loader, fields[IF_MISSING], "if_missing"),
             "a value of if_missing", if_missing);
-    load_number(loader, fields[COST], "cost", 0, INT64_MAX, &rule->cost);
+    load_cost(loader, fields[COST], rule);
+    rule->plan = load_source(loader, fields[PLAN], "plan");
+    rule->billing_day = load_source(loader, fields[BILLING_DAY], "billing_day");
+    rule->refund_on = load_statuses(loader, fields[REFUND_ON], "refund_on");
+    rule->count_on = load_statuses(loader, fields[COUNT_ON], "count_on");
+    rule->final_cost = load_final_cost(loader, fields[FINAL_COST]);
+    if (rule->refund_on && rule->count_on)
+        load_fail(loader, fields[COUNT_ON]->line,
+                  "count_on takes nothing that refund_on could give back; keep one");
+    loader->ruleset->need_ends |= rule_counts_by_response(rule);
+    load_refusal(loader, fields[REFUSAL], &rule->refusal);
+    load_boolean(loader, fields[HIDDEN], "hidden", &rule->hidden);
+    rule->on_error = load_on_error(loader, fields[ON_ERROR]);
     load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
     load_boolean(loader, fields[SHADOW], "shadow", &rule->shadow);
     load_boolean(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);

@@ -6,7 +6,7 @@
 
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule);
 
-/* Gives the limits their names in the RateLimit fields. */
-void load_policies(struct loader *loader, const struct rule *rule, struct limit_set *limit_set);
+/* Once a limit set has its limits: puts its cap last, and names each for the RateLimit fields. */
+void load_finish_limits(struct loader *loader, struct rule *rule, struct limit_set *limit_set);
 
 #endif

@@ -54,6 +54,15 @@ struct text load_text(struct loader *loader, const struct node *node, const char
     return node->text;
 }
 
+const char *load_path(struct loader *loader, const struct node *node, const char *what)
+{
+    struct text name = load_text(loader, node, what);
+    if (name.bytes[0] != '/')
+        buffer_add(&loader->scratch, load_folder(loader));
+    buffer_add(&loader->scratch, name);
+    return load_copy_scratch(loader).bytes;
+}
+
 void load_string(struct loader *loader, const struct node *node, const char *what,
                  const char **value)
 {
@@ -76,7 +85,7 @@ void load_check_units(struct loader *loader, const struct node *node)
     for (const char *unit = strchr(text, 'M'); unit; unit = strchr(unit + 1, 'M'))
         if ((unit == text || !ascii_is_letter(unit[-1])) && !ascii_is_letter(unit[1]))
             load_warn(loader, node->line,
-                      "the M in %s means minutes; write min, or 30d if you mean a month",
+                      "the M in %s means minutes; write min, or month if you mean that",
                       pk_quote(text).text);
 }
 

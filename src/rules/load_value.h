@@ -15,6 +15,9 @@ size_t load_choice(struct loader *loader, unsigned line, struct text word, const
 
 struct text load_text(struct loader *loader, const struct node *node, const char *what);
 
+/* The path of a file that the rules name. */
+const char *load_path(struct loader *loader, const struct node *node, const char *what);
+
 /* These four leave `*value` as it is if `node` is NULL. */
 void load_string(struct loader *loader, const struct node *node, const char *what,
                  const char **value);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdarg.h>
 
+#include "rules/load.h"
+
 enum {
     WARNINGS_MAX = 100,
     READ_BYTES = 64 << 10,
@@ -68,6 +70,12 @@ struct text load_copy_scratch(struct loader *loader)
     return kept;
 }
 
+const char *load_printable(struct loader *loader, const char *string)
+{
+    buffer_add_printable(&loader->scratch, text_of(string));
+    return load_copy_scratch(loader).bytes;
+}
+
 static _Noreturn void fail_to_read(struct loader *loader, const struct load_input *input)
 {
     const char *cause = pk_errno_text(errno);
@@ -79,6 +87,8 @@ void load_open(struct loader *loader, const struct load_input *input)
     if (loader->input)
         fclose(loader->input);
     buffer_clear(&loader->file);
+    if (loader->source->watch)
+        watch_add(loader->source->watch, input->path);
     loader->input = fopen(input->path, "re");
     if (!loader->input)
         fail_to_read(loader, input);
@@ -94,9 +104,57 @@ struct text load_more(struct loader *loader, struct load_input *input)
     input->bytes_read += size;
     if (input->bytes_read > input->most_bytes)
         load_fail(loader, input->line,
-                  "%s is too large: rules may have 4 MiB, and their keys files 64 MiB",
+                  "%s is too large: rules may have 4 MiB, their keys files 64 MiB, and a customers "
+                  "file 1 GiB",
                   pk_quote(input->path).text);
     if (size)
         loader->ruleset->hash = siphash((struct hash_key){loader->ruleset->hash, 0}, end, size);
     return (struct text){end, size};
+}
+
+/* The size of the first line with its line break, or 0 if that has yet to be read. `searched` bytes
+ * are known to have none. A CR at the very end may be the first half of a CRLF. */
+static size_t line_size(struct text text, size_t searched, bool lone_cr_ends_line)
+{
+    for (size_t i = searched; lone_cr_ends_line && i < text.size; i++)
+        if (text.bytes[i] == '\n' ||
+            (text.bytes[i] == '\r' && i + 1 < text.size && text.bytes[i + 1] != '\n'))
+            return i + 1;
+    size_t end = searched + text_find(text_from(text, searched), '\n');
+    return end < text.size ? end + 1 : 0;
+}
+
+bool load_lines(struct loader *loader, struct load_input *input, line_callback *read, void *context)
+{
+    const char *shown_path = load_printable(loader, input->path);
+    struct buffer *unread = &loader->file;
+    bool ends_in_break = true;
+    unsigned number = 1;
+    load_open(loader, input);
+    for (bool ended = false; !ended;) {
+        size_t searched = unread->size ? unread->size - 1 : 0;
+        ended = !load_more(loader, input).size;
+        loader->shown_path = shown_path;
+        struct text rest = buffer_text(unread);
+        for (size_t size; rest.size; searched = 0, rest = text_from(rest, size)) {
+            size = line_size(rest, searched, input->lone_cr_ends_line);
+            if (!size && !ended)
+                break;
+            size = size ? size : rest.size;
+            ends_in_break = text_has(TEXT("\r\n"), rest.bytes[size - 1]);
+            struct text line = {rest.bytes, size - (rest.bytes[size - 1] == '\n')};
+            if (text_has(line, '\0'))
+                load_fail(loader, number,
+                          "this has NUL bytes; if the file is UTF-16, convert it to UTF-8");
+            read(loader, number++, text_bare_line(line), context);
+        }
+        if (input->line_max_bytes && rest.size > input->line_max_bytes)
+            load_fail(loader, number, "this line is longer than %zu KiB",
+                      input->line_max_bytes >> 10);
+        loader->shown_path = loader->ruleset->path;
+        if (rest.size < unread->size)
+            memmove(unread->bytes, rest.bytes, rest.size);
+        unread->size = rest.size;
+    }
+    return ends_in_break;
 }

@@ -11,10 +11,17 @@
 #include <yaml.h>
 
 #include "base/error.h"
+#include "rules/csv_rows.h"
 #include "rules/ruleset.h"
 
 struct node;
 struct ruleset_source;
+
+/* What is kept of a row of the customers file, only while that is read. */
+struct customer_row {
+    uint64_t cells_hash;
+    unsigned line;
+};
 
 struct loader {
     const struct ruleset_source *source;
@@ -32,11 +39,23 @@ struct loader {
     FILE *input;
     struct buffer file, scratch;
     size_t keys_bytes; /* read from keys files so far */
+    uint64_t test_requests;
+
+    ARRAY_OF(unsigned)
+    column_lines; /* for each of the customers' columns, the first that reads it */
+    struct csv_rows csv;
+    ARRAY_OF(struct customer_row) customer_rows;
 };
 
 /* Ends the load. With a `line` of 0, the message names no file or line. */
 __attribute__((format(printf, 3, 4))) _Noreturn void load_fail(struct loader *loader, unsigned line,
                                                                const char *format, ...);
+
+static inline void load_require_memory(struct loader *loader, bool had_enough)
+{
+    if (!had_enough)
+        load_fail(loader, 0, "out of memory");
+}
 
 /* Keeps a warning for ruleset_warn. */
 __attribute__((format(printf, 3, 4))) void load_warn(struct loader *loader, unsigned line,
@@ -51,11 +70,16 @@ struct text load_copy(struct loader *loader, struct text text);
 /* A copy of the scratch buffer, which is then cleared. */
 struct text load_copy_scratch(struct loader *loader);
 
+/* A copy that is fit for a message. */
+const char *load_printable(struct loader *loader, const char *string);
+
 /* A file that is being read into loader->file. */
 struct load_input {
     const char *path;
     unsigned line; /* the line of the rules file that names it, or 0 */
     size_t most_bytes, bytes_read;
+    size_t line_max_bytes; /* these two are for load_lines */
+    bool lone_cr_ends_line;
 };
 
 void load_open(struct loader *loader, const struct load_input *input);
@@ -63,6 +87,13 @@ void load_open(struct loader *loader, const struct load_input *input);
 /* Adds the next part of the file to loader->file and to the rules' hash, and returns that part.
  * It is empty at the end. */
 struct text load_more(struct loader *loader, struct load_input *input);
+
+/* Gets a line without its line break or a byte-order mark. Meanwhile messages name that file. */
+typedef void line_callback(struct loader *loader, unsigned number, struct text line, void *context);
+
+/* Opens a file of text, and reads it in pieces. Returns whether it ends in a line break. */
+bool load_lines(struct loader *loader, struct load_input *input, line_callback *read,
+                void *context);
 
 /* The rules file's folder, with its final slash. Relative paths in the file start there. */
 static inline struct text load_folder(const struct loader *loader)

@@ -91,7 +91,7 @@ static void log_ban(const struct rules_log *log, const struct evaluation *evalua
                     const struct matched_rule *matched, const struct address *client)
 {
     int64_t ban_ns = matched->ban_ns;
-    for (size_t i = 0; !matched->ban_ns && i < matched->limit_set->count; i++)
+    for (size_t i = 0; !matched->ban_ns && i < matched->limit_count; i++)
         if (matched_results(evaluation, matched)[i].flags & PENSTOCK_FLAG_BAN_STARTED)
             ban_ns = max_i64(ban_ns, matched->limit_set->limits[i].limit.ban_ns);
     char duration[PENSTOCK_LIMIT_TEXT_SIZE];
@@ -102,12 +102,28 @@ static void log_ban(const struct rules_log *log, const struct evaluation *evalua
                   penstock_duration_format(ban_ns, duration));
 }
 
+/* A client may be able to invent plans, so the lines are limited for each rule. */
+static void log_unknown_plan(const struct rules_log *log, const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    struct text plan = matched_unknown_plan(evaluation, matched);
+    char topic[80];
+    snprintf(topic, sizeof topic, "plan of %s", matched->rule->name);
+    if (rules_log_may_warn(log, text_of(topic)))
+        rules_log(
+            log, PENSTOCK_LOG_WARNING,
+            "warning: rule %s has no override named %s, so that plan gets the rule's own limit",
+            matched->rule->name, pk_quote_part(plan.bytes, plan.size).text);
+}
+
 static void log_refusal_and_bans(const struct rules_log *log, const struct evaluation *evaluation,
                                  const struct address *client)
 {
     bool wants_refusal = evaluation->operation == PENSTOCK_TAKE;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->unknown_plan_size)
+            log_unknown_plan(log, evaluation, matched);
         if (matched->rule->shadow)
             continue;
         if (wants_refusal && matched->decision.verdict != PENSTOCK_ALLOW) {

@@ -7,24 +7,21 @@ enum {
     BYTES_BEFORE_SCAN = 64 << 10, /* searching that much costs about as much as a small scan */
 };
 
-static bool any_needs_url(const struct match *matches, size_t count)
+static bool match_ignores_url(const struct match *match, __attribute__((unused)) void *context)
 {
-    for (size_t i = 0; i < count; i++)
-        if (matches[i].hosts.count || matches[i].paths.count)
-            return true;
-    return false;
+    return !match->hosts.count && !match->paths.count;
+}
+
+static bool source_ignores_url(const struct value_source *source,
+                               __attribute__((unused)) void *context)
+{
+    return source->kind != SOURCE_HOST && source->kind != SOURCE_PATH;
 }
 
 bool ruleset_need_url(const struct ruleset *ruleset)
 {
-    for (size_t i = 0; i < ruleset->rule_count; i++) {
-        const struct rule *rule = &ruleset->rules[i];
-        if (any_needs_url(&rule->match, 1) ||
-            any_needs_url(rule->unless.items, rule->unless.count) ||
-            rule_has_part(rule, KEY_HOST) || rule_has_part(rule, KEY_PATH))
-            return true;
-    }
-    return any_needs_url(ruleset->unless.items, ruleset->unless.count);
+    return !ruleset_each_match(ruleset, match_ignores_url, NULL) ||
+           !ruleset_each_source(ruleset, source_ignores_url, NULL);
 }
 
 typedef ARRAY_OF(struct text) text_array;
@@ -41,29 +38,22 @@ static void add_substrings(text_array *substrings, const struct texts *patterns)
     }
 }
 
-static void add_substrings_of_matches(text_array *substrings, const struct match *matches,
-                                      size_t count)
+static bool add_substrings_of_match(const struct match *match, void *substrings)
 {
-    for (size_t i = 0; i < count; i++) {
-        add_substrings(substrings, &matches[i].hosts);
-        add_substrings(substrings, &matches[i].paths);
-        add_substrings(substrings, &matches[i].clean_paths);
-        for (size_t h = 0; h < matches[i].header_count; h++)
-            add_substrings(substrings, &matches[i].headers[h].values);
-        for (size_t v = 0; v < matches[i].variable_count; v++)
-            add_substrings(substrings, &matches[i].variables[v].values);
-    }
+    add_substrings(substrings, &match->hosts);
+    add_substrings(substrings, &match->paths);
+    add_substrings(substrings, &match->clean_paths);
+    for (size_t i = 0; i < match->header_count; i++)
+        add_substrings(substrings, &match->headers[i].values);
+    for (size_t i = 0; i < match->variable_count; i++)
+        add_substrings(substrings, &match->variables[i].values);
+    return true;
 }
 
 bool ruleset_index_substrings(struct ruleset *ruleset)
 {
     text_array substrings = {0};
-    add_substrings_of_matches(&substrings, ruleset->unless.items, ruleset->unless.count);
-    for (size_t i = 0; i < ruleset->rule_count; i++) {
-        const struct rule *rule = &ruleset->rules[i];
-        add_substrings_of_matches(&substrings, &rule->match, 1);
-        add_substrings_of_matches(&substrings, rule->unless.items, rule->unless.count);
-    }
+    ruleset_each_match(ruleset, add_substrings_of_match, &substrings);
     bool ok = !substrings.failed &&
               substring_index_build(&ruleset->substrings, substrings.items, substrings.count);
     array_free(&substrings);
@@ -323,4 +313,15 @@ bool rule_matches(const struct rule *rule, struct prepared_request *prepared)
             (resolves_otherwise(prepared) &&
              any_path_matches(&match->clean_paths, prepared, prepared->resolved_path))) &&
            matches_except_path(match, prepared) && !is_exempt(&rule->unless, prepared);
+}
+
+bool match_fits_reading(const struct match *match, enum path_reading reading,
+                        struct prepared_request *prepared)
+{
+    const struct text paths[] = {[PATH_AS_SENT] = prepared->path,
+                                 [PATH_CLEANED] = prepared->clean_path,
+                                 [PATH_RESOLVED] = prepared->resolved_path};
+    return any_path_matches(reading == PATH_AS_SENT ? &match->paths : &match->clean_paths, prepared,
+                            paths[reading]) &&
+           matches_except_path(match, prepared);
 }

@@ -23,6 +23,10 @@ struct prepared_request {
     struct address_text client_key;        /* its size is 0 until a rule needs it */
     struct searched_texts url_and_headers; /* its first text is those four, end to end */
     struct searched_texts *variables; /* one for each, once any has had a long value; else NULL */
+
+    bool has_sought_customer;
+    enum value_result customer_result;
+    uint32_t customer; /* the row, if that result is VALUE_FOUND */
 };
 
 bool ruleset_need_url(const struct ruleset *ruleset);
@@ -46,6 +50,16 @@ bool method_matches(struct text pattern, struct text method);
 
 bool is_exempt(const struct matches *unless, struct prepared_request *prepared);
 bool rule_matches(const struct rule *rule, struct prepared_request *prepared);
+
+enum path_reading {
+    PATH_AS_SENT,
+    PATH_CLEANED,
+    PATH_RESOLVED,
+};
+
+/* Whether a request fits a match, if its path is read in this one way. */
+bool match_fits_reading(const struct match *match, enum path_reading reading,
+                        struct prepared_request *prepared);
 
 /* A bit for each rule. */
 struct rule_mask {

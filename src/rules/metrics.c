@@ -62,6 +62,12 @@ static void add_rules(struct buffer *out, const penstock_rules *rules,
     for (size_t i = 0; i < count; i++)
         add_labelled(out, "held_requests_total", "rule", rule[i].name,
                      rule_total(rules, &counters[i]->holds));
+    metric_describe(out, "unknown_plans_total", "counter",
+                    "Requests whose plan the rule lacks, and which got its own limit.");
+    for (size_t i = 0; i < count; i++)
+        if (rule[i].plan)
+            add_labelled(out, "unknown_plans_total", "rule", rule[i].name,
+                         rule_total(rules, &counters[i]->unknown_plans));
     metric_describe(out, "rules_info", "gauge",
                     "A hash of the rules in force, and the server's version.");
     buffer_printf(out, "penstock_rules_info{hash=\"%016" PRIx64 "\",version=\"%s\"} 1\n",
@@ -100,7 +106,7 @@ static void add_store(struct buffer *out, penstock_store *store)
         add_labelled(out, "store_problem", "cause", health_causes[i].name,
                      health.problems[i].status != PENSTOCK_OK);
     metric_add(out, "store_degraded_decisions_total", stats.degraded,
-               "Decisions made without Redis.");
+               "Decisions that on_error made, because the store was failing.");
     metric_add(out, "store_keys", stats.keys, "States and bans in the table.");
     metric_add(out, "store_used_bytes", stats.used_bytes,
                "How much of the table's size is in use.");
@@ -110,6 +116,8 @@ static void add_store(struct buffer *out, penstock_store *store)
                "Uses rounded toward refusing, for lack of room.");
     metric_add(out, "store_declined_bans_total", stats.declined_bans,
                "Refusals that started no ban, because bans had their whole share of the table.");
+    metric_add(out, "store_declined_leases_total", stats.declined_leases,
+               "Takes refused because leases had their whole share of the table.");
     metric_add(out, "store_overflows_total", stats.overflows,
                "Calls on keys whose possible slots all held bans.");
 }

@@ -19,6 +19,18 @@ struct text request_variable(const struct request *request, struct text name)
     return found ? text_trim(text_from_public(value)) : TEXT("");
 }
 
+bool named_values_find(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    const struct named_values *values = context;
+    while (*cursor < values->count) {
+        const penstock_header *item = &values->items[(*cursor)++];
+        *value = item->value;
+        if (text_equal(text_from_public(item->name), text_from_public(name)))
+            return true;
+    }
+    return false;
+}
+
 bool networks_hold(const struct networks *networks, const struct address *address)
 {
     for (size_t i = 0; i < networks->count; i++)

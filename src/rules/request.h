@@ -33,6 +33,15 @@ static inline penstock_text text_to_public(struct text text)
     return (penstock_text){text.bytes, text.size};
 }
 
+/* Variables that are given as a list. */
+struct named_values {
+    const penstock_header *items;
+    size_t count;
+};
+
+/* The penstock_lookup whose context is a struct named_values. */
+bool named_values_find(void *context, penstock_text name, size_t *cursor, penstock_text *value);
+
 /* Describes a host's request, with its peer as the client and its headers in `headers`. False
  * without memory. */
 bool request_read(struct request *request, const struct ruleset *ruleset,

@@ -2,6 +2,7 @@
 #include "rules/request.h"
 
 #include "base/numbers.h"
+#include "rules/source.h"
 
 static void add_header(header_array *headers, struct text name, penstock_text value)
 {
@@ -55,35 +56,31 @@ bool request_read(struct request *request, const struct ruleset *ruleset,
     return !headers->failed;
 }
 
-static bool add_name(struct ruleset *ruleset, struct text name, struct buffer *scratch)
+struct name_list {
+    struct string_table *names;
+    struct buffer scratch;
+};
+
+static bool add_name(struct name_list *list, struct text name)
 {
-    buffer_clear(scratch);
-    buffer_add(scratch, name);
-    buffer_lower_from(scratch, 0);
-    return !name.size || (!scratch->failed && string_table_add(&ruleset->header_names,
-                                                               buffer_text(scratch)) != NO_STRING);
+    buffer_clear(&list->scratch);
+    buffer_add(&list->scratch, name);
+    buffer_lower_from(&list->scratch, 0);
+    return !name.size || (!list->scratch.failed &&
+                          string_table_add(list->names, buffer_text(&list->scratch)) != NO_STRING);
 }
 
-static bool add_names_of_matches(struct ruleset *ruleset, const struct match *matches, size_t count,
-                                 struct buffer *scratch)
+static bool add_names_of_match(const struct match *match, void *list)
 {
-    for (size_t i = 0; i < count; i++)
-        for (size_t h = 0; h < matches[i].header_count; h++)
-            if (!add_name(ruleset, matches[i].headers[h].name, scratch))
-                return false;
+    for (size_t i = 0; i < match->header_count; i++)
+        if (!add_name(list, match->headers[i].name))
+            return false;
     return true;
 }
 
-static bool add_names_of_rule(struct ruleset *ruleset, const struct rule *rule,
-                              struct buffer *scratch)
+static bool add_name_of_source(const struct value_source *source, void *list)
 {
-    bool ok = add_names_of_matches(ruleset, &rule->match, 1, scratch) &&
-              add_names_of_matches(ruleset, rule->unless.items, rule->unless.count, scratch);
-    for (const struct key_part *part = rule->key; ok && part < rule->key + rule->key_parts; part++)
-        if (part->source == KEY_HEADER || part->source == KEY_COOKIE)
-            ok = add_name(ruleset, part->source == KEY_HEADER ? part->name : TEXT("Cookie"),
-                          scratch);
-    return ok;
+    return add_name(list, source_header(source));
 }
 
 bool ruleset_list_header_names(struct ruleset *ruleset)
@@ -91,13 +88,12 @@ bool ruleset_list_header_names(struct ruleset *ruleset)
     const struct text forwarding[] = {TEXT("X-Forwarded-For"), TEXT("X-Forwarded-Method"),
                                       TEXT("X-Forwarded-Host"), TEXT("X-Forwarded-Uri"),
                                       ruleset->client_header};
-    struct buffer scratch = {0};
-    bool ok = add_names_of_matches(ruleset, ruleset->unless.items, ruleset->unless.count, &scratch);
-    for (size_t i = 0; ok && i < ruleset->rule_count; i++)
-        ok = add_names_of_rule(ruleset, &ruleset->rules[i], &scratch);
+    struct name_list list = {.names = &ruleset->header_names};
+    bool ok = ruleset_each_match(ruleset, add_names_of_match, &list) &&
+              ruleset_each_source(ruleset, add_name_of_source, &list);
     ruleset->rule_header_count = ruleset->header_names.count;
     for (size_t i = 0; ok && i < COUNT_OF(forwarding); i++)
-        ok = add_name(ruleset, forwarding[i], &scratch);
-    buffer_free(&scratch);
+        ok = add_name(&list, forwarding[i]);
+    buffer_free(&list.scratch);
     return ok;
 }

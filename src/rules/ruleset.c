@@ -2,12 +2,6 @@
 
 #include <stdlib.h>
 
-const char *const key_source_names[] = {
-    [KEY_IP] = "ip",       [KEY_HEADER] = "header", [KEY_COOKIE] = "cookie",
-    [KEY_QUERY] = "query", [KEY_VARIABLE] = "var",  [KEY_HOST] = "host",
-    [KEY_PATH] = "path",   [KEY_GLOBAL] = "global", [KEY_CALLER] = "caller",
-};
-
 struct allocation {
     struct allocation *next;
     max_align_t bytes[];
@@ -51,6 +45,7 @@ void ruleset_free(struct ruleset *ruleset)
     string_table_free(&ruleset->warnings);
     string_table_free(&ruleset->header_names);
     string_table_free(&ruleset->variable_names);
+    customers_free(ruleset->customers);
     substring_index_free(&ruleset->substrings);
     while (ruleset->allocations) {
         struct allocation *next = ruleset->allocations->next;
@@ -73,21 +68,51 @@ const struct limit_set *rule_find_override(const struct rule *rule, struct text 
                                                                     : NULL;
 }
 
-bool rule_has_part(const struct rule *rule, enum key_source source)
+bool rule_has_part(const struct rule *rule, enum source_kind kind)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
-        if (rule->key[i].source == source)
+        if (rule->key[i].kind == kind)
             return true;
     return false;
 }
 
-bool rule_has_client_chosen_part(const struct rule *rule)
+bool rule_has_part_that(const struct rule *rule, bool (*is_such)(const struct value_source *))
 {
-    return rule_has_part(rule, KEY_HEADER) || rule_has_part(rule, KEY_COOKIE) ||
-           rule_has_part(rule, KEY_QUERY);
+    for (size_t i = 0; i < rule->key_parts; i++)
+        if (is_such(&rule->key[i]))
+            return true;
+    return false;
 }
 
-bool rule_has_optional_part(const struct rule *rule)
+bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struct match *, void *),
+                        void *context)
 {
-    return rule_has_client_chosen_part(rule) || rule_has_part(rule, KEY_VARIABLE);
+    bool goes_on = true;
+    for (size_t i = 0; goes_on && i < ruleset->unless.count; i++)
+        goes_on = visit(&ruleset->unless.items[i], context);
+    for (size_t r = 0; goes_on && r < ruleset->rule_count; r++) {
+        const struct rule *rule = &ruleset->rules[r];
+        goes_on = visit(&rule->match, context);
+        for (size_t i = 0; goes_on && i < rule->unless.count; i++)
+            goes_on = visit(&rule->unless.items[i], context);
+        for (size_t i = 0; goes_on && i < rule->cost_choice_count; i++)
+            goes_on = visit(&rule->cost_choices[i].match, context);
+    }
+    return goes_on;
+}
+
+bool ruleset_each_source(const struct ruleset *ruleset,
+                         bool (*visit)(const struct value_source *, void *), void *context)
+{
+    bool goes_on = !ruleset->customers || visit(&ruleset->customers->by, context);
+    for (size_t r = 0; goes_on && r < ruleset->rule_count; r++) {
+        const struct rule *rule = &ruleset->rules[r];
+        goes_on = (!rule->plan || visit(rule->plan, context)) &&
+                  (!rule->billing_day || visit(rule->billing_day, context));
+        for (size_t i = 0; goes_on && i < rule->key_parts; i++)
+            goes_on = visit(&rule->key[i], context);
+        for (size_t i = 0; goes_on && i < rule->cost_choice_count; i++)
+            goes_on = !rule->cost_choices[i].source || visit(rule->cost_choices[i].source, context);
+    }
+    return goes_on;
 }

@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/string_table.h"
 #include "rules/address.h"
+#include "rules/customers.h"
 #include "rules/key_map.h"
 #include "rules/substrings.h"
 
@@ -13,7 +14,12 @@ enum {
     IPV6_PREFIX_DEFAULT = 64,
     RULES_MAX = 10000,
     KEY_PARTS_MAX = 8,
+    STATUS_MIN = 100,
+    STATUS_MAX = 599,
+    PLAN_SHOWN_MAX_BYTES = 256,
 };
+
+#define COST_MAX ((uint64_t)INT64_MAX)
 
 struct texts {
     struct text *items;
@@ -54,29 +60,41 @@ struct matches {
     size_t count;
 };
 
-enum key_source {
-    KEY_IP,
-    KEY_HEADER,
-    KEY_COOKIE,
-    KEY_QUERY,
-    KEY_VARIABLE,
-    KEY_HOST,
-    KEY_PATH,
-    KEY_GLOBAL,
-    KEY_CALLER,
+/* An item of a list of costs. A cost that is only a source is one item that fits every request. */
+struct cost_choice {
+    struct match match;
+    uint64_t cost;
+    const struct value_source *source; /* in place of `cost`, or NULL */
 };
 
-extern const char *const key_source_names[KEY_CALLER + 1];
+struct status_set {
+    uint64_t bits[STATUS_MAX / 64 + 1];
+};
 
-struct key_part {
-    enum key_source source;
-    struct text name; /* of the header, cookie, query parameter or variable */
+/* A set of NULL is empty. */
+static inline bool status_set_has(const struct status_set *set, unsigned status)
+{
+    return set && status <= STATUS_MAX && set->bits[status / 64] >> status % 64 & 1;
+}
+
+enum escaping {
+    ESCAPE_NOTHING,
+    ESCAPE_FOR_JSON,
+    ESCAPE_FOR_HTML,
+};
+
+struct refusal {
+    uint64_t status;
+    struct text content_type; /* empty for ours */
+    struct text body;         /* with its placeholders; its bytes are NULL for ours */
+    enum escaping escaping;
 };
 
 struct rule_limit {
     penstock_limit limit;
     struct text policy;      /* its name in the RateLimit fields; a NUL follows it */
-    struct text policy_item; /* its whole item of RateLimit-Policy */
+    struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
+    bool is_cap, is_hidden;
     penstock_limiter *limiter;
 };
 
@@ -86,9 +104,15 @@ struct limit_set {
     const char *name; /* NULL for the rule's own set, and for an unnamed override */
     struct rule_limit *limits;
     size_t count;
+    bool has_cap; /* it can have only one, which is then the last */
     size_t key_count;
     unsigned line;
 };
+
+static inline const struct rule_limit *limit_set_cap(const struct limit_set *limit_set)
+{
+    return limit_set->has_cap ? &limit_set->limits[limit_set->count - 1] : NULL;
+}
 
 /* Finds the first override that lists a key, in constant time. */
 struct override_index {
@@ -112,13 +136,20 @@ struct rule {
     unsigned line;
     struct match match;
     struct matches unless;
-    struct key_part key[KEY_PARTS_MAX];
+    struct value_source key[KEY_PARTS_MAX];
     size_t key_parts;
     bool ignore_case;
     enum if_missing if_missing;
-    uint64_t cost;
+    uint64_t cost; /* 1 if there are choices */
+    const struct cost_choice *cost_choices;
+    size_t cost_choice_count;
+    const struct value_source *plan, *billing_day, *final_cost; /* each may be NULL */
+    const struct status_set *refund_on, *count_on;              /* and so may these */
     int64_t wait_ns;
-    bool shadow;
+    bool shadow, hidden;
+    bool has_cap; /* in any of its limit sets */
+    penstock_on_error on_error;
+    struct refusal refusal;
     bool names_by_limit; /* each limit counts under its own text, in place of the rule's name */
     struct limit_set *limit_sets; /* its own, then the overrides */
     size_t limit_set_count;
@@ -154,6 +185,11 @@ struct ruleset {
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
     unsigned ipv6_prefix;
     struct matches unless;
+    struct customers *customers; /* may be NULL */
+    struct refusal refusal;      /* what each rule starts from */
+    bool watch, name_clients;
+    struct rules_test *tests;
+    size_t test_count;
     struct rule *rules;
     size_t rule_count;
     struct string_table names; /* numbered as `rules` is */
@@ -167,8 +203,16 @@ struct ruleset {
 
     struct string_table variable_names;
 
-    bool is_in_host; /* a program enforces these on its own requests, with no proxy to ask */
-    bool need_url;   /* some match or key looks at the host or the path */
+    bool is_in_host;   /* a program enforces these on its own requests, with no proxy to ask */
+    bool sees_no_ends; /* they are for a server, which a proxy asks only before each request */
+    bool need_ends;    /* some rule has a cap, or counts by the response */
+    int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
+
+    /* These two are for a simulation. Set the first before the limiters are opened. */
+    bool leases_never_expire;
+    bool has_own_clock;
+
+    bool need_url; /* some match or key looks at the host or the path */
     struct allocation *allocations;
 };
 
@@ -182,13 +226,28 @@ void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size);
 
 const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name);
 const struct limit_set *rule_find_override(const struct rule *rule, struct text name);
-bool rule_has_part(const struct rule *rule, enum key_source source);
+bool rule_has_part(const struct rule *rule, enum source_kind kind);
 
-/* Whether the key has a header, a cookie or a query parameter, which a client is free to choose. */
-bool rule_has_client_chosen_part(const struct rule *rule);
+/* Whether some part of the rule's key is such a source. */
+bool rule_has_part_that(const struct rule *rule, bool (*is_such)(const struct value_source *));
 
-/* Whether the key has such a part or a variable, any of which a request can lack. */
-bool rule_has_optional_part(const struct rule *rule);
+/* These visit every match, and every source that reads a request, of the file and its rules. They
+ * stop when `visit` returns false, and return whether it never did. */
+bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struct match *, void *),
+                        void *context);
+bool ruleset_each_source(const struct ruleset *ruleset,
+                         bool (*visit)(const struct value_source *, void *), void *context);
+
+/* Whether a request's plan, billing day or cost has to be looked up. */
+static inline bool rule_has_terms(const struct rule *rule)
+{
+    return rule->plan || rule->billing_day || rule->cost_choice_count;
+}
+
+static inline bool rule_counts_by_response(const struct rule *rule)
+{
+    return rule->refund_on || rule->count_on || rule->final_cost;
+}
 
 /* Whether it asks for more than a method, a host and a path. */
 static inline bool match_looks_beyond_url(const struct match *match)
@@ -204,13 +263,7 @@ static inline bool match_is_empty(const struct match *match)
 
 static inline bool rule_is_by_address(const struct rule *rule)
 {
-    return rule->key_parts == 1 && rule->key[0].source == KEY_IP;
-}
-
-/* Limits that would share their state cannot apply together. */
-static inline bool limits_share_state(const penstock_limit *a, const penstock_limit *b)
-{
-    return a->algorithm == b->algorithm && a->period_ns == b->period_ns;
+    return rule->key_parts == 1 && rule->key[0].kind == SOURCE_IP;
 }
 
 #endif

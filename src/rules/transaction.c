@@ -22,6 +22,7 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
     transaction->reference = reference;
     transaction->ruleset = reference.version->ruleset;
     transaction->is_request = transaction->is_decided = transaction->has_answer = false;
+    transaction->evaluation.ending = ENDING_BY_CALLER;
     transaction->evaluation.wake = wake;
     transaction->evaluation.context = context;
     transaction->evaluation.may_block = false;
@@ -57,6 +58,9 @@ penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock
         return NULL;
     transaction->is_request = true;
     evaluation_begin(&transaction->evaluation, PENSTOCK_TAKE, true);
+    if (request && transaction->ruleset->need_ends)
+        transaction->evaluation.ending =
+            request->reporting == PENSTOCK_REPORTS_END ? ENDING_REPORTED : ENDING_UNKNOWN;
     if (request && rules->limiter_options.store)
         transaction_add_request(transaction, request);
     else
@@ -101,6 +105,9 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
                           &transaction->evaluation, &transaction->hold))
         return PENSTOCK_PENDING;
     transaction->is_decided = true;
+    if (transaction->evaluation.ending == ENDING_REPORTED)
+        renewals_add(&transaction->rules->renewals, &transaction->renewal,
+                     &transaction->evaluation);
     count_and_log(transaction);
     return PENSTOCK_OK;
 }
@@ -139,16 +146,30 @@ const penstock_answer *penstock_transaction_answer(penstock_transaction *transac
 static size_t buffer_bytes(const penstock_transaction *transaction)
 {
     return transaction->evaluation.keys.capacity + transaction->evaluation.scratch.capacity +
+           transaction->evaluation.values.capacity + transaction->answer.body.capacity +
            transaction->evaluation.matched_rules.capacity * sizeof(struct matched_rule) +
            transaction->headers.capacity * sizeof(struct header);
 }
 
+void penstock_transaction_settle(penstock_transaction *transaction,
+                                 const penstock_response *response)
+{
+    if (!transaction || !transaction->is_decided)
+        return;
+    renewals_remove(&transaction->rules->renewals, &transaction->renewal);
+    evaluation_settle(&transaction->evaluation, response);
+}
+
 void penstock_transaction_finish(penstock_transaction *transaction,
-                                 __attribute__((unused)) const penstock_response *response)
+                                 const penstock_response *response)
 {
     if (!transaction)
         return;
     evaluation_cancel(&transaction->evaluation);
+    if (transaction->evaluation.ending == ENDING_REPORTED) {
+        transaction->is_decided = true; /* One that is given up may already hold a lease. */
+        penstock_transaction_settle(transaction, response);
+    }
     hold_counts_leave(&transaction->rules->holds, &transaction->hold);
     bool is_reusable = buffer_bytes(transaction) <= IDLE_BYTES_MAX;
     if (!rules_release(transaction->rules, transaction->reference,

@@ -12,6 +12,7 @@ struct penstock_transaction {
     const struct ruleset *ruleset;
     struct evaluation evaluation;
     struct key_holds *hold; /* while it counts as held */
+    struct renewal renewal;
 
     bool is_request; /* and not a call that names its rules and keys, or an explanation */
     bool is_decided, has_answer;

@@ -3,7 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
 #include "rules/coverage.h"
+#include "rules/source.h"
 
 /* The shipped proxy configurations give up on a check after this long, and let the request in. */
 #define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
@@ -44,6 +46,14 @@ static void check_unless(const struct checker *checker, unsigned line, const str
     }
 }
 
+static uint64_t greatest_cost(const struct rule *rule)
+{
+    uint64_t cost = rule->cost;
+    for (size_t i = 0; i < rule->cost_choice_count; i++)
+        cost = max_u64(cost, rule->cost_choices[i].cost);
+    return cost;
+}
+
 static void check_limit_set(const struct checker *checker, const struct rule *rule,
                             const struct limit_set *limit_set)
 {
@@ -53,14 +63,15 @@ static void check_limit_set(const struct checker *checker, const struct rule *ru
         const penstock_limit *limit = &limit_set->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         penstock_limit_format(limit, text);
-        if (limit->count && rule->cost > limit->capacity)
+        if (limit->count && !limit_set->limits[i].is_cap && greatest_cost(rule) > limit->capacity)
             add_warning(checker, limit_set->line, "rule %s costs more than %s can ever allow",
                         rule->name, text);
         const char *warning = penstock_limit_warning(limit);
         if (warning)
             add_warning(checker, limit_set->line, "under %s %s", text, warning);
         for (size_t j = 0; j < own->count; j++)
-            shares_a_count = shares_a_count || limits_share_state(limit, &own->limits[j].limit);
+            shares_a_count =
+                shares_a_count || penstock_limits_share_usage(limit, &own->limits[j].limit);
         const struct rule *same_name = ruleset_find(checker->ruleset, limit_set->limits[i].policy);
         if (same_name && same_name != rule)
             add_warning(
@@ -107,7 +118,7 @@ static bool names_a_scheme(const struct header_match *header)
 static void check_spellings(const struct checker *checker, const struct rule *rule)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
-        if (rule->key[i].source == KEY_HEADER && is_authorization(rule->key[i].name))
+        if (rule->key[i].kind == SOURCE_HEADER && is_authorization(rule->key[i].name))
             add_warning(
                 checker, rule->line,
                 "rule %s reads Bearer and Basic in any spelling, but other schemes are compared "
@@ -119,24 +130,86 @@ static void check_spellings(const struct checker *checker, const struct rule *ru
                         "rule %s matches %s exactly, so another spelling of the scheme escapes it; "
                         "start the value with * in place of the scheme",
                         rule->name, rule->match.headers[i].name.bytes);
-    if (rule->ignore_case && !rule_has_optional_part(rule) && !rule_has_part(rule, KEY_CALLER))
+    if (rule->ignore_case && !rule_has_part_that(rule, source_is_optional) &&
+        !rule_has_part(rule, SOURCE_CALLER))
         add_warning(checker, rule->line,
                     "ignore_case does nothing in rule %s; it is for header, cookie, query, var and "
                     "caller keys",
                     rule->name);
 }
 
+/* nginx's variables with these prefixes hold what the client sent. */
+static void check_source(const struct checker *checker, const struct rule *rule, const char *what,
+                         const struct value_source *source)
+{
+    const struct text prefixes[] = {TEXT("http_"), TEXT("arg_"), TEXT("cookie_")};
+    if (!source)
+        return;
+    bool is_clients = source_is_client_chosen(source) || source->kind == SOURCE_HOST ||
+                      source->kind == SOURCE_PATH;
+    for (size_t i = 0; source->kind == SOURCE_VARIABLE && i < COUNT_OF(prefixes); i++)
+        is_clients |= text_equal_nocase(
+            (struct text){source->name.bytes, min_u64(source->name.size, prefixes[i].size)},
+            prefixes[i]);
+    if (is_clients)
+        add_warning(
+            checker, rule->line,
+            "a client can set the %s of rule %s, unless a proxy in front replaces what it sends",
+            what, rule->name);
+}
+
+static void check_terms(const struct checker *checker, const struct rule *rule)
+{
+    bool has_plans = false, has_months = false;
+    for (const struct limit_set *set = rule->limit_sets;
+         set < rule->limit_sets + rule->limit_set_count; set++) {
+        has_plans |= set->name != NULL;
+        for (size_t i = 0; i < set->count; i++)
+            has_months |= set->limits[i].limit.calendar == PENSTOCK_CALENDAR_MONTH;
+    }
+    if (rule->plan && !has_plans)
+        add_warning(checker, rule->line, "rule %s reads a plan, but has no override with a name",
+                    rule->name);
+    if (rule->billing_day && !has_months)
+        add_warning(checker, rule->line,
+                    "rule %s reads a billing day, but has no limit by the month", rule->name);
+    check_source(checker, rule, "plan", rule->plan);
+    check_source(checker, rule, "billing day", rule->billing_day);
+    for (size_t i = 0; i < rule->cost_choice_count; i++)
+        check_source(checker, rule, "cost", rule->cost_choices[i].source);
+    if (rule->final_cost && rule->final_cost->kind == SOURCE_VARIABLE)
+        check_source(checker, rule, "final cost", rule->final_cost);
+}
+
+/* The API can serve such a rule in full, so one that is only for the API needs no warning. */
+static void check_without_ends(const struct checker *checker, const struct rule *rule)
+{
+    const char *cause = "a proxy's check cannot see how a request ends, so";
+    if (rule->count_on) {
+        add_warning(checker, rule->line, "%s it leaves out rule %s", cause, rule->name);
+        return;
+    }
+    if (rule->has_cap)
+        add_warning(checker, rule->line, "%s it leaves out the cap of rule %s", cause, rule->name);
+    if (rule_counts_by_response(rule))
+        add_warning(checker, rule->line, "%s rule %s keeps the cost that it takes%s", cause,
+                    rule->name, rule->refund_on ? ", and starts no ban" : "");
+}
+
 static void check_rule(const struct checker *checker, const struct rule *rule)
 {
-    if (rule_has_part(rule, KEY_CALLER)) {
+    if (rule_has_part(rule, SOURCE_CALLER)) {
         if (rule->wait_ns || rule->unless.count || !match_is_empty(&rule->match))
             add_warning(checker, rule->line,
                         "rule %s is for the API only, which ignores match, unless and wait",
                         rule->name);
-    } else if (rule_has_client_chosen_part(rule)) {
+    } else if (rule_has_part_that(rule, source_is_client_chosen)) {
         check_coverage(checker, rule);
     }
     check_spellings(checker, rule);
+    check_terms(checker, rule);
+    if (checker->ruleset->sees_no_ends && !rule_has_part(rule, SOURCE_CALLER))
+        check_without_ends(checker, rule);
     if (rule->wait_ns >= PROXY_TIMEOUT_NS && !checker->ruleset->is_in_host)
         add_warning(
             checker, rule->line,

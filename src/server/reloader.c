@@ -1,15 +1,15 @@
 #include "server/reloader.h"
 
+#define WATCH_INTERVAL_NS (200 * PENSTOCK_MILLISECOND)
+
 static void *run(void *argument)
 {
     struct reloader *reloader = argument;
-    while (!reloader->must_stop) {
-        if (sem_wait(&reloader->requests) != 0)
-            continue;
-        while (sem_trywait(&reloader->requests) == 0)
-            continue; /* One reload serves all the requests so far. */
-        if (!reloader->must_stop)
+    for (; !reloader->must_stop; event_wait(&reloader->woken, WATCH_INTERVAL_NS)) {
+        if (atomic_exchange(&reloader->is_requested, false))
             penstock_rules_reload(reloader->rules, NULL);
+        else
+            penstock_rules_reload_if_changed(reloader->rules, NULL);
     }
     return NULL;
 }
@@ -17,14 +17,15 @@ static void *run(void *argument)
 bool reloader_start(struct reloader *reloader, penstock_rules *rules)
 {
     reloader->rules = rules;
-    sem_init(&reloader->requests, 0, 0);
+    event_init(&reloader->woken);
     reloader->is_running = pthread_create(&reloader->thread, NULL, run, reloader) == 0;
     return reloader->is_running;
 }
 
 void reloader_request(struct reloader *reloader)
 {
-    sem_post(&reloader->requests);
+    reloader->is_requested = true;
+    event_set(&reloader->woken);
 }
 
 void reloader_stop(struct reloader *reloader)
@@ -32,7 +33,7 @@ void reloader_stop(struct reloader *reloader)
     if (!reloader->is_running)
         return;
     reloader->must_stop = true;
-    sem_post(&reloader->requests);
+    event_set(&reloader->woken);
     pthread_join(reloader->thread, NULL);
-    sem_destroy(&reloader->requests);
+    event_destroy(&reloader->woken);
 }

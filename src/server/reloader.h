@@ -1,19 +1,20 @@
-/* A thread that reloads the rules. That can take seconds, and no new connection waits for it. */
+/* A thread that reloads the rules, when it is asked to or their files change. That can take
+ * seconds, and no new connection waits for it. */
 #ifndef PENSTOCK_SERVER_RELOADER_H
 #define PENSTOCK_SERVER_RELOADER_H
 
 #include <penstock-rules.h>
-#include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
+
+#include "base/event.h"
 
 /* All zeros is one that has not started. */
 struct reloader {
     penstock_rules *rules;
     pthread_t thread;
     bool is_running;
-    sem_t requests;
-    atomic_bool must_stop;
+    struct event woken;
+    atomic_bool is_requested, must_stop;
 };
 
 bool reloader_start(struct reloader *reloader, penstock_rules *rules);

@@ -100,8 +100,8 @@ static void log_for_rules(__attribute__((unused)) void *context,
 
 static bool warn_of_variable(__attribute__((unused)) void *context, penstock_text name)
 {
-    log_line("warning: the rules read var:%.*s, but a proxy's check has no variables, so every "
-             "request lacks it; have the proxy send a header instead",
+    log_line("warning: the rules read var:%.*s, but a proxy's check has no variables, so only "
+             "calls to the API can give it; have the proxy send a header instead",
              (int)name.size, name.bytes);
     return true;
 }
@@ -114,6 +114,7 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     self->overrides.descriptors = raise_descriptor_limit();
     self->extension = server_extension(&self->overrides);
     source.extension = &self->extension;
+    source.sees_no_ends = true;
     self->server.rules = rules_new(&source,
                                    &(penstock_rules_options){.store = config->store,
                                                              .log = log_for_rules,

@@ -100,7 +100,8 @@ FAST enum outcome take_from_log(struct table *table, const struct table_limiter 
     return ALLOWED;
 }
 
-/* The state of a new key after its first take, which always fits. */
+/* The state of a new key after its first take, which always fits. It is all zeros if only the
+ * general path can make it. */
 FAST struct state_words first_state(const struct rate *rate, uint64_t now_ns)
 {
     struct state_words words = {0};
@@ -113,6 +114,8 @@ FAST struct state_words first_state(const struct rate *rate, uint64_t now_ns)
     case PENSTOCK_SLIDING_LOG:
         words = (struct state_words){now_ns + rate->period_ns, 1};
         break;
+    case PENSTOCK_CONCURRENT:
+        break;
     }
     return words;
 }
@@ -121,6 +124,8 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
                              uint32_t segment, uint64_t tag, uint64_t now_ns)
 {
     struct state_words words = first_state(&limiter->rate, now_ns);
+    if (!words.until_ns)
+        return UNDECIDED;
     words.value |= (uint64_t)limiter->limit_index << VALUE_BITS;
     struct state state;
     memcpy(&state, &words, sizeof state);
@@ -172,6 +177,7 @@ FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limit
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return take_from_slot(table, limiter, segment, stored, now_ns);

@@ -1,8 +1,11 @@
 #include "store/check.h"
 
+#include <stdlib.h>
+
 #include "store/ban_filter.h"
 #include "store/ban_share.h"
 #include "store/encoding.h"
+#include "store/set_clock.h"
 #include "store/slots.h"
 
 static uint64_t state_tag(const struct table_check *check)
@@ -15,20 +18,28 @@ static uint64_t ban_tag(const struct table_check *check)
     return tag_for(check->key_hash, 0);
 }
 
-/* Inserting a key can move others, so every step checks that the slot is still the key's. */
-static struct slot find_state(const struct table *table, const struct table_check *check)
+/* The calendar window that holds `now_ns`. The store's clock may have been set by a wall clock that
+ * has since been corrected, so the window is found on the wall clock as it is now. */
+static struct time_span calendar_window(const struct table_check *check, uint64_t now_ns)
 {
-    if (check->overflows)
-        return (struct slot){NULL, &table->limits[check->limiter->limit_index].overflow};
-    if (check->slot.tag && *check->slot.tag == state_tag(check))
-        return check->slot;
-    return table_find(table, check->segment, state_tag(check));
+    const struct table_limiter *limiter = check->limiter;
+    int64_t ahead_ns = check->is_on_clock ? pk_table_clock_error_ns(table_of(&limiter->base)) : 0;
+    if (llabs(ahead_ns) < PENSTOCK_MILLISECOND) /* That much is noise in reading the two clocks. */
+        ahead_ns = 0;
+    uint64_t wall_ns =
+        ahead_ns > 0 ? sub_floored(now_ns, (uint64_t)ahead_ns) : now_ns - (uint64_t)ahead_ns;
+    struct time_span window =
+        pk_calendar_window(&limiter->rate.calendar, check->given->billing_day, wall_ns);
+    return (struct time_span){sub_floored(now_ns, wall_ns - window.start_ns),
+                              now_ns + (window.end_ns - wall_ns)};
 }
 
-/* A limit with a count of 0 stores nothing: it admits a cost of 0 and no other. */
-static bool has_state(const struct table_check *check)
+static void read_usage(struct usage *usage, const struct table_check *check,
+                       const struct state *state, uint64_t now_ns)
 {
-    return check->limiter->rate.count > 0;
+    pk_state_read(usage, check->limiter, state, now_ns);
+    if (usage_lacks_calendar_window(usage))
+        usage->window.end_ns = calendar_window(check, now_ns).end_ns;
 }
 
 static struct state_writer writer_for(const struct change *change, const struct table_check *check,
@@ -65,18 +76,18 @@ static penstock_status evaluate_usage(struct change *change, struct table_check 
 {
     const struct table *table = change->table;
     const struct table_limiter *limiter = check->limiter;
-    check->slot = find_state(table, check);
+    check->slot = check_find_slot(table, check);
     struct state *state = check->slot.state;
-    if (!state && table->segments[check->segment].banned_until_ns) {
+    if (!state && !limiter->base.is_cap && table->segments[check->segment].banned_until_ns) {
         penstock_status status = check_for_overflow(change, check);
         if (status != PENSTOCK_OK)
             return status;
-        state = find_state(table, check).state;
+        state = check_find_slot(table, check).state;
     }
     check->is_new = !state;
 
     struct usage usage;
-    pk_state_read(&usage, limiter, state, now_ns);
+    read_usage(&usage, check, state, now_ns);
     check->is_over_limit = !pk_usage_fits(&usage, min_u64(check->cost, limiter->rate.capacity));
     check->needs_chunk = pk_state_needs_chunk(&usage, check->cost);
 
@@ -92,7 +103,8 @@ static penstock_status evaluate_usage(struct change *change, struct table_check 
 
 penstock_status pk_check_evaluate(struct change *change, struct table_check *check, uint64_t now_ns)
 {
-    penstock_status status = has_state(check) ? evaluate_usage(change, check, now_ns) : PENSTOCK_OK;
+    penstock_status status =
+        check_has_state(check) ? evaluate_usage(change, check, now_ns) : PENSTOCK_OK;
     if (check_ban_left_ns(change->table, check, now_ns))
         check->flags |= PENSTOCK_FLAG_BANNED;
     if (check->cost > check->limiter->rate.capacity)
@@ -109,14 +121,15 @@ penstock_status pk_check_prepare_spend(struct change *change, const struct table
 {
     if (check->needs_chunk)
         pk_reserve_chunk(change, check->segment);
-    if (!check->is_new || !check->cost)
+    if (!check->is_new || !check_spends(check))
         return PENSTOCK_OK;
     return pk_reserve_slots(change, check->segment, (uint32_t)count);
 }
 
 void pk_check_propose_ban(struct table *table, struct table_check *check)
 {
-    if (!check->limiter->rate.ban_ns || check->flags & PENSTOCK_FLAG_BANNED)
+    if (!check->limiter->rate.ban_ns || check->flags & PENSTOCK_FLAG_BANNED ||
+        check->given->flags & PENSTOCK_CHECK_NO_BAN)
         return;
     if (pk_ban_share_admits(table, check->segment, ban_tag(check), name_index_of(table, check)))
         check->ban_ns = check->limiter->rate.ban_ns;
@@ -135,9 +148,9 @@ penstock_status pk_check_prepare_ban(struct change *change, const struct table_c
 void pk_check_spend(const struct change *change, struct table_check *check, uint64_t now_ns,
                     uint64_t due_ns)
 {
-    if (!check->cost || !has_state(check))
+    if (!check_spends(check) || check->limiter->base.is_cap)
         return;
-    check->slot = find_state(change->table, check);
+    check->slot = check_find_slot(change->table, check);
     if (!check->slot.state)
         check->slot = pk_slot_insert(change, check->segment, state_tag(check),
                                      (struct state){.limit = check->limiter->limit_index});
@@ -145,19 +158,19 @@ void pk_check_spend(const struct change *change, struct table_check *check, uint
     if (!state) /* A ban of this group took the last candidate slot; `overflows` counts it. */
         return;
     struct usage usage;
-    pk_state_read(&usage, check->limiter, state, now_ns);
+    read_usage(&usage, check, state, now_ns);
     pk_state_spend(writer_for(change, check, state), &usage, check->cost, due_ns);
 }
 
 void pk_check_refuse(const struct change *change, const struct table_check *check, uint64_t now_ns)
 {
-    struct state *state = find_state(change->table, check).state;
-    if (!state || !has_state(check))
+    struct state *state = check_find_slot(change->table, check).state;
+    if (!state || !check_has_state(check) || check->limiter->base.is_cap)
         return;
     if (state->limit != check->limiter->limit_index) {
         /* The retry-after that we give holds only if this limit's rate applies from now on. */
         struct usage usage;
-        pk_state_read(&usage, check->limiter, state, now_ns);
+        read_usage(&usage, check, state, now_ns);
         pk_state_rewrite(writer_for(change, check, state), &usage);
     }
     if (check->is_over_limit && !state->refused) {
@@ -169,12 +182,20 @@ void pk_check_refuse(const struct change *change, const struct table_check *chec
 
 void pk_check_refund(const struct change *change, const struct table_check *check, uint64_t now_ns)
 {
-    struct state *state = find_state(change->table, check).state;
-    if (!state || !has_state(check))
+    struct state *state = check_find_slot(change->table, check).state;
+    if (!state || !check_has_state(check))
         return;
     struct usage usage;
-    pk_state_read(&usage, check->limiter, state, now_ns);
-    pk_state_refund(writer_for(change, check, state), &usage, check->cost, check->taken_ns);
+    read_usage(&usage, check, state, now_ns);
+    uint64_t taken_ns = check->given->flags & PENSTOCK_CHECK_WHOLE_REFUND
+                            ? rate_whole_refund_time(usage.rate, check->taken_ns)
+                            : check->taken_ns;
+    if (usage.rate->calendar.unit && taken_ns != MOST_RECENT) {
+        if (taken_ns < calendar_window(check, now_ns).start_ns || taken_ns >= usage.window.end_ns)
+            return;
+        taken_ns = MOST_RECENT;
+    }
+    pk_state_refund(writer_for(change, check, state), &usage, check->cost, taken_ns);
 }
 
 /* The `until_ns` of a slot that is reserved for a ban whose end is not written yet. */
@@ -227,13 +248,16 @@ penstock_decision pk_check_report(const struct table *table, const struct table_
 {
     uint64_t banned_ns = check_ban_left_ns(table, check, now_ns);
     struct availability availability = {0};
-    if (has_state(check)) {
+    if (check->is_declined) {
+        availability = (struct availability){0, CAP_WAIT_NS, CAP_WAIT_NS, CAP_WAIT_NS};
+    } else if (check_has_state(check)) {
         struct usage usage;
-        pk_state_read(&usage, check->limiter, find_state(table, check).state, now_ns);
+        read_usage(&usage, check, check_find_slot(table, check).state, now_ns);
         availability = usage_availability(&usage, cost, banned_ns);
     }
     penstock_decision decision =
         decision_from(&check->limiter->rate, availability, cost, banned_ns, now_ns);
     decision.flags |= check->flags & ~(uint32_t)PENSTOCK_FLAG_BANNED;
+    decision.lease = check->lease;
     return decision;
 }

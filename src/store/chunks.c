@@ -1,5 +1,15 @@
 #include "store/chunks.h"
 
+uint64_t pk_chunks_count(const struct table *table, const struct state *state, uint64_t most)
+{
+    const struct chunk *chunk = chunk_at(table->chunks, state->value);
+    const struct chunk *last = chunk_at(table->chunks, chunk->previous);
+    uint64_t count = 1;
+    for (; chunk != last && count < most; count++)
+        chunk = chunk_at(table->chunks, chunk->next);
+    return count;
+}
+
 uint32_t pk_chunk_take(const struct change *change, uint32_t segment)
 {
     _Atomic uint32_t *free_chunks = &change->table->segments[segment].free_chunks;

@@ -38,17 +38,6 @@ static uint64_t least_gain(const struct table *table)
     return max_u64(table->pool_rows / IDLE_SHARE, 1) * row_chunks(table);
 }
 
-/* Stops at `most`, since a damaged list may have no end. */
-static uint64_t count_chunks(const struct table *table, const struct state *state, uint64_t most)
-{
-    const struct chunk *chunk = chunk_at(table->chunks, state->value);
-    const struct chunk *last = chunk_at(table->chunks, chunk->previous);
-    uint64_t count = 1;
-    for (; chunk != last && count < most; count++)
-        chunk = chunk_at(table->chunks, chunk->next);
-    return count;
-}
-
 static struct live_counts count_live(const struct table *table, uint32_t segment, bool with_chunks)
 {
     struct live_counts live = {0};
@@ -63,7 +52,7 @@ static struct live_counts count_live(const struct table *table, uint32_t segment
             live.bans += state->ban;
             if (with_chunks && state->chunked)
                 live.chunks +=
-                    count_chunks(table, state, sub_floored(table->chunks.count, live.chunks));
+                    pk_chunks_count(table, state, sub_floored(table->chunks.count, live.chunks));
         }
     }
     return live;

@@ -4,7 +4,9 @@
 #include "core/operation.h"
 #include "store/check.h"
 #include "store/compact.h"
+#include "store/fallback.h"
 #include "store/fast_take.h"
+#include "store/lease_share.h"
 #include "store/records.h"
 
 enum {
@@ -26,6 +28,7 @@ struct group {
     uint64_t now_ns;
     struct change change;
     penstock_verdict verdict;
+    bool is_declined; /* one of its checks is */
 };
 
 static void add_segment(struct group *group, uint32_t segment)
@@ -89,9 +92,9 @@ static penstock_status merge_duplicates(struct group *group)
                 continue;
             if (first->limiter->limit_index != later->limiter->limit_index ||
                 first->limiter->rate.ban_ns != later->limiter->rate.ban_ns ||
-                first->taken_ns != later->taken_ns)
+                first->taken_ns != later->taken_ns || !checks_agree(first->given, later->given))
                 return PENSTOCK_INVALID;
-            first->cost = add_capped(first->cost, later->cost);
+            first->cost = limiter_cost(&first->limiter->base, add_capped(first->cost, later->cost));
             first->ban_ns = max_u64(first->ban_ns, later->ban_ns);
             later->same_as = first;
         }
@@ -129,7 +132,8 @@ static struct table_check *earlier_with_same_overflow(const struct group *group,
         !operation_asks_admission(group->request->operation))
         return NULL;
     for (struct table_check *first = group->checks; first < check; first++)
-        if (first->overflows && first->limiter->limit_index == check->limiter->limit_index)
+        if (first->overflows && first->limiter->limit_index == check->limiter->limit_index &&
+            checks_agree(first->given, check->given))
             return first;
     return NULL;
 }
@@ -157,6 +161,29 @@ static penstock_status evaluate(struct group *group)
     return PENSTOCK_OK;
 }
 
+/* Leases are taken before anything is spent, because only they can find no space. If one does, the
+ * others are released again. A process that dies in between leaves them to expire. */
+static bool take_leases(struct group *group)
+{
+    uint64_t id = 0;
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        if (!check->limiter->base.is_cap || !check_spends(check))
+            continue;
+        id = id ? id : pk_check_new_lease_id(group->table, check, group->now_ns);
+        if (pk_check_take_lease(&group->change, check, id, group->now_ns))
+            continue;
+        for (struct table_check *taken = group->checks; taken < check; taken++) {
+            if (taken->lease)
+                pk_check_release(&group->change, taken, id, group->now_ns);
+            taken->lease = taken->flags = 0;
+        }
+        check->is_declined = group->is_declined = true;
+        group->verdict = PENSTOCK_DENY;
+        return false;
+    }
+    return true;
+}
+
 static penstock_status spend(struct group *group)
 {
     const struct store_request *request = group->request;
@@ -165,10 +192,11 @@ static penstock_status spend(struct group *group)
         if (status != PENSTOCK_OK)
             return status;
     }
+    if (!take_leases(group))
+        return PENSTOCK_OK;
     uint64_t due_ns = request->waiting ? (uint64_t)request->due_ns : group->now_ns;
     for (struct table_check *check = group->checks; check < group->end; check++)
-        if (!check->same_as)
-            pk_check_spend(&group->change, check, group->now_ns, due_ns);
+        pk_check_spend(&group->change, check, group->now_ns, due_ns);
     return PENSTOCK_OK;
 }
 
@@ -230,6 +258,23 @@ static penstock_status reset(struct group *group)
     return PENSTOCK_OK;
 }
 
+static penstock_status release(struct group *group)
+{
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (!check->same_as && check->limiter->base.is_cap)
+            pk_check_release(&group->change, check, check->given->lease, group->now_ns);
+    return PENSTOCK_OK;
+}
+
+static penstock_status renew(struct group *group)
+{
+    penstock_status status = PENSTOCK_OK;
+    for (struct table_check *check = group->checks; check < group->end && !status; check++)
+        if (!check->same_as && check->limiter->base.is_cap)
+            status = pk_check_renew(&group->change, check, check->given->lease, group->now_ns);
+    return status;
+}
+
 static penstock_status apply(struct group *group)
 {
     switch (group->request->operation) {
@@ -246,6 +291,10 @@ static penstock_status apply(struct group *group)
         return ban(group);
     case PENSTOCK_RESET:
         return reset(group);
+    case PENSTOCK_RELEASE:
+        return release(group);
+    case PENSTOCK_RENEW:
+        return renew(group);
     }
     return PENSTOCK_OK;
 }
@@ -282,7 +331,7 @@ static bool take_fast(struct group *group)
         return false;
     for (size_t i = 0; i < count; i++) {
         const struct table_check *check = &group->checks[i];
-        if (check->cost != 1 || check->same_as ||
+        if (check->cost != 1 || check->same_as || check->given->flags & PENSTOCK_CHECK_NO_SPEND ||
             check_ban_left_ns(group->table, check, group->now_ns))
             return false;
         stored[i] =
@@ -317,7 +366,7 @@ static penstock_status decide_locked(struct group *group)
         return PENSTOCK_OK;
     if (group->change.journal && group->request->count > JOURNAL_CHECKS)
         status = change_take_common(&group->change);
-    if (status == PENSTOCK_OK)
+    if (status == PENSTOCK_OK && !operation_is_on_lease(group->request->operation))
         status = evaluate(group);
     if (status == PENSTOCK_OK)
         status = apply(group);
@@ -352,7 +401,8 @@ FAST struct table_check locate(const penstock_check *check)
     bucket_prefetch(candidates.buckets[0]);
     bucket_prefetch(candidates.buckets[1]);
     __builtin_prefetch(&table->segments[segment], 1);
-    return (struct table_check){.limiter = limiter, .key_hash = key_hash, .segment = segment};
+    return (struct table_check){
+        .limiter = limiter, .given = check, .key_hash = key_hash, .segment = segment};
 }
 
 void pk_table_prefetch(const penstock_check *check)
@@ -360,20 +410,23 @@ void pk_table_prefetch(const penstock_check *check)
     locate(check);
 }
 
-penstock_status pk_table_decide(penstock_store *store, const struct store_request *request)
+/* Returns PENSTOCK_PENDING if a lease found no space, and a recount has since made some. */
+static penstock_status decide_request(struct table *table, const struct store_request *request,
+                                      bool may_recount)
 {
     struct table_check checks[PENSTOCK_GROUP_MAX];
     uint32_t segments[PENSTOCK_GROUP_MAX];
     segments[0] = 0;
     struct group group = {.request = request,
-                          .table = (struct table *)store,
+                          .table = table,
                           .checks = checks,
                           .end = checks + request->count,
                           .segments = segments};
     for (size_t i = 0; i < request->count; i++) {
         const penstock_check *given = &request->checks[i];
         checks[i] = locate(given);
-        checks[i].cost = given->cost;
+        checks[i].is_on_clock = request->time_ns == PENSTOCK_NOW;
+        checks[i].cost = limiter_cost(given->limiter, given->cost);
         checks[i].taken_ns =
             request->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)given->taken_ns : MOST_RECENT;
         if (request->operation == PENSTOCK_BAN)
@@ -382,7 +435,22 @@ penstock_status pk_table_decide(penstock_store *store, const struct store_reques
     }
     group.now_ns =
         request->time_ns == PENSTOCK_NOW ? table_now(group.table) : (uint64_t)request->time_ns;
-    return decide(&group);
+    penstock_status status = decide(&group);
+    if (!group.is_declined)
+        return status;
+    if (may_recount && pk_lease_share_recount(table, group.now_ns))
+        return PENSTOCK_PENDING;
+    table->header->declined_leases++;
+    return status;
+}
+
+penstock_status pk_table_decide(penstock_store *store, const struct store_request *request)
+{
+    struct table *table = (struct table *)store;
+    penstock_status status = decide_request(table, request, true);
+    if (status == PENSTOCK_PENDING)
+        status = decide_request(table, request, false);
+    return status == PENSTOCK_OK ? status : pk_table_decide_on_error(table, request, status);
 }
 
 bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns)
@@ -390,8 +458,13 @@ bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_
     static const struct store_request take = {PENSTOCK_TAKE, .count = 1, .time_ns = PENSTOCK_NOW};
     struct table *table = table_of(&limiter->base);
     uint32_t segment = segment_for(table, key_hash);
-    struct table_check check = {
-        .limiter = limiter, .key_hash = key_hash, .segment = segment, .cost = 1};
+    static const penstock_check plain;
+    struct table_check check = {.limiter = limiter,
+                                .given = &plain,
+                                .key_hash = key_hash,
+                                .segment = segment,
+                                .is_on_clock = true,
+                                .cost = 1};
     struct group group = {.request = &take,
                           .table = table,
                           .checks = &check,

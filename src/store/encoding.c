@@ -52,6 +52,9 @@ void pk_state_read(struct usage *usage, const struct table_limiter *limiter,
             log_view(table_of(&limiter->base), state->until_ns > now_ns ? state : &new_key);
         sliding_log_at(&usage->log, now_ns);
         break;
+    case PENSTOCK_CONCURRENT:
+        usage->cap.held = pk_leases_held(table_of(&limiter->base), state, now_ns);
+        break;
     }
 }
 
@@ -75,6 +78,7 @@ bool pk_state_needs_chunk(const struct usage *usage, uint64_t cost)
         return log_is_full(&usage->log);
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return false;
@@ -119,6 +123,7 @@ static void write_state(struct state_writer writer, const struct usage *usage, s
         write_counter(writer, usage->counter, &state);
         break;
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     state.refused = state.refused && writer.state->until_ns > usage->now_ns;
@@ -144,6 +149,8 @@ void pk_state_spend(struct state_writer writer, struct usage *usage, uint64_t co
             pk_log_append(writer.change, writer.segment, &state, &usage->log,
                           (struct log_entry){usage->now_ns + rate->period_ns, cost});
         break;
+    case PENSTOCK_CONCURRENT:
+        return;
     }
     write_state(writer, usage, state);
 }
@@ -162,6 +169,8 @@ void pk_state_refund(struct state_writer writer, struct usage *usage, uint64_t c
         pk_log_refund(writer.change, writer.segment, &state, &usage->log, cost,
                       add_capped(taken_ns, usage->rate->period_ns));
         break;
+    case PENSTOCK_CONCURRENT:
+        return;
     }
     write_state(writer, usage, state);
 }
@@ -177,6 +186,8 @@ void pk_state_rewrite(struct state_writer writer, struct usage *usage)
     case PENSTOCK_SLIDING_LOG:
         pk_log_trim(writer.change, writer.segment, &state, &usage->log);
         break;
+    case PENSTOCK_CONCURRENT:
+        return;
     }
     write_state(writer, usage, state);
 }
@@ -195,6 +206,7 @@ void pk_state_convert(struct state *state, const struct rate *rate, uint64_t old
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
     case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
         break;
     }
 }
@@ -203,16 +215,18 @@ bool pk_state_chunks_are_log(const struct table *table, const struct state *stat
 {
     switch ((enum algorithm_id)limit_of(table, state)->algorithm_id) {
     case ALGORITHM_ID_SLIDING_LOG:
-        return true;
+        return !state->ban;
     case ALGORITHM_ID_TOKEN_BUCKET:
     case ALGORITHM_ID_FIXED_WINDOW:
     case ALGORITHM_ID_SLIDING_COUNTER:
+    case ALGORITHM_ID_CONCURRENT:
         break;
     }
     return false;
 }
 
-/* A log becomes one entry that costs the count. In a counter, USAGE_MAX is COUNTER_FULL twice. */
+/* A log becomes one entry that costs the count. In a counter, USAGE_MAX is COUNTER_FULL twice.
+ * Leases become one that nobody holds. */
 void pk_state_saturate(const struct table *table, struct state *state)
 {
     state->value =
@@ -220,8 +234,8 @@ void pk_state_saturate(const struct table *table, struct state *state)
     state->chunked = false;
 }
 
-static void step_log(const struct table *table, const struct state *state, struct clock_step step,
-                     uint64_t *chunks_left)
+static void step_entries(const struct table *table, const struct state *state,
+                         struct clock_step step, uint64_t *chunks_left)
 {
     struct chunk *chunk = chunk_at(table->chunks, state->value);
     const struct chunk *last = chunk_at(table->chunks, chunk->previous);
@@ -234,11 +248,14 @@ static void step_log(const struct table *table, const struct state *state, struc
     }
 }
 
-/* A state that expired with the current window, or with the next, does so on the new clock too. */
+/* A state that expired with the current window, or with the next, does so on the new clock too. A
+ * calendar window was measured on the wall clock, and so keeps the time that it has left. */
 static uint64_t window_end_after_step(uint64_t until_ns, uint64_t period_ns, struct clock_step step)
 {
     if (until_ns <= step.from_ns)
         return 0;
+    if (until_ns % period_ns)
+        return time_after_step(until_ns, step);
     uint64_t end_ns = window_end(&(struct rate){.period_ns = period_ns}, step.to_ns);
     return until_ns - step.from_ns > period_ns ? end_ns + period_ns : end_ns;
 }
@@ -247,14 +264,16 @@ void pk_state_step_clock(const struct table *table, struct state *state, struct 
                          uint64_t *chunks_left)
 {
     const struct limit_record *limit = limit_of(table, state);
-    switch ((enum algorithm_id)limit->algorithm_id) {
+    /* A ban is timed as a lease is, whatever record it is under. */
+    switch (state->ban ? ALGORITHM_ID_CONCURRENT : (enum algorithm_id)limit->algorithm_id) {
     case ALGORITHM_ID_TOKEN_BUCKET:
         state->until_ns = time_after_step(state->until_ns, step);
         break;
     case ALGORITHM_ID_SLIDING_LOG:
+    case ALGORITHM_ID_CONCURRENT:
         state->until_ns = time_after_step(state->until_ns, step);
         if (state->chunked)
-            step_log(table, state, step, chunks_left);
+            step_entries(table, state, step, chunks_left);
         break;
     case ALGORITHM_ID_FIXED_WINDOW:
     case ALGORITHM_ID_SLIDING_COUNTER:

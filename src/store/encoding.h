@@ -6,6 +6,7 @@
  *     fixed window     the window's end             used
  *     sliding counter  the next window's end        current and previous, 23 bits each, or a chunk
  *     sliding log      the newest entry's expiry    see log.h
+ *     cap              the last lease's expiry      see leases.h
  *
  * This module and the fast path, in fast_take.h and allow.c, are the only parts of the table that
  * tell algorithms apart. Functions that take a limit record switch on its stored id, and must cope
@@ -15,6 +16,7 @@
 #define PENSTOCK_STORE_ENCODING_H
 
 #include "algorithm/algorithm.h"
+#include "store/leases.h"
 #include "store/log.h"
 
 enum {
@@ -60,6 +62,7 @@ static inline bool state_has_expired_entries(const struct table *table, const st
     case PENSTOCK_TOKEN_BUCKET:
     case PENSTOCK_FIXED_WINDOW:
     case PENSTOCK_SLIDING_COUNTER:
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return false;
@@ -73,7 +76,8 @@ struct state_writer {
     struct state *state;
 };
 
-/* `due_ns` is the time now, or when a waiter became due. After these, read `usage` again. */
+/* `due_ns` is the time now, or when a waiter became due. After these, read `usage` again. They are
+ * not for caps, whose states leases.h writes. */
 void pk_state_spend(struct state_writer writer, struct usage *usage, uint64_t cost,
                     uint64_t due_ns);
 void pk_state_refund(struct state_writer writer, struct usage *usage, uint64_t cost,
@@ -115,6 +119,7 @@ static inline double state_estimate_usage(const struct table *table, const struc
         return counter_estimate(table, state, periods_left);
     case ALGORITHM_ID_FIXED_WINDOW:
     case ALGORITHM_ID_SLIDING_LOG:
+    case ALGORITHM_ID_CONCURRENT:
         break;
     }
     uint64_t total = state->chunked ? chunk_at(table->chunks, state->value)->used : state->value;
@@ -137,6 +142,7 @@ static inline enum usage_word usage_word_of(const struct limit_record *limit)
     case ALGORITHM_ID_SLIDING_LOG:
         return USAGE_WORD_VALUE;
     case ALGORITHM_ID_SLIDING_COUNTER:
+    case ALGORITHM_ID_CONCURRENT:
         break;
     }
     return USAGE_WORD_NEITHER;
@@ -144,7 +150,8 @@ static inline enum usage_word usage_word_of(const struct limit_record *limit)
 
 /* ---- For repairing a file and setting its clock --------------------------------------------- */
 
-/* Whether a state's chunks hold a log. Otherwise it has one chunk, which holds a counter. */
+/* Whether a state's chunks hold a log. Otherwise they hold leases, or there is one with a counter.
+ */
 bool pk_state_chunks_are_log(const struct table *table, const struct state *state);
 
 /* Makes a state whose chunks are lost count as having used its whole limit. */
@@ -161,7 +168,7 @@ static inline uint64_t time_after_step(uint64_t time_ns, struct clock_step step)
     return time_ns ? sub_floored(add_capped(time_ns, step.to_ns), step.from_ns) : 0;
 }
 
-/* Moves the times in a state that is no ban. `chunks_left` bounds the work on a damaged file. */
+/* Moves the times in a state. `chunks_left` bounds the work on a damaged file. */
 void pk_state_step_clock(const struct table *table, struct state *state, struct clock_step step,
                          uint64_t *chunks_left);
 

@@ -30,6 +30,8 @@ FAST enum outcome take_from_window(const struct rate *rate, struct state_words *
 {
     struct fixed_window window =
         fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
+    if (UNLIKELY(!window.end_ns))
+        return UNDECIDED;
     if (!fixed_window_fits(rate, window, 1))
         return REFUSED;
     *state = (struct state_words){window.end_ns, window.used + 1};
@@ -61,6 +63,7 @@ FAST enum outcome take_from_words(const struct rate *rate, struct state_words *s
     case PENSTOCK_SLIDING_COUNTER:
         return take_from_counter(rate, state, now_ns);
     case PENSTOCK_SLIDING_LOG: /* It needs calls, which allow.c makes apart. */
+    case PENSTOCK_CONCURRENT:
         break;
     }
     return UNDECIDED;

@@ -10,7 +10,7 @@
  *
  * The pool is a matrix of pages, with one column for each segment. Segments grow row by row from
  * the bottom, at about the same pace. So a bucket's address needs no directory, and the pages in
- * use lie together. Chunks, which hold sliding logs, are allocated from the top. When rows and
+ * use lie together. Chunks, which hold logs and leases, are allocated from the top. When rows and
  * chunks meet, compact.c frees whatever is idle.
  */
 #ifndef PENSTOCK_STORE_LAYOUT_H
@@ -51,7 +51,7 @@ struct state {
     uint64_t value : 46;
     uint64_t limit : 15;  /* the index of the limit record that wrote it */
     uint64_t refused : 1; /* a take was refused since the state last expired */
-    uint64_t ban : 1;
+    uint64_t ban : 1;     /* it is a ban, or a cap's leases, and cannot be evicted */
     uint64_t chunked : 1; /* `value` is the number of a first chunk */
 };
 
@@ -146,7 +146,8 @@ struct table_header {
     _Atomic uint32_t filtering_owners; /* how many ids were taken by releases after 1.0 */
 
     wait_word common_waiters;
-    _Atomic uint64_t declined_bans;
+    _Atomic uint64_t declined_bans, declined_leases;
+    _Atomic int64_t lease_units; /* see lease_share.h */
 };
 
 static inline uint32_t extent_rows(uint64_t extent)
@@ -185,6 +186,7 @@ struct segment_extension {
     _Alignas(64) uint64_t ban_filter[BAN_FILTER_WORDS]; /* see ban_filter.h */
     uint32_t false_matches;                             /* since the filter was last built */
     wait_word waiters;
+    uint64_t lease_sequence; /* makes the ids of leases differ */
 };
 
 _Static_assert(sizeof(struct journal) + (size_t)4 * JOURNAL_CHECK_BYTES +

@@ -1,25 +1,11 @@
 #include "store/log.h"
 
-static struct chunk *chunk_to_rewrite(const struct change *change, uint32_t number)
-{
-    struct chunk *chunk = chunk_at(change->table->chunks, number);
-    change_save(change, chunk, sizeof *chunk);
-    return chunk;
-}
-
 static void put_entry(const struct change *change, struct log_position at, struct log_entry entry)
 {
     struct log_entry *stored =
         &chunk_at(change->table->chunks, at.chunk)->entries[at.index % CHUNK_ENTRIES];
     change_save(change, stored, sizeof *stored);
     *stored = entry;
-}
-
-static void remove_entry(struct chunk *chunk, unsigned index)
-{
-    for (; index + 1 < CHUNK_ENTRIES; index++)
-        chunk->entries[index] = chunk->entries[index + 1];
-    chunk->end--;
 }
 
 static void keep_only(const struct change *change, uint32_t segment, struct state *state,
@@ -87,7 +73,7 @@ static void merge_closest(struct chunk *chunk)
         }
     }
     chunk->entries[best + 1].cost += chunk->entries[best].cost;
-    remove_entry(chunk, best);
+    chunk_remove_entry(chunk, best);
 }
 
 /* Makes space for one more entry in the last chunk, or adds a chunk. */
@@ -100,7 +86,7 @@ static void extend(const struct change *change, uint32_t segment, struct chunk *
     if (tail->begin > 0) {
         struct chunk *shifted = chunk_to_rewrite(change, last);
         for (; shifted->begin > 0; shifted->begin--)
-            remove_entry(shifted, 0);
+            chunk_remove_entry(shifted, 0);
         return;
     }
     uint32_t added = pk_chunk_take(change, segment);
@@ -170,7 +156,7 @@ static void remove_inner(const struct change *change, uint32_t segment, struct s
                          struct log_position at)
 {
     struct chunk *chunk = chunk_to_rewrite(change, at.chunk);
-    remove_entry(chunk, at.index);
+    chunk_remove_entry(chunk, at.index);
     if (at.chunk == log->newest.chunk) {
         log->newest.index--;
     } else if (chunk->end == chunk->begin) {

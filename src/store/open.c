@@ -21,6 +21,7 @@ static void destroy(penstock_store *store)
     if (is_in_file(table))
         pk_file_close((struct file_table *)table);
     pk_table_unmap(table);
+    penstock_store_close(table->fallback);
     free(table);
 }
 

@@ -33,6 +33,7 @@ static void count_shortages(struct table *table, uint64_t counts[SHORTAGE_KINDS]
     counts[SHORTAGE_MERGES] = stats.merges;
     counts[SHORTAGE_OVERFLOWS] = stats.overflows;
     counts[SHORTAGE_DECLINED_BANS] = stats.declined_bans;
+    counts[SHORTAGE_DECLINED_LEASES] = stats.declined_leases;
 }
 
 void pk_table_ignore_past_shortages(struct table *table)
@@ -51,9 +52,10 @@ static void check_shortages(struct table *table)
         [SHORTAGE_MERGES] = "use is rounded toward refusing",
         [SHORTAGE_OVERFLOWS] = "some keys find only bans and get no slot",
         [SHORTAGE_DECLINED_BANS] = "bans have their whole share, so new ones do not start",
+        [SHORTAGE_DECLINED_LEASES] = "leases have their whole share, so caps refuse early",
     };
     uint64_t counts[SHORTAGE_KINDS], now_ns = clock_ns();
-    char recent[256] = "";
+    char recent[320] = "";
     size_t length = 0;
     bool rose = false;
     count_shortages(table, counts);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "store/chunks.h"
+#include "store/fallback.h"
 #include "store/scan.h"
 #include "store/slots.h"
 
@@ -213,7 +214,7 @@ static penstock_status attach_under_all_locks(struct table_limiter *limiter, pen
     return status;
 }
 
-penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
+static penstock_status attach(penstock_limiter *base, penstock_error *error)
 {
     struct table_limiter *limiter = (struct table_limiter *)base;
     struct table *table = table_of(base);
@@ -226,8 +227,19 @@ penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
     return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
 }
 
+penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
+{
+    penstock_status status = pk_table_open_fallback(base, error);
+    if (status == PENSTOCK_OK)
+        status = attach(base, error);
+    if (status != PENSTOCK_OK)
+        penstock_close(base->fallback);
+    return status;
+}
+
 void pk_table_detach(penstock_limiter *base)
 {
+    penstock_close(base->fallback);
     release_record((struct table_limiter *)base);
 }
 

@@ -28,7 +28,7 @@ static bool has_valid_limit(const struct table *table, const struct state *state
 static bool mark_chunks_in_use(struct repair *repair, const struct state *state)
 {
     struct chunk_area area = repair->table->chunks;
-    bool is_log = pk_state_chunks_are_log(repair->table, state);
+    bool is_log = pk_state_chunks_are_log(repair->table, state), are_leases = state->ban;
     const struct chunk *first = chunk_at(area, state->value);
     uint64_t used = 0, expiry_ns = 0, previous = first->previous;
     for (uint64_t number = state->value;;
@@ -38,15 +38,16 @@ static bool mark_chunks_in_use(struct repair *repair, const struct state *state)
             chunk->previous != previous)
             return false;
         repair->chunk_in_use[number] = true;
-        if (!is_log)
+        if (!is_log && !are_leases)
             return previous == number && chunk->end == 0;
-        if (chunk->begin >= chunk->end || chunk->end > CHUNK_ENTRIES)
+        if (chunk->begin >= chunk->end || chunk->end > CHUNK_ENTRIES ||
+            (are_leases && chunk->begin))
             return false;
         for (unsigned i = chunk->begin; i < chunk->end; i++) {
-            if (chunk->entries[i].expiry_ns <= expiry_ns)
+            if (chunk->entries[i].expiry_ns < expiry_ns + is_log) /* Leases may expire together. */
                 return false;
             expiry_ns = chunk->entries[i].expiry_ns;
-            used += chunk->entries[i].cost;
+            used += is_log ? chunk->entries[i].cost : 1;
         }
         if (number == first->previous)
             return used == first->used && expiry_ns == state->until_ns;
@@ -106,7 +107,8 @@ static void count_slot(struct repair *repair, uint32_t segment, struct slot slot
     repair_chunks(repair, slot.state);
     header->slots_used++;
     if (slot.state->ban)
-        header->banned_until_ns = max_u64(header->banned_until_ns, slot.state->until_ns);
+        header->banned_until_ns = max_u64(header->banned_until_ns,
+                                          state_has_leases(slot.state) ? 1 : slot.state->until_ns);
     table->name_sizes[name_of(table, slot.state)]++;
 }
 

@@ -20,11 +20,7 @@ static void move_state(const struct table *table, struct state *state, struct cl
                        uint64_t *chunks_left)
 {
     const struct limit_record *limit = limit_of(table, state);
-    if (!limit->period_ns || table->names[name_of(table, state)].time_ns & CALLER_TIME_ONLY)
-        return;
-    if (state->ban)
-        state->until_ns = time_after_step(state->until_ns, step);
-    else
+    if (limit->period_ns && !(table->names[name_of(table, state)].time_ns & CALLER_TIME_ONLY))
         pk_state_step_clock(table, state, step, chunks_left);
 }
 

@@ -50,6 +50,10 @@ static penstock_status change_one(const struct limit_change *change,
     penstock_status status = pk_table_rebind(limiter, &change->limit, &done, error);
     if (status != PENSTOCK_OK)
         return status;
+    if (limiter->base.fallback)
+        penstock_set_limit(
+            limiter->base.fallback,
+            penstock_limit_format(&change->limit, (char[PENSTOCK_LIMIT_TEXT_SIZE]){0}), NULL);
     if (change->time_ns != PENSTOCK_NOW)
         name_advance(done.name, (uint64_t)change->time_ns);
     if (done.generation != conversions->generation && conversions->are_needed)

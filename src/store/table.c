@@ -116,6 +116,8 @@ void pk_table_stats(penstock_store *store, penstock_stats *stats)
     const struct table *table = (struct table *)store;
     stats->size_bytes = table->size;
     stats->declined_bans = table->header->declined_bans;
+    stats->declined_leases = table->header->declined_leases;
+    stats->degraded = table->degraded;
     stats->used_bytes = extent_chunks(table->header->pool_extent) * sizeof(struct chunk);
     for (uint32_t i = 0; i < table->segment_count; i++) {
         const struct segment *segment = &table->segments[i];

@@ -19,6 +19,7 @@ enum shortage {
     SHORTAGE_MERGES,
     SHORTAGE_OVERFLOWS,
     SHORTAGE_DECLINED_BANS,
+    SHORTAGE_DECLINED_LEASES,
     SHORTAGE_KINDS
 };
 
@@ -68,6 +69,10 @@ struct table {
     uint32_t *chunk_marks; /* a bit for each chunk, for use under all the locks */
 
     struct shortage_watch shortages[SHORTAGE_KINDS];
+    _Atomic uint64_t leases_recounted_ns; /* see lease_share.h */
+
+    penstock_store *fallback; /* see fallback.h; it is opened under the store's mutex */
+    _Atomic uint64_t degraded;
 };
 
 /* A slot, or an overflow state. */

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -160,6 +161,9 @@ class Nginx:
         pairs += [("X-Real-IP", client)] if client else []
         return fetch(self.port, path, headers=pairs, **options)
 
+    def raw(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=20)
+
     def statuses(self, count, *words, **options):
         return [self.get(*words, **options).status for _ in range(count)]
 
@@ -168,7 +172,9 @@ class NginxCase(FleetCase):
     def prepare(self, http, files=(), main="", workers=4):
         """`files` maps names to texts, which go beside nginx.conf."""
         if is_built_with("thread"):
-            self.skipTest("ThreadSanitizer cannot be loaded into an nginx that was built without it")
+            self.skipTest(
+                "ThreadSanitizer cannot be loaded into an nginx that was built without it"
+            )
         self.folder.chmod(0o755)
         folder = self.folder / f"nginx-{len(list(self.folder.glob('nginx-*')))}"
         nginx = Nginx(self, folder, workers).configure(http, main)

@@ -188,7 +188,8 @@ class Api(ServerCase):
             self.assert_fits(item, schema["items"])
 
     def test_the_openapi_file_matches_the_routes(self):
-        server = self.serve((ROOT / "examples/rules.yaml").read_text())
+        cap = "  - {name: jobs, key: caller, limit: 9 concurrent}"
+        server = self.serve((ROOT / "examples/rules.yaml").read_text() + cap)
         served = set(re.findall(r"(GET|POST) (/[\w/]+)", fetch(server.api, "/none").text))
         self.assertEqual(
             served, {(m.upper(), path) for path, item in SPEC["paths"].items() for m in item}
@@ -201,6 +202,10 @@ class Api(ServerCase):
                 .get("application/json", {})
                 .get("example")
             )
+            if path in ("/v1/renew", "/v1/release"):
+                taken = server.call("take", rule="jobs", key="alice").json
+                self.assert_fits(taken, SPEC["components"]["schemas"]["Answer"])
+                example = {"lease": taken["lease"]}
             answer = fetch(
                 server.api, path, method, body=json.dumps(example).encode() if example else None
             )

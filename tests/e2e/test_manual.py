@@ -27,7 +27,7 @@ class Transcripts(TranscriptCase):
         for name in ("curl", "jq", "nginx", "redis-server"):
             if re.search(rf"^(\$|.* \|) {name} ", (ROOT / page).read_text(), re.M):
                 self.program(name)
-        if SANITIZED and page in [*WITH_C_PROGRAMS, "docs/nginx.md"]:
+        if SANITIZED and page in [*WITH_C_PROGRAMS, "docs/nginx.md", "docs/sell-an-api.md"]:
             self.skipTest("a sanitized library needs its runtime")
         if page in WITH_C_PROGRAMS:
             self.install()

@@ -59,6 +59,15 @@ class Scenarios:
         self.assertEqual(self.statuses(3), [200] * 3)
         self.assertEqual(self.get("/", "POST", body=b"x" * 500_000).text, "500000")
 
+    def test_a_refusal_of_another_status_is_still_a_refusal(self):
+        rules = RULES + "refusal: {status: 420}"
+        self.begin(rules=rules)
+        self.assertEqual(self.statuses(3), [200] * 3)
+        refused = self.get()
+        self.assertEqual(refused.status, 403 if self.name == "nginx" else 420)
+        self.assertEqual(refused.headers["Penstock-Rule"], "all")
+        self.assertIn("Retry-After", refused.headers)
+
     def test_failing_closed(self):
         self.begin(edit=replacing(*self.fail_closed))
         self.server.stop()

@@ -147,6 +147,44 @@ class Replay(Case):
                 self.assertIn(cause, done.stderr)
                 self.assertEqual(done.stdout, "")
 
+    def refused(self, rule, log, *flags):
+        rules = self.write("rules.yaml", f"rules: [{{name: r, {rule}}}]")
+        done = self.penstock("replay", "--rules", rules, "--json", *flags, self.write("log", log))
+        report = json.loads(done.stdout)
+        return report["denied"], " ".join(report["warnings"])
+
+    def test_statuses_refund_and_count(self):
+        log = "".join(line().replace(" 200 ", f" {s} ") for s in [200] * 5 + [401] * 3 + [200])
+        for field, denied in {
+            "": 7,
+            "refund_on: [2xx]": 2,
+            "count_on: [401]": 2,
+            "count_on: [5xx]": 0,
+        }.items():
+            self.assertEqual(self.refused(f"limit: 2/h, {field}", log), (denied, ""), field)
+
+    def test_durations_fill_a_cap(self):
+        """A line is written when its request ends. These start at 0, 1, 2 and 3.5 seconds."""
+        log = "1003.000 3.000 a\n1003.100 1.100 a\n1004.250 0.750 a\n1005.000 4.000 a\n"
+        form = "--format", "$msec $request_time $remote_addr"
+        for cap, denied in {1: 2, 2: 1, 3: 0}.items():
+            self.assertEqual(self.refused(f"limit: {cap} concurrent", log, *form), (denied, ""))
+
+    def test_a_month_ends_in_its_zone(self):
+        log = "".join(line(time=f"31/Dec/2026:{hour}:00:00 +0000") for hour in (13, 14, 15))
+        self.assertEqual(self.refused("limit: 1/month", log)[0], 2)
+        self.assertEqual(self.refused("limit: 1/month tz Asia/Seoul", log)[0], 1)
+
+    def test_it_warns_of_what_a_log_cannot_show(self):
+        form = "--format", "$msec $remote_addr"
+        for rule, warning in {
+            "limit: 1 concurrent": "no duration for 100",
+            "limit: 9/h, count_on: [404]": "no status for 100",
+            "limit: 9/h, final_cost: 'header:X'": "final_cost of rule r",
+            "limit: 9/h, cost: 'var:size'": "the log lacks",
+        }.items():
+            self.assertIn(warning, self.refused(rule, "1000.5 a\n", *form)[1])
+
     def test_help_and_version(self):
         self.assertIn("replay", self.penstock("--help").stdout)
         self.assertIn("--decisions", self.penstock("replay", "--help").stdout)

@@ -10,10 +10,26 @@ static int128 greatest(int128 a, int128 b)
     return a > b ? a : b;
 }
 
-/* How much a unit of usage from at `then` counts at `now`, times the period. */
-static int128 weight(const penstock_limit *limit, int64_t then, int128 now)
+static bool is_cap(const struct model *model)
 {
-    int64_t period = limit->period_ns;
+    return model->limit.algorithm == PENSTOCK_CONCURRENT;
+}
+
+/* test_calendar.py checks these windows against Python's. */
+static int64_t window_end(const penstock_limit *limit, int64_t time)
+{
+    int64_t start, end = 0;
+    penstock_limit_window(limit, 0, time, &start, &end);
+    return end;
+}
+
+/* How much a unit of this use counts at `now`, times the period. */
+static int128 weight(const struct model *model, size_t use, int128 now)
+{
+    const penstock_limit *limit = &model->limit;
+    int64_t period = limit->period_ns, then = model->uses[use].time;
+    if (limit->calendar || is_cap(model))
+        return now < model->uses[use].until ? period : 0;
     int128 windows_ago = now / period - then / period;
     if (limit->algorithm == PENSTOCK_SLIDING_LOG)
         return now - then < period ? period : 0;
@@ -28,13 +44,14 @@ static int128 used(const struct model *model, int128 now)
         return greatest(model->lack - (now - model->since) * model->limit.count, 0);
     int128 sum = 0;
     for (size_t i = 0; i < model->count; i++)
-        sum += weight(&model->limit, model->uses[i].time, now) * model->uses[i].cost;
+        sum += weight(model, i, now) * model->uses[i].cost;
     return sum;
 }
 
 static bool fits_at(const struct model *model, int128 now, uint64_t cost)
 {
-    return used(model, now) <= ((int128)model->limit.capacity - cost) * model->limit.period_ns;
+    return (is_cap(model) && !cost) ||
+           used(model, now) <= ((int128)model->limit.capacity - cost) * model->limit.period_ns;
 }
 
 bool model_fits(const struct model *model, int64_t now, uint64_t cost)
@@ -57,12 +74,45 @@ void model_spend(struct model *model, int64_t now, uint64_t cost)
     }
     size_t kept = 0;
     for (size_t i = 0; i < model->count; i++)
-        if (model->uses[i].cost && weight(&model->limit, model->uses[i].time, now))
+        if (model->uses[i].cost && weight(model, i, now))
             model->uses[kept++] = model->uses[i];
     assert_true(kept < MODEL_USES);
     model->uses[kept].time = now;
     model->uses[kept].cost = cost;
+    model->uses[kept].until = window_end(&model->limit, now);
     model->count = kept + 1;
+}
+
+void model_lease(struct model *model, int64_t now, uint64_t lease)
+{
+    model_spend(model, now, 1);
+    model->uses[model->count - 1].until = now + model->limit.period_ns;
+    model->uses[model->count - 1].lease = lease;
+}
+
+/* The lease's expiry, or NULL if it is not held. */
+static int64_t *expiry_of(struct model *model, int64_t now, uint64_t lease)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (model->uses[i].lease == lease && now < model->uses[i].until)
+            return &model->uses[i].until;
+    return NULL;
+}
+
+bool model_release(struct model *model, int64_t now, uint64_t lease)
+{
+    int64_t *expiry = expiry_of(model, now, lease);
+    if (expiry)
+        *expiry = 0;
+    return expiry;
+}
+
+bool model_renew(struct model *model, int64_t now, uint64_t lease)
+{
+    int64_t *expiry = expiry_of(model, now, lease);
+    if (expiry)
+        *expiry = max_i64(*expiry, now + model->limit.period_ns);
+    return expiry;
 }
 
 void model_refund(struct model *model, int64_t now, uint64_t cost, int64_t taken)
@@ -78,7 +128,9 @@ void model_refund(struct model *model, int64_t now, uint64_t cost, int64_t taken
         int64_t time = model->uses[i].time;
         bool same = limit->algorithm == PENSTOCK_SLIDING_LOG ? time == taken
                                                              : time / period == taken / period;
-        if (weight(limit, time, now) && (taken == PENSTOCK_LATEST || same)) {
+        if (limit->calendar)
+            same = window_end(limit, taken) == model->uses[i].until;
+        if (weight(model, i, now) && (taken == PENSTOCK_LATEST || same)) {
             uint64_t back = min_u64(cost, model->uses[i].cost);
             model->uses[i].cost -= back;
             cost -= back;
@@ -97,6 +149,8 @@ static int64_t wait_for(const struct model *model, int64_t now, uint64_t cost)
 {
     if (fits_at(model, now, cost))
         return 0;
+    if (is_cap(model))
+        return SECOND;
     int64_t too_short = 0;
     int64_t enough = model->limit.algorithm == PENSTOCK_TOKEN_BUCKET ? 2 * CENTURY_NS
                                                                      : 2 * model->limit.period_ns;

@@ -1,5 +1,5 @@
-/* One key under one limit, as plainly as it can be said: a balance, or a list of every take. It
- * knows only what remains at a time, and finds every wait by bisection. */
+/* One key under one limit, as plainly as it can be said: a balance, or a list of every take or
+ * lease. It knows only what remains at a time, and finds every wait by bisection. */
 #ifndef PENSTOCK_TESTS_MODEL_H
 #define PENSTOCK_TESTS_MODEL_H
 
@@ -19,12 +19,19 @@ struct model {
     struct {
         int64_t time;
         uint64_t cost;
+        int64_t until;  /* the end of its calendar window, or of its lease */
+        uint64_t lease; /* its id */
     } uses[MODEL_USES];
 };
 
 bool model_fits(const struct model *model, int64_t now, uint64_t cost);
 void model_spend(struct model *model, int64_t now, uint64_t cost);
 void model_refund(struct model *model, int64_t now, uint64_t cost, int64_t taken);
+/* For a cap. The last two return whether the lease was held. */
+void model_lease(struct model *model, int64_t now, uint64_t lease);
+bool model_release(struct model *model, int64_t now, uint64_t lease);
+bool model_renew(struct model *model, int64_t now, uint64_t lease);
+
 void model_change(struct model *model, int64_t now, const penstock_limit *limit);
 
 /* The decision for a take that spends nothing. */

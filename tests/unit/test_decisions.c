@@ -266,7 +266,7 @@ TEST(null_arguments_are_errors)
         penstock_decide(PENSTOCK_TAKE, NULL, 1, 0, NULL, NULL),
         penstock_decide(PENSTOCK_TAKE, apart, 0, 0, NULL, NULL),
         penstock_decide(PENSTOCK_TAKE, apart, 1, -2, NULL, NULL),
-        penstock_decide((penstock_operation)7, apart, 1, 0, NULL, NULL),
+        penstock_decide((penstock_operation)99, apart, 1, 0, NULL, NULL),
         penstock_batch(PENSTOCK_TAKE, NULL, 1, NULL, NULL),
         penstock_wait(NULL, "k", 1, 1, 0, NULL, NULL),
         penstock_wait_until(NULL, 1, 0, NULL, NULL, NULL),

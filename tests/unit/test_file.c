@@ -368,6 +368,85 @@ TEST(a_process_killed_in_the_fast_path_leaves_every_log_whole)
     penstock_close(limiter);
 }
 
+/* Keeps up to 40 leases, each for one of two lengths of time, and releases and renews at random. */
+static _Noreturn void lease_until_killed(penstock_limiter **caps, uint64_t seed)
+{
+    uint64_t leases[40] = {0};
+    for (uint64_t round = 0;; round++) {
+        if (round == 100)
+            die_within(1000, seed);
+        penstock_limiter *cap = caps[random_below(&seed, 2)];
+        uint64_t *lease = &leases[random_below(&seed, COUNT_OF(leases))];
+        if (round % 3 == 0) {
+            penstock_renew(cap, "k", 1, *lease, NULL);
+        } else {
+            penstock_release(cap, "k", 1, *lease, NULL);
+            *lease = take(cap, "k", 1).lease;
+        }
+    }
+}
+
+TEST(a_process_killed_among_its_leases_leaves_them_whole)
+{
+    unsigned died_in_lock = 0;
+    new_path();
+    penstock_limiter *caps[] = {open_in_file("?size=1MiB", "cap", "500 concurrent lease 2ms"),
+                                open_in_file("", "cap", "500 concurrent lease 20ms")};
+    struct table *table = table_of(caps[0]);
+    for (uint64_t kills = 0; kills < 200; kills++) {
+        pid_t writer = start_child();
+        if (!writer)
+            lease_until_killed(caps, kills);
+        assert_int_equal(exit_status(writer), -SIGKILL);
+        died_in_lock += any_lock_is_held(table);
+        assert_ok(pk_lock_all(table));
+        pk_release_all(table);
+        assert_int_equal(pk_repair(table), 0);
+    }
+    assert_true(died_in_lock >= 10);
+    usleep(21000);
+    assert_int_equal(peek(caps[0], "k", 1).remaining, 500);
+    penstock_close(caps[0]);
+    penstock_close(caps[1]);
+}
+
+TEST(on_error_decides_while_a_stopped_process_holds_the_locks)
+{
+    new_path();
+    penstock_store *store = try_file("?size=256KiB", NULL);
+    penstock_limiter *by_policy[PENSTOCK_ON_ERROR_FAIL];
+    for (size_t i = 0; i < COUNT_OF(by_policy); i++)
+        by_policy[i] = penstock_open("2/h",
+                                     &(penstock_options){store, (char[]){(char)('a' + i), 0},
+                                                         .on_error = (penstock_on_error)i},
+                                     NULL);
+    pid_t child = start_child();
+    if (!child && pk_lock_all((struct table *)store) == PENSTOCK_OK)
+        raise(SIGSTOP);
+    if (!child)
+        _exit(1);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+
+    penstock_decision decision;
+    penstock_check all[] = {check_of(by_policy[PENSTOCK_ON_ERROR_DENY], "k", 1),
+                            check_of(by_policy[PENSTOCK_ON_ERROR_LOCAL], "k", 1),
+                            check_of(by_policy[PENSTOCK_ON_ERROR_DEFAULT], "k", 1)};
+    assert_ok(penstock_decide(PENSTOCK_TAKE, all, 3, PENSTOCK_NOW, &decision, NULL));
+    assert_int_equal(decision.verdict, PENSTOCK_DENY);
+    assert_int_equal(decision.flags, PENSTOCK_FLAG_DEGRADED);
+    assert_int_equal(penstock_decide(PENSTOCK_TAKE, all + 1, 2, PENSTOCK_NOW, NULL, NULL),
+                     PENSTOCK_UNAVAILABLE);
+    assert_int_equal(passes(by_policy[PENSTOCK_ON_ERROR_LOCAL], "k", 5), 2);
+    assert_int_equal(passes(by_policy[PENSTOCK_ON_ERROR_ALLOW], "k", 5), 5);
+    assert_int_equal(stats_of(by_policy[0]).degraded, 11);
+    kill_child(child);
+    for (size_t i = 0; i < COUNT_OF(by_policy); i++) {
+        assert_int_equal(passes(by_policy[i], "k", 5), 2);
+        penstock_close(by_policy[i]);
+    }
+    penstock_store_close(store);
+}
+
 TEST(a_stopped_process_costs_a_bounded_wait_and_an_error)
 {
     new_path();
@@ -742,6 +821,26 @@ static void create_with_clock_error(int64_t error_ns)
     write_file(bytes, SMALL);
 }
 
+TEST(a_month_follows_the_wall_clock_though_the_files_clock_is_wrong)
+{
+    for (int64_t error_ns = -400 * DAY_NS; error_ns <= 400 * DAY_NS; error_ns += 400 * DAY_NS) {
+        create_with_clock_error(error_ns);
+        penstock_limiter *limiter = open_in_file("", NULL, "1/month");
+        penstock_limit limit;
+        int64_t wall_ns = time(NULL) * SECOND, start_ns, end_ns;
+        assert_ok(penstock_get_limit(limiter, &limit));
+        assert_ok(penstock_limit_window(&limit, 0, wall_ns, &start_ns, &end_ns));
+        assert_int_equal(passes(limiter, "k", 3), 1);
+        for (int is_set = 0; is_set < 2; is_set++) {
+            assert_in_range(peek(limiter, "k", 1).retry_after_ns, end_ns - wall_ns - 30 * SECOND,
+                            end_ns - wall_ns + SECOND);
+            penstock_close(limiter);
+            limiter = open_in_file("?clock=system", NULL, "1/month");
+        }
+        penstock_close(limiter);
+    }
+}
+
 static void set_clock_under(const char *limit, int64_t error_ns, bool has_windows)
 {
     penstock_error error;
@@ -892,6 +991,9 @@ int main(void)
         cmocka_unit_test(a_process_killed_while_the_table_grows_loses_no_key),
         cmocka_unit_test(a_batch_finds_no_copies_from_a_growth_that_was_undone),
         cmocka_unit_test(a_process_killed_in_the_fast_path_leaves_every_log_whole),
+        cmocka_unit_test(a_process_killed_among_its_leases_leaves_them_whole),
+        cmocka_unit_test(on_error_decides_while_a_stopped_process_holds_the_locks),
+        cmocka_unit_test(a_month_follows_the_wall_clock_though_the_files_clock_is_wrong),
         cmocka_unit_test(a_stopped_process_costs_a_bounded_wait_and_an_error),
         cmocka_unit_test(a_child_does_not_queue_behind_its_parents_waiters),
         cmocka_unit_test(a_wrong_file_is_refused_and_left_untouched),

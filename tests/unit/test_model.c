@@ -5,11 +5,12 @@
 #include "model.h"
 
 enum {
-    LIMITS = 3, /* the first two share a name, and so their bans */
+    LIMITS = 4, /* each two share a name, and so their bans */
+    CAP = 3,    /* the last of them */
     KEYS = 3,
     SEEDS = SANITIZED ? 50 : 150,
     REDIS_SEEDS = SANITIZED ? 8 : 30, /* where every step is a round trip */
-    STEPS = 400,
+    STEPS = 500,
 };
 
 struct world {
@@ -19,7 +20,8 @@ struct world {
     penstock_limiter *noise;
     struct model models[LIMITS][KEYS];
     int64_t banned_until[2][KEYS];
-    int64_t times[16]; /* of recent steps, to refund by */
+    int64_t times[16];   /* of recent steps, to refund by */
+    uint64_t leases[32]; /* recent ones, of any key */
     int64_t promised_ns;
 };
 
@@ -30,6 +32,8 @@ struct call {
     struct model *models[LIMITS];
     int64_t *bans[LIMITS];
     uint32_t flags[LIMITS];
+    uint64_t lease; /* the one that the store gave */
+    bool has_lease; /* in the model */
 };
 
 static const char *const keys[KEYS] = {"", "a", "a rather longer key than that"};
@@ -42,6 +46,9 @@ static uint64_t pick(struct world *world, uint64_t bound)
 static void random_limit(struct world *world, penstock_limit *limit, char *text)
 {
     static const uint64_t counts[] = {1, 2, 3, 7, 30, 100, 999983, 9000001, 1000000000000};
+    static const int64_t leases[] = {7 * MS, SECOND, 60 * SECOND, 366 * DAY_NS};
+    if (limit->algorithm == PENSTOCK_CONCURRENT)
+        limit->period_ns = leases[pick(world, COUNT_OF(leases))];
     do {
         limit->count = counts[pick(world, COUNT_OF(counts))];
         limit->capacity = limit->algorithm == PENSTOCK_TOKEN_BUCKET && pick(world, 2)
@@ -54,12 +61,20 @@ static void create(struct world *world, penstock_store *store)
 {
     static const int64_t periods[] = {MS, 7 * MS, SECOND, 3 * SECOND, 60 * SECOND, 366 * DAY_NS};
     static const int64_t starts[] = {0, 1798000000 * SECOND, 4102444800 * SECOND};
+    static const char *const calendars[] = {"1/month", "1/month from 31 tz America/Santiago",
+                                            "1/year tz Asia/Seoul", "1/week fixed-window",
+                                            "1/day fixed-window tz Europe/Berlin"};
     size_t period = pick(world, COUNT_OF(periods));
     for (size_t i = 0; i < LIMITS; i++) {
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         penstock_limit limit = {.algorithm = (penstock_algorithm)pick(world, 4),
                                 .period_ns = periods[(period + i) % COUNT_OF(periods)]};
-        limit.ban_ns = pick(world, 4) ? 0 : limit.period_ns;
+        if (i == CAP)
+            limit.algorithm = PENSTOCK_CONCURRENT;
+        else if (i != 1 && !pick(world, 4))
+            assert_ok(
+                penstock_limit_parse(calendars[pick(world, COUNT_OF(calendars))], &limit, NULL));
+        limit.ban_ns = pick(world, 4) || i == CAP ? 0 : limit.period_ns;
         random_limit(world, &limit, text);
         world->limiters[i] = open_limiter(store, i < 2 ? "pair" : "single", text);
         for (size_t k = 0; k < KEYS; k++)
@@ -105,10 +120,12 @@ static struct call random_call(struct world *world)
     static const penstock_operation rare[] = {
         PENSTOCK_PEEK,        PENSTOCK_PEEK,        PENSTOCK_CHARGE,      PENSTOCK_CHARGE,
         PENSTOCK_REFUND,      PENSTOCK_REFUND,      PENSTOCK_REFUND_TAKE, PENSTOCK_REFUND_TAKE,
-        PENSTOCK_REFUND_TAKE, PENSTOCK_REFUND_TAKE, PENSTOCK_BAN,         PENSTOCK_RESET};
+        PENSTOCK_REFUND_TAKE, PENSTOCK_REFUND_TAKE, PENSTOCK_BAN,         PENSTOCK_RESET,
+        PENSTOCK_RELEASE,     PENSTOCK_RELEASE,     PENSTOCK_RELEASE,     PENSTOCK_RELEASE,
+        PENSTOCK_RENEW,       PENSTOCK_RENEW,       PENSTOCK_RENEW};
     struct call call = {.count = pick(world, 3) ? 1 : 1 + pick(world, LIMITS)};
-    call.operation = pick(world, 4) ? PENSTOCK_TAKE : rare[pick(world, COUNT_OF(rare))];
-    size_t first = pick(world, LIMITS);
+    call.operation = pick(world, 3) ? PENSTOCK_TAKE : rare[pick(world, COUNT_OF(rare))];
+    size_t first = call.operation >= PENSTOCK_RELEASE ? CAP : pick(world, LIMITS);
     for (size_t i = 0; i < call.count; i++) {
         size_t limit = (first + i) % LIMITS;
         size_t key = pick(world, 2) ? 0 : pick(world, KEYS);
@@ -118,6 +135,12 @@ static struct call random_call(struct world *world)
                                   random_cost(world, call.models[i]->limit.capacity));
         call.checks[i].taken_ns = world->times[pick(world, COUNT_OF(world->times))];
         call.checks[i].ban_ns = (1 + (int64_t)pick(world, 1000000)) * 1000;
+        call.checks[i].lease = world->leases[pick(world, COUNT_OF(world->leases))];
+        call.checks[i].flags = (uint16_t)(pick(world, 4) ? 0 : pick(world, 8));
+        if (call.operation != PENSTOCK_TAKE)
+            call.checks[i].flags &= PENSTOCK_CHECK_WHOLE_REFUND;
+        if (limit == CAP)
+            call.checks[i].cost = call.operation <= PENSTOCK_PEEK && call.checks[i].cost;
     }
     return call;
 }
@@ -138,12 +161,19 @@ static bool model_take(struct call *call)
         bool fits = model_fits(call->models[i], now_ns, call->checks[i].cost);
         never = never || call->checks[i].cost > call->models[i]->limit.capacity;
         denied = denied || !fits || *call->bans[i] > now_ns;
-        starts_ban[i] = !fits && *call->bans[i] <= now_ns && call->models[i]->limit.ban_ns;
+        starts_ban[i] = !fits && *call->bans[i] <= now_ns && call->models[i]->limit.ban_ns &&
+                        !(call->checks[i].flags & PENSTOCK_CHECK_NO_BAN);
     }
     for (size_t i = 0; i < call->count; i++) {
-        if (!denied)
+        bool spends = !denied && !(call->checks[i].flags & PENSTOCK_CHECK_NO_SPEND);
+        bool is_cap = call->models[i]->limit.algorithm == PENSTOCK_CONCURRENT;
+        if (spends && !is_cap)
             model_spend(call->models[i], now_ns, call->checks[i].cost);
-        else if (!never && starts_ban[i])
+        if (spends && is_cap && call->checks[i].cost) {
+            model_lease(call->models[i], now_ns, call->lease);
+            call->has_lease = true;
+        }
+        if (denied && !never && starts_ban[i])
             start_ban(call, i, call->models[i]->limit.ban_ns);
     }
     return !denied;
@@ -157,12 +187,18 @@ static bool model_apply(struct call *call)
     for (size_t i = 0; i < call->count; i++) {
         const penstock_check *check = &call->checks[i];
         struct model *model = call->models[i];
+        bool is_whole = check->flags & PENSTOCK_CHECK_WHOLE_REFUND &&
+                        model->limit.algorithm == PENSTOCK_TOKEN_BUCKET;
+        if (model->limit.algorithm == PENSTOCK_CONCURRENT &&
+            ((call->operation == PENSTOCK_RELEASE && model_release(model, now_ns, check->lease)) ||
+             (call->operation == PENSTOCK_RENEW && model_renew(model, now_ns, check->lease))))
+            call->flags[i] = PENSTOCK_FLAG_FOUND;
         if (call->operation == PENSTOCK_CHARGE)
             model_spend(model, now_ns, check->cost);
         if (call->operation == PENSTOCK_REFUND)
             model_refund(model, now_ns, check->cost, PENSTOCK_LATEST);
         if (call->operation == PENSTOCK_REFUND_TAKE)
-            model_refund(model, now_ns, check->cost, check->taken_ns);
+            model_refund(model, now_ns, check->cost, is_whole ? PENSTOCK_LATEST : check->taken_ns);
         if (call->operation == PENSTOCK_BAN)
             start_ban(call, i, check->ban_ns);
         if (call->operation == PENSTOCK_RESET)
@@ -176,7 +212,8 @@ static const char *describe(const penstock_decision *d, char *text, size_t size)
     snprintf(text, size,
              "verdict %d flags %u remaining %" PRIu64 " retry %" PRId64 " next %" PRId64
              " reset %" PRId64 " time %" PRId64,
-             d->verdict, d->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED),
+             d->verdict,
+             d->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED | PENSTOCK_FLAG_FOUND),
              d->remaining, d->retry_after_ns, d->next_ns, d->reset_ns, d->time_ns);
     return text;
 }
@@ -186,7 +223,11 @@ static void compare_call(struct world *world)
     struct call call = random_call(world);
     penstock_decision group, each[LIMITS];
     assert_ok(penstock_decide(call.operation, call.checks, call.count, PENSTOCK_NOW, &group, each));
+    call.lease = group.lease;
     bool asks = model_apply(&call);
+    assert_int_equal(group.lease != 0, call.has_lease);
+    if (group.lease)
+        world->leases[pick(world, COUNT_OF(world->leases))] = group.lease;
     uint64_t remaining = UINT64_MAX;
     int64_t retry_ns = 0;
     for (size_t i = 0; i < call.count; i++) {
@@ -194,6 +235,8 @@ static void compare_call(struct world *world)
         penstock_decision expected =
             model_peek(call.models[i], now_ns, *call.bans[i], asks ? call.checks[i].cost : 0);
         expected.flags |= call.flags[i];
+        if (call.operation == PENSTOCK_RESET) /* The model does not say what that finds. */
+            expected.flags |= each[i].flags & PENSTOCK_FLAG_FOUND;
         if (strcmp(describe(&each[i], got, sizeof got),
                    describe(&expected, wanted, sizeof wanted)) != 0)
             fail_msg("seed %" PRIu64 " step %u operation %d on %s cost %" PRIu64 "\n%s\n%s (model)",
@@ -219,7 +262,7 @@ static void change_a_limit(struct world *world)
     /* Usage beyond a century's worth of the new count is not modelled for windows and logs. */
     do
         random_limit(world, &limit, text);
-    while (limit.algorithm != PENSTOCK_TOKEN_BUCKET &&
+    while (limit.algorithm != PENSTOCK_TOKEN_BUCKET && i != CAP &&
            limit.count * 20 < world->models[i][0].limit.count);
     /* In Redis a new rate applies from a key's last take, which the model does not know. */
     if (limit.algorithm == PENSTOCK_TOKEN_BUCKET && tick_ns() > 1)

@@ -2,7 +2,8 @@
 -- script_encoding.h has a struct for each of these three:
 --
 --   group header   the operation, the caller's time or -1, and when a waiter was due or -1
---   check          the algorithm's number, and the ten numbers that new_check lists first
+--   check          the algorithm's number, and the ten numbers that new_check lists first;
+--                  then two more, if the algorithm has read_more
 --   result         for each check: the time, the time left of its ban, flags, and the four numbers
 --                  of its algorithm's report
 local GROUP_HEADER_FORMAT, GROUP_HEADER_SIZE = '<ddd', 24
@@ -10,7 +11,7 @@ local CHECK_FORMAT, CHECK_SIZE = '<ddddddddddd', 88
 local RESULT_FORMAT = '<ddddddd'
 
 -- WAIT is a waiter's take, which starts no ban. UNDO is the refund of a take that must not stand.
-local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO = 0, 1, 2, 3, 5, 6, 7, 8
+local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO, RELEASE, RENEW = 0, 1, 2, 3, 5, 6, 7, 8, 9, 10
 local FLAG_PASSED, FLAG_BAN_STARTED, FLAG_FOUND = 1, 2, 4
 
 -- The algorithms that this call has made so far, by number.
@@ -39,6 +40,7 @@ local function new_check()
 end
 
 -- Reads the check that starts at byte `at` of the argument, and takes its keys from KEYS.
+-- Returns where the next check starts.
 local function read_check(check, argument, at)
   local number
   number, check.period, check.count, check.cost, check.cost_fraction, check.tolerated,
@@ -49,11 +51,13 @@ local function read_check(check, argument, at)
     algorithm = algorithm_makers[number]()
     algorithms[number] = algorithm
   end
-  check.algorithm, check.tag = algorithm, state_tag(number, check.period)
+  check.algorithm, check.tag = algorithm, state_tag(algorithm.tag_number or number, check.period)
   check.key, check.extra_key, next_key = KEYS[next_key], false, next_key + 1
   if algorithm.has_extra_key then check.extra_key, next_key = KEYS[next_key], next_key + 1 end
   check.flags, check.extra_ttl = 0, 0
-  return check
+  if not algorithm.read_more then return at + CHECK_SIZE end
+  algorithm.read_more(check, argument, at + CHECK_SIZE)
+  return at + CHECK_SIZE + MORE_SIZE
 end
 
 -- Reads the check's state, and finds out whether its cost fits. If one of its keys holds data that
@@ -87,6 +91,7 @@ end
 
 local function reset(check)
   if check.was_banned or check.since and check.since + check.span > now then check.flags = FLAG_FOUND end
+  if check.algorithm.release and check.used > 0 then check.flags = FLAG_FOUND end
   if check.extra_key then call('DEL', check.extra_key) end
   set_ban(check, 0)
   save_state(check, false)
@@ -109,6 +114,9 @@ local function apply(operation, check, due_at, passed)
     ban(check)
   elseif operation == RESET then
     reset(check)
+  elseif operation == RELEASE or operation == RENEW then
+    local change = operation == RELEASE and algorithm.release or algorithm.renew
+    if change and change(check) then check.flags = FLAG_FOUND end
   end
 end
 
@@ -118,18 +126,26 @@ local function result_of(check, passed, reports_wait)
     check.algorithm.report(check, reports_wait, ban_left > 0))
 end
 
--- Returns the checks' results as one string, or a list of one key that holds data that is not ours.
+-- Returns the checks' results as one string. If the group cannot be decided, it returns a list of one
+-- key that holds data that is not ours; an empty list if the ACL lacks a command; or the time, if
+-- that is outside a check's calendar window.
 local function decide_group(argument)
   local operation, given_time, due_at = unpack_from(GROUP_HEADER_FORMAT, argument)
   local is_take = operation == TAKE or operation == WAIT
   local passed = is_take
-  on_redis_clock, check_count = given_time < 0, (#argument - GROUP_HEADER_SIZE) / CHECK_SIZE
+  on_redis_clock, check_count = given_time < 0, 0
   now = on_redis_clock and redis_time or given_time
-  for i = 1, check_count do
-    checks[i] = read_check(checks[i] or new_check(), argument, GROUP_HEADER_SIZE + (i - 1) * CHECK_SIZE + 1)
+  local at = GROUP_HEADER_SIZE + 1
+  while at < #argument do
+    check_count = check_count + 1
+    checks[check_count] = checks[check_count] or new_check()
+    at = read_check(checks[check_count], argument, at)
   end
   for i = 1, check_count do
     local check = checks[i]
+    local algorithm = check.algorithm
+    if algorithm.holds_time and not algorithm.holds_time(check) then return now end
+    if algorithm.check_acl and not algorithm.check_acl(check.extra_key) then return {} end
     local foreign_key = load_check(check, operation)
     if foreign_key then return {foreign_key} end
     check.was_banned = check.banned_until > now

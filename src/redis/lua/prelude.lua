@@ -46,7 +46,14 @@ local now, on_redis_clock
 --       Returns the four numbers from which script_encoding.c makes the decision.
 --   on_refusal(check)   optional; called when a take is refused
 --   has_extra_key       optional; true if the check has a key of its own after the record's
+--   read_more(check, argument, at)
+--       Optional. Reads two numbers of the algorithm's own, in MORE_FORMAT, that follow the check.
+--   holds_time(check)   optional; false if the caller has to ask again, knowing the time
+--   check_acl(key)      optional; false if this user may not run the commands that it needs
+--   release(check), renew(check)   optional; they return whether the lease was held
+--   tag_number          optional; the number to store its state under, if that is not its own
 local algorithm_makers = {}
+local MORE_FORMAT, MORE_SIZE = '<dd', 16
 
 -- The quotient and remainder of a * b / divisor. They are exact if the quotient is below 2^53.
 local function muldiv(a, b, divisor)

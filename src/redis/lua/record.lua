@@ -17,7 +17,7 @@ local EMPTY_RECORD = pack(HEADER_FORMAT, MAGIC, 0)
 -- in milliseconds, or false to delete the key.
 local records, ttls = {}, {}
 
--- A period is whole milliseconds, which leaves its last three digits for the algorithm's number.
+-- A period's last two digits are zeros, which leaves them for the algorithm's number.
 -- The numbers are those of enum script_algorithm in script_encoding.c.
 local function state_tag(algorithm_number, period)
   return period + algorithm_number

@@ -23,6 +23,8 @@ static const struct route {
     {"POST", "/v1/refund", DECIDE, PENSTOCK_REFUND},
     {"POST", "/v1/ban", DECIDE, PENSTOCK_BAN},
     {"POST", "/v1/reset", DECIDE, PENSTOCK_RESET},
+    {"POST", "/v1/release", DECIDE, PENSTOCK_RELEASE},
+    {"POST", "/v1/renew", DECIDE, PENSTOCK_RENEW},
     {"POST", "/v1/explain", EXPLAIN, PENSTOCK_PEEK},
     {"GET", "/metrics", METRICS, PENSTOCK_PEEK},
     {"GET", "/healthz", HEALTH, PENSTOCK_PEEK},

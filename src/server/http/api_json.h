@@ -8,7 +8,7 @@
 /* These two begin and fill the transaction's evaluation. They return false for a mistake of the
  * caller's; a lack of memory makes an evaluation that fails. */
 
-/* Reads {"checks": [...]}. */
+/* Reads {"checks": [...]}, or for a release or a renewal {"lease": "..."}. */
 bool api_read_checks(struct text body, penstock_operation operation,
                      penstock_transaction *transaction, penstock_error *error);
 

@@ -5,7 +5,13 @@
 #include "base/numbers.h"
 #include "base/timestamp.h"
 #include "rules/key.h"
+#include "rules/source.h"
 #include "server/http/api_json.h"
+#include "server/http/api_lease.h"
+
+enum {
+    VARIABLES_MAX = 64
+};
 
 #define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
 
@@ -69,119 +75,240 @@ static bool fail_if_out_of_memory(struct evaluation *evaluation, const penstock_
     return true;
 }
 
-static bool read_key(const json_t *key, const struct ruleset *ruleset,
-                     struct evaluation *evaluation, struct matched_rule *matched,
-                     penstock_error *error)
+/* A string, or a whole number as text. */
+struct scalar {
+    struct text text;
+    char digits[24];
+};
+
+static bool read_scalar(const json_t *value, struct scalar *scalar)
 {
-    struct text parts[KEY_PARTS_MAX];
-    char numbers[KEY_PARTS_MAX][24];
-    size_t count = json_is_array(key) ? json_array_size(key) : key != NULL;
-    for (size_t i = 0; i < min_u64(count, KEY_PARTS_MAX); i++) {
-        const json_t *part = json_is_array(key) ? json_array_get(key, i) : key;
-        if (!json_is_string(part) && !json_is_integer(part))
-            return REFUSE(error, "a key is a string or a whole number, or an array of them");
-        snprintf(numbers[i], sizeof numbers[i], "%" JSON_INTEGER_FORMAT, json_integer_value(part));
-        parts[i] = json_is_string(part) ? text_in(part) : text_of(numbers[i]);
+    snprintf(scalar->digits, sizeof scalar->digits, "%" JSON_INTEGER_FORMAT,
+             json_integer_value(value));
+    scalar->text = json_is_integer(value) ? text_of(scalar->digits) : text_in(value);
+    return json_is_string(value) || json_is_integer(value);
+}
+
+struct variables {
+    struct named_values list;
+    penstock_header items[VARIABLES_MAX];
+    struct scalar values[VARIABLES_MAX];
+};
+
+static bool read_variables(json_t *object, struct variables *variables, penstock_error *error)
+{
+    size_t *count = &variables->list.count;
+    bool ok = !object || (json_is_object(object) && json_object_size(object) <= VARIABLES_MAX);
+    variables->list = (struct named_values){variables->items, 0};
+    for (void *at = json_object_iter(object); ok && at; at = json_object_iter_next(object, at)) {
+        if (json_is_null(json_object_iter_value(at)))
+            continue;
+        ok = read_scalar(json_object_iter_value(at), &variables->values[*count]);
+        variables->items[*count] =
+            (penstock_header){text_to_public(text_of(json_object_iter_key(at))),
+                              text_to_public(variables->values[*count].text)};
+        ++*count;
     }
-    matched->limit_set = key_from_parts(ruleset, matched->rule, (struct texts){parts, count},
-                                        &evaluation->keys, error);
-    return matched->limit_set;
+    return ok || REFUSE(error, "\"vars\" must be an object of up to %d strings or whole numbers",
+                        VARIABLES_MAX);
 }
 
-static bool read_key_or_ip(const json_t *check, const struct ruleset *ruleset,
-                           struct evaluation *evaluation, struct matched_rule *matched,
-                           penstock_error *error)
+static bool read_duration(const json_t *value, const char *mistake, int64_t *ns,
+                          penstock_error *error)
 {
-    const json_t *key = member(check, "key"), *ip = member(check, "ip");
-    matched->key_start = evaluation->keys.size;
-    if (!ip)
-        return read_key(key, ruleset, evaluation, matched, error);
-    if (key || !json_is_string(ip))
-        return REFUSE(error, "\"ip\" is an address as a string, in place of \"key\"");
-    matched->limit_set =
-        key_from_address(ruleset, matched->rule, text_in(ip), &evaluation->keys, error);
-    return matched->limit_set;
-}
-
-static bool read_ban(const json_t *duration, struct matched_rule *matched, penstock_error *error)
-{
-    /* An unlimited key is never looked up, so its ban would have no effect. */
-    if (!matched->limit_set->count)
-        return REFUSE(error, "this key is unlimited under rule %s, and cannot be banned",
-                      matched->rule->name);
-    if (json_is_string(duration))
-        return penstock_duration_parse(json_string_value(duration), &matched->ban_ns, error) ==
-               PENSTOCK_OK;
-    double seconds = json_number_value(duration);
+    if (json_is_string(value))
+        return penstock_duration_parse(json_string_value(value), ns, error) == PENSTOCK_OK;
+    double seconds = json_number_value(value);
     if (seconds < 0.001 || seconds > 366 * 86400.0)
-        return REFUSE(
-            error, "a ban needs \"for\": a duration such as \"15min\", or seconds, up to 366 days");
-    matched->ban_ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
+        return REFUSE(error, "%s, or seconds, up to 366 days", mistake);
+    *ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
     return true;
 }
 
-static bool read_check(json_t *check, const struct ruleset *ruleset, struct evaluation *evaluation,
-                       penstock_error *error)
+/* One check, as far as it has been read. */
+struct check_reader {
+    json_t *body, *check;
+    const struct ruleset *ruleset;
+    struct evaluation *evaluation;
+    penstock_error *error;
+    const struct rule *rule;
+    struct terms terms;
+};
+
+/* What the body gives applies to each check that does not give its own. */
+static json_t *own_or_bodys(const struct check_reader *in, const char *name)
 {
-    penstock_operation operation = evaluation->operation;
-    bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
-    const char *fields = operation == PENSTOCK_BAN ? "rule, key, ip, cost, override, for"
-                         : refunds                 ? "rule, key, ip, cost, override, time"
-                                                   : "rule, key, ip, cost, override";
-    if (!has_only(check, "a check", fields, error))
-        return false;
-    const json_t *rule = member(check, "rule"), *cost = member(check, "cost");
-    const json_t *override = member(check, "override"), *time = member(check, "time");
-    if (!json_is_string(rule))
-        return REFUSE(error, "a check needs \"rule\", the name of a rule");
-    struct matched_rule matched = {.rule = ruleset_find(ruleset, text_in(rule))};
-    if (!matched.rule)
-        return REFUSE(error, "there is no rule %s", pk_quote(json_string_value(rule)).text);
-    if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
-        return REFUSE(error, "a cost is a whole number, 0 or more");
-    matched.cost = cost ? (uint64_t)json_integer_value(cost) : matched.rule->cost;
-    if (!read_key_or_ip(check, ruleset, evaluation, &matched, error))
-        return false;
-    if (evaluation->keys.failed)
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (override)
-        matched.limit_set = rule_find_override(matched.rule, text_in(override));
-    if (!matched.limit_set)
-        return REFUSE(error, "rule %s has no override of that name", matched.rule->name);
-    if (!time != (operation != PENSTOCK_REFUND_TAKE))
-        return REFUSE(error, "give \"time\" in every check of a refund, or in none");
-    if (time && !timestamp_from_seconds(text_in(time), &matched.taken_ns))
-        return REFUSE(error, "\"time\" is the string that the take's answer had as its time");
-    if (operation == PENSTOCK_BAN && !read_ban(member(check, "for"), &matched, error))
-        return false;
-    struct matched_rule *added =
-        evaluation_add(evaluation, matched.rule, matched.limit_set, matched.key_start);
-    if (added) {
-        added->cost = matched.cost;
-        added->taken_ns = matched.taken_ns;
-        added->ban_ns = matched.ban_ns;
+    return member(in->check, name) ? member(in->check, name) : member(in->body, name);
+}
+
+static bool comes_from_request(const struct value_source *source)
+{
+    return source->kind != SOURCE_VARIABLE && source->kind != SOURCE_CUSTOMER;
+}
+
+/* Returns the key's limit set, or NULL. */
+static const struct limit_set *add_key(const struct check_reader *in, struct texts parts,
+                                       struct keyed_call *call)
+{
+    const json_t *ip = member(in->check, "ip");
+    struct buffer *keys = &in->evaluation->keys;
+    const struct limit_set *limit_set;
+    if (ip && (member(in->check, "key") || !json_is_string(ip))) {
+        pk_fail(in->error, PENSTOCK_INVALID,
+                "\"ip\" is an address as a string, in place of \"key\"");
+        return NULL;
     }
+    if (ip)
+        return key_from_address(in->ruleset, in->rule, text_in(ip), keys, in->error);
+    if (!parts.count && !rule_has_part_that(in->rule, comes_from_request) &&
+        key_from_request(in->rule, &call->prepared, keys, &limit_set) == VALUE_FOUND)
+        return limit_set;
+    return key_from_parts(in->ruleset, in->rule, parts, keys, in->error);
+}
+
+static bool read_key_and_terms(struct check_reader *in)
+{
+    const json_t *key = member(in->check, "key");
+    struct scalar scalars[KEY_PARTS_MAX];
+    struct text items[KEY_PARTS_MAX];
+    struct texts parts = {items, json_is_array(key) ? json_array_size(key) : key != NULL};
+    for (size_t i = 0; i < min_u64(parts.count, KEY_PARTS_MAX); i++) {
+        if (!read_scalar(json_is_array(key) ? json_array_get(key, i) : key, &scalars[i]))
+            return REFUSE(in->error, "a key is a string or a whole number, or an array of them");
+        items[i] = scalars[i].text;
+    }
+    struct variables variables;
+    if (!read_variables(own_or_bodys(in, "vars"), &variables, in->error))
+        return false;
+    struct keyed_call call;
+    bool has_memory = keyed_call_begin(&call, in->ruleset, in->rule, parts, &variables.list);
+    const struct limit_set *listed = has_memory ? add_key(in, parts, &call) : NULL;
+    if (listed)
+        in->terms = terms_of(in->rule, listed, &call.prepared, &in->evaluation->values);
+    keyed_call_end(&call);
+    if (!has_memory || evaluation_lacks_memory(in->evaluation))
+        return !pk_fail_plainly(in->error, PENSTOCK_NO_MEMORY);
+    return listed;
+}
+
+static bool read_own_terms(struct check_reader *in)
+{
+    const json_t *cost = member(in->check, "cost"), *override = member(in->check, "override");
+    if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
+        return REFUSE(in->error, "a cost is a whole number, 0 or more");
+    if (cost)
+        in->terms.cost = (uint64_t)json_integer_value(cost);
+    if (override) {
+        in->terms.limit_set = rule_find_override(in->rule, text_in(override));
+        in->terms.unknown_plan_size = 0;
+    }
+    return in->terms.limit_set ||
+           REFUSE(in->error, "rule %s has no override of that name", in->rule->name);
+}
+
+/* The members that only one operation has. */
+static bool read_times(const struct check_reader *in, struct matched_rule *matched)
+{
+    penstock_operation operation = in->evaluation->operation;
+    const json_t *time = member(in->check, "time"), *wait = own_or_bodys(in, "wait");
+    if (!time != (operation != PENSTOCK_REFUND_TAKE))
+        return REFUSE(in->error, "give \"time\" in every check of a refund, or in none");
+    if (time && !timestamp_from_seconds(text_in(time), &matched->taken_ns))
+        return REFUSE(in->error, "\"time\" is the string that the take's answer had as its time");
+    matched->wait_ns = 0;
+    if (wait)
+        return read_duration(wait, "\"wait\" is a duration such as \"5s\"", &matched->wait_ns,
+                             in->error);
+    if (operation != PENSTOCK_BAN)
+        return true;
+    /* An unlimited key is never looked up, so its ban would have no effect. */
+    if (!matched->limit_count)
+        return REFUSE(in->error, "this key is unlimited under rule %s, and cannot be banned",
+                      in->rule->name);
+    return read_duration(member(in->check, "for"),
+                         "a ban needs \"for\": a duration such as \"15min\"", &matched->ban_ns,
+                         in->error);
+}
+
+static bool suits_cap(const struct check_reader *in, const struct matched_rule *matched)
+{
+    penstock_operation operation = in->evaluation->operation;
+    if (!matched->limit_set->has_cap)
+        return true;
+    if (operation == PENSTOCK_TAKE && in->evaluation->keys.size > LEASE_KEYS_MAX_BYTES)
+        return REFUSE(in->error, "the keys of a take with a cap may have 16 KiB in all");
+    if (matched->limit_count == 1 &&
+        (operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
+         operation == PENSTOCK_REFUND_TAKE))
+        return REFUSE(in->error,
+                      "rule %s is a cap, which has no cost; give its lease to /v1/release",
+                      in->rule->name);
     return true;
+}
+
+static bool read_check(struct check_reader *in)
+{
+    penstock_operation operation = in->evaluation->operation;
+    bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
+    const char *fields = operation == PENSTOCK_BAN    ? "rule, key, ip, cost, override, vars, for"
+                         : operation == PENSTOCK_TAKE ? "rule, key, ip, cost, override, vars, wait"
+                         : refunds                    ? "rule, key, ip, cost, override, vars, time"
+                                                      : "rule, key, ip, cost, override, vars";
+    if (!has_only(in->check, "a check", fields, in->error))
+        return false;
+    const json_t *name = member(in->check, "rule");
+    if (!json_is_string(name))
+        return REFUSE(in->error, "a check needs \"rule\", the name of a rule");
+    in->rule = ruleset_find(in->ruleset, text_in(name));
+    if (!in->rule)
+        return REFUSE(in->error, "there is no rule %s", pk_quote(json_string_value(name)).text);
+    size_t key_start = in->evaluation->keys.size;
+    if (!read_key_and_terms(in) || !read_own_terms(in))
+        return false;
+    struct matched_rule *matched =
+        evaluation_add_on_terms(in->evaluation, in->rule, &in->terms, key_start);
+    return !matched || (read_times(in, matched) && suits_cap(in, matched));
+}
+
+static bool read_checks(json_t *json, penstock_operation operation,
+                        penstock_transaction *transaction, penstock_error *error)
+{
+    json_t *checks = member(json, "checks");
+    size_t count = json_array_size(checks);
+    if (!has_only(json, "the body",
+                  operation == PENSTOCK_TAKE ? "checks, vars, wait" : "checks, vars", error))
+        return false;
+    if (count < 1 || count > PENSTOCK_GROUP_MAX)
+        return REFUSE(error, "\"checks\" must be an array of 1 to %d checks", PENSTOCK_GROUP_MAX);
+    if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
+        operation = PENSTOCK_REFUND_TAKE;
+    evaluation_begin(&transaction->evaluation, operation, operation == PENSTOCK_TAKE);
+    for (size_t i = 0; i < count; i++)
+        if (!read_check(&(struct check_reader){json, json_array_get(checks, i),
+                                               transaction->ruleset, &transaction->evaluation,
+                                               .error = error}))
+            return false;
+    return true;
+}
+
+static bool read_lease(json_t *json, penstock_operation operation,
+                       penstock_transaction *transaction, penstock_error *error)
+{
+    evaluation_begin(&transaction->evaluation, operation, false);
+    return has_only(json, "the body", "lease", error) &&
+           (api_lease_read(text_in(member(json, "lease")), transaction->ruleset,
+                           &transaction->evaluation) ||
+            REFUSE(error, "\"lease\" is the string that the take's answer had as its lease"));
 }
 
 bool api_read_checks(struct text body, penstock_operation operation,
                      penstock_transaction *transaction, penstock_error *error)
 {
-    const struct ruleset *ruleset = transaction->ruleset;
-    struct evaluation *evaluation = &transaction->evaluation;
     json_t *json = parse(body, error);
-    json_t *checks = member(json, "checks");
-    size_t count = json_array_size(checks);
-    bool ok = json && has_only(json, "the body", "checks", error);
-    if (ok && (count < 1 || count > PENSTOCK_GROUP_MAX))
-        ok = REFUSE(error, "\"checks\" must be an array of 1 to %d checks", PENSTOCK_GROUP_MAX);
-    if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
-        operation = PENSTOCK_REFUND_TAKE;
-    evaluation_begin(evaluation, operation, false);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = read_check(json_array_get(checks, i), ruleset, evaluation, error);
+    bool is_on_lease = operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW;
+    bool ok = json && (is_on_lease ? read_lease : read_checks)(json, operation, transaction, error);
     json_decref(json);
-    return ok || fail_if_out_of_memory(evaluation, error);
+    return ok || fail_if_out_of_memory(&transaction->evaluation, error);
 }
 
 static bool read_string(const json_t *object, const char *name, penstock_text *text,
@@ -223,8 +350,10 @@ bool api_read_request(struct text body, penstock_transaction *transaction, penst
                                 .forwarding = PENSTOCK_FORWARDING_REQUEST};
     public_header_array headers = {0};
     struct address peer;
+    struct variables variables;
     json_t *json = parse(body, error);
-    bool ok = json && has_only(json, "the body", "method, host, path, ip, headers", error) &&
+    bool ok = json && has_only(json, "the body", "method, host, path, ip, headers, vars", error) &&
+              read_variables(member(json, "vars"), &variables, error) &&
               read_string(json, "method", &request.method, error) &&
               read_string(json, "host", &request.host, error) &&
               read_string(json, "path", &request.target, error) &&
@@ -235,6 +364,8 @@ bool api_read_request(struct text body, penstock_transaction *transaction, penst
     if (ok) {
         request.headers = headers.items;
         request.header_count = headers.count;
+        request.find_variable = named_values_find;
+        request.context = &variables.list;
         evaluation_begin(&transaction->evaluation, PENSTOCK_PEEK, false);
         transaction_add_request(transaction, &request);
     }

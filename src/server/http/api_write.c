@@ -1,7 +1,9 @@
 /* A decision is only numbers, addresses and names of rules, so nothing needs escaping. */
 #include <inttypes.h>
 
+#include "base/numbers.h"
 #include "server/http/api_json.h"
+#include "server/http/api_lease.h"
 
 static void add_string(struct buffer *body, const char *before, const char *string)
 {
@@ -52,13 +54,13 @@ static void add_matched_rule(struct buffer *body, const struct evaluation *evalu
     buffer_add(body, TEXT("\","));
     add_decision(body, &matched->decision);
     buffer_add(body, TEXT(",\"limits\":["));
-    for (size_t i = 0; i < matched->limit_set->count; i++) {
+    for (size_t i = 0; i < matched->limit_count; i++) {
+        penstock_limit limit = matched_limit(matched, i);
         const penstock_decision *result = &matched_results(evaluation, matched)[i];
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         add_string(body,
                    i ? ",{\"name\":" : "{\"name\":", matched->limit_set->limits[i].policy.bytes);
-        add_string(
-            body, ",\"limit\":", penstock_limit_format(&matched->limit_set->limits[i].limit, text));
+        add_string(body, ",\"limit\":", penstock_limit_format(&limit, text));
         buffer_add_byte(body, ',');
         add_decision(body, result);
         add_seconds(body, ",\"next\":", result->next_ns);
@@ -84,6 +86,11 @@ static bool write_body(struct buffer *body, const struct evaluation *evaluation,
         add_decision(body, &evaluation->decision);
         add_flag(body, ",\"degraded\":", evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     }
+    if (evaluation_shortest_lease_ns(evaluation) != PENSTOCK_FOREVER) {
+        buffer_add(body, TEXT(",\"lease\":\""));
+        api_lease_write(body, evaluation);
+        add_seconds(body, "\",\"expires_in\":", evaluation_shortest_lease_ns(evaluation));
+    }
     buffer_add(body, TEXT(",\"checks\":["));
     for (size_t i = 0; !evaluation->forbidden && i < evaluation->matched_rules.count; i++) {
         buffer_add(body, i ? TEXT(",") : TEXT(""));
@@ -91,6 +98,35 @@ static bool write_body(struct buffer *body, const struct evaluation *evaluation,
     }
     buffer_add(body, TEXT("]}\n"));
     return !body->failed;
+}
+
+/* A lease that was taken during an outage is known only to the node that took it. */
+static void write_lease_answer(struct buffer *out, struct http_framing framing,
+                               const struct evaluation *evaluation, struct buffer *body)
+{
+    size_t count = evaluation->matched_rules.count, found = 0;
+    int64_t lease_ns = PENSTOCK_FOREVER;
+    for (const struct matched_rule *matched = evaluation->matched_rules.items;
+         count && matched < evaluation->matched_rules.items + count; matched++) {
+        found += (matched->decision.flags & PENSTOCK_FLAG_FOUND) != 0;
+        lease_ns = min_i64(lease_ns, limit_set_cap(matched->limit_set)->limit.period_ns);
+    }
+    bool renews = evaluation->operation == PENSTOCK_RENEW;
+    if (found < count && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED) {
+        http_problem(out, framing, 503, penstock_status_text(PENSTOCK_UNAVAILABLE));
+        return;
+    }
+    if (renews && (!found || found < count)) {
+        http_problem(out, framing, 410, penstock_status_text(PENSTOCK_EXPIRED));
+        return;
+    }
+    buffer_clear(body);
+    add_flag(body, renews ? "{\"renewed\":" : "{\"released\":", found);
+    if (renews)
+        add_seconds(body, ",\"expires_in\":", lease_ns);
+    buffer_add(body, TEXT("}\n"));
+    http_begin(out, 200);
+    http_end(out, framing, TEXT("application/json"), body->failed ? TEXT("{}") : buffer_text(body));
 }
 
 void api_write_answer(struct buffer *out, struct http_framing framing,
@@ -102,12 +138,17 @@ void api_write_answer(struct buffer *out, struct http_framing framing,
         return;
     }
     if (evaluation->status == PENSTOCK_INVALID) {
-        http_problem(out, framing, 400,
-                     "two checks on one rule and key differ in their override or time");
+        http_problem(
+            out, framing, 400,
+            "two checks on one rule and key differ in their override, time or billing day");
         return;
     }
-    if (evaluation->status != PENSTOCK_OK) {
+    if (evaluation->status != PENSTOCK_OK && !evaluation->forbidden) {
         http_problem(out, framing, 503, penstock_status_text(evaluation->status));
+        return;
+    }
+    if (evaluation->operation == PENSTOCK_RELEASE || evaluation->operation == PENSTOCK_RENEW) {
+        write_lease_answer(out, framing, evaluation, scratch);
         return;
     }
     if (!write_body(scratch, evaluation, client)) {

@@ -16,6 +16,7 @@ static void handle(struct http_session *session, penstock_request *request,
     penstock_rules *rules = session->connection->worker->server->rules;
     struct decision *decision = decision_new(session->connection, write_answer, session);
     request->forwarding = PENSTOCK_FORWARDING_REQUEST;
+    request->reporting = PENSTOCK_REPORTS_NOTHING;
     if (decision)
         decision_run(decision, penstock_rules_start(rules, request, decision_wake, decision));
     else

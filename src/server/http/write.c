@@ -11,6 +11,8 @@ static const char *reason_for(unsigned status)
         return "Bad Request";
     case 401:
         return "Unauthorized";
+    case 402:
+        return "Payment Required";
     case 403:
         return "Forbidden";
     case 404:
@@ -19,6 +21,8 @@ static const char *reason_for(unsigned status)
         return "Method Not Allowed";
     case 408:
         return "Request Timeout";
+    case 410:
+        return "Gone";
     case 413:
         return "Content Too Large";
     case 429:
@@ -26,7 +30,7 @@ static const char *reason_for(unsigned status)
     case 431:
         return "Request Header Fields Too Large";
     default:
-        return "Service Unavailable";
+        return status < 500 ? "Client Error" : "Service Unavailable";
     }
 }
 

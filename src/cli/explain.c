@@ -1,0 +1,160 @@
+#include "cli/explain.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "cli/cli.h"
+#include "rules/key.h"
+
+static const char help[] =
+    "Usage: penstock explain RULES.yaml [OPTION]... URL\n"
+    "Print the rules that a request would match, with each one's key, plan, cost and limits.\n"
+    "It needs no server and no store. The URL may be just a path.\n"
+    "\n"
+    "  -X, --request METHOD      (default: GET)\n"
+    "  -H, --header 'NAME: TEXT' a header of the request; repeat it for more\n"
+    "  --ip ADDRESS              where the request comes from (default: 127.0.0.1)\n"
+    "  --var NAME=TEXT           what the host supplies as var:NAME; repeat it for more\n";
+
+struct arguments {
+    penstock_request request;
+    penstock_header headers[256], variables[256];
+    struct named_values variable_list;
+};
+
+static bool add_named_value(penstock_header *items, size_t *count, char separator, const char *form)
+{
+    struct text value = text_of(optarg), name = text_trim(text_cut(&value, separator));
+    if (!strchr(optarg, separator) || !is_token(name))
+        return !cli_fail("%s is not like %s", pk_quote(optarg).text, form);
+    if (*count == COUNT_OF((struct arguments){0}.headers))
+        return !cli_fail("a request can have %zu headers, and as many variables", *count);
+    items[(*count)++] = (penstock_header){text_to_public(name), text_to_public(value)};
+    return true;
+}
+
+static bool read_option(struct arguments *arguments, int option)
+{
+    penstock_request *request = &arguments->request;
+    switch (option) {
+    case 'X':
+        request->method = text_to_public(text_of(optarg));
+        return is_token(text_of(optarg)) || !cli_fail("%s is no method", pk_quote(optarg).text);
+    case 'H':
+        return add_named_value(arguments->headers, &request->header_count, ':', "'X-Api-Key: abc'");
+    case 'v':
+        return add_named_value(arguments->variables, &arguments->variable_list.count, '=',
+                               "user=alice");
+    case 'i':
+        request->peer_text = text_to_public(text_of(optarg));
+        return address_parse(text_of(optarg), &(struct address){0}) ||
+               !cli_fail("--ip %s is not an address", pk_quote(optarg).text);
+    default:
+        return false;
+    }
+}
+
+/* As with curl, the scheme may be left out, and a Host header beats the URL's. */
+static void read_url(penstock_request *request, const char *url)
+{
+    size_t scheme_size = strcspn(url, "/?#");
+    if (scheme_size && !strncmp(url + scheme_size - 1, "://", 3))
+        url += scheme_size + 2;
+    size_t host_size = strcspn(url, "/?#");
+    request->host = (penstock_text){url, host_size};
+    request->target = text_to_public(url[host_size] ? text_of(url + host_size) : TEXT("/"));
+    for (size_t i = 0; i < request->header_count; i++)
+        if (text_equal_nocase(text_from_public(request->headers[i].name), TEXT("Host")))
+            request->host = request->headers[i].value;
+}
+
+static void add_matched_rule(struct buffer *out, const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    struct text unknown_plan = matched_unknown_plan(evaluation, matched);
+    buffer_printf(out, "\n%s%s\n  key:    ", matched->rule->name,
+                  matched->rule->shadow ? " (shadow)" : "");
+    key_describe(matched->rule, matched_key(evaluation, matched), out);
+    if (matched->limit_set->name) {
+        buffer_printf(out, "\n  plan:   %s", matched->limit_set->name);
+    } else if (matched->limit_set != matched->rule->limit_sets) {
+        buffer_printf(out, "\n  plan:   the override on line %u", matched->limit_set->line);
+    } else if (matched->rule->plan) {
+        buffer_add(out, TEXT("\n  plan:   "));
+        buffer_add_printable(out, unknown_plan);
+        buffer_add(out,
+                   unknown_plan.size ? TEXT(", for which the rule has no override") : TEXT("none"));
+    }
+    buffer_printf(out, "\n  cost:   %" PRIu64 "\n  limits: %s", matched->cost,
+                  matched->limit_count ? "" : "unlimited");
+    for (size_t i = 0; i < matched->limit_count; i++) {
+        char text[PENSTOCK_LIMIT_TEXT_SIZE];
+        penstock_limit limit = matched_limit(matched, i);
+        buffer_printf(out, "%s%s", i ? ", " : "", penstock_limit_format(&limit, text));
+    }
+    buffer_add_byte(out, '\n');
+}
+
+static void add_explanation(struct buffer *out, const struct evaluation *evaluation,
+                            const struct address *client)
+{
+    buffer_printf(out, "The client is %s.\n", address_key(client, 128).text);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++)
+        add_matched_rule(out, evaluation, &evaluation->matched_rules.items[i]);
+    if (evaluation->forbidden)
+        buffer_printf(out, "\nRule %s answers 403: %s.\n", evaluation->forbidding_rule->name,
+                      forbidden_text(evaluation->forbidden));
+    else if (evaluation->lacks_customer)
+        buffer_printf(out,
+                      "\nRule %s answers 403, unless another refuses first: the request is from no "
+                      "customer, or the cell is empty.\n",
+                      evaluation->lacks_customer->name);
+    else if (!evaluation->matched_rules.count)
+        buffer_add(out, TEXT("No rule applies to the request.\n"));
+}
+
+static int explain(const struct ruleset *ruleset, const penstock_request *request)
+{
+    struct evaluation evaluation = {0};
+    struct address client = {0};
+    struct buffer out = {0};
+    evaluation_begin(&evaluation, PENSTOCK_PEEK, false);
+    cli_add_request(&evaluation, ruleset, request, &client);
+    add_explanation(&out, &evaluation, &client);
+    bool failed = evaluation_lacks_memory(&evaluation) || out.failed;
+    if (!failed)
+        fputs(buffer_string(&out), stdout);
+    evaluation_free(&evaluation);
+    buffer_free(&out);
+    return failed ? cli_fail("out of memory") : EXIT_DONE;
+}
+
+int explain_main(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"request", required_argument, NULL, 'X'}, {"header", required_argument, NULL, 'H'},
+        {"ip", required_argument, NULL, 'i'},      {"var", required_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},          {0},
+    };
+    struct arguments arguments = {.request = {.method = text_to_public(TEXT("GET")),
+                                              .peer_text = text_to_public(TEXT("127.0.0.1")),
+                                              .headers = arguments.headers,
+                                              .find_variable = named_values_find,
+                                              .context = &arguments.variable_list},
+                                  .variable_list.items = arguments.variables};
+    for (int option; (option = cli_next_option_or_letter(argc, argv, ":hX:H:", options)) != -1;) {
+        if (option == 'h')
+            return cli_help(help);
+        if (!read_option(&arguments, option))
+            return EXIT_ERROR;
+    }
+    if (argc - optind != 2)
+        return cli_fail("explain needs a rules file and a URL; see penstock explain --help");
+    read_url(&arguments.request, argv[optind + 1]);
+    penstock_error error;
+    struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);
+    int status = ruleset ? explain(ruleset, &arguments.request) : cli_fail("%s", error.message);
+    ruleset_free(ruleset);
+    return status;
+}

@@ -1,0 +1,54 @@
+/* The customers file, as it is kept: for each row, a hash of its key, and its cells in the columns
+ * that the rules read. */
+#ifndef PENSTOCK_RULES_CUSTOMERS_H
+#define PENSTOCK_RULES_CUSTOMERS_H
+
+#include <openssl/types.h>
+
+#include "base/string_table.h"
+#include "rules/value_source.h"
+
+#define NO_CUSTOMER NO_STRING
+
+enum {
+    SHA256_BYTES = 32
+};
+
+struct customers {
+    const char *path; /* printable */
+    struct value_source by;
+    struct string_table columns; /* the names of those that are kept */
+    uint32_t id_column;
+    bool ends_in_newline;
+
+    EVP_MD *sha256; /* NULL unless the file has key_sha256; every key is then looked up by that */
+    struct hash_key hash_key;
+    struct string_table key_hashes; /* numbered as the rows are */
+    struct string_table texts;      /* of the cells, each once */
+    ARRAY_OF(uint32_t) cells;       /* row by row: a number among `texts` */
+    ARRAY_OF(uint32_t) rows_by_id;  /* for each of `texts`, the first row with that id, if any */
+};
+
+/* What a key is kept and found by. A digest is a key's SHA-256. */
+uint64_t customers_hash_key(const struct customers *customers, struct text key);
+uint64_t customers_hash_digest(const struct customers *customers, const uint8_t *digest);
+
+/* These return the number of a row, or NO_CUSTOMER. */
+uint32_t customers_find(const struct customers *customers, struct text key);
+uint32_t customers_find_id(const struct customers *customers, struct text id);
+
+static inline uint32_t *customer_cells(const struct customers *customers, uint32_t row)
+{
+    return customers->cells.items + (size_t)row * customers->columns.count;
+}
+
+static inline struct text customer_cell(const struct customers *customers, uint32_t row,
+                                        uint32_t column)
+{
+    return string_table_text(&customers->texts, customer_cells(customers, row)[column]);
+}
+
+/* Frees what it holds. NULL is ignored. */
+void customers_free(struct customers *customers);
+
+#endif
