@@ -6,3 +6,8 @@ if(TARGET penstock-redis)
   target_link_libraries(bench-redis PRIVATE penstock::penstock-redis PkgConfig::redis_libraries
                                             Threads::Threads)
 endif()
+
+if(TARGET penstock-rules)
+  add_executable(bench-quotas quotas.c)
+  target_link_libraries(bench-quotas PRIVATE penstock::rules)
+endif()

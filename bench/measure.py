@@ -37,6 +37,12 @@ def interleave(trials: Mapping[str, Trial], rounds: int = ROUNDS) -> dict[str, F
     }
 
 
+def median_pair(runs: list[dict[str, Figures]], ours: str, theirs: str) -> tuple[float, float]:
+    """The two trials' ns in the round whose ratio is the median."""
+    pairs = [(run[ours]["ns"], run[theirs]["ns"]) for run in runs]
+    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+
+
 def require(holds: bool, what: str) -> None:
     if not holds:
         raise SystemExit(f"The benchmark did not do its work: {what}.")

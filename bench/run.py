@@ -8,6 +8,7 @@ from pathlib import Path
 import file_store
 import library
 import nginx_path
+import quotas
 import redis_store
 import replay
 import server
@@ -15,6 +16,7 @@ import server
 SECTIONS = {
     "library": library.run,
     "file": file_store.run,
+    "quotas": quotas.run,
     "server": server.run,
     "nginx": nginx_path.run,
     "redis": redis_store.run,
