@@ -48,8 +48,11 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_transaction_is_held*, *penstock_transaction_end_hold*
 	Ask whether a rule is holding a request, and make it stop.
 
-*penstock_transaction_answer*, *penstock_transaction_finish*
-	Read the answer, and report the end of the request.
+*penstock_transaction_answer*, *penstock_transaction_settle*, *penstock_transaction_finish*
+	Read the answer, report the end of the request, and do that and free it.
+
+*penstock_rules_renew_leases*, *penstock_rules_reload_if_changed*
+	Keep the slots of long requests, and reload rules that have *watch*.
 
 *penstock_rules_tick*, *penstock_rules_metrics*
 	Log changes in the store's health, and write metrics for Prometheus.
@@ -57,7 +60,7 @@ writes the answer's status, headers and body. These are the same answers that
 # RETURN VALUE
 
 An answer's status is 200 if the request may go ahead. Otherwise it is the
-status to respond with: 429, 403 or 503.
+status to respond with: 429 or the rules' own 4xx, 403 or 503.
 
 # ATTRIBUTES
 

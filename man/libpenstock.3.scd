@@ -29,6 +29,12 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_allow*, *penstock_take*, *penstock_peek*, *penstock_charge*, *penstock_refund*, *penstock_ban*, *penstock_reset*
 	Decide for one key, or change what it has used.
 
+*penstock_release*, *penstock_renew*
+	End or extend the lease that a take got under a cap such as "3 concurrent".
+
+*penstock_post*
+	Charge, refund, release or renew without waiting for the network.
+
 *penstock_decide*, *penstock_combine*
 	Decide a group of checks, which spends only if all of them allow it, and sum up
 	several decisions as one.
@@ -62,6 +68,9 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 
 *penstock_set_limits*, *penstock_store_make_room*
 	Change many limits at once, and make room for a new set of them.
+
+*penstock_limit_window*, *penstock_limits_share_usage*
+	Find the start and the end of a window, and whether two limits share a count.
 
 *penstock_limit_describe*, *penstock_limit_warning*
 	Put a limit into plain words, and say how it may surprise its user, as

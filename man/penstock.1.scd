@@ -8,7 +8,9 @@ penstock - decide who may go ahead and who must wait
 
 *penstock serve* (_RULES_ | *--limit* _LIMIT_...) [_OPTION_]...
 
-*penstock check* _RULES_
+*penstock check* [*--strict*] _RULES_
+
+*penstock explain* _RULES_ [_OPTION_]... _URL_
 
 *penstock replay* (*--limit* _LIMIT_... | *--rules* _RULES_ | *--suggest*) [_OPTION_]... _FILE_...
 
@@ -33,7 +35,10 @@ exit 1
 
 A _LIMIT_ is _COUNT_/_PERIOD_ [_ALGORITHM_] [*burst* _N_] [*ban* _DURATION_], as in
 "100/min burst 20". The algorithms are token-bucket (the default), fixed-window,
-sliding-log and sliding-counter. The units are ms, s, min, h and d.
+sliding-log and sliding-counter. The units are ms, s, min, h, d and week.
+
+A period can also be a calendar month or year, as in "1000/month from 15 tz
+Asia/Seoul". A cap on work in flight is _COUNT_ *concurrent* [*lease* _DURATION_].
 
 A _STORE_ is *memory:*, *file:*_PATH_ or *redis://*_HOST_. Its options follow as a
 query, as in "memory:?size=256MiB".
@@ -71,8 +76,26 @@ that are in flight, and then exit. Options override the rules file.
 penstock check /etc/penstock/rules.yaml
 ```
 
-*check* validates a rules file, warns of likely mistakes, and prints the rules in
-plain words.
+*check* validates a rules file, warns of likely mistakes, prints the rules in
+plain words, and runs the file's tests. It exits 1 if a test fails.
+
+*--strict*
+	Exit 1 if there is a warning, too.
+
+## explain
+
+```
+penstock explain rules.yaml -H 'Authorization: Bearer KEY' /v1/items
+```
+
+*explain* prints the rules that a request would match, with each one's key, plan,
+cost and limits. It needs no server and no store.
+
+*-X*, *--request* _METHOD_; *-H*, *--header* '_NAME_: _TEXT_'
+	The request's method, and one of its headers.
+
+*--ip* _ADDRESS_, *--var* _NAME_=_TEXT_
+	Where the request comes from, and the value of var:NAME.
 
 ## replay
 
@@ -114,6 +137,9 @@ wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it c
 take, and then runs the command. *pace* copies its input to its output, and waits
 for one take before each line. *ban* makes the limit refuse a key for a time.
 *reset* forgets a key's usage and its ban.
+
+Under a cap, *wait* holds a lease for as long as its command runs. *take* and *pace*
+reject a cap.
 
 _WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
 \[*--key* _KEY_... | *--ip* _ADDRESS_] [*--store* _STORE_]. With *--rules*, the

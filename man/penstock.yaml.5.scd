@@ -45,6 +45,22 @@ the request spends nothing under the others.
 	restart. If the store is ${NAME}, Penstock reads it from that environment
 	variable.
 
+*customers*
+	A CSV *file*, and the source to look its rows up *by*. The column key holds
+	that value, or the column key_sha256 holds its SHA-256.
+
+*refusal*
+	The *status* (400 to 499), *content_type* and *body* of a refusal. The body can
+	have {rule}, {limit}, {plan} and {retry_after}. A rule can have its own.
+
+*watch*
+	Make a server reload by itself when the rules or their files change.
+
+*tests*
+	Requests for *penstock check* to try. Each has a *request*, and can have
+	*response*, *repeat*, *in_flight*, *after* and *expect*. A test can also be a
+	list of such *steps*.
+
 *trusted_proxies*
 	The networks whose X-Forwarded headers Penstock believes. The default is
 	loopback.
@@ -89,8 +105,9 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *key*
 	What the rule counts by: ip (the default), header:NAME, cookie:NAME,
-	query:NAME, var:NAME, host, path, global or caller. It can also be a list of
-	those. In the nginx module, var:NAME is nginx's $NAME.
+	query:NAME, var:NAME, bearer, auth:SCHEME, basic_user, customer:COLUMN, host,
+	path, global or caller. It can also be a list of those. In the nginx module,
+	var:NAME is nginx's $NAME.
 
 *ignore_case*
 	Read A to Z in the key as a to z.
@@ -100,7 +117,25 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 	address, skip leaves it out of this rule, and deny answers 403.
 
 *cost*
-	What a request spends. The default is 1.
+	What a request spends: a number, a source such as var:NAME, or a list of items
+	that each have a *match* and a *cost*. The default is 1.
+
+*plan*, *billing_day*
+	The sources of the name of the override to use, and of the day on which the
+	key's month starts.
+
+*refund_on*, *count_on*
+	Statuses, such as [404, 5xx]. The cost is given back for those of refund_on. It
+	is charged only for those of count_on.
+
+*final_cost*
+	The response's header:NAME, or a var:NAME, that corrects the cost afterwards.
+
+*hidden*
+	Never name the rule to a client.
+
+*on_error*
+	What the rule does while the store fails: local, allow or deny.
 
 *overrides*
 	A list of other limits for particular keys. Each override has a *limit*, and
