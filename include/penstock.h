@@ -427,7 +427,10 @@ enum {
     PENSTOCK_CHECK_NO_BAN = 2,
     /* In PENSTOCK_REFUND_TAKE: a token bucket gives back all of the cost, up to its capacity,
      * however much has refilled since the take. */
-    PENSTOCK_CHECK_WHOLE_REFUND = 4
+    PENSTOCK_CHECK_WHOLE_REFUND = 4,
+    /* In a refund by penstock_post: the take was degraded, so the store never counted it. Only
+     * what this process counted by itself comes back. Set it in all of the checks, or in none. */
+    PENSTOCK_CHECK_DEGRADED = 8
 };
 
 typedef struct penstock_check {
@@ -467,7 +470,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
 
 /* Does what penstock_decide does, at PENSTOCK_NOW, but gives no result and never waits for the
  * network. It is for what follows a request: a charge, a refund, a release or a renewal. If Redis
- * fails after this has returned, the operation is lost. */
+ * fails, the operation is lost, except that a release is sent again when Redis is back. */
 penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
                               size_t count);
 

@@ -20,8 +20,8 @@ static inline bool is_leap_year(int year)
 /* A month of 13 gives the length of the year. */
 static inline int days_before_month(int year, int month)
 {
-    static const int days[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
-    return days[month - 1] + (month > 2 && is_leap_year(year));
+    int february_lacks = is_leap_year(year) ? 1 : 2; /* of the 30 days that the formula gives it */
+    return (367 * month - 362) / 12 - (month > 2 ? february_lacks : 0);
 }
 
 static inline int days_in_month(int year, int month)

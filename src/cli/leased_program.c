@@ -20,7 +20,14 @@ static bool renew(const penstock_check *check)
     return status != PENSTOCK_EXPIRED;
 }
 
-/* A terminal sends its signals to the child as well, so only those of other processes go on. */
+/* A terminal sends its signals to the child as well, but a hang-up only to the session's leader. */
+static bool has_missed_child(const siginfo_t *signal)
+{
+    if (signal->si_code != SI_KERNEL)
+        return signal->si_signo != SIGCHLD;
+    return signal->si_signo == SIGHUP && getsid(0) == getpid();
+}
+
 static int await_child(pid_t child, const penstock_check *check, const sigset_t *signals)
 {
     penstock_limit limit;
@@ -34,7 +41,7 @@ static int await_child(pid_t child, const penstock_check *check, const sigset_t 
         int64_t wait_ns = min_i64(due_ns - now_ns, PENSTOCK_SECOND - 1);
         siginfo_t signal;
         if (sigtimedwait(signals, &signal, &(struct timespec){.tv_nsec = wait_ns}) > 0 &&
-            signal.si_signo != SIGCHLD && signal.si_code != SI_KERNEL)
+            has_missed_child(&signal))
             kill(child, signal.si_signo);
     }
     return status;

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "core/group.h"
+#include "core/on_error.h"
 #include "core/operation.h"
 #include "core/store.h"
 
@@ -51,16 +52,20 @@ penstock_status penstock_post(penstock_operation operation, const penstock_check
     if (status != PENSTOCK_OK)
         return status;
     penstock_store *store = checks[0].limiter->store;
-    if (!store->ops->post)
-        return penstock_decide(operation, checks, count, PENSTOCK_NOW, NULL, NULL);
     penstock_decision ignored[PENSTOCK_GROUP_MAX];
-    status = store->ops->post(store, &(struct store_request){
-                                         .operation = operation,
-                                         .checks = checks,
-                                         .count = count,
-                                         .time_ns = pk_custom_clock_ns(checks[0].limiter),
-                                         .each = ignored,
-                                     });
+    struct store_request request = {
+        .operation = operation,
+        .checks = checks,
+        .count = count,
+        .time_ns = pk_custom_clock_ns(checks[0].limiter),
+        .each = ignored,
+    };
+    if (store->ops->post)
+        status = store->ops->post(store, &request);
+    else if (refunds_degraded_take(&request))
+        pk_refund_on_fallback(&request);
+    else
+        return penstock_decide(operation, checks, count, PENSTOCK_NOW, NULL, NULL);
     if (operation_gives_back(operation))
         pk_wait_queues_wake_keys(store, checks, count);
     return status;

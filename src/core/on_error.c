@@ -16,6 +16,14 @@ penstock_status pk_decide_on_fallback(const struct store_request *request)
     return store->ops->decide(store, &local);
 }
 
+void pk_refund_on_fallback(const struct store_request *request)
+{
+    struct store_request one = *request;
+    for (one.count = 1; one.checks < request->checks + request->count; one.checks++)
+        if (one.checks->limiter->fallback)
+            pk_decide_on_fallback(&one);
+}
+
 /* The decision of a check that is not counted at all. */
 static penstock_decision uncounted(const penstock_check *check, bool denies, int64_t now_ns)
 {

@@ -19,4 +19,13 @@ bool pk_decide_on_error(const struct store_request *request, penstock_on_error s
 /* Applies a request to the fallbacks of its limiters, all of which must have one. */
 penstock_status pk_decide_on_fallback(const struct store_request *request);
 
+static inline bool refunds_degraded_take(const struct store_request *request)
+{
+    return (request->operation == PENSTOCK_REFUND || request->operation == PENSTOCK_REFUND_TAKE) &&
+           request->checks->flags & PENSTOCK_CHECK_DEGRADED;
+}
+
+/* Does such a refund, in the limiters that have a fallback. */
+void pk_refund_on_fallback(const struct store_request *request);
+
 #endif

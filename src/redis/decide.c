@@ -339,6 +339,12 @@ void pk_redis_cancel(penstock_store *store, void *call)
 penstock_status pk_redis_post(penstock_store *store, const struct store_request *input)
 {
     struct redis_store *redis = (struct redis_store *)store;
+    if (refunds_degraded_take(input)) {
+        pk_fork_block();
+        pk_refund_on_fallback(input);
+        pk_fork_unblock();
+        return PENSTOCK_OK;
+    }
     void *call = NULL;
     penstock_status status = pk_redis_submit(store, input, NULL, NULL, &call);
     if (!call)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 /* Returns false, having queued nothing, if the node cannot take it now. */
 static bool enqueue(struct dispatcher *dispatcher, struct request_part *part)
 {
@@ -27,6 +29,27 @@ static void add_part(struct redis_request *request, uint16_t slot, penstock_oper
         (struct request_part){.request = request, .slot = slot, .operation = operation};
 }
 
+/* A lease that nobody holds would fill its slot until it expires. That comes of a release that has
+ * failed, and of a take that Redis may have run although its caller never got the lease. */
+static void keep_releases(struct dispatcher *dispatcher, const struct request_part *part)
+{
+    const struct redis_request *request = part->request;
+    if (request->operation != PENSTOCK_RELEASE &&
+        !(request->operation == PENSTOCK_TAKE && request->may_have_run))
+        return;
+    for (size_t i = 0; i < request->count && dispatcher->kept_count < KEPT_RELEASES_MAX; i++) {
+        struct redis_request *release =
+            request->checks[i].lease && part_has_check(part, i) ? pk_request_new(1) : NULL;
+        if (!release)
+            continue;
+        release->operation = PENSTOCK_RELEASE;
+        release->is_posted = release->is_abandoned = true;
+        release->checks[0] = request->checks[i];
+        release->checks[0].merged_into = 0;
+        dispatcher->kept_releases[dispatcher->kept_count++] = release;
+    }
+}
+
 void pk_dispatch_send(struct dispatcher *dispatcher, struct redis_request *request)
 {
     /* A take that can never pass spends nothing and starts no ban, so it is only a peek. */
@@ -45,6 +68,31 @@ void pk_dispatch_send(struct dispatcher *dispatcher, struct redis_request *reque
     for (size_t i = 0; i < request->part_count && request->status == PENSTOCK_OK; i++)
         if (!enqueue(dispatcher, &request->parts[i]))
             request->status = PENSTOCK_UNAVAILABLE;
+    for (size_t i = request->pending_parts; i < request->part_count; i++)
+        keep_releases(dispatcher, &request->parts[i]);
+}
+
+/* One whose node is still down is kept again, at or before its old place in the list. */
+void pk_dispatch_send_kept_releases(struct dispatcher *dispatcher)
+{
+    size_t count = dispatcher->kept_count;
+    dispatcher->kept_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct redis_request *release = dispatcher->kept_releases[i];
+        release->deadline_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
+        pk_refusal_cache_invalidate(dispatcher->refusals, release);
+        pk_dispatch_send(dispatcher, release);
+        if (!release->pending_parts)
+            free(release);
+    }
+}
+
+void pk_dispatch_free(struct dispatcher *dispatcher)
+{
+    while (dispatcher->kept_count)
+        free(dispatcher->kept_releases[--dispatcher->kept_count]);
+    free(dispatcher->refusals);
+    free(dispatcher->bans);
 }
 
 static void undo(struct dispatcher *dispatcher, struct request_part *part)
@@ -101,6 +149,8 @@ void pk_dispatch_finish_part(struct dispatcher *dispatcher, struct request_part 
     if (status != PENSTOCK_OK && !request->is_undoing && request->status != PENSTOCK_DAMAGED)
         request->status = status;
     part->passed = part->passed && status == PENSTOCK_OK;
+    if (status == PENSTOCK_UNAVAILABLE)
+        keep_releases(dispatcher, part);
     if (status == PENSTOCK_OK && request->time_ns == PENSTOCK_NOW)
         pk_node_observe_time(node_of(dispatcher->pool, part->slot), pk_part_time_ns(part),
                              part->sent_ns);

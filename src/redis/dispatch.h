@@ -9,6 +9,10 @@
 #include "redis/problems.h"
 #include "redis/refusal_cache.h"
 
+enum {
+    KEPT_RELEASES_MAX = 4096
+};
+
 struct dispatcher {
     penstock_store *store; /* for its health and its hash key */
     const struct redis_config *config;
@@ -20,7 +24,16 @@ struct dispatcher {
     /* Sees each request that finishes, before its caller does. May be NULL. */
     void (*on_finish)(void *context, const struct redis_request *request);
     void *on_finish_context;
+
+    /* Releases of leases, to be sent when a node is up again. */
+    struct redis_request *kept_releases[KEPT_RELEASES_MAX];
+    size_t kept_count;
 };
+
+/* Frees what it has, once the nodes' threads have ended. */
+void pk_dispatch_free(struct dispatcher *dispatcher);
+
+void pk_dispatch_send_kept_releases(struct dispatcher *dispatcher);
 
 /* Queues the request's parts. If one cannot be queued, the status becomes PENSTOCK_UNAVAILABLE. If
  * none is, `pending_parts` stays 0, and the request never finishes: it is still the caller's. */

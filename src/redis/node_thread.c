@@ -30,6 +30,7 @@ static void reconnect(struct pipeline *pipeline)
         pipeline->latency_ns = pipeline->least_latency_ns = pipeline->probe.latency_ns;
         pk_pipeline_report_secret(pipeline);
         pk_node_set_state(node, NODE_UP);
+        pk_dispatch_send_kept_releases(pipeline->dispatcher);
     } else {
         pk_dispatch_fail_node(pipeline->dispatcher, node, &node->connection.error);
     }

@@ -100,7 +100,7 @@ static bool is_batch_due(const struct pipeline *pipeline)
 static bool is_wanted(const struct request_part *part)
 {
     const struct redis_request *request = part->request;
-    return request->is_undoing ||
+    return request->is_undoing || request->operation == PENSTOCK_RELEASE ||
            ((!request->is_abandoned || request->is_posted) && request->status == PENSTOCK_OK);
 }
 

@@ -218,8 +218,7 @@ void pk_redis_destroy(penstock_store *store)
     penstock_store_close(redis->fallback);
     pthread_cond_destroy(&redis->monitor.changed);
     pthread_mutex_destroy(&redis->monitor.mutex);
-    free(redis->dispatcher.refusals);
-    free(redis->dispatcher.bans);
+    pk_dispatch_free(&redis->dispatcher);
     free(redis->local_first.table);
     explicit_bzero(&redis->config, sizeof redis->config);
     free(redis);

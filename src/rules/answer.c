@@ -163,8 +163,8 @@ static void note_holds_and_shadows(penstock_answer *answer, const struct evaluat
     answer->flags |= shadow ? PENSTOCK_ANSWER_SHADOW : 0;
 }
 
-void answer_write(struct answer *answer, const struct ruleset *ruleset,
-                  const struct evaluation *evaluation)
+static void write_answer(struct answer *answer, const struct ruleset *ruleset,
+                         const struct evaluation *evaluation)
 {
     answer->public = (penstock_answer){.status = 200,
                                        .flags = evaluation->was_held ? PENSTOCK_ANSWER_HELD : 0,
@@ -196,6 +196,49 @@ void answer_write(struct answer *answer, const struct ruleset *ruleset,
     }
     answer_headers_finish(&answer->headers);
     answer->public.header_count = answer->headers.count;
+}
+
+/* A client that guesses customers' keys must not learn from its refusals which guess was right. So
+ * if a rule with another key refuses, the answer leaves out the rules that count by customer.
+ * Returns whether it has written such an answer. */
+static bool write_without_customer(struct answer *answer, const struct ruleset *ruleset,
+                                   const struct evaluation *evaluation)
+{
+    struct matched_rule rules[PENSTOCK_GROUP_MAX];
+    const struct rule_limit *limits[PENSTOCK_GROUP_MAX];
+    penstock_decision results[PENSTOCK_GROUP_MAX];
+    struct evaluation rest = *evaluation;
+    rest.matched_rules.items = rules;
+    rest.limits.items = limits;
+    rest.results.items = results;
+    rest.matched_rules.count = rest.enforced_limits = 0;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->rule->shadow || !matched->limit_count ||
+            rule_has_part(matched->rule, SOURCE_CUSTOMER))
+            continue;
+        rules[rest.matched_rules.count] = *matched;
+        rules[rest.matched_rules.count++].first_result = rest.enforced_limits;
+        for (size_t k = 0; k < matched->limit_count; k++, rest.enforced_limits++) {
+            limits[rest.enforced_limits] = evaluation->limits.items[matched->first_result + k];
+            results[rest.enforced_limits] = matched_results(evaluation, matched)[k];
+        }
+    }
+    if (!rest.enforced_limits)
+        return false;
+    rest.decision = penstock_combine(results, rest.enforced_limits);
+    if (rest.decision.verdict == PENSTOCK_ALLOW)
+        return false;
+    write_answer(answer, ruleset, &rest);
+    return true;
+}
+
+void answer_write(struct answer *answer, const struct ruleset *ruleset,
+                  const struct evaluation *evaluation)
+{
+    if (!ruleset->customers || evaluation_result(evaluation) != EVALUATION_REFUSED ||
+        !write_without_customer(answer, ruleset, evaluation))
+        write_answer(answer, ruleset, evaluation);
 }
 
 void answer_free(struct answer *answer)

@@ -10,6 +10,8 @@ static void post(const struct evaluation *evaluation, const struct matched_rule 
     struct matched_rule afterwards = *matched;
     afterwards.cost = cost;
     afterwards.check_flags = PENSTOCK_CHECK_WHOLE_REFUND;
+    if (matched->decision.flags & PENSTOCK_FLAG_DEGRADED)
+        afterwards.check_flags |= PENSTOCK_CHECK_DEGRADED;
     afterwards.taken_ns = matched->decision.time_ns;
     afterwards.lease = matched->decision.lease;
     matched_write_checks(evaluation, &afterwards, operation, checks);

@@ -32,14 +32,24 @@ static uint64_t cost_in(struct text text)
     return text.size ? COST_MAX : 1;
 }
 
+/* Nor must two values that differ, of which the backend may read either. */
+static uint64_t cost_from(const struct value_source *source, struct prepared_request *prepared,
+                          struct buffer *values)
+{
+    size_t start = values->size;
+    enum value_result result = source_read(source, prepared, false, values);
+    uint64_t cost = result == VALUE_FOUND ? cost_in(text_from(buffer_text(values), start)) : 1;
+    values->size = start;
+    return result == VALUE_AMBIGUOUS ? COST_MAX : cost;
+}
+
 static uint64_t cost_for_reading(const struct rule *rule, enum path_reading reading,
                                  struct prepared_request *prepared, struct buffer *values)
 {
     for (size_t i = 0; i < rule->cost_choice_count; i++) {
         const struct cost_choice *choice = &rule->cost_choices[i];
         if (match_fits_reading(&choice->match, reading, prepared))
-            return choice->source ? cost_in(value_of(choice->source, prepared, values))
-                                  : choice->cost;
+            return choice->source ? cost_from(choice->source, prepared, values) : choice->cost;
     }
     return 1;
 }

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import os
+import pty
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from fleet import PATIENT, FleetCase
 from nginx_host import NginxCase, site
-from serving import eventually, fetch
+from serving import eventually, fetch, frozen
 from support import PENSTOCK
 
 RULES = """
@@ -79,6 +80,15 @@ class Commands(FleetCase):
         command_line = Path(f"/proc/{int((self.folder / 'pid').read_text())}/cmdline")
         holder.kill()
         eventually(lambda: not (command_line.exists() and command_line.read_text()), "its end")
+
+    def test_a_terminals_hang_up_reaches_the_command(self):
+        pid, terminal = pty.fork()
+        if not pid:
+            words = ["wait", "1 concurrent", "--store", "memory:", "--"]
+            os.execl(PENSTOCK, "penstock", *words, "sh", "-c", "echo; exec sleep 20")
+        os.read(terminal, 1)
+        os.close(terminal)
+        self.assertIn(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), (-1, 128 + signal.SIGHUP))
 
     def test_commands_that_cannot_hold_a_lease_reject_a_cap(self):
         for verb in ("take", "pace", "wait"):
@@ -173,6 +183,20 @@ class Api(FleetCase):
         self.assertLessEqual(int(server.check().headers["Retry-After"]), 60)
         for rule in ("streams", "scanners", "login"):
             self.assertRegex(server.log(), f"cannot see how a request ends.* rule {rule}")
+
+    def test_no_slot_is_lost_to_a_pause_of_redis(self):
+        redis = self.redis()
+        server = self.serve(f"store: '{redis.url}?timeout=500ms'{RULES}")
+        before = eventually(lambda: self.take(server).json.get("lease"), "a lease")
+        with frozen(redis.process):
+            self.assertTrue(self.take(server).json["degraded"])
+            server.post("/v1/release", {"lease": before})
+
+        def is_free():
+            answer = server.call("peek", rule="jobs", key="ann").json
+            return answer["remaining"] == 2 and not answer["degraded"]
+
+        eventually(is_free, "both slots")
 
     def test_a_redis_user_without_the_sorted_set_commands_loses_only_caps(self):
         redis = self.redis()

@@ -100,6 +100,19 @@ class Serving(ServerCase):
         self.assertEqual(server.metric('unknown_plans_total{rule="quota"}'), 1)
         server.await_log("gold")
 
+    def test_a_refused_guesser_cannot_tell_a_right_key(self):
+        self.write("customers.csv", CLEAN + "k5,eve,,\n")
+        guesses = "  - {name: guesses, limit: 0/h}\n"
+        server = self.serve("x_ratelimit_headers: true" + RULES + guesses)
+
+        def seen(key):
+            answer = server.check(headers=bearer(key))
+            del answer.headers["Date"], answer.headers["X-RateLimit-Reset"]
+            return answer.status, str(answer.headers), answer.text
+
+        self.assertEqual(seen("wrong")[0], 429)
+        self.assertEqual([seen("k1"), seen("k5")], [seen("wrong")] * 2)
+
     def test_the_api_finds_a_customers_plan_by_id(self):
         self.write("customers.csv", CLEAN)
         answer = self.serve(RULES).call("take", rule="quota", key="zoë").json

@@ -21,13 +21,13 @@ class App(BaseHTTPRequestHandler):
     """Answers as the request's headers ask. With X-Stream, it waits until the test lets it end."""
 
     def answer(self):
+        if "X-Stream" in self.headers:
+            self.server.started.release()
+            self.server.may_end.acquire(timeout=30)
         self.send_response(int(self.headers.get("X-Status", 200)))
         if "X-Tokens" in self.headers:
             self.send_header("X-Tokens-Used", self.headers["X-Tokens"])
         self.end_headers()
-        if "X-Stream" in self.headers:
-            self.server.started.release()
-            self.server.may_end.acquire(timeout=30)
 
     do_GET = do_POST = answer
 
@@ -106,6 +106,24 @@ class PaidApi(NginxCase):
         for _ in range(4):
             self.assertEqual(self.ask("/v1/images", "bob", Status=503).status, 503)
         eventually(lambda: self.standing("quota", "bob") == 990, "the refunds")
+
+    def test_redis_gives_back_nothing_that_it_did_not_count(self):
+        self.turns = itertools.cycle(self.fleet[:1])
+        self.ask("/v1/images", "bob")
+        self.store("SAVE")
+        self.end(self.store.process)
+        for _ in range(12):
+            self.assertEqual(self.ask("/v1/images", "bob", Status=504).status, 504)
+        self.assertGreaterEqual(remaining(self.ask("/v1/items", "bob"), "quota"), 979)
+        with ThreadPoolExecutor(1) as pool:
+            failing = pool.submit(self.ask, "/v1/images", "bob", Stream=1, Status=504)
+            self.assertTrue(self.app.started.acquire(timeout=20))
+            self.store = self.redis(port=self.store.port)
+            self.fleet[0].await_log("store recovered")
+            self.app.may_end.release()
+            self.assertEqual(failing.result().headers["Penstock-Degraded"], "?1")
+        time.sleep(0.2)
+        self.assertEqual(self.standing("quota", "bob"), 990)
 
     def standing(self, rule, key):
         if not hasattr(self, "server"):
