@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "cli/cli.h"
 #include "rules/key.h"
+#include "rules/warn.h"
 
 static const char help[] =
     "Usage: penstock explain RULES.yaml [OPTION]... URL\n"
@@ -130,6 +131,11 @@ static int explain(const struct ruleset *ruleset, const penstock_request *reques
     return failed ? cli_fail("out of memory") : EXIT_DONE;
 }
 
+static void print_warning(__attribute__((unused)) void *context, const char *line)
+{
+    cli_fail("%s", line);
+}
+
 int explain_main(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -154,6 +160,8 @@ int explain_main(int argc, char **argv)
     read_url(&arguments.request, argv[optind + 1]);
     penstock_error error;
     struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);
+    if (ruleset)
+        ruleset_warn(ruleset, print_warning, NULL);
     int status = ruleset ? explain(ruleset, &arguments.request) : cli_fail("%s", error.message);
     ruleset_free(ruleset);
     return status;

@@ -14,10 +14,13 @@ static struct text value_of(const struct value_source *source, struct prepared_r
     return value;
 }
 
+/* A column of numbers that has gaps is often exported as 15.0. */
 uint16_t billing_day_in(struct text text)
 {
-    uint64_t day;
-    return text_to_u64(text, &day) && day <= 31 ? (uint16_t)day : 0;
+    uint64_t day, fraction = 0;
+    bool is_number =
+        text_to_u64(text_cut(&text, '.'), &day) && (!text.size || text_to_u64(text, &fraction));
+    return is_number && !fraction && day <= 31 ? (uint16_t)day : 0;
 }
 
 /* A number that is too large to read must not come cheap. */

@@ -51,6 +51,7 @@ class Reading(ServerCase):
             "another case": CLEAN.replace(HEADER, "Key,ID,PLAN,Billing_Day\n"),
             "blanks": CLEAN.replace(",", " , "),
             "no last line break": CLEAN.rstrip(),
+            "a day as a float": CLEAN.replace("15", "15.00"),
             "a row twice": CLEAN + "k1,zoë,pro,15\n",
             "a database's nulls": CLEAN.replace("bob,,", r"bob,NULL,\N"),
             "other columns": 'note,billing_day,plan,id,key\n"a,\nb",15,pro,zoë,k1\n',
@@ -59,6 +60,11 @@ class Reading(ServerCase):
         for name, text in exports.items():
             with self.subTest(name):
                 self.assertEqual(self.explain(text).stdout, expected)
+
+    def test_a_cell_that_is_no_day_gets_a_warning(self):
+        done = self.explain(CLEAN.replace("15", "1.5e1"))
+        self.assertRegex(done.stderr, "csv:2: warning: the billing day .1.5e1.")
+        self.assertIn("9/month\n", done.stdout)
 
     def test_a_wrong_file_is_refused_with_its_line_and_cause(self):
         for text, cause in {
