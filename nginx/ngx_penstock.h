@@ -101,7 +101,7 @@ ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf);
 struct source *ngx_penstock_open_limits(const ngx_array_t *limits);
 
 /* Frees the rules and the stores of a struct main_conf. */
-void ngx_penstock_close_sources(void *conf);
+void ngx_penstock_close_sources(void *data);
 
 /* Logs why a directive keeps nginx from starting, and returns NGX_ERROR. */
 ngx_int_t ngx_penstock_fail(ngx_log_t *log, struct position position, const char *message);
@@ -125,7 +125,7 @@ struct wakeup {
 };
 
 /* The penstock_wake whose context is a struct wakeup. */
-void ngx_penstock_wake(void *wakeup);
+void ngx_penstock_wake(void *context);
 
 /* Keeps the event from running. Nothing may be waking it any more. */
 void ngx_penstock_cancel_wakeup(struct wakeup *wakeup);

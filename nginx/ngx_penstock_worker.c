@@ -53,13 +53,13 @@ static void post_woken_events(__attribute__((unused)) ngx_event_t *readable)
     eventfd_t count;
     eventfd_read(woken_fd, &count);
     pthread_mutex_lock(&mutex);
-    while (!ngx_queue_empty(&woken)) {
-        struct wakeup *wakeup = ngx_queue_data(ngx_queue_head(&woken), struct wakeup, link);
+    for (ngx_queue_t *link = ngx_queue_head(&woken); link != &woken; link = ngx_queue_next(link)) {
+        struct wakeup *wakeup = ngx_queue_data(link, struct wakeup, link);
         ngx_event_t *event = &wakeup->event;
-        ngx_queue_remove(&wakeup->link);
         wakeup->is_queued = false;
         ngx_post_event(event, &ngx_posted_events);
     }
+    ngx_queue_init(&woken);
     pthread_mutex_unlock(&mutex);
 }
 
