@@ -2,13 +2,17 @@
 BUILD ?= build/default
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+# Many tests spend most of their time waiting.
+TEST_JOBS ?= $(shell expr 2 \* $(JOBS))
 MAKEFLAGS += --no-print-directory
 
 # $(call build,OPTIONS) configures and builds in $(BUILD).
 build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake --build $(BUILD) -j $(JOBS)
-EVERYTHING = -DPENSTOCK_TESTS=ON -DPENSTOCK_NGINX=ON
+# BINDINGS=OFF leaves out the packages for other languages, whose runtimes have no sanitizers.
+BINDINGS ?= ON
+EVERYTHING = -DPENSTOCK_TESTS=ON -DPENSTOCK_NGINX=ON -DPENSTOCK_PYTHON=$(BINDINGS) -DPENSTOCK_NODE=$(BINDINGS)
 
-.PHONY: all run nginx-module test bench fuzz soak deb lint format install clean
+.PHONY: all run nginx-module test bench fuzz soak deb packages lint format install clean
 
 all:
 	@tools/need build
@@ -27,13 +31,16 @@ nginx-module:
 	install -D -m 644 -t build/nginx $(BUILD)/nginx/ngx_http_penstock_module.so
 
 test:
-	@tools/need build nginx python test
+	@tools/need build nginx python test bindings
+	@tools/need-npm
 	$(call build,$(EVERYTHING))
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(CTEST_FLAGS)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j $(TEST_JOBS) $(CTEST_FLAGS)
 	@grep -h "\.\.\. skipped" $(BUILD)/Testing/Temporary/LastTest.log || true
 
 bench:
-	@tools/need build nginx python test bench
+	@tools/need build nginx python test bindings bench
+	@tools/need-npm
+	@tools/need-conda limits flask-limiter redis-py
 	$(call build,$(EVERYTHING))
 	python3 bench/run.py $(BUILD) $(ONLY)
 
@@ -41,7 +48,7 @@ fuzz:
 	fuzz/run 300
 
 soak:
-	@tools/need build nginx python test bench
+	@tools/need build nginx python test bindings bench
 	$(call build,$(EVERYTHING))
 	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak*.py
 
@@ -53,11 +60,17 @@ deb:
 	cd build/deb/source && dpkg-buildpackage --build=binary --no-sign
 	lintian --fail-on error build/deb/*.changes
 
+# The wheel, the sdist and the npm package land in build/packages.
+packages:
+	tools/build-packages
+
 lint:
 	tools/lint
 
 format:
 	git ls-files -co --exclude-standard '*.[ch]' | xargs clang-format -i
+	git ls-files -co --exclude-standard '*.go' | xargs gofmt -w
+	git ls-files -co --exclude-standard '*.js' '*.ts' | xargs build/npm/node_modules/.bin/prettier --print-width 100 --write --log-level warn
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -13,11 +13,12 @@ from serving import ServerCase, accepts, eventually, free_port
 from support import BUILD, PENSTOCK, ROOT
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
-FILE_NAME = re.compile(r"(?:#|/\*) ([\w-]+\.\w+)(?: \*/)?\n")
+FILE_NAME = re.compile(r"(?:#|//|/\*) ([\w-]+\.\w+)(?: \*/)?\n")
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
 
 # The port that shows that a program in the background is ready.
 SERVERS = {"penstock": "4291", "nginx": "8080", "redis-server": "6379", "./server": "8080"}
+SERVERS |= dict.fromkeys(["gunicorn", "node"], "8080")
 
 # These commands change nothing, and what they read may lag, so they are repeated until they match.
 OBSERVERS = re.compile(r"^(cat|grep|tail) |/healthz|/metrics")

@@ -1,0 +1,162 @@
+#include "bridge.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void penstockLog(uintptr_t logger, int level, char *line); /* in Go */
+
+static int wakeups[2];
+
+int bridge_open_wakeups(void)
+{
+    return pipe2(wakeups, O_NONBLOCK | O_CLOEXEC) == 0 ? wakeups[0] : -1;
+}
+
+static void *context_of(uintptr_t number)
+{
+    return (void *)number; /* NOLINT(performance-no-int-to-ptr): it is never followed */
+}
+
+/* A reader that finds the pipe full wakes everything. */
+static void wake(void *token)
+{
+    (void)!write(wakeups[1], &token, sizeof token);
+}
+
+static void add_keys(penstock_check *out, const penstock_check *checks, size_t count,
+                     const char *keys)
+{
+    for (size_t i = 0; i < count; i++) {
+        out[i] = checks[i];
+        out[i].key = keys;
+        keys += checks[i].key_size;
+    }
+}
+
+penstock_status bridge_start(int operation, const penstock_check *checks, size_t count,
+                             const char *keys, int64_t timeout_ns, uintptr_t token,
+                             penstock_waiter **waiter)
+{
+    penstock_check group[PENSTOCK_GROUP_MAX];
+    add_keys(group, checks, count, keys);
+    if (operation != BRIDGE_WAIT)
+        return penstock_submit((penstock_operation)operation, group, count, PENSTOCK_NOW, wake,
+                               context_of(token), waiter);
+    int64_t deadline_ns;
+    if (__builtin_add_overflow(penstock_now(checks->limiter), timeout_ns, &deadline_ns))
+        deadline_ns = PENSTOCK_FOREVER;
+    return penstock_waiter_start(group, count, deadline_ns, wake, context_of(token), waiter);
+}
+
+penstock_status bridge_post(penstock_operation operation, const penstock_check *checks,
+                            size_t count, const char *keys)
+{
+    penstock_check group[PENSTOCK_GROUP_MAX];
+    add_keys(group, checks, count, keys);
+    return penstock_post(operation, group, count);
+}
+
+static void log_line(void *logger, penstock_log_level level, const char *line)
+{
+    penstockLog((uintptr_t)logger, (int)level, (char *)line);
+}
+
+penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t logger,
+                                  penstock_error *error)
+{
+    penstock_rules_options options = {
+        .store = store, .log = log_line, .log_context = context_of(logger)};
+    penstock_rules *rules = penstock_rules_load(path, &options, error);
+    if (rules && penstock_rules_open(rules, NULL, error) == PENSTOCK_OK)
+        return rules;
+    penstock_rules_close(rules);
+    return NULL;
+}
+
+struct texts {
+    const char *bytes;
+    const size_t *sizes;
+};
+
+static penstock_text next_text(struct texts *texts)
+{
+    penstock_text text = {texts->bytes, *texts->sizes++};
+    texts->bytes += text.size;
+    return text;
+}
+
+/* The headers, and then the variables. Without memory, `pairs` is NULL. */
+struct fields {
+    penstock_header *pairs;
+    size_t header_count, count;
+};
+
+static struct fields read_fields(struct texts texts, size_t header_count, size_t variable_count)
+{
+    size_t count = header_count + variable_count;
+    penstock_header *pairs = calloc(count + 1, sizeof *pairs);
+    for (size_t i = 0; pairs && i < count; i++) {
+        pairs[i].name = next_text(&texts);
+        pairs[i].value = next_text(&texts);
+    }
+    return pairs ? (struct fields){pairs, header_count, count} : (struct fields){0};
+}
+
+static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    const struct fields *fields = context;
+    while (fields->header_count + *cursor < fields->count) {
+        penstock_header pair = fields->pairs[fields->header_count + (*cursor)++];
+        *value = pair.value;
+        if (pair.name.size == name.size && memcmp(pair.name.bytes, name.bytes, name.size) == 0)
+            return true;
+    }
+    return false;
+}
+
+penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
+                                           const size_t *sizes, size_t header_count,
+                                           size_t variable_count, uintptr_t token)
+{
+    struct texts rest = {texts, sizes};
+    struct fields fields;
+    penstock_request request = {.find_variable = find_variable, .context = &fields};
+    request.method = next_text(&rest);
+    request.host = next_text(&rest);
+    request.target = next_text(&rest);
+    request.peer_text = next_text(&rest);
+    fields = read_fields(rest, header_count, variable_count);
+    request.headers = fields.pairs;
+    request.header_count = fields.header_count;
+    penstock_transaction *transaction =
+        fields.pairs ? penstock_rules_start(rules, &request, wake, context_of(token)) : NULL;
+    free(fields.pairs);
+    return transaction;
+}
+
+void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,
+                   const size_t *sizes, size_t header_count, size_t variable_count)
+{
+    struct fields fields = read_fields((struct texts){texts, sizes}, header_count, variable_count);
+    penstock_response response = {.status = status,
+                                  .headers = fields.pairs,
+                                  .header_count = fields.header_count,
+                                  .find_variable = find_variable,
+                                  .context = &fields};
+    penstock_transaction_finish(transaction, status ? &response : NULL);
+    free(fields.pairs);
+}
+
+static void copy_text(void *copy, penstock_text text)
+{
+    *(char **)copy = strndup(text.bytes, text.size);
+}
+
+char *bridge_metrics(penstock_rules *rules)
+{
+    char *text = NULL;
+    penstock_rules_metrics(rules, copy_text, &text);
+    return text;
+}

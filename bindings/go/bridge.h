@@ -1,0 +1,39 @@
+/* The calls whose arguments would otherwise hold pointers to Go's memory, which cgo forbids. Texts
+ * come joined into one string, with their sizes beside it. */
+#ifndef PENSTOCK_BRIDGE_H
+#define PENSTOCK_BRIDGE_H
+
+#include <penstock-redis.h>
+#include <penstock-rules.h>
+
+/* Opens the pipe into which a wake-up writes its token, and returns the end to read, or -1. */
+int bridge_open_wakeups(void);
+
+enum {
+    BRIDGE_WAIT = -1 /* in place of an operation */
+};
+
+/* The checks have the sizes of their keys, but no pointers to them. */
+penstock_status bridge_start(int operation, const penstock_check *checks, size_t count,
+                             const char *keys, int64_t timeout_ns, uintptr_t token,
+                             penstock_waiter **waiter);
+penstock_status bridge_post(penstock_operation operation, const penstock_check *checks,
+                            size_t count, const char *keys);
+
+penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t logger,
+                                  penstock_error *error);
+
+/* The texts are the method, host, target and peer; then the names and values of the headers; and
+ * then those of the variables. */
+penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
+                                           const size_t *sizes, size_t header_count,
+                                           size_t variable_count, uintptr_t token);
+
+/* The texts are those of the headers and of the variables. A status of 0 means no response. */
+void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,
+                   const size_t *sizes, size_t header_count, size_t variable_count);
+
+/* The caller frees the text. NULL without memory. */
+char *bridge_metrics(penstock_rules *rules);
+
+#endif

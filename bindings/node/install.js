@@ -1,0 +1,53 @@
+"use strict";
+// Builds the addon, unless the package came with one that loads here. With --bundle it always
+// builds, and puts the libraries that the addon needs beside it.
+
+const { execFileSync } = require("node:child_process");
+const { mkdtempSync, rmSync } = require("node:fs");
+const { cpus, tmpdir } = require("node:os");
+const { join } = require("node:path");
+
+const bundles = process.argv.includes("--bundle");
+
+function loads() {
+  try {
+    return Boolean(require(join(__dirname, "build/penstock.node")));
+  } catch {
+    return false;
+  }
+}
+
+/** @param {string[]} words */
+function cmake(...words) {
+  execFileSync("cmake", words, { stdio: "inherit" });
+}
+
+if (bundles || !loads()) {
+  const folder = mkdtempSync(join(tmpdir(), "penstock-"));
+  const options = [
+    "NODE=ON",
+    "COMMAND=OFF",
+    "INSTALL=OFF",
+    `BUNDLE=${bundles}`,
+    `NODE_PROGRAM=${process.execPath}`,
+  ];
+  try {
+    cmake(
+      "-S",
+      join(__dirname, "../.."),
+      "-B",
+      folder,
+      "-DCMAKE_BUILD_TYPE=Release",
+      ...options.map((each) => `-DPENSTOCK_${each}`),
+    );
+    cmake("--build", folder, "--target", "penstock-node", "--parallel", String(cpus().length || 1));
+    cmake("--install", folder, "--component", "node", "--strip", "--prefix", __dirname);
+  } catch {
+    console.error(
+      "Penstock's addon could not be built. It needs Linux, a C compiler, CMake, pkg-config, and the development files of hiredis, libyaml, libcsv and OpenSSL 3.",
+    );
+    process.exitCode = 1;
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}

@@ -1,0 +1,57 @@
+// What the addon exports. Its C source says what each function does.
+
+type Handle<Kind> = { readonly kind: Kind };
+export type StoreHandle = Handle<"store">;
+export type LimiterHandle = Handle<"limiter">;
+export type RulesHandle = Handle<"rules">;
+export type Bytes = string | Uint8Array;
+export type Checks = (LimiterHandle | Bytes | number)[];
+export type Answer = [status: number, headers: string[], type: string, body: string];
+
+export interface Addon {
+  results: ArrayBuffer;
+  wakeups: number;
+
+  openStore(url: string): StoreHandle;
+  openLimiter(
+    limit: string,
+    store: StoreHandle | undefined,
+    name: string | undefined,
+    onError: number,
+  ): LimiterHandle;
+  describe(limiter: LimiterHandle): [limit: string, isRemote: boolean, leaseMs: number];
+  allow(limiter: LimiterHandle, key: Bytes): boolean;
+  decide(limiter: LimiterHandle, operation: number, key: Bytes, cost: number, amount: bigint): void;
+  setLimit(limiter: LimiterHandle, limit: string): void;
+  problems(limiter: LimiterHandle): string[];
+  closeLimiter(limiter: LimiterHandle): void;
+
+  startWaiter(operation: number, checks: Checks, amount: bigint, token: number): Handle<"waiter">;
+  stepWaiter(waiter: Handle<"waiter">): number | undefined;
+  endWaiter(waiter: Handle<"waiter">): void;
+  post(operation: number, checks: Checks, amount: bigint): void;
+
+  loadRules(path: string, store: string | undefined): [rules: RulesHandle, isInMemory: boolean];
+  tick(rules: RulesHandle): number;
+  takeLog(rules: RulesHandle): [level: number, line: string][];
+  metrics(rules: RulesHandle): string;
+  reload(rules: RulesHandle, onlyIfChanged: boolean): Promise<true>;
+
+  startRequest(
+    rules: RulesHandle,
+    method: string,
+    host: string,
+    target: string,
+    peer: string,
+    headers: string[],
+    variables: string[],
+    token: number,
+  ): Handle<"request">;
+  stepRequest(request: Handle<"request">): Answer | number;
+  finishRequest(
+    request: Handle<"request">,
+    status: number,
+    headers: string[],
+    variables: string[],
+  ): void;
+}

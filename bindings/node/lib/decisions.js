@@ -1,0 +1,129 @@
+"use strict";
+// Decisions on groups of checks, in the form that the addon takes.
+
+const { addon, complete, newToken } = require("./addon");
+const checked = require("./arguments");
+
+/** @import { Checks } from "./addon-types" */
+/** @import { Decision, Lease, WaitOptions } from "./index" */
+
+// As in penstock.h, but for WAIT.
+const Operation = Object.freeze({
+  WAIT: -1,
+  TAKE: 0,
+  PEEK: 1,
+  CHARGE: 2,
+  REFUND: 3,
+  REFUND_TAKE: 4,
+  BAN: 5,
+  RESET: 6,
+  RELEASE: 7,
+  RENEW: 8,
+});
+const Flag = Object.freeze({ BANNED: 1, FOUND: 4, DEGRADED: 8 });
+
+const RESULT_WORDS = 7;
+const numbers = new Float64Array(addon.results);
+const bigints = new BigUint64Array(addon.results);
+
+/**
+ * Reads one of the results that the addon has just written.
+ * @param {number} index
+ * @returns {Decision}
+ */
+function readDecision(index) {
+  const at = index * RESULT_WORDS;
+  const flags = numbers[at + 1];
+  return {
+    allowed: numbers[at] === 1,
+    remaining: numbers[at + 2],
+    retryAfterMs: Math.ceil(numbers[at + 3]),
+    resetAfterMs: Math.ceil(numbers[at + 4]),
+    banned: (flags & Flag.BANNED) !== 0,
+    found: (flags & Flag.FOUND) !== 0,
+    degraded: (flags & Flag.DEGRADED) !== 0,
+    lease: bigints[at + 5],
+    timeNs: bigints[at + 6],
+  };
+}
+
+/**
+ * @param {number} operation
+ * @param {Checks} checks
+ * @param {bigint} amount a take's time, a ban's length, a lease, or a wait's timeout
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Decision>}
+ */
+function decide(operation, checks, amount, signal) {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", abort);
+    const token = newToken();
+    /** @type {ReturnType<typeof addon.startWaiter> | undefined} */
+    let waiter;
+    const stop = complete(token, step, succeed, fail);
+
+    function step() {
+      waiter ??= addon.startWaiter(operation, checks, amount, token);
+      return addon.stepWaiter(waiter);
+    }
+    function end() {
+      if (waiter) addon.endWaiter(waiter);
+      signal?.removeEventListener("abort", abort);
+    }
+    function succeed() {
+      const decision = readDecision(0);
+      const length = checks.length / 3;
+      if (length > 1) decision.each = Array.from({ length }, (_, i) => readDecision(1 + i));
+      end();
+      resolve(decision);
+    }
+    /** @param {unknown} error */
+    function fail(error) {
+      end();
+      reject(error);
+    }
+    function abort() {
+      stop();
+      fail(signal?.reason);
+    }
+  });
+}
+
+/**
+ * @param {Checks} checks
+ * @param {WaitOptions} options
+ */
+function wait(checks, { timeoutMs = Infinity, signal }) {
+  return decide(Operation.WAIT, checks, checked.nanoseconds(timeoutMs, "a timeout"), signal);
+}
+
+/**
+ * @param {Checks} checks
+ * @param {number} leaseMs the shortest of the caps' leases
+ * @param {WaitOptions} options
+ * @returns {Promise<Lease>}
+ */
+async function hold(checks, leaseMs, options) {
+  const decision = await wait(checks, options);
+  const { lease } = decision;
+  const renew = () => addon.post(Operation.RENEW, checks, lease);
+  const timer = lease ? setInterval(renew, Math.min(leaseMs / 3, 3_600_000)).unref() : undefined;
+  function release() {
+    clearInterval(timer);
+    if (lease) addon.post(Operation.RELEASE, checks, lease);
+  }
+  return { decision, release, [Symbol.dispose]: release };
+}
+
+/**
+ * @param {Decision | undefined} taken
+ * @returns {[operation: number, amount: bigint]}
+ */
+function refundOf(taken) {
+  return taken
+    ? [Operation.REFUND_TAKE, checked.bigint(taken.timeNs, "taken")]
+    : [Operation.REFUND, 0n];
+}
+
+module.exports = { Operation, decide, hold, readDecision, refundOf, wait };

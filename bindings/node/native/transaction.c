@@ -1,0 +1,169 @@
+/* One request's way through the rules. Headers and variables come as arrays of names and values in
+ * turn. Node gives a request's bytes as Latin-1, and an app's variables are UTF-8. */
+#include "addon.h"
+
+struct transaction {
+    struct rules *rules; /* NULL once it is finished */
+    penstock_transaction *transaction;
+    struct wakeup wakeup;
+};
+
+struct copy {
+    struct copy *next;
+    penstock_text text;
+};
+
+/* What the engine looks names up in during one call. */
+struct lookups {
+    napi_env env;
+    napi_value headers, variables;
+    struct copy *copies;
+    bool lacks_memory;
+};
+
+static penstock_text keep_text(struct lookups *lookups, napi_value value, bool is_latin1)
+{
+    struct copy *copy = malloc(sizeof *copy);
+    if (copy) {
+        *copy = (struct copy){lookups->copies, copy_text(lookups->env, value, is_latin1)};
+        lookups->copies = copy;
+    }
+    lookups->lacks_memory |= !copy || !copy->text.bytes;
+    return copy ? copy->text : (penstock_text){0};
+}
+
+static void free_copies(struct lookups *lookups)
+{
+    for (struct copy *copy = lookups->copies, *next; copy; copy = next) {
+        next = copy->next;
+        free_text(copy->text);
+        free(copy);
+    }
+}
+
+static int ascii_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+static bool find(struct lookups *lookups, bool is_header, penstock_text name, size_t *cursor,
+                 penstock_text *value)
+{
+    napi_env env = lookups->env;
+    napi_value array = is_header ? lookups->headers : lookups->variables;
+    for (uint32_t length = length_of(env, array); *cursor + 1 < length;) {
+        uint32_t at = (uint32_t)*cursor;
+        *cursor += 2;
+        char found[512];
+        size_t size = 0, same = 0;
+        napi_get_value_string_utf8(env, item_of(env, array, at), found, sizeof found, &size);
+        while (size == name.size && same < size &&
+               (is_header ? ascii_lower(found[same]) == ascii_lower(name.bytes[same])
+                          : found[same] == name.bytes[same]))
+            same++;
+        if (same == name.size) {
+            *value = keep_text(lookups, item_of(env, array, at + 1), is_header);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool find_header(void *lookups, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    return find(lookups, true, name, cursor, value);
+}
+
+static bool find_variable(void *lookups, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    return find(lookups, false, name, cursor, value);
+}
+
+static void end(struct transaction *self, const penstock_response *response)
+{
+    if (!self->rules)
+        return;
+    penstock_transaction_finish(self->transaction, response);
+    rules_release(self->rules);
+    self->rules = NULL;
+}
+
+static void finalize(UNUSED napi_env env, void *transaction, UNUSED void *hint)
+{
+    end(transaction, NULL);
+    wakeup_end(&((struct transaction *)transaction)->wakeup);
+    free(transaction);
+}
+
+/* (rules, method, host, target, peer, headers, variables, token) */
+static napi_value start(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[8];
+    get_arguments(env, call, arguments, 8);
+    struct rules *rules = handle_in(env, arguments[0]);
+    struct transaction *self = rules ? malloc(sizeof *self) : NULL;
+    if (!self)
+        return throw_status(env, PENSTOCK_NO_MEMORY);
+    struct lookups lookups = {.env = env, .headers = arguments[5], .variables = arguments[6]};
+    penstock_request request = {
+        .find_header = find_header, .find_variable = find_variable, .context = &lookups};
+    penstock_text *texts[] = {&request.method, &request.host, &request.target, &request.peer_text};
+    for (size_t i = 0; i < 4; i++)
+        *texts[i] = keep_text(&lookups, arguments[1 + i], true);
+    rules->references++;
+    *self = (struct transaction){.rules = rules, .wakeup = wakeup_begin(env, arguments[7])};
+    self->transaction = penstock_rules_start(rules->rules, &request, wakeup_send, &self->wakeup);
+    free_copies(&lookups);
+    if (!lookups.lacks_memory)
+        return new_handle(env, self, finalize);
+    finalize(env, self, NULL);
+    return throw_status(env, PENSTOCK_NO_MEMORY);
+}
+
+static napi_value new_latin1(napi_env env, penstock_text text)
+{
+    napi_value value = NULL;
+    napi_create_string_latin1(env, text.size ? text.bytes : "", text.size, &value);
+    return value;
+}
+
+/* (transaction) gives the milliseconds to sleep, or the answer as [status, headers, type, body]. */
+static napi_value step(napi_env env, napi_callback_info call)
+{
+    napi_value argument;
+    get_arguments(env, call, &argument, 1);
+    struct transaction *self = handle_in(env, argument);
+    if (!self || !self->rules)
+        return throw_status(env, PENSTOCK_CANCELLED);
+    if (penstock_transaction_step(self->transaction) == PENSTOCK_PENDING)
+        return new_number(env, penstock_transaction_timeout_ms(self->transaction));
+    const penstock_answer *answer = penstock_transaction_answer(self->transaction);
+    napi_value headers = new_array(env, NULL, 0);
+    for (uint32_t i = 0; i < answer->header_count; i++) {
+        napi_set_element(env, headers, 2 * i, new_latin1(env, answer->headers[i].name));
+        napi_set_element(env, headers, 2 * i + 1, new_latin1(env, answer->headers[i].value));
+    }
+    napi_value items[] = {new_number(env, answer->status), headers,
+                          new_latin1(env, answer->content_type), new_latin1(env, answer->body)};
+    return new_array(env, items, 4);
+}
+
+/* (transaction, status or 0 for no response, headers, variables) */
+static napi_value finish(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[4];
+    get_arguments(env, call, arguments, 4);
+    struct transaction *self = handle_in(env, arguments[0]);
+    struct lookups lookups = {.env = env, .headers = arguments[2], .variables = arguments[3]};
+    penstock_response response = {.status = (unsigned)number_in(env, arguments[1]),
+                                  .find_header = find_header,
+                                  .find_variable = find_variable,
+                                  .context = &lookups};
+    if (self)
+        end(self, response.status ? &response : NULL);
+    free_copies(&lookups);
+    return NULL;
+}
+
+const struct function transaction_functions[] = {
+    {"startRequest", start}, {"stepRequest", step}, {"finishRequest", finish}, {0}};

@@ -1,0 +1,120 @@
+#include "native.h"
+
+#include <pthread.h>
+
+PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *rules_type,
+    *transaction_type;
+unsigned fork_generation;
+
+static PyObject *store_error;
+
+static PyObject *exception_for(penstock_status status)
+{
+    switch (status) {
+    case PENSTOCK_NO_MEMORY:
+        return PyExc_MemoryError;
+    case PENSTOCK_TIMED_OUT:
+        return PyExc_TimeoutError;
+    case PENSTOCK_FULL:
+    case PENSTOCK_UNAVAILABLE:
+    case PENSTOCK_DAMAGED:
+    case PENSTOCK_WRONG_CLOCK:
+        return store_error;
+    case PENSTOCK_OK:
+    case PENSTOCK_PENDING:
+    case PENSTOCK_INVALID:
+    case PENSTOCK_STOPPED:
+    case PENSTOCK_CANCELLED:
+    case PENSTOCK_TOO_COSTLY:
+    case PENSTOCK_MIXED_GROUP:
+    case PENSTOCK_EXPIRED:
+        break;
+    }
+    return PyExc_ValueError;
+}
+
+PyObject *raise_error(const penstock_error *error)
+{
+    return PyErr_Format(exception_for(error->status), "%s", error->message);
+}
+
+/* A decision has only a status, but the store's health may know the cause. */
+PyObject *raise_status(penstock_status status, penstock_store *store)
+{
+    penstock_error error;
+    if (exception_for(status) == store_error && penstock_store_health(store, &error) == status)
+        return raise_error(&error);
+    PyErr_SetString(exception_for(status), status == PENSTOCK_STOPPED
+                                               ? "the limiter is closed"
+                                               : penstock_status_text(status));
+    return NULL;
+}
+
+void free_object(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF((PyObject *)type);
+}
+
+static void count_fork(void)
+{
+    fork_generation++;
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+static bool add_constants(PyObject *module)
+{
+    static const char *const operations[] = {
+        [PENSTOCK_TAKE] = "TAKE",
+        [PENSTOCK_PEEK] = "PEEK",
+        [PENSTOCK_CHARGE] = "CHARGE",
+        [PENSTOCK_REFUND] = "REFUND",
+        [PENSTOCK_REFUND_TAKE] = "REFUND_TAKE",
+        [PENSTOCK_BAN] = "BAN",
+        [PENSTOCK_RESET] = "RESET",
+        [PENSTOCK_RELEASE] = "RELEASE",
+        [PENSTOCK_RENEW] = "RENEW",
+    };
+    for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
+        if (PyModule_AddIntConstant(module, operations[i], (long)i) != 0)
+            return false;
+    return PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
+}
+
+static PyMethodDef functions[] = {
+    {"start_wait", start_wait, METH_VARARGS, NULL},
+    {"submit", submit, METH_VARARGS, NULL},
+    {"post", post, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "penstock._native", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    if (pthread_atfork(NULL, NULL, count_fork) != 0)
+        return PyErr_NoMemory();
+    store_error = PyErr_NewExceptionWithDoc("penstock.StoreError",
+                                            "The store cannot be opened, or cannot decide.",
+                                            PyExc_OSError, NULL);
+    PyObject *module = store_error ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddObjectRef(module, "StoreError", store_error) == 0 &&
+        add_constants(module) && add_type(module, &store_spec, &store_type) &&
+        add_type(module, &limiter_spec, &limiter_type) &&
+        add_type(module, &decision_spec, &decision_type) &&
+        add_type(module, &waiter_spec, &waiter_type) &&
+        add_type(module, &rules_spec, &rules_type) &&
+        add_type(module, &transaction_spec, &transaction_type))
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

@@ -1,0 +1,103 @@
+/*
+ * penstock._native: the C libraries as Python objects. The package's Python code adds the waiting.
+ *
+ * Only calls that can take long release the GIL, so the GIL guards everything here. An object that
+ * is closed while a call or a waiter uses it is freed when the last of those ends.
+ */
+#ifndef PENSTOCK_NATIVE_H
+#define PENSTOCK_NATIVE_H
+
+#include <Python.h>
+#include <penstock-redis.h>
+#include <penstock-rules.h>
+#include <stdatomic.h>
+
+extern PyType_Spec store_spec, limiter_spec, decision_spec, waiter_spec, rules_spec,
+    transaction_spec;
+extern PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *rules_type,
+    *transaction_type;
+
+/* A child of fork() has a higher number than its parent. */
+extern unsigned fork_generation;
+
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* These set the exception that stands for a status, and return NULL. */
+PyObject *raise_error(const penstock_error *error);
+PyObject *raise_status(penstock_status status, penstock_store *store);
+
+/* The last step of a type's deallocation. */
+void free_object(PyObject *object);
+
+/* ---- store.c ---- */
+
+struct store {
+    PyObject ob_base;
+    penstock_store *store;
+};
+
+/* ---- limiter.c ---- */
+
+struct limiter {
+    PyObject ob_base;
+    penstock_limiter *limiter;
+    size_t uses;
+    bool is_open, is_remote, is_cap;
+    bool warns_after_fork;
+    unsigned fork_generation;
+};
+
+/* Fills in a check from a limiter, a key, a cost and an amount. The amount is what the operation
+ * needs besides: a take's time, a ban's length or a lease. On success it counts a use of the
+ * limiter, and returns a new reference to the object that has the key's bytes. */
+PyObject *check_read(penstock_check *check, PyObject *const items[4]);
+
+void limiter_end_use(struct limiter *limiter);
+
+/* ---- decision.c ---- */
+
+PyObject *decision_new(const penstock_decision *decision, const penstock_decision *each,
+                       size_t count);
+
+/* ---- pending.c ---- */
+
+/* How a waiter or a transaction starts. When the library wakes it, its address goes into a pipe. */
+struct pending {
+    PyObject ob_base;
+    PyObject *pipe; /* keeps the descriptor open */
+    atomic_int descriptor;
+    unsigned fork_generation;
+};
+
+struct pending *pending_new(PyTypeObject *type);
+void pending_wake(void *pending);
+PyObject *pending_wake_through(struct pending *self, PyObject *pipe);
+
+/* What a parent had pending is not for its child to end. */
+static inline bool pending_is_inherited(const struct pending *pending)
+{
+    return pending->fork_generation != fork_generation;
+}
+
+/* ---- waiter.c ---- */
+
+PyObject *start_wait(PyObject *module, PyObject *arguments);
+PyObject *submit(PyObject *module, PyObject *arguments);
+PyObject *post(PyObject *module, PyObject *arguments);
+
+/* ---- rules.c ---- */
+
+struct rules {
+    PyObject ob_base;
+    penstock_rules *rules;
+    PyObject *log;
+};
+
+/* Passes on the lines that this thread's last call to the engine has logged. */
+void rules_deliver_log(const struct rules *rules);
+
+/* ---- transaction.c ---- */
+
+PyObject *transaction_start(struct rules *rules, PyObject *arguments);
+
+#endif

@@ -1,0 +1,224 @@
+/* One request's way through the rules. Its texts are bytes, as in ASGI, or str that stands for
+ * bytes in Latin-1, as in WSGI. */
+#include "native.h"
+
+struct transaction {
+    struct pending pending;
+    struct rules *rules; /* NULL once it is finished */
+    penstock_transaction *transaction;
+};
+
+/* What the engine looks names up in during one call. */
+struct lookups {
+    PyObject *headers;   /* a list of names with their values, or a WSGI environ */
+    PyObject *variables; /* such a list */
+    PyObject *kept;      /* a list of the bytes that were encoded for the call, or NULL */
+};
+
+static bool read_text(struct lookups *lookups, PyObject *object, penstock_text *text)
+{
+    if (!PyBytes_Check(object)) {
+        object = PyUnicode_AsEncodedString(object, "latin-1", "backslashreplace");
+        lookups->kept = lookups->kept || !object ? lookups->kept : PyList_New(0);
+        bool is_kept = object && lookups->kept && PyList_Append(lookups->kept, object) == 0;
+        Py_XDECREF(object);
+        if (!is_kept)
+            return false;
+    }
+    *text = (penstock_text){PyBytes_AsString(object), (size_t)PyBytes_Size(object)};
+    return true;
+}
+
+static bool find_in_list(struct lookups *lookups, PyObject *list, penstock_text name,
+                         int (*compare)(const char *, const char *, size_t), size_t *cursor,
+                         penstock_text *value)
+{
+    while (!PyErr_Occurred() && (Py_ssize_t)*cursor < PyList_Size(list)) {
+        PyObject *pair = PyList_GetItem(list, (Py_ssize_t)(*cursor)++);
+        PyObject *(*item)(PyObject *, Py_ssize_t) =
+            PyList_Check(pair) ? PyList_GetItem : PyTuple_GetItem;
+        PyObject *second = item(pair, 1);
+        penstock_text found;
+        if (second && read_text(lookups, item(pair, 0), &found) && found.size == name.size &&
+            compare(found.bytes, name.bytes, name.size) == 0)
+            return read_text(lookups, second, value);
+    }
+    return false;
+}
+
+static int ascii_upper(char c)
+{
+    return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c;
+}
+
+/* strncasecmp follows the locale. */
+static int compare_header_names(const char *a, const char *b, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (ascii_upper(a[i]) != ascii_upper(b[i]))
+            return 1;
+    return 0;
+}
+
+static bool find_in_environ(struct lookups *lookups, penstock_text name, penstock_text *value)
+{
+    char key[512] = "HTTP_", *unprefixed = key + strlen(key);
+    if (name.size >= sizeof key - strlen(key))
+        return false;
+    for (size_t i = 0; i < name.size; i++)
+        unprefixed[i] = (char)(name.bytes[i] == '-' ? '_' : ascii_upper(name.bytes[i]));
+    bool has_prefix =
+        strcmp(unprefixed, "CONTENT_TYPE") != 0 && strcmp(unprefixed, "CONTENT_LENGTH") != 0;
+    PyObject *found = PyDict_GetItemString(lookups->headers, has_prefix ? key : unprefixed);
+    return found && read_text(lookups, found, value);
+}
+
+static bool find_header(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    struct lookups *lookups = context;
+    if (PyDict_Check(lookups->headers))
+        return !PyErr_Occurred() && !(*cursor)++ && find_in_environ(lookups, name, value);
+    return find_in_list(lookups, lookups->headers, name, compare_header_names, cursor, value);
+}
+
+static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    struct lookups *lookups = context;
+    return find_in_list(lookups, lookups->variables, name, strncmp, cursor, value);
+}
+
+/* Delivers the log even if a lookup has failed. Returns whether none has. */
+static bool end_call(const struct rules *rules, struct lookups *lookups)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(lookups->kept);
+    rules_deliver_log(rules);
+    PyErr_Restore(type, value, traceback);
+    return !type;
+}
+
+PyObject *transaction_start(struct rules *rules, PyObject *arguments)
+{
+    PyObject *method, *host, *target, *peer;
+    struct lookups lookups = {0};
+    if (!PyArg_ParseTuple(arguments, "OOOOOO!", &method, &host, &target, &peer, &lookups.headers,
+                          &PyList_Type, &lookups.variables))
+        return NULL;
+    if (!PyList_Check(lookups.headers) && !PyDict_Check(lookups.headers))
+        return PyErr_Format(PyExc_TypeError, "the headers are a list of pairs, or a WSGI environ");
+    struct transaction *self = (struct transaction *)pending_new(transaction_type);
+    penstock_request request = {
+        .find_header = find_header, .find_variable = find_variable, .context = &lookups};
+    if (self && read_text(&lookups, method, &request.method) &&
+        read_text(&lookups, host, &request.host) && read_text(&lookups, target, &request.target) &&
+        read_text(&lookups, peer, &request.peer_text)) {
+        self->rules = (struct rules *)Py_NewRef(&rules->ob_base);
+        self->transaction = penstock_rules_start(rules->rules, &request, pending_wake, self);
+    }
+    if (!end_call(rules, &lookups))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static bool is_usable(const struct transaction *self)
+{
+    return self->rules && !pending_is_inherited(&self->pending);
+}
+
+static PyObject *str_of(penstock_text text)
+{
+    return PyUnicode_DecodeLatin1(text.bytes, (Py_ssize_t)text.size, NULL);
+}
+
+static PyObject *tuple_of(const penstock_answer *answer)
+{
+    size_t count = answer->header_count + (answer->content_type.size > 0);
+    penstock_header type = {{"Content-Type", strlen("Content-Type")}, answer->content_type};
+    PyObject *headers = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; headers && i < count; i++) {
+        penstock_header header = i < answer->header_count ? answer->headers[i] : type;
+        PyObject *pair = Py_BuildValue("(NN)", str_of(header.name), str_of(header.value));
+        if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) != 0)
+            Py_CLEAR(headers);
+    }
+    return Py_BuildValue(
+        "(INN)", answer->status, headers,
+        PyBytes_FromStringAndSize(answer->body.bytes, (Py_ssize_t)answer->body.size));
+}
+
+/* Returns None, or the answer's status, headers and body. */
+static PyObject *transaction_step(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    if (!is_usable(self))
+        return PyErr_Format(PyExc_ValueError, "the request has ended, or is another process's");
+    struct rules *rules = (struct rules *)Py_NewRef(&self->rules->ob_base);
+    PyObject *result = penstock_transaction_step(self->transaction) == PENSTOCK_PENDING
+                           ? Py_NewRef(Py_None)
+                           : tuple_of(penstock_transaction_answer(self->transaction));
+    end_call(rules, &(struct lookups){0});
+    Py_DECREF(&rules->ob_base);
+    return result;
+}
+
+static PyObject *transaction_timeout_ms(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromLong(is_usable(self) ? penstock_transaction_timeout_ms(self->transaction)
+                                           : 0);
+}
+
+static PyObject *transaction_is_held(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(is_usable(self) && penstock_transaction_is_held(self->transaction));
+}
+
+static bool finish(struct transaction *self, unsigned status, struct lookups *lookups)
+{
+    if (!is_usable(self))
+        return true;
+    struct rules *rules = self->rules;
+    self->rules = NULL;
+    penstock_response response = {.status = status,
+                                  .find_header = find_header,
+                                  .find_variable = find_variable,
+                                  .context = lookups};
+    penstock_transaction_finish(self->transaction, status ? &response : NULL);
+    bool ok = end_call(rules, lookups);
+    Py_DECREF(&rules->ob_base);
+    Py_CLEAR(self->pending.pipe);
+    return ok;
+}
+
+/* A status of 0 stands for no response. */
+static PyObject *transaction_finish(struct transaction *self, PyObject *arguments)
+{
+    unsigned status;
+    struct lookups lookups = {0};
+    if (!PyArg_ParseTuple(arguments, "IO!O!", &status, &PyList_Type, &lookups.headers, &PyList_Type,
+                          &lookups.variables))
+        return NULL;
+    return finish(self, status, &lookups) ? Py_NewRef(Py_None) : NULL;
+}
+
+static void transaction_dealloc(struct transaction *self)
+{
+    if (self->rules && pending_is_inherited(&self->pending))
+        return; /* The library's copy of the transaction still points here. */
+    finish(self, 0, &(struct lookups){0});
+    Py_XDECREF(self->pending.pipe);
+    free_object(&self->pending.ob_base);
+}
+
+static PyMethodDef methods[] = {
+    {"step", METHOD(transaction_step), METH_NOARGS, NULL},
+    {"timeout_ms", METHOD(transaction_timeout_ms), METH_NOARGS, NULL},
+    {"wake_through", METHOD(pending_wake_through), METH_O, NULL},
+    {"is_held", METHOD(transaction_is_held), METH_NOARGS, NULL},
+    {"finish", METHOD(transaction_finish), METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, transaction_dealloc}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec transaction_spec = {"penstock._native.Transaction", sizeof(struct transaction), 0,
+                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -1,0 +1,60 @@
+import asyncio
+import functools
+import os
+
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.responses import StreamingResponse
+from penstock.asgi import PenstockMiddleware
+
+
+def header(scope, name):
+    return dict(scope.get("headers", [])).get(name)
+
+
+def variables(scope):
+    return {"user": header(scope, b"var-user"), "plan": header(scope, b"var-plan")}
+
+
+def limited(app):
+    with_rules = functools.cache(lambda path: PenstockMiddleware(app, path, variables=variables))
+    with_rules(default := os.environ["RULES"].encode())
+
+    async def choose(scope, receive, send):
+        await with_rules(header(scope, b"x-rules") or default)(scope, receive, send)
+
+    return choose
+
+
+app = FastAPI(openapi_url=None)
+app.add_middleware(limited)
+
+
+@app.websocket("/socket")
+async def echo(socket: WebSocket):
+    await socket.accept()
+    async for text in socket.iter_text():
+        await socket.send_text(text)
+
+
+@app.get("/fail")
+async def fail():
+    raise RuntimeError("the handler failed")
+
+
+@app.get("/stream")
+async def stream(request: Request):
+    async def parts():
+        for _ in range(int(request.headers["x-parts"])):
+            yield b"."
+            await asyncio.sleep(0.02)
+        request.scope["penstock.variables"]["used"] = request.headers.get("x-used")
+
+    return StreamingResponse(parts())
+
+
+async def other(request):
+    headers = {"X-Used": request.headers.get("x-used", ""), "X-Worker": str(os.getpid())}
+    return Response(await request.body(), int(request.headers.get("x-status", 200)), headers)
+
+
+app.add_route("/{path:path}", other, ["GET", "POST", "PUT", "DELETE", "OPTIONS"])

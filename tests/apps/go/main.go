@@ -1,0 +1,97 @@
+// app serve ADDRESS runs the tests' app. app take STORE LIMIT COUNT prints how many takes passed.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"penstock"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func number(request *http.Request, header string, otherwise int) int {
+	if value, err := strconv.Atoi(request.Header.Get(header)); err == nil {
+		return value
+	}
+	return otherwise
+}
+
+func respond(writer http.ResponseWriter, request *http.Request) {
+	switch request.URL.Path {
+	case "/fail":
+		panic("the handler failed")
+	case "/stream":
+		for i := 0; i < number(request, "X-Parts", 0) && request.Context().Err() == nil; i++ {
+			fmt.Fprint(writer, ".")
+			writer.(http.Flusher).Flush()
+			time.Sleep(20 * time.Millisecond)
+		}
+		penstock.SetVariable(request, "used", request.Header.Get("X-Used"))
+	default:
+		body, _ := io.ReadAll(request.Body)
+		writer.Header().Set("X-Used", request.Header.Get("X-Used"))
+		writer.WriteHeader(number(request, "X-Status", http.StatusOK))
+		fmt.Fprintf(writer, "%s", body)
+	}
+}
+
+func variables(request *http.Request) map[string]string {
+	return map[string]string{"user": request.Header.Get("Var-User"), "plan": request.Header.Get("Var-Plan")}
+}
+
+func serve(address string) {
+	var lock sync.Mutex
+	handlers := map[string]http.Handler{}
+	withRules := func(path string) http.Handler {
+		lock.Lock()
+		defer lock.Unlock()
+		if path == "" {
+			path = os.Getenv("RULES")
+		}
+		if handlers[path] == nil {
+			rules := must(penstock.LoadRules(path, penstock.WithVariables(variables)))
+			handlers[path] = rules.Middleware(http.HandlerFunc(respond))
+		}
+		return handlers[path]
+	}
+	withRules("")
+	log.Fatal(http.ListenAndServe(address, http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+		defer func() {
+			if recover() != nil {
+				writer.WriteHeader(http.StatusInternalServerError)
+			}
+		}()
+		withRules(request.Header.Get("X-Rules")).ServeHTTP(writer, request)
+	})))
+}
+
+func take(store, limit string, count int) {
+	limiter, passed := must(penstock.Open(limit, penstock.WithStore(store))), 0
+	for i := 0; i < count; i++ {
+		if must(limiter.Take(context.Background(), "zoë", 1)).Allowed {
+			passed++
+		}
+		time.Sleep(time.Millisecond)
+	}
+	fmt.Println(passed)
+}
+
+func main() {
+	if os.Args[1] == "serve" {
+		serve(os.Args[2])
+	}
+	take(os.Args[2], os.Args[3], must(strconv.Atoi(os.Args[4])))
+}

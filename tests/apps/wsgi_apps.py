@@ -1,0 +1,59 @@
+import functools
+import os
+import time
+
+from penstock.wsgi import PenstockMiddleware
+
+
+def variables(environ):
+    return {"user": environ.get("HTTP_VAR_USER"), "plan": environ.get("HTTP_VAR_PLAN")}
+
+
+def limited(app):
+    with_rules = functools.cache(lambda path: PenstockMiddleware(app, path, variables=variables))
+    with_rules(default := os.environ["RULES"])
+    return lambda environ, start: with_rules(environ.get("HTTP_X_RULES", default))(environ, start)
+
+
+def respond(environ, body):
+    """Returns the parts of the body, the status and the headers."""
+    if environ["PATH_INFO"] == "/fail":
+        raise RuntimeError("the handler failed")
+
+    def stream():
+        for _ in range(int(environ["HTTP_X_PARTS"])):
+            yield b"."
+            time.sleep(0.02)
+        environ["penstock.variables"]["used"] = environ.get("HTTP_X_USED")
+
+    if environ["PATH_INFO"] == "/stream":
+        return stream(), 200, {}
+    headers = {"X-Used": environ.get("HTTP_X_USED", ""), "X-Worker": str(os.getpid())}
+    return [body], int(environ.get("HTTP_X_STATUS", 200)), headers
+
+
+def flask():
+    from flask import Flask, Response, request
+
+    app = Flask(__name__)
+    app.before_request(lambda: Response(*respond(request.environ, request.get_data())))
+    app.wsgi_app = limited(app.wsgi_app)
+    return app
+
+
+urlpatterns = []
+
+
+def django():
+    from django.conf import settings
+    from django.core.wsgi import get_wsgi_application
+    from django.http import StreamingHttpResponse
+    from django.urls import re_path
+
+    def view(request):
+        parts, status, headers = respond(request.environ, request.body)
+        return StreamingHttpResponse(parts, status=status, headers=headers)
+
+    settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="for the tests")
+    urlpatterns.append(re_path("", view))
+    return limited(get_wsgi_application())
