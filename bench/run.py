@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import file_store
+import languages
 import library
 import nginx_path
 import quotas
@@ -19,6 +20,7 @@ SECTIONS = {
     "quotas": quotas.run,
     "server": server.run,
     "nginx": nginx_path.run,
+    "languages": languages.run,
     "redis": redis_store.run,
     "replay": replay.run,
 }
