@@ -164,13 +164,14 @@ class Middleware(Host, Scenarios):
         await_remaining(by_variable, 55)
 
     def check_holding(self, rules_with):
-        rules = rules_with("{name: held, limit: 1/500ms, wait: 900ms, unless: {path: /free}}")
+        rules = rules_with("{name: held, limit: 1/500ms, wait: 700ms, unless: {path: /free}}")
         self.assertEqual(self.get("/", rules).status, 200)
         if self.sees_a_held_client_leave:
             with self.sent("/", rules):
                 time.sleep(0.05)
                 self.assertEqual(self.get("/free", rules).status, 200)
-            time.sleep(0.05)
+            time.sleep(0.1)
+            self.get("/free", rules)  # by which time the app has seen the client leave
         headers = {"X-Rules": str(rules), "Content-Type": "application/octet-stream"}
         answer = fetch(self.port, "/", "POST", headers, b"x" * 300_000)
         self.assertEqual((answer.status, len(answer.text)), (200, 300_000))

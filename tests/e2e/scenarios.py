@@ -33,7 +33,11 @@ class Scenarios:
             request = {name: step.get(name, default) for name, default in REQUEST.items()}
             started = time.monotonic()
             for _ in range(step.get("repeat", 1)):
-                self.check(send(**request), step, f"step {number}")
+                response, deadline = send(**request), time.monotonic() + step.get("within_s", 0)
+                while response.status != step["status"] and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                    response = send(**request)
+                self.check(response, step, f"step {number}")
             self.assertGreaterEqual((time.monotonic() - started) * 1000, step.get("at_least_ms", 0))
 
     def check(self, response, step, where):
