@@ -12,7 +12,7 @@ build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake 
 BINDINGS ?= ON
 EVERYTHING = -DPENSTOCK_TESTS=ON -DPENSTOCK_NGINX=ON -DPENSTOCK_PYTHON=$(BINDINGS) -DPENSTOCK_NODE=$(BINDINGS)
 
-.PHONY: all run nginx-module test bench fuzz soak deb packages lint format install clean
+.PHONY: all run traffic nginx-module test bench fuzz soak deb packages lint format install clean
 
 all:
 	@tools/need build
@@ -22,8 +22,13 @@ run: all
 	@echo
 	@echo "Serving examples/rules.yaml until Ctrl-C. From another terminal, try this six times:"
 	@echo "    curl -i -X POST localhost:4290/login"
+	@echo "See who is refused at http://localhost:4291/, and bring that page to life with: make traffic"
 	@echo
 	$(BUILD)/penstock serve examples/rules.yaml
+
+traffic:
+	@tools/need python
+	python3 tools/send_traffic.py
 
 nginx-module:
 	@tools/need build nginx

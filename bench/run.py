@@ -10,6 +10,7 @@ import languages
 import library
 import nginx_path
 import quotas
+import recording
 import redis_store
 import replay
 import server
@@ -18,6 +19,7 @@ SECTIONS = {
     "library": library.run,
     "file": file_store.run,
     "quotas": quotas.run,
+    "recording": recording.run,
     "server": server.run,
     "nginx": nginx_path.run,
     "languages": languages.run,

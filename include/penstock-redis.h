@@ -14,7 +14,7 @@
  *           counted, but never twice.
  * Time      Decisions use Redis's clock, in whole microseconds. penstock_now and all deadlines use
  *           this machine's clock. A time that the caller gives must be before the year 2150.
- * Threads   The store has a thread for each Redis that it talks to, and up to two more. A thread
+ * Threads   The store has a thread for each Redis that it talks to, and up to three more. A thread
  *           that is resolving a host's name may outlast the store. All of them block every signal.
  *           The store allocates memory to decide.
  * fork      A store and its limiters work in both parent and child, with no call needed, and either

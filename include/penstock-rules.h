@@ -54,8 +54,8 @@ typedef struct penstock_header {
 typedef struct penstock_rules penstock_rules;
 
 typedef enum penstock_log_level {
-    PENSTOCK_LOG_NOTICE = 0,  /* a reload worked, or the store has recovered */
-    PENSTOCK_LOG_REFUSAL = 1, /* a client was refused or banned */
+    PENSTOCK_LOG_NOTICE = 0,  /* a reload, a recovery, or something done by hand */
+    PENSTOCK_LOG_REFUSAL = 1, /* a client was refused or banned, or would have been */
     PENSTOCK_LOG_WARNING = 2, /* a likely mistake in the rules or around them */
     PENSTOCK_LOG_ERROR = 3    /* a reload failed, or the store has a problem */
 } penstock_log_level;
@@ -112,6 +112,10 @@ penstock_status penstock_rules_check_apart(penstock_rules *rules, penstock_rules
 penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store,
                                     penstock_error *error);
 
+/* Opens the rules on the store of `other`, and leaves it to those to log that store's health. */
+penstock_status penstock_rules_open_beside(penstock_rules *rules, penstock_rules *other,
+                                           penstock_error *error);
+
 /* Reads the file again, and keeps counts, bans and counters. Other threads go on deciding
  * meanwhile, so call it on a thread that can afford to wait. A transaction that has started stays
  * with the old rules. If the file is wrong or names another store, the old rules stay in force. */
@@ -122,15 +126,19 @@ penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *err
  */
 penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock_error *error);
 
-/* Renews the leases of the requests in flight, as far as they are due. It returns the milliseconds
- * within which to call it again, which are at most 1000. It never waits for the network. Without
- * these calls, a request that outlasts its lease stops counting against its cap. */
-int penstock_rules_renew_leases(penstock_rules *rules);
+/*
+ * Does the engine's periodic work, and returns the milliseconds within which to call it again,
+ * which are from 1 to 1000. It never waits for the network. After a fork, each process has to call
+ * it.
+ *
+ * It renews the leases of the requests in flight, adds to the store's record of activity, fetches
+ * new grants, and logs changes in the store's health. Requests are decided without it too, but one
+ * that outlasts its lease then stops counting against its cap, and `penstock top` sees nothing.
+ */
+int penstock_rules_tick(penstock_rules *rules);
 
-/* Logs changes in the store's health. Call it about once a second. It never waits. */
-void penstock_rules_tick(penstock_rules *rules);
-
-/* Frees the rules, whose transactions must have finished. NULL is ignored. */
+/* Frees the rules, whose transactions must have finished. It first records their last activity, for
+ * which it may wait for Redis. NULL is ignored. */
 void penstock_rules_close(penstock_rules *rules);
 
 /* The URL of the store that the rules name. It may hold a password, and lasts as long as they do.

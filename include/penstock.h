@@ -327,7 +327,7 @@ typedef enum penstock_verdict {
 enum {
     PENSTOCK_FLAG_BANNED = 1,      /* a ban is running */
     PENSTOCK_FLAG_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FLAG_FOUND = 4,       /* a reset found usage or a ban; or the lease was held */
+    PENSTOCK_FLAG_FOUND = 4,       /* a reset or unban had an effect; or the lease was held */
     PENSTOCK_FLAG_DEGRADED = 8,    /* the store was failing, and on_error decided this */
     PENSTOCK_FLAG_REMEMBERED = 16  /* a cached refusal from Redis; its figures may be stale */
 };
@@ -376,6 +376,10 @@ penstock_status penstock_refund(penstock_limiter *limiter, const void *key, size
 penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t key_size,
                              int64_t ban_ns, penstock_decision *decision);
 
+/* Lifts the key's ban, and keeps its usage. PENSTOCK_FLAG_FOUND says that there was a ban. */
+penstock_status penstock_unban(penstock_limiter *limiter, const void *key, size_t key_size,
+                               penstock_decision *decision);
+
 /* Forgets what the key has used of this limit, and its ban. */
 penstock_status penstock_reset(penstock_limiter *limiter, const void *key, size_t key_size,
                                penstock_decision *decision);
@@ -417,7 +421,8 @@ typedef enum penstock_operation {
     PENSTOCK_RESET = 6,
     /* These two leave a limit that is no cap alone. PENSTOCK_FLAG_FOUND says that they worked. */
     PENSTOCK_RELEASE = 7,
-    PENSTOCK_RENEW = 8
+    PENSTOCK_RENEW = 8,
+    PENSTOCK_UNBAN = 9
 } penstock_operation;
 
 enum {
@@ -430,8 +435,15 @@ enum {
     PENSTOCK_CHECK_WHOLE_REFUND = 4,
     /* In a refund by penstock_post: the take was degraded, so the store never counted it. Only
      * what this process counted by itself comes back. Set it in all of the checks, or in none. */
-    PENSTOCK_CHECK_DEGRADED = 8
+    PENSTOCK_CHECK_DEGRADED = 8,
+    /* The key is a uint64_t that penstock_fingerprint gave. Such a check is always decided by the
+     * store itself, so it does not reach what this process counts locally for Redis. */
+    PENSTOCK_CHECK_FINGERPRINT = 16
 };
+
+/* The store's own hash of the limiter's name and a key. It is the same in all that share the store,
+ * and can stand for a key that is a secret. Returns 0 for a wrong argument. */
+uint64_t penstock_fingerprint(const penstock_limiter *limiter, const void *key, size_t key_size);
 
 typedef struct penstock_check {
     penstock_limiter *limiter;
@@ -566,6 +578,62 @@ int penstock_waiter_timeout_ms(const penstock_waiter *waiter);
 
 /* Frees a waiter, which cancels it if it is pending. `wake` is not called after this returns. */
 void penstock_waiter_free(penstock_waiter *waiter);
+
+/* ---- Topics --------------------------------------------------------------------------------- */
+
+/*
+ * A topic is a string of bytes that is kept with a store, for all that share the store. Anyone can
+ * append to it, read what is new, or replace what they have read by a summary. The rules engine
+ * keeps its record of activity and its grants in topics. They take no space from the counts.
+ *
+ * One thread at a time uses a handle. Each call has a start and a finish, so that an event loop
+ * need not wait for Redis.
+ */
+typedef struct penstock_topic penstock_topic;
+
+#define PENSTOCK_TOPIC_MAX_BYTES (12 << 20)
+
+typedef enum penstock_topic_operation {
+    /* Appends the bytes, all or nothing. It is PENSTOCK_FULL past PENSTOCK_TOPIC_MAX_BYTES. */
+    PENSTOCK_TOPIC_APPEND = 0,
+    /* Gives what has been appended since this handle's last read. */
+    PENSTOCK_TOPIC_READ = 1,
+    /* Replaces all that this handle has read by the bytes. It does nothing if another handle has
+     * compacted the topic since that read. */
+    PENSTOCK_TOPIC_COMPACT = 2
+} penstock_topic_operation;
+
+typedef struct penstock_topic_result {
+    /* What a read gave. It lasts until the handle's next call. */
+    const void *bytes;
+    size_t size;
+    bool is_from_start; /* it is the whole topic, and replaces all that was read before */
+
+    /* The size of the topic's summary, and of what has been appended to that. */
+    uint64_t summary_bytes, appended_bytes;
+    uint64_t reserved[4];
+} penstock_topic_result;
+
+/* The name has up to 15 lower-case letters. For a file store this opens or creates PATH.NAME, with
+ * the state file's owner and mode. If that fails, each call tries again and reports the cause. */
+penstock_topic *penstock_topic_open(penstock_store *store, const char *name, penstock_error *error);
+
+/* Starts a call, and copies the bytes. It is PENSTOCK_INVALID while a call is unfinished. */
+penstock_status penstock_topic_start(penstock_topic *topic, penstock_topic_operation operation,
+                                     const void *bytes, size_t size);
+
+/* Returns how the call ended. Unless `waits` is set, that may be PENSTOCK_PENDING; then finish it
+ * again later. A call that waits takes a few seconds at most, and what it writes to a file is on
+ * the disk afterwards. PENSTOCK_TIMED_OUT means that the call may or may not have had its effect.
+ */
+penstock_status penstock_topic_finish(penstock_topic *topic, bool waits,
+                                      penstock_topic_result *result, penstock_error *error);
+
+/* Makes the next read give the whole topic. It does nothing while a call is unfinished. */
+void penstock_topic_rewind(penstock_topic *topic);
+
+/* Frees the handle. An unfinished call may or may not have its effect. NULL is ignored. */
+void penstock_topic_close(penstock_topic *topic);
 
 /* ---- Keys for addresses --------------------------------------------------------------------- */
 

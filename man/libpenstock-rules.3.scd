@@ -36,7 +36,7 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_check_apart*
 	Make sure that two files on one store have no rule's name in common.
 
-*penstock_rules_open*, *penstock_rules_reload*, *penstock_rules_close*
+*penstock_rules_open*, *penstock_rules_open_beside*, *penstock_rules_reload*, *penstock_rules_close*
 	Open the store, read the file again while requests go on, and free it all.
 
 *penstock_rules_decide*
@@ -51,11 +51,12 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_transaction_answer*, *penstock_transaction_settle*, *penstock_transaction_finish*
 	Read the answer, report the end of the request, and do that and free it.
 
-*penstock_rules_renew_leases*, *penstock_rules_reload_if_changed*
-	Keep the slots of long requests, and reload rules that have *watch*.
+*penstock_rules_tick*
+	Do the periodic work: renew leases, record activity, fetch grants, and log
+	changes in the store's health.
 
-*penstock_rules_tick*, *penstock_rules_metrics*
-	Log changes in the store's health, and write metrics for Prometheus.
+*penstock_rules_reload_if_changed*, *penstock_rules_metrics*
+	Reload rules that have *watch*, and write metrics for Prometheus.
 
 # RETURN VALUE
 

@@ -26,7 +26,7 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_open*, *penstock_close*, *penstock_set_limit*, *penstock_stop*
 	Manage a limiter, which applies one limit to each of any number of keys.
 
-*penstock_allow*, *penstock_take*, *penstock_peek*, *penstock_charge*, *penstock_refund*, *penstock_ban*, *penstock_reset*
+*penstock_allow*, *penstock_take*, *penstock_peek*, *penstock_charge*, *penstock_refund*, *penstock_ban*, *penstock_unban*, *penstock_reset*
 	Decide for one key, or change what it has used.
 
 *penstock_release*, *penstock_renew*

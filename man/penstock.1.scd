@@ -14,6 +14,12 @@ penstock - decide who may go ahead and who must wait
 
 *penstock replay* (*--limit* _LIMIT_... | *--rules* _RULES_ | *--suggest*) [_OPTION_]... _FILE_...
 
+*penstock* (*top* | *bans* | *grants*) _WHERE_ [*--json*]
+
+*penstock* (*status* | *unban*) _WHERE_ _WHO_ [*--json*]
+
+*penstock grant* _WHERE_ _WHO_ (*--plan* _NAME_ *--for* _DURATION_ | *--revoke*)
+
 *penstock* (*take* | *peek* | *reset* | *pace*) _WHAT_ [*--cost* _N_]
 
 *penstock ban* _WHAT_ *--for* _DURATION_
@@ -125,6 +131,22 @@ standard input.
 
 *--store* _STORE_
 	Decide in that store, under a temporary name.
+
+## top, bans, status, unban, grant and grants
+
+```
+penstock status --rules /etc/penstock/rules.yaml --ip 192.0.2.1
+```
+
+*top* shows who was refused most in the last five minutes, by all that share the
+store. It takes *--rule* and *--shadow*. *bans* lists who is banned. *status* shows
+what a client has left under each rule. *unban* lifts their bans, and keeps their
+usage. *grant* gives them the limits of a named override for a time. *grants* lists
+those, and what was last done by hand.
+
+_WHERE_ is *--rules* _RULES_ for a state file or Redis, or *--api* _ADDR_ for a running
+server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and optionally
+*--rule* _NAME_. *ban* also takes _WHERE_ and _WHO_, in place of _WHAT_.
 
 ## take, peek, wait, pace, ban and reset
 

@@ -56,6 +56,13 @@ the request spends nothing under the others.
 *watch*
 	Make a server reload by itself when the rules or their files change.
 
+*name_clients*
+	Let addresses and customers' ids go into a state file or Redis, for *penstock top*
+	to show.
+
+*record_activity*
+	With *false*, keep no record for *penstock top* and the page.
+
 *tests*
 	Requests for *penstock check* to try. Each has a *request*, and can have
 	*response*, *repeat*, *in_flight*, *after* and *expect*. A test can also be a

@@ -63,7 +63,6 @@ struct source {
 
     penstock_rules *rules;
     ngx_array_t variables; /* of struct source_variable */
-    bool is_first_on_store;
     struct source *next;
 };
 

@@ -71,27 +71,28 @@ static void create_state_file(ngx_cycle_t *cycle, const char *url)
 }
 
 /* Sources with the same URL share a store, and so its connections. */
-static penstock_store *store_of_earlier_source(const struct main_conf *conf,
-                                               const struct source *source)
+static const struct source *first_on_store(const struct main_conf *conf,
+                                           const struct source *source)
 {
-    if (url_starts_with(source, "memory"))
-        return conf->memory;
-    for (const struct source *other = conf->sources; other != source; other = other->next)
-        if (ngx_strcmp(url_of(other), url_of(source)) == 0)
-            return penstock_rules_store(other->rules);
-    return NULL;
+    const struct source *first = conf->sources;
+    while (ngx_strcmp(url_of(first), url_of(source)) != 0 &&
+           !(url_starts_with(first, "memory") && url_starts_with(source, "memory")))
+        first = first->next;
+    return first;
 }
 
 static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct source *source,
                        penstock_store *old_memory, penstock_error *error)
 {
-    penstock_store *store = store_of_earlier_source(conf, source);
-    source->is_first_on_store = !store;
-    if (!store && url_starts_with(source, "memory")) {
+    const struct source *first = first_on_store(conf, source);
+    penstock_store *store = NULL;
+    if (first != source)
+        return penstock_rules_open_beside(source->rules, first->rules, error) == PENSTOCK_OK;
+    if (url_starts_with(source, "memory")) {
         store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
         if (!store)
             return false;
-    } else if (!store && url_starts_with(source, "file:")) {
+    } else if (url_starts_with(source, "file:")) {
         create_state_file(cycle, url_of(source));
     }
     return penstock_rules_open(source->rules, store, error) == PENSTOCK_OK;

@@ -1,5 +1,4 @@
-/* A worker's own events: wake-ups from the engine, and the timer that renews leases and
- * reports the stores' health.
+/* A worker's own events: wake-ups from the engine, and the timer for its periodic work.
  *
  * The engine may wake a request from one of Redis's threads, where no call into nginx is safe. So
  * the wake-up is queued, and an eventfd tells the worker's loop. ngx_notify will not do: it has a
@@ -69,10 +68,8 @@ static void tick(ngx_event_t *timer)
         ngx_http_cycle_get_module_main_conf(ngx_cycle, ngx_http_penstock_module);
     int wait_ms = TICK_MS;
     for (struct source *source = conf ? conf->sources : NULL; source; source = source->next) {
-        int renewal_ms = penstock_rules_renew_leases(source->rules);
-        wait_ms = ngx_min(wait_ms, renewal_ms);
-        if (source->is_first_on_store)
-            penstock_rules_tick(source->rules);
+        int due_ms = penstock_rules_tick(source->rules);
+        wait_ms = ngx_min(wait_ms, due_ms);
     }
     timer->log = ngx_cycle->log;
     ngx_add_timer(timer, (ngx_msec_t)wait_ms);

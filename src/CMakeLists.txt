@@ -92,13 +92,15 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   file(GLOB lua_algorithms CONFIGURE_DEPENDS redis/lua/algorithms/*.lua)
   embed_lua(pk_redis_script redis/lua/prelude.lua redis/lua/record.lua ${lua_algorithms}
             redis/lua/group.lua redis/lua/fast_path.lua redis/lua/main.lua)
+  embed_lua(pk_redis_topic redis/lua/topic.lua)
   embed_lua(pk_redis_probe redis/lua/probe.lua)
   embed_lua(pk_redis_heartbeat redis/lua/heartbeat.lua)
 
   file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
   add_library_objects(penstock-redis-objects ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c
-                   ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c)
+                   ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c
+                      ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_topic.c)
   set(objects $<TARGET_OBJECTS:penstock-redis-objects>)
   add_library_pair(penstock-redis SHARED ${objects} ${base} STATIC ${objects})
   target_link_libraries(penstock-redis-objects PRIVATE PkgConfig::redis_libraries)
@@ -145,10 +147,17 @@ if(PENSTOCK_COMMAND)
   include(../cmake/llhttp.cmake)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS server/*.c replay/*.c)
+  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c oncall/*.c server/*.c replay/*.c)
   embed(replay/page.css page_style)
+  set(embedded page_style.c)
+  foreach(name index.html page.css page.js icon.svg)
+    string(REPLACE "." "_" array on_call_${name})
+    embed(server/page/${name} ${array})
+    list(APPEND embedded ${array}.c)
+  endforeach()
+  list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
   add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
-              $<TARGET_OBJECTS:penstock-rules-objects> ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
+              $<TARGET_OBJECTS:penstock-rules-objects> ${embedded})
   target_include_directories(penstock-parts INTERFACE .)
   target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries
                         PkgConfig::command_libraries llhttp m)

@@ -17,9 +17,11 @@ MAY_USE = {
     "store": {"base", "algorithm", "core"},
     "redis": {"base", "algorithm", "core"},
     "rules": {"base"},
-    "server": {"base", "rules"},
+    "json": {"base"},
+    "oncall": {"base", "json", "rules"},
+    "server": {"base", "json", "rules", "oncall"},
     "replay": {"base", "rules"},
-    "cli": {"base", "rules", "server", "replay"},
+    "cli": {"base", "json", "rules", "oncall", "server", "replay"},
 }
 # These live in other programs, and see only the public headers.
 FRONT_ENDS = ["examples", "nginx", "bindings"]

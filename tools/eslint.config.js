@@ -1,9 +1,10 @@
 "use strict";
 
 const { configs } = require("@eslint/js");
-const { node } = require("globals");
+const { browser, node } = require("globals");
 
 module.exports = [
   configs.recommended,
   { languageOptions: { sourceType: "commonjs", globals: node } },
+  { files: ["src/**"], languageOptions: { sourceType: "module", globals: browser } },
 ];

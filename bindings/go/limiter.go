@@ -166,6 +166,11 @@ func (l *Limiter) Ban(ctx context.Context, key string, length time.Duration) (De
 	return l.decide(ctx, C.PENSTOCK_BAN, key, 0, uint64(length))
 }
 
+// Unban lifts the key's ban, and keeps its usage.
+func (l *Limiter) Unban(ctx context.Context, key string) (Decision, error) {
+	return l.decide(ctx, C.PENSTOCK_UNBAN, key, 0, 0)
+}
+
 // Reset forgets the key's usage and its ban.
 func (l *Limiter) Reset(ctx context.Context, key string) (Decision, error) {
 	return l.decide(ctx, C.PENSTOCK_RESET, key, 0, 0)

@@ -101,7 +101,7 @@ type Decision struct {
 	RetryAfter time.Duration // until the same call passes; 0 if it is allowed
 	ResetAfter time.Duration // until the key has its full capacity again
 	Banned     bool
-	Found      bool   // a reset had something to forget, or the lease was held
+	Found      bool   // a reset or unban had an effect, or the lease was held
 	Degraded   bool   // the store was failing, and its on_error decided
 	Lease      uint64 // what a take got under a cap, or 0
 	Time       time.Time

@@ -80,6 +80,7 @@ func TestOperations(t *testing.T) {
 		equal(t, must(l.Refund(background, "k", 5)).Remaining, 2)
 		equal(t, must(l.Ban(background, "k", time.Hour)).Banned, true)
 		equal(t, l.Allow("k"), false)
+		equal(t, must(l.Unban(background, "k")).Remaining, 2)
 		equal(t, must(l.Reset(background, "k")).Found, true)
 		fails(t, l.SetLimit("20/h sliding-log"), nil)
 		equal(t, must(l.Take(background, "", 1)).Remaining, 19)

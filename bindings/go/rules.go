@@ -68,8 +68,7 @@ func LoadRules(path string, options ...Option) (*Rules, error) {
 	}
 	// A reload can take seconds, and must not delay a renewal.
 	go r.repeat(func() time.Duration {
-		C.penstock_rules_tick(handle)
-		return time.Duration(C.penstock_rules_renew_leases(handle)) * time.Millisecond
+		return time.Duration(C.penstock_rules_tick(handle)) * time.Millisecond
 	})
 	go r.repeat(func() time.Duration {
 		C.penstock_rules_reload_if_changed(handle, nil)

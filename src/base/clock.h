@@ -11,6 +11,7 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
+#include <time.h>
 
 struct clock_anchor {
     _Alignas(64) _Atomic uint64_t version; /* odd while the rest is being written */
@@ -30,6 +31,14 @@ __attribute__((cold)) uint64_t pk_clock_ask_kernel(void);
 
 /* The wall clock minus this clock: what to add to a reading to count from the Unix epoch. */
 uint64_t pk_clock_epoch_offset(void);
+
+/* Since the Unix epoch. Unlike our own clock it can jump, but other machines have it too. */
+static inline uint64_t wall_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
 
 static inline uint64_t clock_cycles(void)
 {

@@ -39,6 +39,12 @@ static inline uint128 min_u128(uint128 a, uint128 b)
     return a < b ? a : b;
 }
 
+/* As qsort wants it: below 0 if `a` comes first. */
+static inline int compare_u64(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
 /* a + b, or the greatest value if that does not fit. */
 static inline uint64_t add_capped(uint64_t a, uint64_t b)
 {

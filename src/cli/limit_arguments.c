@@ -17,7 +17,7 @@ static const char common_help[] =
     "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
     "  --cost N       (default: 1, or the rule's)\n";
 
-static bool read_duration(const char *option, int64_t *ns)
+static bool read_duration_option(const char *option, int64_t *ns)
 {
     penstock_error error;
     return penstock_duration_parse(optarg, ns, &error) == PENSTOCK_OK ||
@@ -52,11 +52,11 @@ static bool read_option(struct limit_arguments *arguments, int option)
         return text_to_u64(text_of(optarg), &arguments->cost) ||
                !cli_fail("--cost is %s; use a whole number below 2^64", pk_quote(optarg).text);
     case 'f':
-        return read_duration("--for", &arguments->ban_ns);
+        return read_duration_option("--for", &arguments->ban_ns);
     case 't':
         arguments->timeout_ns = 0;
         return !strcmp(optarg, "0") || !strcmp(optarg, "0s") ||
-               read_duration("--timeout", &arguments->timeout_ns);
+               read_duration_option("--timeout", &arguments->timeout_ns);
     default:
         return false;
     }

@@ -1,8 +1,10 @@
 #include "cli/limit_command.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cli/default_store.h"
+#include "oncall/oncall.h"
 #include "rules/key.h"
 #include "rules/limiters.h"
 #include "rules/stores.h"
@@ -78,6 +80,8 @@ static bool open_limit(struct limit_command *command, const struct limit_argumen
     if (!command->limiter)
         return has_url && !cli_fail("%s", error.message);
     add_check(command, arguments, command->limiter, &(struct terms){.cost = 1});
+    if (arguments->store)
+        command->action.rule = short_text_of(text_of(arguments->name));
     return true;
 }
 
@@ -100,6 +104,19 @@ static struct terms find_terms(struct limit_command *command,
     return terms;
 }
 
+static bool apply_grant(const struct limit_command *command, const struct rule *rule,
+                        const struct limit_set **limit_set)
+{
+    struct grants grants = {0};
+    if (rule->limit_set_count == 1 || !rule->limiter)
+        return true;
+    bool is_read = grants_fetch(&grants, penstock_get_store(rule->limiter), NULL);
+    *limit_set =
+        grants_apply(&grants, rule, key_fingerprint(rule, buffer_text(&command->key)), *limit_set);
+    grants_free(&grants);
+    return is_read;
+}
+
 static bool open_rule(struct limit_command *command, const struct limit_arguments *arguments)
 {
     penstock_error error;
@@ -118,16 +135,25 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
     const struct limit_set *limit_set = terms.limit_set;
     if (!limit_set)
         return false;
-    if (arguments->ban_ns && !limit_set->count)
-        return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
     penstock_store *store = store_open(
         arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
     bool opened =
         store && rule_open(command->ruleset, rule, (penstock_options){.store = store}, &error);
     penstock_store_close(store);
-    for (size_t i = 0; opened && i < limit_set->count; i++)
+    if (!opened)
+        return !cli_fail("%s", error.message);
+    if (!apply_grant(command, rule, &limit_set) &&
+        penstock_store_health(penstock_get_store(rule->limiter), NULL) != PENSTOCK_UNAVAILABLE)
+        cli_fail("warning: the grants cannot be read, so none applies");
+    if (arguments->ban_ns && !limit_set->count)
+        return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
+    for (size_t i = 0; i < limit_set->count; i++)
         add_check(command, arguments, limit_set->limits[i].limiter, &terms);
-    return opened || !cli_fail("%s", error.message);
+    command->action.rule = short_text_of(text_of(rule->name));
+    command->action.client.plan = short_text_of(plan_name(rule, limit_set));
+    if (command->ruleset->name_clients)
+        command->action.client.name = key_public_name(rule, buffer_text(&command->key));
+    return true;
 }
 
 int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
@@ -148,6 +174,21 @@ int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_o
     ruleset_free(command.ruleset);
     buffer_free(&command.key);
     return status;
+}
+
+void limit_command_announce(const struct limit_command *command, enum action_kind kind,
+                            const penstock_decision *decision)
+{
+    const penstock_check *check = command->checks;
+    struct action action = command->action;
+    penstock_error error;
+    action.kind = kind;
+    action.client.fingerprint = penstock_fingerprint(check->limiter, check->key, check->key_size);
+    action.time_ns = wall_clock_ns();
+    action.duration_ns = (uint64_t)check->ban_ns;
+    if (action.rule.size && !(decision->flags & PENSTOCK_FLAG_DEGRADED) &&
+        !oncall_announce(penstock_get_store(check->limiter), &action, 1, &error))
+        cli_fail("warning: it is done, but others are not told of it: %s", error.message);
 }
 
 int limit_command_fail(const struct limit_command *command, penstock_status status)

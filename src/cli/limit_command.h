@@ -15,11 +15,16 @@ struct limit_command {
     struct ruleset *ruleset;
     penstock_limiter *limiter;
     struct buffer key;
+    struct action action; /* whom it is about; its rule is empty unless a server may share it */
 };
 
 /* Reads the arguments, opens the store, and calls `action`. Returns the exit status. */
 int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
                       int (*action)(const struct limit_command *command));
+
+/* Tells the others on the store of a ban or a reset, for their logs and the list of bans. */
+void limit_command_announce(const struct limit_command *command, enum action_kind kind,
+                            const penstock_decision *decision);
 
 /* Reports a failure of the store, and returns EXIT_ERROR. */
 int limit_command_fail(const struct limit_command *command, penstock_status status);

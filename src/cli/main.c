@@ -10,6 +10,7 @@
 #include "cli/check.h"
 #include "cli/cli.h"
 #include "cli/explain.h"
+#include "cli/oncall.h"
 #include "cli/pace.h"
 #include "cli/replay.h"
 #include "cli/serve.h"
@@ -25,6 +26,12 @@ static const struct {
     {"check", check_main, "validate a rules file, print it in plain words, and run its tests"},
     {"explain", explain_main, "show which rules a request would match"},
     {"replay", replay_main, "show what a limit would have done to an access log"},
+    {"top", top_main, "show who is being refused now"},
+    {"bans", bans_main, "list who is banned, by which rule, and until when"},
+    {"status", status_main, "show what a client has left under each rule"},
+    {"unban", unban_main, "lift a client's bans, and keep their use"},
+    {"grant", grant_main, "give a client another plan for a time"},
+    {"grants", grants_main, "list the grants, and what was last done by hand"},
     {"take", take_main, "spend of a limit that scripts share, or say how long to wait"},
     {"peek", peek_main, "say what take would, and spend nothing"},
     {"wait", wait_main, "wait until a limit allows it, and then run a command"},

@@ -14,7 +14,7 @@ static const char help[] =
     "\n"
     "  --limit LIMIT  in place of a rules file: a limit for each client address\n"
     "  --listen ADDR  where proxies' checks come in (default 127.0.0.1:4290)\n"
-    "  --api ADDR     where the API and /metrics are (default 127.0.0.1:4291)\n"
+    "  --api ADDR     where the API, the page and /metrics are (default 127.0.0.1:4291)\n"
     "  --trust CIDR   believe X-Forwarded-* from here; replaces the default, loopback\n"
     "  --store STORE  where counts are kept (default memory:)\n"
     "  --threads N    (default: the number of cores)\n"

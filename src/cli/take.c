@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/limit_command.h"
+#include "cli/oncall.h"
 
 static int decide(const struct limit_command *command, penstock_operation operation,
                   penstock_decision *decision)
@@ -43,7 +44,10 @@ static int peek(const struct limit_command *command)
 static int ban(const struct limit_command *command)
 {
     penstock_decision decision;
-    return decide(command, PENSTOCK_BAN, &decision);
+    int status = decide(command, PENSTOCK_BAN, &decision);
+    if (status == EXIT_DONE && decision.flags & PENSTOCK_FLAG_BAN_STARTED)
+        limit_command_announce(command, ACTION_BAN, &decision);
+    return status;
 }
 
 static int reset(const struct limit_command *command)
@@ -52,6 +56,8 @@ static int reset(const struct limit_command *command)
     int status = decide(command, PENSTOCK_RESET, &decision);
     if (status == EXIT_DONE)
         puts(decision.flags & PENSTOCK_FLAG_FOUND ? "reset" : "nothing to reset");
+    if (status == EXIT_DONE && decision.flags & PENSTOCK_FLAG_FOUND)
+        limit_command_announce(command, ACTION_RESET, &decision);
     return status;
 }
 
@@ -74,9 +80,14 @@ int peek_main(int argc, char **argv)
 
 int ban_main(int argc, char **argv)
 {
-    return limit_command_run(argc, argv,
-                             "Usage: penstock ban WHAT --for DURATION\nRefuse a key for a time.\n",
-                             OPTION_FOR, ban);
+    if (oncall_takes_ban(argc, argv))
+        return ban_client_main(argc, argv);
+    return limit_command_run(
+        argc, argv,
+        "Usage: penstock ban WHAT --for DURATION\n"
+        "       penstock ban WHERE WHO --for DURATION    (see penstock unban --help)\n"
+        "Refuse a key for a time.\n",
+        OPTION_FOR, ban);
 }
 
 int reset_main(int argc, char **argv)

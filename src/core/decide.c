@@ -109,6 +109,12 @@ penstock_status penstock_reset(penstock_limiter *limiter, const void *key, size_
     return decide_cost(PENSTOCK_RESET, limiter, key, key_size, 0, decision);
 }
 
+penstock_status penstock_unban(penstock_limiter *limiter, const void *key, size_t key_size,
+                               penstock_decision *decision)
+{
+    return decide_cost(PENSTOCK_UNBAN, limiter, key, key_size, 0, decision);
+}
+
 penstock_status penstock_refund(penstock_limiter *limiter, const void *key, size_t key_size,
                                 uint64_t cost, int64_t taken_ns, penstock_decision *decision)
 {
@@ -186,7 +192,8 @@ size_t penstock_allow_batch(penstock_limiter *limiter, const penstock_key *keys,
 
 static void prefetch(const penstock_check *check)
 {
-    if (check->limiter && check->key && check->limiter->store->ops->prefetch)
+    if (check->limiter && check->key && !(check->flags & PENSTOCK_CHECK_FINGERPRINT) &&
+        check->limiter->store->ops->prefetch)
         check->limiter->store->ops->prefetch(check);
 }
 

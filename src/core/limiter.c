@@ -189,6 +189,13 @@ penstock_status penstock_clear(penstock_limiter *limiter)
     return status;
 }
 
+uint64_t penstock_fingerprint(const penstock_limiter *limiter, const void *key, size_t key_size)
+{
+    if (!limiter || (!key && key_size))
+        return 0;
+    return limiter->store->ops->hash(limiter, key, key_size) + limiter->keyless_hash;
+}
+
 penstock_store *penstock_get_store(penstock_limiter *limiter)
 {
     return limiter ? limiter->store : NULL;

@@ -17,6 +17,7 @@ static inline bool operation_is_valid(penstock_operation operation)
     case PENSTOCK_RESET:
     case PENSTOCK_RELEASE:
     case PENSTOCK_RENEW:
+    case PENSTOCK_UNBAN:
         return true;
     }
     return false;
@@ -36,6 +37,7 @@ static inline bool operation_asks_admission(penstock_operation operation)
     case PENSTOCK_RESET:
     case PENSTOCK_RELEASE:
     case PENSTOCK_RENEW:
+    case PENSTOCK_UNBAN:
         break;
     }
     return false;
@@ -49,6 +51,7 @@ static inline bool operation_gives_back(penstock_operation operation)
     case PENSTOCK_REFUND_TAKE:
     case PENSTOCK_RESET:
     case PENSTOCK_RELEASE:
+    case PENSTOCK_UNBAN:
         return true;
     case PENSTOCK_TAKE:
     case PENSTOCK_PEEK:
@@ -65,6 +68,11 @@ static inline bool operation_adjusts_usage(penstock_operation operation)
 {
     return operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
            operation == PENSTOCK_REFUND_TAKE;
+}
+
+static inline bool operation_lifts_ban(penstock_operation operation)
+{
+    return operation == PENSTOCK_RESET || operation == PENSTOCK_UNBAN;
 }
 
 static inline bool operation_is_on_lease(penstock_operation operation)

@@ -28,6 +28,8 @@ struct limit_change {
     int64_t time_ns; /* PENSTOCK_NOW for the store's clock */
 };
 
+struct topic_ops;
+
 struct store_ops {
     size_t limiter_size;
 
@@ -66,6 +68,11 @@ struct store_ops {
 
     /* Says that a check is about to be decided. May be NULL. */
     void (*prefetch)(const penstock_check *check);
+
+    /* The hash by which the store finds a key. */
+    uint64_t (*hash)(const penstock_limiter *limiter, const void *key, size_t key_size);
+
+    const struct topic_ops *topics;
 
     penstock_status (*clear)(penstock_limiter *limiter);
     int64_t (*now)(penstock_store *store);
@@ -137,6 +144,12 @@ __attribute__((always_inline)) static inline uint64_t limiter_hash(const penstoc
                                                                    const void *key, size_t key_size)
 {
     return key_size ? siphash(limiter->name_key, key, key_size) : limiter->keyless_hash;
+}
+
+/* A fingerprint is a key's hash plus its name's. So under another name it finds no key's state. */
+static inline uint64_t hash_in_fingerprint(const penstock_check *check)
+{
+    return load_bytes(check->key, sizeof(uint64_t)) - check->limiter->keyless_hash;
 }
 
 /* A take holds one lease of a cap, whatever its cost. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/operation.h"
 
 enum {
     WAYS = 8,
@@ -85,7 +86,7 @@ void pk_ban_cache_lookup(struct ban_cache *bans, const struct redis_request *req
         struct cached_ban *ban =
             request->time_ns == PENSTOCK_NOW ? find(bans, ban_id(&request->checks[i])) : NULL;
         banned_ns[i] = ban ? sub_floored(ban->until_ns, now_ns) : 0;
-        if (ban && request->operation == PENSTOCK_RESET)
+        if (ban && operation_lifts_ban(request->operation))
             ban->until_ns = 0;
     }
 }

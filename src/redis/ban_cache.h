@@ -17,7 +17,7 @@ struct ban_cache *pk_ban_cache_new(void);
 void pk_ban_cache_update(struct ban_cache *bans, const struct request_part *part);
 
 /* For a request that is decided without Redis: sets `banned_ns` to the time left of each check's
- * ban, or 0. If the request is a reset, it also forgets those bans. */
+ * ban, or 0. If the request lifts bans, it also forgets them. */
 void pk_ban_cache_lookup(struct ban_cache *bans, const struct redis_request *request,
                          uint64_t *banned_ns);
 

@@ -96,6 +96,11 @@ static bool set_leases(struct redis_request *request, const struct store_request
     return true;
 }
 
+uint64_t pk_redis_hash(const penstock_limiter *limiter, const void *key, size_t key_size)
+{
+    return siphash(limiter->store->hash_key, key, key_size);
+}
+
 static struct redis_request *request_for(const struct redis_store *redis,
                                          const struct store_request *input)
 {
@@ -109,9 +114,11 @@ static struct redis_request *request_for(const struct redis_store *redis,
     request->deadline_ns = clock_ns() + (uint64_t)redis->config.timeout_ns;
     for (size_t i = 0; i < input->count; i++) {
         const penstock_check *check = &input->checks[i];
-        /* The key's hash leaves the name out, so that all limits on one key are in one slot. */
+        request->needs_redis |= check->flags & PENSTOCK_CHECK_FINGERPRINT;
         request->checks[i] = (struct redis_check){
-            .key_hash = siphash(redis->base.hash_key, check->key, check->key_size),
+            .key_hash = check->flags & PENSTOCK_CHECK_FINGERPRINT
+                            ? hash_in_fingerprint(check)
+                            : pk_redis_hash(check->limiter, check->key, check->key_size),
             .name_hash = check->limiter->keyless_hash,
             .cost = limiter_cost(check->limiter, check->cost),
             .spends_nothing = check->flags & PENSTOCK_CHECK_NO_SPEND,
@@ -133,7 +140,7 @@ static struct redis_request *request_for(const struct redis_store *redis,
  * it. `each` receives that store's results. */
 static bool also_on_fallback(const struct store_request *input, penstock_decision *each)
 {
-    if (input->operation != PENSTOCK_RESET && !operation_is_on_lease(input->operation))
+    if (!operation_lifts_ban(input->operation) && !operation_is_on_lease(input->operation))
         return false;
     struct store_request local = *input;
     local.each = each;
@@ -179,7 +186,7 @@ static bool decide_on_error(struct redis_store *redis, const struct store_reques
     bool is_decided = pk_decide_on_error(&local, policy, redis->base.ops->now(&redis->base));
     pk_fork_unblock();
     for (size_t i = 0; is_decided && i < input->count; i++) {
-        if (banned_ns[i] && input->operation == PENSTOCK_RESET)
+        if (banned_ns[i] && operation_lifts_ban(input->operation))
             input->each[i].flags |= PENSTOCK_FLAG_FOUND;
         else if (banned_ns[i])
             add_ban(&input->each[i], (int64_t)banned_ns[i]);

@@ -39,10 +39,10 @@ size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t perio
                                    period_ns / PENSTOCK_MILLISECOND);
 }
 
-struct key_name pk_key_name_secrets(const char *prefix, uint64_t number)
+struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number)
 {
     struct key_name name;
-    snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":secrets:{%016" PRIx64 "}", prefix,
+    snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":%s:{%016" PRIx64 "}", prefix, word,
              number);
     return name;
 }

@@ -5,6 +5,7 @@
  *     PREFIX:1:{KEY}NAME:PERIOD   its extra key under one limit, such as a sliding log's entries
  *     PREFIX:1:{KEY}NAME:leases   the same for a cap, which has no period to speak of
  *     PREFIX:1:secrets:{NUMBER}   the key secrets in use; see lua/heartbeat.lua
+ *     PREFIX:1:TOPIC:{0000000000000000}   a topic; see lua/topic.lua
  *
  * A cluster places a key by what is between the braces, so all limits on one client share a slot.
  */
@@ -40,7 +41,8 @@ struct key_name {
     char text[KEY_NAME_BYTES];
 };
 
-struct key_name pk_key_name_secrets(const char *prefix, uint64_t number);
+/* A key that belongs to no client: the secrets, or a topic. */
+struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number);
 
 /* The pattern for SCAN that matches every key under a limiter's name. */
 struct key_name pk_key_name_pattern(const char *prefix, uint64_t name_hash);

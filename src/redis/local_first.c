@@ -167,7 +167,7 @@ void pk_local_first_on_finish(void *context, const struct redis_request *request
 void pk_local_first_apply_offline(struct local_first *local, const struct redis_request *request)
 {
     uint64_t local_ns = clock_ns();
-    if (request->operation != PENSTOCK_BAN && request->operation != PENSTOCK_RESET)
+    if (request->operation != PENSTOCK_BAN && !operation_lifts_ban(request->operation))
         return;
     for (const struct redis_check *check = request->checks;
          check < request->checks + request->count; check++) {
@@ -178,8 +178,9 @@ void pk_local_first_apply_offline(struct local_first *local, const struct redis_
             pk_local_table_remove(local->table, entry);
             continue;
         }
+        uint64_t until_ns = redis_time_ns(local, entry, local_ns) + check->ban_ns;
         entry->banned_until_ns =
-            max_u64(entry->banned_until_ns, redis_time_ns(local, entry, local_ns) + check->ban_ns);
+            request->operation == PENSTOCK_UNBAN ? 0 : max_u64(entry->banned_until_ns, until_ns);
         update_expiry(local, entry);
     }
 }
@@ -189,7 +190,7 @@ static bool can_be_local(const struct local_first *local, const struct redis_req
 {
     bool only_adds_usage =
         operation_asks_admission(request->operation) || request->operation == PENSTOCK_CHARGE;
-    if (!only_adds_usage || request->time_ns != PENSTOCK_NOW)
+    if (!only_adds_usage || request->needs_redis || request->time_ns != PENSTOCK_NOW)
         return false;
     bool all_count_locally = true;
     for (const struct redis_check *check = request->checks;

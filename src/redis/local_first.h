@@ -23,7 +23,7 @@ struct local_first {
  * sends what is unsent for its keys, so that Redis has counted that when it gets the request. */
 bool pk_local_first_answer(struct local_first *local, struct redis_request *request);
 
-/* Applies a ban or a reset to the entries, when it could not be sent to Redis. */
+/* Applies a ban, an unban or a reset to the entries, when it could not be sent to Redis. */
 void pk_local_first_apply_offline(struct local_first *local, const struct redis_request *request);
 
 /* Sends every entry that was touched. It may release the mutex between batches. */

@@ -9,7 +9,7 @@
 /* Every probe names a list of key secrets, but only the heartbeat reads or writes it. */
 static struct key_name key_name(const struct connection *connection, uint64_t key_hash)
 {
-    return pk_key_name_secrets(connection->connector->config->prefix, key_hash);
+    return pk_key_name_shared(connection->connector->config->prefix, "secrets", key_hash);
 }
 
 /* The first such key that is in this slot, so that every process finds the same one. The search

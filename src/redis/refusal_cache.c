@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/operation.h"
 
 enum {
     REFUSALS = 8192,
@@ -42,8 +43,8 @@ void pk_refusal_cache_clear(struct refusal_cache *cache)
 
 void pk_refusal_cache_invalidate(struct refusal_cache *cache, const struct redis_request *request)
 {
-    /* These two also affect the name's other limits, whose entries cannot be looked up. */
-    if (request->operation == PENSTOCK_RESET || request->operation == PENSTOCK_BAN)
+    /* These also affect the name's other limits, whose entries cannot be looked up. */
+    if (operation_lifts_ban(request->operation) || request->operation == PENSTOCK_BAN)
         pk_refusal_cache_clear(cache);
     for (size_t i = 0; request->operation != PENSTOCK_PEEK && i < request->count; i++) {
         struct refusal *entry = &cache->entries[index_of(&request->checks[i])];

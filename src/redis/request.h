@@ -55,6 +55,7 @@ struct redis_request {
     penstock_wake *wake;
     void *context;
     unsigned fork_depth; /* the store's when it was submitted */
+    bool needs_redis;    /* local-first mode may not answer it */
     bool is_sync;        /* a charge that local-first mode sends, which nobody waits for */
     bool is_posted;      /* it is sent although nobody waits for it */
     bool is_abandoned;   /* its caller has gone, so it is freed when it finishes */

@@ -6,7 +6,8 @@
 #include "redis/request.h"
 
 /* The build makes these from lua/. */
-extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[];
+extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[],
+    pk_redis_topic[];
 
 /* Adds one call for `count` consecutive parts of a list, which are all in one slot. If `sha` is
  * NULL the call carries the script's text. */

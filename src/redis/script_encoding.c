@@ -18,6 +18,7 @@ enum script_operation {
     SCRIPT_UNDO = 8,
     SCRIPT_RELEASE = 9,
     SCRIPT_RENEW = 10,
+    SCRIPT_UNBAN = 11,
 };
 
 enum script_flag {
@@ -58,6 +59,8 @@ static enum script_operation encode_operation(const struct request_part *part)
         return SCRIPT_RELEASE;
     case PENSTOCK_RENEW:
         return SCRIPT_RENEW;
+    case PENSTOCK_UNBAN:
+        return SCRIPT_UNBAN;
     }
     __builtin_unreachable();
 }

@@ -38,6 +38,11 @@ static bool start_background_threads(struct redis_store *redis)
             start_background_thread(&redis->sync_thread, pk_local_first_run, &redis->local_first));
 }
 
+bool pk_redis_start_topic_thread(struct redis_store *redis)
+{
+    return start_background_thread(&redis->topic_thread, pk_topic_queue_run, &redis->topics);
+}
+
 /* ---- fork ----------------------------------------------------------------------------------- */
 
 static void lock_for_fork(void *context)
@@ -63,6 +68,8 @@ static void enter_child(void *context)
     pk_connector_enter_child(&redis->connector);
     pk_node_pool_enter_child(&redis->pool);
     redis->discovery_thread.is_running = redis->sync_thread.is_running = false;
+    redis->topic_thread.is_running = false;
+    pk_topic_queue_init(&redis->topics, &redis->pool);
     redis->needs_threads = true;
     redis->has_parents_usage = redis->local_first.table;
     redis->fork_depth++;
@@ -100,6 +107,7 @@ static bool init_modules(struct redis_store *redis)
     redis->pool.connector = &redis->connector;
     redis->pool.run_thread = pk_node_thread_run;
     redis->pool.thread_context = dispatcher;
+    pk_topic_queue_init(&redis->topics, &redis->pool);
     redis->reporter = (struct problem_reporter){.store = &redis->base, .config = config};
     *dispatcher = (struct dispatcher){
         .store = &redis->base,
@@ -206,6 +214,8 @@ void pk_redis_stop(penstock_store *store)
         pthread_join(redis->discovery_thread.id, NULL);
     if (redis->sync_thread.is_running)
         pthread_join(redis->sync_thread.id, NULL);
+    if (redis->topic_thread.is_running)
+        pthread_join(redis->topic_thread.id, NULL);
     pk_node_pool_join(&redis->pool);
     pk_fork_unwatch(&redis->fork_watcher);
 }

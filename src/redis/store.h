@@ -17,6 +17,7 @@
 
 #include "redis/fork.h"
 #include "redis/local_first.h"
+#include "redis/topic.h"
 
 /* A thread besides the nodes' own. */
 struct background_thread {
@@ -36,7 +37,9 @@ struct redis_store {
     struct problem_reporter reporter;
     struct dispatcher dispatcher;
     struct local_first local_first;
+    struct topic_queue topics;
     struct background_thread discovery_thread, sync_thread;
+    struct background_thread topic_thread; /* started by the first call on a topic */
     struct fork_watcher fork_watcher;
 
     /* A memory store, for on_error=local and for this machine's clock. Block fork() around any call
@@ -54,6 +57,9 @@ struct redis_limiter {
 /* Starts a store whose `base` and `config` are set. Unless it is one-shot, this waits for the first
  * attempt to connect. Stop and free the store even if this fails. */
 penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error);
+
+/* Needs the mutex. Returns whether the thread runs. */
+bool pk_redis_start_topic_thread(struct redis_store *redis);
 
 /* For struct store_ops. */
 void pk_redis_stop(penstock_store *store);

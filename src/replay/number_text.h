@@ -4,17 +4,17 @@
 
 #include <stdint.h>
 
-struct short_text {
+struct number_text {
     char text[32];
 };
 
 /* "30,969" */
-struct short_text format_count(uint64_t number);
+struct number_text format_count(uint64_t number);
 
 /* "3.3%". Only none is shown as 0%, and only all as 100%. */
-struct short_text format_percent(uint64_t part, uint64_t whole);
+struct number_text format_percent(uint64_t part, uint64_t whole);
 
 /* "1995-08-01 06:00:00", from seconds since 1970. */
-struct short_text format_utc(uint64_t seconds);
+struct number_text format_utc(uint64_t seconds);
 
 #endif

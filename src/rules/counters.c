@@ -32,10 +32,13 @@ struct rule_counters **counters_for_rules(struct counters_by_name *by_name,
     return counters;
 }
 
-void counters_by_name_free(struct counters_by_name *by_name)
+void counters_by_name_free(struct counters_by_name *by_name, size_t shard_count)
 {
-    for (size_t i = 0; i < by_name->counters.count; i++)
+    for (size_t i = 0; i < by_name->counters.count; i++) {
+        for (size_t shard = 0; shard < shard_count; shard++)
+            hitter_counter_free(by_name->counters.items[i][shard].refused);
         free(by_name->counters.items[i]);
+    }
     array_free(&by_name->counters);
     string_table_free(&by_name->names);
 }

@@ -3,17 +3,22 @@
 #define PENSTOCK_RULES_COUNTERS_H
 
 #include "base/counter.h"
+#include "rules/activity.h"
 #include "rules/evaluation.h"
 
 struct rule_counters {
     _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
     counter bans[2];                     /* by shadow */
     counter holds, unknown_plans;
+
+    /* For the recorder. */
+    struct hitter_counter *refused;     /* since the last tick, or NULL; under the shard's mutex */
+    uint64_t collected[2][RULE_TOTALS]; /* by shadow, for all shards; only the first has it */
 };
 
 struct request_counters {
     counter results[EVALUATION_RESULTS];
-    counter ignored_forwarding;
+    counter ignored_forwarding, degraded;
 };
 
 /* A rule's counters are kept by its name, so that they outlast reloads. */
@@ -26,7 +31,7 @@ struct counters_by_name {
 struct rule_counters **counters_for_rules(struct counters_by_name *by_name,
                                           const struct ruleset *ruleset, size_t shard_count);
 
-void counters_by_name_free(struct counters_by_name *by_name);
+void counters_by_name_free(struct counters_by_name *by_name, size_t shard_count);
 
 /* Counts what one rule said in an evaluation that the store has decided. */
 void count_matched_rule(struct rule_counters *counters, const struct evaluation *evaluation,

@@ -42,10 +42,12 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     if (!rules)
         return NULL;
     rules->shard_count = shards;
-    for (size_t i = 0; i < shards; i++)
+    for (size_t i = 0; i < shards; i++) {
         pthread_mutex_init(&rules->shards[i].mutex, NULL);
+        pthread_mutex_init(&rules->shards[i].grants.mutex, NULL);
+    }
+    pthread_mutex_init(&rules->tick_mutex, NULL);
     pthread_mutex_init(&rules->reload_mutex, NULL);
-    pthread_mutex_init(&rules->health_log.mutex, NULL);
     pthread_mutex_init(&rules->renewals.mutex, NULL);
     hold_counts_init(&rules->holds);
 
@@ -146,14 +148,34 @@ static bool open_limiters(struct ruleset *ruleset, const struct ruleset *old,
     return ruleset_make_room(ruleset, old, options, error) && ruleset_open(ruleset, options, error);
 }
 
+static bool open_topics(penstock_rules *rules, penstock_store *store, penstock_error *error)
+{
+    struct topic_writer *writer = &rules->recorder.writer;
+    penstock_topic *grants = penstock_topic_open(store, GRANTS_TOPIC, error);
+    writer->topic = grants ? penstock_topic_open(store, ACTIVITY_TOPIC, error) : NULL;
+    writer->summarize = activity_summarize;
+    if (writer->topic)
+        rules->grant_poller.topic = grants;
+    else
+        penstock_topic_close(grants);
+    return writer->topic;
+}
+
 static bool open_store(penstock_rules *rules, penstock_store *given, penstock_error *error)
 {
     if (rules->limiter_options.store)
         return !pk_fail(error, PENSTOCK_INVALID, "the rules are open already");
     penstock_options options = rules->limiter_options;
     options.store = given ? given : store_open(rules->store_url, STORE_FOR_SERVER, error);
-    if (options.store && open_limiters(ruleset_in_force(rules), NULL, options, error)) {
+    if (options.store && open_limiters(ruleset_in_force(rules), NULL, options, error) &&
+        open_topics(rules, options.store, error)) {
+        pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
+        rules->has_private_store = !given && store_is_private(rules->store_url);
+        /* So that the grants apply from the first request. */
+        grant_poller_step(rules,
+                          penstock_store_health(options.store, NULL) != PENSTOCK_UNAVAILABLE);
+        pthread_mutex_unlock(&rules->tick_mutex);
     } else {
         ruleset_close(ruleset_in_force(rules));
     }
@@ -178,6 +200,17 @@ penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store
     bool opened = open_store(rules, store, &cause);
     pthread_mutex_unlock(&rules->reload_mutex);
     return status_of(opened, &cause, error);
+}
+
+penstock_status penstock_rules_open_beside(penstock_rules *rules, penstock_rules *other,
+                                           penstock_error *error)
+{
+    if (!penstock_rules_store(other))
+        return pk_fail(error, PENSTOCK_INVALID, "the other rules are not open");
+    penstock_status status = penstock_rules_open(rules, penstock_rules_store(other), error);
+    if (status == PENSTOCK_OK)
+        rules->borrows_store = true;
+    return status;
 }
 
 static const char *field_that_needs_a_restart(const penstock_rules *rules,
@@ -255,22 +288,25 @@ penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock
     return status_of(ok, &cause, error);
 }
 
-int penstock_rules_renew_leases(penstock_rules *rules)
+static uint64_t renew_leases(penstock_rules *rules)
 {
-    uint64_t wait_ns = PENSTOCK_SECOND;
-    if (rules) {
-        struct version_reference reference = rules_acquire(rules, NULL);
-        uint64_t lease_ns = (uint64_t)reference.version->ruleset->shortest_lease_ns;
-        rules_release(rules, reference, NULL);
-        wait_ns = min_u64(wait_ns, renewals_run(&rules->renewals, lease_ns, &rules->log));
-    }
-    return (int)div_up(wait_ns, PENSTOCK_MILLISECOND);
+    struct version_reference reference = rules_acquire(rules, NULL);
+    uint64_t lease_ns = (uint64_t)reference.version->ruleset->shortest_lease_ns;
+    rules_release(rules, reference, NULL);
+    return renewals_run(&rules->renewals, lease_ns, &rules->log);
 }
 
-void penstock_rules_tick(penstock_rules *rules)
+int penstock_rules_tick(penstock_rules *rules)
 {
-    if (penstock_rules_store(rules))
-        health_log_changes(&rules->health_log, penstock_rules_store(rules), &rules->log);
+    uint64_t wait_ns = rules ? min_u64(renew_leases(rules), PENSTOCK_SECOND) : PENSTOCK_SECOND;
+    if (penstock_rules_store(rules) && pthread_mutex_trylock(&rules->tick_mutex) == 0) {
+        if (!rules->borrows_store)
+            health_log_changes(&rules->health_log, penstock_rules_store(rules), &rules->log);
+        wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
+        wait_ns = min_u64(wait_ns, recorder_step(rules));
+        pthread_mutex_unlock(&rules->tick_mutex);
+    }
+    return (int)div_up(max_u64(wait_ns, 1), PENSTOCK_MILLISECOND);
 }
 
 const char *penstock_rules_store_url(const penstock_rules *rules)
@@ -319,21 +355,27 @@ void penstock_rules_close(penstock_rules *rules)
 {
     if (!rules)
         return;
+    if (rules->limiter_options.store && !rules->has_private_store)
+        recorder_flush(rules);
+    recorder_free(&rules->recorder);
+    grant_poller_free(&rules->grant_poller);
     rules_publish(rules, NULL);
     for (struct shard *shard = rules->shards; shard < rules->shards + rules->shard_count; shard++) {
         for (penstock_transaction *idle; (idle = shard->idle_transactions);) {
             shard->idle_transactions = idle->next_idle;
             transaction_free(idle);
         }
+        array_free(&shard->new_bans.listed);
+        pthread_mutex_destroy(&shard->grants.mutex);
         pthread_mutex_destroy(&shard->mutex);
     }
     penstock_store_close(rules->limiter_options.store);
     rules_log_close(&rules->log);
-    counters_by_name_free(&rules->counters_by_name);
+    counters_by_name_free(&rules->counters_by_name, rules->shard_count);
     watch_clear(&rules->watch);
     pthread_mutex_destroy(&rules->renewals.mutex);
     hold_counts_destroy(&rules->holds);
-    pthread_mutex_destroy(&rules->health_log.mutex);
+    pthread_mutex_destroy(&rules->tick_mutex);
     pthread_mutex_destroy(&rules->reload_mutex);
     for (size_t i = 0; i < rules->copies.count; i++)
         free(rules->copies.items[i]);

@@ -12,10 +12,12 @@
 #include <stdatomic.h>
 
 #include "rules/counters.h"
+#include "rules/grant_poller.h"
 #include "rules/health.h"
 #include "rules/holds.h"
 #include "rules/load.h"
 #include "rules/log.h"
+#include "rules/recorder.h"
 #include "rules/renewal.h"
 #include "rules/ruleset.h"
 
@@ -35,6 +37,8 @@ struct shard {
     penstock_transaction *idle_transactions; /* kept for their buffers */
     size_t idle_count;
     struct request_counters counters;
+    struct new_bans new_bans;
+    struct grants_in_force grants;
 };
 
 struct penstock_rules {
@@ -50,12 +54,35 @@ struct penstock_rules {
     counter reloads, failed_reloads;
 
     struct rules_log log;
-    struct health_log health_log;
     struct hold_counts holds;
     struct renewals renewals;
+    bool has_private_store; /* it is this process's memory */
+    bool borrows_store;     /* from other rules, which report its health */
+
+    pthread_mutex_t tick_mutex; /* guards these three */
+    struct health_log health_log;
+    struct recorder recorder;
+    struct grant_poller grant_poller;
     size_t shard_count; /* a power of two */
     struct shard shards[];
 };
+
+/* These add up a counter over the shards. */
+static inline uint64_t rule_total(const penstock_rules *rules, const counter *in_first_shard)
+{
+    return counter_total(in_first_shard, rules->shard_count, sizeof(struct rule_counters));
+}
+
+static inline uint64_t request_total(const penstock_rules *rules, const counter *in_first_shard)
+{
+    return counter_total(in_first_shard, rules->shard_count, sizeof(struct shard));
+}
+
+/* Whether addresses and customers' ids may go into the store. */
+static inline bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset)
+{
+    return ruleset->name_clients || rules->has_private_store;
+}
 
 /* What penstock_rules_load and penstock_rules_from_limits do, for any source. */
 penstock_rules *rules_new(const struct ruleset_source *source,

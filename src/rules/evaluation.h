@@ -8,6 +8,7 @@
 #ifndef PENSTOCK_RULES_EVALUATION_H
 #define PENSTOCK_RULES_EVALUATION_H
 
+#include "rules/grants.h"
 #include "rules/terms.h"
 
 /* A rule that applies to the request, with the key and the limits that it has there. */
@@ -65,6 +66,8 @@ struct evaluation {
     /* Rules that evaluation_add_request passes over. May be NULL. */
     const struct rule_mask *left_out;
 
+    struct grants_in_force *grants; /* may be NULL */
+
     penstock_wake *wake; /* asks for a step before due_ns */
     void *context;
 
@@ -97,8 +100,9 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
 void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                             const struct request *request);
 
-/* Adds a rule whose key is what `keys` holds from `key_start` on. It has the rule's cost, which the
- * caller may change. NULL without memory, and the evaluation then fails. */
+/* Adds a rule whose key is what `keys` holds from `key_start` on. A grant beats `limit_set`. It has
+ * the rule's cost, which the caller may change. NULL without memory, and the evaluation then fails.
+ */
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
                                     const struct limit_set *limit_set, size_t key_start);
 
@@ -189,10 +193,7 @@ static inline struct text matched_unknown_plan(const struct evaluation *evaluati
 /* One of its limits, with the request's billing day in it. */
 static inline penstock_limit matched_limit(const struct matched_rule *matched, size_t index)
 {
-    penstock_limit limit = matched->limit_set->limits[index].limit;
-    if (matched->billing_day && limit.calendar == PENSTOCK_CALENDAR_MONTH)
-        limit.billing_day = matched->billing_day;
-    return limit;
+    return limit_from_day(matched->limit_set->limits[index].limit, matched->billing_day);
 }
 
 /* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
@@ -225,5 +226,16 @@ static inline penstock_decision *matched_results(const struct evaluation *evalua
 {
     return evaluation->results.items + matched->first_result;
 }
+
+/* Whether it has refused a take or, in shadow, would have. */
+static inline bool matched_refuses(const struct evaluation *evaluation,
+                                   const struct matched_rule *matched)
+{
+    return matched->decision.verdict != PENSTOCK_ALLOW && matched->decision.status == PENSTOCK_OK &&
+           evaluation->operation == PENSTOCK_TAKE;
+}
+
+/* The length of the ban that it has started. */
+int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched);
 
 #endif

@@ -38,9 +38,29 @@ static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
     return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
 }
 
+/* A lease stays with the limits that it was taken under. */
+static const struct limit_set *granted_or(const struct evaluation *evaluation,
+                                          const struct rule *rule,
+                                          const struct limit_set *limit_set, size_t key_start)
+{
+    struct grants_in_force *in_force = evaluation->grants;
+    if (!in_force || !atomic_load_explicit(&in_force->grants, memory_order_relaxed) ||
+        evaluation->operation == PENSTOCK_RELEASE || evaluation->operation == PENSTOCK_RENEW)
+        return limit_set;
+    uint64_t fingerprint =
+        key_fingerprint(rule, text_from(buffer_text(&evaluation->keys), key_start));
+    pthread_mutex_lock(&in_force->mutex);
+    if (in_force->grants)
+        limit_set = grants_apply(in_force->grants, rule, fingerprint, limit_set);
+    pthread_mutex_unlock(&in_force->mutex);
+    return limit_set;
+}
+
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
                                     const struct limit_set *limit_set, size_t key_start)
 {
+    if (rule->limit_set_count > 1)
+        limit_set = granted_or(evaluation, rule, limit_set, key_start);
     size_t count = limit_set->count - (limit_set->has_cap && evaluation->ending == ENDING_UNKNOWN);
     evaluation->has_shadows |= rule->shadow;
     for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)

@@ -34,7 +34,6 @@ void health_log_changes(struct health_log *state, penstock_store *store,
 {
     struct health_report report;
     bool one_ended = false;
-    pthread_mutex_lock(&state->mutex);
     health_read(store, &report);
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
         const penstock_error *problem = &report.problems[cause];
@@ -56,5 +55,4 @@ void health_log_changes(struct health_log *state, penstock_store *store,
     }
     if (one_ended && !report.count)
         rules_log(log, PENSTOCK_LOG_NOTICE, "store recovered");
-    pthread_mutex_unlock(&state->mutex);
 }

@@ -25,7 +25,6 @@ struct health_report {
 void health_read(penstock_store *store, struct health_report *report);
 
 struct health_log {
-    pthread_mutex_t mutex;
     uint64_t logged[HEALTH_CAUSES]; /* a hash of each cause's last message; 0 while it is absent */
 };
 

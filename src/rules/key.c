@@ -163,23 +163,26 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
     return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
 }
 
+bool key_cut_part(const struct rule *rule, struct text *key, struct text *part)
+{
+    struct text rest = *key;
+    uint64_t size;
+    bool is_labelled = !is_stored_bare(rule) && text_to_u64(text_cut(&rest, ':'), &size) &&
+                       size < rest.size && rest.bytes[size] == ',';
+    *part = is_labelled ? (struct text){rest.bytes, size} : *key;
+    *key = is_labelled ? text_from(rest, size + 1) : TEXT("");
+    return is_labelled || is_stored_bare(rule);
+}
+
 void key_describe(const struct rule *rule, struct text key, struct buffer *out)
 {
     buffer_add(out, rule->key_parts ? TEXT("") : TEXT("one for all clients"));
     for (bool is_first = true; key.size; is_first = false) {
-        struct text rest = key;
-        uint64_t size;
-        if (is_stored_bare(rule) || !text_to_u64(text_cut(&rest, ':'), &size) ||
-            size >= rest.size || rest.bytes[size] != ',') {
-            buffer_add_printable(out, key);
-            buffer_add(out, is_stored_bare(rule)
-                                ? TEXT("")
-                                : TEXT(", since the request lacks the rule's key"));
-            return;
-        }
+        struct text part;
+        bool is_part = key_cut_part(rule, &key, &part);
         buffer_add(out, is_first ? TEXT("") : TEXT(" + "));
-        buffer_add_printable(out, (struct text){rest.bytes, size});
-        key = text_from(rest, size + 1);
+        buffer_add_printable(out, part);
+        buffer_add(out, is_part ? TEXT("") : TEXT(", since the request lacks the rule's key"));
     }
 }
 

@@ -24,6 +24,10 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
                                          struct text client, struct buffer *out,
                                          penstock_error *error);
 
+/* Takes the next part off a key. False if `part` is instead the address that a request without the
+ * rule's key is counted by. */
+bool key_cut_part(const struct rule *rule, struct text *key, struct text *part);
+
 /* Adds a key's parts in printable form. */
 void key_describe(const struct rule *rule, struct text key, struct buffer *out);
 

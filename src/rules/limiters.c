@@ -49,6 +49,7 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
                 pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
                 return false;
             }
+            rule->limiter = rule->limiter ? rule->limiter : limit->limiter;
         }
     }
     return true;

@@ -25,6 +25,7 @@ static void set_defaults(struct loader *loader)
     ruleset->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
     network_parse(TEXT("127.0.0.0/8"), &ruleset->trusted.items[0]);
     network_parse(TEXT("::1"), &ruleset->trusted.items[1]);
+    ruleset->record_activity = true;
     ruleset->max_held = 4096;
     ruleset->max_held_per_key = 256;
     ruleset->refusal.status = 429;
@@ -156,6 +157,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
         REFUSAL,
         WATCH,
         NAME_CLIENTS,
+        RECORD_ACTIVITY,
         TESTS,
         FIELDS
     };
@@ -179,6 +181,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                         "refusal",
                                         "watch",
                                         "name_clients",
+                                        "record_activity",
                                         "tests",
                                         NULL};
     const struct node *fields[FIELDS];
@@ -210,6 +213,8 @@ static void load_top_level(struct loader *loader, const struct node *file,
     ruleset->unless = load_unless(loader, fields[UNLESS]);
     load_boolean(loader, fields[WATCH], names[WATCH], &ruleset->watch);
     load_boolean(loader, fields[NAME_CLIENTS], names[NAME_CLIENTS], &ruleset->name_clients);
+    load_boolean(loader, fields[RECORD_ACTIVITY], names[RECORD_ACTIVITY],
+                 &ruleset->record_activity);
     load_refusal(loader, fields[REFUSAL], &ruleset->refusal);
     const struct node *customers_file =
         fields[CUSTOMERS] ? load_customers_field(loader, fields[CUSTOMERS]) : NULL;

@@ -14,23 +14,29 @@ bool rules_log_open(struct rules_log *log, penstock_log *write, void *context,
     *log = (struct rules_log){.write = write, .context = context};
     if (!write)
         return true;
-    if (getentropy(&log->fingerprint_key, sizeof log->fingerprint_key) != 0)
-        return !pk_fail(error, PENSTOCK_UNAVAILABLE, "the system gives no random numbers");
     penstock_options options = {.store = penstock_store_open("memory:?size=1MiB", error)};
     if (!options.store)
         return false;
-    log->refusals_per_client = penstock_open("1/s burst 10", &options, error);
-    log->refusals = penstock_open("100/s burst 200", &options, error);
+    bool ok = true;
+    for (size_t shadow = 0; shadow < 2; shadow++) {
+        options.name = shadow ? "shadow" : "enforced";
+        log->refusals_per_client[shadow] = penstock_open("1/s burst 10", &options, error);
+        log->refusals[shadow] = penstock_open("100/s burst 200", &options, error);
+        ok = ok && log->refusals_per_client[shadow] && log->refusals[shadow];
+    }
+    options.name = NULL;
     log->bans = penstock_open("100/s burst 1000", &options, error);
     log->warnings = penstock_open("1/min", &options, error);
     penstock_store_close(options.store);
-    return log->refusals_per_client && log->refusals && log->bans && log->warnings;
+    return ok && log->bans && log->warnings;
 }
 
 void rules_log_close(struct rules_log *log)
 {
-    penstock_close(log->refusals_per_client);
-    penstock_close(log->refusals);
+    for (size_t shadow = 0; shadow < 2; shadow++) {
+        penstock_close(log->refusals_per_client[shadow]);
+        penstock_close(log->refusals[shadow]);
+    }
     penstock_close(log->bans);
     penstock_close(log->warnings);
 }
@@ -52,12 +58,9 @@ bool rules_log_may_warn(const struct rules_log *log, struct text topic)
     return log->write && penstock_allow(log->warnings, topic.bytes, topic.size);
 }
 
-/* A key may be a secret, so the log has a keyed hash of it. */
-static uint64_t fingerprint(const struct rules_log *log, const struct evaluation *evaluation,
-                            const struct matched_rule *matched)
+static uint64_t fingerprint(const struct evaluation *evaluation, const struct matched_rule *matched)
 {
-    struct text key = matched_key(evaluation, matched);
-    return siphash(log->fingerprint_key, key.bytes, key.size);
+    return key_fingerprint(matched->rule, matched_key(evaluation, matched));
 }
 
 /* Without a request, the client's address is known only if it is the key. */
@@ -77,29 +80,77 @@ static struct address_text client_text(const struct evaluation *evaluation,
 static void log_refusal(const struct rules_log *log, const struct evaluation *evaluation,
                         const struct matched_rule *matched, const struct address *client)
 {
-    uint64_t key = fingerprint(log, evaluation, matched);
+    bool shadow = matched->rule->shadow;
     struct network network =
         client ? network_around(client, address_is_ipv4(client) ? 128 : 64) : (struct network){0};
-    if (penstock_allow(log->refusals_per_client, client ? (const void *)&network : &key,
+    uint64_t key = client ? 0 : fingerprint(evaluation, matched);
+    if (penstock_allow(log->refusals_per_client[shadow], client ? (const void *)&network : &key,
                        client ? sizeof network : sizeof key) &&
-        penstock_allow(log->refusals, NULL, 0))
-        rules_log(log, PENSTOCK_LOG_REFUSAL, "refused rule=%s client=%s key=%016" PRIx64,
-                  matched->rule->name, client_text(evaluation, matched, client).text, key);
+        penstock_allow(log->refusals[shadow], NULL, 0))
+        rules_log(log, PENSTOCK_LOG_REFUSAL, "%s rule=%s client=%s key=%016" PRIx64,
+                  shadow ? "would-refuse" : "refused", matched->rule->name,
+                  client_text(evaluation, matched, client).text, fingerprint(evaluation, matched));
 }
 
 static void log_ban(const struct rules_log *log, const struct evaluation *evaluation,
                     const struct matched_rule *matched, const struct address *client)
 {
-    int64_t ban_ns = matched->ban_ns;
-    for (size_t i = 0; !matched->ban_ns && i < matched->limit_count; i++)
-        if (matched_results(evaluation, matched)[i].flags & PENSTOCK_FLAG_BAN_STARTED)
-            ban_ns = max_i64(ban_ns, matched->limit_set->limits[i].limit.ban_ns);
     char duration[PENSTOCK_LIMIT_TEXT_SIZE];
     if (penstock_allow(log->bans, NULL, 0))
         rules_log(log, PENSTOCK_LOG_REFUSAL, "banned rule=%s client=%s key=%016" PRIx64 " for=%s",
                   matched->rule->name, client_text(evaluation, matched, client).text,
-                  fingerprint(log, evaluation, matched),
-                  penstock_duration_format(ban_ns, duration));
+                  fingerprint(evaluation, matched),
+                  penstock_duration_format(matched_ban_ns(evaluation, matched), duration));
+}
+
+static void log_reset(const struct rules_log *log, const struct evaluation *evaluation,
+                      const struct matched_rule *matched)
+{
+    if (penstock_allow(log->bans, NULL, 0))
+        rules_log(log, PENSTOCK_LOG_NOTICE, "reset rule=%s client=%s key=%016" PRIx64,
+                  matched->rule->name, client_text(evaluation, matched, NULL).text,
+                  fingerprint(evaluation, matched));
+}
+
+/* A name with a blank could pass for further fields of the line. */
+static void add_field(struct buffer *line, const char *name, const struct short_text *value)
+{
+    buffer_printf(line, " %s=%s", name, value->size ? "" : "-");
+    for (struct text rest = short_text(value); rest.size;) {
+        buffer_add_printable(line, text_cut(&rest, ' '));
+        buffer_add(line, rest.size ? TEXT("\\x20") : TEXT(""));
+    }
+}
+
+void rules_log_action(const struct rules_log *log, const struct action *action)
+{
+    struct buffer line = {0};
+    char duration[PENSTOCK_LIMIT_TEXT_SIZE];
+    add_field(&line, "rule", &action->rule);
+    add_field(&line, "client", &action->client.name);
+    buffer_printf(&line, " key=%016" PRIx64, action->client.fingerprint);
+    if (action->kind == ACTION_GRANT)
+        add_field(&line, "plan", &action->client.plan);
+    if (action->duration_ns)
+        buffer_printf(&line, " for=%s",
+                      penstock_duration_format(capped_i64(action->duration_ns), duration));
+    rules_log(log, PENSTOCK_LOG_NOTICE, "%s%s by=hand", action_word(action->kind),
+              buffer_string(&line));
+    buffer_free(&line);
+}
+
+void rules_log_topic(const struct rules_log *log, penstock_store *store, const char *consequence,
+                     const penstock_error *outcome, bool *has_warned)
+{
+    bool is_outage =
+        penstock_store_is_remote(store) &&
+        (outcome->status == PENSTOCK_UNAVAILABLE || outcome->status == PENSTOCK_TIMED_OUT) &&
+        penstock_store_health(store, NULL) == PENSTOCK_UNAVAILABLE;
+    if (is_outage)
+        return;
+    if (outcome->status != PENSTOCK_OK && !*has_warned)
+        rules_log(log, PENSTOCK_LOG_WARNING, "warning: %s: %s", consequence, outcome->message);
+    *has_warned = outcome->status != PENSTOCK_OK;
 }
 
 /* A client may be able to invent plans, so the lines are limited for each rule. */
@@ -124,6 +175,10 @@ static void log_refusal_and_bans(const struct rules_log *log, const struct evalu
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (matched->unknown_plan_size)
             log_unknown_plan(log, evaluation, matched);
+        if (evaluation->operation == PENSTOCK_RESET)
+            log_reset(log, evaluation, matched);
+        if (matched->rule->shadow && matched_refuses(evaluation, matched))
+            log_refusal(log, evaluation, matched, client);
         if (matched->rule->shadow)
             continue;
         if (wants_refusal && matched->decision.verdict != PENSTOCK_ALLOW) {

@@ -11,8 +11,9 @@
 struct rules_log {
     penstock_log *write; /* if it is NULL, so are the limiters */
     void *context;
-    struct hash_key fingerprint_key;
-    penstock_limiter *refusals_per_client, *refusals, *bans, *warnings;
+    /* Shadow rules have their own, so that their lines crowd out no real refusal. */
+    penstock_limiter *refusals_per_client[2], *refusals[2];
+    penstock_limiter *bans, *warnings;
 };
 
 bool rules_log_open(struct rules_log *log, penstock_log *write, void *context,
@@ -29,6 +30,13 @@ bool rules_log_may_warn(const struct rules_log *log, struct text topic);
  * for a call to the API. */
 void rules_log_evaluation(const struct rules_log *log, const struct evaluation *evaluation,
                           const struct address *client);
+
+void rules_log_action(const struct rules_log *log, const struct action *action);
+
+/* Warns of the first failure in a row of calls on a topic, unless the store's health tells of it.
+ */
+void rules_log_topic(const struct rules_log *log, penstock_store *store, const char *consequence,
+                     const penstock_error *outcome, bool *has_warned);
 
 void rules_log_ignored_forwarding(const struct rules_log *log, const struct address *peer);
 

@@ -22,16 +22,6 @@ static void add_labelled(struct buffer *out, const char *name, const char *label
     buffer_printf(out, "penstock_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, label_value, value);
 }
 
-static uint64_t rule_total(const penstock_rules *rules, const counter *in_first_shard)
-{
-    return counter_total(in_first_shard, rules->shard_count, sizeof(struct rule_counters));
-}
-
-static uint64_t request_total(const penstock_rules *rules, const counter *in_first_shard)
-{
-    return counter_total(in_first_shard, rules->shard_count, sizeof(struct shard));
-}
-
 static void add_rules(struct buffer *out, const penstock_rules *rules,
                       const struct rules_version *version)
 {

@@ -21,6 +21,7 @@ void ruleset_close(struct ruleset *ruleset)
 {
     for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
          rule++) {
+        rule->limiter = NULL;
         for (size_t s = 0; s < rule->limit_set_count; s++) {
             for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
                 penstock_close(rule->limit_sets[s].limits[i].limiter);

@@ -154,6 +154,7 @@ struct rule {
     struct limit_set *limit_sets; /* its own, then the overrides */
     size_t limit_set_count;
     struct override_index overrides;
+    penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
 };
 
 /* See path_index.h. */
@@ -187,7 +188,7 @@ struct ruleset {
     struct matches unless;
     struct customers *customers; /* may be NULL */
     struct refusal refusal;      /* what each rule starts from */
-    bool watch, name_clients;
+    bool watch, name_clients, record_activity;
     struct rules_test *tests;
     size_t test_count;
     struct rule *rules;

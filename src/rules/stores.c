@@ -1,13 +1,16 @@
 #include "rules/stores.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <penstock-redis.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/url.h"
 
 bool store_url_is_valid(const char *url, penstock_error *error)
@@ -51,6 +54,13 @@ static bool locate_file(const char *url, struct file_location *location)
     return realpath(dirname(given), location->folder);
 }
 
+bool store_is_missing_file(const char *url)
+{
+    struct file_location location;
+    return pk_url_has_scheme(url, "file") && locate_file(url, &location) &&
+           access(location.path, F_OK) != 0 && errno == ENOENT;
+}
+
 bool store_urls_match(const char *url, const char *other)
 {
     struct file_location a, b;
@@ -83,6 +93,34 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder)
     buffer_add(out, path);
 }
 
+static penstock_store *open_redis_for_operator(const char *url, penstock_error *error)
+{
+    static const char *const dropped[] = {"timeout=", "on_error=", "sync=", "sync_keys="};
+    struct buffer patient = {0};
+    struct text query = text_of(url);
+    buffer_add(&patient, text_cut(&query, '?'));
+    buffer_add(&patient, TEXT("?timeout=2s"));
+    while (query.size) {
+        struct text option = text_cut(&query, '&');
+        bool is_kept = option.size;
+        for (size_t i = 0; i < COUNT_OF(dropped); i++)
+            is_kept = is_kept &&
+                      !text_equal_nocase(
+                          (struct text){option.bytes, min_u64(option.size, strlen(dropped[i]))},
+                          text_of(dropped[i]));
+        if (is_kept)
+            buffer_printf(&patient, "&%.*s", (int)option.size, option.bytes);
+    }
+    penstock_store *store =
+        patient.failed ? NULL
+                       : penstock_redis_open(buffer_string(&patient),
+                                             &(penstock_redis_options){.one_shot = true}, error);
+    if (patient.failed)
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    buffer_free(&patient);
+    return store;
+}
+
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
 {
     struct text variable = store_url_variable(url);
@@ -92,6 +130,8 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
                 (int)variable.size, variable.bytes);
         return NULL;
     }
+    if (use == STORE_FOR_OPERATOR && penstock_redis_has_scheme(url))
+        return open_redis_for_operator(url, error);
     penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
     return penstock_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
                                           : penstock_store_open(url, error);

@@ -15,6 +15,9 @@ struct text store_url_variable(const char *url);
 /* Whether the store is visible only to the process that opens it. */
 bool store_is_private(const char *url);
 
+/* Whether the URL names a state file that does not exist. */
+bool store_is_missing_file(const char *url);
+
 /* Whether two valid URLs name one store. Any two of memory do. */
 bool store_urls_match(const char *url, const char *other);
 
@@ -27,7 +30,9 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder);
 
 enum store_use {
     STORE_FOR_SERVER,
-    STORE_FOR_COMMAND, /* short-lived; see one_shot in penstock-redis.h */
+    STORE_FOR_COMMAND,  /* short-lived; see one_shot in penstock-redis.h */
+    STORE_FOR_OPERATOR, /* the same, but patient, and it ignores how the servers fall back or sync
+                         */
 };
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);

@@ -18,6 +18,13 @@ struct terms {
 struct terms terms_of(const struct rule *rule, const struct limit_set *listed,
                       struct prepared_request *prepared, struct buffer *values);
 
+static inline penstock_limit limit_from_day(penstock_limit limit, uint16_t billing_day)
+{
+    if (billing_day && limit.calendar == PENSTOCK_CALENDAR_MONTH)
+        limit.billing_day = billing_day;
+    return limit;
+}
+
 /* 0 unless the text is a day of a month. */
 uint16_t billing_day_in(struct text text);
 

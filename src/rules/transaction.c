@@ -23,6 +23,7 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
     transaction->ruleset = reference.version->ruleset;
     transaction->is_request = transaction->is_decided = transaction->has_answer = false;
     transaction->evaluation.ending = ENDING_BY_CALLER;
+    transaction->evaluation.grants = &rules->shards[reference.shard].grants;
     transaction->evaluation.wake = wake;
     transaction->evaluation.context = context;
     transaction->evaluation.may_block = false;
@@ -84,15 +85,18 @@ penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstoc
 static void count_and_log(const penstock_transaction *transaction)
 {
     const struct evaluation *evaluation = &transaction->evaluation;
-    struct rule_counters *const *counters = transaction->reference.version->counters;
     enum evaluation_result result = evaluation_result(evaluation);
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
     counter_add(&request_counters(transaction)->results[result], transaction->is_request);
     for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
-        struct rule_counters *shards = counters[matched->rule - transaction->ruleset->rules];
-        count_matched_rule(&shards[transaction->reference.shard], evaluation, matched);
+        count_matched_rule(transaction_counters(transaction, matched->rule), evaluation, matched);
     }
+    counter_add(&request_counters(transaction)->degraded,
+                has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    if (has_verdicts && transaction->ruleset->record_activity &&
+        (result == EVALUATION_REFUSED || evaluation->has_shadows))
+        recorder_note(transaction);
     rules_log_evaluation(&transaction->rules->log, evaluation,
                          transaction->is_request ? &transaction->client : NULL);
 }

@@ -30,6 +30,14 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
 /* Finds a request's client, and adds the rules that match it to the evaluation. */
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request);
 
+/* A rule's counters in the transaction's shard. */
+static inline struct rule_counters *transaction_counters(const penstock_transaction *transaction,
+                                                         const struct rule *rule)
+{
+    struct version_reference reference = transaction->reference;
+    return &reference.version->counters[rule - transaction->ruleset->rules][reference.shard];
+}
+
 /* For one that is finished. */
 void transaction_free(penstock_transaction *transaction);
 

@@ -47,6 +47,11 @@ void decision_cancel(struct decision *decision)
 {
     penstock_transaction_finish(decision->transaction, NULL);
     decision->transaction = NULL;
+    if (decision->job) {
+        decision->job->decision = NULL;
+        uv_cancel((uv_req_t *)&decision->job->work);
+        decision->job = NULL;
+    }
     if (uv_is_active((uv_handle_t *)&decision->timer))
         uv_timer_stop(&decision->timer);
     TAILQ_REMOVE(&decision->connection->decisions, decision, link);
@@ -75,6 +80,35 @@ void decision_run(struct decision *decision, penstock_transaction *transaction)
 {
     decision->transaction = transaction;
     step(decision);
+}
+
+static void run_job(uv_work_t *work)
+{
+    struct job *job = work->data;
+    job->run(job);
+}
+
+static void end_job(uv_work_t *work, __attribute__((unused)) int status)
+{
+    struct job *job = work->data;
+    struct decision *decision = job->decision;
+    struct connection *connection = decision ? decision->connection : NULL;
+    if (decision) {
+        decision->job = NULL;
+        decision->on_decided(decision->context, NULL);
+        decision_cancel(decision);
+    }
+    job->free(job);
+    if (connection)
+        connection_resume(connection);
+}
+
+void decision_run_job(struct decision *decision, struct job *job)
+{
+    decision->job = job;
+    job->decision = decision;
+    job->work.data = job;
+    uv_queue_work(&decision->worker->loop, &job->work, run_job, end_job);
 }
 
 static void step_and_resume(struct decision *decision)

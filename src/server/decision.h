@@ -14,6 +14,8 @@
 /* Adds the answer to the connection's output. The transaction is finished afterwards. */
 typedef void decision_callback(void *context, penstock_transaction *transaction);
 
+struct job;
+
 struct decision {
     uv_timer_t timer;
     struct worker *worker;
@@ -21,6 +23,7 @@ struct decision {
     decision_callback *on_decided;
     void *context;
     penstock_transaction *transaction;
+    struct job *job; /* in place of a transaction */
     uint64_t start_ns;
     TAILQ_ENTRY(decision) link; /* among the connection's pending ones, or the worker's idle ones */
     TAILQ_ENTRY(decision) among_woken;
@@ -37,6 +40,17 @@ void decision_wake(void *context);
 /* Takes the transaction over. The callback runs before this returns if the answer is ready at once,
  * and otherwise later, unless the connection closes first. The decision is then gone. */
 void decision_run(struct decision *decision, penstock_transaction *transaction);
+
+/* Work that may wait for the store, and so is done on another thread. */
+struct job {
+    uv_work_t work;
+    void (*run)(struct job *job); /* on that thread; it is skipped if the client has left */
+    void (*free)(struct job *job);
+    struct decision *decision; /* NULL once that is cancelled */
+};
+
+/* As decision_run. The callback gets no transaction, and the job is freed after it. */
+void decision_run_job(struct decision *decision, struct job *job);
 
 /* Gives it up without its callback. A request that is held spends nothing. */
 void decision_cancel(struct decision *decision);

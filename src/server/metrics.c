@@ -50,6 +50,7 @@ void metrics_write(struct buffer *out, const struct server *server)
     const struct worker_counters *first = server->counters;
     if (penstock_rules_metrics(server->rules, add_text, out) != PENSTOCK_OK)
         out->failed = true;
+    oncall_write_metrics(server->oncall, out);
     add_latencies(out, server);
     metric_add(out, "connections", total(server, &first->connections), "Open connections.");
     metric_add(out, "connections_shed_total", total(server, &first->shed_connections),

@@ -6,7 +6,7 @@
 
 void metrics_add_latency(struct worker_counters *counters, uint64_t ns);
 
-/* Adds the text of /metrics. */
+/* Adds the text of /metrics. It may wait for the store. */
 void metrics_write(struct buffer *out, const struct server *server);
 
 #endif

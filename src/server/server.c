@@ -25,6 +25,7 @@ struct main_thread {
     struct server server;
     struct server_overrides overrides;
     struct ruleset_extension extension;
+    struct oncall oncall;
     struct reloader reloader;
     ARRAY_OF(struct listener) listeners;
     struct worker *workers;
@@ -71,7 +72,8 @@ static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
 
 static void on_tick(uv_timer_t *tick)
 {
-    penstock_rules_tick(((struct main_thread *)tick->loop->data)->server.rules);
+    int due_ms = penstock_rules_tick(((struct main_thread *)tick->loop->data)->server.rules);
+    uv_timer_start(tick, on_tick, (uint64_t)min_i64(due_ms, TICK_MS), 0);
 }
 
 static void on_signal(uv_signal_t *signal, int number)
@@ -120,8 +122,10 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
                                                              .log = log_for_rules,
                                                              .declare_variable = warn_of_variable},
                                    error);
+    self->server.oncall = &self->oncall;
     return self->server.rules &&
-           penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK;
+           penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK &&
+           oncall_open(&self->oncall, self->server.rules, error);
 }
 
 static bool add_listener(struct main_thread *self, const struct listener_config *config,
@@ -202,7 +206,7 @@ static void serve(struct main_thread *self)
     }
     uv_timer_init(&self->loop, &self->accept_pause);
     uv_timer_init(&self->loop, &self->tick);
-    uv_timer_start(&self->tick, on_tick, 0, TICK_MS);
+    uv_timer_start(&self->tick, on_tick, 0, 0);
     start_accepting(&self->accept_pause);
     log_start_of_service(self);
     uv_run(&self->loop, UV_RUN_DEFAULT);
@@ -230,6 +234,7 @@ static void finish(struct main_thread *self)
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
+    oncall_close(&self->oncall);
     penstock_rules_close(self->server.rules);
     array_free(&self->listeners);
     free(self->server.counters);

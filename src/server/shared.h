@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_SERVER_SHARED_H
 #define PENSTOCK_SERVER_SHARED_H
 
-#include "rules/engine.h"
+#include "oncall/oncall.h"
 #include "server/settings.h"
 
 enum {
@@ -19,6 +19,7 @@ struct worker_counters {
 
 struct server {
     penstock_rules *rules;
+    struct oncall *oncall;
     const char *token; /* that /v1 demands; may be NULL */
     size_t worker_count;
     struct worker_counters *counters; /* one for each worker */

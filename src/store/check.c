@@ -230,17 +230,29 @@ void pk_check_ban(const struct change *change, struct table_check *check, uint64
     check->flags |= PENSTOCK_FLAG_BAN_STARTED;
 }
 
+static void forget(const struct change *change, struct table_check *check, uint64_t tag,
+                   uint64_t now_ns)
+{
+    struct slot slot = table_find(change->table, check->segment, tag);
+    if (!slot.state)
+        return;
+    if (slot.state->until_ns > now_ns)
+        check->flags |= PENSTOCK_FLAG_FOUND;
+    pk_slot_remove(change, check->segment, slot);
+}
+
+void pk_check_unban(const struct change *change, struct table_check *check, uint64_t now_ns)
+{
+    /* Another check of the group may have lifted this ban already. */
+    if (check->flags & PENSTOCK_FLAG_BANNED)
+        check->flags |= PENSTOCK_FLAG_FOUND;
+    forget(change, check, ban_tag(check), now_ns);
+}
+
 void pk_check_reset(const struct change *change, struct table_check *check, uint64_t now_ns)
 {
-    uint64_t tags[] = {state_tag(check), ban_tag(check)};
-    for (size_t i = 0; i < COUNT_OF(tags); i++) {
-        struct slot slot = table_find(change->table, check->segment, tags[i]);
-        if (!slot.state)
-            continue;
-        if (slot.state->until_ns > now_ns)
-            check->flags |= PENSTOCK_FLAG_FOUND;
-        pk_slot_remove(change, check->segment, slot);
-    }
+    forget(change, check, state_tag(check), now_ns);
+    forget(change, check, ban_tag(check), now_ns);
 }
 
 penstock_decision pk_check_report(const struct table *table, const struct table_check *check,

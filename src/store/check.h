@@ -81,6 +81,7 @@ void pk_check_spend(const struct change *change, struct table_check *check, uint
                     uint64_t due_ns);
 void pk_check_refuse(const struct change *change, const struct table_check *check, uint64_t now_ns);
 void pk_check_reset(const struct change *change, struct table_check *check, uint64_t now_ns);
+void pk_check_unban(const struct change *change, struct table_check *check, uint64_t now_ns);
 void pk_check_refund(const struct change *change, const struct table_check *check, uint64_t now_ns);
 
 /* An id that no other lease of the check's segment is likely to have, and that nobody can guess. */

@@ -258,6 +258,14 @@ static penstock_status reset(struct group *group)
     return PENSTOCK_OK;
 }
 
+static penstock_status unban(struct group *group)
+{
+    for (struct table_check *check = group->checks; check < group->end; check++)
+        if (!check->same_as)
+            pk_check_unban(&group->change, check, group->now_ns);
+    return PENSTOCK_OK;
+}
+
 static penstock_status release(struct group *group)
 {
     for (struct table_check *check = group->checks; check < group->end; check++)
@@ -291,6 +299,8 @@ static penstock_status apply(struct group *group)
         return ban(group);
     case PENSTOCK_RESET:
         return reset(group);
+    case PENSTOCK_UNBAN:
+        return unban(group);
     case PENSTOCK_RELEASE:
         return release(group);
     case PENSTOCK_RENEW:
@@ -394,7 +404,9 @@ FAST struct table_check locate(const penstock_check *check)
 {
     const struct table *table = table_of(check->limiter);
     struct table_limiter *limiter = (struct table_limiter *)check->limiter;
-    uint64_t key_hash = limiter_hash(check->limiter, check->key, check->key_size);
+    uint64_t key_hash = check->flags & PENSTOCK_CHECK_FINGERPRINT
+                            ? hash_in_fingerprint(check)
+                            : limiter_hash(check->limiter, check->key, check->key_size);
     uint32_t segment = segment_for(table, key_hash);
     struct candidates candidates =
         candidates_for(column_of(table, segment), tag_of(limiter, key_hash));

@@ -146,6 +146,7 @@ struct table_header {
     _Atomic uint32_t filtering_owners; /* how many ids were taken by releases after 1.0 */
 
     wait_word common_waiters;
+    table_lock topic_lock; /* guards the topics' files; see topic.c */
     _Atomic uint64_t declined_bans, declined_leases;
     _Atomic int64_t lease_units; /* see lease_share.h */
 };

@@ -14,14 +14,17 @@
 #include "store/file.h"
 #include "store/problems.h"
 #include "store/records.h"
+#include "store/topic.h"
 
 static void destroy(penstock_store *store)
 {
     struct table *table = (struct table *)store;
     if (is_in_file(table))
         pk_file_close((struct file_table *)table);
+    pk_topic_files_close(table);
     pk_table_unmap(table);
     penstock_store_close(table->fallback);
+    free(table->path);
     free(table);
 }
 
@@ -35,6 +38,8 @@ static const struct store_ops table_ops = {
     .allow = pk_table_allow,
     .allow_batch = pk_table_allow_batch,
     .prefetch = pk_table_prefetch,
+    .hash = limiter_hash,
+    .topics = &pk_table_topics,
     .clear = pk_table_clear,
     .now = pk_table_now,
     .stats = pk_table_stats,

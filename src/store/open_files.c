@@ -86,6 +86,8 @@ static bool open_anew(struct file_table *file, const struct table_url *url,
     if (!file->descriptors)
         return false;
     penstock_status status = pk_file_map(file, url, ops, error);
+    if (status == PENSTOCK_OK && !url->is_anonymous)
+        file->table.path = realpath(url->path, NULL);
     if (status == PENSTOCK_OK)
         LIST_INSERT_HEAD(&files, file, link);
     else

@@ -71,6 +71,9 @@ struct table {
     struct shortage_watch shortages[SHORTAGE_KINDS];
     _Atomic uint64_t leases_recounted_ns; /* see lease_share.h */
 
+    char *path; /* of a state file that is on a disk, resolved; otherwise NULL */
+    struct topic_file *topic_files; /* under the store's mutex */
+
     penstock_store *fallback; /* see fallback.h; it is opened under the store's mutex */
     _Atomic uint64_t degraded;
 };

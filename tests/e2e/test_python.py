@@ -38,6 +38,7 @@ class OnAStore:
         self.assertEqual(limiter.refund("k", 5).remaining, 2)
         self.assertTrue(limiter.ban("k", math.inf).banned)
         self.assertIs(limiter.allow("k"), False)
+        self.assertEqual(limiter.unban("k").remaining, 2)
         self.assertTrue(limiter.reset("k").found)
         limiter.set_limit("20 per hour sliding-log")
         self.assertEqual(limiter.limit, "20/h sliding-log")
@@ -51,6 +52,8 @@ class OnAStore:
             self.assertEqual((await limiter.refund_async("k", 6, taken=taken)).remaining, 7)
             self.assertTrue((await limiter.ban_async("k", 60)).banned)
             self.assertFalse(await limiter.peek_async("k"))
+            await limiter.ban_async("k", 60)
+            self.assertTrue((await limiter.unban_async("k")).found)
             self.assertTrue((await limiter.reset_async("k")).found)
             lease = (await cap.take_async()).lease
             calls = cap.renew_async, cap.release_async, cap.renew_async

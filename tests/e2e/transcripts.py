@@ -21,7 +21,7 @@ SERVERS = {"penstock": "4291", "nginx": "8080", "redis-server": "6379", "./serve
 SERVERS |= dict.fromkeys(["gunicorn", "node"], "8080")
 
 # These commands change nothing, and what they read may lag, so they are repeated until they match.
-OBSERVERS = re.compile(r"^(cat|grep|tail) |/healthz|/metrics")
+OBSERVERS = re.compile(r"^(cat|grep|tail|penstock top) |/healthz|/metrics")
 
 # What differs from run to run: times, a bucket that refills each second, hashes and the machine.
 VARYING = re.compile(
@@ -31,7 +31,13 @@ VARYING = re.compile(
 )
 
 
+# In an operator's tables the time left varies, and with it the columns' widths.
+TIME_LEFT = re.compile(r"(?:(?<=for )|(?<= in )|(?<=last )|(?<=  ))\d+(d|h|min|s)\b( \d+(h|min|s))?")
+
+
 def stable(output):
+    if re.search("^RULE ", output, re.M):
+        output = re.sub(" +", " ", TIME_LEFT.sub("*", output))
     return VARYING.sub("*", output)
 
 

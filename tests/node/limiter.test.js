@@ -30,6 +30,7 @@ for (const store of ["memory:", ...shared]) {
       assert.equal((await limiter.charge("k", { cost: 12 })).allowed, false);
       assert.equal((await limiter.refund("k", { cost: 5 })).remaining, 2);
       assert.equal((await limiter.ban("k", Infinity)).banned, true);
+      assert.equal((await limiter.unban("k")).remaining, 2);
       assert.equal((await limiter.reset("k")).found, true);
       limiter.setLimit("20 per hour sliding-log");
       assert.equal(limiter.limit, "20/h sliding-log");

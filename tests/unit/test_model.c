@@ -122,10 +122,12 @@ static struct call random_call(struct world *world)
         PENSTOCK_REFUND,      PENSTOCK_REFUND,      PENSTOCK_REFUND_TAKE, PENSTOCK_REFUND_TAKE,
         PENSTOCK_REFUND_TAKE, PENSTOCK_REFUND_TAKE, PENSTOCK_BAN,         PENSTOCK_RESET,
         PENSTOCK_RELEASE,     PENSTOCK_RELEASE,     PENSTOCK_RELEASE,     PENSTOCK_RELEASE,
-        PENSTOCK_RENEW,       PENSTOCK_RENEW,       PENSTOCK_RENEW};
+        PENSTOCK_RENEW,       PENSTOCK_RENEW,       PENSTOCK_RENEW,       PENSTOCK_UNBAN};
     struct call call = {.count = pick(world, 3) ? 1 : 1 + pick(world, LIMITS)};
     call.operation = pick(world, 3) ? PENSTOCK_TAKE : rare[pick(world, COUNT_OF(rare))];
-    size_t first = call.operation >= PENSTOCK_RELEASE ? CAP : pick(world, LIMITS);
+    size_t first = call.operation == PENSTOCK_RELEASE || call.operation == PENSTOCK_RENEW
+                       ? CAP
+                       : pick(world, LIMITS);
     for (size_t i = 0; i < call.count; i++) {
         size_t limit = (first + i) % LIMITS;
         size_t key = pick(world, 2) ? 0 : pick(world, KEYS);
@@ -203,7 +205,11 @@ static bool model_apply(struct call *call)
             start_ban(call, i, check->ban_ns);
         if (call->operation == PENSTOCK_RESET)
             model->lack = model->count = *call->bans[i] = 0;
+        if (call->operation == PENSTOCK_UNBAN && *call->bans[i] > now_ns)
+            call->flags[i] = PENSTOCK_FLAG_FOUND;
     }
+    for (size_t i = 0; call->operation == PENSTOCK_UNBAN && i < call->count; i++)
+        *call->bans[i] = 0;
     return call->operation == PENSTOCK_PEEK;
 }
 

@@ -19,6 +19,7 @@ const Operation = Object.freeze({
   RESET: 6,
   RELEASE: 7,
   RENEW: 8,
+  UNBAN: 9,
 });
 const Flag = Object.freeze({ BANNED: 1, FOUND: 4, DEGRADED: 8 });
 

@@ -13,7 +13,7 @@ export interface Decision {
   /** Until the key has its full capacity again. */
   resetAfterMs: number;
   banned: boolean;
-  /** A reset had something to forget, or the lease was held. */
+  /** A reset or unban had an effect, or the lease was held. */
   found: boolean;
   /** The store was failing, so `onError` decided. */
   degraded: boolean;
@@ -69,6 +69,8 @@ export class Limiter {
   refund(key?: Key, options?: Cost & { taken?: Decision }): Promise<Decision>;
   /** Refuses the key for a time. It never shortens a ban. */
   ban(key: Key, milliseconds: number): Promise<Decision>;
+  /** Lifts the key's ban, and keeps its usage. */
+  unban(key: Key): Promise<Decision>;
   /** Forgets the key's usage and its ban. */
   reset(key?: Key): Promise<Decision>;
   /** Resolves once a take has passed. A wait that rejects has spent nothing. */

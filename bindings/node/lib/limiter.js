@@ -140,6 +140,11 @@ class Limiter {
     return this.#decide(Operation.BAN, key, 0, checked.nanoseconds(milliseconds, "a ban"));
   }
 
+  /** @type {api.Limiter["unban"]} */
+  async unban(key) {
+    return this.#decide(Operation.UNBAN, key, 0);
+  }
+
   /** @type {api.Limiter["reset"]} */
   async reset(key = "") {
     return this.#decide(Operation.RESET, key, 0);

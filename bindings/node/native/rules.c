@@ -93,8 +93,7 @@ static napi_value tick(napi_env env, napi_callback_info call)
     struct rules *self = rules_in(env, call);
     if (!self)
         return NULL;
-    penstock_rules_tick(self->rules);
-    return new_number(env, penstock_rules_renew_leases(self->rules));
+    return new_number(env, penstock_rules_tick(self->rules));
 }
 
 /* (rules) gives [level, text] for each line since the last call. */

@@ -87,7 +87,7 @@ static PyMemberDef members[] = {
     MEMBER(retry_after, T_DOUBLE, "Seconds until the same call passes; inf if it never can."),
     MEMBER(reset_after, T_DOUBLE, "Seconds until the key has its full capacity again."),
     MEMBER(banned, T_BOOL, "Whether the key is banned."),
-    MEMBER(found, T_BOOL, "Whether a reset had something to forget, or the lease was held."),
+    MEMBER(found, T_BOOL, "Whether a reset or unban had an effect, or the lease was held."),
     MEMBER(degraded, T_BOOL, "Whether the store was failing, so that on_error decided."),
     MEMBER(lease, T_ULONGLONG, "The id of the lease that a take got under a cap, or 0."),
     MEMBER(time_ns, T_LONGLONG, "When this was decided, in nanoseconds since the epoch."),

@@ -80,6 +80,7 @@ static bool add_constants(PyObject *module)
         [PENSTOCK_RESET] = "RESET",
         [PENSTOCK_RELEASE] = "RELEASE",
         [PENSTOCK_RENEW] = "RENEW",
+        [PENSTOCK_UNBAN] = "UNBAN",
     };
     for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
         if (PyModule_AddIntConstant(module, operations[i], (long)i) != 0)

@@ -110,8 +110,7 @@ static PyObject *rules_reload_if_changed(struct rules *self, PyObject *Py_UNUSED
 
 static PyObject *rules_tick(struct rules *self, PyObject *Py_UNUSED(unused))
 {
-    penstock_rules_tick(self->rules);
-    int timeout_ms = penstock_rules_renew_leases(self->rules);
+    int timeout_ms = penstock_rules_tick(self->rules);
     rules_deliver_log(self);
     return PyLong_FromLong(timeout_ms);
 }

@@ -5,7 +5,7 @@ from typing import Literal
 
 from . import _native
 from ._group import Group, Hold, Key, nanoseconds, refund_of
-from ._native import BAN, CHARGE, PEEK, RELEASE, RENEW, RESET, TAKE, Decision
+from ._native import BAN, CHARGE, PEEK, RELEASE, RENEW, RESET, TAKE, UNBAN, Decision
 from ._store import Store, is_worker, store_for
 
 ON_ERROR = [None, "local", "allow", "deny", "fail"]
@@ -76,6 +76,10 @@ class Limiter(_native.Limiter):
         """Refuses the key for a time. It never shortens a ban."""
         return self._decide(BAN, key, 0, nanoseconds(seconds, "a ban"))
 
+    def unban(self, key: Key) -> Decision:
+        """Lifts the key's ban, and keeps its usage."""
+        return self._decide(UNBAN, key, 0, 0)
+
     def reset(self, key: Key = "") -> Decision:
         """Forgets the key's usage and its ban."""
         return self._decide(RESET, key, 0, 0)
@@ -121,6 +125,9 @@ class Limiter(_native.Limiter):
 
     async def ban_async(self, key: Key, seconds: float) -> Decision:
         return await self._group(key)._decide_async(BAN, nanoseconds(seconds, "a ban"))
+
+    async def unban_async(self, key: Key) -> Decision:
+        return await self._group(key)._decide_async(UNBAN)
 
     async def reset_async(self, key: Key = "") -> Decision:
         return await self._group(key)._decide_async(RESET)

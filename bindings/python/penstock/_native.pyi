@@ -13,6 +13,7 @@ BAN: int
 RESET: int
 RELEASE: int
 RENEW: int
+UNBAN: int
 
 _Key: TypeAlias = str | bytes | int
 _Text: TypeAlias = str | bytes

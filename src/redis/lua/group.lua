@@ -11,7 +11,8 @@ local CHECK_FORMAT, CHECK_SIZE = '<ddddddddddd', 88
 local RESULT_FORMAT = '<ddddddd'
 
 -- WAIT is a waiter's take, which starts no ban. UNDO is the refund of a take that must not stand.
-local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO, RELEASE, RENEW = 0, 1, 2, 3, 5, 6, 7, 8, 9, 10
+local TAKE, PEEK, CHARGE, REFUND, BAN, RESET, WAIT, UNDO, RELEASE, RENEW, UNBAN =
+  0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 11
 local FLAG_PASSED, FLAG_BAN_STARTED, FLAG_FOUND = 1, 2, 4
 
 -- The algorithms that this call has made so far, by number.
@@ -114,6 +115,10 @@ local function apply(operation, check, due_at, passed)
     ban(check)
   elseif operation == RESET then
     reset(check)
+  elseif operation == UNBAN and check.was_banned then
+    set_ban(check, 0)
+    check.flags = FLAG_FOUND
+    save_state(check, check.since, check.span, check.value1, check.value2)
   elseif operation == RELEASE or operation == RENEW then
     local change = operation == RELEASE and algorithm.release or algorithm.renew
     if change and change(check) then check.flags = FLAG_FOUND end

@@ -1,34 +1,46 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
 #include "base/numbers.h"
+#include "server/http/api_jobs.h"
 #include "server/http/api_json.h"
+#include "server/http/page.h"
 #include "server/http/protocols.h"
 #include "server/http/session.h"
-#include "server/metrics.h"
 
-enum action {
+enum handler {
     DECIDE,
     EXPLAIN,
+    ON_CALL,
     METRICS,
     HEALTH,
+    PAGE,
 };
 
 static const struct route {
     const char *method, *path;
-    enum action action;
+    enum handler handler;
     penstock_operation operation;
+    enum oncall_command command;
 } routes[] = {
-    {"POST", "/v1/take", DECIDE, PENSTOCK_TAKE},
-    {"POST", "/v1/peek", DECIDE, PENSTOCK_PEEK},
-    {"POST", "/v1/charge", DECIDE, PENSTOCK_CHARGE},
-    {"POST", "/v1/refund", DECIDE, PENSTOCK_REFUND},
-    {"POST", "/v1/ban", DECIDE, PENSTOCK_BAN},
-    {"POST", "/v1/reset", DECIDE, PENSTOCK_RESET},
-    {"POST", "/v1/release", DECIDE, PENSTOCK_RELEASE},
-    {"POST", "/v1/renew", DECIDE, PENSTOCK_RENEW},
-    {"POST", "/v1/explain", EXPLAIN, PENSTOCK_PEEK},
-    {"GET", "/metrics", METRICS, PENSTOCK_PEEK},
-    {"GET", "/healthz", HEALTH, PENSTOCK_PEEK},
+    {"POST", "/v1/take", DECIDE, .operation = PENSTOCK_TAKE},
+    {"POST", "/v1/peek", DECIDE, .operation = PENSTOCK_PEEK},
+    {"POST", "/v1/charge", DECIDE, .operation = PENSTOCK_CHARGE},
+    {"POST", "/v1/refund", DECIDE, .operation = PENSTOCK_REFUND},
+    {"POST", "/v1/ban", DECIDE, .operation = PENSTOCK_BAN},
+    {"POST", "/v1/reset", DECIDE, .operation = PENSTOCK_RESET},
+    {"POST", "/v1/release", DECIDE, .operation = PENSTOCK_RELEASE},
+    {"POST", "/v1/renew", DECIDE, .operation = PENSTOCK_RENEW},
+    {"POST", "/v1/explain", EXPLAIN, .operation = PENSTOCK_PEEK},
+    {"GET", "/v1/top", ON_CALL, .command = ONCALL_TOP},
+    {"GET", "/v1/bans", ON_CALL, .command = ONCALL_BANS},
+    {"GET", "/v1/grants", ON_CALL, .command = ONCALL_GRANTS},
+    {"POST", "/v1/status", ON_CALL, .command = ONCALL_STATUS},
+    {"POST", "/v1/unban", ON_CALL, .command = ONCALL_UNBAN},
+    {"POST", "/v1/grant", ON_CALL, .command = ONCALL_GRANT},
+    {"GET", "/metrics", .handler = METRICS},
+    {"GET", "/healthz", .handler = HEALTH},
 };
+
+static const struct route page_route = {"GET", .handler = PAGE};
 
 static const struct route *find_route(struct text target)
 {
@@ -36,7 +48,7 @@ static const struct route *find_route(struct text target)
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         if (text_equal(target, text_of(routes[i].path)))
             return &routes[i];
-    return NULL;
+    return page_has_file(target) ? &page_route : NULL;
 }
 
 static const char *list_routes(struct buffer *list)
@@ -61,21 +73,25 @@ static bool has_token(const penstock_request *request, struct text token)
     return difference == 0;
 }
 
-/* A browser sends Origin with every POST that a page makes. A page that has pointed its own name at
- * this machine gets past that for a GET, but still sends that name as Host. */
-static bool may_be_from_a_page(const penstock_request *request, struct buffer *host)
+/* A browser sends Origin with every POST that a page makes, and with every GET whose answer another
+ * site's page could read. A page that has pointed its own name at this machine gets past that, but
+ * still sends that name as Host. */
+static bool may_be_from_another_site(const penstock_request *request, struct buffer *host)
 {
     struct address address;
+    struct text origin = http_header(request, TEXT("Origin")), scheme = TEXT("http://");
+    bool is_own = text_starts_with(origin, scheme) && request->host.size &&
+                  text_equal(text_from(origin, scheme.size), text_from_public(request->host));
     buffer_clear(host);
     host_normalized(host, text_from_public(request->host));
-    return http_header(request, TEXT("Origin")).bytes ||
+    return (origin.bytes && !is_own) ||
            (host->size && !text_equal(buffer_text(host), TEXT("localhost")) &&
             !address_parse(buffer_text(host), &address));
 }
 
 static bool needs_token(const struct route *route)
 {
-    return route->action == DECIDE || route->action == EXPLAIN;
+    return route->handler == DECIDE || route->handler == EXPLAIN || route->handler == ON_CALL;
 }
 
 static void refuse_with_header(struct http_session *session, unsigned status, const char *name,
@@ -96,10 +112,11 @@ static const struct route *admit(struct http_session *session, const penstock_re
     const struct route *route = find_route(text_from_public(request->target));
     struct text method = session->framing.is_head ? TEXT("GET") : text_from_public(request->method);
     if (!token && request->peer->sa_family != AF_UNIX &&
-        may_be_from_a_page(request, &worker->scratch))
-        http_session_refuse(session, 403,
-                            "without PENSTOCK_API_TOKEN the API takes no request that has an "
-                            "Origin, or a Host other than localhost or an address");
+        may_be_from_another_site(request, &worker->scratch))
+        http_session_refuse(
+            session, 403,
+            "without PENSTOCK_API_TOKEN the API takes no request that has another site's "
+            "Origin, or a Host other than localhost or an address");
     else if (!route)
         http_session_refuse(session, 404, list_routes(&worker->scratch));
     else if (token && needs_token(route) && !has_token(request, text_of(token)))
@@ -110,19 +127,6 @@ static const struct route *admit(struct http_session *session, const penstock_re
     else
         return route;
     return NULL;
-}
-
-static void answer_with_body(struct http_session *session, struct text type,
-                             const struct buffer *body)
-{
-    struct buffer *out = connection_output(session->connection);
-    if (body->failed) {
-        http_session_refuse(session, 503, "out of memory");
-        return;
-    }
-    http_begin(out, 200);
-    http_end(out, http_session_framing(session), type, buffer_text(body));
-    http_session_answered(session);
 }
 
 static void write_answer(struct http_session *session, const struct evaluation *evaluation,
@@ -145,7 +149,7 @@ static void on_explained(void *session, penstock_transaction *transaction)
 
 static void decide(struct http_session *session, const struct route *route, struct text body)
 {
-    bool explains = route->action == EXPLAIN;
+    bool explains = route->handler == EXPLAIN;
     penstock_rules *rules = session->connection->worker->server->rules;
     struct decision *decision =
         decision_new(session->connection, explains ? on_explained : on_decided, session);
@@ -170,21 +174,32 @@ static void handle(struct http_session *session, penstock_request *request, stru
     const struct route *route = admit(session, request);
     if (!route)
         return;
+    struct text target = text_from_public(request->target), path = text_cut(&target, '?');
+    body = text_without_mark(body);
     buffer_clear(&worker->scratch);
-    switch (route->action) {
+    switch (route->handler) {
     case DECIDE:
     case EXPLAIN:
-        decide(session, route, text_without_mark(body));
+        if (route->operation == PENSTOCK_BAN && api_names_one_client(body))
+            api_run_command(session, ONCALL_BAN, body);
+        else
+            decide(session, route, body);
+        break;
+    case ON_CALL:
+        api_run_command(session, route->command, oncall_only_lists(route->command) ? target : body);
         break;
     case METRICS:
-        metrics_write(&worker->scratch, worker->server);
-        answer_with_body(session, TEXT("text/plain; version=0.0.4; charset=utf-8"),
-                         &worker->scratch);
+        api_run_metrics(session);
         break;
-    case HEALTH: /* A server whose store is away still answers 200, so it stays in its load
-                    balancer. */
+    case HEALTH:
+        /* A server whose store is away still answers 200, so it stays in its load balancer. */
         api_write_health(&worker->scratch, penstock_rules_store(worker->server->rules));
-        answer_with_body(session, TEXT("application/json"), &worker->scratch);
+        http_session_answer(session, TEXT("application/json"), &worker->scratch);
+        break;
+    case PAGE:
+        page_write_file(connection_output(session->connection), http_session_framing(session),
+                        path);
+        http_session_answered(session);
         break;
     }
 }

@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <jansson.h>
 
 #include "base/error.h"
@@ -8,60 +7,11 @@
 #include "rules/source.h"
 #include "server/http/api_json.h"
 #include "server/http/api_lease.h"
+#include "json/fields.h"
 
 enum {
     VARIABLES_MAX = 64
 };
-
-#define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
-
-static struct text text_in(const json_t *string)
-{
-    return (struct text){json_string_value(string), json_string_length(string)};
-}
-
-/* A member that is null counts as absent. */
-static json_t *member(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-/* `names` is a list like "a, b, c". */
-static bool has_only(json_t *object, const char *what, const char *names, penstock_error *error)
-{
-    if (!json_is_object(object))
-        return REFUSE(error, "%s must be an object with %s", what, names);
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        struct text rest = text_of(names), name = text_of(json_object_iter_key(at));
-        bool known = false;
-        while (rest.size && !known)
-            known = text_equal(text_trim(text_cut(&rest, ',')), name);
-        if (!known)
-            return REFUSE(error, "%s is not a field of %s, which has %s", pk_quote(name.bytes).text,
-                          what, names);
-    }
-    return true;
-}
-
-/* Jansson reports most failed allocations as syntax errors, and some not at all, so errno decides.
- */
-static json_t *parse(struct text body, penstock_error *error)
-{
-    json_error_t cause;
-    errno = 0;
-    json_t *json = json_loadb(body.size ? body.bytes : "", body.size,
-                              JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause);
-    if (errno == ENOMEM) {
-        json_decref(json);
-        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-        return NULL;
-    }
-    if (!json)
-        pk_fail(error, PENSTOCK_INVALID, "the body is not JSON: at byte %d, %s", cause.position,
-                cause.text);
-    return json;
-}
 
 /* A lack of memory is not the caller's mistake. It makes an evaluation that fails at its first
  * step.
@@ -111,18 +61,6 @@ static bool read_variables(json_t *object, struct variables *variables, penstock
     }
     return ok || REFUSE(error, "\"vars\" must be an object of up to %d strings or whole numbers",
                         VARIABLES_MAX);
-}
-
-static bool read_duration(const json_t *value, const char *mistake, int64_t *ns,
-                          penstock_error *error)
-{
-    if (json_is_string(value))
-        return penstock_duration_parse(json_string_value(value), ns, error) == PENSTOCK_OK;
-    double seconds = json_number_value(value);
-    if (seconds < 0.001 || seconds > 366 * 86400.0)
-        return REFUSE(error, "%s, or seconds, up to 366 days", mistake);
-    *ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
-    return true;
 }
 
 /* One check, as far as it has been read. */
@@ -304,7 +242,7 @@ static bool read_lease(json_t *json, penstock_operation operation,
 bool api_read_checks(struct text body, penstock_operation operation,
                      penstock_transaction *transaction, penstock_error *error)
 {
-    json_t *json = parse(body, error);
+    json_t *json = parse_body(body, error);
     bool is_on_lease = operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW;
     bool ok = json && (is_on_lease ? read_lease : read_checks)(json, operation, transaction, error);
     json_decref(json);
@@ -351,7 +289,7 @@ bool api_read_request(struct text body, penstock_transaction *transaction, penst
     public_header_array headers = {0};
     struct address peer;
     struct variables variables;
-    json_t *json = parse(body, error);
+    json_t *json = parse_body(body, error);
     bool ok = json && has_only(json, "the body", "method, host, path, ip, headers, vars", error) &&
               read_variables(member(json, "vars"), &variables, error) &&
               read_string(json, "method", &request.method, error) &&

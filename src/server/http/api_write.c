@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "server/http/api_json.h"
 #include "server/http/api_lease.h"
+#include "json/fields.h"
 
 static void add_string(struct buffer *body, const char *before, const char *string)
 {
@@ -178,9 +179,9 @@ void api_write_health(struct buffer *body, penstock_store *store)
         buffer_add_printable(&detail, text_of(report.problems[cause].message));
         body->failed |= json_array_append_new(causes, json_string(health_causes[cause].name)) != 0;
     }
-    http_add_json(body,
-                  json_pack("{ss so* ss*}", "status", report.count ? "degraded" : "ok", "causes",
-                            causes, "detail", report.count ? buffer_string(&detail) : NULL));
+    buffer_add_json(body,
+                    json_pack("{ss so* ss*}", "status", report.count ? "degraded" : "ok", "causes",
+                              causes, "detail", report.count ? buffer_string(&detail) : NULL));
     body->failed |= detail.failed;
     buffer_free(&detail);
 }

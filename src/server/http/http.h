@@ -83,7 +83,4 @@ void http_end_with_problem(struct buffer *out, struct http_framing framing, unsi
 void http_problem(struct buffer *out, struct http_framing framing, unsigned status,
                   const char *detail);
 
-/* Adds a document to a body, and releases it. NULL fails the buffer. */
-void http_add_json(struct buffer *body, json_t *json);
-
 #endif

@@ -7,7 +7,7 @@
 /* A proxy asks about each of its requests, as nginx's auth_request does. */
 extern const struct protocol http_check_protocol;
 
-/* The JSON API, /metrics and /healthz. */
+/* The JSON API, the page, /metrics and /healthz. */
 extern const struct protocol http_api_protocol;
 
 #endif

@@ -34,6 +34,19 @@ void http_session_refuse(struct http_session *session, unsigned status, const ch
     http_session_answered(session);
 }
 
+void http_session_answer(struct http_session *session, struct text type, const struct buffer *body)
+{
+    struct buffer *out = connection_output(session->connection);
+    if (body->failed) {
+        http_session_refuse(session, 503, "out of memory");
+        return;
+    }
+    http_begin(out, 200);
+    buffer_add(out, TEXT("X-Content-Type-Options: nosniff\r\n"));
+    http_end(out, http_session_framing(session), type, buffer_text(body));
+    http_session_answered(session);
+}
+
 static void refuse_bad_request(struct http_session *session, unsigned status, const char *detail)
 {
     session->framing = session->reader.framing;

@@ -16,6 +16,7 @@ struct http_session {
     http_handler *handler;
     struct http_reader reader;
     struct http_framing framing; /* of the answer that is owed */
+    struct job *job;             /* that is preparing it, if any */
     bool owes_answer;
     bool has_more_requests; /* behind that one */
 };
@@ -32,6 +33,9 @@ void http_session_close(void *context);
 struct http_framing http_session_framing(struct http_session *session);
 
 void http_session_answered(struct http_session *session);
+
+/* Writes a whole 200, or a 503 if the body has failed, and calls http_session_answered. */
+void http_session_answer(struct http_session *session, struct text type, const struct buffer *body);
 
 /* Writes a whole application/problem+json answer, and calls http_session_answered. */
 void http_session_refuse(struct http_session *session, unsigned status, const char *detail);

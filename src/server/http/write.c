@@ -1,6 +1,7 @@
 #include <time.h>
 
 #include "server/http/http.h"
+#include "json/fields.h"
 
 static const char *reason_for(unsigned status)
 {
@@ -101,27 +102,13 @@ void http_write_answer(struct buffer *out, struct http_framing framing,
     http_end(out, framing, text_from_public(answer->content_type), text_from_public(answer->body));
 }
 
-static int add_to_buffer(const char *bytes, size_t size, void *out)
-{
-    buffer_add(out, (struct text){bytes, size});
-    return 0;
-}
-
-/* json_dumps would go on without an object's key that it had no memory for. */
-void http_add_json(struct buffer *body, json_t *json)
-{
-    if (json_dump_callback(json, add_to_buffer, body, JSON_COMPACT) != 0)
-        body->failed = true;
-    json_decref(json);
-}
-
 void http_end_with_problem(struct buffer *out, struct http_framing framing, unsigned status,
                            const char *detail)
 {
     struct buffer printable = {0}, body = {0};
     buffer_add_printable(&printable, text_of(detail));
-    http_add_json(&body, json_pack("{ss si ss}", "title", reason_for(status), "status", (int)status,
-                                   "detail", buffer_string(&printable)));
+    buffer_add_json(&body, json_pack("{ss si ss}", "title", reason_for(status), "status",
+                                     (int)status, "detail", buffer_string(&printable)));
     http_end(out, framing, TEXT("application/problem+json"),
              body.failed || printable.failed ? TEXT("{}") : buffer_text(&body));
     buffer_free(&body);

@@ -1,0 +1,290 @@
+#include "oncall/who.h"
+
+#include <stdlib.h>
+
+#include "rules/key.h"
+#include "rules/source.h"
+
+struct search {
+    const struct call *call;
+    const struct rule *first, *end; /* the rules to try */
+    subject_array *subjects;
+    struct buffer key, values;
+};
+
+/* ---- What the record knows ------------------------------------------------------------------ */
+
+static const struct client *find_in_rule(const struct rule_activity *rule, uint64_t fingerprint)
+{
+    const struct hitter *latest = NULL;
+    for (size_t m = 0; rule && m < HITTER_MINUTES; m++) {
+        const struct heavy_hitters *hitters = &rule->hitters[m].hitters;
+        for (size_t i = 0; i < hitters->listed.count; i++) {
+            const struct hitter *hitter = &hitters->listed.items[i];
+            if (hitter->client.fingerprint == fingerprint &&
+                (!latest || hitter->last_s >= latest->last_s))
+                latest = hitter;
+        }
+    }
+    return latest ? &latest->client : NULL;
+}
+
+/* How the key was last recorded under the rule, or NULL. `activity` may be NULL. */
+static const struct client *find_recorded(const struct activity *activity, const struct rule *rule,
+                                          uint64_t fingerprint)
+{
+    if (!activity)
+        return NULL;
+    const struct client *client =
+        find_in_rule(activity_find_rule(activity, text_of(rule->name), rule->shadow), fingerprint);
+    for (size_t i = 0; !client && i < activity->bans.count; i++) {
+        const struct listed_ban *ban = &activity->bans.items[i];
+        if (ban->client.fingerprint == fingerprint &&
+            text_equal(short_text(&ban->rule), text_of(rule->name)))
+            client = &ban->client;
+    }
+    return client;
+}
+
+/* If requests name their own plan, the one that was last recorded is the best that we know. */
+static void take_plan_from_record(const struct call *call, struct subject *subject)
+{
+    const struct rule *rule = subject->rule;
+    if (!rule->plan || rule->plan->kind == SOURCE_CUSTOMER ||
+        subject->limit_set != rule->limit_sets)
+        return;
+    const struct activity *activity = record_lock(call->oncall, NULL);
+    const struct client *recorded = find_recorded(activity, rule, subject->client.fingerprint);
+    if (recorded)
+        subject->limit_set = plan_limits(rule, short_text(&recorded->plan));
+    if (activity)
+        record_unlock(call->oncall);
+}
+
+/* ---- By address or key ---------------------------------------------------------------------- */
+
+/* Adds the key that `search` has built, unless building it has failed. */
+static void add_subject(struct search *search, const struct rule *rule,
+                        const struct limit_set *listed, uint32_t customer, bool is_shared)
+{
+    struct keyed_call keyed;
+    struct text key = buffer_text(&search->key);
+    if (listed && rule->limiter) {
+        if (keyed_call_begin(&keyed, search->call->ruleset, rule, (struct texts){0}, NULL)) {
+            keyed.prepared.has_sought_customer = customer != NO_CUSTOMER;
+            keyed.prepared.customer = customer;
+            struct terms terms = terms_of(rule, listed, &keyed.prepared, &search->values);
+            struct subject subject = {
+                rule,
+                terms.limit_set,
+                {key_fingerprint(rule, key), .name = key_public_name(rule, key)},
+                terms.billing_day,
+                .is_shared = is_shared};
+            take_plan_from_record(search->call, &subject);
+            array_add(search->subjects, subject);
+        } else {
+            search->subjects->failed = true;
+        }
+        keyed_call_end(&keyed);
+    }
+    search->subjects->failed |= search->key.failed || search->values.failed;
+    buffer_clear(&search->key);
+}
+
+static bool find_by_address(struct search *search, struct text ip)
+{
+    struct network network;
+    struct address address;
+    const struct ruleset *ruleset = search->call->ruleset;
+    if (!address_parse(ip, &address) &&
+        !(network_parse(ip, &network) && network.bits == ruleset->ipv6_prefix))
+        return REFUSE(search->call->error, "\"ip\" is not an address");
+    for (const struct rule *rule = search->first; rule < search->end; rule++)
+        add_subject(search, rule, key_from_address(ruleset, rule, ip, &search->key, NULL),
+                    NO_CUSTOMER, false);
+    return true;
+}
+
+static uint32_t customer_with(const struct customers *customers, uint32_t column, struct text cell)
+{
+    uint32_t number = string_table_find(&customers->texts, cell);
+    for (uint32_t row = 0; number != NO_STRING && row < customers->key_hashes.count; row++)
+        if (customer_cells(customers, row)[column] == number)
+            return row;
+    return NO_CUSTOMER;
+}
+
+/* Whether each part that the rule takes from the customers file is in that file. What is not may be
+ * a mistyped secret, and must not be shown as a name. */
+static bool has_known_cells(const struct customers *customers, const struct rule *rule,
+                            struct texts parts, uint32_t *customer)
+{
+    bool are_known = parts.count == rule->key_parts;
+    for (size_t i = 0; are_known && i < parts.count; i++) {
+        if (rule->key[i].kind != SOURCE_CUSTOMER)
+            continue;
+        uint32_t row = customer_with(customers, rule->key[i].column, parts.items[i]);
+        if (*customer == NO_CUSTOMER || rule->key[i].column == customers->id_column)
+            *customer = row;
+        are_known = row != NO_CUSTOMER;
+    }
+    return are_known;
+}
+
+/* For a rule whose whole key comes from the customer's row. */
+static void add_customers_key(struct search *search, const struct rule *rule, uint32_t customer)
+{
+    const struct ruleset *ruleset = search->call->ruleset;
+    struct text cells[KEY_PARTS_MAX];
+    bool is_shared = true;
+    for (size_t i = 0; i < rule->key_parts; i++) {
+        const struct value_source *part = &rule->key[i];
+        if (part->kind != SOURCE_CUSTOMER)
+            return;
+        cells[i] = customer_cell(ruleset->customers, customer, part->column);
+        is_shared = is_shared && part->column != ruleset->customers->id_column;
+    }
+    add_subject(
+        search, rule,
+        key_from_parts(ruleset, rule, (struct texts){cells, rule->key_parts}, &search->key, NULL),
+        customer, is_shared);
+}
+
+/* A lone part may be a customer's id, or their secret key. */
+static uint32_t customer_named(struct search *search, struct texts parts)
+{
+    const struct customers *customers = search->call->ruleset->customers;
+    if (!customers || parts.count != 1)
+        return NO_CUSTOMER;
+    uint32_t customer = customers_find_id(customers, parts.items[0]);
+    source_add_value(&customers->by, parts.items[0], &search->key);
+    customer =
+        customer == NO_CUSTOMER ? customers_find(customers, buffer_text(&search->key)) : customer;
+    buffer_clear(&search->key);
+    return customer;
+}
+
+static void find_by_key(struct search *search, struct texts parts)
+{
+    const struct ruleset *ruleset = search->call->ruleset;
+    uint32_t named = customer_named(search, parts);
+    for (const struct rule *rule = search->first; rule < search->end; rule++) {
+        uint32_t customer = named;
+        if (has_known_cells(ruleset->customers, rule, parts, &customer))
+            add_subject(search, rule, key_from_parts(ruleset, rule, parts, &search->key, NULL),
+                        customer, false);
+        else if (named != NO_CUSTOMER && rule->key_parts)
+            add_customers_key(search, rule, named);
+    }
+}
+
+static bool read_parts(const struct call *call, const json_t *key, struct texts *parts)
+{
+    parts->count = json_is_array(key) ? json_array_size(key) : key != NULL;
+    bool ok = parts->count <= KEY_PARTS_MAX;
+    for (size_t i = 0; ok && i < parts->count; i++) {
+        parts->items[i] = text_in(json_is_array(key) ? json_array_get(key, i) : key);
+        ok = parts->items[i].size;
+    }
+    return ok || REFUSE(call->error, "a key is a string that is not empty, or an array of up to %d",
+                        KEY_PARTS_MAX);
+}
+
+/* ---- By fingerprint ------------------------------------------------------------------------- */
+
+static bool is_in_use(const struct call *call, const struct rule *rule, const struct client *client,
+                      bool *in_use)
+{
+    for (const struct limit_set *set = rule->limit_sets;
+         !*in_use && set < rule->limit_sets + rule->limit_set_count; set++) {
+        penstock_check checks[PENSTOCK_GROUP_MAX];
+        penstock_decision each[PENSTOCK_GROUP_MAX];
+        for (size_t i = 0; i < set->count; i++)
+            checks[i] = check_for(set->limits[i].limiter, client);
+        if (set->count && !call_decide(call, PENSTOCK_PEEK, checks, set->count, each))
+            return false;
+        *in_use = set->count && penstock_combine(each, set->count).reset_ns > 0;
+    }
+    return true;
+}
+
+/* A fingerprint belongs to one rule: the one that has recorded it, has a grant for it, or counts
+ * it. */
+static bool find_by_fingerprint(struct search *search, const struct grants *grants, struct text hex)
+{
+    const struct call *call = search->call;
+    if (hex.size != 16 || strspn(hex.bytes, "0123456789abcdefABCDEF") != 16)
+        return REFUSE(call->error, "a fingerprint is 16 hexadecimal digits");
+    struct client wanted = {.fingerprint = strtoull(hex.bytes, NULL, 16)};
+    const struct action *grant = grants_find(grants, wanted.fingerprint);
+    const struct activity *activity = record_lock(call->oncall, NULL);
+    for (const struct rule *rule = search->first; rule < search->end; rule++) {
+        const struct client *recorded = find_recorded(activity, rule, wanted.fingerprint);
+        bool has_grant = grant && text_equal(short_text(&grant->rule), text_of(rule->name));
+        if (rule->limiter && (recorded || has_grant))
+            array_add(search->subjects,
+                      (struct subject){
+                          rule,
+                          plan_limits(rule, recorded ? short_text(&recorded->plan) : TEXT("")),
+                          .client = recorded ? *recorded : grant->client});
+    }
+    if (activity)
+        record_unlock(call->oncall);
+    for (const struct rule *rule = search->first; !search->subjects->count && rule < search->end;
+         rule++) {
+        bool in_use = false;
+        if (!is_in_use(call, rule, &wanted, &in_use))
+            return false;
+        if (in_use)
+            array_add(search->subjects, (struct subject){rule, rule->limit_sets, .client = wanted});
+    }
+    return true;
+}
+
+/* ---- Any of them ---------------------------------------------------------------------------- */
+
+static bool fail_for_nobody(const struct search *search, const json_t *rule_name)
+{
+    const json_t *request = search->call->request;
+    penstock_error *error = search->call->error;
+    const char *subject = rule_name ? "that rule" : "no rule", *negation = rule_name ? " not" : "";
+    if (member(request, "fingerprint"))
+        return REFUSE(error, "%s has%s counted that fingerprint lately; give the key itself",
+                      subject, negation);
+    if (member(request, "ip"))
+        return REFUSE(error, "%s is%s keyed by the address alone; give a key", subject, negation);
+    if (!member(request, "key"))
+        return REFUSE(error, "give an ip, a key or a fingerprint, or a rule whose key is global");
+    return REFUSE(error,
+                  "%s can%s have that key: %sit is not an address where one is needed, or it has "
+                  "the wrong number of parts",
+                  subject, negation,
+                  search->call->ruleset->customers ? "it is not in the customers file, " : "");
+}
+
+bool find_subjects(const struct call *call, const struct grants *grants, subject_array *subjects)
+{
+    const json_t *ip = member(call->request, "ip"), *key = member(call->request, "key");
+    const json_t *fingerprint = member(call->request, "fingerprint"),
+                 *name = member(call->request, "rule");
+    const struct rule *named = ruleset_find(call->ruleset, text_in(name)),
+                      *all = call->ruleset->rules;
+    struct search search = {call, named ? named : all,
+                            named ? named + 1 : all + call->ruleset->rule_count,
+                            .subjects = subjects};
+    struct text items[KEY_PARTS_MAX];
+    struct texts parts = {items, 0};
+    if (name && !named)
+        return REFUSE(call->error, "there is no rule %s",
+                      pk_quote_part(text_in(name).bytes, text_in(name).size).text);
+    if (!!ip + !!key + !!fingerprint > 1)
+        return REFUSE(call->error, "give only one of an ip, a key and a fingerprint");
+    bool ok = ip            ? find_by_address(&search, text_in(ip))
+              : fingerprint ? find_by_fingerprint(&search, grants, text_in(fingerprint))
+                            : read_parts(call, key, &parts);
+    if (ok && !ip && !fingerprint && (parts.count || named))
+        find_by_key(&search, parts);
+    buffer_free(&search.key);
+    buffer_free(&search.values);
+    return ok && !subjects->failed && (subjects->count || fail_for_nobody(&search, name));
+}

@@ -1,0 +1,23 @@
+/* From the address, key or fingerprint that an operator gives, to the rules that count it. */
+#ifndef PENSTOCK_ONCALL_WHO_H
+#define PENSTOCK_ONCALL_WHO_H
+
+#include "oncall/call.h"
+
+/* One rule's key. */
+struct subject {
+    const struct rule *rule;
+    const struct limit_set *limit_set; /* that it has without a grant */
+    struct client client;
+    uint16_t billing_day;
+    bool is_shared; /* the key is the customer's organisation or the like, and not their own */
+    bool has_changed;
+};
+
+typedef ARRAY_OF(struct subject) subject_array;
+
+/* Reads the request's "ip", "key" or "fingerprint", and its "rule". It finds at least one subject,
+ * or fails. No message quotes a key. */
+bool find_subjects(const struct call *call, const struct grants *grants, subject_array *subjects);
+
+#endif

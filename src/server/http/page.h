@@ -1,0 +1,12 @@
+/* The files of the operator's page. They are in server/page, and the build embeds them. */
+#ifndef PENSTOCK_SERVER_HTTP_PAGE_H
+#define PENSTOCK_SERVER_HTTP_PAGE_H
+
+#include "server/http/http.h"
+
+bool page_has_file(struct text path);
+
+/* Writes a whole answer, for a path that the page has. */
+void page_write_file(struct buffer *out, struct http_framing framing, struct text path);
+
+#endif

@@ -1,0 +1,86 @@
+"""Chromium, driven through ChromeDriver's WebDriver protocol."""
+
+import base64
+import json
+import os
+
+from serving import ServerCase, accepts, eventually, fetch, free_port
+
+TAB, ENTER, ESCAPE = "\ue004", "\ue007", "\ue00c"
+FLAGS = [
+    *"--headless --disable-gpu --disable-quic --no-first-run --disable-sync --no-proxy-server".split(),
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+]
+
+
+class Browser:
+    def __init__(self, port, chromium):
+        self.port, self.path = port, "/session"
+        options = {
+            "goog:chromeOptions": {"binary": chromium, "args": FLAGS},
+            "goog:loggingPrefs": {"browser": "ALL"},
+        }
+        self.path += "/" + self.call("", capabilities={"alwaysMatch": options})["sessionId"]
+
+    def call(self, route, method="POST", **body):
+        data = json.dumps(body).encode() if method == "POST" else None
+        response = fetch(self.port, self.path + route, method, body=data)
+        assert response.status == 200, response.text[:500]
+        return json.loads(response.text)["value"]
+
+    def run(self, script, *arguments):
+        return self.call("/execute/sync", script=script, args=arguments)
+
+    def text(self, selector):
+        return self.run("return document.querySelector(arguments[0]).innerText", selector)
+
+    def await_text(self, selector, text, seconds=20):
+        eventually(lambda: text in self.text(selector), f"{text!r} in {selector}", seconds)
+
+    def element(self, selector):
+        found = self.call("/element", using="css selector", value=selector)
+        return f"/element/{next(iter(found.values()))}"
+
+    def click(self, selector):
+        self.call(self.element(selector) + "/click")
+
+    def type(self, selector, keys):
+        self.call(self.element(selector) + "/value", text=keys)
+
+    def press(self, keys):
+        """Types into whatever has the focus."""
+        events = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        self.call("/actions", actions=[{"type": "key", "id": "keyboard", "actions": events}])
+
+    def emulate(self, width, scheme):
+        metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.devtools("Emulation.setDeviceMetricsOverride", **metrics)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.devtools("Emulation.setEmulatedMedia", features=features)
+
+    def devtools(self, command, **parameters):
+        return self.call("/goog/cdp/execute", cmd=command, params=parameters)
+
+    def screenshot(self):
+        shot = self.devtools("Page.captureScreenshot", captureBeyondViewport=True)
+        return base64.b64decode(shot["data"])
+
+    def errors(self):
+        """What the console shows, apart from requests that were refused or failed."""
+        entries = self.call("/se/log", type="browser")
+        return [entry["message"] for entry in entries if entry["source"] != "network"]
+
+
+class BrowserCase(ServerCase):
+    def browser(self, url):
+        port, chromium = free_port(), self.program("chromium")
+        environment = os.environ | {"TMPDIR": str(self.folder), "HOME": str(self.folder)}
+        self.start(self.program("chromedriver"), f"--port={port}", env=environment)
+        eventually(lambda: accepts(port), "ChromeDriver")
+        browser = Browser(port, chromium)
+        self.addCleanup(browser.call, "", "DELETE")
+        browser.call("/url", url=url)
+        return browser
