@@ -460,7 +460,7 @@ async function refreshFigures() {
   ]);
   showTop(top);
   byId("shadow").hidden = !shadow.rules.length;
-  showRules("shadow-rules", shadow, "would be refused");
+  showRules("shadow-rules", shadow, "refused");
   showHitters("shadow-top", shadow, "Would refuse", "");
   showBans(bans);
   showGrants(grants);
