@@ -10,6 +10,7 @@ import languages
 import library
 import nginx_path
 import quotas
+import protocols
 import recording
 import redis_store
 import replay
@@ -21,6 +22,7 @@ SECTIONS = {
     "quotas": quotas.run,
     "recording": recording.run,
     "server": server.run,
+    "protocols": protocols.run,
     "nginx": nginx_path.run,
     "languages": languages.run,
     "redis": redis_store.run,

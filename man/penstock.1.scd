@@ -6,9 +6,9 @@ penstock - decide who may go ahead and who must wait
 
 # SYNOPSIS
 
-*penstock serve* (_RULES_ | *--limit* _LIMIT_...) [_OPTION_]...
+*penstock serve* [_RULES_ | *--limit* _LIMIT_...] [_OPTION_]...
 
-*penstock check* [*--strict*] _RULES_
+*penstock check* [*--strict*] [_RULES_] [*--envoy-config* _PATH_]
 
 *penstock explain* _RULES_ [_OPTION_]... _URL_
 
@@ -67,6 +67,13 @@ that are in flight, and then exit. Options override the rules file.
 *--listen* _ADDR_, *--api* _ADDR_
 	Where checks and API calls come in: _HOST_:_PORT_ or *unix:*_PATH_. The
 	defaults are 127.0.0.1:4290 and 127.0.0.1:4291.
+
+*--spoe* _ADDR_
+	Where HAProxy's checks come in.
+
+*--envoy-config* _PATH_, *--grpc* _ADDR_
+	Serve Envoy from a file of envoyproxy/ratelimit, or a folder of them. The
+	address is 127.0.0.1:4293 by default.
 
 *--trust* _CIDR_
 	Believe the X-Forwarded headers of proxies in this network. The default is

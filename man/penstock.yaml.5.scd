@@ -56,6 +56,12 @@ the request spends nothing under the others.
 *watch*
 	Make a server reload by itself when the rules or their files change.
 
+*spoe*, *envoy_config*, *grpc*
+	The same as those options of *penstock serve*.
+
+*forwarded_headers*
+	With *x-original*, read a check's request from the headers of ingress-nginx.
+
 *name_clients*
 	Let addresses and customers' ids go into a state file or Redis, for *penstock top*
 	to show.

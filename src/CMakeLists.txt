@@ -143,8 +143,21 @@ if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
 endif()
 
 if(PENSTOCK_COMMAND)
-  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib libuv>=1.44)
+  pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib libuv>=1.44
+                    libnghttp2>=1.49 libprotobuf-c)
   include(../cmake/llhttp.cmake)
+
+  find_program(PENSTOCK_PROTOC protoc-c REQUIRED)
+  set(messages ${CMAKE_CURRENT_BINARY_DIR}/messages)
+  set(protos ${CMAKE_CURRENT_SOURCE_DIR}/server/envoy)
+  file(MAKE_DIRECTORY ${messages})
+  add_custom_command(OUTPUT ${messages}/ratelimit.pb-c.c ${messages}/health.pb-c.c
+                     COMMAND ${PENSTOCK_PROTOC} -I${protos} --c_out=${messages} ratelimit.proto health.proto
+                     DEPENDS ${protos}/ratelimit.proto ${protos}/health.proto VERBATIM)
+  add_library(penstock-messages STATIC ${messages}/ratelimit.pb-c.c ${messages}/health.pb-c.c)
+  target_include_directories(penstock-messages SYSTEM PUBLIC ${messages})
+  target_compile_options(penstock-messages PRIVATE -w)
+  target_link_libraries(penstock-messages PUBLIC PkgConfig::command_libraries)
 
   # All of the command but its front end, so that tests can link to it.
   file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c oncall/*.c server/*.c replay/*.c)
@@ -156,11 +169,11 @@ if(PENSTOCK_COMMAND)
     list(APPEND embedded ${array}.c)
   endforeach()
   list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
-  add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
+  add_library(penstock-parts STATIC ${command_sources} base/arena.c base/timestamp.c
               $<TARGET_OBJECTS:penstock-rules-objects> ${embedded})
   target_include_directories(penstock-parts INTERFACE .)
   target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries
-                        PkgConfig::command_libraries llhttp m)
+                        penstock-messages llhttp m)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

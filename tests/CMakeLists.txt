@@ -74,7 +74,11 @@ if(PENSTOCK_COMMAND)
 endif()
 foreach(source ${end_to_end_tests})
   get_filename_component(name ${source} NAME_WE)
-  add_test(NAME ${name} COMMAND ${python} -B -m unittest -v ${name}
+  set(interpreter ${python})
+  if(name STREQUAL test_envoy AND EXISTS /usr/bin/python3) # which has Debian's gRPC
+    set(interpreter /usr/bin/python3)
+  endif()
+  add_test(NAME ${name} COMMAND ${interpreter} -B -m unittest -v ${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
                        "PENSTOCK_BUILD=${PROJECT_BINARY_DIR};SANITIZED=${sanitized}")
@@ -85,6 +89,6 @@ set_tests_properties(${tests} PROPERTIES TIMEOUT 300)
 if(PENSTOCK_COMMAND)
   set_tests_properties(test_redis PROPERTIES TIMEOUT 600)
   # The longest tests start first.
-  list(FILTER tests INCLUDE REGEX "^test_(redis|redis_outages|proxies|calendar|on_call|manual|go|node|python_hosts)$")
+  list(FILTER tests INCLUDE REGEX "^test_(redis|redis_outages|proxies|calendar|on_call|haproxy|manual|go|node|python_hosts)$")
   set_tests_properties(${tests} PROPERTIES COST 100)
 endif()

@@ -9,13 +9,15 @@
 #include "rules/ruleset.h"
 #include "rules/stores.h"
 #include "rules/warn.h"
+#include "server/settings.h"
 
 static const char help[] =
-    "Usage: penstock check [--strict] RULES.yaml\n"
+    "Usage: penstock check [--strict] [RULES.yaml] [--envoy-config PATH]\n"
     "Validate a rules file, warn of likely mistakes, print each rule in plain words,\n"
     "and run the file's tests. It exits 1 if a test fails, and touches no store.\n"
     "\n"
-    "  --strict  exit 1 if there is a warning, too\n";
+    "  --strict             exit 1 if there is a warning, too\n"
+    "  --envoy-config PATH  validate a file of envoyproxy/ratelimit, or a folder of them\n";
 
 static void print_warning(void *count, const char *line)
 {
@@ -34,16 +36,25 @@ static bool limits_fit_in_store(struct ruleset *ruleset, penstock_error *error)
 
 int check_main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"strict", no_argument, NULL, 's'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"strict", no_argument, NULL, 's'},
+                                            {"envoy-config", required_argument, NULL, 'e'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     bool is_strict = false;
-    for (int option; (option = cli_next_option(argc, argv, options)) != -1; is_strict = true)
-        if (option != 's')
+    struct server_overrides overrides = {0};
+    for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
+        if (option != 's' && option != 'e')
             return option == 'h' ? cli_help(help) : EXIT_ERROR;
-    if (argc - optind != 1)
-        return cli_fail("check needs one rules file");
+        is_strict |= option == 's';
+        overrides.envoy_path = option == 'e' ? optarg : overrides.envoy_path;
+    }
+    if (argc - optind > 1 || (argc == optind && !overrides.envoy_path))
+        return cli_fail("check needs one rules file, or --envoy-config");
+
     penstock_error error;
-    struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);
+    struct ruleset_extension extension = server_extension(&overrides);
+    struct ruleset *ruleset =
+        ruleset_load(&(struct ruleset_source){argv[optind], .extension = &extension}, &error);
     if (!ruleset || !limits_fit_in_store(ruleset, &error)) {
         ruleset_free(ruleset);
         return cli_fail("%s", error.message);

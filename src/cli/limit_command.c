@@ -117,6 +117,14 @@ static bool apply_grant(const struct limit_command *command, const struct rule *
     return is_read;
 }
 
+static bool names_customer_by_secret(const struct ruleset *ruleset, const struct rule *rule,
+                                     const struct limit_arguments *arguments)
+{
+    return arguments->key_count == 1 && rule->key[0].kind == SOURCE_CUSTOMER &&
+           string_table_find(&ruleset->customers->texts, arguments->keys[0]) == NO_STRING &&
+           customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
+}
+
 static bool open_rule(struct limit_command *command, const struct limit_arguments *arguments)
 {
     penstock_error error;
@@ -131,6 +139,10 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
         return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
                          "give it a store such as file:PATH, or use the API",
                          command->ruleset->path);
+    if (names_customer_by_secret(command->ruleset, rule, arguments))
+        return !cli_fail("rule %s counts customers by a column of their file, so give that in "
+                         "place of their key",
+                         rule->name);
     struct terms terms = find_terms(command, arguments, rule);
     const struct limit_set *limit_set = terms.limit_set;
     if (!limit_set)
@@ -150,9 +162,10 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
     for (size_t i = 0; i < limit_set->count; i++)
         add_check(command, arguments, limit_set->limits[i].limiter, &terms);
     command->action.rule = short_text_of(text_of(rule->name));
-    command->action.client.plan = short_text_of(plan_name(rule, limit_set));
+    command->action.client.plan = short_text_of(plan_name(rule, terms.limit_set));
     if (command->ruleset->name_clients)
-        command->action.client.name = key_public_name(rule, buffer_text(&command->key));
+        command->action.client.name =
+            key_public_name(command->ruleset, rule, buffer_text(&command->key));
     return true;
 }
 

@@ -235,7 +235,7 @@ void print_answer(enum oncall_command command, const json_t *request, const json
         print_status(answer, "unbanned", "nothing to unban");
         break;
     case ONCALL_BAN:
-        print_status(answer, "banned", "nothing was banned");
+        print_status(answer, "banned", "a longer ban already applies");
         break;
     case ONCALL_GRANT:
         print_status(answer, member(request, "revoke") ? "revoked" : "granted",

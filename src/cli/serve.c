@@ -5,16 +5,22 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cli/cli.h"
+#include "server/grpc/grpc.h"
 #include "server/http/protocols.h"
 #include "server/server.h"
+#include "server/spoe/session.h"
 
 static const char help[] =
-    "Usage: penstock serve (RULES.yaml | --limit LIMIT...) [OPTION]...\n"
+    "Usage: penstock serve [RULES.yaml | --limit LIMIT...] [OPTION]...\n"
     "Answer reverse proxies' checks and a JSON API.\n"
     "\n"
     "  --limit LIMIT  in place of a rules file: a limit for each client address\n"
     "  --listen ADDR  where proxies' checks come in (default 127.0.0.1:4290)\n"
     "  --api ADDR     where the API, the page and /metrics are (default 127.0.0.1:4291)\n"
+    "  --spoe ADDR    where HAProxy's checks come in\n"
+    "  --envoy-config PATH\n"
+    "                 a file of envoyproxy/ratelimit, or a folder of them; it is watched\n"
+    "  --grpc ADDR    where Envoy's calls come in (default 127.0.0.1:4293)\n"
     "  --trust CIDR   believe X-Forwarded-* from here; replaces the default, loopback\n"
     "  --store STORE  where counts are kept (default memory:)\n"
     "  --threads N    (default: the number of cores)\n"
@@ -25,10 +31,12 @@ static const char help[] =
 static const struct listener_config listeners[] = {
     {ENDPOINT_CHECKS, &http_check_protocol, .is_privileged = false},
     {ENDPOINT_API, &http_api_protocol, .is_privileged = true},
+    {ENDPOINT_GRPC, &grpc_protocol, .is_privileged = false},
+    {ENDPOINT_SPOE, &spoe_protocol, .is_privileged = false},
 };
 
 struct arguments {
-    const char *path, *listen, *api, *store;
+    const char *path, *listen, *api, *grpc, *spoe, *envoy_path, *store;
     struct limit_list limits;
     struct cli_networks trusted;
     uint64_t threads;
@@ -44,6 +52,15 @@ static bool read_option(struct arguments *arguments, int option)
         return true;
     case 'a':
         arguments->api = optarg;
+        return true;
+    case 'g':
+        arguments->grpc = optarg;
+        return true;
+    case 'p':
+        arguments->spoe = optarg;
+        return true;
+    case 'e':
+        arguments->envoy_path = optarg;
         return true;
     case 's':
         arguments->store = optarg;
@@ -62,10 +79,17 @@ static bool read_option(struct arguments *arguments, int option)
 int serve_main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"limit", required_argument, NULL, 'l'}, {"listen", required_argument, NULL, 'c'},
-        {"api", required_argument, NULL, 'a'},   {"trust", required_argument, NULL, 't'},
-        {"store", required_argument, NULL, 's'}, {"threads", required_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"limit", required_argument, NULL, 'l'},
+        {"listen", required_argument, NULL, 'c'},
+        {"api", required_argument, NULL, 'a'},
+        {"trust", required_argument, NULL, 't'},
+        {"store", required_argument, NULL, 's'},
+        {"threads", required_argument, NULL, 'n'},
+        {"grpc", required_argument, NULL, 'g'},
+        {"spoe", required_argument, NULL, 'p'},
+        {"envoy-config", required_argument, NULL, 'e'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     struct arguments arguments = {0};
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
@@ -75,8 +99,10 @@ int serve_main(int argc, char **argv)
             return EXIT_ERROR;
     }
     arguments.path = argv[optind];
-    if (argc - optind + (arguments.limits.count > 0) != 1)
-        return cli_fail("serve needs either one rules file or --limit; see penstock serve --help");
+    int sources = argc - optind + (arguments.limits.count > 0);
+    if (sources > 1 || (!sources && !arguments.envoy_path))
+        return cli_fail("serve needs either one rules file or --limit, or --envoy-config; see "
+                        "penstock serve --help");
     struct server_config config = {
         .listeners = listeners,
         .listener_count = COUNT_OF(listeners),
@@ -84,10 +110,13 @@ int serve_main(int argc, char **argv)
                    .limits = arguments.limits.limits,
                    .limit_count = arguments.limits.count},
         .store = arguments.store,
-        .overrides =
-            {.endpoints = {[ENDPOINT_CHECKS] = arguments.listen, [ENDPOINT_API] = arguments.api},
-             .threads = arguments.threads,
-             .trusted = {arguments.trusted.networks, arguments.trusted.count}},
+        .overrides = {.endpoints = {[ENDPOINT_CHECKS] = arguments.listen,
+                                    [ENDPOINT_API] = arguments.api,
+                                    [ENDPOINT_GRPC] = arguments.grpc,
+                                    [ENDPOINT_SPOE] = arguments.spoe},
+                      .envoy_path = arguments.envoy_path,
+                      .threads = arguments.threads,
+                      .trusted = {arguments.trusted.networks, arguments.trusted.count}},
         .token = getenv("PENSTOCK_API_TOKEN")};
     if (config.token && (!*config.token || strpbrk(config.token, " \t\r\n")))
         return cli_fail("PENSTOCK_API_TOKEN is empty or has blanks; unset it, or make it one word");

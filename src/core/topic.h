@@ -12,6 +12,7 @@ enum {
 /* How far a handle has read. */
 struct topic_cursor {
     uint64_t generation; /* changes when the topic is compacted; 0 before the first read */
+    uint64_t connection; /* to a remote store, over which it was read */
     uint64_t position;   /* in the store's own unit */
 };
 

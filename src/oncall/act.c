@@ -8,6 +8,7 @@ struct act {
     struct grants grants;
     subject_array subjects;
     action_array done;
+    bool has_tried; /* to change a ban */
     penstock_error warning;
 };
 
@@ -36,7 +37,7 @@ static json_t *describe_limit(const struct subject *subject, const struct rule_l
 static json_t *describe_grant(const struct act *act, const struct subject *subject)
 {
     const struct action *grant = grants_find(&act->grants, subject->client.fingerprint);
-    if (!grant)
+    if (!grant || !rule_find_override(subject->rule, short_text(&grant->client.plan)))
         return json_null();
     int64_t left_ns = capped_i64(sub_floored(action_until_ns(grant), wall_clock_ns()));
     return json_pack("{so so}", "plan", printable_or_null(short_text(&grant->client.plan)),
@@ -129,9 +130,10 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
         if (bans ? !is_meant(act, subject) || !set->count
                  : subject->rule->shadow && !is_meant(act, subject))
             continue;
+        act->has_tried = true;
         ok = call_decide(act->call, operation, &check, 1, &decision);
-        if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BANNED : PENSTOCK_FLAG_FOUND))
-            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, set, ban_ns);
+        if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
+            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->limit_set, ban_ns);
     }
     penstock_error cause;
     if (act->done.count && !announce(act, &cause))

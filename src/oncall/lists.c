@@ -14,7 +14,8 @@ static bool copy_bans(const struct call *call, ban_array *bans, bool *is_complet
     activity_trim_bans(activity);
     for (size_t i = 0; i < activity->bans.count; i++)
         array_add(bans, activity->bans.items[i]);
-    *is_complete = !call->oncall->is_damaged && activity->unlisted_until_ns <= activity->now_ns;
+    *is_complete = call->ruleset->record_activity && !call->oncall->is_damaged &&
+                   activity->unlisted_until_ns <= activity->now_ns;
     record_unlock(call->oncall);
     return !bans->failed;
 }

@@ -116,9 +116,11 @@ bool oncall_announce(penstock_store *store, const struct action *actions, size_t
         if (action->kind == ACTION_BAN)
             array_add(&bans,
                       (struct listed_ban){action->client, action->rule, action_until_ns(action)});
-    bool ok = bans.failed ? !pk_fail_plainly(error, PENSTOCK_NO_MEMORY)
-                          : (!bans.count || bans_publish(store, bans.items, bans.count, error)) &&
-                                actions_publish(store, actions, count, error);
+    bool ok = actions_publish(store, actions, count, error);
+    if (bans.failed)
+        ok = !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    else if (bans.count)
+        ok = bans_publish(store, bans.items, bans.count, error) && ok;
     array_free(&bans);
     return ok;
 }

@@ -74,12 +74,12 @@ static void add_subject(struct search *search, const struct rule *rule,
             keyed.prepared.has_sought_customer = customer != NO_CUSTOMER;
             keyed.prepared.customer = customer;
             struct terms terms = terms_of(rule, listed, &keyed.prepared, &search->values);
-            struct subject subject = {
-                rule,
-                terms.limit_set,
-                {key_fingerprint(rule, key), .name = key_public_name(rule, key)},
-                terms.billing_day,
-                .is_shared = is_shared};
+            struct subject subject = {rule,
+                                      terms.limit_set,
+                                      {key_fingerprint(rule, key),
+                                       .name = key_public_name(search->call->ruleset, rule, key)},
+                                      terms.billing_day,
+                                      .is_shared = is_shared};
             take_plan_from_record(search->call, &subject);
             array_add(search->subjects, subject);
         } else {
@@ -131,23 +131,28 @@ static bool has_known_cells(const struct customers *customers, const struct rule
     return are_known;
 }
 
-/* For a rule whose whole key comes from the customer's row. */
-static void add_customers_key(struct search *search, const struct rule *rule, uint32_t customer)
+/* Builds the key, if all of it comes from the customer's row. Otherwise returns NULL. */
+static const struct limit_set *build_customers_key(struct search *search, const struct rule *rule,
+                                                   uint32_t customer)
 {
     const struct ruleset *ruleset = search->call->ruleset;
     struct text cells[KEY_PARTS_MAX];
-    bool is_shared = true;
+    buffer_clear(&search->key);
     for (size_t i = 0; i < rule->key_parts; i++) {
-        const struct value_source *part = &rule->key[i];
-        if (part->kind != SOURCE_CUSTOMER)
-            return;
-        cells[i] = customer_cell(ruleset->customers, customer, part->column);
-        is_shared = is_shared && part->column != ruleset->customers->id_column;
+        if (rule->key[i].kind != SOURCE_CUSTOMER)
+            return NULL;
+        cells[i] = customer_cell(ruleset->customers, customer, rule->key[i].column);
     }
-    add_subject(
-        search, rule,
-        key_from_parts(ruleset, rule, (struct texts){cells, rule->key_parts}, &search->key, NULL),
-        customer, is_shared);
+    return key_from_parts(ruleset, rule, (struct texts){cells, rule->key_parts}, &search->key,
+                          NULL);
+}
+
+static bool is_shared(const struct customers *customers, const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->key_parts; i++)
+        if (rule->key[i].column == customers->id_column)
+            return false;
+    return true;
 }
 
 /* A lone part may be a customer's id, or their secret key. */
@@ -174,7 +179,8 @@ static void find_by_key(struct search *search, struct texts parts)
             add_subject(search, rule, key_from_parts(ruleset, rule, parts, &search->key, NULL),
                         customer, false);
         else if (named != NO_CUSTOMER && rule->key_parts)
-            add_customers_key(search, rule, named);
+            add_subject(search, rule, build_customers_key(search, rule, named), named,
+                        is_shared(ruleset->customers, rule));
     }
 }
 
@@ -208,6 +214,28 @@ static bool is_in_use(const struct call *call, const struct rule *rule, const st
     return true;
 }
 
+/* A customer's row says what their plan is now, so the rows are searched for the fingerprint. Its
+ * recorded name, if it has one, is tried first. */
+static void replace_by_customer(struct search *search)
+{
+    const struct customers *customers = search->call->ruleset->customers;
+    struct subject found = search->subjects->items[0];
+    if (!rule_has_part(found.rule, SOURCE_CUSTOMER))
+        return;
+    uint32_t count = customers->key_hashes.count,
+             first = customers_find_id(customers, short_text(&found.client.name));
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t row = ((first == NO_CUSTOMER ? 0 : first) + i) % count;
+        const struct limit_set *listed = build_customers_key(search, found.rule, row);
+        if (listed &&
+            key_fingerprint(found.rule, buffer_text(&search->key)) == found.client.fingerprint) {
+            array_clear(search->subjects);
+            add_subject(search, found.rule, listed, row, false);
+            return;
+        }
+    }
+}
+
 /* A fingerprint belongs to one rule: the one that has recorded it, has a grant for it, or counts
  * it. */
 static bool find_by_fingerprint(struct search *search, const struct grants *grants, struct text hex)
@@ -238,6 +266,8 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
         if (in_use)
             array_add(search->subjects, (struct subject){rule, rule->limit_sets, .client = wanted});
     }
+    if (search->subjects->count == 1)
+        replace_by_customer(search);
     return true;
 }
 

@@ -18,6 +18,11 @@ enum {
     NUMBERS
 };
 
+/* A missing topic has the generation 0, and any other has a time. */
+enum {
+    NO_GENERATION = 1
+};
+
 void pk_topic_queue_init(struct topic_queue *queue, struct node_pool *pool)
 {
     queue->pool = pool;
@@ -84,17 +89,25 @@ static penstock_status read_reply(struct topic_job *job, const redisReply *reply
     if (call->operation != PENSTOCK_TOPIC_READ)
         return PENSTOCK_OK;
     call->is_from_start = generation != call->cursor.generation;
-    call->cursor = (struct topic_cursor){generation, (uint64_t)reply->element[POSITION]->integer};
+    call->cursor.generation = generation;
+    call->cursor.position = (uint64_t)reply->element[POSITION]->integer;
     return join_pieces(call, reply) ? PENSTOCK_OK : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 }
 
+/* A Redis that has restarted or taken over may hold an older topic than was read. So a cursor is
+ * good only on its own connection, which `opened_ns` stands for. */
 static penstock_status carry_out(struct topic_job *job, struct connection *connection,
-                                 const struct host *host, penstock_error *error)
+                                 uint64_t *opened_ns, const struct host *host,
+                                 penstock_error *error)
 {
     bool is_open = connection->reader && pk_host_equals(&connection->host, host) &&
                    !pk_connection_is_readable(connection, 0);
     if (!is_open && !pk_connection_open_database(connection, host))
         return pk_fail(error, connection->error.status, "%s", connection->error.message);
+    *opened_ns = is_open ? *opened_ns : clock_ns();
+    if (job->call.cursor.connection != *opened_ns)
+        job->call.cursor =
+            (struct topic_cursor){.generation = NO_GENERATION, .connection = *opened_ns};
     add_call(connection, job);
     redisReply *reply = pk_connection_await_reply(connection);
     penstock_status status =
@@ -127,6 +140,7 @@ void *pk_topic_queue_run(void *argument)
     struct topic_queue *queue = argument;
     struct monitor *monitor = queue->pool->monitor;
     struct connection connection = {.connector = queue->pool->connector};
+    uint64_t opened_ns = 0;
     pthread_mutex_lock(&monitor->mutex);
     while (!monitor->stopping || !TAILQ_EMPTY(&queue->jobs)) {
         struct topic_job *job = TAILQ_FIRST(&queue->jobs);
@@ -139,7 +153,7 @@ void *pk_topic_queue_run(void *argument)
         penstock_error outcome = {.status = PENSTOCK_OK};
         if (!job->is_abandoned && find_host(queue->pool, &host, &outcome)) {
             pthread_mutex_unlock(&monitor->mutex);
-            carry_out(job, &connection, &host, &outcome);
+            carry_out(job, &connection, &opened_ns, &host, &outcome);
             pthread_mutex_lock(&monitor->mutex);
         }
         job->outcome = outcome;

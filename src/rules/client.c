@@ -3,14 +3,18 @@
 #include "rules/key.h"
 #include "rules/packing.h"
 
-static bool is_public(const struct value_source *part)
+/* A caller can give any text for a customer's cell, such as their secret key by mistake. */
+static bool is_public(const struct customers *customers, const struct value_source *source,
+                      struct text part)
 {
-    return part->kind == SOURCE_IP ||
-           (part->kind == SOURCE_CUSTOMER && !text_equal(part->name, TEXT("key")) &&
-            !text_equal(part->name, TEXT("key_sha256")));
+    return source->kind == SOURCE_IP ||
+           (source->kind == SOURCE_CUSTOMER && !text_equal(source->name, TEXT("key_sha256")) &&
+            string_table_find(&customers->texts, part) != NO_STRING &&
+            customers_find(customers, part) == NO_CUSTOMER);
 }
 
-struct short_text key_public_name(const struct rule *rule, struct text key)
+struct short_text key_public_name(const struct ruleset *ruleset, const struct rule *rule,
+                                  struct text key)
 {
     struct short_text name = {0};
     struct text part;
@@ -20,7 +24,7 @@ struct short_text key_public_name(const struct rule *rule, struct text key)
         return short_text_of(
             part); /* It is an address, also if the request lacked the rule's key. */
     for (size_t i = 0; i < rule->key_parts; i++, key_cut_part(rule, &key, &part)) {
-        if (!is_public(&rule->key[i]))
+        if (!is_public(ruleset->customers, &rule->key[i], part))
             return (struct short_text){0};
         short_text_add(&name, i ? TEXT(" + ") : TEXT(""));
         short_text_add(&name, part);
@@ -30,6 +34,8 @@ struct short_text key_public_name(const struct rule *rule, struct text key)
 
 struct text plan_name(const struct rule *rule, const struct limit_set *limit_set)
 {
+    if (limit_set->name)
+        return text_of(limit_set->name);
     uint32_t number = (uint32_t)(limit_set - rule->limit_sets);
     return number ? string_table_text(&rule->overrides.names, number - 1) : TEXT("");
 }

@@ -14,7 +14,7 @@ struct short_text {
 struct client {
     uint64_t fingerprint;
     struct short_text name; /* its address or customer; empty for any other key */
-    struct short_text plan; /* the override that it was counted under; empty for none */
+    struct short_text plan; /* the override that it has without a grant; empty for none */
 };
 
 static inline struct text short_text(const struct short_text *text)
@@ -42,7 +42,8 @@ static inline uint64_t key_fingerprint(const struct rule *rule, struct text key)
 }
 
 /* Empty unless every part of the key is an address, or a customer's cell other than their key. */
-struct short_text key_public_name(const struct rule *rule, struct text key);
+struct short_text key_public_name(const struct ruleset *ruleset, const struct rule *rule,
+                                  struct text key);
 
 /* An override's name, or "#N" for an unnamed one. Empty for the rule's own limits. */
 struct text plan_name(const struct rule *rule, const struct limit_set *limit_set);

@@ -49,7 +49,7 @@ void count_matched_rule(struct rule_counters *counters, const struct evaluation 
     const penstock_decision *decision = &matched->decision;
     bool shadow = matched->rule->shadow;
     counter_add(&counters->verdicts[shadow][decision->verdict],
-                evaluation->operation == PENSTOCK_TAKE && decision->status == PENSTOCK_OK);
+                evaluation_admits(evaluation) && decision->status == PENSTOCK_OK);
     counter_add(&counters->unknown_plans, matched->unknown_plan_size > 0);
     counter_add(&counters->holds, matched->held);
     counter_add(&counters->bans[shadow], (decision->flags & PENSTOCK_FLAG_BAN_STARTED) != 0);

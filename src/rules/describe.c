@@ -183,12 +183,18 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     bool by_caller = rule_has_part(rule, SOURCE_CALLER);
     buffer_printf(out, "\n%s%s: ", rule->name,
                   rule->shadow ? " (shadow: counted, never enforced)" : "");
-    if (by_caller)
+    if (rule->is_for_envoy)
+        buffer_add(out, TEXT("Envoy's calls"));
+    else if (by_caller)
         buffer_add(out, TEXT("calls to the API only"));
     else
         add_match(out, &rule->match);
     buffer_add(out, TEXT(".\n"));
     add_unless(out, "  Except ", &rule->unless);
+    if (rule->is_for_envoy && rule->limit_set_count > 1) {
+        buffer_add(out, TEXT("  For a descriptor that brings its own limit: that limit.\n"));
+        return;
+    }
     add_key(out, rule);
     add_limit_set(out, rule->limit_sets);
     add_overrides(out, rule);
@@ -239,7 +245,8 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
 void ruleset_describe(const struct ruleset *ruleset, FILE *out)
 {
     struct buffer text = {0};
-    buffer_printf(&text, "%s has %zu rule%s.\n", ruleset->path, ruleset->rule_count,
+    buffer_printf(&text, "%s has %zu rule%s.\n",
+                  ruleset->path ? ruleset->path : "The configuration", ruleset->rule_count,
                   ruleset->rule_count == 1 ? "" : "s");
     add_networks(&text, "Forwarding headers are believed from ", &ruleset->trusted);
     buffer_add(&text,

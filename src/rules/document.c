@@ -81,6 +81,9 @@ static struct node *start_node(struct loader *loader)
         node->text = load_copy(loader, (struct text){(const char *)event->data.scalar.value,
                                                      event->data.scalar.length});
         node->expanded_size = NODE_BYTES + node->text.size;
+        node->is_null =
+            (text_equal_nocase(node->text, TEXT("null")) || text_equal(node->text, TEXT("~"))) &&
+            event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
         node->is_merge_key = text_equal(node->text, TEXT("<<")) &&
                              event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
         set_anchor(loader, event->data.scalar.anchor, node);
@@ -243,9 +246,12 @@ static bool is_extension(const struct node *name)
            !text_equal_nocase(name->text, TEXT("x-ratelimit-headers"));
 }
 
-const struct node *load_document(struct loader *loader, struct text content)
+const struct node *load_document(struct loader *loader, struct text content, const char *needed)
 {
     struct node stream = {.type = NODE_LIST};
+    yaml_parser_delete(&loader->parser);
+    string_table_free(&loader->anchor_names);
+    array_clear(&loader->anchors);
     if (count_tag_directives(content) > TAG_DIRECTIVES_MAX)
         load_fail(loader, 1, "a file may have %d %%TAG directives", TAG_DIRECTIVES_MAX);
     if (!yaml_parser_initialize(&loader->parser))
@@ -254,7 +260,7 @@ const struct node *load_document(struct loader *loader, struct text content)
         &loader->parser, (const unsigned char *)(content.size ? content.bytes : ""), content.size);
     read_stream(loader, content, &stream);
     if (!stream.first)
-        load_fail(loader, 1, "the file is empty; it needs a list of rules");
+        load_fail(loader, 1, "the file is empty; it needs %s", needed);
     for (const struct node *more = stream.first->next; more; more = more->next)
         if (more->type != NODE_SCALAR || more->text.size)
             load_fail(loader, more->line,

@@ -14,6 +14,7 @@ enum node_type {
 struct node {
     enum node_type type;
     unsigned line;
+    bool is_null;      /* a null or ~ without quotes */
     bool is_merge_key; /* a << without quotes */
     struct text text;  /* of a scalar; a NUL follows it */
     struct node *first, *last, *next;
@@ -35,7 +36,7 @@ static inline struct items items_of(const struct node *node)
                                    : (struct items){node, 1};
 }
 
-/* Returns the root, which lasts as long as the ruleset. */
-const struct node *load_document(struct loader *loader, struct text content);
+/* Returns the root, which lasts as long as the ruleset. `needed` says what an empty file lacks. */
+const struct node *load_document(struct loader *loader, struct text content, const char *needed);
 
 #endif

@@ -287,6 +287,24 @@ static void forbid_unless_refused(struct evaluation *evaluation)
     evaluation->phase = PHASE_DONE;
 }
 
+/* A limit with a count of 0 keeps no usage, so a charge leaves no debt there. */
+static void refuse_zero_counts(struct evaluation *evaluation)
+{
+    for (size_t m = 0; !evaluation->forbidden && evaluation->status == PENSTOCK_OK &&
+                       m < evaluation->matched_rules.count;
+         m++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[m];
+        for (size_t i = 0; matched->cost && i < matched->limit_count; i++) {
+            if (matched->limit_set->limits[i].limit.count)
+                continue;
+            matched->decision.verdict = matched_results(evaluation, matched)[i].verdict =
+                PENSTOCK_NEVER;
+            if (!matched->rule->shadow)
+                evaluation->decision.verdict = PENSTOCK_NEVER;
+        }
+    }
+}
+
 /* The phases only ever follow in this order. The shadow phase may take several turns. */
 bool evaluation_step(struct evaluation *evaluation)
 {
@@ -301,6 +319,8 @@ bool evaluation_step(struct evaluation *evaluation)
     while (evaluation->phase == PHASE_SHADOW && evaluation->has_shadows)
         if (!shadow(evaluation))
             return false;
+    if (evaluation->charge_decides)
+        refuse_zero_counts(evaluation);
     evaluation->phase = PHASE_DONE;
     return true;
 }

@@ -15,8 +15,9 @@
 struct matched_rule {
     const struct rule *rule;
     const struct limit_set *limit_set;
-    size_t key_start, key_size; /* within the evaluation's keys */
-    size_t limit_count;         /* those of the set that apply; its cap may be left out */
+    const struct limit_set *usual_set; /* differs from that under a grant */
+    size_t key_start, key_size;        /* within the evaluation's keys */
+    size_t limit_count;                /* those of the set that apply; its cap may be left out */
     int64_t wait_ns;
 
     /* As in penstock_check. */
@@ -44,6 +45,7 @@ enum forbidden {
 enum ending {
     ENDING_BY_CALLER, /* the caller charges, refunds and releases by itself */
     ENDING_UNKNOWN,   /* see PENSTOCK_REPORTS_NOTHING */
+    ENDING_BY_TICKET, /* only the response is reported, if there is one; see ticket.h */
     ENDING_REPORTED,  /* evaluation_settle will be called */
     ENDING_SETTLED,   /* it has been */
 };
@@ -60,8 +62,9 @@ enum evaluation_phase {
 struct evaluation {
     penstock_operation operation;
     bool may_hold;
-    enum ending ending; /* set it after evaluation_begin, before any rule is added */
-    bool may_block;     /* for Redis; so it is, too, without `wake` */
+    bool charge_decides; /* its charge is a request, which is refused if it leaves a debt */
+    enum ending ending;  /* set it after evaluation_begin, before any rule is added */
+    bool may_block;      /* for Redis; so it is, too, without `wake` */
 
     /* Rules that evaluation_add_request passes over. May be NULL. */
     const struct rule_mask *left_out;
@@ -159,6 +162,12 @@ static inline enum evaluation_result evaluation_result(const struct evaluation *
     return evaluation->decision.verdict == PENSTOCK_ALLOW ? EVALUATION_ALLOWED : EVALUATION_REFUSED;
 }
 
+/* Whether its verdicts let requests in or refuse them, and so are counted and logged. */
+static inline bool evaluation_admits(const struct evaluation *evaluation)
+{
+    return evaluation->operation == PENSTOCK_TAKE || evaluation->charge_decides;
+}
+
 /* For one that has been given its rules. */
 static inline bool evaluation_lacks_memory(const struct evaluation *evaluation)
 {
@@ -232,7 +241,7 @@ static inline bool matched_refuses(const struct evaluation *evaluation,
                                    const struct matched_rule *matched)
 {
     return matched->decision.verdict != PENSTOCK_ALLOW && matched->decision.status == PENSTOCK_OK &&
-           evaluation->operation == PENSTOCK_TAKE;
+           evaluation_admits(evaluation);
 }
 
 /* The length of the ban that it has started. */

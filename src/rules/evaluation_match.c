@@ -8,6 +8,7 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
 {
     evaluation->operation = operation;
     evaluation->may_hold = may_hold;
+    evaluation->charge_decides = false;
     evaluation->ending = ENDING_BY_CALLER;
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->lacks_customer = NULL;
@@ -33,7 +34,7 @@ static void forbid(struct evaluation *evaluation, const struct rule *rule, enum 
 /* Where no refund can follow, successful requests would add up to a ban. */
 static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
 {
-    if (ending == ENDING_REPORTED)
+    if (ending == ENDING_REPORTED || ending == ENDING_BY_TICKET)
         return rule->count_on ? PENSTOCK_CHECK_NO_SPEND : 0;
     return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
 }
@@ -59,9 +60,12 @@ static const struct limit_set *granted_or(const struct evaluation *evaluation,
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
                                     const struct limit_set *limit_set, size_t key_start)
 {
+    const struct limit_set *usual_set = limit_set;
     if (rule->limit_set_count > 1)
         limit_set = granted_or(evaluation, rule, limit_set, key_start);
-    size_t count = limit_set->count - (limit_set->has_cap && evaluation->ending == ENDING_UNKNOWN);
+    size_t count =
+        limit_set->count - (limit_set->has_cap && (evaluation->ending == ENDING_UNKNOWN ||
+                                                   evaluation->ending == ENDING_BY_TICKET));
     evaluation->has_shadows |= rule->shadow;
     for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
         array_add(&evaluation->limits, &limit_set->limits[i]);
@@ -73,6 +77,7 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
         &evaluation->matched_rules.items[evaluation->matched_rules.count++];
     *matched = (struct matched_rule){.rule = rule,
                                      .limit_set = limit_set,
+                                     .usual_set = usual_set,
                                      .key_start = key_start,
                                      .key_size = evaluation->keys.size - key_start,
                                      .limit_count = count,

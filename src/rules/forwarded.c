@@ -149,6 +149,20 @@ static void read_original_request(struct request *request)
     }
 }
 
+/* ingress-nginx sends these two, and passes on whatever X-Forwarded-Uri its client has sent. */
+static void read_x_original(struct request *request)
+{
+    const struct header *method = request_header(request, TEXT("X-Original-Method"));
+    const struct header *url = request_header(request, TEXT("X-Original-URL"));
+    if (method)
+        request->method = method->value;
+    if (!url)
+        return;
+    struct text rest = text_from(url->value, text_find(url->value, ':') + strlen("://"));
+    request->host = (struct text){rest.bytes, text_find(rest, '/')};
+    request->target = text_from(rest, request->host.size);
+}
+
 bool request_follow_proxies(struct request *request, const struct ruleset *ruleset,
                             penstock_forwarding forwarding)
 {
@@ -157,7 +171,9 @@ bool request_follow_proxies(struct request *request, const struct ruleset *rules
     if (!request->is_from_unix_socket &&
         (request->client_name.size || !networks_hold(&ruleset->trusted, &request->client)))
         return !has_forwarding_headers(request, ruleset->client_header);
-    if (forwarding == PENSTOCK_FORWARDING_REQUEST)
+    if (forwarding == PENSTOCK_FORWARDING_REQUEST && ruleset->reads_x_original)
+        read_x_original(request);
+    else if (forwarding == PENSTOCK_FORWARDING_REQUEST)
         read_original_request(request);
     return find_client(request, &ruleset->trusted, ruleset->client_header);
 }

@@ -24,6 +24,9 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
                                          struct text client, struct buffer *out,
                                          penstock_error *error);
 
+/* Adds the next part of a key, as it is. */
+void key_add_part(const struct rule *rule, struct text part, struct buffer *out);
+
 /* Takes the next part off a key. False if `part` is instead the address that a request without the
  * rule's key is counted by. */
 bool key_cut_part(const struct rule *rule, struct text *key, struct text *part);

@@ -13,10 +13,6 @@
 #include "rules/refusal.h"
 #include "rules/stores.h"
 
-enum {
-    RULES_MAX_BYTES = 4 << 20
-};
-
 static void set_defaults(struct loader *loader)
 {
     struct ruleset *ruleset = loader->ruleset;
@@ -126,6 +122,13 @@ static enum ratelimit_headers load_ratelimit_headers(struct loader *loader, cons
                                                "a value of ratelimit_headers", names);
 }
 
+static bool load_forwarded_headers(struct loader *loader, const struct node *node)
+{
+    static const char *const names[] = {"x-forwarded", "x-original", NULL};
+    return load_choice(loader, node->line, load_text(loader, node, "forwarded_headers"),
+                       "a value of forwarded_headers", names);
+}
+
 static void load_extension(struct loader *loader, const struct ruleset_extension *extension,
                            const struct node *const *fields)
 {
@@ -145,6 +148,10 @@ static void load_top_level(struct loader *loader, const struct node *file,
         IPV6_PREFIX,
         LISTEN,
         API,
+        GRPC,
+        SPOE,
+        ENVOY_CONFIG,
+        FORWARDED_HEADERS,
         THREADS,
         HEADERS,
         X_HEADERS,
@@ -169,6 +176,10 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                         "ipv6_prefix",
                                         "listen",
                                         "api",
+                                        "grpc",
+                                        "spoe",
+                                        "envoy_config",
+                                        "forwarded_headers",
                                         "threads",
                                         "ratelimit_headers",
                                         "x_ratelimit_headers",
@@ -202,10 +213,15 @@ static void load_top_level(struct loader *loader, const struct node *file,
         ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
     if (fields[CLIENT_HEADER])
         ruleset->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
+    if (fields[FORWARDED_HEADERS])
+        ruleset->reads_x_original = load_forwarded_headers(loader, fields[FORWARDED_HEADERS]);
     load_extension(
         loader, extension,
         (const struct node *[SERVER_FIELDS]){[FIELD_LISTEN] = fields[LISTEN],
                                              [FIELD_API] = fields[API],
+                                             [FIELD_GRPC] = fields[GRPC],
+                                             [FIELD_SPOE] = fields[SPOE],
+                                             [FIELD_ENVOY_CONFIG] = fields[ENVOY_CONFIG],
                                              [FIELD_THREADS] = fields[THREADS],
                                              [FIELD_MAX_CONNECTIONS] = fields[CONNECTIONS],
                                              [FIELD_IDLE_TIMEOUT] = fields[IDLE],
@@ -258,15 +274,6 @@ static void make_default_rule(struct loader *loader, const struct ruleset_source
     register_name(loader, rule);
 }
 
-static struct text read_rules_file(struct loader *loader)
-{
-    struct load_input input = {.path = loader->path, .most_bytes = RULES_MAX_BYTES};
-    load_open(loader, &input);
-    while (load_more(loader, &input).size)
-        continue;
-    return buffer_text(&loader->file);
-}
-
 static bool load_into(struct loader *loader, const struct ruleset_source *source)
 {
     if (setjmp(loader->on_failure))
@@ -276,14 +283,19 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
     loader->ruleset->sees_no_ends = source->sees_no_ends;
     if (source->path) {
         loader->shown_path = loader->ruleset->path = load_printable(loader, source->path);
-        load_top_level(
-            loader,
-            load_document(loader, source->content ? *source->content : read_rules_file(loader)),
-            source->extension);
+        load_top_level(loader,
+                       load_document(loader,
+                                     source->content ? *source->content
+                                                     : load_whole_file(loader, loader->path),
+                                     "a list of rules"),
+                       source->extension);
     } else {
         load_extension(loader, source->extension, (const struct node *[SERVER_FIELDS]){0});
-        make_default_rule(loader, source);
+        if (source->limit_count)
+            make_default_rule(loader, source);
     }
+    if (source->extension)
+        source->extension->add_rules(loader);
     loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
     if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset) ||
         !ruleset_list_header_names(loader->ruleset))

@@ -11,6 +11,9 @@
 enum server_field {
     FIELD_LISTEN,
     FIELD_API,
+    FIELD_GRPC,
+    FIELD_SPOE,
+    FIELD_ENVOY_CONFIG,
     FIELD_THREADS,
     FIELD_MAX_CONNECTIONS,
     FIELD_IDLE_TIMEOUT,
@@ -28,13 +31,17 @@ struct ruleset_extension {
      * fields are read, and may change them. */
     void (*load)(struct loader *loader, const struct node *const *fields, const void *context);
 
+    /* It runs once the file's own rules have been read. */
+    void (*add_rules)(struct loader *loader);
+
     /* Returns the name of a field that has changed but that a reload cannot apply, or NULL. */
     const char *(*field_that_needs_a_restart)(const struct ruleset *old, const struct ruleset *new);
 
     const void *context;
 };
 
-/* Where rules come from. Without a `path`, `limits` make one rule by address, named "default". */
+/* Where rules come from. Without a `path`, any `limits` make one rule by address, named "default".
+ */
 struct ruleset_source {
     const char *path;
     const struct text *content; /* if it is not NULL, it is used in place of reading the file */

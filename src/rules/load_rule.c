@@ -13,17 +13,13 @@
 #include "rules/request.h"
 
 enum {
-    NAME_MAX_BYTES = 64,
     OVERRIDES_MAX = 1000,
 };
 
-/* Names go unescaped into headers, metrics and logs, so few characters are allowed. */
 static const char *load_name(struct loader *loader, const struct node *node)
 {
     struct text name = load_text(loader, node, "name");
-    if (name.size > NAME_MAX_BYTES ||
-        strspn(name.bytes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") <
-            name.size)
+    if (name.size > NAME_MAX_BYTES || strspn(name.bytes, NAME_CHARACTERS) < name.size)
         load_fail(loader, node->line, "the name %s may have up to %d letters, digits, - _ and .",
                   pk_quote(name.bytes).text, NAME_MAX_BYTES);
     return name.bytes;
@@ -123,8 +119,8 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
     limit_set->limits[limit_set->count++].limit = limit;
 }
 
-static void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
-                        struct rule *rule, struct limit_set *limit_set)
+void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
+                 struct rule *rule, struct limit_set *limit_set)
 {
     struct items items = items_of(node);
     limit_set->line = owner->line;

@@ -4,6 +4,16 @@
 
 #include "rules/document.h"
 
+/* Names go unescaped into headers, metrics and logs, so few characters are allowed. */
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+enum {
+    NAME_MAX_BYTES = 64
+};
+
+/* Reads the value of a field `limit`, which `owner` has or lacks. */
+void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
+                 struct rule *rule, struct limit_set *limit_set);
+
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule);
 
 /* Once a limit set has its limits: puts its cap last, and names each for the RateLimit fields. */

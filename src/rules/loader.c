@@ -7,6 +7,7 @@
 
 enum {
     WARNINGS_MAX = 100,
+    RULES_MAX_BYTES = 4 << 20,
     READ_BYTES = 64 << 10,
 };
 
@@ -110,6 +111,15 @@ struct text load_more(struct loader *loader, struct load_input *input)
     if (size)
         loader->ruleset->hash = siphash((struct hash_key){loader->ruleset->hash, 0}, end, size);
     return (struct text){end, size};
+}
+
+struct text load_whole_file(struct loader *loader, const char *path)
+{
+    struct load_input input = {.path = path, .most_bytes = RULES_MAX_BYTES};
+    load_open(loader, &input);
+    while (load_more(loader, &input).size)
+        continue;
+    return buffer_text(&loader->file);
 }
 
 /* The size of the first line with its line break, or 0 if that has yet to be read. `searched` bytes

@@ -88,6 +88,9 @@ void load_open(struct loader *loader, const struct load_input *input);
  * It is empty at the end. */
 struct text load_more(struct loader *loader, struct load_input *input);
 
+/* Reads a file of rules into loader->file. */
+struct text load_whole_file(struct loader *loader, const char *path);
+
 /* Gets a line without its line break or a byte-order mark. Meanwhile messages name that file. */
 typedef void line_callback(struct loader *loader, unsigned number, struct text line, void *context);
 

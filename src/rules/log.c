@@ -72,8 +72,12 @@ static struct address_text client_text(const struct evaluation *evaluation,
     struct text key = matched_key(evaluation, matched);
     if (client)
         return address_key(client, 128);
-    if (rule_is_by_address(matched->rule))
-        snprintf(text.text, sizeof text.text, "%.*s", (int)key.size, key.bytes);
+    /* Envoy's descriptors can have any text where an address belongs. */
+    if (rule_is_by_address(matched->rule) && key.size < sizeof text.text && key.size) {
+        *write_text(text.text, key) = '\0';
+        if (strspn(text.text, "0123456789abcdef.:/") < key.size)
+            text = (struct address_text){.text = "-"};
+    }
     return text;
 }
 
@@ -170,7 +174,7 @@ static void log_unknown_plan(const struct rules_log *log, const struct evaluatio
 static void log_refusal_and_bans(const struct rules_log *log, const struct evaluation *evaluation,
                                  const struct address *client)
 {
-    bool wants_refusal = evaluation->operation == PENSTOCK_TAKE;
+    bool wants_refusal = evaluation_admits(evaluation);
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (matched->unknown_plan_size)

@@ -53,7 +53,7 @@ bool path_index_build(struct ruleset *ruleset)
         return false;
     for (size_t i = 0; i < ruleset->rule_count; i++) {
         const struct match *match = &ruleset->rules[i].match;
-        if (rule_has_part(&ruleset->rules[i], SOURCE_CALLER))
+        if (rule_is_only_called(&ruleset->rules[i]))
             continue;
         if (!match->paths.count)
             rule_mask_add(index->others, i);

@@ -47,9 +47,9 @@ static void describe(struct client *client, const penstock_transaction *transact
 {
     client->name.size = client->plan.size = 0;
     if (rules_name_clients(transaction->rules, transaction->ruleset))
-        client->name =
-            key_public_name(matched->rule, matched_key(&transaction->evaluation, matched));
-    short_text_add(&client->plan, plan_name(matched->rule, matched->limit_set));
+        client->name = key_public_name(transaction->ruleset, matched->rule,
+                                       matched_key(&transaction->evaluation, matched));
+    short_text_add(&client->plan, plan_name(matched->rule, matched->usual_set));
 }
 
 static void note_refusal(const penstock_transaction *transaction,

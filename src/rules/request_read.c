@@ -85,8 +85,13 @@ static bool add_name_of_source(const struct value_source *source, void *list)
 
 bool ruleset_list_header_names(struct ruleset *ruleset)
 {
-    const struct text forwarding[] = {TEXT("X-Forwarded-For"), TEXT("X-Forwarded-Method"),
-                                      TEXT("X-Forwarded-Host"), TEXT("X-Forwarded-Uri"),
+    const struct text forwarding[] = {TEXT("X-Forwarded-For"),
+                                      TEXT("X-Forwarded-Method"),
+                                      TEXT("X-Forwarded-Host"),
+                                      TEXT("X-Forwarded-Uri"),
+                                      ruleset->reads_x_original ? TEXT("X-Original-URL") : TEXT(""),
+                                      ruleset->reads_x_original ? TEXT("X-Original-Method")
+                                                                : TEXT(""),
                                       ruleset->client_header};
     struct name_list list = {.names = &ruleset->header_names};
     bool ok = ruleset_each_match(ruleset, add_names_of_match, &list) &&

@@ -35,6 +35,8 @@ void ruleset_free(struct ruleset *ruleset)
 {
     if (!ruleset)
         return;
+    if (ruleset->free_extension)
+        ruleset->free_extension(ruleset->extension);
     ruleset_close(ruleset);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         struct rule *rule = &ruleset->rules[r];

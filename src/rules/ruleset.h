@@ -147,7 +147,8 @@ struct rule {
     const struct status_set *refund_on, *count_on;              /* and so may these */
     int64_t wait_ns;
     bool shadow, hidden;
-    bool has_cap; /* in any of its limit sets */
+    bool is_for_envoy; /* a descriptor finds it, and gives its key as it is */
+    bool has_cap;      /* in any of its limit sets */
     penstock_on_error on_error;
     struct refusal refusal;
     bool names_by_limit; /* each limit counts under its own text, in place of the rule's name */
@@ -181,9 +182,11 @@ struct ruleset {
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;
-    const void *extension; /* the extension's settings; see load.h */
+    void *extension;                         /* the extension's settings; see load.h */
+    void (*free_extension)(void *extension); /* may be NULL */
     struct networks trusted;
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
+    bool reads_x_original;     /* in place of X-Forwarded-Method, -Host and -Uri */
     unsigned ipv6_prefix;
     struct matches unless;
     struct customers *customers; /* may be NULL */
@@ -204,9 +207,10 @@ struct ruleset {
 
     struct string_table variable_names;
 
-    bool is_in_host;   /* a program enforces these on its own requests, with no proxy to ask */
-    bool sees_no_ends; /* they are for a server, which a proxy asks only before each request */
-    bool need_ends;    /* some rule has a cap, or counts by the response */
+    bool is_in_host;     /* a program enforces these on its own requests, with no proxy to ask */
+    bool sees_no_ends;   /* they are for a server, which a proxy asks only before each request */
+    bool sees_responses; /* but one proxy, HAProxy, does report the response */
+    bool need_ends;      /* some rule has a cap, or counts by the response */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
     /* These two are for a simulation. Set the first before the limiters are opened. */
@@ -238,6 +242,12 @@ bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struc
                         void *context);
 bool ruleset_each_source(const struct ruleset *ruleset,
                          bool (*visit)(const struct value_source *, void *), void *context);
+
+/* Whether it is applied by name, and so matches no request. */
+static inline bool rule_is_only_called(const struct rule *rule)
+{
+    return rule->is_for_envoy || rule_has_part(rule, SOURCE_CALLER);
+}
 
 /* Whether a request's plan, billing day or cost has to be looked up. */
 static inline bool rule_has_terms(const struct rule *rule)

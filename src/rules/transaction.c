@@ -51,8 +51,8 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
 }
 
-penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock_request *request,
-                                           penstock_wake *wake, void *context)
+penstock_transaction *transaction_start(penstock_rules *rules, const penstock_request *request,
+                                        enum ending ending, penstock_wake *wake, void *context)
 {
     penstock_transaction *transaction = rules ? transaction_begin(rules, wake, context) : NULL;
     if (!transaction)
@@ -60,13 +60,31 @@ penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock
     transaction->is_request = true;
     evaluation_begin(&transaction->evaluation, PENSTOCK_TAKE, true);
     if (request && transaction->ruleset->need_ends)
-        transaction->evaluation.ending =
-            request->reporting == PENSTOCK_REPORTS_END ? ENDING_REPORTED : ENDING_UNKNOWN;
+        transaction->evaluation.ending = ending;
     if (request && rules->limiter_options.store)
         transaction_add_request(transaction, request);
     else
         transaction->evaluation.status = PENSTOCK_INVALID;
     return transaction;
+}
+
+penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock_request *request,
+                                           penstock_wake *wake, void *context)
+{
+    bool reports_end = request && request->reporting == PENSTOCK_REPORTS_END;
+    return transaction_start(rules, request, reports_end ? ENDING_REPORTED : ENDING_UNKNOWN, wake,
+                             context);
+}
+
+void transaction_restart(penstock_transaction *transaction, penstock_operation operation)
+{
+    transaction->is_decided = transaction->has_answer = false;
+    evaluation_begin(&transaction->evaluation, operation, false);
+}
+
+void transaction_count_check(const penstock_transaction *transaction, enum evaluation_result result)
+{
+    counter_add(&request_counters(transaction)->results[result], 1);
 }
 
 penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request)

@@ -27,6 +27,17 @@ struct penstock_transaction {
  */
 penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wake, void *context);
 
+/* penstock_rules_start, for any ending. */
+penstock_transaction *transaction_start(penstock_rules *rules, const penstock_request *request,
+                                        enum ending ending, penstock_wake *wake, void *context);
+
+/* Begins its evaluation, or another one on the same version of the rules. */
+void transaction_restart(penstock_transaction *transaction, penstock_operation operation);
+
+/* Counts a proxy's check that was not added as a request. */
+void transaction_count_check(const penstock_transaction *transaction,
+                             enum evaluation_result result);
+
 /* Finds a request's client, and adds the rules that match it to the evaluation. */
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request);
 

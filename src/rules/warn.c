@@ -185,13 +185,14 @@ static void check_terms(const struct checker *checker, const struct rule *rule)
 static void check_without_ends(const struct checker *checker, const struct rule *rule)
 {
     const char *cause = "a proxy's check cannot see how a request ends, so";
-    if (rule->count_on) {
+    bool sees_responses = checker->ruleset->sees_responses;
+    if (rule->count_on && !sees_responses) {
         add_warning(checker, rule->line, "%s it leaves out rule %s", cause, rule->name);
         return;
     }
     if (rule->has_cap)
         add_warning(checker, rule->line, "%s it leaves out the cap of rule %s", cause, rule->name);
-    if (rule_counts_by_response(rule))
+    if (rule_counts_by_response(rule) && !sees_responses)
         add_warning(checker, rule->line, "%s rule %s keeps the cost that it takes%s", cause,
                     rule->name, rule->refund_on ? ", and starts no ban" : "");
 }
@@ -238,7 +239,7 @@ void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, con
         add_warning(&checker, 0, "there are no rules, so every request is allowed");
     check_unless(&checker, 0, &ruleset->unless);
     coverage_begin(&coverage, ruleset);
-    for (size_t i = 0; i < ruleset->rule_count; i++)
+    for (size_t i = 0; i < ruleset->rule_count && !ruleset->rules[i].is_for_envoy; i++)
         check_rule(&checker, &ruleset->rules[i]);
     coverage_free(&coverage);
 }

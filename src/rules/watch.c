@@ -10,7 +10,7 @@
 static uint64_t stamp_with(uint64_t stamp, const char *path)
 {
     struct stat file = {0};
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+    if (stat(path, &file) != 0 || !(S_ISREG(file.st_mode) || S_ISDIR(file.st_mode)))
         file = (struct stat){0};
     uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
                         (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};

@@ -104,6 +104,12 @@ static void on_written(uv_write_t *write, int status)
     connection_resume(connection);
 }
 
+static void flush_session(struct connection *connection)
+{
+    if (connection->protocol->flush)
+        connection->protocol->flush(connection->session);
+}
+
 /* Returns whether all the output has gone. If not, the rest is on its way or the connection closed.
  */
 static bool send_output(struct connection *connection)
@@ -170,6 +176,8 @@ static void serve(struct connection *connection, struct text fresh)
     }
     if (connection->phase == CONNECTION_CLOSED)
         return;
+    if (can_send)
+        flush_session(connection);
     if (rest.size < offered || connection->phase == CONNECTION_LINGERING)
         restart_clock(connection);
     if (!unhandled->failed)
@@ -185,6 +193,7 @@ static void serve(struct connection *connection, struct text fresh)
 static void defer_output(struct connection *connection)
 {
     struct buffer *output = connection_output(connection);
+    flush_session(connection);
     buffer_add(&connection->deferred, buffer_text(output));
     if (output->failed || connection->deferred.failed)
         close_now(connection);
@@ -274,15 +283,21 @@ static void expire(struct connection *connection, const struct server_settings *
     if (connection->unsent.size) {
         if (is_too_slow)
             close_now(connection);
+    } else if (worker->stop_ms && connection->phase == CONNECTION_OPEN &&
+               connection->protocol->drain && connection->protocol->drain(connection->session)) {
+        connection_resume(connection);
     } else if (is_deciding(connection)) {
-        if (is_past_grace)
+        if (is_past_grace) {
             decisions_end_holds(&connection->decisions);
+            if (connection->protocol->has_parallel_requests)
+                connection_end(connection); /* Otherwise new ones could keep it open for good. */
+        }
     } else if (connection->unhandled.size) {
         if (is_too_slow) {
             connection->protocol->time_out(connection->session);
             connection_resume(connection);
         }
-    } else if (age_ns > longest_silence_ns(connection, settings)) {
+    } else if (is_past_grace || age_ns > longest_silence_ns(connection, settings)) {
         close_now(connection);
     }
 }

@@ -24,6 +24,7 @@ struct decision *decision_new(struct connection *connection, decision_callback *
     decision->connection = connection;
     decision->on_decided = on_decided;
     decision->context = context;
+    decision->goes_on = NULL;
     decision->start_ns = clock_ns();
     TAILQ_INSERT_TAIL(&connection->decisions, decision, link);
     return decision;
@@ -63,7 +64,12 @@ static void on_due(uv_timer_t *timer);
 static void step(struct decision *decision)
 {
     penstock_transaction *transaction = decision->transaction;
-    if (penstock_transaction_step(transaction) == PENSTOCK_PENDING) {
+    penstock_status status;
+    do
+        status = penstock_transaction_step(transaction);
+    while (status != PENSTOCK_PENDING && decision->goes_on &&
+           decision->goes_on(decision->context, transaction));
+    if (status == PENSTOCK_PENDING) {
         uv_update_time(&decision->worker->loop);
         uv_timer_start(&decision->timer, on_due,
                        (uint64_t)max_i64(penstock_transaction_timeout_ms(transaction), 1), 0);

@@ -22,6 +22,12 @@ struct decision {
     struct connection *connection;
     decision_callback *on_decided;
     void *context;
+
+    /* It may begin another evaluation in the transaction, and returns whether it has. Set it after
+     * decision_new, or leave it NULL. */
+    bool (*goes_on)(void *context, penstock_transaction *transaction);
+    uint64_t request_id[2]; /* for a protocol that keeps nothing else of a request */
+
     penstock_transaction *transaction;
     struct job *job; /* in place of a transaction */
     uint64_t start_ns;

@@ -12,6 +12,7 @@ struct connection;
 
 struct protocol {
     size_t session_size;
+    bool has_parallel_requests;
 
     /* The session comes zeroed. */
     void (*open)(void *session, struct connection *connection);
@@ -21,7 +22,15 @@ struct protocol {
      * follow, when more have arrived or a decision has ended. The bytes may move between calls. */
     size_t (*receive)(void *session, struct text bytes);
 
-    /* The rest of a message did not arrive in time. It should end the connection. */
+    /* Adds the output that the session has held back, before the connection sends. May be NULL. */
+    void (*flush)(void *session);
+
+    /* It is called again and again while the server stops, and returns whether the session has more
+     * to say. May be NULL. */
+    bool (*drain)(void *session);
+
+    /* The rest of a message did not arrive in time. It should end the connection. It may be NULL
+     * if `receive` takes all bytes. */
     void (*time_out)(void *session);
 
     /* The session's decisions have been cancelled by now. */

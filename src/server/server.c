@@ -102,8 +102,8 @@ static void log_for_rules(__attribute__((unused)) void *context,
 
 static bool warn_of_variable(__attribute__((unused)) void *context, penstock_text name)
 {
-    log_line("warning: the rules read var:%.*s, but a proxy's check has no variables, so only "
-             "calls to the API can give it; have the proxy send a header instead",
+    log_line("warning: the rules read var:%.*s, which only HAProxy and calls to the API can give; "
+             "have any other proxy send a header instead",
              (int)name.size, name.bytes);
     return true;
 }
@@ -147,7 +147,8 @@ static bool open_listeners(struct main_thread *self, const struct server_config 
                            const struct server_settings *settings, penstock_error *error)
 {
     for (size_t i = 0; i < config->listener_count; i++)
-        if (!add_listener(self, &config->listeners[i], settings, error))
+        if (settings->endpoints[config->listeners[i].endpoint] &&
+            !add_listener(self, &config->listeners[i], settings, error))
             return false;
     for (size_t i = 0; i < self->listeners.count; i++)
         if (!listener_open(&self->listeners.items[i], error))

@@ -2,8 +2,8 @@
  * The server, in three layers:
  *
  *     transport   listener.c, worker.c and connection.c move bytes, and know no protocol
- *     protocols   each has a folder, such as http/, and turns bytes into requests and answers
- *     decisions   decision.c runs a transaction of the rules engine in a worker's event loop
+ *     protocols   each has a folder, such as http/ or spoe/, and turns bytes into requests and
+ * answers decisions   decision.c runs a transaction of the rules engine in a worker's event loop
  *
  * The main thread accepts connections, deals them out to the workers, and handles signals. Each
  * worker is a thread with an event loop, and alone touches its connections.

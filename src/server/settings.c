@@ -6,14 +6,17 @@
 #include "rules/load.h"
 #include "rules/load_value.h"
 #include "server/endpoint.h"
+#include "server/envoy/config.h"
 
 enum {
     SPARE_DESCRIPTORS = 32,
     DESCRIPTORS_PER_WORKER = 4,
 };
 
-const char *const endpoint_names[ENDPOINTS] = {
-    [ENDPOINT_CHECKS] = "listen", [ENDPOINT_API] = "api"};
+const char *const endpoint_names[ENDPOINTS] = {[ENDPOINT_CHECKS] = "listen",
+                                               [ENDPOINT_API] = "api",
+                                               [ENDPOINT_GRPC] = "grpc",
+                                               [ENDPOINT_SPOE] = "spoe"};
 
 static void load_endpoint(struct loader *loader, const struct node *node, enum endpoint endpoint,
                           struct server_settings *settings)
@@ -32,6 +35,10 @@ static void apply_overrides(struct server_settings *settings, struct ruleset *ru
     for (size_t i = 0; i < ENDPOINTS; i++)
         if (overrides->endpoints[i])
             settings->endpoints[i] = overrides->endpoints[i];
+    settings->envoy_path = overrides->envoy_path ? overrides->envoy_path : settings->envoy_path;
+    if (settings->envoy_path && !settings->endpoints[ENDPOINT_GRPC])
+        settings->endpoints[ENDPOINT_GRPC] = "127.0.0.1:4293";
+    ruleset->sees_responses = settings->endpoints[ENDPOINT_SPOE];
     settings->threads = overrides->threads ? overrides->threads : settings->threads;
     ruleset->trusted = overrides->trusted.count ? overrides->trusted : ruleset->trusted;
     if (overrides->descriptors) {
@@ -54,6 +61,10 @@ static void load(struct loader *loader, const struct node *const *fields, const 
     };
     load_endpoint(loader, fields[FIELD_LISTEN], ENDPOINT_CHECKS, settings);
     load_endpoint(loader, fields[FIELD_API], ENDPOINT_API, settings);
+    load_endpoint(loader, fields[FIELD_GRPC], ENDPOINT_GRPC, settings);
+    load_endpoint(loader, fields[FIELD_SPOE], ENDPOINT_SPOE, settings);
+    if (fields[FIELD_ENVOY_CONFIG])
+        settings->envoy_path = load_path(loader, fields[FIELD_ENVOY_CONFIG], "envoy_config");
     load_number(loader, fields[FIELD_THREADS], "threads", 1, THREADS_MAX, &settings->threads);
     load_number(loader, fields[FIELD_MAX_CONNECTIONS], "max_connections", 1, 1000000,
                 &settings->max_connections);
@@ -67,18 +78,35 @@ static void load(struct loader *loader, const struct node *const *fields, const 
     ruleset->extension = settings;
 }
 
+static void free_envoy_config(void *settings)
+{
+    envoy_config_free(((struct server_settings *)settings)->envoy);
+}
+
+static void add_rules(struct loader *loader)
+{
+    struct server_settings *settings = loader->ruleset->extension;
+    if (!settings->envoy_path && settings->endpoints[ENDPOINT_GRPC])
+        load_fail(loader, 0, "gRPC is for Envoy, so it needs --envoy-config or envoy_config");
+    if (!settings->envoy_path)
+        return;
+    settings->envoy = load_allocate(loader, 1, sizeof *settings->envoy);
+    loader->ruleset->free_extension = free_envoy_config;
+    envoy_config_load(loader, settings->envoy_path, settings->envoy);
+}
+
 static const char *field_that_needs_a_restart(const struct ruleset *old_ruleset,
                                               const struct ruleset *new_ruleset)
 {
     const struct server_settings *old = server_settings_of(old_ruleset);
     const struct server_settings *new = server_settings_of(new_ruleset);
     for (size_t i = 0; i < ENDPOINTS; i++)
-        if (strcmp(old->endpoints[i], new->endpoints[i]) != 0)
+        if (!text_equal(text_of(old->endpoints[i]), text_of(new->endpoints[i])))
             return endpoint_names[i];
     return old->threads != new->threads ? "threads" : NULL;
 }
 
 struct ruleset_extension server_extension(const struct server_overrides *overrides)
 {
-    return (struct ruleset_extension){load, field_that_needs_a_restart, overrides};
+    return (struct ruleset_extension){load, add_rules, field_that_needs_a_restart, overrides};
 }

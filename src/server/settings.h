@@ -11,14 +11,20 @@ enum {
 enum endpoint {
     ENDPOINT_CHECKS,
     ENDPOINT_API,
+    ENDPOINT_GRPC,
+    ENDPOINT_SPOE,
     ENDPOINTS,
 };
 
 /* The name of each one's field in the rules file, which is also its flag. */
 extern const char *const endpoint_names[ENDPOINTS];
 
+struct envoy_config;
+
 struct server_settings {
-    const char *endpoints[ENDPOINTS]; /* these last as long as the ruleset */
+    const char *endpoints[ENDPOINTS]; /* NULL if not served; they last as long as the ruleset */
+    const char *envoy_path;
+    struct envoy_config *envoy; /* NULL without that path */
     uint64_t threads;
     uint64_t max_connections; /* no more than the file descriptors allow */
     int64_t idle_timeout_ns, request_timeout_ns;
@@ -27,6 +33,7 @@ struct server_settings {
 /* A member that is zero overrides nothing. */
 struct server_overrides {
     const char *endpoints[ENDPOINTS];
+    const char *envoy_path;
     uint64_t threads;
     struct networks trusted;
     uint64_t descriptors; /* how many files the process may have open */

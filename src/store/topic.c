@@ -28,9 +28,10 @@ static const char magic[8] = "PENSTOP1";
 
 struct topic_header {
     char magic[8];
+    uint64_t table_id; /* so that a new state file starts with empty topics */
     uint64_t generation;
     uint64_t start, summary_bytes, appended_bytes;
-    uint64_t checksum; /* keyed by the table, so that a new state file starts with empty topics */
+    uint64_t checksum;
 };
 
 struct table_topic {
@@ -84,13 +85,28 @@ static bool is_sound(const struct access *access)
     const struct topic_header *header = &access->header;
     return header->checksum == checksum_of(access) && header->start >= sizeof *header &&
            header->start <= FILE_MAX_BYTES && header->summary_bytes <= PENSTOCK_TOPIC_MAX_BYTES &&
-           header->appended_bytes <= PENSTOCK_TOPIC_MAX_BYTES - header->summary_bytes &&
-           (off_t)(header->start + size_of(header)) <= lseek(access->fd, 0, SEEK_END);
+           header->appended_bytes <= PENSTOCK_TOPIC_MAX_BYTES - header->summary_bytes;
+}
+
+static uint64_t id_of(const struct table *table)
+{
+    return siphash(table->store.hash_key, magic, sizeof magic);
+}
+
+/* What a file that was cut short has lost becomes zeros, which its readers can tell from data. */
+static bool restore_size(struct access *access)
+{
+    uint64_t end = access->header.start + size_of(&access->header);
+    if ((off_t)end <= lseek(access->fd, 0, SEEK_END))
+        return true;
+    access->header.generation += 2;
+    return write_at(access, "", 1, end - 1) && write_header(access);
 }
 
 static bool start_afresh(struct access *access)
 {
-    access->header = (struct topic_header){.generation = table_now(access->table) | 1,
+    access->header = (struct topic_header){.table_id = id_of(access->table),
+                                           .generation = table_now(access->table) | 1,
                                            .start = sizeof access->header};
     memcpy(access->header.magic, magic, sizeof magic);
     return write_header(access) && ftruncate(access->fd, sizeof access->header) == 0;
@@ -129,7 +145,8 @@ static bool read_new(const struct access *access, struct topic_call *call)
     call->is_from_start = !has_current_cursor(access, call);
     if (!read_rest(access, call, 0, call->is_from_start ? 0 : call->cursor.position))
         return false;
-    call->cursor = (struct topic_cursor){access->header.generation, size_of(&access->header)};
+    call->cursor =
+        (struct topic_cursor){access->header.generation, .position = size_of(&access->header)};
     return true;
 }
 
@@ -174,10 +191,12 @@ static penstock_status finish_locked(struct table *table, struct table_topic *to
         return status;
     struct access access = {table, file->fd, .is_durable = waits && table->path};
     ssize_t header_size = pread(file->fd, &access.header, sizeof access.header, 0);
-    if (header_size > 0 && memcmp(access.header.magic, magic, sizeof magic) != 0)
+    bool is_ours = access.header.table_id == id_of(table);
+    if (header_size > 0 &&
+        (memcmp(access.header.magic, magic, sizeof magic) != 0 || (is_ours && !is_sound(&access))))
         return pk_topic_file_fail(table, file, PENSTOCK_DAMAGED,
                                   "it is damaged, or not Penstock's; remove it", error);
-    bool ok = header_size >= 0 && (is_sound(&access) || start_afresh(&access));
+    bool ok = header_size >= 0 && (is_ours ? restore_size(&access) : start_afresh(&access));
     if (ok && call->operation == PENSTOCK_TOPIC_APPEND &&
         size_of(&access.header) + call->size > PENSTOCK_TOPIC_MAX_BYTES)
         return pk_topic_file_fail(table, file, PENSTOCK_FULL, "it is full", error);

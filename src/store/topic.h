@@ -18,7 +18,8 @@ struct topic_file {
 /* Finds or adds the entry for a name. NULL without memory. */
 struct topic_file *pk_topic_file_for(struct table *table, const char *name);
 
-/* Opens the file unless it is open, and again if it has been removed. Needs the topic_lock. */
+/* Opens the file unless it is open, and again if it has been removed or renamed. Needs the
+ * topic_lock. */
 penstock_status pk_topic_file_open(const struct table *table, struct topic_file *file,
                                    penstock_error *error);
 

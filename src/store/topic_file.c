@@ -64,10 +64,13 @@ static int open_beside_state_file(const struct table *table, const struct topic_
 
 static bool is_current(const struct table *table, const struct topic_file *file)
 {
-    struct stat status;
+    struct stat ours, named;
     if (!table->path)
         return is_in_file(table) || file->opener == getpid();
-    return fstat(file->fd, &status) == 0 && status.st_nlink > 0;
+    if (stat(path_of(table, file).text, &named) != 0)
+        return errno != ENOENT; /* A worker may have no right to look. */
+    return fstat(file->fd, &ours) == 0 && ours.st_dev == named.st_dev &&
+           ours.st_ino == named.st_ino;
 }
 
 penstock_status pk_topic_file_open(const struct table *table, struct topic_file *file,

@@ -76,7 +76,7 @@ class Host:
 
 
 class Middleware(Host, Scenarios):
-    abilities = frozenset(["variables", "application", "repeated-headers"])
+    abilities = frozenset(["variables", "application", "caps", "repeated-headers"])
     sees_a_held_client_leave = True
     believes_script_name = False
 

@@ -37,7 +37,7 @@ class App(BaseHTTPRequestHandler):
             if self.path == "/page"
             else str(len(self.rfile.read(int(self.headers["Content-Length"] or 0))))
         )
-        self.send_response(403 if self.path == "/private" else 200)
+        self.send_response(403 if self.path == "/private" else int(self.headers["X-Status"] or 200))
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("App-Saw-Degraded", self.headers["Penstock-Degraded"] or "no")
@@ -47,7 +47,7 @@ class App(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body.encode())
 
-    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = answer
+    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = do_HEAD = answer
 
     def log_message(self, *_):
         pass
@@ -65,12 +65,14 @@ class ProxyCase(ServerCase):
         self.addCleanup(self.app.shutdown)
         port, stand_in = free_port(), free_port()
         ports = {"8080": port, "4299": stand_in, "4290": server.port, "3000": self.app.server_port}
+        ports["4292"] = getattr(server, "spoe", None)
         for path in (ROOT / "proxies").iterdir():
             text = re.sub(rf"^(\s*)#{recipe} ", r"\1", edit(path.read_text()), flags=re.M)
             text = text.replace("listen 8080", "listen 127.0.0.1:8080").replace(
                 '":8080"', '"127.0.0.1:8080"'
             )
-            text = re.sub(r"\b(8080|4299|4290|3000)\b", lambda m: str(ports[m[1]]), text)
+            text = re.sub(r"\b(8080|4299|4290|4292|3000)\b", lambda m: str(ports[m[1]]), text)
+            text = text.replace("bind :", "bind 127.0.0.1:")
             text = text.replace("198.51.100.0/24", f"{CDN}/32")
             self.write(
                 path.name,
@@ -99,6 +101,9 @@ class ProxyCase(ServerCase):
             + (self.folder / "Caddyfile").read_text()
         )
         return ["run", "--config", self.write("Caddyfile", text)]
+
+    def haproxy_flags(self):
+        return ["-db", "-f", self.folder / "haproxy.cfg"]
 
     def traefik_flags(self):
         return ["--configFile=traefik.yml"]

@@ -189,7 +189,8 @@ class Api(ServerCase):
 
     def test_the_openapi_file_matches_the_routes(self):
         cap = "  - {name: jobs, key: caller, limit: 9 concurrent}"
-        server = self.serve((ROOT / "examples/rules.yaml").read_text() + cap)
+        envoy = ["--envoy-config", ROOT / "proxies/envoy-limits.yaml", "--grpc", "127.0.0.1:0"]
+        server = self.serve((ROOT / "examples/rules.yaml").read_text() + cap, *envoy)
         served = set(re.findall(r"(GET|POST) (/[\w/]+)", fetch(server.api, "/none").text))
         self.assertEqual(
             served, {(m.upper(), path) for path, item in SPEC["paths"].items() for m in item}
@@ -212,6 +213,7 @@ class Api(ServerCase):
             self.assertEqual(answer.status, 200, answer.text)
             content = operation["responses"]["200"]["content"][answer.headers.get_content_type()]
             self.assert_fits(
-                answer.text if path == "/metrics" else json.loads(answer.text), content["schema"]
+                answer.text if path in ("/metrics", "/healthcheck") else json.loads(answer.text),
+                content["schema"],
             )
             self.assertEqual(fetch(server.api, path, "PUT").headers["Allow"], method)

@@ -114,7 +114,11 @@ class EveryStore:
         for key in ("alice", SECRET):
             self.assertEqual(self.status("quota", "--key", key)["limits"][0]["remaining"], 0)
             self.assertEqual(self.status("team", "--key", key)["limits"][0]["remaining"], 47)
-        self.assertEqual(self.status("quota", "--key", "bob")["plan"], "pro")
+        server.check("/v1/a", headers={"Authorization": "Bearer sk-other"})
+        bob = self.status("quota", "--key", "bob")
+        self.assertEqual(self.status("quota", "--fingerprint", bob["fingerprint"])["plan"], "pro")
+        server.call("ban", rule="quota", key=SECRET, **{"for": "1h"})
+        self.assertIsNone(self.rows("bans")[0]["client"])
         granted = self.json("grant", "--key", "alice", "--plan", "pro", "--for", "1h")["rules"]
         self.assertEqual([row["rule"] for row in granted if row["changed"]], ["quota"])
         eventually(lambda: server.check("/v1/a", headers=ALICE).status == 200, "the grant")
@@ -275,8 +279,17 @@ class SharedStore(EveryStore):
         who = ["--rule", "login", "--ip", "192.0.2.1"]
         self.assertEqual(self.run_command("ban", *who, "--for", "1h"), "")
         self.assertEqual(self.rows("bans")[0]["client"], "192.0.2.1")
+        self.assertIn(
+            "a longer ban",
+            self.run_command("ban", "--ip", "192.0.2.1", "--for", "1h")
+            and self.run_command("ban", "--ip", "192.0.2.1", "--for", "1s"),
+        )
         self.run_command("reset", *who)
-        server.await_log(r"banned rule=login .* for=1h by=hand\n.*reset rule=login .* by=hand")
+        self.assertIn(
+            "in place of their key",
+            self.run_command("reset", "--rule", "quota", "--key", SECRET, status=2),
+        )
+        server.await_log(r"banned rule=login .* for=1h by=hand(\n.*)*reset rule=login .* by=hand")
 
 
 class InAFile(SharedStore, OnCallCase):
@@ -291,7 +304,7 @@ class InAFile(SharedStore, OnCallCase):
         server.check("/flood", "192.0.2.1")
         self.rows("top")
         record = self.folder / "state.activity"
-        record.write_bytes(record.read_bytes()[:-1] + b"?")
+        os.truncate(record, record.stat().st_size - 30)
         self.assertFalse(self.json("top")["complete"])
         record.write_text("somebody else's file")
         eventually(
@@ -304,7 +317,7 @@ class InAFile(SharedStore, OnCallCase):
             (server.log().count("not being recorded"), record.read_text()),
             (1, "somebody else's file"),
         )
-        record.unlink()
+        record.rename(self.folder / "aside")
         self.assertEqual(self.rows("top")[0]["client"], "127.0.0.1")
 
     def test_no_state_file_is_made_just_to_look(self):
@@ -328,6 +341,18 @@ class InRedis(SharedStore, OnCallCase):
         server.statuses(2, "/v1/a", headers=ALICE)
         self.assertEqual(self.rows("bans")[0]["client"], "192.0.2.1")
         self.assertEqual(self.status("quota", "--key", "alice")["limits"][0]["remaining"], 1)
+
+    def test_a_redis_that_restarts_from_an_older_snapshot(self):
+        server = self.node(self.store())
+        self.run_command("grant", "--key", "bob", "--plan", "pro", "--for", "1h")
+        self.server("SAVE")
+        self.run_command("grant", "--key", "bob", "--plan", "pro", "--for", "2h")
+        server.await_log("for=2h")
+        self.server.process.kill()
+        self.server.process.wait()
+        self.redis(port=self.server.port)
+        self.run_command("grant", "--key", "alice", "--plan", "pro", "--for", "3h")
+        server.await_log("client=alice .* for=3h")
 
     def test_an_acl_that_forbids_the_record(self):
         self.store()

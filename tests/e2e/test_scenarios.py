@@ -17,7 +17,7 @@ class CheckListener(Scenarios, NginxCase):
 
 
 class NginxModule(Scenarios, NginxCase):
-    abilities = frozenset(["variables", "application", "repeated-headers"])
+    abilities = frozenset(["variables", "application", "caps", "repeated-headers"])
 
     def begin(self, rules):
         directives = f"""{REAL_IP}

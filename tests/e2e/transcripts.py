@@ -32,7 +32,9 @@ VARYING = re.compile(
 
 
 # In an operator's tables the time left varies, and with it the columns' widths.
-TIME_LEFT = re.compile(r"(?:(?<=for )|(?<= in )|(?<=last )|(?<=  ))\d+(d|h|min|s)\b( \d+(h|min|s))?")
+TIME_LEFT = re.compile(
+    r"(?:(?<=for )|(?<= in )|(?<=last )|(?<=  ))\d+(d|h|min|s)\b( \d+(h|min|s))?"
+)
 
 
 def stable(output):
@@ -49,7 +51,9 @@ class TranscriptCase(ServerCase):
 
     def setUp(self):
         super().setUp()
-        self.ports = {port: str(free_port()) for port in ("3000", "4290", "4291", "6379", "8080")}
+        self.ports = {
+            port: str(free_port()) for port in ("3000", "4290", "4291", "4293", "6379", "8080")
+        }
         self.folder.chmod(0o755)
         for name in ("build/default", "proxies"):
             (self.folder / name).mkdir(parents=True)

@@ -1,5 +1,6 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
 #include "base/numbers.h"
+#include "server/http/api_envoy.h"
 #include "server/http/api_jobs.h"
 #include "server/http/api_json.h"
 #include "server/http/page.h"
@@ -10,6 +11,8 @@ enum handler {
     DECIDE,
     EXPLAIN,
     ON_CALL,
+    ENVOY_CALL,
+    ENVOY_HEALTH,
     METRICS,
     HEALTH,
     PAGE,
@@ -36,6 +39,8 @@ static const struct route {
     {"POST", "/v1/status", ON_CALL, .command = ONCALL_STATUS},
     {"POST", "/v1/unban", ON_CALL, .command = ONCALL_UNBAN},
     {"POST", "/v1/grant", ON_CALL, .command = ONCALL_GRANT},
+    {"POST", "/json", .handler = ENVOY_CALL},
+    {"GET", "/healthcheck", .handler = ENVOY_HEALTH},
     {"GET", "/metrics", .handler = METRICS},
     {"GET", "/healthz", .handler = HEALTH},
 };
@@ -91,7 +96,8 @@ static bool may_be_from_another_site(const penstock_request *request, struct buf
 
 static bool needs_token(const struct route *route)
 {
-    return route->handler == DECIDE || route->handler == EXPLAIN || route->handler == ON_CALL;
+    return route->handler == DECIDE || route->handler == EXPLAIN || route->handler == ON_CALL ||
+           route->handler == ENVOY_CALL;
 }
 
 static void refuse_with_header(struct http_session *session, unsigned status, const char *name,
@@ -188,6 +194,13 @@ static void handle(struct http_session *session, penstock_request *request, stru
     case ON_CALL:
         api_run_command(session, route->command, oncall_only_lists(route->command) ? target : body);
         break;
+    case ENVOY_CALL:
+        api_call_envoy((struct api_session *)session, body);
+        break;
+    case ENVOY_HEALTH:
+        buffer_add(&worker->scratch, TEXT("OK"));
+        http_session_answer(session, TEXT("text/plain"), &worker->scratch);
+        break;
     case METRICS:
         api_run_metrics(session);
         break;
@@ -209,10 +222,17 @@ static void open_session(void *session, struct connection *connection)
     http_session_open(session, connection, handle, true);
 }
 
+static void close_session(void *context)
+{
+    struct api_session *session = context;
+    envoy_call_free(&session->call, false);
+    http_session_close(&session->http);
+}
+
 const struct protocol http_api_protocol = {
-    .session_size = sizeof(struct http_session),
+    .session_size = sizeof(struct api_session),
     .open = open_session,
     .receive = http_session_receive,
     .time_out = http_session_time_out,
-    .close = http_session_close,
+    .close = close_session,
 };

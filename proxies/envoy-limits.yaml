@@ -1,0 +1,5 @@
+# The limits for envoy.yaml.
+domain: site
+descriptors:
+  - key: remote_address
+    limit: 100/min burst 20

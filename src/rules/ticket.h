@@ -1,0 +1,15 @@
+/* What it takes to settle a request elsewhere, as bytes that a proxy can keep and send back. It is
+ * for a proxy that reports the response, but perhaps to another server, and perhaps never. */
+#ifndef PENSTOCK_RULES_TICKET_H
+#define PENSTOCK_RULES_TICKET_H
+
+#include "rules/evaluation.h"
+
+/* Adds nothing unless the request was allowed, and a rule counts it by its response. */
+void ticket_write(struct buffer *out, const struct evaluation *evaluation);
+
+/* Charges or refunds as the rules now say. It uses `evaluation`, and never waits. */
+void ticket_settle(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation,
+                   const penstock_response *response);
+
+#endif
