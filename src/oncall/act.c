@@ -150,7 +150,7 @@ static bool ban(struct act *act)
                          "a ban needs \"for\": a duration such as \"15min\"", &ban_ns,
                          call->error) &&
            change_bans(act, PENSTOCK_BAN, ban_ns) &&
-           (act->done.count ||
+           (act->has_tried ||
             REFUSE(call->error, "this client cannot be banned, since no rule "
                                 "that is enforced limits them alone; name a rule"));
 }
