@@ -1,9 +1,10 @@
-/* A log, from its bytes to the page. A first line that starts with $ is its format. */
+/* A log, from its bytes to the page. A first line that starts with $ or % is its format. */
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "fuzz.h"
 #include "replay/alternatives.h"
+#include "replay/log/given_format.h"
 #include "replay/page.h"
 #include "replay/read.h"
 #include "replay/run.h"
@@ -19,7 +20,7 @@ static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
     require(!ruleset || run_rules(traffic, ruleset, (struct run_options){.decisions = nowhere},
                                   &outcome, &error));
     json_t *report = report_new(traffic, ruleset, ruleset ? &outcome : NULL);
-    require(report && (ruleset || report_add_suggestions(report, traffic, &error)));
+    require(report && report_add_suggestions(report, traffic, &error));
     summary_print(nowhere, report, false);
     page_write(nowhere, report);
     json_decref(report);
@@ -29,12 +30,18 @@ static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct text text = {(const char *)data, size};
-    struct text first = text_starts_with(text, TEXT("$")) ? text_cut(&text, '\n') : TEXT("");
+    struct text first = text_starts_with(text, TEXT("$")) || text_starts_with(text, TEXT("%"))
+                            ? text_cut(&text, '\n')
+                            : TEXT("");
     char *form = strndup(first.bytes, first.size), path[32];
-    struct log_format *format = log_format_new(form, NULL);
+    struct buffer pattern = {0};
+    struct log_format *format = log_format_from_option(form, &pattern, NULL);
+    struct log_options options = {format,
+                                  .time_pattern = pattern.size ? buffer_string(&pattern) : NULL};
     struct ruleset_source source = every_kind_of_rule();
     struct ruleset *ruleset = size % 4 ? ruleset_load(&source, NULL) : NULL;
-    struct traffic traffic = {.ruleset = ruleset, .format = format, .keeps_paths = true};
+    struct traffic traffic = {
+        .ruleset = ruleset, .options = &options, .keeps_ends = size % 3, .keeps_paths = true};
     penstock_error error;
     int fd = memfd_create("log", 0);
     require(write(fd, text.bytes, text.size) == (ssize_t)text.size);
@@ -46,6 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     traffic_free(&traffic);
     ruleset_free(ruleset);
     log_format_free(format);
+    buffer_free(&pattern);
     free(form);
     return 0;
 }

@@ -78,7 +78,7 @@ uint32_t string_table_find(const struct string_table *table, struct text text)
 
 struct hashed_text string_table_prefetch(const struct string_table *table, struct text text)
 {
-    if (!table->count) /* It has no hash key yet. */
+    if (!text.size || !table->count) /* An empty table has no hash key yet. */
         return (struct hashed_text){0};
     uint64_t hash = siphash(table->key, text.bytes, text.size);
     __builtin_prefetch(&table->slots[hash & (table->slot_count - 1)]);

@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "cli/cli.h"
 #include "replay/alternatives.h"
+#include "replay/log/given_format.h"
 #include "replay/page.h"
 #include "replay/read.h"
 #include "replay/run.h"
@@ -23,23 +24,31 @@ static const char help[] =
     "\n"
     "  --limit LIMIT    a limit for each client; several apply together\n"
     "  --rules FILE     a server's rules\n"
-    "  --suggest        find limits that leave 99%, 99.9% and all of the clients untouched\n"
+    "  --suggest        find limits that leave 99%, 99.9% and all of the clients untouched;\n"
+    "                   with --rules, for the key of each rule\n"
     "  --compare        try the limit's count and period under all four algorithms\n"
     "  --decisions      print time, key, cost, verdict, remaining and retry-after for each "
     "request\n"
     "  --json           print the summary as JSON\n"
     "  --html FILE      also write it as a page\n"
-    "  --format FORMAT  the log's nginx log_format\n"
+    "  --format FORMAT  the log's nginx log_format, or Apache LogFormat\n"
+    "  --field ROLE=KEY where a JSON log has the client, time, method, path, request,\n"
+    "                   host, status or duration, as in client=http.peer\n"
+    "  --time-format PATTERN  how the log writes its times, as for strptime\n"
+    "  --tz ZONE        the zone of times that name none, if it is not UTC\n"
     "  --trust CIDR     believe a logged X-Forwarded-For from here\n"
     "  --store STORE    decide in this store, under a throwaway name\n"
     "\n"
-    "A FILE is an access log of nginx, Apache, Caddy or Traefik, or a trace with\n"
-    "SECONDS KEY [COST] on each line; plain or gzipped. - is standard input.\n";
+    "A FILE is an access log of nginx, Apache, Caddy, Traefik, HAProxy, Envoy, IIS, AWS,\n"
+    "Cloudflare or Heroku, a log in JSON, or a trace with SECONDS KEY [COST] on each line;\n"
+    "plain or gzipped. - is standard input.\n";
 
 struct arguments {
     struct limit_list limits;
     struct cli_networks trusted;
     const char *rules_path, *html, *format;
+    struct log_options log;
+    bool has_fields;
     struct run_options run;
     bool suggests, compares, as_json;
     char **paths;
@@ -47,7 +56,22 @@ struct arguments {
 
 static bool read_option(struct arguments *arguments, int option)
 {
+    penstock_error error;
     switch (option) {
+    case 'F':
+        arguments->has_fields = true;
+        return named_fields_add(&arguments->log.fields, optarg, &error) ||
+               !cli_fail("%s", error.message);
+    case 'T':
+        arguments->log.time_pattern = optarg;
+        return (strchr(optarg, '%') && strlen(optarg) <= TIME_PATTERN_MAX) ||
+               !cli_fail(
+                   "--time-format needs a short pattern of strptime, such as '%%d.%%m.%%Y %%T'");
+    case 'z':
+        arguments->log.zone = pk_zone_load(text_of(optarg));
+        return arguments->log.zone ||
+               !cli_fail("--tz %s is no zone here; give one such as Europe/Berlin",
+                         pk_quote(optarg).text);
     case 'l':
         return cli_add_limit(&arguments->limits, optarg);
     case 't':
@@ -101,8 +125,10 @@ static const char *mistake_in(const struct arguments *arguments)
 {
     if (!arguments->limits.count && !arguments->rules_path && !arguments->suggests)
         return "replay needs a limit, as in --limit 100/min; or --rules, or --suggest";
-    if (arguments->rules_path && (arguments->limits.count || arguments->suggests))
-        return "--rules does not go with --limit or --suggest; keep one";
+    if (arguments->rules_path && arguments->limits.count)
+        return "--rules does not go with --limit; keep one";
+    if (arguments->format && arguments->has_fields)
+        return "--field is for JSON, and does not go with --format; keep one";
     if (arguments->compares && arguments->limits.count != 1)
         return "--compare needs exactly one --limit";
     const penstock_limit *limit = arguments->limits.limits;
@@ -123,15 +149,20 @@ static bool read_all(struct traffic *traffic, char **paths, penstock_error *erro
     for (; *paths; paths++)
         if (!traffic_read(traffic, *paths, error))
             return false;
-    if (traffic->requests.count)
-        return traffic_finish(traffic, error);
-    return !pk_fail(
-        error, PENSTOCK_INVALID, "no line of the input is a request%s%s",
-        !traffic->skipped ? ""
-        : traffic->format
-            ? ". The first was: "
-            : "; if the log has a format of its own, give it with --format. The first was: ",
-        buffer_string(&traffic->first_skipped));
+    return traffic_finish(traffic, error);
+}
+
+static int fail_for_no_request(struct traffic *traffic)
+{
+    cli_fail("no line of the input is a request%s%s",
+             traffic->first_skipped.size ? ". The first was: " : "",
+             buffer_string(&traffic->first_skipped));
+    if (traffic->suggested_options.size)
+        cli_fail("the nearest way to read it is %s", buffer_string(&traffic->suggested_options));
+    else if (traffic->first_skipped.size && !traffic->options->format)
+        cli_fail(
+            "if the log has a format of its own, give it with --format, or for JSON with --field");
+    return EXIT_ERROR;
 }
 
 static json_t *build_report(const struct arguments *arguments, const struct traffic *traffic,
@@ -193,20 +224,28 @@ static int replay(struct arguments *arguments)
         has_rules ? cli_load_rules(arguments->rules_path, &arguments->limits, &error) : NULL;
     if (has_rules && !ruleset)
         return cli_fail("%s", error.message);
+    struct buffer time_pattern = {0};
     struct log_format *format =
-        arguments->format ? log_format_new(arguments->format, &error) : NULL;
+        arguments->format ? log_format_from_option(arguments->format, &time_pattern, &error) : NULL;
+    arguments->log.format = format;
+    if (time_pattern.size && !arguments->log.time_pattern)
+        arguments->log.time_pattern = buffer_string(&time_pattern);
     struct traffic traffic = {.ruleset = arguments->rules_path ? ruleset : NULL,
                               .trusted = trusted_for(arguments, ruleset),
-                              .format = format,
+                              .options = &arguments->log,
                               .keeps_paths = arguments->html,
                               .keeps_ends = ruleset && ruleset->need_ends};
-    json_t *report = (format || !arguments->format) && read_all(&traffic, arguments->paths, &error)
+    bool is_read = (format || !arguments->format) && read_all(&traffic, arguments->paths, &error);
+    json_t *report = is_read && traffic.requests.count
                          ? build_report(arguments, &traffic, ruleset, &error)
                          : NULL;
-    int status = report ? print_report(arguments, report) : cli_fail("%s", error.message);
+    int status = report                               ? print_report(arguments, report)
+                 : is_read && !traffic.requests.count ? fail_for_no_request(&traffic)
+                                                      : cli_fail("%s", error.message);
     json_decref(report);
     traffic_free(&traffic);
     log_format_free(format);
+    buffer_free(&time_pattern);
     ruleset_free(ruleset);
     return status;
 }
@@ -214,12 +253,21 @@ static int replay(struct arguments *arguments)
 int replay_main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"limit", required_argument, NULL, 'l'}, {"rules", required_argument, NULL, 'r'},
-        {"suggest", no_argument, NULL, 'S'},     {"compare", no_argument, NULL, 'c'},
-        {"decisions", no_argument, NULL, 'd'},   {"json", no_argument, NULL, 'j'},
-        {"html", required_argument, NULL, 'H'},  {"format", required_argument, NULL, 'f'},
-        {"trust", required_argument, NULL, 't'}, {"store", required_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"limit", required_argument, NULL, 'l'},
+        {"rules", required_argument, NULL, 'r'},
+        {"suggest", no_argument, NULL, 'S'},
+        {"compare", no_argument, NULL, 'c'},
+        {"decisions", no_argument, NULL, 'd'},
+        {"json", no_argument, NULL, 'j'},
+        {"html", required_argument, NULL, 'H'},
+        {"format", required_argument, NULL, 'f'},
+        {"trust", required_argument, NULL, 't'},
+        {"store", required_argument, NULL, 's'},
+        {"field", required_argument, NULL, 'F'},
+        {"time-format", required_argument, NULL, 'T'},
+        {"tz", required_argument, NULL, 'z'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     struct arguments arguments = {0};
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {

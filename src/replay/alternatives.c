@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "replay/analysis.h"
+#include "replay/rule_keys.h"
 #include "replay/run.h"
 
 enum {
@@ -73,6 +74,8 @@ static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned
     json_t *record =
         json_pack("{ss so}", "untouched", untouched, "limit",
                   json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit.count, limit.capacity));
+    if (traffic->keyed_by)
+        json_object_set_new(record, "rule", json_string(traffic->keyed_by->name));
     bool ok = run_limit(traffic, &limit, &outcome, error) &&
               (report_add_refusals(record, traffic, &outcome, CLIENTS_SHOWN) ||
                !pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
@@ -84,11 +87,32 @@ static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned
     return ok;
 }
 
+static bool add_suggestions(json_t *list, const struct traffic *traffic, penstock_error *error)
+{
+    return add_suggestion(list, traffic, 990, "99%", error) &&
+           add_suggestion(list, traffic, 999, "99.9%", error) &&
+           add_suggestion(list, traffic, 1000, "100%", error);
+}
+
+static bool add_for_each_rule(json_t *list, const struct traffic *traffic, penstock_error *error)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < traffic->ruleset->rule_count; i++) {
+        struct traffic own = {0};
+        ok = (traffic_of_rule(&own, traffic, &traffic->ruleset->rules[i]) ||
+              !pk_fail_plainly(error, PENSTOCK_NO_MEMORY)) &&
+             (!own.requests.count || add_suggestions(list, &own, error));
+        traffic_free(&own);
+    }
+    return ok;
+}
+
 bool report_add_suggestions(json_t *report, const struct traffic *traffic, penstock_error *error)
 {
     json_t *list = json_array();
-    bool ok = add_suggestion(list, traffic, 990, "99%", error) &&
-              add_suggestion(list, traffic, 999, "99.9%", error) &&
-              add_suggestion(list, traffic, 1000, "100%", error);
-    return json_object_set_new(report, "suggestions", list) == 0 && ok;
+    bool ok = traffic->ruleset ? add_for_each_rule(list, traffic, error)
+                               : add_suggestions(list, traffic, error);
+    return json_object_set_new(report, traffic->ruleset ? "rule_suggestions" : "suggestions",
+                               list) == 0 &&
+           ok;
 }

@@ -8,7 +8,8 @@
 bool report_add_comparison(json_t *report, const struct traffic *traffic,
                            const penstock_limit *limit, penstock_error *error);
 
-/* Adds "suggestions": limits that refuse nothing to 99%, 99.9% and 100% of the clients. */
+/* Adds "suggestions": limits that refuse nothing to 99%, 99.9% and 100% of the clients. Under rules
+ * it adds "rule_suggestions", which do so for the keys of each rule. */
 bool report_add_suggestions(json_t *report, const struct traffic *traffic, penstock_error *error);
 
 #endif

@@ -6,7 +6,7 @@
 #ifndef PENSTOCK_REPLAY_MISSING_FIELDS_H
 #define PENSTOCK_REPLAY_MISSING_FIELDS_H
 
-#include "replay/entry.h"
+#include "replay/log/entry.h"
 #include "rules/match.h"
 
 /* A field that one part of the rules needs, and that some lines do not record. */

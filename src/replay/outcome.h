@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/array.h"
+
 struct rule_result {
     uint64_t requests, denied, forbidden, held, bans;
 };
@@ -14,7 +16,8 @@ struct outcome {
     uint8_t *refused; /* a bit for each request */
     uint64_t denied, held;
     struct rule_result *rule_results; /* one for each rule */
-    bool inexact;                     /* the store ran out of room, or failed */
+    ARRAY_OF(uint64_t) refusals; /* under rules: a rule's index times 2^32, plus a key_number */
+    bool inexact;                /* the store ran out of room, or failed */
 };
 
 static inline bool was_refused(const struct outcome *outcome, size_t request)
@@ -24,6 +27,7 @@ static inline bool was_refused(const struct outcome *outcome, size_t request)
 
 static inline void outcome_free(struct outcome *outcome)
 {
+    array_free(&outcome->refusals);
     free(outcome->refused);
     free(outcome->rule_results);
 }

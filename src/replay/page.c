@@ -55,6 +55,12 @@ static void put_head(FILE *out, const json_t *report)
         put_figure(out, "clients refused", report_number(report, "clients_denied"),
                    report_number(report, "clients"));
     fputs("</div>\n", out);
+    for (size_t i = 0; i < json_array_size(json_object_get(report, "formats")); i++) {
+        report_origin(&subject, json_object_get(report, "formats"), i);
+        fputs("<p>Format: ", out);
+        put_escaped(out, buffer_string(&subject));
+        fputs("</p>\n", out);
+    }
     for (size_t i = 0; i < json_array_size(warnings); i++) {
         fputs("<p class=warning>", out);
         put_escaped(out, json_string_value(json_array_get(warnings, i)));

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "replay/analysis.h"
+#include "replay/rule_keys.h"
 #include "replay/warnings.h"
 
 enum {
@@ -29,7 +30,7 @@ static json_t *printable(struct text text)
     return string;
 }
 
-static json_t *list_most_refused(const struct string_table *names,
+static json_t *list_most_refused(const struct traffic *traffic, const struct string_table *names,
                                  const struct request_counts *counts, const char *member,
                                  size_t most)
 {
@@ -44,10 +45,14 @@ static json_t *list_most_refused(const struct string_table *names,
     }
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, json_pack("{so so so}", member,
-                                              printable(string_table_text(names, top[i])),
-                                              "requests", integer(counts[top[i]].requests),
-                                              "denied", integer(counts[top[i]].denied)));
+        json_array_append_new(
+            list,
+            json_pack("{so so so}", member,
+                      traffic->keyed_by ? rule_key_name(traffic->keys_ruleset, traffic->keyed_by,
+                                                        string_table_text(names, top[i]))
+                                        : printable(string_table_text(names, top[i])),
+                      "requests", integer(counts[top[i]].requests), "denied",
+                      integer(counts[top[i]].denied)));
     return list;
 }
 
@@ -65,9 +70,10 @@ bool report_add_refusals(json_t *object, const struct traffic *traffic,
     }
     bool ok =
         json_object_update_new(
-            object, json_pack("{so so so}", "denied", integer(outcome ? outcome->denied : 0),
-                              "clients_denied", integer(clients_denied), "most_denied_clients",
-                              list_most_refused(&traffic->clients, clients, "client", most))) == 0;
+            object,
+            json_pack("{so so so}", "denied", integer(outcome ? outcome->denied : 0),
+                      "clients_denied", integer(clients_denied), "most_denied_clients",
+                      list_most_refused(traffic, &traffic->clients, clients, "client", most))) == 0;
     free(clients);
     return ok;
 }
@@ -82,7 +88,8 @@ static json_t *most_refused_paths(const struct traffic *traffic, const struct ou
         path->denied += was_refused(outcome, i);
     }
     json_t *list =
-        paths ? list_most_refused(&traffic->paths, paths, "path", MOST_REFUSED_SHOWN) : NULL;
+        paths ? list_most_refused(traffic, &traffic->paths, paths, "path", MOST_REFUSED_SHOWN)
+              : NULL;
     free(paths);
     return list;
 }
@@ -184,6 +191,18 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
     return list;
 }
 
+static json_t *formats_of(const struct traffic *traffic)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < traffic->origins.list.count; i++) {
+        const struct origin *origin = &traffic->origins.list.items[i];
+        json_array_append_new(list, json_pack("{ss so so}", "format", origin->format,
+                                              "client_field", printable(text_of(origin->field)),
+                                              "requests", integer(origin->requests)));
+    }
+    return list;
+}
+
 /* The first limit that counts every request by its client, or NULL. */
 static const penstock_limit *limit_for_histogram(const struct ruleset *ruleset)
 {
@@ -206,9 +225,13 @@ json_t *report_new(const struct traffic *traffic, const struct ruleset *ruleset,
                   integer(outcome ? outcome->held : 0), "skipped", integer(traffic->skipped),
                   "clients", integer(traffic->clients.count));
     int failed = !report || !report_add_refusals(report, traffic, outcome, MOST_REFUSED_SHOWN);
+    failed |= json_object_set_new(report, "ignored", integer(traffic->ignored)) |
+              json_object_set_new(report, "formats", formats_of(traffic));
     if (traffic->ruleset && outcome)
-        failed |= json_object_set_new(report, "rules_file", json_string(traffic->ruleset->path)) |
-                  json_object_set_new(report, "rules", rule_results(traffic, outcome));
+        failed |=
+            json_object_set_new(report, "rules_file", json_string(traffic->ruleset->path)) |
+            json_object_set_new(report, "rules", rule_results(traffic, outcome)) |
+            json_object_set_new(report, "most_denied_keys", most_refused_keys(traffic, outcome));
     else if (ruleset)
         failed |= json_object_set_new(report, "limits", limits_of(ruleset->rules[0].limit_sets));
     if (traffic->keeps_paths && outcome)

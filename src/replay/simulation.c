@@ -52,6 +52,17 @@ static void record_forbidden(struct simulation *simulation, size_t index, size_t
         &(penstock_decision){.verdict = PENSTOCK_NEVER, .retry_after_ns = PENSTOCK_FOREVER});
 }
 
+static void record_refused_key(struct simulation *simulation, const struct evaluation *evaluation,
+                               const struct matched_rule *matched)
+{
+    uint32_t key;
+    memcpy(&key, matched_key(evaluation, matched).bytes, sizeof key);
+    array_add(&simulation->outcome->refusals,
+              (uint64_t)(matched->rule - simulation->ruleset->rules) << 32 | key);
+    if (simulation->outcome->refusals.failed)
+        simulation->status = PENSTOCK_NO_MEMORY;
+}
+
 static void record_evaluation(struct simulation *simulation, const struct pending_request *pending)
 {
     const struct evaluation *evaluation = &pending->evaluation;
@@ -65,6 +76,8 @@ static void record_evaluation(struct simulation *simulation, const struct pendin
             &simulation->outcome->rule_results[matched->rule - simulation->ruleset->rules];
         result->requests++;
         result->denied += matched->decision.verdict != PENSTOCK_ALLOW;
+        if (simulation->traffic->ruleset && matched->decision.verdict != PENSTOCK_ALLOW)
+            record_refused_key(simulation, evaluation, matched);
         result->held += matched->held;
         result->bans += (matched->decision.flags & PENSTOCK_FLAG_BAN_STARTED) != 0;
     }
@@ -157,17 +170,14 @@ static void step_due_requests(struct simulation *simulation, int64_t until_ns)
     }
 }
 
-/* A key goes to the store as its number and a byte for the table that the number is from. That
- * tells keys apart as well as their text would. */
+/* A key goes to the store as its number, which tells keys apart as well as their text would. */
 static void add_match(const struct simulation *simulation, struct evaluation *evaluation,
                       struct logged_match match, uint32_t client, uint64_t cost)
 {
     const struct rule *rule = &simulation->ruleset->rules[match.rule];
     size_t key_start = evaluation->keys.size;
-    bool is_client = match.key == KEY_IS_CLIENT;
-    char key[sizeof(uint32_t) + 1] = {[sizeof(uint32_t)] = (char)!is_client};
-    memcpy(key, is_client ? &client : &match.key, sizeof(uint32_t));
-    buffer_add(&evaluation->keys, (struct text){key, sizeof key});
+    uint32_t key = key_number(simulation->traffic, match, client);
+    buffer_add(&evaluation->keys, (struct text){(const char *)&key, sizeof key});
     struct matched_rule *matched =
         evaluation_add(evaluation, rule, &rule->limit_sets[match.limit_set], key_start);
     if (matched) {

@@ -32,7 +32,21 @@ static void print_totals(FILE *out, const json_t *report)
         fprintf(out, "\nSkipped   %s unreadable line%s",
                 format_count(report_number(report, "skipped")).text,
                 report_number(report, "skipped") == 1 ? "" : "s");
+    if (report_number(report, "ignored"))
+        fprintf(out, "\nIgnored   %s %s", format_count(report_number(report, "ignored")).text,
+                report_number(report, "ignored") == 1 ? "line that is not a request"
+                                                      : "lines that are not requests");
     fputc('\n', out);
+}
+
+static void print_formats(FILE *out, const json_t *formats)
+{
+    struct buffer line = {0};
+    for (size_t i = 0; i < json_array_size(formats); i++) {
+        report_origin(&line, formats, i);
+        fprintf(out, "Format    %s\n", buffer_string(&line));
+    }
+    buffer_free(&line);
 }
 
 static void print_sparkline(FILE *out, const json_t *timeline, const char *member,
@@ -88,6 +102,7 @@ void summary_print(FILE *out, const json_t *report, bool in_colour)
     const json_t *timeline = json_object_get(report, "timeline"),
                  *warnings = json_object_get(report, "warnings");
     print_totals(out, report);
+    print_formats(out, json_object_get(report, "formats"));
     fprintf(out, "Time      %s to %s UTC\n\n", format_utc(report_number(timeline, "first")).text,
             format_utc(report_number(timeline, "last")).text);
     print_sparkline(out, timeline, "requests", "Requests", "", "");

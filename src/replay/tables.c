@@ -10,6 +10,14 @@ const struct report_table report_tables[] = {
       {"denied", "Refused"},
       {"clients_denied", "Clients refused"},
       {"most_denied_clients", "Whose"}}},
+    {"rule_suggestions",
+     "Suggested limits, for each rule's own key",
+     {{"rule", "Rule"},
+      {"untouched", "Keys untouched"},
+      {"limit", "Limit"},
+      {"denied", "Refused"},
+      {"clients_denied", "Keys refused"},
+      {"most_denied_clients", "Whose"}}},
     {"comparison",
      "The four algorithms",
      {{"limit", "Limit"},
@@ -26,6 +34,14 @@ const struct report_table report_tables[] = {
       {"held", "Held"},
       {"bans", "Bans"},
       {"limits", "Limits"}}},
+    {"most_denied_keys",
+     "Keys refused most",
+     {{"rule", "Rule"},
+      {"mode", "Mode"},
+      {"denied", "Refused"},
+      {"requests", "Requests"},
+      {"first_client", "First client"},
+      {"key", "Key"}}},
     {"most_denied_clients",
      "Clients refused most",
      {{"denied", "Refused"}, {"requests", "Requests"}, {"client", "Client"}}},
@@ -33,6 +49,16 @@ const struct report_table report_tables[] = {
      "Paths refused most",
      {{"denied", "Refused"}, {"requests", "Requests"}, {"path", "Path"}}},
 };
+
+void report_origin(struct buffer *out, const json_t *formats, size_t index)
+{
+    const json_t *origin = json_array_get(formats, index);
+    buffer_clear(out);
+    buffer_printf(out, "%s, with the client from %s", report_string(origin, "format"),
+                  report_string(origin, "client_field"));
+    if (json_array_size(formats) > 1)
+        buffer_printf(out, " (%s)", format_count(report_number(origin, "requests")).text);
+}
 
 bool report_cell(struct buffer *out, const json_t *record, const char *member)
 {

@@ -12,7 +12,10 @@ struct report_table {
     } columns[8]; /* up to the first whose member is NULL */
 };
 
-extern const struct report_table report_tables[5];
+extern const struct report_table report_tables[7];
+
+/* Sets `out` to how the requests of one item of the report's "formats" were read. */
+void report_origin(struct buffer *out, const json_t *formats, size_t index);
 
 /* Sets `out` to a cell's text, and returns whether the cell is a number. */
 bool report_cell(struct buffer *out, const json_t *record, const char *member);

@@ -41,16 +41,33 @@ static struct request request_for(const struct traffic *traffic, const struct en
                                                                 : entry->forwarded_for};
 }
 
+/* The name of the field that gave the request's client. */
+static const char *client_field_of(const struct traffic *traffic, const struct entry *entry,
+                                   const struct request *request)
+{
+    struct address logged;
+    struct request headers = {.headers = entry->headers.items,
+                              .header_count = entry->headers.count};
+    if (entry->client.size && (!address_parse(entry->client, &logged) ||
+                               memcmp(&logged, &request->client, sizeof logged) == 0))
+        return entry->client_field;
+    return request_lists_hops(&headers, client_header_of(traffic)) ? "the rules' client_header"
+                                                                   : entry->forwarded_field;
+}
+
 static uint32_t client_of(struct traffic *traffic, const struct entry *entry)
 {
     /* Only IPv6 addresses need normalizing, so text without a colon is already the key. */
     if (!entry->forwarded_for.size && !client_header_of(traffic).size &&
-        text_find(entry->client, ':') == entry->client.size)
+        !text_has(entry->client, ':')) {
+        origins_add(&traffic->origins, entry->format, entry->client_field);
         return string_table_add_prefetched(&traffic->clients, entry->client,
                                            &traffic->expected_client);
+    }
     struct request request = request_for(traffic, entry);
     struct address_text key =
         address_key(&request.client, traffic->ruleset ? traffic->ruleset->ipv6_prefix : 0);
+    origins_add(&traffic->origins, entry->format, client_field_of(traffic, entry, &request));
     return string_table_add(&traffic->clients,
                             request.client_name.size ? request.client_name : text_of(key.text));
 }
@@ -141,7 +158,7 @@ static uint32_t add_details(struct traffic *traffic, struct entry *entry, uint32
     return traffic->latest_details;
 }
 
-bool traffic_add(struct traffic *traffic, struct entry *entry)
+bool traffic_add(struct traffic *traffic, struct entry *entry, struct text line)
 {
     if (traffic->ruleset && !traffic->missing.rules &&
         !missing_fields_init(&traffic->missing, traffic->ruleset))
@@ -150,6 +167,8 @@ bool traffic_add(struct traffic *traffic, struct entry *entry)
     uint32_t details = client == NO_STRING ? NO_STRING : add_details(traffic, entry, client);
     if (details == NO_STRING)
         return false;
+    if (origins_want_sample(traffic->requests.count))
+        origins_add_sample(&traffic->origins, line, string_table_text(&traffic->clients, client));
     /* A duration may have been taken off a time in whole seconds. */
     traffic->has_subsecond_times |=
         entry->time_ns % PENSTOCK_SECOND != 0 &&
@@ -204,6 +223,8 @@ void traffic_free(struct traffic *traffic)
     string_table_free(&traffic->keys);
     string_table_free(&traffic->paths);
     evaluation_free(&traffic->evaluation);
+    origins_free(&traffic->origins);
     buffer_free(&traffic->first_skipped);
+    buffer_free(&traffic->suggested_options);
     buffer_free(&traffic->scratch);
 }

@@ -7,8 +7,9 @@
 #ifndef PENSTOCK_REPLAY_TRAFFIC_H
 #define PENSTOCK_REPLAY_TRAFFIC_H
 
-#include "replay/entry_format.h"
+#include "replay/log/parser.h"
 #include "replay/missing_fields.h"
+#include "replay/origins.h"
 #include "rules/evaluation.h"
 
 #define NO_PATH UINT32_MAX
@@ -47,7 +48,7 @@ struct traffic {
     /* Set before reading. */
     const struct ruleset *ruleset; /* NULL if limits apply to every request, by its client */
     struct networks trusted;
-    const struct log_format *format;
+    const struct log_options *options;
     bool keeps_paths;
     bool keeps_ends; /* statuses and durations, which only some limits need */
 
@@ -56,10 +57,16 @@ struct traffic {
     struct string_table details, keys, paths;
     bool has_log_lines; /* false if all the input was traces */
     bool has_subsecond_times;
-    uint64_t without_status, without_duration; /* requests; counted only if it keeps ends */
-    uint64_t skipped;                          /* lines that could not be read */
-    struct buffer first_skipped;
+    uint64_t without_status, without_duration;      /* requests; counted only if it keeps ends */
+    uint64_t skipped;                               /* lines that could not be read */
+    uint64_t ignored;                               /* lines that are not requests */
+    struct buffer first_skipped, suggested_options; /* such a line, and how it might be read */
+    struct origins origins;
     struct missing_fields missing; /* all zeros without a ruleset */
+
+    /* If these are set, the clients are the keys of this rule. */
+    const struct ruleset *keys_ruleset;
+    const struct rule *keyed_by;
 
     /* Used while reading. */
     struct evaluation evaluation;
@@ -76,7 +83,7 @@ static inline void traffic_expect_client(struct traffic *traffic, struct text cl
 }
 
 /* False without memory. */
-bool traffic_add(struct traffic *traffic, struct entry *entry);
+bool traffic_add(struct traffic *traffic, struct entry *entry, struct text line);
 
 /* Ends the reading, and sorts the requests by time. Those with equal times keep their order. */
 bool traffic_finish(struct traffic *traffic, penstock_error *error);
@@ -114,6 +121,20 @@ static inline bool take_match(struct text *matches, struct logged_match *match)
     memcpy(match, matches->bytes, sizeof *match);
     *matches = text_from(*matches, sizeof *match);
     return true;
+}
+
+/* One numbering for all keys: first the clients, and then the others. */
+static inline uint32_t key_number(const struct traffic *traffic, struct logged_match match,
+                                  uint32_t client)
+{
+    return match.key == KEY_IS_CLIENT ? client : traffic->clients.count + match.key;
+}
+
+static inline struct text key_text(const struct traffic *traffic, uint32_t number)
+{
+    return number < traffic->clients.count
+               ? string_table_text(&traffic->clients, number)
+               : string_table_text(&traffic->keys, number - traffic->clients.count);
 }
 
 #endif

@@ -105,7 +105,15 @@ json_t *replay_warnings(const struct traffic *traffic, const struct ruleset *rul
     if (outcome && outcome->inexact)
         json_array_append_new(warnings, json_string("The store ran out of room or failed, so some "
                                                     "decisions may differ from the limit's."));
-    if (traffic->has_log_lines && has_one_main_client(traffic))
+    const struct buffer *better = origins_better_field(&traffic->origins);
+    if (better)
+        json_array_append_new(
+            warnings,
+            json_sprintf("Nearly all clients have private addresses, while the field %.*s holds "
+                         "public ones. If those are the clients, name the field with --format "
+                         "or --field, and their proxies with --trust.",
+                         (int)better->size, better->bytes));
+    else if (traffic->has_log_lines && has_one_main_client(traffic))
         json_array_append_new(
             warnings, json_string("One client made nearly all of the requests. If it is a proxy, "
                                   "log X-Forwarded-For, and see --format and --trust."));

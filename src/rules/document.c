@@ -1,7 +1,7 @@
 #include "rules/document.h"
 
 enum {
-    DEPTH_MAX = 16,
+    DEPTH_MAX = 20,
     EXPANDED_MAX_BYTES = 16 << 20,
     NODE_BYTES = 16,
     TAG_DIRECTIVES_MAX = 100,

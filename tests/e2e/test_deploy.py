@@ -131,5 +131,5 @@ class Ingress(ServerCase):
             return [fetch(port, path, headers=forged, source=source).status for _ in range(count)]
 
         self.assertEqual(statuses(4, "/search?q=1"), [200, 200, 200, 403])
-        self.assertEqual(statuses(1, "/") + statuses(1, "/search", host="example.com"), [200, 200])
+        self.assertEqual(statuses(1, "/") + statuses(1, "/search", host="example.com"), [200, 403])
         self.assertEqual(statuses(1, "/search", source="127.0.0.3"), [200])

@@ -305,6 +305,15 @@ class Service(EnvoyCase):
         self.write("config/e.yaml", "domain: d")
         server.await_log(r'reload failed.*e.yaml:1: another file also has the domain "d"')
         self.assertEqual(self.call("k=1") + self.call("k=1", domain="e"), [(OK, 2, 0), (OK, 4, 2)])
+        (self.folder / "config").rename(self.folder / "old")
+        (self.folder / "config").mkdir()
+        server.await_log("reload failed.*has become empty")
+        self.assertEqual(self.call("k=1", domain="e"), [(OK, 4, 1)])
+
+    def test_a_file_as_helm_writes_it(self):
+        limit = "{unit: day, requests_per_unit: 1e+06}"
+        self.begin(config=f"---\ndomain: d\ndescriptors: [{{key: k, rate_limit: {limit}}}]\n---\n")
+        self.assertEqual(self.call("k=1"), [(OK, 1_000_000, 999_999)])
 
     def test_mistakes_in_a_file(self):
         limit = "rate_limit: {unit: day, requests_per_unit: 1"
@@ -349,6 +358,7 @@ class Service(EnvoyCase):
             self.call(*map(own, range(start, start + 64)))
         self.assert_fails("RESOURCE_EXHAUSTED", lambda: self.call(own(1024)))
         self.assertEqual(self.call(own(1023), "k=new")[1], (OK, 2, 1))
+        self.assertNotEqual(self.call(own(1024), own(0))[1][0], OK)
 
     def test_stopping_answers_every_call_that_it_has_taken(self):
         store = f"file:{self.folder}/state?size=1MiB"

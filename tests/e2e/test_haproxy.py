@@ -29,6 +29,27 @@ class Proxy(test_proxies.Scenarios, HaproxyCase):
         self.assertEqual(self.statuses(4)[-1], 429)
         self.assertEqual(self.get(headers={"Host": "a" * 9000}).status, 431)
 
+    def test_a_comma_does_not_hide_the_host(self):
+        self.begin(rules="rules: [{name: r, limit: 1/h, match: {host: shop.example}}]")
+        hosts = "shop.example", "shop.example:80,x"
+        self.assertEqual([self.get(headers={"Host": host}).status for host in hosts], [200, 429])
+
+    def test_a_long_key_does_not_escape_counting_by_the_response(self):
+        rule = 'limit: 9/h, count_on: [200], key: "header:X-Key"'
+        self.begin(rules=f"rules: [{{name: a, {rule}}}, {{name: b, {rule}}}]")
+        statuses = [self.get(headers={"X-Key": "k" * size}).status for size in (3000, 9000)]
+        self.assertEqual(statuses, [200, 431])
+
+    def test_stopping_takes_leave_of_a_busy_connection(self):
+        self.begin()
+        self.get()
+        self.server.process.terminate()
+        for _ in range(30):
+            if self.server.process.poll() is None:
+                self.get()
+                time.sleep(0.1)
+        self.assertEqual(self.server.process.poll(), 0)
+
     def test_held_requests_delay_no_others(self):
         self.begin(
             rules="rules: [{name: held, limit: 20/s burst 1, wait: 1900ms, match: {path: /held}}]"

@@ -303,7 +303,7 @@ class Check(ServerCase):
             (b"#\n# caf\xe9\nrules: []", "r.yaml:2: invalid"),
             ("", "the file is empty"),
             ("rules: []\n---\nrules: []", "second document"),
-            ("rules: " + "[" * 100_000, "nested more than 16 deep"),
+            ("rules: " + "[" * 100_000, "nested more than 20 deep"),
             ("a: &a [*a]", "no anchor"),
             (
                 "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)),

@@ -72,7 +72,7 @@ static void add_all_entries(struct buffer *key, const envoy_descriptor *descript
     }
 }
 
-static bool match_descriptor(struct envoy_call *call, struct envoy_config *config,
+static void match_descriptor(struct envoy_call *call, struct envoy_config *config,
                              const struct envoy_node *root, size_t index, struct buffer *scratch)
 {
     const envoy_descriptor *descriptor = call->request->descriptors[index];
@@ -89,8 +89,10 @@ static bool match_descriptor(struct envoy_call *call, struct envoy_config *confi
     match->key_size = call->keys.size - match->key_start;
     match->cost = descriptor->hits_addend ? min_u64(descriptor->hits_addend->value, COST_MAX)
                                           : max_u64(call->request->hits_addend, 1);
-    return !match->node || match->limit_set ||
-           fail(call, GRPC_RESOURCE_EXHAUSTED, "callers have named more distinct limits than fit");
+    if (match->node && !match->limit_set) {
+        call->lacks_a_limit = true;
+        match->node = NULL;
+    }
 }
 
 static bool is_replaced(const struct envoy_call *call, const char *name)
@@ -134,8 +136,8 @@ static bool match_all(struct envoy_call *call, struct envoy_config *config, stru
             (struct descriptor_match){.group = GROUP_NONE, .status = ENVOY(STATUS__INIT)};
         call->matches[i].status.code = ENVOY(CODE__OK);
         call->response.statuses[call->response.n_statuses++] = &call->matches[i].status;
-        if (root && !match_descriptor(call, config, root, i, scratch))
-            return false;
+        if (root)
+            match_descriptor(call, config, root, i, scratch);
     }
     assign_groups(call);
     return !call->keys.failed || fail_for_memory(call);
@@ -316,6 +318,8 @@ static void finish(void *context, penstock_transaction *transaction)
     struct envoy_call *call = context;
     if (call->code == GRPC_OK && is_over(call))
         add_retry_after(call);
+    else if (call->code == GRPC_OK && call->lacks_a_limit)
+        fail(call, GRPC_RESOURCE_EXHAUSTED, "callers have named more distinct limits than fit");
     if (transaction)
         transaction_count_check(transaction, call->code != GRPC_OK ? EVALUATION_FAILED
                                              : is_over(call)       ? EVALUATION_REFUSED

@@ -42,6 +42,7 @@ struct envoy_call {
 
     struct descriptor_match *matches; /* one for each descriptor */
     enum envoy_group group;
+    bool lacks_a_limit; /* a descriptor brought one for which there is no room */
     struct buffer keys;
 };
 

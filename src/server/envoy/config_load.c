@@ -184,6 +184,18 @@ static void load_replaces(struct loader *loader, const struct node *list, struct
     }
 }
 
+/* Helm writes a million as 1e+06. */
+static void load_count(struct loader *loader, const struct node *node, const char *what,
+                       uint64_t *count)
+{
+    char *end = NULL;
+    double number = node ? strtod(load_text(loader, node, what).bytes, &end) : 0;
+    if (node && !*end && number >= 1 && number <= UINT32_MAX && number == (uint32_t)number)
+        *count = (uint32_t)number;
+    else
+        load_number(loader, node, what, 0, UINT32_MAX, count);
+}
+
 static void load_rate_limit(struct loader *loader, const struct node *map, struct envoy_node *node,
                             struct rule *rule)
 {
@@ -200,7 +212,7 @@ static void load_rate_limit(struct loader *loader, const struct node *map, struc
     const struct node *fields[FIELDS];
     uint64_t count = 0;
     load_present_fields(loader, map, "rate_limit", names, fields);
-    load_number(loader, fields[COUNT], names[COUNT], 0, UINT32_MAX, &count);
+    load_count(loader, fields[COUNT], names[COUNT], &count);
     node->name = fields[NAME] ? load_text(loader, fields[NAME], "name").bytes : NULL;
     node->is_charged = true;
     load_replaces(loader, fields[REPLACES], node);
@@ -368,6 +380,10 @@ static struct text list_folder(struct loader *loader, const char *path)
     for (int i = 0; i < count; free(entries[i++]))
         buffer_printf(&loader->scratch, "%s/%s%c", path, entries[i]->d_name, '\0');
     free(entries);
+    const struct envoy_config *old =
+        loader->source->in_force ? server_settings_of(loader->source->in_force)->envoy : NULL;
+    if (!count && old && old->nodes.count)
+        load_fail(loader, 0, "%s has become empty", pk_quote(path).text);
     if (count > FILES_MAX)
         load_fail(loader, 0, "%s has more than %d files", pk_quote(path).text, FILES_MAX);
     return load_copy_scratch(loader);

@@ -119,8 +119,16 @@ static void set_variable(struct buffer *out, size_t end, struct text name, enum 
 void spoe_write_answer(struct buffer *out, size_t end, const penstock_answer *answer,
                        struct text ticket)
 {
+    enum {
+        TOO_LARGE = 431
+    };
+    /* Without its ticket, a request would escape the rules that count by the response. The other
+     * half of the frame is for what HAProxy sends back with it. */
+    bool is_too_large = ticket.size > (end - out->size) / 2;
     begin_variable(out, TEXT("status"));
-    spoe_write_number(out, answer->status);
+    spoe_write_number(out, is_too_large ? TOO_LARGE : answer->status);
+    if (is_too_large)
+        return;
     set_variable(out, end, TEXT("ticket"), SPOE_BINARY, ticket);
     for (size_t i = 0; i < answer->header_count; i++)
         set_variable(out, end, text_from_public(answer->headers[i].name), SPOE_STRING,

@@ -190,13 +190,22 @@ static void close_session(void *context)
     array_free(&((struct spoe_session *)context)->headers);
 }
 
-/* It takes no leave when the server stops, since frames that are on their way would be lost.
- * HAProxy's health check soon finds the listener closed, and the connection then falls idle. */
+/* HAProxy keeps using a connection after its health check has failed, so it has to be told. */
+static bool drain(void *context)
+{
+    struct spoe_session *session = context;
+    bool is_idle = !session->pending && !session->connection->unhandled.size;
+    if (is_idle)
+        disconnect(session, NORMAL, "stopping");
+    return is_idle;
+}
+
 const struct protocol spoe_protocol = {
     .session_size = sizeof(struct spoe_session),
     .has_parallel_requests = true,
     .open = open_session,
     .receive = receive,
+    .drain = drain,
     .time_out = time_out,
     .close = close_session,
 };

@@ -1,4 +1,4 @@
-#include "replay/line_reader.h"
+#include "replay/log/line_reader.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,10 @@
 /* Lines of a trace: SECONDS KEY [COST]. */
-#ifndef PENSTOCK_REPLAY_ENTRY_TRACE_H
-#define PENSTOCK_REPLAY_ENTRY_TRACE_H
+#ifndef PENSTOCK_REPLAY_LOG_TRACE_H
+#define PENSTOCK_REPLAY_LOG_TRACE_H
 
-#include "replay/entry.h"
+#include "replay/log/entry.h"
+
+extern const char trace_format[]; /* its name */
 
 bool looks_like_trace(struct text line);
 const char *entry_from_trace(struct text line, struct entry *entry);

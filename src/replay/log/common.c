@@ -1,8 +1,8 @@
-#include "replay/entry_common.h"
+#include "replay/log/common.h"
 
-#include <ctype.h>
+#include "base/numbers.h"
 
-#include "base/timestamp.h"
+const char has_no_time_and_request[] = "it has no [time] followed by a \"request\"";
 
 /* Takes a quoted field off the front, from just after its opening quote. */
 static bool take_quoted(struct text *rest, struct text *field)
@@ -30,11 +30,6 @@ static struct text take_last_word(struct text *text)
     return (struct text){text->bytes + text->size, end - text->size};
 }
 
-static bool is_address(struct text text)
-{
-    return address_parse(text, &(struct address){0});
-}
-
 /* A list without the empty items at its end. */
 static struct text without_trailing_commas(struct text list)
 {
@@ -43,39 +38,55 @@ static struct text without_trailing_commas(struct text list)
     return list;
 }
 
-/* A cheap test of whether the last quoted field could be an X-Forwarded-For. */
-static bool ends_in_address(struct text rest)
+static struct text last_item(struct text list)
 {
-    size_t end =
-        without_trailing_commas((struct text){rest.bytes, rest.size - (rest.size > 0)}).size;
-    size_t at = end;
-    while (at && (isxdigit((unsigned char)rest.bytes[at - 1]) || rest.bytes[at - 1] == '.' ||
-                  rest.bytes[at - 1] == ':'))
-        at--;
-    return at && end - at >= strlen("::1") && strchr("\" ,", rest.bytes[at - 1]);
+    const char *comma = list.size ? memrchr(list.bytes, ',', list.size) : NULL;
+    return text_trim(text_from(list, comma ? (size_t)(comma + 1 - list.bytes) : 0));
 }
 
-/* STATUS BYTES "REFERER" "USER-AGENT", to which nginx's own packages add "X-FORWARDED-FOR". */
+/* Takes the field as X-Forwarded-For if it ends in an address. */
+static bool read_forwarded(struct text field, const char *name, struct entry *entry)
+{
+    field = without_trailing_commas(field);
+    if (!is_address(last_item(field)))
+        return false;
+    entry->forwarded_for = field;
+    entry->forwarded_field = name;
+    return true;
+}
+
+/* nginx's own packages log X-Forwarded-For as the only further field. Among several, it is the
+ * first address without a port, since the upstream server's has one. */
+static void read_further_fields(struct text rest, struct entry *entry)
+{
+    struct text field;
+    for (bool is_first = true; text_cut(&rest, '"'), take_quoted(&rest, &field); is_first = false) {
+        struct text last = last_item(field);
+        bool has_port = text_has(last, ':') &&
+                        (text_find(last, '.') < text_find(last, ':') || text_has(last, ']'));
+        if ((!has_port || (is_first && !rest.size)) &&
+            read_forwarded(field, "a list of proxies after the user agent", entry))
+            return;
+    }
+}
+
+/* STATUS BYTES "REFERER" "USER-AGENT" */
 static void read_combined(struct text rest, struct entry *entry)
 {
-    struct text referer, agent, forwarded;
-    struct text status = text_cut_word(&rest);
-    if (entry->needs_end && status.size)
-        entry_set_status(entry, status);
-    text_cut_word(&rest);
-    if (!take_next_quoted(&rest, &referer))
+    struct text referer, agent;
+    if (entry->needs_end && rest.size) {
+        struct text words = rest;
+        entry_set_status(entry, text_cut_word(&words));
+    }
+    text_cut(&rest, '"');
+    if (!take_quoted(&rest, &referer))
         return;
     entry_add_logged_header(entry, TEXT("Referer"), referer);
     if (!take_next_quoted(&rest, &agent))
         return;
     entry_add_logged_header(entry, TEXT("User-Agent"), agent);
-    if (!take_next_quoted(&rest, &forwarded) || rest.size || entry->forwarded_for.size)
-        return;
-    forwarded = without_trailing_commas(forwarded);
-    const char *comma = memrchr(forwarded.bytes, ',', forwarded.size);
-    if (is_address(
-            text_trim(text_from(forwarded, comma ? (size_t)(comma + 1 - forwarded.bytes) : 0))))
-        entry->forwarded_for = forwarded;
+    if (rest.size && !entry->forwarded_for.size)
+        read_further_fields(rest, entry);
 }
 
 /* Returns the text before IDENT USER. IDENT is "-" on any modern server, but a prefix such as
@@ -87,7 +98,7 @@ static struct text without_ident(struct text front)
         struct text before = {front.bytes, (size_t)(word.bytes + word.size - front.bytes)};
         if (!text_starts_with(rest, TEXT(" - ")))
             continue;
-        if (is_address(word))
+        if (is_address(last_item(word)))
             return before;
         first = first.size ? first : before;
     }
@@ -97,24 +108,53 @@ static struct text without_ident(struct text front)
     return first.size ? first : shorter.size ? shorter : text_cut_word(&front);
 }
 
+/* Finds a list of proxies in quotes or parentheses, and returns the text that has the client: what
+ * follows the list or, if nothing does, what comes before it. */
+static struct text without_enclosed_list(struct text front, struct entry *entry)
+{
+    size_t open = min_u64(text_find(front, '"'), text_find(front, '('));
+    if (open == front.size)
+        return front;
+    struct text before = text_trim((struct text){front.bytes, open}),
+                after = text_from(front, open + 1);
+    struct text list = text_cut(&after, front.bytes[open] == '(' ? ')' : '"');
+    if (!text_equal(list, TEXT("-")) &&
+        !read_forwarded(list, "a list of proxies before the time", entry))
+        return front;
+    if (!text_trim(after).size)
+        return before;
+    if (before.size && !text_has(before, ' ')) {
+        entry->host = before;
+        entry->fields |= HAS_HOST;
+    }
+    return after;
+}
+
 /* Reads the text before the time. The client, or a list of forwarded addresses, is just before
  * IDENT. A single word before that is a virtual host. Several words are a prefix from syslog or a
  * container runtime. */
 static void read_client_and_host(struct text front, struct entry *entry)
 {
-    struct text rest = front;
-    entry->client = text_cut_word(&rest);
-    if (text_starts_with(rest, TEXT(" - ")))
+    entry->client = (struct text){front.bytes, text_find(front, ' ')};
+    entry->client_field = "the first field";
+    if (text_starts_with(text_from(front, entry->client.size), TEXT(" - ")) &&
+        !text_has(entry->client, ',') && front.bytes[0] != '"')
         return;
-    rest = without_ident(front);
+
+    struct text rest = without_enclosed_list(without_ident(front), entry);
     struct text last = take_last_word(&rest), first = last, before = take_last_word(&rest);
     for (; before.size && before.bytes[before.size - 1] == ','; before = take_last_word(&rest))
         first = before;
-    bool host_is_last = !rest.size && is_address(before) && !is_address(last);
-    entry->client = first.bytes != last.bytes ? TEXT("") : host_is_last ? before : last;
-    if (first.bytes != last.bytes)
+    bool host_is_last = !rest.size && is_address(before) && !is_address(last_item(last));
+    entry->client = host_is_last ? before : last;
+    if (entry->client.bytes != front.bytes)
+        entry->client_field = "the address before the user's name";
+    if (first.bytes != last.bytes || text_has(last, ',')) {
+        entry->client = TEXT("");
         entry->forwarded_for =
             (struct text){first.bytes, (size_t)(last.bytes + last.size - first.bytes)};
+        entry->forwarded_field = "a list of proxies before the time";
+    }
     if (before.size && !rest.size) {
         entry->host = host_is_last ? last : before;
         entry->fields |= HAS_HOST;
@@ -138,51 +178,26 @@ static bool find_time(struct text line, size_t *open, size_t *close)
     }
 }
 
-/* Parsing a date is slow. So a time in the usual layout is parsed only if its minute is new. */
-static bool read_time(struct text text, struct entry *entry)
-{
-    enum {
-        SIZE = sizeof "25/Dec/2026:19:30:00 +0000" - 1,
-        SECONDS_AT = sizeof "25/Dec/2026:19:30:" - 1,
-        ZONE_AT = SECONDS_AT + 2,
-    };
-    const char *time = text.bytes;
-    if (text.size != SIZE || time[SECONDS_AT] < '0' || time[SECONDS_AT] > '5' ||
-        time[SECONDS_AT + 1] < '0' || time[SECONDS_AT + 1] > '9')
-        return timestamp_from_common(text, &entry->time_ns);
-    char *minute = entry->last_minute;
-    if (!minute[0] || memcmp(time, minute, SECONDS_AT) != 0 ||
-        memcmp(time + ZONE_AT, minute + ZONE_AT, SIZE - ZONE_AT) != 0) {
-        memcpy(minute, time, SIZE);
-        minute[SECONDS_AT] = minute[SECONDS_AT + 1] = '0';
-        if (!timestamp_from_common((struct text){minute, SIZE}, &entry->last_minute_ns)) {
-            minute[0] = '\0';
-            return false;
-        }
-    }
-    int64_t seconds = (time[SECONDS_AT] - '0') * 10 + (time[SECONDS_AT + 1] - '0');
-    return !__builtin_add_overflow(entry->last_minute_ns, seconds * PENSTOCK_SECOND,
-                                   &entry->time_ns);
-}
-
 const char *entry_from_common(struct text line, struct entry *entry)
 {
     size_t open, close;
     if (!find_time(line, &open, &close))
-        return "it has no [time] followed by a \"request\"";
+        return has_no_time_and_request;
     struct text front = {line.bytes, open};
     struct text rest = text_from(line, close + sizeof "] \"" - 1);
     struct text request;
+    entry->format = "common or combined";
     read_client_and_host(front, entry);
     if (!entry->client.size && !entry->forwarded_for.size)
         return "it has no client";
-    if (!read_time((struct text){line.bytes + open + 1, close - open - 1}, entry))
+    struct text time = {line.bytes + open + 1, close - open - 1};
+    if ((!entry->times.pattern && !text_starts_with(text_from(time, 2), TEXT("/"))) ||
+        !time_read(&entry->times, time, &entry->time_ns))
         return "its time is not like [25/Dec/2026:19:30:00 +0000]";
     if (!take_quoted(&rest, &request))
         return "its request is cut off";
     if (entry->needs_request_fields)
         entry_set_request(entry, request);
-    if (entry->needs_request_fields || ends_in_address(rest))
-        read_combined(rest, entry);
+    read_combined(rest, entry);
     return NULL;
 }

@@ -1,6 +1,8 @@
-#include "replay/entry_trace.h"
+#include "replay/log/trace.h"
 
 #include "base/timestamp.h"
+
+const char trace_format[] = "trace";
 
 bool looks_like_trace(struct text line)
 {
@@ -19,7 +21,8 @@ static struct text take_column(struct text *rest)
 
 const char *entry_from_trace(struct text line, struct entry *entry)
 {
-    entry_begin(entry, line);
+    entry->format = trace_format;
+    entry->client_field = "the second column";
     if (!timestamp_from_seconds(take_column(&line), &entry->time_ns))
         return "its time is not seconds since 1970, before 2262 and with up to nine decimals";
     entry->client = take_column(&line);

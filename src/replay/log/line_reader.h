@@ -1,6 +1,6 @@
 /* Reading a log, plain or gzipped, a line at a time in fixed memory. */
-#ifndef PENSTOCK_REPLAY_LINE_READER_H
-#define PENSTOCK_REPLAY_LINE_READER_H
+#ifndef PENSTOCK_REPLAY_LOG_LINE_READER_H
+#define PENSTOCK_REPLAY_LOG_LINE_READER_H
 
 #include <penstock.h>
 #include <zlib.h>

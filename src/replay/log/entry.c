@@ -1,6 +1,9 @@
-#include "replay/entry.h"
+#include "replay/log/entry.h"
 
 #include <ctype.h>
+#include <jansson.h>
+
+const char not_a_request[] = "it is not a request";
 
 void entry_begin(struct entry *entry, struct text line)
 {
@@ -8,32 +11,24 @@ void entry_begin(struct entry *entry, struct text line)
     entry->status = 0;
     entry->duration_ns = 0;
     entry->fields = 0;
+    entry->escaping = LOG_ESCAPING_NGINX;
     entry->client = entry->forwarded_for = entry->method = entry->host = entry->target = TEXT("");
-    json_decref(entry->json);
-    entry->json = NULL;
     array_clear(&entry->headers);
     buffer_clear(&entry->unescaped);
     /* Reserve enough now that the buffer never moves: unescaping makes no text longer, and no part
-     * of the line is unescaped more than twice. */
-    if (entry->needs_request_fields)
-        buffer_reserve(&entry->unescaped, 2 * line.size);
+     * of the line is copied more than three times. */
+    if (entry->unescaped.capacity <= 3 * line.size + 1)
+        buffer_reserve(&entry->unescaped, 3 * line.size + 1);
 }
 
 void entry_free(struct entry *entry)
 {
-    json_decref(entry->json);
     array_free(&entry->headers);
     buffer_free(&entry->unescaped);
 }
 
-struct text entry_unescape(struct entry *entry, struct text text)
+static void add_from_nginx(struct buffer *out, struct text text)
 {
-    struct buffer *out = &entry->unescaped;
-    size_t start = out->size;
-    if (text_equal(text, TEXT("-")))
-        return TEXT("");
-    if (!entry->needs_request_fields || text_find(text, '\\') == text.size)
-        return text;
     for (size_t i = 0; i < text.size; i++) {
         const char *at = text.bytes + i;
         bool escapes = *at == '\\' && i + 1 < text.size;
@@ -46,6 +41,34 @@ struct text entry_unescape(struct entry *entry, struct text text)
             buffer_add_byte(out, text.bytes[i]);
         }
     }
+}
+
+/* nginx escapes in its own way also inside JSON, unless its format has escape=json. */
+static void add_from_json(struct buffer *out, struct text text)
+{
+    json_t *string =
+        json_loadb(text.bytes - 1, text.size + 2, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    if (string)
+        buffer_add(out, (struct text){json_string_value(string), json_string_length(string)});
+    else
+        add_from_nginx(out, text);
+    json_decref(string);
+}
+
+struct text entry_unescape(struct entry *entry, struct text text)
+{
+    struct buffer *out = &entry->unescaped;
+    size_t start = out->size;
+    if (text_equal(text, TEXT("-")))
+        return TEXT("");
+    if (entry->escaping == LOG_ESCAPING_W3C)
+        percent_decoded(out, text, true);
+    else if (!entry->needs_request_fields || !text_has(text, '\\'))
+        return text;
+    else if (entry->escaping == LOG_ESCAPING_JSON)
+        add_from_json(out, text);
+    else
+        add_from_nginx(out, text);
     return text_from(buffer_text(out), start);
 }
 
@@ -68,21 +91,18 @@ void entry_set_status(struct entry *entry, struct text status)
 
 void entry_add_logged_header(struct entry *entry, struct text name, struct text value)
 {
+    if (!entry->needs_request_fields)
+        return;
     struct header header = {name, entry_unescape(entry, value)};
     header.value.bytes = header.value.size ? header.value.bytes : NULL;
     array_add(&entry->headers, header);
 }
 
-size_t find_unescaped(struct text text, struct text end)
+struct text entry_header_name(struct entry *entry, struct text variable)
 {
-    for (size_t at = 0;; at++) {
-        at += text_find(text_from(text, at), end.bytes[0]);
-        if (at >= text.size)
-            return text.size;
-        size_t backslashes = 0;
-        while (backslashes < at && text.bytes[at - 1 - backslashes] == '\\')
-            backslashes++;
-        if (backslashes % 2 == 0 && text_starts_with(text_from(text, at), end))
-            return at;
-    }
+    size_t start = entry->unescaped.size;
+    for (size_t i = 0; i < variable.size; i++)
+        buffer_add_byte(&entry->unescaped,
+                        (char)(variable.bytes[i] == '_' ? '-' : variable.bytes[i]));
+    return text_from(buffer_text(&entry->unescaped), start);
 }
