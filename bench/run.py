@@ -9,8 +9,8 @@ import file_store
 import languages
 import library
 import nginx_path
-import quotas
 import protocols
+import quotas
 import recording
 import redis_store
 import replay

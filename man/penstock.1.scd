@@ -117,11 +117,12 @@ penstock replay --limit '60/min burst 20' --suggest access.log
 ```
 
 *replay* shows what limits would have done to the traffic in access logs. It reads
-the logs of nginx, Apache, Caddy and Traefik, plain or gzipped. A _FILE_ of - is
-standard input.
+the logs of nginx, Apache, Caddy, Traefik, HAProxy, Envoy, IIS, AWS, Cloudflare and
+Heroku, and logs in JSON, plain or gzipped. A _FILE_ of - is standard input.
 
 *--suggest*
-	Find limits that leave 99%, 99.9% and all of the clients untouched.
+	Find limits that leave 99%, 99.9% and all of the clients untouched. With
+	*--rules*, do so for the key of each rule.
 
 *--compare*
 	Try the limit's count and period under all four algorithms.
@@ -133,8 +134,15 @@ standard input.
 	Also write the findings as one page.
 
 *--format* _FORMAT_, *--trust* _CIDR_
-	Give the log's nginx log_format, and the proxies whose X-Forwarded-For is
-	believed.
+	Give the log's nginx log_format or Apache LogFormat, and the proxies whose
+	X-Forwarded-For is believed.
+
+*--field* _ROLE_=_KEY_
+	Say where a JSON log has the client, time, method, path, request, host, status
+	or duration.
+
+*--time-format* _PATTERN_, *--tz* _ZONE_
+	Give a strptime pattern for the log's times, and the zone of those that name none.
 
 *--store* _STORE_
 	Decide in that store, under a temporary name.

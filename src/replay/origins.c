@@ -20,7 +20,7 @@ void origins_add_sample(struct origins *origins, struct text line, struct text c
 {
     struct address address;
     origins->sampled++;
-    if (!address_parse(text_cut(&client, '/'), &address) || !address_is_private(&address))
+    if (address_parse(text_cut(&client, '/'), &address) && !address_is_private(&address))
         return;
     origins->private_clients++;
     buffer_clear(&origins->scratch);

@@ -16,7 +16,7 @@ struct origins {
     ARRAY_OF(struct origin) list;
     size_t latest;
 
-    /* Of a sample of the requests. */
+    /* Of a sample of the requests. A client that is no address counts as private. */
     uint64_t sampled, private_clients, public_elsewhere;
     struct buffer public_field, scratch; /* the name or number of the first such field */
 };

@@ -39,6 +39,8 @@ static void skip(struct traffic *traffic, const struct line_reader *reader, stru
 {
     if (!traffic->skipped)
         note_example(traffic, line);
+    if (!traffic->skipped && reason == has_no_client) /* Any address in it is some other one. */
+        buffer_clear(&traffic->suggested_options);
     if (traffic->skipped++ >= SKIPS_SHOWN)
         return;
     struct buffer path = {0};

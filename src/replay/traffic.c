@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "replay/log/trace.h"
 #include "rules/forwarded.h"
 #include "rules/key.h"
 
@@ -167,7 +168,8 @@ bool traffic_add(struct traffic *traffic, struct entry *entry, struct text line)
     uint32_t details = client == NO_STRING ? NO_STRING : add_details(traffic, entry, client);
     if (details == NO_STRING)
         return false;
-    if (origins_want_sample(traffic->requests.count))
+    if (origins_want_sample(traffic->requests.count) && entry->format != trace_format &&
+        !traffic->options->fields.of[ROLE_CLIENT].name)
         origins_add_sample(&traffic->origins, line, string_table_text(&traffic->clients, client));
     /* A duration may have been taken off a time in whole seconds. */
     traffic->has_subsecond_times |=

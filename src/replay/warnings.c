@@ -8,19 +8,21 @@ enum {
     COARSE_BELOW_SECONDS = 5,
     MAIN_CLIENT_REQUESTS = 1000,
     MAIN_CLIENT_PERCENT = 95,
+    FIRST_WEB_LOG_SECONDS = 631152000,
 };
 
 static json_t *skipped_lines_warning(const struct traffic *traffic)
 {
     uint64_t lines = traffic->skipped + traffic->requests.count;
-    struct text sample = buffer_text(&traffic->first_skipped);
+    /* The line could hold a key that the rules treat as a secret. */
+    struct text sample = traffic->ruleset ? TEXT("") : buffer_text(&traffic->first_skipped);
     if (traffic->skipped * 100 <= lines * MANY_SKIPPED_PERCENT)
         return NULL;
     return json_sprintf("%s of %s lines (%s) could not be read. If the log has a format of its "
-                        "own, give it with --format. The first was: %.*s",
+                        "own, give it with --format.%s%.*s",
                         format_count(traffic->skipped).text, format_count(lines).text,
-                        format_percent(traffic->skipped, lines).text, (int)sample.size,
-                        sample.bytes);
+                        format_percent(traffic->skipped, lines).text,
+                        sample.size ? " The first was: " : "", (int)sample.size, sample.bytes);
 }
 
 /* With whole-second times, all of a second's requests seem to arrive at once. That matters to a
@@ -105,14 +107,20 @@ json_t *replay_warnings(const struct traffic *traffic, const struct ruleset *rul
     if (outcome && outcome->inexact)
         json_array_append_new(warnings, json_string("The store ran out of room or failed, so some "
                                                     "decisions may differ from the limit's."));
+    if (traffic->origins.list.count && strcmp(traffic->origins.list.items[0].format, "JSON") == 0 &&
+        traffic->requests.items[0].time_ns < FIRST_WEB_LOG_SECONDS * PENSTOCK_SECOND)
+        json_array_append_new(warnings,
+                              json_string("Some times are before 1990, so the wrong field may have "
+                                          "been read. See --field and --time-format."));
     const struct buffer *better = origins_better_field(&traffic->origins);
     if (better)
         json_array_append_new(
             warnings,
-            json_sprintf("Nearly all clients have private addresses, while the field %.*s holds "
-                         "public ones. If those are the clients, name the field with --format "
-                         "or --field, and their proxies with --trust.",
-                         (int)better->size, better->bytes));
+            json_sprintf(
+                "Nearly all clients are private addresses or names, while the field %.*s holds "
+                "public ones. If those are the clients, name the field with --format "
+                "or --field, and their proxies with --trust.",
+                (int)better->size, better->bytes));
     else if (traffic->has_log_lines && has_one_main_client(traffic))
         json_array_append_new(
             warnings, json_string("One client made nearly all of the requests. If it is a proxy, "

@@ -6,7 +6,7 @@
 #include "rules/load.h"
 #include "rules/load_value.h"
 #include "server/endpoint.h"
-#include "server/envoy/config.h"
+#include "server/envoy/config/config.h"
 
 enum {
     SPARE_DESCRIPTORS = 32,
@@ -92,7 +92,9 @@ static void add_rules(struct loader *loader)
         return;
     settings->envoy = load_allocate(loader, 1, sizeof *settings->envoy);
     loader->ruleset->free_extension = free_envoy_config;
-    envoy_config_load(loader, settings->envoy_path, settings->envoy);
+    const struct ruleset *in_force = loader->source->in_force;
+    envoy_config_load(loader, settings->envoy_path,
+                      in_force ? server_settings_of(in_force)->envoy : NULL, settings->envoy);
 }
 
 static const char *field_that_needs_a_restart(const struct ruleset *old_ruleset,

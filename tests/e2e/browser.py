@@ -8,7 +8,14 @@ from serving import ServerCase, accepts, eventually, fetch, free_port
 
 TAB, ENTER, ESCAPE = "\ue004", "\ue007", "\ue00c"
 FLAGS = [
-    *"--headless --disable-gpu --disable-quic --no-first-run --disable-sync --no-proxy-server".split(),
+    *[
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+        "--no-proxy-server",
+    ],
     "--disable-background-networking",
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

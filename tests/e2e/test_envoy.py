@@ -11,8 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from fleet import PATIENT, FleetCase
 from google.protobuf import descriptor_pb2, json_format, message_factory
+
+from fleet import PATIENT, FleetCase
 from serving import eventually, fetch, frozen
 from support import ROOT
 

@@ -376,6 +376,7 @@ class InRedis(SharedStore, OnCallCase):
             self.assertEqual(server.metric("fleet_up"), 0)
         self.server.process.send_signal(signal.SIGKILL)
         self.server.process.wait()
-        for self.where in (self.where, ["--api", str(server.api)]):
+        for where in (self.where, ["--api", str(server.api)]):
+            self.where = where
             for words in ("top", "unban --ip 192.0.2.1", "grant --key alice --plan pro --for 1h"):
                 self.assertIn("Redis", self.run_command(*words.split(), status=2))

@@ -291,6 +291,54 @@ class Variations(FormatCase):
         )
 
 
+class Misreadings(FormatCase):
+    def test_many_long_header_names(self):
+        line = {
+            "time": START,
+            "ip": "a",
+            "uri": "/\u00e9" * 200,
+            "http_" + "h" * 150: {f"k{i}": 1 for i in range(200)},
+        }
+        rules = self.write("rules.yaml", 'rules: [{name: r, limit: 1/d, match: {path: "/*"}}]')
+        self.assertEqual(
+            self.report("--rules", rules, "-", input=(json.dumps(line) + "\n") * 2)["denied"], 1
+        )
+
+    def test_a_prefix_is_no_host(self):
+        rules = self.write("rules.yaml", "rules: [{name: r, limit: 1/d, key: host}]")
+        for prefix in "2026-01-05T10:00:00.1Z", "[pod/web-1/nginx]":
+            got = self.report("--rules", rules, "-", input=COMMON.format(f"{prefix} 192.0.2.1", ""))
+            self.assertIn("lacks the host", got["warnings"][0])
+
+    def test_pieces_that_belong_together(self):
+        for line, form, answer in (
+            (
+                "2001:db8::5:4433 1767607200",
+                "$remote_addr:$remote_port $msec",
+                (0, "2001:db8::/64"),
+            ),
+            ("a 1767607200.250 x", "%h %{sec}t.%{msec_frac}t %u", (0.25, "a")),
+            ("a 2026-01-05\t10:00:07", r"%h %{%F}t\t%{%T}t", (7, "a")),
+        ):
+            self.assertEqual(self.first(line, "--format", form), answer)
+
+    def test_doubtful_readings_are_warned_of(self):
+        for log, warning in {
+            COMMON.format("shop.example - 192.0.2.1", ""): "the field 3 holds public",
+            '{"ip": "192.0.2.1", "time": 58.33}': "before 1990",
+        }.items():
+            self.assertIn(warning, self.report("--suggest", "-", input=log)["warnings"][0])
+
+    def test_a_secret_stays_out_of_hosts_and_warnings(self):
+        line = (
+            json.dumps({"time": START, "ip": "a", "url": "https://shop.example?key=s3cret"}) + "\n"
+        )
+        rules = self.write("rules.yaml", "rules: [{name: r, limit: 1/d, key: host}]")
+        got = self.report("--rules", rules, "-", input=line * 2 + line[:-3])
+        self.assertEqual((got["most_denied_keys"][0]["key"], got["skipped"]), ("shop.example", 1))
+        self.assertNotIn("s3cret", json.dumps(got))
+
+
 class Options(FormatCase):
     def test_fields(self):
         line = {
@@ -362,6 +410,7 @@ class Options(FormatCase):
         for flag, cause in {
             "--field=who=a": "it can name the client",
             "--field=duration=took": "needs the duration's unit",
+            "--format=%h %{%F}t %u %{%T}t": "next to each other",
             "--tz=Mars/Base": "is no zone",
             "--time-format=yyyy": "pattern of strptime",
             "--format=%h %r": "it needs %h or %a, and %t",

@@ -108,6 +108,15 @@ static struct text without_ident(struct text front)
     return first.size ? first : shorter.size ? shorter : text_cut_word(&front);
 }
 
+/* Unlike the time or the pod's name that Docker and Kubernetes can put in front of a line. */
+static bool may_be_host(struct text word)
+{
+    struct text port = word;
+    text_cut(&port, ':');
+    return word.size && (is_address(word) ||
+                         (!text_has(word, '/') && !text_has(word, ' ') && !text_has(port, ':')));
+}
+
 /* Finds a list of proxies in quotes or parentheses, and returns the text that has the client: what
  * follows the list or, if nothing does, what comes before it. */
 static struct text without_enclosed_list(struct text front, struct entry *entry)
@@ -123,7 +132,7 @@ static struct text without_enclosed_list(struct text front, struct entry *entry)
         return front;
     if (!text_trim(after).size)
         return before;
-    if (before.size && !text_has(before, ' ')) {
+    if (may_be_host(before)) {
         entry->host = before;
         entry->fields |= HAS_HOST;
     }
@@ -155,7 +164,7 @@ static void read_client_and_host(struct text front, struct entry *entry)
             (struct text){first.bytes, (size_t)(last.bytes + last.size - first.bytes)};
         entry->forwarded_field = "a list of proxies before the time";
     }
-    if (before.size && !rest.size) {
+    if (!rest.size && may_be_host(host_is_last ? last : before)) {
         entry->host = host_is_last ? last : before;
         entry->fields |= HAS_HOST;
     }
@@ -189,7 +198,7 @@ const char *entry_from_common(struct text line, struct entry *entry)
     entry->format = "common or combined";
     read_client_and_host(front, entry);
     if (!entry->client.size && !entry->forwarded_for.size)
-        return "it has no client";
+        return has_no_client;
     struct text time = {line.bytes + open + 1, close - open - 1};
     if ((!entry->times.pattern && !text_starts_with(text_from(time, 2), TEXT("/"))) ||
         !time_read(&entry->times, time, &entry->time_ns))

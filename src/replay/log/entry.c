@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <jansson.h>
 
+const char has_no_client[] = "it has no client";
 const char not_a_request[] = "it is not a request";
 
 void entry_begin(struct entry *entry, struct text line)
@@ -15,16 +16,20 @@ void entry_begin(struct entry *entry, struct text line)
     entry->client = entry->forwarded_for = entry->method = entry->host = entry->target = TEXT("");
     array_clear(&entry->headers);
     buffer_clear(&entry->unescaped);
+    buffer_clear(&entry->header_names);
     /* Reserve enough now that the buffer never moves: unescaping makes no text longer, and no part
      * of the line is copied more than three times. */
-    if (entry->unescaped.capacity <= 3 * line.size + 1)
+    if (entry->unescaped.capacity <= 3 * line.size + 1) {
         buffer_reserve(&entry->unescaped, 3 * line.size + 1);
+        buffer_reserve(&entry->header_names, entry->unescaped.capacity);
+    }
 }
 
 void entry_free(struct entry *entry)
 {
     array_free(&entry->headers);
     buffer_free(&entry->unescaped);
+    buffer_free(&entry->header_names);
 }
 
 static void add_from_nginx(struct buffer *out, struct text text)
@@ -98,11 +103,11 @@ void entry_add_logged_header(struct entry *entry, struct text name, struct text 
     array_add(&entry->headers, header);
 }
 
-struct text entry_header_name(struct entry *entry, struct text variable)
+struct text entry_header_name(struct entry *entry, struct text name, bool is_variable)
 {
-    size_t start = entry->unescaped.size;
-    for (size_t i = 0; i < variable.size; i++)
-        buffer_add_byte(&entry->unescaped,
-                        (char)(variable.bytes[i] == '_' ? '-' : variable.bytes[i]));
-    return text_from(buffer_text(&entry->unescaped), start);
+    struct buffer *names = &entry->header_names;
+    size_t start = names->size;
+    for (size_t i = 0; names->capacity - start > name.size && i < name.size; i++)
+        buffer_add_byte(names, (char)(is_variable && name.bytes[i] == '_' ? '-' : name.bytes[i]));
+    return text_from(buffer_text(names), start);
 }

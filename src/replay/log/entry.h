@@ -43,12 +43,15 @@ struct entry {
     header_array headers; /* one that is logged as not sent has a NULL value */
 
     enum log_escaping escaping;
-    struct buffer unescaped;
+    struct buffer unescaped, header_names; /* neither moves within a line */
     struct time_reader times;
 };
 
 /* The reason for a line that is whole, but is something else, such as a start-up message. */
 extern const char not_a_request[];
+
+/* The reason for a line whose field for the client is empty. */
+extern const char has_no_client[];
 
 /* Resets the entry for a new line. */
 void entry_begin(struct entry *entry, struct text line);
@@ -61,8 +64,9 @@ void entry_set_request(struct entry *entry, struct text request_line);
 void entry_set_status(struct entry *entry, struct text status);
 void entry_add_logged_header(struct entry *entry, struct text name, struct text value);
 
-/* A header's name from the end of a variable's, as in User-Agent from http_user_agent. */
-struct text entry_header_name(struct entry *entry, struct text variable);
+/* A copy of a header's name. That of a variable, such as user_agent, gets dashes. It is empty if
+ * the line's names are together much longer than the line. */
+struct text entry_header_name(struct entry *entry, struct text name, bool is_variable);
 
 /* The index of the first `end` that no backslash escapes, or the size. */
 static inline size_t find_unescaped(struct text text, struct text end)

@@ -50,6 +50,8 @@ static const struct log_field fields[] = {
     {"fwd",                              ROLE_FORWARDED_FOR, 0, 0}, /* Heroku */
     {"http_x_real_ip",                   ROLE_FORWARDED_FOR, FIELD_NGINX, 0},
     {"http_cf_connecting_ip",            ROLE_FORWARDED_FOR, FIELD_NGINX, 0},
+    {"request.headers.X-Real-Ip",        ROLE_FORWARDED_FOR, 0, 0},
+    {"request.headers.Cf-Connecting-Ip", ROLE_FORWARDED_FOR, 0, 0},
     {"proxy_protocol_addr",              ROLE_FORWARDED_FOR, FIELD_NGINX, 0},
 
     {"date",                             ROLE_DATE, 0, 0},

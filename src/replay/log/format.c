@@ -124,6 +124,17 @@ struct log_format *log_format_new(const char *name, const char *text, enum forma
 
 /* ---- Reading a line ------------------------------------------------------------------------- */
 
+/* An IPv6 address has colons of its own. 0 if the text does not start with an address and a port.
+ */
+static size_t size_before_port(struct text text)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < text.size && text_has(TEXT("0123456789abcdefABCDEF.:"), text.bytes[i]);
+         i++)
+        size = text.bytes[i] == ':' ? i : size;
+    return is_address((struct text){text.bytes, size}) ? size : 0;
+}
+
 /* The size of the variable's value at the start of `rest`. What is inside a time or a list of
  * addresses does not end it. */
 static size_t value_size(const struct variable *variable, bool is_last, struct text rest,
@@ -132,6 +143,8 @@ static size_t value_size(const struct variable *variable, bool is_last, struct t
     if (!variable->after.size)
         return is_last ? rest.size : text_find(rest, '/');
     char next = variable->after.bytes[0];
+    if (next == ':' && has_role(variable, ROLE_CLIENT) && size_before_port(rest))
+        return size_before_port(rest);
     struct text after_time = rest;
     size_t end = is_time(variable) && next != ']' && next != '"' &&
                          time_take(&entry->times, &after_time, &(int64_t){0})

@@ -74,21 +74,28 @@ static const char *variable_for(struct directive directive)
     return NULL;
 }
 
+static struct text take_separator(struct text *rest)
+{
+    struct text separator = {rest->bytes, rest->size && rest->bytes[0] != '%'};
+    *rest = text_from(*rest, separator.size);
+    return separator;
+}
+
 /* A time may be in pieces, as in %{%F %T}t.%{msec_frac}t %{%z}t. */
 static void translate_time(struct directive directive, struct text *rest, struct buffer *out,
                            struct buffer *pattern)
 {
     buffer_add(out,
                take_prefix(&directive.argument, "end:") ? TEXT("${time}") : TEXT("${start_time}"));
-    buffer_clear(pattern);
+    pattern->failed |= pattern->size > 0;
     for (;;) {
         take_prefix(&directive.argument, "begin:");
         take_prefix(&directive.argument, "end:");
         bool is_fraction = text_equal(text_from(directive.argument, 1), TEXT("sec_frac"));
         buffer_add(pattern, is_fraction ? TEXT("%f") : directive.argument);
 
-        struct text between = {rest->bytes, rest->size && rest->bytes[0] != '%'};
-        struct text next = text_from(*rest, between.size);
+        struct text next = *rest;
+        struct text between = take_prefix(&next, "\\t") ? TEXT("\t") : take_separator(&next);
         if (!take_prefix(&next, "%") || (directive = take_directive(&next)).letter != 't' ||
             variable_for(directive))
             return;
@@ -105,6 +112,8 @@ static void translate_directive(struct text *rest, struct buffer *out, struct bu
         buffer_add(out, TEXT("${request_uri}"));
     } else if (variable) {
         buffer_add(out, text_of(variable));
+        if (text_equal(directive.argument, TEXT("sec")) && !take_prefix(rest, ".%{msec_frac}t"))
+            take_prefix(rest, ".%{usec_frac}t");
     } else if (directive.letter == 't') {
         translate_time(directive, rest, out, time_pattern);
     } else if (directive.letter == 'i') {
@@ -127,6 +136,13 @@ struct log_format *log_format_from_option(const char *text, struct buffer *time_
             translate_directive(&rest, &translated, time_pattern);
         else
             translate_text(&rest, &translated);
+    }
+    if (time_pattern->failed) {
+        buffer_free(&translated);
+        pk_fail(error, PENSTOCK_INVALID,
+                "--format %s: the pieces of its time must be next to each other",
+                pk_quote(text).text);
+        return NULL;
     }
     const char *cause;
     struct log_format *format = log_format_new("--format", buffer_string(&translated),

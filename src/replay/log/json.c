@@ -178,14 +178,8 @@ static void add_header(struct scan *scan, uint32_t number, struct text *name, st
     struct entry *entry = scan->entry;
     if (!name->size) {
         struct text path = string_table_text(&scan->reader->paths, number);
-        size_t start = entry->unescaped.size;
-        path = text_from(path, path.size - key->header_size);
-        if (entry->unescaped.capacity - start <= path.size + (size_t)(scan->end - value.bytes))
-            return;
-        if (!key->is_variable)
-            buffer_add(&entry->unescaped, path);
-        *name = key->is_variable ? entry_header_name(entry, path)
-                                 : text_from(buffer_text(&entry->unescaped), start);
+        *name = entry_header_name(entry, text_from(path, path.size - key->header_size),
+                                  key->is_variable);
     }
     if (!text_equal(value, TEXT("REDACTED")))
         entry_add_logged_header(entry, *name, value);

@@ -9,6 +9,9 @@
 #define ENVOY_BACK                                                                    \
     "$number $number $duration_ms $word \"$x_forwarded_for\" \"$user_agent\" \"$_\" " \
     "\"$authority\""
+#define HEROKU_BACK                                                              \
+    "at=$_ method=$method path=\"$path\" host=$host request_id=$_ fwd=\"$fwd\" " \
+    "dyno=$_ service=$duration status=$status $_"
 #define PROXY_MANAGER_BACK                                                                  \
     "$status - $request_method $word $host \"$request_uri\" [Client $remote_addr] [Length " \
     "$_\"$user_agent\" \"$referer\""
@@ -26,8 +29,8 @@ const struct known_format known_formats[] = {
     {"Istio", ENVOY_FRONT "$word $_ \"$_\" " ENVOY_BACK
                           " \"$_\" $word $word $word $downstream_remote_address $_"},
     {"Envoy", ENVOY_FRONT "$word " ENVOY_BACK},
-    {"Heroku", "$time heroku[router]: at=$_ method=$method path=\"$path\" host=$host "
-               "request_id=$_ fwd=\"$fwd\" dyno=$_ service=$duration status=$status $_"},
+    {"Heroku", "$time heroku[router]: " HEROKU_BACK},
+    {"Heroku", "$time $word heroku router - " HEROKU_BACK}, /* from a log drain */
     {"Nginx Proxy Manager", "[$time_local] " PROXY_MANAGER_BACK},
     {"Nginx Proxy Manager", "[$time_local] $word $upstream_status " PROXY_MANAGER_BACK},
     {"Caddy's console format", "$ts\t$level\thttp.log.access$_\t$_\t$json"},

@@ -64,7 +64,7 @@ static bool read_time(const struct values *values, struct entry *entry)
         char *end = write_text(write_text(write_text(joined, date), TEXT(" ")), time);
         time = (struct text){joined, (size_t)(end - joined)};
     }
-    time = time.size ? time : date;
+    time = time.size ? time : date.size ? date : text_for(values, ROLE_END_TIME);
     if (time_read(&entry->times, time, &entry->time_ns))
         return true;
     return entry->escaping == LOG_ESCAPING_JSON && time.bytes != joined && text_has(time, '\\') &&
@@ -77,7 +77,7 @@ static bool read_duration(const struct values *values, struct entry *entry, int6
         LARGE_DIGITS = 4 /* too many for whole seconds, and enough for any count of nanoseconds */
     };
     int64_t end_ns;
-    if (values_have(values, ROLE_END_TIME) &&
+    if (values_have(values, ROLE_END_TIME) && values_have(values, ROLE_TIME) &&
         time_read(&entry->times, values->of[ROLE_END_TIME].text, &end_ns)) {
         *duration_ns = max_i64(end_ns - entry->time_ns, 0);
         return true;
@@ -145,8 +145,8 @@ static void split_url(struct entry *entry)
     if (!text_starts_with(rest, TEXT("http://")) && !text_starts_with(rest, TEXT("https://")))
         return;
     rest = text_from(rest, text_find(rest, ':') + strlen("://"));
-    entry->target = text_from(rest, text_find(rest, '/'));
-    entry->host = (struct text){rest.bytes, text_find(rest, '/')};
+    entry->host = (struct text){rest.bytes, min_u64(text_find(rest, '/'), text_find(rest, '?'))};
+    entry->target = text_from(rest, entry->host.size);
     entry->fields |= HAS_HOST;
 }
 
@@ -175,8 +175,9 @@ const char *values_to_entry(const struct values *values, struct entry *entry)
         return not_a_request;
     read_client(values, entry);
     if (!entry->client.size && !entry->forwarded_for.size)
-        return "it has no client";
-    if (!values_have(values, ROLE_TIME) && !values_have(values, ROLE_DATE))
+        return has_no_client;
+    if (!values_have(values, ROLE_TIME) && !values_have(values, ROLE_DATE) &&
+        !values_have(values, ROLE_END_TIME))
         return "it has no time";
     if (!read_time(values, entry))
         return "its time cannot be read; see --time-format";

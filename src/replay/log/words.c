@@ -139,29 +139,31 @@ static enum guess take_guess(const struct log_options *options, struct text *res
                                                : GUESS_NOTHING;
 }
 
+static void add_separators(struct buffer *out, struct text separators)
+{
+    for (size_t i = 0; i < separators.size; i++)
+        buffer_add(out, separators.bytes[i] == '\t' ? TEXT("\\t")
+                                                    : (struct text){separators.bytes + i, 1});
+}
+
 /* The format ends after the last word that means something. */
 static void suggest_format(struct buffer *out, const struct log_options *options, struct text rest)
 {
     static const char *const variables[] = {"$time_local", "$remote_addr", "$request_method",
                                             "$request_uri", "$_"};
-    bool is_found[GUESS_NOTHING + 1] = {0}, was_useful = false;
+    bool is_found[GUESS_NOTHING + 1] = {0};
     size_t useful_size = 0;
     buffer_add(out, TEXT("--format '"));
-    for (;;) {
-        struct text separators = take_separators(&rest);
-        for (size_t i = 0; i < separators.size; i++) {
-            buffer_add(out, separators.bytes[i] == '\t' ? TEXT("\\t")
-                                                        : (struct text){separators.bytes + i, 1});
-            useful_size = was_useful && !i ? out->size : useful_size;
-        }
-        if (!rest.size)
-            break;
+    add_separators(out, take_separators(&rest));
+    while (rest.size) {
         enum guess guess = take_guess(options, &rest);
         guess = is_found[guess] ? GUESS_NOTHING : guess;
         is_found[guess] = true;
-        was_useful = guess != GUESS_NOTHING;
         buffer_add(out, text_of(variables[guess]));
-        useful_size = was_useful ? out->size : useful_size;
+        struct text separators = take_separators(&rest);
+        add_separators(out, (struct text){separators.bytes, separators.size > 0});
+        useful_size = guess == GUESS_NOTHING ? useful_size : out->size;
+        add_separators(out, text_from(separators, 1));
     }
     bool has_more = useful_size < out->size;
     out->size = is_found[GUESS_CLIENT] || is_found[GUESS_TIME] ? useful_size : 0;

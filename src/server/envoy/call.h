@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 #include "server/decision.h"
-#include "server/envoy/config.h"
+#include "server/envoy/config/config.h"
 
 enum {
     DESCRIPTORS_MAX = PENSTOCK_GROUP_MAX,

@@ -57,7 +57,7 @@ struct spoe_value spoe_read_value(struct spoe_reader *in)
         value.bytes = spoe_read_text(in);
     else
         in->failed |= value.type != SPOE_NULL;
-    return in->failed ? (struct spoe_value){SPOE_NULL} : value;
+    return in->failed ? (struct spoe_value){.type = SPOE_NULL} : value;
 }
 
 static void write_varint(struct buffer *out, uint64_t number)

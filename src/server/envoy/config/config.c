@@ -1,5 +1,5 @@
 /* Finding a descriptor's limit. */
-#include "server/envoy/config.h"
+#include "server/envoy/config/config.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

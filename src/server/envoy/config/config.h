@@ -4,13 +4,13 @@
  * Each node that has a limit becomes one of the ruleset's rules. So it is counted, logged, shown
  * and reloaded as any rule is, and only the way in which a call finds it is particular to Envoy.
  */
-#ifndef PENSTOCK_SERVER_ENVOY_CONFIG_H
-#define PENSTOCK_SERVER_ENVOY_CONFIG_H
+#ifndef PENSTOCK_SERVER_ENVOY_CONFIG_CONFIG_H
+#define PENSTOCK_SERVER_ENVOY_CONFIG_CONFIG_H
 
 #include <pthread.h>
 
 #include "rules/loader.h"
-#include "server/envoy/messages.h"
+#include "server/envoy/config/messages.h"
 
 enum {
     CALLER_LIMITS_MAX = 1024
@@ -42,8 +42,9 @@ struct envoy_config {
 };
 
 /* Reads a file or a folder of them into `config`, which is all zeros, and adds their rules to the
- * ruleset. Free it afterwards, also if the load fails. */
-void envoy_config_load(struct loader *loader, const char *path, struct envoy_config *config);
+ * ruleset. Free it afterwards, also if the load fails. `in_force` is NULL except in a reload. */
+void envoy_config_load(struct loader *loader, const char *path, const struct envoy_config *in_force,
+                       struct envoy_config *config);
 void envoy_config_free(struct envoy_config *config);
 
 /* The name under which a node is in `paths`. A domain is the key of a child of NULL. */

@@ -1,6 +1,6 @@
 /* Short names for what protobuf-c makes of ratelimit.proto, and the units of its limits. */
-#ifndef PENSTOCK_SERVER_ENVOY_MESSAGES_H
-#define PENSTOCK_SERVER_ENVOY_MESSAGES_H
+#ifndef PENSTOCK_SERVER_ENVOY_CONFIG_MESSAGES_H
+#define PENSTOCK_SERVER_ENVOY_CONFIG_MESSAGES_H
 
 #include <ratelimit.pb-c.h>
 

@@ -9,7 +9,7 @@
 #include "rules/load.h"
 #include "rules/load_rule.h"
 #include "rules/load_value.h"
-#include "server/envoy/config.h"
+#include "server/envoy/config/config.h"
 
 enum {
     FILES_MAX = 1000,
@@ -371,7 +371,7 @@ static int is_visible(const struct dirent *entry)
 }
 
 /* The names are copied to the scratch buffer, since a failure must find nothing left to free. */
-static struct text list_folder(struct loader *loader, const char *path)
+static struct text list_folder(struct loader *loader, const char *path, bool had_files)
 {
     struct dirent **entries;
     int count = scandir(path, &entries, is_visible, alphasort);
@@ -380,9 +380,7 @@ static struct text list_folder(struct loader *loader, const char *path)
     for (int i = 0; i < count; free(entries[i++]))
         buffer_printf(&loader->scratch, "%s/%s%c", path, entries[i]->d_name, '\0');
     free(entries);
-    const struct envoy_config *old =
-        loader->source->in_force ? server_settings_of(loader->source->in_force)->envoy : NULL;
-    if (!count && old && old->nodes.count)
+    if (!count && had_files)
         load_fail(loader, 0, "%s has become empty", pk_quote(path).text);
     if (count > FILES_MAX)
         load_fail(loader, 0, "%s has more than %d files", pk_quote(path).text, FILES_MAX);
@@ -395,7 +393,8 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-void envoy_config_load(struct loader *loader, const char *path, struct envoy_config *config)
+void envoy_config_load(struct loader *loader, const char *path, const struct envoy_config *in_force,
+                       struct envoy_config *config)
 {
     struct reader reader = {loader, .config = config};
     struct watch *watch = loader->source->watch;
@@ -407,7 +406,10 @@ void envoy_config_load(struct loader *loader, const char *path, struct envoy_con
     loader->ruleset->watch = true;
     if (!is_folder(path))
         load_file(&reader, path);
-    for (struct text rest = is_folder(path) ? list_folder(loader, path) : TEXT(""); rest.size;) {
+    for (struct text rest = is_folder(path)
+                                ? list_folder(loader, path, in_force && in_force->nodes.count)
+                                : TEXT("");
+         rest.size;) {
         const char *file = text_cut(&rest, '\0').bytes;
         if (is_folder(file))
             load_fail(loader, 0, "%s is a folder; name the folder that has the files themselves",
