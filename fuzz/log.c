@@ -20,7 +20,9 @@ static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
     require(!ruleset || run_rules(traffic, ruleset, (struct run_options){.decisions = nowhere},
                                   &outcome, &error));
     json_t *report = report_new(traffic, ruleset, ruleset ? &outcome : NULL);
-    require(report && report_add_suggestions(report, traffic, &error));
+    require(report);
+    if (!ruleset || traffic->requests.count == 3) /* Each rule takes three more replays. */
+        require(report_add_suggestions(report, traffic, &error));
     summary_print(nowhere, report, false);
     page_write(nowhere, report);
     json_decref(report);

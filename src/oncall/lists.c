@@ -32,7 +32,7 @@ static bool add_running_bans(const struct call *call, const struct listed_ban *b
                              json_t **rows)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
-    penstock_decision each[PENSTOCK_GROUP_MAX], *next = each;
+    penstock_decision each[PENSTOCK_GROUP_MAX] = {0}, *next = each;
     size_t check_count = 0;
     for (const struct listed_ban *ban = bans; ban < bans + count; ban++)
         if (limiter_of(call, ban))

@@ -181,6 +181,15 @@ static bool model_take(struct call *call)
     return !denied;
 }
 
+static void model_unban(struct call *call)
+{
+    for (size_t i = 0; i < call->count; i++)
+        if (*call->bans[i] > now_ns)
+            call->flags[i] = PENSTOCK_FLAG_FOUND;
+    for (size_t i = 0; i < call->count; i++)
+        *call->bans[i] = 0;
+}
+
 /* Returns whether the answers are about the checks' costs, and not about a cost of 0. */
 static bool model_apply(struct call *call)
 {
@@ -205,11 +214,9 @@ static bool model_apply(struct call *call)
             start_ban(call, i, check->ban_ns);
         if (call->operation == PENSTOCK_RESET)
             model->lack = model->count = *call->bans[i] = 0;
-        if (call->operation == PENSTOCK_UNBAN && *call->bans[i] > now_ns)
-            call->flags[i] = PENSTOCK_FLAG_FOUND;
     }
-    for (size_t i = 0; call->operation == PENSTOCK_UNBAN && i < call->count; i++)
-        *call->bans[i] = 0;
+    if (call->operation == PENSTOCK_UNBAN)
+        model_unban(call);
     return call->operation == PENSTOCK_PEEK;
 }
 
