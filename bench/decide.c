@@ -3,8 +3,8 @@
  *     bench-decide WORK STORE LIMIT KEYS CALLS [BANS]
  *
  * WORK is one, batch, threads (two, each making half the calls), flood (every key is new), growth
- * (the slowest call while the keys are first placed), floor (rdtsc and a compare-and-swap), crowd
- * (256 threads), processes (128 of them), or crowd-mutex or processes-mutex (the same, with a
+ * (the slowest call while the keys are first placed), floor (rdtsc and a compare-and-swap),
+ * floor-threads (the same on two threads), crowd (256 threads), processes (128 of them), or crowd-mutex or processes-mutex (the same, with a
  * pthread mutex around each call). BANS other keys are banned first.
  *
  * Keys are IPv4 addresses as text, drawn at random. They are laid out beforehand in the order of
@@ -96,14 +96,14 @@ static void in_batches(struct work *work)
     }
 }
 
-static void on_two_threads(struct work *work)
+static void on_two_threads(void *(*run)(void *), struct work *work)
 {
     pthread_t thread;
     work->calls /= 2;
-    struct work other = {work->limiter, work->keys + work->calls, work->calls, 0};
-    if (pthread_create(&thread, NULL, one_by_one, &other) != 0)
+    struct work other = {work->limiter, work->keys ? work->keys + work->calls : NULL, work->calls, 0};
+    if (pthread_create(&thread, NULL, run, &other) != 0)
         abort();
-    one_by_one(work);
+    run(work);
     pthread_join(thread, NULL);
     work->allowed += other.allowed;
 }
@@ -202,17 +202,28 @@ static double in_many_processes(struct work *work, bool uses_mutex)
     return (double)crowd->slowest_ns;
 }
 
-static void at_the_floor(struct work *work)
+static uint64_t cheapest_time(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    return (uint64_t)now_ns();
+#endif
+}
+
+/* The least that any limiter must do: read the time, and swap one shared word. */
+static void *at_the_floor(void *argument)
 {
     static _Atomic uint64_t word;
-    for (size_t i = 0; i < work->calls; i++) {
-        uint64_t seen = atomic_load_explicit(&word, memory_order_relaxed);
-#ifdef __x86_64__
-        work->allowed += atomic_compare_exchange_strong(&word, &seen, __builtin_ia32_rdtsc());
-#else
-        work->allowed += atomic_compare_exchange_strong(&word, &seen, (uint64_t)now_ns());
-#endif
+    struct work *work = argument;
+    size_t swapped = 0;
+    for (; swapped < work->calls; swapped++) {
+        uint64_t seen = atomic_load_explicit(&word, memory_order_relaxed), time = cheapest_time();
+        while (!atomic_compare_exchange_strong(&word, &seen, time))
+            continue;
     }
+    work->allowed = swapped;
+    return NULL;
 }
 
 /* Places every key, and returns the time of the slowest call. */
@@ -289,7 +300,9 @@ int main(int argc, char **argv)
     if (strcmp(kind, "batch") == 0)
         in_batches(&work);
     else if (strcmp(kind, "threads") == 0)
-        on_two_threads(&work);
+        on_two_threads(one_by_one, &work);
+    else if (strcmp(kind, "floor-threads") == 0)
+        on_two_threads(at_the_floor, &work);
     else if (strstr(kind, "crowd"))
         slowest_ns = in_many_threads(&work, strstr(kind, "mutex"));
     else if (strstr(kind, "processes"))

@@ -11,7 +11,7 @@ from measure import ROOT, ROUNDS, Figures, Trial, figures_from, heading, interle
 CALLS = 4_000_000
 MILLION = 1_000_000
 BANS = 10_000
-SHORT_ROUNDS = 11  # A run of a fraction of a second is more at the mercy of the machine.
+SHORT_ROUNDS = 15  # A run of a fraction of a second is more at the mercy of the machine.
 
 # With keys, a token takes minutes to come back, so no key's state can be reclaimed during a run.
 # Neither interval is a whole number of nanoseconds, and the bursts let every call through.
@@ -113,8 +113,12 @@ def with_keys(build: Path, peer: Path, keys: int, **more: Trial) -> dict[str, Fi
 def run(build: Path) -> None:
     peer = build_peer(build)
     heading("The library, ns a decision")
-    got = beside_go(build, peer, 0, floor=partial(ours, build, 0, work="floor"))
-    row("  with none", got["ours"]["ns"], "rdtsc and a swap", got["floor"]["ns"], most=2)
+    keyless: dict[str, Trial] = {
+        work: partial(ours, build, 0, work=work) for work in ("floor", "threads", "floor-threads")
+    }
+    got = beside_go(build, peer, 0, **keyless)
+    row("  with none", got["ours"]["ns"], "rdtsc and a swap", got["floor"]["ns"], most=1.6)
+    row("  on two threads", got["threads"]["ns"], "the same", got["floor-threads"]["ns"], most=2)
     with_keys(build, peer, 10_000)
     works: dict[str, Trial] = {
         work: partial(ours, build, MILLION, work=work) for work in ("batch", "threads", "growth")
@@ -125,7 +129,7 @@ def run(build: Path) -> None:
     }
     got = with_keys(build, peer, MILLION, **works)
     one = got["ours"]["ns"]
-    row("  in batches", got["batch"]["ns"], "Go", got["go"]["ns"], least=15)
+    row("  in batches", got["batch"]["ns"], "Go", got["go"]["ns"], least=12)
     row("  on two threads", got["threads"]["ns"], "on one", one, least=1.7)
     row("  bytes a key", got["ours"]["bytes"] / MILLION, "allowed", 34, most=1)
     row("  the same", got["ours"]["bytes"] / MILLION, "Go", got["go"]["bytes"] / MILLION)

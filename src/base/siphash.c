@@ -10,11 +10,7 @@ static void hash_each(struct hash_key key, const penstock_key *keys, size_t coun
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
 
-enum {
-    LANES = 4
-};
-
-typedef uint64_t lanes __attribute__((vector_size(LANES * 8)));
+typedef uint64_t lanes __attribute__((vector_size(SIP_LANES * 8)));
 
 struct sip_lanes {
     lanes v0, v1, v2, v3;
@@ -66,16 +62,16 @@ AVX2 static inline void hash_alike(struct hash_key key, const penstock_key *k, u
     memcpy(hashes, &all, sizeof all);
 }
 
-/* Returns how many it hashed, which leaves fewer than LANES. */
+/* Returns how many it hashed, which leaves fewer than SIP_LANES. */
 AVX2 static size_t hash_in_lanes(struct hash_key key, const penstock_key *keys, size_t count,
                                  uint64_t *hashes)
 {
     size_t done = 0;
-    for (; done + LANES <= count; done += LANES) {
+    for (; done + SIP_LANES <= count; done += SIP_LANES) {
         if (are_alike(keys + done))
             hash_alike(key, keys + done, hashes + done);
         else
-            hash_each(key, keys + done, LANES, hashes + done);
+            hash_each(key, keys + done, SIP_LANES, hashes + done);
     }
     return done;
 }

@@ -87,6 +87,10 @@ __attribute__((always_inline)) static inline uint64_t siphash(struct hash_key ke
     return s.v0 ^ s.v1 ^ s.v2 ^ s.v3;
 }
 
+enum {
+    SIP_LANES = 4 /* how many keys pk_siphash_many can hash at once */
+};
+
 /* The same for each of many keys. One without bytes is hashed as an empty one. */
 void pk_siphash_many(struct hash_key key, const penstock_key *keys, size_t count, uint64_t *hashes);
 

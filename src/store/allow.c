@@ -11,8 +11,7 @@
 #define SLOW __attribute__((noinline)) static
 
 enum {
-    BATCH_KEYS =
-        64, /* how many keys of a batch are fetched together, and share a reading of the clock */
+    BATCH_KEYS = 64, /* so many keys are fetched together, and share a reading of the clock */
 };
 
 /* Where a key would be, worked out before any lock is taken. */
@@ -278,9 +277,24 @@ bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
     return key_size ? allow_with_key(limiter, key, key_size) : allow_without_key(limiter);
 }
 
-/* Taking a lock waits for the address translations of all earlier prefetches. So the keys are first
- * hashed, then prefetched together, which lets their translations overlap, and only then
- * decided. */
+/* Hashing stays a few keys ahead of locating, so that it overlaps with the fetches. */
+FAST void locate_many(const struct table_limiter *limiter, const penstock_key *keys, size_t count,
+                      struct key_location *locations)
+{
+    const struct table *table = table_of(&limiter->base);
+    uint64_t hashes[BATCH_KEYS];
+    for (size_t i = 0, hashed = 0; i < count; i++) {
+        if (hashed < count && hashed <= i + SIP_LANES) {
+            size_t size = min_u64(count - hashed, SIP_LANES);
+            pk_siphash_many(limiter->base.name_key, keys + hashed, size, hashes + hashed);
+            hashed += size;
+        }
+        locations[i] = locate(table, limiter, hashes[i]);
+    }
+}
+
+/* Taking a lock waits for the address translations of all earlier prefetches. So every key is
+ * located before any is decided, which lets their translations overlap. */
 size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, size_t count,
                             bool *allowed)
 {
@@ -291,10 +305,7 @@ size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, si
         const penstock_key *key = keys + start;
         size_t size = min_u64(count - start, BATCH_KEYS);
         struct key_location locations[BATCH_KEYS];
-        uint64_t hashes[BATCH_KEYS];
-        pk_siphash_many(base->name_key, key, size, hashes);
-        for (size_t i = 0; i < size; i++)
-            locations[i] = locate(table, limiter, hashes[i]);
+        locate_many(limiter, key, size, locations);
         uint64_t clock_ns = table_now(table);
         for (size_t i = 0; i < size; i++) {
             allowed[start + i] =

@@ -67,12 +67,14 @@ static void relax(void)
 #endif
 }
 
+/* Each look takes the lock's cache line away from its holder, so the looks get further apart. */
 static bool spin(struct table *table, table_lock *lock)
 {
-    for (int i = 0; i < SPINS; i++) {
+    for (int spun = 0, gap = 1; spun < SPINS; spun += gap, gap *= 2) {
         if (!atomic_load_explicit(lock, memory_order_relaxed) && lock_try(table, lock))
             return true;
-        relax();
+        for (int i = 0; i < gap; i++)
+            relax();
     }
     return false;
 }
