@@ -1,15 +1,18 @@
 /* Prints one key's decision under every rule, on a clock of its own that keeps the store's contents
- * from ever expiring. With "fill", it first makes the takes that a release's fixtures hold.
+ * from ever expiring. With "fill", it first makes the takes that a release's fixtures hold. With
+ * "record", it prints the store's topics instead, as they stood at the last action by hand.
  *
- *     fixture RULES.yaml STORE [fill] */
+ *     fixture RULES.yaml STORE [fill | record] */
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "rules/activity.h"
 #include "rules/evaluation.h"
 #include "rules/key.h"
 #include "rules/limiters.h"
 #include "rules/load.h"
 #include "rules/stores.h"
+#include "rules/topics.h"
 
 static int64_t now_ns = 1798156800 * PENSTOCK_SECOND;
 
@@ -31,20 +34,11 @@ static void evaluate(struct evaluation *evaluation, const struct ruleset *rulese
     evaluation_step(evaluation);
 }
 
-int main(int argc, char **argv)
+static void print_standing(const struct ruleset *ruleset, bool fills)
 {
-    penstock_error error = {.message = "usage: fixture RULES.yaml STORE [fill]"};
     struct evaluation evaluation = {0};
-    struct ruleset *ruleset =
-        argc > 2 ? ruleset_load(&(struct ruleset_source){.path = argv[1]}, &error) : NULL;
-    penstock_store *store = ruleset ? store_open(argv[2], STORE_FOR_COMMAND, &error) : NULL;
-    if (!store ||
-        !ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error)) {
-        fprintf(stderr, "%s\n", error.message);
-        return 2;
-    }
     for (int round = 0; round < 20; round++, now_ns += 200 * PENSTOCK_SECOND)
-        for (size_t r = 0; argc > 3 && r < ruleset->rule_count; r++)
+        for (size_t r = 0; fills && r < ruleset->rule_count; r++)
             evaluate(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_TAKE);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         evaluate(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_PEEK);
@@ -58,7 +52,76 @@ int main(int argc, char **argv)
         }
     }
     evaluation_free(&evaluation);
+}
+
+static void print_client(const char *what, const struct short_text *rule,
+                         const struct client *client, uint64_t number)
+{
+    printf("%.*s %s %.*s: %" PRIu64 "\n", rule->size, rule->bytes, what, client->name.size,
+           client->name.bytes, number);
+}
+
+static void print_activity(const struct activity *activity)
+{
+    for (size_t r = 0; r < activity->rules.count; r++) {
+        struct rule_activity *rule = activity->rules.items[r];
+        uint64_t refused_lately = 0;
+        for (size_t i = 0; i < COUNTED_MINUTES; i++)
+            refused_lately += rule->counts[i].refused;
+        printf("%.*s%s: %" PRIu64 " allowed, %" PRIu64 " refused (%" PRIu64 " lately), %" PRIu64
+               " bans\n",
+               rule->name.size, rule->name.bytes, rule->is_shadow ? " (shadow)" : "",
+               rule->totals[TOTAL_ALLOWED], rule->totals[TOTAL_REFUSED], refused_lately,
+               rule->totals[TOTAL_BANS]);
+        for (size_t i = 0; i < HITTER_MINUTES; i++) {
+            struct heavy_hitters *hitters = &rule->hitters[i].hitters;
+            heavy_hitters_trim(hitters, HITTERS_MAX);
+            for (size_t h = 0; h < hitters->listed.count; h++)
+                print_client("refused", &rule->name, &hitters->listed.items[h].client,
+                             hitters->listed.items[h].seen);
+        }
+    }
+}
+
+static bool print_record(penstock_store *store, penstock_error *error)
+{
+    struct grants grants = {0};
+    struct activity activity = {0};
+    penstock_topic_result result;
+    penstock_topic *topic = penstock_topic_open(store, ACTIVITY_TOPIC, error);
+    bool is_read =
+        topic && grants_fetch(&grants, store, error) && topic_read(topic, &result, error);
+    for (size_t i = 0; i < grants.latest.count; i++) {
+        const struct action *action = &grants.latest.items[i];
+        print_client(action_word(action->kind), &action->rule, &action->client,
+                     action->duration_ns);
+        activity.now_ns = action->time_ns;
+    }
+    is_read = is_read && activity_read(&activity, topic_text(&result));
+    print_activity(&activity);
+    activity_free(&activity);
+    grants_free(&grants);
+    penstock_topic_close(topic);
+    return is_read;
+}
+
+int main(int argc, char **argv)
+{
+    penstock_error error = {.message = "usage: fixture RULES.yaml STORE [fill | record]"};
+    const char *mode = argc > 3 ? argv[3] : "";
+    struct ruleset *ruleset =
+        argc > 2 ? ruleset_load(&(struct ruleset_source){.path = argv[1]}, &error) : NULL;
+    penstock_store *store = ruleset ? store_open(argv[2], STORE_FOR_COMMAND, &error) : NULL;
+    bool worked =
+        store &&
+        ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error);
+    if (worked && strcmp(mode, "record") == 0)
+        worked = print_record(store, &error);
+    else if (worked)
+        print_standing(ruleset, strcmp(mode, "fill") == 0);
+    if (!worked)
+        fprintf(stderr, "%s\n", error.message);
     ruleset_free(ruleset);
     penstock_store_close(store);
-    return 0;
+    return worked ? 0 : 2;
 }
