@@ -14,7 +14,9 @@ penstock - decide who may go ahead and who must wait
 
 *penstock replay* (*--limit* _LIMIT_... | *--rules* _RULES_ | *--suggest*) [_OPTION_]... _FILE_...
 
-*penstock* (*top* | *bans* | *grants*) _WHERE_ [*--json*]
+*penstock top* _WHERE_ [*--rule* _NAME_] [*--shadow*] [*--json*]
+
+*penstock* (*bans* | *grants*) _WHERE_ [*--json*]
 
 *penstock* (*status* | *unban*) _WHERE_ _WHO_ [*--json*]
 
@@ -22,7 +24,7 @@ penstock - decide who may go ahead and who must wait
 
 *penstock* (*take* | *peek* | *reset* | *pace*) _WHAT_ [*--cost* _N_]
 
-*penstock ban* _WHAT_ *--for* _DURATION_
+*penstock ban* (_WHAT_ | _WHERE_ _WHO_) *--for* _DURATION_
 
 *penstock wait* _WHAT_ [*--cost* _N_] [*--timeout* _DURATION_] [*--* _COMMAND_...]
 
@@ -58,8 +60,9 @@ penstock serve --limit '100/min burst 20'
 ```
 
 The server tells a reverse proxy whether each request may pass, and it serves a
-JSON API. SIGHUP makes it reload the rules. SIGTERM makes it answer the requests
-that are in flight, and then exit. Options override the rules file.
+JSON API, metrics and a page for operators. SIGHUP makes it reload the rules.
+SIGTERM makes it answer the requests that are in flight, and then exit. Options
+override the rules file.
 
 *--limit* _LIMIT_
 	Apply this limit to each client address, in place of a rules file.
@@ -69,7 +72,7 @@ that are in flight, and then exit. Options override the rules file.
 	defaults are 127.0.0.1:4290 and 127.0.0.1:4291.
 
 *--spoe* _ADDR_
-	Where HAProxy's checks come in.
+	Where HAProxy's checks come in. There is no such listener by default.
 
 *--envoy-config* _PATH_, *--grpc* _ADDR_
 	Serve Envoy from a file of envoyproxy/ratelimit, or a folder of them. The
@@ -94,6 +97,9 @@ plain words, and runs the file's tests. It exits 1 if a test fails.
 
 *--strict*
 	Exit 1 if there is a warning, too.
+
+*--envoy-config* _PATH_
+	Validate a file of envoyproxy/ratelimit, or a folder of them.
 
 ## explain
 
@@ -154,14 +160,15 @@ penstock status --rules /etc/penstock/rules.yaml --ip 192.0.2.1
 ```
 
 *top* shows who was refused most in the last five minutes, by all that share the
-store. It takes *--rule* and *--shadow*. *bans* lists who is banned. *status* shows
+store. With *--shadow*, it shows whom the shadow rules would have refused. *bans*
+lists who is banned. *status* shows
 what a client has left under each rule. *unban* lifts their bans, and keeps their
 usage. *grant* gives them the limits of a named override for a time. *grants* lists
 those, and what was last done by hand.
 
 _WHERE_ is *--rules* _RULES_ for a state file or Redis, or *--api* _ADDR_ for a running
 server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and optionally
-*--rule* _NAME_. *ban* also takes _WHERE_ and _WHO_, in place of _WHAT_.
+*--rule* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.
 
 ## take, peek, wait, pace, ban and reset
 
@@ -193,7 +200,7 @@ refused or the wait timed out, and 2 after an error. When it has a command to ru
 
 *PENSTOCK_API_TOKEN*
 	The bearer token that the API demands. Without it, the API listens only on
-	loopback or on a Unix socket.
+	loopback or on a Unix socket. A command with *--api* sends this token.
 
 *PENSTOCK_REDIS_USER*, *PENSTOCK_REDIS_PASSWORD*, *PENSTOCK_REDIS_SENTINEL_PASSWORD*
 	Credentials for Redis, if they are not in the store's URL.

@@ -2,7 +2,7 @@ penstock.yaml(5)
 
 # NAME
 
-penstock.yaml - the rules of a Penstock server
+penstock.yaml - the rules that Penstock enforces
 
 # DESCRIPTION
 
@@ -57,7 +57,8 @@ the request spends nothing under the others.
 	Make a server reload by itself when the rules or their files change.
 
 *spoe*, *envoy_config*, *grpc*
-	The same as those options of *penstock serve*.
+	The same as those options of *penstock serve*. Changing *spoe* or *grpc* needs a
+	restart.
 
 *forwarded_headers*
 	With *x-original*, read a check's request from the headers of ingress-nginx.
@@ -158,7 +159,8 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 	Hold a request for up to this long, instead of refusing it.
 
 *shadow*
-	Count requests and report them in the metrics, but never refuse one.
+	Count requests, but never refuse one. The metrics, the log and
+	*penstock top --shadow* show what the rule would have refused.
 
 # SEE ALSO
 
