@@ -39,6 +39,9 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_open*, *penstock_rules_open_beside*, *penstock_rules_reload*, *penstock_rules_close*
 	Open the store, read the file again while requests go on, and free it all.
 
+*penstock_rules_store*, *penstock_rules_store_url*
+	Get the store that is in use, and the URL that the rules name.
+
 *penstock_rules_decide*
 	Decide a request, and block until there is an answer.
 
@@ -48,12 +51,16 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_transaction_is_held*, *penstock_transaction_end_hold*
 	Ask whether a rule is holding a request, and make it stop.
 
-*penstock_transaction_answer*, *penstock_transaction_settle*, *penstock_transaction_finish*
-	Read the answer, report the end of the request, and do that and free it.
+*penstock_transaction_answer*
+	Read the answer's status, headers and body.
+
+*penstock_transaction_finish*, *penstock_transaction_settle*
+	Report how the request ended. The first also frees the transaction.
 
 *penstock_rules_tick*
 	Do the periodic work: renew leases, record activity, fetch grants, and log
-	changes in the store's health.
+	changes in the store's health. Call it in each process, again within the
+	milliseconds that it returns.
 
 *penstock_rules_reload_if_changed*, *penstock_rules_metrics*
 	Reload rules that have *watch*, and write metrics for Prometheus.

@@ -23,7 +23,7 @@ Link with *pkg-config --cflags --libs penstock*, or *penstock-redis*.
 The example lets each client make 20 calls at once, and 100 a minute after that.
 _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors.
 
-*penstock_open*, *penstock_close*, *penstock_set_limit*, *penstock_stop*
+*penstock_open*, *penstock_close*, *penstock_set_limit*, *penstock_clear*, *penstock_stop*
 	Manage a limiter, which applies one limit to each of any number of keys.
 
 *penstock_allow*, *penstock_take*, *penstock_peek*, *penstock_charge*, *penstock_refund*, *penstock_ban*, *penstock_unban*, *penstock_reset*
@@ -76,6 +76,12 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 	Put a limit into plain words, and say how it may surprise its user, as
 	*penstock check* does.
 
+*penstock_address_key*, *penstock_fingerprint*
+	Make the key for a client's address, and get the store's hash of a key.
+
+*penstock_topic_open*, *penstock_topic_start*, *penstock_topic_finish*, *penstock_topic_rewind*, *penstock_topic_close*
+	Append to, read and compact a string of bytes that all users of a store share.
+
 # RETURN VALUE
 
 A call's *penstock_status* says whether it worked, and its *penstock_decision*
@@ -88,4 +94,4 @@ closed. A file or Redis store works in both parent and child after *fork*(2).
 
 # SEE ALSO
 
-*penstock*(1), and _/usr/share/doc/penstock/library.md_.
+*penstock*(1), *libpenstock-rules*(3), and _/usr/share/doc/penstock/library.md_.
