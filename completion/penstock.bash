@@ -5,7 +5,7 @@ _penstock() {
     if [ "$COMP_CWORD" -eq 1 ]; then
         choices="$("$1" --help | sed -n 's/^  \([a-z]*\) .*/\1/p') --help --version"
     elif [[ $word == -* ]]; then
-        choices="$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -- '--[a-z]\+' | sort -u) --help"
+        choices="$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -- '--[a-z][a-z-]*' | sort -u) --help"
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

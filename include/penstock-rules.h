@@ -73,7 +73,7 @@ typedef struct penstock_rules_options {
 
     /* For penstock_rules_from_limits: each limit counts under its own text in the store, and not
      * under "default". So rules that have a limit in common share its counts, and no others. */
-    bool names_by_limit;
+    bool name_by_limit_text;
 
     penstock_log *log;
     void *log_context;
@@ -104,8 +104,8 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
 
 /* For a host that uses several files. Fails if the two name one store and have a rule's name in
  * common, since those rules would share their counts. Any "memory:" is taken for the same store. */
-penstock_status penstock_rules_check_apart(penstock_rules *rules, penstock_rules *other,
-                                           penstock_error *error);
+penstock_status penstock_rules_check_conflicts(penstock_rules *rules, penstock_rules *other,
+                                               penstock_error *error);
 
 /* Opens the rules' store, or uses `store` if that is not NULL; you keep your handle to it. Call it
  * once, before the first request. If it fails, it can be called again. */
@@ -113,8 +113,8 @@ penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store
                                     penstock_error *error);
 
 /* Opens the rules on the store of `other`, and leaves it to those to log that store's health. */
-penstock_status penstock_rules_open_beside(penstock_rules *rules, penstock_rules *other,
-                                           penstock_error *error);
+penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_rules *other,
+                                               penstock_error *error);
 
 /* Reads the file again, and keeps counts, bans and counters. Other threads go on deciding
  * meanwhile, so call it on a thread that can afford to wait. A transaction that has started stays
@@ -212,9 +212,11 @@ typedef struct penstock_request {
     uint64_t reserved[6];
 } penstock_request;
 
-#define PENSTOCK_ANSWER_HELD 1u     /* the request was held before it was answered */
-#define PENSTOCK_ANSWER_SHADOW 2u   /* a shadow rule would have refused it */
-#define PENSTOCK_ANSWER_DEGRADED 4u /* the store failed, and on_error decided it */
+enum {
+    PENSTOCK_ANSWER_HELD = 1,    /* the request was held before it was answered */
+    PENSTOCK_ANSWER_SHADOW = 2,  /* a shadow rule would have refused it */
+    PENSTOCK_ANSWER_DEGRADED = 4 /* the store failed, and on_error decided it */
+};
 
 /* It belongs to the transaction. Later versions may add members at the end. */
 typedef struct penstock_answer {

@@ -481,8 +481,8 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
                                 penstock_decision *each);
 
 /* Does what penstock_decide does, at PENSTOCK_NOW, but gives no result and never waits for the
- * network. It is for what follows a request: a charge, a refund, a release or a renewal. If Redis
- * fails, the operation is lost, except that a release is sent again when Redis is back. */
+ * network. It is for what follows a request: a charge, a refund, a ban, a release or a renewal.
+ * If Redis fails, the operation is lost, except that a release is sent again when Redis is back. */
 penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
                               size_t count);
 

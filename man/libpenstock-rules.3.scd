@@ -33,10 +33,10 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_load*, *penstock_rules_from_limits*
 	Read and check rules. They touch no store.
 
-*penstock_rules_check_apart*
+*penstock_rules_check_conflicts*
 	Make sure that two files on one store have no rule's name in common.
 
-*penstock_rules_open*, *penstock_rules_open_beside*, *penstock_rules_reload*, *penstock_rules_close*
+*penstock_rules_open*, *penstock_rules_open_same_store*, *penstock_rules_reload*, *penstock_rules_close*
 	Open the store, read the file again while requests go on, and free it all.
 
 *penstock_rules_store*, *penstock_rules_store_url*

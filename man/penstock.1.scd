@@ -18,7 +18,7 @@ penstock - decide who may go ahead and who must wait
 
 *penstock* (*bans* | *grants*) _WHERE_ [*--json*]
 
-*penstock* (*status* | *unban*) _WHERE_ _WHO_ [*--json*]
+*penstock* (*status* | *unban* | *reset*) _WHERE_ _WHO_ [*--json*]
 
 *penstock grant* _WHERE_ _WHO_ (*--plan* _NAME_ *--for* _DURATION_ | *--revoke*)
 

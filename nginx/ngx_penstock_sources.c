@@ -133,7 +133,7 @@ static penstock_rules *load_limits(const struct source *source, penstock_error *
     size_t count = ngx_min(source->limits.nelts, PENSTOCK_GROUP_MAX + 1);
     for (size_t i = 0; i < count; i++)
         texts[i] = ((struct limit_text *)source->limits.elts)[i].text;
-    penstock_rules_options options = {.log = write_log, .names_by_limit = true};
+    penstock_rules_options options = {.log = write_log, .name_by_limit_text = true};
     return penstock_rules_from_limits(texts, count, &options, error);
 }
 
@@ -144,7 +144,7 @@ static bool load(ngx_conf_t *cf, struct main_conf *conf, struct source *source,
     if (!source->rules)
         return false;
     for (const struct source *other = conf->sources; other != source; other = other->next)
-        if (penstock_rules_check_apart(source->rules, other->rules, error) != PENSTOCK_OK)
+        if (penstock_rules_check_conflicts(source->rules, other->rules, error) != PENSTOCK_OK)
             return false;
     return true;
 }

@@ -87,7 +87,7 @@ static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct source
     const struct source *first = first_on_store(conf, source);
     penstock_store *store = NULL;
     if (first != source)
-        return penstock_rules_open_beside(source->rules, first->rules, error) == PENSTOCK_OK;
+        return penstock_rules_open_same_store(source->rules, first->rules, error) == PENSTOCK_OK;
     if (url_starts_with(source, "memory")) {
         store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
         if (!store)

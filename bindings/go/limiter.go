@@ -28,7 +28,7 @@ import (
 	"unsafe"
 )
 
-// An Option is for Open or LoadRules.
+// An Option is for Open or LoadRules. Each of them refuses an option that only the other can use.
 type Option func(*settings)
 
 type settings struct {
@@ -64,6 +64,9 @@ type Limiter struct {
 // Open makes a limiter for a limit such as "100/min burst 20".
 func Open(limit string, options ...Option) (*Limiter, error) {
 	s := settingsOf(options)
+	if s.logRefusals || s.variables != nil {
+		return nil, invalid("WithLogger and WithVariables are options of LoadRules, not of Open")
+	}
 	err := checkTexts(limit, s.name, s.store)
 	if err == nil {
 		err = openWakeups()

@@ -177,6 +177,8 @@ func TestMistakesAreErrors(t *testing.T) {
 		"NUL":           errorOf(penstock.Open("1/s\x00")),
 		"memory:":       errorOf(penstock.Open("1/s", penstock.WithStore("nowhere"))),
 		"rules.yaml:1:": errorOf(penstock.LoadRules(wrongRules)),
+		"not of Open":   errorOf(penstock.Open("1/s", penstock.WithLogger(nil))),
+		"WithName":      errorOf(penstock.LoadRules(wrongRules, penstock.WithName("a"))),
 		"1 to 64":       errorOf(make(penstock.Group, 65).Take(background)),
 		"store":         errorOf(penstock.Group{{Limiter: l}, {Limiter: must(penstock.Open("1/s"))}}.Take(background)),
 		"argument":      errorOf(l.Ban(background, "k", -time.Second)),

@@ -41,6 +41,9 @@ func penstockLog(settingsHandle C.uintptr_t, level C.int, line *C.char) {
 // LoadRules reads a rules file, and opens its store. Close the rules when you no longer need them.
 func LoadRules(path string, options ...Option) (*Rules, error) {
 	s := settingsOf(options)
+	if s.name != "" {
+		return nil, invalid("WithName is an option of Open, not of LoadRules")
+	}
 	path, err := filepath.Abs(path)
 	if err == nil {
 		err = checkTexts(path, s.store)

@@ -56,7 +56,8 @@ static inline uint64_t rate_state_kind(const struct rate *rate)
     return rate->period_ns + algorithm_to_id(rate->algorithm);
 }
 
-/* What one key has used of one limit, as of `now_ns`. */
+/* What one key has used of one limit, as of `now_ns`. Whoever makes one leaves out all that has
+ * stopped counting by then. */
 struct usage {
     const struct rate *rate;
     uint64_t now_ns;
@@ -68,25 +69,6 @@ struct usage {
         struct cap cap;
     };
 };
-
-/* Drops whatever has stopped counting by `now_ns`. Every function below expects this to be done. */
-static inline void usage_advance(struct usage *usage)
-{
-    switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET: /* Its state is an instant, which does not age. */
-    case PENSTOCK_CONCURRENT:   /* The store counts only the leases that still last. */
-        break;
-    case PENSTOCK_FIXED_WINDOW:
-        usage->window = fixed_window_at(usage->rate, usage->window, usage->now_ns);
-        break;
-    case PENSTOCK_SLIDING_COUNTER:
-        usage->counter = sliding_counter_at(usage->rate, usage->counter, usage->now_ns);
-        break;
-    case PENSTOCK_SLIDING_LOG:
-        sliding_log_at(&usage->log, usage->now_ns);
-        break;
-    }
-}
 
 /* Carries usage that was recorded under a count of `old_count` over to the usage's own rate. */
 static inline void usage_convert(struct usage *usage, uint64_t old_count)

@@ -71,6 +71,9 @@ static const struct command {
                       "Lift a client's bans, and keep what they have used.\n"},
     [ONCALL_BAN] = {"ban", "rikFf",
                     "Usage: penstock ban WHERE WHO --for DURATION\nRefuse a client for a time.\n"},
+    [ONCALL_RESET] = {"reset", "rikF",
+                      "Usage: penstock reset WHERE WHO\n"
+                      "Forget what a client has used, and their bans.\n"},
     [ONCALL_GRANT] = {"grant", "rikFpfv",
                       "Usage: penstock grant WHERE WHO (--plan NAME --for DURATION | --revoke)\n"
                       "Give a client the limits of one of a rule's overrides for a time, or end "
@@ -259,13 +262,19 @@ static bool has_option(int argc, char **argv, const char *name)
     return false;
 }
 
-bool oncall_takes_ban(int argc, char **argv)
+bool has_operator_form(int argc, char **argv)
 {
     return has_option(argc, argv, "--api") || has_option(argc, argv, "--fingerprint") ||
+           has_option(argc, argv, "--json") ||
            (has_option(argc, argv, "--rules") && !has_option(argc, argv, "--rule"));
 }
 
 int ban_client_main(int argc, char **argv)
 {
     return run(ONCALL_BAN, argc, argv);
+}
+
+int reset_client_main(int argc, char **argv)
+{
+    return run(ONCALL_RESET, argc, argv);
 }

@@ -11,8 +11,10 @@ int status_main(int argc, char **argv);
 int unban_main(int argc, char **argv);
 int grant_main(int argc, char **argv);
 
-/* `ban` has this form too, in which it may go through a server, or cover several rules. */
-bool oncall_takes_ban(int argc, char **argv);
+/* `ban` and `reset` have this form too, in which they may go through a server, or cover several
+ * rules. */
+bool has_operator_form(int argc, char **argv);
 int ban_client_main(int argc, char **argv);
+int reset_client_main(int argc, char **argv);
 
 #endif

@@ -237,6 +237,9 @@ void print_answer(enum oncall_command command, const json_t *request, const json
     case ONCALL_BAN:
         print_status(answer, "banned", "a longer ban already applies");
         break;
+    case ONCALL_RESET:
+        print_status(answer, "reset", "nothing to reset");
+        break;
     case ONCALL_GRANT:
         print_status(answer, member(request, "revoke") ? "revoked" : "granted",
                      "nothing to revoke");

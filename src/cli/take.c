@@ -80,7 +80,7 @@ int peek_main(int argc, char **argv)
 
 int ban_main(int argc, char **argv)
 {
-    if (oncall_takes_ban(argc, argv))
+    if (has_operator_form(argc, argv))
         return ban_client_main(argc, argv);
     return limit_command_run(
         argc, argv,
@@ -92,7 +92,11 @@ int ban_main(int argc, char **argv)
 
 int reset_main(int argc, char **argv)
 {
-    return limit_command_run(
-        argc, argv, "Usage: penstock reset WHAT\nForget what a key has used, and its ban.\n", 0,
-        reset);
+    if (has_operator_form(argc, argv))
+        return reset_client_main(argc, argv);
+    return limit_command_run(argc, argv,
+                             "Usage: penstock reset WHAT\n"
+                             "       penstock reset WHERE WHO    (see penstock unban --help)\n"
+                             "Forget what a key has used, and its ban.\n",
+                             0, reset);
 }

@@ -1,5 +1,5 @@
-/* The commands about one client: status, unban, ban and grant. Each answers with the client's
- * status afterwards. */
+/* The commands about one client: status, unban, ban, reset and grant. Each answers with the
+ * client's status afterwards. */
 #include "base/clock.h"
 #include "oncall/who.h"
 
@@ -16,6 +16,19 @@ static const struct limit_set *limits_in_force(const struct act *act, const stru
 {
     return grants_apply(&act->grants, subject->rule, subject->client.fingerprint,
                         subject->limit_set);
+}
+
+static bool decide_for(const struct act *act, penstock_operation operation,
+                       const struct subject *subject, const struct limit_set *set,
+                       penstock_decision *each)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    for (size_t i = 0; i < set->count; i++) {
+        checks[i] = check_for(set->limits[i].limiter, &subject->client);
+        checks[i].cost = set->limits[i].is_cap ? 1 : subject->rule->cost;
+        checks[i].billing_day = subject->billing_day;
+    }
+    return call_decide(act->call, operation, checks, set->count, each);
 }
 
 /* ---- Status --------------------------------------------------------------------------------- */
@@ -56,14 +69,8 @@ static json_t *list_plans(const struct rule *rule)
 static json_t *describe(const struct act *act, const struct subject *subject)
 {
     const struct limit_set *set = limits_in_force(act, subject);
-    penstock_check checks[PENSTOCK_GROUP_MAX];
     penstock_decision each[PENSTOCK_GROUP_MAX];
-    for (size_t i = 0; i < set->count; i++) {
-        checks[i] = check_for(set->limits[i].limiter, &subject->client);
-        checks[i].cost = set->limits[i].is_cap ? 1 : subject->rule->cost;
-        checks[i].billing_day = subject->billing_day;
-    }
-    if (set->count && !call_decide(act->call, PENSTOCK_PEEK, checks, set->count, each))
+    if (set->count && !decide_for(act, PENSTOCK_PEEK, subject, set, each))
         return NULL;
     json_t *limits = json_array();
     for (size_t i = 0; i < set->count; i++)
@@ -117,7 +124,15 @@ static bool announce(struct act *act, penstock_error *error)
     return true;
 }
 
-/* Whatever has been done is announced, also if the rest fails. */
+/* For changes that stand whether or not others hear of them, and even if later ones failed. */
+static void announce_or_warn(struct act *act)
+{
+    penstock_error cause;
+    if (act->done.count && !announce(act, &cause))
+        pk_fail(&act->warning, cause.status, "it is done, but others are not told of it: %s",
+                cause.message);
+}
+
 static bool change_bans(struct act *act, penstock_operation operation, int64_t ban_ns)
 {
     bool ok = true, bans = operation == PENSTOCK_BAN;
@@ -135,10 +150,24 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
         if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
             note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->limit_set, ban_ns);
     }
-    penstock_error cause;
-    if (act->done.count && !announce(act, &cause))
-        pk_fail(&act->warning, cause.status, "it is done, but others are not told of it: %s",
-                cause.message);
+    announce_or_warn(act);
+    return ok;
+}
+
+static bool reset(struct act *act)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        const struct limit_set *set = limits_in_force(act, subject);
+        penstock_decision each[PENSTOCK_GROUP_MAX];
+        if (!is_meant(act, subject) || !set->count)
+            continue;
+        ok = decide_for(act, PENSTOCK_RESET, subject, set, each);
+        if (ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND)
+            note(act, subject, ACTION_RESET, subject->limit_set, 0);
+    }
+    announce_or_warn(act);
     return ok;
 }
 
@@ -208,6 +237,8 @@ static bool grant(struct act *act)
     bool revokes;
     if (!call_flag(call, "revoke", &revokes) || (!revokes && !note_grants(act)))
         return false;
+    if (revokes && (member(call->request, "plan") || member(call->request, "for")))
+        return REFUSE(call->error, "\"revoke\" ends a grant, so it takes no \"plan\" or \"for\"");
     for (size_t i = 0; revokes && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
         if (is_meant(act, subject) && grants_find(&act->grants, subject->client.fingerprint))
@@ -238,7 +269,8 @@ json_t *call_on_client(const struct call *call, enum oncall_command command)
     bool ok = has_only(call->request, "the body", fields, call->error) &&
               fetch_grants(&act, command) && find_subjects(call, &act.grants, &act.subjects) &&
               (command != ONCALL_UNBAN || change_bans(&act, PENSTOCK_UNBAN, 0)) &&
-              (command != ONCALL_BAN || ban(&act)) && (command != ONCALL_GRANT || grant(&act));
+              (command != ONCALL_BAN || ban(&act)) && (command != ONCALL_RESET || reset(&act)) &&
+              (command != ONCALL_GRANT || grant(&act));
     json_t *answer = ok ? describe_all(&act) : NULL;
     grants_free(&act.grants);
     array_free(&act.subjects);

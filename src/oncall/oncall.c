@@ -137,6 +137,7 @@ static json_t *run(const struct call *call, enum oncall_command command)
     case ONCALL_STATUS:
     case ONCALL_UNBAN:
     case ONCALL_BAN:
+    case ONCALL_RESET:
     case ONCALL_GRANT:
         break;
     }

@@ -18,6 +18,7 @@ enum oncall_command {
     ONCALL_STATUS,
     ONCALL_UNBAN,
     ONCALL_BAN,
+    ONCALL_RESET,
     ONCALL_GRANT,
 };
 

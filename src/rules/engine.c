@@ -53,7 +53,7 @@ static penstock_rules *allocate(const struct ruleset_source *source,
 
     rules->source = *source;
     rules->source.watch = &rules->watch;
-    rules->source.names_by_limit = options->names_by_limit;
+    rules->source.name_by_limit_text = options->name_by_limit_text;
     rules->source.declare_variable = options->declare_variable;
     rules->source.variable_context = options->variable_context;
     rules->source.path = keep_string(rules, source->path);
@@ -202,8 +202,8 @@ penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store
     return status_of(opened, &cause, error);
 }
 
-penstock_status penstock_rules_open_beside(penstock_rules *rules, penstock_rules *other,
-                                           penstock_error *error)
+penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_rules *other,
+                                               penstock_error *error)
 {
     if (!penstock_rules_store(other))
         return pk_fail(error, PENSTOCK_INVALID, "the other rules are not open");
@@ -335,8 +335,8 @@ static penstock_status check_names_apart(const struct ruleset *ruleset, const st
 }
 
 /* Names are compared first, since comparing two stores may look at the disk. */
-penstock_status penstock_rules_check_apart(penstock_rules *rules, penstock_rules *other,
-                                           penstock_error *error)
+penstock_status penstock_rules_check_conflicts(penstock_rules *rules, penstock_rules *other,
+                                               penstock_error *error)
 {
     if (!rules || !other)
         return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");

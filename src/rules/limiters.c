@@ -38,7 +38,7 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
 {
     struct stored_name name = stored_name(rule, options.name);
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    options.name = rule->names_by_limit ? NULL : name.text;
+    options.name = rule->name_by_limit_text ? NULL : name.text;
     options.on_error = rule->on_error;
     for (size_t s = 0; s < rule->limit_set_count; s++) {
         for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
@@ -96,7 +96,7 @@ static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
                 const char *text =
                     penstock_limit_format(&rule->limit_sets[s].limits[i].limit, texts[count].text);
                 limits[count] =
-                    (penstock_named_limit){rule->names_by_limit ? text : names[r].text, text};
+                    (penstock_named_limit){rule->name_by_limit_text ? text : names[r].text, text};
             }
     }
     return count;

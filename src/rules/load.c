@@ -264,7 +264,7 @@ static void make_default_rule(struct loader *loader, const struct ruleset_source
                           .key_parts = 1,
                           .cost = 1,
                           .refusal = loader->ruleset->refusal,
-                          .names_by_limit = source->names_by_limit,
+                          .name_by_limit_text = source->name_by_limit_text,
                           .limit_sets = limit_set,
                           .limit_set_count = 1};
     loader->ruleset->rules = rule;

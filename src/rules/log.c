@@ -229,3 +229,11 @@ void rules_log_ignored_forwarding(const struct rules_log *log, const struct addr
                   "--trust",
                   address_key(peer, 128).text);
 }
+
+void rules_log_unreported_response(const struct rules_log *log)
+{
+    if (rules_log_may_warn(log, TEXT("response")))
+        rules_log(log, PENSTOCK_LOG_WARNING,
+                  "warning: a check came over HTTP, which cannot report the response as HAProxy "
+                  "does; it leaves out rules with count_on, and other rules keep their cost");
+}

@@ -39,5 +39,6 @@ void rules_log_topic(const struct rules_log *log, penstock_store *store, const c
                      const penstock_error *outcome, bool *has_warned);
 
 void rules_log_ignored_forwarding(const struct rules_log *log, const struct address *peer);
+void rules_log_unreported_response(const struct rules_log *log);
 
 #endif

@@ -151,7 +151,7 @@ struct rule {
     bool has_cap;      /* in any of its limit sets */
     penstock_on_error on_error;
     struct refusal refusal;
-    bool names_by_limit; /* each limit counts under its own text, in place of the rule's name */
+    bool name_by_limit_text; /* each limit counts under its own text, in place of the rule's name */
     struct limit_set *limit_sets; /* its own, then the overrides */
     size_t limit_set_count;
     struct override_index overrides;
@@ -210,7 +210,8 @@ struct ruleset {
     bool is_in_host;     /* a program enforces these on its own requests, with no proxy to ask */
     bool sees_no_ends;   /* they are for a server, which a proxy asks only before each request */
     bool sees_responses; /* but one proxy, HAProxy, does report the response */
-    bool need_ends;      /* some rule has a cap, or counts by the response */
+    bool need_responses; /* some rule counts by the response */
+    bool need_ends;      /* that, or some rule has a cap */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
     /* These two are for a simulation. Set the first before the limiters are opened. */

@@ -2,8 +2,7 @@
 #include "store/slots.h"
 
 enum {
-    MOVES_MAX = 3,
-    SEARCH_MAX = 2 + 10 + 50, /* the buckets that up to MOVES_MAX - 1 moves reach */
+    SEARCH_MAX = 2 + 10 + 50, /* the buckets that up to two moves reach */
     GROWTH_SHARE = 10,        /* a segment grows by one row, or by one part in this many */
 };
 

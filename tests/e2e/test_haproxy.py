@@ -40,6 +40,13 @@ class Proxy(test_proxies.Scenarios, HaproxyCase):
         statuses = [self.get(headers={"X-Key": "k" * size}).status for size in (3000, 9000)]
         self.assertEqual(statuses, [200, 431])
 
+    def test_another_proxy_that_cannot_report_the_response_is_warned_of(self):
+        self.begin(rules="rules: [{name: misses, limit: 9/h, count_on: [404]}]")
+        self.get()
+        self.assertNotIn("warning", self.server.log())
+        self.server.check("/")
+        self.server.await_log("warning: .* count_on")
+
     def test_stopping_takes_leave_of_a_busy_connection(self):
         self.begin()
         self.get()

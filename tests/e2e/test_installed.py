@@ -111,6 +111,7 @@ class Installed(Case):
         for words, expected in (
             (["re"], "replay reset\n"),
             (["replay", "--s"], "--store --suggest\n"),
+            (["serve", "--en"], "--envoy-config\n"),
         ):
             self.assertEqual(
                 self.command(

@@ -1,4 +1,4 @@
-"""top, bans, status, unban and grant, on every kind of store and across front ends."""
+"""top, bans, status, unban, reset and grant, on every kind of store and across front ends."""
 
 import json
 import os
@@ -107,6 +107,19 @@ class EveryStore:
         server.await_log(f"unbanned rule=login client=192.0.2.1 key={ban['fingerprint']} by=hand")
         self.assertEqual(server.metric('fleet_bans_total{rule="login",shadow="false"}'), 1)
 
+    def test_a_reset_spares_what_other_customers_share(self):
+        server = self.node(self.store())
+        self.assertEqual(server.statuses(4, "/v1/a", headers=ALICE), [200, 200, 200, 429])
+        self.assertEqual(server.statuses(3, "/login", "192.0.2.1"), [200, 200, 429])
+        self.rows("bans")
+        self.assertRegex(self.run_command("reset", "--key", "alice"), r"^reset\n.*\nquota .* 3  ")
+        self.assertEqual(self.run_command("reset", "--key", "alice"), "nothing to reset\n")
+        self.assertEqual(self.status("team", "--key", "alice")["limits"][0]["remaining"], 47)
+        self.json("reset", "--ip", "192.0.2.1", "--rule", "login")
+        self.assertEqual(self.json("bans")["bans"], [])
+        eventually(lambda: server.check("/v1/a", headers=ALICE).status == 200, "the reset")
+        server.await_log("reset rule=quota client=alice key=\\w+ by=hand")
+
     def test_a_customer_and_their_grant(self):
         server = self.node(self.store())
         self.assertEqual(server.statuses(4, "/v1/a", headers=ALICE), [200, 200, 200, 429])
@@ -170,6 +183,8 @@ class EveryStore:
             "status": "give an ip, a key or a fingerprint",
             "grant --key alice --plan gold --for 1h": "there is pro (rule quota)",
             "grant --key alice --plan pro": "a grant needs",
+            "grant --key alice --plan pro --revoke": 'takes no "plan"',
+            "ban --ip 192.0.2.1": 'a ban needs "for"',
             "bans --shadow": "not an option of bans",
         }.items():
             self.assertIn(message, self.run_command(*words.split(), status=2))

@@ -184,6 +184,9 @@ TEST(bans_start_once_and_reset_lifts_them)
     assert_int_equal(take(limiter, "k", 0).flags, PENSTOCK_FLAG_BANNED);
     assert_ok(penstock_refund(limiter, "k", 1, 1, PENSTOCK_LATEST, &decision));
     assert_int_equal(decision.retry_after_ns, 60 * SECOND);
+    assert_ok(penstock_unban(limiter, "k", 1, &decision));
+    assert_int_equal(decision.flags, PENSTOCK_FLAG_FOUND);
+    assert_int_equal(peek(limiter, "k", 1).flags, 0);
     assert_ok(penstock_ban(limiter, "k", 1, PENSTOCK_FOREVER, &decision));
     assert_int_equal(decision.retry_after_ns, CENTURY_NS);
     assert_ok(penstock_reset(limiter, "k", 1, &decision));

@@ -188,6 +188,8 @@ static void handle(struct http_session *session, penstock_request *request, stru
     case EXPLAIN:
         if (route->operation == PENSTOCK_BAN && api_names_one_client(body))
             api_run_command(session, ONCALL_BAN, body);
+        else if (route->operation == PENSTOCK_RESET && api_names_one_client(body))
+            api_run_command(session, ONCALL_RESET, body);
         else
             decide(session, route, body);
         break;

@@ -117,7 +117,8 @@ void api_run_metrics(struct http_session *session)
 bool api_names_one_client(struct text body)
 {
     json_t *json = parse_body(body, NULL);
-    bool names_one = !member(json, "checks") && member(json, "for");
+    bool names_one = !member(json, "checks") &&
+                     (member(json, "ip") || member(json, "key") || member(json, "fingerprint"));
     json_decref(json);
     return names_one;
 }

@@ -337,7 +337,7 @@ static void load_descriptor(struct reader *reader, const struct node *map, struc
  * that nothing selects. */
 static void add_rule_for_callers(struct reader *reader, unsigned line, struct ancestry ancestry)
 {
-    extend_label(reader->loader, &ancestry, '.', TEXT("override"));
+    extend_label(reader->loader, &ancestry, '.', TEXT("caller-limits"));
     ancestry.key[ancestry.key_parts++].kind = SOURCE_CALLER;
     struct rule *rule = add_rule(reader, line, &ancestry);
     set_limit(reader->loader, rule, &rule->limit_sets[rule->limit_set_count++],

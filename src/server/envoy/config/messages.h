@@ -10,7 +10,6 @@ typedef Envoy__Service__Ratelimit__V3__RateLimitResponse envoy_response;
 typedef Envoy__Service__Ratelimit__V3__Status envoy_status;
 typedef Envoy__Service__Ratelimit__V3__Entry envoy_entry;
 typedef Envoy__Service__Ratelimit__V3__Limit envoy_limit;
-typedef Envoy__Service__Ratelimit__V3__Amount envoy_amount;
 typedef Envoy__Service__Ratelimit__V3__Duration envoy_duration;
 typedef Envoy__Service__Ratelimit__V3__Unit envoy_unit;
 
