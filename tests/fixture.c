@@ -54,15 +54,24 @@ static void print_standing(const struct ruleset *ruleset, bool fills)
     evaluation_free(&evaluation);
 }
 
-static void print_client(const char *what, const struct short_text *rule,
-                         const struct client *client, uint64_t number)
+/* The clients are addresses, so a fingerprint can be checked against its client's name. */
+static void print_client(const struct ruleset *ruleset, const char *what,
+                         const struct short_text *rule_name, const struct client *client,
+                         uint64_t number)
 {
-    printf("%.*s %s %.*s: %" PRIu64 "\n", rule->size, rule->bytes, what, client->name.size,
-           client->name.bytes, number);
+    const struct rule *rule = ruleset_find(ruleset, short_text(rule_name));
+    bool fits = rule && key_fingerprint(rule, short_text(&client->name)) == client->fingerprint;
+    printf("%.*s %s %.*s%s: %" PRIu64 "\n", rule_name->size, rule_name->bytes, what,
+           client->name.size, client->name.bytes, fits ? ", by its fingerprint" : "", number);
 }
 
-static void print_activity(const struct activity *activity)
+static void print_activity(const struct ruleset *ruleset, const struct activity *activity)
 {
+    for (size_t i = 0; i < activity->bans.count; i++) {
+        const struct listed_ban *ban = &activity->bans.items[i];
+        print_client(ruleset, "has whole hours of ban left for", &ban->rule, &ban->client,
+                     (ban->until_ns - activity->now_ns) / (3600 * PENSTOCK_SECOND));
+    }
     for (size_t r = 0; r < activity->rules.count; r++) {
         struct rule_activity *rule = activity->rules.items[r];
         uint64_t refused_lately = 0;
@@ -77,13 +86,14 @@ static void print_activity(const struct activity *activity)
             struct heavy_hitters *hitters = &rule->hitters[i].hitters;
             heavy_hitters_trim(hitters, HITTERS_MAX);
             for (size_t h = 0; h < hitters->listed.count; h++)
-                print_client("refused", &rule->name, &hitters->listed.items[h].client,
+                print_client(ruleset, "refused", &rule->name, &hitters->listed.items[h].client,
                              hitters->listed.items[h].seen);
         }
     }
 }
 
-static bool print_record(penstock_store *store, penstock_error *error)
+static bool print_record(const struct ruleset *ruleset, penstock_store *store,
+                         penstock_error *error)
 {
     struct grants grants = {0};
     struct activity activity = {0};
@@ -93,12 +103,12 @@ static bool print_record(penstock_store *store, penstock_error *error)
         topic && grants_fetch(&grants, store, error) && topic_read(topic, &result, error);
     for (size_t i = 0; i < grants.latest.count; i++) {
         const struct action *action = &grants.latest.items[i];
-        print_client(action_word(action->kind), &action->rule, &action->client,
+        print_client(ruleset, action_word(action->kind), &action->rule, &action->client,
                      action->duration_ns);
         activity.now_ns = action->time_ns;
     }
     is_read = is_read && activity_read(&activity, topic_text(&result));
-    print_activity(&activity);
+    print_activity(ruleset, &activity);
     activity_free(&activity);
     grants_free(&grants);
     penstock_topic_close(topic);
@@ -116,7 +126,7 @@ int main(int argc, char **argv)
         store &&
         ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error);
     if (worked && strcmp(mode, "record") == 0)
-        worked = print_record(store, &error);
+        worked = print_record(ruleset, store, &error);
     else if (worked)
         print_standing(ruleset, strcmp(mode, "fill") == 0);
     if (!worked)

@@ -5,15 +5,19 @@
     <dependency name='libssl.so.3'/>
     <dependency name='libcrypto.so.3'/>
     <dependency name='libc.so.6'/>
+    <dependency name='ld-linux-x86-64.so.2'/>
   </elf-needed>
   <elf-function-symbols>
+    <elf-symbol name='penstock_redis_check_url' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='penstock_redis_has_scheme' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_redis_open' version='PENSTOCK_REDIS_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='penstock_redis_urls_match' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
   <abi-instr address-size='64' path='clock.c' language='LANG_C11'>
     <class-decl name='clock_anchor' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-1'/>
     <var-decl name='pk_clock_anchor' type-id='type-id-1' visibility='default'/>
   </abi-instr>
-  <abi-instr address-size='64' path='store.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='config.c' language='LANG_C11'>
     <type-decl name='bool' size-in-bits='8' id='type-id-2'/>
     <type-decl name='char' size-in-bits='8' id='type-id-3'/>
     <array-type-def dimensions='1' type-id='type-id-3' size-in-bits='4064' id='type-id-4'>
@@ -33,6 +37,8 @@
       <enumerator name='PENSTOCK_UNAVAILABLE' value='9'/>
       <enumerator name='PENSTOCK_DAMAGED' value='10'/>
       <enumerator name='PENSTOCK_MIXED_GROUP' value='11'/>
+      <enumerator name='PENSTOCK_WRONG_CLOCK' value='12'/>
+      <enumerator name='PENSTOCK_EXPIRED' value='13'/>
     </enum-decl>
     <class-decl name='penstock_error' size-in-bits='4096' is-struct='yes' visibility='default' id='type-id-9'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -42,37 +48,58 @@
         <var-decl name='message' type-id='type-id-4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='penstock_redis_options' size-in-bits='576' is-struct='yes' visibility='default' id='type-id-11'>
+    <typedef-decl name='penstock_error' type-id='type-id-9' id='type-id-11'/>
+    <typedef-decl name='penstock_status' type-id='type-id-7' id='type-id-10'/>
+    <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='type-id-8'/>
+    <type-decl name='unsigned long int' size-in-bits='64' id='type-id-5'/>
+    <qualified-type-def type-id='type-id-3' const='yes' id='type-id-12'/>
+    <pointer-type-def type-id='type-id-12' size-in-bits='64' id='type-id-13'/>
+    <pointer-type-def type-id='type-id-11' size-in-bits='64' id='type-id-14'/>
+    <function-decl name='penstock_redis_has_scheme' mangled-name='penstock_redis_has_scheme' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_has_scheme@@PENSTOCK_REDIS_1.1'>
+      <parameter type-id='type-id-13' name='url'/>
+      <return type-id='type-id-2'/>
+    </function-decl>
+    <function-decl name='penstock_redis_check_url' mangled-name='penstock_redis_check_url' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_check_url@@PENSTOCK_REDIS_1.1'>
+      <parameter type-id='type-id-13' name='url'/>
+      <parameter type-id='type-id-14' name='error'/>
+      <return type-id='type-id-10'/>
+    </function-decl>
+    <function-decl name='penstock_redis_urls_match' mangled-name='penstock_redis_urls_match' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_urls_match@@PENSTOCK_REDIS_1.1'>
+      <parameter type-id='type-id-13' name='url'/>
+      <parameter type-id='type-id-13' name='other'/>
+      <return type-id='type-id-2'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='open.c' language='LANG_C11'>
+    <class-decl name='penstock_redis_options' size-in-bits='576' is-struct='yes' visibility='default' id='type-id-15'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='one_shot' type-id='type-id-2' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='64'>
-        <var-decl name='reserved' type-id='type-id-12' visibility='default'/>
+        <var-decl name='reserved' type-id='type-id-16' visibility='default'/>
       </data-member>
     </class-decl>
-    <typedef-decl name='__uint64_t' type-id='type-id-5' id='type-id-13'/>
-    <typedef-decl name='penstock_error' type-id='type-id-9' id='type-id-14'/>
-    <typedef-decl name='penstock_redis_options' type-id='type-id-11' id='type-id-15'/>
-    <typedef-decl name='penstock_status' type-id='type-id-7' id='type-id-10'/>
-    <typedef-decl name='penstock_store' type-id='type-id-16' id='type-id-17'/>
-    <typedef-decl name='uint64_t' type-id='type-id-13' id='type-id-18'/>
-    <array-type-def dimensions='1' type-id='type-id-18' size-in-bits='512' id='type-id-12'>
-      <subrange length='8' type-id='type-id-5' id='type-id-19'/>
+    <typedef-decl name='__uint64_t' type-id='type-id-5' id='type-id-17'/>
+    <typedef-decl name='penstock_redis_options' type-id='type-id-15' id='type-id-18'/>
+    <typedef-decl name='penstock_store' type-id='type-id-19' id='type-id-20'/>
+    <typedef-decl name='uint64_t' type-id='type-id-17' id='type-id-21'/>
+    <array-type-def dimensions='1' type-id='type-id-21' size-in-bits='512' id='type-id-16'>
+      <subrange length='8' type-id='type-id-5' id='type-id-22'/>
     </array-type-def>
-    <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='type-id-8'/>
-    <type-decl name='unsigned long int' size-in-bits='64' id='type-id-5'/>
-    <qualified-type-def type-id='type-id-3' const='yes' id='type-id-20'/>
-    <pointer-type-def type-id='type-id-20' size-in-bits='64' id='type-id-21'/>
-    <qualified-type-def type-id='type-id-15' const='yes' id='type-id-22'/>
-    <pointer-type-def type-id='type-id-22' size-in-bits='64' id='type-id-23'/>
-    <pointer-type-def type-id='type-id-14' size-in-bits='64' id='type-id-24'/>
-    <pointer-type-def type-id='type-id-17' size-in-bits='64' id='type-id-25'/>
-    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-16'/>
+    <qualified-type-def type-id='type-id-18' const='yes' id='type-id-23'/>
+    <pointer-type-def type-id='type-id-23' size-in-bits='64' id='type-id-24'/>
+    <pointer-type-def type-id='type-id-20' size-in-bits='64' id='type-id-25'/>
+    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-19'/>
     <function-decl name='penstock_redis_open' mangled-name='penstock_redis_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_open@@PENSTOCK_REDIS_1.0'>
-      <parameter type-id='type-id-21' name='url'/>
-      <parameter type-id='type-id-23' name='options'/>
-      <parameter type-id='type-id-24' name='error'/>
+      <parameter type-id='type-id-13' name='url'/>
+      <parameter type-id='type-id-24' name='options'/>
+      <parameter type-id='type-id-14' name='error'/>
       <return type-id='type-id-25'/>
     </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='topic.c' language='LANG_C11'>
+    <qualified-type-def type-id='type-id-26' const='yes' id='type-id-27'/>
+    <class-decl name='topic_ops' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-26'/>
+    <var-decl name='pk_redis_topics' type-id='type-id-27' visibility='default'/>
   </abi-instr>
 </abi-corpus>
