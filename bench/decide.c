@@ -4,8 +4,9 @@
  *
  * WORK is one, batch, threads (two, each making half the calls), flood (every key is new), growth
  * (the slowest call while the keys are first placed), floor (rdtsc and a compare-and-swap),
- * floor-threads (the same on two threads), crowd (256 threads), processes (128 of them), or crowd-mutex or processes-mutex (the same, with a
- * pthread mutex around each call). BANS other keys are banned first.
+ * floor-threads (the same on two threads), crowd (256 threads), processes (128 of them), or
+ * crowd-mutex or processes-mutex (the same, with a pthread mutex around each call). BANS other keys
+ * are banned first.
  *
  * Keys are IPv4 addresses as text, drawn at random. They are laid out beforehand in the order of
  * the calls, so that fetching a key costs what it would from a request that has just been read. */
@@ -100,7 +101,8 @@ static void on_two_threads(void *(*run)(void *), struct work *work)
 {
     pthread_t thread;
     work->calls /= 2;
-    struct work other = {work->limiter, work->keys ? work->keys + work->calls : NULL, work->calls, 0};
+    struct work other = {work->limiter, work->keys ? work->keys + work->calls : NULL, work->calls,
+                         0};
     if (pthread_create(&thread, NULL, run, &other) != 0)
         abort();
     run(work);

@@ -134,6 +134,8 @@ struct changes {
 static void add_changes(struct changes *changes, const struct limit_set *old,
                         const struct limit_set *new)
 {
+    if (!old->count || !new->count)
+        return;
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
             if (!penstock_limits_share_usage(&from->limit, &to->limit) ||

@@ -67,12 +67,9 @@ class RealPrograms(ReplayCase):
         server = self.serve(RULES)
         port, _ = self.proxy(name, server, edit=edit)
         log = self.folder / "access.log"
-        eventually(
-            lambda: (
-                fetch(port, "/free").status == 200 and log.exists() and "/free" in log.read_text()
-            ),
-            "the proxy",
-        )
+        eventually(lambda: fetch(port, "/free").status == 200, "the proxy")
+        fetch(port, "/free?last-probe")
+        eventually(lambda: log.exists() and "last-probe" in log.read_text(), "the probes' lines")
         passed = self.drive(port, log)
         rows = self.rows("--rules", server.rules_path, *flags, log)
         self.assertEqual([row[3] == "allow" for row in rows[-80:]], passed)

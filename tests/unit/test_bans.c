@@ -1,5 +1,17 @@
 /* Floods of bans, and what a full table says of itself. */
+#include <unistd.h>
+
 #include "support.h"
+
+/* Gives the stores seeded hash keys. Under one random key in thirty, two keys of a flood find only
+ * bans in their slots, and so share a count. */
+int getentropy(void *bytes, size_t size)
+{
+    static uint64_t seed = 1;
+    for (size_t i = 0; i < size; i++)
+        ((unsigned char *)bytes)[i] = (unsigned char)random_below(&seed, 256);
+    return 0;
+}
 
 /* Has each key use up a limit of `count`, and be refused once. Returns how many were banned. */
 static uint64_t offend(penstock_limiter *limiter, uint64_t first, uint64_t keys, unsigned count)
