@@ -5,11 +5,11 @@
 
 /* Gives the stores seeded hash keys. Under one random key in thirty, two keys of a flood find only
  * bans in their slots, and so share a count. */
-int getentropy(void *bytes, size_t size)
+int getentropy(void *buffer, size_t length)
 {
     static uint64_t seed = 1;
-    for (size_t i = 0; i < size; i++)
-        ((unsigned char *)bytes)[i] = (unsigned char)random_below(&seed, 256);
+    for (size_t i = 0; i < length; i++)
+        ((unsigned char *)buffer)[i] = (unsigned char)random_below(&seed, 256);
     return 0;
 }
 
