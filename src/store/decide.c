@@ -399,8 +399,8 @@ static penstock_status decide(struct group *group)
     return status;
 }
 
-/* Hashes a check's key, and starts fetching what deciding it will touch. */
-FAST struct table_check locate(const penstock_check *check)
+/* Hashes a check's key, and starts fetching what deciding it will touch. Returns the hash. */
+FAST uint64_t locate(const penstock_check *check)
 {
     const struct table *table = table_of(check->limiter);
     struct table_limiter *limiter = (struct table_limiter *)check->limiter;
@@ -413,8 +413,7 @@ FAST struct table_check locate(const penstock_check *check)
     bucket_prefetch(candidates.buckets[0]);
     bucket_prefetch(candidates.buckets[1]);
     __builtin_prefetch(&table->segments[segment], 1);
-    return (struct table_check){
-        .limiter = limiter, .given = check, .key_hash = key_hash, .segment = segment};
+    return key_hash;
 }
 
 void pk_table_prefetch(const penstock_check *check)
@@ -436,7 +435,12 @@ static penstock_status decide_request(struct table *table, const struct store_re
                           .segments = segments};
     for (size_t i = 0; i < request->count; i++) {
         const penstock_check *given = &request->checks[i];
-        checks[i] = locate(given);
+        uint64_t key_hash = locate(given);
+        checks[i] = (struct table_check){0};
+        checks[i].limiter = (struct table_limiter *)given->limiter;
+        checks[i].given = given;
+        checks[i].key_hash = key_hash;
+        checks[i].segment = segment_for(table, key_hash);
         checks[i].is_on_clock = request->time_ns == PENSTOCK_NOW;
         checks[i].cost = limiter_cost(given->limiter, given->cost);
         checks[i].taken_ns =

@@ -20,8 +20,9 @@
 #include "store/file.h"
 
 enum {
-    SPINS = 200,
-    SLEEP_NS = 900000, /* with the kernel's slack, under a millisecond */
+    SPIN_LOOKS = 10,
+    PAUSES_PER_LOOK = 32, /* about a microsecond */
+    SLEEP_NS = 900000,    /* with the kernel's slack, under a millisecond */
     /* For a waiter that has seen another one woken, since that one looks again soon. */
     LONG_SLEEP_NS = 20000000,
     STARVING_NS = 100000000,
@@ -67,14 +68,15 @@ static void relax(void)
 #endif
 }
 
-/* Each look takes the lock's cache line away from its holder, so the looks get further apart. */
+/* Each look takes the lock's cache line away from its holder, and each change of holder takes
+ * several more. With a pause before each look, two busy threads take turns in long runs. */
 static bool spin(struct table *table, table_lock *lock)
 {
-    for (int spun = 0, gap = 1; spun < SPINS; spun += gap, gap *= 2) {
+    for (int look = 0; look < SPIN_LOOKS; look++) {
+        for (int i = 0; i < PAUSES_PER_LOOK; i++)
+            relax();
         if (!atomic_load_explicit(lock, memory_order_relaxed) && lock_try(table, lock))
             return true;
-        for (int i = 0; i < gap; i++)
-            relax();
     }
     return false;
 }
@@ -168,7 +170,7 @@ static bool sleep_until_taken(struct table *table, table_lock *lock)
             futex(table, word, FUTEX_WAIT, marked, &(struct timespec){.tv_nsec = sleep_ns}) != 0 &&
             errno == ETIMEDOUT;
         bool another_was_woken = timed_out && *word / WAIT_RELEASE != marked / WAIT_RELEASE;
-        if (timed_out ? lock_try(table, lock) : spin(table, lock)) {
+        if (lock_try(table, lock) || (!timed_out && spin(table, lock))) {
             mark(table, word, WAIT_SLEEPING);
             return true;
         }
