@@ -1,4 +1,4 @@
-"""Ten minutes of mixed load on loopback: reloads, slow clients, floods of new keys, held requests
+"""Fifteen minutes of mixed load on loopback: reloads, slow clients, floods of new keys, held requests
 and a restart of Redis. It runs two servers, one on a file and one on Redis."""
 
 import contextlib
@@ -14,7 +14,7 @@ from pathlib import Path
 from fleet import FleetCase
 from serving import connect, eventually, read_to_end, send
 
-SECONDS = int(os.environ.get("SOAK_SECONDS", 600))
+SECONDS = int(os.environ.get("SOAK_SECONDS", 900))
 ALLOWANCE = 25
 
 
@@ -95,9 +95,9 @@ class Soak(FleetCase):
                     time.sleep(max(start + SECONDS * edition / 100 - time.monotonic(), 0))
                     for server, store in zip(servers, stores, strict=True):
                         server.reload(rules(store, edition))
-                    if edition == 20:
+                    if edition == 5:
                         redis.process.kill()
-                    if edition == 22:
+                    if edition == 7:
                         self.redis(port=redis.port)
                     samples.append([usage(server) for server in servers])
             finally:
@@ -110,13 +110,14 @@ class Soak(FleetCase):
         self.assertGreater(self.tracked, SECONDS / 2)
         self.assertGreater(servers[0].metric("store_evictions_total"), 0)
         self.assertGreater(servers[1].metric("store_degraded_decisions_total"), 0)
+        # The record of activity grows for its first six minutes, and again after Redis's restart.
         for i, (server, store) in enumerate(zip(servers, stores, strict=True)):
             (kib, fds), (last_kib, last_fds) = (
                 map(max, zip(*(s[i] for s in part), strict=True))
-                for part in (samples[30:50], samples[80:])
+                for part in (samples[45:60], samples[85:])
             )
             print(
-                f"{store[:5]} {kib} KiB and {fds} descriptors before halfway, {last_kib} and {last_fds} at the end."
+                f"{store[:5]} {kib} KiB and {fds} descriptors around halfway, {last_kib} and {last_fds} at the end."
             )
             self.assertLess(last_kib, kib + 128)
             self.assertLessEqual(last_fds, fds + 4)
