@@ -37,8 +37,7 @@ static penstock_status start(penstock_topic *base)
     return job ? PENSTOCK_OK : PENSTOCK_NO_MEMORY;
 }
 
-/* A job from before a fork is the parent's. The child does not free its copy, because the parent's
- * thread may have been changing that. */
+/* A job from before a fork is the parent's. No thread in the child knows of its copy. */
 static bool is_inherited(const struct redis_topic *topic)
 {
     return topic->fork_depth != ((struct redis_store *)topic->base.store)->fork_depth;
@@ -49,8 +48,10 @@ static penstock_status finish(penstock_topic *base, bool waits, penstock_error *
     struct redis_topic *topic = (struct redis_topic *)base;
     struct monitor *monitor = &((struct redis_store *)base->store)->monitor;
     struct topic_job *job = topic->job;
-    if (is_inherited(topic))
+    if (is_inherited(topic)) {
+        pk_topic_job_free(job);
         return pk_fail(error, PENSTOCK_TIMED_OUT, "the call was left to the parent process");
+    }
     pthread_mutex_lock(&monitor->mutex);
     while (waits && job->outcome.status == PENSTOCK_PENDING)
         pthread_cond_wait(&monitor->changed, &monitor->mutex);
@@ -69,11 +70,9 @@ static void abandon(penstock_topic *base)
 {
     struct redis_topic *topic = (struct redis_topic *)base;
     struct monitor *monitor = &((struct redis_store *)base->store)->monitor;
-    if (is_inherited(topic))
-        return;
     pthread_mutex_lock(&monitor->mutex);
     topic->job->is_abandoned = true;
-    if (topic->job->outcome.status != PENSTOCK_PENDING)
+    if (is_inherited(topic) || topic->job->outcome.status != PENSTOCK_PENDING)
         pk_topic_job_free(topic->job);
     pthread_mutex_unlock(&monitor->mutex);
 }

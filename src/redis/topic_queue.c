@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/condition.h"
 #include "base/error.h"
+#include "redis/fork.h"
 #include "redis/script.h"
 #include "redis/topic.h"
 
@@ -59,10 +60,12 @@ static bool join_pieces(struct topic_call *call, const redisReply *reply)
     size_t size = 0;
     for (size_t i = NUMBERS; i < reply->elements; i++)
         size += reply->element[i]->len;
+    pk_fork_block(); /* A child frees its copy of these bytes. */
     char *at = realloc(call->bytes, size + 1);
+    call->bytes = at ? at : call->bytes;
+    pk_fork_unblock();
     if (!at)
         return false;
-    call->bytes = at;
     call->size = size;
     for (size_t i = NUMBERS; i < reply->elements; i++)
         if (reply->element[i]->len)
