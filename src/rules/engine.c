@@ -172,9 +172,9 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
         rules->has_private_store = !given && store_is_private(rules->store_url);
-        /* So that the grants apply from the first request. */
-        grant_poller_step(rules,
-                          penstock_store_health(options.store, NULL) != PENSTOCK_UNAVAILABLE);
+        /* So that grants apply from the first request. If Redis is away, a tick fetches them. */
+        if (penstock_store_health(options.store, NULL) != PENSTOCK_UNAVAILABLE)
+            grant_poller_step(rules, true);
         pthread_mutex_unlock(&rules->tick_mutex);
     } else {
         ruleset_close(ruleset_in_force(rules));

@@ -119,6 +119,7 @@ class Soak(FleetCase):
             print(
                 f"{store[:5]} {kib} KiB and {fds} descriptors around halfway, {last_kib} and {last_fds} at the end."
             )
-            self.assertLess(last_kib, kib + 128)
+            # The free space in the heap varies by some hundreds of KiB, as the record is compacted.
+            self.assertLess(last_kib, kib + 512)
             self.assertLessEqual(last_fds, fds + 4)
             eventually(lambda server=server: self.is_well(server), "health")
