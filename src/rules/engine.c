@@ -65,15 +65,11 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     return rules;
 }
 
-static void log_warning(void *log, const char *line)
-{
-    rules_log(log, PENSTOCK_LOG_WARNING, "%s", line);
-}
-
 static void log_warnings(penstock_rules *rules, const struct ruleset *ruleset)
 {
     if (rules->log.write)
-        ruleset_warn(ruleset, log_warning, &rules->log);
+        ruleset_warn(ruleset, rules_log_warning, &rules->log);
+    ruleset_warn_of_proxies(ruleset, rules->proxies.kinds, rules_log_warning, &rules->log);
 }
 
 static bool load_first_version(penstock_rules *rules, const penstock_rules_options *options,

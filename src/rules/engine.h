@@ -20,6 +20,7 @@
 #include "rules/recorder.h"
 #include "rules/renewal.h"
 #include "rules/ruleset.h"
+#include "rules/unenforced.h"
 
 /* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
 struct rules_version {
@@ -56,6 +57,7 @@ struct penstock_rules {
     struct rules_log log;
     struct hold_counts holds;
     struct renewals renewals;
+    struct proxies_seen proxies;
     bool has_private_store; /* it is this process's memory */
     bool borrows_store;     /* from other rules, which report its health */
 

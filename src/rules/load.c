@@ -280,7 +280,6 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
         return false;
     set_defaults(loader);
     loader->ruleset->is_in_host = source->is_in_host;
-    loader->ruleset->sees_no_ends = source->sees_no_ends;
     if (source->path) {
         loader->shown_path = loader->ruleset->path = load_printable(loader, source->path);
         load_top_level(loader,

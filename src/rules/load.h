@@ -52,7 +52,7 @@ struct ruleset_source {
     const struct ruleset *in_force;            /* during a reload; otherwise NULL */
 
     /* As in struct ruleset, and in penstock_rules_options. */
-    bool is_in_host, sees_no_ends, name_by_limit_text;
+    bool is_in_host, name_by_limit_text;
     bool (*declare_variable)(void *context, penstock_text name);
     void *variable_context;
 };

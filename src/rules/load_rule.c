@@ -238,7 +238,6 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         load_fail(loader, fields[COUNT_ON]->line,
                   "count_on takes nothing that refund_on could give back; keep one");
     loader->ruleset->need_ends |= rule_counts_by_response(rule);
-    loader->ruleset->need_responses |= rule_counts_by_response(rule);
     load_refusal(loader, fields[REFUSAL], &rule->refusal);
     load_boolean(loader, fields[HIDDEN], "hidden", &rule->hidden);
     rule->on_error = load_on_error(loader, fields[ON_ERROR]);

@@ -230,10 +230,7 @@ void rules_log_ignored_forwarding(const struct rules_log *log, const struct addr
                   address_key(peer, 128).text);
 }
 
-void rules_log_unreported_response(const struct rules_log *log)
+void rules_log_warning(void *log, const char *line)
 {
-    if (rules_log_may_warn(log, TEXT("response")))
-        rules_log(log, PENSTOCK_LOG_WARNING,
-                  "warning: a check came over HTTP, which cannot report the response as HAProxy "
-                  "does; it leaves out rules with count_on, and other rules keep their cost");
+    rules_log(log, PENSTOCK_LOG_WARNING, "%s", line);
 }

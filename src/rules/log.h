@@ -39,6 +39,8 @@ void rules_log_topic(const struct rules_log *log, penstock_store *store, const c
                      const penstock_error *outcome, bool *has_warned);
 
 void rules_log_ignored_forwarding(const struct rules_log *log, const struct address *peer);
-void rules_log_unreported_response(const struct rules_log *log);
+
+/* The callback for ruleset_warn. It takes a struct rules_log. */
+void rules_log_warning(void *log, const char *line);
 
 #endif

@@ -207,11 +207,8 @@ struct ruleset {
 
     struct string_table variable_names;
 
-    bool is_in_host;     /* a program enforces these on its own requests, with no proxy to ask */
-    bool sees_no_ends;   /* they are for a server, which a proxy asks only before each request */
-    bool sees_responses; /* but one proxy, HAProxy, does report the response */
-    bool need_responses; /* some rule counts by the response */
-    bool need_ends;      /* that, or some rule has a cap */
+    bool is_in_host; /* a program enforces these, and warns of proxies only once one asks it */
+    bool need_ends;  /* some rule counts by the response, or has a cap */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
     /* These two are for a simulation. Set the first before the limiters are opened. */

@@ -47,9 +47,6 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
         counter_add(&request_counters(transaction)->ignored_forwarding, 1);
         rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
     }
-    if (transaction->evaluation.ending == ENDING_UNKNOWN && transaction->is_request &&
-        ruleset->sees_responses && ruleset->need_responses)
-        rules_log_unreported_response(&transaction->rules->log);
     transaction->client = read.client;
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
 }

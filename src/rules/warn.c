@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "rules/coverage.h"
 #include "rules/source.h"
+#include "rules/unenforced.h"
 
 /* The shipped proxy configurations give up on a check after this long, and let the request in. */
 #define PROXY_TIMEOUT_NS (2 * PENSTOCK_SECOND)
@@ -20,7 +21,7 @@ struct checker {
 __attribute__((format(printf, 3, 4))) static void
 add_warning(const struct checker *checker, unsigned line, const char *format, ...)
 {
-    char cause[400];
+    char cause[600];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
@@ -181,20 +182,14 @@ static void check_terms(const struct checker *checker, const struct rule *rule)
         check_source(checker, rule, "final cost", rule->final_cost);
 }
 
-/* The API can serve such a rule in full, so one that is only for the API needs no warning. */
-static void check_without_ends(const struct checker *checker, const struct rule *rule)
+static void check_wait(const struct checker *checker, const struct rule *rule)
 {
-    const char *cause = "a proxy's check cannot see how a request ends, so";
-    bool sees_responses = checker->ruleset->sees_responses;
-    if (rule->count_on && !sees_responses) {
-        add_warning(checker, rule->line, "%s it leaves out rule %s", cause, rule->name);
-        return;
-    }
-    if (rule->has_cap)
-        add_warning(checker, rule->line, "%s it leaves out the cap of rule %s", cause, rule->name);
-    if (rule_counts_by_response(rule) && !sees_responses)
-        add_warning(checker, rule->line, "%s rule %s keeps the cost that it takes%s", cause,
-                    rule->name, rule->refund_on ? ", and starts no ban" : "");
+    if (rule->wait_ns >= PROXY_TIMEOUT_NS)
+        add_warning(
+            checker, rule->line,
+            "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "
+            "for dead and lets requests in",
+            rule->name);
 }
 
 static void check_rule(const struct checker *checker, const struct rule *rule)
@@ -209,14 +204,8 @@ static void check_rule(const struct checker *checker, const struct rule *rule)
     }
     check_spellings(checker, rule);
     check_terms(checker, rule);
-    if (checker->ruleset->sees_no_ends && !rule_has_part(rule, SOURCE_CALLER))
-        check_without_ends(checker, rule);
-    if (rule->wait_ns >= PROXY_TIMEOUT_NS && !checker->ruleset->is_in_host)
-        add_warning(
-            checker, rule->line,
-            "rule %s waits 2s or more; raise the proxy's timeout past that, or it takes Penstock "
-            "for dead and lets requests in",
-            rule->name);
+    if (!checker->ruleset->is_in_host)
+        check_wait(checker, rule);
     check_unless(checker, rule->line, &rule->unless);
     for (size_t i = 0; i < rule->limit_set_count; i++)
         check_limit_set(checker, rule, &rule->limit_sets[i]);
@@ -242,4 +231,29 @@ void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, con
     for (size_t i = 0; i < ruleset->rule_count && !ruleset->rules[i].is_for_envoy; i++)
         check_rule(&checker, &ruleset->rules[i]);
     coverage_free(&coverage);
+}
+
+void ruleset_warn_of_proxies(const struct ruleset *ruleset, unsigned kinds,
+                             void (*warn)(void *context, const char *line), void *context)
+{
+    const struct checker checker = {ruleset, warn, context, NULL};
+    struct buffer reason = {0};
+    for (uint32_t i = 0; kinds & PROXY_OVER_HTTP && i < ruleset->variable_names.count; i++) {
+        struct text name = string_table_text(&ruleset->variable_names, i);
+        add_warning(&checker, 0,
+                    "the rules read var:%.*s, which only HAProxy and calls to the API can give; "
+                    "have any other proxy send a header instead",
+                    (int)name.size, name.bytes);
+    }
+    for (size_t i = 0; kinds && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        buffer_clear(&reason);
+        unenforced_explain(unenforced_parts(ruleset, rule, kinds), &reason);
+        if (reason.size)
+            add_warning(&checker, rule->line, "rule %s is not enforced as written: %s", rule->name,
+                        buffer_string(&reason));
+        if (!rule_is_only_called(rule))
+            check_wait(&checker, rule);
+    }
+    buffer_free(&reason);
 }

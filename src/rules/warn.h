@@ -8,4 +8,8 @@
 void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
                   void *context);
 
+/* The same for what goes wrong only behind these kinds of proxy. See unenforced.h. */
+void ruleset_warn_of_proxies(const struct ruleset *ruleset, unsigned kinds,
+                             void (*warn)(void *context, const char *line), void *context);
+
 #endif

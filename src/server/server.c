@@ -100,14 +100,6 @@ static void log_for_rules(__attribute__((unused)) void *context,
     log_line("%s", line);
 }
 
-static bool warn_of_variable(__attribute__((unused)) void *context, penstock_text name)
-{
-    log_line("warning: the rules read var:%.*s, which only HAProxy and calls to the API can give; "
-             "have any other proxy send a header instead",
-             (int)name.size, name.bytes);
-    return true;
-}
-
 static bool open_rules(struct main_thread *self, const struct server_config *config,
                        penstock_error *error)
 {
@@ -116,12 +108,9 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     self->overrides.descriptors = raise_descriptor_limit();
     self->extension = server_extension(&self->overrides);
     source.extension = &self->extension;
-    source.sees_no_ends = true;
-    self->server.rules = rules_new(&source,
-                                   &(penstock_rules_options){.store = config->store,
-                                                             .log = log_for_rules,
-                                                             .declare_variable = warn_of_variable},
-                                   error);
+    source.is_in_host = true;
+    self->server.rules = rules_new(
+        &source, &(penstock_rules_options){.store = config->store, .log = log_for_rules}, error);
     self->server.oncall = &self->oncall;
     return self->server.rules &&
            penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK &&

@@ -38,7 +38,6 @@ static void apply_overrides(struct server_settings *settings, struct ruleset *ru
     settings->envoy_path = overrides->envoy_path ? overrides->envoy_path : settings->envoy_path;
     if (settings->envoy_path && !settings->endpoints[ENDPOINT_GRPC])
         settings->endpoints[ENDPOINT_GRPC] = "127.0.0.1:4293";
-    ruleset->sees_responses = settings->endpoints[ENDPOINT_SPOE];
     settings->threads = overrides->threads ? overrides->threads : settings->threads;
     ruleset->trusted = overrides->trusted.count ? overrides->trusted : ruleset->trusted;
     if (overrides->descriptors) {

@@ -182,7 +182,7 @@ class Api(FleetCase):
         self.assertEqual(server.statuses(2), [200, 200])
         self.assertLessEqual(int(server.check().headers["Retry-After"]), 60)
         for rule in ("streams", "scanners", "login"):
-            self.assertRegex(server.log(), f"cannot see how a request ends.* rule {rule}")
+            server.await_log(f"rule {rule} is not enforced as written: .*cannot see")
 
     def test_no_slot_is_lost_to_a_pause_of_redis(self):
         redis = self.redis()

@@ -1,5 +1,6 @@
 """HAProxy's SPOE: the shipped files through a real HAProxy, and frames that it would never send."""
 
+import json
 import socket
 import struct
 import time
@@ -46,6 +47,16 @@ class Proxy(test_proxies.Scenarios, HaproxyCase):
         self.assertNotIn("warning", self.server.log())
         self.server.check("/")
         self.server.await_log("warning: .* count_on")
+
+    def test_health_names_only_the_caps(self):
+        self.begin(
+            rules="""rules:
+            - {name: misses, limit: 9/h, count_on: [404]}
+            - {name: streams, limit: 9 concurrent}"""
+        )
+        self.get()
+        unenforced = json.loads(fetch(self.server.api, "/healthz").text)["unenforced"]
+        self.assertEqual([each["rule"] for each in unenforced], ["streams"])
 
     def test_stopping_takes_leave_of_a_busy_connection(self):
         self.begin()

@@ -57,7 +57,9 @@ rules:
 class Variables(FileCase):
     def test_the_server_and_replay_say_that_they_have_none(self):
         rules = rule("limit: 1/h, key: var:user")
-        self.serve(rules).await_log("warning: the rules read var:user")
+        server = self.serve(rules)
+        server.check()
+        server.await_log("warning: the rules read var:user")
         log = self.write(
             "a.log", '192.0.2.1 - - [01/Aug/2025:00:00:01 +0000] "GET / HTTP/1.1" 200 1'
         )

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "oncall/unenforced.h"
 #include "server/http/api_json.h"
 #include "server/http/api_lease.h"
 #include "json/fields.h"
@@ -166,11 +167,24 @@ void api_write_answer(struct buffer *out, struct http_framing framing,
     http_end(out, framing, TEXT("application/json"), buffer_text(scratch));
 }
 
-void api_write_health(struct buffer *body, penstock_store *store)
+/* NULL if there are none. */
+static json_t *unenforced_rules(penstock_rules *rules, bool *failed)
+{
+    struct version_reference reference = rules_acquire(rules, NULL);
+    json_t *list = unenforced_list(rules, reference.version->ruleset);
+    rules_release(rules, reference, NULL);
+    *failed |= !list;
+    if (json_array_size(list))
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+void api_write_health(struct buffer *body, penstock_rules *rules)
 {
     struct health_report report;
     struct buffer detail = {0};
-    health_read(store, &report);
+    health_read(penstock_rules_store(rules), &report);
     json_t *causes = report.count ? json_array() : NULL;
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
         if (report.problems[cause].status == PENSTOCK_OK)
@@ -179,9 +193,10 @@ void api_write_health(struct buffer *body, penstock_store *store)
         buffer_add_printable(&detail, text_of(report.problems[cause].message));
         body->failed |= json_array_append_new(causes, json_string(health_causes[cause].name)) != 0;
     }
-    buffer_add_json(body,
-                    json_pack("{ss so* ss*}", "status", report.count ? "degraded" : "ok", "causes",
-                              causes, "detail", report.count ? buffer_string(&detail) : NULL));
+    buffer_add_json(body, json_pack("{ss so* ss* so*}", "status", report.count ? "degraded" : "ok",
+                                    "causes", causes, "detail",
+                                    report.count ? buffer_string(&detail) : NULL, "unenforced",
+                                    unenforced_rules(rules, &body->failed)));
     body->failed |= detail.failed;
     buffer_free(&detail);
 }

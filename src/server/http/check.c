@@ -17,6 +17,7 @@ static void handle(struct http_session *session, penstock_request *request,
     struct decision *decision = decision_new(session->connection, write_answer, session);
     request->forwarding = PENSTOCK_FORWARDING_REQUEST;
     request->reporting = PENSTOCK_REPORTS_NOTHING;
+    proxies_note_check(rules, PROXY_OVER_HTTP);
     if (decision)
         decision_run(decision, penstock_rules_start(rules, request, decision_wake, decision));
     else

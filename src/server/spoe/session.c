@@ -139,6 +139,7 @@ static void on_notify(struct spoe_session *session, struct spoe_reader *frame, u
     decision->request_id[0] = stream_id;
     decision->request_id[1] = frame_id;
     session->pending++;
+    proxies_note_check(rules, PROXY_OVER_SPOE);
     decision_run(decision, transaction_start(rules, &message.request, ENDING_BY_TICKET,
                                              decision_wake, decision));
 }
