@@ -64,8 +64,8 @@ the request spends nothing under the others.
 	With *x-original*, read a check's request from the headers of ingress-nginx.
 
 *name_clients*
-	Let addresses and customers' ids go into a state file or Redis, for *penstock top*
-	to show.
+	Let addresses, customers' ids and the keys of rules with *show_key* go into a
+	state file or Redis, for *penstock top* to show.
 
 *record_activity*
 	With *false*, keep no record for *penstock top* and the page.
@@ -125,6 +125,11 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *ignore_case*
 	Read A to Z in the key as a to z.
+
+*show_key*
+	The key is no secret, as with a user's name, so *penstock top*, the page and
+	replay may show it. A state file or Redis also needs *name_clients*. It is an
+	error on a credential, such as bearer.
 
 *if_missing*
 	What happens to a request that lacks the key. ip (the default) counts it by its

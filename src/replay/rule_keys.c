@@ -23,7 +23,7 @@ json_t *rule_key_name(const struct ruleset *ruleset, const struct rule *rule, st
 {
     struct buffer name = {0};
     struct short_text public = key_public_name(ruleset, rule, key);
-    if (public.size)
+    if (public.size && rule->key_parts)
         buffer_add_printable(&name, short_text(&public));
     else if (!rule_has_part_that(rule, may_be_secret))
         key_describe(rule, key, &name);

@@ -3,14 +3,17 @@
 #include "rules/key.h"
 #include "rules/packing.h"
 
-/* A caller can give any text for a customer's cell, such as their secret key by mistake. */
-static bool is_public(const struct customers *customers, const struct value_source *source,
-                      struct text part)
+/* A caller can give any text for a part, such as a customer's secret key by mistake. */
+static bool is_public(const struct customers *customers, const struct rule *rule,
+                      const struct value_source *source, struct text part)
 {
+    if (source->kind == SOURCE_CUSTOMER)
+        return !text_equal(source->name, TEXT("key_sha256")) &&
+               string_table_find(&customers->texts, part) != NO_STRING &&
+               customers_find(customers, part) == NO_CUSTOMER;
     return source->kind == SOURCE_IP ||
-           (source->kind == SOURCE_CUSTOMER && !text_equal(source->name, TEXT("key_sha256")) &&
-            string_table_find(&customers->texts, part) != NO_STRING &&
-            customers_find(customers, part) == NO_CUSTOMER);
+           (rule->show_key && (!customers || customers_are_found_by(customers, source) ||
+                               customers_find(customers, part) == NO_CUSTOMER));
 }
 
 struct short_text key_public_name(const struct ruleset *ruleset, const struct rule *rule,
@@ -18,13 +21,15 @@ struct short_text key_public_name(const struct ruleset *ruleset, const struct ru
 {
     struct short_text name = {0};
     struct text part;
-    if (rule_has_part(rule, SOURCE_CALLER))
+    if (rule_has_part(rule, SOURCE_CALLER) && !rule->show_key)
         return name;
+    if (!rule->key_parts)
+        return short_text_of(TEXT("everyone"));
     if (!key_cut_part(rule, &key, &part) || rule_is_by_address(rule))
         return short_text_of(
             part); /* It is an address, also if the request lacked the rule's key. */
     for (size_t i = 0; i < rule->key_parts; i++, key_cut_part(rule, &key, &part)) {
-        if (!is_public(ruleset->customers, &rule->key[i], part))
+        if (!is_public(ruleset->customers, rule, &rule->key[i], part))
             return (struct short_text){0};
         short_text_add(&name, i ? TEXT(" + ") : TEXT(""));
         short_text_add(&name, part);

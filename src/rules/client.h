@@ -13,7 +13,7 @@ struct short_text {
 
 struct client {
     uint64_t fingerprint;
-    struct short_text name; /* its address or customer; empty for any other key */
+    struct short_text name; /* empty for a key that may be a secret */
     struct short_text plan; /* the override that it has without a grant; empty for none */
 };
 
@@ -41,7 +41,8 @@ static inline uint64_t key_fingerprint(const struct rule *rule, struct text key)
     return penstock_fingerprint(rule->limiter, key.bytes, key.size);
 }
 
-/* Empty unless every part of the key is an address, or a customer's cell other than their key. */
+/* Empty unless the rule says show_key, or every part of the key is an address or a customer's cell
+ * other than their key. A global rule's key is named "everyone". */
 struct short_text key_public_name(const struct ruleset *ruleset, const struct rule *rule,
                                   struct text key);
 

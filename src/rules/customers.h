@@ -37,6 +37,14 @@ uint64_t customers_hash_digest(const struct customers *customers, const uint8_t 
 uint32_t customers_find(const struct customers *customers, struct text key);
 uint32_t customers_find_id(const struct customers *customers, struct text id);
 
+/* Whether the source gives a customer's own key. */
+static inline bool customers_are_found_by(const struct customers *customers,
+                                          const struct value_source *source)
+{
+    return source->kind == customers->by.kind &&
+           text_equal_nocase(source->name, customers->by.name);
+}
+
 static inline uint32_t *customer_cells(const struct customers *customers, uint32_t row)
 {
     return customers->cells.items + (size_t)row * customers->columns.count;

@@ -49,6 +49,14 @@ static bool is_shared_by_all(const struct rule *rule)
     return true;
 }
 
+static bool is_credential(const struct value_source *source)
+{
+    return source->kind == SOURCE_AUTH ||
+           (source->kind == SOURCE_HEADER &&
+            (text_equal_nocase(source->name, TEXT("Authorization")) ||
+             text_equal_nocase(source->name, TEXT("Proxy-Authorization"))));
+}
+
 /* What tells a limit from its rule's others in a policy's name, such as "1min" or "month". */
 static const char *period_name(const struct rule_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
@@ -204,13 +212,14 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         REFUSAL,
         HIDDEN,
         ON_ERROR,
+        SHOW_KEY,
         FIELDS
     };
-    static const char *const names[] = {"name",        "limit",      "match",       "unless",
-                                        "key",         "if_missing", "cost",        "wait",
-                                        "shadow",      "overrides",  "ignore_case", "plan",
-                                        "billing_day", "refund_on",  "count_on",    "final_cost",
-                                        "refusal",     "hidden",     "on_error",    NULL};
+    static const char *const names[] = {
+        "name",        "limit",     "match",    "unless",     "key",         "if_missing",
+        "cost",        "wait",      "shadow",   "overrides",  "ignore_case", "plan",
+        "billing_day", "refund_on", "count_on", "final_cost", "refusal",     "hidden",
+        "on_error",    "show_key",  NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
@@ -244,6 +253,11 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
     load_boolean(loader, fields[SHADOW], "shadow", &rule->shadow);
     load_boolean(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);
+    load_boolean(loader, fields[SHOW_KEY], "show_key", &rule->show_key);
+    if (rule->show_key && rule_has_part_that(rule, is_credential))
+        load_fail(loader, fields[SHOW_KEY]->line,
+                  "this rule's key is a credential, which is never shown; remove show_key, or "
+                  "count by customer:id");
 
     struct items overrides = items_of(fields[OVERRIDES]);
     if (overrides.count > OVERRIDES_MAX)

@@ -139,6 +139,7 @@ struct rule {
     struct value_source key[KEY_PARTS_MAX];
     size_t key_parts;
     bool ignore_case;
+    bool show_key; /* its key is no secret, so an operator may see it */
     enum if_missing if_missing;
     uint64_t cost; /* 1 if there are choices */
     const struct cost_choice *cost_choices;
