@@ -236,14 +236,23 @@ static bool enforce(struct evaluation *evaluation)
     return true;
 }
 
-/* A shadow rule is counted as it would be if enforced: it spends nothing on a request that others
- * refuse, and one that it would hold is charged, the debt standing in for the line. */
+/* A request that others refuse never runs, so it has no end that would give back what it took. */
+static bool shadow_may_spend(const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    return evaluation->decision.verdict == PENSTOCK_ALLOW ||
+           (!matched->rule->refund_on &&
+            !matched->limit_set->limits[matched->limit_count - 1].is_cap);
+}
+
+/* A shadow rule is counted as it would be if it alone were enforced. A request that it would hold
+ * is charged, the debt standing in for the line. */
 static penstock_operation shadow_operation(const struct evaluation *evaluation,
                                            const struct matched_rule *matched)
 {
     if (evaluation->operation != PENSTOCK_TAKE)
         return evaluation->operation;
-    if (evaluation->decision.verdict != PENSTOCK_ALLOW)
+    if (!shadow_may_spend(evaluation, matched))
         return PENSTOCK_PEEK;
     if (evaluation->may_hold && matched->wait_ns && !evaluation->shadow_peeked)
         return PENSTOCK_PEEK;
@@ -264,7 +273,7 @@ static bool shadow(struct evaluation *evaluation)
             return false;
         evaluation->shadow_peeked = operation == PENSTOCK_PEEK &&
                                     evaluation->operation == PENSTOCK_TAKE &&
-                                    evaluation->decision.verdict == PENSTOCK_ALLOW;
+                                    shadow_may_spend(evaluation, matched);
         if (evaluation->shadow_peeked) {
             int64_t retry_ns = least_retry_ns(evaluation, matched);
             matched->held = retry_ns > 0 && retry_ns <= matched->wait_ns;
