@@ -68,22 +68,26 @@ static size_t print_traffic(const json_t *answer, size_t most_rows)
         rows++;
     }
     table_print(&table);
-    return rows;
+    if (rows == json_array_size(rules))
+        return rows;
+    printf("%zu more rules do not fit. See one with --rule.\n", json_array_size(rules) - rows);
+    return rows + 1;
 }
 
 void print_top(const json_t *answer, size_t lines)
 {
     enum {
-        OTHER_LINES = 8
+        OTHER_LINES = 10
     };
-    bool is_shadow = flag_at(answer, "shadow"), has_names = false, are_exact = true;
+    bool is_shadow = flag_at(answer, "shadow"), lacks_names = false, are_exact = true;
     struct text_table table = {.headings = {"RULE", "CLIENT", "FINGERPRINT",
                                             is_shadow ? ">WOULD REFUSE" : ">REFUSED", ">LAST"}};
     const json_t *clients = member(answer, "clients");
     size_t room = sub_floored(lines, OTHER_LINES);
-    room -= print_traffic(answer, room / 3);
+    room = sub_floored(room, print_traffic(answer, room / 3));
+    size_t shown = min_u64(json_array_size(clients), room);
     putchar('\n');
-    for (size_t i = 0; i < min_u64(json_array_size(clients), room); i++) {
+    for (size_t i = 0; i < shown; i++) {
         const json_t *client = json_array_get(clients, i);
         add_client(&table, client);
         if (flag_at(client, "exact"))
@@ -92,21 +96,33 @@ void print_top(const json_t *answer, size_t lines)
             table_add(&table, "%lld to %lld", count_at(client, "at_least"),
                       count_at(client, "refused"));
         table_add(&table, "%s ago", duration_at(client, "last_refused").bytes);
-        has_names |= member(client, "client") != NULL;
+        lacks_names |= !member(client, "client");
         are_exact &= flag_at(client, "exact");
     }
     if (json_array_size(clients))
         table_print(&table);
     else
         puts("No client stands out.");
-    printf("\nThese figures cover the last %s.%s\n", duration_at(answer, "window").bytes,
-           are_exact ? "" : " Among so many clients, some counts are ranges.");
+    long long more = (long long)(json_array_size(clients) - shown) + count_at(answer, "more");
+    if (more)
+        printf("%lld more clients do not fit. See one rule's with --rule.\n", more);
+    printf("\nThese figures cover the last %s.", duration_at(answer, "window").bytes);
+    const json_t *requests = member(answer, "requests");
+    if (requests)
+        printf(" Requests in all: %lld allowed, %lld refused.", count_at(requests, "allowed"),
+               count_at(requests, "refused"));
+    putchar('\n');
+    if (flag_at(answer, "unlisted"))
+        printf("More clients were refused than the record keeps%s.\n",
+               are_exact ? "" : ", so some counts are ranges");
     if (!flag_at(answer, "recording"))
         puts("These rules say record_activity: false.");
     else if (!flag_at(answer, "complete"))
         puts("The record is damaged or full, so some activity is missing.");
-    else if (json_array_size(clients) && !has_names && !flag_at(answer, "name_clients"))
+    else if (lacks_names && !flag_at(answer, "name_clients"))
         puts("To see addresses and customers, put name_clients: true in the rules.");
+    else if (lacks_names)
+        puts("To see a key that is no secret, put show_key: true in its rule.");
 }
 
 static void print_rows(struct text_table *table, const char *if_empty)

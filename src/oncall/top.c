@@ -18,6 +18,7 @@ struct top {
     struct activity *activity;
     struct text only_rule;
     bool is_shadow, has_history;
+    bool has_unlisted; /* clients were refused whom `clients` lacks */
     json_t *rules;
     ARRAY_OF(struct refused_client) clients;
 };
@@ -37,6 +38,7 @@ static void add_clients(struct top *top, struct rule_activity *rule)
         if (hitter->seen >= at_most / 2 || at_most >= all.total / 100)
             array_add(&top->clients, (struct refused_client){*hitter, rule, at_most});
     }
+    top->has_unlisted |= all.floor > 0;
     array_free(&all.listed);
 }
 
@@ -113,7 +115,7 @@ static json_t *list_clients(struct top *top, uint64_t limit)
     if (top->clients.count)
         qsort(top->clients.items, top->clients.count, sizeof *top->clients.items,
               most_refused_first);
-    for (size_t i = 0; i < min_u64(top->clients.count, min_u64(limit, CLIENTS_MAX)); i++) {
+    for (size_t i = 0; i < min_u64(top->clients.count, limit); i++) {
         const struct refused_client *client = &top->clients.items[i];
         uint64_t at_least = min_u64(client->hitter.seen, client->at_most);
         uint64_t idle_s =
@@ -125,6 +127,18 @@ static json_t *list_clients(struct top *top, uint64_t limit)
                                       json_count(at_least), "last_refused", json_count(idle_s))));
     }
     return rows;
+}
+
+static json_t *count_requests(struct activity *activity)
+{
+    uint64_t allowed = 0, refused = 0;
+    for (uint64_t ago = 0; ago < HITTER_MINUTES; ago++) {
+        const struct minute_counts *counts =
+            activity_requests(activity, activity_minute(activity) - ago);
+        allowed = add_capped(allowed, counts->allowed);
+        refused = add_capped(refused, counts->refused);
+    }
+    return json_pack("{sI sI}", "allowed", json_count(allowed), "refused", json_count(refused));
 }
 
 static json_t *describe(const struct call *call, struct top *top, uint64_t limit)
@@ -141,7 +155,9 @@ static json_t *describe(const struct call *call, struct top *top, uint64_t limit
     top->rules = json_array();
     add_rules(top);
     uint64_t now_s = top->activity->now_ns / PENSTOCK_SECOND;
-    return json_pack("{so so sb sI sI sb sb sb}", "clients", list_clients(top, limit), "rules",
+    return json_pack("{so sI sb so so sb sI sI sb sb sb}", "clients", list_clients(top, limit),
+                     "more", json_count(sub_floored(top->clients.count, limit)), "unlisted",
+                     top->has_unlisted, "requests", count_requests(top->activity), "rules",
                      top->rules, "shadow", top->is_shadow, "time", json_count(now_s), "window",
                      json_count((HITTER_MINUTES - 1) * UINT64_C(60) + now_s % 60), "recording",
                      call->ruleset->record_activity, "name_clients",
@@ -160,7 +176,7 @@ json_t *call_top(const struct call *call)
     top.activity = record_lock(call->oncall, call->error);
     if (!top.activity)
         return NULL;
-    json_t *answer = describe(call, &top, limit);
+    json_t *answer = describe(call, &top, min_u64(limit, CLIENTS_MAX));
     record_unlock(call->oncall);
     array_free(&top.clients);
     return answer;

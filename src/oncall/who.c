@@ -98,7 +98,7 @@ static bool find_by_address(struct search *search, struct text ip)
     const struct ruleset *ruleset = search->call->ruleset;
     if (!address_parse(ip, &address) &&
         !(network_parse(ip, &network) && network.bits == ruleset->ipv6_prefix))
-        return REFUSE(search->call->error, "\"ip\" is not an address");
+        return REFUSE(search->call->error, "that is not an address");
     for (const struct rule *rule = search->first; rule < search->end; rule++)
         add_subject(search, rule, key_from_address(ruleset, rule, ip, &search->key, NULL),
                     NO_CUSTOMER, false);

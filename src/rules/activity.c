@@ -36,16 +36,27 @@ struct rule_activity *activity_rule(struct activity *activity, struct text name,
     return activity->rules.items[activity->rules.count++] = rule;
 }
 
-struct minute_counts *activity_counts(const struct activity *activity, struct rule_activity *rule,
-                                      uint64_t minute)
+static struct minute_counts *counts_in(const struct activity *activity, struct minute_counts *ring,
+                                       uint64_t minute)
 {
     minute = min_u64(minute, activity_minute(activity));
-    struct minute_counts *counts = &rule->counts[minute % COUNTED_MINUTES];
+    struct minute_counts *counts = &ring[minute % COUNTED_MINUTES];
     if (minute + COUNTED_MINUTES <= activity_minute(activity))
         return NULL;
     if (counts->minute != minute)
         *counts = (struct minute_counts){.minute = minute};
     return counts;
+}
+
+struct minute_counts *activity_counts(const struct activity *activity, struct rule_activity *rule,
+                                      uint64_t minute)
+{
+    return counts_in(activity, rule->counts, minute);
+}
+
+struct minute_counts *activity_requests(struct activity *activity, uint64_t minute)
+{
+    return counts_in(activity, activity->requests, minute);
 }
 
 struct heavy_hitters *activity_hitters(const struct activity *activity, struct rule_activity *rule,

@@ -1,6 +1,6 @@
 /*
- * The record of activity: each rule's counts for the last hour, its most refused clients for the
- * last few minutes, and the bans.
+ * The record of activity: the requests and each rule's counts for the last hour, each rule's most
+ * refused clients for the last few minutes, and the bans.
  *
  * Records add up. Each process appends a record of its last second to the store's topic, and a
  * reader adds all of them together. Compacting the topic replaces them by their sum.
@@ -62,6 +62,8 @@ struct listed_ban {
 /* All zeros is empty. Set `now_ns` before anything is added, trimmed or written. */
 struct activity {
     uint64_t now_ns; /* on the wall clock */
+    struct minute_counts
+        requests[COUNTED_MINUTES]; /* a ring; each request once, whatever its rules */
     struct string_table rule_keys;
     ARRAY_OF(struct rule_activity *) rules; /* numbered as their keys are */
     ARRAY_OF(struct listed_ban) bans;
@@ -86,6 +88,7 @@ struct rule_activity *activity_rule(struct activity *activity, struct text name,
  * come, by a wrong clock, counts as this one. */
 struct minute_counts *activity_counts(const struct activity *activity, struct rule_activity *rule,
                                       uint64_t minute);
+struct minute_counts *activity_requests(struct activity *activity, uint64_t minute);
 struct heavy_hitters *activity_hitters(const struct activity *activity, struct rule_activity *rule,
                                        uint64_t minute);
 

@@ -14,6 +14,7 @@ enum entry_kind {
     ENTRY_HITTERS = 4, /* likewise */
     ENTRY_HITTER = 5,  /* one of the hitters before it */
     ENTRY_BAN = 6,
+    ENTRY_REQUESTS = 7,
 };
 
 static void write_numbers(struct buffer *out, enum entry_kind kind, uint64_t a, uint64_t b,
@@ -24,6 +25,14 @@ static void write_numbers(struct buffer *out, enum entry_kind kind, uint64_t a, 
     pack_number(out, b);
     pack_number(out, c);
     pack_entry_end(out, mark);
+}
+
+static void write_counts(struct buffer *out, enum entry_kind kind, const struct minute_counts *ring,
+                         uint64_t now_minute)
+{
+    for (const struct minute_counts *at = ring; at < ring + COUNTED_MINUTES; at++)
+        if ((at->allowed || at->refused) && at->minute + COUNTED_MINUTES > now_minute)
+            write_numbers(out, kind, at->minute, at->allowed, at->refused);
 }
 
 static void write_hitters(struct buffer *out, struct minute_hitters *slot, size_t most)
@@ -52,9 +61,7 @@ static void write_rule(struct buffer *out, struct rule_activity *rule, uint64_t 
     for (size_t i = 0; i < RULE_TOTALS; i++)
         pack_number(out, rule->totals[i]);
     pack_entry_end(out, mark);
-    for (const struct minute_counts *at = rule->counts; at < rule->counts + COUNTED_MINUTES; at++)
-        if ((at->allowed || at->refused) && at->minute + COUNTED_MINUTES > now_minute)
-            write_numbers(out, ENTRY_COUNTS, at->minute, at->allowed, at->refused);
+    write_counts(out, ENTRY_COUNTS, rule->counts, now_minute);
     for (struct minute_hitters *at = rule->hitters; at < rule->hitters + HITTER_MINUTES; at++)
         if (at->hitters.total && at->minute + HITTER_MINUTES > now_minute)
             write_hitters(out, at, most_hitters);
@@ -67,6 +74,7 @@ static void write_entries(struct activity *activity, struct buffer *out, size_t 
     for (size_t i = 0; i < FAULTS; i++)
         pack_number(out, activity->faults[i]);
     pack_entry_end(out, mark);
+    write_counts(out, ENTRY_REQUESTS, activity->requests, activity_minute(activity));
     for (size_t i = 0; i < activity->rules.count; i++)
         if (activity->rules.items[i]->last_minute + IDLE_RULE_MINUTES > activity_minute(activity))
             write_rule(out, activity->rules.items[i], activity_minute(activity), most_hitters);
@@ -125,10 +133,12 @@ static struct rule_activity *read_rule(struct activity *activity, struct text en
     return rule;
 }
 
-static void read_counts(const struct reader *reader, struct text entry)
+static void read_counts(const struct reader *reader, unsigned kind, struct text entry)
 {
-    struct minute_counts *counts =
-        activity_counts(reader->activity, reader->rule, unpack_number(&entry));
+    uint64_t minute = unpack_number(&entry);
+    struct minute_counts *counts = kind == ENTRY_REQUESTS
+                                       ? activity_requests(reader->activity, minute)
+                                       : activity_counts(reader->activity, reader->rule, minute);
     if (counts) {
         add_number(&counts->allowed, &entry);
         add_number(&counts->refused, &entry);
@@ -170,8 +180,8 @@ static void read_entry(void *context, unsigned kind, struct text entry)
         read_fleet(reader->activity, entry);
     else if (kind == ENTRY_RULE)
         *reader = (struct reader){reader->activity, read_rule(reader->activity, entry), NULL};
-    else if (kind == ENTRY_COUNTS && reader->rule)
-        read_counts(reader, entry);
+    else if (kind == ENTRY_REQUESTS || (kind == ENTRY_COUNTS && reader->rule))
+        read_counts(reader, kind, entry);
     else if (kind == ENTRY_HITTERS && reader->rule)
         reader->hitters = read_hitters(reader, entry);
     else if (kind == ENTRY_HITTER && reader->hitters)

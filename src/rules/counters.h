@@ -18,6 +18,7 @@ struct rule_counters {
 
 struct request_counters {
     counter results[EVALUATION_RESULTS];
+    counter takes[EVALUATION_RESULTS]; /* by calls that name their rules, which `results` lacks */
     counter ignored_forwarding, degraded;
 };
 

@@ -159,6 +159,27 @@ static void collect_bans(struct recorder *recorder, struct shard *shard)
     array_free(&bans.listed);
 }
 
+static uint64_t requests_with(const penstock_rules *rules, enum evaluation_result result)
+{
+    const struct request_counters *first = &rules->shards[0].counters;
+    return request_total(rules, &first->results[result]) +
+           request_total(rules, &first->takes[result]);
+}
+
+static void collect_requests(penstock_rules *rules)
+{
+    struct recorder *recorder = &rules->recorder;
+    uint64_t allowed = requests_with(rules, EVALUATION_ALLOWED) - recorder->collected_allowed;
+    uint64_t refused = requests_with(rules, EVALUATION_REFUSED) - recorder->collected_refused;
+    struct minute_counts *counts =
+        activity_requests(&recorder->unsent, activity_minute(&recorder->unsent));
+    counts->allowed += allowed;
+    counts->refused += refused;
+    recorder->collected_allowed += allowed;
+    recorder->collected_refused += refused;
+    recorder->has_unsent |= allowed || refused;
+}
+
 static void collect_faults(penstock_rules *rules)
 {
     struct recorder *recorder = &rules->recorder;
@@ -186,6 +207,7 @@ static void start_sending(penstock_rules *rules)
             collect_rule(rules, &ruleset->rules[i], reference.version->counters[i]);
         for (size_t i = 0; i < rules->shard_count; i++)
             collect_bans(recorder, &rules->shards[i]);
+        collect_requests(rules);
         collect_faults(rules);
     }
     rules_release(rules, reference, NULL);

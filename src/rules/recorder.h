@@ -16,7 +16,7 @@ struct recorder {
     struct topic_writer writer;
     struct activity unsent;
     bool has_unsent, is_sending, has_warned;
-    uint64_t collected_faults[FAULTS];
+    uint64_t collected_faults[FAULTS], collected_allowed, collected_refused;
     uint64_t due_ns; /* on clock_ns */
 };
 

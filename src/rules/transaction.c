@@ -100,12 +100,21 @@ penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstoc
     return transaction;
 }
 
+/* A call from Envoy may take several evaluations, and so is counted by transaction_count_check. */
+static bool is_named_take(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    return !transaction->is_request && evaluation->operation == PENSTOCK_TAKE &&
+           evaluation->matched_rules.count && !evaluation->matched_rules.items->rule->is_for_envoy;
+}
+
 static void count_and_log(const penstock_transaction *transaction)
 {
     const struct evaluation *evaluation = &transaction->evaluation;
     enum evaluation_result result = evaluation_result(evaluation);
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
     counter_add(&request_counters(transaction)->results[result], transaction->is_request);
+    counter_add(&request_counters(transaction)->takes[result], is_named_take(transaction));
     for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         count_matched_rule(transaction_counters(transaction, matched->rule), evaluation, matched);

@@ -212,6 +212,57 @@ class InMemory(EveryStore, OnCallCase):
         server.await_log("granted")
         self.assertNotRegex(self.printed + server.log(), "[\x1b\x9b]")
 
+    def test_totals_count_each_request_and_take_once(self):
+        rules = "".join(f"- {{name: r{i}, limit: 25/h}}\n" for i in range(3))
+        server = self.node("memory:", "rules:\n" + rules)
+        self.assertEqual(server.statuses(27), [200] * 25 + [429] * 2)
+        checks = [{"rule": rule, "ip": "192.0.2.1"} for rule in ("r0", "r1")]
+        for route in ("/v1/peek", "/v1/take"):
+            server.post(route, {"checks": checks})
+        eventually(lambda: self.json("top")["rules"][0]["allowed"] == 26, "the counts")
+        eventually(lambda: self.json("top")["requests"]["allowed"] >= 26, "the totals")
+        self.assertIn("Requests in all: 26 allowed, 2 refused.", self.run_command("top"))
+        cut = json.loads(fetch(server.api, "/v1/top?limit=1").text)
+        self.assertEqual((len(cut["clients"]), cut["more"]), (1, 2))
+
+    def test_a_shadow_rule_counts_what_another_refuses_first(self):
+        rules = """rules:
+          - {name: real, limit: 2/h}
+          - {name: trial, limit: 4/h, shadow: true}
+          - {name: held, limit: 4/h, wait: 1s, shadow: true}
+          - {name: refunded, limit: 4/h, refund_on: 2xx, shadow: true}"""
+        server = self.node("memory:", rules)
+        self.assertEqual(server.statuses(10), [200] * 2 + [429] * 8)
+
+        def all_counts():
+            rows = self.json("top", "--shadow")["rules"]
+            counts = {row["rule"]: (row["allowed"], row["refused"]) for row in rows}
+            return all(sum(pair) == 10 for pair in counts.values()) and counts
+
+        self.assertEqual(
+            eventually(all_counts, "the counts"),
+            {"trial": (4, 6), "held": (4, 6), "refunded": (10, 0)},
+        )
+
+    def test_a_rule_can_say_that_its_key_is_no_secret(self):
+        rules = """
+        customers: {file: customers.csv, by: bearer}
+        rules:
+          - {name: shown, key: var:user, show_key: true, limit: 0/h}
+          - {name: hidden, key: var:user, limit: 0/h}"""
+        server = self.node("memory:", rules)
+        for rule, key in ("shown", "ann"), ("hidden", "ann"), ("shown", SECRET):
+            server.call("take", rule=rule, key=key)
+        eventually(lambda: len(self.rows("top")) == 3, "the clients")
+        self.assertCountEqual(
+            [(row["rule"], row["client"]) for row in self.rows("top")],
+            [("shown", "ann"), ("hidden", None), ("shown", None)],
+        )
+        self.assertIn("show_key: true", self.run_command("top"))
+        for key in "bearer", "header:authorization":
+            path = self.write("bad.yaml", rules.replace("var:user", key))
+            self.assertIn("is a credential", self.penstock("check", path, status=2).stderr)
+
     def test_a_server_that_is_away_or_has_a_token(self):
         self.where = ["--api", f"127.0.0.1:{free_port()}"]
         self.assertIn("Connection refused", self.run_command("top", status=2))
@@ -275,6 +326,7 @@ class SharedStore(EveryStore):
         eventually(lambda: self.json("top")["rules"][0]["refused"] == 20_000, "all refusals")
         (top,) = self.rows("top")
         self.assertEqual(top["client"], "203.0.113.7")
+        self.assertIn("More clients were refused than the record", self.run_command("top"))
         self.assertTrue(top["at_least"] <= 200 <= top["refused"] < 400, top)
         self.assertEqual(
             server.metric('fleet_decisions_total{rule="flood",shadow="false",verdict="deny"}'),
