@@ -89,9 +89,9 @@ static void put_timeline(FILE *out, const json_t *timeline)
     uint64_t most = most_in(bins, "requests"), first = report_number(timeline, "first"),
              last = report_number(timeline, "last");
     fprintf(out,
-            "<section class=wide><h2>Traffic over time</h2><p>Each bar is %s. <i class='key "
+            "<section class=wide><h2>Traffic over time</h2><p>Each bar is %s. <i class='swatch "
             "good'></i> allowed "
-            "<i class='key bad'></i> refused</p><div class=scale>%s</div><div class=timeline "
+            "<i class='swatch bad'></i> refused</p><div class=scale>%s</div><div class=timeline "
             "role=img aria-label='Requests over time'>\n",
             report_string(timeline, "step"), format_count(most).text);
     for (size_t i = 0; i < json_array_size(bins); i++) {
