@@ -1,17 +1,16 @@
-"""Sends made-up requests to the server that `make run` starts, for two minutes.
-
-Usage: send_traffic.py [SECONDS [PORT]]
+"""Sends made-up requests to the server that `make run` starts.
 
 Most come from ordinary visitors. There are also a crawler, a client that is stuck in a loop, a
 password guesser and an API customer in a hurry. Their addresses are set aside for documentation.
 """
 
+import argparse
 import random
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPException
 
 ROUNDS_PER_SECOND = 10
 
@@ -37,8 +36,13 @@ def requests_of_one_round(rng: random.Random) -> Iterator[Request]:
 
 
 def main() -> None:
-    seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 120
-    port = int(sys.argv[2]) if len(sys.argv) > 2 else 4290
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seconds", nargs="?", type=float, default=120, help="default: 120")
+    parser.add_argument("port", nargs="?", type=int, default=4290, help="default: 4290")
+    arguments = parser.parse_args()
+    seconds, port = arguments.seconds, arguments.port
+    if not 0 < port < 65536:
+        parser.error("a port is a number from 1 to 65535")
     connection = HTTPConnection("127.0.0.1", port, timeout=5)
     statuses: Counter[int] = Counter()
     rng, end = random.Random(1), time.monotonic() + seconds
@@ -51,7 +55,7 @@ def main() -> None:
                     response.read()
                     statuses[response.status] += 1
             time.sleep(1 / ROUNDS_PER_SECOND)
-    except OSError as error:
+    except (OSError, HTTPException) as error:
         sys.exit(f"No server answers there ({error}). Start one with: make run")
     except KeyboardInterrupt:
         print()
