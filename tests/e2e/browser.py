@@ -3,6 +3,9 @@
 import base64
 import json
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 from serving import ServerCase, accepts, eventually, fetch, free_port
 
@@ -47,6 +50,15 @@ class Browser:
     def await_text(self, selector, text, seconds=20):
         eventually(lambda: text in self.text(selector), f"{text!r} in {selector}", seconds)
 
+    def click_button(self, selector, label):
+        """Clicks the first button with that label, within what the selector finds."""
+        find = """return [...document.querySelectorAll(arguments[0] + " button")]
+            .find((button) => button.innerText === arguments[1])?.id"""
+        self.click("#" + eventually(lambda: self.run(find, selector, label), label, 5))
+
+    def focused(self):
+        return self.run("return document.activeElement.id")
+
     def element(self, selector):
         found = self.call("/element", using="css selector", value=selector)
         return f"/element/{next(iter(found.values()))}"
@@ -82,12 +94,41 @@ class Browser:
 
 
 class BrowserCase(ServerCase):
-    def browser(self, url):
+    """The tests of a class share one Chromium, because starting it takes most of a test's time."""
+
+    started = None
+
+    def start_browser(self):
         port, chromium = free_port(), self.program("chromium")
-        environment = os.environ | {"TMPDIR": str(self.folder), "HOME": str(self.folder)}
-        self.start(self.program("chromedriver"), f"--port={port}", env=environment)
+        folder = self.enterClassContext(tempfile.TemporaryDirectory(prefix="penstock-"))
+        driver = subprocess.Popen(
+            [self.program("chromedriver"), f"--port={port}"],
+            env=os.environ | {"TMPDIR": folder, "HOME": folder},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self.addClassCleanup(self.end, driver)
         eventually(lambda: accepts(port), "ChromeDriver")
         browser = Browser(port, chromium)
-        self.addCleanup(browser.call, "", "DELETE")
+        self.addClassCleanup(browser.call, "", "DELETE")
+        return browser
+
+    def browser(self, url):
+        browser = type(self).started = self.started or self.start_browser()
+        browser.call("/url", url="about:blank")
+        browser.errors()
+        browser.emulate(1100, "light")
         browser.call("/url", url=url)
         return browser
+
+    def check_looks(self, browser, name):
+        """Nothing may scroll sideways. With SCREENSHOTS set to a folder, it saves pictures."""
+        overflow = """return Math.max(...[...document.querySelectorAll(arguments[0])]
+            .map((box) => box.scrollWidth - box.clientWidth))"""
+        for width, scheme in (1100, "light"), (700, "light"), (320, "dark"):
+            browser.emulate(width, scheme)
+            if folder := os.environ.get("SCREENSHOTS"):
+                (Path(folder) / f"{name}-{width}.png").write_bytes(browser.screenshot())
+            boxes = "html, dialog, .scroll" if width == 320 else "html, dialog"
+            self.assertEqual(browser.run(overflow, boxes), 0, f"at a width of {width}")
+        browser.emulate(1100, "light")

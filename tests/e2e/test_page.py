@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 
 from browser import ENTER, ESCAPE, TAB, BrowserCase
 from serving import eventually, fetch
@@ -25,19 +24,6 @@ def bearer(key):
 
 
 class Page(BrowserCase):
-    def check_looks(self, browser, name):
-        for width in (1100, 380):
-            for scheme in ("light", "dark"):
-                browser.emulate(width, scheme)
-                self.assertLessEqual(
-                    browser.run("return document.documentElement.scrollWidth"), width
-                )
-                if folder := os.environ.get("SCREENSHOTS"):
-                    (Path(folder) / f"{name}-{width}-{scheme}.png").write_bytes(
-                        browser.screenshot()
-                    )
-        browser.emulate(1100, "light")
-
     def test_the_example_comes_to_life_and_says_when_the_server_is_away(self):
         server = self.serve((ROOT / "examples/rules.yaml").read_text())
         browser = self.browser(f"http://127.0.0.1:{server.api}/")
@@ -78,14 +64,15 @@ class Page(BrowserCase):
         browser = self.browser(f"http://127.0.0.1:{server.api}/")
         browser.await_text("#login-hint", "PENSTOCK_API_TOKEN")
         browser.press("wrong" + ENTER)
-        browser.await_text("#login-hint", "That token is wrong")
+        browser.await_text("#login", "That token is wrong")
+        self.assertEqual(browser.text("#login [role=alert]"), "That token is wrong.")
         browser.press("t0ken" + ENTER)
         browser.await_text("#top", MARKUP)
         self.assertEqual(browser.run("return document.images.length"), 0)
 
         browser.type("#who", "sk-secret-1" + ENTER)
         browser.await_text("#status", "acme")
-        browser.press(TAB + TAB + ENTER)
+        browser.press(TAB * 4 + ENTER)
         self.assertEqual(browser.text("#question"), "Grant a plan to acme under rule quota?")
         self.check_looks(browser, "confirm")
         browser.press(TAB + "soon" + ENTER)

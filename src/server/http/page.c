@@ -1,27 +1,25 @@
 #include "server/http/page.h"
 
-#include "base/numbers.h"
-
-extern const unsigned char on_call_index_html[], on_call_page_css[], on_call_page_js[],
-    on_call_icon_svg[], page_style[];
-
-static const struct page_file {
-    const char *path, *type;
-    const unsigned char *content;
-} files[] = {
-    {"/", "text/html; charset=utf-8", on_call_index_html},
-    {"/report.css", "text/css; charset=utf-8", page_style},
-    {"/page.css", "text/css; charset=utf-8", on_call_page_css},
-    {"/page.js", "text/javascript; charset=utf-8", on_call_page_js},
-    {"/icon.svg", "image/svg+xml", on_call_icon_svg},
-};
+extern const unsigned char page_style[];
 
 static const struct page_file *find(struct text path)
 {
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (text_equal(path, text_of(files[i].path)))
-            return &files[i];
-    return NULL;
+    static const struct page_file report_style = {"/report.css", page_style};
+    if (text_equal(path, TEXT("/")))
+        path = TEXT("/index.html");
+    for (const struct page_file *file = page_files; file->path; file++)
+        if (text_equal(path, text_of(file->path)))
+            return file;
+    return text_equal(path, text_of(report_style.path)) ? &report_style : NULL;
+}
+
+static struct text type_of(const struct page_file *file)
+{
+    const char *extension = strrchr(file->path, '.');
+    return !strcmp(extension, ".js")    ? TEXT("text/javascript; charset=utf-8")
+           : !strcmp(extension, ".css") ? TEXT("text/css; charset=utf-8")
+           : !strcmp(extension, ".svg") ? TEXT("image/svg+xml")
+                                        : TEXT("text/html; charset=utf-8");
 }
 
 bool page_has_file(struct text path)
@@ -38,5 +36,5 @@ void page_write_file(struct buffer *out, struct http_framing framing, struct tex
                          "form-action 'none'; frame-ancestors 'none'; "
                          "require-trusted-types-for 'script'\r\n"
                          "X-Content-Type-Options: nosniff\r\n"));
-    http_end(out, framing, text_of(file->type), text_of((const char *)file->content));
+    http_end(out, framing, type_of(file), text_of((const char *)file->content));
 }

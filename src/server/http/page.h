@@ -4,6 +4,14 @@
 
 #include "server/http/http.h"
 
+struct page_file {
+    const char *path;
+    const unsigned char *content; /* ends with a NUL */
+};
+
+/* The build writes this. Its last item has no path. */
+extern const struct page_file page_files[];
+
 bool page_has_file(struct text path);
 
 /* Writes a whole answer, for a path that the page has. */

@@ -1,0 +1,49 @@
+// Calls to the server's API, and the shapes of its answers. docs/openapi.json describes them.
+
+/**
+ * @typedef {{rule: string, client: string | null, fingerprint: string}} Client
+ * @typedef {Client & {refused: number, exact: boolean, at_least: number, last_refused: number}} Hitter
+ * @typedef {{allowed: number, refused: number}} Counts
+ * @typedef {Counts & {rule: string, shadow: boolean, limits: string[], history: number[][]}} Rule
+ * @typedef {{clients: Hitter[], more: number, unlisted: boolean, requests: Counts, rules: Rule[], shadow: boolean, time: number, window: number, recording: boolean, name_clients: boolean, complete: boolean, unenforced?: {rule: string, reason: string}[]}} Top
+ * @typedef {{bans: (Client & {remaining: number})[], more: number, complete: boolean}} Bans
+ * @typedef {Client & {action: string, time: number, plan: string | null, for: number | null}} Action
+ * @typedef {{plan: string, remaining: number}} Grant
+ * @typedef {{grants: (Client & Grant)[], more: number, actions: Action[]}} Grants
+ * @typedef {{limit: string, verdict: string, remaining: number, retry_after: number, reset: number}} Limit
+ * @typedef {{customers: number | null}} Sharing
+ * @typedef {Client & {plan: string | null, banned: boolean, shadow: boolean, limits: Limit[], grant: Grant | null, plans: string[], shared: Sharing | null, changed: boolean}} Status
+ * @typedef {{rules: Status[], warning?: string}} Statuses
+ * @typedef {{status: string, detail: string}} Health
+ * @typedef {Record<string, string | boolean>} Request
+ */
+
+const TIMEOUT_MS = 4000;
+
+export class ApiError extends Error {
+  /** @param {number} status @param {string} detail */
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+/** @param {string} route @param {Request} [request] makes it a POST */
+export async function call(route, request) {
+  const token = sessionStorage.getItem("token");
+  const response = await fetch(route, {
+    method: request ? "POST" : "GET",
+    headers: token === null ? {} : { Authorization: `Bearer ${token}` },
+    body: request && JSON.stringify(request),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  const answer = await response.json();
+  if (!response.ok) throw new ApiError(response.status, answer.detail);
+  return answer;
+}
+
+/** @param {unknown} error @param {number} status */
+export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/** @param {Client} client @returns {Request} */
+export const byFingerprint = ({ rule, fingerprint }) => ({ rule, fingerprint });

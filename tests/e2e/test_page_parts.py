@@ -1,0 +1,205 @@
+"""Each part of the operator's page, and replay's report, in one Chromium."""
+
+import sys
+
+from browser import ENTER, BrowserCase
+from serving import ServerCase, eventually
+from support import ROOT
+
+LONG_RULE, LONG_NAME = "r" * 64, "n" * 79
+CUSTOMERS = f"""key,id,org
+k1,ann,acme
+k2,bob,acme
+k3,bob,acme
+k4,1234567890123456,solo
+k5,{LONG_NAME},other
+"""
+RULES = f"""
+customers: {{file: customers.csv, by: bearer}}
+rules:
+  - {{name: flood, match: {{path: /flood}}, limit: 0/h}}
+  - {{name: login, match: {{path: /login}}, limit: 2/h ban 15min}}
+  - {{name: trial, match: {{path: /login}}, limit: 4/h, shadow: true}}
+  - {{name: site, match: {{path: /site}}, key: global, limit: 1/h}}
+  - {{name: token, match: {{path: /token}}, key: header:X-Token, if_missing: skip, limit: 9/h,
+      overrides: [{{name: pro, limit: 99/h}}]}}
+  - {{name: team, match: {{path: /v1}}, key: customer:org, if_missing: skip, limit: 50/h}}
+  - name: {LONG_RULE}
+    match: {{path: /v1}}
+    key: customer:id
+    if_missing: skip
+    limit: 2/h
+    overrides: [{{name: pro, limit: 99/h}}, {{name: gold, limit: 999/h}}]
+"""
+
+
+class Parts(BrowserCase):
+    def open(self, address=""):
+        """Shows the page. Traffic that was sent before is on it within a second."""
+        self.page = self.browser(f"http://127.0.0.1:{self.server.api}/{address}")
+        self.addCleanup(lambda: self.assertEqual(self.page.errors(), []))
+        self.page.await_text("#pulse", "healthy")
+        return self.page
+
+    def setUp(self):
+        super().setUp()
+        self.write("customers.csv", CUSTOMERS)
+        self.server = self.serve(RULES)
+
+    def look_up(self, text, expected):
+        self.page.type("#who", text + ENTER)
+        self.page.await_text("#status", expected, 5)
+
+    def ban(self, ip):
+        self.server.post("/v1/ban", {"rule": "login", "ip": ip, "for": "1h"})
+
+    def test_a_rule_has_its_own_address_and_a_cut_list_says_so(self):
+        for i in range(20):
+            self.server.statuses(9, "/flood", f"10.0.0.{i}")
+        self.server.statuses(3, "/login", "192.0.2.1")
+        page = self.open()
+        page.await_text("#top", "leaves out 6 more clients", 5)
+        self.assertNotIn("192.0.2.1", page.text("#top"))
+        page.click("#rules a[href$=login]")
+        page.await_text("#rule-top", "192.0.2.1")
+        self.assertEqual(page.run("return location.hash"), "#rule=login")
+        self.assertIn("33% of 3 refused", page.text("#rule-chart"))
+        self.assertNotIn("10.0.0.", page.text("main"))
+        page = self.open("#rule=flood")
+        self.assertEqual(page.text("#rule-top").count("10.0.0."), 20)
+        page.run("location.hash = 'rule=<b>'")
+        page.await_text("#rule-error", 'There is no rule "<b>"')
+        page.click("#to-all-rules")
+        page.await_text("main", "Refused most")
+
+    def test_totals_count_requests_and_a_shadow_rule_says_what_it_would_refuse(self):
+        self.server.statuses(2, "/v1", headers={"Authorization": "Bearer k1"})
+        self.server.statuses(10, "/login", "192.0.2.1")
+        page = self.open()
+        page.await_text("#refused", "8")
+        self.assertEqual(page.text("#allowed"), "4")
+        page.await_text("#shadow-rules", "would refuse 60% of 10", 5)
+        titles = page.run("return [...document.querySelectorAll('#shadow [title]')].at(-1).title")
+        self.assertRegex(titles, r"\b20\d\d\b.*would refuse")
+        self.assertRegex(page.text("#pulse"), r"\b20\d\d\b")
+
+    def test_a_caption_covers_the_whole_hour_of_its_chart(self):
+        """The test cannot wait for an hour, so it adds an old minute to the server's answer."""
+        self.open().run(
+            """const real = fetch;
+            window.fetch = async (...words) => {
+                const answer = await (await real(...words)).json();
+                if (answer.clients && !answer.shadow) answer.rules[0].history[10] = [30, 10];
+                return Response.json(answer);
+            }"""
+        )
+        self.page.await_text("#rules", "25% of 40 refused", 5)
+
+    def test_the_dialog_starts_from_its_defaults(self):
+        page = self.open()
+        self.look_up("ann", "ann")
+        page.click_button("#status tr:last-child", "Grant")
+        page.run("plan.value = 'gold'; duration.value = '1d'")
+        page.click("#proceed")
+        page.await_text("#status", "gold, granted for")
+        self.look_up("bob", "bob")
+        page.click_button("#status tr:last-child", "Grant")
+        self.assertEqual(page.run("return [plan.value, duration.value]"), ["pro", "1h"])
+
+    def test_an_action_shows_its_own_client_until_it_is_out_of_date(self):
+        self.ban("192.0.2.1")
+        page = self.open()
+        self.look_up("192.0.2.10", "192.0.2.10")
+        page.click_button("#bans", "Unban")
+        page.click("#proceed")
+        page.await_text("#outcome", "Unbanned 192.0.2.1 ")
+        self.assertEqual(page.text("#status code"), "192.0.2.1")
+        self.ban("192.0.2.1")
+        page.await_text("#status", "banned; may pass")
+        self.assertNotIn("Unbanned", page.text("#outcome"))
+
+    def test_a_message_is_in_plain_words_and_goes_with_its_cause(self):
+        page = self.open()
+        page.run("kind.value = 'ip'")
+        page.type("#who", "192.0.2" + ENTER)
+        page.await_text("#outcome", "not an address")
+        self.assertEqual(page.text("#outcome"), "That is not an address.")
+        self.look_up("192.0.2.1", "login")
+        page.run(
+            """const real = fetch;
+            window.fetch = (route, options) =>
+                route === "v1/status" ? (window.fetch = real, Promise.reject()) : real(route, options)"""
+        )
+        page.await_text("#outcome", "does not answer")
+        page.await_text("#status", "login")
+        self.assertNotIn("does not answer", page.text("#outcome"))
+
+    def test_reset_lets_in_a_client_who_is_over_the_limit(self):
+        self.assertEqual(self.server.statuses(3, "/login", "192.0.2.1"), [200, 200, 429])
+        page = self.open()
+        page.click_button("#bans", "Unban")
+        page.click("#proceed")
+        page.await_text("#outcome", "still over the limit", 5)
+        page.click_button("#status", "Reset")
+        page.click("#proceed")
+        page.await_text("#outcome", "Reset 192.0.2.1 under rule login.")
+        self.assertEqual(self.server.statuses(3, "/login", "192.0.2.1"), [200, 200, 429])
+        page.click_button("#bans", "Reset")
+        page.click("#proceed")
+        eventually(lambda: self.server.check("/login", "192.0.2.1").status == 200, "the reset")
+
+    def test_an_id_of_16_digits_is_the_customer(self):
+        self.open()
+        self.look_up("1234567890123456", "solo")
+        self.server.statuses(1, "/login", "192.0.2.1")
+        (login,) = self.server.post("/v1/status", {"rule": "login", "ip": "192.0.2.1"}).json[
+            "rules"
+        ]
+        self.look_up(login["fingerprint"], "login")
+
+    def test_a_refresh_leaves_the_focus_where_it_is(self):
+        self.ban("192.0.2.1")
+        self.server.statuses(1, "/flood", "10.0.0.1")
+        page = self.open()
+        page.await_text("#top", "10.0.0.1")
+        page.run("(window.first = document.querySelector('#top button')).focus()")
+        page.run("first.onblur = () => window.wasBlurred = true")
+        self.server.statuses(2, "/flood", "10.0.0.2")
+        page.await_text("#top button", "10.0.0.2")
+        self.assertTrue(page.run("return document.activeElement === first && !window.wasBlurred"))
+        page.run("document.querySelector('#bans button').focus()")
+        self.server.post("/v1/unban", {"ip": "192.0.2.1"})
+        page.await_text("#bans", "Nobody")
+        self.assertEqual(page.focused(), "bans")
+
+    def test_long_names_fit_a_phone(self):
+        self.server.statuses(3, "/v1", headers={"Authorization": "Bearer k5"})
+        self.server.post("/v1/grant", {"key": LONG_NAME, "plan": "pro", "for": "1h"})
+        page = self.open()
+        page.await_text("#top", LONG_NAME)
+        self.look_up(LONG_NAME, LONG_RULE)
+        self.check_looks(page, "long")
+        page.run("location.hash = 'rule=' + arguments[0]", LONG_RULE)
+        page.await_text("#rule-top", LONG_NAME)
+        self.check_looks(page, "rule")
+
+    def test_the_keys_in_a_replay_can_be_read(self):
+        line = '192.0.2.1 - - [25/Dec/2026:10:00:00 +0000] "GET /%s HTTP/1.1" 200 1 "-" "a"\n'
+        rules = f"rules: [{{name: {LONG_RULE}, key: path, limit: 1/h}}]"
+        report = self.folder / "report.html"
+        log = self.write("log", line % LONG_NAME * 3)
+        self.penstock("replay", "--rules", self.write("r.yaml", rules), "--html", report, log)
+        page = self.browser(report.as_uri())
+        for width in (1100, 320):
+            page.emulate(width, "light")
+            fits = """const cell = document.querySelector("td[data-title=Key]");
+                return cell.scrollWidth <= cell.clientWidth && cell.scrollHeight <= cell.clientHeight"""
+            self.assertTrue(page.run(fits))
+        self.check_looks(page, "replay")
+
+
+class SendTraffic(ServerCase):
+    def test_it_explains_its_arguments(self):
+        tool = [sys.executable, ROOT / "tools/send_traffic.py"]
+        self.assertIn("usage:", self.command(*tool, "--help").stdout)
+        self.assertIn("invalid float value", self.command(*tool, "soon", status=2).stderr)
