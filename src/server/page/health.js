@@ -29,7 +29,7 @@ export function showHealth(health, top) {
   show(
     "unenforced",
     ...(top.unenforced ?? []).map(({ rule, reason }) =>
-      element("p", "warning", `Rule ${rule} is not enforced: ${reason}.`),
+      element("p", "warning", `Rule ${rule} is not enforced as written: ${reason}.`),
     ),
   );
 }
