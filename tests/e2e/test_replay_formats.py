@@ -445,7 +445,7 @@ class ByRule(FormatCase):
             [
                 ("api", "enforced", 5, 3, "192.0.2.0"),
                 ("api", "enforced", 3, 1, "192.0.2.5"),
-                ("paths", "shadow", 48, 36, "192.0.2.0"),
+                ("paths", "shadow", 48, 40, "192.0.2.0"),
             ],
         )
         self.assertRegex(
