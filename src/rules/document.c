@@ -81,11 +81,10 @@ static struct node *start_node(struct loader *loader)
         node->text = load_copy(loader, (struct text){(const char *)event->data.scalar.value,
                                                      event->data.scalar.length});
         node->expanded_size = NODE_BYTES + node->text.size;
-        node->is_null =
-            (text_equal_nocase(node->text, TEXT("null")) || text_equal(node->text, TEXT("~"))) &&
-            event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-        node->is_merge_key = text_equal(node->text, TEXT("<<")) &&
-                             event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+        node->is_plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+        node->is_null = node->is_plain && (text_equal_nocase(node->text, TEXT("null")) ||
+                                           text_equal(node->text, TEXT("~")));
+        node->is_merge_key = node->is_plain && text_equal(node->text, TEXT("<<"));
         set_anchor(loader, event->data.scalar.anchor, node);
     } else if (event->type == YAML_SEQUENCE_START_EVENT) {
         node->type = NODE_LIST;

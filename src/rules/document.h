@@ -14,6 +14,7 @@ enum node_type {
 struct node {
     enum node_type type;
     unsigned line;
+    bool is_plain;     /* a scalar without quotes */
     bool is_null;      /* a null or ~ without quotes */
     bool is_merge_key; /* a << without quotes */
     struct text text;  /* of a scalar; a NUL follows it */

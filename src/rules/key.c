@@ -63,12 +63,10 @@ void key_add_part(const struct rule *rule, struct text part, struct buffer *out)
     end_part(rule, out, start);
 }
 
-/* Envoy counts each IPv6 address apart. */
-static void add_address(const struct ruleset *ruleset, const struct rule *rule,
-                        const struct address *address, struct buffer *out)
+static void add_address(const struct ruleset *ruleset, const struct address *address,
+                        struct buffer *out)
 {
-    buffer_add(out,
-               text_of(address_key(address, rule->is_for_envoy ? 128 : ruleset->ipv6_prefix).text));
+    buffer_add(out, text_of(address_key(address, ruleset->ipv6_prefix).text));
 }
 
 enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
@@ -127,7 +125,7 @@ static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, st
             return false;
         }
         if (kind == SOURCE_IP)
-            add_address(ruleset, rule, address, out);
+            add_address(ruleset, address, out);
         else if (kind == SOURCE_HOST)
             host_normalized(out, part);
         else if (kind == SOURCE_PATH)
@@ -174,7 +172,7 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
                 pk_quote_part(client.bytes, client.size).text);
         return NULL;
     }
-    add_address(ruleset, rule, &address, out);
+    add_address(ruleset, &address, out);
     return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
 }
 

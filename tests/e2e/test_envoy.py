@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from google.protobuf import descriptor_pb2, json_format, message_factory
+from google.protobuf import descriptor_pb2, json_format, message_factory, struct_pb2
 
 from fleet import PATIENT, FleetCase
 from serving import eventually, fetch, frozen
@@ -270,7 +270,7 @@ class Service(EnvoyCase):
         )
         self.assertEqual(
             {row["rule"]: row["client"] for row in clients},
-            {"d.k": None, "d.remote_address": "2001:db8::1"},
+            {"d.k": None, "d.remote_address": "2001:db8::/64"},
         )
         self.assertIn(
             "refused for",
@@ -316,6 +316,92 @@ class Service(EnvoyCase):
         self.begin(config=f"---\ndomain: d\ndescriptors: [{{key: k, rate_limit: {limit}}}]\n---\n")
         self.assertEqual(self.call("k=1"), [(OK, 1_000_000, 999_999)])
 
+    def test_a_unit_multiplier_lengthens_the_window(self):
+        limit = "{unit: day, unit_multiplier: 300, requests_per_unit: 1}"
+        self.begin(config=f"domain: d\ndescriptors: [{{key: k, rate_limit: {limit}}}]")
+        (status,) = self.send(request("k=1"))["statuses"]
+        window = 300 * 86400
+        self.assertAlmostEqual(
+            int(status["durationUntilReset"]["seconds"]), window - time.time() % window, delta=30
+        )
+        self.assertEqual(self.call("k=1"), [(OVER, 1, 0)])
+
+    def test_the_metadata_of_descriptors_that_pass_is_merged(self):
+        server = self.begin(
+            config="""
+            domain: d
+            descriptors:
+              - key: a
+                rate_limit: &once {unit: year, requests_per_unit: 1}
+                metadata: {name: a, backends: {a: [1.5, "2", true, null, ""]}}
+              - {key: b, rate_limit: *once, metadata: {name: b, backends: {b: {}}, zero: 0}}
+              - {key: c, rate_limit: *once}
+            """
+        )
+
+        def over_grpc(*descriptors):
+            answer = server.method(json_format.ParseDict(request(*descriptors), Request()))
+            packed = answer.dynamic_metadata.SerializeToString()
+            return json_format.MessageToDict(struct_pb2.Struct.FromString(packed))
+
+        both = {"name": "a", "backends": {"a": [1.5, "2", True, None, ""], "b": {}}, "zero": 0}
+        self.assertEqual(over_grpc("a=1", "b=1", "c=1"), {"metadata": both})
+        self.assertEqual(
+            over_grpc("a=1", "b=2"), {"metadata": {"name": "b", "backends": {"b": {}}, "zero": 0}}
+        )
+        self.assertEqual(over_grpc("a=1", "c=2"), {})
+        answer = server.post("/json", request("a=3", "b=3")).json
+        self.assertEqual(answer["dynamicMetadata"], {"metadata": both})
+
+    def test_quotas_refuse_only_when_all_are_spent(self):
+        self.begin(
+            config="""
+            domain: d
+            descriptors:
+              - {key: one, quota_mode: true, rate_limit: {unit: year, requests_per_unit: 1}}
+              - {key: two, quota_mode: true, rate_limit: {unit: year, requests_per_unit: 2}}
+              - {key: none, quota_mode: true, rate_limit: {unit: minute, requests_per_unit: 0}}
+              - {key: plain, rate_limit: {unit: year, requests_per_unit: 0}}
+              - {key: ours, limit: 9/h}
+            """
+        )
+        answers = [self.send(request("one=1", "two=1", "none=1", "ours=1")) for _ in range(3)]
+        self.assertEqual([answer["overallCode"] for answer in answers], [OK, OK, OVER])
+        self.assertEqual(
+            summary(answers[1]), [(OVER, 1, 0), (OK, 2, 0), (OVER, None, 0), (OK, 9, 7)]
+        )
+        (retry_after,) = answers[2]["responseHeadersToAdd"]
+        self.assertLessEqual(int(retry_after["value"]), 60)
+        self.assertEqual(self.send(request("two=2", "plain=1"))["overallCode"], OVER)
+
+    def test_an_ipv6_client_is_its_network(self):
+        config = """
+            domain: d
+            descriptors:
+              - {key: remote_address, limit: 9/d}
+              - {key: remote_address, value: "2001:DB8:A:0::1", limit: 20/d}
+              - {key: remote_address, value: "2001:db8:a::/64", limit: 30/d}
+              - {key: remote_address, value: "2001:db8:b:*", limit: 40/d}
+              - {key: masked_remote_address, limit: 9/d}
+            """
+        self.begin(config=config)
+
+        def left(key, values, **fields):
+            calls = [descriptor(f"{key}={value}", **fields) for value in values.split()]
+            return [self.call(call)[0][2] for call in calls]
+
+        plain, masked = "remote_address", "masked_remote_address"
+        self.assertEqual(left(plain, "2001:db8::1 2001:db8::2 2001:db8:0:1::1"), [8, 7, 8])
+        self.assertEqual(left(plain, "192.0.2.1 ::ffff:192.0.2.1 ::ffff:192.0.2.2"), [8, 7, 8])
+        self.assertEqual(left(plain, "2001:db8:a::1 2001:db8:a::2 2001:db8:a::3"), [19, 29, 28])
+        self.assertEqual(left(plain, "2001:db8:b::1 2001:db8:b::2 2001:db8:b:1::"), [39, 38, 39])
+        self.assertEqual(left(plain, "no:address no:address no:other"), [8, 7, 8])
+        self.assertEqual(left(masked, "2001:db8::1/128 2001:db8::2/128 2001:db8::/48"), [8, 7, 8])
+        own = {"requestsPerUnit": 5, "unit": "YEAR"}
+        self.assertEqual(left(plain, "2001:db8::1 2001:db8::2", limit=own), [4, 3])
+        self.begin(config=config, rules="ipv6_prefix: 128\nrules: []")
+        self.assertEqual(left(plain, "2001:db8::1 2001:db8::2 2001:db8::1"), [8, 8, 7])
+
     def test_mistakes_in_a_file(self):
         limit = "rate_limit: {unit: day, requests_per_unit: 1"
         for text, message in {
@@ -327,7 +413,11 @@ class Service(EnvoyCase):
             f"key: k, {limit}, name: n, replaces: [{{name: n}}]}}": "replaces itself",
             f"key: k, {limit}, replaces: [{{name: ''}}]}}": "has no name",
             "key: k, value: v, share_threshold: true": "with a *",
-            "key: k, quota_mode: true": "quota_mode",
+            "key: k, quota_mode: true, limit: 1/s": "quota_mode needs",
+            f"key: k, {limit}, unit_multiplier: 0}}": "a whole number from 1",
+            f"key: k, {limit}, unit_multiplier: 4000000000}}": "too long",
+            f"key: k, {limit}}}, metadata: text": "needs a map",
+            f"key: k, {limit}}}, metadata: {{a: 1, a: 2}}": "twice",
             "key: k, limit: 1 concurrent": "cannot have a cap",
             f"key: k, limit: 1/s, {limit}}}": "keep one",
         }.items():
@@ -462,6 +552,26 @@ class HostilePeers(EnvoyCase):
             self.assertEqual(frames_until(connection, lambda kind, *_: kind == 6)[-1][0], 6)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             connection.close()
+
+    def test_cancelled_calls_do_not_cost_the_connection(self):
+        self.begin()
+        connection, cancel = self.connect(), struct.pack(">I", 8)
+        calls = [
+            opening(i) + frame(0, 1, i, BODY) + frame(3, 0, i, cancel) for i in range(1, 40_001, 2)
+        ]
+        with ThreadPoolExecutor(1) as pool:
+            last = opening(40_001) + frame(0, 1, 40_001, BODY)
+            pool.submit(connection.sendall, PREFACE + b"".join(calls) + last)
+            frames = frames_until(connection, lambda kind, stream, _: (kind, stream) == (0, 40_001))
+        self.assertNotIn(7, {kind for kind, *_ in frames})
+        self.assertEqual(frames[-1][:2], (0, 40_001))
+
+    def test_a_flood_of_resets_ends_the_connection(self):
+        self.begin()
+        connection = self.connect()
+        resets = frame(3, 0, 3, struct.pack(">I", 8)) * 500_000
+        connection.sendall(PREFACE + opening(1) + opening(3) + resets)
+        self.assertEqual(frames_until(connection, lambda *_: False)[-1][0], 7)
 
     def test_a_peer_that_never_reads_is_dropped(self):
         self.begin(rules="request_timeout: 500ms\nrules: []")

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "rules/key.h"
 #include "rules/transaction.h"
+#include "server/envoy/config/metadata.h"
 
 /* A descriptor's limit, and the parts of its status. */
 struct descriptor_match {
@@ -63,12 +64,14 @@ static bool check_request(struct envoy_call *call)
     return true;
 }
 
-static void add_all_entries(struct buffer *key, const envoy_descriptor *descriptor)
+static void add_all_entries(const struct envoy_config *config, struct buffer *key,
+                            const envoy_descriptor *descriptor)
 {
     for (size_t i = 0; i < descriptor->n_entries; i++) {
         const envoy_entry *entry = descriptor->entries[i];
         buffer_add(key, (struct text){entry->key, strlen(entry->key) + 1});
-        buffer_add(key, (struct text){entry->value, strlen(entry->value) + 1});
+        envoy_add_counted_value(config, entry, key);
+        buffer_add_byte(key, '\0');
     }
 }
 
@@ -81,7 +84,7 @@ static void match_descriptor(struct envoy_call *call, struct envoy_config *confi
     if (descriptor->limit) {
         match->node = root;
         match->limit_set = envoy_caller_limit(config, root, descriptor->limit);
-        add_all_entries(&call->keys, descriptor);
+        add_all_entries(config, &call->keys, descriptor);
     } else {
         match->node = envoy_find_node(config, root, descriptor, &call->keys, scratch);
         match->limit_set = match->node ? match->node->rule->limit_sets : NULL;
@@ -230,14 +233,57 @@ static void add_refusal_body(struct envoy_call *call, penstock_transaction *tran
     add_response_header(call, "Content-Type", text_from_public(answer->content_type));
 }
 
+static bool is_over_limit(const struct descriptor_match *match)
+{
+    return match->status.code == ENVOY(CODE__OVER_LIMIT);
+}
+
+/* Whether some limit refuses the call, or all of its quotas do. If so, `*seconds` is how long that
+ * lasts. A quota that is not decided yet does not refuse. */
+static bool is_refused(const struct envoy_call *call, int64_t *seconds)
+{
+    size_t limits_over = 0, quotas = 0, quotas_over = 0;
+    int64_t quota_seconds = INT64_MAX;
+    *seconds = 0;
+    for (const struct descriptor_match *at = call->matches;
+         at < call->matches + call->response.n_statuses; at++) {
+        if (at->group != GROUP_NONE && at->node->is_quota) {
+            quotas++;
+            quotas_over += is_over_limit(at);
+            quota_seconds = min_i64(quota_seconds, at->until_reset.seconds);
+        } else if (is_over_limit(at)) {
+            limits_over++;
+            *seconds = max_i64(*seconds, at->until_reset.seconds);
+        }
+    }
+    bool has_no_quota_left = quotas && quotas_over == quotas;
+    if (has_no_quota_left)
+        *seconds = max_i64(*seconds, quota_seconds);
+    return limits_over || has_no_quota_left;
+}
+
+/* Without memory the answer goes without it. */
+static void add_metadata(struct envoy_call *call)
+{
+    envoy_struct *all = NULL;
+    for (const struct descriptor_match *at = call->matches;
+         at < call->matches + call->response.n_statuses; at++) {
+        if (at->group == GROUP_NONE || !at->node->metadata || is_over_limit(at))
+            continue;
+        all =
+            all ? envoy_metadata_merge(all, at->node->metadata, &call->arena) : at->node->metadata;
+        if (!all)
+            return;
+    }
+    if (all)
+        call->response.dynamic_metadata = envoy_metadata_wrap(all, &call->arena);
+}
+
 static void add_retry_after(struct envoy_call *call)
 {
     char digits[DECIMAL_SIZE_MAX];
-    int64_t seconds = 0;
-    for (const struct descriptor_match *at = call->matches;
-         at < call->matches + call->response.n_statuses; at++)
-        if (at->status.code == ENVOY(CODE__OVER_LIMIT))
-            seconds = max_i64(seconds, at->until_reset.seconds);
+    int64_t seconds;
+    is_refused(call, &seconds);
     if (seconds)
         add_response_header(
             call, "Retry-After",
@@ -299,7 +345,7 @@ static bool end_group(struct envoy_call *call, penstock_transaction *transaction
         if (at->group == call->group)
             write_status(at, evaluation, matched++);
     if (call->group != GROUP_REFUNDED && !is_over(call) &&
-        evaluation->decision.verdict != PENSTOCK_ALLOW) {
+        evaluation->decision.verdict != PENSTOCK_ALLOW && is_refused(call, &(int64_t){0})) {
         call->response.overall_code = ENVOY(CODE__OVER_LIMIT);
         if (transaction->ruleset->refusal.body.bytes)
             add_refusal_body(call, transaction);
@@ -320,6 +366,8 @@ static void finish(void *context, penstock_transaction *transaction)
         add_retry_after(call);
     else if (call->code == GRPC_OK && call->lacks_a_limit)
         fail(call, GRPC_RESOURCE_EXHAUSTED, "callers have named more distinct limits than fit");
+    if (call->code == GRPC_OK)
+        add_metadata(call);
     if (transaction)
         transaction_count_check(transaction, call->code != GRPC_OK ? EVALUATION_FAILED
                                              : is_over(call)       ? EVALUATION_REFUSED

@@ -152,6 +152,43 @@ static json_t *status_json(const envoy_status *status)
                      json_sprintf("%llds", (long long)status->duration_until_reset->seconds));
 }
 
+/* NOLINTBEGIN(misc-no-recursion): the depth of the file that it came from is bounded. */
+
+static json_t *struct_json(const envoy_struct *map);
+
+static json_t *value_json(const envoy_value *value)
+{
+    if (value->kind_case == ENVOY(VALUE__KIND_STRING_VALUE))
+        return json_string(value->string_value);
+    if (value->kind_case == ENVOY(VALUE__KIND_NUMBER_VALUE))
+        return json_real(value->number_value);
+    if (value->kind_case == ENVOY(VALUE__KIND_BOOL_VALUE))
+        return json_boolean(value->bool_value);
+    if (value->kind_case == ENVOY(VALUE__KIND_STRUCT_VALUE))
+        return struct_json(value->struct_value);
+    if (value->kind_case != ENVOY(VALUE__KIND_LIST_VALUE))
+        return json_null();
+    json_t *list = json_array();
+    for (size_t i = 0; i < value->list_value->n_values; i++)
+        add_item(&list, value_json(value->list_value->values[i]));
+    return list;
+}
+
+static json_t *struct_json(const envoy_struct *map)
+{
+    json_t *object = map ? json_object() : NULL;
+    for (size_t i = 0; object && i < map->n_fields; i++) {
+        const envoy_field *each = map->fields[i];
+        if (json_object_set_new(object, each->key, value_json(each->value)) != 0) {
+            json_decref(object);
+            return NULL;
+        }
+    }
+    return object;
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
 json_t *envoy_response_json(const envoy_response *response)
 {
     json_t *statuses = json_array(),
@@ -164,9 +201,11 @@ json_t *envoy_response_json(const envoy_response *response)
                                      "value", response->response_headers_to_add[i]->value));
     base64_encoded(&body,
                    (struct text){(const char *)response->raw_body.data, response->raw_body.len});
-    json_t *json = json_pack("{ss so so* ss*}", "overallCode", code_name(response->overall_code),
-                             "statuses", statuses, "responseHeadersToAdd", headers, "rawBody",
-                             body.size ? buffer_string(&body) : NULL);
+    json_t *json =
+        json_pack("{ss so so* ss* so*}", "overallCode", code_name(response->overall_code),
+                  "statuses", statuses, "responseHeadersToAdd", headers, "rawBody",
+                  body.size ? buffer_string(&body) : NULL, "dynamicMetadata",
+                  struct_json(response->dynamic_metadata));
     buffer_free(&body);
     return json;
 }

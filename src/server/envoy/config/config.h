@@ -29,12 +29,19 @@ struct envoy_node {
     bool is_charged;  /* it is charged first, and is over its limit if that leaves it in debt */
     const char *name; /* that others may replace; NULL for none */
     struct texts replaces;
+    bool is_quota;          /* it refuses a call only if all of the call's quotas are over */
+    envoy_struct *metadata; /* may be NULL */
 };
 
 struct envoy_config {
     struct string_table paths;           /* a parent's number, a key and a value */
     ARRAY_OF(struct envoy_node *) nodes; /* numbered as the paths are */
     ARRAY_OF(struct rule) new_rules;     /* only while it is loaded */
+    const struct ruleset *ruleset;
+
+    /* The nodes whose value is an IPv6 address or network, so that its spelling does not matter. */
+    struct string_table network_paths;           /* as in `paths`, with a struct network's bytes */
+    ARRAY_OF(struct envoy_node *) network_nodes; /* numbered as those are */
 
     pthread_mutex_t mutex;            /* guards the rest */
     struct string_table caller_names; /* a root's number, a count and a unit */
@@ -61,8 +68,16 @@ const struct envoy_node *envoy_find_node(const struct envoy_config *config,
                                          const envoy_descriptor *descriptor, struct buffer *key,
                                          struct buffer *scratch);
 
-/* Their kind of limit: a fixed window that starts at the epoch. */
-penstock_limit envoy_window(uint32_t count, envoy_unit unit);
+/* Adds what an entry is counted by. That is its value, except that an IPv6 client is its network.
+ */
+void envoy_add_counted_value(const struct envoy_config *config, const envoy_entry *entry,
+                             struct buffer *out);
+
+/* False unless the key is one of Envoy's for the client's address, and the value is in IPv6. */
+bool envoy_read_ipv6(struct text key, struct text value, struct network *network);
+
+/* Their kind of limit: a fixed window that starts at the epoch. False if it is too long. */
+bool envoy_window(uint32_t count, int64_t seconds, penstock_limit *limit);
 
 /* Opens a limit that a caller gives, or finds it. NULL if there are too many. */
 const struct limit_set *envoy_caller_limit(struct envoy_config *config,

@@ -10,6 +10,7 @@
 #include "rules/load_rule.h"
 #include "rules/load_value.h"
 #include "server/envoy/config/config.h"
+#include "server/envoy/config/metadata.h"
 
 enum {
     FILES_MAX = 1000,
@@ -104,10 +105,11 @@ static struct rule *add_rule(struct reader *reader, unsigned line, const struct 
 }
 
 static void set_limit(struct loader *loader, struct rule *rule, struct limit_set *set,
-                      penstock_limit limit)
+                      uint32_t count, int64_t seconds)
 {
     set->limits = load_allocate(loader, 1, sizeof *set->limits);
-    set->limits[set->count++].limit = limit;
+    if (!envoy_window(count, seconds, &set->limits[set->count++].limit))
+        load_fail(loader, rule->line, "unit_multiplier makes this window too long");
     load_finish_limits(loader, rule, set);
 }
 
@@ -154,6 +156,25 @@ static struct envoy_node *add_node(struct reader *reader, const struct envoy_nod
     array_add(&config->nodes, node);
     load_require_memory(loader, !config->nodes.failed);
     return node;
+}
+
+/* Of two spellings of one network, the first keeps the place. */
+static void add_if_network(struct reader *reader, const struct envoy_node *parent,
+                           struct envoy_node *node)
+{
+    struct loader *loader = reader->loader;
+    struct envoy_config *config = reader->config;
+    struct network network;
+    if (!envoy_read_ipv6(node->key, node->value, &network))
+        return;
+    struct text bytes = {(const char *)&network, sizeof network};
+    uint32_t number = string_table_add(&config->network_paths,
+                                       envoy_path(parent, node->key, bytes, &loader->scratch));
+    if (number == config->network_nodes.count)
+        array_add(&config->network_nodes, node);
+    load_require_memory(loader, !loader->scratch.failed && number != NO_STRING &&
+                                    !config->network_nodes.failed);
+    buffer_clear(&loader->scratch);
 }
 
 static void add_wildcard(struct loader *loader, struct envoy_node *parent, struct envoy_node *node,
@@ -205,14 +226,16 @@ static void load_rate_limit(struct loader *loader, const struct node *map, struc
         UNLIMITED,
         NAME,
         REPLACES,
+        MULTIPLIER,
         FIELDS
     };
-    static const char *const names[] = {"unit", "requests_per_unit", "unlimited",
-                                        "name", "replaces",          NULL};
+    static const char *const names[] = {"unit",     "requests_per_unit", "unlimited", "name",
+                                        "replaces", "unit_multiplier",   NULL};
     const struct node *fields[FIELDS];
-    uint64_t count = 0;
+    uint64_t count = 0, multiplier = 1;
     load_present_fields(loader, map, "rate_limit", names, fields);
     load_count(loader, fields[COUNT], names[COUNT], &count);
+    load_number(loader, fields[MULTIPLIER], names[MULTIPLIER], 1, UINT32_MAX, &multiplier);
     node->name = fields[NAME] ? load_text(loader, fields[NAME], "name").bytes : NULL;
     node->is_charged = true;
     load_replaces(loader, fields[REPLACES], node);
@@ -227,8 +250,8 @@ static void load_rate_limit(struct loader *loader, const struct node *map, struc
                               "a unit", envoy_unit_names + 1);
     if (!fields[COUNT])
         load_warn(loader, map->line, "requests_per_unit is missing, so every request is refused");
-    set_limit(loader, rule, rule->limit_sets,
-              envoy_window((uint32_t)count, (envoy_unit)(unit + 1)));
+    set_limit(loader, rule, rule->limit_sets, (uint32_t)count,
+              envoy_unit_seconds[unit + 1] * (int64_t)multiplier);
 }
 
 static void load_our_limit(struct loader *loader, const struct node *owner,
@@ -256,20 +279,24 @@ enum descriptor_field {
     DETAILED_METRIC,
     VALUE_TO_METRIC,
     QUOTA_MODE,
+    METADATA,
     DESCRIPTOR_FIELDS
 };
 
 static const char *const descriptor_fields[] = {
-    "key",   "value",  "rate_limit",      "shadow_mode",     "share_threshold", "descriptors",
-    "limit", "charge", "detailed_metric", "value_to_metric", "quota_mode",      NULL};
+    "key",         "value",    "rate_limit", "shadow_mode",     "share_threshold",
+    "descriptors", "limit",    "charge",     "detailed_metric", "value_to_metric",
+    "quota_mode",  "metadata", NULL};
 
 static void check_fields(struct reader *reader, unsigned line, const struct node *const *fields)
 {
     struct loader *loader = reader->loader;
     if (!fields[KEY])
         load_fail(loader, line, "this descriptor has no key");
-    if (is_set(loader, fields[QUOTA_MODE], "quota_mode"))
-        load_fail(loader, fields[QUOTA_MODE]->line, "Penstock does not have quota_mode");
+    if (is_set(loader, fields[QUOTA_MODE], "quota_mode") && fields[LIMIT] &&
+        !is_set(loader, fields[CHARGE], "charge"))
+        load_fail(loader, fields[QUOTA_MODE]->line,
+                  "quota_mode needs rate_limit, or limit with charge: true");
     if (fields[LIMIT] && fields[RATE_LIMIT])
         load_fail(loader, fields[LIMIT]->line, "limit goes in place of rate_limit; keep one");
     if (fields[CHARGE] && !fields[LIMIT])
@@ -308,6 +335,7 @@ static void load_descriptor(struct reader *reader, const struct node *map, struc
         load_fail(loader, fields[SHARE_THRESHOLD]->line, "share_threshold needs a value with a *");
     if (text_has(value, '*'))
         add_wildcard(loader, ancestry.node, node, map->line);
+    add_if_network(reader, ancestry.node, node);
     ancestry.node = node;
     extend_label(loader, &ancestry, '.', node->key);
     if (value.size)
@@ -320,6 +348,8 @@ static void load_descriptor(struct reader *reader, const struct node *map, struc
         struct rule *rule = add_rule(reader, map->line, &ancestry);
         node->rule = rule;
         node->is_charged = is_set(loader, fields[CHARGE], "charge");
+        node->is_quota = is_set(loader, fields[QUOTA_MODE], "quota_mode");
+        node->metadata = fields[METADATA] ? envoy_metadata_load(loader, fields[METADATA]) : NULL;
         rule->shadow = is_set(loader, fields[SHADOW_MODE], "shadow_mode");
         if (fields[LIMIT])
             load_our_limit(loader, map, fields[LIMIT], node, rule);
@@ -340,8 +370,7 @@ static void add_rule_for_callers(struct reader *reader, unsigned line, struct an
     extend_label(reader->loader, &ancestry, '.', TEXT("caller-limits"));
     ancestry.key[ancestry.key_parts++].kind = SOURCE_CALLER;
     struct rule *rule = add_rule(reader, line, &ancestry);
-    set_limit(reader->loader, rule, &rule->limit_sets[rule->limit_set_count++],
-              envoy_window(1, ENVOY(UNIT__SECOND)));
+    set_limit(reader->loader, rule, &rule->limit_sets[rule->limit_set_count++], 1, 1);
     ancestry.node->rule = rule;
     ancestry.node->is_charged = true;
 }
@@ -399,6 +428,7 @@ void envoy_config_load(struct loader *loader, const char *path, const struct env
     struct reader reader = {loader, .config = config};
     struct watch *watch = loader->source->watch;
     pthread_mutex_init(&config->mutex, NULL);
+    config->ruleset = loader->ruleset;
     if (watch && !loader->ruleset->watch)
         watch_clear(watch); /* These files are always watched, but the rules only if they say so. */
     if (watch)

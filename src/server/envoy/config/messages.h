@@ -12,6 +12,10 @@ typedef Envoy__Service__Ratelimit__V3__Entry envoy_entry;
 typedef Envoy__Service__Ratelimit__V3__Limit envoy_limit;
 typedef Envoy__Service__Ratelimit__V3__Duration envoy_duration;
 typedef Envoy__Service__Ratelimit__V3__Unit envoy_unit;
+typedef Envoy__Service__Ratelimit__V3__Struct envoy_struct;
+typedef Envoy__Service__Ratelimit__V3__Field envoy_field;
+typedef Envoy__Service__Ratelimit__V3__Value envoy_value;
+typedef Envoy__Service__Ratelimit__V3__List envoy_list;
 
 /* ENVOY(STATUS__INIT) is an empty status, ENVOY(CODE__OK) a code, and so on. */
 #define ENVOY(name) ENVOY__SERVICE__RATELIMIT__V3__##name
