@@ -9,6 +9,12 @@ enum {
     STREAMS_MAX = 1024,
     UNFINISHED_MAX_BYTES = 1 << 20, /* of all a connection's requests that have partly arrived */
     GOAWAY_DELAY_MS = 60,           /* for the calls that were sent before the peer knew */
+
+    /* Envoy resets the stream of each call that times out, so while the store is slow it may reset
+     * all of them. nghttp2's own limit of 33 a second would then close its connections. These let
+     * an Envoy worker cancel every call at its full speed, and still end a flood of bare resets. */
+    RESETS_BURST = 100 * 1000,
+    RESETS_PER_SECOND = 20 * 1000,
 };
 
 struct grpc_session {
@@ -192,10 +198,13 @@ static int on_frame(nghttp2_session *http2, const nghttp2_frame *frame,
     return 0;
 }
 
-/* A peer that is answered early is told to stop sending. */
-static int on_frame_sent(nghttp2_session *http2, const nghttp2_frame *frame,
-                         __attribute__((unused)) void *session)
+/* A peer that is answered early is told to stop sending. After too many resets nghttp2 only says
+ * GOAWAY, and would go on reading for as long as the peer keeps one stream open. */
+static int on_frame_sent(nghttp2_session *http2, const nghttp2_frame *frame, void *context)
 {
+    struct grpc_session *session = context;
+    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR)
+        connection_end(session->connection);
     if (frame->hd.type == NGHTTP2_HEADERS && frame->hd.flags & NGHTTP2_FLAG_END_STREAM &&
         nghttp2_session_get_stream_remote_close(http2, frame->hd.stream_id) == 0)
         nghttp2_submit_rst_stream(http2, NGHTTP2_FLAG_NONE, frame->hd.stream_id, NGHTTP2_NO_ERROR);
@@ -230,16 +239,22 @@ static void open_session(void *context, struct connection *connection)
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1}};
     struct grpc_session *session = context;
     nghttp2_session_callbacks *callbacks;
+    nghttp2_option *options;
     session->connection = connection;
-    if (nghttp2_session_callbacks_new(&callbacks) != 0)
+    if (nghttp2_option_new(&options) != 0)
         return;
+    if (nghttp2_session_callbacks_new(&callbacks) != 0) {
+        nghttp2_option_del(options);
+        return;
+    }
+    nghttp2_option_set_stream_reset_rate_limit(options, RESETS_BURST, RESETS_PER_SECOND);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
-    if (nghttp2_session_server_new(&session->http2, callbacks, session) != 0)
+    if (nghttp2_session_server_new2(&session->http2, callbacks, session, options) != 0)
         session->http2 = NULL;
     else if (nghttp2_submit_settings(session->http2, NGHTTP2_FLAG_NONE, settings,
                                      COUNT_OF(settings)) != 0 ||
@@ -247,6 +262,7 @@ static void open_session(void *context, struct connection *connection)
                                                    UNFINISHED_MAX_BYTES) != 0)
         nghttp2_session_terminate_session(session->http2, NGHTTP2_INTERNAL_ERROR);
     nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
 }
 
 static size_t receive(void *context, struct text bytes)
