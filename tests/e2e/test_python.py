@@ -12,6 +12,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 from fleet import PATIENT, FleetCase
 from hosts import ENVIRONMENT
@@ -60,6 +61,19 @@ class OnAStore:
             self.assertEqual([await call("", lease) for call in calls], [True, True, False])
 
         asyncio.run(run(self.open("10/h sliding-log"), self.open("1 concurrent")))
+
+    def test_a_cost_with_a_fraction_is_rounded_up(self):
+        limiter = self.open("2000/366d sliding-log")
+        self.assertEqual(limiter.take("k", 1000.0).remaining, 1000)
+        self.assertEqual(limiter.take("k", 0.01).remaining, 999)
+        self.assertEqual(limiter.charge("k", Decimal("9.00000000000000000001")).remaining, 989)
+        self.assertEqual(limiter.refund("k", Decimal("1E+1")).remaining, 999)
+        self.assertEqual(Group([(limiter, "k", 1.5)]).wait().remaining, 997)
+        self.assertEqual(asyncio.run(limiter.take_async("k", 6.5)).remaining, 990)
+        for wrong in (-0.5, math.nan, math.inf, 2.0**64, *map(Decimal, ["-1", "sNaN", "1e999999"])):
+            self.assertRaisesRegex(ValueError, "a cost is", limiter.take, "k", wrong)
+        self.assertRaisesRegex(TypeError, "a cost is a number", limiter.take, "k", "5")
+        self.assertEqual(limiter.peek("k").remaining, 990)
 
     def test_a_group_is_all_or_nothing(self):
         site = self.open("5/h")

@@ -60,12 +60,35 @@ static bool read_number(PyObject *object, const char *what, uint64_t *number)
                         "%s is a whole number from 0 to 2**64 - 1", what);
 }
 
+/* A float or a Decimal is rounded up by its own type, since a double could lose digits of it. */
+static bool read_cost(PyObject *object, uint64_t *cost)
+{
+    if (PyLong_Check(object))
+        return read_number(object, "a cost", cost);
+    double roughly = PyFloat_AsDouble(object);
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_TypeError)) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_TypeError, "a cost is a number, not %R", Py_TYPE(object));
+    }
+    if (!(roughly >= 0 && roughly <= (double)UINT64_MAX)) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_ValueError, "a cost is a number from 0 to 2**64 - 1, not %R",
+                            object);
+    }
+    PyObject *math = PyImport_ImportModule("math");
+    PyObject *whole = math ? PyObject_CallMethod(math, "ceil", "(O)", object) : NULL;
+    bool ok = whole && read_number(whole, "a cost", cost);
+    Py_XDECREF(whole);
+    Py_XDECREF(math);
+    return ok;
+}
+
 PyObject *check_read(penstock_check *check, PyObject *const items[4])
 {
     *check = (penstock_check){0};
     if (!PyObject_TypeCheck(items[0], limiter_type))
         return PyErr_Format(PyExc_TypeError, "a check needs a Limiter, not %R", Py_TYPE(items[0]));
-    if (!read_number(items[2], "a cost", &check->cost) ||
+    if (!read_cost(items[2], &check->cost) ||
         !read_number(items[3], "a time or a lease", &check->lease))
         return NULL;
     check->taken_ns = check->ban_ns = check->lease > INT64_MAX ? INT64_MAX : (int64_t)check->lease;
@@ -162,9 +185,9 @@ static PyObject *limiter_set_limit(struct limiter *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "s:set_limit", &text) || !begin_use(self))
         return NULL;
     penstock_error error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = begin_long_call();
     penstock_status status = penstock_set_limit(self->limiter, text, &error);
-    PyEval_RestoreThread(thread);
+    end_long_call(thread);
     limiter_end_use(self);
     return status == PENSTOCK_OK ? Py_NewRef(Py_None) : raise_error(&error);
 }

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *rules_type,
+PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *renewal_type, *rules_type,
     *transaction_type;
 unsigned fork_generation;
 
@@ -57,9 +57,11 @@ void free_object(PyObject *object)
     Py_DECREF((PyObject *)type);
 }
 
-static void count_fork(void)
+static void enter_child(void)
 {
     fork_generation++;
+    timers_reset();
+    log_reset();
 }
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
@@ -92,6 +94,10 @@ static PyMethodDef functions[] = {
     {"start_wait", start_wait, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},
+    {"start_renewal", start_renewal, METH_VARARGS, NULL},
+    {"deliver_log", deliver_log, METH_O, NULL},
+    {"before_fork", before_fork, METH_NOARGS, NULL},
+    {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
     {0},
 };
 
@@ -102,8 +108,14 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    if (pthread_atfork(NULL, NULL, count_fork) != 0)
-        return PyErr_NoMemory();
+    /* Each interpreter of a process may come here. */
+    static bool has_started;
+    if (!has_started) {
+        if (pthread_atfork(NULL, NULL, enter_child) != 0)
+            return PyErr_NoMemory();
+        timers_reset();
+        has_started = true;
+    }
     store_error = PyErr_NewExceptionWithDoc("penstock.StoreError",
                                             "The store cannot be opened, or cannot decide.",
                                             PyExc_OSError, NULL);
@@ -113,6 +125,7 @@ PyMODINIT_FUNC PyInit__native(void)
         add_type(module, &limiter_spec, &limiter_type) &&
         add_type(module, &decision_spec, &decision_type) &&
         add_type(module, &waiter_spec, &waiter_type) &&
+        add_type(module, &renewal_spec, &renewal_type) &&
         add_type(module, &rules_spec, &rules_type) &&
         add_type(module, &transaction_spec, &transaction_type))
         return module;

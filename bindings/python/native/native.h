@@ -11,11 +11,12 @@
 #include <penstock-redis.h>
 #include <penstock-rules.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
-extern PyType_Spec store_spec, limiter_spec, decision_spec, waiter_spec, rules_spec,
+extern PyType_Spec store_spec, limiter_spec, decision_spec, waiter_spec, renewal_spec, rules_spec,
     transaction_spec;
-extern PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *rules_type,
-    *transaction_type;
+extern PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *renewal_type,
+    *rules_type, *transaction_type;
 
 /* A child of fork() has a higher number than its parent. */
 extern unsigned fork_generation;
@@ -28,6 +29,58 @@ PyObject *raise_status(penstock_status status, penstock_store *store);
 
 /* The last step of a type's deallocation. */
 void free_object(PyObject *object);
+
+/* ---- timers.c ---- */
+
+/* A reload can take seconds, and must not delay a renewal. */
+enum timer_thread_id {
+    RENEWAL_THREAD,
+    RELOAD_THREAD,
+    TIMER_THREAD_COUNT
+};
+
+/* Runs without the GIL, and returns the nanoseconds until it wants to run again. */
+typedef int64_t timer_function(void *context);
+
+/* All zero is a stopped timer. In a child of fork(), every timer is stopped. */
+struct timer {
+    timer_function *run;
+    void *context;
+    struct timer_thread *thread;
+    int64_t due_ns;
+    unsigned fork_generation;
+    LIST_ENTRY(timer) link;
+};
+
+/* Does nothing if the timer has started. Sets an exception if its thread cannot start. */
+bool timer_start(struct timer *timer, enum timer_thread_id id, timer_function *run, void *context,
+                 int64_t wait_ns);
+
+/* If the timer's function is running, this waits for it without the GIL. */
+void timer_stop(struct timer *timer);
+
+/* For the module's start, and for a child of fork(). */
+void timers_reset(void);
+
+/* Between these two the GIL is released, and a fork on another thread waits. */
+PyThreadState *begin_long_call(void);
+void end_long_call(PyThreadState *thread);
+
+/* For os.register_at_fork. */
+PyObject *before_fork(PyObject *module, PyObject *unused);
+PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
+
+/* ---- log.c ---- */
+
+/* Any thread may keep a line, and needs no GIL for it. */
+penstock_log log_keep;
+
+/* Calls `log` with the level and the text of each line that has been kept. */
+void log_deliver(PyObject *log);
+PyObject *deliver_log(PyObject *module, PyObject *log);
+
+/* For a child of fork(), which leaves the kept lines to its parent. */
+void log_reset(void);
 
 /* ---- store.c ---- */
 
@@ -84,6 +137,7 @@ static inline bool pending_is_inherited(const struct pending *pending)
 PyObject *start_wait(PyObject *module, PyObject *arguments);
 PyObject *submit(PyObject *module, PyObject *arguments);
 PyObject *post(PyObject *module, PyObject *arguments);
+PyObject *start_renewal(PyObject *module, PyObject *arguments);
 
 /* ---- rules.c ---- */
 
@@ -91,10 +145,8 @@ struct rules {
     PyObject ob_base;
     penstock_rules *rules;
     PyObject *log;
+    struct timer tick, watch;
 };
-
-/* Passes on the lines that this thread's last call to the engine has logged. */
-void rules_deliver_log(const struct rules *rules);
 
 /* ---- transaction.c ---- */
 

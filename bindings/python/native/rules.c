@@ -1,39 +1,6 @@
 #include "native.h"
 
-/* The engine may log with a lock held, or without the GIL. So no Python code runs until the call
- * has returned, and the lines wait here. */
-struct log_line {
-    struct log_line *next;
-    penstock_log_level level;
-    char text[];
-};
-
-static _Thread_local struct log_line *first_line, *last_line;
-
-static void keep_line(void *Py_UNUSED(context), penstock_log_level level, const char *text)
-{
-    size_t size = strlen(text) + 1;
-    struct log_line *line = malloc(sizeof *line + size);
-    if (!line)
-        return;
-    *line = (struct log_line){.level = level};
-    memcpy(line->text, text, size);
-    *(first_line ? &last_line->next : &first_line) = line;
-    last_line = line;
-}
-
-void rules_deliver_log(const struct rules *rules)
-{
-    while (first_line) {
-        struct log_line *line = first_line;
-        first_line = line->next;
-        PyObject *result = PyObject_CallFunction(rules->log, "iy", (int)line->level, line->text);
-        if (!result)
-            PyErr_WriteUnraisable(rules->log);
-        Py_XDECREF(result);
-        free(line);
-    }
-}
+#define WATCH_INTERVAL_NS (200 * PENSTOCK_MILLISECOND)
 
 static bool names_memory(const penstock_rules *rules)
 {
@@ -58,7 +25,7 @@ static PyObject *rules_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
 {
     const char *path;
     PyObject *log;
-    penstock_rules_options options = {.log = keep_line};
+    penstock_rules_options options = {.log = log_keep};
     if (!PyArg_ParseTuple(arguments, "yzO:Rules", &path, &options.store, &log))
         return NULL;
     struct rules *self = (struct rules *)PyType_GenericAlloc(type, 0);
@@ -70,7 +37,7 @@ static PyObject *rules_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
     self->rules = penstock_rules_load(path, &options, &error);
     bool ok = self->rules && open_store(self->rules, &error);
     PyEval_RestoreThread(thread);
-    rules_deliver_log(self);
+    log_deliver(self->log);
     if (ok)
         return &self->ob_base;
     Py_DECREF(&self->ob_base);
@@ -79,40 +46,40 @@ static PyObject *rules_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
 
 static void rules_dealloc(struct rules *self)
 {
+    timer_stop(&self->tick);
+    timer_stop(&self->watch);
     penstock_rules_close(self->rules);
     Py_XDECREF(self->log);
     free_object(&self->ob_base);
 }
 
-static penstock_status reload_by(penstock_status (*reload)(penstock_rules *, penstock_error *),
-                                 struct rules *self, penstock_error *error)
-{
-    PyThreadState *thread = PyEval_SaveThread();
-    penstock_status status = reload(self->rules, error);
-    PyEval_RestoreThread(thread);
-    rules_deliver_log(self);
-    return status;
-}
-
 static PyObject *rules_reload(struct rules *self, PyObject *Py_UNUSED(unused))
 {
     penstock_error error;
-    bool ok = reload_by(penstock_rules_reload, self, &error) == PENSTOCK_OK;
-    return ok ? Py_NewRef(Py_None) : raise_error(&error);
+    PyThreadState *thread = begin_long_call();
+    penstock_status status = penstock_rules_reload(self->rules, &error);
+    end_long_call(thread);
+    log_deliver(self->log);
+    return status == PENSTOCK_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+static int64_t tick(void *rules)
+{
+    return penstock_rules_tick(rules) * PENSTOCK_MILLISECOND;
 }
 
 /* The engine logs a failure itself. */
-static PyObject *rules_reload_if_changed(struct rules *self, PyObject *Py_UNUSED(unused))
+static int64_t watch(void *rules)
 {
-    reload_by(penstock_rules_reload_if_changed, self, NULL);
-    Py_RETURN_NONE;
+    penstock_rules_reload_if_changed(rules, NULL);
+    return WATCH_INTERVAL_NS;
 }
 
-static PyObject *rules_tick(struct rules *self, PyObject *Py_UNUSED(unused))
+static PyObject *rules_start_timers(struct rules *self, PyObject *Py_UNUSED(unused))
 {
-    int timeout_ms = penstock_rules_tick(self->rules);
-    rules_deliver_log(self);
-    return PyLong_FromLong(timeout_ms);
+    bool ok = timer_start(&self->tick, RENEWAL_THREAD, tick, self->rules, 0) &&
+              timer_start(&self->watch, RELOAD_THREAD, watch, self->rules, 0);
+    return ok ? Py_NewRef(Py_None) : NULL;
 }
 
 static void keep_text(void *result, penstock_text text)
@@ -135,8 +102,7 @@ static PyObject *rules_is_in_memory(struct rules *self, PyObject *Py_UNUSED(unus
 static PyMethodDef methods[] = {
     {"start", METHOD(transaction_start), METH_VARARGS, NULL},
     {"reload", METHOD(rules_reload), METH_NOARGS, NULL},
-    {"reload_if_changed", METHOD(rules_reload_if_changed), METH_NOARGS, NULL},
-    {"tick", METHOD(rules_tick), METH_NOARGS, NULL},
+    {"start_timers", METHOD(rules_start_timers), METH_NOARGS, NULL},
     {"metrics", METHOD(rules_metrics), METH_NOARGS, NULL},
     {"is_in_memory", METHOD(rules_is_in_memory), METH_NOARGS, NULL},
     {0},

@@ -93,7 +93,7 @@ static bool end_call(const struct rules *rules, struct lookups *lookups)
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     Py_XDECREF(lookups->kept);
-    rules_deliver_log(rules);
+    log_deliver(rules->log);
     PyErr_Restore(type, value, traceback);
     return !type;
 }

@@ -1,4 +1,4 @@
-/* Groups, and the calls on them that end later. */
+/* Groups, and the calls on them that end later or are repeated. */
 #include "native.h"
 
 /* While it has checks, it keeps their limiters and keys alive and in use. */
@@ -12,6 +12,15 @@ struct waiter {
     struct pending pending;
     penstock_waiter *waiter;
     struct group group;
+};
+
+/* Renews a group's lease for as long as it exists. */
+struct renewal {
+    PyObject ob_base;
+    struct timer timer;
+    int64_t interval_ns;
+    struct group group;
+    penstock_check *checks;
 };
 
 static void group_clear(struct group *group)
@@ -169,3 +178,43 @@ static PyType_Slot slots[] = {{Py_tp_dealloc, waiter_dealloc}, {Py_tp_methods, m
 
 PyType_Spec waiter_spec = {"penstock._native.Waiter", sizeof(struct waiter), 0,
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+
+/* If the store fails or a limiter is closed, the lease just expires. */
+static int64_t renew(void *renewal)
+{
+    const struct renewal *self = renewal;
+    penstock_post(PENSTOCK_RENEW, self->checks, self->group.count);
+    return self->interval_ns;
+}
+
+PyObject *start_renewal(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *tuples;
+    long long interval_ns;
+    if (!PyArg_ParseTuple(arguments, "O!L", &PyTuple_Type, &tuples, &interval_ns))
+        return NULL;
+    struct renewal *self = (struct renewal *)PyType_GenericAlloc(renewal_type, 0);
+    if (!self)
+        return NULL;
+    self->interval_ns = interval_ns;
+    self->checks = PyMem_Calloc((size_t)PyTuple_Size(tuples), sizeof *self->checks);
+    if (!self->checks)
+        PyErr_NoMemory();
+    if (!self->checks || !group_read(&self->group, tuples, self->checks) ||
+        !timer_start(&self->timer, RENEWAL_THREAD, renew, self, interval_ns))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void renewal_dealloc(struct renewal *self)
+{
+    timer_stop(&self->timer);
+    group_clear(&self->group);
+    PyMem_Free(self->checks);
+    free_object(&self->ob_base);
+}
+
+static PyType_Slot renewal_slots[] = {{Py_tp_dealloc, renewal_dealloc}, {0}};
+
+PyType_Spec renewal_spec = {"penstock._native.Renewal", sizeof(struct renewal), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, renewal_slots};

@@ -4,14 +4,15 @@ import math
 import os
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from decimal import Decimal
 from typing import NamedTuple
 
 from . import _native
 from ._native import Decision
 from ._pending import block, complete
-from ._timers import renewals
 
 Key = str | bytes | int
+Cost = int | float | Decimal
 
 FOREVER_NS = 2**63 - 1
 
@@ -25,18 +26,18 @@ def nanoseconds(seconds: float, what: str) -> int:
 class Check(NamedTuple):
     limiter: _native.Limiter
     key: Key = ""
-    cost: int = 1
+    cost: Cost = 1
 
 
 class Group:
     """Up to 64 checks on one store. A take spends only if every check allows it."""
 
     def __init__(
-        self, checks: Iterable[tuple[_native.Limiter, Key] | tuple[_native.Limiter, Key, int]]
+        self, checks: Iterable[tuple[_native.Limiter, Key] | tuple[_native.Limiter, Key, Cost]]
     ) -> None:
         self.checks = tuple(Check(*check) for check in checks)
 
-    def _with(self, amount: int) -> tuple[tuple[_native.Limiter, Key, int, int], ...]:
+    def _with(self, amount: int) -> tuple[tuple[_native.Limiter, Key, Cost, int], ...]:
         return tuple((limiter, key, cost, amount) for limiter, key, cost in self.checks)
 
     def _decide(self, operation: int, amount: int = 0) -> Decision:
@@ -102,7 +103,7 @@ class Hold:
         self._group, self._timeout = group, timeout
         self._is_entered = False
         self._lease = self._pid = 0
-        self._interval = 0.0
+        self._renewal: _native.Renewal | None = None
 
     def _enter(self) -> None:
         if self._is_entered:
@@ -113,13 +114,9 @@ class Hold:
         self._lease, self._pid = taken.lease, os.getpid()
         if taken.lease:
             lengths_ns = (check.limiter._lease_ns for check in self._group.checks)
-            self._interval = min(filter(None, lengths_ns), default=FOREVER_NS) / 3e9
-            renewals.add(self, Hold._renew, self._interval)
+            interval_ns = min(filter(None, lengths_ns), default=FOREVER_NS) // 3
+            self._renewal = _native.start_renewal(self._group._with(taken.lease), interval_ns)
         return taken
-
-    def _renew(self) -> float:
-        _native.post(_native.RENEW, self._group._with(self._lease))
-        return self._interval
 
     def __enter__(self) -> Decision:
         self._enter()
@@ -131,8 +128,7 @@ class Hold:
 
     def _stop_renewing(self) -> bool:
         """Returns whether there is a lease for this process to release."""
-        if self._lease:
-            renewals.remove(self)
+        self._renewal = None
         return bool(self._lease) and self._pid == os.getpid()
 
     def __exit__(self, *_: object) -> None:

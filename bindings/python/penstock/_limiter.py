@@ -4,7 +4,7 @@ import warnings
 from typing import Literal
 
 from . import _native
-from ._group import Group, Hold, Key, nanoseconds, refund_of
+from ._group import Cost, Group, Hold, Key, nanoseconds, refund_of
 from ._native import BAN, CHARGE, PEEK, RELEASE, RENEW, RESET, TAKE, UNBAN, Decision
 from ._store import Store, is_worker, store_for
 
@@ -52,22 +52,22 @@ class Limiter(_native.Limiter):
                 stacklevel=2,
             )
 
-    def _group(self, key: Key, cost: int = 0) -> Group:
+    def _group(self, key: Key, cost: Cost = 0) -> Group:
         return Group([(self, key, cost)])
 
-    def take(self, key: Key = "", cost: int = 1) -> Decision:
+    def take(self, key: Key = "", cost: Cost = 1) -> Decision:
         """Decides, and spends the cost if it is allowed."""
         return self._decide(TAKE, key, cost, 0)
 
-    def peek(self, key: Key = "", cost: int = 1) -> Decision:
+    def peek(self, key: Key = "", cost: Cost = 1) -> Decision:
         """Decides as take() would, and spends nothing."""
         return self._decide(PEEK, key, cost, 0)
 
-    def charge(self, key: Key = "", cost: int = 1) -> Decision:
+    def charge(self, key: Key = "", cost: Cost = 1) -> Decision:
         """Spends the cost, even if that puts the key in debt."""
         return self._decide(CHARGE, key, cost, 0)
 
-    def refund(self, key: Key = "", cost: int = 1, *, taken: Decision | None = None) -> Decision:
+    def refund(self, key: Key = "", cost: Cost = 1, *, taken: Decision | None = None) -> Decision:
         """Gives back the most recent usage, or what still counts of the take `taken`."""
         operation, time_ns = refund_of(taken)
         return self._decide(operation, key, cost, time_ns)
@@ -84,11 +84,11 @@ class Limiter(_native.Limiter):
         """Forgets the key's usage and its ban."""
         return self._decide(RESET, key, 0, 0)
 
-    def wait(self, key: Key = "", cost: int = 1, *, timeout: float | None = None) -> Decision:
+    def wait(self, key: Key = "", cost: Cost = 1, *, timeout: float | None = None) -> Decision:
         """Sleeps until a take passes. Raises TimeoutError as soon as it cannot pass in time."""
         return self._group(key, cost).wait(timeout=timeout)
 
-    def hold(self, key: Key = "", cost: int = 1, *, timeout: float | None = None) -> Hold:
+    def hold(self, key: Key = "", cost: Cost = 1, *, timeout: float | None = None) -> Hold:
         """For `with` and `async with`: waits, and keeps a cap's slot until the block ends."""
         return self._group(key, cost).hold(timeout=timeout)
 
@@ -109,17 +109,17 @@ class Limiter(_native.Limiter):
         if seconds > 0:
             _native.post(BAN, ((self, key, 0, nanoseconds(seconds, "at_most")),))
 
-    async def take_async(self, key: Key = "", cost: int = 1) -> Decision:
+    async def take_async(self, key: Key = "", cost: Cost = 1) -> Decision:
         return await self._group(key, cost).take_async()
 
-    async def peek_async(self, key: Key = "", cost: int = 1) -> Decision:
+    async def peek_async(self, key: Key = "", cost: Cost = 1) -> Decision:
         return await self._group(key, cost).peek_async()
 
-    async def charge_async(self, key: Key = "", cost: int = 1) -> Decision:
+    async def charge_async(self, key: Key = "", cost: Cost = 1) -> Decision:
         return await self._group(key, cost).charge_async()
 
     async def refund_async(
-        self, key: Key = "", cost: int = 1, *, taken: Decision | None = None
+        self, key: Key = "", cost: Cost = 1, *, taken: Decision | None = None
     ) -> Decision:
         return await self._group(key, cost).refund_async(taken=taken)
 
@@ -133,7 +133,7 @@ class Limiter(_native.Limiter):
         return await self._group(key)._decide_async(RESET)
 
     async def wait_async(
-        self, key: Key = "", cost: int = 1, *, timeout: float | None = None
+        self, key: Key = "", cost: Cost = 1, *, timeout: float | None = None
     ) -> Decision:
         return await self._group(key, cost).wait_async(timeout=timeout)
 

@@ -2,15 +2,20 @@
 
 import logging
 import os
-from collections.abc import Mapping
+import sys
+import threading
+import time
+from contextvars import ContextVar
+from typing import Any
 
 from . import _native
-from ._timers import reloads, renewals
 
-Variables = Mapping[str, object]
+# Under this key, a WSGI environ or an ASGI scope lists the rules that are deciding its request.
+APPLIED = "penstock.applied"
 
-# Under this key, a WSGI environ or an ASGI scope has the values of the rules' var:NAME sources.
-VARIABLES = "penstock.variables"
+# What ASGI middleware has under that key and the variables' key, until the response ends. A WSGI app
+# that is mounted in an ASGI app gets a new environ, but runs in the same context.
+asgi_request: ContextVar[dict[str, Any]] = ContextVar("penstock.asgi_request")
 
 # For the engine's notices, refusals, warnings and errors.
 LOG_LEVELS = [logging.INFO, logging.INFO, logging.WARNING, logging.ERROR]
@@ -22,15 +27,27 @@ def _log(level: int, line: bytes) -> None:
     logger.log(LOG_LEVELS[level], "%s", line.decode(errors="backslashreplace"))
 
 
-def encoded(variables: Variables) -> list[tuple[bytes, bytes]]:
-    return [
-        (
-            name.encode(),
-            value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace"),
-        )
-        for name, value in variables.items()
-        if value is not None
-    ]
+def _deliver_log() -> None:
+    while True:
+        time.sleep(0.2)
+        _native.deliver_log(_log)
+
+
+_logging_pid = 0
+
+
+def _start_logging() -> None:
+    """Each request passes on what the timers have logged. This thread does so between requests."""
+    global _logging_pid
+    if _logging_pid != os.getpid():
+        _logging_pid = os.getpid()
+        threading.Thread(target=_deliver_log, name="penstock-log", daemon=True).start()
+
+
+def _is_before_uwsgi_forks() -> bool:
+    """uWSGI forks without Python's hooks, so it would not wait for our threads."""
+    worker_id = getattr(sys.modules.get("uwsgi"), "worker_id", None)
+    return worker_id is not None and worker_id() == 0
 
 
 class Rules:
@@ -38,6 +55,7 @@ class Rules:
 
     def __init__(self, path: str | os.PathLike[str], *, store: str | None = None) -> None:
         self._engine = _native.Rules(os.fsencode(os.path.abspath(path)), store, _log)
+        self._identity = (os.path.realpath(path), store)
         self._opening_pid = os.getpid()
         self._serving_pid = 0
 
@@ -49,18 +67,13 @@ class Rules:
         """This process's counters and the store's, in Prometheus's text format."""
         return self._engine.metrics()
 
-    def _tick(self) -> float:
-        return self._engine.tick() / 1000
-
-    def _watch(self) -> float:
-        self._engine.reload_if_changed()
-        return 0.2
-
     def _begin_serving(self, is_one_of_several: bool) -> None:
         """The threads start at a process's first request, so that a pre-fork parent has none."""
+        if _is_before_uwsgi_forks():
+            return
+        self._engine.start_timers()
         self._serving_pid = os.getpid()
-        renewals.add(self, Rules._tick, 0)
-        reloads.add(self, Rules._watch, 0)
+        _start_logging()
         if is_one_of_several and self._engine.is_in_memory() and self._opening_pid == os.getpid():
             logger.warning(
                 "the rules count in this worker's memory, so each worker allows the whole limit; "

@@ -20,6 +20,7 @@ _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+os.register_at_fork(before=_native.before_fork, after_in_parent=_native.after_fork_in_parent)
 
 
 def store_for(url: str) -> Store:

@@ -1,16 +1,20 @@
 """Middleware that enforces a rules file in an ASGI app on asyncio, such as FastAPI's."""
 
 import asyncio
+import inspect
 import os
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from ._native import Transaction
+from ._peer import asgi_peer
 from ._pending import complete
-from ._rules import VARIABLES, Rules, Variables, encoded
+from ._rules import APPLIED, Rules, asgi_request
 from ._store import is_worker
+from ._variables import VARIABLES, Variables, encoded, encoded_at_end
 
 __all__ = ["PenstockMiddleware"]
 
@@ -21,6 +25,16 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Answer = tuple[int, list[tuple[str, str]], bytes]
 Headers = list[tuple[bytes, bytes]]
+
+# The messages that can end a response, each with the member that says that more will follow.
+ENDINGS = {
+    "http.response.body": "more_body",
+    "http.response.zerocopysend": "more_body",
+    "http.response.pathsend": "more_body",
+    "http.response.trailers": "more_trailers",
+    "websocket.http.response.body": "more_body",
+    "websocket.close": "more_body",
+}
 
 
 class _Client:
@@ -43,23 +57,40 @@ class _Client:
         return False
 
     async def receive(self) -> Message:
-        if not self._ahead:
-            return await self._receive()
-        # An app may poll by cancelling this call, which must not lose the message.
-        message = await asyncio.shield(self._ahead[0])
-        self._ahead.popleft()
-        return message
+        while self._ahead:
+            first = self._ahead[0]
+            if first.done():
+                return self._ahead.popleft().result()
+            # An app may poll by cancelling this call, which must not lose the message. Another of
+            # its tasks may also take the message first.
+            await asyncio.wait([first])
+        return await self._receive()
 
     def close(self) -> None:
         for reading in self._ahead:
             reading.cancel()
 
 
-def _peer(scope: Scope) -> str:
-    """No address stands for a Unix socket, which is trusted. A connection that its client has reset
-    has no address either, but its server has a port."""
-    client, server = scope.get("client"), scope.get("server")
-    return str(client[0]) if client and client[0] else "unknown" if server and server[1] else ""
+def _routes_on_whole_path(scope: Scope, app: App) -> bool:
+    """Before 0.33, Starlette takes nothing off the path, and its mounts shorten the path itself."""
+    version = getattr(sys.modules.get("starlette"), "__version__", "1.0").split(".")
+    return version[0] == "0" and int(version[1]) < 33 and ("app" in scope or hasattr(app, "router"))
+
+
+def _route_path(scope: Scope, app: App) -> bytes:
+    """The path that the app routes on, which leaves out the root_path."""
+    path: str = scope["path"]
+    sent = scope.get("raw_path") or quote(path)  # Some servers give a str.
+    raw_path: bytes = (sent.encode() if isinstance(sent, str) else sent).partition(b"?")[0]
+    # A FastAPI app puts its own root_path in the scope only once it is called.
+    root_path = getattr(app, "root_path", None) or scope.get("root_path")
+    if not root_path or not isinstance(root_path, str):
+        return raw_path
+    if f"{path}/".startswith(f"{root_path}/") and not _routes_on_whole_path(scope, app):
+        path = path[len(root_path) :] or "/"
+    elif path == unquote(raw_path.decode("latin-1")):
+        return raw_path
+    return quote(path, "/;=,:@", errors="replace").encode()
 
 
 async def _await_answer(transaction: Transaction, client: _Client) -> Answer | None:
@@ -82,26 +113,42 @@ async def _refuse(scope: Scope, send: Send, status: int, headers: Headers, body:
 
 
 class _Response:
-    """Adds our headers to the app's response, and notes how that began."""
+    """Adds our headers to the app's response, and settles the request when that ends. The app may
+    run on long after that, for its background tasks."""
 
-    def __init__(self, send: Send, ours: Headers) -> None:
-        self._send, self._ours = send, ours
+    __slots__ = ("_has_trailers", "_send", "_transaction", "headers", "ours", "request", "status")
+
+    def __init__(self, transaction: Transaction, send: Send, request: dict[str, Any]) -> None:
+        self._transaction, self._send, self.request = transaction, send, request
+        self._has_trailers = False
         self.status = 0
+        self.ours: Headers = []
         self.headers: Headers = []
 
     async def send(self, message: Message) -> None:
         kind = message["type"]
         if kind.endswith("http.response.start") or kind == "websocket.accept":
             self.status = message.get("status", 101)
-            self.headers = [*(message.get("headers") or ()), *self._ours]
+            self.headers = [*(message.get("headers") or ()), *self.ours]
+            self._has_trailers = message.get("trailers", False)
             message = {**message, "headers": self.headers}
         elif kind == "websocket.close" and not self.status:
             self.status = 403
         await self._send(message)
+        is_last = kind in ENDINGS and not message.get(ENDINGS[kind])
+        if is_last and (kind == "http.response.trailers" or not self._has_trailers):
+            self.settle()
+
+    def settle(self) -> None:
+        if self.request:
+            variables = encoded_at_end(self.request[VARIABLES])
+            self.request.clear()
+            self._transaction.finish(self.status, self.headers, variables)
 
 
 class PenstockMiddleware:
     """`variables` gets the scope, and returns the values of the rules' var:NAME sources.
+    It may be an async function.
 
     The app can add to those in scope["penstock.variables"], such as for a final_cost.
     """
@@ -111,24 +158,24 @@ class PenstockMiddleware:
         app: App,
         rules: Rules | str | os.PathLike[str],
         *,
-        variables: Callable[[Scope], Variables] | None = None,
+        variables: Callable[[Scope], Variables | Awaitable[Variables]] | None = None,
     ) -> None:
         self.app = app
         self.rules = rules if isinstance(rules, Rules) else Rules(rules)
         self.variables = variables
 
-    def _start(self, scope: Scope, variables: Variables) -> Transaction:
+    def _start(self, scope: Scope, receive: Receive, variables: Variables) -> Transaction:
         if self.rules._serving_pid != os.getpid():
             self.rules._begin_serving(is_worker())
         headers = list(scope["headers"])
-        raw_path = scope.get("raw_path") or quote(scope["path"])  # Some servers give a str.
-        path = (raw_path.encode() if isinstance(raw_path, str) else raw_path).partition(b"?")[0]
+        forwarded_for = b",".join([value for name, value in headers if name == b"x-forwarded-for"])
+        path = _route_path(scope, self.app)
         query = scope.get("query_string")
         return self.rules._engine.start(
             scope.get("method", "GET"),
             next((value for name, value in headers if name == b"host"), b""),
             path + b"?" + query if query else path,
-            _peer(scope),
+            asgi_peer(scope, forwarded_for.decode("latin-1"), receive),
             headers,
             encoded(variables),
         )
@@ -138,9 +185,16 @@ class PenstockMiddleware:
             return await self.app(scope, receive, send)
         variables = scope.setdefault(VARIABLES, {})
         if self.variables:
-            variables.update(self.variables(scope))
-        transaction = self._start(scope, variables)
-        client, response = _Client(receive), _Response(send, [])
+            values = self.variables(scope)
+            variables.update(await values if inspect.isawaitable(values) else values)
+        applied = scope.get(APPLIED, ())
+        if self.rules._identity in applied:
+            return await self.app(scope, receive, send)
+        transaction = self._start(scope, receive, variables)
+        scope[APPLIED] = (*applied, self.rules._identity)
+        request = {APPLIED: scope[APPLIED], VARIABLES: variables}
+        client, response = _Client(receive), _Response(transaction, send, request)
+        asgi_request.set(request)
         try:
             answer = transaction.step() or await _await_answer(transaction, client)
             if answer is None:
@@ -149,11 +203,12 @@ class PenstockMiddleware:
             ours = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
             if status != 200:
                 return await _refuse(scope, send, status, ours, body)
-            response = _Response(send, ours)
+            response.ours = ours
             await self.app(scope, client.receive, response.send)
         except Exception:
             response.status = response.status or 500  # which the server sends
             raise
         finally:
+            scope[APPLIED] = applied
             client.close()
-            transaction.finish(response.status, response.headers, encoded(variables))
+            response.settle()

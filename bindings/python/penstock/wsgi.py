@@ -1,14 +1,18 @@
 """Middleware that enforces a rules file in a WSGI app, such as Flask's or Django's."""
 
+import asyncio
+import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
 from http.client import responses
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from ._native import Transaction
+from ._peer import wsgi_peer
 from ._pending import block
-from ._rules import VARIABLES, Rules, Variables, encoded
+from ._rules import APPLIED, Rules, asgi_request
+from ._variables import VARIABLES, Variables, encoded, encoded_at_end
 
 __all__ = ["PenstockMiddleware"]
 
@@ -31,21 +35,34 @@ def _target(environ: Environ) -> str:
     return quote(path, "/;=,:@", "latin-1") + (f"?{query}" if query else "")
 
 
-class _Response:
-    """Passes the app's response on, and reports its end when the server closes it."""
+async def _awaited(variables: Awaitable[Variables]) -> Variables:
+    return await variables
 
-    __slots__ = ("body", "headers", "ours", "start_response", "status", "transaction", "variables")
+
+class _Response:
+    """Adds our headers to the app's response, and settles the request when told to."""
+
+    __slots__ = (
+        "applied",
+        "environ",
+        "headers",
+        "ours",
+        "start_response",
+        "status",
+        "transaction",
+        "variables",
+    )
 
     def __init__(
         self,
         transaction: Transaction,
         ours: Headers,
+        environ: Environ,
         start_response: StartResponse,
-        variables: Variables,
     ) -> None:
-        self.transaction, self.ours = transaction, ours
-        self.start_response, self.variables = start_response, variables
-        self.body: Iterable[bytes] = ()
+        self.transaction: Transaction | None = transaction
+        self.ours, self.environ, self.start_response = ours, environ, start_response
+        self.variables, self.applied = environ[VARIABLES], environ.get(APPLIED, ())
         self.headers: Headers = []
         self.status = 500  # what the server sends if the app fails before it responds
 
@@ -57,20 +74,92 @@ class _Response:
         self.status = int(status[:3])
         return write
 
+    def settle(self) -> None:
+        transaction, self.transaction = self.transaction, None
+        if transaction:
+            if self.applied:
+                self.environ[APPLIED] = self.applied
+            else:
+                self.environ.pop(APPLIED, None)
+            variables = encoded_at_end(self.variables) if self.variables else []
+            transaction.finish(self.status, self.headers, variables)
+
+
+class _Body:
+    """Settles the request after the last part, or else when the server gives up and closes it. An
+    app's close() may do slow work that is no part of the response."""
+
+    __slots__ = ("parts", "response")
+
+    def __init__(self, parts: Iterable[bytes], response: _Response) -> None:
+        self.parts, self.response = parts, response
+
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self.body)
+        for part in self.parts:  # noqa: UP028, since "yield from" would close the parts too
+            yield part
+        self.response.settle()
 
     def close(self) -> None:
         try:
-            if hasattr(self.body, "close"):
-                self.body.close()
+            if hasattr(self.parts, "close"):
+                self.parts.close()
         finally:
-            variables = encoded(self.variables) if self.variables else []
-            self.transaction.finish(self.status, self.headers, variables)
+            self.response.settle()
+
+
+class _SizedBody(_Body):
+    """A server sets Content-Length by itself if it sees that there is only one part."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(cast(Sized, self.parts))
+
+
+def _is_wrapped_file(body: object, environ: Environ) -> bool:
+    """uWSGI's file_wrapper is no class, but a function that returns the file itself."""
+    wrapper = environ.get("wsgi.file_wrapper")
+    if isinstance(wrapper, type):
+        return isinstance(body, wrapper)
+    return wrapper is not None and hasattr(body, "read")
+
+
+def _settle_on_close(file: Any, response: _Response) -> bool:
+    """A server uses sendfile() only on the very object that its file_wrapper has made. Returns
+    False if that object's close() cannot be replaced."""
+    close_file = getattr(file, "close", lambda: None)
+
+    def close() -> None:
+        file.close = close_file
+        try:
+            close_file()
+        finally:
+            response.settle()
+
+    try:
+        file.close = close
+    except AttributeError:
+        return False
+    return True
+
+
+def _is_from_test_client(environ: Environ) -> bool:
+    """Flask's and Werkzeug's test client makes a request object before the app does. So may other
+    middleware, but then the server has left its marks."""
+    marks = ("SERVER_SOFTWARE", "wsgi.file_wrapper", "wsgi.multithread", "wsgi.multiprocess")
+    return "werkzeug.request" in environ and not any(map(environ.get, marks))
+
+
+def _read_whole(body: _Body) -> list[bytes]:
+    try:
+        return list(body)
+    finally:
+        body.close()
 
 
 class PenstockMiddleware:
     """`variables` gets the environ, and returns the values of the rules' var:NAME sources.
+    If it is an async function, each request runs it in an event loop of its own.
 
     The app can add to those in environ["penstock.variables"], such as for a final_cost.
     """
@@ -80,24 +169,41 @@ class PenstockMiddleware:
         app: App,
         rules: Rules | str | os.PathLike[str],
         *,
-        variables: Callable[[Environ], Variables] | None = None,
+        variables: Callable[[Environ], Variables | Awaitable[Variables]] | None = None,
     ) -> None:
         self.app = app
         self.rules = rules if isinstance(rules, Rules) else Rules(rules)
         self.variables = variables
 
+    def _is_applied(self, environ: Environ) -> bool:
+        """Whether middleware further out is applying the same rules to this request."""
+        if self.rules._identity in environ.get(APPLIED, ()):
+            return True
+        outer = asgi_request.get(None)
+        if outer and self.rules._identity in outer.get(APPLIED, ()):
+            environ[VARIABLES] = outer.get(VARIABLES, {})
+            return True
+        return False
+
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        if self.rules._serving_pid != os.getpid():
-            self.rules._begin_serving(bool(environ.get("wsgi.multiprocess")))
+        is_applied = self._is_applied(environ)
         variables = environ.setdefault(VARIABLES, {})
         if self.variables:
-            variables.update(self.variables(environ))
+            values = self.variables(environ)
+            variables.update(
+                asyncio.run(_awaited(values)) if inspect.isawaitable(values) else values
+            )
+        if is_applied:
+            return self.app(environ, start_response)
+        if self.rules._serving_pid != os.getpid():
+            self.rules._begin_serving(bool(environ.get("wsgi.multiprocess")))
+        peer, received = wsgi_peer(environ)
         transaction = self.rules._engine.start(
             environ["REQUEST_METHOD"],
             environ.get("HTTP_HOST") or environ.get("SERVER_NAME", ""),
             _target(environ),
-            environ.get("REMOTE_ADDR") or "",
-            environ,
+            peer,
+            received,
             encoded(variables) if variables else [],
         )
         try:
@@ -110,11 +216,24 @@ class PenstockMiddleware:
             headers.append(("Content-Length", str(len(body))))
             start_response(f"{status} {responses.get(status, 'Refused')}", headers)
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
-        response = _Response(transaction, headers, start_response, variables)
+        return self._respond(_Response(transaction, headers, environ, start_response), environ)
+
+    def _respond(self, response: _Response, environ: Environ) -> Iterable[bytes]:
+        environ[APPLIED] = (*response.applied, self.rules._identity)
+        is_test = _is_from_test_client(environ)
         try:
-            response.body = self.app(environ, response.start)
+            parts = self.app(environ, response.start)
         except BaseException:
             response.status = 500
-            response.close()
+            response.settle()
             raise
-        return response
+        if _is_wrapped_file(parts, environ) and _settle_on_close(parts, response):
+            return parts
+        is_sized = hasattr(parts, "__len__")
+        body = (_SizedBody if is_sized else _Body)(parts, response)
+        # The test client reads one part, and closes nothing. A stream may have no end, though.
+        if is_test and (
+            is_sized or any(n.lower() == "content-length" for n, _ in response.headers)
+        ):
+            return _read_whole(body)
+        return body
