@@ -145,6 +145,15 @@ void penstock_rules_close(penstock_rules *rules);
  */
 const char *penstock_rules_store_url(const penstock_rules *rules);
 
+enum {
+    PENSTOCK_RULES_NAME_PROXIES = 1, /* the file has trusted_proxies or client_header */
+    PENSTOCK_RULES_WATCH = 2         /* it says `watch: true` */
+};
+
+/* Which of those hold for the rules in force; 0 for NULL. A host that has its own way to find the
+ * client should leave that to the rules if they name proxies. */
+unsigned penstock_rules_flags(penstock_rules *rules);
+
 /* The store in use, which the rules own. NULL until they are open. */
 penstock_store *penstock_rules_store(const penstock_rules *rules);
 

@@ -8,6 +8,7 @@
  *     ngx_penstock_stores.c    the stores of those rules
  *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
+ *     ngx_penstock_return.c    the same for a request that `return` answers
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
  */
@@ -63,6 +64,8 @@ struct source {
 
     penstock_rules *rules;
     ngx_array_t variables; /* of struct source_variable */
+    bool names_proxies;    /* so the rules find the client, and not nginx's realip module */
+    ngx_uint_t peer_index; /* if so, of the variable that has the connection's own peer */
     struct source *next;
 };
 
@@ -82,7 +85,7 @@ struct directive {
 
 struct location_conf {
     ngx_array_t *directives; /* of struct directive; NULL if the block inherits them */
-    bool is_off;
+    bool is_off, is_inherited;
 };
 
 /* These find the source, or add one that is not loaded yet. They return NULL without memory. */
@@ -144,13 +147,20 @@ enum verdict {
 struct decision {
     const struct source *source;
     penstock_transaction *transaction;
-    struct decision *earlier;
+    struct decision *later;
+};
+
+/* What nginx's rewrite handler has answered, while the rules decide. */
+struct saved_response {
+    ngx_int_t result;
+    bool has_header; /* if not, nginx makes the response for the status in `result` */
+    ngx_buf_t *body;
 };
 
 /* It lasts as long as the request, through internal redirects. */
 struct request_state {
     ngx_http_request_t *request;
-    struct decision *latest;
+    struct decision *earliest, *latest;
     bool is_pending; /* the latest decision has no answer yet */
     bool is_refused;
 
@@ -158,6 +168,7 @@ struct request_state {
     const char *rule;
     uint64_t retry_after_s;
 
+    struct saved_response saved_response;
     struct wakeup wakeup;
     struct decision first;
 };
@@ -169,6 +180,9 @@ ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r);
 
+/* Puts a handler of ours in the place of nginx's rewrite handler. */
+void ngx_penstock_wrap_rewrite(ngx_http_phase_t *phases);
+
 /* Describes the request to the source's rules, and starts their transaction. */
 penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
                                          struct wakeup *wakeup);
@@ -179,6 +193,7 @@ void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision)
 /* Acts on the latest decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
 ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer);
 
+void ngx_penstock_add_header_filter(void);
 ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf);
 
 #pragma GCC visibility pop

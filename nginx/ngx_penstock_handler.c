@@ -11,7 +11,7 @@
 static void finish(void *data)
 {
     struct request_state *state = data;
-    for (struct decision *decision = state->latest; decision; decision = decision->earlier)
+    for (struct decision *decision = state->earliest; decision; decision = decision->later)
         penstock_transaction_finish(decision->transaction, NULL);
     ngx_penstock_cancel_wakeup(&state->wakeup);
 }
@@ -57,7 +57,8 @@ static struct request_state *new_state(ngx_http_request_t *r)
 /* ---- Deciding ------------------------------------------------------------------------------- */
 
 /* While a request is held, nginx watches its connection, and ends it if the client leaves. A wait
- * for Redis is short, and a client that has only stopped sending still gets its response. */
+ * for Redis is short, and a client that has only stopped sending still gets its response. While
+ * nginx discards the request's body, as it does after `return`, it reads the connection already. */
 static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction *transaction)
 {
     ngx_http_request_t *r = state->request;
@@ -69,6 +70,8 @@ static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction
     if (!penstock_transaction_is_held(transaction))
         return NGX_AGAIN;
     state->verdict = ngx_max(state->verdict, VERDICT_HELD);
+    if (r->discard_body)
+        return NGX_AGAIN;
     r->read_event_handler = ngx_http_test_reading;
     if (readable->ready) {
         ngx_post_event(readable, &ngx_posted_events);
@@ -89,7 +92,7 @@ static ngx_int_t step(struct request_state *state)
     ngx_penstock_log = NULL;
     if (status == PENSTOCK_PENDING)
         return wait_for_step(state, transaction);
-    if (state->is_pending)
+    if (state->is_pending && !r->discard_body)
         r->read_event_handler = ngx_http_block_reading;
     state->is_pending = false;
     return ngx_penstock_deliver(state, penstock_transaction_answer(transaction));
@@ -103,8 +106,8 @@ static ngx_int_t decide(struct request_state *state, const struct source *source
     if (!decision)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     *decision = (struct decision){.source = source,
-                                  .transaction = ngx_penstock_start(r, source, &state->wakeup),
-                                  .earlier = state->latest};
+                                  .transaction = ngx_penstock_start(r, source, &state->wakeup)};
+    *(state->latest ? &state->latest->later : &state->earliest) = decision;
     state->latest = decision;
     return step(state);
 }
@@ -113,7 +116,7 @@ static ngx_int_t decide(struct request_state *state, const struct source *source
 
 static bool was_applied(const struct request_state *state, const struct source *source)
 {
-    for (const struct decision *each = state->latest; each; each = each->earlier)
+    for (const struct decision *each = state->earliest; each; each = each->later)
         if (each->source == source)
             return true;
     return false;
@@ -121,7 +124,7 @@ static bool was_applied(const struct request_state *state, const struct source *
 
 static bool was_counted_by(const struct request_state *state, const struct limit_text *limit)
 {
-    for (const struct decision *each = state->latest; each; each = each->earlier)
+    for (const struct decision *each = state->earliest; each; each = each->later)
         if (ngx_penstock_has_limit(&each->source->limits, limit))
             return true;
     return false;
@@ -190,7 +193,7 @@ ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r)
         r == r->main && r->header_sent ? ngx_penstock_find_state(r) : NULL;
     if (!state || state->is_refused)
         return NGX_OK;
-    for (struct decision *decision = state->latest; decision; decision = decision->earlier)
+    for (struct decision *decision = state->earliest; decision; decision = decision->later)
         ngx_penstock_settle(r, decision);
     return NGX_OK;
 }

@@ -160,8 +160,10 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
 {
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     struct location_conf *block = child;
-    if (!block->directives)
+    if (!block->directives) {
         *block = *(struct location_conf *)parent;
+        block->is_inherited = true;
+    }
     for (ngx_uint_t i = 0; block->directives && i < block->directives->nelts; i++) {
         struct directive *directive = (struct directive *)block->directives->elts + i;
         if (!directive->source)
@@ -190,12 +192,15 @@ static ngx_int_t add_handlers(ngx_conf_t *cf)
     ngx_http_handler_pt *handlers = before->elts;
     ngx_memmove(handlers + 1, handlers, (before->nelts - 1) * sizeof *handlers);
     handlers[0] = ngx_penstock_before_access;
+    ngx_penstock_wrap_rewrite(core->phases);
     return NGX_OK;
 }
 
 static ngx_int_t finish_http_block(ngx_conf_t *cf)
 {
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
+    /* Filters are global, so the configuration in force still needs ours if this one fails. */
+    ngx_penstock_add_header_filter();
     if (!conf->sources)
         return NGX_OK;
     return ngx_penstock_load_sources(cf, conf) == NGX_OK ? add_handlers(cf) : NGX_ERROR;

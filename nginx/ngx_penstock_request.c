@@ -33,6 +33,18 @@ static bool find_header(void *context, penstock_text name, size_t *cursor, penst
     return false;
 }
 
+/* HTTP/2 and HTTP/3 send :authority in place of Host, and nginx may keep that out of the list. */
+static bool find_request_header(void *context, penstock_text name, size_t *cursor,
+                                penstock_text *value)
+{
+    const ngx_http_request_t *r = ((struct reader *)context)->request;
+    if (r->headers_in.host || r->http_version < NGX_HTTP_VERSION_20 || !r->host_end ||
+        !is_named((ngx_str_t)ngx_string("host"), name))
+        return find_header(context, name, cursor, value);
+    *value = (penstock_text){(const char *)r->host_start, (size_t)(r->host_end - r->host_start)};
+    return !(*cursor)++;
+}
+
 static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
 {
     const struct reader *reader = context;
@@ -66,6 +78,22 @@ static ngx_str_t host_of(ngx_http_request_t *r)
     return r->headers_in.server.len ? r->headers_in.server : server->server_name;
 }
 
+/* The other end of the connection, whatever realip has read from a header. An address that realip
+ * has from the PROXY protocol does count: such a proxy passes the client's headers on untouched. */
+static penstock_text peer_of(ngx_http_request_t *r, const struct source *source)
+{
+    const ngx_connection_t *connection = r->connection;
+    ngx_str_t peer = connection->addr_text;
+    if (!connection->proxy_protocol ||
+        !is_named(connection->proxy_protocol->src_addr, ngx_penstock_text(peer))) {
+        const ngx_http_variable_value_t *own = ngx_http_get_indexed_variable(r, source->peer_index);
+        peer = own && !own->not_found ? (ngx_str_t){own->len, own->data} : peer;
+    }
+    bool is_unix =
+        peer.len >= ngx_strlen("unix:") && !ngx_strncmp(peer.data, "unix:", ngx_strlen("unix:"));
+    return is_unix ? (penstock_text){0} : ngx_penstock_text(peer);
+}
+
 penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
                                          struct wakeup *wakeup)
 {
@@ -74,10 +102,15 @@ penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct sou
                                 .target = ngx_penstock_text(r->unparsed_uri),
                                 .peer = r->connection->sockaddr,
                                 .forwarding = PENSTOCK_FORWARDING_NONE,
-                                .find_header = find_header,
+                                .find_header = find_request_header,
                                 .find_variable = find_variable,
                                 .context =
                                     &(struct reader){r, source, .headers = &r->headers_in.headers}};
+    if (source->names_proxies) {
+        request.peer = NULL;
+        request.peer_text = peer_of(r, source);
+        request.forwarding = PENSTOCK_FORWARDING_CLIENT;
+    }
     return penstock_rules_start(source->rules, &request, ngx_penstock_wake, wakeup);
 }
 

@@ -4,12 +4,20 @@
 
 /* ---- Headers -------------------------------------------------------------------------------- */
 
-static ngx_table_elt_t *find_response_header(ngx_http_request_t *r, ngx_str_t name)
+static ngx_http_output_header_filter_pt next_header_filter;
+
+/* A place in the list of a response's headers. */
+struct list_position {
+    const ngx_list_part_t *part;
+    ngx_uint_t index;
+};
+
+static ngx_table_elt_t *find_header_from(struct list_position at, ngx_str_t name)
 {
-    for (ngx_list_part_t *part = &r->headers_out.headers.part; part; part = part->next) {
-        ngx_table_elt_t *headers = part->elts;
-        for (ngx_uint_t i = 0; i < part->nelts; i++)
-            if (headers[i].hash && headers[i].key.len == name.len &&
+    for (; at.part; at = (struct list_position){at.part->next, 0}) {
+        ngx_table_elt_t *headers = at.part->elts;
+        for (ngx_uint_t i = at.index; i < at.part->nelts; i++)
+            if (headers[i].key.len == name.len &&
                 ngx_strncasecmp(headers[i].key.data, name.data, name.len) == 0)
                 return &headers[i];
     }
@@ -32,13 +40,15 @@ static bool update_header(ngx_http_request_t *r, ngx_table_elt_t *header, ngx_st
     return true;
 }
 
-static bool add_headers(const struct request_state *state, const penstock_answer *answer)
+/* `ours` is where the headers of the earlier decisions start, if there are any. */
+static bool add_headers(ngx_http_request_t *r, const struct decision *decision,
+                        struct list_position ours)
 {
-    ngx_http_request_t *r = state->request;
-    for (size_t i = 0; i < answer->header_count; i++) {
+    const penstock_answer *answer = penstock_transaction_answer(decision->transaction);
+    for (size_t i = 0; answer && i < answer->header_count; i++) {
         ngx_str_t name = ngx_penstock_string(answer->headers[i].name);
         ngx_str_t value = ngx_penstock_string(answer->headers[i].value);
-        ngx_table_elt_t *header = state->latest->earlier ? find_response_header(r, name) : NULL;
+        ngx_table_elt_t *header = find_header_from(ours, name);
         if (header) {
             if (!update_header(r, header, value))
                 return false;
@@ -50,6 +60,25 @@ static bool add_headers(const struct request_state *state, const penstock_answer
         }
     }
     return true;
+}
+
+/* The headers are added this late because nginx clears its list after an upstream's 103 Early
+ * Hints, and when a filter replaces the response with an error. */
+static ngx_int_t filter_header(ngx_http_request_t *r)
+{
+    const struct request_state *state = r == r->main ? ngx_penstock_find_state(r) : NULL;
+    const ngx_list_part_t *last = r->headers_out.headers.last;
+    struct list_position start = {last, last->nelts};
+    for (const struct decision *each = state ? state->earliest : NULL; each; each = each->later)
+        if (!add_headers(r, each, each == state->earliest ? (struct list_position){0} : start))
+            return NGX_ERROR;
+    return next_header_filter(r);
+}
+
+void ngx_penstock_add_header_filter(void)
+{
+    next_header_filter = ngx_http_top_header_filter;
+    ngx_http_top_header_filter = filter_header;
 }
 
 /* ---- Refusing ------------------------------------------------------------------------------- */
@@ -69,7 +98,11 @@ static bool has_error_page(ngx_http_request_t *r, ngx_int_t status)
 
 static ngx_int_t refuse(ngx_http_request_t *r, const penstock_answer *answer)
 {
-    if (has_error_page(r, answer->status))
+    /* `return` may have begun another response. */
+    ngx_http_clear_location(r);
+    ngx_http_clear_content_length(r);
+    r->headers_out.content_type.len = 0;
+    if (answer->status == NGX_HTTP_CLOSE || has_error_page(r, answer->status))
         return answer->status;
     ngx_str_t type = ngx_penstock_string(answer->content_type);
     ngx_http_complex_value_t body = {.value = ngx_penstock_string(answer->body)};
@@ -99,8 +132,6 @@ ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answe
         state->retry_after_s = answer->retry_after_s;
     }
     state->is_refused = verdict == VERDICT_DENY;
-    if (!add_headers(state, answer))
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
     return state->is_refused ? refuse(state->request, answer) : NGX_DECLINED;
 }
 

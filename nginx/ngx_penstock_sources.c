@@ -137,11 +137,23 @@ static penstock_rules *load_limits(const struct source *source, penstock_error *
     return penstock_rules_from_limits(texts, count, &options, error);
 }
 
+static bool find_peer_variable(ngx_conf_t *cf, struct source *source, penstock_error *error)
+{
+    ngx_str_t with_realip = ngx_string("realip_remote_addr"), without = ngx_string("remote_addr");
+    ngx_int_t index =
+        ngx_http_get_variable_index(cf, is_defined(cf, with_realip) ? &with_realip : &without);
+    source->peer_index = (ngx_uint_t)index;
+    if (index == NGX_ERROR)
+        *error = (penstock_error){.status = PENSTOCK_NO_MEMORY, .message = "out of memory"};
+    return index != NGX_ERROR;
+}
+
 static bool load(ngx_conf_t *cf, struct main_conf *conf, struct source *source,
                  penstock_error *error)
 {
     source->rules = source->path ? load_file(cf, source, error) : load_limits(source, error);
-    if (!source->rules)
+    source->names_proxies = penstock_rules_flags(source->rules) & PENSTOCK_RULES_NAME_PROXIES;
+    if (!source->rules || (source->names_proxies && !find_peer_variable(cf, source, error)))
         return false;
     for (const struct source *other = conf->sources; other != source; other = other->next)
         if (penstock_rules_check_conflicts(source->rules, other->rules, error) != PENSTOCK_OK)

@@ -310,6 +310,18 @@ const char *penstock_rules_store_url(const penstock_rules *rules)
     return rules ? rules->store_url : NULL;
 }
 
+unsigned penstock_rules_flags(penstock_rules *rules)
+{
+    if (!rules)
+        return 0;
+    struct version_reference reference = rules_acquire(rules, NULL);
+    const struct ruleset *ruleset = reference.version->ruleset;
+    unsigned flags = (ruleset->names_proxies ? PENSTOCK_RULES_NAME_PROXIES : 0) |
+                     (ruleset->watch ? PENSTOCK_RULES_WATCH : 0);
+    rules_release(rules, reference, NULL);
+    return flags;
+}
+
 penstock_store *penstock_rules_store(const penstock_rules *rules)
 {
     return rules ? rules->limiter_options.store : NULL;

@@ -213,6 +213,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
         ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
     if (fields[CLIENT_HEADER])
         ruleset->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
+    ruleset->names_proxies = fields[TRUSTED] || fields[CLIENT_HEADER];
     if (fields[FORWARDED_HEADERS])
         ruleset->reads_x_original = load_forwarded_headers(loader, fields[FORWARDED_HEADERS]);
     load_extension(

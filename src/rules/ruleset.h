@@ -187,6 +187,7 @@ struct ruleset {
     void (*free_extension)(void *extension); /* may be NULL */
     struct networks trusted;
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */
+    bool names_proxies;        /* the file sets one of those two */
     bool reads_x_original;     /* in place of X-Forwarded-Method, -Host and -Uri */
     unsigned ipv6_prefix;
     struct matches unless;

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from fleet import FleetCase
 from serving import accepts, eventually, fetch, free_port
-from support import BUILD
+from support import BUILD, ROOT, SANITIZED
 
 MODULE = BUILD / "nginx/ngx_http_penstock_module.so"
+NEW_NGINX = ROOT / "build/new-nginx/nginx"
+NEW_MODULE = BUILD / "nginx/new" / MODULE.name
 THREE_PASS = [200, 200, 200, 429, 429]
 
 # PORT is the site. APP is an application, which answers with the status that X-Status asks for.
-# A request from loopback can name its client in X-Real-IP.
+# A request from loopback can name its client in X-Real-IP and X-Forwarded-For.
 CONFIG = """
 load_module MODULE;
 daemon off; pid pid; error_log error.log notice; USER
@@ -75,12 +77,12 @@ class Nginx:
         self.environment = {"PATH": os.environ["PATH"]} | sanitizer_environment()
         (folder / "www").mkdir(parents=True)
         (folder / "www/index.html").write_text("home")
-        self.words = [case.program("nginx"), "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
+        self.words = [case.nginx_program(), "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
 
     def configure(self, http, main=""):
         text = CONFIG.replace("HTTP", http).replace("MAIN", main)
         for name, value in {
-            "MODULE": MODULE,
+            "MODULE": self.case.module,
             "USER": "user www-data;" if os.geteuid() == 0 else "",
             "WORKERS": self.workers,
             "PORT": self.port,
@@ -143,7 +145,7 @@ class Nginx:
                 titles[int(child)] = Path(f"/proc/{child}/cmdline").read_text().rstrip("\0 ")
             except OSError:
                 continue
-        return {pid for pid, title in titles.items() if title == "nginx: worker process"}
+        return {pid for pid, title in titles.items() if title.endswith("nginx: worker process")}
 
     def reload(self):
         """Returns once only new workers accept requests."""
@@ -156,9 +158,17 @@ class Nginx:
 
         eventually(is_done, "the reload")
 
+    def kill_workers(self):
+        """Returns once the master has replaced them all."""
+        old = self.worker_pids()
+        self.expected_faults = "exited on signal 9"
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: len(self.worker_pids() - old) == self.workers, "new workers")
+
     def get(self, path="/", client=None, headers=(), **options):
         pairs = list(headers.items() if isinstance(headers, dict) else headers)
-        pairs += [("X-Real-IP", client)] if client else []
+        pairs += [("X-Real-IP", client), ("X-Forwarded-For", client)] if client else []
         return fetch(self.port, path, headers=pairs, **options)
 
     def raw(self):
@@ -169,6 +179,11 @@ class Nginx:
 
 
 class NginxCase(FleetCase):
+    module = MODULE
+
+    def nginx_program(self):
+        return self.program("nginx")
+
     def prepare(self, http, files=(), main="", workers=4):
         """`files` maps names to texts, which go beside nginx.conf."""
         if is_built_with("thread"):
@@ -189,3 +204,17 @@ class NginxCase(FleetCase):
         return self.nginx(
             site(f"{REAL_IP} penstock rules.yaml; {directives}"), {"rules.yaml": rules}, **options
         )
+
+
+class NewNginxCase(NginxCase):
+    """nginx 1.29 or later."""
+
+    module = NEW_MODULE
+
+    def nginx_program(self):
+        if SANITIZED:
+            self.skipTest("this nginx runs on a libc of its own, which the sanitizers do not know")
+        if not NEW_MODULE.exists():
+            give_up = self.fail if os.environ.get("CI") else self.skipTest
+            give_up("run tools/need-new-nginx, and then CMake")
+        return NEW_NGINX

@@ -1,9 +1,11 @@
 """The nginx module's directives: where they apply, and what nginx -t says of them."""
 
 import shutil
+import socket
 import unittest
 
-from nginx_host import MODULE, REAL_IP, THREE_PASS, NginxCase, site
+from nginx_host import MODULE, THREE_PASS, NginxCase, site
+from serving import read_to_end
 from support import ROOT, SANITIZED
 
 ONE_RULE = "rules: [{name: site, limit: 3/h}]"
@@ -88,22 +90,54 @@ class Directives(NginxCase):
             r"/other 200 allow - -\n/off 200 - - -$",
         )
 
-    def test_only_realip_names_the_client(self):
-        rules = "trusted_proxies: [0.0.0.0/0]\nclient_header: X-Client\n" + ONE_RULE
-        locations = f"location /behind {{ {REAL_IP} empty_gif; }}"
-        nginx = self.nginx(site("penstock rules.yaml;" + locations), {"rules.yaml": rules})
-        forged = [
-            nginx.get(client=ip, headers={"X-Forwarded-For": ip, "X-Client": ip}).status
-            for ip in (f"192.0.2.{i}" for i in range(5))
-        ]
-        self.assertEqual(forged, THREE_PASS)
-        self.assertEqual(nginx.statuses(5, "/behind", "192.0.2.1"), THREE_PASS)
-        self.assertEqual(nginx.statuses(5, "/behind", "192.0.2.2"), THREE_PASS)
-
     def test_the_loaded_module_does_nothing_without_a_directive(self):
         nginx = self.nginx(site(""))
         self.assertEqual((nginx.get().status, nginx.get().headers["RateLimit"]), (200, None))
         self.assertEqual(nginx.access_log(1)[0], "/ 200 - - -")
+
+
+class Clients(NginxCase):
+    def statuses(self, nginx, header, path="/", **options):
+        """Five requests, each of which claims another address."""
+        claims = [{header: f"192.0.2.{i}"} for i in range(5)]
+        return [nginx.get(path, headers=claim, **options).status for claim in claims]
+
+    def test_realip_alone_names_the_client_unless_the_file_names_proxies(self):
+        locations = "location /behind { set_real_ip_from 127.0.0.1; empty_gif; }"
+        nginx = self.nginx(site("penstock rules.yaml;" + locations), {"rules.yaml": ONE_RULE})
+        self.assertEqual(self.statuses(nginx, "X-Forwarded-For"), THREE_PASS)
+        self.assertEqual(self.statuses(nginx, "X-Real-IP", "/behind"), [200] * 5)
+
+    def test_the_files_proxies_apply_to_the_peer_whatever_realip_believes(self):
+        rules = "trusted_proxies: [127.0.0.2]\n" + ONE_RULE
+        nginx = self.nginx_with_rules(rules, "set_real_ip_from 127.0.0.2;")
+        self.assertEqual(self.statuses(nginx, "X-Forwarded-For", source="127.0.0.2"), [200] * 5)
+        self.assertEqual(self.statuses(nginx, "X-Real-IP", source="127.0.0.2"), THREE_PASS)
+        self.assertEqual(self.statuses(nginx, "X-Forwarded-For"), THREE_PASS)
+        as_proxy = {"X-Real-IP": "127.0.0.2", "X-Forwarded-For": "192.0.2.99"}
+        self.assertEqual(nginx.get(headers=as_proxy).status, 429)
+        nginx.await_log("ignored X-Forwarded-. from 127.0.0.1")
+
+    def test_the_proxy_protocol_names_the_peer_and_a_unix_socket_is_trusted(self):
+        path = self.folder / "socket"
+        directives = f"""listen unix:{path}; penstock rules.yaml;
+            set_real_ip_from 127.0.0.1; real_ip_header proxy_protocol;"""
+        rules = "trusted_proxies: [127.0.0.1, 198.51.100.1]\n" + ONE_RULE
+        nginx = self.nginx(site(directives, "proxy_protocol"), {"rules.yaml": rules})
+
+        def statuses(peer):
+            for i in range(5):
+                with nginx.raw() if peer else socket.socket(socket.AF_UNIX) as connection:
+                    if peer:
+                        connection.sendall(f"PROXY TCP4 {peer} 127.0.0.1 1 2\r\n".encode())
+                    else:
+                        connection.connect(str(path))
+                    connection.sendall(b"GET / HTTP/1.0\r\nX-Forwarded-For: 192.0.2.%d\r\n\r\n" % i)
+                    yield int(read_to_end(connection).split()[1])
+
+        self.assertEqual(list(statuses("198.51.100.1")), [200] * 5)
+        self.assertEqual(list(statuses("198.51.100.2")), THREE_PASS)
+        self.assertEqual(list(statuses(None)), [200] * 5)
 
 
 class Testing(NginxCase):

@@ -9,7 +9,8 @@ import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from nginx_host import THREE_PASS, NginxCase, site
+from fleet import PATIENT
+from nginx_host import THREE_PASS, NewNginxCase, NginxCase, site
 from serving import connect, eventually, read_to_end, send
 
 THREE = "rules: [{name: site, limit: 3/h}]"
@@ -78,10 +79,82 @@ class Redirects(NginxCase):
         self.assertEqual(refusal.text, f"Back in {refusal.headers['Retry-After']} s")
         self.assertEqual(remaining(refusal), [0])
 
-    def test_return_answers_before_the_rules(self):
-        nginx = self.nginx_with_rules(THREE, "location /gone { return 410; }")
+
+class Return(NginxCase):
+    def test_a_blocks_own_directive_limits_whatever_it_returns(self):
+        cases = {
+            "/text": ("return 200 hello;", 200, "^hello$"),
+            "/empty": ("return 204;", 204, "^$"),
+            "/gone": ("return 410;", 410, "410 Gone"),
+            "/moved": ("return 301 /;", 301, "301 Moved"),
+            "/rewritten": ("rewrite ^ / redirect;", 302, "302 Found"),
+            "/if": ("if ($request_method = GET) { return 200 if; }", 200, "^if$"),
+            "/paged": ("error_page 418 =200 /index.html; return 418;", 200, "^home$"),
+        }
+        locations = "".join(
+            f"location {path} {{ penstock rules.yaml; {text} }}"
+            for path, (text, _, _) in cases.items()
+        )
+        for store in ("memory:", f"{self.redis().url}?{PATIENT}"):
+            rules = f"store: '{store}'\nrules: [{{name: site, key: path, limit: 2/h}}]"
+            nginx = self.nginx(site(locations), {"rules.yaml": rules}, workers=1)
+            for path, (_, status, body) in cases.items():
+                with self.subTest(f"{store} {path}"):
+                    first, second, refusal = (nginx.get(path) for _ in range(3))
+                    self.assertEqual((first.status, remaining(first)), (status, [1]))
+                    self.assertRegex(second.text, body)
+                    self.assertEqual((refusal.status, refusal.headers["Location"]), (429, None))
+                    self.assertIn("violated-policies", refusal.text)
+            head = nginx.get("/text/head", method="HEAD")
+            self.assertEqual((head.status, head.headers["Content-Length"]), (200, "5"))
+
+    def test_it_is_decided_once_and_after_set_and_realip(self):
+        locations = """error_page 429 /index.html;
+            location /set { penstock rules.yaml; set $user $arg_u; return 200 $user; }
+            location /ip { penstock_limit 3/h; set_real_ip_from 127.0.0.1; return 200; }
+            location /twice { penstock_limit 9/h; try_files /none /end; }
+            location /end { penstock_limit 9/h; return 200; }"""
+        rules = "rules: [{name: user, key: 'var:user', limit: 3/h}]"
+        nginx = self.nginx(site(locations), {"rules.yaml": rules})
+        for each in ("192.0.2.1", "192.0.2.2"):
+            self.assertEqual(nginx.statuses(5, f"/set?u={each}"), THREE_PASS)
+            self.assertEqual(nginx.statuses(5, "/ip", each), THREE_PASS)
+        page = nginx.get("/set?u=192.0.2.1")
+        self.assertEqual((page.text, page.headers["Content-Type"]), ("home", "text/html"))
+        self.assertEqual(remaining(nginx.get("/twice")), [8])
+
+    def test_a_servers_own_return_is_limited_and_held_while_its_body_is_dropped(self):
+        rules = "rules: [{name: paced, limit: [10/s burst 1, 3/h], wait: 5s}]"
+        directives = "penstock rules.yaml; client_max_body_size 0; return 200 ok;"
+        nginx = self.nginx(site(directives), {"rules.yaml": rules})
+        bodies = (b"", b"x" * 5_000_000, b"x", b"x" * 5_000_000, b"")
+        with contextlib.closing(connect(nginx.port)) as connection:
+            answers = [send(connection, "/", "POST", body=each) for each in bodies]
+        self.assertEqual([answer.status for answer in answers], THREE_PASS)
+        self.assertEqual(answers[1].text, "ok")
+
+    def test_an_inherited_directive_and_one_after_access_leave_return_alone(self):
+        locations = """location /gone { return 410; }
+            location /user { penstock_limit 0/h after_access; return 204; }"""
+        nginx = self.nginx_with_rules(THREE, locations)
         self.assertEqual(nginx.statuses(5, "/gone"), [410] * 5)
+        self.assertEqual(nginx.get("/user").status, 204)
         self.assertEqual(nginx.statuses(5), THREE_PASS)
+
+
+class Closing(NginxCase):
+    def test_status_444_closes_the_connection_in_nginx_and_is_a_response_elsewhere(self):
+        rules = "refusal: {status: 444}\nrules: [{name: site, limit: 1/h}]"
+        nginx = self.nginx_with_rules(rules, "location /x { penstock rules.yaml; return 200; }")
+        self.assertEqual(nginx.get().status, 200)
+        for path in (b"/", b"/x"):
+            with nginx.raw() as connection:
+                connection.sendall(
+                    b"GET %s HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n" % path
+                )
+                self.assertEqual(read_to_end(connection), b"")
+        self.assertRegex("\n".join(nginx.access_log(3)), "/x 444 deny site")
+        self.assertEqual(self.serve(rules).statuses(2), [200, 444])
 
 
 class Access(NginxCase):
@@ -159,6 +232,10 @@ class Protocols(NginxCase):
         self.assertEqual([allowed.headers[name] for name in ("X-Some", "X-All")], ["1", "2"])
         self.assertEqual([refused.headers[name] for name in ("X-Some", "X-All")], [None, "2"])
         self.assertEqual(remaining(allowed), [2])
+
+    def test_the_fields_stay_when_a_filter_replaces_the_response(self):
+        response = self.nginx_with_rules(THREE).get("/index.html", headers={"If-Match": '"other"'})
+        self.assertEqual((response.status, remaining(response)), (412, [2]))
 
     def test_cached_responses_count_and_carry_their_own_fields(self):
         location = f"""location / {{
@@ -256,3 +333,49 @@ class Protocols(NginxCase):
             nginx.reload()
             self.assertFalse(all(each.done() for each in held))
             self.assertEqual([each.result().status for each in held], [200] * 6)
+
+
+class EarlyHints(socketserver.StreamRequestHandler):
+    def handle(self):
+        while self.rfile.readline().strip():
+            continue
+        self.wfile.write(
+            b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\n\r\n"
+            b'HTTP/1.1 200 OK\r\nRateLimit: "app";r=7\r\nContent-Length: 0\r\n\r\n'
+        )
+
+
+class NewProtocols(NewNginxCase):
+    def test_the_fields_are_on_the_final_response_after_early_hints(self):
+        app = self.enterContext(socketserver.TCPServer(("127.0.0.1", 0), EarlyHints))
+        threading.Thread(target=app.serve_forever, args=[0.02]).start()
+        self.addCleanup(app.shutdown)
+        location = f"""location / {{
+            early_hints $arg_hints; proxy_pass http://127.0.0.1:{app.server_address[1]}; }}"""
+        nginx = self.nginx_with_rules(THREE, location, workers=1)
+        self.assertEqual(sorted(remaining(nginx.get())), [2, 7])
+        with nginx.raw() as connection:
+            connection.sendall(b"GET /?hints=1 HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+            hints, final, _ = read_to_end(connection).decode().split("\r\n\r\n")
+        self.assertEqual(hints, "HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload")
+        self.assertIn('RateLimit: "site";r=1;', final)
+
+    def test_the_host_header_of_http3_is_the_authority(self):
+        rules = """rules:
+          - {name: a, match: {header: {Host: 'a.example:8443'}}, limit: 0/h}
+          - {name: each, key: 'header:Host', if_missing: deny, limit: 1/h}"""
+        directives = """ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3;
+            penstock rules.yaml;"""
+        nginx = self.prepare(site(directives, "quic"), {"rules.yaml": rules}, workers=1)
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+        files = ["-keyout", "key.pem", "-out", "cert.pem"]
+        self.command(self.program("openssl"), *request.split(), *files, cwd=nginx.folder)
+        client = [self.program("gtlsclient"), "--exit-on-all-streams-close", "--no-quic-dump"]
+        nginx.start()
+
+        def status(authority):
+            done = self.command(*client, "127.0.0.1", nginx.port, f"https://{authority}/")
+            return int(re.search(r":status: (\d+)", done.stderr)[1])
+
+        authorities = ["a.example:8443", "b.example", "c.example", "b.example"]
+        self.assertEqual([status(each) for each in authorities], [429, 200, 200, 429])
