@@ -34,8 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     array_free(&headers);
 
     penstock_transaction *transaction = transaction_begin(open_rules(), NULL, NULL);
-    ticket_settle((struct text){(const char *)data, size}, transaction->ruleset,
-                  &transaction->evaluation, &(penstock_response){.status = 500});
-    penstock_transaction_finish(transaction, NULL);
+    ticket_read((struct text){(const char *)data, size}, transaction->ruleset,
+                &transaction->evaluation);
+    penstock_transaction_finish(transaction, &(penstock_response){.status = 500});
     return 0;
 }

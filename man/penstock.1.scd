@@ -168,7 +168,8 @@ those, and what was last done by hand.
 
 _WHERE_ is *--rules* _RULES_ for a state file or Redis, or *--api* _ADDR_ for a running
 server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and optionally
-*--rule* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.
+*--rule* _NAME_. *--var* _NAME_=_TEXT_ gives a variable of the client's requests, and
+*status* also takes *--plan* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.
 
 ## take, peek, wait, pace, ban and reset
 
@@ -186,7 +187,8 @@ Under a cap, *wait* holds a lease for as long as its command runs. *take* and *p
 reject a cap.
 
 _WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
-\[*--key* _KEY_... | *--ip* _ADDRESS_] [*--store* _STORE_]. With *--rules*, the
+\[*--key* _KEY_... | *--ip* _ADDRESS_] [*--var* _NAME_=_TEXT_]... [*--plan* _NAME_]
+\[*--store* _STORE_]. With *--rules*, the
 commands reach a running server's counts. *--ip* names a client that a server
 counts by its address, such as one whose requests lack the rule's key.
 

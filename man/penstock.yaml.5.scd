@@ -141,7 +141,10 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *plan*, *billing_day*
 	The sources of the name of the override to use, and of the day on which the
-	key's month starts.
+	key's month starts. That can be a number, a date or a Unix time.
+
+*base_plan*
+	A name for the rule's own limit, by which a plan can choose it.
 
 *refund_on*, *count_on*
 	Statuses, such as [404, 5xx]. The cost is given back for those of refund_on. It

@@ -9,6 +9,8 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/numbers.h"
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t';
@@ -45,6 +47,54 @@ bool text_to_u64(struct text text, uint64_t *number)
     }
     *number = sum;
     return text.size > 0;
+}
+
+struct text text_cut_digits(struct text *rest)
+{
+    struct text digits = {rest->bytes, 0};
+    while (digits.size < rest->size && ascii_is_digit(rest->bytes[digits.size]))
+        digits.size++;
+    *rest = text_from(*rest, digits.size);
+    return digits;
+}
+
+/* Returns whether it was a minus. */
+static bool cut_sign(struct text *rest)
+{
+    bool is_minus = text_starts_with(*rest, TEXT("-"));
+    text_cut_one_of(rest, "+-");
+    return is_minus;
+}
+
+/* strtod would do for small numbers, but it depends on the locale, and has only 53 bits. */
+bool text_to_u64_rounded_up(struct text text, uint64_t *number)
+{
+    bool is_negative = cut_sign(&text);
+    struct text whole = text_cut_digits(&text);
+    struct text fraction = text_cut_one_of(&text, ".") ? text_cut_digits(&text) : TEXT("");
+    size_t digits = whole.size + fraction.size, before_point = whole.size;
+    if (text_cut_one_of(&text, "eE")) {
+        bool moves_left = cut_sign(&text);
+        struct text written = text_cut_digits(&text);
+        uint64_t power = UINT64_MAX;
+        if (!text_to_u64(written, &power) && !written.size)
+            return false;
+        power = min_u64(power, digits + DECIMAL_SIZE_MAX);
+        before_point = moves_left ? sub_floored(before_point, power) : before_point + power;
+    }
+    uint128 sum = 0;
+    bool has_fraction = false;
+    for (size_t i = 0; i < max_u64(digits, before_point); i++) {
+        int digit = i < whole.size ? whole.bytes[i] - '0'
+                    : i < digits   ? fraction.bytes[i - whole.size] - '0'
+                                   : 0;
+        if (i < before_point)
+            sum = min_u128(sum * 10 + (unsigned)digit, UINT64_MAX);
+        else
+            has_fraction |= digit != 0;
+    }
+    *number = add_capped((uint64_t)sum, has_fraction);
+    return digits && !text.size && !(is_negative && *number);
 }
 
 char *buffer_reserve(struct buffer *buffer, size_t more)

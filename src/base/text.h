@@ -82,6 +82,14 @@ static inline struct text text_cut(struct text *rest, char separator)
     return front;
 }
 
+/* Takes the first byte off if it is one of these characters, and returns whether it was. */
+static inline bool text_cut_one_of(struct text *rest, const char *characters)
+{
+    bool is_there = rest->size && rest->bytes[0] && strchr(characters, rest->bytes[0]);
+    *rest = text_from(*rest, is_there);
+    return is_there;
+}
+
 /* Without a UTF-8 byte-order mark in front. */
 static inline struct text text_without_mark(struct text text)
 {
@@ -104,6 +112,13 @@ struct text text_cut_word(struct text *rest);
 
 /* Reads plain digits. False for anything else, or a number past 64 bits. */
 bool text_to_u64(struct text text, uint64_t *number);
+
+/* Takes the digits off the front. */
+struct text text_cut_digits(struct text *rest);
+
+/* Reads a number of 0 or more in any decimal spelling, such as "1000.0", "+1000" or "1e3", and
+ * rounds it up exactly. One past 64 bits comes out as UINT64_MAX. False for anything else. */
+bool text_to_u64_rounded_up(struct text text, uint64_t *number);
 
 enum {
     DECIMAL_SIZE_MAX = 20

@@ -38,35 +38,13 @@ bool timestamp_from_seconds(struct text text, int64_t *time_ns)
            combine(seconds, fraction_ns, time_ns);
 }
 
-static size_t count_digits(struct text text)
-{
-    size_t count = 0;
-    while (count < text.size && ascii_is_digit(text.bytes[count]))
-        count++;
-    return count;
-}
-
-static struct text take_all_digits(struct text *text)
-{
-    struct text digits = {text->bytes, count_digits(*text)};
-    *text = text_from(*text, digits.size);
-    return digits;
-}
-
-static bool take_one_of(struct text *text, const char *characters)
-{
-    bool is_there = text->size && text->bytes[0] && strchr(characters, text->bytes[0]);
-    *text = text_from(*text, is_there);
-    return is_there;
-}
-
 bool timestamp_take_count(struct text *text, int64_t unit_ns, int64_t *time_ns)
 {
     enum {
         DIGITS_MAX = 20
     };
-    struct text whole = take_all_digits(text);
-    struct text fraction = take_one_of(text, ".") ? take_all_digits(text) : TEXT("");
+    struct text whole = text_cut_digits(text);
+    struct text fraction = text_cut_one_of(text, ".") ? text_cut_digits(text) : TEXT("");
     if (!whole.size || whole.size > DIGITS_MAX)
         return false;
     uint128 ns = 0;
@@ -75,11 +53,11 @@ bool timestamp_take_count(struct text *text, int64_t unit_ns, int64_t *time_ns)
         ns = ns * 10 + (unsigned)(whole.bytes[i] - '0');
     for (size_t i = 0; i < fraction.size && whole.size + i < DIGITS_MAX; i++, exponent--)
         ns = ns * 10 + (unsigned)(fraction.bytes[i] - '0');
-    if (take_one_of(text, "eE")) {
+    if (text_cut_one_of(text, "eE")) {
         bool is_negative = text_starts_with(*text, TEXT("-"));
         uint64_t power;
-        take_one_of(text, "+-");
-        if (!text_to_u64(take_all_digits(text), &power) || power > DIGITS_MAX)
+        text_cut_one_of(text, "+-");
+        if (!text_to_u64(text_cut_digits(text), &power) || power > DIGITS_MAX)
             return false;
         exponent += is_negative ? -(int64_t)power : (int64_t)power;
     }
@@ -132,7 +110,7 @@ static bool take_time_of_day(struct text *text, struct civil_time *time)
         !take_digits(text, 2, '\0', &time->second))
         return false;
     return !text_starts_with(*text, TEXT(".")) ||
-           (take_one_of(text, ".") && read_fraction(take_all_digits(text), &time->fraction_ns));
+           (text_cut_one_of(text, ".") && read_fraction(text_cut_digits(text), &time->fraction_ns));
 }
 
 /* Takes "Z", "-0400" or " -04:00" off the front, if it is there. False if it is out of range. */
@@ -140,11 +118,11 @@ static bool take_zone(struct text *text, struct civil_time *time)
 {
     struct text rest = *text;
     int hours = 0, minutes = 0;
-    take_one_of(&rest, " ");
+    text_cut_one_of(&rest, " ");
     int sign = text_starts_with(rest, TEXT("-")) ? -1 : 1;
     if (text_starts_with(*text, TEXT("Z")))
         rest = text_from(*text, 1);
-    else if (!take_one_of(&rest, "+-") ||
+    else if (!text_cut_one_of(&rest, "+-") ||
              !(take_digits(&rest, 2, ':', &hours) || take_digits(&rest, 2, '\0', &hours)) ||
              !take_digits(&rest, 2, '\0', &minutes))
         return true;
@@ -209,7 +187,7 @@ bool timestamp_take_by_pattern(struct text *text, const char *pattern, const str
     uint64_t fraction_ns = 0;
     const char *end = strptime(string, front, &parts);
     if (end && fraction) {
-        struct text digits = {end, count_digits(text_of(end))};
+        struct text rest = text_of(end), digits = text_cut_digits(&rest);
         end = read_fraction(digits, &fraction_ns)
                   ? strptime(end + digits.size, fraction + 2, &parts)
                   : NULL;

@@ -93,3 +93,17 @@ void cli_add_request(struct evaluation *evaluation, const struct ruleset *rulese
         *client = read.client;
     array_free(&headers);
 }
+
+bool cli_add_named_option(struct named_options *options, char separator, const char *form)
+{
+    struct text value = text_of(optarg), name = text_trim(text_cut(&value, separator));
+    if (!strchr(optarg, separator) || !is_token(name))
+        return !cli_fail("%s is not like %s", pk_quote(optarg).text, form);
+    if (options->list.count == COUNT_OF(options->items))
+        return !cli_fail("a request can have %zu headers, and as many variables",
+                         options->list.count);
+    options->list.items = options->items;
+    options->items[options->list.count++] =
+        (penstock_header){text_to_public(name), text_to_public(value)};
+    return true;
+}

@@ -51,4 +51,13 @@ struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits
 void cli_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                      const penstock_request *request, struct address *client);
 
+/* Headers or variables that are given as options. */
+struct named_options {
+    struct named_values list;
+    penstock_header items[256];
+};
+
+/* Adds `optarg`, which is a name, the separator and a value, as in `form`. Reports a mistake. */
+bool cli_add_named_option(struct named_options *options, char separator, const char *form);
+
 #endif

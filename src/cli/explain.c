@@ -20,20 +20,8 @@ static const char help[] =
 
 struct arguments {
     penstock_request request;
-    penstock_header headers[256], variables[256];
-    struct named_values variable_list;
+    struct named_options headers, variables;
 };
-
-static bool add_named_value(penstock_header *items, size_t *count, char separator, const char *form)
-{
-    struct text value = text_of(optarg), name = text_trim(text_cut(&value, separator));
-    if (!strchr(optarg, separator) || !is_token(name))
-        return !cli_fail("%s is not like %s", pk_quote(optarg).text, form);
-    if (*count == COUNT_OF((struct arguments){0}.headers))
-        return !cli_fail("a request can have %zu headers, and as many variables", *count);
-    items[(*count)++] = (penstock_header){text_to_public(name), text_to_public(value)};
-    return true;
-}
 
 static bool read_option(struct arguments *arguments, int option)
 {
@@ -43,10 +31,9 @@ static bool read_option(struct arguments *arguments, int option)
         request->method = text_to_public(text_of(optarg));
         return is_token(text_of(optarg)) || !cli_fail("%s is no method", pk_quote(optarg).text);
     case 'H':
-        return add_named_value(arguments->headers, &request->header_count, ':', "'X-Api-Key: abc'");
+        return cli_add_named_option(&arguments->headers, ':', "'X-Api-Key: abc'");
     case 'v':
-        return add_named_value(arguments->variables, &arguments->variable_list.count, '=',
-                               "user=alice");
+        return cli_add_named_option(&arguments->variables, '=', "user=alice");
     case 'i':
         request->peer_text = text_to_public(text_of(optarg));
         return address_parse(text_of(optarg), &(struct address){0}) ||
@@ -94,6 +81,10 @@ static void add_matched_rule(struct buffer *out, const struct evaluation *evalua
         penstock_limit limit = matched_limit(matched, i);
         buffer_printf(out, "%s%s", i ? ", " : "", penstock_limit_format(&limit, text));
     }
+    if (matched->unreadable) {
+        buffer_add(out, TEXT("\n  note:   "));
+        describe_unreadable(matched->rule, matched->unreadable, out);
+    }
     buffer_add_byte(out, '\n');
 }
 
@@ -104,7 +95,8 @@ static void add_explanation(struct buffer *out, const struct evaluation *evaluat
     for (size_t i = 0; i < evaluation->matched_rules.count; i++)
         add_matched_rule(out, evaluation, &evaluation->matched_rules.items[i]);
     if (evaluation->forbidden)
-        buffer_printf(out, "\nRule %s answers 403: %s.\n", evaluation->forbidding_rule->name,
+        buffer_printf(out, "\nRule %s answers %u: %s.\n", evaluation->forbidding_rule->name,
+                      forbidden_status(evaluation->forbidden),
                       forbidden_text(evaluation->forbidden));
     else if (evaluation->lacks_customer)
         buffer_printf(out,
@@ -145,10 +137,9 @@ int explain_main(int argc, char **argv)
     };
     struct arguments arguments = {.request = {.method = text_to_public(TEXT("GET")),
                                               .peer_text = text_to_public(TEXT("127.0.0.1")),
-                                              .headers = arguments.headers,
+                                              .headers = arguments.headers.items,
                                               .find_variable = named_values_find,
-                                              .context = &arguments.variable_list},
-                                  .variable_list.items = arguments.variables};
+                                              .context = &arguments.variables.list}};
     for (int option; (option = cli_next_option_or_letter(argc, argv, ":hX:H:", options)) != -1;) {
         if (option == 'h')
             return cli_help(help);
@@ -157,6 +148,7 @@ int explain_main(int argc, char **argv)
     }
     if (argc - optind != 2)
         return cli_fail("explain needs a rules file and a URL; see penstock explain --help");
+    arguments.request.header_count = arguments.headers.list.count;
     read_url(&arguments.request, argv[optind + 1]);
     penstock_error error;
     struct ruleset *ruleset = cli_load_rules(argv[optind], NULL, &error);

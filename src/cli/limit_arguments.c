@@ -8,12 +8,14 @@
 static const char common_help[] =
     "\n"
     "WHAT is (LIMIT [--name NAME] | --rules RULES.yaml --rule NAME)\n"
-    "        [--key KEY... | --ip ADDRESS] [--store STORE]\n"
+    "        [--key KEY... | --ip ADDRESS] [--var NAME=TEXT]... [--plan NAME] [--store STORE]\n"
     "\n"
     "  --name NAME    what the count is kept under (default: the limit's canonical text)\n"
     "  --rules FILE   with --rule: use that rule's limits, keys and store, as its server does\n"
     "  --key KEY      whose count it is; repeat it for a key of several parts\n"
     "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
+    "  --var NAME=TEXT  with --rule: what the host supplies as var:NAME; repeat it for more\n"
+    "  --plan NAME    with --rule: use this plan, whichever the key has\n"
     "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
     "  --cost N       (default: 1, or the rule's)\n";
 
@@ -42,6 +44,11 @@ static bool read_option(struct limit_arguments *arguments, int option)
     case 'i':
         arguments->ip = optarg;
         return true;
+    case 'p':
+        arguments->plan = optarg;
+        return true;
+    case 'v':
+        return cli_add_named_option(&arguments->variables, '=', "plan=pro");
     case 'k':
         if (arguments->key_count == KEY_PARTS_MAX || !*optarg)
             return !cli_fail("a key has up to %d parts, and none may be empty", KEY_PARTS_MAX);
@@ -49,8 +56,8 @@ static bool read_option(struct limit_arguments *arguments, int option)
         return true;
     case 'c':
         arguments->has_cost = true;
-        return text_to_u64(text_of(optarg), &arguments->cost) ||
-               !cli_fail("--cost is %s; use a whole number below 2^64", pk_quote(optarg).text);
+        return text_to_u64_rounded_up(text_of(optarg), &arguments->cost) ||
+               !cli_fail("--cost is %s; use a number, 0 or more", pk_quote(optarg).text);
     case 'f':
         return read_duration_option("--for", &arguments->ban_ns);
     case 't':
@@ -72,6 +79,8 @@ static bool are_valid(const struct limit_arguments *arguments, int operand_count
                          : !arguments->rules_path || !arguments->rule || arguments->name)
         return !cli_fail("%s needs either a limit, or --rules and --rule; see penstock %s --help",
                          command, command);
+    if (arguments->limit && (arguments->plan || arguments->variables.list.count))
+        return !cli_fail("--plan and --var go with --rules and --rule");
     if (arguments->ip && arguments->key_count)
         return !cli_fail("give --key or --ip, not both");
     if (extra_options & OPTION_FOR && !arguments->ban_ns)
@@ -85,11 +94,12 @@ static bool are_valid(const struct limit_arguments *arguments, int operand_count
 bool limit_arguments_read(struct limit_arguments *arguments, int argc, char **argv,
                           const char *usage, unsigned extra_options, int *exit_status)
 {
-    struct option options[10] = {
+    struct option options[12] = {
         {"name", required_argument, NULL, 'n'},  {"rules", required_argument, NULL, 'R'},
         {"rule", required_argument, NULL, 'r'},  {"key", required_argument, NULL, 'k'},
         {"store", required_argument, NULL, 's'}, {"cost", required_argument, NULL, 'c'},
         {"ip", required_argument, NULL, 'i'},    {"help", no_argument, NULL, 'h'},
+        {"plan", required_argument, NULL, 'p'},  {"var", required_argument, NULL, 'v'},
     };
     if (extra_options)
         options[COUNT_OF(options) - 2] =

@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_CLI_LIMIT_ARGUMENTS_H
 #define PENSTOCK_CLI_LIMIT_ARGUMENTS_H
 
-#include "rules/ruleset.h"
+#include "cli/cli.h"
 
 /* Options that only some of those commands have. */
 enum {
@@ -11,7 +11,8 @@ enum {
 };
 
 struct limit_arguments {
-    const char *limit, *name, *rules_path, *rule, *store, *ip;
+    const char *limit, *name, *rules_path, *rule, *store, *ip, *plan;
+    struct named_options variables;
     struct text keys[KEY_PARTS_MAX];
     size_t key_count;
     bool has_cost;

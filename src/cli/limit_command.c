@@ -5,8 +5,8 @@
 #include "base/numbers.h"
 #include "cli/default_store.h"
 #include "oncall/oncall.h"
-#include "rules/key.h"
 #include "rules/limiters.h"
+#include "rules/named_key.h"
 #include "rules/stores.h"
 
 static void add_check(struct limit_command *command, const struct limit_arguments *arguments,
@@ -27,39 +27,46 @@ static void add_check(struct limit_command *command, const struct limit_argument
     }
 }
 
-static struct texts key_parts_of(const struct limit_arguments *arguments)
+static bool read_key(struct limit_command *command, struct limit_arguments *arguments,
+                     const struct ruleset *ruleset, const struct rule *rule, struct terms *terms)
 {
-    return (struct texts){(struct text *)arguments->keys, arguments->key_count};
-}
-
-static const struct limit_set *build_key(struct limit_command *command,
-                                         const struct limit_arguments *arguments,
-                                         const struct ruleset *ruleset, const struct rule *rule)
-{
+    const struct named_key key = {{arguments->keys, arguments->key_count},
+                                  arguments->ip ? text_of(arguments->ip) : (struct text){0},
+                                  arguments->plan ? text_of(arguments->plan) : (struct text){0},
+                                  .variables = &arguments->variables.list};
+    struct named_terms found;
+    struct buffer values = {0}, warning = {0};
     penstock_error error;
-    const struct limit_set *limit_set =
-        arguments->ip
-            ? key_from_address(ruleset, rule, text_of(arguments->ip), &command->key, &error)
-            : key_from_parts(ruleset, rule, key_parts_of(arguments), &command->key, &error);
-    if (!limit_set)
-        cli_fail("%s: %s", arguments->ip ? "--ip" : "--key", error.message);
-    return limit_set;
+    bool is_read = named_key_read(ruleset, rule, &key, &command->key, &values, &found, &error) &&
+                   named_terms_suit(rule, &found, command->operation, "--plan", &error);
+    buffer_free(&values);
+    if (!is_read)
+        return !cli_fail("%s", error.message);
+    *terms = found.terms;
+    if (terms->unreadable) {
+        describe_unreadable(rule, terms->unreadable, &warning);
+        cli_fail("warning: rule %s: %s", rule->name, buffer_string(&warning));
+    }
+    if (terms->unknown_plan_size)
+        cli_fail("warning: rule %s lacks the key's plan, so its own limit applies", rule->name);
+    buffer_free(&warning);
+    return true;
 }
 
 /* Builds the key as a rule keyed by `ip`, or by `caller` parts, would build it. */
 static bool build_key_without_rules(struct limit_command *command,
-                                    const struct limit_arguments *arguments)
+                                    struct limit_arguments *arguments)
 {
     struct rule rule = {.name = "",
                         .key_parts = arguments->ip ? 1 : arguments->key_count,
                         .limit_sets = &(struct limit_set){0}};
     for (size_t i = 0; i < rule.key_parts; i++)
         rule.key[i].kind = arguments->ip ? SOURCE_IP : SOURCE_CALLER;
-    return build_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
-                     &rule) != NULL;
+    return read_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
+                    &rule, &(struct terms){0});
 }
 
-static bool open_limit(struct limit_command *command, const struct limit_arguments *arguments)
+static bool open_limit(struct limit_command *command, struct limit_arguments *arguments)
 {
     penstock_error error;
     penstock_limit limit;
@@ -85,25 +92,6 @@ static bool open_limit(struct limit_command *command, const struct limit_argumen
     return true;
 }
 
-/* Its limit set is NULL after an error has been reported. */
-static struct terms find_terms(struct limit_command *command,
-                               const struct limit_arguments *arguments, const struct rule *rule)
-{
-    const struct limit_set *listed = build_key(command, arguments, command->ruleset, rule);
-    struct terms terms = {0};
-    struct keyed_call call;
-    struct buffer values = {0};
-    if (keyed_call_begin(&call, command->ruleset, rule, key_parts_of(arguments), NULL) && listed)
-        terms = terms_of(rule, listed, &call.prepared, &values);
-    if (listed && (!terms.limit_set || values.failed)) {
-        cli_fail("out of memory");
-        terms.limit_set = NULL;
-    }
-    keyed_call_end(&call);
-    buffer_free(&values);
-    return terms;
-}
-
 static bool apply_grant(const struct limit_command *command, const struct rule *rule,
                         const struct limit_set **limit_set)
 {
@@ -125,7 +113,7 @@ static bool names_customer_by_secret(const struct ruleset *ruleset, const struct
            customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
 }
 
-static bool open_rule(struct limit_command *command, const struct limit_arguments *arguments)
+static bool open_rule(struct limit_command *command, struct limit_arguments *arguments)
 {
     penstock_error error;
     command->ruleset = cli_load_rules(arguments->rules_path, NULL, &error);
@@ -143,10 +131,10 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
         return !cli_fail("rule %s counts customers by a column of their file, so give that in "
                          "place of their key",
                          rule->name);
-    struct terms terms = find_terms(command, arguments, rule);
-    const struct limit_set *limit_set = terms.limit_set;
-    if (!limit_set)
+    struct terms terms;
+    if (!read_key(command, arguments, command->ruleset, rule, &terms))
         return false;
+    const struct limit_set *limit_set = terms.limit_set;
     penstock_store *store = store_open(
         arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
     bool opened =
@@ -169,15 +157,15 @@ static bool open_rule(struct limit_command *command, const struct limit_argument
     return true;
 }
 
-int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
-                      int (*action)(const struct limit_command *command))
+int limit_command_run(int argc, char **argv, const char *usage, penstock_operation operation,
+                      unsigned extra_options, int (*action)(const struct limit_command *command))
 {
     struct limit_arguments arguments;
     int exit_status;
     if (!limit_arguments_read(&arguments, argc, argv, usage, extra_options, &exit_status))
         return exit_status;
 
-    struct limit_command command = {.timeout_ns = arguments.timeout_ns};
+    struct limit_command command = {.operation = operation, .timeout_ns = arguments.timeout_ns};
     bool opened =
         arguments.limit ? open_limit(&command, &arguments) : open_rule(&command, &arguments);
     int status = !opened              ? EXIT_ERROR

@@ -7,6 +7,7 @@
 #include "cli/limit_arguments.h"
 
 struct limit_command {
+    penstock_operation operation;
     penstock_check checks[PENSTOCK_GROUP_MAX]; /* none for a key that is unlimited */
     size_t count;
     const penstock_check *cap; /* the one among them that is a cap, or NULL */
@@ -19,8 +20,8 @@ struct limit_command {
 };
 
 /* Reads the arguments, opens the store, and calls `action`. Returns the exit status. */
-int limit_command_run(int argc, char **argv, const char *usage, unsigned extra_options,
-                      int (*action)(const struct limit_command *command));
+int limit_command_run(int argc, char **argv, const char *usage, penstock_operation operation,
+                      unsigned extra_options, int (*action)(const struct limit_command *command));
 
 /* Tells the others on the store of a ban or a reset, for their logs and the list of bans. */
 void limit_command_announce(const struct limit_command *command, enum action_kind kind,

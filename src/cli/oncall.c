@@ -29,7 +29,8 @@ static const char who_help[] =
     "  --key KEY          a rule's key, or a customer's id; repeat it for a key of several parts\n"
     "  --fingerprint HEX  as top, bans and the log show it\n"
     "\n"
-    "  --rule NAME        cover only this rule\n";
+    "  --rule NAME        cover only this rule\n"
+    "  --var NAME=TEXT    what the client's requests have as var:NAME; repeat it for more\n";
 
 static const struct option options[] = {
     {"rules", required_argument, NULL, 'R'},
@@ -42,6 +43,7 @@ static const struct option options[] = {
     {"key", required_argument, NULL, 'k'},
     {"fingerprint", required_argument, NULL, 'F'},
     {"plan", required_argument, NULL, 'p'},
+    {"var", required_argument, NULL, 'V'},
     {"for", required_argument, NULL, 'f'},
     {"revoke", no_argument, NULL, 'v'},
     {"help", no_argument, NULL, 'h'},
@@ -63,18 +65,20 @@ static const struct command {
     [ONCALL_GRANTS] = {"grants", "",
                        "Usage: penstock grants WHERE\n"
                        "List the grants that are running, and what was last done by hand.\n"},
-    [ONCALL_STATUS] = {"status", "rikF",
-                       "Usage: penstock status WHERE WHO\n"
-                       "Show what a client has left under each rule. It spends nothing.\n"},
-    [ONCALL_UNBAN] = {"unban", "rikF",
+    [ONCALL_STATUS] =
+        {"status", "rikFVp",
+         "Usage: penstock status WHERE WHO [--plan NAME]\n"
+         "Show what a client has left under each rule. It spends nothing. If each request\n"
+         "names its plan, every plan is shown, unless --var or --plan says which.\n"},
+    [ONCALL_UNBAN] = {"unban", "rikFV",
                       "Usage: penstock unban WHERE WHO\n"
                       "Lift a client's bans, and keep what they have used.\n"},
-    [ONCALL_BAN] = {"ban", "rikFf",
+    [ONCALL_BAN] = {"ban", "rikFVf",
                     "Usage: penstock ban WHERE WHO --for DURATION\nRefuse a client for a time.\n"},
-    [ONCALL_RESET] = {"reset", "rikF",
+    [ONCALL_RESET] = {"reset", "rikFV",
                       "Usage: penstock reset WHERE WHO\n"
                       "Forget what a client has used, and their bans.\n"},
-    [ONCALL_GRANT] = {"grant", "rikFpfv",
+    [ONCALL_GRANT] = {"grant", "rikFVpfv",
                       "Usage: penstock grant WHERE WHO (--plan NAME --for DURATION | --revoke)\n"
                       "Give a client the limits of one of a rule's overrides for a time, or end "
                       "that early.\n"},
@@ -91,12 +95,27 @@ struct session {
     struct oncall oncall;
 };
 
+static bool add_variable(struct session *session)
+{
+    struct named_options read = {0};
+    if (!cli_add_named_option(&read, '=', "plan=pro"))
+        return false;
+    const penstock_header *variable = read.items;
+    json_t *one = json_pack("{s{s%s%}}", "vars", variable->name.bytes, variable->name.size,
+                            variable->value.bytes, variable->value.size);
+    bool is_added = json_object_update_recursive(session->request, one) == 0;
+    json_decref(one);
+    return is_added || !cli_fail("--var is not UTF-8");
+}
+
 static bool add_member(struct session *session, const struct option *option)
 {
     const char *name = option->name, *command = commands[session->command].name;
     if (!strchr(commands[session->command].members, option->val))
         return !cli_fail("--%s is not an option of %s; see penstock %s --help", name, command,
                          command);
+    if (option->val == 'V')
+        return add_variable(session);
     json_t *value = json_string(option->has_arg ? optarg : "true");
     json_t *earlier = json_object_get(session->request, name);
     if (!value)

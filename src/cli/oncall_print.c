@@ -192,9 +192,10 @@ static void add_state(struct text_table *table, const json_t *rule, const json_t
         table_add(table, "%sallowed", shadow);
 }
 
-static void add_status(struct text_table *table, const json_t *rule)
+/* `plan` is the rule's row, or one of its "by_plan". */
+static void add_plan(struct text_table *table, const json_t *rule, const json_t *plan)
 {
-    const json_t *limits = member(rule, "limits"), *grant = member(rule, "grant");
+    const json_t *limits = member(plan, "limits"), *grant = member(rule, "grant");
     for (size_t i = 0; i < max_u64(json_array_size(limits), 1); i++) {
         const json_t *limit = json_array_get(limits, i);
         table_add(table, "%s", string_at(rule, "rule"));
@@ -202,15 +203,29 @@ static void add_status(struct text_table *table, const json_t *rule)
         if (grant)
             table_add(table, "%s, granted for %s", string_at(grant, "plan"),
                       duration_at(grant, "remaining").bytes);
-        else
+        else if (plan == rule)
             table_add(table, "%s", string_at(rule, "plan"));
+        else
+            table_add(table, "if %s", member(plan, "plan") ? string_at(plan, "plan") : "none");
         table_add(table, "%s", limit ? string_at(limit, "limit") : "unlimited");
         if (limit && !flag_at(limit, "banned"))
             table_add(table, "%lld", count_at(limit, "remaining"));
         else
             table_add(table, "-");
-        add_state(table, rule, limit);
+        if (plan == rule || flag_at(limit, "banned"))
+            add_state(table, rule, limit);
+        else
+            table_add(table, "depends on the plan");
     }
+}
+
+static void add_status(struct text_table *table, const json_t *rule)
+{
+    const json_t *by_plan = member(rule, "by_plan");
+    if (!by_plan)
+        add_plan(table, rule, rule);
+    for (size_t i = 0; i < json_array_size(by_plan); i++)
+        add_plan(table, rule, json_array_get(by_plan, i));
 }
 
 /* Without `done`, it shows every rule. Otherwise it shows those that have changed. */

@@ -28,5 +28,5 @@ int pace_main(int argc, char **argv)
         argc, argv,
         "Usage: penstock pace WHAT [--cost N]\n"
         "Copy standard input to standard output a line at a time, at the limit's rate.\n",
-        0, pace);
+        PENSTOCK_TAKE, 0, pace);
 }

@@ -5,23 +5,22 @@
 #include "cli/limit_command.h"
 #include "cli/oncall.h"
 
-static int decide(const struct limit_command *command, penstock_operation operation,
-                  penstock_decision *decision)
+static int decide(const struct limit_command *command, penstock_decision *decision)
 {
     *decision = (penstock_decision){.verdict = PENSTOCK_ALLOW};
     penstock_status status = command->count
-                                 ? penstock_decide(operation, command->checks, command->count,
-                                                   PENSTOCK_NOW, decision, NULL)
+                                 ? penstock_decide(command->operation, command->checks,
+                                                   command->count, PENSTOCK_NOW, decision, NULL)
                                  : PENSTOCK_OK;
     if (decision->flags & PENSTOCK_FLAG_DEGRADED)
         cli_fail("Redis did not answer, so this was decided by on_error");
     return status == PENSTOCK_OK ? EXIT_DONE : limit_command_fail(command, status);
 }
 
-static int decide_and_print(const struct limit_command *command, penstock_operation operation)
+static int decide_and_print(const struct limit_command *command)
 {
     penstock_decision decision;
-    int status = decide(command, operation, &decision);
+    int status = decide(command, &decision);
     if (status != EXIT_DONE || decision.verdict == PENSTOCK_ALLOW)
         return status;
     struct buffer retry = {0};
@@ -33,18 +32,13 @@ static int decide_and_print(const struct limit_command *command, penstock_operat
 
 static int take(const struct limit_command *command)
 {
-    return command->cap ? limit_command_reject_cap() : decide_and_print(command, PENSTOCK_TAKE);
-}
-
-static int peek(const struct limit_command *command)
-{
-    return decide_and_print(command, PENSTOCK_PEEK);
+    return command->cap ? limit_command_reject_cap() : decide_and_print(command);
 }
 
 static int ban(const struct limit_command *command)
 {
     penstock_decision decision;
-    int status = decide(command, PENSTOCK_BAN, &decision);
+    int status = decide(command, &decision);
     if (status == EXIT_DONE && decision.flags & PENSTOCK_FLAG_BAN_STARTED)
         limit_command_announce(command, ACTION_BAN, &decision);
     return status;
@@ -53,7 +47,7 @@ static int ban(const struct limit_command *command)
 static int reset(const struct limit_command *command)
 {
     penstock_decision decision;
-    int status = decide(command, PENSTOCK_RESET, &decision);
+    int status = decide(command, &decision);
     if (status == EXIT_DONE)
         puts(decision.flags & PENSTOCK_FLAG_FOUND ? "reset" : "nothing to reset");
     if (status == EXIT_DONE && decision.flags & PENSTOCK_FLAG_FOUND)
@@ -67,15 +61,15 @@ int take_main(int argc, char **argv)
         argc, argv,
         "Usage: penstock take WHAT [--cost N]\n"
         "Spend of a limit and exit 0, or print the seconds to wait (- for never) and exit 1.\n",
-        0, take);
+        PENSTOCK_TAKE, 0, take);
 }
 
 int peek_main(int argc, char **argv)
 {
     return limit_command_run(
         argc, argv,
-        "Usage: penstock peek WHAT [--cost N]\nAnswer as take would, but spend nothing.\n", 0,
-        peek);
+        "Usage: penstock peek WHAT [--cost N]\nAnswer as take would, but spend nothing.\n",
+        PENSTOCK_PEEK, 0, decide_and_print);
 }
 
 int ban_main(int argc, char **argv)
@@ -87,7 +81,7 @@ int ban_main(int argc, char **argv)
         "Usage: penstock ban WHAT --for DURATION\n"
         "       penstock ban WHERE WHO --for DURATION    (see penstock unban --help)\n"
         "Refuse a key for a time.\n",
-        OPTION_FOR, ban);
+        PENSTOCK_BAN, OPTION_FOR, ban);
 }
 
 int reset_main(int argc, char **argv)
@@ -98,5 +92,5 @@ int reset_main(int argc, char **argv)
                              "Usage: penstock reset WHAT\n"
                              "       penstock reset WHERE WHO    (see penstock unban --help)\n"
                              "Forget what a key has used, and its ban.\n",
-                             0, reset);
+                             PENSTOCK_RESET, 0, reset);
 }

@@ -50,7 +50,7 @@ static json_t *describe_limit(const struct subject *subject, const struct rule_l
 static json_t *describe_grant(const struct act *act, const struct subject *subject)
 {
     const struct action *grant = grants_find(&act->grants, subject->client.fingerprint);
-    if (!grant || !rule_find_override(subject->rule, short_text(&grant->client.plan)))
+    if (!grant || !rule_find_plan(subject->rule, short_text(&grant->client.plan)))
         return json_null();
     int64_t left_ns = capped_i64(sub_floored(action_until_ns(grant), wall_clock_ns()));
     return json_pack("{so so}", "plan", printable_or_null(short_text(&grant->client.plan)),
@@ -60,27 +60,56 @@ static json_t *describe_grant(const struct act *act, const struct subject *subje
 static json_t *list_plans(const struct rule *rule)
 {
     json_t *plans = json_array();
-    for (size_t i = 1; i < rule->limit_set_count; i++)
+    for (size_t i = 0; rule->limit_set_count > 1 && i < rule->limit_set_count; i++)
         if (rule->limit_sets[i].name)
             add_item(&plans, json_string(rule->limit_sets[i].name));
     return plans;
 }
 
-static json_t *describe(const struct act *act, const struct subject *subject)
+static json_t *describe_limits(const struct act *act, const struct subject *subject,
+                               const struct limit_set *set, bool *is_banned)
 {
-    const struct limit_set *set = limits_in_force(act, subject);
     penstock_decision each[PENSTOCK_GROUP_MAX];
     if (set->count && !decide_for(act, PENSTOCK_PEEK, subject, set, each))
         return NULL;
+    *is_banned |= set->count && each[0].flags & PENSTOCK_FLAG_BANNED;
     json_t *limits = json_array();
     for (size_t i = 0; i < set->count; i++)
         add_item(&limits, describe_limit(subject, &set->limits[i], &each[i]));
+    return limits;
+}
+
+/* What the client has left under each plan that a request could name. */
+static json_t *describe_each_plan(const struct act *act, const struct subject *subject,
+                                  bool *is_banned)
+{
+    const struct rule *rule = subject->rule;
+    json_t *plans = json_array();
+    for (const struct limit_set *set = rule->limit_sets;
+         plans && set < rule->limit_sets + rule->limit_set_count; set++)
+        if (set->name || set == rule->limit_sets)
+            add_item(&plans, json_pack("{ss? so}", "plan", set->name, "limits",
+                                       describe_limits(act, subject, set, is_banned)));
+    return plans;
+}
+
+static bool is_plan_unknown(const struct act *act, const struct subject *subject)
+{
+    return subject->has_unknown_plan && !grants_find(&act->grants, subject->client.fingerprint);
+}
+
+static json_t *describe(const struct act *act, const struct subject *subject)
+{
+    const struct limit_set *set = limits_in_force(act, subject);
+    bool is_banned = false, is_unknown = is_plan_unknown(act, subject);
+    json_t *limits = is_unknown ? json_array() : describe_limits(act, subject, set, &is_banned);
+    json_t *by_plan = is_unknown ? describe_each_plan(act, subject, &is_banned) : json_null();
     return client_row(text_of(subject->rule->name), &subject->client,
-                      json_pack("{ss? sb so sb so so sb}", "plan", set->name, "banned",
-                                set->count && each[0].flags & PENSTOCK_FLAG_BANNED, "limits",
-                                limits, "shadow", subject->rule->shadow, "grant",
-                                describe_grant(act, subject), "plans", list_plans(subject->rule),
-                                "changed", subject->has_changed));
+                      json_pack("{ss? sb so so sb so so sb}", "plan", is_unknown ? NULL : set->name,
+                                "banned", is_banned, "limits", limits, "by_plan", by_plan, "shadow",
+                                subject->rule->shadow, "grant", describe_grant(act, subject),
+                                "plans", list_plans(subject->rule), "changed",
+                                subject->has_changed));
 }
 
 static json_t *describe_all(const struct act *act)
@@ -142,7 +171,7 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
         penstock_check check = check_for(subject->rule->limiter, &subject->client);
         penstock_decision decision;
         check.ban_ns = ban_ns;
-        if (bans ? !is_meant(act, subject) || !set->count
+        if (bans ? !is_meant(act, subject) || (!set->count && !is_plan_unknown(act, subject))
                  : subject->rule->shadow && !is_meant(act, subject))
             continue;
         act->has_tried = true;
@@ -159,12 +188,18 @@ static bool reset(struct act *act)
     bool ok = true;
     for (size_t i = 0; ok && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
-        const struct limit_set *set = limits_in_force(act, subject);
-        penstock_decision each[PENSTOCK_GROUP_MAX];
-        if (!is_meant(act, subject) || !set->count)
-            continue;
-        ok = decide_for(act, PENSTOCK_RESET, subject, set, each);
-        if (ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND)
+        const struct limit_set *set = limits_in_force(act, subject), *end = set + 1;
+        if (is_plan_unknown(act, subject)) {
+            set = subject->rule->limit_sets;
+            end = set + subject->rule->limit_set_count;
+        }
+        bool has_found = false;
+        for (; ok && is_meant(act, subject) && set < end; set++) {
+            penstock_decision each[PENSTOCK_GROUP_MAX];
+            ok = !set->count || decide_for(act, PENSTOCK_RESET, subject, set, each);
+            has_found |= ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND;
+        }
+        if (has_found)
             note(act, subject, ACTION_RESET, subject->limit_set, 0);
     }
     announce_or_warn(act);
@@ -216,7 +251,7 @@ static bool note_grants(struct act *act)
         return false;
     for (size_t i = 0; i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
-        const struct limit_set *plan = rule_find_override(subject->rule, name);
+        const struct limit_set *plan = rule_find_plan(subject->rule, name);
         if (!plan || !is_meant(act, subject))
             continue;
         note(act, subject, ACTION_GRANT, plan, duration_ns);
@@ -263,11 +298,15 @@ static bool fetch_grants(struct act *act, enum oncall_command command)
 json_t *call_on_client(const struct call *call, enum oncall_command command)
 {
     struct act act = {.call = call};
-    const char *fields = command == ONCALL_GRANT ? "ip, key, fingerprint, rule, plan, for, revoke"
-                         : command == ONCALL_BAN ? "ip, key, fingerprint, rule, for"
-                                                 : "ip, key, fingerprint, rule";
+    const char *fields = command == ONCALL_GRANT
+                             ? "ip, key, fingerprint, rule, vars, plan, for, revoke"
+                         : command == ONCALL_BAN    ? "ip, key, fingerprint, rule, vars, for"
+                         : command == ONCALL_STATUS ? "ip, key, fingerprint, rule, vars, plan"
+                                                    : "ip, key, fingerprint, rule, vars";
+    const json_t *plan = command == ONCALL_STATUS ? member(call->request, "plan") : NULL;
     bool ok = has_only(call->request, "the body", fields, call->error) &&
-              fetch_grants(&act, command) && find_subjects(call, &act.grants, &act.subjects) &&
+              fetch_grants(&act, command) &&
+              find_subjects(call, &act.grants, plan, &act.subjects) &&
               (command != ONCALL_UNBAN || change_bans(&act, PENSTOCK_UNBAN, 0)) &&
               (command != ONCALL_BAN || ban(&act)) && (command != ONCALL_RESET || reset(&act)) &&
               (command != ONCALL_GRANT || grant(&act));

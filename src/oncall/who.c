@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "oncall/variables.h"
 #include "rules/key.h"
+#include "rules/named_key.h"
 #include "rules/source.h"
 
 struct search {
@@ -10,6 +12,8 @@ struct search {
     const struct rule *first, *end; /* the rules to try */
     subject_array *subjects;
     struct buffer key, values;
+    struct variables variables;
+    struct text plan; /* that the operator names; its bytes may be NULL */
 };
 
 /* ---- What the record knows ------------------------------------------------------------------ */
@@ -46,48 +50,46 @@ static const struct client *find_recorded(const struct activity *activity, const
     return client;
 }
 
-/* If requests name their own plan, the one that was last recorded is the best that we know. */
-static void take_plan_from_record(const struct call *call, struct subject *subject)
-{
-    const struct rule *rule = subject->rule;
-    if (!rule->plan || rule->plan->kind == SOURCE_CUSTOMER ||
-        subject->limit_set != rule->limit_sets)
-        return;
-    const struct activity *activity = record_lock(call->oncall, NULL);
-    const struct client *recorded = find_recorded(activity, rule, subject->client.fingerprint);
-    if (recorded)
-        subject->limit_set = plan_limits(rule, short_text(&recorded->plan));
-    if (activity)
-        record_unlock(call->oncall);
-}
-
 /* ---- By address or key ---------------------------------------------------------------------- */
 
-/* Adds the key that `search` has built, unless building it has failed. */
-static void add_subject(struct search *search, const struct rule *rule,
-                        const struct limit_set *listed, uint32_t customer, bool is_shared)
+/* Adds what the operator has said of the client's requests. A plan is meant for the rules that have
+ * it. */
+static struct named_key with_context(struct search *search, const struct rule *rule,
+                                     struct named_key key)
 {
-    struct keyed_call keyed;
-    struct text key = buffer_text(&search->key);
-    if (listed && rule->limiter) {
-        if (keyed_call_begin(&keyed, search->call->ruleset, rule, (struct texts){0}, NULL)) {
-            keyed.prepared.has_sought_customer = customer != NO_CUSTOMER;
-            keyed.prepared.customer = customer;
-            struct terms terms = terms_of(rule, listed, &keyed.prepared, &search->values);
-            struct subject subject = {rule,
-                                      terms.limit_set,
-                                      {key_fingerprint(rule, key),
-                                       .name = key_public_name(search->call->ruleset, rule, key)},
-                                      terms.billing_day,
-                                      .is_shared = is_shared};
-            take_plan_from_record(search->call, &subject);
-            array_add(search->subjects, subject);
-        } else {
-            search->subjects->failed = true;
-        }
-        keyed_call_end(&keyed);
+    key.variables = &search->variables.list;
+    if (!search->plan.size || rule_find_plan(rule, search->plan))
+        key.plan = search->plan;
+    return key;
+}
+
+static void set_terms(struct subject *subject, const struct named_terms *found)
+{
+    subject->limit_set = found->terms.limit_set;
+    subject->billing_day = found->terms.billing_day;
+    subject->has_unknown_plan = found->certainty != PLAN_IS_KNOWN;
+}
+
+/* Adds nothing if the key does not suit the rule. */
+static void add_subject(struct search *search, const struct rule *rule, struct named_key named,
+                        bool is_shared)
+{
+    struct named_terms found;
+    penstock_error error = {PENSTOCK_OK};
+    named = with_context(search, rule, named);
+    buffer_clear(&search->key);
+    if (rule->limiter && named_key_read(search->call->ruleset, rule, &named, &search->key,
+                                        &search->values, &found, &error)) {
+        struct text key = buffer_text(&search->key);
+        struct subject subject = {
+            rule,
+            .client = {key_fingerprint(rule, key),
+                       .name = key_public_name(search->call->ruleset, rule, key)},
+            .is_shared = is_shared};
+        set_terms(&subject, &found);
+        array_add(search->subjects, subject);
     }
-    search->subjects->failed |= search->key.failed || search->values.failed;
+    search->subjects->failed |= error.status == PENSTOCK_NO_MEMORY;
     buffer_clear(&search->key);
 }
 
@@ -100,8 +102,7 @@ static bool find_by_address(struct search *search, struct text ip)
         !(network_parse(ip, &network) && network.bits == ruleset->ipv6_prefix))
         return REFUSE(search->call->error, "that is not an address");
     for (const struct rule *rule = search->first; rule < search->end; rule++)
-        add_subject(search, rule, key_from_address(ruleset, rule, ip, &search->key, NULL),
-                    NO_CUSTOMER, false);
+        add_subject(search, rule, (struct named_key){.address = ip}, false);
     return true;
 }
 
@@ -117,26 +118,21 @@ static uint32_t customer_with(const struct customers *customers, uint32_t column
 /* Whether each part that the rule takes from the customers file is in that file. What is not may be
  * a mistyped secret, and must not be shown as a name. */
 static bool has_known_cells(const struct customers *customers, const struct rule *rule,
-                            struct texts parts, uint32_t *customer)
+                            struct texts parts)
 {
     bool are_known = parts.count == rule->key_parts;
-    for (size_t i = 0; are_known && i < parts.count; i++) {
-        if (rule->key[i].kind != SOURCE_CUSTOMER)
-            continue;
-        uint32_t row = customer_with(customers, rule->key[i].column, parts.items[i]);
-        if (*customer == NO_CUSTOMER || rule->key[i].column == customers->id_column)
-            *customer = row;
-        are_known = row != NO_CUSTOMER;
-    }
+    for (size_t i = 0; are_known && i < parts.count; i++)
+        are_known = rule->key[i].kind != SOURCE_CUSTOMER ||
+                    customer_with(customers, rule->key[i].column, parts.items[i]) != NO_CUSTOMER;
     return are_known;
 }
 
 /* Builds the key, if all of it comes from the customer's row. Otherwise returns NULL. */
 static const struct limit_set *build_customers_key(struct search *search, const struct rule *rule,
-                                                   uint32_t customer)
+                                                   uint32_t customer,
+                                                   struct text cells[KEY_PARTS_MAX])
 {
     const struct ruleset *ruleset = search->call->ruleset;
-    struct text cells[KEY_PARTS_MAX];
     buffer_clear(&search->key);
     for (size_t i = 0; i < rule->key_parts; i++) {
         if (rule->key[i].kind != SOURCE_CUSTOMER)
@@ -174,13 +170,18 @@ static void find_by_key(struct search *search, struct texts parts)
     const struct ruleset *ruleset = search->call->ruleset;
     uint32_t named = customer_named(search, parts);
     for (const struct rule *rule = search->first; rule < search->end; rule++) {
-        uint32_t customer = named;
-        if (has_known_cells(ruleset->customers, rule, parts, &customer))
-            add_subject(search, rule, key_from_parts(ruleset, rule, parts, &search->key, NULL),
-                        customer, false);
-        else if (named != NO_CUSTOMER && rule->key_parts)
-            add_subject(search, rule, build_customers_key(search, rule, named), named,
+        bool is_cell = rule_has_part(rule, SOURCE_CUSTOMER);
+        const uint32_t *row = named == NO_CUSTOMER ? NULL : &named;
+        if (!rule->key_parts && !member(search->call->request, "rule"))
+            continue;
+        if (has_known_cells(ruleset->customers, rule, parts))
+            add_subject(search, rule, (struct named_key){parts, .customer = is_cell ? NULL : row},
+                        false);
+        else if (row && is_cell)
+            add_subject(search, rule, (struct named_key){.customer = row},
                         is_shared(ruleset->customers, rule));
+        else if (!parts.count)
+            add_subject(search, rule, (struct named_key){0}, false);
     }
 }
 
@@ -226,14 +227,30 @@ static void replace_by_customer(struct search *search)
              first = customers_find_id(customers, short_text(&found.client.name));
     for (uint32_t i = 0; i < count; i++) {
         uint32_t row = ((first == NO_CUSTOMER ? 0 : first) + i) % count;
-        const struct limit_set *listed = build_customers_key(search, found.rule, row);
-        if (listed &&
+        struct text cells[KEY_PARTS_MAX];
+        if (build_customers_key(search, found.rule, row, cells) &&
             key_fingerprint(found.rule, buffer_text(&search->key)) == found.client.fingerprint) {
             array_clear(search->subjects);
-            add_subject(search, found.rule, listed, row, false);
+            add_subject(search, found.rule,
+                        (struct named_key){.parts = {cells, found.rule->key_parts}}, false);
             return;
         }
     }
+}
+
+/* The record tells which override lists the key. A plan that requests name may have changed since.
+ */
+static void find_terms_without_key(struct search *search, struct subject *subject)
+{
+    const struct rule *rule = subject->rule;
+    struct named_key named = with_context(search, rule, (struct named_key){0});
+    struct named_terms found;
+    if (named_key_read_terms(search->call->ruleset, rule, &named,
+                             subject->limit_set->key_count ? subject->limit_set : rule->limit_sets,
+                             &search->values, &found, NULL))
+        set_terms(subject, &found);
+    else
+        search->subjects->failed = true;
 }
 
 /* A fingerprint belongs to one rule: the one that has recorded it, has a grant for it, or counts
@@ -266,6 +283,8 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
         if (in_use)
             array_add(search->subjects, (struct subject){rule, rule->limit_sets, .client = wanted});
     }
+    for (size_t i = 0; i < search->subjects->count; i++)
+        find_terms_without_key(search, &search->subjects->items[i]);
     if (search->subjects->count == 1)
         replace_by_customer(search);
     return true;
@@ -292,7 +311,16 @@ static bool fail_for_nobody(const struct search *search, const json_t *rule_name
                   search->call->ruleset->customers ? "it is not in the customers file, " : "");
 }
 
-bool find_subjects(const struct call *call, const struct grants *grants, subject_array *subjects)
+static bool some_rule_has_plan(const struct search *search)
+{
+    for (const struct rule *rule = search->first; rule < search->end; rule++)
+        if (rule_find_plan(rule, search->plan))
+            return true;
+    return false;
+}
+
+bool find_subjects(const struct call *call, const struct grants *grants, const json_t *plan,
+                   subject_array *subjects)
 {
     const json_t *ip = member(call->request, "ip"), *key = member(call->request, "key");
     const json_t *fingerprint = member(call->request, "fingerprint"),
@@ -301,7 +329,7 @@ bool find_subjects(const struct call *call, const struct grants *grants, subject
                       *all = call->ruleset->rules;
     struct search search = {call, named ? named : all,
                             named ? named + 1 : all + call->ruleset->rule_count,
-                            .subjects = subjects};
+                            .subjects = subjects, .plan = text_in(plan)};
     struct text items[KEY_PARTS_MAX];
     struct texts parts = {items, 0};
     if (name && !named)
@@ -309,10 +337,15 @@ bool find_subjects(const struct call *call, const struct grants *grants, subject
                       pk_quote_part(text_in(name).bytes, text_in(name).size).text);
     if (!!ip + !!key + !!fingerprint > 1)
         return REFUSE(call->error, "give only one of an ip, a key and a fingerprint");
+    if (plan && (!search.plan.bytes || (search.plan.size && !some_rule_has_plan(&search))))
+        return REFUSE(call->error, "no rule has the plan %s",
+                      pk_quote_part(search.plan.bytes, search.plan.size).text);
+    if (!read_variables(member(call->request, "vars"), &search.variables, call->error))
+        return false;
     bool ok = ip            ? find_by_address(&search, text_in(ip))
               : fingerprint ? find_by_fingerprint(&search, grants, text_in(fingerprint))
                             : read_parts(call, key, &parts);
-    if (ok && !ip && !fingerprint && (parts.count || named))
+    if (ok && !ip && !fingerprint && (parts.count || named || search.variables.list.count))
         find_by_key(&search, parts);
     buffer_free(&search.key);
     buffer_free(&search.values);

@@ -10,14 +10,17 @@ struct subject {
     const struct limit_set *limit_set; /* that it has without a grant */
     struct client client;
     uint16_t billing_day;
+    bool has_unknown_plan; /* it depends on the request; `limit_set` is then only a stand-in */
     bool is_shared; /* the key is the customer's organisation or the like, and not their own */
     bool has_changed;
 };
 
 typedef ARRAY_OF(struct subject) subject_array;
 
-/* Reads the request's "ip", "key" or "fingerprint", and its "rule". It finds at least one subject,
- * or fails. No message quotes a key. */
-bool find_subjects(const struct call *call, const struct grants *grants, subject_array *subjects);
+/* Reads the request's "ip", "key" or "fingerprint", and its "rule" and "vars". `plan`, if not NULL,
+ * is the one that the client has. It finds at least one subject, or fails. No message quotes a key.
+ */
+bool find_subjects(const struct call *call, const struct grants *grants, const json_t *plan,
+                   subject_array *subjects);
 
 #endif

@@ -75,6 +75,14 @@ static void refuse_with_detail(struct answer *answer, unsigned status, const cha
     refuse(answer, status, TEXT("{}"));
 }
 
+static void refuse_uncounted(struct answer *answer, const struct evaluation *evaluation)
+{
+    unsigned status = forbidden_status(evaluation->forbidden);
+    refuse_with_detail(answer, status, status == 400 ? "Bad Request" : "Forbidden",
+                       forbidden_text(evaluation->forbidden));
+    name_refusing_rule(answer, evaluation->forbidding_rule);
+}
+
 static void write_our_body(struct buffer *body, const struct evaluation *evaluation,
                            uint64_t status)
 {
@@ -175,8 +183,7 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
     enum evaluation_result result = evaluation_result(evaluation);
     switch (result) {
     case EVALUATION_FORBIDDEN:
-        refuse_with_detail(answer, 403, "Forbidden", forbidden_text(evaluation->forbidden));
-        name_refusing_rule(answer, evaluation->forbidding_rule);
+        refuse_uncounted(answer, evaluation);
         break;
     case EVALUATION_FAILED:
         refuse_with_detail(answer, 503, "Service Unavailable",

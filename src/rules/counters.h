@@ -9,7 +9,7 @@
 struct rule_counters {
     _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
     counter bans[2];                     /* by shadow */
-    counter holds, unknown_plans;
+    counter holds, unknown_plans, unreadable_values;
 
     /* For the recorder. */
     struct hitter_counter *refused;     /* since the last tick, or NULL; under the shard's mutex */

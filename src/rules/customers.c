@@ -39,3 +39,9 @@ void customers_free(struct customers *customers)
     array_free(&customers->cells);
     array_free(&customers->rows_by_id);
 }
+
+void customer_groups_free(struct customer_groups *groups)
+{
+    string_table_free(&groups->names);
+    array_free(&groups->groups);
+}

@@ -29,6 +29,21 @@ struct customers {
     ARRAY_OF(uint32_t) rows_by_id;  /* for each of `texts`, the first row with that id, if any */
 };
 
+/* The rows that share one rule's key, as an organisation's do. */
+struct customer_group {
+    uint32_t first_row;
+    bool plans_differ, has_been_warned_of;
+};
+
+/* A group's name is made by customer_group_name. One whose plans differ has a further group for
+ * each plan, whose name has that plan's number after it. All zeros is empty. */
+struct customer_groups {
+    struct string_table names;
+    ARRAY_OF(struct customer_group) groups; /* numbered as the names are */
+};
+
+void customer_groups_free(struct customer_groups *groups);
+
 /* What a key is kept and found by. A digest is a key's SHA-256. */
 uint64_t customers_hash_key(const struct customers *customers, struct text key);
 uint64_t customers_hash_digest(const struct customers *customers, const uint8_t *digest);

@@ -74,20 +74,8 @@ static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
 
 static void add_source(struct buffer *out, const char *before, const struct value_source *source)
 {
-    static const char *const descriptions[] = {[SOURCE_IP] = "client address",
-                                               [SOURCE_HEADER] = "value of the header ",
-                                               [SOURCE_COOKIE] = "value of the cookie ",
-                                               [SOURCE_QUERY] = "value of the query parameter ",
-                                               [SOURCE_VARIABLE] = "value of the variable ",
-                                               [SOURCE_HOST] = "host",
-                                               [SOURCE_PATH] = "path",
-                                               [SOURCE_CALLER] = "key that the caller gives",
-                                               [SOURCE_AUTH] = "credential of the scheme ",
-                                               [SOURCE_BASIC_USER] =
-                                                   "user name of the scheme Basic",
-                                               [SOURCE_CUSTOMER] = "customer's "};
-    buffer_printf(out, "%s%s", before, descriptions[source->kind]);
-    buffer_add_printable(out, source->name);
+    buffer_add(out, text_of(before));
+    source_describe(source, out);
 }
 
 static void add_sentence_with(struct buffer *out, const char *before,
@@ -110,6 +98,8 @@ static void add_key(struct buffer *out, const struct rule *rule)
 static void add_overrides(struct buffer *out, const struct rule *rule)
 {
     add_sentence_with(out, "  The plan is the ", rule->plan);
+    if (rule->limit_sets->name)
+        buffer_printf(out, "  The rule's own limit is the plan %s.\n", rule->limit_sets->name);
     for (size_t i = 1; i < rule->limit_set_count; i++) {
         const struct limit_set *override = &rule->limit_sets[i];
         bool is_plan = rule->plan && override->name;

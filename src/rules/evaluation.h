@@ -28,6 +28,9 @@ struct matched_rule {
     uint16_t unknown_plan_size;  /* of a plan that the request names, and the rule lacks */
     uint32_t unknown_plan_start; /* within the evaluation's values */
 
+    const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
+    bool has_two_costs;
+
     size_t first_result;
     penstock_decision decision; /* of its limits together */
     bool held;                  /* it made the request wait or, in shadow, would have */
@@ -39,6 +42,8 @@ enum forbidden {
     FORBIDDEN_NO_KEY,
     FORBIDDEN_TWO_KEYS,
     FORBIDDEN_TOO_MANY_LIMITS,
+    FORBIDDEN_TOO_MANY_METHODS,
+    FORBIDDEN_WRONG_COST,
 };
 
 /* What is done about the end of the work that was admitted. */
@@ -176,6 +181,12 @@ static inline bool evaluation_lacks_memory(const struct evaluation *evaluation)
 }
 
 const char *forbidden_text(enum forbidden forbidden);
+
+static inline unsigned forbidden_status(enum forbidden forbidden)
+{
+    return forbidden == FORBIDDEN_WRONG_COST ? 400 : 403;
+}
+
 const char *verdict_name(penstock_verdict verdict);
 
 /* For one that is not done: whether it awaits the store's answer, and not its own time. */

@@ -96,7 +96,11 @@ struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, cons
         matched->billing_day = terms->billing_day;
         matched->unknown_plan_start = (uint32_t)terms->unknown_plan_start;
         matched->unknown_plan_size = (uint16_t)terms->unknown_plan_size;
+        matched->unreadable = terms->unreadable;
+        matched->has_two_costs = terms->has_two_costs;
     }
+    if (terms->has_wrong_cost)
+        forbid(evaluation, rule, FORBIDDEN_WRONG_COST);
     return matched;
 }
 
@@ -141,8 +145,10 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
         for (uint64_t word = candidates.words[w] & ~left_out; word && !evaluation->forbidden;
              word &= word - 1) {
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
-            if (!(rule->count_on && evaluation->ending == ENDING_UNKNOWN) &&
-                rule_matches(rule, prepared))
+            if (prepared->has_too_many_methods)
+                forbid(evaluation, rule, FORBIDDEN_TOO_MANY_METHODS);
+            else if (!(rule->count_on && evaluation->ending == ENDING_UNKNOWN) &&
+                     rule_matches(rule, prepared))
                 add_rule(evaluation, rule, prepared);
         }
     }
@@ -156,7 +162,7 @@ void evaluation_add_request(struct evaluation *evaluation, const struct ruleset 
         evaluation->status = PENSTOCK_NO_MEMORY;
         return;
     }
-    if (!is_exempt(&ruleset->unless, &prepared))
+    if (prepared.has_too_many_methods || !is_exempt(&ruleset->unless, &prepared))
         add_matching_rules(evaluation, ruleset, &prepared);
     prepared_request_free(&prepared);
 }
@@ -169,6 +175,8 @@ const char *forbidden_text(enum forbidden forbidden)
         [FORBIDDEN_TWO_KEYS] =
             "the request has two different values for the key that it is counted by",
         [FORBIDDEN_TOO_MANY_LIMITS] = "more than 64 limits apply to the request",
+        [FORBIDDEN_TOO_MANY_METHODS] = "the request asks for more than 8 other methods",
+        [FORBIDDEN_WRONG_COST] = "the cost that the request gives is negative, or is no number",
     };
     return texts[forbidden];
 }

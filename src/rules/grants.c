@@ -145,7 +145,7 @@ const struct limit_set *grants_apply(const struct grants *grants, const struct r
 {
     const struct action *grant = grants_find(grants, fingerprint);
     const struct limit_set *granted =
-        grant ? rule_find_override(rule, short_text(&grant->client.plan)) : NULL;
+        grant ? rule_find_plan(rule, short_text(&grant->client.plan)) : NULL;
     return granted ? granted : otherwise;
 }
 

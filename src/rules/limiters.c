@@ -158,7 +158,7 @@ static void list_changes(struct changes *changes, const struct ruleset *ruleset,
         add_changes(changes, from->limit_sets, to->limit_sets);
         for (size_t s = 1; s < from->limit_set_count; s++) {
             const char *name = from->limit_sets[s].name;
-            const struct limit_set *successor = name ? rule_find_override(to, text_of(name)) : NULL;
+            const struct limit_set *successor = name ? rule_find_plan(to, text_of(name)) : NULL;
             if (successor)
                 add_changes(changes, &from->limit_sets[s], successor);
         }

@@ -297,6 +297,7 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
     if (source->extension)
         source->extension->add_rules(loader);
     loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
+    loader->ruleset->need_method = ruleset_need_method(loader->ruleset);
     if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset) ||
         !ruleset_list_header_names(loader->ruleset))
         load_fail(loader, 0, "out of memory");

@@ -1,5 +1,7 @@
 #include "rules/load_counting.h"
 
+#include <inttypes.h>
+
 #include "rules/load_match.h"
 #include "rules/load_source.h"
 #include "rules/load_value.h"
@@ -14,8 +16,10 @@ static void load_amount(struct loader *loader, const struct node *node, struct c
     struct text text = text_trim(node->text);
     if (node->type == NODE_MAP || (text.size && ascii_is_letter(text.bytes[0])))
         choice->source = load_source(loader, node, "cost");
-    else
-        load_number(loader, node, "cost", 0, COST_MAX, &choice->cost);
+    else if (!text_to_u64_rounded_up(text_trim(load_text(loader, node, "cost")), &choice->cost) ||
+             choice->cost > COST_MAX)
+        load_fail(loader, node->line, "cost is %s; use a number from 0 to %" PRIu64,
+                  pk_quote(node->text.bytes).text, COST_MAX);
 }
 
 static void load_cost_choice(struct loader *loader, const struct node *node,

@@ -6,10 +6,10 @@
 #include <sys/random.h>
 
 #include "base/numbers.h"
+#include "rules/check_customers.h"
 #include "rules/load.h"
 #include "rules/load_source.h"
 #include "rules/load_value.h"
-#include "rules/terms.h"
 
 enum {
     FILE_MAX_BYTES = 1 << 30,
@@ -20,12 +20,6 @@ enum {
 
 #define NO_POSITION SIZE_MAX
 
-/* A column that is kept. */
-struct column {
-    size_t position; /* in a row of the file */
-    bool is_plan, is_billing_day;
-};
-
 struct reader {
     struct loader *loader;
     struct customers *customers;
@@ -35,8 +29,8 @@ struct reader {
     size_t width;        /* of the header; 0 until that is found */
     size_t padded_width; /* with the empty cells that a spreadsheet puts after it */
     size_t key_position, digest_position;
-    struct column *columns;
-    bool has_warned_of_key, has_warned_of_day;
+    size_t *positions; /* in a row of the file, of each column that is kept */
+    bool has_warned_of_key;
 };
 
 const struct node *load_customers_field(struct loader *loader, const struct node *node)
@@ -115,24 +109,15 @@ static _Noreturn void fail_for_column(struct reader *reader, uint32_t column)
 static void read_header(struct reader *reader)
 {
     struct customers *customers = reader->customers;
-    const struct ruleset *ruleset = reader->loader->ruleset;
     reader->width = reader->padded_width = reader->row->ends.count;
     while (!csv_rows_cell(reader->row, reader->width - 1).size)
         reader->width--;
-    reader->columns =
-        load_allocate(reader->loader, customers->columns.count, sizeof *reader->columns);
+    reader->positions =
+        load_allocate(reader->loader, customers->columns.count, sizeof *reader->positions);
     for (uint32_t i = 0; i < customers->columns.count; i++) {
-        reader->columns[i].position =
-            position_of(reader, string_table_text(&customers->columns, i));
-        if (reader->columns[i].position == NO_POSITION && reader->loader->column_lines.items[i])
+        reader->positions[i] = position_of(reader, string_table_text(&customers->columns, i));
+        if (reader->positions[i] == NO_POSITION && reader->loader->column_lines.items[i])
             fail_for_column(reader, i);
-    }
-    for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
-         rule++) {
-        if (rule->plan && rule->plan->kind == SOURCE_CUSTOMER)
-            reader->columns[rule->plan->column].is_plan = true;
-        if (rule->billing_day && rule->billing_day->kind == SOURCE_CUSTOMER)
-            reader->columns[rule->billing_day->column].is_billing_day = true;
     }
     if (reader->digest_position == NO_POSITION)
         return;
@@ -200,24 +185,16 @@ static void add_cells(struct reader *reader)
 {
     struct customers *customers = reader->customers;
     for (uint32_t i = 0; i < customers->columns.count; i++) {
-        struct text cell = cell_at(reader, reader->columns[i].position);
+        struct text cell = cell_at(reader, reader->positions[i]);
         uint32_t number = string_table_add(&customers->texts, cell);
         array_add(&customers->cells, number);
         if (number == customers->rows_by_id.count)
             array_add(&customers->rows_by_id, NO_CUSTOMER);
         load_require_memory(reader->loader, number != NO_STRING && !customers->cells.failed &&
                                                 !customers->rows_by_id.failed);
-        if (reader->columns[i].is_billing_day && cell.size && !billing_day_in(cell) &&
-            !reader->has_warned_of_day) {
-            load_warn(reader->loader, reader->line,
-                      "the billing day %s is not from 1 to 31, so the limit's own applies",
-                      pk_quote_part(cell.bytes, cell.size).text);
-            reader->has_warned_of_day = true;
-        }
     }
 }
 
-/* Rows with one id share its counts, which can have only one limit and one window. */
 static void register_id(struct reader *reader, uint32_t row)
 {
     struct customers *customers = reader->customers;
@@ -226,17 +203,6 @@ static void register_id(struct reader *reader, uint32_t row)
         &customers->rows_by_id.items[customer_cells(customers, row)[customers->id_column]];
     if (id.size && *first == NO_CUSTOMER)
         *first = row;
-    for (uint32_t i = 0; id.size && *first != row && i < customers->columns.count; i++) {
-        struct text own = customer_cell(customers, row, i),
-                    other = customer_cell(customers, *first, i);
-        if ((reader->columns[i].is_plan && !text_equal(own, other)) ||
-            (reader->columns[i].is_billing_day && billing_day_in(own) != billing_day_in(other)))
-            load_fail(reader->loader, reader->line,
-                      "the id %s has another %s on line %u; rows with one id must agree on it",
-                      pk_quote_part(id.bytes, id.size).text,
-                      reader->columns[i].is_plan ? "plan" : "billing day",
-                      reader->loader->customer_rows.items[*first].line);
-    }
 }
 
 static void check_width(const struct reader *reader)
@@ -336,5 +302,6 @@ void load_customers_file(struct loader *loader, const struct node *file)
     check_ending(&reader);
     if (!customers->key_hashes.count)
         load_warn(loader, reader.line, "there are no customers");
+    check_customers(loader);
     loader->shown_path = loader->ruleset->path;
 }

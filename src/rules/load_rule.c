@@ -103,6 +103,8 @@ void load_finish_limits(struct loader *loader, struct rule *rule, struct limit_s
     }
     for (struct rule_limit *limit = limit_set->limits; limit < end; limit++) {
         limit->is_hidden = rule->hidden;
+        if (limit->limit.calendar == PENSTOCK_CALENDAR_MONTH && !rule->billing_zone)
+            rule->billing_zone = zone_with_name(limit->limit.zone);
         name_policy(loader, rule, limit_set, limit);
     }
 }
@@ -149,7 +151,9 @@ static void register_override(struct loader *loader, unsigned line, struct rule 
 {
     char placeholder[24];
     snprintf(placeholder, sizeof placeholder, "#%zu", rule->limit_set_count);
-    if (name && rule_find_override(rule, text_of(name)))
+    if (name && plan_names_match(text_of(name), text_of(rule->limit_sets->name)))
+        load_fail(loader, line, "%s is also the rule's base_plan; rename one", name);
+    if (name && string_table_find(&rule->overrides.names, text_of(name)) != NO_STRING)
         load_fail(loader, line, "two overrides are named %s; rename one", name);
     if (string_table_add(&rule->overrides.names, text_of(name ? name : placeholder)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
@@ -213,13 +217,14 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         HIDDEN,
         ON_ERROR,
         SHOW_KEY,
+        BASE_PLAN,
         FIELDS
     };
     static const char *const names[] = {
-        "name",        "limit",     "match",    "unless",     "key",         "if_missing",
-        "cost",        "wait",      "shadow",   "overrides",  "ignore_case", "plan",
-        "billing_day", "refund_on", "count_on", "final_cost", "refusal",     "hidden",
-        "on_error",    "show_key",  NULL};
+        "name",        "limit",     "match",     "unless",     "key",         "if_missing",
+        "cost",        "wait",      "shadow",    "overrides",  "ignore_case", "plan",
+        "billing_day", "refund_on", "count_on",  "final_cost", "refusal",     "hidden",
+        "on_error",    "show_key",  "base_plan", NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
@@ -264,6 +269,8 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
     rule->limit_sets = load_allocate(loader, 1 + overrides.count, sizeof *rule->limit_sets);
     load_limits(loader, node, fields[LIMIT], rule, &rule->limit_sets[rule->limit_set_count++]);
+    if (fields[BASE_PLAN])
+        rule->limit_sets->name = load_name(loader, fields[BASE_PLAN]);
     struct listed_keys listed[OVERRIDES_MAX];
     const struct node *item = overrides.first;
     for (size_t i = 0; i < overrides.count; i++, item = item->next)

@@ -97,8 +97,8 @@ struct value_source load_key_part(struct loader *loader, const struct node *node
     if (form == NO_NAME && name.size)
         load_fail(loader, node->line, "the %s %s takes no name; remove it", what, names[choice]);
     if (choice == BEARER)
-        return (struct value_source){SOURCE_AUTH, .name = TEXT("Bearer")};
-    struct value_source source = {(enum source_kind)choice, .name = name};
+        return (struct value_source){SOURCE_AUTH, .name = TEXT("Bearer"), .field = what};
+    struct value_source source = {(enum source_kind)choice, .name = name, .field = what};
     if (source.kind == SOURCE_VARIABLE)
         load_variable(loader, node->line, name);
     if (source.kind == SOURCE_CUSTOMER)

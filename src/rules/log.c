@@ -171,6 +171,20 @@ static void log_unknown_plan(const struct rules_log *log, const struct evaluatio
             matched->rule->name, pk_quote_part(plan.bytes, plan.size).text);
 }
 
+void rules_log_unreadable_value(const struct rules_log *log, const struct matched_rule *matched)
+{
+    char topic[96];
+    snprintf(topic, sizeof topic, "unreadable %s of %s", matched->unreadable->field,
+             matched->rule->name);
+    if (!rules_log_may_warn(log, text_of(topic)))
+        return;
+    struct buffer cause = {0};
+    describe_unreadable(matched->rule, matched->unreadable, &cause);
+    rules_log(log, PENSTOCK_LOG_WARNING, "warning: rule %s: %s", matched->rule->name,
+              buffer_string(&cause));
+    buffer_free(&cause);
+}
+
 static void log_refusal_and_bans(const struct rules_log *log, const struct evaluation *evaluation,
                                  const struct address *client)
 {

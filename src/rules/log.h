@@ -31,6 +31,8 @@ bool rules_log_may_warn(const struct rules_log *log, struct text topic);
 void rules_log_evaluation(const struct rules_log *log, const struct evaluation *evaluation,
                           const struct address *client);
 
+void rules_log_unreadable_value(const struct rules_log *log, const struct matched_rule *matched);
+
 void rules_log_action(const struct rules_log *log, const struct action *action);
 
 /* Warns of the first failure in a row of calls on a topic, unless the store's health tells of it.

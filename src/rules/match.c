@@ -24,6 +24,16 @@ bool ruleset_need_url(const struct ruleset *ruleset)
            !ruleset_each_source(ruleset, source_ignores_url, NULL);
 }
 
+static bool match_ignores_method(const struct match *match, __attribute__((unused)) void *context)
+{
+    return !match->methods.count;
+}
+
+bool ruleset_need_method(const struct ruleset *ruleset)
+{
+    return !ruleset_each_match(ruleset, match_ignores_method, NULL);
+}
+
 typedef ARRAY_OF(struct text) text_array;
 
 static void add_substrings(text_array *substrings, const struct texts *patterns)
@@ -91,11 +101,15 @@ bool prepare_request(struct prepared_request *prepared, const struct ruleset *ru
                                           .url_and_headers = {.headers = request->headers,
                                                               .header_count = request->header_count,
                                                               .substrings = &ruleset->substrings}};
-    if (!ruleset->need_url)
-        return true;
     buffer_clear(scratch);
+    prepared->has_too_many_methods =
+        ruleset->need_method && !request_override_methods(request, scratch);
+    prepared->override_methods = buffer_text(scratch);
+    if (!ruleset->need_url)
+        return !scratch->failed;
+    struct span methods = {0, scratch->size};
     host_normalized(scratch, request->host);
-    struct span host = {0, scratch->size};
+    struct span host = {methods.size, scratch->size - methods.size};
     struct span path = add_path(scratch, path_as_sent, request->target, (struct span){0});
     struct span clean = path, resolved = path;
     if (!path_is_plain(text_at(scratch, path))) {
@@ -103,6 +117,7 @@ bool prepare_request(struct prepared_request *prepared, const struct ruleset *ru
         resolved = add_path(scratch, path_resolved, request->target, clean);
     }
     prepared->url_and_headers.first = buffer_text(scratch);
+    prepared->override_methods = text_at(scratch, methods);
     prepared->host = text_at(scratch, host);
     prepared->path = text_at(scratch, path);
     prepared->clean_path = text_at(scratch, clean);
@@ -231,6 +246,16 @@ static bool any_method_matches(const struct texts *patterns, struct text method)
     return !patterns->count;
 }
 
+/* Whether, for any of the request's methods, it is as `wanted` that the match has that method. */
+static bool has_method_that_fits(const struct match *match, const struct prepared_request *prepared,
+                                 bool wanted)
+{
+    for (struct text others = prepared->override_methods; others.size;)
+        if (any_method_matches(&match->methods, text_cut(&others, ',')) == wanted)
+            return true;
+    return any_method_matches(&match->methods, prepared->request->method) == wanted;
+}
+
 static bool any_matches(const struct texts *patterns, struct haystack haystack,
                         bool (*matches)(struct text, const struct haystack *))
 {
@@ -269,8 +294,9 @@ static bool variables_match(const struct match *match, struct prepared_request *
     return true;
 }
 
-/* Variables come last, since the host may have work to do for them. */
-static bool matches_except_path(const struct match *match, struct prepared_request *prepared)
+/* All but the path and the method. Variables come last, since the host may have work to do for
+ * them. */
+static bool matches_the_rest(const struct match *match, struct prepared_request *prepared)
 {
     const struct request *request = prepared->request;
     if (match->networks.count &&
@@ -279,8 +305,7 @@ static bool matches_except_path(const struct match *match, struct prepared_reque
     for (size_t i = 0; i < match->header_count; i++)
         if (!header_matches(&match->headers[i], prepared))
             return false;
-    return any_method_matches(&match->methods, request->method) &&
-           any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches) &&
+    return any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches) &&
            variables_match(match, prepared);
 }
 
@@ -290,8 +315,8 @@ static bool resolves_otherwise(const struct prepared_request *prepared)
            prepared->resolved_path.size != prepared->clean_path.size;
 }
 
-/* A backend may read a path in any of these ways. So one is enough to be limited, and all are
- * needed to be exempt. */
+/* A backend may read a path in any of these ways, and act on any of the methods. So one is enough
+ * to be limited, and all are needed to be exempt. */
 bool is_exempt(const struct matches *unless, struct prepared_request *prepared)
 {
     for (size_t i = 0; i < unless->count; i++) {
@@ -299,7 +324,7 @@ bool is_exempt(const struct matches *unless, struct prepared_request *prepared)
         if (any_path_matches(&match->paths, prepared, prepared->path) &&
             any_path_matches(&match->clean_paths, prepared, prepared->clean_path) &&
             any_path_matches(&match->clean_paths, prepared, prepared->resolved_path) &&
-            matches_except_path(match, prepared))
+            !has_method_that_fits(match, prepared, false) && matches_the_rest(match, prepared))
             return true;
     }
     return false;
@@ -312,10 +337,11 @@ bool rule_matches(const struct rule *rule, struct prepared_request *prepared)
             any_path_matches(&match->clean_paths, prepared, prepared->clean_path) ||
             (resolves_otherwise(prepared) &&
              any_path_matches(&match->clean_paths, prepared, prepared->resolved_path))) &&
-           matches_except_path(match, prepared) && !is_exempt(&rule->unless, prepared);
+           has_method_that_fits(match, prepared, true) && matches_the_rest(match, prepared) &&
+           !is_exempt(&rule->unless, prepared);
 }
 
-bool match_fits_reading(const struct match *match, enum path_reading reading,
+bool match_fits_reading(const struct match *match, struct text method, enum path_reading reading,
                         struct prepared_request *prepared)
 {
     const struct text paths[] = {[PATH_AS_SENT] = prepared->path,
@@ -323,5 +349,5 @@ bool match_fits_reading(const struct match *match, enum path_reading reading,
                                  [PATH_RESOLVED] = prepared->resolved_path};
     return any_path_matches(reading == PATH_AS_SENT ? &match->paths : &match->clean_paths, prepared,
                             paths[reading]) &&
-           matches_except_path(match, prepared);
+           any_method_matches(&match->methods, method) && matches_the_rest(match, prepared);
 }

@@ -20,8 +20,10 @@ struct prepared_request {
     const struct ruleset *ruleset;
     const struct request *request;
     struct text host, path, clean_path, resolved_path;
-    struct address_text client_key;        /* its size is 0 until a rule needs it */
-    struct searched_texts url_and_headers; /* its first text is those four, end to end */
+    struct text override_methods;   /* those that it asks for in place of its own, with commas */
+    bool has_too_many_methods;      /* for that list */
+    struct address_text client_key; /* its size is 0 until a rule needs it */
+    struct searched_texts url_and_headers; /* its first text has those, end to end */
     struct searched_texts *variables; /* one for each, once any has had a long value; else NULL */
 
     bool has_sought_customer;
@@ -30,6 +32,7 @@ struct prepared_request {
 };
 
 bool ruleset_need_url(const struct ruleset *ruleset);
+bool ruleset_need_method(const struct ruleset *ruleset);
 
 /* The prepared texts live in `scratch`. False without memory; if true, call prepared_request_free.
  */
@@ -57,8 +60,9 @@ enum path_reading {
     PATH_RESOLVED,
 };
 
-/* Whether a request fits a match, if its path is read in this one way. */
-bool match_fits_reading(const struct match *match, enum path_reading reading,
+/* Whether a request fits a match, if it has this one method, and its path is read in this one way.
+ */
+bool match_fits_reading(const struct match *match, struct text method, enum path_reading reading,
                         struct prepared_request *prepared);
 
 /* A bit for each rule. */

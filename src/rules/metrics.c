@@ -58,6 +58,12 @@ static void add_rules(struct buffer *out, const penstock_rules *rules,
         if (rule[i].plan)
             add_labelled(out, "unknown_plans_total", "rule", rule[i].name,
                          rule_total(rules, &counters[i]->unknown_plans));
+    metric_describe(out, "unreadable_values_total", "counter",
+                    "Costs, plans and billing days that could not be read, and got the default.");
+    for (size_t i = 0; i < count; i++)
+        if (rule_has_terms(&rule[i]) || rule[i].final_cost)
+            add_labelled(out, "unreadable_values_total", "rule", rule[i].name,
+                         rule_total(rules, &counters[i]->unreadable_values));
     metric_describe(out, "rules_info", "gauge",
                     "A hash of the rules in force, and the server's version.");
     buffer_printf(out, "penstock_rules_info{hash=\"%016" PRIx64 "\",version=\"%s\"} 1\n",

@@ -2,6 +2,12 @@
 
 #include <ctype.h>
 
+#include "base/numbers.h"
+
+enum {
+    OVERRIDE_METHODS_MAX = 8
+};
+
 const struct header *request_header(const struct request *request, struct text name)
 {
     for (size_t i = request->header_count; i-- > 0;)
@@ -16,7 +22,7 @@ struct text request_variable(const struct request *request, struct text name)
     bool found = request->find_variable &&
                  request->find_variable(request->variable_context, text_to_public(name),
                                         &(size_t){0}, &value);
-    return found ? text_trim(text_from_public(value)) : TEXT("");
+    return found ? text_from_public(value) : TEXT("");
 }
 
 bool named_values_find(void *context, penstock_text name, size_t *cursor, penstock_text *value)
@@ -29,6 +35,57 @@ bool named_values_find(void *context, penstock_text name, size_t *cursor, pensto
             return true;
     }
     return false;
+}
+
+bool query_next_value(struct text *query, struct text name, struct buffer *out)
+{
+    for (size_t start = out->size; query->size;) {
+        struct text value = text_cut(query, '&');
+        percent_decoded(out, text_cut(&value, '='), true);
+        bool is_wanted = text_equal(text_from(buffer_text(out), start), name);
+        out->size = start;
+        if (is_wanted) {
+            percent_decoded(out, value, true);
+            return true;
+        }
+    }
+    return false;
+}
+
+#define HEADER_NAME(name)      \
+    {                          \
+        name, sizeof(name) - 1 \
+    }
+const struct text method_override_headers[] = {HEADER_NAME("X-HTTP-Method-Override"),
+                                               HEADER_NAME("X-HTTP-Method"),
+                                               HEADER_NAME("X-Method-Override")};
+
+bool request_override_methods(const struct request *request, struct buffer *out)
+{
+    for (size_t i = 0; i < request->header_count; i++)
+        for (size_t n = 0; n < COUNT_OF(method_override_headers); n++)
+            if (text_equal_nocase(request->headers[i].name, method_override_headers[n])) {
+                buffer_add(out, request->headers[i].value);
+                buffer_add_byte(out, ',');
+            }
+    for (struct text query = query_of(request->target);
+         query_next_value(&query, TEXT("_method"), out);)
+        buffer_add_byte(out, ',');
+
+    /* Drops the blanks and the empty items, in place. */
+    size_t count = 0;
+    struct text list = buffer_text(out);
+    for (out->size = 0; list.size && !out->failed;) {
+        struct text method = text_trim(text_cut(&list, ','));
+        if (!method.size)
+            continue;
+        if (++count > OVERRIDE_METHODS_MAX)
+            return false;
+        memmove(out->bytes + out->size, method.bytes, method.size);
+        out->size += method.size;
+        out->bytes[out->size++] = ',';
+    }
+    return true;
 }
 
 bool networks_hold(const struct networks *networks, const struct address *address)

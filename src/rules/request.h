@@ -50,11 +50,28 @@ bool request_read(struct request *request, const struct ruleset *ruleset,
 /* Fills in the ruleset's header_names. False without memory. */
 bool ruleset_list_header_names(struct ruleset *ruleset);
 
-/* What the host supplies as var:NAME, without blanks around it. Empty if there is none. */
+/* What the host supplies as var:NAME, byte for byte. Empty if there is none. */
 struct text request_variable(const struct request *request, struct text name);
 
 /* The last line with this name; NULL if there is none. */
 const struct header *request_header(const struct request *request, struct text name);
+
+/* Adds the next value of a parameter in `*query`, decoded. False if there is no other. */
+bool query_next_value(struct text *query, struct text name, struct buffer *out);
+
+static inline struct text query_of(struct text target)
+{
+    target.size = text_find(target, '#');
+    text_cut(&target, '?');
+    return target;
+}
+
+/* The headers in which frameworks let a client ask for another method than the request's own. */
+extern const struct text method_override_headers[3];
+
+/* Writes those methods and any in the parameter _method to an empty buffer, each with a comma after
+ * it. False if there are more than 8. */
+bool request_override_methods(const struct request *request, struct buffer *out);
 
 bool networks_hold(const struct networks *networks, const struct address *address);
 

@@ -96,6 +96,8 @@ bool ruleset_list_header_names(struct ruleset *ruleset)
     struct name_list list = {.names = &ruleset->header_names};
     bool ok = ruleset_each_match(ruleset, add_names_of_match, &list) &&
               ruleset_each_source(ruleset, add_name_of_source, &list);
+    for (size_t i = 0; ok && ruleset->need_method && i < COUNT_OF(method_override_headers); i++)
+        ok = add_name(&list, method_override_headers[i]);
     ruleset->rule_header_count = ruleset->header_names.count;
     for (size_t i = 0; ok && i < COUNT_OF(forwarding); i++)
         ok = add_name(&list, forwarding[i]);

@@ -42,6 +42,7 @@ void ruleset_free(struct ruleset *ruleset)
         struct rule *rule = &ruleset->rules[r];
         key_map_free(&rule->overrides.keys);
         string_table_free(&rule->overrides.names);
+        customer_groups_free(&rule->customer_groups);
     }
     string_table_free(&ruleset->names);
     string_table_free(&ruleset->index.prefixes);
@@ -64,11 +65,28 @@ const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name)
     return number == NO_STRING ? NULL : &ruleset->rules[number];
 }
 
-const struct limit_set *rule_find_override(const struct rule *rule, struct text name)
+static char plan_character(char c)
+{
+    return (char)(c == ' ' || c == '-' ? '_' : ascii_lower(c));
+}
+
+bool plan_names_match(struct text name, struct text other)
+{
+    for (size_t i = 0; name.size == other.size && i < name.size; i++)
+        if (plan_character(name.bytes[i]) != plan_character(other.bytes[i]))
+            return false;
+    return name.size == other.size;
+}
+
+const struct limit_set *rule_find_plan(const struct rule *rule, struct text name)
 {
     uint32_t number = string_table_find(&rule->overrides.names, name);
-    return number != NO_STRING && rule->limit_sets[number + 1].name ? &rule->limit_sets[number + 1]
-                                                                    : NULL;
+    if (number != NO_STRING && rule->limit_sets[number + 1].name)
+        return &rule->limit_sets[number + 1];
+    for (size_t i = 0; name.size && i < rule->limit_set_count; i++)
+        if (plan_names_match(name, text_of(rule->limit_sets[i].name)))
+            return &rule->limit_sets[i];
+    return NULL;
 }
 
 bool rule_has_part(const struct rule *rule, enum source_kind kind)

@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/string_table.h"
+#include "base/zone.h"
 #include "rules/address.h"
 #include "rules/customers.h"
 #include "rules/key_map.h"
@@ -101,7 +102,7 @@ struct rule_limit {
 /* The limits that apply together to a key: a rule's own, or an override's. An empty set means
  * "unlimited". */
 struct limit_set {
-    const char *name; /* NULL for the rule's own set, and for an unnamed override */
+    const char *name; /* of its plan; may be NULL */
     struct rule_limit *limits;
     size_t count;
     bool has_cap; /* it can have only one, which is then the last */
@@ -146,6 +147,7 @@ struct rule {
     size_t cost_choice_count;
     const struct value_source *plan, *billing_day, *final_cost; /* each may be NULL */
     const struct status_set *refund_on, *count_on;              /* and so may these */
+    const struct zone *billing_zone; /* the first that a monthly limit has; NULL for UTC */
     int64_t wait_ns;
     bool shadow, hidden;
     bool is_for_envoy; /* a descriptor finds it, and gives its key as it is */
@@ -156,6 +158,7 @@ struct rule {
     struct limit_set *limit_sets; /* its own, then the overrides */
     size_t limit_set_count;
     struct override_index overrides;
+    struct customer_groups customer_groups;
     penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
 };
 
@@ -217,7 +220,8 @@ struct ruleset {
     bool leases_never_expire;
     bool has_own_clock;
 
-    bool need_url; /* some match or key looks at the host or the path */
+    bool need_url;    /* some match or key looks at the host or the path */
+    bool need_method; /* some match looks at the method */
     struct allocation *allocations;
 };
 
@@ -230,7 +234,13 @@ void ruleset_free(struct ruleset *ruleset);
 void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size);
 
 const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name);
-const struct limit_set *rule_find_override(const struct rule *rule, struct text name);
+
+/* Plans' names are compared without regard to letter case, and a space, - and _ count as one. */
+bool plan_names_match(struct text name, struct text other);
+
+/* The limits of the plan that has this very name, or else of the first whose name matches it. */
+const struct limit_set *rule_find_plan(const struct rule *rule, struct text name);
+
 bool rule_has_part(const struct rule *rule, enum source_kind kind);
 
 /* Whether some part of the rule's key is such a source. */

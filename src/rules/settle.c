@@ -37,17 +37,21 @@ static bool find_in_response(const struct value_source *source, const penstock_r
     return find && find(response->context, name, &(size_t){0}, value);
 }
 
-static uint64_t final_cost_of(const struct matched_rule *matched, const penstock_response *response)
+static uint64_t final_cost_of(struct matched_rule *matched, const penstock_response *response)
 {
     const struct value_source *source = matched->rule->final_cost;
-    penstock_text value;
+    penstock_text found;
     uint64_t cost;
-    bool is_usable = source && find_in_response(source, response, &value) &&
-                     text_to_u64(text_trim(text_from_public(value)), &cost) && cost <= COST_MAX;
-    return is_usable ? cost : matched->cost;
+    if (!source || !find_in_response(source, response, &found))
+        return matched->cost;
+    struct text value = text_trim(text_from_public(found));
+    if (text_to_u64_rounded_up(value, &cost) && cost <= COST_MAX)
+        return cost;
+    matched->unreadable = value.size ? source : NULL;
+    return matched->cost;
 }
 
-static void settle_cost(const struct evaluation *evaluation, const struct matched_rule *matched,
+static void settle_cost(const struct evaluation *evaluation, struct matched_rule *matched,
                         const penstock_response *response)
 {
     const struct rule *rule = matched->rule;
@@ -69,7 +73,8 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
     bool has_response = response && response->status && evaluation->phase == PHASE_DONE &&
                         evaluation_result(evaluation) == EVALUATION_ALLOWED;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
-        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        matched->unreadable = NULL;
         if (has_response && matched->decision.verdict == PENSTOCK_ALLOW)
             settle_cost(evaluation, matched, response);
         if (matched->decision.lease)

@@ -1,5 +1,6 @@
 #include "rules/source.h"
 
+#include "base/numbers.h"
 #include "rules/base64.h"
 
 void source_add_value(const struct value_source *source, struct text value, struct buffer *out)
@@ -54,21 +55,6 @@ static void search_cookies(struct search *search, struct text cookies, struct te
             value = (struct text){value.bytes + 1, value.size - 2};
         percent_decoded(search->out, value, false);
         note_value(search);
-    }
-}
-
-static void search_query(struct search *search, struct text target, struct text name)
-{
-    target.size = text_find(target, '#');
-    for (text_cut(&target, '?'); target.size;) {
-        struct text value = text_cut(&target, '&');
-        percent_decoded(search->out, text_cut(&value, '='), true);
-        bool wanted = text_equal(added_since_first(search), name);
-        search->out->size = search->start + search->size;
-        if (wanted) {
-            percent_decoded(search->out, value, true);
-            note_value(search);
-        }
     }
 }
 
@@ -138,7 +124,9 @@ static enum value_result read_from_request(const struct value_source *source,
         buffer_add(out, prepared->clean_path);
         return VALUE_FOUND;
     case SOURCE_QUERY:
-        search_query(&search, prepared->request->target, source->name);
+        for (struct text query = query_of(prepared->request->target);
+             query_next_value(&query, source->name, out);)
+            note_value(&search);
         break;
     case SOURCE_VARIABLE:
         buffer_add(out, request_variable(prepared->request, source->name));
@@ -214,6 +202,36 @@ struct text source_header(const struct value_source *source)
 bool source_is_client_chosen(const struct value_source *source)
 {
     return source->kind == SOURCE_QUERY || source_header(source).size;
+}
+
+bool source_comes_from_client(const struct value_source *source)
+{
+    const struct text prefixes[] = {TEXT("http_"), TEXT("arg_"), TEXT("cookie_")};
+    for (size_t i = 0; source->kind == SOURCE_VARIABLE && i < COUNT_OF(prefixes); i++)
+        if (text_equal_nocase(
+                (struct text){source->name.bytes, min_u64(source->name.size, prefixes[i].size)},
+                prefixes[i]))
+            return true;
+    return source_is_client_chosen(source) || source->kind == SOURCE_HOST ||
+           source->kind == SOURCE_PATH;
+}
+
+void source_describe(const struct value_source *source, struct buffer *out)
+{
+    static const char *const descriptions[] = {[SOURCE_IP] = "client address",
+                                               [SOURCE_HEADER] = "value of the header ",
+                                               [SOURCE_COOKIE] = "value of the cookie ",
+                                               [SOURCE_QUERY] = "value of the query parameter ",
+                                               [SOURCE_VARIABLE] = "value of the variable ",
+                                               [SOURCE_HOST] = "host",
+                                               [SOURCE_PATH] = "path",
+                                               [SOURCE_CALLER] = "key that the caller gives",
+                                               [SOURCE_AUTH] = "credential of the scheme ",
+                                               [SOURCE_BASIC_USER] =
+                                                   "user name of the scheme Basic",
+                                               [SOURCE_CUSTOMER] = "customer's "};
+    buffer_add(out, text_of(descriptions[source->kind]));
+    buffer_add_printable(out, source->name);
 }
 
 bool source_is_optional(const struct value_source *source)

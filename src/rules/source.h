@@ -20,6 +20,13 @@ struct text source_header(const struct value_source *source);
 /* Whether a client is free to choose its value. */
 bool source_is_client_chosen(const struct value_source *source);
 
+/* The same, but also for the host, the path, and the variables in which nginx passes on what the
+ * client sent. */
+bool source_comes_from_client(const struct value_source *source);
+
+/* Adds it in words, such as "value of the header X-Plan". */
+void source_describe(const struct value_source *source, struct buffer *out);
+
 /* Whether a request can be without it. */
 bool source_is_optional(const struct value_source *source);
 

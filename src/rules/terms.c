@@ -1,126 +1,122 @@
 #include "rules/terms.h"
 
 #include "base/numbers.h"
+#include "rules/billing_day.h"
 #include "rules/source.h"
 
-/* The value lasts until `values` next changes. It is empty if there is none, or two that differ. */
-static struct text value_of(const struct value_source *source, struct prepared_request *prepared,
-                            struct buffer *values)
+struct reader {
+    const struct rule *rule;
+    struct prepared_request *prepared;
+    struct buffer *values;
+    struct terms terms;
+};
+
+/* The value lasts until `values` next changes. It is empty unless the result is VALUE_FOUND. */
+static enum value_result read_value(const struct reader *reader, const struct value_source *source,
+                                    struct text *value)
 {
-    size_t start = values->size;
-    bool is_found = source_read(source, prepared, false, values) == VALUE_FOUND;
-    struct text value = is_found ? text_from(buffer_text(values), start) : TEXT("");
-    values->size = start;
-    return value;
+    size_t start = reader->values->size;
+    enum value_result result = source_read(source, reader->prepared, false, reader->values);
+    *value =
+        result == VALUE_FOUND ? text_trim(text_from(buffer_text(reader->values), start)) : TEXT("");
+    reader->values->size = start;
+    return result;
 }
 
-/* A column of numbers that has gaps is often exported as 15.0. */
-uint16_t billing_day_in(struct text text)
+/* A number that is too large to read must not come cheap. Nor must two values that differ, of which
+ * the backend may read either. */
+static uint64_t cost_from(struct reader *reader, const struct value_source *source)
 {
-    uint64_t day, fraction = 0;
-    bool is_number =
-        text_to_u64(text_cut(&text, '.'), &day) && (!text.size || text_to_u64(text, &fraction));
-    return is_number && !fraction && day <= 31 ? (uint16_t)day : 0;
-}
-
-/* A number that is too large to read must not come cheap. */
-static uint64_t cost_in(struct text text)
-{
+    struct text value;
     uint64_t cost;
-    if (text_to_u64(text, &cost))
+    if (read_value(reader, source, &value) == VALUE_AMBIGUOUS) {
+        reader->terms.has_two_costs = true;
+        return COST_MAX;
+    }
+    if (text_to_u64_rounded_up(value, &cost))
         return min_u64(cost, COST_MAX);
-    for (size_t i = 0; i < text.size; i++)
-        if (!ascii_is_digit(text.bytes[i]))
-            return 1;
-    return text.size ? COST_MAX : 1;
-}
-
-/* Nor must two values that differ, of which the backend may read either. */
-static uint64_t cost_from(const struct value_source *source, struct prepared_request *prepared,
-                          struct buffer *values)
-{
-    size_t start = values->size;
-    enum value_result result = source_read(source, prepared, false, values);
-    uint64_t cost = result == VALUE_FOUND ? cost_in(text_from(buffer_text(values), start)) : 1;
-    values->size = start;
-    return result == VALUE_AMBIGUOUS ? COST_MAX : cost;
-}
-
-static uint64_t cost_for_reading(const struct rule *rule, enum path_reading reading,
-                                 struct prepared_request *prepared, struct buffer *values)
-{
-    for (size_t i = 0; i < rule->cost_choice_count; i++) {
-        const struct cost_choice *choice = &rule->cost_choices[i];
-        if (match_fits_reading(&choice->match, reading, prepared))
-            return choice->source ? cost_from(choice->source, prepared, values) : choice->cost;
+    if (value.size) {
+        reader->terms.unreadable = source;
+        reader->terms.has_wrong_cost |= source_comes_from_client(source);
     }
     return 1;
 }
 
-/* A backend may read the path in any of three ways, so the dearest counts. */
-static uint64_t cost_of(const struct rule *rule, struct prepared_request *prepared,
-                        struct buffer *values)
+static uint64_t cost_for_reading(struct reader *reader, struct text method,
+                                 enum path_reading reading)
 {
-    if (!rule->cost_choice_count)
-        return rule->cost;
-    return max_u64(cost_for_reading(rule, PATH_AS_SENT, prepared, values),
-                   max_u64(cost_for_reading(rule, PATH_CLEANED, prepared, values),
-                           cost_for_reading(rule, PATH_RESOLVED, prepared, values)));
+    for (size_t i = 0; i < reader->rule->cost_choice_count; i++) {
+        const struct cost_choice *choice = &reader->rule->cost_choices[i];
+        if (match_fits_reading(&choice->match, method, reading, reader->prepared))
+            return choice->source ? cost_from(reader, choice->source) : choice->cost;
+    }
+    return 1;
+}
+
+/* A backend may read the path in any of three ways, and may act on any of the request's methods.
+ * So the highest cost counts. */
+static uint64_t cost_of(struct reader *reader)
+{
+    if (!reader->rule->cost_choice_count)
+        return reader->rule->cost;
+    uint64_t cost = 0;
+    struct text method = reader->prepared->request->method;
+    struct text others = reader->prepared->override_methods;
+    do {
+        for (enum path_reading reading = PATH_AS_SENT; reading <= PATH_RESOLVED; reading++)
+            cost = max_u64(cost, cost_for_reading(reader, method, reading));
+        method = text_cut(&others, ',');
+    } while (method.size);
+    return cost;
+}
+
+static void read_billing_day(struct reader *reader)
+{
+    const struct rule *rule = reader->rule;
+    struct text value;
+    bool is_ambiguous = read_value(reader, rule->billing_day, &value) == VALUE_AMBIGUOUS;
+    reader->terms.billing_day = billing_day_read(value, rule->billing_zone).day;
+    if (is_ambiguous || (value.size && !reader->terms.billing_day))
+        reader->terms.unreadable = rule->billing_day;
+}
+
+static void read_plan(struct reader *reader)
+{
+    struct terms *terms = &reader->terms;
+    struct text name;
+    if (read_value(reader, reader->rule->plan, &name) == VALUE_AMBIGUOUS)
+        terms->unreadable = reader->rule->plan;
+    const struct limit_set *plan = rule_find_plan(reader->rule, name);
+    if (plan) {
+        terms->limit_set = plan;
+    } else if (name.size) {
+        terms->unknown_plan_start = (size_t)(name.bytes - reader->values->bytes);
+        terms->unknown_plan_size = min_u64(name.size, PLAN_SHOWN_MAX_BYTES);
+        reader->values->size = terms->unknown_plan_start + terms->unknown_plan_size;
+    }
 }
 
 struct terms terms_of(const struct rule *rule, const struct limit_set *listed,
                       struct prepared_request *prepared, struct buffer *values)
 {
-    struct terms terms = {.limit_set = listed, .cost = cost_of(rule, prepared, values)};
+    struct reader reader = {rule, prepared, values, {.limit_set = listed}};
+    reader.terms.cost = cost_of(&reader);
     if (rule->billing_day)
-        terms.billing_day = billing_day_in(value_of(rule->billing_day, prepared, values));
-    if (!rule->plan || listed != rule->limit_sets)
-        return terms;
-    struct text plan = value_of(rule->plan, prepared, values);
-    const struct limit_set *override = rule_find_override(rule, plan);
-    if (override) {
-        terms.limit_set = override;
-    } else {
-        terms.unknown_plan_start = values->size;
-        terms.unknown_plan_size = min_u64(plan.size, PLAN_SHOWN_MAX_BYTES);
-        values->size += terms.unknown_plan_size;
-    }
-    return terms;
+        read_billing_day(&reader);
+    if (rule->plan && listed == rule->limit_sets)
+        read_plan(&reader);
+    return reader.terms;
 }
 
-static uint32_t customer_in_key(const struct customers *customers, const struct rule *rule,
-                                struct texts parts, struct buffer *scratch)
+void describe_unreadable(const struct rule *rule, const struct value_source *source,
+                         struct buffer *out)
 {
-    for (size_t i = 0; i < min_u64(parts.count, rule->key_parts); i++) {
-        const struct value_source *part = &rule->key[i];
-        if (part->kind == SOURCE_CUSTOMER && part->column == customers->id_column)
-            return customers_find_id(customers, parts.items[i]);
-        if (part->kind == customers->by.kind && text_equal_nocase(part->name, customers->by.name)) {
-            source_add_value(part, parts.items[i], scratch);
-            return customers_find(customers, buffer_text(scratch));
-        }
-    }
-    return NO_CUSTOMER;
-}
-
-bool keyed_call_begin(struct keyed_call *call, const struct ruleset *ruleset,
-                      const struct rule *rule, struct texts parts, struct named_values *variables)
-{
-    *call = (struct keyed_call){.request = {.find_variable = variables ? named_values_find : NULL,
-                                            .variable_context = variables}};
-    uint32_t customer = ruleset->customers
-                            ? customer_in_key(ruleset->customers, rule, parts, &call->scratch)
-                            : NO_CUSTOMER;
-    if (call->scratch.failed ||
-        !prepare_request(&call->prepared, ruleset, &call->request, &call->scratch))
-        return false;
-    call->prepared.has_sought_customer = customer != NO_CUSTOMER;
-    call->prepared.customer = customer;
-    return true;
-}
-
-void keyed_call_end(struct keyed_call *call)
-{
-    prepared_request_free(&call->prepared);
-    buffer_free(&call->scratch);
+    buffer_printf(out, "its %s, the ", source->field);
+    source_describe(source, out);
+    buffer_add(out, source == rule->plan ? TEXT(", was sent twice, so the rule's own limit applies")
+                    : source == rule->billing_day
+                        ? TEXT(", is not one day or date, so the limit's own day applies")
+                    : source == rule->final_cost
+                        ? TEXT(", is negative, too large or no number, so the first cost stands")
+                        : TEXT(", is negative or no number, so the cost is 1"));
 }

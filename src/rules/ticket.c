@@ -39,8 +39,7 @@ static void add_matched_rule(struct text *ticket, const struct ruleset *ruleset,
         matched->decision = decision;
 }
 
-void ticket_settle(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation,
-                   const penstock_response *response)
+void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation)
 {
     evaluation_begin(evaluation, PENSTOCK_TAKE, false);
     evaluation->grants = NULL;
@@ -49,5 +48,4 @@ void ticket_settle(struct text ticket, const struct ruleset *ruleset, struct eva
     evaluation->decision = (penstock_decision){.verdict = PENSTOCK_ALLOW};
     evaluation->phase = PHASE_DONE;
     evaluation->ending = evaluation_lacks_memory(evaluation) ? ENDING_SETTLED : ENDING_REPORTED;
-    evaluation_settle(evaluation, response);
 }

@@ -8,8 +8,7 @@
 /* Adds nothing unless the request was allowed, and a rule counts it by its response. */
 void ticket_write(struct buffer *out, const struct evaluation *evaluation);
 
-/* Charges or refunds as the rules now say. It uses `evaluation`, and never waits. */
-void ticket_settle(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation,
-                   const penstock_response *response);
+/* Makes `evaluation` that of the ticket's request, ready to be settled as the rules now say. */
+void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation);
 
 #endif

@@ -108,6 +108,18 @@ static bool is_named_take(const penstock_transaction *transaction)
            evaluation->matched_rules.count && !evaluation->matched_rules.items->rule->is_for_envoy;
 }
 
+static void report_unreadable_values(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (!matched->unreadable)
+            continue;
+        counter_add(&transaction_counters(transaction, matched->rule)->unreadable_values, 1);
+        rules_log_unreadable_value(&transaction->rules->log, matched);
+    }
+}
+
 static void count_and_log(const penstock_transaction *transaction)
 {
     const struct evaluation *evaluation = &transaction->evaluation;
@@ -119,6 +131,8 @@ static void count_and_log(const penstock_transaction *transaction)
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         count_matched_rule(transaction_counters(transaction, matched->rule), evaluation, matched);
     }
+    if (has_verdicts)
+        report_unreadable_values(transaction);
     counter_add(&request_counters(transaction)->degraded,
                 has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     if (has_verdicts && transaction->ruleset->record_activity &&
@@ -185,10 +199,12 @@ static size_t buffer_bytes(const penstock_transaction *transaction)
 void penstock_transaction_settle(penstock_transaction *transaction,
                                  const penstock_response *response)
 {
-    if (!transaction || !transaction->is_decided)
+    if (!transaction || !transaction->is_decided ||
+        transaction->evaluation.ending != ENDING_REPORTED)
         return;
     renewals_remove(&transaction->rules->renewals, &transaction->renewal);
     evaluation_settle(&transaction->evaluation, response);
+    report_unreadable_values(transaction);
 }
 
 void penstock_transaction_finish(penstock_transaction *transaction,

@@ -21,8 +21,9 @@ enum source_kind {
 
 struct value_source {
     enum source_kind kind;
-    uint32_t column;  /* among the customers' columns */
-    struct text name; /* of the header, cookie, query parameter, variable, scheme or column */
+    uint32_t column;   /* among the customers' columns */
+    struct text name;  /* of the header, cookie, query parameter, variable, scheme or column */
+    const char *field; /* of the rules file, in which it is written */
 };
 
 /* From best to worst. */

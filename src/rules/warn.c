@@ -139,20 +139,10 @@ static void check_spellings(const struct checker *checker, const struct rule *ru
                     rule->name);
 }
 
-/* nginx's variables with these prefixes hold what the client sent. */
 static void check_source(const struct checker *checker, const struct rule *rule, const char *what,
                          const struct value_source *source)
 {
-    const struct text prefixes[] = {TEXT("http_"), TEXT("arg_"), TEXT("cookie_")};
-    if (!source)
-        return;
-    bool is_clients = source_is_client_chosen(source) || source->kind == SOURCE_HOST ||
-                      source->kind == SOURCE_PATH;
-    for (size_t i = 0; source->kind == SOURCE_VARIABLE && i < COUNT_OF(prefixes); i++)
-        is_clients |= text_equal_nocase(
-            (struct text){source->name.bytes, min_u64(source->name.size, prefixes[i].size)},
-            prefixes[i]);
-    if (is_clients)
+    if (source && source_comes_from_client(source))
         add_warning(
             checker, rule->line,
             "a client can set the %s of rule %s, unless a proxy in front replaces what it sends",
@@ -164,7 +154,7 @@ static void check_terms(const struct checker *checker, const struct rule *rule)
     bool has_plans = false, has_months = false;
     for (const struct limit_set *set = rule->limit_sets;
          set < rule->limit_sets + rule->limit_set_count; set++) {
-        has_plans |= set->name != NULL;
+        has_plans |= set->name && set != rule->limit_sets;
         for (size_t i = 0; i < set->count; i++)
             has_months |= set->limits[i].limit.calendar == PENSTOCK_CALENDAR_MONTH;
     }

@@ -106,7 +106,7 @@ class Api(ServerCase):
             ("take", one(rule="emails"), "a key of 1 part, not 0"),
             ("take", one(rule="emails", key=""), "empty"),
             ("take", one(rule="ip", key="alice"), "not an address"),
-            ("take", one(rule="emails", key="k", cost=-1), "whole number"),
+            ("take", one(rule="emails", key="k", cost=-1), "a number, 0 or more"),
             ("take", one(rule="emails", key="k", cots=1), '"cots" is not a field'),
             ("take", one(rule="emails", key="k", override="x"), "no override"),
             ("ban", one(rule="emails", key="k"), 'needs "for"'),

@@ -124,7 +124,7 @@ class Commands(ServerCase):
             (["1/s", "--store", "file:~/state"], "~ is not expanded"),
             (["1/s", "burst", "2"], "put quotes round it"),
             (["1/s", "--key", ""], "none may be empty"),
-            (["1/s", "--cost", "-1"], "whole number"),
+            (["1/s", "--cost", "-1"], "a number, 0 or more"),
             (["--rules", rules], "--rules and --rule"),
             (["--rules", rules, "--rule", "x"], 'no rule "x"'),
             (["--rules", rules, "--rule", "ip", "--key", "alice"], "not an address"),

@@ -3,15 +3,10 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/timestamp.h"
-#include "rules/key.h"
-#include "rules/source.h"
+#include "oncall/variables.h"
+#include "rules/named_key.h"
 #include "server/http/api_json.h"
 #include "server/http/api_lease.h"
-#include "json/fields.h"
-
-enum {
-    VARIABLES_MAX = 64
-};
 
 /* A lack of memory is not the caller's mistake. It makes an evaluation that fails at its first
  * step.
@@ -23,44 +18,6 @@ static bool fail_if_out_of_memory(struct evaluation *evaluation, const penstock_
     evaluation_begin(evaluation, PENSTOCK_PEEK, false);
     evaluation->status = PENSTOCK_NO_MEMORY;
     return true;
-}
-
-/* A string, or a whole number as text. */
-struct scalar {
-    struct text text;
-    char digits[24];
-};
-
-static bool read_scalar(const json_t *value, struct scalar *scalar)
-{
-    snprintf(scalar->digits, sizeof scalar->digits, "%" JSON_INTEGER_FORMAT,
-             json_integer_value(value));
-    scalar->text = json_is_integer(value) ? text_of(scalar->digits) : text_in(value);
-    return json_is_string(value) || json_is_integer(value);
-}
-
-struct variables {
-    struct named_values list;
-    penstock_header items[VARIABLES_MAX];
-    struct scalar values[VARIABLES_MAX];
-};
-
-static bool read_variables(json_t *object, struct variables *variables, penstock_error *error)
-{
-    size_t *count = &variables->list.count;
-    bool ok = !object || (json_is_object(object) && json_object_size(object) <= VARIABLES_MAX);
-    variables->list = (struct named_values){variables->items, 0};
-    for (void *at = json_object_iter(object); ok && at; at = json_object_iter_next(object, at)) {
-        if (json_is_null(json_object_iter_value(at)))
-            continue;
-        ok = read_scalar(json_object_iter_value(at), &variables->values[*count]);
-        variables->items[*count] =
-            (penstock_header){text_to_public(text_of(json_object_iter_key(at))),
-                              text_to_public(variables->values[*count].text)};
-        ++*count;
-    }
-    return ok || REFUSE(error, "\"vars\" must be an object of up to %d strings or whole numbers",
-                        VARIABLES_MAX);
 }
 
 /* One check, as far as it has been read. */
@@ -79,69 +36,46 @@ static json_t *own_or_bodys(const struct check_reader *in, const char *name)
     return member(in->check, name) ? member(in->check, name) : member(in->body, name);
 }
 
-static bool comes_from_request(const struct value_source *source)
-{
-    return source->kind != SOURCE_VARIABLE && source->kind != SOURCE_CUSTOMER;
-}
-
-/* Returns the key's limit set, or NULL. */
-static const struct limit_set *add_key(const struct check_reader *in, struct texts parts,
-                                       struct keyed_call *call)
-{
-    const json_t *ip = member(in->check, "ip");
-    struct buffer *keys = &in->evaluation->keys;
-    const struct limit_set *limit_set;
-    if (ip && (member(in->check, "key") || !json_is_string(ip))) {
-        pk_fail(in->error, PENSTOCK_INVALID,
-                "\"ip\" is an address as a string, in place of \"key\"");
-        return NULL;
-    }
-    if (ip)
-        return key_from_address(in->ruleset, in->rule, text_in(ip), keys, in->error);
-    if (!parts.count && !rule_has_part_that(in->rule, comes_from_request) &&
-        key_from_request(in->rule, &call->prepared, keys, &limit_set) == VALUE_FOUND)
-        return limit_set;
-    return key_from_parts(in->ruleset, in->rule, parts, keys, in->error);
-}
-
 static bool read_key_and_terms(struct check_reader *in)
 {
-    const json_t *key = member(in->check, "key");
+    const json_t *key = member(in->check, "key"), *ip = member(in->check, "ip");
+    const json_t *plan = member(in->check, "override");
     struct scalar scalars[KEY_PARTS_MAX];
     struct text items[KEY_PARTS_MAX];
     struct texts parts = {items, json_is_array(key) ? json_array_size(key) : key != NULL};
     for (size_t i = 0; i < min_u64(parts.count, KEY_PARTS_MAX); i++) {
-        if (!read_scalar(json_is_array(key) ? json_array_get(key, i) : key, &scalars[i]))
+        const json_t *part = json_is_array(key) ? json_array_get(key, i) : key;
+        if (json_is_real(part) || !read_scalar(part, &scalars[i]))
             return REFUSE(in->error, "a key is a string or a whole number, or an array of them");
         items[i] = scalars[i].text;
     }
+    if (ip && (key || !json_is_string(ip)))
+        return REFUSE(in->error, "\"ip\" is an address as a string, in place of \"key\"");
+    if (plan && !json_is_string(plan))
+        return REFUSE(in->error, "\"override\" is the name of one, as a string");
     struct variables variables;
-    if (!read_variables(own_or_bodys(in, "vars"), &variables, in->error))
+    struct named_key named = {parts, text_in(ip), text_in(plan), .variables = &variables.list};
+    struct named_terms found;
+    if (!read_variables(own_or_bodys(in, "vars"), &variables, in->error) ||
+        !named_key_read(in->ruleset, in->rule, &named, &in->evaluation->keys,
+                        &in->evaluation->values, &found, in->error))
         return false;
-    struct keyed_call call;
-    bool has_memory = keyed_call_begin(&call, in->ruleset, in->rule, parts, &variables.list);
-    const struct limit_set *listed = has_memory ? add_key(in, parts, &call) : NULL;
-    if (listed)
-        in->terms = terms_of(in->rule, listed, &call.prepared, &in->evaluation->values);
-    keyed_call_end(&call);
-    if (!has_memory || evaluation_lacks_memory(in->evaluation))
-        return !pk_fail_plainly(in->error, PENSTOCK_NO_MEMORY);
-    return listed;
+    in->terms = found.terms;
+    return named_terms_suit(in->rule, &found, in->evaluation->operation, "\"override\"", in->error);
 }
 
-static bool read_own_terms(struct check_reader *in)
+static bool read_cost(struct check_reader *in)
 {
-    const json_t *cost = member(in->check, "cost"), *override = member(in->check, "override");
-    if (cost && (!json_is_integer(cost) || json_integer_value(cost) < 0))
-        return REFUSE(in->error, "a cost is a whole number, 0 or more");
-    if (cost)
-        in->terms.cost = (uint64_t)json_integer_value(cost);
-    if (override) {
-        in->terms.limit_set = rule_find_override(in->rule, text_in(override));
-        in->terms.unknown_plan_size = 0;
-    }
-    return in->terms.limit_set ||
-           REFUSE(in->error, "rule %s has no override of that name", in->rule->name);
+    const json_t *cost = member(in->check, "cost");
+    struct scalar written;
+    if (!cost)
+        return true;
+    if (!json_is_number(cost) || !read_scalar(cost, &written) ||
+        !text_to_u64_rounded_up(written.text, &in->terms.cost))
+        return REFUSE(in->error, "a cost is a number, 0 or more");
+    in->terms.cost = min_u64(in->terms.cost, COST_MAX);
+    in->terms.has_wrong_cost = false;
+    return true;
 }
 
 /* The members that only one operation has. */
@@ -201,7 +135,7 @@ static bool read_check(struct check_reader *in)
     if (!in->rule)
         return REFUSE(in->error, "there is no rule %s", pk_quote(json_string_value(name)).text);
     size_t key_start = in->evaluation->keys.size;
-    if (!read_key_and_terms(in) || !read_own_terms(in))
+    if (!read_key_and_terms(in) || !read_cost(in))
         return false;
     struct matched_rule *matched =
         evaluation_add_on_terms(in->evaluation, in->rule, &in->terms, key_start);

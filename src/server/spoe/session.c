@@ -110,8 +110,8 @@ static void settle(penstock_rules *rules, const struct spoe_message *message)
                                   .find_variable = given->find_variable, .context = given->context};
     penstock_transaction *transaction = transaction_begin(rules, NULL, NULL);
     if (transaction)
-        ticket_settle(message->ticket, transaction->ruleset, &transaction->evaluation, &response);
-    penstock_transaction_finish(transaction, NULL);
+        ticket_read(message->ticket, transaction->ruleset, &transaction->evaluation);
+    penstock_transaction_finish(transaction, &response);
 }
 
 static void on_notify(struct spoe_session *session, struct spoe_reader *frame, uint64_t stream_id,
