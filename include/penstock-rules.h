@@ -218,7 +218,14 @@ typedef struct penstock_request {
     penstock_lookup *find_variable;
 
     void *context; /* for those two */
-    uint64_t reserved[6];
+
+    /* For a request that meets one rules file several times, as in an app and then in its router:
+     * the unfinished transactions that have let it through. A rule that applied in any of them is
+     * passed over, so each rule counts the request once. */
+    const struct penstock_transaction *const *earlier;
+    size_t earlier_count;
+
+    uint64_t reserved[4];
 } penstock_request;
 
 enum {

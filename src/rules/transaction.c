@@ -22,6 +22,7 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
     transaction->reference = reference;
     transaction->ruleset = reference.version->ruleset;
     transaction->is_request = transaction->is_decided = transaction->has_answer = false;
+    transaction->is_repeat = false;
     transaction->evaluation.ending = ENDING_BY_CALLER;
     transaction->evaluation.grants = &rules->shards[reference.shard].grants;
     transaction->evaluation.wake = wake;
@@ -35,6 +36,22 @@ static struct request_counters *request_counters(const penstock_transaction *tra
     return &transaction->rules->shards[transaction->reference.shard].counters;
 }
 
+/* The earlier transactions may have other rulesets, so their rules are found by name. */
+static void find_applied_rules(const struct ruleset *ruleset, const penstock_request *request,
+                               struct rule_mask *applied)
+{
+    *applied = (struct rule_mask){0};
+    for (size_t i = 0; i < request->earlier_count; i++) {
+        const penstock_transaction *earlier = request->earlier[i];
+        for (size_t m = 0; earlier && m < earlier->evaluation.matched_rules.count; m++) {
+            const char *name = earlier->evaluation.matched_rules.items[m].rule->name;
+            const struct rule *rule = ruleset_find(ruleset, text_of(name));
+            if (rule)
+                rule_mask_add(applied->words, (size_t)(rule - ruleset->rules));
+        }
+    }
+}
+
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request)
 {
     const struct ruleset *ruleset = transaction->ruleset;
@@ -43,12 +60,20 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
         transaction->evaluation.status = PENSTOCK_NO_MEMORY;
         return;
     }
-    if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request) {
+    transaction->is_repeat = request->earlier_count;
+    if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request &&
+        !transaction->is_repeat) {
         counter_add(&request_counters(transaction)->ignored_forwarding, 1);
         rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
     }
     transaction->client = read.client;
+    struct rule_mask applied;
+    if (transaction->is_repeat) {
+        find_applied_rules(ruleset, request, &applied);
+        transaction->evaluation.left_out = &applied;
+    }
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
+    transaction->evaluation.left_out = NULL;
 }
 
 penstock_transaction *transaction_start(penstock_rules *rules, const penstock_request *request,
@@ -125,7 +150,9 @@ static void count_and_log(const penstock_transaction *transaction)
     const struct evaluation *evaluation = &transaction->evaluation;
     enum evaluation_result result = evaluation_result(evaluation);
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
-    counter_add(&request_counters(transaction)->results[result], transaction->is_request);
+    bool was_counted = transaction->is_repeat && result == EVALUATION_ALLOWED;
+    counter_add(&request_counters(transaction)->results[result],
+                transaction->is_request && !was_counted);
     counter_add(&request_counters(transaction)->takes[result], is_named_take(transaction));
     for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];

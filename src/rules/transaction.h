@@ -15,6 +15,7 @@ struct penstock_transaction {
     struct renewal renewal;
 
     bool is_request; /* and not a call that names its rules and keys, or an explanation */
+    bool is_repeat;  /* an earlier transaction has let the same request through */
     bool is_decided, has_answer;
     struct address client; /* once a request has been added */
     struct answer answer;
