@@ -118,11 +118,16 @@ static bool find_variable(void *context, penstock_text name, size_t *cursor, pen
 
 penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
                                            const size_t *sizes, size_t header_count,
-                                           size_t variable_count, uintptr_t token)
+                                           size_t variable_count, uintptr_t token,
+                                           const penstock_transaction *const *earlier,
+                                           size_t earlier_count)
 {
     struct texts rest = {texts, sizes};
     struct fields fields;
-    penstock_request request = {.find_variable = find_variable, .context = &fields};
+    penstock_request request = {.find_variable = find_variable,
+                                .context = &fields,
+                                .earlier = earlier,
+                                .earlier_count = earlier_count};
     request.method = next_text(&rest);
     request.host = next_text(&rest);
     request.target = next_text(&rest);

@@ -27,7 +27,9 @@ penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t
  * then those of the variables. */
 penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
                                            const size_t *sizes, size_t header_count,
-                                           size_t variable_count, uintptr_t token);
+                                           size_t variable_count, uintptr_t token,
+                                           const penstock_transaction *const *earlier,
+                                           size_t earlier_count);
 
 /* The texts are those of the headers and of the variables. A status of 0 means no response. */
 void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,

@@ -4,11 +4,11 @@ package penstock
 import "C"
 
 import (
-	"bufio"
 	"context"
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"unsafe"
 )
@@ -42,91 +42,117 @@ func (t *texts) addFields(header http.Header, variables map[string]string) (head
 
 func stringOf(text C.penstock_text) string { return C.GoStringN(text.bytes, C.int(text.size)) }
 
-// response notes how the handler's response began, and keeps its variables.
-type response struct {
-	http.ResponseWriter
-	status    int
-	lock      sync.Mutex // guards the variables
-	variables map[string]string
+// A pass is one request's way through one Middleware.
+type pass struct {
+	response
+	outer          *pass // of the Middleware before this one, for the same request
+	origin         string
+	method, target string
+
+	// The lock guards the rest, because an inner handler can outlive an outer one, as under
+	// http.TimeoutHandler. An inner pass's lock is taken first.
+	lock        sync.Mutex
+	variables   map[string]string
+	transaction *C.penstock_transaction // nil once it is finished
 }
 
-type responseKey struct{}
+type passKey struct{}
+
+func innermostPass(request *http.Request) *pass {
+	p, _ := request.Context().Value(passKey{}).(*pass)
+	return p
+}
 
 // SetVariable gives a var:NAME its value while a request is being served, such as for a final_cost.
 func SetVariable(request *http.Request, name, value string) {
-	r, _ := request.Context().Value(responseKey{}).(*response)
-	if r == nil {
-		return
-	}
-	r.lock.Lock()
-	defer r.lock.Unlock()
-	r.variables[name] = value
-}
-
-func (r *response) note(status int) {
-	if r.status == 0 && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
-		r.status = status
+	for p := innermostPass(request); p != nil; p = p.outer {
+		p.lock.Lock()
+		p.variables[name] = value
+		p.lock.Unlock()
 	}
 }
 
-func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
-
-func (r *response) WriteHeader(status int) {
-	r.note(status)
-	r.ResponseWriter.WriteHeader(status)
-}
-
-func (r *response) Write(bytes []byte) (int, error) {
-	r.note(http.StatusOK)
-	return r.ResponseWriter.Write(bytes)
-}
-
-func (r *response) ReadFrom(reader io.Reader) (int64, error) {
-	r.note(http.StatusOK)
-	return io.Copy(r.ResponseWriter, reader)
-}
-
-func (r *response) Flush() {
-	r.note(http.StatusOK)
-	if flusher, ok := r.ResponseWriter.(http.Flusher); ok {
-		flusher.Flush()
+func (r *Rules) newPass(writer http.ResponseWriter, request *http.Request) *pass {
+	p := &pass{
+		response:  response{ResponseWriter: writer, ctx: request.Context()},
+		origin:    r.origin,
+		method:    request.Method,
+		target:    request.RequestURI,
+		variables: map[string]string{},
 	}
-}
-
-func (r *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	hijacker, ok := r.ResponseWriter.(http.Hijacker)
-	if !ok {
-		return nil, nil, http.ErrNotSupported
+	// A handler can make other requests with its own context, as one that serves a batch does.
+	if outer := innermostPass(request); outer != nil && outer.method == p.method && outer.target == p.target {
+		p.outer = outer
 	}
-	r.note(http.StatusSwitchingProtocols)
-	return hijacker.Hijack()
+	if r.variables != nil {
+		for name, value := range r.variables(request) {
+			p.variables[name] = value
+		}
+	}
+	return p
 }
 
-func (r *response) finish(transaction *C.penstock_transaction) {
-	var t texts
-	r.lock.Lock()
-	headers, variables := t.addFields(r.Header(), r.variables)
-	r.lock.Unlock()
-	C.bridge_finish(transaction, C.uint(r.status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
+// isFromHeader reports whether an address is the first in one of the headers that middleware for
+// proxies reads. That is the one which a client can write.
+func isFromHeader(address string, header http.Header) bool {
+	for _, name := range []string{"X-Forwarded-For", "X-Real-Ip", "True-Client-Ip"} {
+		if first, _, _ := strings.Cut(header.Get(name), ","); strings.TrimSpace(first) == address {
+			return true
+		}
+	}
+	return false
 }
 
-func (r *Rules) start(request *http.Request, values map[string]string, token C.uintptr_t) *C.penstock_transaction {
+// peerOf gives "" for a peer that is trusted and has no address, such as a Unix socket.
+func peerOf(request *http.Request) string {
+	if host, _, err := net.SplitHostPort(request.RemoteAddr); err == nil {
+		return host
+	}
+	if net.ParseIP(request.RemoteAddr) == nil {
+		return ""
+	}
+	// net/http's server always gives a port, so middleware such as chi's RealIP has replaced the
+	// address. The app then trusts its peer, and the rules find the client behind that peer.
+	isReplaced := request.Context().Value(http.LocalAddrContextKey) != nil
+	if isReplaced && request.Header.Get("X-Forwarded-For") != "" && isFromHeader(request.RemoteAddr, request.Header) {
+		return ""
+	}
+	return request.RemoteAddr
+}
+
+func (p *pass) start(rules *C.penstock_rules, request *http.Request, token C.uintptr_t) {
 	target := request.RequestURI
 	if target == "" || target[0] != '/' {
 		target = request.URL.RequestURI()
 	}
-	peer, _, err := net.SplitHostPort(request.RemoteAddr)
-	if err != nil && net.ParseIP(request.RemoteAddr) != nil {
-		peer = request.RemoteAddr // as middleware for proxies leaves it
-	}
 	t := texts{make([]byte, 0, 512), make([]C.size_t, 0, 32)}
-	t.add(request.Method, request.Host, target, peer)
-	headers, variables := t.addFields(request.Header, values)
-	return C.bridge_start_request(r.handle, bytesOf(t.bytes), &t.sizes[0], headers, variables, token)
+	t.add(request.Method, request.Host, target, peerOf(request))
+	headers, variables := t.addFields(request.Header, p.variables)
+	var earlier []*C.penstock_transaction
+	var firstEarlier **C.penstock_transaction
+	for outer := p.outer; outer != nil; outer = outer.outer {
+		outer.lock.Lock()
+		defer outer.lock.Unlock()
+		if outer.origin == p.origin && outer.transaction != nil {
+			earlier = append(earlier, outer.transaction)
+			firstEarlier = &earlier[0]
+		}
+	}
+	p.transaction = C.bridge_start_request(rules, bytesOf(t.bytes), &t.sizes[0], headers, variables, token,
+		firstEarlier, C.size_t(len(earlier)))
+}
+
+func (p *pass) finish() {
+	p.lock.Lock()
+	defer p.lock.Unlock()
+	var t texts
+	headers, variables := t.addFields(p.Header(), p.variables)
+	C.bridge_finish(p.transaction, C.uint(p.status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
+	p.transaction = nil
 }
 
 // Middleware enforces the rules in front of a handler. A request holds its slots under any caps
-// until the handler returns.
+// until the handler returns. If it meets the same rules file twice, each rule counts it once.
 func (r *Rules) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		if !r.begin() {
@@ -134,15 +160,10 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 			return
 		}
 		defer r.uses.end()
-		served := &response{ResponseWriter: writer, variables: map[string]string{}}
-		if r.variables != nil {
-			for name, value := range r.variables(request) {
-				served.variables[name] = value
-			}
-		}
-		token := newToken()
-		transaction := r.start(request, served.variables, token)
-		defer served.finish(transaction)
+		p, token := r.newPass(writer, request), newToken()
+		p.start(r.handle, request, token)
+		defer p.finish()
+		transaction := p.transaction
 		if complete(request.Context(), token, func() (bool, C.int) {
 			if C.penstock_transaction_step(transaction) != C.PENSTOCK_PENDING {
 				return true, 0
@@ -155,9 +176,9 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 		if !deliver(C.penstock_transaction_answer(transaction), writer) {
 			return
 		}
-		defer served.note(http.StatusInternalServerError) // if the handler panics
-		next.ServeHTTP(served, request.WithContext(context.WithValue(request.Context(), responseKey{}, served)))
-		served.note(http.StatusOK)
+		defer p.note(http.StatusInternalServerError) // if the handler panics
+		next.ServeHTTP(&p.response, request.WithContext(context.WithValue(request.Context(), passKey{}, p)))
+		p.note(http.StatusOK)
 	})
 }
 

@@ -25,6 +25,7 @@ func WithVariables(variables func(*http.Request) map[string]string) Option {
 // Rules is a rules file and its open store.
 type Rules struct {
 	handle    *C.penstock_rules
+	origin    string // the same for all that load one file with one WithStore
 	variables func(*http.Request) map[string]string
 	uses      *uses
 	freed     chan struct{}
@@ -63,7 +64,7 @@ func LoadRules(path string, options ...Option) (*Rules, error) {
 		settingsHandle.Delete()
 		return nil, errorOf(&failure)
 	}
-	r := &Rules{handle, s.variables, &uses{}, make(chan struct{})}
+	r := &Rules{handle, realPath(path) + "\x00" + s.store, s.variables, &uses{}, make(chan struct{})}
 	r.uses.free = func() {
 		close(r.freed)
 		C.penstock_rules_close(handle)
@@ -78,6 +79,13 @@ func LoadRules(path string, options ...Option) (*Rules, error) {
 		return 200 * time.Millisecond
 	})
 	return r, nil
+}
+
+func realPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }
 
 func (r *Rules) begin() bool { return r != nil && r.uses != nil && r.uses.begin() }

@@ -1,10 +1,12 @@
 """The Go package under the race detector, its README, and one limit shared by every language."""
 
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet import PATIENT, FleetCase
-from hosts import APPS, ENVIRONMENT, Middleware
+from hosts import APPS, ENVIRONMENT, Host, Middleware
+from serving import eventually, fetch
 from support import BUILD, PENSTOCK, ROOT
 from transcripts import TranscriptCase
 
@@ -42,6 +44,53 @@ class Package(FleetCase):
         """It needs the built libraries, so it runs here and not with the other linters."""
         for folder in (ROOT / "bindings/go", APPS / "go"):
             self.command("go", "vet", "-race", cwd=folder, env=GO_ENVIRONMENT)
+
+    def test_a_build_without_cgo_says_that_it_needs_it(self):
+        env = GO_ENVIRONMENT | {"CGO_ENABLED": "0"}
+        done = self.command("go", "build", "-o", self.folder, cwd=APPS / "go", env=env, status=2)
+        self.assertIn("Penstock needs cgo: set CGO_ENABLED=1", done.stderr)
+        self.assertNotIn("undefined", done.stderr)
+
+
+class Routers(Host, FleetCase):
+    """Gin and chi, which Debian installs into a GOPATH."""
+
+    PROGRAM = FOLDER / "routers"
+
+    @classmethod
+    def setUpClass(cls):
+        link = FOLDER / "path/src/penstock"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(ROOT / "bindings/go")
+        env = GO_ENVIRONMENT | {"GO111MODULE": "off", "GOPATH": f"{FOLDER}/path:/usr/share/gocode"}
+        words = ["go", "build", "-tags=nomsgpack", "-o", cls.PROGRAM]
+        subprocess.run(words, check=True, cwd=APPS / "go-routers", env=env)
+
+    def words(self, port, _):
+        return [self.PROGRAM, f"127.0.0.1:{port}"]
+
+    def test_a_stream_of_gins_holds_a_slot_until_its_client_leaves(self):
+        self.launch("store: 'memory:'\nrules: [{name: streams, limit: 1 concurrent}]")
+        with socket.create_connection(("127.0.0.1", self.port), timeout=20) as stream:
+            stream.sendall(b"GET /gin/stream HTTP/1.1\r\nHost: a\r\n\r\n")
+            self.assertEqual(stream.recv(12), b"HTTP/1.1 200")
+            self.assertEqual(self.get("/gin/other").status, 429)
+        eventually(lambda: self.get("/gin/other").status == 404, "the slot")
+
+    def test_a_client_cannot_choose_its_address_behind_chis_real_ip(self):
+        self.launch("store: 'memory:'\nrules: [{name: site, match: {path: /chi/*}, limit: 4/h}]")
+
+        def status(written, header):
+            """The proxy appends 192.0.2.1 to whatever the client wrote."""
+            headers = {"X-Forwarded-For": f"{written}, 192.0.2.1"} | {h: written for h in header}
+            return fetch(self.port, "/chi/", headers=headers).status
+
+        headers = [[], ["X-Real-IP"], ["True-Client-IP"]] * 2
+        statuses = [status(f"198.51.100.{i}", header) for i, header in enumerate(headers)]
+        self.assertEqual(statuses, [200] * 4 + [429] * 2)
+        alone = fetch(self.port, "/chi/", headers={"X-Real-IP": "192.0.2.1"})
+        self.assertEqual(alone.status, 429)
 
 
 class NetHttp(Middleware, FleetCase):
