@@ -1,6 +1,9 @@
 "use strict";
 // Builds the addon, unless the package came with one that loads here. With --bundle it always
 // builds, and puts the libraries that the addon needs beside it.
+//
+// npm runs this before it packs the package, which includes an install from git. It is not an
+// install script, because pnpm and Bun do not run those.
 
 const { execFileSync } = require("node:child_process");
 const { mkdtempSync, rmSync } = require("node:fs");
@@ -22,7 +25,7 @@ function cmake(...words) {
   execFileSync("cmake", words, { stdio: "inherit" });
 }
 
-if (bundles || !loads()) {
+if (process.platform === "linux" && (bundles || !loads())) {
   const folder = mkdtempSync(join(tmpdir(), "penstock-"));
   const options = [
     "NODE=ON",

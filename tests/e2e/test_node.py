@@ -1,12 +1,15 @@
 """The Node package: its own tests, its middleware in Express and Fastify, and its README."""
 
 import json
+import shutil
 
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Middleware
 from serving import eventually
-from support import ROOT
+from support import BUILD, ROOT
 from transcripts import TranscriptCase
+
+MODULES = ROOT / "build/npm/node_modules"
 
 
 class Limiter(FleetCase):
@@ -21,6 +24,76 @@ class Limiter(FleetCase):
     def test_its_version_is_the_librarys(self):
         version = json.loads((ROOT / "package.json").read_text())["version"]
         self.assertIn(version, self.penstock("--version").stdout)
+
+
+class OtherHosts(FleetCase):
+    def binary(self, pattern):
+        """Bun and pnpm have a package for each system, which npm has chosen from."""
+        return min(MODULES.glob(pattern))
+
+    def test_routers_serverless_and_upgrades(self):
+        env = ENVIRONMENT | {"TEST_IN_REDIS": f"{self.redis().url}?{PATIENT}"}
+        tests = ROOT / "tests/node/middleware.test.js"
+        done = self.command(self.program("node"), "--test-reporter=dot", tests, env=env)
+        self.assertGreater(done.stdout.count("."), 15)
+
+    def test_each_of_jests_files_can_load_it_and_be_woken(self):
+        for name in ("first", "second"):
+            shutil.copy(ROOT / "tests/node/jest-file.js", self.folder / f"{name}.test.js")
+        self.write("package.json", json.dumps({"jest": {"transform": {}, "cacheDirectory": "."}}))
+        done = self.command(
+            self.program("node"),
+            MODULES / "jest/bin/jest.js",
+            "--runInBand",
+            "--detectOpenHandles",
+            cwd=self.folder,
+            env=ENVIRONMENT,
+        )
+        self.assertRegex(done.stderr, "Test Suites: 2 passed")
+        self.assertNotIn("open handle", done.stdout + done.stderr)
+
+    def test_bun_is_woken_by_redis_and_by_a_free_slot(self):
+        """Its timers never fire, so only a wake-up can end a wait."""
+        program = """const { Limiter } = require("penstock");
+const deadline = setTimeout(() => process.exit(1), 10_000);
+globalThis.setTimeout = () => {};
+const remote = new Limiter("2/h", { store: process.argv[2] });
+for (let i = 0; i < 3; i++) console.log((await remote.take()).allowed);
+const cap = new Limiter("1 concurrent");
+const [first, second] = [cap.hold(), cap.hold()];
+(await first).release();
+console.log((await second).decision.allowed);
+clearTimeout(deadline);"""
+        done = self.command(
+            self.binary("@oven/bun-*/bin/bun"),
+            "--no-install",
+            self.write("app.mjs", program),
+            f"{self.redis().url}?{PATIENT}",
+            env=ENVIRONMENT,
+        )
+        self.assertEqual(done.stdout.split(), ["true", "true", "false", "true"])
+
+    def test_it_works_after_pnpm_add(self):
+        source, app = self.folder / "source", self.folder / "app"
+        shutil.copytree(BUILD / "node/penstock", source / "bindings/node")
+        (source / "bindings/node/package.json").unlink()
+        for name in ("package.json", ".gitignore", "bindings/node/install.js"):
+            shutil.copy(ROOT / name, source / name)
+        app.mkdir()
+        self.write("app/package.json", "{}")
+        env = ENVIRONMENT | {"NODE_PATH": "", "npm_config_update_notifier": "false"}
+        self.command(self.program("npm"), "pack", "--cache", self.folder, cwd=source, env=env)
+        pnpm = [self.binary("@pnpm/exe.*/pnpm"), "add", "--offline", "--store-dir", self.folder]
+        self.command(*pnpm, *source.glob("*.tgz"), cwd=app, env=env)
+        program = (
+            'const l = new (require("penstock").Limiter)("1/h"); console.log(l.allow(), l.allow())'
+        )
+        words = [self.program("node"), "-e", program]
+        self.assertEqual(self.command(*words, cwd=app, env=env).stdout, "true false\n")
+
+        (app / "node_modules/penstock/bindings/node/build/penstock.node").unlink()
+        failed = self.command(*words, cwd=app, env=env, status=1)
+        self.assertRegex(failed.stderr, "To build one, run: node .*/bindings/node/install.js")
 
 
 class Express(Middleware, FleetCase):

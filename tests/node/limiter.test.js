@@ -39,6 +39,25 @@ for (const store of ["memory:", ...shared]) {
       assert.deepEqual(limiter.problems(), []);
     });
 
+    test("a fraction of a cost is rounded up", async (t) => {
+      const limiter = open(t, "10/h");
+      assert.equal((await limiter.take("k", { cost: 2.1 })).remaining, 7);
+      assert.equal((await new Group([{ limiter, key: "k", cost: 0.001 }]).charge()).remaining, 6);
+      await assert.rejects(limiter.take("k", { cost: -0.5 }), RangeError);
+    });
+
+    test("a decision can be written as JSON, and cloned", async (t) => {
+      const limiter = open(t, "2 concurrent");
+      const decision = await new Group([{ limiter }, { limiter: open(t, "5/h") }]).take();
+      const { allowed, lease, timeNs, each } = JSON.parse(JSON.stringify(decision));
+      assert.deepEqual(
+        [allowed, lease, timeNs, each[1].remaining],
+        [true, `${decision.lease}`, `${decision.timeNs}`, 4],
+      );
+      assert.match(JSON.stringify(await limiter.peek()), /"remaining":1,/);
+      assert.equal(structuredClone(decision).lease, decision.lease);
+    });
+
     test("a key is its bytes, at any length", async (t) => {
       const limiter = open(t, "1/h");
       for (let length = 245; length < 265; length++) {
@@ -212,8 +231,8 @@ test("mistakes are ordinary errors", async () => {
 
 test("a mistake with variables or a cost throws where it is made", () => {
   writeFileSync(`${folder}/plain.yaml`, "rules: []");
-  const limit = middleware(`${folder}/plain.yaml`, { variables: async () => ({}) });
-  assert.throws(() => limit({ socket: {} }, {}), /async/);
+  const limit = middleware(`${folder}/plain.yaml`, { variables: () => ({ user: {} }) });
+  assert.throws(() => limit({ headers: {} }, {}), /object/);
   assert.throws(() => setVariable({}, "model", { toString: 1 }), TypeError);
   assert.throws(() => new Limiter("1/s").allow("k", { cost: 5 }), /take\(\)/);
 });

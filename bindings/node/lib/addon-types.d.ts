@@ -4,13 +4,17 @@ type Handle<Kind> = { readonly kind: Kind };
 export type StoreHandle = Handle<"store">;
 export type LimiterHandle = Handle<"limiter">;
 export type RulesHandle = Handle<"rules">;
+export type RequestHandle = Handle<"request">;
 export type Bytes = string | Uint8Array;
 export type Checks = (LimiterHandle | Bytes | number)[];
 export type Answer = [status: number, headers: string[], type: string, body: string];
 
 export interface Addon {
   results: ArrayBuffer;
-  wakeups: number;
+  /** What addon.js keeps here, for every copy of itself. */
+  wakeups?: { sleepers: Map<number, () => void>; lastToken: number };
+
+  listenForWakeups(listener: (token: number) => void, resource: object): void;
 
   openStore(url: string): StoreHandle;
   openLimiter(
@@ -46,10 +50,11 @@ export interface Addon {
     headers: string[],
     variables: string[],
     token: number,
-  ): Handle<"request">;
-  stepRequest(request: Handle<"request">): Answer | number;
+    earlier: RequestHandle[] | undefined,
+  ): RequestHandle;
+  stepRequest(request: RequestHandle): Answer | number;
   finishRequest(
-    request: Handle<"request">,
+    request: RequestHandle,
     status: number,
     headers: string[],
     variables: string[],

@@ -1,40 +1,47 @@
 "use strict";
 // The compiled addon, and the steps of whatever is pending in it.
 
-const net = require("node:net");
+const { join } = require("node:path");
 
-/** @type {import("./addon-types").Addon} */
-// @ts-expect-error: the build makes it.
-const addon = require("../build/penstock.node");
-
-// A pipe holds at least this much, so no token was lost if less was in it.
-const PIPE_MIN_BYTES = 4096;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
-/** @type {Map<number, () => void>} */
-const sleepers = new Map();
-let lastToken = 0;
+/** @returns {import("./addon-types").Addon} */
+function loadAddon() {
+  if (process.platform !== "linux") throw new Error("Penstock runs only on Linux.");
+  try {
+    // @ts-expect-error: the build makes it.
+    return require("../build/penstock.node");
+  } catch (cause) {
+    const command = `node ${join(__dirname, "../install.js")}`;
+    const message = `Penstock has no addon that loads on this system. To build one, run: ${command}`;
+    throw new Error(message, { cause });
+  }
+}
 
-new net.Socket({ fd: addon.wakeups, readable: true, writable: false })
-  .unref()
-  .on("data", (data) => {
-    const tokens = Buffer.from(data);
-    if (tokens.length >= PIPE_MIN_BYTES) {
-      for (const wake of [...sleepers.values()]) wake();
-      return;
-    }
-    for (let at = 0; at < tokens.length; at += 4) sleepers.get(tokens.readUInt32LE(at))?.();
-  });
+const addon = loadAddon();
+
+function listenForWakeups() {
+  /** @type {Map<number, () => void>} */
+  const sleepers = new Map();
+  // Tools that list what keeps a process alive ask the resource.
+  addon.listenForWakeups((token) => sleepers.get(token)?.(), { hasRef: () => false });
+  return { sleepers, lastToken: 0 };
+}
+
+// Jest runs this module again for each test file, but loads the addon only once.
+const wakeups = (addon.wakeups ??= listenForWakeups());
+const { sleepers } = wakeups;
 
 /** @returns {number} what the addon names a waiter or a request by, when it wakes it */
 function newToken() {
-  do lastToken = (lastToken + 1) >>> 0;
-  while (sleepers.has(lastToken));
-  return lastToken;
+  do wakeups.lastToken = (wakeups.lastToken + 1) >>> 0;
+  while (sleepers.has(wakeups.lastToken));
+  return wakeups.lastToken;
 }
 
 /**
- * Calls `step` until it gives something other than the milliseconds to sleep.
+ * Calls `step` until it gives something other than the milliseconds to sleep. Every callback
+ * runs in the async context of this call.
  * @template Result
  * @param {number} token
  * @param {() => Result | number} step
@@ -45,12 +52,24 @@ function newToken() {
 function complete(token, step, succeed, fail) {
   /** @type {NodeJS.Timeout | undefined} */
   let timer;
-  function stop() {
+  let isStopped = false;
+  function forgetSleep() {
     clearTimeout(timer);
     sleepers.delete(token);
   }
+  /**
+   * @param {number} milliseconds negative for no limit
+   * @returns {Promise<void>}
+   */
+  function sleep(milliseconds) {
+    return new Promise((wake) => {
+      sleepers.set(token, wake);
+      timer = setTimeout(wake, milliseconds < 0 ? LONGEST_TIMEOUT_MS : milliseconds);
+    });
+  }
   function advance() {
-    stop();
+    if (isStopped) return;
+    forgetSleep();
     let result;
     try {
       result = step();
@@ -58,11 +77,13 @@ function complete(token, step, succeed, fail) {
       return fail(error);
     }
     if (typeof result !== "number") return succeed(result);
-    sleepers.set(token, advance);
-    timer = setTimeout(advance, result < 0 ? LONGEST_TIMEOUT_MS : result);
+    sleep(result).then(advance);
   }
   advance();
-  return stop;
+  return function stop() {
+    isStopped = true;
+    forgetSleep();
+  };
 }
 
 module.exports = { addon, complete, newToken };

@@ -30,15 +30,16 @@ function key(value) {
 
 /**
  * @param {{ cost?: number }} options
- * @returns {number}
+ * @returns {number} rounded up
  */
 function cost(options) {
   if (typeof options !== "object") throw new TypeError("give a cost as { cost: 5 }");
   const { cost = 1 } = options;
   if (typeof cost !== "number") throw new TypeError("a cost is a number");
-  if (!Number.isSafeInteger(cost) || cost < 0)
-    throw new RangeError("a cost is an integer, 0 or more");
-  return cost;
+  if (!(cost >= 0 && cost <= Number.MAX_SAFE_INTEGER)) {
+    throw new RangeError("a cost is from 0 to Number.MAX_SAFE_INTEGER");
+  }
+  return Math.ceil(cost);
 }
 
 /**

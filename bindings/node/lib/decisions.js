@@ -5,7 +5,7 @@ const { addon, complete, newToken } = require("./addon");
 const checked = require("./arguments");
 
 /** @import { Checks } from "./addon-types" */
-/** @import { Decision, Lease, WaitOptions } from "./index" */
+/** @import * as api from "./index" */
 
 // As in penstock.h, but for WAIT.
 const Operation = Object.freeze({
@@ -27,25 +27,27 @@ const RESULT_WORDS = 7;
 const numbers = new Float64Array(addon.results);
 const bigints = new BigUint64Array(addon.results);
 
-/**
- * Reads one of the results that the addon has just written.
- * @param {number} index
- * @returns {Decision}
- */
-function readDecision(index) {
-  const at = index * RESULT_WORDS;
-  const flags = numbers[at + 1];
-  return {
-    allowed: numbers[at] === 1,
-    remaining: numbers[at + 2],
-    retryAfterMs: Math.ceil(numbers[at + 3]),
-    resetAfterMs: Math.ceil(numbers[at + 4]),
-    banned: (flags & Flag.BANNED) !== 0,
-    found: (flags & Flag.FOUND) !== 0,
-    degraded: (flags & Flag.DEGRADED) !== 0,
-    lease: bigints[at + 5],
-    timeNs: bigints[at + 6],
-  };
+/** @implements {api.Decision} */
+class Decision {
+  /** @param {number} index of one of the results that the addon has just written */
+  constructor(index) {
+    const at = index * RESULT_WORDS;
+    const flags = numbers[at + 1];
+    this.allowed = numbers[at] === 1;
+    this.remaining = numbers[at + 2];
+    this.retryAfterMs = Math.ceil(numbers[at + 3]);
+    this.resetAfterMs = Math.ceil(numbers[at + 4]);
+    this.banned = (flags & Flag.BANNED) !== 0;
+    this.found = (flags & Flag.FOUND) !== 0;
+    this.degraded = (flags & Flag.DEGRADED) !== 0;
+    this.lease = bigints[at + 5];
+    this.timeNs = bigints[at + 6];
+  }
+
+  /** JSON has no BigInt, and a number would lose digits. */
+  toJSON() {
+    return { ...this, lease: String(this.lease), timeNs: String(this.timeNs) };
+  }
 }
 
 /**
@@ -53,7 +55,7 @@ function readDecision(index) {
  * @param {Checks} checks
  * @param {bigint} amount a take's time, a ban's length, a lease, or a wait's timeout
  * @param {AbortSignal} [signal]
- * @returns {Promise<Decision>}
+ * @returns {Promise<api.Decision>}
  */
 function decide(operation, checks, amount, signal) {
   return new Promise((resolve, reject) => {
@@ -73,9 +75,10 @@ function decide(operation, checks, amount, signal) {
       signal?.removeEventListener("abort", abort);
     }
     function succeed() {
-      const decision = readDecision(0);
+      /** @type {api.Decision} */
+      const decision = new Decision(0);
       const length = checks.length / 3;
-      if (length > 1) decision.each = Array.from({ length }, (_, i) => readDecision(1 + i));
+      if (length > 1) decision.each = Array.from({ length }, (_, i) => new Decision(1 + i));
       end();
       resolve(decision);
     }
@@ -93,7 +96,7 @@ function decide(operation, checks, amount, signal) {
 
 /**
  * @param {Checks} checks
- * @param {WaitOptions} options
+ * @param {api.WaitOptions} options
  */
 function wait(checks, { timeoutMs = Infinity, signal }) {
   return decide(Operation.WAIT, checks, checked.nanoseconds(timeoutMs, "a timeout"), signal);
@@ -102,8 +105,8 @@ function wait(checks, { timeoutMs = Infinity, signal }) {
 /**
  * @param {Checks} checks
  * @param {number} leaseMs the shortest of the caps' leases
- * @param {WaitOptions} options
- * @returns {Promise<Lease>}
+ * @param {api.WaitOptions} options
+ * @returns {Promise<api.Lease>}
  */
 async function hold(checks, leaseMs, options) {
   const decision = await wait(checks, options);
@@ -118,7 +121,7 @@ async function hold(checks, leaseMs, options) {
 }
 
 /**
- * @param {Decision | undefined} taken
+ * @param {api.Decision | undefined} taken
  * @returns {[operation: number, amount: bigint]}
  */
 function refundOf(taken) {
@@ -127,4 +130,4 @@ function refundOf(taken) {
     : [Operation.REFUND, 0n];
 }
 
-module.exports = { Operation, decide, hold, readDecision, refundOf, wait };
+module.exports = { Decision, Operation, decide, hold, refundOf, wait };

@@ -1,10 +1,11 @@
 /// <reference lib="esnext.disposable" />
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Duplex } from "node:stream";
 
 /** A string counts as its UTF-8, and an integer as its decimal digits. */
 export type Key = string | number | bigint | Uint8Array;
 
-/** A key after a call. A refusal is not an error. */
+/** A key after a call. A refusal is not an error. In JSON, its BigInts are strings of digits. */
 export interface Decision {
   allowed: boolean;
   remaining: number;
@@ -34,7 +35,7 @@ export interface LimiterOptions {
 }
 
 export interface Cost {
-  /** The default is 1. */
+  /** The default is 1. A fraction is rounded up. */
   cost?: number;
 }
 
@@ -123,18 +124,18 @@ export class Rules {
   metrics(): string;
 }
 
-/** The values of the rules' var:NAME sources. */
+/** The values of the rules' var:NAME sources. A value that is an object is a TypeError. */
 export type Variables = Record<string, string | number | bigint | null | undefined>;
 
 export interface MiddlewareOptions<Request> extends RulesOptions {
-  variables?: (request: Request) => Variables;
+  variables?: (request: Request) => Variables | PromiseLike<Variables>;
 }
 
-/** Enforces a rules file in Express, Connect or node:http. */
+/** Enforces a rules file in Express, Connect, Socket.IO or node:http. An upgrade has its socket as the response. */
 export function middleware<Request extends IncomingMessage = IncomingMessage>(
   rules: string | Rules,
   options?: MiddlewareOptions<Request>,
-): (request: Request, response: ServerResponse, next: (error?: unknown) => void) => void;
+): (request: Request, response: ServerResponse | Duplex, next: (error?: unknown) => void) => void;
 
 export interface FastifyOptions extends MiddlewareOptions<any> {
   rules: string | Rules;

@@ -2,6 +2,7 @@
 
 const { Group, Limiter } = require("./limiter");
 const { fastifyPlugin, middleware } = require("./middleware");
-const { Rules, setVariable } = require("./rules");
+const { Rules } = require("./rules");
+const { setVariable } = require("./variables");
 
 module.exports = { Group, Limiter, Rules, fastifyPlugin, middleware, setVariable };

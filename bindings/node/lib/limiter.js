@@ -2,7 +2,7 @@
 
 const { addon } = require("./addon");
 const checked = require("./arguments");
-const { Operation, decide, hold, readDecision, refundOf, wait } = require("./decisions");
+const { Decision, Operation, decide, hold, refundOf, wait } = require("./decisions");
 
 /** @import { Checks, LimiterHandle, StoreHandle } from "./addon-types" */
 /** @import * as api from "./index" */
@@ -111,7 +111,7 @@ class Limiter {
   #decide(operation, key, cost, amount = 0n) {
     if (this.#isRemote) return decide(operation, this.#checks(key, cost), amount);
     addon.decide(this.#handle, operation, checked.key(key), cost, amount);
-    return readDecision(0);
+    return new Decision(0);
   }
 
   /** @type {api.Limiter["take"]} */

@@ -1,8 +1,12 @@
 "use strict";
 
-const { Rules, enforce } = require("./rules");
+const { STATUS_CODES } = require("node:http");
+const { enforce, isUpgrade } = require("./enforce");
+const { Rules } = require("./rules");
 
 /** @import { ServerResponse } from "node:http" */
+/** @import { Socket } from "node:net" */
+/** @import { Answer } from "./addon-types" */
 /** @import * as api from "./index" */
 
 /**
@@ -17,6 +21,17 @@ function addHeaders(response, headers) {
 }
 
 /**
+ * @param {Socket} socket
+ * @param {Answer} answer
+ */
+function refuseUpgrade(socket, [status, headers, type, body]) {
+  const lines = [`HTTP/1.1 ${status} ${STATUS_CODES[status] ?? "Refused"}`, "Connection: close"];
+  for (let i = 0; i < headers.length; i += 2) lines.push(`${headers[i]}: ${headers[i + 1]}`);
+  lines.push(`Content-Type: ${type}`, `Content-Length: ${body.length}`, "", body);
+  socket.end(lines.join("\r\n"), "latin1", () => socket.destroy());
+}
+
+/**
  * @param {string | api.Rules} rules
  * @param {api.RulesOptions} options
  */
@@ -27,15 +42,20 @@ function rulesFrom(rules, options) {
 /** @type {typeof api.middleware} */
 function middleware(rulesOrPath, options = {}) {
   const rules = rulesFrom(rulesOrPath, options);
-  return function penstock(request, response, next) {
+  return function penstock(request, responseOrSocket, next) {
+    const response = /** @type {ServerResponse} */ (responseOrSocket);
     enforce(
       rules,
       request,
       response,
       options.variables?.(request),
-      ([status, headers, type, body]) => {
+      (answer) => {
+        const [status, headers, type, body] = answer;
         if (response.headersSent) return; // by a timeout, while the request was held
-        addHeaders(response, headers);
+        if (status !== 200 && isUpgrade(request, response)) {
+          return refuseUpgrade(request.socket, answer);
+        }
+        if ("setHeader" in response) addHeaders(response, headers);
         if (status === 200) return next();
         response.writeHead(status, { "Content-Type": type, "Content-Length": body.length });
         response.end(body, "latin1");

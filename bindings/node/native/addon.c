@@ -1,9 +1,5 @@
 #include "addon.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 struct instance *instance_of(napi_env env)
 {
     void *instance = NULL;
@@ -15,7 +11,6 @@ static void instance_release(struct instance *instance)
 {
     if (--instance->references)
         return;
-    close(instance->wakeups);
     free(instance);
 }
 
@@ -31,17 +26,59 @@ struct wakeup wakeup_begin(napi_env env, napi_value token)
     return wakeup;
 }
 
-/* It runs on any thread. A reader that finds the pipe full wakes everything. */
+/* It runs on any thread, even while the instance's own is ending. */
 void wakeup_send(void *wakeup)
 {
     const struct wakeup *own = wakeup;
-    (void)!write(own->instance->wakeups, &own->token, sizeof own->token);
+    struct instance *instance = own->instance;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed */
+    void *token = (void *)(uintptr_t)own->token;
+    pthread_mutex_lock(&instance->listener_mutex);
+    if (instance->listener && napi_call_threadsafe_function(instance->listener, token,
+                                                            napi_tsfn_nonblocking) == napi_closing)
+        instance->listener = NULL;
+    pthread_mutex_unlock(&instance->listener_mutex);
 }
 
 void wakeup_end(struct wakeup *wakeup)
 {
     instance_release(wakeup->instance);
 }
+
+static void call_listener(napi_env env, napi_value listener, UNUSED void *instance, void *token)
+{
+    if (!env) /* The thread is ending. */
+        return;
+    napi_value argument = new_number(env, (uint32_t)(uintptr_t)token);
+    napi_call_function(env, listener, listener, 1, &argument, NULL);
+}
+
+static void finalize_listener(UNUSED napi_env env, void *context, UNUSED void *hint)
+{
+    struct instance *instance = context;
+    pthread_mutex_lock(&instance->listener_mutex);
+    instance->listener = NULL;
+    pthread_mutex_unlock(&instance->listener_mutex);
+    instance_release(instance);
+}
+
+/* (listener, its async resource). From then on the listener gets the token of each wake-up, on the
+ * instance's thread, which it does not keep alive. Call it once, before anything waits. */
+static napi_value listen_for_wakeups(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[2];
+    get_arguments(env, call, arguments, 2);
+    struct instance *instance = instance_of(env);
+    if (napi_create_threadsafe_function(
+            env, arguments[0], arguments[1], new_string(env, "penstock"), 0, 1, instance,
+            finalize_listener, NULL, call_listener, &instance->listener) != napi_ok)
+        return throw_status(env, PENSTOCK_NO_MEMORY);
+    instance->references++;
+    napi_unref_threadsafe_function(env, instance->listener);
+    return NULL;
+}
+
+static const struct function wakeup_functions[] = {{"listenForWakeups", listen_for_wakeups}, {0}};
 
 static void export_functions(napi_env env, napi_value exports, const struct function *function)
 {
@@ -54,14 +91,10 @@ static void export_functions(napi_env env, napi_value exports, const struct func
 /* Node may load the addon more than once in a thread, but gives each its own `env`. */
 NAPI_MODULE_INIT()
 {
-    int pipe[2];
-    struct instance *instance = calloc(1, sizeof *instance);
-    if (!instance || pipe2(pipe, O_NONBLOCK | O_CLOEXEC) != 0) {
-        napi_throw_error(env, NULL, strerror(errno));
-        free(instance);
-        return NULL;
-    }
-    *instance = (struct instance){.references = 1, .wakeups = pipe[1]};
+    struct instance *instance = malloc(sizeof *instance);
+    if (!instance)
+        return throw_status(env, PENSTOCK_NO_MEMORY);
+    *instance = (struct instance){.references = 1, .listener_mutex = PTHREAD_MUTEX_INITIALIZER};
     napi_set_instance_data(env, instance, finalize_instance, NULL);
     napi_value results;
     napi_ref forever;
@@ -70,7 +103,7 @@ NAPI_MODULE_INIT()
         napi_create_reference(env, results, 1, &forever) != napi_ok)
         return NULL;
     napi_set_named_property(env, exports, "results", results);
-    napi_set_named_property(env, exports, "wakeups", new_number(env, pipe[0]));
+    export_functions(env, exports, wakeup_functions);
     export_functions(env, exports, limiter_functions);
     export_functions(env, exports, waiter_functions);
     export_functions(env, exports, rules_functions);

@@ -25,8 +25,9 @@ struct result {
 
 struct instance {
     size_t references;
-    int wakeups;            /* the pipe into which a wake-up writes its token */
-    struct result *results; /* a group's, and then each check's */
+    pthread_mutex_t listener_mutex;
+    napi_threadsafe_function listener; /* of wake-ups; NULL once the thread is ending */
+    struct result *results;            /* a group's, and then each check's */
 };
 
 /* What a waiter or a transaction is woken through. */

@@ -95,11 +95,25 @@ static void finalize(UNUSED napi_env env, void *transaction, UNUSED void *hint)
     free(transaction);
 }
 
-/* (rules, method, host, target, peer, headers, variables, token) */
+/* Returns how many of the transactions are unfinished, and so were written. */
+static size_t read_earlier(napi_env env, napi_value array, uint32_t length,
+                           const penstock_transaction **earlier)
+{
+    size_t count = 0;
+    for (uint32_t i = 0; i < length; i++) {
+        const struct transaction *each = handle_in(env, item_of(env, array, i));
+        if (each && each->rules)
+            earlier[count++] = each->transaction;
+    }
+    return count;
+}
+
+/* (rules, method, host, target, peer, headers, variables, token, earlier transactions or undefined)
+ */
 static napi_value start(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[8];
-    get_arguments(env, call, arguments, 8);
+    napi_value arguments[9];
+    get_arguments(env, call, arguments, 9);
     struct rules *rules = handle_in(env, arguments[0]);
     struct transaction *self = rules ? malloc(sizeof *self) : NULL;
     if (!self)
@@ -110,9 +124,15 @@ static napi_value start(napi_env env, napi_callback_info call)
     penstock_text *texts[] = {&request.method, &request.host, &request.target, &request.peer_text};
     for (size_t i = 0; i < 4; i++)
         *texts[i] = keep_text(&lookups, arguments[1 + i], true);
+    uint32_t length = length_of(env, arguments[8]);
+    const penstock_transaction **earlier = length ? calloc(length, sizeof(void *)) : NULL;
+    lookups.lacks_memory |= length && !earlier;
+    request.earlier = earlier;
+    request.earlier_count = earlier ? read_earlier(env, arguments[8], length, earlier) : 0;
     rules->references++;
     *self = (struct transaction){.rules = rules, .wakeup = wakeup_begin(env, arguments[7])};
     self->transaction = penstock_rules_start(rules->rules, &request, wakeup_send, &self->wakeup);
+    free(earlier);
     free_copies(&lookups);
     if (!lookups.lacks_memory)
         return new_handle(env, self, finalize);
