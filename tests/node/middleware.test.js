@@ -3,7 +3,7 @@
 
 const assert = require("node:assert/strict");
 const { AsyncLocalStorage } = require("node:async_hooks");
-const { once } = require("node:events");
+const { EventEmitter, once } = require("node:events");
 const { mkdtempSync, rmSync, symlinkSync, writeFileSync } = require("node:fs");
 const http = require("node:http");
 const net = require("node:net");
@@ -193,6 +193,16 @@ describe("a request with no connection", () => {
       response.on("finish", () => setVariable(request, "n", 2)).end();
     });
     assert.deepEqual(await invoke(app, ["a", "a", "a"]), [200, 200, 429]);
+  });
+
+  test("frees its slot as a test's mock, which never closes", async () => {
+    const limit = middleware(rulesFile("{name: cap, limit: 1 concurrent}"));
+    for (let i = 0; i < 2; i++) {
+      const { req, res } = createMocks({}, { eventEmitter: EventEmitter });
+      limit(req, res, () => res.status(204).end());
+      assert.equal(res.statusCode, 204);
+      await sleep(0);
+    }
   });
 
   test("shows its headers as a test's mock", () => {

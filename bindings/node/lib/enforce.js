@@ -75,7 +75,7 @@ function watchWriteHead(response, keep) {
 function watchEnd({ socket }, response, ended) {
   response.once("close", ended);
   if (!(socket instanceof Socket)) {
-    // A response with no connection never closes. The app's own listeners go first.
+    // A response with no connection may never close. The app's own listeners go first.
     response.once("finish", () => process.nextTick(ended));
   } else if (!response.socket) {
     // A pipelined response that has no socket yet is not told when the connection closes.
