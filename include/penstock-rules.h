@@ -132,8 +132,9 @@ penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock
  * it.
  *
  * It renews the leases of the requests in flight, adds to the store's record of activity, fetches
- * new grants, and logs changes in the store's health. Requests are decided without it too, but one
- * that outlasts its lease then stops counting against its cap, and `penstock top` sees nothing.
+ * new grants, starts the bans that had to wait for other requests to end, and logs changes in the
+ * store's health. Requests are decided without it too, but one that outlasts its lease then stops
+ * counting against its cap, and `penstock top` sees nothing.
  */
 int penstock_rules_tick(penstock_rules *rules);
 

@@ -178,6 +178,15 @@ penstock_store *penstock_store_open_shared(uint64_t size_bytes, penstock_error *
 penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,
                                          penstock_error *error);
 
+typedef enum penstock_store_kind {
+    PENSTOCK_STORE_OTHER = 0, /* such as Redis, or a URL that names no store */
+    PENSTOCK_STORE_MEMORY = 1,
+    PENSTOCK_STORE_FILE = 2
+} penstock_store_kind;
+
+/* The kind of store that a URL's scheme names, in any spelling that penstock_store_open accepts. */
+penstock_store_kind penstock_store_url_kind(const char *url);
+
 /* Adds a reference to the store, and returns it. Each reference needs a penstock_store_close. */
 penstock_store *penstock_store_retain(penstock_store *store);
 
@@ -325,11 +334,12 @@ typedef enum penstock_verdict {
 } penstock_verdict;
 
 enum {
-    PENSTOCK_FLAG_BANNED = 1,      /* a ban is running */
-    PENSTOCK_FLAG_BAN_STARTED = 2, /* this call started or lengthened it */
-    PENSTOCK_FLAG_FOUND = 4,       /* a reset or unban had an effect; or the lease was held */
-    PENSTOCK_FLAG_DEGRADED = 8,    /* the store was failing, and on_error decided this */
-    PENSTOCK_FLAG_REMEMBERED = 16  /* a cached refusal from Redis; its figures may be stale */
+    PENSTOCK_FLAG_BANNED = 1,        /* a ban is running */
+    PENSTOCK_FLAG_BAN_STARTED = 2,   /* this call started or lengthened it */
+    PENSTOCK_FLAG_FOUND = 4,         /* a reset or unban had an effect; or the lease was held */
+    PENSTOCK_FLAG_DEGRADED = 8,      /* the store was failing, and on_error decided this */
+    PENSTOCK_FLAG_REMEMBERED = 16,   /* a cached refusal from Redis; its figures may be stale */
+    PENSTOCK_FLAG_FAILED_CLOSED = 32 /* it is degraded, and refused only because of that */
 };
 
 /* Describes the key after the call. After a charge, refund, ban or reset, the verdict is the one
@@ -438,7 +448,11 @@ enum {
     PENSTOCK_CHECK_DEGRADED = 8,
     /* The key is a uint64_t that penstock_fingerprint gave. Such a check is always decided by the
      * store itself, so it does not reach what this process counts locally for Redis. */
-    PENSTOCK_CHECK_FINGERPRINT = 16
+    PENSTOCK_CHECK_FINGERPRINT = 16,
+    /* In a charge: the cost is more of the take at `taken_ns`, and goes to that take's window. If
+     * the window no longer counts, nothing is spent. A token bucket and a sliding log have no
+     * windows, and spend it now. */
+    PENSTOCK_CHECK_ADDS_TO_TAKE = 32
 };
 
 /* The store's own hash of the limiter's name and a key. It is the same in all that share the store,
@@ -450,7 +464,7 @@ typedef struct penstock_check {
     const void *key;
     size_t key_size;
     uint64_t cost;    /* one request is 1; a cost of 0 spends nothing */
-    int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE */
+    int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE and PENSTOCK_CHECK_ADDS_TO_TAKE */
     int64_t ban_ns;   /* for PENSTOCK_BAN */
     uint64_t lease;   /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
     uint16_t flags;

@@ -7,9 +7,9 @@ static const char *url_of(const struct source *source)
     return penstock_rules_store_url(source->rules);
 }
 
-static bool url_starts_with(const struct source *source, const char *start)
+static bool is_in_memory(const struct source *source)
 {
-    return ngx_strncasecmp((u_char *)url_of(source), (u_char *)start, ngx_strlen(start)) == 0;
+    return penstock_store_url_kind(url_of(source)) == PENSTOCK_STORE_MEMORY;
 }
 
 static uint64_t size_of(penstock_store *store)
@@ -25,7 +25,7 @@ static uint64_t wanted_memory_size(const struct main_conf *conf)
     uint64_t of_files = 0, of_limits = 0;
     for (const struct source *source = conf->sources; source; source = source->next) {
         uint64_t size, *greatest = source->path ? &of_files : &of_limits;
-        if (url_starts_with(source, "memory") &&
+        if (is_in_memory(source) &&
             penstock_store_check_url(url_of(source), &size, NULL) == PENSTOCK_OK)
             *greatest = ngx_max(*greatest, size);
     }
@@ -76,7 +76,7 @@ static const struct source *first_on_store(const struct main_conf *conf,
 {
     const struct source *first = conf->sources;
     while (ngx_strcmp(url_of(first), url_of(source)) != 0 &&
-           !(url_starts_with(first, "memory") && url_starts_with(source, "memory")))
+           !(is_in_memory(first) && is_in_memory(source)))
         first = first->next;
     return first;
 }
@@ -88,11 +88,11 @@ static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct source
     penstock_store *store = NULL;
     if (first != source)
         return penstock_rules_open_same_store(source->rules, first->rules, error) == PENSTOCK_OK;
-    if (url_starts_with(source, "memory")) {
+    if (is_in_memory(source)) {
         store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
         if (!store)
             return false;
-    } else if (url_starts_with(source, "file:")) {
+    } else if (penstock_store_url_kind(url_of(source)) == PENSTOCK_STORE_FILE) {
         create_state_file(cycle, url_of(source));
     }
     return penstock_rules_open(source->rules, store, error) == PENSTOCK_OK;

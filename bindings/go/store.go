@@ -25,7 +25,10 @@ var stores = struct {
 
 func openStore(url string) (*store, error) {
 	id := storeID{url: url}
-	if strings.HasPrefix(url, "file:") && !strings.HasPrefix(url, "file:/") {
+	text := cString(url)
+	defer free(text)
+	_, location, _ := strings.Cut(url, ":")
+	if C.penstock_store_url_kind(text) == C.PENSTOCK_STORE_FILE && !strings.HasPrefix(location, "/") {
 		id.folder, _ = os.Getwd() // Without one, opening fails too.
 	}
 	stores.Lock()
@@ -34,8 +37,6 @@ func openStore(url string) (*store, error) {
 	if s == nil {
 		s = &store{id: id}
 		var failure C.penstock_error
-		text := cString(url)
-		defer free(text)
 		if C.penstock_redis_has_scheme(text) {
 			s.handle = C.penstock_redis_open(text, nil, &failure)
 		} else {

@@ -157,6 +157,22 @@ static inline uint64_t rate_whole_refund_time(const struct rate *rate, uint64_t 
     return taken_ns;
 }
 
+/* In how many windows a take counts, its own among them; 0 if the algorithm has no windows. */
+static inline uint64_t rate_windows_counted(const struct rate *rate)
+{
+    switch (rate->algorithm) {
+    case PENSTOCK_FIXED_WINDOW:
+        return 1;
+    case PENSTOCK_SLIDING_COUNTER:
+        return 2;
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_CONCURRENT:
+        break;
+    }
+    return 0;
+}
+
 /* Whether the store has yet to say when the usage's calendar window ends. */
 static inline bool usage_lacks_calendar_window(const struct usage *usage)
 {

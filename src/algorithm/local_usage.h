@@ -213,7 +213,7 @@ static inline void local_usage_adopt(struct local_usage *local, const struct rat
     if (in_flight)
         usage_spend(&usage, in_flight, now_ns);
     if (local->unsent_previous)
-        usage.counter.previous += recordable(rate, usage.counter.previous, local->unsent_previous);
+        usage.counter = sliding_counter_spend_previous(rate, usage.counter, local->unsent_previous);
     local_usage_set_state(local, &usage);
 }
 

@@ -65,6 +65,14 @@ sliding_counter_spend(const struct rate *rate, struct sliding_counter counter, u
     return counter;
 }
 
+static inline struct sliding_counter sliding_counter_spend_previous(const struct rate *rate,
+                                                                    struct sliding_counter counter,
+                                                                    uint64_t cost)
+{
+    counter.previous += recordable(rate, counter.previous, cost);
+    return counter;
+}
+
 static inline struct sliding_counter sliding_counter_refund(const struct rate *rate,
                                                             struct sliding_counter counter,
                                                             uint64_t cost, uint64_t taken_ns)

@@ -12,9 +12,16 @@ bool pk_url_word_is(const char *word, const char *expected)
     return text_equal_nocase(text_of(word), text_of(expected));
 }
 
-bool pk_url_has_scheme(const char *url, const char *scheme)
+struct store_url pk_url_split(const char *url)
 {
-    return text_equal_nocase((struct text){url, strcspn(url, ":?")}, text_of(scheme));
+    struct text location = text_of(url), scheme;
+    location.size = text_find(location, '?');
+    const char *query = location.bytes + location.size;
+    scheme = text_cut(&location, ':');
+    return (struct store_url){text_equal_nocase(scheme, TEXT("memory")) ? PENSTOCK_STORE_MEMORY
+                              : text_equal_nocase(scheme, TEXT("file")) ? PENSTOCK_STORE_FILE
+                                                                        : PENSTOCK_STORE_OTHER,
+                              scheme, location, query + (*query == '?')};
 }
 
 static bool is_hex_digit(char c)

@@ -4,14 +4,24 @@
 
 #include <penstock.h>
 
+#include "base/text.h"
+
+/* SCHEME:LOCATION?QUERY, of which only the scheme has to be there. Nothing is decoded. */
+struct store_url {
+    penstock_store_kind kind;
+    struct text scheme, location;
+    const char *query;
+};
+
+struct store_url pk_url_split(const char *url);
+
 struct url_option {
     char name[32];
     char value[1024];
 };
 
-/* These two ignore the case of ASCII letters. Unlike strcasecmp, they do so in every locale. */
+/* Ignores the case of ASCII letters. Unlike strcasecmp, it does so in every locale. */
 bool pk_url_word_is(const char *word, const char *expected);
-bool pk_url_has_scheme(const char *url, const char *scheme);
 
 /* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. A
  * percent sign that starts no escape stands for itself. */

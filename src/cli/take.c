@@ -23,6 +23,8 @@ static int decide_and_print(const struct limit_command *command)
     int status = decide(command, &decision);
     if (status != EXIT_DONE || decision.verdict == PENSTOCK_ALLOW)
         return status;
+    if (decision.verdict == PENSTOCK_NEVER)
+        limit_command_fail(command, PENSTOCK_TOO_COSTLY);
     struct buffer retry = {0};
     buffer_add_seconds(&retry, decision.retry_after_ns);
     puts(decision.verdict == PENSTOCK_NEVER ? "-" : buffer_string(&retry));

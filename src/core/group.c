@@ -9,7 +9,7 @@ static bool is_valid(penstock_operation operation, const penstock_check *check)
 {
     return check->limiter && (check->key || !check->key_size) &&
            (operation != PENSTOCK_BAN || check->ban_ns > 0) &&
-           (operation != PENSTOCK_REFUND_TAKE || check->taken_ns >= 0) &&
+           (!check_corrects_take(operation, check) || check->taken_ns >= 0) &&
            (!(check->flags & PENSTOCK_CHECK_FINGERPRINT) || check->key_size == sizeof(uint64_t)) &&
            check->billing_day <= BILLING_DAY_MAX &&
            !(check->limiter->is_cap && check->cost && operation_adjusts_usage(operation));

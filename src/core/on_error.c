@@ -31,8 +31,11 @@ static penstock_decision uncounted(const penstock_check *check, bool denies, int
     penstock_get_limit(check->limiter, &limit);
     struct availability allowing = {.remaining = limit.capacity};
     struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
-    return decision_from(&(struct rate){.capacity = limit.capacity}, denies ? denying : allowing,
-                         limiter_cost(check->limiter, check->cost), 0, (uint64_t)now_ns);
+    penstock_decision decision =
+        decision_from(&(struct rate){.capacity = limit.capacity}, denies ? denying : allowing,
+                      limiter_cost(check->limiter, check->cost), 0, (uint64_t)now_ns);
+    decision.flags |= decision.verdict == PENSTOCK_DENY ? PENSTOCK_FLAG_FAILED_CLOSED : 0;
+    return decision;
 }
 
 bool pk_decide_on_error(const struct store_request *request, penstock_on_error stores,

@@ -70,6 +70,13 @@ static inline bool operation_adjusts_usage(penstock_operation operation)
            operation == PENSTOCK_REFUND_TAKE;
 }
 
+/* Whether the check's taken_ns names the take that the operation corrects. */
+static inline bool check_corrects_take(penstock_operation operation, const penstock_check *check)
+{
+    return operation == PENSTOCK_REFUND_TAKE ||
+           (operation == PENSTOCK_CHARGE && check->flags & PENSTOCK_CHECK_ADDS_TO_TAKE);
+}
+
 static inline bool operation_lifts_ban(penstock_operation operation)
 {
     return operation == PENSTOCK_RESET || operation == PENSTOCK_UNBAN;

@@ -28,7 +28,7 @@ static const struct scheme {
 static const struct scheme *scheme_of(const char *url)
 {
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
-        if (pk_url_has_scheme(url, schemes[i].name))
+        if (text_equal_nocase(pk_url_split(url).scheme, text_of(schemes[i].name)))
             return &schemes[i];
     return NULL;
 }

@@ -25,7 +25,7 @@ static void set_rate(struct redis_check *check, const penstock_check *given)
     check->rate = limiter_of(given)->rate;
     if (given->flags & PENSTOCK_CHECK_NO_BAN)
         check->rate.ban_ns = 0;
-    if (given->flags & PENSTOCK_CHECK_WHOLE_REFUND)
+    if (given->flags & (PENSTOCK_CHECK_WHOLE_REFUND | PENSTOCK_CHECK_ADDS_TO_TAKE))
         check->taken_ns = rate_whole_refund_time(&check->rate, check->taken_ns);
     if (given->billing_day)
         check->rate.calendar.billing_day = given->billing_day;
@@ -124,8 +124,8 @@ static struct redis_request *request_for(const struct redis_store *redis,
             .spends_nothing = check->flags & PENSTOCK_CHECK_NO_SPEND,
             .counts_locally =
                 limiter_on_error(check->limiter, redis->config.on_error) == PENSTOCK_ON_ERROR_LOCAL,
-            .taken_ns =
-                input->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)check->taken_ns : MOST_RECENT,
+            .taken_ns = check_corrects_take(input->operation, check) ? (uint64_t)check->taken_ns
+                                                                     : MOST_RECENT,
             .ban_ns =
                 input->operation == PENSTOCK_BAN ? (uint64_t)min_i64(check->ban_ns, CENTURY_NS) : 0,
         };

@@ -185,6 +185,20 @@ void pk_local_first_apply_offline(struct local_first *local, const struct redis_
     }
 }
 
+/* In a cluster, one node's outage does not concern the keys of the others. */
+static bool node_is_down(const struct local_first *local, const struct redis_check *check)
+{
+    const struct dispatcher *dispatcher = local->dispatcher;
+    return node_of(dispatcher->pool, slot_of_key(dispatcher->config, check->key_hash))->state ==
+           NODE_DOWN;
+}
+
+static bool charges_ended_window(const struct local_first *local, const struct redis_check *check)
+{
+    return check->taken_ns != MOST_RECENT && window_end(&check->rate, check->taken_ns) <=
+                                                 clock_ns() + local->dispatcher->pool->clock_offset;
+}
+
 /* A group goes to Redis if any of its limits has a ban, or a state that cannot be copied. */
 static bool can_be_local(const struct local_first *local, const struct redis_request *request)
 {
@@ -192,14 +206,13 @@ static bool can_be_local(const struct local_first *local, const struct redis_req
         operation_asks_admission(request->operation) || request->operation == PENSTOCK_CHARGE;
     if (!only_adds_usage || request->needs_redis || request->time_ns != PENSTOCK_NOW)
         return false;
-    bool all_count_locally = true;
     for (const struct redis_check *check = request->checks;
-         check < request->checks + request->count; check++) {
-        if (!rate_has_simple_state(&check->rate) || check->rate.ban_ns)
+         check < request->checks + request->count; check++)
+        if (!rate_has_simple_state(&check->rate) || check->rate.ban_ns ||
+            charges_ended_window(local, check) ||
+            (!check->counts_locally && node_is_down(local, check)))
             return false;
-        all_count_locally &= check->counts_locally;
-    }
-    return all_count_locally || !pk_node_pool_outage(local->dispatcher->pool);
+    return true;
 }
 
 static penstock_decision decision_for(struct local_entry *entry, uint64_t now_ns, uint64_t cost)
@@ -215,7 +228,7 @@ static void decide(struct local_first *local, struct redis_request *request)
 {
     struct local_entry *entries[PENSTOCK_GROUP_MAX];
     uint64_t local_ns = clock_ns();
-    bool fits = true, degraded = pk_node_pool_outage(local->dispatcher->pool);
+    bool fits = true, degraded = false;
     for (size_t i = 0; i < request->count; i++) {
         struct redis_check *check = &request->checks[i];
         entries[i] = check->merged_into == i ? touch(local, check, local_ns) : NULL;
@@ -237,7 +250,10 @@ static void decide(struct local_first *local, struct redis_request *request)
             update_expiry(local, entries[i]);
             check->decision = decision_for(entries[i], now_ns, 0);
         }
-        check->decision.flags |= degraded ? PENSTOCK_FLAG_DEGRADED : 0;
+        if (node_is_down(local, check)) {
+            check->decision.flags |= PENSTOCK_FLAG_DEGRADED;
+            degraded = true;
+        }
     }
     local->degraded += degraded;
 }

@@ -132,7 +132,7 @@ static bool is_known_refused(const struct refusal_cache *cache, const struct red
         const struct redis_check *check = &request->checks[request->checks[i].merged_into];
         const struct refusal *refusal = find(cache, check, now_ns);
         bool denies = refusal && refusal->decision.verdict == PENSTOCK_DENY;
-        if (check->rate.ban_ns && !denies &&
+        if (check->rate.ban_ns && !(denies && refusal->decision.flags & PENSTOCK_FLAG_BANNED) &&
             !(refusal && check->cost <= refusal->decision.remaining))
             return false;
         refused = refused || denies;

@@ -35,8 +35,10 @@ static uint64_t ample_store_bytes(const struct traffic *traffic, const struct ru
         const struct rule *rule = &ruleset->rules[r];
         uint64_t largest_set = 0; /* A key has only one of a rule's limit sets. */
         for (size_t s = 0; s < rule->limit_set_count; s++) {
-            limits += rule->limit_sets[s].count;
-            largest_set = max_u64(largest_set, rule->limit_sets[s].count);
+            /* Such a rule may count the settled costs too. */
+            uint64_t count = rule->limit_sets[s].count * (rule_may_refund(rule) ? 2 : 1);
+            limits += count;
+            largest_set = max_u64(largest_set, count);
         }
         limits_per_key += largest_set;
     }
@@ -55,19 +57,6 @@ static penstock_store *open_store(const struct traffic *traffic, const struct ru
     snprintf(memory_url, sizeof memory_url, "memory:?size=%" PRIu64,
              ample_store_bytes(traffic, ruleset));
     return store_open(url ? url : memory_url, STORE_FOR_COMMAND, error);
-}
-
-/* All of a rule's limiters have one name, so clearing any of them clears the rule. */
-static void clear_counts(const struct ruleset *ruleset)
-{
-    for (const struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count;
-         rule++) {
-        const struct limit_set *set = rule->limit_sets;
-        while (set + 1 < rule->limit_sets + rule->limit_set_count && !set->count)
-            set++;
-        if (set->count)
-            penstock_clear(set->limits[0].limiter);
-    }
 }
 
 /* How often the store has had to decide other than exactly by the limit. */
@@ -111,7 +100,7 @@ static bool run_on(penstock_store *store, struct simulation *simulation, struct 
         store_describe_failure(store, status, error);
     simulation->outcome->inexact = inexact_events(store) > before;
     if (is_shared) {
-        clear_counts(ruleset);
+        ruleset_clear(ruleset);
         catch_signals(SIG_DFL);
     }
     if (interrupted)

@@ -1,6 +1,8 @@
 /* Our own bodies have only numbers, names of rules and fixed texts, so they need no escaping. */
 #include "rules/answer.h"
 
+#include <inttypes.h>
+
 #include "base/numbers.h"
 #include "rules/ratelimit_fields.h"
 #include "rules/refusal.h"
@@ -39,12 +41,14 @@ uint64_t answer_retry_after_s(const struct evaluation *evaluation)
 static void add_limit_headers(struct answer *answer, const struct ruleset *ruleset,
                               const struct evaluation *evaluation)
 {
-    add_ratelimit_fields(&answer->headers, ruleset, evaluation);
+    bool has_figures = !(evaluation->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED);
+    if (has_figures)
+        add_ratelimit_fields(&answer->headers, ruleset, evaluation);
     if (evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED) {
         answer->public.flags |= PENSTOCK_ANSWER_DEGRADED;
         add_fixed_header(&answer->headers, TEXT("Penstock-Degraded"), TEXT("?1"));
     }
-    if (ruleset->x_ratelimit_headers)
+    if (has_figures && ruleset->x_ratelimit_headers)
         add_x_ratelimit_fields(&answer->headers, ruleset, evaluation);
     if (answer->public.retry_after_s)
         add_number_header(&answer->headers, TEXT("Retry-After"), answer->public.retry_after_s);
@@ -84,12 +88,17 @@ static void refuse_uncounted(struct answer *answer, const struct evaluation *eva
 }
 
 static void write_our_body(struct buffer *body, const struct evaluation *evaluation,
-                           uint64_t status)
+                           const struct matched_rule *refuser)
 {
     buffer_add(body,
                TEXT("{\"type\":\"https://iana.org/assignments/http-problem-types#quota-exceeded\","
                     "\"title\":\"Too Many Requests\",\"status\":"));
-    buffer_add_number(body, status);
+    buffer_add_number(body, refuser->rule->refusal.status);
+    if (refuser->decision.verdict == PENSTOCK_NEVER) {
+        buffer_add(body, TEXT(",\"detail\":\""));
+        matched_describe_refusal(evaluation, refuser, refuser->rule->hidden, body);
+        buffer_add_byte(body, '"');
+    }
     struct text before = TEXT(",\"violated-policies\":[\"");
     bool has_hidden = false;
     for (size_t i = 0; i < evaluation->enforced_limits; i++) {
@@ -128,26 +137,43 @@ static void write_rules_body(struct answer *answer, const struct evaluation *eva
     refusal_write_body(&answer->body, &rule->refusal, values);
 }
 
-/* Of several rules that refuse, the one with the longest wait speaks. */
-static void refuse_past_limit(struct answer *answer, const struct evaluation *evaluation)
+static void write_store_failure(struct buffer *body, const struct evaluation *evaluation,
+                                const struct matched_rule *refuser)
 {
-    const struct matched_rule *refuser = evaluation->matched_rules.items;
-    for (size_t i = 1; i < evaluation->matched_rules.count; i++) {
-        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
-        if (!matched->rule->shadow &&
-            (refuser->rule->shadow ||
-             matched->decision.retry_after_ns > refuser->decision.retry_after_ns))
-            refuser = matched;
-    }
+    buffer_printf(body,
+                  "{\"type\":\"https://iana.org/assignments/http-problem-types#temporary-reduced-"
+                  "capacity\",\"title\":\"Temporarily Unavailable\",\"status\":%" PRIu64
+                  ",\"detail\":\"",
+                  refuser->rule->refusal.status);
+    matched_describe_refusal(evaluation, refuser, false, body);
+    buffer_add(body, TEXT("\"}\n"));
+}
+
+/* The rules' own body is written for a spent limit, so it is not used where it would mislead. */
+static bool suits_rules_body(const struct matched_rule *refuser, enum refusal_cause cause)
+{
     const struct refusal *refusal = &refuser->rule->refusal;
-    if (refusal->body.bytes)
+    return refusal->body.bytes && cause == REFUSED_PAST_LIMIT &&
+           !(refuser->decision.verdict == PENSTOCK_NEVER && refusal->tells_wait);
+}
+
+static void refuse_by_rule(struct answer *answer, const struct evaluation *evaluation)
+{
+    const struct matched_rule *refuser = evaluation_refuser(evaluation);
+    const struct refusal *refusal = &refuser->rule->refusal;
+    enum refusal_cause cause = matched_refusal_cause(evaluation, refuser);
+    bool has_rules_body = suits_rules_body(refuser, cause);
+    if (has_rules_body)
         write_rules_body(answer, evaluation, refuser);
+    else if (cause == REFUSED_FOR_STORE)
+        write_store_failure(&answer->body, evaluation, refuser);
     else
-        write_our_body(&answer->body, evaluation, refusal->status);
+        write_our_body(&answer->body, evaluation, refuser);
     refuse(answer, (unsigned)refusal->status,
            refusal->status == 429 ? TEXT("{\"title\":\"Too Many Requests\",\"status\":429}\n")
                                   : TEXT("{}"));
-    if (refusal->content_type.size && !answer->body.failed)
+    if (refusal->content_type.size && (has_rules_body || !refusal->body.bytes) &&
+        !answer->body.failed)
         answer->public.content_type = text_to_public(refusal->content_type);
     name_refusing_rule(answer, refuser->rule);
 }
@@ -191,7 +217,7 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
         break;
     case EVALUATION_REFUSED:
         answer->public.retry_after_s = answer_retry_after_s(evaluation);
-        refuse_past_limit(answer, evaluation);
+        refuse_by_rule(answer, evaluation);
         break;
     case EVALUATION_ALLOWED:
         break;

@@ -49,6 +49,7 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     pthread_mutex_init(&rules->tick_mutex, NULL);
     pthread_mutex_init(&rules->reload_mutex, NULL);
     pthread_mutex_init(&rules->renewals.mutex, NULL);
+    pthread_mutex_init(&rules->deferred_bans.mutex, NULL);
     hold_counts_init(&rules->holds);
 
     rules->source = *source;
@@ -238,11 +239,38 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
     return NULL;
 }
 
+static void set_reload_failure(penstock_rules *rules, const penstock_error *failure)
+{
+    pthread_mutex_lock(&rules->shards[0].mutex);
+    rules->reload_failure = *failure;
+    pthread_mutex_unlock(&rules->shards[0].mutex);
+}
+
+penstock_error rules_reload_failure(penstock_rules *rules)
+{
+    pthread_mutex_lock(&rules->shards[0].mutex);
+    penstock_error failure = rules->reload_failure;
+    pthread_mutex_unlock(&rules->shards[0].mutex);
+    return failure;
+}
+
+static void log_reload(penstock_rules *rules, const struct ruleset *ruleset,
+                       uint32_t customers_before)
+{
+    char customers[64] = "";
+    if (ruleset->customers || customers_before)
+        snprintf(customers, sizeof customers, " customers=%" PRIu32 " customers_before=%" PRIu32,
+                 ruleset_customer_count(ruleset), customers_before);
+    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64 "%s",
+              ruleset->rule_count, ruleset->hash, customers);
+}
+
 /* It keeps a reference to the old rules to the end, so that it is seldom a request that has to free
  * them. */
 static bool reload(penstock_rules *rules, penstock_error *error)
 {
     struct rules_version *version = load_next_version(rules, error);
+    set_reload_failure(rules, version ? &(penstock_error){PENSTOCK_OK} : error);
     if (!version) {
         counter_add(&rules->failed_reloads, 1);
         rules_log(&rules->log, PENSTOCK_LOG_ERROR, "reload failed, the old rules stay in force: %s",
@@ -255,9 +283,9 @@ static bool reload(penstock_rules *rules, penstock_error *error)
         ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
     counter_add(&rules->reloads, 1);
     log_warnings(rules, version->ruleset);
+    uint32_t customers_before = ruleset_customer_count(old.version->ruleset);
     rules_release(rules, old, NULL);
-    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64,
-              version->ruleset->rule_count, version->ruleset->hash);
+    log_reload(rules, version->ruleset, customers_before);
     return true;
 }
 
@@ -289,7 +317,7 @@ static uint64_t renew_leases(penstock_rules *rules)
     struct version_reference reference = rules_acquire(rules, NULL);
     uint64_t lease_ns = (uint64_t)reference.version->ruleset->shortest_lease_ns;
     rules_release(rules, reference, NULL);
-    return renewals_run(&rules->renewals, lease_ns, &rules->log);
+    return renewals_run(rules, lease_ns);
 }
 
 int penstock_rules_tick(penstock_rules *rules)
@@ -299,6 +327,7 @@ int penstock_rules_tick(penstock_rules *rules)
         if (!rules->borrows_store)
             health_log_changes(&rules->health_log, penstock_rules_store(rules), &rules->log);
         wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
+        wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
         pthread_mutex_unlock(&rules->tick_mutex);
     }
@@ -363,6 +392,7 @@ void penstock_rules_close(penstock_rules *rules)
 {
     if (!rules)
         return;
+    deferred_bans_free(&rules->deferred_bans);
     if (rules->limiter_options.store && !rules->has_private_store)
         recorder_flush(rules);
     recorder_free(&rules->recorder);

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 
 #include "rules/counters.h"
+#include "rules/deferred_bans.h"
 #include "rules/grant_poller.h"
 #include "rules/health.h"
 #include "rules/holds.h"
@@ -53,9 +54,11 @@ struct penstock_rules {
     struct counters_by_name counters_by_name; /* under reload_mutex */
     struct watch watch;                       /* likewise */
     counter reloads, failed_reloads;
+    penstock_error reload_failure; /* under the first shard's mutex */
 
     struct rules_log log;
     struct hold_counts holds;
+    struct deferred_bans deferred_bans;
     struct renewals renewals;
     struct proxies_seen proxies;
     bool has_private_store; /* it is this process's memory */
@@ -90,6 +93,9 @@ static inline bool rules_name_clients(const penstock_rules *rules, const struct 
 penstock_rules *rules_new(const struct ruleset_source *source,
                           const penstock_rules_options *options, penstock_error *error);
 
+/* Why the latest reload failed. The status is PENSTOCK_OK if it did not. */
+penstock_error rules_reload_failure(penstock_rules *rules);
+
 /* A reference to a version, counted in one shard. */
 struct version_reference {
     struct rules_version *version;
@@ -99,6 +105,9 @@ struct version_reference {
 /* Refers to the version in force. If `idle` is not NULL, it receives one of the shard's idle
  * transactions, or NULL. */
 struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle);
+
+/* Counts one more use of a reference that is still held. */
+void rules_retain(penstock_rules *rules, struct version_reference reference);
 
 /* Drops a reference. If `idle` is not NULL, the shard may keep that transaction for reuse. Returns
  * whether it has. */

@@ -1,6 +1,8 @@
 /* Deciding an evaluation's matched rules. A phase returns false if it has to wait. */
 #include "rules/evaluation.h"
 
+#include <inttypes.h>
+
 #include "base/numbers.h"
 
 static const penstock_decision unlimited = {.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX};
@@ -282,7 +284,85 @@ static bool shadow(struct evaluation *evaluation)
         if (matched->held)
             matched->decision.verdict = PENSTOCK_ALLOW;
     }
-    evaluation->phase = PHASE_DONE;
+    evaluation->phase = PHASE_BAN;
+    return true;
+}
+
+/* Whether a limit's refusal would have started a ban, if its rule did not defer those. */
+static bool would_ban(const struct evaluation *evaluation, const struct matched_rule *matched,
+                      size_t limit)
+{
+    const penstock_decision *result = &matched_results(evaluation, matched)[limit];
+    return matched->limit_set->limits[limit].settled && result->status == PENSTOCK_OK &&
+           result->verdict == PENSTOCK_DENY &&
+           !(result->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_FAILED_CLOSED));
+}
+
+static bool has_deferred_ban(const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    if (!matched->defers_bans || matched->decision.verdict != PENSTOCK_DENY ||
+        (matched->rule->shadow ? !shadow_may_spend(evaluation, matched)
+                               : evaluation->decision.verdict != PENSTOCK_DENY))
+        return false;
+    for (size_t i = 0; i < matched_rate_count(matched); i++)
+        if (would_ban(evaluation, matched, i))
+            return true;
+    return false;
+}
+
+/* Finds the limits that the settled costs alone have used up. */
+static bool find_banning_limits(struct evaluation *evaluation, struct matched_rule *matched)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    penstock_decision all, each[PENSTOCK_GROUP_MAX];
+    matched_write_checks(evaluation, matched, PENSTOCK_PEEK, checks);
+    penstock_status status =
+        ask(evaluation, PENSTOCK_PEEK, checks, matched_keep_settled(matched, checks), &all, each);
+    const penstock_decision *settled = each;
+    for (size_t i = 0; status == PENSTOCK_OK && i < matched_rate_count(matched); i++) {
+        if (would_ban(evaluation, matched, i) && settled->verdict == PENSTOCK_DENY &&
+            !(settled->flags & PENSTOCK_FLAG_FAILED_CLOSED))
+            evaluation->banning_limits |= UINT64_C(1) << i;
+        settled += matched->limit_set->limits[i].settled != NULL;
+    }
+    matched->awaits_settlement = status == PENSTOCK_OK && !evaluation->banning_limits;
+    return status != PENSTOCK_PENDING;
+}
+
+/* A take that spends nothing starts the bans, so that they keep to their share of the store. */
+static bool start_bans(struct evaluation *evaluation, struct matched_rule *matched)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    penstock_decision all, each[PENSTOCK_GROUP_MAX];
+    size_t count = matched_rate_count(matched);
+    matched_write_checks(evaluation, matched, PENSTOCK_TAKE, checks);
+    for (size_t i = 0; i < count; i++)
+        checks[i].flags = PENSTOCK_CHECK_NO_SPEND |
+                          (evaluation->banning_limits >> i & 1 ? 0 : PENSTOCK_CHECK_NO_BAN);
+    penstock_status status = ask(evaluation, PENSTOCK_TAKE, checks, count, &all, each);
+    if (status == PENSTOCK_OK && all.flags & PENSTOCK_FLAG_BANNED) {
+        memcpy(matched_results(evaluation, matched), each, count * sizeof *each);
+        matched->decision =
+            penstock_combine(matched_results(evaluation, matched), matched->limit_count);
+        if (!matched->rule->shadow)
+            evaluation->decision =
+                penstock_combine(evaluation->results.items, evaluation->enforced_limits);
+    }
+    return status != PENSTOCK_PENDING;
+}
+
+static bool decide_deferred_bans(struct evaluation *evaluation)
+{
+    for (; evaluation->next_ban < evaluation->matched_rules.count; evaluation->next_ban++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[evaluation->next_ban];
+        if (!evaluation->banning_limits && has_deferred_ban(evaluation, matched) &&
+            !find_banning_limits(evaluation, matched))
+            return false;
+        if (evaluation->banning_limits && !start_bans(evaluation, matched))
+            return false;
+        evaluation->banning_limits = 0;
+    }
     return true;
 }
 
@@ -328,10 +408,71 @@ bool evaluation_step(struct evaluation *evaluation)
     while (evaluation->phase == PHASE_SHADOW && evaluation->has_shadows)
         if (!shadow(evaluation))
             return false;
+    if (evaluation->phase != PHASE_DONE &&
+        (evaluation->has_shadows || evaluation->decision.verdict == PENSTOCK_DENY) &&
+        !decide_deferred_bans(evaluation))
+        return false;
     if (evaluation->charge_decides)
         refuse_zero_counts(evaluation);
     evaluation->phase = PHASE_DONE;
     return true;
+}
+
+/* The index of a limit that the cost can never fit, or limit_count. Limits of 0 come last. */
+static size_t limit_below_cost(const struct evaluation *evaluation,
+                               const struct matched_rule *matched)
+{
+    size_t found = matched->limit_count;
+    for (size_t i = 0; i < matched->limit_count; i++)
+        if (matched_results(evaluation, matched)[i].verdict == PENSTOCK_NEVER &&
+            (found == matched->limit_count || matched->limit_set->limits[i].limit.count))
+            found = i;
+    return found;
+}
+
+enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
+                                         const struct matched_rule *matched)
+{
+    if (matched->decision.verdict != PENSTOCK_NEVER)
+        return matched->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED ? REFUSED_FOR_STORE
+                                                                     : REFUSED_PAST_LIMIT;
+    return matched->limit_set->limits[limit_below_cost(evaluation, matched)].limit.count
+               ? REFUSED_FOR_COST
+               : REFUSED_PAST_LIMIT;
+}
+
+void matched_describe_refusal(const struct evaluation *evaluation,
+                              const struct matched_rule *matched, bool hides_limit,
+                              struct buffer *out)
+{
+    if (matched->decision.verdict != PENSTOCK_NEVER) {
+        buffer_add(out, TEXT("the rate limiter's store has failed, and this request is refused "
+                             "until it is back; no limit has been reached"));
+        return;
+    }
+    buffer_add(out, TEXT("this request can never pass, because "));
+    if (matched->has_two_costs)
+        buffer_add(out, TEXT("it gives two different costs"));
+    else if (hides_limit)
+        buffer_add(out, TEXT("it costs more than the limit allows at once"));
+    else
+        buffer_printf(
+            out, "it costs %" PRIu64 ", and the limit allows at most %" PRIu64 " at once",
+            matched->cost,
+            matched->limit_set->limits[limit_below_cost(evaluation, matched)].limit.capacity);
+}
+
+const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation)
+{
+    const struct matched_rule *refuser = evaluation->matched_rules.items;
+    for (size_t i = 1; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (!matched->rule->shadow &&
+            (refuser->rule->shadow ||
+             matched->decision.retry_after_ns > refuser->decision.retry_after_ns))
+            refuser = matched;
+    }
+    return refuser;
 }
 
 int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched)

@@ -2,8 +2,8 @@
  * Deciding one request: the path that every front end, replay and the commands share.
  *
  * An evaluation is first given its matched rules. Its steps then decide the enforced ones as one
- * group, holding the request if the rules say so, and afterwards each shadow rule by itself. Once
- * the request has ended, it is settled.
+ * group, holding the request if the rules say so, then each shadow rule by itself, and last any
+ * bans that were deferred. Once the request has ended, it is settled.
  */
 #ifndef PENSTOCK_RULES_EVALUATION_H
 #define PENSTOCK_RULES_EVALUATION_H
@@ -30,6 +30,8 @@ struct matched_rule {
 
     const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
     bool has_two_costs;
+    bool defers_bans;       /* see deferred_bans.h */
+    bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
 
     size_t first_result;
     penstock_decision decision; /* of its limits together */
@@ -60,6 +62,7 @@ enum evaluation_phase {
     PHASE_HOLD,
     PHASE_ENFORCE,
     PHASE_SHADOW,
+    PHASE_BAN,
     PHASE_DONE,
 };
 
@@ -93,8 +96,10 @@ struct evaluation {
     penstock_limiter *clock_limiter; /* whose clock those two are on */
 
     enum evaluation_phase phase;
-    size_t next_shadow;
+    size_t next_shadow, next_ban; /* among the matched rules */
     bool shadow_peeked;
+    uint64_t banning_limits; /* a bit for each of that rule's limits, once they are known */
+    bool rechecks_ban;       /* it repeats a refusal, only to see whether that now starts a ban */
     penstock_waiter *waiter;
     ARRAY_OF(struct matched_rule) matched_rules;
     ARRAY_OF(const struct rule_limit *) limits; /* those of the enforced rules, in order */
@@ -170,7 +175,8 @@ static inline enum evaluation_result evaluation_result(const struct evaluation *
 /* Whether its verdicts let requests in or refuse them, and so are counted and logged. */
 static inline bool evaluation_admits(const struct evaluation *evaluation)
 {
-    return evaluation->operation == PENSTOCK_TAKE || evaluation->charge_decides;
+    return (evaluation->operation == PENSTOCK_TAKE && !evaluation->rechecks_ban) ||
+           evaluation->charge_decides;
 }
 
 /* For one that has been given its rules. */
@@ -240,6 +246,26 @@ static inline void matched_write_checks(const struct evaluation *evaluation,
     }
 }
 
+/* How many of its limits are no cap. They come first. */
+static inline size_t matched_rate_count(const struct matched_rule *matched)
+{
+    return matched->limit_set->count - matched->limit_set->has_cap;
+}
+
+/* Keeps the checks of the limits that have a count of settled costs, and turns them to that count.
+ * Returns how many are left. */
+static inline size_t matched_keep_settled(const struct matched_rule *matched,
+                                          penstock_check *checks)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < matched_rate_count(matched); i++) {
+        checks[count] = checks[i];
+        checks[count].limiter = matched->limit_set->limits[i].settled;
+        count += checks[count].limiter != NULL;
+    }
+    return count;
+}
+
 /* One for each of the rule's limits. */
 static inline penstock_decision *matched_results(const struct evaluation *evaluation,
                                                  const struct matched_rule *matched)
@@ -254,6 +280,24 @@ static inline bool matched_refuses(const struct evaluation *evaluation,
     return matched->decision.verdict != PENSTOCK_ALLOW && matched->decision.status == PENSTOCK_OK &&
            evaluation_admits(evaluation);
 }
+
+enum refusal_cause {
+    REFUSED_PAST_LIMIT,
+    REFUSED_FOR_COST, /* it is above a limit's capacity, so waiting does not help */
+    REFUSED_FOR_STORE,
+};
+
+/* For a rule that refuses. A limit of 0 counts as spent. */
+enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
+                                         const struct matched_rule *matched);
+
+/* Adds the reason for one of the last two causes, in words that need no escaping. */
+void matched_describe_refusal(const struct evaluation *evaluation,
+                              const struct matched_rule *matched, bool hides_limit,
+                              struct buffer *out);
+
+/* Of the enforced rules of a refused evaluation, the one with the longest wait. */
+const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation);
 
 /* The length of the ban that it has started. */
 int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched);

@@ -8,12 +8,13 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
 {
     evaluation->operation = operation;
     evaluation->may_hold = may_hold;
-    evaluation->charge_decides = false;
+    evaluation->charge_decides = evaluation->rechecks_ban = false;
     evaluation->ending = ENDING_BY_CALLER;
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->lacks_customer = NULL;
     evaluation->status = PENSTOCK_OK;
-    evaluation->enforced_limits = evaluation->next_shadow = 0;
+    evaluation->enforced_limits = evaluation->next_shadow = evaluation->next_ban = 0;
+    evaluation->banning_limits = 0;
     evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
     evaluation->phase = PHASE_START;
     array_clear(&evaluation->matched_rules);
@@ -31,12 +32,19 @@ static void forbid(struct evaluation *evaluation, const struct rule *rule, enum 
     evaluation->forbidding_rule = rule;
 }
 
+static bool learns_response(enum ending ending)
+{
+    return ending == ENDING_REPORTED || ending == ENDING_BY_TICKET;
+}
+
 /* Where no refund can follow, successful requests would add up to a ban. */
 static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
 {
-    if (ending == ENDING_REPORTED || ending == ENDING_BY_TICKET)
-        return rule->count_on ? PENSTOCK_CHECK_NO_SPEND : 0;
-    return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
+    if (!learns_response(ending))
+        return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
+    return rule->count_on          ? PENSTOCK_CHECK_NO_SPEND
+           : rule_may_refund(rule) ? PENSTOCK_CHECK_NO_BAN
+                                   : 0;
 }
 
 /* A lease stays with the limits that it was taken under. */
@@ -83,7 +91,9 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
                                      .limit_count = count,
                                      .wait_ns = rule->wait_ns,
                                      .cost = rule->cost,
-                                     .check_flags = check_flags_of(rule, evaluation->ending)};
+                                     .check_flags = check_flags_of(rule, evaluation->ending),
+                                     .defers_bans = learns_response(evaluation->ending) &&
+                                                    rule_may_refund(rule)};
     return matched;
 }
 

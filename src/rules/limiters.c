@@ -14,45 +14,86 @@ struct limit_text {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
 };
 
-/* A shadow rule counts under a separate name, so that its bans do not take effect when the rule is
- * later enforced. */
-static struct stored_name stored_name(const struct rule *rule, const char *prefix)
+/* One of a rule's limiters, open or not: a limit's own, or that of its settled costs. */
+struct place {
+    const struct rule *rule;
+    struct rule_limit *limit;
+    bool is_settled;
+    size_t set, index; /* of the next limit */
+};
+
+/* Moves on to the rule's next limiter, from a place that has only its `rule` at first. */
+static bool next_place(struct place *place)
 {
-    struct stored_name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s", prefix ? prefix : "",
-             rule->shadow ? "shadow:" : "", rule->name);
-    return name;
+    const struct rule *rule = place->rule;
+    place->is_settled = place->limit && !place->is_settled && limit_defers_ban(rule, place->limit);
+    if (place->is_settled)
+        return true;
+    for (; place->set < rule->limit_set_count; place->set++, place->index = 0) {
+        if (place->index < rule->limit_sets[place->set].count) {
+            place->limit = &rule->limit_sets[place->set].limits[place->index++];
+            return true;
+        }
+    }
+    return false;
 }
 
-static const char *text_to_open(const struct ruleset *ruleset, const struct rule_limit *limit,
-                                char text[PENSTOCK_LIMIT_TEXT_SIZE])
+static penstock_limiter **limiter_at(const struct place *place)
 {
-    penstock_limit opened = limit->limit;
-    if (limit->is_cap && ruleset->leases_never_expire)
-        opened.period_ns = 366 * DAY_NS;
-    return penstock_limit_format(&opened, text);
+    return place->is_settled ? &place->limit->settled : &place->limit->limiter;
+}
+
+/* A shadow rule counts under a separate name, so that its bans do not take effect when the rule is
+ * later enforced. */
+static const char *name_at(const struct place *place, const char *prefix, struct stored_name *name)
+{
+    const struct rule *rule = place->rule;
+    if (rule->name_by_limit_text)
+        return penstock_limit_format(&place->limit->limit, name->text);
+    snprintf(name->text, sizeof name->text, "%s%s%s%s", prefix ? prefix : "",
+             rule->shadow ? "shadow:" : "", place->is_settled ? "settled:" : "", rule->name);
+    return name->text;
+}
+
+static const char *limit_at(const struct ruleset *ruleset, const struct place *place,
+                            struct limit_text *text)
+{
+    penstock_limit limit = place->limit->limit;
+    if (place->limit->is_cap && ruleset->leases_never_expire)
+        limit.period_ns = 366 * DAY_NS;
+    if (place->is_settled)
+        limit.ban_ns = 0;
+    return penstock_limit_format(&limit, text->text);
 }
 
 bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_options options,
                penstock_error *error)
 {
-    struct stored_name name = stored_name(rule, options.name);
-    char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    options.name = rule->name_by_limit_text ? NULL : name.text;
+    const char *prefix = options.name;
     options.on_error = rule->on_error;
-    for (size_t s = 0; s < rule->limit_set_count; s++) {
-        for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
-            struct rule_limit *limit = &rule->limit_sets[s].limits[i];
-            penstock_error cause;
-            limit->limiter = penstock_open(text_to_open(ruleset, limit, text), &options, &cause);
-            if (!limit->limiter) {
-                pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
-                return false;
-            }
-            rule->limiter = rule->limiter ? rule->limiter : limit->limiter;
-        }
+    for (struct place place = {.rule = rule}; next_place(&place);) {
+        struct stored_name name;
+        struct limit_text text;
+        penstock_error cause;
+        options.name = name_at(&place, prefix, &name);
+        *limiter_at(&place) = penstock_open(limit_at(ruleset, &place, &text), &options, &cause);
+        if (!*limiter_at(&place))
+            return !pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
+        rule->limiter = rule->limiter ? rule->limiter : place.limit->limiter;
     }
     return true;
+}
+
+void ruleset_clear(const struct ruleset *ruleset)
+{
+    for (size_t r = 0; r < ruleset->rule_count; r++) {
+        bool is_cleared[2] = {false, false}; /* One limiter clears all that have its name. */
+        for (struct place place = {.rule = &ruleset->rules[r]}; next_place(&place);) {
+            if (!is_cleared[place.is_settled])
+                penstock_clear(*limiter_at(&place));
+            is_cleared[place.is_settled] = true;
+        }
+    }
 }
 
 bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error)
@@ -64,23 +105,20 @@ bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_er
     return true;
 }
 
-static size_t limit_count(const struct ruleset *ruleset)
-{
-    size_t count = 0;
-    for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
-        for (size_t s = 0; s < ruleset->rules[r].limit_set_count; s++)
-            count += ruleset->rules[r].limit_sets[s].count;
-    return count;
-}
-
+/* Returns how many there are. `limiters` may be NULL. */
 static size_t list_limiters(const struct ruleset *ruleset, penstock_limiter **limiters)
 {
     size_t count = 0;
     for (size_t r = 0; ruleset && r < ruleset->rule_count; r++)
-        for (size_t s = 0; s < ruleset->rules[r].limit_set_count; s++)
-            for (size_t i = 0; i < ruleset->rules[r].limit_sets[s].count; i++)
-                limiters[count++] = ruleset->rules[r].limit_sets[s].limits[i].limiter;
+        for (struct place place = {.rule = &ruleset->rules[r]}; next_place(&place); count++)
+            if (limiters)
+                limiters[count] = *limiter_at(&place);
     return count;
+}
+
+static size_t limit_count(const struct ruleset *ruleset)
+{
+    return list_limiters(ruleset, NULL);
 }
 
 static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
@@ -88,24 +126,17 @@ static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
                           penstock_named_limit *limits)
 {
     size_t count = 0;
-    for (size_t r = 0; r < ruleset->rule_count; r++) {
-        const struct rule *rule = &ruleset->rules[r];
-        names[r] = stored_name(rule, prefix);
-        for (size_t s = 0; s < rule->limit_set_count; s++)
-            for (size_t i = 0; i < rule->limit_sets[s].count; i++, count++) {
-                const char *text =
-                    penstock_limit_format(&rule->limit_sets[s].limits[i].limit, texts[count].text);
-                limits[count] =
-                    (penstock_named_limit){rule->name_by_limit_text ? text : names[r].text, text};
-            }
-    }
+    for (size_t r = 0; r < ruleset->rule_count; r++)
+        for (struct place place = {.rule = &ruleset->rules[r]}; next_place(&place); count++)
+            limits[count] = (penstock_named_limit){name_at(&place, prefix, &names[count]),
+                                                   limit_at(ruleset, &place, &texts[count])};
     return count;
 }
 
 bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
                        penstock_options options, penstock_error *error)
 {
-    struct stored_name *names = calloc(ruleset->rule_count + 1, sizeof *names);
+    struct stored_name *names = calloc(limit_count(ruleset) + 1, sizeof *names);
     struct limit_text *texts = calloc(limit_count(ruleset) + 1, sizeof *texts);
     penstock_named_limit *limits = calloc(limit_count(ruleset) + 1, sizeof *limits);
     penstock_limiter **outgoing = calloc(limit_count(old) + 1, sizeof(penstock_limiter *));

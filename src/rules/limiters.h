@@ -18,4 +18,7 @@ bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
 /* Makes the keys that were counted under `old` refill at the rates of `ruleset` from now on. */
 void ruleset_apply_new_rates(const struct ruleset *ruleset, struct ruleset *old);
 
+/* Forgets every key and ban of rules that are open. */
+void ruleset_clear(const struct ruleset *ruleset);
+
 #endif

@@ -1,6 +1,7 @@
 /* A key may be a secret, so no message here quotes one. */
 #include "rules/load_customers.h"
 
+#include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <sys/random.h>
@@ -300,6 +301,12 @@ void load_customers_file(struct loader *loader, const struct node *file)
     customers->ends_in_newline = load_lines(loader, &input, read_line, &reader);
     loader->shown_path = customers->path;
     check_ending(&reader);
+    uint32_t in_force = ruleset_customer_count(loader->source->in_force);
+    if (!customers->key_hashes.count && in_force)
+        load_fail(loader, reader.line,
+                  "there are no customers, where there were %" PRIu32
+                  "; the export may have failed. To go on without any, restart",
+                  in_force);
     if (!customers->key_hashes.count)
         load_warn(loader, reader.line, "there are no customers");
     check_customers(loader);

@@ -84,6 +84,9 @@ static struct address_text client_text(const struct evaluation *evaluation,
 static void log_refusal(const struct rules_log *log, const struct evaluation *evaluation,
                         const struct matched_rule *matched, const struct address *client)
 {
+    static const char *const causes[] = {[REFUSED_PAST_LIMIT] = "",
+                                         [REFUSED_FOR_COST] = " cause=cost-above-capacity",
+                                         [REFUSED_FOR_STORE] = " cause=store-failed"};
     bool shadow = matched->rule->shadow;
     struct network network =
         client ? network_around(client, address_is_ipv4(client) ? 128 : 64) : (struct network){0};
@@ -91,9 +94,10 @@ static void log_refusal(const struct rules_log *log, const struct evaluation *ev
     if (penstock_allow(log->refusals_per_client[shadow], client ? (const void *)&network : &key,
                        client ? sizeof network : sizeof key) &&
         penstock_allow(log->refusals[shadow], NULL, 0))
-        rules_log(log, PENSTOCK_LOG_REFUSAL, "%s rule=%s client=%s key=%016" PRIx64,
+        rules_log(log, PENSTOCK_LOG_REFUSAL, "%s rule=%s client=%s key=%016" PRIx64 "%s",
                   shadow ? "would-refuse" : "refused", matched->rule->name,
-                  client_text(evaluation, matched, client).text, fingerprint(evaluation, matched));
+                  client_text(evaluation, matched, client).text, fingerprint(evaluation, matched),
+                  causes[matched_refusal_cause(evaluation, matched)]);
 }
 
 static void log_ban(const struct rules_log *log, const struct evaluation *evaluation,

@@ -33,16 +33,18 @@ static struct text cut_to_placeholder(struct text *rest, struct text *name)
     return before;
 }
 
-static struct text load_body(struct loader *loader, const struct node *node)
+static void load_body(struct loader *loader, const struct node *node, struct refusal *refusal)
 {
     if (node->type != NODE_SCALAR)
         load_fail(loader, node->line,
                   "the body is text, so put it in quotes: body: '{\"error\": 1}'");
     if (node->text.size > BODY_MAX_BYTES)
         load_fail(loader, node->line, "a refusal's body may have 64 KiB");
+    refusal->body = node->text;
+    refusal->tells_wait = false;
     for (struct text rest = node->text, name; cut_to_placeholder(&rest, &name), name.size;)
-        load_choice(loader, node->line, name, "a placeholder", placeholders);
-    return node->text;
+        refusal->tells_wait |= load_choice(loader, node->line, name, "a placeholder",
+                                           placeholders) == PLACEHOLDER_RETRY_AFTER;
 }
 
 static struct text load_content_type(struct loader *loader, const struct node *node)
@@ -89,7 +91,7 @@ void load_refusal(struct loader *loader, const struct node *node, struct refusal
     if (fields[CONTENT_TYPE])
         refusal->content_type = load_content_type(loader, fields[CONTENT_TYPE]);
     if (fields[BODY])
-        refusal->body = load_body(loader, fields[BODY]);
+        load_body(loader, fields[BODY], refusal);
     if (fields[BODY] && !refusal->content_type.size)
         refusal->content_type = text_starts_with(refusal->body, TEXT("{\""))
                                     ? TEXT("application/json")

@@ -1,5 +1,6 @@
 #include "rules/ruleset.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 struct allocation {
@@ -24,17 +25,28 @@ void ruleset_close(struct ruleset *ruleset)
         rule->limiter = NULL;
         for (size_t s = 0; s < rule->limit_set_count; s++) {
             for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
-                penstock_close(rule->limit_sets[s].limits[i].limiter);
-                rule->limit_sets[s].limits[i].limiter = NULL;
+                struct rule_limit *limit = &rule->limit_sets[s].limits[i];
+                penstock_close(limit->limiter);
+                penstock_close(limit->settled);
+                limit->limiter = limit->settled = NULL;
             }
         }
     }
+}
+
+/* glibc keeps freed memory of this size for reuse, so each reload would leave a table behind. */
+static void release_free_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void ruleset_free(struct ruleset *ruleset)
 {
     if (!ruleset)
         return;
+    bool had_many_customers = ruleset_customer_count(ruleset) >= 10000;
     if (ruleset->free_extension)
         ruleset->free_extension(ruleset->extension);
     ruleset_close(ruleset);
@@ -57,6 +69,8 @@ void ruleset_free(struct ruleset *ruleset)
         ruleset->allocations = next;
     }
     free(ruleset);
+    if (had_many_customers)
+        release_free_memory();
 }
 
 const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name)

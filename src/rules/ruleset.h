@@ -89,6 +89,7 @@ struct refusal {
     struct text content_type; /* empty for ours */
     struct text body;         /* with its placeholders; its bytes are NULL for ours */
     enum escaping escaping;
+    bool tells_wait; /* the body has {retry_after} */
 };
 
 struct rule_limit {
@@ -97,6 +98,7 @@ struct rule_limit {
     struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
     bool is_cap, is_hidden;
     penstock_limiter *limiter;
+    penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.h */
 };
 
 /* The limits that apply together to a key: a rule's own, or an override's. An empty set means
@@ -253,6 +255,12 @@ bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struc
 bool ruleset_each_source(const struct ruleset *ruleset,
                          bool (*visit)(const struct value_source *, void *), void *context);
 
+/* The rows of its customers file. It is 0 without one, and for NULL. */
+static inline uint32_t ruleset_customer_count(const struct ruleset *ruleset)
+{
+    return ruleset && ruleset->customers ? ruleset->customers->key_hashes.count : 0;
+}
+
 /* Whether it is applied by name, and so matches no request. */
 static inline bool rule_is_only_called(const struct rule *rule)
 {
@@ -268,6 +276,17 @@ static inline bool rule_has_terms(const struct rule *rule)
 static inline bool rule_counts_by_response(const struct rule *rule)
 {
     return rule->refund_on || rule->count_on || rule->final_cost;
+}
+
+/* Whether a request's end can give back some of what it took. */
+static inline bool rule_may_refund(const struct rule *rule)
+{
+    return rule->refund_on || (rule->final_cost && !rule->count_on);
+}
+
+static inline bool limit_defers_ban(const struct rule *rule, const struct rule_limit *limit)
+{
+    return limit->limit.ban_ns && rule_may_refund(rule);
 }
 
 /* Whether it asks for more than a method, a host and a path. */

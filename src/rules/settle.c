@@ -3,24 +3,40 @@
 
 #include "base/numbers.h"
 
-static void post(const struct evaluation *evaluation, const struct matched_rule *matched,
-                 penstock_operation operation, uint64_t cost)
+/* Writes the checks of a call that follows the rule's take. */
+static void write_checks(const struct evaluation *evaluation, const struct matched_rule *matched,
+                         penstock_operation operation, uint64_t cost, penstock_check *checks)
 {
-    penstock_check checks[PENSTOCK_GROUP_MAX];
     struct matched_rule afterwards = *matched;
     afterwards.cost = cost;
-    afterwards.check_flags = PENSTOCK_CHECK_WHOLE_REFUND;
+    afterwards.check_flags = PENSTOCK_CHECK_WHOLE_REFUND | PENSTOCK_CHECK_ADDS_TO_TAKE;
     if (matched->decision.flags & PENSTOCK_FLAG_DEGRADED)
         afterwards.check_flags |= PENSTOCK_CHECK_DEGRADED;
     afterwards.taken_ns = matched->decision.time_ns;
     afterwards.lease = matched->decision.lease;
     matched_write_checks(evaluation, &afterwards, operation, checks);
-    /* A cap is the last of a rule's limits. */
-    size_t rate_count = matched->limit_set->count - matched->limit_set->has_cap;
+}
+
+static void post(const struct evaluation *evaluation, const struct matched_rule *matched,
+                 penstock_operation operation, uint64_t cost)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    size_t rate_count = matched_rate_count(matched);
+    write_checks(evaluation, matched, operation, cost, checks);
     if (operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW)
         penstock_post(operation, checks + rate_count, 1);
     else if (cost && rate_count)
         penstock_post(operation, checks, rate_count);
+}
+
+static void post_settled(const struct evaluation *evaluation, const struct matched_rule *matched,
+                         uint64_t cost)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    write_checks(evaluation, matched, PENSTOCK_CHARGE, cost, checks);
+    size_t count = matched_keep_settled(matched, checks);
+    if (cost && count)
+        penstock_post(PENSTOCK_CHARGE, checks, count);
 }
 
 static bool find_in_response(const struct value_source *source, const penstock_response *response,
@@ -51,8 +67,9 @@ static uint64_t final_cost_of(struct matched_rule *matched, const penstock_respo
     return matched->cost;
 }
 
-static void settle_cost(const struct evaluation *evaluation, struct matched_rule *matched,
-                        const penstock_response *response)
+/* Returns what the request has cost in the end. */
+static uint64_t settle_cost(const struct evaluation *evaluation, struct matched_rule *matched,
+                            const penstock_response *response)
 {
     const struct rule *rule = matched->rule;
     bool is_free = rule->count_on ? !status_set_has(rule->count_on, response->status)
@@ -63,6 +80,7 @@ static void settle_cost(const struct evaluation *evaluation, struct matched_rule
         post(evaluation, matched, PENSTOCK_CHARGE, owed - taken);
     else if (owed < taken)
         post(evaluation, matched, PENSTOCK_REFUND_TAKE, taken - owed);
+    return owed;
 }
 
 void evaluation_settle(struct evaluation *evaluation, const penstock_response *response)
@@ -70,13 +88,18 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
     if (evaluation->ending != ENDING_REPORTED)
         return;
     evaluation->ending = ENDING_SETTLED;
-    bool has_response = response && response->status && evaluation->phase == PHASE_DONE &&
-                        evaluation_result(evaluation) == EVALUATION_ALLOWED;
+    bool was_allowed =
+        evaluation->phase == PHASE_DONE && evaluation_result(evaluation) == EVALUATION_ALLOWED;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         matched->unreadable = NULL;
-        if (has_response && matched->decision.verdict == PENSTOCK_ALLOW)
-            settle_cost(evaluation, matched, response);
+        if (was_allowed && matched->decision.verdict == PENSTOCK_ALLOW) {
+            uint64_t cost = response && response->status
+                                ? settle_cost(evaluation, matched, response)
+                                : matched->cost;
+            if (rule_may_refund(matched->rule))
+                post_settled(evaluation, matched, cost);
+        }
         if (matched->decision.lease)
             post(evaluation, matched, PENSTOCK_RELEASE, 0);
     }

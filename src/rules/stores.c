@@ -31,7 +31,7 @@ struct text store_url_variable(const char *url)
 
 bool store_is_private(const char *url)
 {
-    return pk_url_has_scheme(url, "memory");
+    return pk_url_split(url).kind == PENSTOCK_STORE_MEMORY;
 }
 
 /* Where a state file is, or will be. */
@@ -43,8 +43,9 @@ struct file_location {
 static bool locate_file(const char *url, struct file_location *location)
 {
     char given[PATH_MAX];
-    const char *escaped = url + strlen("file:");
-    if (!pk_url_decode(escaped, strcspn(escaped, "?"), given, sizeof given))
+    struct store_url parts = pk_url_split(url);
+    if (parts.kind != PENSTOCK_STORE_FILE || !parts.location.size ||
+        !pk_url_decode(parts.location.bytes, parts.location.size, given, sizeof given))
         return false;
     if (!realpath(given, location->path))
         memcpy(location->path, given, sizeof given);
@@ -57,15 +58,13 @@ static bool locate_file(const char *url, struct file_location *location)
 bool store_is_missing_file(const char *url)
 {
     struct file_location location;
-    return pk_url_has_scheme(url, "file") && locate_file(url, &location) &&
-           access(location.path, F_OK) != 0 && errno == ENOENT;
+    return locate_file(url, &location) && access(location.path, F_OK) != 0 && errno == ENOENT;
 }
 
 bool store_urls_match(const char *url, const char *other)
 {
     struct file_location a, b;
-    if (pk_url_has_scheme(url, "file") && pk_url_has_scheme(other, "file") &&
-        locate_file(url, &a) && locate_file(other, &b))
+    if (locate_file(url, &a) && locate_file(other, &b))
         return strcmp(a.folder, b.folder) == 0 && strcmp(a.name, b.name) == 0;
     return strcmp(url, other) == 0 || (store_is_private(url) && store_is_private(other)) ||
            penstock_redis_urls_match(url, other);
@@ -83,14 +82,15 @@ void store_url_add_path(struct buffer *url, struct text path)
 
 void store_url_resolve(struct buffer *out, const char *url, struct text folder)
 {
-    struct text path = text_from(text_of(url), strlen("file:"));
-    if (!pk_url_has_scheme(url, "file") || text_starts_with(path, TEXT("/"))) {
+    struct store_url parts = pk_url_split(url);
+    if (parts.kind != PENSTOCK_STORE_FILE || !parts.location.size ||
+        parts.location.bytes[0] == '/') {
         buffer_add(out, text_of(url));
         return;
     }
     buffer_add(out, TEXT("file:"));
     store_url_add_path(out, folder);
-    buffer_add(out, path);
+    buffer_add(out, text_of(parts.location.bytes));
 }
 
 static penstock_store *open_redis_for_operator(const char *url, penstock_error *error)

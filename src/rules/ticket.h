@@ -11,4 +11,11 @@ void ticket_write(struct buffer *out, const struct evaluation *evaluation);
 /* Makes `evaluation` that of the ticket's request, ready to be settled as the rules now say. */
 void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation);
 
+/* These are for one rule's part of a ticket. Reading adds the rule to the evaluation, and returns
+ * NULL if there is no such rule any more. */
+void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
+                       const struct matched_rule *matched);
+struct matched_rule *ticket_read_rule(struct text *ticket, const struct ruleset *ruleset,
+                                      struct evaluation *evaluation);
+
 #endif

@@ -150,7 +150,8 @@ static void count_and_log(const penstock_transaction *transaction)
     const struct evaluation *evaluation = &transaction->evaluation;
     enum evaluation_result result = evaluation_result(evaluation);
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
-    bool was_counted = transaction->is_repeat && result == EVALUATION_ALLOWED;
+    bool was_counted =
+        evaluation->rechecks_ban || (transaction->is_repeat && result == EVALUATION_ALLOWED);
     counter_add(&request_counters(transaction)->results[result],
                 transaction->is_request && !was_counted);
     counter_add(&request_counters(transaction)->takes[result], is_named_take(transaction));
@@ -160,6 +161,8 @@ static void count_and_log(const penstock_transaction *transaction)
     }
     if (has_verdicts)
         report_unreadable_values(transaction);
+    if (result == EVALUATION_REFUSED)
+        deferred_bans_add(transaction);
     counter_add(&request_counters(transaction)->degraded,
                 has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     if (has_verdicts && transaction->ruleset->record_activity &&
@@ -178,8 +181,7 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
         return PENSTOCK_PENDING;
     transaction->is_decided = true;
     if (transaction->evaluation.ending == ENDING_REPORTED)
-        renewals_add(&transaction->rules->renewals, &transaction->renewal,
-                     &transaction->evaluation);
+        renewals_add(transaction);
     count_and_log(transaction);
     return PENSTOCK_OK;
 }
@@ -229,7 +231,7 @@ void penstock_transaction_settle(penstock_transaction *transaction,
     if (!transaction || !transaction->is_decided ||
         transaction->evaluation.ending != ENDING_REPORTED)
         return;
-    renewals_remove(&transaction->rules->renewals, &transaction->renewal);
+    renewals_remove(transaction);
     evaluation_settle(&transaction->evaluation, response);
     report_unreadable_values(transaction);
 }

@@ -51,6 +51,14 @@ struct version_reference rules_acquire(penstock_rules *rules, penstock_transacti
     return reference;
 }
 
+void rules_retain(penstock_rules *rules, struct version_reference reference)
+{
+    struct shard *shard = &rules->shards[reference.shard];
+    pthread_mutex_lock(&shard->mutex);
+    reference.version->references[reference.shard].count++;
+    pthread_mutex_unlock(&shard->mutex);
+}
+
 bool rules_release(penstock_rules *rules, struct version_reference reference,
                    penstock_transaction *idle)
 {

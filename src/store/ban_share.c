@@ -3,7 +3,7 @@
  *
  * A name may start a ban while the number of its own bans plus the number of all bans is under half
  * of the slots. So the first name can fill a quarter of the slots, the next an eighth, and all of
- * them together less than half.
+ * them together less than half. Leases are marked as bans too, but have a share of their own.
  *
  * Release 1.0 may be writing to the same file, and would not update a counter of bans. So bans are
  * counted in the slots themselves. Tags are random, which makes one page a fair sample of its
@@ -12,6 +12,7 @@
 #include "store/ban_share.h"
 
 #include "store/compact.h"
+#include "store/leases.h"
 #include "store/slots.h"
 
 bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, uint32_t name)
@@ -24,7 +25,8 @@ bool pk_ban_share_admits(struct table *table, uint32_t segment, uint64_t tag, ui
     for (const struct bucket *bucket = page; bucket < page + PAGE_BUCKETS; bucket++) {
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             const struct state *state = &bucket->states[i];
-            if (state->ban && bucket->tags[i] && !is_expired(table, header, state)) {
+            if (state->ban && !state_has_leases(state) && bucket->tags[i] &&
+                !is_expired(table, header, state)) {
                 all++;
                 own += name_of(table, state) == name;
             }

@@ -145,10 +145,24 @@ penstock_status pk_check_prepare_ban(struct change *change, const struct table_c
     return pk_reserve_slots(change, check->segment, (uint32_t)count);
 }
 
+/* How many windows have ended since the take that a charge adds to. For a calendar it is 0 or 1. */
+static uint64_t windows_since_take(const struct table_check *check, uint64_t now_ns)
+{
+    const struct rate *rate = &check->limiter->rate;
+    if (check->taken_ns >= now_ns || !rate_windows_counted(rate))
+        return 0;
+    if (rate->calendar.unit)
+        return check->taken_ns < calendar_window(check, now_ns).start_ns;
+    return now_ns / rate->period_ns - check->taken_ns / rate->period_ns;
+}
+
 void pk_check_spend(const struct change *change, struct table_check *check, uint64_t now_ns,
                     uint64_t due_ns)
 {
     if (!check_spends(check) || check->limiter->base.is_cap)
+        return;
+    uint64_t windows_ago = windows_since_take(check, now_ns);
+    if (windows_ago && windows_ago >= rate_windows_counted(&check->limiter->rate))
         return;
     check->slot = check_find_slot(change->table, check);
     if (!check->slot.state)
@@ -159,7 +173,9 @@ void pk_check_spend(const struct change *change, struct table_check *check, uint
         return;
     struct usage usage;
     read_usage(&usage, check, state, now_ns);
-    pk_state_spend(writer_for(change, check, state), &usage, check->cost, due_ns);
+    if (windows_ago)
+        usage.counter = sliding_counter_spend_previous(usage.rate, usage.counter, check->cost);
+    pk_state_spend(writer_for(change, check, state), &usage, windows_ago ? 0 : check->cost, due_ns);
 }
 
 void pk_check_refuse(const struct change *change, const struct table_check *check, uint64_t now_ns)

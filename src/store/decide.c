@@ -443,8 +443,9 @@ static penstock_status decide_request(struct table *table, const struct store_re
         checks[i].segment = segment_for(table, key_hash);
         checks[i].is_on_clock = request->time_ns == PENSTOCK_NOW;
         checks[i].cost = limiter_cost(given->limiter, given->cost);
-        checks[i].taken_ns =
-            request->operation == PENSTOCK_REFUND_TAKE ? (uint64_t)given->taken_ns : MOST_RECENT;
+        checks[i].taken_ns = check_corrects_take(request->operation, given)
+                                 ? (uint64_t)given->taken_ns
+                                 : MOST_RECENT;
         if (request->operation == PENSTOCK_BAN)
             checks[i].ban_ns = (uint64_t)min_i64(given->ban_ns, CENTURY_NS);
         add_segment(&group, checks[i].segment);
@@ -480,7 +481,8 @@ bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_
                                 .key_hash = key_hash,
                                 .segment = segment,
                                 .is_on_clock = true,
-                                .cost = 1};
+                                .cost = 1,
+                                .taken_ns = MOST_RECENT};
     struct group group = {.request = &take,
                           .table = table,
                           .checks = &check,

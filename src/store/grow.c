@@ -65,12 +65,14 @@ struct slot pk_slot_vacate(const struct change *change, struct column column,
     return (struct slot){0};
 }
 
-/* Puts the keys of a page that was saved in the journal back into the segment. */
-static void refill(const struct change *unsaved, uint32_t segment, const struct bucket *page)
+/* Puts the keys of a page that was saved in the journal back into the segment. Returns false if
+ * a ban or a lease found no slot. Other keys that find none are evicted. */
+static bool refill(const struct change *unsaved, uint32_t segment, const struct bucket *page)
 {
     struct segment *header = &unsaved->table->segments[segment];
     struct column column = column_of(unsaved->table, segment);
     uint32_t placed = 0;
+    bool has_all_bans = true;
     for (const struct bucket *old = page; old < page + PAGE_BUCKETS; old++) {
         for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
             if (!old->tags[i])
@@ -80,7 +82,10 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
             if (!slot.state)
                 slot = pk_slot_vacate(unsaved, column, candidates);
             if (!slot.state) { /* Very unlikely while a fifth of the slots are free. */
-                count_event(&header->evictions);
+                if (old->states[i].ban)
+                    has_all_bans = false;
+                else
+                    count_event(&header->evictions);
                 continue;
             }
             *slot.tag = old->tags[i];
@@ -89,11 +94,18 @@ static void refill(const struct change *unsaved, uint32_t segment, const struct 
         }
     }
     header->slots_used += placed;
+    return has_all_bans;
 }
 
-void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows)
+static const struct bucket *saved_page(const struct journal *journal, size_t row)
+{
+    return (const void *)&journal->words[row * (PAGE_BYTES / 8 + 1) + 1];
+}
+
+bool pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows)
 {
     struct column column = column_of(table, segment);
+    uint32_t old_slots_used = table->segments[segment].slots_used;
     /* The keys are refilled from the journal's copy of the old pages. So even a memory store uses
      * the common journal here. */
     struct change saved = {table, table->common_journal, true};
@@ -105,9 +117,21 @@ void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows
     table->rows[segment] = (uint8_t)(rows - 1);
     for (uint32_t row = 0; row < max_u64(rows, old_rows); row++)
         memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
+    bool has_all_bans = true;
     for (size_t row = 0; row < old_rows; row++)
-        refill(&unsaved, segment, (void *)&saved.journal->words[row * (PAGE_BYTES / 8 + 1) + 1]);
+        has_all_bans &= refill(&unsaved, segment, saved_page(saved.journal, row));
+    bool is_undone = !has_all_bans && rows != old_rows;
+    if (is_undone) {
+        for (uint32_t row = 0; row < old_rows; row++)
+            memcpy(bucket_at(column, row * PAGE_BUCKETS), saved_page(saved.journal, row),
+                   PAGE_BYTES);
+        for (uint32_t row = old_rows; row < rows; row++)
+            memset(bucket_at(column, row * PAGE_BUCKETS), 0, PAGE_BYTES);
+        table->segments[segment].slots_used = old_slots_used;
+        table->rows[segment] = (uint8_t)(old_rows - 1);
+    }
     change_commit(&saved);
+    return !is_undone;
 }
 
 penstock_status pk_segment_grow(struct change *change, uint32_t segment)
@@ -124,6 +148,9 @@ penstock_status pk_segment_grow(struct change *change, uint32_t segment)
     if (status != PENSTOCK_OK)
         return status;
 
-    pk_segment_rebuild(table, segment, old_rows, rows);
+    /* With one more row, a ban that did not fit has other buckets. */
+    while (!pk_segment_rebuild(table, segment, old_rows, rows) &&
+           pk_pool_reserve_rows(table, rows + 1))
+        rows++;
     return PENSTOCK_OK;
 }

@@ -125,26 +125,28 @@ static penstock_status read_path(const char *text, const char *path, size_t size
 
 penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error)
 {
-    size_t scheme = strcspn(text, ":?");
-    const char *rest = text + scheme + (text[scheme] == ':');
-    const char *query = rest + strcspn(rest, "?");
+    struct store_url parts = pk_url_split(text);
     penstock_status status = PENSTOCK_OK;
     url->size = 0;
     url->sets_clock = url->is_anonymous = false;
     url->path[0] = '\0';
-    if (pk_url_has_scheme(text, "file"))
-        status = read_path(text, rest, (size_t)(query - rest), url, error);
-    else if (!pk_url_has_scheme(text,
-                                "memory")) /* The rest is not quoted: it may hold a password. */
+    if (parts.kind == PENSTOCK_STORE_FILE)
+        status = read_path(text, parts.location.bytes, parts.location.size, url, error);
+    else if (parts.kind == PENSTOCK_STORE_OTHER) /* The rest may hold a password. */
         status = pk_fail(error, PENSTOCK_INVALID,
                          "store %s is unknown; write memory:, file:PATH or redis://HOST (in C, "
                          "with penstock_redis_open)",
-                         pk_quote_part(text, scheme).text);
-    else if (query != rest)
+                         pk_quote_part(text, parts.scheme.size).text);
+    else if (parts.location.size)
         status = pk_fail(error, PENSTOCK_INVALID,
                          "store %s: options follow a question mark, as in memory:?size=256MiB",
                          pk_quote(text).text);
-    return status == PENSTOCK_OK ? read_options(query + (*query == '?'), url, error) : status;
+    return status == PENSTOCK_OK ? read_options(parts.query, url, error) : status;
+}
+
+penstock_store_kind penstock_store_url_kind(const char *url)
+{
+    return pk_url_split(url).kind;
 }
 
 penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,

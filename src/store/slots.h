@@ -35,9 +35,10 @@ struct slot pk_choose_victim(const struct table *table, const struct segment *se
 /* Spreads a segment's keys over more rows, if the pool has any. Commits. */
 penstock_status pk_segment_grow(struct change *change, uint32_t segment);
 
-/* Puts the keys of the first `old_rows` into `rows`, which may be more or fewer. Needs the common
- * lock, and its journal empty. */
-void pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows);
+/* Puts the keys of the first `old_rows` into `rows`, which may be more or fewer. If a change of
+ * size would leave a ban or a lease without a slot, this returns false and keeps the old size.
+ * Needs the common lock, and its journal empty. */
+bool pk_segment_rebuild(struct table *table, uint32_t segment, uint32_t old_rows, uint32_t rows);
 
 static inline bool is_expired(const struct table *table, const struct segment *segment,
                               const struct state *state)

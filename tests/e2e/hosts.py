@@ -128,7 +128,7 @@ class Middleware(Host, Scenarios):
     def test_the_end_of_a_request(self):
         self.launch()
         for store in ("memory:", f"{self.redis().url}?{PATIENT}"):
-            for check in (self.check_slots, self.check_costs, self.check_holding):
+            for check in (self.check_slots, self.check_costs, self.check_bans, self.check_holding):
                 with self.subTest(store=store, check=check.__name__):
                     check(lambda rule, s=store: self.rules_file(f"store: '{s}'\nrules: [{rule}]"))
 
@@ -162,6 +162,14 @@ class Middleware(Host, Scenarios):
         by_variable = rules_with(rule % ("variable", "var:used"))
         self.assertEqual(self.get("/stream", by_variable, Parts=3, Used=45).text, "...")
         await_remaining(by_variable, 55)
+
+    def check_bans(self, rules_with):
+        """A request that succeeds is in flight while the next is refused."""
+        rules = rules_with("{name: login, limit: 1/h ban 3h, refund_on: [2xx]}")
+        with self.sent("/stream", rules) as stream:
+            self.assertEqual(stream.recv(12), b"HTTP/1.1 200")
+            self.assertLessEqual(int(self.get("/", rules).headers["Retry-After"]), 3600)
+        self.await_answer(200, "/", rules)
 
     def check_holding(self, rules_with):
         rules = rules_with("{name: held, limit: 1/500ms, wait: 700ms, unless: {path: /free}}")

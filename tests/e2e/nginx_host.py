@@ -38,6 +38,7 @@ http {
         if ($http_x_status = 404) { return 404; }
         if ($http_x_status = 500) { return 500; }
         add_header X-User $http_x_user;
+        add_header X-Used $http_x_used;
         return 200 "app $request_method $request_uri $content_length";
     }
 HTTP

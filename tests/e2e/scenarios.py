@@ -4,6 +4,7 @@ import time
 import tomllib
 
 from fleet import PATIENT
+from serving import free_port
 from support import ROOT
 
 SCENARIOS = [
@@ -11,6 +12,10 @@ SCENARIOS = [
     for path in sorted((ROOT / "tests/scenarios").glob("*.toml"))
     for scenario in tomllib.loads(path.read_text())["scenario"]
 ]
+STORE_AWAY = {
+    "rules": "rules: [{name: login, limit: 5/h, on_error: deny, refusal: {body: spent}}]",
+    "steps": [{"status": 429, "body": "store has failed", "expect": {"RateLimit": False}}],
+}
 REQUEST = {
     "method": "GET",
     "path": "/",
@@ -33,12 +38,18 @@ class Scenarios:
             request = {name: step.get(name, default) for name, default in REQUEST.items()}
             started = time.monotonic()
             for _ in range(step.get("repeat", 1)):
-                response, deadline = send(**request), time.monotonic() + step.get("within_s", 0)
-                while response.status != step["status"] and time.monotonic() < deadline:
-                    time.sleep(0.01)
-                    response = send(**request)
-                self.check(response, step, f"step {number}")
+                self.send_until_right(send, request, step, f"step {number}")
             self.assertGreaterEqual((time.monotonic() - started) * 1000, step.get("at_least_ms", 0))
+
+    def send_until_right(self, send, request, step, where):
+        deadline = time.monotonic() + step.get("within_s", 0)
+        while True:
+            try:
+                return self.check(send(**request), step, where)
+            except AssertionError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.01)
 
     def check(self, response, step, where):
         self.assertEqual(response.status, step["status"], where)
@@ -61,6 +72,9 @@ class Scenarios:
 
     def test_in_a_file(self):
         self.play_all(lambda number: f"file:{self.folder}/state-{number}?size=1MiB")
+
+    def test_with_the_store_away(self):
+        self.play(STORE_AWAY, f"redis://127.0.0.1:{free_port()}")
 
     def test_in_redis(self):
         redis = self.redis()

@@ -5,8 +5,9 @@ import time
 from unittest import mock
 
 from fleet import PATIENT, FleetCase
-from serving import eventually, frozen
+from serving import eventually, fetch, frozen
 from support import BUILD
+from test_haproxy import HaproxyCase
 
 LIMITS = ["10/366d", "10/366d fixed-window", "10/366d sliding-counter"]
 RULES = (
@@ -82,3 +83,32 @@ class LocalFirst(FleetCase):
         for node in (one, two):
             eventually(lambda n=node: all(remaining(n, k) == [0] * 3 for k in keys), "the total")
             self.assertFalse(any(take(node, key).json["banned"] for key in keys))
+
+
+class OneNodeDown(HaproxyCase):
+    def test_refunds_reach_the_other_nodes(self):
+        members, url = self.cluster()
+        for member in members:
+            member("CONFIG", "SET", "cluster-require-full-coverage", "no")
+        rules = "[{name: r, limit: 10/366d, key: 'query:k', refund_on: [2xx]}]"
+        node = self.serve(f"store: '{url}?sync=10ms&{PATIENT}'\nrules: {rules}")
+        port, _ = self.proxy("haproxy", node)
+        [exact] = self.nodes(f"{url}?{PATIENT}", rules, 1)
+        keys = [f"k{i}" for i in range(40)]
+
+        def peek(server, key):
+            return server.call("peek", rule="r", key=key).json
+
+        for key in keys:
+            peek(node, key)
+        self.end(members[1].process)
+        eventually(lambda: any(peek(node, key)["degraded"] for key in keys), "the outage")
+        healthy = [key for key in keys if not peek(exact, key)["degraded"]]
+        self.assertTrue(0 < len(healthy) < len(keys))
+
+        # The charge of 3 follows the refund, so 7 is left once both have arrived.
+        for key in healthy:
+            self.assertEqual(fetch(port, f"/?k={key}").status, 200)
+            node.call("charge", rule="r", key=key, cost=3)
+        eventually(lambda: {peek(exact, key)["remaining"] for key in healthy} == {7}, "the refunds")
+        self.assertEqual([key for key in keys if not peek(node, key)["degraded"]], healthy)

@@ -231,6 +231,20 @@ with client.get("/endless"):
 print(client.get("/").status_code)""")
         self.assertEqual(output, "200 200 200 401 401 429 100000\nabc 200\n429\n200\n")
 
+    def test_forked_workers_share_memory_however_it_is_written(self):
+        for store in ("memory", "Memory:", "memory?size=1MiB"):
+            self.write("rules.yaml", f"store: '{store}'\nrules: [{{name: site, limit: 3/h}}]")
+            output = self.run_program("""
+import flask, os, penstock.wsgi
+app = flask.Flask("app")
+app.add_url_rule("/", "home", lambda: "Hello.")
+app.wsgi_app = penstock.wsgi.PenstockMiddleware(app.wsgi_app, "rules.yaml")
+for _ in range(4):
+    if not os.fork():
+        os._exit(sum(app.test_client().get("/").status_code == 200 for _ in range(5)))
+    print(os.waitstatus_to_exitcode(os.wait()[1]), end=" ", flush=True)""")
+            self.assertEqual(output, "3 0 0 0 ", store)
+
     def test_a_child_reloads_though_a_reload_was_under_way_at_the_fork(self):
         """The rules file becomes a pipe, so that the reload lasts until something is written."""
         for reloader in ("pass", "threading.Thread(target=rules.reload).start()"):

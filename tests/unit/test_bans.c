@@ -1,6 +1,7 @@
 /* Floods of bans, and what a full table says of itself. */
 #include <unistd.h>
 
+#include "core/store.h"
 #include "support.h"
 
 /* Gives the stores seeded hash keys. Under one random key in thirty, two keys of a flood find only
@@ -117,6 +118,63 @@ TEST(logs_cannot_take_the_space_that_bans_must_leave_free)
     penstock_store_close(store);
 }
 
+TEST(leases_take_nothing_from_the_share_of_bans)
+{
+    uint64_t banned[2];
+    for (size_t with_leases = 0; with_leases < 2; with_leases++) {
+        penstock_store *store = open_store("1MiB");
+        penstock_limiter *cap = open_limiter(store, "api", "1 concurrent lease 1h");
+        penstock_limiter *rate = open_limiter(store, "api", "1/h ban 1h");
+        penstock_decision decision = {.lease = with_leases};
+        for (uint64_t key = NEWCOMER; decision.lease; key++)
+            assert_ok(penstock_take(cap, &key, sizeof key, 1, &decision));
+        banned[with_leases] = offend(rate, 0, SLOTS / 2, 1);
+        penstock_close(cap);
+        penstock_close(rate);
+        penstock_store_close(store);
+    }
+    assert_in_range(banned[1], banned[0] * 95 / 100, banned[0] * 105 / 100);
+}
+
+/* A check on the key that has this hash. `fingerprint` is storage for it. */
+static penstock_check check_with_hash(penstock_limiter *limiter, uint64_t hash,
+                                      uint64_t *fingerprint)
+{
+    *fingerprint = hash + limiter->keyless_hash;
+    return (penstock_check){limiter,   fingerprint,      sizeof *fingerprint,
+                            .cost = 1, .ban_ns = DAY_NS, .flags = PENSTOCK_CHECK_FINGERPRINT};
+}
+
+/* The bans' hashes give them three buckets in a segment of two rows, but the same two buckets, with
+ * ten slots, in a segment of three. */
+TEST(a_segment_that_grows_keeps_every_ban)
+{
+    enum {
+        BANS = 12,
+        ALL_BUCKETS = 1 << 24 /* the range of each of a hash's two choices */
+    };
+    penstock_store *store = open_store("256KiB");
+    penstock_limiter *limiter = open_limiter(store, "site", "1/d");
+    penstock_check checks[BANS];
+    uint64_t fingerprints[BANS];
+    penstock_decision decision;
+    count_passing(limiter, 0, 750);
+    for (uint64_t i = 0; i < BANS; i++) {
+        uint64_t first = ALL_BUCKETS * (i % 2 ? UINT64_C(12) : 18) / 960 + i,
+                 second = ALL_BUCKETS / 2;
+        checks[i] = check_with_hash(limiter, second << 24 | first, &fingerprints[i]);
+        assert_ok(penstock_decide(PENSTOCK_BAN, &checks[i], 1, PENSTOCK_NOW, &decision, NULL));
+    }
+    count_passing(limiter, NEWCOMER, 3000);
+    for (size_t i = 0; i < BANS; i++) {
+        assert_ok(penstock_decide(PENSTOCK_PEEK, &checks[i], 1, PENSTOCK_NOW, &decision, NULL));
+        assert_true(decision.flags & PENSTOCK_FLAG_BANNED);
+    }
+    assert_in_range(stats_of(limiter).keys, 3700, 3750 + BANS);
+    penstock_close(limiter);
+    penstock_store_close(store);
+}
+
 TEST(evictions_and_overflows_are_problems)
 {
     penstock_store *store = open_store("256KiB");
@@ -137,6 +195,8 @@ int main(void)
         cmocka_unit_test(a_flood_of_bans_locks_out_no_newcomer_and_frees_no_banned_key),
         cmocka_unit_test(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free),
         cmocka_unit_test(logs_cannot_take_the_space_that_bans_must_leave_free),
+        cmocka_unit_test(leases_take_nothing_from_the_share_of_bans),
+        cmocka_unit_test(a_segment_that_grows_keeps_every_ban),
         cmocka_unit_test(evictions_and_overflows_are_problems),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

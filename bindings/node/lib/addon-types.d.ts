@@ -17,6 +17,7 @@ export interface Addon {
   listenForWakeups(listener: (token: number) => void, resource: object): void;
 
   openStore(url: string): StoreHandle;
+  urlKind(url: string): number;
   openLimiter(
     limit: string,
     store: StoreHandle | undefined,

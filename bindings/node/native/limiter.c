@@ -49,6 +49,17 @@ static napi_value open_store(napi_env env, napi_callback_info call)
     return store ? new_handle(env, store, finalize_store) : throw_error(env, &error);
 }
 
+/* (url) gives a penstock_store_kind. */
+static napi_value url_kind(napi_env env, napi_callback_info call)
+{
+    napi_value argument, kind = NULL;
+    get_arguments(env, call, &argument, 1);
+    penstock_text url = copy_text(env, argument, false);
+    napi_create_uint32(env, penstock_store_url_kind(url.bytes), &kind);
+    free_text(url);
+    return kind;
+}
+
 /* (limit, store or undefined, name or undefined, on_error) */
 static napi_value open_limiter(napi_env env, napi_callback_info call)
 {
@@ -219,6 +230,7 @@ static napi_value close_limiter(napi_env env, napi_callback_info call)
 
 const struct function limiter_functions[] = {
     {"openStore", open_store},
+    {"urlKind", url_kind},
     {"openLimiter", open_limiter},
     {"describe", describe},
     {"allow", allow},

@@ -76,7 +76,8 @@ static napi_value load(napi_env env, napi_callback_info call)
         return throw_error(env, &error);
     }
     const char *url = penstock_rules_store_url(self->rules);
-    napi_value is_in_memory = new_boolean(env, strncmp(url, "memory:", strlen("memory:")) == 0);
+    napi_value is_in_memory =
+        new_boolean(env, penstock_store_url_kind(url) == PENSTOCK_STORE_MEMORY);
     return new_array(env, (napi_value[]){new_handle(env, self, finalize), is_in_memory}, 2);
 }
 

@@ -90,7 +90,19 @@ static bool add_constants(PyObject *module)
     return PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
 }
 
+static PyObject *url_kind(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    static const char *const kinds[] = {[PENSTOCK_STORE_OTHER] = "other",
+                                        [PENSTOCK_STORE_MEMORY] = "memory",
+                                        [PENSTOCK_STORE_FILE] = "file"};
+    const char *url;
+    if (!PyArg_ParseTuple(arguments, "s", &url))
+        return NULL;
+    return PyUnicode_FromString(kinds[penstock_store_url_kind(url)]);
+}
+
 static PyMethodDef functions[] = {
+    {"url_kind", url_kind, METH_VARARGS, NULL},
     {"start_wait", start_wait, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},

@@ -4,7 +4,7 @@
 
 static bool names_memory(const penstock_rules *rules)
 {
-    return strncmp(penstock_rules_store_url(rules), "memory:", strlen("memory:")) == 0;
+    return penstock_store_url_kind(penstock_rules_store_url(rules)) == PENSTOCK_STORE_MEMORY;
 }
 
 /* A memory store is shared with the workers that are forked afterwards. */

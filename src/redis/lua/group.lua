@@ -30,7 +30,7 @@ local function new_check()
     tolerated = 0, tolerated_fraction = 0, -- the greatest use at which the cost still fits
     usage_max = 0, usage_max_fraction = 0, -- where debt stops growing
     ban_duration = 0,
-    taken_at = 0,                          -- for a refund or a local-first charge; otherwise -1
+    taken_at = 0,                          -- for a refund, or a charge of earlier use; otherwise -1
     algorithm = false, tag = 0, key = false, extra_key = false,
 
     flags = 0,

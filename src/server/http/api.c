@@ -208,7 +208,9 @@ static void handle(struct http_session *session, penstock_request *request, stru
         break;
     case HEALTH:
         /* A server whose store is away still answers 200, so it stays in its load balancer. */
-        api_write_health(&worker->scratch, worker->server->rules);
+        api_write_health(&worker->scratch, worker->server->rules,
+                         !worker->server->token ||
+                             has_token(request, text_of(worker->server->token)));
         http_session_answer(session, TEXT("application/json"), &worker->scratch);
         break;
     case PAGE:

@@ -83,7 +83,9 @@ static bool read_times(const struct check_reader *in, struct matched_rule *match
 {
     penstock_operation operation = in->evaluation->operation;
     const json_t *time = member(in->check, "time"), *wait = own_or_bodys(in, "wait");
-    if (!time != (operation != PENSTOCK_REFUND_TAKE))
+    if (time && operation == PENSTOCK_CHARGE)
+        matched->check_flags |= PENSTOCK_CHECK_ADDS_TO_TAKE;
+    else if (!time != (operation != PENSTOCK_REFUND_TAKE))
         return REFUSE(in->error, "give \"time\" in every check of a refund, or in none");
     if (time && !timestamp_from_seconds(text_in(time), &matched->taken_ns))
         return REFUSE(in->error, "\"time\" is the string that the take's answer had as its time");
@@ -121,10 +123,11 @@ static bool suits_cap(const struct check_reader *in, const struct matched_rule *
 static bool read_check(struct check_reader *in)
 {
     penstock_operation operation = in->evaluation->operation;
-    bool refunds = operation == PENSTOCK_REFUND || operation == PENSTOCK_REFUND_TAKE;
+    bool corrects = operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
+                    operation == PENSTOCK_REFUND_TAKE;
     const char *fields = operation == PENSTOCK_BAN    ? "rule, key, ip, cost, override, vars, for"
                          : operation == PENSTOCK_TAKE ? "rule, key, ip, cost, override, vars, wait"
-                         : refunds                    ? "rule, key, ip, cost, override, vars, time"
+                         : corrects                   ? "rule, key, ip, cost, override, vars, time"
                                                       : "rule, key, ip, cost, override, vars";
     if (!has_only(in->check, "a check", fields, in->error))
         return false;

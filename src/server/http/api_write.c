@@ -88,6 +88,12 @@ static bool write_body(struct buffer *body, const struct evaluation *evaluation,
         add_decision(body, &evaluation->decision);
         add_flag(body, ",\"degraded\":", evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     }
+    if (!evaluation->forbidden && (evaluation->decision.verdict == PENSTOCK_NEVER ||
+                                   evaluation->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED)) {
+        buffer_add(body, TEXT(",\"detail\":\""));
+        matched_describe_refusal(evaluation, evaluation_refuser(evaluation), false, body);
+        buffer_add_byte(body, '"');
+    }
     if (evaluation_shortest_lease_ns(evaluation) != PENSTOCK_FOREVER) {
         buffer_add(body, TEXT(",\"lease\":\""));
         api_lease_write(body, evaluation);
@@ -180,23 +186,36 @@ static json_t *unenforced_rules(penstock_rules *rules, bool *failed)
     return NULL;
 }
 
-void api_write_health(struct buffer *body, penstock_rules *rules)
+static void add_problem(json_t **causes, struct buffer *detail, const char *cause,
+                        const char *message)
+{
+    add_item(causes, json_string(cause));
+    buffer_add(detail, detail->size ? TEXT(". Also, ") : TEXT(""));
+    buffer_add_printable(detail, text_of(message));
+}
+
+void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote_files)
 {
     struct health_report report;
     struct buffer detail = {0};
+    json_t *causes = json_array();
     health_read(penstock_rules_store(rules), &report);
-    json_t *causes = report.count ? json_array() : NULL;
-    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
-        if (report.problems[cause].status == PENSTOCK_OK)
-            continue;
-        buffer_add(&detail, detail.size ? TEXT(". Also, ") : TEXT(""));
-        buffer_add_printable(&detail, text_of(report.problems[cause].message));
-        body->failed |= json_array_append_new(causes, json_string(health_causes[cause].name)) != 0;
+    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++)
+        if (report.problems[cause].status != PENSTOCK_OK)
+            add_problem(&causes, &detail, health_causes[cause].name,
+                        report.problems[cause].message);
+    penstock_error failure = rules_reload_failure(rules);
+    if (failure.status != PENSTOCK_OK) {
+        add_problem(&causes, &detail, "reload_failed",
+                    "a reload failed, so the old rules are in force: ");
+        buffer_add_printable(&detail, text_of(may_quote_files ? failure.message : "see the log"));
     }
-    buffer_add_json(body, json_pack("{ss so* ss* so*}", "status", report.count ? "degraded" : "ok",
-                                    "causes", causes, "detail",
-                                    report.count ? buffer_string(&detail) : NULL, "unenforced",
+    body->failed |= !causes || detail.failed;
+    bool is_degraded = json_array_size(causes);
+    buffer_add_json(body, json_pack("{ss sO* ss* so*}", "status", is_degraded ? "degraded" : "ok",
+                                    "causes", is_degraded ? causes : NULL, "detail",
+                                    is_degraded ? buffer_string(&detail) : NULL, "unenforced",
                                     unenforced_rules(rules, &body->failed)));
-    body->failed |= detail.failed;
+    json_decref(causes);
     buffer_free(&detail);
 }
