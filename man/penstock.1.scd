@@ -24,7 +24,7 @@ penstock - decide who may go ahead and who must wait
 
 *penstock* (*take* | *peek* | *reset* | *pace*) _WHAT_ [*--cost* _N_]
 
-*penstock ban* (_WHAT_ | _WHERE_ _WHO_) *--for* _DURATION_
+*penstock ban* (_WHAT_ | _WHERE_ _WHO_) *--for* _DURATION_ [*--yes*]
 
 *penstock wait* _WHAT_ [*--cost* _N_] [*--timeout* _DURATION_] [*--* _COMMAND_...]
 
@@ -171,6 +171,9 @@ server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and o
 *--rule* _NAME_. *--var* _NAME_=_TEXT_ gives a variable of the client's requests, and
 *status* also takes *--plan* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.
 
+If the rules have a customers file, a _KEY_ that is not in it, and that no rule has
+counted lately, is an error: "no such customer". Add *--rule* for a key of another kind.
+
 ## take, peek, wait, pace, ban and reset
 
 ```
@@ -182,6 +185,9 @@ wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it c
 take, and then runs the command. *pace* copies its input to its output, and waits
 for one take before each line. *ban* makes the limit refuse a key for a time.
 *reset* forgets a key's usage and its ban.
+
+If many clients share the key, as under a global rule, *ban* says how many it shuts
+out. On a terminal it then asks, unless it has *--yes*.
 
 Under a cap, *wait* holds a lease for as long as its command runs. *take* and *pace*
 reject a cap.

@@ -60,6 +60,9 @@ static bool read_option(struct limit_arguments *arguments, int option)
                !cli_fail("--cost is %s; use a number, 0 or more", pk_quote(optarg).text);
     case 'f':
         return read_duration_option("--for", &arguments->ban_ns);
+    case 'y':
+        arguments->has_agreed = true;
+        return true;
     case 't':
         arguments->timeout_ns = 0;
         return !strcmp(optarg, "0") || !strcmp(optarg, "0s") ||
@@ -94,17 +97,20 @@ static bool are_valid(const struct limit_arguments *arguments, int operand_count
 bool limit_arguments_read(struct limit_arguments *arguments, int argc, char **argv,
                           const char *usage, unsigned extra_options, int *exit_status)
 {
-    struct option options[12] = {
+    struct option options[13] = {
         {"name", required_argument, NULL, 'n'},  {"rules", required_argument, NULL, 'R'},
         {"rule", required_argument, NULL, 'r'},  {"key", required_argument, NULL, 'k'},
         {"store", required_argument, NULL, 's'}, {"cost", required_argument, NULL, 'c'},
         {"ip", required_argument, NULL, 'i'},    {"help", no_argument, NULL, 'h'},
         {"plan", required_argument, NULL, 'p'},  {"var", required_argument, NULL, 'v'},
     };
-    if (extra_options)
-        options[COUNT_OF(options) - 2] =
-            extra_options & OPTION_FOR ? (struct option){"for", required_argument, NULL, 'f'}
-                                       : (struct option){"timeout", required_argument, NULL, 't'};
+    struct option *extra = &options[COUNT_OF(options) - 3];
+    if (extra_options & OPTION_FOR) {
+        extra[0] = (struct option){"for", required_argument, NULL, 'f'};
+        extra[1] = (struct option){"yes", no_argument, NULL, 'y'};
+    } else if (extra_options & OPTION_TIMEOUT) {
+        extra[0] = (struct option){"timeout", required_argument, NULL, 't'};
+    }
     *arguments = (struct limit_arguments){.timeout_ns = PENSTOCK_FOREVER};
     *exit_status = EXIT_ERROR;
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {

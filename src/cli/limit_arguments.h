@@ -15,7 +15,7 @@ struct limit_arguments {
     struct named_options variables;
     struct text keys[KEY_PARTS_MAX];
     size_t key_count;
-    bool has_cost;
+    bool has_cost, has_agreed;
     uint64_t cost;
     int64_t ban_ns, timeout_ns;
 };

@@ -4,7 +4,9 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cli/default_store.h"
+#include "cli/shared_ban.h"
 #include "oncall/oncall.h"
+#include "oncall/sharing.h"
 #include "rules/limiters.h"
 #include "rules/named_key.h"
 #include "rules/stores.h"
@@ -113,6 +115,16 @@ static bool names_customer_by_secret(const struct ruleset *ruleset, const struct
            customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
 }
 
+static bool may_ban(const struct limit_command *command, const struct limit_arguments *arguments,
+                    const struct rule *rule)
+{
+    if (command->lacks_customer)
+        return !limit_command_reject_customer();
+    struct sharing sharing = key_sharing(command->ruleset, rule, buffer_text(&command->key));
+    return !sharing.is_shared || arguments->has_agreed ||
+           confirm_shared_ban(rule->name, sharing.customers);
+}
+
 static bool open_rule(struct limit_command *command, struct limit_arguments *arguments)
 {
     penstock_error error;
@@ -133,6 +145,12 @@ static bool open_rule(struct limit_command *command, struct limit_arguments *arg
                          rule->name);
     struct terms terms;
     if (!read_key(command, arguments, command->ruleset, rule, &terms))
+        return false;
+    bool bans = command->operation == PENSTOCK_BAN;
+    command->lacks_customer = (bans || command->operation == PENSTOCK_RESET) &&
+                              arguments->key_count &&
+                              key_lacks_customer(command->ruleset, rule, arguments->keys);
+    if (bans && !may_ban(command, arguments, rule))
         return false;
     const struct limit_set *limit_set = terms.limit_set;
     penstock_store *store = store_open(
@@ -197,6 +215,11 @@ int limit_command_fail(const struct limit_command *command, penstock_status stat
     penstock_error error;
     store_describe_failure(penstock_get_store(command->checks[0].limiter), status, &error);
     return cli_fail("%s", error.message);
+}
+
+int limit_command_reject_customer(void)
+{
+    return cli_fail("no such customer: that is not in the customers file");
 }
 
 int limit_command_reject_cap(void)

@@ -16,6 +16,7 @@ struct limit_command {
     struct ruleset *ruleset;
     penstock_limiter *limiter;
     struct buffer key;
+    bool lacks_customer;  /* the customers file lacks the key; set only for a ban or a reset */
     struct action action; /* whom it is about; its rule is empty unless a server may share it */
 };
 
@@ -29,6 +30,9 @@ void limit_command_announce(const struct limit_command *command, enum action_kin
 
 /* Reports a failure of the store, and returns EXIT_ERROR. */
 int limit_command_fail(const struct limit_command *command, penstock_status status);
+
+/* Says that there is no such customer, and returns EXIT_ERROR. */
+int limit_command_reject_customer(void);
 
 /* For a command that could not release a lease: says so, and returns EXIT_ERROR. */
 int limit_command_reject_cap(void);

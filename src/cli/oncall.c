@@ -9,6 +9,7 @@
 #include "cli/api_client.h"
 #include "cli/cli.h"
 #include "cli/oncall_print.h"
+#include "cli/shared_ban.h"
 #include "rules/stores.h"
 #include "server/settings.h"
 #include "json/fields.h"
@@ -46,6 +47,7 @@ static const struct option options[] = {
     {"var", required_argument, NULL, 'V'},
     {"for", required_argument, NULL, 'f'},
     {"revoke", no_argument, NULL, 'v'},
+    {"yes", no_argument, NULL, 'y'},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -73,8 +75,10 @@ static const struct command {
     [ONCALL_UNBAN] = {"unban", "rikFV",
                       "Usage: penstock unban WHERE WHO\n"
                       "Lift a client's bans, and keep what they have used.\n"},
-    [ONCALL_BAN] = {"ban", "rikFVf",
-                    "Usage: penstock ban WHERE WHO --for DURATION\nRefuse a client for a time.\n"},
+    [ONCALL_BAN] =
+        {"ban", "rikFVf",
+         "Usage: penstock ban WHERE WHO --for DURATION [--yes]\n"
+         "Refuse a client for a time. With --yes, do not ask about a key that many share.\n"},
     [ONCALL_RESET] = {"reset", "rikFV",
                       "Usage: penstock reset WHERE WHO\n"
                       "Forget what a client has used, and their bans.\n"},
@@ -87,7 +91,7 @@ static const struct command {
 struct session {
     enum oncall_command command;
     const char *rules_path, *api, *store;
-    bool prints_json;
+    bool prints_json, has_agreed;
     json_t *request;
     struct ruleset_extension extension;
     struct server_overrides overrides;
@@ -141,6 +145,8 @@ static bool read_option(struct session *session, int letter)
         session->store = optarg;
     else if (letter == 'j')
         session->prints_json = true;
+    else if (letter == 'y' && session->command == ONCALL_BAN)
+        session->has_agreed = true;
     else
         return option->name && add_member(session, option);
     return true;
@@ -195,12 +201,45 @@ static _Noreturn void keep_refreshing(struct session *session, json_t *answer)
     }
 }
 
+static bool confirm_shared_bans(const json_t *answer)
+{
+    const json_t *rules = member(answer, "rules");
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        const json_t *row = json_array_get(rules, i), *shared = member(row, "shared");
+        const char *rule = json_string_value(member(row, "rule"));
+        if (rule && shared && json_is_true(member(row, "changed")) &&
+            !confirm_shared_ban(rule, (size_t)json_integer_value(member(shared, "customers"))))
+            return false;
+    }
+    return true;
+}
+
+/* A dry run tells which keys the ban would cover. */
+static bool confirm_ban(struct session *session)
+{
+    penstock_error error;
+    if (json_object_set_new(session->request, "dry_run", json_true()) != 0)
+        return !cli_fail("out of memory");
+    json_t *answer = ask(session, &error);
+    json_object_del(session->request, "dry_run");
+    bool is_confirmed = answer ? confirm_shared_bans(answer) : !cli_fail("%s", error.message);
+    json_decref(answer);
+    return is_confirmed;
+}
+
 static int answer_and_print(struct session *session)
 {
     penstock_error error;
-    json_t *answer = session->api || open_store(session, &error) ? ask(session, &error) : NULL;
+    if (!session->api && !open_store(session, &error))
+        return cli_fail("%s", error.message);
+    bool warns = session->command == ONCALL_BAN && !session->has_agreed;
+    if (warns && can_ask() && !confirm_ban(session))
+        return EXIT_ERROR;
+    json_t *answer = ask(session, &error);
     if (!answer)
         return cli_fail("%s", error.message);
+    if (warns && !can_ask())
+        confirm_shared_bans(answer);
     if (session->command == ONCALL_TOP && !session->prints_json && isatty(STDOUT_FILENO))
         keep_refreshing(session, answer);
     if (session->prints_json) {

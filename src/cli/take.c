@@ -50,6 +50,8 @@ static int reset(const struct limit_command *command)
 {
     penstock_decision decision;
     int status = decide(command, &decision);
+    if (status == EXIT_DONE && command->lacks_customer && !(decision.flags & PENSTOCK_FLAG_FOUND))
+        return limit_command_reject_customer();
     if (status == EXIT_DONE)
         puts(decision.flags & PENSTOCK_FLAG_FOUND ? "reset" : "nothing to reset");
     if (status == EXIT_DONE && decision.flags & PENSTOCK_FLAG_FOUND)
@@ -80,9 +82,9 @@ int ban_main(int argc, char **argv)
         return ban_client_main(argc, argv);
     return limit_command_run(
         argc, argv,
-        "Usage: penstock ban WHAT --for DURATION\n"
-        "       penstock ban WHERE WHO --for DURATION    (see penstock unban --help)\n"
-        "Refuse a key for a time.\n",
+        "Usage: penstock ban WHAT --for DURATION [--yes]\n"
+        "       penstock ban WHERE WHO --for DURATION [--yes]    (see penstock unban --help)\n"
+        "Refuse a key for a time. With --yes, do not ask about a key that many clients share.\n",
         PENSTOCK_BAN, OPTION_FOR, ban);
 }
 

@@ -9,6 +9,7 @@ struct act {
     subject_array subjects;
     action_array done;
     bool has_tried; /* to change a ban */
+    bool is_dry_run;
     penstock_error warning;
 };
 
@@ -55,6 +56,14 @@ static json_t *describe_grant(const struct act *act, const struct subject *subje
     int64_t left_ns = capped_i64(sub_floored(action_until_ns(grant), wall_clock_ns()));
     return json_pack("{so so}", "plan", printable_or_null(short_text(&grant->client.plan)),
                      "remaining", seconds_or_null(left_ns));
+}
+
+static json_t *describe_sharing(struct sharing sharing)
+{
+    if (!sharing.is_shared)
+        return json_null();
+    return json_pack("{so}", "customers",
+                     sharing.customers ? json_integer(json_count(sharing.customers)) : json_null());
 }
 
 static json_t *list_plans(const struct rule *rule)
@@ -104,12 +113,12 @@ static json_t *describe(const struct act *act, const struct subject *subject)
     bool is_banned = false, is_unknown = is_plan_unknown(act, subject);
     json_t *limits = is_unknown ? json_array() : describe_limits(act, subject, set, &is_banned);
     json_t *by_plan = is_unknown ? describe_each_plan(act, subject, &is_banned) : json_null();
-    return client_row(text_of(subject->rule->name), &subject->client,
-                      json_pack("{ss? sb so so sb so so sb}", "plan", is_unknown ? NULL : set->name,
-                                "banned", is_banned, "limits", limits, "by_plan", by_plan, "shadow",
-                                subject->rule->shadow, "grant", describe_grant(act, subject),
-                                "plans", list_plans(subject->rule), "changed",
-                                subject->has_changed));
+    return client_row(
+        text_of(subject->rule->name), &subject->client,
+        json_pack("{ss? sb so so sb so so so sb}", "plan", is_unknown ? NULL : set->name, "banned",
+                  is_banned, "limits", limits, "by_plan", by_plan, "shadow", subject->rule->shadow,
+                  "grant", describe_grant(act, subject), "plans", list_plans(subject->rule),
+                  "shared", describe_sharing(subject->sharing), "changed", subject->has_changed));
 }
 
 static json_t *describe_all(const struct act *act)
@@ -126,7 +135,7 @@ static json_t *describe_all(const struct act *act)
 /* Unless its rule is named, an action spares shadow rules, and keys that other customers share. */
 static bool is_meant(const struct act *act, const struct subject *subject)
 {
-    return member(act->call->request, "rule") || (!subject->rule->shadow && !subject->is_shared);
+    return member(act->call->request, "rule") || (!subject->rule->shadow && !subject->is_implied);
 }
 
 static void note(struct act *act, struct subject *subject, enum action_kind kind,
@@ -175,6 +184,10 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
                  : subject->rule->shadow && !is_meant(act, subject))
             continue;
         act->has_tried = true;
+        if (act->is_dry_run) {
+            subject->has_changed = true;
+            continue;
+        }
         ok = call_decide(act->call, operation, &check, 1, &decision);
         if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
             note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->limit_set, ban_ns);
@@ -210,7 +223,8 @@ static bool ban(struct act *act)
 {
     const struct call *call = act->call;
     int64_t ban_ns;
-    return read_duration(member(call->request, "for"),
+    return call_flag(call, "dry_run", &act->is_dry_run) &&
+           read_duration(member(call->request, "for"),
                          "a ban needs \"for\": a duration such as \"15min\"", &ban_ns,
                          call->error) &&
            change_bans(act, PENSTOCK_BAN, ban_ns) &&
@@ -300,7 +314,7 @@ json_t *call_on_client(const struct call *call, enum oncall_command command)
     struct act act = {.call = call};
     const char *fields = command == ONCALL_GRANT
                              ? "ip, key, fingerprint, rule, vars, plan, for, revoke"
-                         : command == ONCALL_BAN    ? "ip, key, fingerprint, rule, vars, for"
+                         : command == ONCALL_BAN ? "ip, key, fingerprint, rule, vars, for, dry_run"
                          : command == ONCALL_STATUS ? "ip, key, fingerprint, rule, vars, plan"
                                                     : "ip, key, fingerprint, rule, vars";
     const json_t *plan = command == ONCALL_STATUS ? member(call->request, "plan") : NULL;

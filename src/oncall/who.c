@@ -50,6 +50,23 @@ static const struct client *find_recorded(const struct activity *activity, const
     return client;
 }
 
+static bool is_in_use(const struct call *call, const struct rule *rule, const struct client *client,
+                      bool *in_use)
+{
+    for (const struct limit_set *set = rule->limit_sets;
+         !*in_use && set < rule->limit_sets + rule->limit_set_count; set++) {
+        penstock_check checks[PENSTOCK_GROUP_MAX];
+        penstock_decision each[PENSTOCK_GROUP_MAX];
+        for (size_t i = 0; i < set->count; i++)
+            checks[i] = check_for(set->limits[i].limiter, client);
+        if (set->count && !call_decide(call, PENSTOCK_PEEK, checks, set->count, each))
+            return false;
+        *in_use = set->count && (penstock_combine(each, set->count).reset_ns > 0 ||
+                                 each[0].flags & PENSTOCK_FLAG_BANNED);
+    }
+    return true;
+}
+
 /* ---- By address or key ---------------------------------------------------------------------- */
 
 /* Adds what the operator has said of the client's requests. A plan is meant for the rules that have
@@ -72,7 +89,7 @@ static void set_terms(struct subject *subject, const struct named_terms *found)
 
 /* Adds nothing if the key does not suit the rule. */
 static void add_subject(struct search *search, const struct rule *rule, struct named_key named,
-                        bool is_shared)
+                        bool is_implied)
 {
     struct named_terms found;
     penstock_error error = {PENSTOCK_OK};
@@ -85,7 +102,7 @@ static void add_subject(struct search *search, const struct rule *rule, struct n
             rule,
             .client = {key_fingerprint(rule, key),
                        .name = key_public_name(search->call->ruleset, rule, key)},
-            .is_shared = is_shared};
+            .is_implied = is_implied, .sharing = key_sharing(search->call->ruleset, rule, key)};
         set_terms(&subject, &found);
         array_add(search->subjects, subject);
     }
@@ -106,27 +123,6 @@ static bool find_by_address(struct search *search, struct text ip)
     return true;
 }
 
-static uint32_t customer_with(const struct customers *customers, uint32_t column, struct text cell)
-{
-    uint32_t number = string_table_find(&customers->texts, cell);
-    for (uint32_t row = 0; number != NO_STRING && row < customers->key_hashes.count; row++)
-        if (customer_cells(customers, row)[column] == number)
-            return row;
-    return NO_CUSTOMER;
-}
-
-/* Whether each part that the rule takes from the customers file is in that file. What is not may be
- * a mistyped secret, and must not be shown as a name. */
-static bool has_known_cells(const struct customers *customers, const struct rule *rule,
-                            struct texts parts)
-{
-    bool are_known = parts.count == rule->key_parts;
-    for (size_t i = 0; are_known && i < parts.count; i++)
-        are_known = rule->key[i].kind != SOURCE_CUSTOMER ||
-                    customer_with(customers, rule->key[i].column, parts.items[i]) != NO_CUSTOMER;
-    return are_known;
-}
-
 /* Builds the key, if all of it comes from the customer's row. Otherwise returns NULL. */
 static const struct limit_set *build_customers_key(struct search *search, const struct rule *rule,
                                                    uint32_t customer,
@@ -143,12 +139,22 @@ static const struct limit_set *build_customers_key(struct search *search, const 
                           NULL);
 }
 
-static bool is_shared(const struct customers *customers, const struct rule *rule)
+static bool lacks_id(const struct customers *customers, const struct rule *rule)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
         if (rule->key[i].column == customers->id_column)
             return false;
     return true;
+}
+
+static uint32_t customer_with_secret(struct search *search, struct text secret)
+{
+    const struct customers *customers = search->call->ruleset->customers;
+    buffer_clear(&search->key);
+    source_add_value(&customers->by, secret, &search->key);
+    uint32_t customer = customers_find(customers, buffer_text(&search->key));
+    buffer_clear(&search->key);
+    return customer;
 }
 
 /* A lone part may be a customer's id, or their secret key. */
@@ -158,11 +164,7 @@ static uint32_t customer_named(struct search *search, struct texts parts)
     if (!customers || parts.count != 1)
         return NO_CUSTOMER;
     uint32_t customer = customers_find_id(customers, parts.items[0]);
-    source_add_value(&customers->by, parts.items[0], &search->key);
-    customer =
-        customer == NO_CUSTOMER ? customers_find(customers, buffer_text(&search->key)) : customer;
-    buffer_clear(&search->key);
-    return customer;
+    return customer == NO_CUSTOMER ? customer_with_secret(search, parts.items[0]) : customer;
 }
 
 static void find_by_key(struct search *search, struct texts parts)
@@ -174,15 +176,60 @@ static void find_by_key(struct search *search, struct texts parts)
         const uint32_t *row = named == NO_CUSTOMER ? NULL : &named;
         if (!rule->key_parts && !member(search->call->request, "rule"))
             continue;
-        if (has_known_cells(ruleset->customers, rule, parts))
+        if (parts.count == rule->key_parts && !key_lacks_customer(ruleset, rule, parts.items))
             add_subject(search, rule, (struct named_key){parts, .customer = is_cell ? NULL : row},
                         false);
         else if (row && is_cell)
             add_subject(search, rule, (struct named_key){.customer = row},
-                        is_shared(ruleset->customers, rule));
+                        lacks_id(ruleset->customers, rule));
         else if (!parts.count)
             add_subject(search, rule, (struct named_key){0}, false);
     }
+}
+
+/* Whether an override lists the key, or it has a grant, a recent refusal, usage or a ban. */
+static bool is_known_key(struct search *search, const struct grants *grants,
+                         const struct subject *subject, struct texts parts, bool *is_known)
+{
+    const struct call *call = search->call;
+    const struct rule *rule = subject->rule;
+    const struct activity *activity = record_lock(call->oncall, NULL);
+    *is_known = find_recorded(activity, rule, subject->client.fingerprint) ||
+                grants_find(grants, subject->client.fingerprint);
+    if (activity)
+        record_unlock(call->oncall);
+    *is_known |= key_from_parts(call->ruleset, rule, parts, &search->key, NULL) != rule->limit_sets;
+    buffer_clear(&search->key);
+    return is_in_use(call, rule, &subject->client, is_known);
+}
+
+/* Any text can be the key of a rule by a header or the like, so a mistyped customer would pass for
+ * a client who has used nothing. Text that the customers file lacks must therefore be a known key,
+ * unless the operator names a rule that has nothing to do with that file. */
+static bool drop_unknown_keys(struct search *search, const struct grants *grants,
+                              struct texts parts)
+{
+    const struct customers *customers = search->call->ruleset->customers;
+    subject_array *subjects = search->subjects;
+    if (!customers || parts.count != 1)
+        return true;
+    bool is_secret = customer_with_secret(search, parts.items[0]) != NO_CUSTOMER;
+    bool is_meant =
+        member(search->call->request, "rule") || customer_named(search, parts) != NO_CUSTOMER;
+    for (size_t i = 0; i < subjects->count; i++)
+        is_meant |= rule_has_part(subjects->items[i].rule, SOURCE_CUSTOMER);
+    size_t kept = 0;
+    for (size_t i = 0; i < subjects->count; i++) {
+        const struct rule *rule = subjects->items[i].rule;
+        bool is_known = rule_has_part(rule, SOURCE_CUSTOMER) || rule_is_by_address(rule) ||
+                        (customers_are_found_by(customers, rule->key) ? is_secret : is_meant);
+        if (!is_known && !is_known_key(search, grants, &subjects->items[i], parts, &is_known))
+            return false;
+        if (is_known)
+            subjects->items[kept++] = subjects->items[i];
+    }
+    subjects->count = kept;
+    return true;
 }
 
 static bool read_parts(const struct call *call, const json_t *key, struct texts *parts)
@@ -198,22 +245,6 @@ static bool read_parts(const struct call *call, const json_t *key, struct texts 
 }
 
 /* ---- By fingerprint ------------------------------------------------------------------------- */
-
-static bool is_in_use(const struct call *call, const struct rule *rule, const struct client *client,
-                      bool *in_use)
-{
-    for (const struct limit_set *set = rule->limit_sets;
-         !*in_use && set < rule->limit_sets + rule->limit_set_count; set++) {
-        penstock_check checks[PENSTOCK_GROUP_MAX];
-        penstock_decision each[PENSTOCK_GROUP_MAX];
-        for (size_t i = 0; i < set->count; i++)
-            checks[i] = check_for(set->limits[i].limiter, client);
-        if (set->count && !call_decide(call, PENSTOCK_PEEK, checks, set->count, each))
-            return false;
-        *in_use = set->count && penstock_combine(each, set->count).reset_ns > 0;
-    }
-    return true;
-}
 
 /* A customer's row says what their plan is now, so the rows are searched for the fingerprint. Its
  * recorded name, if it has one, is tried first. */
@@ -283,8 +314,11 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
         if (in_use)
             array_add(search->subjects, (struct subject){rule, rule->limit_sets, .client = wanted});
     }
-    for (size_t i = 0; i < search->subjects->count; i++)
-        find_terms_without_key(search, &search->subjects->items[i]);
+    for (size_t i = 0; i < search->subjects->count; i++) {
+        struct subject *subject = &search->subjects->items[i];
+        find_terms_without_key(search, subject);
+        subject->sharing = key_sharing(call->ruleset, subject->rule, (struct text){0});
+    }
     if (search->subjects->count == 1)
         replace_by_customer(search);
     return true;
@@ -292,7 +326,20 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
 
 /* ---- Any of them ---------------------------------------------------------------------------- */
 
-static bool fail_for_nobody(const struct search *search, const json_t *rule_name)
+/* Whether one of the rules would count a key of these parts, if the customers file had it. */
+static bool expects_customer(const struct search *search, struct texts parts)
+{
+    const struct ruleset *ruleset = search->call->ruleset;
+    for (const struct rule *rule = search->first; ruleset->customers && rule < search->end; rule++)
+        if (parts.count == 1
+                ? rule_has_part(rule, SOURCE_CUSTOMER) ||
+                      (rule->key_parts == 1 && !rule_is_by_address(rule))
+                : parts.count == rule->key_parts && key_lacks_customer(ruleset, rule, parts.items))
+            return true;
+    return false;
+}
+
+static bool fail_for_nobody(struct search *search, const json_t *rule_name, struct texts parts)
 {
     const json_t *request = search->call->request;
     penstock_error *error = search->call->error;
@@ -304,11 +351,16 @@ static bool fail_for_nobody(const struct search *search, const json_t *rule_name
         return REFUSE(error, "%s is%s keyed by the address alone; give a key", subject, negation);
     if (!member(request, "key"))
         return REFUSE(error, "give an ip, a key or a fingerprint, or a rule whose key is global");
+    if (customer_named(search, parts) != NO_CUSTOMER)
+        return REFUSE(error, "that is a customer, but %s by it alone; give the rule's own key",
+                      rule_name ? "that rule does not count" : "no rule counts");
+    if (expects_customer(search, parts))
+        return REFUSE(error, "no such customer: that is not in the customers file%s",
+                      rule_name ? "" : ", and no rule has counted it lately");
     return REFUSE(error,
-                  "%s can%s have that key: %sit is not an address where one is needed, or it has "
+                  "%s can%s have that key: it is not an address where one is needed, or it has "
                   "the wrong number of parts",
-                  subject, negation,
-                  search->call->ruleset->customers ? "it is not in the customers file, " : "");
+                  subject, negation);
 }
 
 static bool some_rule_has_plan(const struct search *search)
@@ -345,9 +397,12 @@ bool find_subjects(const struct call *call, const struct grants *grants, const j
     bool ok = ip            ? find_by_address(&search, text_in(ip))
               : fingerprint ? find_by_fingerprint(&search, grants, text_in(fingerprint))
                             : read_parts(call, key, &parts);
-    if (ok && !ip && !fingerprint && (parts.count || named || search.variables.list.count))
+    if (ok && !ip && !fingerprint && (parts.count || named || search.variables.list.count)) {
         find_by_key(&search, parts);
+        ok = drop_unknown_keys(&search, grants, parts);
+    }
+    ok = ok && !subjects->failed && (subjects->count || fail_for_nobody(&search, name, parts));
     buffer_free(&search.key);
     buffer_free(&search.values);
-    return ok && !subjects->failed && (subjects->count || fail_for_nobody(&search, name));
+    return ok;
 }

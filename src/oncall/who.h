@@ -3,6 +3,7 @@
 #define PENSTOCK_ONCALL_WHO_H
 
 #include "oncall/call.h"
+#include "oncall/sharing.h"
 
 /* One rule's key. */
 struct subject {
@@ -11,7 +12,8 @@ struct subject {
     struct client client;
     uint16_t billing_day;
     bool has_unknown_plan; /* it depends on the request; `limit_set` is then only a stand-in */
-    bool is_shared; /* the key is the customer's organisation or the like, and not their own */
+    bool is_implied; /* a customer was named, and this is the key of their organisation or such */
+    struct sharing sharing;
     bool has_changed;
 };
 

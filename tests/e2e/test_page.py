@@ -88,7 +88,7 @@ class Page(BrowserCase):
         self.assertEqual(server.check(headers=bearer("sk-secret-1")).status, 429)
         self.assertNotIn("sk-secret", browser.run("return document.documentElement.outerHTML"))
         browser.type("#who", "nobody" + ENTER)
-        browser.await_text("#outcome", "not in the customers file")
+        browser.await_text("#outcome", "No such customer")
         self.assertEqual(browser.errors(), [])
 
     def test_another_sites_page_cannot_call_the_api(self):

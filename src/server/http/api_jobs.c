@@ -117,8 +117,9 @@ void api_run_metrics(struct http_session *session)
 bool api_names_one_client(struct text body)
 {
     json_t *json = parse_body(body, NULL);
-    bool names_one = !member(json, "checks") &&
-                     (member(json, "ip") || member(json, "key") || member(json, "fingerprint"));
+    bool names_one =
+        !member(json, "checks") && (member(json, "ip") || member(json, "key") ||
+                                    member(json, "fingerprint") || member(json, "rule"));
     json_decref(json);
     return names_one;
 }
