@@ -72,12 +72,16 @@ class Parts(BrowserCase):
         page.click("#to-all-rules")
         page.await_text("main", "Refused most")
 
-    def test_totals_count_requests_and_a_shadow_rule_says_what_it_would_refuse(self):
+    def test_totals_count_requests(self):
         self.server.statuses(2, "/v1", headers={"Authorization": "Bearer k1"})
         self.server.statuses(10, "/login", "192.0.2.1")
         page = self.open()
         page.await_text("#refused", "8")
         self.assertEqual(page.text("#allowed"), "4")
+
+    def test_a_shadow_rule_says_what_it_would_refuse(self):
+        self.server.statuses(10, "/login", "192.0.2.1")
+        page = self.open()
         page.await_text("#shadow-rules", "would refuse 60% of 10", 5)
         titles = page.run("return [...document.querySelectorAll('#shadow [title]')].at(-1).title")
         self.assertRegex(titles, r"\b20\d\d\b.*would refuse")
@@ -147,6 +151,69 @@ class Parts(BrowserCase):
         page.click_button("#bans", "Reset")
         page.click("#proceed")
         eventually(lambda: self.server.check("/login", "192.0.2.1").status == 200, "the reset")
+
+    def test_a_mistyped_customer_is_no_client(self):
+        page = self.open()
+        page.type("#who", "anne" + ENTER)
+        page.await_text("#outcome", "No such customer", 5)
+        self.assertEqual(page.text("#status"), "")
+        self.server.check("/token", headers={"X-Token": "in-use"})
+        self.look_up("in-use", "9/h")
+        page.click("#kind-rules [value='rule token']")
+        page.type("#who", "idle" + ENTER)
+        page.await_text("#outcome", "No rule holds any usage", 5)
+        self.assertIn("Grant", page.text("#status"))
+
+    def test_a_ban_on_a_shared_key_says_whom_it_shuts_out_and_asks(self):
+        self.server.statuses(2, "/site")
+        page = self.open()
+        self.look_up("ann", "acme")
+        page.click_button("#status tr:last-child", "Ban")
+        self.assertNotIn("shut", page.text("#confirm"))
+        page.click("#cancel")
+        page.click_button("#status tr:nth-child(2)", "Ban")
+        self.assertIn("shuts out all 2 customers", page.text("#confirm"))
+        self.check_looks(page, "shared")
+        page.click("#proceed")
+        self.assertEqual(page.focused(), "agree")
+        bob = {"Authorization": "Bearer k2"}
+        self.assertEqual(self.server.check("/v1", headers=bob).status, 200)
+        page.click("#agree")
+        page.click("#proceed")
+        page.await_text("#outcome", "Banned acme under rule team.")
+        self.assertEqual(self.server.check("/v1", headers=bob).status, 429)
+        page.click_button("#top", "everyone")
+        page.await_text("#status", "everyone")
+        page.click_button("#status", "Ban")
+        self.assertIn("shuts out all clients", page.text("#confirm"))
+        self.assertFalse(page.run("return agree.checked"))
+
+    def test_a_plan_that_is_not_known_gets_no_verdict(self):
+        self.server = self.serve("""rules:
+          - {name: quota, key: var:user, plan: var:plan, limit: 2/month,
+             overrides: [{name: pro, limit: 9/month}]}""")
+        self.server.call("take", rule="quota", key="ann", override="pro", cost=5)
+        page = self.open()
+        self.look_up("ann", "quota")
+        self.assertRegex(
+            page.text("#status"),
+            r"(?s)if default\s+2/month\s+0\s+depends on the plan.*if pro\s+9/month\s+4\s+depends",
+        )
+        self.assertNotRegex(page.text("#status"), "refused|allowed|unlimited")
+        self.assertFalse(page.run("return !!document.querySelector('#status .refusing')"))
+        self.check_looks(page, "plans")
+        page.click_button("#status", "Ban")
+        page.click("#proceed")
+        page.await_text("#status", "banned; may pass")
+        page.click_button("#status", "Reset")
+        page.click("#proceed")
+        page.await_text("#outcome", "Reset ")
+        self.assertRegex(page.text("#status"), r"9/month\s+9\s+depends")
+
+    def test_a_key_that_is_no_secret_is_shown(self):
+        self.server = self.serve("rules: [{name: r, key: var:user, show_key: true, limit: 0/h}]")
+        self.server.call("take", rule="r", key="ann")
+        self.open().await_text("#top", "ann", 5)
 
     def test_an_id_of_16_digits_is_the_customer(self):
         self.open()

@@ -11,8 +11,9 @@
  * @typedef {{plan: string, remaining: number}} Grant
  * @typedef {{grants: (Client & Grant)[], more: number, actions: Action[]}} Grants
  * @typedef {{limit: string, verdict: string, remaining: number, retry_after: number, reset: number}} Limit
+ * @typedef {{plan: string | null, limits: Limit[]}} Plan
  * @typedef {{customers: number | null}} Sharing
- * @typedef {Client & {plan: string | null, banned: boolean, shadow: boolean, limits: Limit[], grant: Grant | null, plans: string[], shared: Sharing | null, changed: boolean}} Status
+ * @typedef {Client & {plan: string | null, banned: boolean, shadow: boolean, limits: Limit[], by_plan: Plan[] | null, grant: Grant | null, plans: string[], shared: Sharing | null, changed: boolean}} Status
  * @typedef {{rules: Status[], warning?: string}} Statuses
  * @typedef {{status: string, detail: string}} Health
  * @typedef {Record<string, string | boolean>} Request

@@ -1,12 +1,12 @@
 // One client: looking them up, what they have left, and the buttons that act on them.
 
-/** @import {Client, Limit, Request, Status, Statuses} from "./api.js" */
+/** @import {Client, Limit, Plan, Request, Rule, Status, Statuses} from "./api.js" */
 /** @import {ActionName} from "./dialog.js" */
 /** @import {Column, Content} from "./dom.js" */
 import { ruleLink } from "./address.js";
 import { byFingerprint, call, hasStatus } from "./api.js";
 import { confirmAction, labelOf } from "./dialog.js";
-import { button, byId, element, show, table } from "./dom.js";
+import { button, byId, element, keyed, note, show, table } from "./dom.js";
 import { count, duration, explain, nameOf, sentence } from "./words.js";
 
 /**
@@ -24,13 +24,20 @@ let current = null;
 function describeState(status, limit) {
   const prefix = status.shadow ? "in shadow, " : "";
   if (status.banned) return `${prefix}banned; may pass in ${duration(limit.retry_after)}`;
+  if (status.by_plan) return `${prefix}depends on the plan`;
   if (limit.verdict === "deny") return `${prefix}refused for ${duration(limit.retry_after)}`;
   if (limit.verdict === "never") return `${prefix}always refused`;
   return limit.reset ? `${prefix}allowed; full in ${duration(limit.reset)}` : `${prefix}allowed`;
 }
 
+/** The client's plan, or each that they may have. @param {Status} status @returns {Plan[]} */
+const plansOf = (status) => status.by_plan ?? [status];
+
 /** @param {Status} status */
-const hasUsage = (status) => status.banned || status.limits.some((limit) => limit.reset);
+const limitsOf = (status) => plansOf(status).flatMap((plan) => plan.limits);
+
+/** @param {Status} status */
+const hasUsage = (status) => status.banned || limitsOf(status).some((limit) => limit.reset);
 
 /** @param {Status} status @param {Request} who */
 function buttonsFor(status, who) {
@@ -39,33 +46,46 @@ function buttonsFor(status, who) {
   return element(
     "div",
     "",
-    status.limits.length > 0 && !status.shadow && offer(status.banned ? "unban" : "ban"),
+    limitsOf(status).length > 0 && !status.shadow && offer(status.banned ? "unban" : "ban"),
     hasUsage(status) && offer("reset"),
     status.plans.length > 0 && offer(status.grant ? "revoke" : "grant"),
   );
 }
 
+/** @param {Status} status @param {Plan} plan */
+function describePlan({ grant, by_plan }, { plan }) {
+  if (grant) return `${grant.plan}, granted for ${duration(grant.remaining)}`;
+  return `${by_plan ? "if " : ""}${plan ?? "default"}`;
+}
+
+/** A row for each plan. @param {Status} status @param {Request} who */
+function rowsFor(status, who) {
+  /** @param {Limit} limit */
+  const isRefused = (limit) => status.banned || (!status.by_plan && limit.verdict !== "allow");
+  return plansOf(status).map((plan, i, plans) => {
+    /** @param {(limit: Limit) => Content} describe */
+    const lines = (describe) =>
+      element("div", "", ...plan.limits.map((limit) => element("div", "", describe(limit))));
+    return {
+      key: `${status.fingerprint} ${i}`,
+      cells: [
+        element("code", "", nameOf(status)),
+        ruleLink(status.rule, status.shadow),
+        describePlan(status, plan),
+        plan.limits.length ? lines((limit) => limit.limit) : "unlimited",
+        lines((limit) => (status.banned ? "–" : count(limit.remaining))),
+        lines((limit) =>
+          element("span", isRefused(limit) ? "refusing" : "", describeState(status, limit)),
+        ),
+        i === plans.length - 1 ? buttonsFor(status, who) : "",
+      ],
+    };
+  });
+}
+
 /** @param {Status[]} statuses @param {Request} who */
 function showStatuses(statuses, who) {
-  /** @param {Status} status @param {(limit: Limit) => Content} describe */
-  const lines = (status, describe) =>
-    element("div", "", ...status.limits.map((limit) => element("div", "", describe(limit))));
-  const rows = statuses.map((status) => ({
-    key: status.fingerprint,
-    cells: [
-      element("code", "", nameOf(status)),
-      ruleLink(status.rule, status.shadow),
-      status.grant
-        ? `${status.grant.plan}, granted for ${duration(status.grant.remaining)}`
-        : (status.plan ?? "default"),
-      status.limits.length ? lines(status, (limit) => limit.limit) : "unlimited",
-      lines(status, (limit) => (status.banned ? "–" : count(limit.remaining))),
-      lines(status, (limit) =>
-        element("span", limit.verdict === "allow" ? "" : "refusing", describeState(status, limit)),
-      ),
-      buttonsFor(status, who),
-    ],
-  }));
+  const rows = statuses.flatMap((status) => rowsFor(status, who));
   /** @type {Column[]} */
   const columns = [
     ["Client", ""],
@@ -76,7 +96,12 @@ function showStatuses(statuses, who) {
     ["Now", ""],
     ["", "buttons"],
   ];
-  show("status", element("div", "scroll", table(columns, rows)));
+  show(
+    "status",
+    element("div", "scroll", table(columns, rows)),
+    statuses.some((status) => status.by_plan) &&
+      note("This client's plan is not known here, so every plan is shown."),
+  );
 }
 
 /** @param {string} text @param {boolean} [isError] */
@@ -176,12 +201,19 @@ function readingsOf(text) {
   return looksLikeAddress ? [{ ip: text }, { key: text }] : [{ key: text }];
 }
 
+/** Naming its rule finds a key that is no customer's, and is idle. @param {Rule[]} rules */
+export function offerRules(rules) {
+  show("kind-rules", ...rules.map(({ rule }) => keyed(rule, new Option(rule, `rule ${rule}`))));
+}
+
 // The box is emptied, since what was typed may be a secret.
 byId("lookup").onsubmit = (event) => {
   event.preventDefault();
   const [kind, text] = [byId("kind").value, byId("who").value.trim()];
   byId("who").value = "";
-  if (text) lookUp(...(kind ? [{ [kind]: text }] : readingsOf(text)));
+  const rule = kind.match(/^rule (.*)/s)?.[1];
+  if (text && rule) lookUp({ key: text, rule });
+  else if (text) lookUp(...(kind ? [{ [kind]: text }] : readingsOf(text)));
 };
 
 // A failed lookup's message is out of date once the next one is being typed.

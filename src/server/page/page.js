@@ -7,7 +7,7 @@ import { byId } from "./dom.js";
 import { showHealth, showLocked, showStale } from "./health.js";
 import { showActions, showBans, showGrants } from "./lists.js";
 import { askForToken, hideLogin } from "./login.js";
-import { refreshLookup } from "./lookup.js";
+import { offerRules, refreshLookup } from "./lookup.js";
 import { showAllRules, showOneRule, showTotals } from "./refused.js";
 import { explain } from "./words.js";
 
@@ -41,6 +41,7 @@ async function refreshFigures() {
   ]);
   if (hash !== location.hash) return;
   showTotals(top);
+  offerRules(top.rules);
   if (rule) showOneRule(chosen?.get("rule") ?? "", rule);
   else showAllRules(top, shadow);
   showBans(bans);
