@@ -52,6 +52,7 @@ typedef struct penstock_header {
 /* ---- Rules ---------------------------------------------------------------------------------- */
 
 typedef struct penstock_rules penstock_rules;
+typedef struct penstock_shared_metrics penstock_shared_metrics;
 
 typedef enum penstock_log_level {
     PENSTOCK_LOG_NOTICE = 0,  /* a reload, a recovery, or something done by hand */
@@ -87,7 +88,21 @@ typedef struct penstock_rules_options {
     int64_t (*clock)(void *context);
     void *clock_context;
 
-    uint64_t reserved[8];
+    /* For a host that reloads by loading its rules anew: the rules that these will replace. The
+     * load then refuses what a reload would, such as a customers file that has been cut short, and
+     * logs the old and the new number of customers. It keeps no reference to them. */
+    penstock_rules *previous;
+
+    /* The rules also count into these, which must outlast them. */
+    penstock_shared_metrics *shared_metrics;
+
+    /* For a master that loads the rules, and forks workers which reload them. A reload then reads
+     * only the customers and keys files, and the rules file stays as it was. With `watch: true`,
+     * the workers keep the last good files in shared memory. A new worker should call
+     * penstock_rules_reload_if_changed before its first request, which loads those. */
+    bool is_prefork;
+
+    uint64_t reserved[5];
 } penstock_rules_options;
 
 /* Reads and checks a rules file, the files that it names, and the environment variables that it
@@ -163,6 +178,20 @@ typedef void penstock_text_sink(void *context, penstock_text text);
 /* Passes this process's counters and the store's to `sink`, as one text in Prometheus's format. */
 penstock_status penstock_rules_metrics(penstock_rules *rules, penstock_text_sink *sink,
                                        void *context);
+
+/* Counters that all of a host's processes add to, and that outlast any of them. Make them before
+ * the fork, and give them to each penstock_rules in its options. Rules of one name count together,
+ * if a rule of that name was loaded before the fork. Returns NULL on failure. */
+penstock_shared_metrics *penstock_shared_metrics_new(penstock_error *error);
+
+/* Like penstock_rules_metrics, for all the processes. It lists the rules of the `count` open
+ * penstock_rules, and adds up the figures of their stores. */
+penstock_status penstock_shared_metrics_write(penstock_shared_metrics *metrics,
+                                              penstock_rules *const *rules, size_t count,
+                                              penstock_text_sink *sink, void *context);
+
+/* Frees this process's handle. NULL is ignored. */
+void penstock_shared_metrics_free(penstock_shared_metrics *metrics);
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 

@@ -11,6 +11,8 @@
  *     ngx_penstock_return.c    the same for a request that `return` answers
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
+ *     ngx_penstock_watch.c     a worker's threads, which reload customers and keys files
+ *     ngx_penstock_metrics.c   the metrics of all the workers
  */
 #ifndef NGX_PENSTOCK_H
 #define NGX_PENSTOCK_H
@@ -63,16 +65,19 @@ struct source {
     struct position position;
 
     penstock_rules *rules;
-    ngx_array_t variables; /* of struct source_variable */
-    bool names_proxies;    /* so the rules find the client, and not nginx's realip module */
-    ngx_uint_t peer_index; /* if so, of the variable that has the connection's own peer */
+    ngx_array_t variables;   /* of struct source_variable */
+    bool names_proxies;      /* so the rules find the client, and not nginx's realip module */
+    ngx_uint_t peer_index;   /* if so, of the variable that has the connection's own peer */
+    struct watcher *watcher; /* NULL except in a worker, with `watch: true` */
     struct source *next;
 };
 
 struct main_conf {
     struct source *sources;
     ngx_pool_t *pool;
-    penstock_store *memory; /* the one table behind every "memory:"; NULL if nothing uses it */
+    penstock_store *memory;   /* the one table behind every "memory:"; NULL if nothing uses it */
+    ngx_array_t loaded_rules; /* of penstock_rules *; without those that a worker adds */
+    penstock_shared_metrics *metrics; /* NULL without penstock_metrics */
 };
 
 /* A block's use of a source. */
@@ -85,8 +90,10 @@ struct directive {
 
 struct location_conf {
     ngx_array_t *directives; /* of struct directive; NULL if the block inherits them */
-    bool is_off, is_inherited;
+    bool is_off, is_inherited, serves_metrics;
 };
+
+char *ngx_penstock_read_metrics(ngx_conf_t *cf, ngx_command_t *command, void *block);
 
 /* These find the source, or add one that is not loaded yet. They return NULL without memory. */
 struct source *ngx_penstock_file_source(struct main_conf *conf, const char *path,
@@ -96,8 +103,9 @@ struct source *ngx_penstock_limits_source(struct main_conf *conf, const ngx_arra
 
 bool ngx_penstock_has_limit(const ngx_array_t *limits, const struct limit_text *limit);
 
-/* Loads every source, once nginx knows all its variables. */
-ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf);
+/* Loads every source, once nginx knows all its variables. `in_force` is NULL except in a reload. */
+ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf,
+                                    const struct main_conf *in_force);
 
 /* In a worker: the open source for some of the limits of another. NULL on failure. */
 struct source *ngx_penstock_open_limits(const ngx_array_t *limits);
@@ -118,6 +126,16 @@ ngx_int_t ngx_penstock_open_stores(ngx_cycle_t *cycle, struct main_conf *conf,
 /* ---- Workers -------------------------------------------------------------------------------- */
 
 ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle);
+
+/* An event that belongs to no connection, and does not keep the worker from ending. */
+ngx_event_t ngx_penstock_own_event(ngx_cycle_t *cycle, ngx_event_handler_pt handler);
+
+/* These do nothing unless the source says `watch: true`. */
+ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct source *source);
+void ngx_penstock_stop_watching(struct source *source);
+
+/* On a watching thread, this hands a line to the worker's loop. Elsewhere it returns false. */
+bool ngx_penstock_defer_log(ngx_uint_t level, const char *text);
 
 /* An event that a timer sets off, or any thread through ngx_penstock_wake. */
 struct wakeup {

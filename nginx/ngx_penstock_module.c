@@ -136,6 +136,10 @@ static ngx_command_t commands[] = {
      .type = ANY_BLOCK | NGX_CONF_1MORE,
      .set = read_penstock_limit,
      .conf = NGX_HTTP_LOC_CONF_OFFSET},
+    {.name = ngx_string("penstock_metrics"),
+     .type = NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS,
+     .set = ngx_penstock_read_metrics,
+     .conf = NGX_HTTP_LOC_CONF_OFFSET},
     ngx_null_command,
 };
 
@@ -160,7 +164,7 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
 {
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     struct location_conf *block = child;
-    if (!block->directives) {
+    if (!block->directives && !block->serves_metrics) {
         *block = *(struct location_conf *)parent;
         block->is_inherited = true;
     }
@@ -203,7 +207,8 @@ static ngx_int_t finish_http_block(ngx_conf_t *cf)
     ngx_penstock_add_header_filter();
     if (!conf->sources)
         return NGX_OK;
-    return ngx_penstock_load_sources(cf, conf) == NGX_OK ? add_handlers(cf) : NGX_ERROR;
+    return ngx_penstock_load_sources(cf, conf, conf_in_force) == NGX_OK ? add_handlers(cf)
+                                                                        : NGX_ERROR;
 }
 
 /* ---- Putting it in force -------------------------------------------------------------------- */

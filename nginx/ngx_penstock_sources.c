@@ -15,8 +15,10 @@ ngx_int_t ngx_penstock_fail(ngx_log_t *log, struct position position, const char
 static void write_log(__attribute__((unused)) void *context, penstock_log_level level,
                       const char *line)
 {
-    ngx_log_t *log = ngx_penstock_log ? ngx_penstock_log : ngx_cycle->log;
     ngx_uint_t nginx_level = level == PENSTOCK_LOG_WARNING ? NGX_LOG_WARN : NGX_LOG_ERR;
+    if (ngx_penstock_defer_log(nginx_level, line))
+        return;
+    ngx_log_t *log = ngx_penstock_log ? ngx_penstock_log : ngx_cycle->log;
     ngx_log_error(nginx_level, log, 0, "penstock: %s", line);
 }
 
@@ -118,22 +120,39 @@ static bool declare_variable(void *context, penstock_text text)
     return variable;
 }
 
-static penstock_rules *load_file(ngx_conf_t *cf, struct source *source, penstock_error *error)
+/* A deployment may point the same path at another file, so either path will do. */
+static penstock_rules *rules_in_force(const struct main_conf *in_force, const struct source *source)
+{
+    for (const struct source *old = in_force ? in_force->sources : NULL; old; old = old->next)
+        if (old->path && (ngx_strcmp(old->path, source->path) == 0 ||
+                          ngx_strcmp(old->real_path, source->real_path) == 0))
+            return old->rules;
+    return NULL;
+}
+
+static penstock_rules *load_file(ngx_conf_t *cf, const struct main_conf *conf,
+                                 const struct main_conf *in_force, struct source *source,
+                                 penstock_error *error)
 {
     penstock_rules_options options = {.log = write_log,
                                       .declare_variable = declare_variable,
-                                      .variable_context = &(struct loading){cf, source}};
+                                      .variable_context = &(struct loading){cf, source},
+                                      .previous = rules_in_force(in_force, source),
+                                      .shared_metrics = conf->metrics,
+                                      .is_prefork = true};
     return penstock_rules_load(source->path, &options, error);
 }
 
-static penstock_rules *load_limits(const struct source *source, penstock_error *error)
+static penstock_rules *load_limits(const struct main_conf *conf, const struct source *source,
+                                   penstock_error *error)
 {
     /* The library refuses a list that is too long before it reads past this. */
     const char *texts[PENSTOCK_GROUP_MAX + 1];
     size_t count = ngx_min(source->limits.nelts, PENSTOCK_GROUP_MAX + 1);
     for (size_t i = 0; i < count; i++)
         texts[i] = ((struct limit_text *)source->limits.elts)[i].text;
-    penstock_rules_options options = {.log = write_log, .name_by_limit_text = true};
+    penstock_rules_options options = {
+        .log = write_log, .name_by_limit_text = true, .shared_metrics = conf->metrics};
     return penstock_rules_from_limits(texts, count, &options, error);
 }
 
@@ -148,10 +167,11 @@ static bool find_peer_variable(ngx_conf_t *cf, struct source *source, penstock_e
     return index != NGX_ERROR;
 }
 
-static bool load(ngx_conf_t *cf, struct main_conf *conf, struct source *source,
-                 penstock_error *error)
+static bool load(ngx_conf_t *cf, struct main_conf *conf, const struct main_conf *in_force,
+                 struct source *source, penstock_error *error)
 {
-    source->rules = source->path ? load_file(cf, source, error) : load_limits(source, error);
+    source->rules = source->path ? load_file(cf, conf, in_force, source, error)
+                                 : load_limits(conf, source, error);
     source->names_proxies = penstock_rules_flags(source->rules) & PENSTOCK_RULES_NAME_PROXIES;
     if (!source->rules || (source->names_proxies && !find_peer_variable(cf, source, error)))
         return false;
@@ -161,15 +181,24 @@ static bool load(ngx_conf_t *cf, struct main_conf *conf, struct source *source,
     return true;
 }
 
-ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf)
+ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf,
+                                    const struct main_conf *in_force)
 {
-    penstock_error error;
-    struct source *source = conf->sources;
-    ngx_penstock_log = cf->log;
-    while (source && load(cf, conf, source, &error))
-        source = source->next;
-    ngx_penstock_log = NULL;
-    return source ? ngx_penstock_fail(cf->log, source->position, error.message) : NGX_OK;
+    if (ngx_array_init(&conf->loaded_rules, cf->pool, 4, sizeof(penstock_rules *)) != NGX_OK)
+        return NGX_ERROR;
+    for (struct source *source = conf->sources; source; source = source->next) {
+        penstock_error error;
+        ngx_penstock_log = cf->log;
+        bool is_loaded = load(cf, conf, in_force, source, &error);
+        ngx_penstock_log = NULL;
+        if (!is_loaded)
+            return ngx_penstock_fail(cf->log, source->position, error.message);
+        penstock_rules **listed = ngx_array_push(&conf->loaded_rules);
+        if (!listed)
+            return NGX_ERROR;
+        *listed = source->rules;
+    }
+    return NGX_OK;
 }
 
 struct source *ngx_penstock_open_limits(const ngx_array_t *limits)
@@ -178,7 +207,7 @@ struct source *ngx_penstock_open_limits(const ngx_array_t *limits)
         ngx_http_cycle_get_module_main_conf(ngx_cycle, ngx_http_penstock_module);
     struct source *source = ngx_penstock_limits_source(conf, limits, (struct position){0});
     if (source && !source->rules)
-        source->rules = load_limits(source, NULL);
+        source->rules = load_limits(conf, source, NULL);
     if (source && !penstock_rules_store(source->rules))
         penstock_rules_open(source->rules, conf->memory, NULL);
     return source;
@@ -187,7 +216,9 @@ struct source *ngx_penstock_open_limits(const ngx_array_t *limits)
 void ngx_penstock_close_sources(void *data)
 {
     struct main_conf *conf = data;
-    for (struct source *source = conf->sources; source; source = source->next)
+    for (struct source *source = conf->sources; source; source = source->next) {
+        ngx_penstock_stop_watching(source);
         penstock_rules_close(source->rules);
+    }
     penstock_store_close(conf->memory);
 }

@@ -75,6 +75,14 @@ static void tick(ngx_event_t *timer)
     ngx_add_timer(timer, (ngx_msec_t)wait_ms);
 }
 
+ngx_event_t ngx_penstock_own_event(ngx_cycle_t *cycle, ngx_event_handler_pt handler)
+{
+    /* nginx's debug log takes an event's data for a connection. */
+    static ngx_connection_t no_connection = {.fd = -1};
+    return (ngx_event_t){
+        .handler = handler, .data = &no_connection, .log = cycle->log, .cancelable = 1};
+}
+
 ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle)
 {
     struct main_conf *conf = ngx_http_cycle_get_module_main_conf(cycle, ngx_http_penstock_module);
@@ -85,10 +93,10 @@ ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle)
         ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_errno, "penstock: eventfd() failed");
         return NGX_ERROR;
     }
-    /* nginx's debug log takes an event's data for a connection. */
-    static ngx_connection_t no_connection = {.fd = -1};
-    tick_timer =
-        (ngx_event_t){.handler = tick, .data = &no_connection, .log = cycle->log, .cancelable = 1};
+    for (struct source *source = conf->sources; source; source = source->next)
+        if (ngx_penstock_start_watching(cycle, source) != NGX_OK)
+            return NGX_ERROR;
+    tick_timer = ngx_penstock_own_event(cycle, tick);
     tick(&tick_timer); /* The first tick also has the worker connect to Redis. */
     return ngx_add_channel_event(cycle, woken_fd, NGX_READ_EVENT, post_woken_events);
 }

@@ -48,9 +48,10 @@ void count_matched_rule(struct rule_counters *counters, const struct evaluation 
 {
     const penstock_decision *decision = &matched->decision;
     bool shadow = matched->rule->shadow;
-    counter_add(&counters->verdicts[shadow][decision->verdict],
-                evaluation_admits(evaluation) && decision->status == PENSTOCK_OK);
-    counter_add(&counters->unknown_plans, matched->unknown_plan_size > 0);
-    counter_add(&counters->holds, matched->held);
-    counter_add(&counters->bans[shadow], (decision->flags & PENSTOCK_FLAG_BAN_STARTED) != 0);
+    rule_counter_add(counters, &counters->verdicts[shadow][decision->verdict],
+                     evaluation_admits(evaluation) && decision->status == PENSTOCK_OK);
+    rule_counter_add(counters, &counters->unknown_plans, matched->unknown_plan_size > 0);
+    rule_counter_add(counters, &counters->holds, matched->held);
+    rule_counter_add(counters, &counters->bans[shadow],
+                     (decision->flags & PENSTOCK_FLAG_BAN_STARTED) != 0);
 }

@@ -6,10 +6,15 @@
 #include "rules/activity.h"
 #include "rules/evaluation.h"
 
+enum {
+    SHARDS_MAX = 64
+};
+
 struct rule_counters {
     _Alignas(64) counter verdicts[2][3]; /* by shadow, then verdict */
     counter bans[2];                     /* by shadow */
     counter holds, unknown_plans, unreadable_values;
+    struct rule_counters *shared; /* see shared_metrics.h; may be NULL */
 
     /* For the recorder. */
     struct hitter_counter *refused;     /* since the last tick, or NULL; under the shard's mutex */
@@ -20,7 +25,24 @@ struct request_counters {
     counter results[EVALUATION_RESULTS];
     counter takes[EVALUATION_RESULTS]; /* by calls that name their rules, which `results` lacks */
     counter ignored_forwarding, degraded;
+    struct request_counters *shared; /* likewise */
 };
+
+/* These add to one of the counters in the struct, and to the same one among the shared. */
+static inline void rule_counter_add(struct rule_counters *counters, counter *which, uint64_t amount)
+{
+    counter_add(which, amount);
+    if (counters->shared)
+        counter_add((counter *)counters->shared + (which - (counter *)counters), amount);
+}
+
+static inline void request_counter_add(struct request_counters *counters, counter *which,
+                                       uint64_t amount)
+{
+    counter_add(which, amount);
+    if (counters->shared)
+        counter_add((counter *)counters->shared + (which - (counter *)counters), amount);
+}
 
 /* A rule's counters are kept by its name, so that they outlast reloads. */
 struct counters_by_name {

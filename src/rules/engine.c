@@ -1,6 +1,7 @@
 /* Loading, opening, reloading and closing a penstock_rules. */
 #include "rules/engine.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -11,10 +12,6 @@
 #include "rules/stores.h"
 #include "rules/transaction.h"
 #include "rules/warn.h"
-
-enum {
-    SHARDS_MAX = 64
-};
 
 /* A copy that lasts as long as the rules. Without memory, `copies.failed` is set. */
 static void *keep(penstock_rules *rules, const void *bytes, size_t size)
@@ -45,6 +42,9 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     for (size_t i = 0; i < shards; i++) {
         pthread_mutex_init(&rules->shards[i].mutex, NULL);
         pthread_mutex_init(&rules->shards[i].grants.mutex, NULL);
+        if (options->shared_metrics)
+            rules->shards[i].counters.shared =
+                &shared_totals(options->shared_metrics)->shards[i].counters;
     }
     pthread_mutex_init(&rules->tick_mutex, NULL);
     pthread_mutex_init(&rules->reload_mutex, NULL);
@@ -53,7 +53,9 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     hold_counts_init(&rules->holds);
 
     rules->source = *source;
+    rules->shared_metrics = options->shared_metrics;
     rules->source.watch = &rules->watch;
+    rules->source.copies = options->is_prefork ? &rules->file_copies : NULL;
     rules->source.name_by_limit_text = options->name_by_limit_text;
     rules->source.declare_variable = options->declare_variable;
     rules->source.variable_context = options->variable_context;
@@ -73,12 +75,94 @@ static void log_warnings(penstock_rules *rules, const struct ruleset *ruleset)
     ruleset_warn_of_proxies(ruleset, rules->proxies.kinds, rules_log_warning, &rules->log);
 }
 
+/* Needs reload_mutex, under which every shard has the same version. */
+static struct ruleset *ruleset_in_force(const penstock_rules *rules)
+{
+    return rules->shards[0].version->ruleset;
+}
+
+static void count_reload(penstock_rules *rules, bool worked)
+{
+    counter_add(worked ? &rules->reloads : &rules->failed_reloads, 1);
+    struct shared_totals *totals =
+        rules->shared_metrics ? shared_totals(rules->shared_metrics) : NULL;
+    if (totals)
+        counter_add(worked ? &totals->reloads : &totals->failed_reloads, 1);
+}
+
+static void log_reload(penstock_rules *rules, const struct ruleset *ruleset,
+                       uint32_t customers_before)
+{
+    char customers[64] = "";
+    if (ruleset->customers || customers_before)
+        snprintf(customers, sizeof customers, " customers=%" PRIu32 " customers_before=%" PRIu32,
+                 ruleset_customer_count(ruleset), customers_before);
+    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64 "%s",
+              ruleset->rule_count, ruleset->hash, customers);
+}
+
+static void report_failed_reload(penstock_rules *rules, const penstock_error *error)
+{
+    count_reload(rules, false);
+    rules_log(&rules->log, PENSTOCK_LOG_ERROR, "reload failed, the old rules stay in force: %s",
+              error->message);
+}
+
+/* What the workers have in force, if that is newer than their master's rules. Otherwise NULL. */
+static struct ruleset *load_workers_ruleset(penstock_rules *rules)
+{
+    struct ruleset_source source = rules->source;
+    source.watch = NULL;
+    struct ruleset *ruleset =
+        file_copies_fetch(&rules->file_copies) ? ruleset_load(&source, NULL) : NULL;
+    file_copies_end_load(&rules->file_copies);
+    rules->file_copies.seen_generation = 0; /* The master may yet fork a worker that needs it. */
+    return ruleset;
+}
+
+static struct ruleset *load_successor(penstock_rules *rules, penstock_rules *previous,
+                                      penstock_error *error)
+{
+    penstock_error cause;
+    pthread_mutex_lock(&previous->reload_mutex);
+    struct ruleset *of_workers = load_workers_ruleset(previous);
+    struct ruleset_source source = rules->source;
+    source.in_force = of_workers ? of_workers : ruleset_in_force(previous);
+    struct ruleset *ruleset = ruleset_load(&source, &cause);
+    if (!ruleset) {
+        report_failed_reload(rules, &cause);
+        pk_fail(error, cause.status, "%s", cause.message);
+    } else {
+        count_reload(rules, true);
+        if (ruleset->customers || source.in_force->customers)
+            log_reload(rules, ruleset, ruleset_customer_count(source.in_force));
+    }
+    ruleset_free(of_workers);
+    pthread_mutex_unlock(&previous->reload_mutex);
+    return ruleset;
+}
+
+/* The rules file stays as it is, so its variables and its store do too. A worker may lack the
+ * environment that the store's URL came from. */
+static bool prepare_for_workers(penstock_rules *rules, penstock_error *error)
+{
+    rules->source.declare_variable = NULL;
+    rules->has_own_store_url = true;
+    if (!ruleset_in_force(rules)->watch || file_copies_share(&rules->file_copies))
+        return true;
+    return !pk_fail(error, PENSTOCK_NO_MEMORY, "no shared memory for watch: %s",
+                    pk_errno_text(errno));
+}
+
 static bool load_first_version(penstock_rules *rules, const penstock_rules_options *options,
                                penstock_error *error)
 {
     if (rules->copies.failed)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    struct ruleset *ruleset = ruleset_load(&rules->source, error);
+    if (!rules_log_open(&rules->log, options->log, options->log_context, error))
+        return false;
+    struct ruleset *ruleset = options->previous ? load_successor(rules, options->previous, error)
+                                                : ruleset_load(&rules->source, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
     if (!version)
         return false;
@@ -87,10 +171,8 @@ static bool load_first_version(penstock_rules *rules, const penstock_rules_optio
     rules->store_url = keep_string(rules, options->store ? options->store : ruleset->store);
     if (!rules->store_url)
         return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (!rules_log_open(&rules->log, options->log, options->log_context, error))
-        return false;
     log_warnings(rules, ruleset);
-    return true;
+    return !options->is_prefork || prepare_for_workers(rules, error);
 }
 
 penstock_rules *rules_new(const struct ruleset_source *source,
@@ -131,12 +213,6 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
             return NULL;
     return rules_new(&(struct ruleset_source){.limits = list.limits, .limit_count = count}, options,
                      error);
-}
-
-/* Needs reload_mutex, under which every shard has the same version. */
-static struct ruleset *ruleset_in_force(const penstock_rules *rules)
-{
-    return rules->shards[0].version->ruleset;
 }
 
 static bool open_limiters(struct ruleset *ruleset, const struct ruleset *old,
@@ -224,6 +300,8 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
 {
     struct ruleset_source source = rules->source;
     source.in_force = ruleset_in_force(rules);
+    if (rules->file_copies.mode == COPIES_REPLAYING)
+        source.in_force = NULL; /* Another worker has accepted these files. */
     watch_clear(&rules->watch);
     struct ruleset *ruleset = ruleset_load(&source, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
@@ -254,34 +332,27 @@ penstock_error rules_reload_failure(penstock_rules *rules)
     return failure;
 }
 
-static void log_reload(penstock_rules *rules, const struct ruleset *ruleset,
-                       uint32_t customers_before)
-{
-    char customers[64] = "";
-    if (ruleset->customers || customers_before)
-        snprintf(customers, sizeof customers, " customers=%" PRIu32 " customers_before=%" PRIu32,
-                 ruleset_customer_count(ruleset), customers_before);
-    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64 "%s",
-              ruleset->rule_count, ruleset->hash, customers);
-}
-
 /* It keeps a reference to the old rules to the end, so that it is seldom a request that has to free
  * them. */
 static bool reload(penstock_rules *rules, penstock_error *error)
 {
+    file_copies_begin_load(&rules->file_copies);
     struct rules_version *version = load_next_version(rules, error);
+    if (version && !file_copies_put_in_force(&rules->file_copies, &rules->watch))
+        rules_log(&rules->log, PENSTOCK_LOG_ERROR,
+                  "cannot keep the new files for workers that start later: %s",
+                  pk_errno_text(errno));
+    file_copies_end_load(&rules->file_copies);
     set_reload_failure(rules, version ? &(penstock_error){PENSTOCK_OK} : error);
     if (!version) {
-        counter_add(&rules->failed_reloads, 1);
-        rules_log(&rules->log, PENSTOCK_LOG_ERROR, "reload failed, the old rules stay in force: %s",
-                  error->message);
+        report_failed_reload(rules, error);
         return false;
     }
     struct version_reference old = rules_acquire(rules, NULL);
     rules_publish(rules, version);
     if (rules->limiter_options.store)
         ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
-    counter_add(&rules->reloads, 1);
+    count_reload(rules, true);
     log_warnings(rules, version->ruleset);
     uint32_t customers_before = ruleset_customer_count(old.version->ruleset);
     rules_release(rules, old, NULL);
@@ -306,7 +377,8 @@ penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock
     if (!rules)
         return pk_fail(error, PENSTOCK_INVALID, "the rules are NULL");
     pthread_mutex_lock(&rules->reload_mutex);
-    bool ok = !ruleset_in_force(rules)->watch || !watch_sees_change(&rules->watch) ||
+    bool ok = !ruleset_in_force(rules)->watch ||
+              !(file_copies_fetch(&rules->file_copies) || watch_sees_change(&rules->watch)) ||
               reload(rules, &cause);
     pthread_mutex_unlock(&rules->reload_mutex);
     return status_of(ok, &cause, error);
@@ -329,6 +401,7 @@ int penstock_rules_tick(penstock_rules *rules)
         wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
+        shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);
     }
     return (int)div_up(max_u64(wait_ns, 1), PENSTOCK_MILLISECOND);
@@ -411,6 +484,7 @@ void penstock_rules_close(penstock_rules *rules)
     rules_log_close(&rules->log);
     counters_by_name_free(&rules->counters_by_name, rules->shard_count);
     watch_clear(&rules->watch);
+    file_copies_free(&rules->file_copies);
     pthread_mutex_destroy(&rules->renewals.mutex);
     hold_counts_destroy(&rules->holds);
     pthread_mutex_destroy(&rules->tick_mutex);

@@ -21,6 +21,7 @@
 #include "rules/recorder.h"
 #include "rules/renewal.h"
 #include "rules/ruleset.h"
+#include "rules/shared_metrics.h"
 #include "rules/unenforced.h"
 
 /* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
@@ -53,8 +54,10 @@ struct penstock_rules {
     pthread_mutex_t reload_mutex;
     struct counters_by_name counters_by_name; /* under reload_mutex */
     struct watch watch;                       /* likewise */
+    struct file_copies file_copies;           /* likewise; used only for a pre-fork host */
     counter reloads, failed_reloads;
-    penstock_error reload_failure; /* under the first shard's mutex */
+    penstock_shared_metrics *shared_metrics; /* may be NULL */
+    penstock_error reload_failure;           /* under the first shard's mutex */
 
     struct rules_log log;
     struct hold_counts holds;
@@ -64,7 +67,8 @@ struct penstock_rules {
     bool has_private_store; /* it is this process's memory */
     bool borrows_store;     /* from other rules, which report its health */
 
-    pthread_mutex_t tick_mutex; /* guards these three */
+    pthread_mutex_t tick_mutex; /* guards these four */
+    struct metrics_reporter reporter;
     struct health_log health_log;
     struct recorder recorder;
     struct grant_poller grant_poller;

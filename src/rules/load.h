@@ -4,6 +4,7 @@
 
 #include <penstock-rules.h>
 
+#include "rules/file_copies.h"
 #include "rules/ruleset.h"
 #include "rules/watch.h"
 
@@ -49,6 +50,7 @@ struct ruleset_source {
     size_t limit_count;
     const struct ruleset_extension *extension; /* may be NULL */
     struct watch *watch;                       /* gets each file that is read; may be NULL */
+    struct file_copies *copies;                /* files are opened through it; may be NULL */
     const struct ruleset *in_force;            /* during a reload; otherwise NULL */
 
     /* As in struct ruleset, and in penstock_rules_options. */

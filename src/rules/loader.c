@@ -88,9 +88,11 @@ void load_open(struct loader *loader, const struct load_input *input)
     if (loader->input)
         fclose(loader->input);
     buffer_clear(&loader->file);
-    if (loader->source->watch)
-        watch_add(loader->source->watch, input->path);
-    loader->input = fopen(input->path, "re");
+    const struct ruleset_source *source = loader->source;
+    if (source->watch && !source->copies)
+        watch_add(source->watch, input->path);
+    loader->input = source->copies ? file_copies_open(source->copies, input->path, source->watch)
+                                   : fopen(input->path, "re");
     if (!loader->input)
         fail_to_read(loader, input);
 }
@@ -101,6 +103,9 @@ struct text load_more(struct loader *loader, struct load_input *input)
     size_t size = end && !feof(loader->input) ? fread(end, 1, READ_BYTES, loader->input) : 0;
     if (!end || ferror(loader->input))
         fail_to_read(loader, input);
+    if (loader->source->copies &&
+        !file_copies_add(loader->source->copies, (struct text){end, size}))
+        load_fail(loader, 0, "out of memory");
     loader->file.size += size;
     input->bytes_read += size;
     if (input->bytes_read > input->most_bytes)

@@ -63,7 +63,8 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
     transaction->is_repeat = request->earlier_count;
     if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request &&
         !transaction->is_repeat) {
-        counter_add(&request_counters(transaction)->ignored_forwarding, 1);
+        struct request_counters *counters = request_counters(transaction);
+        request_counter_add(counters, &counters->ignored_forwarding, 1);
         rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
     }
     transaction->client = read.client;
@@ -109,7 +110,8 @@ void transaction_restart(penstock_transaction *transaction, penstock_operation o
 
 void transaction_count_check(const penstock_transaction *transaction, enum evaluation_result result)
 {
-    counter_add(&request_counters(transaction)->results[result], 1);
+    struct request_counters *counters = request_counters(transaction);
+    request_counter_add(counters, &counters->results[result], 1);
 }
 
 penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request)
@@ -140,7 +142,8 @@ static void report_unreadable_values(const penstock_transaction *transaction)
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (!matched->unreadable)
             continue;
-        counter_add(&transaction_counters(transaction, matched->rule)->unreadable_values, 1);
+        struct rule_counters *counters = transaction_counters(transaction, matched->rule);
+        rule_counter_add(counters, &counters->unreadable_values, 1);
         rules_log_unreadable_value(&transaction->rules->log, matched);
     }
 }
@@ -152,9 +155,10 @@ static void count_and_log(const penstock_transaction *transaction)
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
     bool was_counted =
         evaluation->rechecks_ban || (transaction->is_repeat && result == EVALUATION_ALLOWED);
-    counter_add(&request_counters(transaction)->results[result],
-                transaction->is_request && !was_counted);
-    counter_add(&request_counters(transaction)->takes[result], is_named_take(transaction));
+    struct request_counters *counters = request_counters(transaction);
+    request_counter_add(counters, &counters->results[result],
+                        transaction->is_request && !was_counted);
+    request_counter_add(counters, &counters->takes[result], is_named_take(transaction));
     for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         count_matched_rule(transaction_counters(transaction, matched->rule), evaluation, matched);
@@ -163,8 +167,8 @@ static void count_and_log(const penstock_transaction *transaction)
         report_unreadable_values(transaction);
     if (result == EVALUATION_REFUSED)
         deferred_bans_add(transaction);
-    counter_add(&request_counters(transaction)->degraded,
-                has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    request_counter_add(counters, &counters->degraded,
+                        has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     if (has_verdicts && transaction->ruleset->record_activity &&
         (result == EVALUATION_REFUSED || evaluation->has_shadows))
         recorder_note(transaction);

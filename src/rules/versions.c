@@ -20,7 +20,11 @@ struct rules_version *version_new(penstock_rules *rules, struct ruleset *ruleset
     }
     version->ruleset = ruleset;
     version->counters = counters_for_rules(&rules->counters_by_name, ruleset, rules->shard_count);
-    if (version->counters)
+    bool ok = version->counters;
+    for (size_t i = 0; ok && rules->shared_metrics && i < ruleset->rule_count; i++)
+        ok = shared_metrics_link_rule(rules->shared_metrics, ruleset->rules[i].name,
+                                      version->counters[i], rules->shard_count);
+    if (ok)
         return version;
     version_free(version);
     pk_fail_plainly(error, PENSTOCK_NO_MEMORY);

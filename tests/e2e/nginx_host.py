@@ -96,6 +96,10 @@ class Nginx:
     def write(self, name, text):
         (self.folder / name).write_text(text)
 
+    def replace(self, name, text):
+        self.write("next", text)
+        (self.folder / "next").replace(self.folder / name)
+
     def test(self, status=0):
         """Runs nginx -t, and returns what it printed."""
         return self.case.command(*self.words, "-t", status=status, env=self.environment).stderr
