@@ -343,7 +343,7 @@ static bool reload(penstock_rules *rules, penstock_error *error)
                   "cannot keep the new files for workers that start later: %s",
                   pk_errno_text(errno));
     file_copies_end_load(&rules->file_copies);
-    set_reload_failure(rules, version ? &(penstock_error){PENSTOCK_OK} : error);
+    set_reload_failure(rules, version ? &(penstock_error){.status = PENSTOCK_OK} : error);
     if (!version) {
         report_failed_reload(rules, error);
         return false;
