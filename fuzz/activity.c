@@ -1,8 +1,8 @@
 /* The store's topics, as an operator's commands read them. The bytes are used as they are, and
  * again as the body of a message whose checksums are right. */
+#include "base/packing.h"
+#include "fleet/oncall/oncall.h"
 #include "fuzz.h"
-#include "oncall/oncall.h"
-#include "rules/packing.h"
 
 static void replace(penstock_store *store, const char *name, struct text bytes)
 {

@@ -2,7 +2,7 @@
 #include <jansson.h>
 
 #include "fuzz.h"
-#include "server/http/api_json.h"
+#include "server/http/api.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

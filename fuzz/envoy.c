@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "server/envoy/json.h"
+#include "server/envoy/call.h"
 
 static void look_up(const struct envoy_config *config, const envoy_request *request)
 {

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "rules/engine.h"
-#include "rules/load.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

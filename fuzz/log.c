@@ -3,13 +3,11 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "replay/alternatives.h"
-#include "replay/log/given_format.h"
-#include "replay/page.h"
-#include "replay/read.h"
-#include "replay/run.h"
-#include "replay/summary.h"
-#include "rules/load.h"
+#include "replay/log/format.h"
+#include "replay/report.h"
+#include "replay/simulation.h"
+#include "replay/traffic.h"
+#include "rules/config/config.h"
 
 static void report_on(const struct traffic *traffic, struct ruleset *ruleset)
 {

@@ -1,9 +1,7 @@
 /* A rules file: what loads can be described and matched against. */
 #include "fuzz.h"
-#include "rules/describe.h"
-#include "rules/evaluation.h"
-#include "rules/load.h"
-#include "rules/warn.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 #include "server/settings.h"
 
 static void check_warning(__attribute__((unused)) void *context, const char *line)

@@ -1,8 +1,7 @@
 /* The payload of a NOTIFY frame: a request to decide, or a response with a ticket. */
+#include "server/spoe/spoe.h"
 #include "fuzz.h"
-#include "rules/ticket.h"
-#include "rules/transaction.h"
-#include "server/spoe/message.h"
+#include "rules/engine/engine.h"
 
 enum {
     FRAME_BYTES = 256

@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "fuzz.h"
-#include "store/table.h"
+#include "table/table.h"
 
 enum {
     SIZE = 256 << 10,

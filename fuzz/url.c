@@ -1,7 +1,7 @@
 /* Stores' URLs and listeners' addresses. They are only read, so nothing is opened or reached. */
 #include "fuzz.h"
-#include "rules/stores.h"
-#include "server/endpoint.h"
+#include "rules/config/config.h"
+#include "server/settings.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* A zone's file: under any that decodes, each instant is in the window that is found for it. */
-#include "algorithm/calendar.h"
 #include "fuzz.h"
+#include "limit/calendar.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -70,7 +70,7 @@ add_library_objects(penstock-base-objects base/clock.c base/error.c base/siphash
                     base/zone.c base/zone_rule.c)
 set(base $<TARGET_OBJECTS:penstock-base-objects>)
 
-file(GLOB library_sources CONFIGURE_DEPENDS core/*.c algorithm/*.c store/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS limit/*.c core/*.c table/*.c)
 add_library_objects(penstock-objects ${library_sources})
 set(objects $<TARGET_OBJECTS:penstock-objects> ${base})
 add_library_pair(penstock SHARED ${objects} STATIC ${objects})
@@ -108,8 +108,8 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   target_link_libraries(penstock-redis-static PUBLIC penstock-static
                         PRIVATE ${redis_libraries_LINK_LIBRARIES})
   # libpenstock exports none of its helpers, so the shared library has its own copies.
-  target_sources(penstock-redis PRIVATE core/health.c core/on_error.c algorithm/algorithm.c
-                                        algorithm/calendar.c)
+  target_sources(penstock-redis PRIVATE core/health.c core/on_error.c limit/algorithm.c
+                                        limit/calendar.c)
   # A thread that resolves a name can outlive its store, so dlclose must leave the code in place.
   target_link_options(penstock-redis PRIVATE LINKER:-z,nodelete)
   set_target_properties(penstock-redis PROPERTIES C_VISIBILITY_PRESET hidden)
@@ -120,9 +120,10 @@ if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
   find_library(PENSTOCK_CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
   list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY})
   target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY})
-  file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c)
-  add_library_objects(penstock-rules-objects ${rules_sources} base/array.c base/string_table.c
-                      base/text.c)
+  file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c rules/*/*.c fleet/*.c)
+  add_library_objects(penstock-rules-objects ${rules_sources} base/address.c base/array.c
+                      base/base64.c base/key_map.c base/packing.c base/string_table.c
+                      base/substrings.c base/text.c)
   target_link_libraries(penstock-rules-objects PRIVATE PkgConfig::rules_libraries)
   target_compile_options(penstock-rules-objects PRIVATE -fno-lto)
   set(objects $<TARGET_OBJECTS:penstock-rules-objects>)
@@ -160,7 +161,7 @@ if(PENSTOCK_COMMAND)
   target_link_libraries(penstock-messages PUBLIC PkgConfig::command_libraries)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c oncall/*.c server/*.c replay/*.c)
+  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c fleet/oncall/*.c server/*.c replay/*.c)
   embed(replay/page.css page_style)
   set(embedded page_style.c page_files.c)
   file(GLOB page_files CONFIGURE_DEPENDS server/page/*.html server/page/*.css server/page/*.js
@@ -175,7 +176,7 @@ if(PENSTOCK_COMMAND)
     string(APPEND declarations "extern const unsigned char ${array}[];\n")
     string(APPEND rows "    {\"/${name}\", ${array}},\n")
   endforeach()
-  file(CONFIGURE OUTPUT page_files.c CONTENT "#include \"server/http/page.h\"
+  file(CONFIGURE OUTPUT page_files.c CONTENT "#include \"server/http/api.h\"
 ${declarations}const struct page_file page_files[] = {\n${rows}    {0}};\n")
   list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
   add_library(penstock-parts STATIC ${command_sources} base/arena.c base/timestamp.c

@@ -35,7 +35,7 @@ target_link_libraries(test_two_copies PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(test_allocation PRIVATE -Wl,--wrap=calloc,--wrap=malloc,--wrap=mmap)
 
 add_executable(core-alone core_alone.c $<TARGET_OBJECTS:penstock-base-objects>
-               "$<FILTER:$<TARGET_OBJECTS:penstock-objects>,EXCLUDE,/store/[^/]*$>")
+               "$<FILTER:$<TARGET_OBJECTS:penstock-objects>,EXCLUDE,/table/[^/]*$>")
 target_include_directories(core-alone PRIVATE ../include)
 target_link_libraries(core-alone PRIVATE Threads::Threads)
 add_dependencies(core-alone penstock-objects)

@@ -6,13 +6,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "rules/activity.h"
-#include "rules/evaluation.h"
-#include "rules/key.h"
-#include "rules/limiters.h"
-#include "rules/load.h"
-#include "rules/stores.h"
-#include "rules/topics.h"
+#include "fleet/fleet.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
+#include "rules/request/request.h"
 
 static int64_t now_ns = 1798156800 * PENSTOCK_SECOND;
 

@@ -1,4 +1,4 @@
-"""Fails if an #include goes against the layers in ARCHITECTURE.md, or closes a circle of folders.
+"""Fails if code goes against the layers in ARCHITECTURE.md, or if files or folders form a circle.
 
 Usage: check-layers.py [ROOT]
 """
@@ -9,22 +9,41 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-# The folders whose headers each folder may include, besides its own and the public ones.
+RULES = {"rules", "rules/request", "rules/config", "rules/engine"}
+# The folders whose headers each folder may include, besides its own, base's and the public ones.
+# A folder that is not listed belongs to the one around it.
 MAY_USE = {
     "base": set[str](),
-    "algorithm": {"base"},
-    "core": {"base", "algorithm"},
-    "store": {"base", "algorithm", "core"},
-    "redis": {"base", "algorithm", "core"},
-    "rules": {"base"},
-    "json": {"base"},
-    "oncall": {"base", "json", "rules"},
-    "server": {"base", "json", "rules", "oncall"},
-    "replay": {"base", "rules"},
-    "cli": {"base", "json", "rules", "oncall", "server", "replay"},
+    "limit": set[str](),
+    "core": {"limit"},
+    "table": {"limit", "core"},
+    "redis": {"limit", "core"},
+    "rules": set[str](),
+    "rules/request": {"rules"},
+    "rules/config": {"rules", "rules/request"},
+    "fleet": {"rules", "rules/request"},
+    "rules/engine": RULES | {"fleet"},
+    "json": set[str](),
+    "fleet/oncall": RULES | {"fleet", "json"},
+    "server": RULES | {"fleet", "fleet/oncall", "json"},
+    "replay": RULES | {"fleet"},
+    "cli": RULES | {"fleet", "fleet/oncall", "json", "server", "replay"},
+}
+# Of these folders, others may include just one header.
+ONLY_HEADER = {
+    "rules": "ruleset.h",
+    "rules/request": "request.h",
+    "rules/config": "config.h",
+    "rules/engine": "engine.h",
+    "fleet": "fleet.h",
+    "fleet/oncall": "oncall.h",
 }
 # These live in other programs, and see only the public headers.
 FRONT_ENDS = ["examples", "nginx", "bindings"]
+FILES_MAX = 40
+
+COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.S)
+DEFINITION = re.compile(r"^(?:\w[^;{}=]*?[ *\n])?(\w+)\([^;{}]*\)\n\{", re.M)
 
 
 def includes(root: Path, folder: Path) -> Iterator[tuple[str, Path, Path]]:
@@ -41,20 +60,65 @@ def includes(root: Path, folder: Path) -> Iterator[tuple[str, Path, Path]]:
                     break
 
 
+def layer_of(src: Path, path: Path) -> str:
+    folders = [folder.as_posix() for folder in path.relative_to(src).parents]
+    return next((folder for folder in folders if folder in MAY_USE), folders[0])
+
+
+def calls(src: Path) -> dict[Path, set[Path]]:
+    """For each C file, the others whose functions it names. The table counts as one module."""
+    code = {
+        path: COMMENT_OR_STRING.sub("", path.read_text())
+        for path in sorted(src.rglob("*.c"))
+        if path.parent.name != "table"
+    }
+    own = {path: list(DEFINITION.finditer(text)) for path, text in code.items()}
+    homes = {
+        found[1]: path
+        for path in code
+        for found in own[path]
+        if not re.search(r"\b(static|FAST|SLOW)\b", found[0].partition(found[1] + "(")[0])
+    }
+    return {
+        path: {
+            homes[name]
+            for name in set(re.findall(r"(?<![.>\w])\w+", text)) - {found[1] for found in own[path]}
+            if name in homes
+        }
+        for path, text in code.items()
+    }
+
+
+def circles(root: Path, uses: dict[Path, set[Path]]) -> Iterator[str]:
+    while True:
+        try:
+            TopologicalSorter(uses).prepare()
+            return
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            names = (str(path.relative_to(root)) for path in circle)
+            yield f"these form a circle: {' -> '.join(names)}"
+            uses[circle[0]].remove(circle[1])
+
+
 def mistakes(root: Path) -> Iterator[str]:
     src = root / "src"
-    uses: dict[Path, set[Path]] = {}
+    folders: dict[Path, set[Path]] = {}
+    headers: dict[Path, set[Path]] = {}
     for place, path, header in includes(root, src):
-        user, used = (each.relative_to(src).parts[0] for each in (path, header))
-        if user != used and used not in MAY_USE.get(user, ()):
+        user, used = layer_of(src, path), layer_of(src, header)
+        if used not in {user, "base", *MAY_USE.get(user, ())}:
             yield f"{place}: {user} may not use {used}"
+        elif user != used and header.name != ONLY_HEADER.get(used, header.name):
+            yield f"{place}: of {used}, others may include only {ONLY_HEADER[used]}"
+        headers.setdefault(path, set()).add(header)
         if path.parent != header.parent:
-            uses.setdefault(path.parent, set()).add(header.parent)
-    try:
-        TopologicalSorter(uses).prepare()
-    except CycleError as circle:
-        folders = (str(folder.relative_to(root)) for folder in reversed(circle.args[1]))
-        yield f"these folders form a circle: {' -> '.join(folders)}"
+            folders.setdefault(path.parent, set()).add(header.parent)
+    for uses in (folders, headers, calls(src)):
+        yield from circles(root, uses)
+    for folder in sorted({path.parent for path in src.rglob("*.c")}):
+        if (count := len(list(folder.glob("*.[ch]")))) > FILES_MAX:
+            yield f"{folder.relative_to(root)} has {count} C files; split it by job"
     for name in FRONT_ENDS:
         for place, _, _ in includes(root, root / name):
             yield f"{place}: {name} may use only the public headers"

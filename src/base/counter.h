@@ -8,16 +8,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef _Atomic uint64_t counter;
+typedef _Atomic uint64_t atomic_counter;
 
-static inline void counter_add(counter *count, uint64_t amount)
+static inline void counter_add(atomic_counter *count, uint64_t amount)
 {
     if (amount)
         atomic_fetch_add_explicit(count, amount, memory_order_relaxed);
 }
 
 /* Adds up the same counter in each of `count` structs, given the first and the size of a struct. */
-static inline uint64_t counter_total(const counter *first, size_t count, size_t struct_size)
+static inline uint64_t counter_total(const atomic_counter *first, size_t count, size_t struct_size)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)

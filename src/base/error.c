@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-penstock_status pk_fail(penstock_error *error, penstock_status status, const char *format, ...)
+penstock_status pk_report(penstock_error *error, penstock_status status, const char *format, ...)
 {
     if (!error)
         return status;
@@ -17,9 +17,9 @@ penstock_status pk_fail(penstock_error *error, penstock_status status, const cha
     return status;
 }
 
-penstock_status pk_fail_plainly(penstock_error *error, penstock_status status)
+penstock_status pk_report_plainly(penstock_error *error, penstock_status status)
 {
-    return pk_fail(error, status, "%s", penstock_status_text(status));
+    return pk_report(error, status, "%s", penstock_status_text(status));
 }
 
 const char *pk_errno_text(int number)

@@ -2,6 +2,7 @@
 #ifndef PENSTOCK_BASE_NUMBERS_H
 #define PENSTOCK_BASE_NUMBERS_H
 
+#include <penstock.h>
 #include <stdint.h>
 
 __extension__ typedef unsigned __int128 uint128;
@@ -66,6 +67,12 @@ static inline int64_t capped_i64(uint128 value)
 static inline int64_t later_by(int64_t time_ns, int64_t wait_ns)
 {
     return capped_i64((uint64_t)time_ns + (uint64_t)wait_ns);
+}
+
+/* Rounded up. */
+static inline uint64_t whole_seconds(int64_t ns)
+{
+    return ((uint64_t)ns + PENSTOCK_SECOND - 1) / PENSTOCK_SECOND;
 }
 
 /* Dividing 128 bits is a call into the compiler's library, and seldom needed. */

@@ -54,13 +54,13 @@ penstock_status pk_url_next_option(const char **query, struct url_option *option
     size_t name_size = strcspn(text, "&=");
     *query = text + size + (text[size] == '&');
     if (name_size == size || !pk_url_decode(text, name_size, option->name, sizeof option->name))
-        return pk_fail(error, PENSTOCK_INVALID, "store option %s: write NAME=VALUE",
-                       pk_quote_part(text, name_size).text);
+        return pk_report(error, PENSTOCK_INVALID, "store option %s: write NAME=VALUE",
+                         pk_quote_part(text, name_size).text);
     if (!pk_url_decode(text + name_size + 1, size - name_size - 1, option->value,
                        sizeof option->value))
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "store option %s: the value is over %zu bytes or holds a NUL",
-                       pk_quote(option->name).text, sizeof option->value - 1);
+        return pk_report(error, PENSTOCK_INVALID,
+                         "store option %s: the value is over %zu bytes or holds a NUL",
+                         pk_quote(option->name).text, sizeof option->value - 1);
     return PENSTOCK_OK;
 }
 

@@ -1,4 +1,4 @@
-#include "base/zone_rule.h"
+#include "base/zone.h"
 
 #include "base/date.h"
 #include "base/numbers.h"

@@ -1,4 +1,4 @@
-#include "cli/api_client.h"
+#include "cli/oncall.h"
 
 #include <errno.h>
 #include <llhttp.h>
@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "server/endpoint.h"
+#include "server/settings.h"
 #include "json/fields.h"
 
 enum {
@@ -15,7 +15,7 @@ enum {
     ANSWER_MAX_BYTES = 64 << 20
 };
 
-struct answer {
+struct reply {
     unsigned status;
     struct buffer body;
     bool is_whole;
@@ -98,21 +98,21 @@ static void write_request(struct buffer *out, const char *route, bool is_get, js
 
 static int on_body(llhttp_t *parser, const char *bytes, size_t size)
 {
-    struct buffer *body = &((struct answer *)parser->data)->body;
+    struct buffer *body = &((struct reply *)parser->data)->body;
     buffer_add(body, (struct text){bytes, size});
     return body->size > ANSWER_MAX_BYTES ? -1 : 0;
 }
 
 static int on_end(llhttp_t *parser)
 {
-    struct answer *answer = parser->data;
+    struct reply *answer = parser->data;
     answer->status = parser->status_code;
     answer->is_whole = true;
     return 0;
 }
 
 /* Returns the cause of a failure, or NULL. */
-static const char *exchange(int fd, struct text request, struct answer *answer)
+static const char *exchange(int fd, struct text request, struct reply *answer)
 {
     static const llhttp_settings_t settings = {.on_body = on_body, .on_message_complete = on_end};
     llhttp_t parser;
@@ -131,7 +131,7 @@ static const char *exchange(int fd, struct text request, struct answer *answer)
     return NULL;
 }
 
-static json_t *read_answer(const char *address, const struct answer *answer, penstock_error *error)
+static json_t *read_answer(const char *address, const struct reply *answer, penstock_error *error)
 {
     json_t *json = parse_body(buffer_text(&answer->body), NULL);
     if (answer->status == 200 && json_is_object(json))
@@ -157,7 +157,7 @@ json_t *api_call(const char *address, const char *route, bool is_get, json_t *re
                  penstock_error *error)
 {
     struct buffer plain = {0}, out = {0};
-    struct answer answer = {0};
+    struct reply answer = {0};
     struct text url = text_of(address), scheme = TEXT("http://"),
                 rest = text_from(url, scheme.size);
     buffer_add(&plain, text_starts_with(url, scheme) ? text_cut(&rest, '/') : url);

@@ -1,14 +1,10 @@
-#include "cli/check.h"
+#include "cli/cli.h"
 
 #include <stdio.h>
 
-#include "cli/cli.h"
-#include "cli/run_tests.h"
-#include "rules/describe.h"
-#include "rules/limiters.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 #include "rules/ruleset.h"
-#include "rules/stores.h"
-#include "rules/warn.h"
 #include "server/settings.h"
 
 static const char help[] =

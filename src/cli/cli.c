@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "rules/forwarded.h"
-#include "rules/load.h"
+#include "rules/config/config.h"
+#include "rules/request/request.h"
 #include "rules/ruleset.h"
 #include "server/settings.h"
 
@@ -52,18 +52,18 @@ bool cli_add_limit(struct limit_list *limits, const char *text)
 {
     penstock_error error;
     if (!limit_list_add(limits, text, &error))
-        return !cli_fail("%s", error.message);
+        return cli_reject("%s", error.message);
     return true;
 }
 
 bool cli_add_network(struct cli_networks *networks, const char *text)
 {
     if (networks->count == COUNT_OF(networks->networks))
-        return !cli_fail("--trust can be given %zu times; list more in a rules file",
-                         networks->count);
+        return cli_reject("--trust can be given %zu times; list more in a rules file",
+                          networks->count);
     return network_parse(text_of(text), &networks->networks[networks->count++]) ||
-           !cli_fail("--trust %s is no address or network, such as 10.0.0.0/8",
-                     pk_quote(text).text);
+           cli_reject("--trust %s is no address or network, such as 10.0.0.0/8",
+                      pk_quote(text).text);
 }
 
 struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits,
@@ -98,10 +98,10 @@ bool cli_add_named_option(struct named_options *options, char separator, const c
 {
     struct text value = text_of(optarg), name = text_trim(text_cut(&value, separator));
     if (!strchr(optarg, separator) || !is_token(name))
-        return !cli_fail("%s is not like %s", pk_quote(optarg).text, form);
+        return cli_reject("%s is not like %s", pk_quote(optarg).text, form);
     if (options->list.count == COUNT_OF(options->items))
-        return !cli_fail("a request can have %zu headers, and as many variables",
-                         options->list.count);
+        return cli_reject("a request can have %zu headers, and as many variables",
+                          options->list.count);
     options->list.items = options->items;
     options->items[options->list.count++] =
         (penstock_header){text_to_public(name), text_to_public(value)};

@@ -5,10 +5,12 @@
 
 #include <getopt.h>
 #include <penstock.h>
+#include <stdbool.h>
 #include <stdio.h>
 
-#include "rules/evaluation.h"
-#include "rules/limit_list.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
+#include "rules/ruleset.h"
 
 enum {
     EXIT_DONE = 0,
@@ -21,6 +23,9 @@ int cli_help(const char *help);
 
 /* Prints "penstock: " and a line to standard error, and returns EXIT_ERROR. */
 __attribute__((format(printf, 1, 2))) int cli_fail(const char *format, ...);
+
+/* The same for a function that returns whether it has worked. */
+#define cli_reject(...) (cli_fail(__VA_ARGS__), false)
 
 /* Returns the next option's `val`, -1 after the last option, or '?' after reporting a wrong one.
  * Every subcommand lists --help as 'h'. */
@@ -59,5 +64,43 @@ struct named_options {
 
 /* Adds `optarg`, which is a name, the separator and a value, as in `form`. Reports a mistake. */
 bool cli_add_named_option(struct named_options *options, char separator, const char *form);
+
+/* ---- The subcommands ------------------------------------------------------------------------- */
+
+/* `penstock check`: validates a rules file, and prints it in plain words. */
+
+int check_main(int argc, char **argv);
+
+int explain_main(int argc, char **argv);
+
+int top_main(int argc, char **argv);
+int bans_main(int argc, char **argv);
+int grants_main(int argc, char **argv);
+int status_main(int argc, char **argv);
+int unban_main(int argc, char **argv);
+int grant_main(int argc, char **argv);
+
+/* `ban` and `reset` have this form too, in which they may go through a server, or cover several
+ * rules. */
+bool has_operator_form(int argc, char **argv);
+int ban_client_main(int argc, char **argv);
+int reset_client_main(int argc, char **argv);
+
+int pace_main(int argc, char **argv);
+
+int replay_main(int argc, char **argv);
+
+int serve_main(int argc, char **argv);
+
+int take_main(int argc, char **argv);
+int peek_main(int argc, char **argv);
+int ban_main(int argc, char **argv);
+int reset_main(int argc, char **argv);
+
+int wait_main(int argc, char **argv);
+
+/* Runs each on a new memory store, and prints the failures and a summary. The ruleset's limiters
+ * must be closed. Returns the exit status. */
+int run_tests(struct ruleset *ruleset);
 
 #endif

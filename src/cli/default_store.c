@@ -1,4 +1,4 @@
-#include "cli/default_store.h"
+#include "cli/limit_command.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,15 +6,15 @@
 
 #include "base/error.h"
 #include "cli/cli.h"
-#include "rules/stores.h"
+#include "rules/config/config.h"
 
 static bool make_folders(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         if (mkdir(path, 0700) != 0 && errno != EEXIST)
-            return !cli_fail("cannot create %s: %s; name a store with --store", pk_quote(path).text,
-                             strerror(errno));
+            return cli_reject("cannot create %s: %s; name a store with --store",
+                              pk_quote(path).text, strerror(errno));
         *slash = '/';
     }
     return true;
@@ -28,12 +28,12 @@ bool default_store_url(struct buffer *url)
     /* The XDG specification says to ignore a relative path. */
     bool has_state = state && state[0] == '/';
     if (!has_state && (!home || !*home))
-        return !cli_fail(
+        return cli_reject(
             "neither XDG_STATE_HOME nor HOME is set; name a store with --store file:PATH");
     struct buffer path = {0};
     buffer_printf(&path, "%s%s/penstock/state", has_state ? state : home,
                   has_state ? "" : "/.local/state");
-    bool ok = path.failed ? !cli_fail("out of memory") : make_folders(path.bytes);
+    bool ok = path.failed ? cli_reject("out of memory") : make_folders(path.bytes);
     buffer_add(url, TEXT("file:"));
     store_url_add_path(url, buffer_text(&path));
     struct stat status;

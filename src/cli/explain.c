@@ -1,12 +1,11 @@
-#include "cli/explain.h"
+#include "cli/cli.h"
 
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/cli.h"
-#include "rules/key.h"
-#include "rules/warn.h"
+#include "rules/config/config.h"
+#include "rules/request/request.h"
 
 static const char help[] =
     "Usage: penstock explain RULES.yaml [OPTION]... URL\n"
@@ -29,7 +28,7 @@ static bool read_option(struct arguments *arguments, int option)
     switch (option) {
     case 'X':
         request->method = text_to_public(text_of(optarg));
-        return is_token(text_of(optarg)) || !cli_fail("%s is no method", pk_quote(optarg).text);
+        return is_token(text_of(optarg)) || cli_reject("%s is no method", pk_quote(optarg).text);
     case 'H':
         return cli_add_named_option(&arguments->headers, ':', "'X-Api-Key: abc'");
     case 'v':
@@ -37,7 +36,7 @@ static bool read_option(struct arguments *arguments, int option)
     case 'i':
         request->peer_text = text_to_public(text_of(optarg));
         return address_parse(text_of(optarg), &(struct address){0}) ||
-               !cli_fail("--ip %s is not an address", pk_quote(optarg).text);
+               cli_reject("--ip %s is not an address", pk_quote(optarg).text);
     default:
         return false;
     }

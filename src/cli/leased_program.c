@@ -1,4 +1,4 @@
-#include "cli/leased_program.h"
+#include "cli/limit_command.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,9 +1,9 @@
-#include "cli/limit_arguments.h"
+#include "cli/limit_command.h"
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "cli/cli.h"
-#include "rules/stores.h"
+#include "rules/config/config.h"
 
 static const char common_help[] =
     "\n"
@@ -23,7 +23,7 @@ static bool read_duration_option(const char *option, int64_t *ns)
 {
     penstock_error error;
     return penstock_duration_parse(optarg, ns, &error) == PENSTOCK_OK ||
-           !cli_fail("%s: %s", option, error.message);
+           cli_reject("%s: %s", option, error.message);
 }
 
 static bool read_option(struct limit_arguments *arguments, int option)
@@ -51,13 +51,13 @@ static bool read_option(struct limit_arguments *arguments, int option)
         return cli_add_named_option(&arguments->variables, '=', "plan=pro");
     case 'k':
         if (arguments->key_count == KEY_PARTS_MAX || !*optarg)
-            return !cli_fail("a key has up to %d parts, and none may be empty", KEY_PARTS_MAX);
+            return cli_reject("a key has up to %d parts, and none may be empty", KEY_PARTS_MAX);
         arguments->keys[arguments->key_count++] = text_of(optarg);
         return true;
     case 'c':
         arguments->has_cost = true;
         return text_to_u64_rounded_up(text_of(optarg), &arguments->cost) ||
-               !cli_fail("--cost is %s; use a number, 0 or more", pk_quote(optarg).text);
+               cli_reject("--cost is %s; use a number, 0 or more", pk_quote(optarg).text);
     case 'f':
         return read_duration_option("--for", &arguments->ban_ns);
     case 'y':
@@ -76,20 +76,20 @@ static bool are_valid(const struct limit_arguments *arguments, int operand_count
                       const char *command, unsigned extra_options)
 {
     if (operand_count > 1)
-        return !cli_fail("%s takes one limit; put quotes round it%s", command,
-                         extra_options & OPTION_TIMEOUT ? ", and -- before a command" : "");
+        return cli_reject("%s takes one limit; put quotes round it%s", command,
+                          extra_options & OPTION_TIMEOUT ? ", and -- before a command" : "");
     if (arguments->limit ? arguments->rules_path || arguments->rule
                          : !arguments->rules_path || !arguments->rule || arguments->name)
-        return !cli_fail("%s needs either a limit, or --rules and --rule; see penstock %s --help",
-                         command, command);
+        return cli_reject("%s needs either a limit, or --rules and --rule; see penstock %s --help",
+                          command, command);
     if (arguments->limit && (arguments->plan || arguments->variables.list.count))
-        return !cli_fail("--plan and --var go with --rules and --rule");
+        return cli_reject("--plan and --var go with --rules and --rule");
     if (arguments->ip && arguments->key_count)
-        return !cli_fail("give --key or --ip, not both");
+        return cli_reject("give --key or --ip, not both");
     if (extra_options & OPTION_FOR && !arguments->ban_ns)
-        return !cli_fail("%s needs --for, as in --for 15min", command);
+        return cli_reject("%s needs --for, as in --for 15min", command);
     if (extra_options & OPTION_FOR && arguments->store && store_is_private(arguments->store))
-        return !cli_fail(
+        return cli_reject(
             "a ban in memory: would end with this command; use a store such as file:PATH");
     return true;
 }

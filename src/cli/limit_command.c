@@ -3,13 +3,11 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/default_store.h"
 #include "cli/shared_ban.h"
-#include "oncall/oncall.h"
-#include "oncall/sharing.h"
-#include "rules/limiters.h"
-#include "rules/named_key.h"
-#include "rules/stores.h"
+#include "fleet/oncall/oncall.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
+#include "rules/request/request.h"
 
 static void add_check(struct limit_command *command, const struct limit_arguments *arguments,
                       penstock_limiter *limiter, const struct terms *terms)
@@ -43,7 +41,7 @@ static bool read_key(struct limit_command *command, struct limit_arguments *argu
                    named_terms_suit(rule, &found, command->operation, "--plan", &error);
     buffer_free(&values);
     if (!is_read)
-        return !cli_fail("%s", error.message);
+        return cli_reject("%s", error.message);
     *terms = found.terms;
     if (terms->unreadable) {
         describe_unreadable(rule, terms->unreadable, &warning);
@@ -74,7 +72,7 @@ static bool open_limit(struct limit_command *command, struct limit_arguments *ar
     penstock_limit limit;
     struct buffer url = {0};
     if (penstock_limit_parse(arguments->limit, &limit, &error) != PENSTOCK_OK)
-        return !cli_fail("%s", error.message);
+        return cli_reject("%s", error.message);
     if (!build_key_without_rules(command, arguments))
         return false;
     bool has_url = arguments->store || default_store_url(&url);
@@ -87,7 +85,7 @@ static bool open_limit(struct limit_command *command, struct limit_arguments *ar
     penstock_store_close(options.store);
     buffer_free(&url);
     if (!command->limiter)
-        return has_url && !cli_fail("%s", error.message);
+        return has_url && cli_reject("%s", error.message);
     add_check(command, arguments, command->limiter, &(struct terms){.cost = 1});
     if (arguments->store)
         command->action.rule = short_text_of(text_of(arguments->name));
@@ -130,19 +128,19 @@ static bool open_rule(struct limit_command *command, struct limit_arguments *arg
     penstock_error error;
     command->ruleset = cli_load_rules(arguments->rules_path, NULL, &error);
     if (!command->ruleset)
-        return !cli_fail("%s", error.message);
+        return cli_reject("%s", error.message);
     struct rule *rule = (struct rule *)ruleset_find(command->ruleset, text_of(arguments->rule));
     if (!rule)
-        return !cli_fail("%s has no rule %s", command->ruleset->path,
-                         pk_quote(arguments->rule).text);
+        return cli_reject("%s has no rule %s", command->ruleset->path,
+                          pk_quote(arguments->rule).text);
     if (!arguments->store && store_is_private(command->ruleset->store))
-        return !cli_fail("the store of %s is the server's own memory, which no command can reach; "
-                         "give it a store such as file:PATH, or use the API",
-                         command->ruleset->path);
+        return cli_reject("the store of %s is the server's own memory, which no command can reach; "
+                          "give it a store such as file:PATH, or use the API",
+                          command->ruleset->path);
     if (names_customer_by_secret(command->ruleset, rule, arguments))
-        return !cli_fail("rule %s counts customers by a column of their file, so give that in "
-                         "place of their key",
-                         rule->name);
+        return cli_reject("rule %s counts customers by a column of their file, so give that in "
+                          "place of their key",
+                          rule->name);
     struct terms terms;
     if (!read_key(command, arguments, command->ruleset, rule, &terms))
         return false;
@@ -159,12 +157,12 @@ static bool open_rule(struct limit_command *command, struct limit_arguments *arg
         store && rule_open(command->ruleset, rule, (penstock_options){.store = store}, &error);
     penstock_store_close(store);
     if (!opened)
-        return !cli_fail("%s", error.message);
+        return cli_reject("%s", error.message);
     if (!apply_grant(command, rule, &limit_set) &&
         penstock_store_health(penstock_get_store(rule->limiter), NULL) != PENSTOCK_UNAVAILABLE)
         cli_fail("warning: the grants cannot be read, so none applies");
     if (arguments->ban_ns && !limit_set->count)
-        return !cli_fail("this key is unlimited under rule %s, and cannot be banned", rule->name);
+        return cli_reject("this key is unlimited under rule %s, and cannot be banned", rule->name);
     for (size_t i = 0; i < limit_set->count; i++)
         add_check(command, arguments, limit_set->limits[i].limiter, &terms);
     command->action.rule = short_text_of(text_of(rule->name));

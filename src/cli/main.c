@@ -7,15 +7,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/check.h"
 #include "cli/cli.h"
-#include "cli/explain.h"
-#include "cli/oncall.h"
-#include "cli/pace.h"
-#include "cli/replay.h"
-#include "cli/serve.h"
-#include "cli/take.h"
-#include "cli/wait.h"
 
 static const struct {
     const char *name;

@@ -1,16 +1,14 @@
 /* Each command turns its options into its route's request, and has that answered by a server or,
  * with the same code, by itself. */
-#include "cli/oncall.h"
+#include "cli/cli.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/api_client.h"
-#include "cli/cli.h"
-#include "cli/oncall_print.h"
+#include "cli/oncall.h"
 #include "cli/shared_ban.h"
-#include "rules/stores.h"
+#include "rules/config/config.h"
 #include "server/settings.h"
 #include "json/fields.h"
 
@@ -109,27 +107,27 @@ static bool add_variable(struct session *session)
                             variable->value.bytes, variable->value.size);
     bool is_added = json_object_update_recursive(session->request, one) == 0;
     json_decref(one);
-    return is_added || !cli_fail("--var is not UTF-8");
+    return is_added || cli_reject("--var is not UTF-8");
 }
 
 static bool add_member(struct session *session, const struct option *option)
 {
     const char *name = option->name, *command = commands[session->command].name;
     if (!strchr(commands[session->command].members, option->val))
-        return !cli_fail("--%s is not an option of %s; see penstock %s --help", name, command,
-                         command);
+        return cli_reject("--%s is not an option of %s; see penstock %s --help", name, command,
+                          command);
     if (option->val == 'V')
         return add_variable(session);
     json_t *value = json_string(option->has_arg ? optarg : "true");
     json_t *earlier = json_object_get(session->request, name);
     if (!value)
-        return !cli_fail("--%s is not UTF-8; name the client by --fingerprint", name);
+        return cli_reject("--%s is not UTF-8; name the client by --fingerprint", name);
     if (option->val == 'k' && earlier)
         return json_array_append_new(earlier, value) == 0;
     if (json_object_set_new(session->request, name,
                             option->val == 'k' ? json_pack("[o]", value) : value) != 0)
-        return !cli_fail("out of memory");
-    return !earlier || !cli_fail("--%s is given twice", name);
+        return cli_reject("out of memory");
+    return !earlier || cli_reject("--%s is given twice", name);
 }
 
 static bool read_option(struct session *session, int letter)
@@ -162,14 +160,15 @@ static bool open_store(struct session *session, penstock_error *error)
     if (!url)
         return false;
     if (store_is_private(url))
-        return REFUSE(error,
-                      "the store of %s is memory:, which no command can reach; use --api, "
-                      "or give it a store such as file:PATH",
-                      pk_quote(session->rules_path).text);
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "the store of %s is memory:, which no command can reach; use --api, "
+                       "or give it a store such as file:PATH",
+                       pk_quote(session->rules_path).text);
     if (store_is_missing_file(url) && session->command != ONCALL_GRANT &&
         session->command != ONCALL_BAN)
-        return REFUSE(error, "the store %s does not exist, so nothing has used these rules yet",
-                      pk_quote(url).text);
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "the store %s does not exist, so nothing has used these rules yet",
+                       pk_quote(url).text);
     penstock_store *store = store_open(url, STORE_FOR_OPERATOR, error);
     bool is_open = store && penstock_rules_open(session->rules, store, error) == PENSTOCK_OK;
     penstock_store_close(store);
@@ -219,10 +218,10 @@ static bool confirm_ban(struct session *session)
 {
     penstock_error error;
     if (json_object_set_new(session->request, "dry_run", json_true()) != 0)
-        return !cli_fail("out of memory");
+        return cli_reject("out of memory");
     json_t *answer = ask(session, &error);
     json_object_del(session->request, "dry_run");
-    bool is_confirmed = answer ? confirm_shared_bans(answer) : !cli_fail("%s", error.message);
+    bool is_confirmed = answer ? confirm_shared_bans(answer) : cli_reject("%s", error.message);
     json_decref(answer);
     return is_confirmed;
 }

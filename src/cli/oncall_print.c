@@ -1,10 +1,9 @@
-#include "cli/oncall_print.h"
+#include "cli/oncall.h"
 
 #include <stdio.h>
 #include <time.h>
 
 #include "cli/cli.h"
-#include "cli/table.h"
 #include "json/fields.h"
 
 static const char *string_at(const json_t *object, const char *name)

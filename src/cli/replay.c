@@ -1,4 +1,4 @@
-#include "cli/replay.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -9,13 +9,10 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/cli.h"
-#include "replay/alternatives.h"
-#include "replay/log/given_format.h"
-#include "replay/page.h"
-#include "replay/read.h"
-#include "replay/run.h"
-#include "replay/summary.h"
+#include "replay/log/format.h"
+#include "replay/report.h"
+#include "replay/simulation.h"
+#include "replay/traffic.h"
 
 static const char help[] =
     "Usage: penstock replay (--limit LIMIT... | --rules RULES.yaml | --suggest) [OPTION]... "
@@ -61,17 +58,17 @@ static bool read_option(struct arguments *arguments, int option)
     case 'F':
         arguments->has_fields = true;
         return named_fields_add(&arguments->log.fields, optarg, &error) ||
-               !cli_fail("%s", error.message);
+               cli_reject("%s", error.message);
     case 'T':
         arguments->log.time_pattern = optarg;
         return (strchr(optarg, '%') && strlen(optarg) <= TIME_PATTERN_MAX) ||
-               !cli_fail(
+               cli_reject(
                    "--time-format needs a short pattern of strptime, such as '%%d.%%m.%%Y %%T'");
     case 'z':
         arguments->log.zone = pk_zone_load(text_of(optarg));
         return arguments->log.zone ||
-               !cli_fail("--tz %s is no zone here; give one such as Europe/Berlin",
-                         pk_quote(optarg).text);
+               cli_reject("--tz %s is no zone here; give one such as Europe/Berlin",
+                          pk_quote(optarg).text);
     case 'l':
         return cli_add_limit(&arguments->limits, optarg);
     case 't':

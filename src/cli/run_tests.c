@@ -1,14 +1,11 @@
-#include "cli/run_tests.h"
+#include "cli/cli.h"
 
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/cli.h"
-#include "rules/answer.h"
-#include "rules/limiters.h"
-#include "rules/load_tests.h"
-#include "rules/stores.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 
 /* 1 January 2024 was a Monday, so a window of every kind starts then. */
 #define START_NS (INT64_C(1704067200) * PENSTOCK_SECOND)

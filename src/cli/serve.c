@@ -1,14 +1,13 @@
-#include "cli/serve.h"
+#include "cli/cli.h"
 
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/cli.h"
 #include "server/grpc/grpc.h"
-#include "server/http/protocols.h"
+#include "server/http/session.h"
 #include "server/server.h"
-#include "server/spoe/session.h"
+#include "server/spoe/spoe.h"
 
 static const char help[] =
     "Usage: penstock serve [RULES.yaml | --limit LIMIT...] [OPTION]...\n"
@@ -70,7 +69,7 @@ static bool read_option(struct arguments *arguments, int option)
     case 'n':
         return (text_to_u64(text_of(optarg), &arguments->threads) && arguments->threads >= 1 &&
                 arguments->threads <= THREADS_MAX) ||
-               !cli_fail("--threads is %s; use 1 to %d", pk_quote(optarg).text, THREADS_MAX);
+               cli_reject("--threads is %s; use 1 to %d", pk_quote(optarg).text, THREADS_MAX);
     default:
         return false;
     }

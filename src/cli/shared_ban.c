@@ -23,5 +23,5 @@ bool confirm_shared_ban(const char *rule, size_t customers)
     struct text answer = text_of(fgets(line, sizeof line, stdin) ? line : "");
     answer = text_trim(text_cut(&answer, '\n'));
     return text_equal_nocase(answer, TEXT("y")) || text_equal_nocase(answer, TEXT("yes")) ||
-           !cli_fail("nobody was banned");
+           cli_reject("nobody was banned");
 }

@@ -1,4 +1,4 @@
-#include "cli/table.h"
+#include "cli/oncall.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Waiting reserves nothing in the store, so Ctrl-C needs no handler. */
-#include "cli/wait.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli/leased_program.h"
 #include "cli/limit_command.h"
 
 /* As timeout(1) has them. */

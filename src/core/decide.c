@@ -3,8 +3,6 @@
 
 #include "base/numbers.h"
 #include "core/group.h"
-#include "core/on_error.h"
-#include "core/operation.h"
 #include "core/store.h"
 
 enum {

@@ -1,9 +1,8 @@
 #include "core/group.h"
 
-#include "algorithm/calendar.h"
 #include "base/numbers.h"
-#include "core/operation.h"
 #include "core/store.h"
+#include "limit/calendar.h"
 
 static bool is_valid(penstock_operation operation, const penstock_check *check)
 {

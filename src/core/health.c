@@ -1,10 +1,9 @@
-#include "core/health.h"
+#include "core/store.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "core/store.h"
 
 /* The most serious comes first. */
 static const penstock_status causes[] = {PENSTOCK_UNAVAILABLE, PENSTOCK_INVALID, PENSTOCK_DAMAGED,

@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#include "algorithm/algorithm.h"
 #include "base/error.h"
 #include "core/group.h"
 #include "core/store.h"
+#include "limit/algorithm.h"
 
 void penstock_store_close(penstock_store *store)
 {
@@ -53,10 +53,10 @@ penstock_status penstock_store_health(penstock_store *store, penstock_error *err
 {
     penstock_error problems[PENSTOCK_PROBLEMS_MAX];
     if (!store)
-        return pk_fail(error, PENSTOCK_INVALID, "the store is NULL");
+        return pk_report(error, PENSTOCK_INVALID, "the store is NULL");
     if (!penstock_store_problems(store, problems))
         return PENSTOCK_OK;
-    return pk_fail(error, problems[0].status, "%s", problems[0].message);
+    return pk_report(error, problems[0].status, "%s", problems[0].message);
 }
 
 penstock_status penstock_store_make_room(penstock_store *store, const penstock_named_limit *limits,
@@ -69,8 +69,8 @@ penstock_status penstock_store_make_room(penstock_store *store, const penstock_n
     for (size_t i = 0; is_valid && i < outgoing_count; i++)
         is_valid = outgoing[i] && outgoing[i]->store == store;
     if (!is_valid)
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "a store, name or limiter is NULL, or a limiter is on another store");
+        return pk_report(error, PENSTOCK_INVALID,
+                         "a store, name or limiter is NULL, or a limiter is on another store");
     return count ? store->ops->make_room(store, limits, count, outgoing, outgoing_count, error)
                  : PENSTOCK_OK;
 }
@@ -129,15 +129,15 @@ static penstock_status read_change(penstock_limiter *limiter, const char *limit,
                                    penstock_error *error)
 {
     if (!limiter)
-        return pk_fail(error, PENSTOCK_INVALID, "the limiter is NULL");
+        return pk_report(error, PENSTOCK_INVALID, "the limiter is NULL");
     if (limiter->stopped)
-        return pk_fail_plainly(error, PENSTOCK_STOPPED);
+        return pk_report_plainly(error, PENSTOCK_STOPPED);
     if (limiter->store != first->store)
-        return pk_fail_plainly(error, PENSTOCK_MIXED_GROUP);
+        return pk_report_plainly(error, PENSTOCK_MIXED_GROUP);
     *change = (struct limit_change){.limiter = limiter, .time_ns = pk_custom_clock_ns(limiter)};
     penstock_status status = penstock_limit_parse(limit, &change->limit, error);
     if (status == PENSTOCK_OK && algorithm_takes_leases(change->limit.algorithm) != limiter->is_cap)
-        return pk_fail(
+        return pk_report(
             error, PENSTOCK_INVALID,
             "a cap and a rate limit cannot be changed into each other; open a new limiter");
     return status;
@@ -149,9 +149,9 @@ penstock_status penstock_set_limits(penstock_limiter *const *limiters, const cha
     if (!count)
         return PENSTOCK_OK;
     if (!limiters || !limits)
-        return pk_fail(error, PENSTOCK_INVALID, "the limiters or their limits are NULL");
+        return pk_report(error, PENSTOCK_INVALID, "the limiters or their limits are NULL");
     struct limit_change *changes = calloc(count, sizeof *changes);
-    penstock_status status = changes ? PENSTOCK_OK : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    penstock_status status = changes ? PENSTOCK_OK : pk_report_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; changes && i < count && status == PENSTOCK_OK; i++)
         status = read_change(limiters[i], limits[i], limiters[0], &changes[i], error);
     if (status == PENSTOCK_OK) {

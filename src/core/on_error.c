@@ -1,7 +1,7 @@
-#include "core/on_error.h"
+#include "core/store.h"
 
-#include "algorithm/algorithm.h"
-#include "core/operation.h"
+#include "core/group.h"
+#include "limit/algorithm.h"
 
 penstock_status pk_decide_on_fallback(const struct store_request *request)
 {

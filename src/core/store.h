@@ -8,8 +8,39 @@
 #include <stdatomic.h>
 
 #include "base/siphash.h"
-#include "core/health.h"
 #include "core/wait_queue.h"
+
+/* ---- Health ---------------------------------------------------------------------------------- */
+
+/* What is wrong with a store. A store notes a problem each time it meets it. The problem stays
+ * listed for a while after the last note, so that one which comes and goes does not flap. */
+
+/* How long a problem that comes and goes must stay away to be over. */
+#define HEALTH_QUIET_NS (5 * PENSTOCK_SECOND)
+
+struct problem {
+    uint64_t until_ns; /* on clock_ns; 0 if there is none */
+    penstock_error error;
+};
+
+/* At most one problem for each cause. Guarded by the store's mutex. */
+struct health {
+    struct problem problems[PENSTOCK_PROBLEMS_MAX];
+};
+
+/* Lists a problem for the next `lasts_ns`, in place of any other with this cause. The causes are
+ * those of penstock_store_problems. All the calls here take the store's mutex. */
+__attribute__((format(printf, 4, 5))) void pk_health_note(penstock_store *store,
+                                                          penstock_status cause, int64_t lasts_ns,
+                                                          const char *format, ...);
+
+/* Ends the problem with this cause at once, for a store that can tell that it is over. */
+void pk_health_clear(penstock_store *store, penstock_status cause);
+
+/* Copies out the problems that have not ended, and returns how many there are. */
+size_t pk_health_list(penstock_store *store, penstock_error problems[PENSTOCK_PROBLEMS_MAX]);
+
+/* ---- Stores and limiters --------------------------------------------------------------------- */
 
 /* A group whose arguments the core has checked. */
 struct store_request {
@@ -170,5 +201,79 @@ static inline void limiter_publish(penstock_limiter *limiter, const penstock_lim
     limiter->limit = *limit;
     pthread_mutex_unlock(&limiter->store->mutex);
 }
+
+/* ---- Deciding without the store -------------------------------------------------------------- */
+
+/* Deciding while the store is failing. Each check follows its limiter's on_error, or else the
+ * store's. A store gives `fallback` to every limiter that may have to count locally. */
+
+static inline penstock_on_error limiter_on_error(const penstock_limiter *limiter,
+                                                 penstock_on_error stores)
+{
+    return limiter->on_error ? limiter->on_error : stores;
+}
+
+/* Sets the request's results, and marks them as degraded. Returns false if the call is to fail
+ * instead. `now_ns` is this machine's time. */
+bool pk_decide_on_error(const struct store_request *request, penstock_on_error stores,
+                        int64_t now_ns);
+
+/* Applies a request to the fallbacks of its limiters, all of which must have one. */
+penstock_status pk_decide_on_fallback(const struct store_request *request);
+
+static inline bool refunds_degraded_take(const struct store_request *request)
+{
+    return (request->operation == PENSTOCK_REFUND || request->operation == PENSTOCK_REFUND_TAKE) &&
+           request->checks->flags & PENSTOCK_CHECK_DEGRADED;
+}
+
+/* Does such a refund, in the limiters that have a fallback. */
+void pk_refund_on_fallback(const struct store_request *request);
+
+/* ---- Topics ---------------------------------------------------------------------------------- */
+
+/* The interface between the core and a store's topics. Each kind of store extends struct
+ * penstock_topic, by making it the first member of its own struct. */
+
+enum {
+    TOPIC_NAME_BYTES = 16
+};
+
+/* How far a handle has read. */
+struct topic_cursor {
+    uint64_t generation; /* changes when the topic is compacted; 0 before the first read */
+    uint64_t connection; /* to a remote store, over which it was read */
+    uint64_t position;   /* in the store's own unit */
+};
+
+struct topic_call {
+    penstock_topic_operation operation;
+    char *bytes; /* what is to be written; after a read, what was read */
+    size_t size;
+    struct topic_cursor cursor;
+    bool is_from_start;
+    uint64_t summary_bytes, appended_bytes;
+};
+
+struct penstock_topic {
+    penstock_store *store;
+    char name[TOPIC_NAME_BYTES];
+    bool is_unfinished;
+    struct topic_call call;
+};
+
+struct topic_ops {
+    size_t topic_size;
+    penstock_status (*open)(penstock_topic *topic);
+
+    /* Begins to carry out the topic's `call`. May be NULL. */
+    penstock_status (*start)(penstock_topic *topic);
+
+    /* Fills in the topic's `call` if it returns PENSTOCK_OK. `error` is not NULL. */
+    penstock_status (*finish)(penstock_topic *topic, bool waits, penstock_error *error);
+
+    /* Gives up an unfinished call. May be NULL. */
+    void (*abandon)(penstock_topic *topic);
+};
 
 #endif

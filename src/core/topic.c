@@ -1,4 +1,4 @@
-#include "core/topic.h"
+#include "core/store.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,12 +50,12 @@ penstock_status penstock_topic_finish(penstock_topic *topic, bool waits,
                                       penstock_topic_result *result, penstock_error *error)
 {
     if (!topic || !topic->is_unfinished)
-        return pk_fail(error, PENSTOCK_INVALID, "no call on the topic has been started");
+        return pk_report(error, PENSTOCK_INVALID, "no call on the topic has been started");
     penstock_error cause;
     penstock_status status = topic->store->ops->topics->finish(topic, waits, &cause);
     topic->is_unfinished = status == PENSTOCK_PENDING;
     if (status != PENSTOCK_OK)
-        return topic->is_unfinished ? status : pk_fail(error, status, "%s", cause.message);
+        return topic->is_unfinished ? status : pk_report(error, status, "%s", cause.message);
     const struct topic_call *call = &topic->call;
     if (result)
         *result =

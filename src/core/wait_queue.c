@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "algorithm/rate.h"
 #include "core/store.h"
+#include "limit/rate.h"
 
 enum {
     CHAINS = 4096

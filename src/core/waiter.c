@@ -6,10 +6,9 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "algorithm/algorithm.h"
 #include "core/group.h"
-#include "core/operation.h"
 #include "core/store.h"
+#include "limit/algorithm.h"
 
 /* How often a queue's first waiter checks for a refund or reset by another process. */
 #define RECHECK_NS PENSTOCK_SECOND

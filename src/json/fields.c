@@ -26,15 +26,15 @@ json_t *parse_body(struct text body, penstock_error *error)
 bool has_only(json_t *object, const char *what, const char *names, penstock_error *error)
 {
     if (!json_is_object(object))
-        return REFUSE(error, "%s must be an object with %s", what, names);
+        return pk_fail(error, PENSTOCK_INVALID, "%s must be an object with %s", what, names);
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         struct text rest = text_of(names), name = text_of(json_object_iter_key(at));
         bool known = false;
         while (rest.size && !known)
             known = text_equal(text_trim(text_cut(&rest, ',')), name);
         if (!known)
-            return REFUSE(error, "%s is not a field of %s, which has %s", pk_quote(name.bytes).text,
-                          what, names);
+            return pk_fail(error, PENSTOCK_INVALID, "%s is not a field of %s, which has %s",
+                           pk_quote(name.bytes).text, what, names);
     }
     return true;
 }
@@ -45,7 +45,7 @@ bool read_duration(const json_t *value, const char *mistake, int64_t *ns, pensto
         return penstock_duration_parse(json_string_value(value), ns, error) == PENSTOCK_OK;
     double seconds = json_number_value(value);
     if (seconds < 0.001 || seconds > 366 * 86400.0)
-        return REFUSE(error, "%s, or seconds, up to 366 days", mistake);
+        return pk_fail(error, PENSTOCK_INVALID, "%s, or seconds, up to 366 days", mistake);
     *ns = (int64_t)(seconds * 1000 + 0.5) * PENSTOCK_MILLISECOND;
     return true;
 }

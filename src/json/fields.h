@@ -7,8 +7,6 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#define REFUSE(error, ...) (pk_fail(error, PENSTOCK_INVALID, __VA_ARGS__), false)
-
 /* Empty unless it is a string. */
 static inline struct text text_in(const json_t *string)
 {

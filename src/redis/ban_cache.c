@@ -1,9 +1,9 @@
-#include "redis/ban_cache.h"
+#include "redis/request.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "core/operation.h"
+#include "core/group.h"
 
 enum {
     WAYS = 8,

@@ -1,4 +1,4 @@
-#include "redis/clear.h"
+#include "redis/nodes.h"
 
 #include <stdio.h>
 #include <string.h>

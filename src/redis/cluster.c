@@ -1,5 +1,5 @@
 /* Following a cluster's map of which Redis has which slots. */
-#include "redis/discovery.h"
+#include "redis/dispatch.h"
 
 /* Returns false if the store is closing. If every host in the URL has failed and no Redis is known
  * yet, the first node is marked down, so that decisions stop waiting for it. */

@@ -174,16 +174,17 @@ static penstock_status fail_unknown_option(const char *name, penstock_error *err
 {
     struct text start = {name, strnlen(name, 3)};
     if (text_equal_nocase(start, TEXT("ssl")) || text_equal_nocase(start, TEXT("tls")))
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "store option %s is unknown. With rediss://, Redis's certificate is always "
-                       "verified: give the file of its authority as tls_ca, and the name in it as "
-                       "tls_name. A client certificate goes in tls_cert and tls_key",
-                       pk_quote(name).text);
-    return pk_fail(error, PENSTOCK_INVALID,
-                   "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
-                   "prefix, db, "
-                   "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
-                   pk_quote(name).text);
+        return pk_report(
+            error, PENSTOCK_INVALID,
+            "store option %s is unknown. With rediss://, Redis's certificate is always "
+            "verified: give the file of its authority as tls_ca, and the name in it as "
+            "tls_name. A client certificate goes in tls_cert and tls_key",
+            pk_quote(name).text);
+    return pk_report(error, PENSTOCK_INVALID,
+                     "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
+                     "prefix, db, "
+                     "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
+                     pk_quote(name).text);
 }
 
 static bool read_option(const struct url_option *option, struct redis_config *config,

@@ -3,8 +3,34 @@
 #define PENSTOCK_REDIS_CONFIG_H
 
 #include <penstock-redis.h>
+#include <stdbool.h>
+#include <stddef.h>
 
-#include "redis/host.h"
+#include "base/siphash.h"
+
+/* ---- Hosts ----------------------------------------------------------------------------------- */
+
+/* The address of a Redis or a Sentinel. */
+
+struct host {
+    char name[256];
+    char port[6]; /* empty if the name is a Unix socket's path */
+};
+
+struct host_text {
+    char text[sizeof(struct host)];
+};
+
+/* "name:port", for messages. `pk_host_text(...).text` lasts to the end of the statement. */
+struct host_text pk_host_text(const struct host *host);
+
+bool pk_host_equals(const struct host *one, const struct host *other);
+
+/* Sets the address to one that a server has sent. An empty name leaves the host's name as it is.
+ * Returns false, and changes nothing, if the name or the port is not valid. */
+bool pk_host_from_text(struct host *host, const char *name, size_t name_size, long long port);
+
+/* ---- The URL --------------------------------------------------------------------------------- */
 
 enum {
     SEEDS_MAX = 16,
@@ -43,5 +69,94 @@ struct redis_config {
 /* An error message never quotes a part of the URL that could be a password. */
 penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct redis_config *config,
                                       penstock_error *error);
+
+/* ---- Keys ------------------------------------------------------------------------------------ */
+
+/*
+ * The names of Redis's keys. KEY is the hash of a client's key, and NAME that of a limiter's name.
+ *
+ *     PREFIX:1:{KEY}NAME          a client's record; see lua/record.lua
+ *     PREFIX:1:{KEY}NAME:PERIOD   its extra key under one limit, such as a sliding log's entries
+ *     PREFIX:1:{KEY}NAME:leases   the same for a cap, which has no period to speak of
+ *     PREFIX:1:secrets:{NUMBER}   the key secrets in use; see lua/heartbeat.lua
+ *     PREFIX:1:TOPIC:{0000000000000000}   a topic; see lua/topic.lua
+ *
+ * A cluster places a key by what is between the braces, so all limits on one client share a slot.
+ */
+
+#define KEY_LAYOUT "1"
+
+enum {
+    HASH_SLOTS = 16384,
+    KEY_NAME_BYTES = PREFIX_BYTES + 64,
+};
+
+/* The cluster's hash slot for the keys that have this hash between their braces. */
+uint16_t pk_hash_slot(uint64_t key_hash);
+
+/* Outside a cluster every key counts as being in slot 0. */
+static inline uint16_t slot_of_key(const struct redis_config *config, uint64_t key_hash)
+{
+    return config->topology == CLUSTER ? pk_hash_slot(key_hash) : 0;
+}
+
+/* Writes the name of a record, and returns its size. */
+size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_t key_hash,
+                          uint64_t name_hash);
+
+/* Lengthens a record's name of this size to that of its extra key, and returns the new size. */
+size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t period_ns);
+
+struct key_name {
+    char text[KEY_NAME_BYTES];
+};
+
+/* A key that belongs to no client: the secrets, or a topic. */
+struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number);
+
+/* The pattern for SCAN that matches every key under a limiter's name. */
+struct key_name pk_key_name_pattern(const char *prefix, uint64_t name_hash);
+
+/* ---- The key secret -------------------------------------------------------------------------- */
+
+/* PENSTOCK_KEY_SECRET, which keys the hashes in the names of Redis's keys. */
+
+/* Tells one secret from another without revealing either. */
+struct fingerprint {
+    char text[17];
+};
+
+/* The hash key that follows from the secret. Every process that has the secret gets the same. */
+struct hash_key pk_secret_hash_key(void);
+
+struct fingerprint pk_secret_fingerprint(struct hash_key key);
+
+/* Says how this process's secret differs from another's, as the start of a message. */
+const char *pk_secret_difference(const char *own_fingerprint, const char *other_fingerprint);
+
+/* ---- Problems -------------------------------------------------------------------------------- */
+
+/* Reporting in the store's health why decisions fail. A flood can fail many at once, so each kind
+ * of report is written at most ten times a second. Everything here needs the store's mutex. */
+
+struct problem_reporter {
+    penstock_store *store;
+    const struct redis_config *config;
+    /* When each kind of report may next be written, on clock_ns. */
+    uint64_t degraded_due_ns, damage_due_ns, eviction_due_ns;
+};
+
+/* A decision is made without the Redis at `host`, which has no name if it is not yet known. */
+void pk_report_degraded(struct problem_reporter *reporter, const struct host *host,
+                        const char *cause);
+
+/* The same, for a call that was sent and failed with this error. */
+void pk_report_lost_call(struct problem_reporter *reporter, const penstock_error *error);
+
+/* Redis holds or has sent data that is not ours. `key` is NULL if it is not known. */
+void pk_report_damage(struct problem_reporter *reporter, const struct host *host, const char *key);
+
+/* Local-first mode has forgotten a key that still counted. */
+void pk_report_local_eviction(struct problem_reporter *reporter);
 
 #endif

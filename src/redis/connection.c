@@ -14,7 +14,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "redis/fork.h"
 
 enum {
     REPLY_MAX_BYTES = 16 << 20

@@ -1,4 +1,4 @@
-#include "redis/connector.h"
+#include "redis/connection.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "redis/fork.h"
 
 /* How long the result of a lookup is kept, if no attempt to connect comes for it. */
 #define LOOKUP_KEPT_NS (30 * PENSTOCK_SECOND)
@@ -49,7 +48,7 @@ static penstock_status load_tls(struct connector *connector, penstock_error *err
 {
     SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
     if (!tls)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
     SSL_CTX_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
@@ -59,8 +58,8 @@ static penstock_status load_tls(struct connector *connector, penstock_error *err
     SSL_CTX_set_default_passwd_cb_userdata(tls, NULL);
     if (failed) {
         SSL_CTX_free(tls);
-        return pk_fail(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s", pk_quote(failed).text,
-                       pk_tls_cause());
+        return pk_report(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s",
+                         pk_quote(failed).text, pk_tls_cause());
     }
     lock(connector);
     SSL_CTX_free(connector->tls); /* Each connection has its own reference. */
@@ -117,8 +116,8 @@ penstock_status pk_connector_init(struct connector *connector, const struct redi
     *connector = (struct connector){.config = config, .stop_fd = pk_descriptor_event()};
     pthread_mutex_init(&connector->mutex, NULL);
     if (connector->stop_fd < 0)
-        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
-                       pk_errno_text(errno));
+        return pk_report(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
+                         pk_errno_text(errno));
     pk_fork_block();
     penstock_status status = config->tls ? load_tls(connector, error) : PENSTOCK_OK;
     pk_fork_unblock();

@@ -1,14 +1,13 @@
-#include "redis/decide.h"
+#include "redis/store.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
 #include "base/clock.h"
-#include "base/condition.h"
-#include "core/on_error.h"
-#include "core/operation.h"
-#include "redis/script_encoding.h"
-#include "redis/store.h"
+#include "base/event.h"
+#include "core/group.h"
+#include "core/store.h"
+#include "redis/request.h"
 
 enum {
     QUEUE_WAIT_MAX_NS = 1000000000 /* for a submitted decision, unless `timeout` is longer */

@@ -1,12 +1,10 @@
-#include "redis/dns_lookup.h"
+#include "redis/connection.h"
 
 #include <locale.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
-#include "redis/fork.h"
-#include "redis/threads.h"
 
 void pk_dns_lookup_release(struct dns_lookup *lookup)
 {

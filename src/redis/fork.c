@@ -1,4 +1,4 @@
-#include "redis/fork.h"
+#include "redis/connection.h"
 
 #include <errno.h>
 #include <pthread.h>

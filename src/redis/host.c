@@ -1,4 +1,4 @@
-#include "redis/host.h"
+#include "redis/config.h"
 
 #include <stdint.h>
 #include <stdio.h>

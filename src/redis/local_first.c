@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "core/operation.h"
+#include "core/group.h"
 
 /* Redis's time for an entry, when clock_ns reads `local_ns`. */
 static uint64_t redis_time_ns(const struct local_first *local, const struct local_entry *entry,

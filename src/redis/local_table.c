@@ -6,7 +6,7 @@
  * expiry: a decision only stores the new expiry, and the heap catches up at the next sync, or when
  * the item comes to the top.
  */
-#include "redis/local_table.h"
+#include "redis/local_first.h"
 
 #include <stdlib.h>
 #include <sys/queue.h>

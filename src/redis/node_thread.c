@@ -1,9 +1,9 @@
-#include "redis/node_thread.h"
+#include "redis/store.h"
 
 #include "base/clock.h"
-#include "base/condition.h"
 #include "base/error.h"
-#include "redis/pipeline.h"
+#include "base/event.h"
+#include "redis/dispatch.h"
 
 /* The wait before connecting again doubles from the first of these to the second. */
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/condition.h"
+#include "base/event.h"
 
 void pk_node_set_state(struct node *node, enum node_state state)
 {

@@ -4,10 +4,10 @@
 #ifndef PENSTOCK_REDIS_NODES_H
 #define PENSTOCK_REDIS_NODES_H
 
+#include "core/store.h"
+#include "redis/config.h"
 #include "redis/connection.h"
-#include "redis/keys.h"
 #include "redis/request.h"
-#include "redis/threads.h"
 
 enum {
     NODES_MAX = 512,
@@ -102,5 +102,102 @@ static inline uint64_t clock_offset_of(const struct node *node)
 {
     return node->clock_offset ? node->clock_offset : node->pool->clock_offset;
 }
+
+/* ---- The script ------------------------------------------------------------------------------ */
+
+/* Writing calls of the script in lua/, and reading its replies. Nothing here needs the mutex. */
+
+/* The build makes these from lua/. */
+extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[],
+    pk_redis_topic[];
+
+/* Adds one call for `count` consecutive parts of a list, which are all in one slot. If `sha` is
+ * NULL the call carries the script's text. */
+void pk_script_add_call(struct connection *connection, const char *sha, struct request_part *first,
+                        size_t count);
+
+/* Reads a part's reply into its checks. Returns false if the reply makes no sense, or reports a key
+ * that holds data which is not ours. */
+bool pk_script_read_reply(struct request_part *part, const redisReply *reply);
+
+/* The name of that key, if the reply reports one; otherwise NULL. */
+const char *pk_script_foreign_key(const redisReply *reply);
+
+/* Whether the reply says that the ACL lacks a command for caps. The script has changed nothing. */
+bool pk_script_lacks_permission(const redisReply *reply);
+
+/* Whether the reply says that Redis's time, which it gives, is outside a check's calendar window.
+ * The script has changed nothing. */
+bool pk_script_missed_window(const redisReply *reply, uint64_t *time_ns);
+
+/* ---- Probes ---------------------------------------------------------------------------------- */
+
+/* Finding out whether a Redis can decide, and whether others use it with another key secret.
+ * Nothing here needs the store's mutex.
+ *
+ * Each call names a key in `slot`, which is one of the node's own or NO_SLOT. A cluster that is
+ * down rejects only calls that name a key, and some hosted services reject calls that name none. */
+
+struct probe {
+    char sha[41];        /* of the script */
+    uint64_t key_hash;   /* of the key that was last named */
+    uint64_t latency_ns; /* of pk_probe's trial call */
+    struct fingerprint own_secret;
+    struct fingerprint other_secret; /* empty unless the last heartbeat found a conflict */
+};
+
+/* Loads the script on a new connection, and tries it. Returns false if the connection failed. */
+bool pk_probe(struct probe *probe, struct connection *connection, int slot);
+
+/* Adds a call of lua/heartbeat.lua, which Redis rejects whenever it would reject a decision. */
+void pk_probe_add_heartbeat(struct probe *probe, struct connection *connection, int slot);
+
+/* Reads a heartbeat's reply. Returns false if Redis rejected the call. */
+bool pk_probe_read_heartbeat(struct probe *probe, const struct connection *connection,
+                             const redisReply *reply);
+
+/* Whether the last heartbeat found another key secret. If so, `conflict` gets the message. */
+bool pk_probe_found_other_secret(const struct probe *probe, const struct connection *connection,
+                                 penstock_error *conflict);
+
+/* Whether this Redis accepts writes. Asking with ROLE would need another ACL permission. */
+bool pk_probe_is_primary(struct connection *connection);
+
+/* ---- Clearing -------------------------------------------------------------------------------- */
+
+/* Removing all the keys under a limiter's name. That can take a while, so it has its own
+ * connections, and holds up no decision. */
+
+/* Blocks until it is done. Call it without the store's mutex. */
+penstock_status pk_redis_clear(struct node_pool *pool, uint64_t name_hash);
+
+/* ---- Topics ---------------------------------------------------------------------------------- */
+
+/* Topics in Redis. Their calls go over a connection and a thread of their own, so that a large one
+ * holds up no decision. */
+
+extern const struct topic_ops pk_redis_topics;
+
+/* A copy of a handle's call, which outlives the handle if that is closed first. */
+struct topic_job {
+    struct topic_call call;
+    struct key_name key;
+    penstock_error outcome; /* PENSTOCK_PENDING until it is done */
+    bool is_abandoned;      /* so the thread frees it */
+    TAILQ_ENTRY(topic_job) link;
+};
+
+/* Guarded by the store's mutex. */
+struct topic_queue {
+    struct node_pool *pool;
+    TAILQ_HEAD(, topic_job) jobs;
+};
+
+void pk_topic_queue_init(struct topic_queue *queue, struct node_pool *pool);
+
+/* What the thread runs, until the store closes. */
+void *pk_topic_queue_run(void *argument);
+
+void pk_topic_job_free(struct topic_job *job);
 
 #endif

@@ -7,9 +7,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "redis/clear.h"
-#include "redis/decide.h"
-#include "redis/secret.h"
+#include "redis/config.h"
+#include "redis/nodes.h"
 #include "redis/store.h"
 
 static struct redis_store *redis_of(const penstock_limiter *limiter)
@@ -56,7 +55,7 @@ static penstock_status set_limits(const struct limit_change *changes, size_t cou
     struct redis_store *redis = redis_of(changes[0].limiter);
     struct limit_change *on_fallback = calloc(count, sizeof *on_fallback);
     if (!on_fallback)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; i < count; i++)
         on_fallback[i] =
             (struct limit_change){changes[i].limiter->fallback, changes[i].limit, PENSTOCK_NOW};

@@ -16,12 +16,12 @@
  * in our queue, or behind our earlier calls, does not count. After such a failure nothing is sent
  * again, because the script may have run.
  */
-#include "redis/pipeline.h"
+#include "redis/dispatch.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "redis/script.h"
+#include "redis/nodes.h"
 
 enum {
     RETRIES_MAX = 8, /* more are made only while the request's timeout has not passed */

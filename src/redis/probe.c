@@ -1,10 +1,9 @@
-#include "redis/probe.h"
+#include "redis/nodes.h"
 
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "redis/script.h"
 
 /* Every probe names a list of key secrets, but only the heartbeat reads or writes it. */
 static struct key_name key_name(const struct connection *connection, uint64_t key_hash)

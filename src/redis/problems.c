@@ -1,8 +1,8 @@
-#include "redis/problems.h"
+#include "redis/config.h"
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "core/health.h"
+#include "core/store.h"
 
 enum {
     REPORT_INTERVAL_NS = 100000000

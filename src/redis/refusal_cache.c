@@ -1,9 +1,9 @@
-#include "redis/refusal_cache.h"
+#include "redis/request.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "core/operation.h"
+#include "core/group.h"
 
 enum {
     REFUSALS = 8192,

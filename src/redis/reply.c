@@ -1,4 +1,4 @@
-#include "redis/reply.h"
+#include "redis/connection.h"
 
 #include <string.h>
 

@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "algorithm/algorithm.h"
+#include "limit/algorithm.h"
 
 struct redis_check {
     uint64_t key_hash, name_hash;
@@ -100,5 +100,115 @@ static inline bool part_has_check(const struct request_part *part, size_t i)
 
 /* The time at which Redis decided a part that it has answered. */
 uint64_t pk_part_time_ns(const struct request_part *part);
+
+/* ---- The script's encoding ------------------------------------------------------------------- */
+
+/* The script's arguments and results, as lua/group.lua packs them. Every number is a double, and
+ * every time is in microseconds. No other C in this folder tells the algorithms apart. */
+
+/* The script's times in microseconds, plus a century, must stay below 2^53. This is in 2150. */
+#define TIME_MAX_NS INT64_C(5680000000000000000)
+
+/* A group's argument is this, and then a struct script_check for each of its checks. */
+struct script_group {
+    double operation;
+    double time_us; /* -1 for Redis's clock */
+    double due_us;  /* -1 unless it is a waiter's take */
+};
+
+/* For a token bucket, the time that refills an amount: whole microseconds, and a fraction in units
+ * of 1 / count of a microsecond. For the others, the amount itself and no fraction. */
+struct script_amount {
+    double whole, fraction;
+};
+
+struct script_check {
+    double algorithm;
+    double period_us, count;
+    struct script_amount cost;
+    struct script_amount tolerated; /* the greatest usage at which the cost still fits */
+    struct script_amount usage_max; /* where debt stops growing */
+    double ban_us;
+    double taken_us; /* -1 for the most recent take */
+};
+
+/* Follows the struct script_check of a calendar window or a cap. */
+union script_more {
+    struct {
+        double start_us, end_us;
+    } window;
+    struct {
+        double id, duration_us;
+    } lease;
+};
+
+/* A group's reply is one of these for each of its checks. */
+struct script_result {
+    double time_us;
+    double banned_us;
+    double flags;
+    double report[4]; /* the algorithm's own; its Lua file says what they are */
+};
+
+struct script_group pk_script_encode_group(const struct request_part *part);
+struct script_check pk_script_encode_check(const struct request_part *part,
+                                           const struct redis_check *check);
+
+/* Returns false if the check has no such part. */
+bool pk_script_encode_more(const struct redis_check *check, union script_more *more);
+
+/* Whether the script takes a second key for a check under this rate. */
+bool pk_script_has_extra_key(const struct rate *rate);
+
+/* Sets the check's result, and the part's `passed`. Returns false if a number is out of range. */
+bool pk_script_decode_result(const struct script_result *result, struct request_part *part,
+                             struct redis_check *check);
+
+/* ---- Known bans ------------------------------------------------------------------------------ */
+
+/* The bans that Redis has reported to this process, kept so that they still hold while Redis is
+ * unreachable. Requests that give their own time are ignored. All but pk_ban_cache_new need the
+ * store's mutex. */
+
+enum {
+    BAN_CACHE_SIZE = 65536
+};
+
+/* Returns NULL without memory. Release it with free(). */
+struct ban_cache *pk_ban_cache_new(void);
+
+/* Keeps the bans in Redis's answer to a part, and forgets those that it shows to be lifted. */
+void pk_ban_cache_update(struct ban_cache *bans, const struct request_part *part);
+
+/* For a request that is decided without Redis: sets `banned_ns` to the time left of each check's
+ * ban, or 0. If the request lifts bans, it also forgets them. */
+void pk_ban_cache_lookup(struct ban_cache *bans, const struct redis_request *request,
+                         uint64_t *banned_ns);
+
+/* Forgets every ban under a limiter's name. */
+void pk_ban_cache_clear(struct ban_cache *bans, uint64_t name_hash);
+
+/* ---- Known refusals -------------------------------------------------------------------------- */
+
+/* Refusals are remembered for up to a second, and repeated without asking Redis, so that a flood
+ * from one client does not reach it. All but pk_refusal_cache_new need the store's mutex. */
+
+/* Returns NULL without memory. Release it with free(). */
+struct refusal_cache *pk_refusal_cache_new(void);
+
+/* Takes in Redis's answer to a request that was made at `asked_ns`, on clock_ns. The entries are
+ * timed from then, so that none outlasts the refusal itself. */
+void pk_refusal_cache_update(struct refusal_cache *cache, const struct redis_request *request,
+                             uint64_t asked_ns);
+
+/* If the request is a take that is known to be refused, sets its decisions and returns true.
+ * `clock_offset` is what to add to clock_ns to get Redis's time. */
+bool pk_refusal_cache_answer(const struct refusal_cache *cache, struct redis_request *request,
+                             uint64_t clock_offset);
+
+/* Forgets the refusals that this request may end. */
+void pk_refusal_cache_invalidate(struct refusal_cache *cache, const struct redis_request *request);
+
+void pk_refusal_cache_clear(struct refusal_cache *cache);
 
 #endif

@@ -1,10 +1,10 @@
-#include "redis/script.h"
+#include "redis/nodes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "redis/keys.h"
-#include "redis/script_encoding.h"
+#include "redis/config.h"
+#include "redis/request.h"
 
 enum {
     COMMAND_WORDS = 3, /* EVALSHA, the script and the number of keys */

@@ -1,6 +1,6 @@
-#include "redis/script_encoding.h"
+#include "redis/request.h"
 
-#include "core/operation.h"
+#include "core/group.h"
 
 enum {
     US = 1000

@@ -1,4 +1,4 @@
-#include "redis/secret.h"
+#include "redis/config.h"
 
 #include <inttypes.h>
 #include <stdio.h>

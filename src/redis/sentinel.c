@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "redis/discovery.h"
-#include "redis/probe.h"
+#include "redis/dispatch.h"
+#include "redis/nodes.h"
 
 /* How far the attempt with one Sentinel got. If all fail, the one that got furthest is reported. */
 enum progress {

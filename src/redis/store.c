@@ -3,10 +3,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/condition.h"
 #include "base/error.h"
-#include "redis/discovery.h"
-#include "redis/node_thread.h"
+#include "base/event.h"
+#include "redis/dispatch.h"
 
 static bool start_background_thread(struct background_thread *thread, void *(*run)(void *),
                                     void *argument)
@@ -145,7 +144,7 @@ static penstock_status await_first_contact(struct redis_store *redis, penstock_e
         condition_wait(&redis->monitor.changed, &redis->monitor.mutex, left_ns);
     const penstock_error *outage = pk_node_pool_outage(&redis->pool);
     if (outage && outage->status == PENSTOCK_INVALID)
-        return pk_fail(error, PENSTOCK_INVALID, "%s", outage->message);
+        return pk_report(error, PENSTOCK_INVALID, "%s", outage->message);
     return PENSTOCK_OK;
 }
 
@@ -164,12 +163,12 @@ penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error)
     if (status != PENSTOCK_OK)
         return status;
     if (!init_modules(redis))
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
 
     const struct host *first = config->topology == STANDALONE ? config->seeds : &not_yet_known;
     pthread_mutex_lock(&redis->monitor.mutex);
     if (!pk_node_pool_start(&redis->pool, first) || !start_background_threads(redis))
-        status = pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        status = pk_report_plainly(error, PENSTOCK_NO_MEMORY);
     else if (!config->one_shot)
         status = await_first_contact(redis, error);
     pthread_mutex_unlock(&redis->monitor.mutex);

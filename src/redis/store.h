@@ -15,9 +15,10 @@
 #ifndef PENSTOCK_REDIS_STORE_H
 #define PENSTOCK_REDIS_STORE_H
 
-#include "redis/fork.h"
+#include "core/store.h"
+#include "redis/connection.h"
 #include "redis/local_first.h"
-#include "redis/topic.h"
+#include "redis/nodes.h"
 
 /* A thread besides the nodes' own. */
 struct background_thread {
@@ -74,5 +75,28 @@ static inline void redis_lock_running(struct redis_store *redis)
     if (redis->needs_threads)
         pk_redis_resume_in_child(redis);
 }
+
+/* ---- Deciding -------------------------------------------------------------------------------- */
+
+/* Deciding: from local-first entries, from the refusal cache or on Redis, and by `on_error` if
+ * Redis fails. struct store_ops describes these calls. */
+
+penstock_status pk_redis_submit(penstock_store *store, const struct store_request *input,
+                                penstock_wake *wake, void *context, void **call);
+penstock_status pk_redis_collect(penstock_store *store, const struct store_request *input,
+                                 void *call, int64_t *wait_ns);
+void pk_redis_cancel(penstock_store *store, void *call);
+penstock_status pk_redis_post(penstock_store *store, const struct store_request *input);
+/* It leaves the name out, so that all limits on one key are in one slot. */
+uint64_t pk_redis_hash(const penstock_limiter *limiter, const void *key, size_t key_size);
+
+penstock_status pk_redis_decide(penstock_store *store, const struct store_request *input);
+
+/* ---- A node's thread ------------------------------------------------------------------------- */
+
+/* A node's thread: it connects, runs the pipeline, and connects again when Redis fails. */
+
+/* For a pool's `run_thread`. The pool's `thread_context` must be the struct dispatcher. */
+void *pk_node_thread_run(void *argument);
 
 #endif

@@ -1,9 +1,9 @@
-#include "redis/threads.h"
+#include "redis/connection.h"
 
 #include <signal.h>
 
 #include "base/clock.h"
-#include "base/condition.h"
+#include "base/event.h"
 #include "base/numbers.h"
 
 bool pk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)

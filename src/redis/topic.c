@@ -1,5 +1,5 @@
 /* A handle's side of a call on a topic. */
-#include "redis/topic.h"
+#include "redis/nodes.h"
 
 #include <stdlib.h>
 
@@ -50,7 +50,7 @@ static penstock_status finish(penstock_topic *base, bool waits, penstock_error *
     struct topic_job *job = topic->job;
     if (is_inherited(topic)) {
         pk_topic_job_free(job);
-        return pk_fail(error, PENSTOCK_TIMED_OUT, "the call was left to the parent process");
+        return pk_report(error, PENSTOCK_TIMED_OUT, "the call was left to the parent process");
     }
     pthread_mutex_lock(&monitor->mutex);
     while (waits && job->outcome.status == PENSTOCK_PENDING)

@@ -4,11 +4,10 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/condition.h"
 #include "base/error.h"
-#include "redis/fork.h"
-#include "redis/script.h"
-#include "redis/topic.h"
+#include "base/event.h"
+#include "redis/connection.h"
+#include "redis/nodes.h"
 
 /* The numbers at the front of the script's reply. */
 enum {
@@ -78,10 +77,11 @@ static penstock_status read_reply(struct topic_job *job, const redisReply *reply
 {
     struct topic_call *call = &job->call;
     if (pk_reply_is(reply, "FULL"))
-        return pk_fail(error, PENSTOCK_FULL, "the Redis key %s is full", job->key.text);
+        return pk_report(error, PENSTOCK_FULL, "the Redis key %s is full", job->key.text);
     if (pk_reply_is(reply, "FOREIGN"))
-        return pk_fail(error, PENSTOCK_DAMAGED,
-                       "the Redis key %s is damaged, or not Penstock's; delete it", job->key.text);
+        return pk_report(error, PENSTOCK_DAMAGED,
+                         "the Redis key %s is damaged, or not Penstock's; delete it",
+                         job->key.text);
     if (!pk_reply_is_array(reply, NUMBERS)) {
         pk_reply_explain(reply, host, error);
         return error->status;
@@ -94,7 +94,7 @@ static penstock_status read_reply(struct topic_job *job, const redisReply *reply
     call->is_from_start = generation != call->cursor.generation;
     call->cursor.generation = generation;
     call->cursor.position = (uint64_t)reply->element[POSITION]->integer;
-    return join_pieces(call, reply) ? PENSTOCK_OK : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return join_pieces(call, reply) ? PENSTOCK_OK : pk_report_plainly(error, PENSTOCK_NO_MEMORY);
 }
 
 /* A Redis that has restarted or taken over may hold an older topic than was read. So a cursor is
@@ -106,7 +106,7 @@ static penstock_status carry_out(struct topic_job *job, struct connection *conne
     bool is_open = connection->reader && pk_host_equals(&connection->host, host) &&
                    !pk_connection_is_readable(connection, 0);
     if (!is_open && !pk_connection_open_database(connection, host))
-        return pk_fail(error, connection->error.status, "%s", connection->error.message);
+        return pk_report(error, connection->error.status, "%s", connection->error.message);
     *opened_ns = is_open ? *opened_ns : clock_ns();
     if (job->call.cursor.connection != *opened_ns)
         job->call.cursor =
@@ -115,7 +115,7 @@ static penstock_status carry_out(struct topic_job *job, struct connection *conne
     redisReply *reply = pk_connection_await_reply(connection);
     penstock_status status =
         reply ? read_reply(job, reply, host, error)
-              : pk_fail(error, PENSTOCK_TIMED_OUT, "%s", connection->error.message);
+              : pk_report(error, PENSTOCK_TIMED_OUT, "%s", connection->error.message);
     freeReplyObject(reply);
     return status;
 }

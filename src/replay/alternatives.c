@@ -1,13 +1,11 @@
-#include "replay/alternatives.h"
+#include "replay/report.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/analysis.h"
-#include "replay/rule_keys.h"
-#include "replay/run.h"
+#include "replay/simulation.h"
 
 enum {
     CLIENTS_SHOWN = 3
@@ -56,7 +54,7 @@ bool report_add_comparison(json_t *report, const struct traffic *traffic,
     }
     for (size_t i = 0; ok && i < COUNT_OF(limits); i++)
         ok = add_algorithm(list, traffic, &limits[i], &outcomes[i], &outcomes[REFERENCE]) ||
-             !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+             pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         outcome_free(&outcomes[i]);
     return json_object_set_new(report, "comparison", list) == 0 && ok;
@@ -70,7 +68,7 @@ static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned
     penstock_limit limit;
     struct outcome outcome;
     if (!suggest_limit(traffic, per_thousand, &limit))
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     json_t *record =
         json_pack("{ss so}", "untouched", untouched, "limit",
                   json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit.count, limit.capacity));
@@ -78,7 +76,7 @@ static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned
         json_object_set_new(record, "rule", json_string(traffic->keyed_by->name));
     bool ok = run_limit(traffic, &limit, &outcome, error) &&
               (report_add_refusals(record, traffic, &outcome, CLIENTS_SHOWN) ||
-               !pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
+               pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
     if (ok && report_number(record, "clients_denied") * 1000 <=
                   (uint64_t)traffic->clients.count * (1000 - per_thousand))
         json_array_append(list, record);
@@ -100,7 +98,7 @@ static bool add_for_each_rule(json_t *list, const struct traffic *traffic, penst
     for (size_t i = 0; ok && i < traffic->ruleset->rule_count; i++) {
         struct traffic own = {0};
         ok = (traffic_of_rule(&own, traffic, &traffic->ruleset->rules[i]) ||
-              !pk_fail_plainly(error, PENSTOCK_NO_MEMORY)) &&
+              pk_fail_plainly(error, PENSTOCK_NO_MEMORY)) &&
              (!own.requests.count || add_suggestions(list, &own, error));
         traffic_free(&own);
     }

@@ -1,4 +1,4 @@
-#include "replay/analysis.h"
+#include "replay/report.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "replay/decision_printer.h"
+#include "replay/simulation.h"
 
 static void print_record(struct decision_printer *printer, const struct logged_request *request,
                          const struct decision_record *record)

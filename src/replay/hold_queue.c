@@ -1,4 +1,4 @@
-#include "replay/hold_queue.h"
+#include "replay/simulation.h"
 
 bool hold_queue_reserve(struct hold_queue *queue)
 {

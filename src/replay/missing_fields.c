@@ -1,8 +1,8 @@
-#include "replay/missing_fields.h"
+#include "replay/traffic.h"
 
 #include <stdlib.h>
 
-#include "rules/source.h"
+#include "rules/request/request.h"
 
 static bool records_header(const struct entry *entry, struct text name)
 {

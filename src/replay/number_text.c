@@ -1,4 +1,4 @@
-#include "replay/number_text.h"
+#include "replay/report.h"
 
 #include <inttypes.h>
 #include <stdio.h>

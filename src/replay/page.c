@@ -1,10 +1,8 @@
-#include "replay/page.h"
+#include "replay/report.h"
 
 #include <math.h>
 
 #include "base/numbers.h"
-#include "replay/number_text.h"
-#include "replay/tables.h"
 
 extern const unsigned char page_style[];
 

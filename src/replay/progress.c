@@ -1,4 +1,4 @@
-#include "replay/progress.h"
+#include "replay/traffic.h"
 
 #include <inttypes.h>
 #include <stdbool.h>

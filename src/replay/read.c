@@ -1,4 +1,4 @@
-#include "replay/read.h"
+#include "replay/traffic.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>
@@ -6,9 +6,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/log/line_reader.h"
-#include "replay/log/words.h"
-#include "replay/progress.h"
+#include "replay/log/parser.h"
 
 enum {
     SKIPS_SHOWN = 5,
@@ -81,7 +79,7 @@ static bool read_lines(struct traffic *traffic, struct line_reader *reader,
         else if (reason)
             skip(traffic, reader, line, reason);
         else if (!traffic_add(traffic, &parser->entry, line))
-            return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+            return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     }
 }
 
@@ -92,7 +90,7 @@ bool traffic_read(struct traffic *traffic, const char *path, penstock_error *err
     if (!line_reader_open(&reader, path, error))
         return false;
     bool ok =
-        log_parser_init(&parser, traffic->options) || !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        log_parser_init(&parser, traffic->options) || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     parser.entry.needs_request_fields =
         traffic->ruleset || traffic->keeps_paths || traffic->keeps_ends;
     parser.entry.needs_end = traffic->keeps_ends;

@@ -3,9 +3,6 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "replay/analysis.h"
-#include "replay/rule_keys.h"
-#include "replay/warnings.h"
 
 enum {
     MOST_REFUSED_SHOWN = 10,

@@ -1,11 +1,10 @@
-#include "replay/rule_keys.h"
+#include "replay/report.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "rules/client.h"
-#include "rules/key.h"
-#include "rules/source.h"
+#include "fleet/fleet.h"
+#include "rules/request/request.h"
 
 enum {
     KEYS_SHOWN = 5

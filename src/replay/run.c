@@ -1,4 +1,4 @@
-#include "replay/run.h"
+#include "replay/simulation.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -7,10 +7,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/simulation.h"
-#include "rules/limiters.h"
-#include "rules/load.h"
-#include "rules/stores.h"
+#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -83,7 +81,7 @@ static bool run_on(penstock_store *store, struct simulation *simulation, struct 
     uint64_t random = 0, before = inexact_events(store);
     char name[32];
     if (getentropy(&random, sizeof random) != 0)
-        return !pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
+        return pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
     snprintf(name, sizeof name, "replay:%016" PRIx64 ":", random);
     ruleset->leases_never_expire = true; /* as if they were renewed */
     if (!ruleset_open(ruleset,
@@ -115,7 +113,7 @@ bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct ru
                                 .rule_results =
                                     calloc(ruleset->rule_count + 1, sizeof *outcome->rule_results)};
     if (!outcome->refused || !outcome->rule_results)
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     struct simulation simulation = {.traffic = traffic,
                                     .ruleset = ruleset,
                                     .outcome = outcome,

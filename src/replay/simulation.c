@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "replay/progress.h"
+#include "replay/traffic.h"
 
 /* A request that has arrived, and is not yet decided or is still in flight. */
 struct pending_request {

@@ -9,11 +9,98 @@
 #define PENSTOCK_REPLAY_SIMULATION_H
 
 #include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-#include "replay/decision_printer.h"
-#include "replay/hold_queue.h"
-#include "replay/outcome.h"
-#include "rules/holds.h"
+#include "base/array.h"
+#include "replay/traffic.h"
+#include "rules/engine/engine.h"
+
+/* ---- Outcomes -------------------------------------------------------------------------------- */
+
+/* What a replay decided. */
+
+struct rule_result {
+    uint64_t requests, denied, forbidden, held, bans;
+};
+
+struct outcome {
+    uint8_t *refused; /* a bit for each request */
+    uint64_t denied, held;
+    struct rule_result *rule_results; /* one for each rule */
+    ARRAY_OF(uint64_t) refusals; /* under rules: a rule's index times 2^32, plus a key_number */
+    bool inexact;                /* the store ran out of room, or failed */
+};
+
+static inline bool was_refused(const struct outcome *outcome, size_t request)
+{
+    return outcome->refused[request / 8] >> request % 8 & 1;
+}
+
+static inline void outcome_free(struct outcome *outcome)
+{
+    array_free(&outcome->refusals);
+    free(outcome->refused);
+    free(outcome->rule_results);
+}
+
+/* ---- Printing decisions ---------------------------------------------------------------------- */
+
+/* The output of --decisions: one record for each request, in order of arrival. A held request is
+ * decided late, so the decisions after it are kept until then. */
+
+struct decision_record {
+    const char *verdict; /* NULL until the request is decided */
+    uint64_t remaining;
+    int64_t retry_after_ns;
+};
+
+/* Set the first two members, and zero the rest. */
+struct decision_printer {
+    const struct traffic *traffic;
+    FILE *out;
+
+    ARRAY_OF(struct decision_record) records;
+    size_t first_request; /* the index in the traffic of records.items[0] */
+    size_t printed;       /* how many of the records */
+    struct buffer text;
+};
+
+/* Gives the decision on the request with this index. False without memory. */
+bool decision_printer_add(struct decision_printer *printer, size_t request,
+                          const penstock_decision *decision);
+
+void decision_printer_free(struct decision_printer *printer);
+
+/* ---- Held requests --------------------------------------------------------------------------- */
+
+/* The requests that a replay is holding or has in flight, in the order in which they are due. */
+
+/* A request's entry in the queue. All zeros means that it is not queued. */
+struct hold {
+    int64_t due_ns;
+    size_t request;  /* its index in the traffic, which is the order of arrival */
+    size_t position; /* in the heap, counting from 1 */
+};
+
+struct hold_queue {
+    ARRAY_OF(struct hold *) heap; /* by due_ns and then by arrival */
+};
+
+/* Makes room for one more. False without memory. */
+bool hold_queue_reserve(struct hold_queue *queue);
+
+/* Queues a request, after hold_queue_reserve, or moves a queued one to an earlier time. */
+void hold_queue_schedule(struct hold_queue *queue, struct hold *hold, int64_t due_ns);
+
+/* Takes the first off the queue, if it is due by `until_ns`. */
+struct hold *hold_queue_take_due(struct hold_queue *queue, int64_t until_ns);
+
+void hold_queue_free(struct hold_queue *queue);
+
+/* ---- Simulating ------------------------------------------------------------------------------ */
 
 /* Set the first four members, and zero the rest. */
 struct simulation {
@@ -36,5 +123,27 @@ int64_t simulation_clock(void *simulation);
 /* Fills in the outcome. It stops early once `*interrupted` is not 0. */
 penstock_status simulation_run(struct simulation *simulation,
                                const volatile sig_atomic_t *interrupted);
+
+/* ---- Runs ------------------------------------------------------------------------------------ */
+
+/* Running one replay: opening a store, simulating the traffic in it, and leaving nothing behind.
+ *
+ * It opens the limiters itself, because penstock_rules_open makes room for them by dropping other
+ * limits, which a replay must not do to a store that is in use. */
+
+struct run_options {
+    const char *store; /* NULL for a memory store that is large enough */
+    FILE *decisions;   /* where to print each request's decision, or NULL */
+};
+
+/* `ruleset` must be traffic->ruleset or, if that is NULL, have one rule that applies to every
+ * request. This opens its limiters, so it can be run only once. The caller frees the outcome, even
+ * on failure. */
+bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct run_options options,
+               struct outcome *outcome, penstock_error *error);
+
+/* The same with one limit for each client, in memory. */
+bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struct outcome *outcome,
+               penstock_error *error);
 
 #endif

@@ -1,8 +1,6 @@
-#include "replay/summary.h"
+#include "replay/report.h"
 
 #include "base/numbers.h"
-#include "replay/number_text.h"
-#include "replay/tables.h"
 
 struct styles {
     const char *bold, *red, *plain;

@@ -1,6 +1,4 @@
-#include "replay/tables.h"
-
-#include "replay/number_text.h"
+#include "replay/report.h"
 
 const struct report_table report_tables[] = {
     {"suggestions",

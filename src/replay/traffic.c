@@ -4,9 +4,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/log/trace.h"
-#include "rules/forwarded.h"
-#include "rules/key.h"
+#include "replay/log/format.h"
+#include "rules/request/request.h"
 
 static struct text client_header_of(const struct traffic *traffic)
 {
@@ -209,7 +208,7 @@ bool traffic_finish(struct traffic *traffic, penstock_error *error)
     struct logged_request *temporary =
         malloc((traffic->requests.count / 2 + 1) * sizeof *temporary);
     if (!temporary)
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     merge_sort(traffic->requests.items, traffic->requests.count, temporary);
     free(temporary);
     missing_fields_finish(&traffic->missing);

@@ -7,10 +7,104 @@
 #ifndef PENSTOCK_REPLAY_TRAFFIC_H
 #define PENSTOCK_REPLAY_TRAFFIC_H
 
+#include <stdint.h>
+
+#include "base/array.h"
+#include "base/text.h"
+#include "replay/log/entry.h"
 #include "replay/log/parser.h"
-#include "replay/missing_fields.h"
-#include "replay/origins.h"
-#include "rules/evaluation.h"
+#include "rules/engine/engine.h"
+#include "rules/request/request.h"
+
+/* ---- Missing fields -------------------------------------------------------------------------- */
+
+/* Which rules cannot be evaluated because the log does not record a field that they need, and for
+ * how many requests.
+ *
+ * That depends only on which fields a line records, which seldom changes from one line to the next.
+ * So the rules are examined again only when it does. */
+
+/* A field that one part of the rules needs, and that some lines do not record. */
+struct missing_field {
+    uint64_t requests;       /* on such lines */
+    const char *description; /* "the path", or "the header " to go before `name` */
+    struct text name;
+    bool is_missing_now; /* from the latest line */
+};
+
+struct rule_missing_fields {
+    struct missing_field match_or_key; /* the rule is skipped */
+    struct missing_field unless;       /* the exemption applies to nobody */
+    struct missing_field terms;        /* the plan, billing day or cost is the default */
+};
+
+struct missing_fields {
+    const struct ruleset *ruleset;
+    struct rule_missing_fields *rules; /* one for each rule */
+    struct missing_field file_unless, client_header;
+    struct rule_mask skipped_rules; /* for the latest line */
+
+    struct buffer recorded_fields, scratch; /* the fields of the latest line, encoded to compare */
+    uint64_t uncounted_requests;            /* since those fields last changed */
+};
+
+/* False without memory. */
+bool missing_fields_init(struct missing_fields *missing, const struct ruleset *ruleset);
+
+/* Counts a line, and updates skipped_rules for it. */
+void missing_fields_add(struct missing_fields *missing, const struct entry *entry);
+
+/* Completes the counts, after the last line. */
+void missing_fields_finish(struct missing_fields *missing);
+
+void missing_fields_free(struct missing_fields *missing);
+
+/* ---- Origins --------------------------------------------------------------------------------- */
+
+/* Where the clients were read from, and whether another field looks like a better place. */
+
+/* A format, and a field of it that gave the client. */
+struct origin {
+    const char *format, *field;
+    uint64_t requests;
+};
+
+/* All zeros is empty. */
+struct origins {
+    ARRAY_OF(struct origin) list;
+    size_t latest;
+
+    /* Of a sample of the requests. A client that is no address counts as private. */
+    uint64_t sampled, private_clients, public_elsewhere;
+    struct buffer public_field, scratch; /* the name or number of the first such field */
+};
+
+void origins_add_new(struct origins *origins, const char *format, const char *field);
+
+/* Counts a request. Both names must last. */
+static inline void origins_add(struct origins *origins, const char *format, const char *field)
+{
+    struct origin *latest = origins->list.count ? &origins->list.items[origins->latest] : NULL;
+    if (latest && latest->format == format && latest->field == field)
+        latest->requests++;
+    else
+        origins_add_new(origins, format, field);
+}
+
+/* Whether the request with this index belongs to the sample. */
+static inline bool origins_want_sample(size_t index)
+{
+    return index < 200 || index % 2003 == 0;
+}
+
+void origins_add_sample(struct origins *origins, struct text line, struct text client);
+
+/* The field that holds public addresses while nearly all clients are private, or NULL. */
+const struct buffer *origins_better_field(const struct origins *origins);
+
+void origins_free(struct origins *origins);
+
+/* ---- Traffic --------------------------------------------------------------------------------- */
 
 #define NO_PATH UINT32_MAX
 #define KEY_IS_CLIENT UINT32_MAX
@@ -136,5 +230,23 @@ static inline struct text key_text(const struct traffic *traffic, uint32_t numbe
                ? string_table_text(&traffic->clients, number)
                : string_table_text(&traffic->keys, number - traffic->clients.count);
 }
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+/* Reading a log file into traffic. Each line's format is detected separately. */
+
+/* Adds the file's requests, and reports the first few unreadable lines on standard error. */
+bool traffic_read(struct traffic *traffic, const char *path, penstock_error *error);
+
+/* ---- Progress -------------------------------------------------------------------------------- */
+
+/* A progress bar on standard error, if that is a terminal and the work takes a while. */
+
+/* Call progress_show once in this many lines or requests. */
+#define PROGRESS_INTERVAL 16384
+
+/* With a `total` of 0 it shows `done` as megabytes, without a bar. */
+void progress_show(const char *label, uint64_t done, uint64_t total);
+void progress_hide(void);
 
 #endif

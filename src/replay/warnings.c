@@ -1,7 +1,6 @@
-#include "replay/warnings.h"
+#include "replay/report.h"
 
 #include "base/numbers.h"
-#include "replay/number_text.h"
 
 enum {
     MANY_SKIPPED_PERCENT = 5,

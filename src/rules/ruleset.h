@@ -3,13 +3,13 @@
 #ifndef PENSTOCK_RULES_RULESET_H
 #define PENSTOCK_RULES_RULESET_H
 
+#include "base/address.h"
 #include "base/array.h"
+#include "base/key_map.h"
 #include "base/string_table.h"
+#include "base/substrings.h"
 #include "base/zone.h"
-#include "rules/address.h"
 #include "rules/customers.h"
-#include "rules/key_map.h"
-#include "rules/substrings.h"
 
 enum {
     IPV6_PREFIX_DEFAULT = 64,

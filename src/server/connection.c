@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "server/decision.h"
 
 enum {
     UNHANDLED_MAX_BYTES = 1 << 20,
@@ -19,6 +18,8 @@ enum {
 };
 
 static void serve(struct connection *connection, struct text fresh);
+
+static void resume(struct connection *connection);
 
 static void restart_clock(struct connection *connection)
 {
@@ -101,7 +102,7 @@ static void on_written(uv_write_t *write, int status)
     buffer_add(connection_output(connection), buffer_text(&connection->deferred));
     buffer_free(&connection->deferred);
     uv_read_start(&connection->stream, lend_buffer, on_read);
-    connection_resume(connection);
+    resume(connection);
 }
 
 static void flush_session(struct connection *connection)
@@ -200,16 +201,6 @@ static void defer_output(struct connection *connection)
     buffer_clear(output);
 }
 
-void connection_resume(struct connection *connection)
-{
-    if (connection->unsent.size) {
-        defer_output(connection);
-    } else {
-        restart_clock(connection);
-        serve(connection, TEXT(""));
-    }
-}
-
 /* At the cap, the connection that has been quiet longest is closed, so that idle or slow clients
  * cannot lock the others out. False if every connection has a decision pending. */
 static bool make_room(struct worker *worker)
@@ -237,6 +228,17 @@ static int open_stream(struct connection *connection, int fd)
     return uv_tcp_open(&connection->tcp, fd);
 }
 
+/* Sends the output, and offers the unhandled bytes again. */
+static void resume(struct connection *connection)
+{
+    if (connection->unsent.size) {
+        defer_output(connection);
+    } else {
+        restart_clock(connection);
+        serve(connection, TEXT(""));
+    }
+}
+
 void connection_open(struct worker *worker, const struct accepted_socket *socket)
 {
     struct connection *connection =
@@ -250,6 +252,7 @@ void connection_open(struct worker *worker, const struct accepted_socket *socket
     connection->peer = socket->peer;
     connection->since_ms = uv_now(&worker->loop);
     TAILQ_INIT(&connection->decisions);
+    connection->on_progress = resume;
     TAILQ_INSERT_TAIL(&worker->connections, connection, by_age);
     worker->counters->connections++;
 
@@ -285,7 +288,7 @@ static void expire(struct connection *connection, const struct server_settings *
             close_now(connection);
     } else if (worker->stop_ms && connection->phase == CONNECTION_OPEN &&
                connection->protocol->drain && connection->protocol->drain(connection->session)) {
-        connection_resume(connection);
+        resume(connection);
     } else if (is_deciding(connection)) {
         if (is_past_grace) {
             decisions_end_holds(&connection->decisions);
@@ -295,7 +298,7 @@ static void expire(struct connection *connection, const struct server_settings *
     } else if (connection->unhandled.size) {
         if (is_too_slow) {
             connection->protocol->time_out(connection->session);
-            connection_resume(connection);
+            resume(connection);
         }
     } else if (is_past_grace || age_ns > longest_silence_ns(connection, settings)) {
         close_now(connection);

@@ -29,6 +29,7 @@ struct connection {
     struct buffer unsent;       /* while it is not empty, nothing is read */
     struct buffer deferred;     /* output that became ready behind `unsent` */
     struct decisions decisions; /* that are pending */
+    void (*on_progress)(struct connection *connection); /* one of those has taken a step */
     TAILQ_ENTRY(connection) by_age;
     max_align_t session[];
 };
@@ -50,14 +51,81 @@ static inline bool connection_is_draining(const struct connection *connection)
 /* Closes the connection once its output has been sent. No more bytes are handed over. */
 void connection_end(struct connection *connection);
 
-/* For after a decision's step: sends the output, and offers the unhandled bytes again. */
-void connection_resume(struct connection *connection);
-
 /* ---- For the worker ---- */
 
 void connection_open(struct worker *worker, const struct accepted_socket *socket);
 
 /* Closes the connections whose time is up, and winds them all down if the worker is stopping. */
 void connections_expire(struct worker *worker);
+
+/* ---- Decisions ------------------------------------------------------------------------------- */
+
+/*
+ * A transaction of the rules engine, stepped by a worker's event loop. A protocol uses it so:
+ *
+ *     struct decision *decision = decision_new(connection, write_answer, request_state);
+ *     decision_run(decision, penstock_rules_start(rules, &request, decision_wake, decision));
+ *
+ * A connection may have any number under way, and they end in any order.
+ */
+
+/* Adds the answer to the connection's output. The transaction is finished afterwards. */
+typedef void decision_callback(void *context, penstock_transaction *transaction);
+
+struct job;
+
+struct decision {
+    uv_timer_t timer;
+    struct worker *worker;
+    struct connection *connection;
+    decision_callback *on_decided;
+    void *context;
+
+    /* It may begin another evaluation in the transaction, and returns whether it has. Set it after
+     * decision_new, or leave it NULL. */
+    bool (*goes_on)(void *context, penstock_transaction *transaction);
+    uint64_t request_id[2]; /* for a protocol that keeps nothing else of a request */
+
+    penstock_transaction *transaction;
+    struct job *job; /* in place of a transaction */
+    uint64_t start_ns;
+    TAILQ_ENTRY(decision) link; /* among the connection's pending ones, or the worker's idle ones */
+    TAILQ_ENTRY(decision) among_woken;
+    bool is_woken; /* guarded by the worker's mutex */
+};
+
+/* NULL without memory. It has to be run or cancelled before the protocol returns. */
+struct decision *decision_new(struct connection *connection, decision_callback *on_decided,
+                              void *context);
+
+/* The penstock_wake for its transaction, with the decision as its context. */
+void decision_wake(void *context);
+
+/* Takes the transaction over. The callback runs before this returns if the answer is ready at once,
+ * and otherwise later, unless the connection closes first. The decision is then gone. */
+void decision_run(struct decision *decision, penstock_transaction *transaction);
+
+/* Work that may wait for the store, and so is done on another thread. */
+struct job {
+    uv_work_t work;
+    void (*run)(struct job *job); /* on that thread; it is skipped if the client has left */
+    void (*free)(struct job *job);
+    struct decision *decision; /* NULL once that is cancelled */
+};
+
+/* As decision_run. The callback gets no transaction, and the job is freed after it. */
+void decision_run_job(struct decision *decision, struct job *job);
+
+/* Gives it up without its callback. A request that is held spends nothing. */
+void decision_cancel(struct decision *decision);
+
+bool decisions_have_a_hold(const struct decisions *decisions);
+
+/* Has the held ones among them decided at their next step, which comes soon. */
+void decisions_end_holds(const struct decisions *decisions);
+
+/* For the worker. */
+void decisions_step_woken(struct worker *worker);
+void decisions_free_idle(struct worker *worker);
 
 #endif

@@ -1,9 +1,9 @@
-#include "server/decision.h"
+#include "server/connection.h"
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "rules/transaction.h"
-#include "server/metrics.h"
+#include "rules/engine/engine.h"
+#include "server/worker.h"
 
 /* Closing a timer takes a turn of the loop, so a worker keeps its decisions for reuse. */
 struct decision *decision_new(struct connection *connection, decision_callback *on_decided,
@@ -106,7 +106,7 @@ static void end_job(uv_work_t *work, __attribute__((unused)) int status)
     }
     job->free(job);
     if (connection)
-        connection_resume(connection);
+        connection->on_progress(connection);
 }
 
 void decision_run_job(struct decision *decision, struct job *job)
@@ -121,7 +121,7 @@ static void step_and_resume(struct decision *decision)
 {
     struct connection *connection = decision->connection;
     step(decision);
-    connection_resume(connection);
+    connection->on_progress(connection);
 }
 
 static void on_due(uv_timer_t *timer)

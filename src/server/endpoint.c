@@ -1,10 +1,10 @@
-#include "server/endpoint.h"
+#include "server/settings.h"
 
 #include <netinet/in.h>
 #include <sys/un.h>
 
+#include "base/address.h"
 #include "base/error.h"
-#include "rules/address.h"
 
 static socklen_t parse_tcp(const char *text, struct sockaddr_storage *socket)
 {

@@ -1,4 +1,4 @@
-#include "server/listener.h"
+#include "server/main_thread.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "server/endpoint.h"
+#include "server/settings.h"
 
 static const char *path_of(const struct listener *listener)
 {

@@ -1,4 +1,4 @@
-#include "server/log.h"
+#include "server/main_thread.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
-#include "server/metrics.h"
+#include "server/worker.h"
 
 #include <inttypes.h>
 
-#include "rules/metrics.h"
+#include "rules/engine/engine.h"
 
 static const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
     1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10000, 50000, 250000};
@@ -16,7 +16,7 @@ void metrics_add_latency(struct worker_counters *counters, uint64_t ns)
     counter_add(&counters->latency_ns, ns);
 }
 
-static uint64_t total(const struct server *server, const counter *of_first_worker)
+static uint64_t total(const struct server *server, const atomic_counter *of_first_worker)
 {
     return counter_total(of_first_worker, server->worker_count, sizeof(struct worker_counters));
 }

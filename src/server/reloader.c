@@ -1,4 +1,4 @@
-#include "server/reloader.h"
+#include "server/main_thread.h"
 
 #define WATCH_INTERVAL_NS (200 * PENSTOCK_MILLISECOND)
 

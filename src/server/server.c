@@ -8,10 +8,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "rules/load.h"
-#include "server/listener.h"
-#include "server/log.h"
-#include "server/reloader.h"
+#include "rules/config/config.h"
+#include "server/main_thread.h"
 
 enum {
     ACCEPTS_AT_ONCE = 256,
@@ -124,12 +122,12 @@ static bool add_listener(struct main_thread *self, const struct listener_config 
     if (!listener_init(&listener, config, settings->endpoints[config->endpoint], error))
         return false;
     if (config->is_privileged && !self->server.token && !listener_is_local(&listener))
-        return !pk_fail(error, PENSTOCK_INVALID,
-                        "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
-                        "keep it on loopback",
-                        listener.name);
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
+                       "keep it on loopback",
+                       listener.name);
     array_add(&self->listeners, listener);
-    return !self->listeners.failed || !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return !self->listeners.failed || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 }
 
 static bool open_listeners(struct main_thread *self, const struct server_config *config,
@@ -152,13 +150,13 @@ static bool start_threads(struct main_thread *self, size_t worker_count, penstoc
     server->counters = cache_lines_new(worker_count * sizeof *server->counters);
     self->workers = calloc(worker_count, sizeof *self->workers);
     if (!server->counters || !self->workers)
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     while (self->workers_started < worker_count &&
            worker_start(&self->workers[self->workers_started], server, self->workers_started))
         self->workers_started++;
     if (self->workers_started < worker_count || !reloader_start(&self->reloader, server->rules))
-        return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
-                        worker_count);
+        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
+                       worker_count);
     return true;
 }
 
@@ -237,7 +235,7 @@ bool server_run(const struct server_config *config, penstock_error *error)
     struct main_thread self = {0};
     signal(SIGPIPE, SIG_IGN);
     if (uv_loop_init(&self.loop) != 0 || !log_start())
-        return !pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start: %s", strerror(errno));
+        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start: %s", strerror(errno));
     self.loop.data = &self;
     for (size_t i = 0; i < COUNT_OF(signal_numbers); i++) {
         uv_signal_init(&self.loop, &self.signals[i]);

@@ -11,7 +11,7 @@
 #ifndef PENSTOCK_SERVER_SERVER_H
 #define PENSTOCK_SERVER_SERVER_H
 
-#include "rules/load.h"
+#include "rules/config/config.h"
 #include "server/protocol.h"
 #include "server/settings.h"
 

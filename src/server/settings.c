@@ -3,9 +3,7 @@
 #include <uv.h>
 
 #include "base/numbers.h"
-#include "rules/load.h"
-#include "rules/load_value.h"
-#include "server/endpoint.h"
+#include "rules/config/config.h"
 #include "server/envoy/config/config.h"
 
 enum {

@@ -2,7 +2,10 @@
 #ifndef PENSTOCK_SERVER_SETTINGS_H
 #define PENSTOCK_SERVER_SETTINGS_H
 
-#include "rules/load.h"
+#include <penstock.h>
+#include <sys/socket.h>
+
+#include "rules/config/config.h"
 
 enum {
     THREADS_MAX = 256
@@ -47,5 +50,13 @@ static inline const struct server_settings *server_settings_of(const struct rule
 {
     return ruleset->extension;
 }
+
+/* ---- Endpoints ------------------------------------------------------------------------------- */
+
+/* Where to listen. */
+
+/* Reads "127.0.0.1:4290", "[::1]:4290", "localhost:4290" or "unix:PATH". A bare port is on
+ * loopback, and ":4290" on every IPv4 address. Returns the address's size, or 0. */
+socklen_t endpoint_parse(const char *text, struct sockaddr_storage *socket, penstock_error *error);
 
 #endif

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "server/connection.h"
-#include "server/decision.h"
 
 enum {
     TICK_MS = 250,

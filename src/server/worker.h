@@ -6,8 +6,44 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+#include "fleet/oncall/oncall.h"
 #include "server/protocol.h"
-#include "server/shared.h"
+#include "server/settings.h"
+
+/* ---- What workers share ---------------------------------------------------------------------- */
+
+/* What the server's threads share. */
+
+enum {
+    LATENCY_BUCKETS = 14
+};
+
+/* Each worker counts for itself, in its own cache lines, and /metrics adds them up. */
+struct worker_counters {
+    _Alignas(64) atomic_counter latencies[LATENCY_BUCKETS + 1];
+    atomic_counter latency_ns;
+    atomic_counter bad_requests, shed_connections;
+    atomic_counter connections; /* that are open now */
+};
+
+struct server {
+    penstock_rules *rules;
+    struct oncall *oncall;
+    const char *token; /* that /v1 demands; may be NULL */
+    size_t worker_count;
+    struct worker_counters *counters; /* one for each worker */
+};
+
+/* The settings in force. A reload frees their texts. */
+static inline struct server_settings server_settings_now(const struct server *server)
+{
+    struct version_reference reference = rules_acquire(server->rules, NULL);
+    struct server_settings settings = *server_settings_of(reference.version->ruleset);
+    rules_release(server->rules, reference, NULL);
+    return settings;
+}
+
+/* ---- Workers --------------------------------------------------------------------------------- */
 
 enum {
     READ_BYTES = 64 << 10
@@ -60,5 +96,14 @@ bool worker_start(struct worker *worker, struct server *server, size_t number);
 void worker_give(struct worker *worker, struct accepted_socket socket);
 void worker_stop(struct worker *worker);
 void worker_join(struct worker *worker);
+
+/* ---- Metrics --------------------------------------------------------------------------------- */
+
+/* The server's own metrics, which follow the engine's. */
+
+void metrics_add_latency(struct worker_counters *counters, uint64_t ns);
+
+/* Adds the text of /metrics. It may wait for the store. */
+void metrics_write(struct buffer *out, const struct server *server);
 
 #endif

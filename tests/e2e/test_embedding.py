@@ -108,6 +108,9 @@ class Layers(Case):
             "src/rules/a.c": '#include "core/a.h"',
             "src/server/a.h": '#include "server/http/a.h"',
             "src/server/http/a.h": '#include "../a.h"',
+            "src/rules/config/loader.h": "",
+            "src/cli/a.c": '#include "rules/config/loader.h"\nvoid a(void)\n{ b(); }',
+            "src/cli/b.c": "void b(void)\n{ a(); }",
             "examples/a.c": '#include "../src/core/a.h"',
         }
         for name, content in files.items():
@@ -116,4 +119,6 @@ class Layers(Case):
         found = self.check(self.folder, 1)
         self.assertIn("src/rules/a.c:1: rules may not use core", found)
         self.assertRegex(found, "circle: .*src/server/http")
+        self.assertRegex(found, "circle: .*src/cli/b.c")
+        self.assertIn("src/cli/a.c:1: of rules/config, others may include only config.h", found)
         self.assertIn("examples/a.c:1: examples may use only the public headers", found)

@@ -6,9 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "store/ban_filter.h"
-#include "store/file.h"
-#include "store/lock.h"
+#include "table/change.h"
+#include "table/file.h"
+#include "table/slots.h"
+
 #include "support.h"
 
 enum {

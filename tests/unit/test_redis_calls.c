@@ -4,9 +4,10 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "redis/pipeline.h"
+#include "redis/dispatch.h"
 #include "redis/store.h"
-#include "store/table.h"
+#include "table/table.h"
+
 #include "support.h"
 
 static void tell_redis(const char *command)

@@ -1,7 +1,8 @@
 /* The table: growing, reclaiming, evicting, and its short cuts. */
 #include <unistd.h>
 
-#include "store/ban_filter.h"
+#include "table/slots.h"
+
 #include "support.h"
 
 static void flood(penstock_limiter *limiter, uint64_t first, uint64_t count, unsigned tries)

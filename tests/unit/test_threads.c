@@ -2,7 +2,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "store/table.h"
+#include "table/table.h"
+
 #include "support.h"
 
 enum {

@@ -7,8 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "store/file.h"
-#include "store/lock.h"
+#include "table/change.h"
+#include "table/file.h"
+
 #include "support.h"
 
 static char path[64], url[96];

@@ -1,4 +1,4 @@
-#include "replay/log/field.h"
+#include "replay/log/format.h"
 
 #include "base/numbers.h"
 

@@ -1,4 +1,4 @@
-#include "replay/log/given_format.h"
+#include "replay/log/format.h"
 
 #include "base/error.h"
 #include "base/numbers.h"

@@ -2,7 +2,7 @@
  * goes over the text once, and notes where the useful values are. A line nearly always has the keys
  * of the line before it, in the same order, so each key is first compared with the one that came
  * next last time. */
-#include "replay/log/json.h"
+#include "replay/log/format.h"
 
 #include <stdio.h>
 
@@ -54,15 +54,15 @@ bool named_fields_add(struct named_fields *named, char *text, penstock_error *er
             duration_read(text_of(one), 0, &field->unit_ns))
             *colon = '\0';
         else if (role == ROLE_DURATION && !field->unit_ns)
-            return !pk_fail(error, PENSTOCK_INVALID,
-                            "--field %s needs the duration's unit at its end: :s, :ms, :us or :ns",
-                            pk_quote(text).text);
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "--field %s needs the duration's unit at its end: :s, :ms, :us or :ns",
+                           pk_quote(text).text);
         return true;
     }
-    return !pk_fail(error, PENSTOCK_INVALID,
-                    "--field %s is not like client=a.b; it can name the client, time, method, "
-                    "path, request, host, status or duration",
-                    pk_quote(text).text);
+    return pk_fail(error, PENSTOCK_INVALID,
+                   "--field %s is not like client=a.b; it can name the client, time, method, "
+                   "path, request, host, status or duration",
+                   pk_quote(text).text);
 }
 
 static const struct log_field *field_at(const struct named_fields *named, struct text path)

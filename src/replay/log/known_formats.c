@@ -1,4 +1,4 @@
-#include "replay/log/known_formats.h"
+#include "replay/log/format.h"
 
 #include "base/numbers.h"
 

@@ -1,4 +1,4 @@
-#include "replay/log/line_reader.h"
+#include "replay/log/parser.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -53,9 +53,9 @@ static bool fill(struct line_reader *reader, penstock_error *error)
     /* zlib silently ignores anything after the gzip data, which would lose requests. */
     if (cause == Z_OK && !gzdirect(reader->file) &&
         read(reader->fd, reader->bytes + reader->end, 1) > 0)
-        return !pk_fail(error, PENSTOCK_INVALID,
-                        "cannot read %s: other data follows the gzip data; give each file apart",
-                        pk_quote(reader->path).text);
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "cannot read %s: other data follows the gzip data; give each file apart",
+                       pk_quote(reader->path).text);
     if (cause != Z_OK)
         pk_fail(error, PENSTOCK_INVALID, "cannot read %s: %s", pk_quote(reader->path).text,
                 cause == Z_ERRNO       ? strerror(errno)

@@ -2,10 +2,7 @@
 
 #include <stdlib.h>
 
-#include "replay/log/common.h"
-#include "replay/log/given_format.h"
-#include "replay/log/known_formats.h"
-#include "replay/log/trace.h"
+#include "replay/log/format.h"
 
 /* Enough for what syslog, Docker and Kubernetes put in front of a line. */
 enum {

@@ -1,4 +1,4 @@
-#include "replay/log/time.h"
+#include "replay/log/entry.h"
 
 #include <penstock.h>
 

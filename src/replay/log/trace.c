@@ -1,4 +1,4 @@
-#include "replay/log/trace.h"
+#include "replay/log/format.h"
 
 #include "base/timestamp.h"
 

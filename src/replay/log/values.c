@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "replay/log/field.h"
+#include "replay/log/format.h"
 
 static bool records(const struct values *values, enum role role)
 {

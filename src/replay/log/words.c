@@ -1,4 +1,4 @@
-#include "replay/log/words.h"
+#include "replay/log/parser.h"
 
 #include <jansson.h>
 

@@ -1,9 +1,9 @@
 #include "server/envoy/call.h"
 
 #include "base/numbers.h"
-#include "rules/key.h"
-#include "rules/transaction.h"
-#include "server/envoy/config/metadata.h"
+#include "rules/engine/engine.h"
+#include "rules/request/request.h"
+#include "server/envoy/config/config.h"
 
 /* A descriptor's limit, and the parts of its status. */
 struct descriptor_match {

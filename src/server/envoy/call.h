@@ -2,8 +2,10 @@
 #ifndef PENSTOCK_SERVER_ENVOY_CALL_H
 #define PENSTOCK_SERVER_ENVOY_CALL_H
 
+#include <jansson.h>
+
 #include "base/arena.h"
-#include "server/decision.h"
+#include "server/connection.h"
 #include "server/envoy/config/config.h"
 
 enum {
@@ -55,5 +57,15 @@ void envoy_call_start(struct envoy_call *call, struct connection *connection);
 
 /* Gives the call up, if its connection has not done so. It is all zeros afterwards. */
 void envoy_call_free(struct envoy_call *call, bool is_connection_open);
+
+/* ---- As JSON --------------------------------------------------------------------------------- */
+
+/* The call in protobuf's JSON form, as POST /json has it. */
+
+/* Sets the call's request. */
+bool envoy_read_json(struct envoy_call *call, struct text body, penstock_error *error);
+
+/* NULL without memory. */
+json_t *envoy_response_json(const envoy_response *response);
 
 #endif

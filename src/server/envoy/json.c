@@ -1,6 +1,6 @@
-#include "server/envoy/json.h"
+#include "server/envoy/call.h"
 
-#include "rules/base64.h"
+#include "base/base64.h"
 #include "json/fields.h"
 
 struct reader {
@@ -27,7 +27,7 @@ static bool read_string(const struct reader *in, const json_t *object, const cha
 {
     const json_t *value = member(object, name);
     if (value && !json_is_string(value))
-        return REFUSE(in->error, "\"%s\" must be a string", name);
+        return pk_fail(in->error, PENSTOCK_INVALID, "\"%s\" must be a string", name);
     *string = allocate(in, text_in(value).size + 1);
     if (*string)
         *write_text(*string, text_in(value)) = '\0';
@@ -42,14 +42,15 @@ static bool read_number(const struct reader *in, const json_t *value, uint64_t m
     bool is_number = !value || (json_is_integer(value) ? json_integer_value(value) >= 0
                                                        : text_to_u64(text_in(value), number));
     return (is_number && *number <= most) ||
-           REFUSE(in->error, "a count is not a whole number in its range");
+           pk_fail(in->error, PENSTOCK_INVALID, "a count is not a whole number in its range");
 }
 
 /* Makes the array of pointers for a repeated field. */
 static bool read_list(const struct reader *in, const json_t *list, size_t *count, void *items)
 {
     if (list && !json_is_array(list))
-        return REFUSE(in->error, "\"descriptors\" and \"entries\" must be arrays");
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "\"descriptors\" and \"entries\" must be arrays");
     *count = json_array_size(list);
     void *array = allocate(in, *count * sizeof(void *));
     memcpy(items, &array, sizeof array);
@@ -91,7 +92,7 @@ static bool read_descriptor(const struct reader *in, json_t *json, envoy_descrip
                  "entries, limit, hitsAddend, hits_addend, isNegativeHits, is_negative_hits",
                  in->error) &&
         (!is_negative || json_is_boolean(is_negative) ||
-         REFUSE(in->error, "\"isNegativeHits\" is true or false")) &&
+         pk_fail(in->error, PENSTOCK_INVALID, "\"isNegativeHits\" is true or false")) &&
         (!member(json, "limit") || read_limit(in, member(json, "limit"), &descriptor->limit)) &&
         read_list(in, entries, &descriptor->n_entries, &descriptor->entries);
     for (size_t i = 0; ok && i < descriptor->n_entries; i++)

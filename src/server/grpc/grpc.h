@@ -4,6 +4,7 @@
 #define PENSTOCK_SERVER_GRPC_GRPC_H
 
 #include "server/envoy/call.h"
+#include <nghttp2/nghttp2.h>
 
 extern const struct protocol grpc_protocol;
 
@@ -28,6 +29,27 @@ struct grpc_stream {
     size_t sent;
     LIST_ENTRY(grpc_stream) link;
 };
+
+struct grpc_session {
+    struct connection *connection;
+    nghttp2_session *http2; /* NULL without memory */
+    LIST_HEAD(, grpc_stream) streams;
+    size_t unfinished_bytes;
+    uint64_t notice_ms; /* when it told the peer that the server is stopping; else 0 */
+    bool has_said_goaway;
+};
+
+static inline struct grpc_session *session_of(const struct grpc_stream *stream)
+{
+    return (struct grpc_session *)stream->connection->session;
+}
+
+static inline void end_request(struct grpc_stream *stream)
+{
+    if (!stream->has_request)
+        session_of(stream)->unfinished_bytes -= stream->bytes.size;
+    stream->has_request = true;
+}
 
 /* NULL for an unknown path. */
 grpc_method *grpc_find_method(struct text path);

@@ -1,10 +1,6 @@
 /* The API's routes, and who may use them. docs/openapi.json describes them. */
+#include "server/http/api.h"
 #include "base/numbers.h"
-#include "server/http/api_envoy.h"
-#include "server/http/api_jobs.h"
-#include "server/http/api_json.h"
-#include "server/http/page.h"
-#include "server/http/protocols.h"
 #include "server/http/session.h"
 
 enum handler {

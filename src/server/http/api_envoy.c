@@ -1,6 +1,6 @@
-#include "server/http/api_envoy.h"
+#include "server/http/api.h"
 
-#include "server/envoy/json.h"
+#include "server/envoy/call.h"
 #include "json/fields.h"
 
 static void write_answer(struct envoy_call *call)

@@ -1,8 +1,8 @@
-#include "server/http/api_jobs.h"
+#include "server/http/api.h"
 
 #include <stdlib.h>
 
-#include "server/metrics.h"
+#include "server/worker.h"
 #include "json/fields.h"
 
 struct api_job {

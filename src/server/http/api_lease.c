@@ -1,6 +1,6 @@
-#include "server/http/api_lease.h"
+#include "server/http/api.h"
 
-#include "rules/base64.h"
+#include "base/base64.h"
 
 /* The string is the Base64 of one of these for each lease, followed by the rule's name and the key.
  * The numbers are little-endian, as on every machine that we run on. */

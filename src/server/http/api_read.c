@@ -3,10 +3,9 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/timestamp.h"
-#include "oncall/variables.h"
-#include "rules/named_key.h"
-#include "server/http/api_json.h"
-#include "server/http/api_lease.h"
+#include "fleet/oncall/oncall.h"
+#include "rules/request/request.h"
+#include "server/http/api.h"
 
 /* A lack of memory is not the caller's mistake. It makes an evaluation that fails at its first
  * step.
@@ -46,13 +45,15 @@ static bool read_key_and_terms(struct check_reader *in)
     for (size_t i = 0; i < min_u64(parts.count, KEY_PARTS_MAX); i++) {
         const json_t *part = json_is_array(key) ? json_array_get(key, i) : key;
         if (json_is_real(part) || !read_scalar(part, &scalars[i]))
-            return REFUSE(in->error, "a key is a string or a whole number, or an array of them");
+            return pk_fail(in->error, PENSTOCK_INVALID,
+                           "a key is a string or a whole number, or an array of them");
         items[i] = scalars[i].text;
     }
     if (ip && (key || !json_is_string(ip)))
-        return REFUSE(in->error, "\"ip\" is an address as a string, in place of \"key\"");
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "\"ip\" is an address as a string, in place of \"key\"");
     if (plan && !json_is_string(plan))
-        return REFUSE(in->error, "\"override\" is the name of one, as a string");
+        return pk_fail(in->error, PENSTOCK_INVALID, "\"override\" is the name of one, as a string");
     struct variables variables;
     struct named_key named = {parts, text_in(ip), text_in(plan), .variables = &variables.list};
     struct named_terms found;
@@ -72,7 +73,7 @@ static bool read_cost(struct check_reader *in)
         return true;
     if (!json_is_number(cost) || !read_scalar(cost, &written) ||
         !text_to_u64_rounded_up(written.text, &in->terms.cost))
-        return REFUSE(in->error, "a cost is a number, 0 or more");
+        return pk_fail(in->error, PENSTOCK_INVALID, "a cost is a number, 0 or more");
     in->terms.cost = min_u64(in->terms.cost, COST_MAX);
     in->terms.has_wrong_cost = false;
     return true;
@@ -86,9 +87,11 @@ static bool read_times(const struct check_reader *in, struct matched_rule *match
     if (time && operation == PENSTOCK_CHARGE)
         matched->check_flags |= PENSTOCK_CHECK_ADDS_TO_TAKE;
     else if (!time != (operation != PENSTOCK_REFUND_TAKE))
-        return REFUSE(in->error, "give \"time\" in every check of a refund, or in none");
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "give \"time\" in every check of a refund, or in none");
     if (time && !timestamp_from_seconds(text_in(time), &matched->taken_ns))
-        return REFUSE(in->error, "\"time\" is the string that the take's answer had as its time");
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "\"time\" is the string that the take's answer had as its time");
     matched->wait_ns = 0;
     if (wait)
         return read_duration(wait, "\"wait\" is a duration such as \"5s\"", &matched->wait_ns,
@@ -97,8 +100,8 @@ static bool read_times(const struct check_reader *in, struct matched_rule *match
         return true;
     /* An unlimited key is never looked up, so its ban would have no effect. */
     if (!matched->limit_count)
-        return REFUSE(in->error, "this key is unlimited under rule %s, and cannot be banned",
-                      in->rule->name);
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "this key is unlimited under rule %s, and cannot be banned", in->rule->name);
     return read_duration(member(in->check, "for"),
                          "a ban needs \"for\": a duration such as \"15min\"", &matched->ban_ns,
                          in->error);
@@ -110,13 +113,14 @@ static bool suits_cap(const struct check_reader *in, const struct matched_rule *
     if (!matched->limit_set->has_cap)
         return true;
     if (operation == PENSTOCK_TAKE && in->evaluation->keys.size > LEASE_KEYS_MAX_BYTES)
-        return REFUSE(in->error, "the keys of a take with a cap may have 16 KiB in all");
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "the keys of a take with a cap may have 16 KiB in all");
     if (matched->limit_count == 1 &&
         (operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
          operation == PENSTOCK_REFUND_TAKE))
-        return REFUSE(in->error,
-                      "rule %s is a cap, which has no cost; give its lease to /v1/release",
-                      in->rule->name);
+        return pk_fail(in->error, PENSTOCK_INVALID,
+                       "rule %s is a cap, which has no cost; give its lease to /v1/release",
+                       in->rule->name);
     return true;
 }
 
@@ -133,10 +137,11 @@ static bool read_check(struct check_reader *in)
         return false;
     const json_t *name = member(in->check, "rule");
     if (!json_is_string(name))
-        return REFUSE(in->error, "a check needs \"rule\", the name of a rule");
+        return pk_fail(in->error, PENSTOCK_INVALID, "a check needs \"rule\", the name of a rule");
     in->rule = ruleset_find(in->ruleset, text_in(name));
     if (!in->rule)
-        return REFUSE(in->error, "there is no rule %s", pk_quote(json_string_value(name)).text);
+        return pk_fail(in->error, PENSTOCK_INVALID, "there is no rule %s",
+                       pk_quote(json_string_value(name)).text);
     size_t key_start = in->evaluation->keys.size;
     if (!read_key_and_terms(in) || !read_cost(in))
         return false;
@@ -154,7 +159,8 @@ static bool read_checks(json_t *json, penstock_operation operation,
                   operation == PENSTOCK_TAKE ? "checks, vars, wait" : "checks, vars", error))
         return false;
     if (count < 1 || count > PENSTOCK_GROUP_MAX)
-        return REFUSE(error, "\"checks\" must be an array of 1 to %d checks", PENSTOCK_GROUP_MAX);
+        return pk_fail(error, PENSTOCK_INVALID, "\"checks\" must be an array of 1 to %d checks",
+                       PENSTOCK_GROUP_MAX);
     if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
         operation = PENSTOCK_REFUND_TAKE;
     evaluation_begin(&transaction->evaluation, operation, operation == PENSTOCK_TAKE);
@@ -173,7 +179,8 @@ static bool read_lease(json_t *json, penstock_operation operation,
     return has_only(json, "the body", "lease", error) &&
            (api_lease_read(text_in(member(json, "lease")), transaction->ruleset,
                            &transaction->evaluation) ||
-            REFUSE(error, "\"lease\" is the string that the take's answer had as its lease"));
+            pk_fail(error, PENSTOCK_INVALID,
+                    "\"lease\" is the string that the take's answer had as its lease"));
 }
 
 bool api_read_checks(struct text body, penstock_operation operation,
@@ -191,7 +198,7 @@ static bool read_string(const json_t *object, const char *name, penstock_text *t
 {
     const json_t *value = member(object, name);
     if (value && !json_is_string(value))
-        return REFUSE(error, "\"%s\" must be a string", name);
+        return pk_fail(error, PENSTOCK_INVALID, "\"%s\" must be a string", name);
     *text = value ? text_to_public(text_in(value)) : *text;
     return true;
 }
@@ -212,9 +219,9 @@ static bool read_headers(json_t *headers, public_header_array *lines, penstock_e
         }
     }
     if (lines->failed)
-        return !pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    return ok ||
-           REFUSE(error, "\"headers\" must be an object of up to 1000 strings, or arrays of them");
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return ok || pk_fail(error, PENSTOCK_INVALID,
+                         "\"headers\" must be an object of up to 1000 strings, or arrays of them");
 }
 
 bool api_read_request(struct text body, penstock_transaction *transaction, penstock_error *error)
@@ -235,7 +242,7 @@ bool api_read_request(struct text body, penstock_transaction *transaction, penst
               read_string(json, "ip", &request.peer_text, error) &&
               read_headers(member(json, "headers"), &headers, error) &&
               (address_parse(text_from_public(request.peer_text), &peer) ||
-               REFUSE(error, "\"ip\" must be an address"));
+               pk_fail(error, PENSTOCK_INVALID, "\"ip\" must be an address"));
     if (ok) {
         request.headers = headers.items;
         request.header_count = headers.count;

@@ -2,9 +2,8 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "oncall/unenforced.h"
-#include "server/http/api_json.h"
-#include "server/http/api_lease.h"
+#include "fleet/oncall/oncall.h"
+#include "server/http/api.h"
 #include "json/fields.h"
 
 static void add_string(struct buffer *body, const char *before, const char *string)

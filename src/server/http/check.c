@@ -1,5 +1,4 @@
 /* A proxy's check: the request stands for one of the proxy's own, and the status is the verdict. */
-#include "server/http/protocols.h"
 #include "server/http/session.h"
 
 static void write_answer(void *context, penstock_transaction *transaction)

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <llhttp.h>
 
-#include "rules/request.h"
+#include "rules/request/request.h"
 
 enum {
     HEAD_MAX_BYTES = 64 << 10,

@@ -1,4 +1,4 @@
-#include "server/http/page.h"
+#include "server/http/api.h"
 
 extern const unsigned char page_style[];
 

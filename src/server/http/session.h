@@ -2,8 +2,9 @@
 #ifndef PENSTOCK_SERVER_HTTP_SESSION_H
 #define PENSTOCK_SERVER_HTTP_SESSION_H
 
-#include "server/decision.h"
+#include "server/connection.h"
 #include "server/http/http.h"
+#include "server/protocol.h"
 
 struct http_session;
 
@@ -39,5 +40,15 @@ void http_session_answer(struct http_session *session, struct text type, const s
 
 /* Writes a whole application/problem+json answer, and calls http_session_answered. */
 void http_session_refuse(struct http_session *session, unsigned status, const char *detail);
+
+/* ---- The protocols --------------------------------------------------------------------------- */
+
+/* The server's two uses of HTTP/1.1. */
+
+/* A proxy asks about each of its requests, as nginx's auth_request does. */
+extern const struct protocol http_check_protocol;
+
+/* The JSON API, the page, /metrics and /healthz. */
+extern const struct protocol http_api_protocol;
 
 #endif

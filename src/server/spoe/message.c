@@ -1,4 +1,4 @@
-#include "server/spoe/message.h"
+#include "server/spoe/spoe.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>

@@ -1,10 +1,8 @@
-#include "server/spoe/session.h"
+#include "server/spoe/spoe.h"
 
 #include "base/numbers.h"
-#include "rules/ticket.h"
-#include "rules/transaction.h"
-#include "server/decision.h"
-#include "server/spoe/message.h"
+#include "rules/engine/engine.h"
+#include "server/connection.h"
 
 enum {
     FRAME_MIN_BYTES = 256,

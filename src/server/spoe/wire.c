@@ -1,4 +1,4 @@
-#include "server/spoe/wire.h"
+#include "server/spoe/spoe.h"
 
 #include <arpa/inet.h>
 

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "oncall/oncall.h"
+#include "fleet/oncall/oncall.h"
 #include "support.h"
 
 #define MINUTE (60 * SECOND)

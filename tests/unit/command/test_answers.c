@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <jansson.h>
 
-#include "rules/load.h"
-#include "server/http/api_json.h"
+#include "rules/config/config.h"
+#include "server/http/api.h"
 #include "support.h"
 
 void *__real_calloc(size_t count, size_t size);

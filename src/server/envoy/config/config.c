@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "rules/key.h"
+#include "rules/request/request.h"
 
 const char *const envoy_unit_names[] = {"UNKNOWN", "SECOND", "MINUTE", "HOUR", "DAY",
                                         "MONTH",   "YEAR",   "WEEK",   NULL};

@@ -8,9 +8,40 @@
 #define PENSTOCK_SERVER_ENVOY_CONFIG_CONFIG_H
 
 #include <pthread.h>
+#include <ratelimit.pb-c.h>
 
-#include "rules/loader.h"
-#include "server/envoy/config/messages.h"
+#include "base/arena.h"
+#include "rules/config/config.h"
+
+/* ---- Messages -------------------------------------------------------------------------------- */
+
+/* Short names for what protobuf-c makes of ratelimit.proto, and the units of its limits. */
+
+typedef Envoy__Service__Ratelimit__V3__RateLimitRequest envoy_request;
+typedef Envoy__Service__Ratelimit__V3__Descriptor envoy_descriptor;
+typedef Envoy__Service__Ratelimit__V3__RateLimitResponse envoy_response;
+typedef Envoy__Service__Ratelimit__V3__Status envoy_status;
+typedef Envoy__Service__Ratelimit__V3__Entry envoy_entry;
+typedef Envoy__Service__Ratelimit__V3__Limit envoy_limit;
+typedef Envoy__Service__Ratelimit__V3__Duration envoy_duration;
+typedef Envoy__Service__Ratelimit__V3__Unit envoy_unit;
+typedef Envoy__Service__Ratelimit__V3__Struct envoy_struct;
+typedef Envoy__Service__Ratelimit__V3__Field envoy_field;
+typedef Envoy__Service__Ratelimit__V3__Value envoy_value;
+typedef Envoy__Service__Ratelimit__V3__List envoy_list;
+
+/* ENVOY(STATUS__INIT) is an empty status, ENVOY(CODE__OK) a code, and so on. */
+#define ENVOY(name) ENVOY__SERVICE__RATELIMIT__V3__##name
+
+enum {
+    ENVOY_UNITS = ENVOY(UNIT__WEEK) + 1
+};
+
+/* Both are by envoy_unit. The names are in capitals, and end with NULL. */
+extern const char *const envoy_unit_names[ENVOY_UNITS + 1];
+extern const int64_t envoy_unit_seconds[ENVOY_UNITS];
+
+/* ---- Descriptors ----------------------------------------------------------------------------- */
 
 enum {
     CALLER_LIMITS_MAX = 1024
@@ -82,5 +113,19 @@ bool envoy_window(uint32_t count, int64_t seconds, penstock_limit *limit);
 /* Opens a limit that a caller gives, or finds it. NULL if there are too many. */
 const struct limit_set *envoy_caller_limit(struct envoy_config *config,
                                            const struct envoy_node *root, const envoy_limit *limit);
+
+/* ---- Metadata -------------------------------------------------------------------------------- */
+
+/* A descriptor's `metadata`, which goes back to Envoy with each call that is within its limit. */
+
+/* The result lasts as long as the ruleset, and must not be changed. */
+envoy_struct *envoy_metadata_load(struct loader *loader, const struct node *map);
+
+/* The fields of both. Where they have the same name, two maps are merged in turn, and otherwise the
+ * first wins. The result may share parts with either. NULL without memory. */
+envoy_struct *envoy_metadata_merge(envoy_struct *first, envoy_struct *second, struct arena *arena);
+
+/* A map whose only field is "metadata", as envoyproxy/ratelimit sends it. NULL without memory. */
+envoy_struct *envoy_metadata_wrap(envoy_struct *metadata, struct arena *arena);
 
 #endif

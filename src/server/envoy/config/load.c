@@ -6,11 +6,8 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
-#include "rules/load.h"
-#include "rules/load_rule.h"
-#include "rules/load_value.h"
+#include "rules/config/config.h"
 #include "server/envoy/config/config.h"
-#include "server/envoy/config/metadata.h"
 
 enum {
     FILES_MAX = 1000,

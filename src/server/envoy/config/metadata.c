@@ -1,4 +1,4 @@
-#include "server/envoy/config/metadata.h"
+#include "server/envoy/config/config.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@ enum {
     METADATA_MAX_BYTES = 16 << 10 /* roughly; it bounds the work of merging for one call */
 };
 
-static char *load_string(struct loader *loader, const struct node *node)
+static char *load_terminated(struct loader *loader, const struct node *node)
 {
     if (node->type != NODE_SCALAR || strlen(node->text.bytes) != node->text.size)
         load_fail(loader, node->line, "metadata needs plain text here");
@@ -23,7 +23,7 @@ static bool is_one_of(struct text text, const char *first, const char *second, c
 /* As in YAML, a value without quotes may be a null, a boolean or a number. */
 static void load_scalar(struct loader *loader, const struct node *node, envoy_value *value)
 {
-    char *string = load_string(loader, node), *end;
+    char *string = load_terminated(loader, node), *end;
     double number = strtod(string, &end);
     bool is_true = is_one_of(node->text, "true", "yes", "on");
     if (node->is_null || (node->is_plain && !*string)) {
@@ -88,7 +88,7 @@ envoy_struct *envoy_metadata_load(struct loader *loader, const struct node *map)
     for (const struct node *name = map->first; name; name = name->next->next) {
         envoy_field *field = load_allocate(loader, 1, sizeof *field);
         *field = (envoy_field)ENVOY(FIELD__INIT);
-        field->key = load_string(loader, name);
+        field->key = load_terminated(loader, name);
         field->value = load_value(loader, name->next);
         if (find_field(loaded, field->key) < loaded->n_fields)
             load_fail(loader, name->line, "metadata has %s twice", pk_quote(field->key).text);

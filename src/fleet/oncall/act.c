@@ -1,0 +1,334 @@
+/* The commands about one client: status, unban, ban, reset and grant. Each answers with the
+ * client's status afterwards. */
+#include "base/clock.h"
+#include "fleet/oncall/call.h"
+
+struct act {
+    const struct call *call;
+    struct grants grants;
+    subject_array subjects;
+    action_array done;
+    bool has_tried; /* to change a ban */
+    bool is_dry_run;
+    penstock_error warning;
+};
+
+static const struct limit_set *limits_in_force(const struct act *act, const struct subject *subject)
+{
+    return grants_apply(&act->grants, subject->rule, subject->client.fingerprint,
+                        subject->limit_set);
+}
+
+static bool decide_for(const struct act *act, penstock_operation operation,
+                       const struct subject *subject, const struct limit_set *set,
+                       penstock_decision *each)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    for (size_t i = 0; i < set->count; i++) {
+        checks[i] = check_for(set->limits[i].limiter, &subject->client);
+        checks[i].cost = set->limits[i].is_cap ? 1 : subject->rule->cost;
+        checks[i].billing_day = subject->billing_day;
+    }
+    return call_decide(act->call, operation, checks, set->count, each);
+}
+
+/* ---- Status --------------------------------------------------------------------------------- */
+
+static json_t *describe_limit(const struct subject *subject, const struct rule_limit *limit,
+                              const penstock_decision *decision)
+{
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    penstock_limit shown = limit_from_day(limit->limit, subject->billing_day);
+    return json_pack("{ss ss ss sI so sb so so}", "name", limit->policy.bytes, "limit",
+                     penstock_limit_format(&shown, text), "verdict",
+                     verdict_name(decision->verdict), "remaining", json_count(decision->remaining),
+                     "retry_after", seconds_or_null(decision->retry_after_ns), "banned",
+                     (decision->flags & PENSTOCK_FLAG_BANNED) != 0, "next",
+                     seconds_or_null(decision->next_ns), "reset",
+                     seconds_or_null(decision->reset_ns));
+}
+
+static json_t *describe_grant(const struct act *act, const struct subject *subject)
+{
+    const struct action *grant = grants_find(&act->grants, subject->client.fingerprint);
+    if (!grant || !rule_find_plan(subject->rule, short_text(&grant->client.plan)))
+        return json_null();
+    int64_t left_ns = capped_i64(sub_floored(action_until_ns(grant), wall_clock_ns()));
+    return json_pack("{so so}", "plan", printable_or_null(short_text(&grant->client.plan)),
+                     "remaining", seconds_or_null(left_ns));
+}
+
+static json_t *describe_sharing(struct sharing sharing)
+{
+    if (!sharing.is_shared)
+        return json_null();
+    return json_pack("{so}", "customers",
+                     sharing.customers ? json_integer(json_count(sharing.customers)) : json_null());
+}
+
+static json_t *list_plans(const struct rule *rule)
+{
+    json_t *plans = json_array();
+    for (size_t i = 0; rule->limit_set_count > 1 && i < rule->limit_set_count; i++)
+        if (rule->limit_sets[i].name)
+            add_item(&plans, json_string(rule->limit_sets[i].name));
+    return plans;
+}
+
+static json_t *describe_limits(const struct act *act, const struct subject *subject,
+                               const struct limit_set *set, bool *is_banned)
+{
+    penstock_decision each[PENSTOCK_GROUP_MAX];
+    if (set->count && !decide_for(act, PENSTOCK_PEEK, subject, set, each))
+        return NULL;
+    *is_banned |= set->count && each[0].flags & PENSTOCK_FLAG_BANNED;
+    json_t *limits = json_array();
+    for (size_t i = 0; i < set->count; i++)
+        add_item(&limits, describe_limit(subject, &set->limits[i], &each[i]));
+    return limits;
+}
+
+/* What the client has left under each plan that a request could name. */
+static json_t *describe_each_plan(const struct act *act, const struct subject *subject,
+                                  bool *is_banned)
+{
+    const struct rule *rule = subject->rule;
+    json_t *plans = json_array();
+    for (const struct limit_set *set = rule->limit_sets;
+         plans && set < rule->limit_sets + rule->limit_set_count; set++)
+        if (set->name || set == rule->limit_sets)
+            add_item(&plans, json_pack("{ss? so}", "plan", set->name, "limits",
+                                       describe_limits(act, subject, set, is_banned)));
+    return plans;
+}
+
+static bool is_plan_unknown(const struct act *act, const struct subject *subject)
+{
+    return subject->has_unknown_plan && !grants_find(&act->grants, subject->client.fingerprint);
+}
+
+static json_t *describe(const struct act *act, const struct subject *subject)
+{
+    const struct limit_set *set = limits_in_force(act, subject);
+    bool is_banned = false, is_unknown = is_plan_unknown(act, subject);
+    json_t *limits = is_unknown ? json_array() : describe_limits(act, subject, set, &is_banned);
+    json_t *by_plan = is_unknown ? describe_each_plan(act, subject, &is_banned) : json_null();
+    return client_row(
+        text_of(subject->rule->name), &subject->client,
+        json_pack("{ss? sb so so sb so so so sb}", "plan", is_unknown ? NULL : set->name, "banned",
+                  is_banned, "limits", limits, "by_plan", by_plan, "shadow", subject->rule->shadow,
+                  "grant", describe_grant(act, subject), "plans", list_plans(subject->rule),
+                  "shared", describe_sharing(subject->sharing), "changed", subject->has_changed));
+}
+
+static json_t *describe_all(const struct act *act)
+{
+    json_t *rows = json_array();
+    for (size_t i = 0; rows && i < act->subjects.count; i++)
+        add_item(&rows, describe(act, &act->subjects.items[i]));
+    return json_pack("{so so*}", "rules", rows, "warning",
+                     act->warning.status ? printable_or_null(text_of(act->warning.message)) : NULL);
+}
+
+/* ---- Acting --------------------------------------------------------------------------------- */
+
+/* Unless its rule is named, an action spares shadow rules, and keys that other customers share. */
+static bool is_meant(const struct act *act, const struct subject *subject)
+{
+    return member(act->call->request, "rule") || (!subject->rule->shadow && !subject->is_implied);
+}
+
+static void note(struct act *act, struct subject *subject, enum action_kind kind,
+                 const struct limit_set *plan, int64_t duration_ns)
+{
+    struct action action = {subject->client, short_text_of(text_of(subject->rule->name)), kind,
+                            wall_clock_ns(), .duration_ns = (uint64_t)duration_ns};
+    action.client.plan = short_text_of(plan_name(subject->rule, plan));
+    if (!rules_name_clients(act->call->oncall->rules, act->call->ruleset))
+        action.client.name = (struct short_text){0};
+    array_add(&act->done, action);
+    subject->has_changed = true;
+}
+
+static bool announce(struct act *act, penstock_error *error)
+{
+    penstock_rules *rules = act->call->oncall->rules;
+    if (act->done.failed)
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (act->done.count &&
+        !oncall_announce(penstock_rules_store(rules), act->done.items, act->done.count, error))
+        return false;
+    grant_poller_catch_up(rules);
+    return true;
+}
+
+/* For changes that stand whether or not others hear of them, and even if later ones failed. */
+static void announce_or_warn(struct act *act)
+{
+    penstock_error cause;
+    if (act->done.count && !announce(act, &cause))
+        pk_fail(&act->warning, cause.status, "it is done, but others are not told of it: %s",
+                cause.message);
+}
+
+static bool change_bans(struct act *act, penstock_operation operation, int64_t ban_ns)
+{
+    bool ok = true, bans = operation == PENSTOCK_BAN;
+    for (size_t i = 0; ok && i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        const struct limit_set *set = limits_in_force(act, subject);
+        penstock_check check = check_for(subject->rule->limiter, &subject->client);
+        penstock_decision decision;
+        check.ban_ns = ban_ns;
+        if (bans ? !is_meant(act, subject) || (!set->count && !is_plan_unknown(act, subject))
+                 : subject->rule->shadow && !is_meant(act, subject))
+            continue;
+        act->has_tried = true;
+        if (act->is_dry_run) {
+            subject->has_changed = true;
+            continue;
+        }
+        ok = call_decide(act->call, operation, &check, 1, &decision);
+        if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
+            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->limit_set, ban_ns);
+    }
+    announce_or_warn(act);
+    return ok;
+}
+
+static bool reset(struct act *act)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        const struct limit_set *set = limits_in_force(act, subject), *end = set + 1;
+        if (is_plan_unknown(act, subject)) {
+            set = subject->rule->limit_sets;
+            end = set + subject->rule->limit_set_count;
+        }
+        bool has_found = false;
+        for (; ok && is_meant(act, subject) && set < end; set++) {
+            penstock_decision each[PENSTOCK_GROUP_MAX];
+            ok = !set->count || decide_for(act, PENSTOCK_RESET, subject, set, each);
+            has_found |= ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND;
+        }
+        if (has_found)
+            note(act, subject, ACTION_RESET, subject->limit_set, 0);
+    }
+    announce_or_warn(act);
+    return ok;
+}
+
+static bool ban(struct act *act)
+{
+    const struct call *call = act->call;
+    int64_t ban_ns;
+    return call_flag(call, "dry_run", &act->is_dry_run) &&
+           read_duration(member(call->request, "for"),
+                         "a ban needs \"for\": a duration such as \"15min\"", &ban_ns,
+                         call->error) &&
+           change_bans(act, PENSTOCK_BAN, ban_ns) &&
+           (act->has_tried || pk_fail(call->error, PENSTOCK_INVALID,
+                                      "this client cannot be banned, since no rule "
+                                      "that is enforced limits them alone; name a rule"));
+}
+
+static bool fail_for_plan(const struct act *act, struct text plan)
+{
+    struct buffer known = {0};
+    for (const struct subject *at = act->subjects.items;
+         at < act->subjects.items + act->subjects.count; at++)
+        for (size_t i = 1; i < at->rule->limit_set_count; i++)
+            if (at->rule->limit_sets[i].name)
+                buffer_printf(&known, "%s%s (rule %s)", known.size ? ", " : "",
+                              at->rule->limit_sets[i].name, at->rule->name);
+    pk_fail(act->call->error, PENSTOCK_INVALID,
+            "none of this client's own rules has the plan %s; %s%s",
+            pk_quote_part(plan.bytes, plan.size).text,
+            known.size ? "there is " : "a plan is one of a rule's overrides that has a name",
+            buffer_string(&known));
+    buffer_free(&known);
+    return false;
+}
+
+static bool note_grants(struct act *act)
+{
+    const struct call *call = act->call;
+    struct text name = text_in(member(call->request, "plan"));
+    size_t count = act->grants.granted.count;
+    int64_t duration_ns;
+    if (!name.size)
+        return pk_fail(call->error, PENSTOCK_INVALID,
+                       "a grant needs \"plan\", the name of an override");
+    if (!read_duration(member(call->request, "for"),
+                       "a grant needs \"for\": a duration such as \"2h\"", &duration_ns,
+                       call->error))
+        return false;
+    for (size_t i = 0; i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        const struct limit_set *plan = rule_find_plan(subject->rule, name);
+        if (!plan || !is_meant(act, subject))
+            continue;
+        note(act, subject, ACTION_GRANT, plan, duration_ns);
+        count += !grants_find(&act->grants, subject->client.fingerprint);
+    }
+    if (count > GRANTS_MAX && count > act->grants.granted.count)
+        return pk_fail(call->error, PENSTOCK_FULL,
+                       "the list of grants is full, with %d; revoke "
+                       "some, or put the plans in the customers file",
+                       GRANTS_MAX);
+    return act->done.count || act->done.failed || fail_for_plan(act, name);
+}
+
+static bool grant(struct act *act)
+{
+    const struct call *call = act->call;
+    penstock_error cause;
+    bool revokes;
+    if (!call_flag(call, "revoke", &revokes) || (!revokes && !note_grants(act)))
+        return false;
+    if (revokes && (member(call->request, "plan") || member(call->request, "for")))
+        return pk_fail(call->error, PENSTOCK_INVALID,
+                       "\"revoke\" ends a grant, so it takes no \"plan\" or \"for\"");
+    for (size_t i = 0; revokes && i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        if (is_meant(act, subject) && grants_find(&act->grants, subject->client.fingerprint))
+            note(act, subject, ACTION_REVOKE, subject->limit_set, 0);
+    }
+    if (!announce(act, &cause))
+        return pk_fail(call->error, PENSTOCK_UNAVAILABLE, "the change %s been stored: %s",
+                       cause.status == PENSTOCK_TIMED_OUT ? "may or may not have" : "has not",
+                       cause.message);
+    grants_free(&act->grants);
+    return call_fetch_grants(call, &act->grants);
+}
+
+/* A ban must be possible to lift even if the grants cannot be read. */
+static bool fetch_grants(struct act *act, enum oncall_command command)
+{
+    struct call lenient = *act->call;
+    lenient.error = command == ONCALL_GRANT ? lenient.error : &act->warning;
+    return call_fetch_grants(&lenient, &act->grants) || command != ONCALL_GRANT;
+}
+
+json_t *call_on_client(const struct call *call, enum oncall_command command)
+{
+    struct act act = {.call = call};
+    const char *fields = command == ONCALL_GRANT
+                             ? "ip, key, fingerprint, rule, vars, plan, for, revoke"
+                         : command == ONCALL_BAN ? "ip, key, fingerprint, rule, vars, for, dry_run"
+                         : command == ONCALL_STATUS ? "ip, key, fingerprint, rule, vars, plan"
+                                                    : "ip, key, fingerprint, rule, vars";
+    const json_t *plan = command == ONCALL_STATUS ? member(call->request, "plan") : NULL;
+    bool ok = has_only(call->request, "the body", fields, call->error) &&
+              fetch_grants(&act, command) &&
+              find_subjects(call, &act.grants, plan, &act.subjects) &&
+              (command != ONCALL_UNBAN || change_bans(&act, PENSTOCK_UNBAN, 0)) &&
+              (command != ONCALL_BAN || ban(&act)) && (command != ONCALL_RESET || reset(&act)) &&
+              (command != ONCALL_GRANT || grant(&act));
+    json_t *answer = ok ? describe_all(&act) : NULL;
+    grants_free(&act.grants);
+    array_free(&act.subjects);
+    array_free(&act.done);
+    return answer;
+}

@@ -1,0 +1,52 @@
+/* The metrics of all that share the store. */
+#include <inttypes.h>
+
+#include "fleet/oncall/call.h"
+#include "rules/engine/engine.h"
+
+/* The name comes from the store, so it may be anything. */
+static void add_rule_label(struct buffer *out, const char *metric, const struct rule_activity *rule)
+{
+    buffer_printf(out, "penstock_%s{rule=\"", metric);
+    for (size_t i = 0; i < rule->name.size; i++) {
+        char c = rule->name.bytes[i];
+        buffer_add_byte(out, (char)(c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c));
+    }
+    buffer_printf(out, "\",shadow=\"%s\"", rule->is_shadow ? "true" : "false");
+}
+
+static void add_rules(struct buffer *out, const struct activity *activity)
+{
+    metric_describe(out, "fleet_decisions_total", "counter",
+                    "Takes by all that share the store, by rule and by that rule's own verdict.");
+    for (size_t i = 0; i < activity->rules.count; i++) {
+        const struct rule_activity *rule = activity->rules.items[i];
+        add_rule_label(out, "fleet_decisions_total", rule);
+        buffer_printf(out, ",verdict=\"allow\"} %" PRIu64 "\n", rule->totals[TOTAL_ALLOWED]);
+        add_rule_label(out, "fleet_decisions_total", rule);
+        buffer_printf(out, ",verdict=\"deny\"} %" PRIu64 "\n", rule->totals[TOTAL_REFUSED]);
+    }
+    metric_describe(out, "fleet_bans_total", "counter", "Bans that their rules have started.");
+    for (size_t i = 0; i < activity->rules.count; i++) {
+        add_rule_label(out, "fleet_bans_total", activity->rules.items[i]);
+        buffer_printf(out, "} %" PRIu64 "\n", activity->rules.items[i]->totals[TOTAL_BANS]);
+    }
+}
+
+void oncall_write_metrics(struct oncall *oncall, struct buffer *out)
+{
+    const struct activity *activity = record_lock(oncall, NULL);
+    metric_add(out, "fleet_up", activity != NULL, "Whether the record of activity could be read.");
+    if (!activity)
+        return;
+    add_rules(out, activity);
+    metric_add(out, "fleet_degraded_decisions_total", activity->faults[FAULT_DEGRADED],
+               "Decisions that on_error made, in all that share the store.");
+    metric_add(out, "fleet_failed_checks_total", activity->faults[FAULT_UNDECIDED],
+               "Requests that they could not decide.");
+    metric_add(out, "fleet_failed_reloads_total", activity->faults[FAULT_RELOAD],
+               "Reloads of their rules that failed.");
+    metric_add(out, "fleet_ignored_forwarding_total", activity->faults[FAULT_UNTRUSTED_PROXY],
+               "Their requests whose X-Forwarded-* headers came from an untrusted peer.");
+    record_unlock(oncall);
+}

@@ -1,0 +1,108 @@
+/*
+ * An operator's commands: seeing who is refused, and acting on it. Each takes and gives the JSON of
+ * its route, so the server, the page and the command line all show the same.
+ *
+ * Any thread may make these calls. They wait for the store.
+ */
+#ifndef PENSTOCK_FLEET_ONCALL_ONCALL_H
+#define PENSTOCK_FLEET_ONCALL_ONCALL_H
+
+#include <jansson.h>
+
+#include "rules/engine/engine.h"
+#include "rules/request/request.h"
+#include "rules/ruleset.h"
+#include "json/fields.h"
+
+enum oncall_command {
+    ONCALL_TOP,
+    ONCALL_BANS,
+    ONCALL_GRANTS,
+    ONCALL_STATUS,
+    ONCALL_UNBAN,
+    ONCALL_BAN,
+    ONCALL_RESET,
+    ONCALL_GRANT,
+};
+
+/* Whether it is about no client in particular, and so is a GET. */
+static inline bool oncall_only_lists(enum oncall_command command)
+{
+    return command == ONCALL_TOP || command == ONCALL_BANS || command == ONCALL_GRANTS;
+}
+
+/* All zeros is one that is not open. */
+struct oncall {
+    penstock_rules *rules;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    penstock_topic *topic;
+    struct activity activity; /* all that has been read of it */
+    bool is_damaged;
+    penstock_error failure; /* of the last read, which stands for others until retry_ns */
+    uint64_t retry_ns;
+};
+
+/* For rules that are open, and that outlast it. */
+bool oncall_open(struct oncall *oncall, penstock_rules *rules, penstock_error *error);
+void oncall_close(struct oncall *oncall);
+
+/* NULL on failure. The status is PENSTOCK_INVALID only for a mistake in the request. */
+json_t *oncall_run(struct oncall *oncall, enum oncall_command command, json_t *request,
+                   penstock_error *error);
+
+/* Adds the metrics of all that share the store. */
+void oncall_write_metrics(struct oncall *oncall, struct buffer *out);
+
+/* Tells all that share the store what was done by hand, and lists the bans among it. */
+bool oncall_announce(penstock_store *store, const struct action *actions, size_t count,
+                     penstock_error *error);
+
+/* A list of {rule, reason}, or NULL without memory. */
+json_t *unenforced_list(const penstock_rules *rules, const struct ruleset *ruleset);
+
+/* ---- Variables ------------------------------------------------------------------------------- */
+
+/* The "vars" of a caller's JSON. */
+
+enum {
+    VARIABLES_MAX = 64
+};
+
+/* A string, or a number as text. */
+struct scalar {
+    struct text text;
+    char digits[32];
+};
+
+bool read_scalar(const json_t *value, struct scalar *scalar);
+
+/* It points into the JSON. */
+struct variables {
+    struct named_values list;
+    penstock_header items[VARIABLES_MAX];
+    struct scalar values[VARIABLES_MAX];
+};
+
+/* `object` may be NULL. */
+bool read_variables(json_t *object, struct variables *variables, penstock_error *error);
+
+/* ---- Shared keys ----------------------------------------------------------------------------- */
+
+/* Which customers have a rule's key, and so how many clients an action on that key reaches. These
+ * calls may read every row of the customers file. */
+
+struct sharing {
+    bool is_shared;
+    size_t customers; /* that have the key; 0 if any client may have it */
+};
+
+/* The key's bytes are NULL if only its fingerprint is known. */
+struct sharing key_sharing(const struct ruleset *ruleset, const struct rule *rule, struct text key);
+
+/* Whether the rule takes parts of its key from the customers file, and no row has these. There is a
+ * part for each of the rule's. */
+bool key_lacks_customer(const struct ruleset *ruleset, const struct rule *rule,
+                        const struct text *parts);
+
+#endif

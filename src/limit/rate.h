@@ -1,0 +1,157 @@
+/*
+ * A limit in the form that the algorithms compute with.
+ *
+ * Each algorithm is a set of pure functions of a rate, a state, a time and a cost. The functions
+ * have the same names in each:
+ *
+ *     fits       whether the cost can be admitted now
+ *     remaining  how much can be admitted now, rounded down and at least 0
+ *     wait       the shortest time after which the cost fits
+ *     spend      the state after the cost is used, whether or not it fits
+ *     refund     the state after up to the cost is given back
+ *
+ * The count must be above 0. The cost given to `fits` and `wait` must not exceed the capacity. A
+ * zeroed state is that of a new key. A state from the future admits no more than it would at its
+ * own time.
+ */
+#ifndef PENSTOCK_LIMIT_RATE_H
+#define PENSTOCK_LIMIT_RATE_H
+
+#include <penstock.h>
+
+#include "base/numbers.h"
+#include "limit/calendar.h"
+
+/* The most usage that a window or a log records. It is seventy times the greatest count. */
+#define USAGE_MAX ((UINT64_C(1) << 46) - 1)
+
+/* In place of a take's time, for a refund of the most recent usage. */
+#define MOST_RECENT UINT64_MAX
+
+/* A duration that need not be whole nanoseconds. `ns` is the duration rounded up, and `excess` /
+ * count is how much the rounding added, so excess < count. */
+struct exact_span {
+    uint64_t ns;
+    uint64_t excess;
+};
+
+struct rate {
+    penstock_algorithm algorithm;
+    uint64_t count;
+    uint64_t period_ns; /* see stored_period_ns */
+    uint64_t capacity;
+    uint64_t ban_ns;
+    uint64_t usage_max; /* the capacity and a century of debt, or USAGE_MAX */
+    /* With these two, a token bucket decides a cost of 1 by only adding and comparing. */
+    struct exact_span interval;  /* period / count */
+    struct exact_span tolerance; /* the interval times one less than the capacity */
+    struct calendar calendar;    /* its unit is NONE unless a fixed window follows the calendar */
+    uint64_t lease_ns;           /* 0 unless it is a cap */
+};
+
+static inline bool algorithm_takes_leases(penstock_algorithm algorithm)
+{
+    switch (algorithm) {
+    case PENSTOCK_CONCURRENT:
+        return true;
+    case PENSTOCK_TOKEN_BUCKET:
+    case PENSTOCK_FIXED_WINDOW:
+    case PENSTOCK_SLIDING_LOG:
+    case PENSTOCK_SLIDING_COUNTER:
+        break;
+    }
+    return false;
+}
+
+/* The period under which stores keep a limit's usage. A plain period is whole milliseconds. So a
+ * fraction of one tells a month from 30d, in a way that release 1.0 leaves alone. A day has the
+ * same usage in every zone, and a cap has the same whatever its lease. */
+static inline uint64_t stored_period_ns(const penstock_limit *limit)
+{
+    const uint64_t mark_ns = PENSTOCK_MILLISECOND / 2;
+    if (algorithm_takes_leases(limit->algorithm))
+        return mark_ns;
+    bool is_marked = limit->calendar && limit->calendar != PENSTOCK_CALENDAR_DAY;
+    return (uint64_t)limit->period_ns + (is_marked ? mark_ns : 0);
+}
+
+/* The span of scaled / count nanoseconds. */
+static inline struct exact_span exact_span_of(uint128 scaled, uint64_t count)
+{
+    uint64_t ns = (uint64_t)div_up(scaled, count);
+    return (struct exact_span){ns, (uint64_t)((uint128)ns * count - scaled)};
+}
+
+static inline struct rate rate_of(const penstock_limit *limit)
+{
+    uint64_t period_ns = stored_period_ns(limit);
+    uint128 debt_max = (uint128)limit->count * CENTURY_NS / period_ns;
+    return (struct rate){
+        .algorithm = limit->algorithm,
+        .count = limit->count,
+        .period_ns = period_ns,
+        .capacity = limit->capacity,
+        .ban_ns = (uint64_t)limit->ban_ns,
+        .usage_max = (uint64_t)min_u128(limit->capacity + debt_max, USAGE_MAX),
+        .interval = exact_span_of(period_ns, max_u64(limit->count, 1)),
+        .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
+                                   max_u64(limit->count, 1)),
+        .calendar = calendar_of(limit),
+        .lease_ns = algorithm_takes_leases(limit->algorithm) ? (uint64_t)limit->period_ns : 0,
+    };
+}
+
+/* How much of a cost to record on top of `used`. Debt stops growing at usage_max. */
+static inline uint64_t recordable(const struct rate *rate, uint64_t used, uint64_t cost)
+{
+    return min_u64(cost, sub_floored(rate->usage_max, used));
+}
+
+static inline uint64_t window_end(const struct rate *rate, uint64_t time_ns)
+{
+    return time_ns - time_ns % rate->period_ns + rate->period_ns;
+}
+
+/* For the traits of algorithms that admit the count once in each period. */
+static inline int64_t one_period_ns(const penstock_limit *limit, uint64_t cost)
+{
+    (void)cost;
+    return limit->period_ns;
+}
+
+static inline int64_t whole_periods_ns(const penstock_limit *limit, uint64_t cost)
+{
+    return capped_i64((uint128)(cost / limit->count) * (uint64_t)limit->period_ns);
+}
+
+/* ---- Traits ---------------------------------------------------------------------------------- */
+
+/* What is known of an algorithm without looking at any key. Each algorithm's header defines its
+ * traits, and pk_algorithm_traits finds them. */
+
+struct algorithm_traits {
+    /* Its names in a limit's text, ending with NULL. The first is the canonical one. */
+    const char *spellings[6];
+
+    /* What goes between the count and the period in plain words: 5 "in any" 1min. */
+    const char *period_phrase;
+
+    /* Returns how a valid limit is likely to surprise its user, or NULL. May itself be NULL. */
+    const char *(*warning)(const penstock_limit *limit);
+
+    /* Returns what is wrong with a limit's burst, or NULL if nothing is. An algorithm that takes no
+     * burst leaves this member NULL. */
+    const char *(*check_burst)(const penstock_limit *limit);
+
+    /* Whether a key's state has to be converted when the limit's count changes. */
+    bool state_depends_on_count;
+
+    /* The longest that a key with nothing remaining, and no debt, has to wait for `cost`. */
+    int64_t (*longest_wait_ns)(const penstock_limit *limit, uint64_t cost);
+
+    /* The shortest time in which `cost` more can be admitted, in any number of takes, counted from
+     * the instant at which a key's remaining amount next grows. The limit's count is above 0. */
+    int64_t (*shortest_wait_ns)(const penstock_limit *limit, uint64_t cost);
+};
+
+#endif

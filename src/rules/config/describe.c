@@ -1,0 +1,249 @@
+#include "rules/config/config.h"
+
+#include <inttypes.h>
+
+#include "rules/request/request.h"
+
+static void add_duration(struct buffer *out, const char *before, int64_t ns, const char *after)
+{
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    buffer_printf(out, "%s%s%s", before, penstock_duration_format(ns, text), after);
+}
+
+static void add_network(struct buffer *out, const struct network *network)
+{
+    unsigned skipped = address_is_ipv4(&network->base) ? 96 : 0;
+    buffer_add(out, text_of(address_key(&network->base, 128).text));
+    if (network->bits < 128)
+        buffer_printf(out, "/%u", network->bits - skipped);
+}
+
+static void add_networks(struct buffer *out, const char *before, const struct networks *networks)
+{
+    for (size_t i = 0; i < networks->count; i++) {
+        buffer_add(out, text_of(i ? " or " : before));
+        add_network(out, &networks->items[i]);
+    }
+}
+
+static void add_choices(struct buffer *out, const char *before, const struct texts *texts)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        buffer_add(out, text_of(i ? " or " : before));
+        buffer_add_printable(out, texts->items[i].size ? texts->items[i] : TEXT("/"));
+    }
+}
+
+static void add_match(struct buffer *out, const struct match *match)
+{
+    add_choices(out, "", &match->methods);
+    buffer_add(out, match->methods.count ? TEXT(" requests") : TEXT("all requests"));
+    add_choices(out, " for ", &match->paths);
+    add_choices(out, " on ", &match->hosts);
+    add_networks(out, " from ", &match->networks);
+    for (size_t i = 0; i < match->header_count; i++) {
+        buffer_printf(out, " %s %s", i ? "and" : "with", match->headers[i].name.bytes);
+        add_choices(out, ": ", &match->headers[i].values);
+    }
+    for (size_t i = 0; i < match->variable_count; i++) {
+        buffer_printf(out, " %s the variable %s", i || match->header_count ? "and" : "with",
+                      match->variables[i].name.bytes);
+        add_choices(out, ": ", &match->variables[i].values);
+    }
+}
+
+static void add_unless(struct buffer *out, const char *before, const struct matches *unless)
+{
+    for (size_t i = 0; i < unless->count; i++) {
+        buffer_add(out, text_of(before));
+        add_match(out, &unless->items[i]);
+        buffer_add(out, TEXT(".\n"));
+    }
+}
+
+static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
+{
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    for (size_t i = 0; i < limit_set->count; i++) {
+        buffer_add(out, i ? TEXT("; and ") : TEXT(""));
+        buffer_add(out, text_of(penstock_limit_describe(&limit_set->limits[i].limit, text)));
+    }
+    buffer_add(out, limit_set->count ? TEXT(".\n") : TEXT("no limit.\n"));
+}
+
+static void add_source(struct buffer *out, const char *before, const struct value_source *source)
+{
+    buffer_add(out, text_of(before));
+    source_describe(source, out);
+}
+
+static void add_sentence_with(struct buffer *out, const char *before,
+                              const struct value_source *source)
+{
+    if (!source)
+        return;
+    add_source(out, before, source);
+    buffer_add(out, TEXT(".\n"));
+}
+
+static void add_key(struct buffer *out, const struct rule *rule)
+{
+    buffer_add(out, rule->key_parts ? TEXT("  For each ") : TEXT("  For all clients together"));
+    for (size_t i = 0; i < rule->key_parts; i++)
+        add_source(out, i ? " and " : "", &rule->key[i]);
+    buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));
+}
+
+static void add_overrides(struct buffer *out, const struct rule *rule)
+{
+    add_sentence_with(out, "  The plan is the ", rule->plan);
+    if (rule->limit_sets->name)
+        buffer_printf(out, "  The rule's own limit is the plan %s.\n", rule->limit_sets->name);
+    for (size_t i = 1; i < rule->limit_set_count; i++) {
+        const struct limit_set *override = &rule->limit_sets[i];
+        bool is_plan = rule->plan && override->name;
+        buffer_add(out, TEXT("  For "));
+        if (is_plan)
+            buffer_printf(out, "the plan %s%s", override->name, override->key_count ? " and " : "");
+        if (!is_plan || override->key_count)
+            buffer_printf(out, "%zu listed key%s", override->key_count,
+                          override->key_count == 1 ? "" : "s");
+        if (!is_plan && override->name)
+            buffer_printf(out, " (%s)", override->name);
+        buffer_add(out, TEXT(": "));
+        add_limit_set(out, override);
+    }
+    add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
+}
+
+static void add_statuses(struct buffer *out, const char *before, const struct status_set *set)
+{
+    for (unsigned status = STATUS_MIN; set && status <= STATUS_MAX; status++) {
+        unsigned run = 0;
+        while (run < 100 && status_set_has(set, status + run))
+            run++;
+        if (!run)
+            continue;
+        bool is_class = run == 100 && status % 100 == 0;
+        buffer_printf(out, "%s%u%s", before, is_class ? status / 100 : status,
+                      is_class ? "xx" : "");
+        status += is_class ? 99 : 0;
+        before = " or ";
+    }
+    buffer_add(out, set ? TEXT(".\n") : TEXT(""));
+}
+
+static void add_costs(struct buffer *out, const struct rule *rule)
+{
+    if (rule->cost != 1)
+        buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
+    for (size_t i = 0; i < rule->cost_choice_count; i++) {
+        const struct cost_choice *choice = &rule->cost_choices[i];
+        buffer_add(out, i ? TEXT("  Otherwise, for ") : TEXT("  For "));
+        add_match(out, &choice->match);
+        add_sentence_with(out, " the cost is the ", choice->source);
+        if (!choice->source)
+            buffer_printf(out, " the cost is %" PRIu64 ".\n", choice->cost);
+    }
+    add_statuses(out, "  The cost is given back if the status is ", rule->refund_on);
+    add_statuses(out, "  A request counts only if its status is ", rule->count_on);
+    add_sentence_with(out, "  After the response, the cost is corrected to its ", rule->final_cost);
+}
+
+static void add_refusal(struct buffer *out, const struct rule *rule)
+{
+    static const char *const on_error[] = {
+        [PENSTOCK_ON_ERROR_LOCAL] = "each process counts by itself",
+        [PENSTOCK_ON_ERROR_ALLOW] = "the rule allows every request",
+        [PENSTOCK_ON_ERROR_DENY] = "the rule refuses every request"};
+    if (rule->refusal.status != 429 || rule->refusal.body.bytes)
+        buffer_printf(out, "  A refusal has the status %" PRIu64 "%s.\n", rule->refusal.status,
+                      rule->refusal.body.bytes ? " and the file's own body" : "");
+    if (rule->hidden)
+        buffer_add(out, TEXT("  The rule is never named to a client.\n"));
+    if (rule->on_error)
+        buffer_printf(out, "  While the store fails, %s.\n", on_error[rule->on_error]);
+}
+
+static void add_rule(struct buffer *out, const struct rule *rule)
+{
+    static const char *const if_missing[] = {"is counted by its address", "is not counted",
+                                             "gets 403"};
+    bool by_caller = rule_has_part(rule, SOURCE_CALLER);
+    buffer_printf(out, "\n%s%s: ", rule->name,
+                  rule->shadow ? " (shadow: counted, never enforced)" : "");
+    if (rule->is_for_envoy)
+        buffer_add(out, TEXT("Envoy's calls"));
+    else if (by_caller)
+        buffer_add(out, TEXT("calls to the API only"));
+    else
+        add_match(out, &rule->match);
+    buffer_add(out, TEXT(".\n"));
+    add_unless(out, "  Except ", &rule->unless);
+    if (rule->is_for_envoy && rule->limit_set_count > 1) {
+        buffer_add(out, TEXT("  For a descriptor that brings its own limit: that limit.\n"));
+        return;
+    }
+    add_key(out, rule);
+    add_limit_set(out, rule->limit_sets);
+    add_overrides(out, rule);
+    add_costs(out, rule);
+    if (!by_caller && rule_has_part_that(rule, source_is_optional))
+        buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
+    if (rule->wait_ns)
+        add_duration(out, "  A request is held for up to ", rule->wait_ns,
+                     " before it is refused.\n");
+    add_refusal(out, rule);
+}
+
+/* A store's URL is never shown, since it may hold a password. */
+static void add_settings(struct buffer *out, const struct ruleset *ruleset)
+{
+    if (ruleset->client_header.size)
+        buffer_printf(
+            out,
+            "The client's address is read from %s, unless the last hop of X-Forwarded-For "
+            "is not trusted.\n",
+            ruleset->client_header.bytes);
+    if (ruleset->store_variable)
+        buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
+                      ruleset->store_variable,
+                      store_url_variable(ruleset->store).size ? ", which is not set here" : "");
+    const struct customers *customers = ruleset->customers;
+    if (customers) {
+        buffer_printf(out, "%s lists %" PRIu32 " key%s of customers. ", customers->path,
+                      customers->key_hashes.count, customers->key_hashes.count == 1 ? "" : "s");
+        add_sentence_with(out, "A request's key is its ", &customers->by);
+    }
+    if (ruleset->watch)
+        buffer_add(out, TEXT("A server reloads these rules by itself when their files change.\n"));
+    switch (ruleset->ratelimit_headers) {
+    case RATELIMIT_DRAFT_10:
+        break;
+    case RATELIMIT_DRAFT_12:
+        buffer_add(out, TEXT("Answers carry the RateLimit fields of draft 12.\n"));
+        break;
+    case RATELIMIT_NONE:
+        buffer_add(out, TEXT("Answers carry no RateLimit or RateLimit-Policy field.\n"));
+        break;
+    }
+    if (ruleset->x_ratelimit_headers)
+        buffer_add(out, TEXT("Answers carry X-RateLimit-Limit, -Remaining and -Reset.\n"));
+}
+
+void ruleset_describe(const struct ruleset *ruleset, FILE *out)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "%s has %zu rule%s.\n",
+                  ruleset->path ? ruleset->path : "The configuration", ruleset->rule_count,
+                  ruleset->rule_count == 1 ? "" : "s");
+    add_networks(&text, "Forwarding headers are believed from ", &ruleset->trusted);
+    buffer_add(&text,
+               ruleset->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
+    add_settings(&text, ruleset);
+    add_unless(&text, "Exempt from every rule: ", &ruleset->unless);
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        add_rule(&text, &ruleset->rules[i]);
+    fputs(buffer_string(&text), out);
+    buffer_free(&text);
+}

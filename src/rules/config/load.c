@@ -1,0 +1,351 @@
+#include "rules/config/config.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "rules/config/fields.h"
+#include "rules/config/loader.h"
+#include "rules/request/request.h"
+#include "rules/ruleset.h"
+
+static void set_defaults(struct loader *loader)
+{
+    struct ruleset *ruleset = loader->ruleset;
+    ruleset->store = "memory:";
+    ruleset->ipv6_prefix = IPV6_PREFIX_DEFAULT;
+    ruleset->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
+    network_parse(TEXT("127.0.0.0/8"), &ruleset->trusted.items[0]);
+    network_parse(TEXT("::1"), &ruleset->trusted.items[1]);
+    ruleset->record_activity = true;
+    ruleset->max_held = 4096;
+    ruleset->max_held_per_key = 256;
+    ruleset->refusal.status = 429;
+    ruleset->shortest_lease_ns = PENSTOCK_FOREVER;
+}
+
+static void register_name(struct loader *loader, const struct rule *rule)
+{
+    const struct rule *same_name = ruleset_find(loader->ruleset, text_of(rule->name));
+    if (same_name)
+        load_fail(loader, rule->line, "the rule on line %u is also named %s; rename one",
+                  same_name->line, rule->name);
+    if (string_table_add(&loader->ruleset->names, text_of(rule->name)) == NO_STRING)
+        load_fail(loader, 0, "out of memory");
+}
+
+static void load_rules(struct loader *loader, const struct node *file, const struct node *node)
+{
+    struct ruleset *ruleset = loader->ruleset;
+    struct items items = items_of(node);
+    if (!node || node->type == NODE_SCALAR)
+        load_fail(loader, (node ? node : file)->line,
+                  "the file needs a list of rules, as in \"rules: [{name: all, limit: 100/min}]\"");
+    if (items.count > RULES_MAX)
+        load_fail(loader, node->line, "a file may have %d rules", RULES_MAX);
+    ruleset->rules = load_allocate(loader, items.count, sizeof *ruleset->rules);
+    for (const struct node *item = items.first; ruleset->rule_count < items.count;
+         item = item->next) {
+        struct rule *rule = &ruleset->rules[ruleset->rule_count++];
+        load_rule(loader, item, rule);
+        register_name(loader, rule);
+    }
+}
+
+/* Adds a message with its quoted parts left out, because they could hold a password. */
+static void add_without_quotations(struct buffer *out, const char *message)
+{
+    for (bool quoted = false; *message; message++) {
+        if (*message == '"') {
+            quoted = !quoted;
+            buffer_add(out, quoted ? TEXT("\"...\"") : TEXT(""));
+        } else if (!quoted) {
+            buffer_add_byte(out, *message);
+        } else if (*message == '\\' && message[1]) {
+            message++;
+        }
+    }
+}
+
+static void load_store(struct loader *loader, const struct node *node)
+{
+    struct ruleset *ruleset = loader->ruleset;
+    penstock_error error;
+    load_string(loader, node, "store", &ruleset->store);
+    struct text variable = store_url_variable(ruleset->store);
+    if (variable.size) {
+        ruleset->store_variable = load_copy(loader, variable).bytes;
+        struct text value = text_trim(text_bare_line(text_of(getenv(ruleset->store_variable))));
+        if (!value.size)
+            return;
+        ruleset->store = load_copy(loader, value).bytes;
+    } else if (ruleset->store[0] == '$') {
+        load_fail(loader, node->line,
+                  "write a variable as ${NAME}, with no default and nothing before or after it");
+    } else if (strstr(ruleset->store, "${")) {
+        load_warn(
+            loader, node->line,
+            "${...} is expanded only when it is the whole value of store; here it is plain text");
+    }
+    if (!store_url_is_valid(ruleset->store, &error)) {
+        if (!variable.size)
+            load_fail(loader, node->line, "%s", error.message);
+        add_without_quotations(&loader->scratch, error.message);
+        load_fail(loader, node->line, "in the environment variable %s: %s", ruleset->store_variable,
+                  buffer_string(&loader->scratch));
+    }
+    store_url_resolve(&loader->scratch, ruleset->store, load_folder(loader));
+    ruleset->store = load_copy_scratch(loader).bytes;
+}
+
+static struct text load_client_header(struct loader *loader, const struct node *node)
+{
+    struct text name = load_copy(loader, text_trim(load_text(loader, node, "client_header")));
+    if (!is_token(name))
+        load_fail(loader, node->line, "%s is no header's name; write one, such as CF-Connecting-IP",
+                  pk_quote(name.bytes).text);
+    return text_equal_nocase(name, TEXT("X-Forwarded-For")) ? TEXT("") : name;
+}
+
+static enum ratelimit_headers load_ratelimit_headers(struct loader *loader, const struct node *node)
+{
+    static const char *const names[] = {[RATELIMIT_DRAFT_10] = "draft-10",
+                                        [RATELIMIT_DRAFT_12] = "draft-12",
+                                        [RATELIMIT_NONE] = "none",
+                                        NULL};
+    return (enum ratelimit_headers)load_choice(loader, node->line,
+                                               load_text(loader, node, "ratelimit_headers"),
+                                               "a value of ratelimit_headers", names);
+}
+
+static bool load_forwarded_headers(struct loader *loader, const struct node *node)
+{
+    static const char *const names[] = {"x-forwarded", "x-original", NULL};
+    return load_choice(loader, node->line, load_text(loader, node, "forwarded_headers"),
+                       "a value of forwarded_headers", names);
+}
+
+static void load_extension(struct loader *loader, const struct ruleset_extension *extension,
+                           const struct node *const *fields)
+{
+    if (extension)
+        extension->load(loader, fields, extension->context);
+}
+
+static void load_top_level(struct loader *loader, const struct node *file,
+                           const struct ruleset_extension *extension)
+{
+    enum {
+        RULES,
+        STORE,
+        TRUSTED,
+        CLIENT_HEADER,
+        UNLESS,
+        IPV6_PREFIX,
+        LISTEN,
+        API,
+        GRPC,
+        SPOE,
+        ENVOY_CONFIG,
+        FORWARDED_HEADERS,
+        THREADS,
+        HEADERS,
+        X_HEADERS,
+        CONNECTIONS,
+        HELD,
+        HELD_PER_KEY,
+        IDLE,
+        REQUEST,
+        CUSTOMERS,
+        REFUSAL,
+        WATCH,
+        NAME_CLIENTS,
+        RECORD_ACTIVITY,
+        TESTS,
+        FIELDS
+    };
+    static const char *const names[] = {"rules",
+                                        "store",
+                                        "trusted_proxies",
+                                        "client_header",
+                                        "unless",
+                                        "ipv6_prefix",
+                                        "listen",
+                                        "api",
+                                        "grpc",
+                                        "spoe",
+                                        "envoy_config",
+                                        "forwarded_headers",
+                                        "threads",
+                                        "ratelimit_headers",
+                                        "x_ratelimit_headers",
+                                        "max_connections",
+                                        "max_held",
+                                        "max_held_per_key",
+                                        "idle_timeout",
+                                        "request_timeout",
+                                        "customers",
+                                        "refusal",
+                                        "watch",
+                                        "name_clients",
+                                        "record_activity",
+                                        "tests",
+                                        NULL};
+    const struct node *fields[FIELDS];
+    struct ruleset *ruleset = loader->ruleset;
+    uint64_t prefix = ruleset->ipv6_prefix;
+    load_fields(loader, file, "the file", names, fields);
+    load_number(loader, fields[IPV6_PREFIX], names[IPV6_PREFIX], 1, 128, &prefix);
+    load_number(loader, fields[HELD], names[HELD], 0, 1000000, &ruleset->max_held);
+    load_number(loader, fields[HELD_PER_KEY], names[HELD_PER_KEY], 0, 1000000,
+                &ruleset->max_held_per_key);
+    load_boolean(loader, fields[X_HEADERS], names[X_HEADERS], &ruleset->x_ratelimit_headers);
+    if (fields[HEADERS])
+        ruleset->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
+    if (fields[STORE])
+        load_store(loader, fields[STORE]);
+    ruleset->ipv6_prefix = (unsigned)prefix;
+    if (fields[TRUSTED])
+        ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);
+    if (fields[CLIENT_HEADER])
+        ruleset->client_header = load_client_header(loader, fields[CLIENT_HEADER]);
+    ruleset->names_proxies = fields[TRUSTED] || fields[CLIENT_HEADER];
+    if (fields[FORWARDED_HEADERS])
+        ruleset->reads_x_original = load_forwarded_headers(loader, fields[FORWARDED_HEADERS]);
+    load_extension(
+        loader, extension,
+        (const struct node *[SERVER_FIELDS]){[FIELD_LISTEN] = fields[LISTEN],
+                                             [FIELD_API] = fields[API],
+                                             [FIELD_GRPC] = fields[GRPC],
+                                             [FIELD_SPOE] = fields[SPOE],
+                                             [FIELD_ENVOY_CONFIG] = fields[ENVOY_CONFIG],
+                                             [FIELD_THREADS] = fields[THREADS],
+                                             [FIELD_MAX_CONNECTIONS] = fields[CONNECTIONS],
+                                             [FIELD_IDLE_TIMEOUT] = fields[IDLE],
+                                             [FIELD_REQUEST_TIMEOUT] = fields[REQUEST]});
+    ruleset->unless = load_unless(loader, fields[UNLESS]);
+    load_boolean(loader, fields[WATCH], names[WATCH], &ruleset->watch);
+    load_boolean(loader, fields[NAME_CLIENTS], names[NAME_CLIENTS], &ruleset->name_clients);
+    load_boolean(loader, fields[RECORD_ACTIVITY], names[RECORD_ACTIVITY],
+                 &ruleset->record_activity);
+    load_refusal(loader, fields[REFUSAL], &ruleset->refusal);
+    const struct node *customers_file =
+        fields[CUSTOMERS] ? load_customers_field(loader, fields[CUSTOMERS]) : NULL;
+    load_rules(loader, file, fields[RULES]);
+    load_tests(loader, fields[TESTS]);
+    if (customers_file)
+        load_customers_file(loader, customers_file);
+}
+
+/* A zone's name is hashed in place of its address. */
+static uint64_t hash_of_limits(const struct ruleset_source *source)
+{
+    penstock_limit limits[PENSTOCK_GROUP_MAX];
+    struct hash_key key = {0};
+    memcpy(limits, source->limits, source->limit_count * sizeof *limits);
+    for (size_t i = 0; i < source->limit_count; limits[i++].zone = NULL)
+        if (limits[i].zone)
+            key.k0 = siphash(key, limits[i].zone, strlen(limits[i].zone));
+    return siphash(key, limits, source->limit_count * sizeof *limits);
+}
+
+static void make_default_rule(struct loader *loader, const struct ruleset_source *source)
+{
+    struct rule *rule = load_allocate(loader, 1, sizeof *rule);
+    struct limit_set *limit_set = load_allocate(loader, 1, sizeof *limit_set);
+    limit_set->limits = load_allocate(loader, source->limit_count, sizeof *limit_set->limits);
+    for (; limit_set->count < source->limit_count; limit_set->count++)
+        limit_set->limits[limit_set->count].limit = source->limits[limit_set->count];
+    *rule = (struct rule){.name = "default",
+                          .key = {{.kind = SOURCE_IP}},
+                          .key_parts = 1,
+                          .cost = 1,
+                          .refusal = loader->ruleset->refusal,
+                          .name_by_limit_text = source->name_by_limit_text,
+                          .limit_sets = limit_set,
+                          .limit_set_count = 1};
+    loader->ruleset->rules = rule;
+    loader->ruleset->rule_count = 1;
+    loader->ruleset->hash = hash_of_limits(source);
+    load_finish_limits(loader, rule, limit_set);
+    register_name(loader, rule);
+}
+
+static bool load_into(struct loader *loader, const struct ruleset_source *source)
+{
+    if (setjmp(loader->on_failure))
+        return false;
+    set_defaults(loader);
+    loader->ruleset->is_in_host = source->is_in_host;
+    if (source->path) {
+        loader->shown_path = loader->ruleset->path = load_printable(loader, source->path);
+        load_top_level(loader,
+                       load_document(loader,
+                                     source->content ? *source->content
+                                                     : load_whole_file(loader, loader->path),
+                                     "a list of rules"),
+                       source->extension);
+    } else {
+        load_extension(loader, source->extension, (const struct node *[SERVER_FIELDS]){0});
+        if (source->limit_count)
+            make_default_rule(loader, source);
+    }
+    if (source->extension)
+        source->extension->add_rules(loader);
+    loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
+    loader->ruleset->need_method = ruleset_need_method(loader->ruleset);
+    if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset) ||
+        !ruleset_list_header_names(loader->ruleset))
+        load_fail(loader, 0, "out of memory");
+    return true;
+}
+
+struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error)
+{
+    struct parsers parsers = {0};
+    struct loader loader = {.source = source,
+                            .parsers = &parsers,
+                            .ruleset = calloc(1, sizeof(struct ruleset)),
+                            .path = source->path,
+                            .error = error};
+    if (!loader.ruleset) {
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+        return NULL;
+    }
+    bool loaded = load_into(&loader, source);
+    yaml_event_delete(&parsers.event);
+    yaml_parser_delete(&parsers.yaml);
+    string_table_free(&loader.anchor_names);
+    string_table_free(&loader.merged_names);
+    if (loader.input)
+        fclose(loader.input);
+    array_free(&loader.anchors);
+    array_free(&loader.column_lines);
+    array_free(&loader.customer_rows);
+    csv_rows_free(&parsers.csv);
+    buffer_free(&loader.file);
+    buffer_free(&loader.scratch);
+    if (loaded)
+        return loader.ruleset;
+    ruleset_free(loader.ruleset);
+    return NULL;
+}
+
+bool limit_list_add(struct limit_list *list, const char *text, penstock_error *error)
+{
+    penstock_limit limit;
+    if (list->count == PENSTOCK_GROUP_MAX)
+        return pk_fail(error, PENSTOCK_INVALID, "at most %d limits can apply together",
+                       PENSTOCK_GROUP_MAX);
+    if (penstock_limit_parse(text, &limit, error) != PENSTOCK_OK)
+        return false;
+    for (const penstock_limit *other = list->limits; other < list->limits + list->count; other++) {
+        char other_text[PENSTOCK_LIMIT_TEXT_SIZE];
+        if (penstock_limits_share_usage(other, &limit))
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "limit %s has the algorithm and period of \"%s\"; keep the stricter one",
+                           pk_quote(text).text, penstock_limit_format(other, other_text));
+    }
+    list->limits[list->count++] = limit;
+    return true;
+}

@@ -1,0 +1,99 @@
+#include "rules/config/fields.h"
+
+#include <inttypes.h>
+
+#include "rules/config/loader.h"
+
+enum {
+    COST_CHOICES_MAX = 1000
+};
+
+/* A source starts with a letter, or is a map of one field. */
+static void load_amount(struct loader *loader, const struct node *node, struct cost_choice *choice)
+{
+    struct text text = text_trim(node->text);
+    if (node->type == NODE_MAP || (text.size && ascii_is_letter(text.bytes[0])))
+        choice->source = load_source(loader, node, "cost");
+    else if (!text_to_u64_rounded_up(text_trim(load_text(loader, node, "cost")), &choice->cost) ||
+             choice->cost > COST_MAX)
+        load_fail(loader, node->line, "cost is %s; use a number from 0 to %" PRIu64,
+                  pk_quote(node->text.bytes).text, COST_MAX);
+}
+
+static void load_cost_choice(struct loader *loader, const struct node *node,
+                             struct cost_choice *choice)
+{
+    static const char *const names[] = {"match", "cost", NULL};
+    const struct node *fields[2];
+    load_fields(loader, node, "an item of cost", names, fields);
+    if (!fields[1])
+        load_fail(loader, node->line, "this item has no cost; write {match: {path: /a}, cost: 10}");
+    if (fields[0])
+        choice->match = load_match(loader, fields[0], "match");
+    load_amount(loader, fields[1], choice);
+}
+
+void load_cost(struct loader *loader, const struct node *node, struct rule *rule)
+{
+    struct items items = items_of(node);
+    if (!node)
+        return;
+    if (!items.count || items.count > COST_CHOICES_MAX)
+        load_fail(loader, node->line, "a list of costs has 1 to %d items", COST_CHOICES_MAX);
+    struct cost_choice *choices = load_allocate(loader, items.count, sizeof *choices);
+    if (node->type != NODE_LIST)
+        load_amount(loader, node, choices);
+    if (node->type != NODE_LIST && !choices->source) {
+        rule->cost = choices->cost;
+        return;
+    }
+    const struct node *item = items.first;
+    for (size_t i = 0; node->type == NODE_LIST && i < items.count; i++, item = item->next) {
+        load_cost_choice(loader, item, &choices[i]);
+        if (i && match_is_empty(&choices[i - 1].match))
+            load_warn(loader, item->line,
+                      "this cost never applies, since the one before it always does");
+    }
+    rule->cost_choices = choices;
+    rule->cost_choice_count = items.count;
+}
+
+const struct value_source *load_final_cost(struct loader *loader, const struct node *node)
+{
+    const struct value_source *source = load_source(loader, node, "final_cost");
+    if (source && source->kind != SOURCE_HEADER && source->kind != SOURCE_VARIABLE)
+        load_fail(loader, node->line, "final_cost is the response's header:NAME, or var:NAME");
+    return source;
+}
+
+static void add_statuses(struct loader *loader, const struct node *node, const char *what,
+                         struct status_set *set)
+{
+    struct text text = text_trim(load_text(loader, node, what));
+    bool is_class = text_equal_nocase(text_from(text, 1), TEXT("xx"));
+    uint64_t first = 0;
+    if (text.size == 3)
+        text_to_u64((struct text){text.bytes, is_class ? 1 : 3}, &first);
+    first *= is_class ? 100 : 1;
+    if (first < STATUS_MIN || first > STATUS_MAX)
+        load_fail(
+            loader, node->line,
+            "%s is no status; write one such as 404, a class such as 5xx, or several as [404, 5xx]",
+            pk_quote(node->text.bytes).text);
+    for (uint64_t status = first; status < first + (is_class ? 100 : 1); status++)
+        set->bits[status / 64] |= UINT64_C(1) << status % 64;
+}
+
+const struct status_set *load_statuses(struct loader *loader, const struct node *node,
+                                       const char *what)
+{
+    struct items items = items_of(node);
+    if (!node)
+        return NULL;
+    if (!items.count)
+        load_fail(loader, node->line, "%s is an empty list; fill it or remove it", what);
+    struct status_set *set = load_allocate(loader, 1, sizeof *set);
+    for (const struct node *item = items.first; items.count--; item = item->next)
+        add_statuses(loader, item, what, set);
+    return set;
+}

@@ -1,0 +1,156 @@
+#include "rules/config/config.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <penstock-redis.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/url.h"
+
+bool store_url_is_valid(const char *url, penstock_error *error)
+{
+    return (penstock_redis_has_scheme(url)
+                ? penstock_redis_check_url(url, error)
+                : penstock_store_check_url(url, NULL, error)) == PENSTOCK_OK;
+}
+
+struct text store_url_variable(const char *url)
+{
+    if (!text_starts_with(text_of(url), TEXT("${")))
+        return TEXT("");
+    const char *name = url + strlen("${");
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    return strcmp(name + size, "}") == 0 ? (struct text){name, size} : TEXT("");
+}
+
+bool store_is_private(const char *url)
+{
+    return pk_url_split(url).kind == PENSTOCK_STORE_MEMORY;
+}
+
+/* Where a state file is, or will be. */
+struct file_location {
+    char path[PATH_MAX], folder[PATH_MAX];
+    const char *name;
+};
+
+static bool locate_file(const char *url, struct file_location *location)
+{
+    char given[PATH_MAX];
+    struct store_url parts = pk_url_split(url);
+    if (parts.kind != PENSTOCK_STORE_FILE || !parts.location.size ||
+        !pk_url_decode(parts.location.bytes, parts.location.size, given, sizeof given))
+        return false;
+    if (!realpath(given, location->path))
+        memcpy(location->path, given, sizeof given);
+    memcpy(given, location->path, sizeof given);
+    const char *slash = strrchr(location->path, '/');
+    location->name = slash ? slash + 1 : location->path;
+    return realpath(dirname(given), location->folder);
+}
+
+bool store_is_missing_file(const char *url)
+{
+    struct file_location location;
+    return locate_file(url, &location) && access(location.path, F_OK) != 0 && errno == ENOENT;
+}
+
+bool store_urls_match(const char *url, const char *other)
+{
+    struct file_location a, b;
+    if (locate_file(url, &a) && locate_file(other, &b))
+        return strcmp(a.folder, b.folder) == 0 && strcmp(a.name, b.name) == 0;
+    return strcmp(url, other) == 0 || (store_is_private(url) && store_is_private(other)) ||
+           penstock_redis_urls_match(url, other);
+}
+
+void store_url_add_path(struct buffer *url, struct text path)
+{
+    for (size_t i = 0; i < path.size; i++) {
+        if (path.bytes[i] == '%' || path.bytes[i] == '?')
+            buffer_printf(url, "%%%02X", path.bytes[i]);
+        else
+            buffer_add_byte(url, path.bytes[i]);
+    }
+}
+
+void store_url_resolve(struct buffer *out, const char *url, struct text folder)
+{
+    struct store_url parts = pk_url_split(url);
+    if (parts.kind != PENSTOCK_STORE_FILE || !parts.location.size ||
+        parts.location.bytes[0] == '/') {
+        buffer_add(out, text_of(url));
+        return;
+    }
+    buffer_add(out, TEXT("file:"));
+    store_url_add_path(out, folder);
+    buffer_add(out, text_of(parts.location.bytes));
+}
+
+static penstock_store *open_redis_for_operator(const char *url, penstock_error *error)
+{
+    static const char *const dropped[] = {"timeout=", "on_error=", "sync=", "sync_keys="};
+    struct buffer patient = {0};
+    struct text query = text_of(url);
+    buffer_add(&patient, text_cut(&query, '?'));
+    buffer_add(&patient, TEXT("?timeout=2s"));
+    while (query.size) {
+        struct text option = text_cut(&query, '&');
+        bool is_kept = option.size;
+        for (size_t i = 0; i < COUNT_OF(dropped); i++)
+            is_kept = is_kept &&
+                      !text_equal_nocase(
+                          (struct text){option.bytes, min_u64(option.size, strlen(dropped[i]))},
+                          text_of(dropped[i]));
+        if (is_kept)
+            buffer_printf(&patient, "&%.*s", (int)option.size, option.bytes);
+    }
+    penstock_store *store =
+        patient.failed ? NULL
+                       : penstock_redis_open(buffer_string(&patient),
+                                             &(penstock_redis_options){.one_shot = true}, error);
+    if (patient.failed)
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    buffer_free(&patient);
+    return store;
+}
+
+penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
+{
+    struct text variable = store_url_variable(url);
+    if (variable.size) {
+        pk_fail(error, PENSTOCK_INVALID,
+                "the store is %s, but the environment variable %.*s is not set, or is empty", url,
+                (int)variable.size, variable.bytes);
+        return NULL;
+    }
+    if (use == STORE_FOR_OPERATOR && penstock_redis_has_scheme(url))
+        return open_redis_for_operator(url, error);
+    penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
+    return penstock_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
+                                          : penstock_store_open(url, error);
+}
+
+penstock_store *store_open_scratch(const char *url, penstock_error *error)
+{
+    char own[64] = "memory:";
+    uint64_t size_bytes;
+    if (penstock_store_check_url(url, &size_bytes, NULL) == PENSTOCK_OK)
+        snprintf(own, sizeof own, "memory:?size=%" PRIu64, size_bytes);
+    return penstock_store_open(own, error);
+}
+
+void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error)
+{
+    penstock_error problems[PENSTOCK_PROBLEMS_MAX];
+    pk_fail_plainly(error, status);
+    for (size_t i = penstock_store_problems(store, problems); i-- > 0;)
+        if (problems[i].status == status)
+            *error = problems[i];
+}

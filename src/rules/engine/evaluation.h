@@ -1,0 +1,353 @@
+/*
+ * Deciding one request: the path that every front end, replay and the commands share.
+ *
+ * An evaluation is first given its matched rules. Its steps then decide the enforced ones as one
+ * group, holding the request if the rules say so, then each shadow rule by itself, and last any
+ * bans that were deferred. Once the request has ended, it is settled.
+ */
+#ifndef PENSTOCK_RULES_ENGINE_EVALUATION_H
+#define PENSTOCK_RULES_ENGINE_EVALUATION_H
+
+#include <pthread.h>
+
+#include "base/counter.h"
+#include "fleet/fleet.h"
+#include "rules/request/request.h"
+
+/* A rule that applies to the request, with the key and the limits that it has there. */
+struct matched_rule {
+    const struct rule *rule;
+    const struct limit_set *limit_set;
+    const struct limit_set *usual_set; /* differs from that under a grant */
+    size_t key_start, key_size;        /* within the evaluation's keys */
+    size_t limit_count;                /* those of the set that apply; its cap may be left out */
+    int64_t wait_ns;
+
+    /* As in penstock_check. */
+    uint64_t cost, lease;
+    int64_t taken_ns, ban_ns;
+    uint16_t check_flags, billing_day;
+
+    uint16_t unknown_plan_size;  /* of a plan that the request names, and the rule lacks */
+    uint32_t unknown_plan_start; /* within the evaluation's values */
+
+    const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
+    bool has_two_costs;
+    bool defers_bans;       /* see deferred_bans.h */
+    bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
+
+    size_t first_result;
+    penstock_decision decision; /* of its limits together */
+    bool held;                  /* it made the request wait or, in shadow, would have */
+};
+
+/* Why a request is refused without being counted. */
+enum forbidden {
+    NOT_FORBIDDEN,
+    FORBIDDEN_NO_KEY,
+    FORBIDDEN_TWO_KEYS,
+    FORBIDDEN_TOO_MANY_LIMITS,
+    FORBIDDEN_TOO_MANY_METHODS,
+    FORBIDDEN_WRONG_COST,
+};
+
+/* What is done about the end of the work that was admitted. */
+enum ending {
+    ENDING_BY_CALLER, /* the caller charges, refunds and releases by itself */
+    ENDING_UNKNOWN,   /* see PENSTOCK_REPORTS_NOTHING */
+    ENDING_BY_TICKET, /* only the response is reported, if there is one; see ticket.h */
+    ENDING_REPORTED,  /* evaluation_settle will be called */
+    ENDING_SETTLED,   /* it has been */
+};
+
+enum evaluation_phase {
+    PHASE_START,
+    PHASE_HOLD,
+    PHASE_ENFORCE,
+    PHASE_SHADOW,
+    PHASE_BAN,
+    PHASE_DONE,
+};
+
+/* All zeros is ready for evaluation_begin. Its buffers are kept from one use to the next. */
+struct evaluation {
+    penstock_operation operation;
+    bool may_hold;
+    bool charge_decides; /* its charge is a request, which is refused if it leaves a debt */
+    enum ending ending;  /* set it after evaluation_begin, before any rule is added */
+    bool may_block;      /* for Redis; so it is, too, without `wake` */
+
+    /* Rules that evaluation_add_request passes over. May be NULL. */
+    const struct rule_mask *left_out;
+
+    struct grants_in_force *grants; /* may be NULL */
+
+    penstock_wake *wake; /* asks for a step before due_ns */
+    void *context;
+
+    enum forbidden forbidden;
+    const struct rule *forbidding_rule;
+    /* A rule that forbids the request for lack of a customer, but only if no other refuses it. */
+    const struct rule *lacks_customer;
+    penstock_status status;     /* of the store, for the enforced rules */
+    penstock_decision decision; /* of the enforced rules together */
+    size_t enforced_limits;
+    bool has_shadows;
+    struct matched_rule *held_by; /* while it is held */
+    bool was_held;
+    int64_t arrival_ns, due_ns;
+    penstock_limiter *clock_limiter; /* whose clock those two are on */
+
+    enum evaluation_phase phase;
+    size_t next_shadow, next_ban; /* among the matched rules */
+    bool shadow_peeked;
+    uint64_t banning_limits; /* a bit for each of that rule's limits, once they are known */
+    bool rechecks_ban;       /* it repeats a refusal, only to see whether that now starts a ban */
+    penstock_waiter *waiter;
+    ARRAY_OF(struct matched_rule) matched_rules;
+    ARRAY_OF(const struct rule_limit *) limits; /* those of the enforced rules, in order */
+    ARRAY_OF(penstock_decision) results;        /* of those limits, and then of the shadow rules' */
+    struct buffer keys, values, scratch;
+};
+
+void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold);
+
+/* Adds every rule that applies to a request. */
+void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                            const struct request *request);
+
+/* Adds a rule whose key is what `keys` holds from `key_start` on. A grant beats `limit_set`. It has
+ * the rule's cost, which the caller may change. NULL without memory, and the evaluation then fails.
+ */
+struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
+                                    const struct limit_set *limit_set, size_t key_start);
+
+/* The same, on these terms. */
+struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
+                                             const struct terms *terms, size_t key_start);
+
+/* Returns whether it is done. If not, step it again when woken, or at due_ns. */
+bool evaluation_step(struct evaluation *evaluation);
+
+/* How long from now an unfinished evaluation is due. */
+int64_t evaluation_time_to_step(const struct evaluation *evaluation);
+
+/* Ends a hold, so that the next step decides at once. While the store is being asked it does
+ * nothing, since that take may yet be counted. */
+void evaluation_end_hold(struct evaluation *evaluation);
+
+/* The same for a request that there is no room to hold, and which does not count as held. */
+void evaluation_decline_hold(struct evaluation *evaluation);
+
+/* Releases its leases, and charges or refunds by the response, which may be NULL. It does nothing
+ * unless the ending is ENDING_REPORTED. */
+void evaluation_settle(struct evaluation *evaluation, const penstock_response *response);
+
+/* PENSTOCK_FOREVER if it holds no lease. */
+int64_t evaluation_shortest_lease_ns(const struct evaluation *evaluation);
+
+void evaluation_renew(const struct evaluation *evaluation);
+
+/* Gives it up, if it is not done. A request that is still held spends nothing. */
+void evaluation_cancel(struct evaluation *evaluation);
+
+/* Cancels it, and frees its buffers. */
+void evaluation_free(struct evaluation *evaluation);
+
+enum evaluation_result {
+    EVALUATION_ALLOWED,
+    EVALUATION_REFUSED,
+    EVALUATION_FORBIDDEN,
+    EVALUATION_FAILED,
+};
+
+enum {
+    EVALUATION_RESULTS = EVALUATION_FAILED + 1
+};
+
+/* For one that is done. */
+static inline enum evaluation_result evaluation_result(const struct evaluation *evaluation)
+{
+    if (evaluation->forbidden)
+        return EVALUATION_FORBIDDEN;
+    if (evaluation->status != PENSTOCK_OK)
+        return EVALUATION_FAILED;
+    return evaluation->decision.verdict == PENSTOCK_ALLOW ? EVALUATION_ALLOWED : EVALUATION_REFUSED;
+}
+
+/* Whether its verdicts let requests in or refuse them, and so are counted and logged. */
+static inline bool evaluation_admits(const struct evaluation *evaluation)
+{
+    return (evaluation->operation == PENSTOCK_TAKE && !evaluation->rechecks_ban) ||
+           evaluation->charge_decides;
+}
+
+/* For one that has been given its rules. */
+static inline bool evaluation_lacks_memory(const struct evaluation *evaluation)
+{
+    return evaluation->status == PENSTOCK_NO_MEMORY || evaluation->matched_rules.failed ||
+           evaluation->limits.failed || evaluation->keys.failed || evaluation->values.failed;
+}
+
+const char *forbidden_text(enum forbidden forbidden);
+
+static inline unsigned forbidden_status(enum forbidden forbidden)
+{
+    return forbidden == FORBIDDEN_WRONG_COST ? 400 : 403;
+}
+
+const char *verdict_name(penstock_verdict verdict);
+
+/* For one that is not done: whether it awaits the store's answer, and not its own time. */
+static inline bool evaluation_awaits_store(const struct evaluation *evaluation)
+{
+    return evaluation->phase != PHASE_HOLD || evaluation->decision.status == PENSTOCK_PENDING;
+}
+
+static inline struct text matched_key(const struct evaluation *evaluation,
+                                      const struct matched_rule *matched)
+{
+    return (struct text){text_from(buffer_text(&evaluation->keys), matched->key_start).bytes,
+                         matched->key_size};
+}
+
+static inline struct text matched_unknown_plan(const struct evaluation *evaluation,
+                                               const struct matched_rule *matched)
+{
+    return (struct text){
+        text_from(buffer_text(&evaluation->values), matched->unknown_plan_start).bytes,
+        matched->unknown_plan_size};
+}
+
+/* One of its limits, with the request's billing day in it. */
+static inline penstock_limit matched_limit(const struct matched_rule *matched, size_t index)
+{
+    return limit_from_day(matched->limit_set->limits[index].limit, matched->billing_day);
+}
+
+/* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
+static inline void matched_write_checks(const struct evaluation *evaluation,
+                                        const struct matched_rule *matched,
+                                        penstock_operation operation, penstock_check *checks)
+{
+    struct text key = matched_key(evaluation, matched);
+    for (size_t i = 0; i < matched->limit_count; i++) {
+        const struct rule_limit *limit = &matched->limit_set->limits[i];
+        checks[i] = (penstock_check){.limiter = limit->limiter,
+                                     .key = key.bytes,
+                                     .key_size = key.size,
+                                     .cost = matched->cost,
+                                     .taken_ns = matched->taken_ns,
+                                     .ban_ns = matched->ban_ns,
+                                     .lease = matched->lease,
+                                     .flags = matched->check_flags,
+                                     .billing_day = matched->billing_day};
+        if (limit->is_cap) {
+            checks[i].cost = operation == PENSTOCK_TAKE || operation == PENSTOCK_PEEK;
+            checks[i].flags = 0;
+        }
+    }
+}
+
+/* How many of its limits are no cap. They come first. */
+static inline size_t matched_rate_count(const struct matched_rule *matched)
+{
+    return matched->limit_set->count - matched->limit_set->has_cap;
+}
+
+/* Keeps the checks of the limits that have a count of settled costs, and turns them to that count.
+ * Returns how many are left. */
+static inline size_t matched_keep_settled(const struct matched_rule *matched,
+                                          penstock_check *checks)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < matched_rate_count(matched); i++) {
+        checks[count] = checks[i];
+        checks[count].limiter = matched->limit_set->limits[i].settled;
+        count += checks[count].limiter != NULL;
+    }
+    return count;
+}
+
+/* One for each of the rule's limits. */
+static inline penstock_decision *matched_results(const struct evaluation *evaluation,
+                                                 const struct matched_rule *matched)
+{
+    return evaluation->results.items + matched->first_result;
+}
+
+/* Whether it has refused a take or, in shadow, would have. */
+static inline bool matched_refuses(const struct evaluation *evaluation,
+                                   const struct matched_rule *matched)
+{
+    return matched->decision.verdict != PENSTOCK_ALLOW && matched->decision.status == PENSTOCK_OK &&
+           evaluation_admits(evaluation);
+}
+
+enum refusal_cause {
+    REFUSED_PAST_LIMIT,
+    REFUSED_FOR_COST, /* it is above a limit's capacity, so waiting does not help */
+    REFUSED_FOR_STORE,
+};
+
+/* For a rule that refuses. A limit of 0 counts as spent. */
+enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
+                                         const struct matched_rule *matched);
+
+/* Adds the reason for one of the last two causes, in words that need no escaping. */
+void matched_describe_refusal(const struct evaluation *evaluation,
+                              const struct matched_rule *matched, bool hides_limit,
+                              struct buffer *out);
+
+/* Of the enforced rules of a refused evaluation, the one with the longest wait. */
+const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation);
+
+/* The length of the ban that it has started. */
+int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched);
+
+/* ---- The caps on held requests --------------------------------------------------------------- */
+
+/* The caps on held requests: max_held in all, and max_held_per_key for one key of one rule. */
+
+enum {
+    HOLD_CHAINS = 1024
+};
+
+struct hold_counts {
+    pthread_mutex_t mutex;
+    atomic_counter total;
+    struct hash_key hash_key;
+    struct key_holds *chains[HOLD_CHAINS];
+};
+
+void hold_counts_init(struct hold_counts *counts);
+void hold_counts_destroy(struct hold_counts *counts);
+
+/* Steps an evaluation, and keeps it within the caps: one that there is no room to hold is decided
+ * at once. `*place` starts as NULL, and is not NULL while the request counts as held. Returns
+ * whether the evaluation is done. */
+bool hold_counts_step(struct hold_counts *counts, const struct ruleset *ruleset,
+                      struct evaluation *evaluation, struct key_holds **place);
+
+/* For a request that is given up. It does nothing if `*place` is NULL. */
+void hold_counts_leave(struct hold_counts *counts, struct key_holds **place);
+
+/* ---- Tickets --------------------------------------------------------------------------------- */
+
+/* What it takes to settle a request elsewhere, as bytes that a proxy can keep and send back. It is
+ * for a proxy that reports the response, but perhaps to another server, and perhaps never. */
+
+/* Adds nothing unless the request was allowed, and a rule counts it by its response. */
+void ticket_write(struct buffer *out, const struct evaluation *evaluation);
+
+/* Makes `evaluation` that of the ticket's request, ready to be settled as the rules now say. */
+void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation);
+
+/* These are for one rule's part of a ticket. Reading adds the rule to the evaluation, and returns
+ * NULL if there is no such rule any more. */
+void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
+                       const struct matched_rule *matched);
+struct matched_rule *ticket_read_rule(struct text *ticket, const struct ruleset *ruleset,
+                                      struct evaluation *evaluation);
+
+#endif

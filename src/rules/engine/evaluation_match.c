@@ -1,0 +1,190 @@
+/* Giving an evaluation its matched rules. */
+#include "rules/engine/evaluation.h"
+#include "rules/request/request.h"
+
+void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold)
+{
+    evaluation->operation = operation;
+    evaluation->may_hold = may_hold;
+    evaluation->charge_decides = evaluation->rechecks_ban = false;
+    evaluation->ending = ENDING_BY_CALLER;
+    evaluation->forbidden = NOT_FORBIDDEN;
+    evaluation->lacks_customer = NULL;
+    evaluation->status = PENSTOCK_OK;
+    evaluation->enforced_limits = evaluation->next_shadow = evaluation->next_ban = 0;
+    evaluation->banning_limits = 0;
+    evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
+    evaluation->phase = PHASE_START;
+    array_clear(&evaluation->matched_rules);
+    buffer_clear(&evaluation->keys);
+    buffer_clear(&evaluation->values);
+    array_clear(&evaluation->limits);
+    array_clear(&evaluation->results);
+}
+
+static void forbid(struct evaluation *evaluation, const struct rule *rule, enum forbidden reason)
+{
+    if (rule->shadow || evaluation->forbidden)
+        return;
+    evaluation->forbidden = reason;
+    evaluation->forbidding_rule = rule;
+}
+
+static bool learns_response(enum ending ending)
+{
+    return ending == ENDING_REPORTED || ending == ENDING_BY_TICKET;
+}
+
+/* Where no refund can follow, successful requests would add up to a ban. */
+static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
+{
+    if (!learns_response(ending))
+        return ending == ENDING_UNKNOWN && rule->refund_on ? PENSTOCK_CHECK_NO_BAN : 0;
+    return rule->count_on          ? PENSTOCK_CHECK_NO_SPEND
+           : rule_may_refund(rule) ? PENSTOCK_CHECK_NO_BAN
+                                   : 0;
+}
+
+/* A lease stays with the limits that it was taken under. */
+static const struct limit_set *granted_or(const struct evaluation *evaluation,
+                                          const struct rule *rule,
+                                          const struct limit_set *limit_set, size_t key_start)
+{
+    struct grants_in_force *in_force = evaluation->grants;
+    if (!in_force || !atomic_load_explicit(&in_force->grants, memory_order_relaxed) ||
+        evaluation->operation == PENSTOCK_RELEASE || evaluation->operation == PENSTOCK_RENEW)
+        return limit_set;
+    uint64_t fingerprint =
+        key_fingerprint(rule, text_from(buffer_text(&evaluation->keys), key_start));
+    pthread_mutex_lock(&in_force->mutex);
+    if (in_force->grants)
+        limit_set = grants_apply(in_force->grants, rule, fingerprint, limit_set);
+    pthread_mutex_unlock(&in_force->mutex);
+    return limit_set;
+}
+
+struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
+                                    const struct limit_set *limit_set, size_t key_start)
+{
+    const struct limit_set *usual_set = limit_set;
+    if (rule->limit_set_count > 1)
+        limit_set = granted_or(evaluation, rule, limit_set, key_start);
+    size_t count =
+        limit_set->count - (limit_set->has_cap && (evaluation->ending == ENDING_UNKNOWN ||
+                                                   evaluation->ending == ENDING_BY_TICKET));
+    evaluation->has_shadows |= rule->shadow;
+    for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
+        array_add(&evaluation->limits, &limit_set->limits[i]);
+    if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
+        forbid(evaluation, rule, FORBIDDEN_TOO_MANY_LIMITS);
+    if (!array_reserve(&evaluation->matched_rules, 1))
+        return NULL;
+    struct matched_rule *matched =
+        &evaluation->matched_rules.items[evaluation->matched_rules.count++];
+    *matched = (struct matched_rule){.rule = rule,
+                                     .limit_set = limit_set,
+                                     .usual_set = usual_set,
+                                     .key_start = key_start,
+                                     .key_size = evaluation->keys.size - key_start,
+                                     .limit_count = count,
+                                     .wait_ns = rule->wait_ns,
+                                     .cost = rule->cost,
+                                     .check_flags = check_flags_of(rule, evaluation->ending),
+                                     .defers_bans = learns_response(evaluation->ending) &&
+                                                    rule_may_refund(rule)};
+    return matched;
+}
+
+struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
+                                             const struct terms *terms, size_t key_start)
+{
+    struct matched_rule *matched = evaluation_add(evaluation, rule, terms->limit_set, key_start);
+    if (matched) {
+        matched->cost = terms->cost;
+        matched->billing_day = terms->billing_day;
+        matched->unknown_plan_start = (uint32_t)terms->unknown_plan_start;
+        matched->unknown_plan_size = (uint16_t)terms->unknown_plan_size;
+        matched->unreadable = terms->unreadable;
+        matched->has_two_costs = terms->has_two_costs;
+    }
+    if (terms->has_wrong_cost)
+        forbid(evaluation, rule, FORBIDDEN_WRONG_COST);
+    return matched;
+}
+
+/* If guessing a customer's key got a 403 without being counted, it would be free. */
+static void deny_for_missing_key(struct evaluation *evaluation, const struct rule *rule)
+{
+    if (!rule_has_part(rule, SOURCE_CUSTOMER))
+        forbid(evaluation, rule, FORBIDDEN_NO_KEY);
+    else if (!rule->shadow && !evaluation->lacks_customer)
+        evaluation->lacks_customer = rule;
+}
+
+static void add_rule(struct evaluation *evaluation, const struct rule *rule,
+                     struct prepared_request *prepared)
+{
+    size_t key_start = evaluation->keys.size;
+    const struct limit_set *limit_set;
+    enum value_result result = key_from_request(rule, prepared, &evaluation->keys, &limit_set);
+    if (result == VALUE_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
+        source_read_client(prepared, &evaluation->keys);
+        result = VALUE_FOUND;
+    }
+    if (result == VALUE_FOUND && rule_has_terms(rule)) {
+        struct terms terms = terms_of(rule, limit_set, prepared, &evaluation->values);
+        evaluation_add_on_terms(evaluation, rule, &terms, key_start);
+    } else if (result == VALUE_FOUND) {
+        evaluation_add(evaluation, rule, limit_set, key_start);
+    } else if (result == VALUE_AMBIGUOUS) {
+        forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
+    } else if (rule->if_missing == MISSING_DENY) {
+        deny_for_missing_key(evaluation, rule);
+    }
+}
+
+static void add_matching_rules(struct evaluation *evaluation, const struct ruleset *ruleset,
+                               struct prepared_request *prepared)
+{
+    struct rule_mask candidates;
+    path_index_search(ruleset, prepared, &candidates);
+    for (size_t w = 0; w < rule_mask_words(ruleset); w++) {
+        uint64_t left_out = evaluation->left_out ? evaluation->left_out->words[w] : 0;
+        for (uint64_t word = candidates.words[w] & ~left_out; word && !evaluation->forbidden;
+             word &= word - 1) {
+            const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
+            if (prepared->has_too_many_methods)
+                forbid(evaluation, rule, FORBIDDEN_TOO_MANY_METHODS);
+            else if (!(rule->count_on && evaluation->ending == ENDING_UNKNOWN) &&
+                     rule_matches(rule, prepared))
+                add_rule(evaluation, rule, prepared);
+        }
+    }
+}
+
+void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                            const struct request *request)
+{
+    struct prepared_request prepared;
+    if (!prepare_request(&prepared, ruleset, request, &evaluation->scratch)) {
+        evaluation->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    if (prepared.has_too_many_methods || !is_exempt(&ruleset->unless, &prepared))
+        add_matching_rules(evaluation, ruleset, &prepared);
+    prepared_request_free(&prepared);
+}
+
+const char *forbidden_text(enum forbidden forbidden)
+{
+    static const char *const texts[] = {
+        [NOT_FORBIDDEN] = "",
+        [FORBIDDEN_NO_KEY] = "the request lacks the key that it is counted by",
+        [FORBIDDEN_TWO_KEYS] =
+            "the request has two different values for the key that it is counted by",
+        [FORBIDDEN_TOO_MANY_LIMITS] = "more than 64 limits apply to the request",
+        [FORBIDDEN_TOO_MANY_METHODS] = "the request asks for more than 8 other methods",
+        [FORBIDDEN_WRONG_COST] = "the cost that the request gives is negative, or is no number",
+    };
+    return texts[forbidden];
+}

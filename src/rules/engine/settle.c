@@ -1,0 +1,124 @@
+/* What follows an evaluation once its request has ended. It never waits for the store. */
+#include "rules/engine/evaluation.h"
+
+#include "base/numbers.h"
+
+/* Writes the checks of a call that follows the rule's take. */
+static void write_checks(const struct evaluation *evaluation, const struct matched_rule *matched,
+                         penstock_operation operation, uint64_t cost, penstock_check *checks)
+{
+    struct matched_rule afterwards = *matched;
+    afterwards.cost = cost;
+    afterwards.check_flags = PENSTOCK_CHECK_WHOLE_REFUND | PENSTOCK_CHECK_ADDS_TO_TAKE;
+    if (matched->decision.flags & PENSTOCK_FLAG_DEGRADED)
+        afterwards.check_flags |= PENSTOCK_CHECK_DEGRADED;
+    afterwards.taken_ns = matched->decision.time_ns;
+    afterwards.lease = matched->decision.lease;
+    matched_write_checks(evaluation, &afterwards, operation, checks);
+}
+
+static void post(const struct evaluation *evaluation, const struct matched_rule *matched,
+                 penstock_operation operation, uint64_t cost)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    size_t rate_count = matched_rate_count(matched);
+    write_checks(evaluation, matched, operation, cost, checks);
+    if (operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW)
+        penstock_post(operation, checks + rate_count, 1);
+    else if (cost && rate_count)
+        penstock_post(operation, checks, rate_count);
+}
+
+static void post_settled(const struct evaluation *evaluation, const struct matched_rule *matched,
+                         uint64_t cost)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    write_checks(evaluation, matched, PENSTOCK_CHARGE, cost, checks);
+    size_t count = matched_keep_settled(matched, checks);
+    if (cost && count)
+        penstock_post(PENSTOCK_CHARGE, checks, count);
+}
+
+static bool find_in_response(const struct value_source *source, const penstock_response *response,
+                             penstock_text *value)
+{
+    penstock_text name = text_to_public(source->name);
+    bool is_header = source->kind == SOURCE_HEADER;
+    for (size_t i = 0; is_header && response->headers && i < response->header_count; i++) {
+        *value = response->headers[i].value;
+        if (text_equal_nocase(text_from_public(response->headers[i].name), source->name))
+            return true;
+    }
+    penstock_lookup *find = is_header ? response->find_header : response->find_variable;
+    return find && find(response->context, name, &(size_t){0}, value);
+}
+
+static uint64_t final_cost_of(struct matched_rule *matched, const penstock_response *response)
+{
+    const struct value_source *source = matched->rule->final_cost;
+    penstock_text found;
+    uint64_t cost;
+    if (!source || !find_in_response(source, response, &found))
+        return matched->cost;
+    struct text value = text_trim(text_from_public(found));
+    if (text_to_u64_rounded_up(value, &cost) && cost <= COST_MAX)
+        return cost;
+    matched->unreadable = value.size ? source : NULL;
+    return matched->cost;
+}
+
+/* Returns what the request has cost in the end. */
+static uint64_t settle_cost(const struct evaluation *evaluation, struct matched_rule *matched,
+                            const penstock_response *response)
+{
+    const struct rule *rule = matched->rule;
+    bool is_free = rule->count_on ? !status_set_has(rule->count_on, response->status)
+                                  : status_set_has(rule->refund_on, response->status);
+    uint64_t taken = rule->count_on ? 0 : matched->cost;
+    uint64_t owed = is_free ? 0 : final_cost_of(matched, response);
+    if (owed > taken)
+        post(evaluation, matched, PENSTOCK_CHARGE, owed - taken);
+    else if (owed < taken)
+        post(evaluation, matched, PENSTOCK_REFUND_TAKE, taken - owed);
+    return owed;
+}
+
+void evaluation_settle(struct evaluation *evaluation, const penstock_response *response)
+{
+    if (evaluation->ending != ENDING_REPORTED)
+        return;
+    evaluation->ending = ENDING_SETTLED;
+    bool was_allowed =
+        evaluation->phase == PHASE_DONE && evaluation_result(evaluation) == EVALUATION_ALLOWED;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        matched->unreadable = NULL;
+        if (was_allowed && matched->decision.verdict == PENSTOCK_ALLOW) {
+            uint64_t cost = response && response->status
+                                ? settle_cost(evaluation, matched, response)
+                                : matched->cost;
+            if (rule_may_refund(matched->rule))
+                post_settled(evaluation, matched, cost);
+        }
+        if (matched->decision.lease)
+            post(evaluation, matched, PENSTOCK_RELEASE, 0);
+    }
+}
+
+int64_t evaluation_shortest_lease_ns(const struct evaluation *evaluation)
+{
+    int64_t shortest_ns = PENSTOCK_FOREVER;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->decision.lease)
+            shortest_ns = min_i64(shortest_ns, limit_set_cap(matched->limit_set)->limit.period_ns);
+    }
+    return shortest_ns;
+}
+
+void evaluation_renew(const struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++)
+        if (evaluation->matched_rules.items[i].decision.lease)
+            post(evaluation, &evaluation->matched_rules.items[i], PENSTOCK_RENEW, 0);
+}

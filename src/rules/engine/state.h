@@ -1,0 +1,332 @@
+/*
+ * What is behind a penstock_rules: the ruleset in force, its store, and all that outlasts a reload.
+ *
+ * Every request holds the ruleset and updates counters. So that threads do not contend for those,
+ * there is a shard for each processor, and a request uses only the one that it started on.
+ */
+#ifndef PENSTOCK_RULES_ENGINE_STATE_H
+#define PENSTOCK_RULES_ENGINE_STATE_H
+
+#include <penstock-rules.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/queue.h>
+
+#include "fleet/fleet.h"
+#include "rules/config/config.h"
+#include "rules/engine/counters.h"
+#include "rules/engine/evaluation.h"
+#include "rules/ruleset.h"
+
+/* ---- The log --------------------------------------------------------------------------------- */
+
+/* The lines that the engine gives its host to log. Those about requests are themselves rate
+ * limited, so that a flood of requests is no flood of lines. */
+
+struct rules_log {
+    penstock_log *write; /* if it is NULL, so are the limiters */
+    void *context;
+    /* Shadow rules have their own, so that their lines crowd out no real refusal. */
+    penstock_limiter *refusals_per_client[2], *refusals[2];
+    penstock_limiter *bans, *warnings;
+};
+
+bool rules_log_open(struct rules_log *log, penstock_log *write, void *context,
+                    penstock_error *error);
+void rules_log_close(struct rules_log *log);
+
+__attribute__((format(printf, 3, 4))) void
+rules_log(const struct rules_log *log, penstock_log_level level, const char *format, ...);
+
+/* Whether a warning on this topic may be logged, which it may once a minute. */
+bool rules_log_may_warn(const struct rules_log *log, struct text topic);
+
+/* Logs an evaluation's refusal, bans or failure. `client` is NULL if no request was evaluated, as
+ * for a call to the API. */
+void rules_log_evaluation(const struct rules_log *log, const struct evaluation *evaluation,
+                          const struct address *client);
+
+void rules_log_unreadable_value(const struct rules_log *log, const struct matched_rule *matched);
+
+void rules_log_action(const struct rules_log *log, const struct action *action);
+
+/* Warns of the first failure in a row of calls on a topic, unless the store's health tells of it.
+ */
+void rules_log_topic(const struct rules_log *log, penstock_store *store, const char *consequence,
+                     const penstock_error *outcome, bool *has_warned);
+
+void rules_log_ignored_forwarding(const struct rules_log *log, const struct address *peer);
+
+/* The callback for ruleset_warn. It takes a struct rules_log. */
+void rules_log_warning(void *log, const char *line);
+
+/* ---- Health ---------------------------------------------------------------------------------- */
+
+/* The store's problems, as the metrics and the log tell them. */
+
+enum {
+    HEALTH_CAUSES = 5
+};
+
+struct health_cause {
+    penstock_status status;
+    const char *name;
+};
+
+extern const struct health_cause health_causes[HEALTH_CAUSES];
+
+struct health_report {
+    size_t count;
+    penstock_error problems[HEALTH_CAUSES]; /* for each cause; PENSTOCK_OK where there is none */
+};
+
+void health_read(penstock_store *store, struct health_report *report);
+
+struct health_log {
+    uint64_t logged[HEALTH_CAUSES]; /* a hash of each cause's last message; 0 while it is absent */
+};
+
+/* Logs each problem that has started or ended since the last call. */
+void health_log_changes(struct health_log *state, penstock_store *store,
+                        const struct rules_log *log);
+
+/* ---- Recording ------------------------------------------------------------------------------- */
+
+/*
+ * Adds a process's activity to the store's record, about once a second.
+ *
+ * An allowed request does nothing for it, since the rules' counters have counted that already. A
+ * refusal or a ban is noted in the request's shard. The tick collects all of that, and appends it.
+ */
+
+struct recorder {
+    struct topic_writer writer;
+    struct activity unsent;
+    bool has_unsent, is_sending, has_warned;
+    uint64_t collected_faults[FAULTS], collected_allowed, collected_refused;
+    uint64_t due_ns; /* on clock_ns */
+};
+
+/* The bans that a shard's requests have started since the last tick. Under the shard's mutex. */
+struct new_bans {
+    ARRAY_OF(struct listed_ban) listed;
+    uint64_t unlisted_until_ns;
+};
+
+/* The topic_summarizer for the record. */
+bool activity_summarize(struct text topic, struct buffer *out);
+
+/* Lists bans that no transaction has started, and waits for that. */
+bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
+                  penstock_error *error);
+
+/* Notes the refusals and bans of a transaction that the store has decided. */
+void recorder_note(const penstock_transaction *transaction);
+
+/* These are for rules that are open, and need their tick_mutex. A step returns the time until the
+ * next. Flushing sends what is left, and waits for that. */
+uint64_t recorder_step(penstock_rules *rules);
+void recorder_flush(penstock_rules *rules);
+
+void recorder_free(struct recorder *recorder);
+
+/* ---- Grants ---------------------------------------------------------------------------------- */
+
+/* Keeps a process's grants up to date, and logs what operators do. */
+
+struct grant_poller {
+    penstock_topic *topic;
+    struct grants *grants; /* as last read, and never changed; NULL before the first read */
+    uint64_t due_ns;       /* on clock_ns */
+    bool is_reading, has_warned;
+};
+
+/* For rules that are open. Needs their tick_mutex. Returns the time until its next step. */
+uint64_t grant_poller_step(penstock_rules *rules, bool waits);
+
+/* Reads what is new at once, and waits for that. It takes the tick_mutex. */
+void grant_poller_catch_up(penstock_rules *rules);
+
+void grant_poller_free(struct grant_poller *poller);
+
+/* ---- Renewals -------------------------------------------------------------------------------- */
+
+/* The requests in flight that hold leases, which the engine renews until they end. */
+
+/* One request's place in the list. All zeros is not in it. */
+struct renewal {
+    const penstock_transaction *transaction;
+    uint64_t lease_ns;   /* the shortest that it holds */
+    uint64_t renewed_ns; /* on clock_ns */
+    LIST_ENTRY(renewal) link;
+};
+
+struct renewals {
+    pthread_mutex_t mutex; /* never held during a call to the store */
+    LIST_HEAD(, renewal) list;
+    struct renewal *next; /* the one that the run under way looks at next, or NULL */
+};
+
+/* Does nothing unless the transaction, which is decided, holds a lease. */
+void renewals_add(penstock_transaction *transaction);
+
+/* Does nothing unless it is in the list. */
+void renewals_remove(penstock_transaction *transaction);
+
+/* Renews the leases that are due. Returns how long it may be until the next call, if the shortest
+ * lease that a new request can get is `shortest_lease_ns`. */
+uint64_t renewals_run(penstock_rules *rules, uint64_t shortest_lease_ns);
+
+/* ---- Deferred bans --------------------------------------------------------------------------- */
+
+/*
+ * A cost that may still be refunded must start no ban, or six right passwords at once would.
+ *
+ * So under such a rule, a limit with a ban keeps a second count: that of the settled costs, which a
+ * request adds to when it ends. A take starts no ban. If it is refused, the evaluation looks at the
+ * settled count, and bans the key only if that is used up too.
+ *
+ * Otherwise the requests in flight may yet turn out to be wrong guesses. The refusal is then listed
+ * here, and the tick repeats it, spending nothing, until the key is banned or fits again. A refusal
+ * that finds the list full is left out, and the key's next attempt starts its ban.
+ */
+
+enum {
+    DEFERRED_BANS_MAX = 256,
+    DEFERRED_KEY_MAX_BYTES = 4096
+};
+
+struct deferred_ban {
+    struct buffer ticket;
+    struct address client;
+    uint64_t refused_ns, next_check_ns;
+    penstock_transaction *check; /* while the store is being asked */
+};
+
+struct deferred_bans {
+    pthread_mutex_t mutex; /* guards these; only the tick removes an item, or changes one */
+    size_t count;
+    uint64_t fingerprints[DEFERRED_BANS_MAX];
+    struct deferred_ban *items[DEFERRED_BANS_MAX];
+};
+
+/* Needs the tick mutex. Returns the time until it wants to run again. */
+uint64_t deferred_bans_step(penstock_rules *rules);
+
+void deferred_bans_free(struct deferred_bans *bans);
+
+/* ---- The rules ------------------------------------------------------------------------------- */
+
+/* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
+struct rules_version {
+    struct ruleset *ruleset;
+    struct rule_counters **counters; /* for each rule, an array with an item for each shard */
+    atomic_size_t referring_shards;
+    struct {
+        _Alignas(64) size_t count; /* under that shard's mutex */
+    } references[];
+};
+
+struct shard {
+    _Alignas(64) pthread_mutex_t mutex;
+    struct rules_version *version;           /* the one in force, which counts as a reference */
+    penstock_transaction *idle_transactions; /* kept for their buffers */
+    size_t idle_count;
+    struct request_counters counters;
+    struct new_bans new_bans;
+    struct grants_in_force grants;
+};
+
+/* All zeros is a server that no proxy has asked. */
+struct proxies_seen {
+    _Atomic unsigned kinds;
+};
+
+/* Call it for each check. The first from a kind of proxy logs the warnings about that kind. */
+void proxies_note_check(penstock_rules *rules, enum proxy_kind kind);
+
+struct penstock_rules {
+    struct ruleset_source source;
+    penstock_options limiter_options; /* its store is NULL until the rules are open */
+    const char *store_url;
+    bool has_own_store_url;  /* it came from the options, so the file's does not matter */
+    ARRAY_OF(void *) copies; /* of what the caller passed in */
+
+    pthread_mutex_t reload_mutex;
+    struct counters_by_name counters_by_name; /* under reload_mutex */
+    struct watch watch;                       /* likewise */
+    struct file_copies file_copies;           /* likewise; used only for a pre-fork host */
+    atomic_counter reloads, failed_reloads;
+    penstock_shared_metrics *shared_metrics; /* may be NULL */
+    penstock_error reload_failure;           /* under the first shard's mutex */
+
+    struct rules_log log;
+    struct hold_counts holds;
+    struct deferred_bans deferred_bans;
+    struct renewals renewals;
+    struct proxies_seen proxies;
+    bool has_private_store; /* it is this process's memory */
+    bool borrows_store;     /* from other rules, which report its health */
+
+    pthread_mutex_t tick_mutex; /* guards these four */
+    struct metrics_reporter reporter;
+    struct health_log health_log;
+    struct recorder recorder;
+    struct grant_poller grant_poller;
+    size_t shard_count; /* a power of two */
+    struct shard shards[];
+};
+
+/* These add up a counter over the shards. */
+static inline uint64_t rule_total(const penstock_rules *rules, const atomic_counter *in_first_shard)
+{
+    return counter_total(in_first_shard, rules->shard_count, sizeof(struct rule_counters));
+}
+
+static inline uint64_t request_total(const penstock_rules *rules,
+                                     const atomic_counter *in_first_shard)
+{
+    return counter_total(in_first_shard, rules->shard_count, sizeof(struct shard));
+}
+
+/* Whether addresses and customers' ids may go into the store. */
+static inline bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset)
+{
+    return ruleset->name_clients || rules->has_private_store;
+}
+
+/* What penstock_rules_load and penstock_rules_from_limits do, for any source. */
+penstock_rules *rules_new(const struct ruleset_source *source,
+                          const penstock_rules_options *options, penstock_error *error);
+
+/* Why the latest reload failed. The status is PENSTOCK_OK if it did not. */
+penstock_error rules_reload_failure(penstock_rules *rules);
+
+/* A reference to a version, counted in one shard. */
+struct version_reference {
+    struct rules_version *version;
+    size_t shard;
+};
+
+/* Refers to the version in force. If `idle` is not NULL, it receives one of the shard's idle
+ * transactions, or NULL. */
+struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle);
+
+/* Counts one more use of a reference that is still held. */
+void rules_retain(penstock_rules *rules, struct version_reference reference);
+
+/* Drops a reference. If `idle` is not NULL, the shard may keep that transaction for reuse. Returns
+ * whether it has. */
+bool rules_release(penstock_rules *rules, struct version_reference reference,
+                   penstock_transaction *idle);
+
+/* A version that is not in force yet. It takes the ruleset over, also if it fails. */
+struct rules_version *version_new(penstock_rules *rules, struct ruleset *ruleset,
+                                  penstock_error *error);
+void version_free(struct rules_version *version);
+
+/* Puts a version in force in every shard. NULL only takes the old one away. */
+void rules_publish(penstock_rules *rules, struct rules_version *version);
+
+#endif

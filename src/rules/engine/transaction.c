@@ -1,0 +1,309 @@
+#include "rules/engine/engine.h"
+
+#include <limits.h>
+
+#include "base/clock.h"
+#include "base/event.h"
+#include "rules/request/request.h"
+
+enum {
+    IDLE_BYTES_MAX = 16 << 10 /* A transaction whose buffers have grown past this is not reused. */
+};
+
+penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wake, void *context)
+{
+    penstock_transaction *transaction;
+    struct version_reference reference = rules_acquire(rules, &transaction);
+    transaction = transaction ? transaction : calloc(1, sizeof *transaction);
+    if (!transaction) {
+        rules_release(rules, reference, NULL);
+        return NULL;
+    }
+    transaction->rules = rules;
+    transaction->reference = reference;
+    transaction->ruleset = reference.version->ruleset;
+    transaction->is_request = transaction->is_decided = transaction->has_answer = false;
+    transaction->is_repeat = false;
+    transaction->evaluation.ending = ENDING_BY_CALLER;
+    transaction->evaluation.grants = &rules->shards[reference.shard].grants;
+    transaction->evaluation.wake = wake;
+    transaction->evaluation.context = context;
+    transaction->evaluation.may_block = false;
+    return transaction;
+}
+
+static struct request_counters *request_counters(const penstock_transaction *transaction)
+{
+    return &transaction->rules->shards[transaction->reference.shard].counters;
+}
+
+/* The earlier transactions may have other rulesets, so their rules are found by name. */
+static void find_applied_rules(const struct ruleset *ruleset, const penstock_request *request,
+                               struct rule_mask *applied)
+{
+    *applied = (struct rule_mask){0};
+    for (size_t i = 0; i < request->earlier_count; i++) {
+        const penstock_transaction *earlier = request->earlier[i];
+        for (size_t m = 0; earlier && m < earlier->evaluation.matched_rules.count; m++) {
+            const char *name = earlier->evaluation.matched_rules.items[m].rule->name;
+            const struct rule *rule = ruleset_find(ruleset, text_of(name));
+            if (rule)
+                rule_mask_add(applied->words, (size_t)(rule - ruleset->rules));
+        }
+    }
+}
+
+void transaction_add_request(penstock_transaction *transaction, const penstock_request *request)
+{
+    const struct ruleset *ruleset = transaction->ruleset;
+    struct request read;
+    if (!request_read(&read, ruleset, request, &transaction->headers)) {
+        transaction->evaluation.status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    transaction->is_repeat = request->earlier_count;
+    if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request &&
+        !transaction->is_repeat) {
+        struct request_counters *counters = request_counters(transaction);
+        request_counter_add(counters, &counters->ignored_forwarding, 1);
+        rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
+    }
+    transaction->client = read.client;
+    struct rule_mask applied;
+    if (transaction->is_repeat) {
+        find_applied_rules(ruleset, request, &applied);
+        transaction->evaluation.left_out = &applied;
+    }
+    evaluation_add_request(&transaction->evaluation, ruleset, &read);
+    transaction->evaluation.left_out = NULL;
+}
+
+penstock_transaction *transaction_start(penstock_rules *rules, const penstock_request *request,
+                                        enum ending ending, penstock_wake *wake, void *context)
+{
+    penstock_transaction *transaction = rules ? transaction_begin(rules, wake, context) : NULL;
+    if (!transaction)
+        return NULL;
+    transaction->is_request = true;
+    evaluation_begin(&transaction->evaluation, PENSTOCK_TAKE, true);
+    if (request && transaction->ruleset->need_ends)
+        transaction->evaluation.ending = ending;
+    if (request && rules->limiter_options.store)
+        transaction_add_request(transaction, request);
+    else
+        transaction->evaluation.status = PENSTOCK_INVALID;
+    return transaction;
+}
+
+penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock_request *request,
+                                           penstock_wake *wake, void *context)
+{
+    bool reports_end = request && request->reporting == PENSTOCK_REPORTS_END;
+    return transaction_start(rules, request, reports_end ? ENDING_REPORTED : ENDING_UNKNOWN, wake,
+                             context);
+}
+
+void transaction_restart(penstock_transaction *transaction, penstock_operation operation)
+{
+    transaction->is_decided = transaction->has_answer = false;
+    evaluation_begin(&transaction->evaluation, operation, false);
+}
+
+void transaction_count_check(const penstock_transaction *transaction, enum evaluation_result result)
+{
+    struct request_counters *counters = request_counters(transaction);
+    request_counter_add(counters, &counters->results[result], 1);
+}
+
+penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request)
+{
+    struct event woken;
+    event_init(&woken);
+    penstock_transaction *transaction = penstock_rules_start(rules, request, event_set, &woken);
+    if (transaction)
+        transaction->evaluation.may_block = true;
+    while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
+        event_wait(&woken, evaluation_time_to_step(&transaction->evaluation));
+    event_destroy(&woken);
+    return transaction;
+}
+
+/* A call from Envoy may take several evaluations, and so is counted by transaction_count_check. */
+static bool is_named_take(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    return !transaction->is_request && evaluation->operation == PENSTOCK_TAKE &&
+           evaluation->matched_rules.count && !evaluation->matched_rules.items->rule->is_for_envoy;
+}
+
+static void report_unreadable_values(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (!matched->unreadable)
+            continue;
+        struct rule_counters *counters = transaction_counters(transaction, matched->rule);
+        rule_counter_add(counters, &counters->unreadable_values, 1);
+        rules_log_unreadable_value(&transaction->rules->log, matched);
+    }
+}
+
+static void defer_ban(const penstock_transaction *transaction, const struct matched_rule *matched)
+{
+    struct deferred_bans *bans = &transaction->rules->deferred_bans;
+    uint64_t fingerprint =
+        key_fingerprint(matched->rule, matched_key(&transaction->evaluation, matched));
+    pthread_mutex_lock(&bans->mutex);
+    size_t at = 0;
+    while (at < bans->count && bans->fingerprints[at] != fingerprint)
+        at++;
+    struct deferred_ban *ban =
+        at == bans->count && at < DEFERRED_BANS_MAX ? malloc(sizeof *ban) : NULL;
+    if (ban) {
+        *ban = (struct deferred_ban){.client = transaction->client, .refused_ns = clock_ns()};
+        ticket_write_rule(&ban->ticket, &transaction->evaluation, matched);
+        bans->fingerprints[at] = fingerprint;
+        bans->items[bans->count++] = ban;
+    }
+    pthread_mutex_unlock(&bans->mutex);
+}
+
+/* Lists the refusals that await settlement. */
+static void defer_bans(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    for (size_t i = 0; !evaluation->rechecks_ban && i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->awaits_settlement && !matched->rule->shadow &&
+            matched->key_size <= DEFERRED_KEY_MAX_BYTES)
+            defer_ban(transaction, matched);
+    }
+}
+
+static void count_and_log(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    enum evaluation_result result = evaluation_result(evaluation);
+    bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
+    bool was_counted =
+        evaluation->rechecks_ban || (transaction->is_repeat && result == EVALUATION_ALLOWED);
+    struct request_counters *counters = request_counters(transaction);
+    request_counter_add(counters, &counters->results[result],
+                        transaction->is_request && !was_counted);
+    request_counter_add(counters, &counters->takes[result], is_named_take(transaction));
+    for (size_t i = 0; has_verdicts && i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        count_matched_rule(transaction_counters(transaction, matched->rule), evaluation, matched);
+    }
+    if (has_verdicts)
+        report_unreadable_values(transaction);
+    if (result == EVALUATION_REFUSED)
+        defer_bans(transaction);
+    request_counter_add(counters, &counters->degraded,
+                        has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    if (has_verdicts && transaction->ruleset->record_activity &&
+        (result == EVALUATION_REFUSED || evaluation->has_shadows))
+        recorder_note(transaction);
+    rules_log_evaluation(&transaction->rules->log, evaluation,
+                         transaction->is_request ? &transaction->client : NULL);
+}
+
+penstock_status penstock_transaction_step(penstock_transaction *transaction)
+{
+    if (!transaction || transaction->is_decided)
+        return PENSTOCK_OK;
+    if (!hold_counts_step(&transaction->rules->holds, transaction->ruleset,
+                          &transaction->evaluation, &transaction->hold))
+        return PENSTOCK_PENDING;
+    transaction->is_decided = true;
+    if (transaction->evaluation.ending == ENDING_REPORTED)
+        renewals_add(transaction);
+    count_and_log(transaction);
+    return PENSTOCK_OK;
+}
+
+int penstock_transaction_timeout_ms(const penstock_transaction *transaction)
+{
+    if (!transaction || !transaction->evaluation.waiter)
+        return 0;
+    uint64_t wait_ns = (uint64_t)evaluation_time_to_step(&transaction->evaluation);
+    return (int)min_u128(div_up(wait_ns, PENSTOCK_MILLISECOND), INT_MAX);
+}
+
+bool penstock_transaction_is_held(const penstock_transaction *transaction)
+{
+    return transaction && transaction->hold;
+}
+
+void penstock_transaction_end_hold(penstock_transaction *transaction)
+{
+    if (transaction)
+        evaluation_end_hold(&transaction->evaluation);
+}
+
+const penstock_answer *penstock_transaction_answer(penstock_transaction *transaction)
+{
+    if (!transaction)
+        return &answer_without_memory;
+    if (!transaction->is_decided)
+        return NULL;
+    if (!transaction->has_answer)
+        answer_write(&transaction->answer, transaction->ruleset, &transaction->evaluation);
+    transaction->has_answer = true;
+    return &transaction->answer.public;
+}
+
+static size_t buffer_bytes(const penstock_transaction *transaction)
+{
+    return transaction->evaluation.keys.capacity + transaction->evaluation.scratch.capacity +
+           transaction->evaluation.values.capacity + transaction->answer.body.capacity +
+           transaction->evaluation.matched_rules.capacity * sizeof(struct matched_rule) +
+           transaction->headers.capacity * sizeof(struct header);
+}
+
+void penstock_transaction_settle(penstock_transaction *transaction,
+                                 const penstock_response *response)
+{
+    if (!transaction || !transaction->is_decided ||
+        transaction->evaluation.ending != ENDING_REPORTED)
+        return;
+    renewals_remove(transaction);
+    evaluation_settle(&transaction->evaluation, response);
+    report_unreadable_values(transaction);
+}
+
+void penstock_transaction_finish(penstock_transaction *transaction,
+                                 const penstock_response *response)
+{
+    if (!transaction)
+        return;
+    evaluation_cancel(&transaction->evaluation);
+    if (transaction->evaluation.ending == ENDING_REPORTED) {
+        transaction->is_decided = true; /* One that is given up may already hold a lease. */
+        penstock_transaction_settle(transaction, response);
+    }
+    hold_counts_leave(&transaction->rules->holds, &transaction->hold);
+    bool is_reusable = buffer_bytes(transaction) <= IDLE_BYTES_MAX;
+    if (!rules_release(transaction->rules, transaction->reference,
+                       is_reusable ? transaction : NULL))
+        transaction_free(transaction);
+}
+
+void transaction_free(penstock_transaction *transaction)
+{
+    evaluation_free(&transaction->evaluation);
+    answer_free(&transaction->answer);
+    array_free(&transaction->headers);
+    free(transaction);
+}
+
+void proxies_note_check(penstock_rules *rules, enum proxy_kind kind)
+{
+    if (atomic_load_explicit(&rules->proxies.kinds, memory_order_relaxed) & kind ||
+        atomic_fetch_or(&rules->proxies.kinds, kind) & kind)
+        return;
+    struct version_reference reference = rules_acquire(rules, NULL);
+    ruleset_warn_of_proxies(reference.version->ruleset, kind, rules_log_warning, &rules->log);
+    rules_release(rules, reference, NULL);
+}

@@ -1,0 +1,236 @@
+#include "rules/request/request.h"
+
+#include "base/error.h"
+
+static const struct limit_set *limit_set_for_key(const struct rule *rule, struct text key)
+{
+    return &rule->limit_sets[key_map_find(&rule->overrides.keys, key)];
+}
+
+static struct text network_bytes(const struct network *network)
+{
+    return (struct text){(const char *)network, sizeof *network};
+}
+
+/* The first override before `end` with a network that holds all of this one, or 0. */
+static unsigned override_around(const struct rule *rule, struct network inner, unsigned end)
+{
+    const struct override_index *index = &rule->overrides;
+    unsigned first = end;
+    for (size_t i = 0; i < index->prefix_count && index->first_with_prefix[i] < first; i++) {
+        if (index->prefix_bits[i] > inner.bits)
+            continue;
+        struct network network = network_around(&inner.base, index->prefix_bits[i]);
+        unsigned override = key_map_find(&index->keys, network_bytes(&network));
+        first = override && override < first ? override : first;
+    }
+    return first < end ? first : 0;
+}
+
+static const struct limit_set *limit_set_for_address(const struct rule *rule,
+                                                     const struct address *address)
+{
+    return &rule->limit_sets[override_around(rule, (struct network){*address, 128},
+                                             (unsigned)rule->limit_set_count)];
+}
+
+static bool is_stored_bare(const struct rule *rule)
+{
+    return rule->key_parts == 1 &&
+           (rule->key[0].kind == SOURCE_IP || rule->key[0].kind == SOURCE_CALLER);
+}
+
+/* Makes a part of what was added since `start`. */
+static void end_part(const struct rule *rule, struct buffer *out, size_t start)
+{
+    if (is_stored_bare(rule))
+        return;
+    size_t size = out->size - start;
+    size_t label_size = decimal_size(size) + 1;
+    if (!buffer_reserve(out, label_size + 1))
+        return;
+    memmove(out->bytes + start + label_size, out->bytes + start, size);
+    *write_decimal(out->bytes + start, size) = ':';
+    out->size += label_size;
+    out->bytes[out->size++] = ',';
+}
+
+void key_add_part(const struct rule *rule, struct text part, struct buffer *out)
+{
+    size_t start = out->size;
+    buffer_add(out, part);
+    end_part(rule, out, start);
+}
+
+static void add_address(const struct ruleset *ruleset, const struct address *address,
+                        struct buffer *out)
+{
+    buffer_add(out, text_of(address_key(address, ruleset->ipv6_prefix).text));
+}
+
+enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
+                                   struct buffer *out, const struct limit_set **limit_set)
+{
+    size_t start = out->size;
+    enum value_result worst = VALUE_FOUND;
+    for (size_t i = 0; i < rule->key_parts; i++) {
+        size_t part_start = out->size;
+        enum value_result result = source_read(&rule->key[i], prepared, rule->ignore_case, out);
+        worst = result > worst ? result : worst;
+        end_part(rule, out, part_start);
+    }
+    *limit_set = rule->limit_sets;
+    if (worst != VALUE_FOUND)
+        out->size = start;
+    if (worst != VALUE_FOUND || rule->limit_set_count == 1)
+        return worst;
+    if (!rule_is_by_address(rule))
+        *limit_set = limit_set_for_key(rule, text_from(buffer_text(out), start));
+    else if (!prepared->request->client_name.size)
+        *limit_set = limit_set_for_address(rule, &prepared->request->client);
+    return worst;
+}
+
+/* An IPv6 client may also be given as its key is shown, with the prefix. */
+static bool read_client(const struct ruleset *ruleset, struct text text, struct address *address)
+{
+    struct network network;
+    if (address_parse(text, address))
+        return true;
+    if (!network_parse(text, &network) ||
+        (network.bits != ruleset->ipv6_prefix && network.bits != 128))
+        return false;
+    *address = network.base;
+    return true;
+}
+
+/* `address` is set if a part is one. */
+static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, struct texts parts,
+                      struct buffer *out, struct address *address, penstock_error *error)
+{
+    if (parts.count != rule->key_parts) {
+        pk_fail(error, PENSTOCK_INVALID, "rule %s takes a key of %zu part%s, not %zu", rule->name,
+                rule->key_parts, rule->key_parts == 1 ? "" : "s", parts.count);
+        return false;
+    }
+    for (size_t i = 0; i < parts.count; i++) {
+        struct text part = parts.items[i];
+        enum source_kind kind = rule->key[i].kind;
+        size_t part_start = out->size;
+        if (!part.size || (kind == SOURCE_IP && !read_client(ruleset, part, address))) {
+            pk_fail(error, PENSTOCK_INVALID, "the key %s for rule %s is %s",
+                    pk_quote_part(part.bytes, part.size).text, rule->name,
+                    part.size ? "not an address" : "empty");
+            return false;
+        }
+        if (kind == SOURCE_IP)
+            add_address(ruleset, address, out);
+        else if (kind == SOURCE_HOST)
+            host_normalized(out, part);
+        else if (kind == SOURCE_PATH)
+            path_cleaned(out, part);
+        else
+            source_add_value(&rule->key[i], part, out);
+        if (rule->ignore_case)
+            buffer_lower_from(out, part_start);
+        end_part(rule, out, part_start);
+    }
+    return true;
+}
+
+const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
+                                       struct texts parts, struct buffer *out,
+                                       penstock_error *error)
+{
+    size_t start = out->size;
+    struct address address = {0};
+    if (!add_parts(ruleset, rule, parts, out, &address, error))
+        return NULL;
+    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address)
+                                    : limit_set_for_key(rule, text_from(buffer_text(out), start));
+}
+
+static bool falls_back_on_address(const struct rule *rule)
+{
+    return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, SOURCE_CALLER) &&
+           (rule_has_part_that(rule, source_is_optional) || rule_has_part(rule, SOURCE_HOST));
+}
+
+const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
+                                         struct text client, struct buffer *out,
+                                         penstock_error *error)
+{
+    struct address address;
+    if (!rule_is_by_address(rule) && !falls_back_on_address(rule)) {
+        pk_fail(error, PENSTOCK_INVALID, "rule %s counts nobody by address alone; give its key",
+                rule->name);
+        return NULL;
+    }
+    if (!read_client(ruleset, client, &address)) {
+        pk_fail(error, PENSTOCK_INVALID, "%s is not an address",
+                pk_quote_part(client.bytes, client.size).text);
+        return NULL;
+    }
+    add_address(ruleset, &address, out);
+    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
+}
+
+bool key_cut_part(const struct rule *rule, struct text *key, struct text *part)
+{
+    struct text rest = *key;
+    uint64_t size;
+    bool is_labelled = !is_stored_bare(rule) && text_to_u64(text_cut(&rest, ':'), &size) &&
+                       size < rest.size && rest.bytes[size] == ',';
+    *part = is_labelled ? (struct text){rest.bytes, size} : *key;
+    *key = is_labelled ? text_from(rest, size + 1) : TEXT("");
+    return is_labelled || is_stored_bare(rule);
+}
+
+void key_describe(const struct rule *rule, struct text key, struct buffer *out)
+{
+    buffer_add(out, rule->key_parts ? TEXT("") : TEXT("one for all clients"));
+    for (bool is_first = true; key.size; is_first = false) {
+        struct text part;
+        bool is_part = key_cut_part(rule, &key, &part);
+        buffer_add(out, is_first ? TEXT("") : TEXT(" + "));
+        buffer_add_printable(out, part);
+        buffer_add(out, is_part ? TEXT("") : TEXT(", since the request lacks the rule's key"));
+    }
+}
+
+bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,
+                  struct texts parts, struct buffer *scratch, penstock_error *error)
+{
+    struct override_index *index = &rule->overrides;
+    struct network network;
+    if (rule_is_by_address(rule) && parts.count == 1) {
+        if (!network_parse(parts.items[0], &network))
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "rule %s counts by address, but %s is no address or network", rule->name,
+                           pk_quote_part(parts.items[0].bytes, parts.items[0].size).text);
+        if (!memchr(index->prefix_bits, (int)network.bits, index->prefix_count)) {
+            index->prefix_bits[index->prefix_count] = (uint8_t)network.bits;
+            index->first_with_prefix[index->prefix_count++] = (uint16_t) override;
+        }
+        buffer_add(scratch, network_bytes(&network));
+    } else if (!add_parts(ruleset, rule, parts, scratch, &network.base, error)) {
+        return false;
+    }
+    if (scratch->failed || !key_map_add(&index->keys, buffer_text(scratch), override))
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return true;
+}
+
+unsigned override_before(const struct ruleset *ruleset, const struct rule *rule, unsigned override,
+                         struct texts parts, struct buffer *scratch)
+{
+    struct network network;
+    if (rule_is_by_address(rule))
+        return parts.count == 1 && network_parse(parts.items[0], &network)
+                   ? override_around(rule, network, override)
+                   : 0;
+    if (!add_parts(ruleset, rule, parts, scratch, &network.base, NULL))
+        return 0;
+    unsigned first = key_map_find(&rule->overrides.keys, buffer_text(scratch));
+    return first < override ? first : 0;
+}

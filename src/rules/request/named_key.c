@@ -1,0 +1,188 @@
+#include "rules/request/request.h"
+
+#include "base/error.h"
+
+static bool is_cell(const struct value_source *source)
+{
+    return source && source->kind == SOURCE_CUSTOMER;
+}
+
+bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rule)
+{
+    bool reads_cell = is_cell(rule->plan) || is_cell(rule->billing_day);
+    for (size_t i = 0; i < rule->cost_choice_count; i++)
+        reads_cell |= is_cell(rule->cost_choices[i].source);
+    for (size_t i = 0; i < rule->key_parts && !rule->ignore_case; i++)
+        if (is_cell(&rule->key[i]) && rule->key[i].column == ruleset->customers->id_column)
+            return false;
+    return reads_cell && rule_has_part(rule, SOURCE_CUSTOMER);
+}
+
+void customer_group_name(const struct rule *rule, const struct text *parts, struct buffer *out)
+{
+    size_t start = out->size;
+    for (size_t i = 0; i < rule->key_parts; i++)
+        if (is_cell(&rule->key[i]))
+            key_add_part(rule, parts[i], out);
+    if (rule->ignore_case)
+        buffer_lower_from(out, start);
+}
+
+void customer_group_name_add_plan(const struct rule *rule, const struct limit_set *plan,
+                                  struct buffer *name)
+{
+    buffer_add_number(name, (uint64_t)(plan - rule->limit_sets));
+}
+
+/* Stands for the request that the caller does not have. */
+struct reader {
+    const struct ruleset *ruleset;
+    const struct rule *rule;
+    const struct limit_set *plan; /* that the caller names, or NULL */
+    bool plans_differ;
+    struct request request;
+    struct prepared_request prepared;
+    struct buffer scratch;
+};
+
+static uint32_t row_of_group(struct reader *reader, struct texts parts)
+{
+    const struct customer_groups *groups = &reader->rule->customer_groups;
+    customer_group_name(reader->rule, parts.items, &reader->scratch);
+    uint32_t number = string_table_find(&groups->names, buffer_text(&reader->scratch));
+    if (number == NO_STRING)
+        return NO_CUSTOMER;
+    reader->plans_differ = groups->groups.items[number].plans_differ;
+    if (reader->plan) {
+        customer_group_name_add_plan(reader->rule, reader->plan, &reader->scratch);
+        uint32_t on_plan = string_table_find(&groups->names, buffer_text(&reader->scratch));
+        number = on_plan == NO_STRING ? number : on_plan;
+    }
+    return groups->groups.items[number].first_row;
+}
+
+/* A part that is the customer's id or secret key names one row. Other cells name a group. */
+static uint32_t row_of_key(struct reader *reader, struct texts parts)
+{
+    const struct customers *customers = reader->ruleset->customers;
+    const struct rule *rule = reader->rule;
+    if (!customers || parts.count != rule->key_parts)
+        return NO_CUSTOMER;
+    for (size_t i = 0; i < parts.count; i++) {
+        const struct value_source *part = &rule->key[i];
+        if (is_cell(part) && part->column == customers->id_column && !rule->ignore_case)
+            return customers_find_id(customers, parts.items[i]);
+        if (part->kind == customers->by.kind && text_equal_nocase(part->name, customers->by.name)) {
+            source_add_value(part, parts.items[i], &reader->scratch);
+            return customers_find(customers, buffer_text(&reader->scratch));
+        }
+    }
+    return row_of_group(reader, parts);
+}
+
+/* Call reader_end whether or not this works. */
+static bool reader_begin(struct reader *reader, const struct named_key *key, penstock_error *error)
+{
+    const struct rule *rule = reader->rule;
+    if (key->plan.bytes)
+        reader->plan = key->plan.size ? rule_find_plan(rule, key->plan) : rule->limit_sets;
+    if (key->plan.bytes && !reader->plan)
+        return pk_fail(error, PENSTOCK_INVALID, "rule %s has no override of that name", rule->name);
+    reader->request.find_variable = key->variables ? named_values_find : NULL;
+    reader->request.variable_context = key->variables;
+    uint32_t row = key->customer ? *key->customer : row_of_key(reader, key->parts);
+    if (reader->scratch.failed ||
+        !prepare_request(&reader->prepared, reader->ruleset, &reader->request, &reader->scratch))
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    reader->prepared.has_sought_customer = row != NO_CUSTOMER;
+    reader->prepared.customer = row;
+    return true;
+}
+
+static void reader_end(struct reader *reader)
+{
+    prepared_request_free(&reader->prepared);
+    buffer_free(&reader->scratch);
+}
+
+static bool needs_request(const struct value_source *source)
+{
+    return source->kind != SOURCE_VARIABLE && source->kind != SOURCE_CUSTOMER;
+}
+
+/* Returns the key's limit set, or NULL. */
+static const struct limit_set *add_key(struct reader *reader, const struct named_key *key,
+                                       struct buffer *keys, penstock_error *error)
+{
+    const struct limit_set *listed;
+    if (key->address.bytes)
+        return key_from_address(reader->ruleset, reader->rule, key->address, keys, error);
+    if (!key->parts.count && !rule_has_part_that(reader->rule, needs_request) &&
+        key_from_request(reader->rule, &reader->prepared, keys, &listed) == VALUE_FOUND)
+        return listed;
+    return key_from_parts(reader->ruleset, reader->rule, key->parts, keys, error);
+}
+
+static enum plan_certainty certainty_of(const struct reader *reader, const struct limit_set *listed)
+{
+    const struct rule *rule = reader->rule;
+    if (reader->plan || !rule->plan || listed != rule->limit_sets || rule->limit_set_count == 1)
+        return PLAN_IS_KNOWN;
+    if (reader->plans_differ)
+        return PLAN_DIFFERS_BY_ROW;
+    penstock_text value;
+    bool is_known =
+        is_cell(rule->plan)
+            ? rule_has_part(rule, SOURCE_CUSTOMER) ||
+                  reader->prepared.customer_result == VALUE_FOUND
+            : rule->plan->kind == SOURCE_VARIABLE && reader->request.find_variable &&
+                  named_values_find(reader->request.variable_context,
+                                    text_to_public(rule->plan->name), &(size_t){0}, &value);
+    return is_known ? PLAN_IS_KNOWN : PLAN_IS_IN_REQUEST;
+}
+
+static bool read_terms(struct reader *reader, const struct limit_set *listed, struct buffer *values,
+                       struct named_terms *found, penstock_error *error)
+{
+    found->terms = terms_of(reader->rule, listed, &reader->prepared, values);
+    found->certainty = certainty_of(reader, listed);
+    if (reader->plan) {
+        found->terms.limit_set = reader->plan;
+        found->terms.unknown_plan_size = 0;
+    }
+    return !values->failed || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+}
+
+bool named_key_read(const struct ruleset *ruleset, const struct rule *rule,
+                    const struct named_key *key, struct buffer *keys, struct buffer *values,
+                    struct named_terms *found, penstock_error *error)
+{
+    struct reader reader = {.ruleset = ruleset, .rule = rule};
+    const struct limit_set *listed =
+        reader_begin(&reader, key, error) ? add_key(&reader, key, keys, error) : NULL;
+    bool ok = listed && read_terms(&reader, listed, values, found, error);
+    reader_end(&reader);
+    return keys->failed ? pk_fail_plainly(error, PENSTOCK_NO_MEMORY) : ok;
+}
+
+bool named_key_read_terms(const struct ruleset *ruleset, const struct rule *rule,
+                          const struct named_key *key, const struct limit_set *listed,
+                          struct buffer *values, struct named_terms *found, penstock_error *error)
+{
+    struct reader reader = {.ruleset = ruleset, .rule = rule};
+    bool ok =
+        reader_begin(&reader, key, error) && read_terms(&reader, listed, values, found, error);
+    reader_end(&reader);
+    return ok;
+}
+
+bool named_terms_suit(const struct rule *rule, const struct named_terms *found,
+                      penstock_operation operation, const char *option, penstock_error *error)
+{
+    return found->certainty != PLAN_DIFFERS_BY_ROW || operation == PENSTOCK_BAN ||
+           operation == PENSTOCK_RESET ||
+           pk_fail(error, PENSTOCK_INVALID,
+                   "the customers that share this key have different plans under rule %s; say "
+                   "which plan with %s, which is empty for the rule's own limit",
+                   rule->name, option);
+}

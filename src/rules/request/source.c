@@ -1,0 +1,241 @@
+#include "rules/request/request.h"
+
+#include "base/base64.h"
+#include "base/numbers.h"
+
+void source_add_value(const struct value_source *source, struct text value, struct buffer *out)
+{
+    if (source->kind == SOURCE_HEADER && is_authorization(source->name))
+        authorization_normalized(out, value);
+    else
+        buffer_add(out, value);
+}
+
+/* Looks for one value, which may be sent more than once. */
+struct search {
+    struct buffer *out;
+    size_t start;
+    size_t size; /* of the first value, which stays in `out` */
+    bool ignore_case;
+    bool found, ambiguous;
+};
+
+static struct text first_value(const struct search *search)
+{
+    return (struct text){buffer_text(search->out).bytes + search->start, search->size};
+}
+
+static struct text added_since_first(const struct search *search)
+{
+    return text_from(buffer_text(search->out), search->start + search->size);
+}
+
+/* Notes the value that has just been added. */
+static void note_value(struct search *search)
+{
+    if (search->ignore_case)
+        buffer_lower_from(search->out, search->start + search->size);
+    struct text value = added_since_first(search);
+    if (!search->found)
+        search->size = value.size;
+    else if (!search->out->failed)
+        search->ambiguous |= !text_equal(value, first_value(search));
+    search->found = true;
+    search->out->size = search->start + search->size;
+}
+
+static void search_cookies(struct search *search, struct text cookies, struct text name)
+{
+    while (cookies.size) {
+        struct text value = text_cut(&cookies, ';');
+        if (!text_equal(text_trim(text_cut(&value, '=')), name))
+            continue;
+        value = text_trim(value);
+        if (value.size >= 2 && value.bytes[0] == '"' && value.bytes[value.size - 1] == '"')
+            value = (struct text){value.bytes + 1, value.size - 2};
+        percent_decoded(search->out, value, false);
+        note_value(search);
+    }
+}
+
+static void search_credentials(struct search *search, const struct value_source *source,
+                               struct text authorization)
+{
+    bool is_basic_user = source->kind == SOURCE_BASIC_USER;
+    if (!text_equal_nocase(text_cut_word(&authorization),
+                           is_basic_user ? TEXT("Basic") : source->name))
+        return;
+    if (is_basic_user) {
+        base64_decoded(search->out, text_trim(authorization));
+        struct text pair = added_since_first(search);
+        search->out->size -= pair.size - (text_has(pair, ':') ? text_find(pair, ':') : 0);
+    } else {
+        buffer_add(search->out, text_trim(authorization));
+    }
+    note_value(search);
+}
+
+static void search_headers(struct search *search, const struct value_source *source,
+                           const struct request *request)
+{
+    struct text name = source_header(source);
+    for (size_t i = 0; i < request->header_count; i++) {
+        const struct header *header = &request->headers[i];
+        if (!text_equal_nocase(header->name, name))
+            continue;
+        if (source->kind == SOURCE_HEADER) {
+            source_add_value(source, header->value, search->out);
+            note_value(search);
+        } else if (source->kind == SOURCE_COOKIE) {
+            search_cookies(search, header->value, source->name);
+        } else {
+            search_credentials(search, source, header->value);
+        }
+    }
+}
+
+void source_read_client(struct prepared_request *prepared, struct buffer *out)
+{
+    const struct request *request = prepared->request;
+    struct address_text *key = &prepared->client_key;
+    if (!key->size && !request->client_name.size)
+        *key = address_key(&request->client, prepared->ruleset->ipv6_prefix);
+    buffer_add(out, key->size ? (struct text){key->text, key->size} : request->client_name);
+}
+
+static enum value_result result_of(const struct search *search)
+{
+    return search->ambiguous ? VALUE_AMBIGUOUS : search->size ? VALUE_FOUND : VALUE_MISSING;
+}
+
+static enum value_result read_from_request(const struct value_source *source,
+                                           struct prepared_request *prepared, bool ignore_case,
+                                           struct buffer *out)
+{
+    struct search search = {.out = out, .start = out->size, .ignore_case = ignore_case};
+    switch (source->kind) {
+    case SOURCE_IP:
+        source_read_client(prepared, out);
+        return VALUE_FOUND;
+    case SOURCE_HOST:
+        buffer_add(out, prepared->host);
+        return prepared->host.size ? VALUE_FOUND : VALUE_MISSING;
+    case SOURCE_PATH:
+        buffer_add(out, prepared->clean_path);
+        return VALUE_FOUND;
+    case SOURCE_QUERY:
+        for (struct text query = query_of(prepared->request->target);
+             query_next_value(&query, source->name, out);)
+            note_value(&search);
+        break;
+    case SOURCE_VARIABLE:
+        buffer_add(out, request_variable(prepared->request, source->name));
+        note_value(&search);
+        break;
+    case SOURCE_HEADER:
+    case SOURCE_COOKIE:
+    case SOURCE_AUTH:
+    case SOURCE_BASIC_USER:
+        search_headers(&search, source, prepared->request);
+        break;
+    case SOURCE_GLOBAL:
+    case SOURCE_CALLER:
+    case SOURCE_CUSTOMER:
+        break;
+    }
+    return result_of(&search);
+}
+
+/* It borrows the end of `out`. */
+static void seek_customer(struct prepared_request *prepared, struct buffer *out)
+{
+    const struct customers *customers = prepared->ruleset->customers;
+    size_t start = out->size;
+    prepared->has_sought_customer = true;
+    prepared->customer_result = read_from_request(&customers->by, prepared, false, out);
+    if (prepared->customer_result == VALUE_FOUND) {
+        prepared->customer = customers_find(customers, text_from(buffer_text(out), start));
+        prepared->customer_result = prepared->customer == NO_CUSTOMER ? VALUE_MISSING : VALUE_FOUND;
+    }
+    out->size = start;
+}
+
+enum value_result source_read(const struct value_source *source, struct prepared_request *prepared,
+                              bool ignore_case, struct buffer *out)
+{
+    if (source->kind != SOURCE_CUSTOMER)
+        return read_from_request(source, prepared, ignore_case, out);
+    if (!prepared->has_sought_customer)
+        seek_customer(prepared, out);
+    if (prepared->customer_result != VALUE_FOUND)
+        return prepared->customer_result;
+    struct search search = {.out = out, .start = out->size, .ignore_case = ignore_case};
+    buffer_add(out,
+               customer_cell(prepared->ruleset->customers, prepared->customer, source->column));
+    note_value(&search);
+    return result_of(&search);
+}
+
+struct text source_header(const struct value_source *source)
+{
+    switch (source->kind) {
+    case SOURCE_HEADER:
+        return source->name;
+    case SOURCE_COOKIE:
+        return TEXT("Cookie");
+    case SOURCE_AUTH:
+    case SOURCE_BASIC_USER:
+        return TEXT("Authorization");
+    case SOURCE_IP:
+    case SOURCE_QUERY:
+    case SOURCE_VARIABLE:
+    case SOURCE_HOST:
+    case SOURCE_PATH:
+    case SOURCE_GLOBAL:
+    case SOURCE_CALLER:
+    case SOURCE_CUSTOMER:
+        break;
+    }
+    return TEXT("");
+}
+
+bool source_is_client_chosen(const struct value_source *source)
+{
+    return source->kind == SOURCE_QUERY || source_header(source).size;
+}
+
+bool source_comes_from_client(const struct value_source *source)
+{
+    const struct text prefixes[] = {TEXT("http_"), TEXT("arg_"), TEXT("cookie_")};
+    for (size_t i = 0; source->kind == SOURCE_VARIABLE && i < COUNT_OF(prefixes); i++)
+        if (text_equal_nocase(
+                (struct text){source->name.bytes, min_u64(source->name.size, prefixes[i].size)},
+                prefixes[i]))
+            return true;
+    return source_is_client_chosen(source) || source->kind == SOURCE_HOST ||
+           source->kind == SOURCE_PATH;
+}
+
+void source_describe(const struct value_source *source, struct buffer *out)
+{
+    static const char *const descriptions[] = {[SOURCE_IP] = "client address",
+                                               [SOURCE_HEADER] = "value of the header ",
+                                               [SOURCE_COOKIE] = "value of the cookie ",
+                                               [SOURCE_QUERY] = "value of the query parameter ",
+                                               [SOURCE_VARIABLE] = "value of the variable ",
+                                               [SOURCE_HOST] = "host",
+                                               [SOURCE_PATH] = "path",
+                                               [SOURCE_CALLER] = "key that the caller gives",
+                                               [SOURCE_AUTH] = "credential of the scheme ",
+                                               [SOURCE_BASIC_USER] =
+                                                   "user name of the scheme Basic",
+                                               [SOURCE_CUSTOMER] = "customer's "};
+    buffer_add(out, text_of(descriptions[source->kind]));
+    buffer_add_printable(out, source->name);
+}
+
+bool source_is_optional(const struct value_source *source)
+{
+    return source_is_client_chosen(source) || source->kind == SOURCE_VARIABLE ||
+           source->kind == SOURCE_CUSTOMER;
+}

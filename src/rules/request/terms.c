@@ -1,0 +1,177 @@
+#include "rules/request/request.h"
+
+#include "base/date.h"
+#include "base/numbers.h"
+
+static const struct billing_day unreadable = {.form = BILLING_DAY_UNREADABLE};
+
+static struct billing_day day_of_date(uint64_t year, uint64_t month, uint64_t day)
+{
+    bool exists = month >= 1 && month <= 12 && day >= 1 &&
+                  day <= (uint64_t)days_in_month((int)year, (int)month);
+    return exists ? (struct billing_day){BILLING_DAY_DATE, (uint16_t)day} : unreadable;
+}
+
+/* Its size tells a day from 20260315, and from a Unix time in seconds or in finer units. A column
+ * of numbers that has gaps is often exported as 15.0. */
+static struct billing_day day_of_number(uint64_t number, bool is_whole, const struct zone *zone)
+{
+    const uint64_t year_1973_s = 100000000, year_2286_s = 10000000000;
+    if (is_whole && number >= 1 && number <= 31)
+        return (struct billing_day){BILLING_DAY_NUMBER, (uint16_t)number};
+    if (is_whole && decimal_size(number) == strlen("20260315"))
+        return day_of_date(number / 10000, number / 100 % 100, number % 100);
+    while (number >= year_2286_s)
+        number /= 1000;
+    if (number < year_1973_s)
+        return unreadable;
+    int64_t local_s = (int64_t)number + pk_zone_offset_at(zone, (int64_t)number).offset_s;
+    return (struct billing_day){BILLING_DAY_DATE, (uint16_t)date_of(day_number_at(local_s)).day};
+}
+
+/* Whoever writes dots puts the day first. */
+static struct billing_day day_before_year(uint64_t first, uint64_t second, uint64_t year,
+                                          bool has_dots)
+{
+    struct billing_day day_first = day_of_date(year, second, first);
+    struct billing_day month_first = has_dots ? unreadable : day_of_date(year, first, second);
+    if (day_first.day && month_first.day && first != second)
+        return (struct billing_day){.form = BILLING_DAY_AMBIGUOUS};
+    return day_first.day ? day_first : month_first;
+}
+
+struct billing_day billing_day_read(struct text text, const struct zone *zone)
+{
+    uint64_t first, second = 0, third;
+    struct text first_digits = text_cut_digits(&text);
+    bool has_dot = text_starts_with(text, TEXT("."));
+    if (!text_to_u64(first_digits, &first))
+        return unreadable;
+    if (text_cut_one_of(&text, "./-"))
+        text_to_u64(text_cut_digits(&text), &second);
+    if (!text.size)
+        return has_dot || !second ? day_of_number(first, !second, zone) : unreadable;
+    struct text third_digits = text_cut_one_of(&text, "./-") ? text_cut_digits(&text) : TEXT("");
+    if (!text_to_u64(third_digits, &third) || (text.size && !text_cut_one_of(&text, " T,")))
+        return unreadable;
+    if (first_digits.size == 4)
+        return day_of_date(first, second, third);
+    return third_digits.size == 4 ? day_before_year(first, second, third, has_dot) : unreadable;
+}
+
+struct reader {
+    const struct rule *rule;
+    struct prepared_request *prepared;
+    struct buffer *values;
+    struct terms terms;
+};
+
+/* The value lasts until `values` next changes. It is empty unless the result is VALUE_FOUND. */
+static enum value_result read_value(const struct reader *reader, const struct value_source *source,
+                                    struct text *value)
+{
+    size_t start = reader->values->size;
+    enum value_result result = source_read(source, reader->prepared, false, reader->values);
+    *value =
+        result == VALUE_FOUND ? text_trim(text_from(buffer_text(reader->values), start)) : TEXT("");
+    reader->values->size = start;
+    return result;
+}
+
+/* A number that is too large to read must not come cheap. Nor must two values that differ, of which
+ * the backend may read either. */
+static uint64_t cost_from(struct reader *reader, const struct value_source *source)
+{
+    struct text value;
+    uint64_t cost;
+    if (read_value(reader, source, &value) == VALUE_AMBIGUOUS) {
+        reader->terms.has_two_costs = true;
+        return COST_MAX;
+    }
+    if (text_to_u64_rounded_up(value, &cost))
+        return min_u64(cost, COST_MAX);
+    if (value.size) {
+        reader->terms.unreadable = source;
+        reader->terms.has_wrong_cost |= source_comes_from_client(source);
+    }
+    return 1;
+}
+
+static uint64_t cost_for_reading(struct reader *reader, struct text method,
+                                 enum path_reading reading)
+{
+    for (size_t i = 0; i < reader->rule->cost_choice_count; i++) {
+        const struct cost_choice *choice = &reader->rule->cost_choices[i];
+        if (match_fits_reading(&choice->match, method, reading, reader->prepared))
+            return choice->source ? cost_from(reader, choice->source) : choice->cost;
+    }
+    return 1;
+}
+
+/* A backend may read the path in any of three ways, and may act on any of the request's methods.
+ * So the highest cost counts. */
+static uint64_t cost_of(struct reader *reader)
+{
+    if (!reader->rule->cost_choice_count)
+        return reader->rule->cost;
+    uint64_t cost = 0;
+    struct text method = reader->prepared->request->method;
+    struct text others = reader->prepared->override_methods;
+    do {
+        for (enum path_reading reading = PATH_AS_SENT; reading <= PATH_RESOLVED; reading++)
+            cost = max_u64(cost, cost_for_reading(reader, method, reading));
+        method = text_cut(&others, ',');
+    } while (method.size);
+    return cost;
+}
+
+static void read_billing_day(struct reader *reader)
+{
+    const struct rule *rule = reader->rule;
+    struct text value;
+    bool is_ambiguous = read_value(reader, rule->billing_day, &value) == VALUE_AMBIGUOUS;
+    reader->terms.billing_day = billing_day_read(value, rule->billing_zone).day;
+    if (is_ambiguous || (value.size && !reader->terms.billing_day))
+        reader->terms.unreadable = rule->billing_day;
+}
+
+static void read_plan(struct reader *reader)
+{
+    struct terms *terms = &reader->terms;
+    struct text name;
+    if (read_value(reader, reader->rule->plan, &name) == VALUE_AMBIGUOUS)
+        terms->unreadable = reader->rule->plan;
+    const struct limit_set *plan = rule_find_plan(reader->rule, name);
+    if (plan) {
+        terms->limit_set = plan;
+    } else if (name.size) {
+        terms->unknown_plan_start = (size_t)(name.bytes - reader->values->bytes);
+        terms->unknown_plan_size = min_u64(name.size, PLAN_SHOWN_MAX_BYTES);
+        reader->values->size = terms->unknown_plan_start + terms->unknown_plan_size;
+    }
+}
+
+struct terms terms_of(const struct rule *rule, const struct limit_set *listed,
+                      struct prepared_request *prepared, struct buffer *values)
+{
+    struct reader reader = {rule, prepared, values, {.limit_set = listed}};
+    reader.terms.cost = cost_of(&reader);
+    if (rule->billing_day)
+        read_billing_day(&reader);
+    if (rule->plan && listed == rule->limit_sets)
+        read_plan(&reader);
+    return reader.terms;
+}
+
+void describe_unreadable(const struct rule *rule, const struct value_source *source,
+                         struct buffer *out)
+{
+    buffer_printf(out, "its %s, the ", source->field);
+    source_describe(source, out);
+    buffer_add(out, source == rule->plan ? TEXT(", was sent twice, so the rule's own limit applies")
+                    : source == rule->billing_day
+                        ? TEXT(", is not one day or date, so the limit's own day applies")
+                    : source == rule->final_cost
+                        ? TEXT(", is negative, too large or no number, so the first cost stands")
+                        : TEXT(", is negative or no number, so the cost is 1"));
+}

@@ -1,0 +1,102 @@
+/* A take of cost 1 from a state that its slot holds whole, in a few additions and comparisons. The
+ * fast paths of allow.c and decide.c are built on it. */
+#ifndef PENSTOCK_TABLE_FAST_TAKE_H
+#define PENSTOCK_TABLE_FAST_TAKE_H
+
+#include "table/encoding.h"
+
+#define FAST __attribute__((always_inline)) static inline
+#define UNLIKELY(condition) __builtin_expect((condition), false)
+
+enum outcome {
+    REFUSED,
+    ALLOWED,
+    UNDECIDED, /* it needs the general path */
+};
+
+FAST enum outcome take_from_bucket(const struct rate *rate, struct state_words *state,
+                                   uint64_t now_ns)
+{
+    struct token_bucket bucket = {state->until_ns, state->value};
+    if (!token_bucket_fits_one(rate, bucket, now_ns))
+        return REFUSED;
+    bucket = token_bucket_spend_one(rate, bucket, now_ns);
+    *state = (struct state_words){bucket.full_ns, bucket.excess};
+    return ALLOWED;
+}
+
+FAST enum outcome take_from_window(const struct rate *rate, struct state_words *state,
+                                   uint64_t now_ns)
+{
+    struct fixed_window window =
+        fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
+    if (UNLIKELY(!window.end_ns))
+        return UNDECIDED;
+    if (!fixed_window_fits(rate, window, 1))
+        return REFUSED;
+    *state = (struct state_words){window.end_ns, window.used + 1};
+    return ALLOWED;
+}
+
+FAST enum outcome take_from_counter(const struct rate *rate, struct state_words *state,
+                                    uint64_t now_ns)
+{
+    struct sliding_counter counter = counter_in(rate, state->until_ns, state->value);
+    if (counter.current >= COUNTER_FULL - 1 || counter.previous == COUNTER_FULL)
+        return UNDECIDED;
+    counter = sliding_counter_at(rate, counter, now_ns);
+    if (!sliding_counter_fits(rate, counter, now_ns, 1))
+        return REFUSED;
+    *state = (struct state_words){counter.end_ns + rate->period_ns, counter_value(counter) + 1};
+    return ALLOWED;
+}
+
+/* Takes from a state that has no chunk. Its value comes without the limit's index and the flags. */
+FAST enum outcome take_from_words(const struct rate *rate, struct state_words *state,
+                                  uint64_t now_ns)
+{
+    switch ((penstock_algorithm)__builtin_expect(rate->algorithm, DEFAULT_ALGORITHM)) {
+    case PENSTOCK_TOKEN_BUCKET:
+        return take_from_bucket(rate, state, now_ns);
+    case PENSTOCK_FIXED_WINDOW:
+        return take_from_window(rate, state, now_ns);
+    case PENSTOCK_SLIDING_COUNTER:
+        return take_from_counter(rate, state, now_ns);
+    case PENSTOCK_SLIDING_LOG: /* It needs calls, which allow.c makes apart. */
+    case PENSTOCK_CONCURRENT:
+        break;
+    }
+    return UNDECIDED;
+}
+
+/* Changes nothing. If the take is allowed, `after` receives the state to store. */
+FAST enum outcome take_from_state(const struct table_limiter *limiter, const struct state *stored,
+                                  uint64_t now_ns, struct state_words *after)
+{
+    *after = words_of(stored);
+    uint64_t upper_bits = after->value >> VALUE_BITS;
+    if (UNLIKELY((upper_bits & ~(uint64_t)REFUSED_FLAG) != limiter->limit_index))
+        return UNDECIDED;
+    upper_bits = after->until_ns > now_ns ? upper_bits : limiter->limit_index;
+    after->value &= USAGE_MAX;
+    enum outcome outcome = take_from_words(&limiter->rate, after, now_ns);
+    after->value |= upper_bits << VALUE_BITS;
+    return outcome;
+}
+
+FAST void change_words(const struct change *change, struct state *stored, struct state_words to)
+{
+    change_save(change, stored, sizeof *stored);
+    memcpy(stored, &to, sizeof to);
+}
+
+/* A refusal changes nothing but the flag that protects the key from eviction. */
+FAST void mark_refused(struct table *table, uint32_t segment, struct state *stored)
+{
+    if (!stored->refused) {
+        stored->refused = true; /* One store, which needs no journal. */
+        note_refusal(&table->segments[segment]);
+    }
+}
+
+#endif
