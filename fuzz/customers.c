@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     penstock_error error;
     struct text content = text_of(rules);
     struct ruleset *ruleset =
-        ruleset_load(&(struct ruleset_source){.path = "rules.yaml", .content = &content}, &error);
+        ruleset_load(&(struct load_options){.path = "rules.yaml", .content = &content}, &error);
     require(ruleset || is_one_line(error.message));
     if (!ruleset)
         return 0;

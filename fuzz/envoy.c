@@ -30,8 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     penstock_error error;
     struct server_overrides overrides = {.envoy_path = path};
     struct ruleset_extension extension = server_extension(&overrides);
-    struct ruleset *ruleset =
-        ruleset_load(&(struct ruleset_source){.extension = &extension}, &error);
+    struct ruleset *ruleset = ruleset_load(&(struct load_options){.extension = &extension}, &error);
     require(ruleset || is_one_line(error.message));
     struct envoy_call call = {0};
     if (envoy_read_json(&call, body, &error) && ruleset)

@@ -23,7 +23,7 @@ static inline bool is_one_line(const char *text)
     return true;
 }
 
-static inline struct ruleset_source every_kind_of_rule(void)
+static inline struct load_options every_kind_of_rule(void)
 {
     static const char text[] =
         "client_header: Forwarded\n"
@@ -45,7 +45,7 @@ static inline struct ruleset_source every_kind_of_rule(void)
         "99/month}, "
         "refusal: {content_type: application/json, body: '{plan} {limit}'}}\n";
     static const struct text content = {text, sizeof text - 1};
-    return (struct ruleset_source){.path = "rules.yaml", .content = &content};
+    return (struct load_options){.path = "rules.yaml", .content = &content};
 }
 
 /* The same, opened once and for all. */
@@ -53,7 +53,7 @@ static inline penstock_rules *open_rules(void)
 {
     static penstock_rules *rules;
     if (!rules) {
-        struct ruleset_source source = every_kind_of_rule();
+        struct load_options source = every_kind_of_rule();
         rules = rules_new(&source, &(penstock_rules_options){.store = "memory:?size=256KiB"}, NULL);
         require(penstock_rules_open(rules, NULL, NULL) == PENSTOCK_OK);
     }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 #include "replay/report.h"
 #include "replay/simulation.h"
 #include "replay/traffic.h"
@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct log_format *format = log_format_from_option(form, &pattern, NULL);
     struct log_options options = {format,
                                   .time_pattern = pattern.size ? buffer_string(&pattern) : NULL};
-    struct ruleset_source source = every_kind_of_rule();
+    struct load_options source = every_kind_of_rule();
     struct ruleset *ruleset = size % 4 ? ruleset_load(&source, NULL) : NULL;
     struct traffic traffic = {
         .ruleset = ruleset, .options = &options, .keeps_ends = size % 3, .keeps_paths = true};

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     nowhere = nowhere ? nowhere : fopen("/dev/null", "we");
     struct ruleset_extension extension = server_extension(&(struct server_overrides){0});
     struct ruleset *ruleset = ruleset_load(
-        &(struct ruleset_source){.path = "rules.yaml", .content = &text, .extension = &extension},
+        &(struct load_options){.path = "rules.yaml", .content = &text, .extension = &extension},
         &error);
     require(ruleset || is_one_line(error.message));
     if (!ruleset)

@@ -4,7 +4,7 @@
  * The master loads the rules and opens their stores, and its workers inherit both.
  *
  *     ngx_penstock_module.c    the directives, and the hooks into nginx
- *     ngx_penstock_sources.c   the rules that the directives name
+ *     ngx_penstock_instances.c   the rules that the directives name
  *     ngx_penstock_stores.c    the stores of those rules
  *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
@@ -45,7 +45,7 @@ struct limit_text {
 };
 
 /* An nginx variable that a rules file reads as var:NAME. */
-struct source_variable {
+struct instance_variable {
     ngx_str_t name;
     ngx_uint_t index;
 };
@@ -57,33 +57,33 @@ struct position {
 };
 
 /* A rules file, or the limits of one block's penstock_limit directives. Blocks that name the same
- * file or the same limits have one source. */
-struct source {
+ * file or the same limits have one instance. */
+struct instance {
     const char *path;      /* NULL for limits */
     const char *real_path; /* tells one file from another, however their paths are written */
     ngx_array_t limits;    /* of struct limit_text */
     struct position position;
 
     penstock_rules *rules;
-    ngx_array_t variables;   /* of struct source_variable */
+    ngx_array_t variables;   /* of struct instance_variable */
     bool names_proxies;      /* so the rules find the client, and not nginx's realip module */
     ngx_uint_t peer_index;   /* if so, of the variable that has the connection's own peer */
     struct watcher *watcher; /* NULL except in a worker, with `watch: true` */
-    struct source *next;
+    struct instance *next;
 };
 
 struct main_conf {
-    struct source *sources;
+    struct instance *instances;
     ngx_pool_t *pool;
     penstock_store *memory;   /* the one table behind every "memory:"; NULL if nothing uses it */
     ngx_array_t loaded_rules; /* of penstock_rules *; without those that a worker adds */
     penstock_shared_metrics *metrics; /* NULL without penstock_metrics */
 };
 
-/* A block's use of a source. */
+/* A block's use of an instance. */
 struct directive {
-    struct source *source; /* for limits, NULL until the whole block has been read */
-    ngx_array_t limits;    /* of struct limit_text */
+    struct instance *instance; /* for limits, NULL until the whole block has been read */
+    ngx_array_t limits;        /* of struct limit_text */
     struct position position;
     bool is_after_access;
 };
@@ -95,23 +95,24 @@ struct location_conf {
 
 char *ngx_penstock_read_metrics(ngx_conf_t *cf, ngx_command_t *command, void *block);
 
-/* These find the source, or add one that is not loaded yet. They return NULL without memory. */
-struct source *ngx_penstock_file_source(struct main_conf *conf, const char *path,
-                                        struct position position);
-struct source *ngx_penstock_limits_source(struct main_conf *conf, const ngx_array_t *limits,
-                                          struct position position);
+/* These find the instance, or add one that is not loaded yet. They return NULL without memory. */
+struct instance *ngx_penstock_file_instance(struct main_conf *conf, const char *path,
+                                            struct position position);
+struct instance *ngx_penstock_limits_instance(struct main_conf *conf, const ngx_array_t *limits,
+                                              struct position position);
 
 bool ngx_penstock_has_limit(const ngx_array_t *limits, const struct limit_text *limit);
 
-/* Loads every source, once nginx knows all its variables. `in_force` is NULL except in a reload. */
-ngx_int_t ngx_penstock_load_sources(ngx_conf_t *cf, struct main_conf *conf,
-                                    const struct main_conf *in_force);
+/* Loads every instance, once nginx knows all its variables. `in_force` is NULL except in a reload.
+ */
+ngx_int_t ngx_penstock_load_instances(ngx_conf_t *cf, struct main_conf *conf,
+                                      const struct main_conf *in_force);
 
-/* In a worker: the open source for some of the limits of another. NULL on failure. */
-struct source *ngx_penstock_open_limits(const ngx_array_t *limits);
+/* In a worker: the open instance for some of the limits of another. NULL on failure. */
+struct instance *ngx_penstock_open_limits(const ngx_array_t *limits);
 
 /* Frees the rules and the stores of a struct main_conf. */
-void ngx_penstock_close_sources(void *data);
+void ngx_penstock_close_instances(void *data);
 
 /* Logs why a directive keeps nginx from starting, and returns NGX_ERROR. */
 ngx_int_t ngx_penstock_fail(ngx_log_t *log, struct position position, const char *message);
@@ -119,7 +120,8 @@ ngx_int_t ngx_penstock_fail(ngx_log_t *log, struct position position, const char
 /* Where the engine's lines go. It is NULL, for the main error log, except during a call. */
 extern ngx_log_t *ngx_penstock_log;
 
-/* Opens every source's store. `old_memory` is the table of the configuration in force, or NULL. */
+/* Opens every instance's store. `old_memory` is the table of the configuration in force, or NULL.
+ */
 ngx_int_t ngx_penstock_open_stores(ngx_cycle_t *cycle, struct main_conf *conf,
                                    penstock_store *old_memory);
 
@@ -130,9 +132,9 @@ ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle);
 /* An event that belongs to no connection, and does not keep the worker from ending. */
 ngx_event_t ngx_penstock_own_event(ngx_cycle_t *cycle, ngx_event_handler_pt handler);
 
-/* These do nothing unless the source says `watch: true`. */
-ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct source *source);
-void ngx_penstock_stop_watching(struct source *source);
+/* These do nothing unless the instance says `watch: true`. */
+ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct instance *instance);
+void ngx_penstock_stop_watching(struct instance *instance);
 
 /* On a watching thread, this hands a line to the worker's loop. Elsewhere it returns false. */
 bool ngx_penstock_defer_log(ngx_uint_t level, const char *text);
@@ -152,7 +154,7 @@ void ngx_penstock_cancel_wakeup(struct wakeup *wakeup);
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
-/* The values of $penstock_verdict. If several sources decide a request, the greatest is shown. */
+/* The values of $penstock_verdict. If several instances decide a request, the greatest is shown. */
 enum verdict {
     VERDICT_ALLOW,
     VERDICT_SHADOW,
@@ -161,9 +163,9 @@ enum verdict {
     VERDICT_DENY,
 };
 
-/* One source's decision on a request. */
+/* One instance's decision on a request. */
 struct decision {
-    const struct source *source;
+    const struct instance *instance;
     penstock_transaction *transaction;
     struct decision *later;
 };
@@ -191,7 +193,7 @@ struct request_state {
     struct decision first;
 };
 
-/* NULL if no source has been applied to the request. */
+/* NULL if no instance has been applied to the request. */
 struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
@@ -201,8 +203,8 @@ ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r);
 /* Puts a handler of ours in the place of nginx's rewrite handler. */
 void ngx_penstock_wrap_rewrite(ngx_http_phase_t *phases);
 
-/* Describes the request to the source's rules, and starts their transaction. */
-penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
+/* Describes the request to the instance's rules, and starts their transaction. */
+penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct instance *instance,
                                          struct wakeup *wakeup);
 
 /* Describes the response that was sent to the rules of a decision. */

@@ -2,7 +2,7 @@
  * A request's way through the rules of its locations.
  *
  * nginx calls a handler again after each internal redirect, and we have it do so after each wait.
- * So the handler keeps a list of the sources that have decided the request, and applies the rest.
+ * So the handler keeps a list of the instances that have decided the request, and applies the rest.
  */
 #include "ngx_penstock.h"
 
@@ -98,15 +98,15 @@ static ngx_int_t step(struct request_state *state)
     return ngx_penstock_deliver(state, penstock_transaction_answer(transaction));
 }
 
-static ngx_int_t decide(struct request_state *state, const struct source *source)
+static ngx_int_t decide(struct request_state *state, const struct instance *instance)
 {
     ngx_http_request_t *r = state->request;
     struct decision *decision =
         state->latest ? ngx_palloc(r->pool, sizeof *decision) : &state->first;
     if (!decision)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
-    *decision = (struct decision){.source = source,
-                                  .transaction = ngx_penstock_start(r, source, &state->wakeup)};
+    *decision = (struct decision){.instance = instance,
+                                  .transaction = ngx_penstock_start(r, instance, &state->wakeup)};
     *(state->latest ? &state->latest->later : &state->earliest) = decision;
     state->latest = decision;
     return step(state);
@@ -114,10 +114,10 @@ static ngx_int_t decide(struct request_state *state, const struct source *source
 
 /* ---- Counting once -------------------------------------------------------------------------- */
 
-static bool was_applied(const struct request_state *state, const struct source *source)
+static bool was_applied(const struct request_state *state, const struct instance *instance)
 {
     for (const struct decision *each = state->earliest; each; each = each->later)
-        if (each->source == source)
+        if (each->instance == instance)
             return true;
     return false;
 }
@@ -125,33 +125,33 @@ static bool was_applied(const struct request_state *state, const struct source *
 static bool was_counted_by(const struct request_state *state, const struct limit_text *limit)
 {
     for (const struct decision *each = state->earliest; each; each = each->later)
-        if (ngx_penstock_has_limit(&each->source->limits, limit))
+        if (ngx_penstock_has_limit(&each->instance->limits, limit))
             return true;
     return false;
 }
 
 /* A request can be redirected to a block that repeats some of the limits that it has passed. */
-static ngx_int_t decide_by_new_limits(struct request_state *state, const struct source *source)
+static ngx_int_t decide_by_new_limits(struct request_state *state, const struct instance *instance)
 {
     struct limit_text texts[PENSTOCK_GROUP_MAX];
     ngx_array_t new_limits = {.elts = texts, .size = sizeof *texts};
-    const struct limit_text *limits = source->limits.elts;
-    for (ngx_uint_t i = 0; i < source->limits.nelts; i++)
+    const struct limit_text *limits = instance->limits.elts;
+    for (ngx_uint_t i = 0; i < instance->limits.nelts; i++)
         if (!was_counted_by(state, &limits[i]))
             texts[new_limits.nelts++] = limits[i];
     if (!new_limits.nelts)
         return NGX_DECLINED;
-    if (new_limits.nelts < source->limits.nelts)
-        source = ngx_penstock_open_limits(&new_limits);
-    return source ? decide(state, source) : NGX_HTTP_INTERNAL_SERVER_ERROR;
+    if (new_limits.nelts < instance->limits.nelts)
+        instance = ngx_penstock_open_limits(&new_limits);
+    return instance ? decide(state, instance) : NGX_HTTP_INTERNAL_SERVER_ERROR;
 }
 
-static ngx_int_t apply(struct request_state *state, const struct source *source)
+static ngx_int_t apply(struct request_state *state, const struct instance *instance)
 {
-    if (was_applied(state, source))
+    if (was_applied(state, instance))
         return NGX_DECLINED;
-    return state->latest && !source->path ? decide_by_new_limits(state, source)
-                                          : decide(state, source);
+    return state->latest && !instance->path ? decide_by_new_limits(state, instance)
+                                            : decide(state, instance);
 }
 
 /* Subrequests are nginx's own, and a refused request is only on its way to an error_page. */
@@ -170,7 +170,7 @@ static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
         if (directives[i].is_after_access != is_after_access)
             continue;
         state = state ? state : new_state(r);
-        result = state ? apply(state, directives[i].source) : NGX_HTTP_INTERNAL_SERVER_ERROR;
+        result = state ? apply(state, directives[i].instance) : NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
     return result;
 }
@@ -186,7 +186,7 @@ ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
 }
 
 /* This runs with the access log, since variables can no longer be read when the pool is cleaned up.
- * A request that one source has refused changes nothing more in those that allowed it. */
+ * A request that one instance has refused changes nothing more in those that allowed it. */
 ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r)
 {
     struct request_state *state =

@@ -54,17 +54,17 @@ static char *read_penstock(ngx_conf_t *cf, __attribute__((unused)) ngx_command_t
     if (ngx_conf_full_name(cf->cycle, &path, 1) != NGX_OK)
         return NGX_CONF_ERROR;
 
-    struct source *source =
-        ngx_penstock_file_source(ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module),
-                                 (const char *)path.data, position_of(cf));
+    struct instance *instance =
+        ngx_penstock_file_instance(ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module),
+                                   (const char *)path.data, position_of(cf));
     struct directive *directives = block->directives->elts;
-    for (ngx_uint_t i = 0; source && i < block->directives->nelts; i++)
-        if (directives[i].source == source)
+    for (ngx_uint_t i = 0; instance && i < block->directives->nelts; i++)
+        if (directives[i].instance == instance)
             return "names this file twice in one block";
-    struct directive *directive = source ? ngx_array_push(block->directives) : NULL;
+    struct directive *directive = instance ? ngx_array_push(block->directives) : NULL;
     if (!directive)
         return NGX_CONF_ERROR;
-    *directive = (struct directive){.source = source, .is_after_access = is_after_access};
+    *directive = (struct directive){.instance = instance, .is_after_access = is_after_access};
     return NGX_CONF_OK;
 }
 
@@ -89,7 +89,7 @@ static struct directive *directive_for_limits(ngx_conf_t *cf, struct location_co
 {
     struct directive *directives = block->directives->elts;
     for (ngx_uint_t i = 0; i < block->directives->nelts; i++)
-        if (!directives[i].source && directives[i].is_after_access == is_after_access)
+        if (!directives[i].instance && directives[i].is_after_access == is_after_access)
             return &directives[i];
     struct directive *added = ngx_array_push(block->directives);
     if (!added)
@@ -150,7 +150,7 @@ static void *create_main_conf(ngx_conf_t *cf)
     ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(cf->pool, sizeof(struct main_conf));
     if (!cleanup)
         return NULL;
-    cleanup->handler = ngx_penstock_close_sources;
+    cleanup->handler = ngx_penstock_close_instances;
     *(struct main_conf *)cleanup->data = (struct main_conf){.pool = cf->pool};
     return cleanup->data;
 }
@@ -170,10 +170,10 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
     }
     for (ngx_uint_t i = 0; block->directives && i < block->directives->nelts; i++) {
         struct directive *directive = (struct directive *)block->directives->elts + i;
-        if (!directive->source)
-            directive->source =
-                ngx_penstock_limits_source(conf, &directive->limits, directive->position);
-        if (!directive->source)
+        if (!directive->instance)
+            directive->instance =
+                ngx_penstock_limits_instance(conf, &directive->limits, directive->position);
+        if (!directive->instance)
             return NGX_CONF_ERROR;
     }
     return NGX_CONF_OK;
@@ -205,10 +205,10 @@ static ngx_int_t finish_http_block(ngx_conf_t *cf)
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     /* Filters are global, so the configuration in force still needs ours if this one fails. */
     ngx_penstock_add_header_filter();
-    if (!conf->sources)
+    if (!conf->instances)
         return NGX_OK;
-    return ngx_penstock_load_sources(cf, conf, conf_in_force) == NGX_OK ? add_handlers(cf)
-                                                                        : NGX_ERROR;
+    return ngx_penstock_load_instances(cf, conf, conf_in_force) == NGX_OK ? add_handlers(cf)
+                                                                          : NGX_ERROR;
 }
 
 /* ---- Putting it in force -------------------------------------------------------------------- */

@@ -4,7 +4,7 @@
 
 struct reader {
     ngx_http_request_t *request;
-    const struct source *source;
+    const struct instance *instance;
     const ngx_list_t *headers;
     const ngx_list_part_t *header_part; /* the one that the cursor is an index into */
 };
@@ -48,9 +48,9 @@ static bool find_request_header(void *context, penstock_text name, size_t *curso
 static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
 {
     const struct reader *reader = context;
-    const struct source_variable *variables = reader->source->variables.elts;
-    while (*cursor < reader->source->variables.nelts) {
-        const struct source_variable *variable = &variables[(*cursor)++];
+    const struct instance_variable *variables = reader->instance->variables.elts;
+    while (*cursor < reader->instance->variables.nelts) {
+        const struct instance_variable *variable = &variables[(*cursor)++];
         if (!is_named(variable->name, name))
             continue;
         const ngx_http_variable_value_t *found =
@@ -80,13 +80,14 @@ static ngx_str_t host_of(ngx_http_request_t *r)
 
 /* The other end of the connection, whatever realip has read from a header. An address that realip
  * has from the PROXY protocol does count: such a proxy passes the client's headers on untouched. */
-static penstock_text peer_of(ngx_http_request_t *r, const struct source *source)
+static penstock_text peer_of(ngx_http_request_t *r, const struct instance *instance)
 {
     const ngx_connection_t *connection = r->connection;
     ngx_str_t peer = connection->addr_text;
     if (!connection->proxy_protocol ||
         !is_named(connection->proxy_protocol->src_addr, ngx_penstock_text(peer))) {
-        const ngx_http_variable_value_t *own = ngx_http_get_indexed_variable(r, source->peer_index);
+        const ngx_http_variable_value_t *own =
+            ngx_http_get_indexed_variable(r, instance->peer_index);
         peer = own && !own->not_found ? (ngx_str_t){own->len, own->data} : peer;
     }
     bool is_unix =
@@ -94,24 +95,24 @@ static penstock_text peer_of(ngx_http_request_t *r, const struct source *source)
     return is_unix ? (penstock_text){0} : ngx_penstock_text(peer);
 }
 
-penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct source *source,
+penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct instance *instance,
                                          struct wakeup *wakeup)
 {
-    penstock_request request = {.method = ngx_penstock_text(method_as_sent(r)),
-                                .host = ngx_penstock_text(host_of(r)),
-                                .target = ngx_penstock_text(r->unparsed_uri),
-                                .peer = r->connection->sockaddr,
-                                .forwarding = PENSTOCK_FORWARDING_NONE,
-                                .find_header = find_request_header,
-                                .find_variable = find_variable,
-                                .context =
-                                    &(struct reader){r, source, .headers = &r->headers_in.headers}};
-    if (source->names_proxies) {
+    penstock_request request = {
+        .method = ngx_penstock_text(method_as_sent(r)),
+        .host = ngx_penstock_text(host_of(r)),
+        .target = ngx_penstock_text(r->unparsed_uri),
+        .peer = r->connection->sockaddr,
+        .forwarding = PENSTOCK_FORWARDING_NONE,
+        .find_header = find_request_header,
+        .find_variable = find_variable,
+        .context = &(struct reader){r, instance, .headers = &r->headers_in.headers}};
+    if (instance->names_proxies) {
         request.peer = NULL;
-        request.peer_text = peer_of(r, source);
+        request.peer_text = peer_of(r, instance);
         request.forwarding = PENSTOCK_FORWARDING_CLIENT;
     }
-    return penstock_rules_start(source->rules, &request, ngx_penstock_wake, wakeup);
+    return penstock_rules_start(instance->rules, &request, ngx_penstock_wake, wakeup);
 }
 
 /* The upstream's own headers are still there after proxy_hide_header. */
@@ -133,9 +134,10 @@ static bool find_response_header(void *context, penstock_text name, size_t *curs
 void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision)
 {
     penstock_transaction_settle(
-        decision->transaction, &(penstock_response){.status = (unsigned)r->headers_out.status,
-                                                    .find_header = find_response_header,
-                                                    .find_variable = find_variable,
-                                                    .context = &(struct reader){
-                                                        .request = r, .source = decision->source}});
+        decision->transaction,
+        &(penstock_response){.status = (unsigned)r->headers_out.status,
+                             .find_header = find_response_header,
+                             .find_variable = find_variable,
+                             .context =
+                                 &(struct reader){.request = r, .instance = decision->instance}});
 }

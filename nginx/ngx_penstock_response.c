@@ -24,7 +24,8 @@ static ngx_table_elt_t *find_header_from(struct list_position at, ngx_str_t name
     return NULL;
 }
 
-/* For a header that an earlier source has set too. The RateLimit fields are lists, and so grow. */
+/* For a header that an earlier instance has set too. The RateLimit fields are lists, and so grow.
+ */
 static bool update_header(ngx_http_request_t *r, ngx_table_elt_t *header, ngx_str_t value)
 {
     if (ngx_strncasecmp(header->key.data, (u_char *)"RateLimit", ngx_strlen("RateLimit")) != 0) {

@@ -2,14 +2,14 @@
  * Redis's certificates, and none of its environment. */
 #include "ngx_penstock.h"
 
-static const char *url_of(const struct source *source)
+static const char *url_of(const struct instance *instance)
 {
-    return penstock_rules_store_url(source->rules);
+    return penstock_rules_store_url(instance->rules);
 }
 
-static bool is_in_memory(const struct source *source)
+static bool is_in_memory(const struct instance *instance)
 {
-    return penstock_store_url_kind(url_of(source)) == PENSTOCK_STORE_MEMORY;
+    return penstock_store_url_kind(url_of(instance)) == PENSTOCK_STORE_MEMORY;
 }
 
 static uint64_t size_of(penstock_store *store)
@@ -23,10 +23,10 @@ static uint64_t size_of(penstock_store *store)
 static uint64_t wanted_memory_size(const struct main_conf *conf)
 {
     uint64_t of_files = 0, of_limits = 0;
-    for (const struct source *source = conf->sources; source; source = source->next) {
-        uint64_t size, *greatest = source->path ? &of_files : &of_limits;
-        if (is_in_memory(source) &&
-            penstock_store_check_url(url_of(source), &size, NULL) == PENSTOCK_OK)
+    for (const struct instance *instance = conf->instances; instance; instance = instance->next) {
+        uint64_t size, *greatest = instance->path ? &of_files : &of_limits;
+        if (is_in_memory(instance) &&
+            penstock_store_check_url(url_of(instance), &size, NULL) == PENSTOCK_OK)
             *greatest = ngx_max(*greatest, size);
     }
     return of_files ? of_files : of_limits;
@@ -70,40 +70,40 @@ static void create_state_file(ngx_cycle_t *cycle, const char *url)
     close(fd);
 }
 
-/* Sources with the same URL share a store, and so its connections. */
-static const struct source *first_on_store(const struct main_conf *conf,
-                                           const struct source *source)
+/* Instances with the same URL share a store, and so its connections. */
+static const struct instance *first_on_store(const struct main_conf *conf,
+                                             const struct instance *instance)
 {
-    const struct source *first = conf->sources;
-    while (ngx_strcmp(url_of(first), url_of(source)) != 0 &&
-           !(is_in_memory(first) && is_in_memory(source)))
+    const struct instance *first = conf->instances;
+    while (ngx_strcmp(url_of(first), url_of(instance)) != 0 &&
+           !(is_in_memory(first) && is_in_memory(instance)))
         first = first->next;
     return first;
 }
 
-static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct source *source,
+static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct instance *instance,
                        penstock_store *old_memory, penstock_error *error)
 {
-    const struct source *first = first_on_store(conf, source);
+    const struct instance *first = first_on_store(conf, instance);
     penstock_store *store = NULL;
-    if (first != source)
-        return penstock_rules_open_same_store(source->rules, first->rules, error) == PENSTOCK_OK;
-    if (is_in_memory(source)) {
+    if (first != instance)
+        return penstock_rules_open_same_store(instance->rules, first->rules, error) == PENSTOCK_OK;
+    if (is_in_memory(instance)) {
         store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
         if (!store)
             return false;
-    } else if (penstock_store_url_kind(url_of(source)) == PENSTOCK_STORE_FILE) {
-        create_state_file(cycle, url_of(source));
+    } else if (penstock_store_url_kind(url_of(instance)) == PENSTOCK_STORE_FILE) {
+        create_state_file(cycle, url_of(instance));
     }
-    return penstock_rules_open(source->rules, store, error) == PENSTOCK_OK;
+    return penstock_rules_open(instance->rules, store, error) == PENSTOCK_OK;
 }
 
 ngx_int_t ngx_penstock_open_stores(ngx_cycle_t *cycle, struct main_conf *conf,
                                    penstock_store *old_memory)
 {
     penstock_error error;
-    for (struct source *source = conf->sources; source; source = source->next)
-        if (!open_store(cycle, conf, source, old_memory, &error))
-            return ngx_penstock_fail(cycle->log, source->position, error.message);
+    for (struct instance *instance = conf->instances; instance; instance = instance->next)
+        if (!open_store(cycle, conf, instance, old_memory, &error))
+            return ngx_penstock_fail(cycle->log, instance->position, error.message);
     return NGX_OK;
 }

@@ -78,9 +78,9 @@ static int start_thread(struct watcher *watcher)
     return failure;
 }
 
-ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct source *source)
+ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct instance *instance)
 {
-    if (!(penstock_rules_flags(source->rules) & PENSTOCK_RULES_WATCH))
+    if (!(penstock_rules_flags(instance->rules) & PENSTOCK_RULES_WATCH))
         return NGX_OK;
     struct watcher *watcher = ngx_palloc(cycle->pool, sizeof *watcher);
     if (!watcher)
@@ -89,24 +89,24 @@ ngx_int_t ngx_penstock_start_watching(ngx_cycle_t *cycle, struct source *source)
         log_wakeup.event = ngx_penstock_own_event(cycle, write_deferred_lines);
 
     /* A worker that replaces a dead one must not answer from the master's older files. */
-    penstock_rules_reload_if_changed(source->rules, NULL);
-    watcher->rules = source->rules;
+    penstock_rules_reload_if_changed(instance->rules, NULL);
+    watcher->rules = instance->rules;
     int failure = start_thread(watcher);
     if (failure) {
         ngx_log_error(NGX_LOG_EMERG, cycle->log, failure, "penstock: cannot start watching %s",
-                      source->path);
+                      instance->path);
         return NGX_ERROR;
     }
-    source->watcher = watcher;
+    instance->watcher = watcher;
     return NGX_OK;
 }
 
-void ngx_penstock_stop_watching(struct source *source)
+void ngx_penstock_stop_watching(struct instance *instance)
 {
-    if (!source->watcher)
+    if (!instance->watcher)
         return;
-    eventfd_write(source->watcher->stop_fd, 1);
-    pthread_join(source->watcher->thread, NULL);
-    close(source->watcher->stop_fd);
-    source->watcher = NULL;
+    eventfd_write(instance->watcher->stop_fd, 1);
+    pthread_join(instance->watcher->thread, NULL);
+    close(instance->watcher->stop_fd);
+    instance->watcher = NULL;
 }

@@ -67,8 +67,9 @@ static void tick(ngx_event_t *timer)
     struct main_conf *conf =
         ngx_http_cycle_get_module_main_conf(ngx_cycle, ngx_http_penstock_module);
     int wait_ms = TICK_MS;
-    for (struct source *source = conf ? conf->sources : NULL; source; source = source->next) {
-        int due_ms = penstock_rules_tick(source->rules);
+    for (struct instance *instance = conf ? conf->instances : NULL; instance;
+         instance = instance->next) {
+        int due_ms = penstock_rules_tick(instance->rules);
         wait_ms = ngx_min(wait_ms, due_ms);
     }
     timer->log = ngx_cycle->log;
@@ -86,15 +87,15 @@ ngx_event_t ngx_penstock_own_event(ngx_cycle_t *cycle, ngx_event_handler_pt hand
 ngx_int_t ngx_penstock_start_worker(ngx_cycle_t *cycle)
 {
     struct main_conf *conf = ngx_http_cycle_get_module_main_conf(cycle, ngx_http_penstock_module);
-    if (!conf || !conf->sources || ngx_process == NGX_PROCESS_HELPER)
+    if (!conf || !conf->instances || ngx_process == NGX_PROCESS_HELPER)
         return NGX_OK;
     woken_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (woken_fd < 0) {
         ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_errno, "penstock: eventfd() failed");
         return NGX_ERROR;
     }
-    for (struct source *source = conf->sources; source; source = source->next)
-        if (ngx_penstock_start_watching(cycle, source) != NGX_OK)
+    for (struct instance *instance = conf->instances; instance; instance = instance->next)
+        if (ngx_penstock_start_watching(cycle, instance) != NGX_OK)
             return NGX_ERROR;
     tick_timer = ngx_penstock_own_event(cycle, tick);
     tick(&tick_timer); /* The first tick also has the worker connect to Redis. */

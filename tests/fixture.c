@@ -25,9 +25,9 @@ static void evaluate(struct evaluation *evaluation, const struct ruleset *rulese
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
         parts[i] = TEXT("192.0.2.1");
     evaluation_begin(evaluation, operation, false);
-    const struct limit_set *limit_set = key_from_parts(
-        ruleset, rule, (struct texts){parts, rule->key_parts}, &evaluation->keys, NULL);
-    evaluation_add(evaluation, rule, limit_set, 0);
+    const struct plan *plan = key_from_parts(ruleset, rule, (struct texts){parts, rule->key_parts},
+                                             &evaluation->keys, NULL);
+    evaluation_add(evaluation, rule, plan, 0);
     evaluation_step(evaluation);
 }
 
@@ -40,10 +40,10 @@ static void print_standing(const struct ruleset *ruleset, bool fills)
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         evaluate(&evaluation, ruleset, &ruleset->rules[r], PENSTOCK_PEEK);
         const struct matched_rule *matched = &evaluation.matched_rules.items[0];
-        for (size_t i = 0; i < matched->limit_set->count; i++) {
+        for (size_t i = 0; i < matched->plan->count; i++) {
             const penstock_decision *result = &matched_results(&evaluation, matched)[i];
             printf("%s %s: %" PRIu64 " left, more in %" PRId64 " ms, full in %" PRId64 " ms\n",
-                   matched->limit_set->limits[i].policy.bytes, verdict_name(result->verdict),
+                   matched->plan->limits[i].policy.bytes, verdict_name(result->verdict),
                    result->remaining, result->next_ns / PENSTOCK_MILLISECOND,
                    result->reset_ns / PENSTOCK_MILLISECOND);
         }
@@ -117,7 +117,7 @@ int main(int argc, char **argv)
     penstock_error error = {.message = "usage: fixture RULES.yaml STORE [fill | record]"};
     const char *mode = argc > 3 ? argv[3] : "";
     struct ruleset *ruleset =
-        argc > 2 ? ruleset_load(&(struct ruleset_source){.path = argv[1]}, &error) : NULL;
+        argc > 2 ? ruleset_load(&(struct load_options){.path = argv[1]}, &error) : NULL;
     penstock_store *store = ruleset ? store_open(argv[2], STORE_FOR_COMMAND, &error) : NULL;
     bool worked =
         store &&

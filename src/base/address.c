@@ -104,7 +104,7 @@ bool network_parse(struct text text, struct network *network)
     return true;
 }
 
-bool network_holds(const struct network *network, const struct address *address)
+bool network_contains(const struct network *network, const struct address *address)
 {
     struct network around = network_around(address, network->bits);
     return memcmp(&around.base, &network->base, sizeof around.base) == 0;

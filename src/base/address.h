@@ -37,6 +37,6 @@ struct address_text address_key(const struct address *address, unsigned ipv6_pre
 bool network_parse(struct text text, struct network *network);
 
 struct network network_around(const struct address *address, unsigned bits);
-bool network_holds(const struct network *network, const struct address *address);
+bool network_contains(const struct network *network, const struct address *address);
 
 #endif

@@ -50,7 +50,7 @@ int check_main(int argc, char **argv)
     penstock_error error;
     struct ruleset_extension extension = server_extension(&overrides);
     struct ruleset *ruleset =
-        ruleset_load(&(struct ruleset_source){argv[optind], .extension = &extension}, &error);
+        ruleset_load(&(struct load_options){argv[optind], .extension = &extension}, &error);
     if (!ruleset || !limits_fit_in_store(ruleset, &error)) {
         ruleset_free(ruleset);
         return cli_fail("%s", error.message);

@@ -70,7 +70,7 @@ struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits
                                penstock_error *error)
 {
     struct ruleset_extension extension = server_extension(&(struct server_overrides){0});
-    struct ruleset_source source = {.path = path, .extension = &extension};
+    struct load_options source = {.path = path, .extension = &extension};
     if (!path) {
         source.limits = limits->limits;
         source.limit_count = limits->count;

@@ -63,11 +63,11 @@ static void add_matched_rule(struct buffer *out, const struct evaluation *evalua
     buffer_printf(out, "\n%s%s\n  key:    ", matched->rule->name,
                   matched->rule->shadow ? " (shadow)" : "");
     key_describe(matched->rule, matched_key(evaluation, matched), out);
-    if (matched->limit_set->name) {
-        buffer_printf(out, "\n  plan:   %s", matched->limit_set->name);
-    } else if (matched->limit_set != matched->rule->limit_sets) {
-        buffer_printf(out, "\n  plan:   the override on line %u", matched->limit_set->line);
-    } else if (matched->rule->plan) {
+    if (matched->plan->name) {
+        buffer_printf(out, "\n  plan:   %s", matched->plan->name);
+    } else if (matched->plan != matched->rule->plans) {
+        buffer_printf(out, "\n  plan:   the override on line %u", matched->plan->line);
+    } else if (matched->rule->plan_source) {
         buffer_add(out, TEXT("\n  plan:   "));
         buffer_add_printable(out, unknown_plan);
         buffer_add(out,

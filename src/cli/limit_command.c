@@ -59,7 +59,7 @@ static bool build_key_without_rules(struct limit_command *command,
 {
     struct rule rule = {.name = "",
                         .key_parts = arguments->ip ? 1 : arguments->key_count,
-                        .limit_sets = &(struct limit_set){0}};
+                        .plans = &(struct plan){0}};
     for (size_t i = 0; i < rule.key_parts; i++)
         rule.key[i].kind = arguments->ip ? SOURCE_IP : SOURCE_CALLER;
     return read_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
@@ -93,14 +93,13 @@ static bool open_limit(struct limit_command *command, struct limit_arguments *ar
 }
 
 static bool apply_grant(const struct limit_command *command, const struct rule *rule,
-                        const struct limit_set **limit_set)
+                        const struct plan **plan)
 {
     struct grants grants = {0};
-    if (rule->limit_set_count == 1 || !rule->limiter)
+    if (rule->plan_count == 1 || !rule->limiter)
         return true;
     bool is_read = grants_fetch(&grants, penstock_get_store(rule->limiter), NULL);
-    *limit_set =
-        grants_apply(&grants, rule, key_fingerprint(rule, buffer_text(&command->key)), *limit_set);
+    *plan = grants_apply(&grants, rule, key_fingerprint(rule, buffer_text(&command->key)), *plan);
     grants_free(&grants);
     return is_read;
 }
@@ -150,7 +149,7 @@ static bool open_rule(struct limit_command *command, struct limit_arguments *arg
                               key_lacks_customer(command->ruleset, rule, arguments->keys);
     if (bans && !may_ban(command, arguments, rule))
         return false;
-    const struct limit_set *limit_set = terms.limit_set;
+    const struct plan *plan = terms.plan;
     penstock_store *store = store_open(
         arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
     bool opened =
@@ -158,15 +157,15 @@ static bool open_rule(struct limit_command *command, struct limit_arguments *arg
     penstock_store_close(store);
     if (!opened)
         return cli_reject("%s", error.message);
-    if (!apply_grant(command, rule, &limit_set) &&
+    if (!apply_grant(command, rule, &plan) &&
         penstock_store_health(penstock_get_store(rule->limiter), NULL) != PENSTOCK_UNAVAILABLE)
         cli_fail("warning: the grants cannot be read, so none applies");
-    if (arguments->ban_ns && !limit_set->count)
+    if (arguments->ban_ns && !plan->count)
         return cli_reject("this key is unlimited under rule %s, and cannot be banned", rule->name);
-    for (size_t i = 0; i < limit_set->count; i++)
-        add_check(command, arguments, limit_set->limits[i].limiter, &terms);
+    for (size_t i = 0; i < plan->count; i++)
+        add_check(command, arguments, plan->limits[i].limiter, &terms);
     command->action.rule = short_text_of(text_of(rule->name));
-    command->action.client.plan = short_text_of(plan_name(rule, terms.limit_set));
+    command->action.client.plan = short_text_of(plan_name(rule, terms.plan));
     if (command->ruleset->name_clients)
         command->action.client.name =
             key_public_name(command->ruleset, rule, buffer_text(&command->key));

@@ -154,7 +154,7 @@ static bool open_store(struct session *session, penstock_error *error)
 {
     session->extension = server_extension(&session->overrides);
     session->rules = rules_new(
-        &(struct ruleset_source){.path = session->rules_path, .extension = &session->extension},
+        &(struct load_options){.path = session->rules_path, .extension = &session->extension},
         &(penstock_rules_options){.store = session->store}, error);
     const char *url = penstock_rules_store_url(session->rules);
     if (!url)

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 #include "replay/report.h"
 #include "replay/simulation.h"
 #include "replay/traffic.h"

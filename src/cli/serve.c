@@ -28,7 +28,7 @@ static const char help[] =
     "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n";
 
 static const struct listener_config listeners[] = {
-    {ENDPOINT_CHECKS, &http_check_protocol, .is_privileged = false},
+    {ENDPOINT_CHECKS, &http_proxy_protocol, .is_privileged = false},
     {ENDPOINT_API, &http_api_protocol, .is_privileged = true},
     {ENDPOINT_GRPC, &grpc_protocol, .is_privileged = false},
     {ENDPOINT_SPOE, &spoe_protocol, .is_privileged = false},

@@ -37,18 +37,18 @@ struct short_text key_public_name(const struct ruleset *ruleset, const struct ru
     return name;
 }
 
-struct text plan_name(const struct rule *rule, const struct limit_set *limit_set)
+struct text plan_name(const struct rule *rule, const struct plan *plan)
 {
-    if (limit_set->name)
-        return text_of(limit_set->name);
-    uint32_t number = (uint32_t)(limit_set - rule->limit_sets);
-    return number ? string_table_text(&rule->overrides.names, number - 1) : TEXT("");
+    if (plan->name)
+        return text_of(plan->name);
+    uint32_t number = (uint32_t)(plan - rule->plans);
+    return number ? string_table_text(&rule->plan_index.names, number - 1) : TEXT("");
 }
 
-const struct limit_set *plan_limits(const struct rule *rule, struct text name)
+const struct plan *plan_with_name(const struct rule *rule, struct text name)
 {
-    uint32_t number = string_table_find(&rule->overrides.names, name);
-    return &rule->limit_sets[number == NO_STRING ? 0 : number + 1];
+    uint32_t number = string_table_find(&rule->plan_index.names, name);
+    return &rule->plans[number == NO_STRING ? 0 : number + 1];
 }
 
 void client_pack(struct buffer *out, const struct client *client)

@@ -56,10 +56,10 @@ struct short_text key_public_name(const struct ruleset *ruleset, const struct ru
                                   struct text key);
 
 /* An override's name, or "#N" for an unnamed one. Empty for the rule's own limits. */
-struct text plan_name(const struct rule *rule, const struct limit_set *limit_set);
+struct text plan_name(const struct rule *rule, const struct plan *plan);
 
 /* The limits that plan_name gives this name, or else the rule's own. */
-const struct limit_set *plan_limits(const struct rule *rule, struct text name);
+const struct plan *plan_with_name(const struct rule *rule, struct text name);
 
 void client_pack(struct buffer *out, const struct client *client);
 struct client client_unpack(struct text *entry);
@@ -343,8 +343,8 @@ bool actions_publish(penstock_store *store, const struct action *actions, size_t
 const struct action *grants_find(const struct grants *grants, uint64_t fingerprint);
 
 /* The limits that a grant gives the key, or else `otherwise`. */
-const struct limit_set *grants_apply(const struct grants *grants, const struct rule *rule,
-                                     uint64_t fingerprint, const struct limit_set *otherwise);
+const struct plan *grants_apply(const struct grants *grants, const struct rule *rule,
+                                uint64_t fingerprint, const struct plan *otherwise);
 
 void grants_free(struct grants *grants);
 

@@ -139,11 +139,11 @@ const struct action *grants_find(const struct grants *grants, uint64_t fingerpri
     return grant && action_until_ns(grant) > wall_clock_ns() ? grant : NULL;
 }
 
-const struct limit_set *grants_apply(const struct grants *grants, const struct rule *rule,
-                                     uint64_t fingerprint, const struct limit_set *otherwise)
+const struct plan *grants_apply(const struct grants *grants, const struct rule *rule,
+                                uint64_t fingerprint, const struct plan *otherwise)
 {
     const struct action *grant = grants_find(grants, fingerprint);
-    const struct limit_set *granted =
+    const struct plan *granted =
         grant ? rule_find_plan(rule, short_text(&grant->client.plan)) : NULL;
     return granted ? granted : otherwise;
 }

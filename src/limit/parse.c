@@ -317,12 +317,12 @@ static bool check_calendar(struct reader *in, penstock_limit *limit, bool named,
     return true;
 }
 
-static bool check_burst(struct reader *in, const penstock_limit *limit)
+static bool validate_burst(struct reader *in, const penstock_limit *limit)
 {
     if (!takes_burst(limit->algorithm))
         return refuse(in, "only a token bucket has a burst; drop burst or %s",
                       penstock_algorithm_name(limit->algorithm));
-    const char *problem = pk_algorithm_traits(limit->algorithm)->check_burst(limit);
+    const char *problem = pk_algorithm_traits(limit->algorithm)->validate_burst(limit);
     return !problem || refuse(in, "%s", problem);
 }
 
@@ -346,7 +346,8 @@ static bool read_rate_words(struct reader *in, penstock_limit *limit)
             ok = read_algorithm(in, &named, &limit->algorithm);
     }
     limit->capacity = burst ? burst : limit->count;
-    return ok && check_calendar(in, limit, named, has_zone) && (!burst || check_burst(in, limit));
+    return ok && check_calendar(in, limit, named, has_zone) &&
+           (!burst || validate_burst(in, limit));
 }
 
 /* What follows "concurrent". */

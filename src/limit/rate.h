@@ -141,7 +141,7 @@ struct algorithm_traits {
 
     /* Returns what is wrong with a limit's burst, or NULL if nothing is. An algorithm that takes no
      * burst leaves this member NULL. */
-    const char *(*check_burst)(const penstock_limit *limit);
+    const char *(*validate_burst)(const penstock_limit *limit);
 
     /* Whether a key's state has to be converted when the limit's count changes. */
     bool state_depends_on_count;

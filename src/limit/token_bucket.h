@@ -122,7 +122,7 @@ static inline struct token_bucket token_bucket_convert(const struct rate *rate,
     return token_bucket_with_deficit(rate, token_bucket_deficit(old_count, bucket, now_ns), now_ns);
 }
 
-static inline const char *token_bucket_check_burst(const penstock_limit *limit)
+static inline const char *token_bucket_validate_burst(const penstock_limit *limit)
 {
     if (limit->count == 0)
         return "with a count of 0 the burst never refills; drop it or raise the count";
@@ -146,7 +146,7 @@ static inline int64_t token_bucket_shortest_wait_ns(const penstock_limit *limit,
 static const struct algorithm_traits token_bucket_traits = {
     .spellings = {"token-bucket", "token-buckets"},
     .period_phrase = "every",
-    .check_burst = token_bucket_check_burst,
+    .validate_burst = token_bucket_validate_burst,
     .state_depends_on_count = true,
     .longest_wait_ns = token_bucket_longest_wait_ns,
     .shortest_wait_ns = token_bucket_shortest_wait_ns,

@@ -37,7 +37,7 @@ static inline bool implies_fixed_window(penstock_calendar unit)
 static inline bool takes_burst(penstock_algorithm algorithm)
 {
     const struct algorithm_traits *traits = pk_algorithm_traits(algorithm);
-    return traits && traits->check_burst;
+    return traits && traits->validate_burst;
 }
 
 #endif

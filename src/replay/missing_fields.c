@@ -93,7 +93,7 @@ static bool terms_lack(const struct ruleset *ruleset, const struct rule *rule,
         if (match_lacks(&rule->cost_choices[i].match, entry, field) ||
             source_lacks(ruleset, rule->cost_choices[i].source, entry, field))
             return true;
-    return source_lacks(ruleset, rule->plan, entry, field) ||
+    return source_lacks(ruleset, rule->plan_source, entry, field) ||
            source_lacks(ruleset, rule->billing_day, entry, field);
 }
 

@@ -1,6 +1,6 @@
 #include "replay/traffic.h"
 
-#include "replay/log/parser.h"
+#include "replay/input/parser.h"
 
 void origins_add_new(struct origins *origins, const char *format, const char *field)
 {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/log/parser.h"
+#include "replay/input/parser.h"
 
 enum {
     SKIPS_SHOWN = 5,

@@ -157,13 +157,13 @@ static json_t *peak_histogram(const struct traffic *traffic, const penstock_limi
                      "bins", bins);
 }
 
-static json_t *limits_of(const struct limit_set *limit_set)
+static json_t *limits_of(const struct plan *plan)
 {
     json_t *limits = json_array();
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    for (size_t i = 0; i < limit_set->count; i++)
-        json_array_append_new(
-            limits, json_string(penstock_limit_format(&limit_set->limits[i].limit, text)));
+    for (size_t i = 0; i < plan->count; i++)
+        json_array_append_new(limits,
+                              json_string(penstock_limit_format(&plan->limits[i].limit, text)));
     return limits;
 }
 
@@ -176,14 +176,14 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
         const char *mode = !rule_was_evaluated(traffic, i) ? "not judged"
                            : rule->shadow                  ? "shadow"
                                                            : "enforced";
-        json_array_append_new(
-            list, json_pack("{ss so ss so so so so so so}", "name", rule->name, "limits",
-                            limits_of(rule->limit_sets), "mode", mode, "requests",
-                            integer(result->requests + result->forbidden), "denied",
-                            integer(result->denied + result->forbidden), "forbidden",
-                            integer(result->forbidden), "held", integer(result->held), "bans",
-                            integer(result->bans), "not_judged",
-                            integer(traffic->missing.rules[i].match_or_key.requests)));
+        json_array_append_new(list,
+                              json_pack("{ss so ss so so so so so so}", "name", rule->name,
+                                        "limits", limits_of(rule->plans), "mode", mode, "requests",
+                                        integer(result->requests + result->forbidden), "denied",
+                                        integer(result->denied + result->forbidden), "forbidden",
+                                        integer(result->forbidden), "held", integer(result->held),
+                                        "bans", integer(result->bans), "not_judged",
+                                        integer(traffic->missing.rules[i].match_or_key.requests)));
     }
     return list;
 }
@@ -205,10 +205,10 @@ static const penstock_limit *limit_for_histogram(const struct ruleset *ruleset)
 {
     for (size_t i = 0; ruleset && i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
-        if (rule_is_by_address(rule) && rule->limit_sets[0].count &&
-            !rule->limit_sets[0].limits[0].is_cap && rule->cost == 1 && !rule_has_terms(rule) &&
-            !rule_counts_by_response(rule) && match_is_empty(&rule->match))
-            return &rule->limit_sets[0].limits[0].limit;
+        if (rule_is_by_address(rule) && rule->plans[0].count && !rule->plans[0].limits[0].is_cap &&
+            rule->cost == 1 && !rule_has_terms(rule) && !rule_counts_by_response(rule) &&
+            match_is_empty(&rule->match))
+            return &rule->plans[0].limits[0].limit;
     }
     return NULL;
 }
@@ -230,7 +230,7 @@ json_t *report_new(const struct traffic *traffic, const struct ruleset *ruleset,
             json_object_set_new(report, "rules", rule_results(traffic, outcome)) |
             json_object_set_new(report, "most_denied_keys", most_refused_keys(traffic, outcome));
     else if (ruleset)
-        failed |= json_object_set_new(report, "limits", limits_of(ruleset->rules[0].limit_sets));
+        failed |= json_object_set_new(report, "limits", limits_of(ruleset->rules[0].plans));
     if (traffic->keeps_paths && outcome)
         failed |=
             json_object_set_new(report, "most_denied_paths", most_refused_paths(traffic, outcome));

@@ -127,7 +127,7 @@ bool traffic_of_rule(struct traffic *own, const struct traffic *traffic, const s
         const struct logged_request *request = &traffic->requests.items[r];
         struct request_details details = details_of(traffic, request);
         for (struct text matches = matches_of(traffic, request); take_match(&matches, &match);) {
-            if (&traffic->ruleset->rules[match.rule] != rule || match.limit_set ||
+            if (&traffic->ruleset->rules[match.rule] != rule || match.plan ||
                 !counts(traffic, rule, details.status))
                 continue;
             struct request_details cost = {

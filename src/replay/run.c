@@ -31,14 +31,14 @@ static uint64_t ample_store_bytes(const struct traffic *traffic, const struct ru
     uint64_t limits = 0, limits_per_key = 0;
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
-        uint64_t largest_set = 0; /* A key has only one of a rule's limit sets. */
-        for (size_t s = 0; s < rule->limit_set_count; s++) {
+        uint64_t largest_plan = 0; /* A key has only one of a rule's plans. */
+        for (size_t s = 0; s < rule->plan_count; s++) {
             /* Such a rule may count the settled costs too. */
-            uint64_t count = rule->limit_sets[s].count * (rule_may_refund(rule) ? 2 : 1);
+            uint64_t count = rule->plans[s].count * (rule_may_refund(rule) ? 2 : 1);
             limits += count;
-            largest_set = max_u64(largest_set, count);
+            largest_plan = max_u64(largest_plan, count);
         }
-        limits_per_key += largest_set;
+        limits_per_key += largest_plan;
     }
     uint64_t keys = (uint64_t)traffic->clients.count + traffic->keys.count;
     uint64_t takes = traffic->requests.count * min_u64(limits_per_key, PENSTOCK_GROUP_MAX);
@@ -128,7 +128,7 @@ bool run_limit(const struct traffic *traffic, const penstock_limit *limit, struc
                penstock_error *error)
 {
     struct ruleset *ruleset =
-        ruleset_load(&(struct ruleset_source){.limits = limit, .limit_count = 1}, error);
+        ruleset_load(&(struct load_options){.limits = limit, .limit_count = 1}, error);
     *outcome = (struct outcome){0};
     bool ok = ruleset && run_rules(traffic, ruleset, (struct run_options){0}, outcome, error);
     ruleset_free(ruleset);

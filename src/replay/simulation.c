@@ -179,7 +179,7 @@ static void add_match(const struct simulation *simulation, struct evaluation *ev
     uint32_t key = key_number(simulation->traffic, match, client);
     buffer_add(&evaluation->keys, (struct text){(const char *)&key, sizeof key});
     struct matched_rule *matched =
-        evaluation_add(evaluation, rule, &rule->limit_sets[match.limit_set], key_start);
+        evaluation_add(evaluation, rule, &rule->plans[match.plan], key_start);
     if (matched) {
         matched->cost = (uint64_t)min_u128((uint128)cost * match.cost, UINT64_MAX);
         matched->billing_day = (uint16_t)match.billing_day;

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 #include "rules/request/request.h"
 
 static struct text client_header_of(const struct traffic *traffic)
@@ -27,7 +27,7 @@ static struct request request_for(const struct traffic *traffic, const struct en
     }
     bool is_address = address_parse(entry->client, &hop.client);
     if (hop.header_count && (is_address || !entry->client.size)) {
-        if (!is_address || networks_hold(&traffic->trusted, &hop.client))
+        if (!is_address || networks_contain(&traffic->trusted, &hop.client))
             request_follow_hops(&hop, &traffic->trusted, header);
         is_address =
             is_address || memcmp(&hop.client, &(struct address){0}, sizeof hop.client) != 0;
@@ -106,7 +106,7 @@ static bool encode_matches(struct traffic *traffic, struct text client)
         struct text key = matched_key(evaluation, matched);
         bool is_client = text_equal(key, client);
         struct logged_match match = {(uint16_t)(matched->rule - traffic->ruleset->rules),
-                                     (uint16_t)(matched->limit_set - matched->rule->limit_sets),
+                                     (uint16_t)(matched->plan - matched->rule->plans),
                                      is_client ? KEY_IS_CLIENT
                                                : string_table_add(&traffic->keys, key),
                                      matched->cost, matched->billing_day};

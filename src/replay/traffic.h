@@ -11,8 +11,8 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "replay/log/entry.h"
-#include "replay/log/parser.h"
+#include "replay/input/entry.h"
+#include "replay/input/parser.h"
 #include "rules/engine/engine.h"
 #include "rules/request/request.h"
 
@@ -133,8 +133,8 @@ struct request_details {
 };
 
 struct logged_match {
-    uint16_t rule, limit_set; /* as indexes */
-    uint32_t key;             /* its number in traffic->keys, or KEY_IS_CLIENT */
+    uint16_t rule, plan; /* as indexes */
+    uint32_t key;        /* its number in traffic->keys, or KEY_IS_CLIENT */
     uint64_t cost, billing_day;
 };
 

@@ -26,12 +26,12 @@ static json_t *skipped_lines_warning(const struct traffic *traffic)
 
 /* With whole-second times, all of a second's requests seem to arrive at once. That matters to a
  * limit whose capacity is only a few seconds' worth. */
-static void warn_of_coarse_times(json_t *warnings, const struct limit_set *limit_set)
+static void warn_of_coarse_times(json_t *warnings, const struct plan *plan)
 {
-    for (size_t i = 0; i < limit_set->count; i++) {
-        const penstock_limit *limit = &limit_set->limits[i].limit;
+    for (size_t i = 0; i < plan->count; i++) {
+        const penstock_limit *limit = &plan->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        if (!limit_set->limits[i].is_cap &&
+        if (!plan->limits[i].is_cap &&
             (uint128)limit->capacity * (uint64_t)limit->period_ns <
                 (uint128)limit->count * COARSE_BELOW_SECONDS * PENSTOCK_SECOND)
             json_array_append_new(warnings,
@@ -143,7 +143,7 @@ json_t *replay_warnings(const struct traffic *traffic, const struct ruleset *rul
         if (rule_was_evaluated(traffic, i))
             warn_of_unknown_ends(warnings, traffic, rule);
         if (!traffic->has_subsecond_times && rule_was_evaluated(traffic, i))
-            warn_of_coarse_times(warnings, rule->limit_sets);
+            warn_of_coarse_times(warnings, rule->plans);
     }
 
     warn_of_missing_field(warnings, traffic, &traffic->missing.file_unless,

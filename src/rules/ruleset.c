@@ -23,9 +23,9 @@ void ruleset_close(struct ruleset *ruleset)
     for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
          rule++) {
         rule->limiter = NULL;
-        for (size_t s = 0; s < rule->limit_set_count; s++) {
-            for (size_t i = 0; i < rule->limit_sets[s].count; i++) {
-                struct rule_limit *limit = &rule->limit_sets[s].limits[i];
+        for (size_t s = 0; s < rule->plan_count; s++) {
+            for (size_t i = 0; i < rule->plans[s].count; i++) {
+                struct rule_limit *limit = &rule->plans[s].limits[i];
                 penstock_close(limit->limiter);
                 penstock_close(limit->settled);
                 limit->limiter = limit->settled = NULL;
@@ -52,8 +52,8 @@ void ruleset_free(struct ruleset *ruleset)
     ruleset_close(ruleset);
     for (size_t r = 0; r < ruleset->rule_count; r++) {
         struct rule *rule = &ruleset->rules[r];
-        key_map_free(&rule->overrides.keys);
-        string_table_free(&rule->overrides.names);
+        key_map_free(&rule->plan_index.keys);
+        string_table_free(&rule->plan_index.names);
         customer_groups_free(&rule->customer_groups);
     }
     string_table_free(&ruleset->names);
@@ -92,14 +92,14 @@ bool plan_names_match(struct text name, struct text other)
     return name.size == other.size;
 }
 
-const struct limit_set *rule_find_plan(const struct rule *rule, struct text name)
+const struct plan *rule_find_plan(const struct rule *rule, struct text name)
 {
-    uint32_t number = string_table_find(&rule->overrides.names, name);
-    if (number != NO_STRING && rule->limit_sets[number + 1].name)
-        return &rule->limit_sets[number + 1];
-    for (size_t i = 0; name.size && i < rule->limit_set_count; i++)
-        if (plan_names_match(name, text_of(rule->limit_sets[i].name)))
-            return &rule->limit_sets[i];
+    uint32_t number = string_table_find(&rule->plan_index.names, name);
+    if (number != NO_STRING && rule->plans[number + 1].name)
+        return &rule->plans[number + 1];
+    for (size_t i = 0; name.size && i < rule->plan_count; i++)
+        if (plan_names_match(name, text_of(rule->plans[i].name)))
+            return &rule->plans[i];
     return NULL;
 }
 
@@ -142,7 +142,7 @@ bool ruleset_each_source(const struct ruleset *ruleset,
     bool goes_on = !ruleset->customers || visit(&ruleset->customers->by, context);
     for (size_t r = 0; goes_on && r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
-        goes_on = (!rule->plan || visit(rule->plan, context)) &&
+        goes_on = (!rule->plan_source || visit(rule->plan_source, context)) &&
                   (!rule->billing_day || visit(rule->billing_day, context));
         for (size_t i = 0; goes_on && i < rule->key_parts; i++)
             goes_on = visit(&rule->key[i], context);

@@ -103,7 +103,7 @@ struct rule_limit {
 
 /* The limits that apply together to a key: a rule's own, or an override's. An empty set means
  * "unlimited". */
-struct limit_set {
+struct plan {
     const char *name; /* of its plan; may be NULL */
     struct rule_limit *limits;
     size_t count;
@@ -112,14 +112,14 @@ struct limit_set {
     unsigned line;
 };
 
-static inline const struct rule_limit *limit_set_cap(const struct limit_set *limit_set)
+static inline const struct rule_limit *plan_cap(const struct plan *plan)
 {
-    return limit_set->has_cap ? &limit_set->limits[limit_set->count - 1] : NULL;
+    return plan->has_cap ? &plan->limits[plan->count - 1] : NULL;
 }
 
 /* Finds the first override that lists a key, in constant time. */
-struct override_index {
-    struct key_map keys;       /* from a key to an index into the rule's limit_sets */
+struct plan_index {
+    struct key_map keys;       /* from a key to an index into the rule's plans */
     struct string_table names; /* in the overrides' order; "#N" for an unnamed one */
     /* For a rule by address: each prefix length that is listed, and the first override that lists a
      * network of that length. They are sorted by that override. */
@@ -147,19 +147,19 @@ struct rule {
     uint64_t cost; /* 1 if there are choices */
     const struct cost_choice *cost_choices;
     size_t cost_choice_count;
-    const struct value_source *plan, *billing_day, *final_cost; /* each may be NULL */
-    const struct status_set *refund_on, *count_on;              /* and so may these */
+    const struct value_source *plan_source, *billing_day, *final_cost; /* each may be NULL */
+    const struct status_set *refund_on, *count_on;                     /* and so may these */
     const struct zone *billing_zone; /* the first that a monthly limit has; NULL for UTC */
     int64_t wait_ns;
     bool shadow, hidden;
     bool is_for_envoy; /* a descriptor finds it, and gives its key as it is */
-    bool has_cap;      /* in any of its limit sets */
+    bool has_cap;      /* in any of its plans */
     penstock_on_error on_error;
     struct refusal refusal;
     bool name_by_limit_text; /* each limit counts under its own text, in place of the rule's name */
-    struct limit_set *limit_sets; /* its own, then the overrides */
-    size_t limit_set_count;
-    struct override_index overrides;
+    struct plan *plans;      /* its own, then the overrides */
+    size_t plan_count;
+    struct plan_index plan_index;
     struct customer_groups customer_groups;
     penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
 };
@@ -241,7 +241,7 @@ const struct rule *ruleset_find(const struct ruleset *ruleset, struct text name)
 bool plan_names_match(struct text name, struct text other);
 
 /* The limits of the plan that has this very name, or else of the first whose name matches it. */
-const struct limit_set *rule_find_plan(const struct rule *rule, struct text name);
+const struct plan *rule_find_plan(const struct rule *rule, struct text name);
 
 bool rule_has_part(const struct rule *rule, enum source_kind kind);
 
@@ -270,7 +270,7 @@ static inline bool rule_is_only_called(const struct rule *rule)
 /* Whether a request's plan, billing day or cost has to be looked up. */
 static inline bool rule_has_terms(const struct rule *rule)
 {
-    return rule->plan || rule->billing_day || rule->cost_choice_count;
+    return rule->plan_source || rule->billing_day || rule->cost_choice_count;
 }
 
 static inline bool rule_counts_by_response(const struct rule *rule)

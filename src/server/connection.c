@@ -31,7 +31,7 @@ static void restart_clock(struct connection *connection)
 
 static bool is_deciding(const struct connection *connection)
 {
-    return !TAILQ_EMPTY(&connection->decisions);
+    return !TAILQ_EMPTY(&connection->tasks);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -52,7 +52,7 @@ static void close_now(struct connection *connection)
     connection->phase = CONNECTION_CLOSED;
     buffer_clear(&worker->output); /* Whatever it was not sent must reach no other client. */
     while (is_deciding(connection))
-        decision_cancel(TAILQ_FIRST(&connection->decisions));
+        task_cancel(TAILQ_FIRST(&connection->tasks));
     TAILQ_REMOVE(&worker->connections, connection, by_age);
     worker->counters->connections--;
     uv_close((uv_handle_t *)&connection->stream, on_closed);
@@ -68,7 +68,7 @@ void connection_end(struct connection *connection)
  * client that has closed just its sending half. */
 static bool owes_an_answer(const struct connection *connection)
 {
-    return is_deciding(connection) && !decisions_have_a_hold(&connection->decisions);
+    return is_deciding(connection) && !tasks_have_a_hold(&connection->tasks);
 }
 
 static void lend_buffer(uv_handle_t *handle, __attribute__((unused)) size_t wanted,
@@ -189,7 +189,7 @@ static void serve(struct connection *connection, struct text fresh)
         close_now(connection);
 }
 
-/* Decisions go on while their client reads nothing, or the requests held behind them would stall.
+/* Tasks go on while their client reads nothing, or the requests held behind them would stall.
  */
 static void defer_output(struct connection *connection)
 {
@@ -202,7 +202,7 @@ static void defer_output(struct connection *connection)
 }
 
 /* At the cap, the connection that has been quiet longest is closed, so that idle or slow clients
- * cannot lock the others out. False if every connection has a decision pending. */
+ * cannot lock the others out. False if every connection has a task pending. */
 static bool make_room(struct worker *worker)
 {
     uint64_t most = server_settings_now(worker->server).max_connections;
@@ -251,7 +251,7 @@ void connection_open(struct worker *worker, const struct accepted_socket *socket
     connection->protocol = socket->protocol;
     connection->peer = socket->peer;
     connection->since_ms = uv_now(&worker->loop);
-    TAILQ_INIT(&connection->decisions);
+    TAILQ_INIT(&connection->tasks);
     connection->on_progress = resume;
     TAILQ_INSERT_TAIL(&worker->connections, connection, by_age);
     worker->counters->connections++;
@@ -291,7 +291,7 @@ static void expire(struct connection *connection, const struct server_settings *
         resume(connection);
     } else if (is_deciding(connection)) {
         if (is_past_grace) {
-            decisions_end_holds(&connection->decisions);
+            tasks_end_holds(&connection->tasks);
             if (connection->protocol->has_parallel_requests)
                 connection_end(connection); /* Otherwise new ones could keep it open for good. */
         }

@@ -1,6 +1,6 @@
 /*
  * What the transport asks of a protocol. A connection has one session, which is the protocol's own
- * state for it. The session writes with connection_output, and may have any number of decisions
+ * state for it. The session writes with connection_output, and may have any number of tasks
  * under way.
  */
 #ifndef PENSTOCK_SERVER_PROTOCOL_H
@@ -19,7 +19,7 @@ struct protocol {
 
     /* Handles the message at the front of `bytes`, and returns its size. It returns 0 if the
      * message is incomplete or has to wait, and is then given the same bytes again, and any that
-     * follow, when more have arrived or a decision has ended. The bytes may move between calls. */
+     * follow, when more have arrived or a task has ended. The bytes may move between calls. */
     size_t (*receive)(void *session, struct text bytes);
 
     /* Adds the output that the session has held back, before the connection sends. May be NULL. */
@@ -33,7 +33,7 @@ struct protocol {
      * if `receive` takes all bytes. */
     void (*time_out)(void *session);
 
-    /* The session's decisions have been cancelled by now. */
+    /* The session's tasks have been cancelled by now. */
     void (*close)(void *session);
 };
 

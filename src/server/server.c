@@ -101,7 +101,7 @@ static void log_for_rules(__attribute__((unused)) void *context,
 static bool open_rules(struct main_thread *self, const struct server_config *config,
                        penstock_error *error)
 {
-    struct ruleset_source source = config->source;
+    struct load_options source = config->source;
     self->overrides = config->overrides;
     self->overrides.descriptors = raise_descriptor_limit();
     self->extension = server_extension(&self->overrides);

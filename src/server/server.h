@@ -24,7 +24,7 @@ struct listener_config {
 struct server_config {
     const struct listener_config *listeners;
     size_t listener_count;
-    struct ruleset_source source;
+    struct load_options source;
     const char *store; /* in place of the rules' own; may be NULL */
     struct server_overrides overrides;
     const char *token; /* that /v1 demands; may be NULL */

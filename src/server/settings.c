@@ -89,7 +89,7 @@ static void add_rules(struct loader *loader)
         return;
     settings->envoy = load_allocate(loader, 1, sizeof *settings->envoy);
     loader->ruleset->free_extension = free_envoy_config;
-    const struct ruleset *in_force = loader->source->in_force;
+    const struct ruleset *in_force = loader->options->in_force;
     envoy_config_load(loader, settings->envoy_path,
                       in_force ? server_settings_of(in_force)->envoy : NULL, settings->envoy);
 }

@@ -14,7 +14,7 @@ static void on_tick(uv_timer_t *tick)
     struct worker *worker = tick->data;
     connections_expire(worker);
     if (worker->stop_ms && TAILQ_EMPTY(&worker->connections)) {
-        decisions_free_idle(worker);
+        tasks_free_idle(worker);
         uv_close((uv_handle_t *)&worker->tick, NULL);
         uv_unref((uv_handle_t *)&worker->wakeup);
     }
@@ -32,7 +32,7 @@ static void on_wakeup(uv_async_t *wakeup)
     for (size_t i = 0; i < accepted.count; i++)
         connection_open(worker, &accepted.items[i]);
     array_free(&accepted);
-    decisions_step_woken(worker);
+    tasks_step_woken(worker);
     if (must_stop && !worker->stop_ms) {
         worker->stop_ms = uv_now(&worker->loop);
         uv_timer_start(&worker->tick, on_tick, STOPPING_TICK_MS, STOPPING_TICK_MS);
@@ -56,8 +56,8 @@ bool worker_start(struct worker *worker, struct server *server, size_t number)
     worker->server = server;
     worker->counters = &server->counters[number];
     TAILQ_INIT(&worker->connections);
-    TAILQ_INIT(&worker->idle_decisions);
-    TAILQ_INIT(&worker->woken_decisions);
+    TAILQ_INIT(&worker->idle_tasks);
+    TAILQ_INIT(&worker->woken_tasks);
     pthread_mutex_init(&worker->mutex, NULL);
     return pthread_create(&worker->thread, NULL, run, worker) == 0;
 }

@@ -64,7 +64,7 @@ struct accepted_socket {
 typedef ARRAY_OF(struct accepted_socket) accepted_socket_array;
 
 TAILQ_HEAD(connections, connection);
-TAILQ_HEAD(decisions, decision);
+TAILQ_HEAD(tasks, task);
 
 struct worker {
     struct server *server;
@@ -73,7 +73,7 @@ struct worker {
     uv_loop_t loop;
     uv_timer_t tick;
     struct connections connections; /* the one that has been quiet longest comes first */
-    struct decisions idle_decisions;
+    struct tasks idle_tasks;
     uint64_t stop_ms; /* when it was told to stop, on the loop's clock; else 0 */
 
     /* One connection is served at a time, so they all share these. */
@@ -85,7 +85,7 @@ struct worker {
     uv_async_t wakeup;
     pthread_mutex_t mutex;
     accepted_socket_array accepted;
-    struct decisions woken_decisions;
+    struct tasks woken_tasks;
     bool must_stop;
 
     char read_buffer[READ_BYTES];

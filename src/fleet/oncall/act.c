@@ -13,14 +13,13 @@ struct act {
     penstock_error warning;
 };
 
-static const struct limit_set *limits_in_force(const struct act *act, const struct subject *subject)
+static const struct plan *plan_in_force(const struct act *act, const struct subject *subject)
 {
-    return grants_apply(&act->grants, subject->rule, subject->client.fingerprint,
-                        subject->limit_set);
+    return grants_apply(&act->grants, subject->rule, subject->client.fingerprint, subject->plan);
 }
 
 static bool decide_for(const struct act *act, penstock_operation operation,
-                       const struct subject *subject, const struct limit_set *set,
+                       const struct subject *subject, const struct plan *set,
                        penstock_decision *each)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
@@ -69,14 +68,14 @@ static json_t *describe_sharing(struct sharing sharing)
 static json_t *list_plans(const struct rule *rule)
 {
     json_t *plans = json_array();
-    for (size_t i = 0; rule->limit_set_count > 1 && i < rule->limit_set_count; i++)
-        if (rule->limit_sets[i].name)
-            add_item(&plans, json_string(rule->limit_sets[i].name));
+    for (size_t i = 0; rule->plan_count > 1 && i < rule->plan_count; i++)
+        if (rule->plans[i].name)
+            add_item(&plans, json_string(rule->plans[i].name));
     return plans;
 }
 
 static json_t *describe_limits(const struct act *act, const struct subject *subject,
-                               const struct limit_set *set, bool *is_banned)
+                               const struct plan *set, bool *is_banned)
 {
     penstock_decision each[PENSTOCK_GROUP_MAX];
     if (set->count && !decide_for(act, PENSTOCK_PEEK, subject, set, each))
@@ -94,9 +93,8 @@ static json_t *describe_each_plan(const struct act *act, const struct subject *s
 {
     const struct rule *rule = subject->rule;
     json_t *plans = json_array();
-    for (const struct limit_set *set = rule->limit_sets;
-         plans && set < rule->limit_sets + rule->limit_set_count; set++)
-        if (set->name || set == rule->limit_sets)
+    for (const struct plan *set = rule->plans; plans && set < rule->plans + rule->plan_count; set++)
+        if (set->name || set == rule->plans)
             add_item(&plans, json_pack("{ss? so}", "plan", set->name, "limits",
                                        describe_limits(act, subject, set, is_banned)));
     return plans;
@@ -109,7 +107,7 @@ static bool is_plan_unknown(const struct act *act, const struct subject *subject
 
 static json_t *describe(const struct act *act, const struct subject *subject)
 {
-    const struct limit_set *set = limits_in_force(act, subject);
+    const struct plan *set = plan_in_force(act, subject);
     bool is_banned = false, is_unknown = is_plan_unknown(act, subject);
     json_t *limits = is_unknown ? json_array() : describe_limits(act, subject, set, &is_banned);
     json_t *by_plan = is_unknown ? describe_each_plan(act, subject, &is_banned) : json_null();
@@ -139,7 +137,7 @@ static bool is_meant(const struct act *act, const struct subject *subject)
 }
 
 static void note(struct act *act, struct subject *subject, enum action_kind kind,
-                 const struct limit_set *plan, int64_t duration_ns)
+                 const struct plan *plan, int64_t duration_ns)
 {
     struct action action = {subject->client, short_text_of(text_of(subject->rule->name)), kind,
                             wall_clock_ns(), .duration_ns = (uint64_t)duration_ns};
@@ -176,7 +174,7 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
     bool ok = true, bans = operation == PENSTOCK_BAN;
     for (size_t i = 0; ok && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
-        const struct limit_set *set = limits_in_force(act, subject);
+        const struct plan *set = plan_in_force(act, subject);
         penstock_check check = check_for(subject->rule->limiter, &subject->client);
         penstock_decision decision;
         check.ban_ns = ban_ns;
@@ -190,7 +188,7 @@ static bool change_bans(struct act *act, penstock_operation operation, int64_t b
         }
         ok = call_decide(act->call, operation, &check, 1, &decision);
         if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
-            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->limit_set, ban_ns);
+            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->plan, ban_ns);
     }
     announce_or_warn(act);
     return ok;
@@ -201,10 +199,10 @@ static bool reset(struct act *act)
     bool ok = true;
     for (size_t i = 0; ok && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
-        const struct limit_set *set = limits_in_force(act, subject), *end = set + 1;
+        const struct plan *set = plan_in_force(act, subject), *end = set + 1;
         if (is_plan_unknown(act, subject)) {
-            set = subject->rule->limit_sets;
-            end = set + subject->rule->limit_set_count;
+            set = subject->rule->plans;
+            end = set + subject->rule->plan_count;
         }
         bool has_found = false;
         for (; ok && is_meant(act, subject) && set < end; set++) {
@@ -213,7 +211,7 @@ static bool reset(struct act *act)
             has_found |= ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND;
         }
         if (has_found)
-            note(act, subject, ACTION_RESET, subject->limit_set, 0);
+            note(act, subject, ACTION_RESET, subject->plan, 0);
     }
     announce_or_warn(act);
     return ok;
@@ -238,10 +236,10 @@ static bool fail_for_plan(const struct act *act, struct text plan)
     struct buffer known = {0};
     for (const struct subject *at = act->subjects.items;
          at < act->subjects.items + act->subjects.count; at++)
-        for (size_t i = 1; i < at->rule->limit_set_count; i++)
-            if (at->rule->limit_sets[i].name)
+        for (size_t i = 1; i < at->rule->plan_count; i++)
+            if (at->rule->plans[i].name)
                 buffer_printf(&known, "%s%s (rule %s)", known.size ? ", " : "",
-                              at->rule->limit_sets[i].name, at->rule->name);
+                              at->rule->plans[i].name, at->rule->name);
     pk_fail(act->call->error, PENSTOCK_INVALID,
             "none of this client's own rules has the plan %s; %s%s",
             pk_quote_part(plan.bytes, plan.size).text,
@@ -266,7 +264,7 @@ static bool note_grants(struct act *act)
         return false;
     for (size_t i = 0; i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
-        const struct limit_set *plan = rule_find_plan(subject->rule, name);
+        const struct plan *plan = rule_find_plan(subject->rule, name);
         if (!plan || !is_meant(act, subject))
             continue;
         note(act, subject, ACTION_GRANT, plan, duration_ns);
@@ -293,7 +291,7 @@ static bool grant(struct act *act)
     for (size_t i = 0; revokes && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
         if (is_meant(act, subject) && grants_find(&act->grants, subject->client.fingerprint))
-            note(act, subject, ACTION_REVOKE, subject->limit_set, 0);
+            note(act, subject, ACTION_REVOKE, subject->plan, 0);
     }
     if (!announce(act, &cause))
         return pk_fail(call->error, PENSTOCK_UNAVAILABLE, "the change %s been stored: %s",

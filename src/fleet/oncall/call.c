@@ -22,7 +22,7 @@ void oncall_close(struct oncall *oncall)
     activity_free(&oncall->activity);
 }
 
-static void read_record(struct oncall *oncall)
+static void read_activity(struct oncall *oncall)
 {
     penstock_topic_result result;
     if (!topic_read(oncall->topic, &result, &oncall->failure)) {
@@ -41,20 +41,20 @@ static void read_record(struct oncall *oncall)
     oncall->failure.status = PENSTOCK_OK;
 }
 
-struct activity *record_lock(struct oncall *oncall, penstock_error *error)
+struct activity *activity_lock(struct oncall *oncall, penstock_error *error)
 {
     pthread_mutex_lock(&oncall->mutex);
     if (clock_ns() >= oncall->retry_ns)
-        read_record(oncall);
+        read_activity(oncall);
     if (oncall->failure.status == PENSTOCK_OK)
         return &oncall->activity;
     pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot read the record of activity: %s",
             oncall->failure.message);
-    record_unlock(oncall);
+    activity_unlock(oncall);
     return NULL;
 }
 
-void record_unlock(struct oncall *oncall)
+void activity_unlock(struct oncall *oncall)
 {
     pthread_mutex_unlock(&oncall->mutex);
 }

@@ -19,8 +19,8 @@ json_t *call_grants(const struct call *call);
 json_t *call_on_client(const struct call *call, enum oncall_command command);
 
 /* Brings the record of activity up to date, and returns it with the mutex held. NULL on failure. */
-struct activity *record_lock(struct oncall *oncall, penstock_error *error);
-void record_unlock(struct oncall *oncall);
+struct activity *activity_lock(struct oncall *oncall, penstock_error *error);
+void activity_unlock(struct oncall *oncall);
 
 /* Reads all grants, as they are now. */
 bool call_fetch_grants(const struct call *call, struct grants *grants);
@@ -54,10 +54,10 @@ static inline json_int_t json_count(uint64_t count)
 /* One rule's key. */
 struct subject {
     const struct rule *rule;
-    const struct limit_set *limit_set; /* that it has without a grant */
+    const struct plan *plan; /* that it has without a grant */
     struct client client;
     uint16_t billing_day;
-    bool has_unknown_plan; /* it depends on the request; `limit_set` is then only a stand-in */
+    bool has_unknown_plan; /* it depends on the request; `plan` is then only a stand-in */
     bool is_implied; /* a customer was named, and this is the key of their organisation or such */
     struct sharing sharing;
     bool has_changed;

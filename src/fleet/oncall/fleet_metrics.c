@@ -35,7 +35,7 @@ static void add_rules(struct buffer *out, const struct activity *activity)
 
 void oncall_write_metrics(struct oncall *oncall, struct buffer *out)
 {
-    const struct activity *activity = record_lock(oncall, NULL);
+    const struct activity *activity = activity_lock(oncall, NULL);
     metric_add(out, "fleet_up", activity != NULL, "Whether the record of activity could be read.");
     if (!activity)
         return;
@@ -48,5 +48,5 @@ void oncall_write_metrics(struct oncall *oncall, struct buffer *out)
                "Reloads of their rules that failed.");
     metric_add(out, "fleet_ignored_forwarding_total", activity->faults[FAULT_UNTRUSTED_PROXY],
                "Their requests whose X-Forwarded-* headers came from an untrusted peer.");
-    record_unlock(oncall);
+    activity_unlock(oncall);
 }

@@ -8,7 +8,7 @@ typedef ARRAY_OF(struct listed_ban) ban_array;
 
 static bool copy_bans(const struct call *call, ban_array *bans, bool *is_complete)
 {
-    struct activity *activity = record_lock(call->oncall, call->error);
+    struct activity *activity = activity_lock(call->oncall, call->error);
     if (!activity)
         return false;
     activity_trim_bans(activity);
@@ -16,7 +16,7 @@ static bool copy_bans(const struct call *call, ban_array *bans, bool *is_complet
         array_add(bans, activity->bans.items[i]);
     *is_complete = call->ruleset->record_activity && !call->oncall->is_damaged &&
                    activity->unlisted_until_ns <= activity->now_ns;
-    record_unlock(call->oncall);
+    activity_unlock(call->oncall);
     return !bans->failed;
 }
 

@@ -46,9 +46,8 @@ static json_t *limits_of(const struct rule *rule)
 {
     json_t *limits = json_array();
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    for (size_t i = 0; rule && i < rule->limit_sets->count; i++)
-        add_item(&limits,
-                 json_string(penstock_limit_format(&rule->limit_sets->limits[i].limit, text)));
+    for (size_t i = 0; rule && i < rule->plans->count; i++)
+        add_item(&limits, json_string(penstock_limit_format(&rule->plans->limits[i].limit, text)));
     return limits;
 }
 
@@ -173,11 +172,11 @@ json_t *call_top(const struct call *call)
         !call_flag(call, "shadow", &top.is_shadow) ||
         !call_flag(call, "history", &top.has_history) || !call_limit(call, &limit))
         return NULL;
-    top.activity = record_lock(call->oncall, call->error);
+    top.activity = activity_lock(call->oncall, call->error);
     if (!top.activity)
         return NULL;
     json_t *answer = describe(call, &top, min_u64(limit, CLIENTS_MAX));
-    record_unlock(call->oncall);
+    activity_unlock(call->oncall);
     array_free(&top.clients);
     return answer;
 }

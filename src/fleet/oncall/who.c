@@ -51,8 +51,8 @@ static const struct client *find_recorded(const struct activity *activity, const
 static bool is_in_use(const struct call *call, const struct rule *rule, const struct client *client,
                       bool *in_use)
 {
-    for (const struct limit_set *set = rule->limit_sets;
-         !*in_use && set < rule->limit_sets + rule->limit_set_count; set++) {
+    for (const struct plan *set = rule->plans; !*in_use && set < rule->plans + rule->plan_count;
+         set++) {
         penstock_check checks[PENSTOCK_GROUP_MAX];
         penstock_decision each[PENSTOCK_GROUP_MAX];
         for (size_t i = 0; i < set->count; i++)
@@ -80,7 +80,7 @@ static struct named_key with_context(struct search *search, const struct rule *r
 
 static void set_terms(struct subject *subject, const struct named_terms *found)
 {
-    subject->limit_set = found->terms.limit_set;
+    subject->plan = found->terms.plan;
     subject->billing_day = found->terms.billing_day;
     subject->has_unknown_plan = found->certainty != PLAN_IS_KNOWN;
 }
@@ -122,9 +122,8 @@ static bool find_by_address(struct search *search, struct text ip)
 }
 
 /* Builds the key, if all of it comes from the customer's row. Otherwise returns NULL. */
-static const struct limit_set *build_customers_key(struct search *search, const struct rule *rule,
-                                                   uint32_t customer,
-                                                   struct text cells[KEY_PARTS_MAX])
+static const struct plan *build_customers_key(struct search *search, const struct rule *rule,
+                                              uint32_t customer, struct text cells[KEY_PARTS_MAX])
 {
     const struct ruleset *ruleset = search->call->ruleset;
     buffer_clear(&search->key);
@@ -191,12 +190,12 @@ static bool is_known_key(struct search *search, const struct grants *grants,
 {
     const struct call *call = search->call;
     const struct rule *rule = subject->rule;
-    const struct activity *activity = record_lock(call->oncall, NULL);
+    const struct activity *activity = activity_lock(call->oncall, NULL);
     *is_known = find_recorded(activity, rule, subject->client.fingerprint) ||
                 grants_find(grants, subject->client.fingerprint);
     if (activity)
-        record_unlock(call->oncall);
-    *is_known |= key_from_parts(call->ruleset, rule, parts, &search->key, NULL) != rule->limit_sets;
+        activity_unlock(call->oncall);
+    *is_known |= key_from_parts(call->ruleset, rule, parts, &search->key, NULL) != rule->plans;
     buffer_clear(&search->key);
     return is_in_use(call, rule, &subject->client, is_known);
 }
@@ -276,7 +275,7 @@ static void find_terms_without_key(struct search *search, struct subject *subjec
     struct named_key named = with_context(search, rule, (struct named_key){0});
     struct named_terms found;
     if (named_key_read_terms(search->call->ruleset, rule, &named,
-                             subject->limit_set->key_count ? subject->limit_set : rule->limit_sets,
+                             subject->plan->key_count ? subject->plan : rule->plans,
                              &search->values, &found, NULL))
         set_terms(subject, &found);
     else
@@ -292,7 +291,7 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
         return pk_fail(call->error, PENSTOCK_INVALID, "a fingerprint is 16 hexadecimal digits");
     struct client wanted = {.fingerprint = strtoull(hex.bytes, NULL, 16)};
     const struct action *grant = grants_find(grants, wanted.fingerprint);
-    const struct activity *activity = record_lock(call->oncall, NULL);
+    const struct activity *activity = activity_lock(call->oncall, NULL);
     for (const struct rule *rule = search->first; rule < search->end; rule++) {
         const struct client *recorded = find_recorded(activity, rule, wanted.fingerprint);
         bool has_grant = grant && text_equal(short_text(&grant->rule), text_of(rule->name));
@@ -300,18 +299,18 @@ static bool find_by_fingerprint(struct search *search, const struct grants *gran
             array_add(search->subjects,
                       (struct subject){
                           rule,
-                          plan_limits(rule, recorded ? short_text(&recorded->plan) : TEXT("")),
+                          plan_with_name(rule, recorded ? short_text(&recorded->plan) : TEXT("")),
                           .client = recorded ? *recorded : grant->client});
     }
     if (activity)
-        record_unlock(call->oncall);
+        activity_unlock(call->oncall);
     for (const struct rule *rule = search->first; !search->subjects->count && rule < search->end;
          rule++) {
         bool in_use = false;
         if (!is_in_use(call, rule, &wanted, &in_use))
             return false;
         if (in_use)
-            array_add(search->subjects, (struct subject){rule, rule->limit_sets, .client = wanted});
+            array_add(search->subjects, (struct subject){rule, rule->plans, .client = wanted});
     }
     for (size_t i = 0; i < search->subjects->count; i++) {
         struct subject *subject = &search->subjects->items[i];

@@ -134,7 +134,7 @@ struct ruleset_extension {
 
 /* Where rules come from. Without a `path`, any `limits` make one rule by address, named "default".
  */
-struct ruleset_source {
+struct load_options {
     const char *path;
     const struct text *content; /* if it is not NULL, it is used in place of reading the file */
     const penstock_limit *limits;
@@ -151,7 +151,7 @@ struct ruleset_source {
 };
 
 /* NULL on failure. */
-struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error);
+struct ruleset *ruleset_load(const struct load_options *options, penstock_error *error);
 
 /* ---- Lists of limits ------------------------------------------------------------------------- */
 

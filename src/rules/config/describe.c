@@ -61,14 +61,14 @@ static void add_unless(struct buffer *out, const char *before, const struct matc
     }
 }
 
-static void add_limit_set(struct buffer *out, const struct limit_set *limit_set)
+static void add_limit_set(struct buffer *out, const struct plan *plan)
 {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    for (size_t i = 0; i < limit_set->count; i++) {
+    for (size_t i = 0; i < plan->count; i++) {
         buffer_add(out, i ? TEXT("; and ") : TEXT(""));
-        buffer_add(out, text_of(penstock_limit_describe(&limit_set->limits[i].limit, text)));
+        buffer_add(out, text_of(penstock_limit_describe(&plan->limits[i].limit, text)));
     }
-    buffer_add(out, limit_set->count ? TEXT(".\n") : TEXT("no limit.\n"));
+    buffer_add(out, plan->count ? TEXT(".\n") : TEXT("no limit.\n"));
 }
 
 static void add_source(struct buffer *out, const char *before, const struct value_source *source)
@@ -96,22 +96,23 @@ static void add_key(struct buffer *out, const struct rule *rule)
 
 static void add_overrides(struct buffer *out, const struct rule *rule)
 {
-    add_sentence_with(out, "  The plan is the ", rule->plan);
-    if (rule->limit_sets->name)
-        buffer_printf(out, "  The rule's own limit is the plan %s.\n", rule->limit_sets->name);
-    for (size_t i = 1; i < rule->limit_set_count; i++) {
-        const struct limit_set *override = &rule->limit_sets[i];
-        bool is_plan = rule->plan && override->name;
+    add_sentence_with(out, "  The plan is the ", rule->plan_source);
+    if (rule->plans->name)
+        buffer_printf(out, "  The rule's own limit is the plan %s.\n", rule->plans->name);
+    for (size_t i = 1; i < rule->plan_count; i++) {
+        const struct plan *plan_number = &rule->plans[i];
+        bool is_plan = rule->plan_source && plan_number->name;
         buffer_add(out, TEXT("  For "));
         if (is_plan)
-            buffer_printf(out, "the plan %s%s", override->name, override->key_count ? " and " : "");
-        if (!is_plan || override->key_count)
-            buffer_printf(out, "%zu listed key%s", override->key_count,
-                          override->key_count == 1 ? "" : "s");
-        if (!is_plan && override->name)
-            buffer_printf(out, " (%s)", override->name);
+            buffer_printf(out, "the plan %s%s", plan_number->name,
+                          plan_number->key_count ? " and " : "");
+        if (!is_plan || plan_number->key_count)
+            buffer_printf(out, "%zu listed key%s", plan_number->key_count,
+                          plan_number->key_count == 1 ? "" : "s");
+        if (!is_plan && plan_number->name)
+            buffer_printf(out, " (%s)", plan_number->name);
         buffer_add(out, TEXT(": "));
-        add_limit_set(out, override);
+        add_limit_set(out, plan_number);
     }
     add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
 }
@@ -180,12 +181,12 @@ static void add_rule(struct buffer *out, const struct rule *rule)
         add_match(out, &rule->match);
     buffer_add(out, TEXT(".\n"));
     add_unless(out, "  Except ", &rule->unless);
-    if (rule->is_for_envoy && rule->limit_set_count > 1) {
+    if (rule->is_for_envoy && rule->plan_count > 1) {
         buffer_add(out, TEXT("  For a descriptor that brings its own limit: that limit.\n"));
         return;
     }
     add_key(out, rule);
-    add_limit_set(out, rule->limit_sets);
+    add_limit_set(out, rule->plans);
     add_overrides(out, rule);
     add_costs(out, rule);
     if (!by_caller && rule_has_part_that(rule, source_is_optional))

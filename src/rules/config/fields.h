@@ -48,7 +48,7 @@ struct listed_keys {
 };
 
 /* `listed` has an item for each of the rule's overrides. */
-void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed);
+void load_plan_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed);
 
 /* ---- Costs, refusals and tests --------------------------------------------------------------- */
 
@@ -80,7 +80,7 @@ void load_customers_file(struct loader *loader, const struct node *file);
 
 /* Once the customers file is read: checks its plans, billing days and costs against the rules, and
  * fills in the rules' customer_groups. */
-void check_customers(struct loader *loader);
+void validate_customers(struct loader *loader);
 
 /* ---- CSV ------------------------------------------------------------------------------------- */
 

@@ -238,60 +238,60 @@ static void load_top_level(struct loader *loader, const struct node *file,
 }
 
 /* A zone's name is hashed in place of its address. */
-static uint64_t hash_of_limits(const struct ruleset_source *source)
+static uint64_t hash_of_limits(const struct load_options *options)
 {
     penstock_limit limits[PENSTOCK_GROUP_MAX];
     struct hash_key key = {0};
-    memcpy(limits, source->limits, source->limit_count * sizeof *limits);
-    for (size_t i = 0; i < source->limit_count; limits[i++].zone = NULL)
+    memcpy(limits, options->limits, options->limit_count * sizeof *limits);
+    for (size_t i = 0; i < options->limit_count; limits[i++].zone = NULL)
         if (limits[i].zone)
             key.k0 = siphash(key, limits[i].zone, strlen(limits[i].zone));
-    return siphash(key, limits, source->limit_count * sizeof *limits);
+    return siphash(key, limits, options->limit_count * sizeof *limits);
 }
 
-static void make_default_rule(struct loader *loader, const struct ruleset_source *source)
+static void make_default_rule(struct loader *loader, const struct load_options *options)
 {
     struct rule *rule = load_allocate(loader, 1, sizeof *rule);
-    struct limit_set *limit_set = load_allocate(loader, 1, sizeof *limit_set);
-    limit_set->limits = load_allocate(loader, source->limit_count, sizeof *limit_set->limits);
-    for (; limit_set->count < source->limit_count; limit_set->count++)
-        limit_set->limits[limit_set->count].limit = source->limits[limit_set->count];
+    struct plan *plan = load_allocate(loader, 1, sizeof *plan);
+    plan->limits = load_allocate(loader, options->limit_count, sizeof *plan->limits);
+    for (; plan->count < options->limit_count; plan->count++)
+        plan->limits[plan->count].limit = options->limits[plan->count];
     *rule = (struct rule){.name = "default",
                           .key = {{.kind = SOURCE_IP}},
                           .key_parts = 1,
                           .cost = 1,
                           .refusal = loader->ruleset->refusal,
-                          .name_by_limit_text = source->name_by_limit_text,
-                          .limit_sets = limit_set,
-                          .limit_set_count = 1};
+                          .name_by_limit_text = options->name_by_limit_text,
+                          .plans = plan,
+                          .plan_count = 1};
     loader->ruleset->rules = rule;
     loader->ruleset->rule_count = 1;
-    loader->ruleset->hash = hash_of_limits(source);
-    load_finish_limits(loader, rule, limit_set);
+    loader->ruleset->hash = hash_of_limits(options);
+    load_finish_limits(loader, rule, plan);
     register_name(loader, rule);
 }
 
-static bool load_into(struct loader *loader, const struct ruleset_source *source)
+static bool load_into(struct loader *loader, const struct load_options *options)
 {
     if (setjmp(loader->on_failure))
         return false;
     set_defaults(loader);
-    loader->ruleset->is_in_host = source->is_in_host;
-    if (source->path) {
-        loader->shown_path = loader->ruleset->path = load_printable(loader, source->path);
+    loader->ruleset->is_in_host = options->is_in_host;
+    if (options->path) {
+        loader->shown_path = loader->ruleset->path = load_printable(loader, options->path);
         load_top_level(loader,
                        load_document(loader,
-                                     source->content ? *source->content
-                                                     : load_whole_file(loader, loader->path),
+                                     options->content ? *options->content
+                                                      : load_whole_file(loader, loader->path),
                                      "a list of rules"),
-                       source->extension);
+                       options->extension);
     } else {
-        load_extension(loader, source->extension, (const struct node *[SERVER_FIELDS]){0});
-        if (source->limit_count)
-            make_default_rule(loader, source);
+        load_extension(loader, options->extension, (const struct node *[SERVER_FIELDS]){0});
+        if (options->limit_count)
+            make_default_rule(loader, options);
     }
-    if (source->extension)
-        source->extension->add_rules(loader);
+    if (options->extension)
+        options->extension->add_rules(loader);
     loader->ruleset->need_url = ruleset_need_url(loader->ruleset);
     loader->ruleset->need_method = ruleset_need_method(loader->ruleset);
     if (!path_index_build(loader->ruleset) || !ruleset_index_substrings(loader->ruleset) ||
@@ -300,19 +300,19 @@ static bool load_into(struct loader *loader, const struct ruleset_source *source
     return true;
 }
 
-struct ruleset *ruleset_load(const struct ruleset_source *source, penstock_error *error)
+struct ruleset *ruleset_load(const struct load_options *options, penstock_error *error)
 {
     struct parsers parsers = {0};
-    struct loader loader = {.source = source,
+    struct loader loader = {.options = options,
                             .parsers = &parsers,
                             .ruleset = calloc(1, sizeof(struct ruleset)),
-                            .path = source->path,
+                            .path = options->path,
                             .error = error};
     if (!loader.ruleset) {
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
         return NULL;
     }
-    bool loaded = load_into(&loader, source);
+    bool loaded = load_into(&loader, options);
     yaml_event_delete(&parsers.event);
     yaml_parser_delete(&parsers.yaml);
     string_table_free(&loader.anchor_names);

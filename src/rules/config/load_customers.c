@@ -275,7 +275,7 @@ static void read_line(struct loader *loader, unsigned number, struct text line, 
 static void check_ending(struct reader *reader)
 {
     struct loader *loader = reader->loader;
-    const struct ruleset *in_force = loader->source->in_force;
+    const struct ruleset *in_force = loader->options->in_force;
     if (!reader->width)
         fail_for_header(loader);
     if (reader->row->unfinished_size)
@@ -299,7 +299,7 @@ void load_customers_file(struct loader *loader, const struct node *file)
     customers->ends_in_newline = load_lines(loader, &input, read_line, &reader);
     loader->shown_path = customers->path;
     check_ending(&reader);
-    uint32_t in_force = ruleset_customer_count(loader->source->in_force);
+    uint32_t in_force = ruleset_customer_count(loader->options->in_force);
     if (!customers->key_hashes.count && in_force)
         load_fail(loader, reader.line,
                   "there are no customers, where there were %" PRIu32
@@ -307,6 +307,6 @@ void load_customers_file(struct loader *loader, const struct node *file)
                   in_force);
     if (!customers->key_hashes.count)
         load_warn(loader, reader.line, "there are no customers");
-    check_customers(loader);
+    validate_customers(loader);
     loader->shown_path = loader->ruleset->path;
 }

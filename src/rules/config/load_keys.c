@@ -15,7 +15,7 @@ enum {
  */
 struct pass {
     struct rule *rule;
-    unsigned override; /* its index in the rule's limit_sets */
+    unsigned plan_number; /* its index in the rule's plans */
     void (*on_key)(struct loader *loader, struct pass *pass, unsigned line, struct texts parts);
     size_t file_bytes;
 
@@ -68,25 +68,26 @@ static void read_file(struct loader *loader, struct pass *pass, const struct nod
 static void add_key(struct loader *loader, struct pass *pass, unsigned line, struct texts parts)
 {
     penstock_error error;
-    if (!override_add(loader->ruleset, pass->rule, pass->override, parts, &loader->scratch, &error))
+    if (!plan_list_key(loader->ruleset, pass->rule, pass->plan_number, parts, &loader->scratch,
+                       &error))
         load_fail(loader, line, "%s", error.message);
     buffer_clear(&loader->scratch);
-    pass->rule->limit_sets[pass->override].key_count++;
+    pass->rule->plans[pass->plan_number].key_count++;
 }
 
-static void add_keys(struct loader *loader, struct rule *rule, unsigned override,
+static void add_keys(struct loader *loader, struct rule *rule, unsigned plan_number,
                      struct listed_keys listed)
 {
-    struct pass pass = {.rule = rule, .override = override, .on_key = add_key};
+    struct pass pass = {.rule = rule, .plan_number = plan_number, .on_key = add_key};
     read_list(loader, &pass, listed.list);
-    size_t in_list = rule->limit_sets[override].key_count;
+    size_t in_list = rule->plans[plan_number].key_count;
     if (listed.list && !in_list)
         load_warn(loader, listed.list->line, "this list of keys is empty");
     if (!listed.file)
         return;
     read_file(loader, &pass, listed.file, KEYS_FILES_MAX_BYTES - loader->keys_bytes);
     loader->keys_bytes += pass.file_bytes;
-    if (rule->limit_sets[override].key_count == in_list)
+    if (rule->plans[plan_number].key_count == in_list)
         load_warn(loader, listed.file->line, "the keys file %s has no keys",
                   pk_quote(listed.file->text.bytes).text);
 }
@@ -94,8 +95,8 @@ static void add_keys(struct loader *loader, struct rule *rule, unsigned override
 static void note_if_duplicate(struct loader *loader, struct pass *pass, unsigned line,
                               struct texts parts)
 {
-    unsigned earlier =
-        override_before(loader->ruleset, pass->rule, pass->override, parts, &loader->scratch);
+    unsigned earlier = earlier_plan_with_key(loader->ruleset, pass->rule, pass->plan_number, parts,
+                                             &loader->scratch);
     buffer_clear(&loader->scratch);
     if (earlier && !pass->duplicates++) {
         pass->duplicate_path = loader->shown_path;
@@ -105,10 +106,10 @@ static void note_if_duplicate(struct loader *loader, struct pass *pass, unsigned
 }
 
 /* The warning gives the key's place and not its text, because a key may be a secret. */
-static void warn_of_duplicate_keys(struct loader *loader, struct rule *rule, unsigned override,
+static void warn_of_duplicate_keys(struct loader *loader, struct rule *rule, unsigned plan_number,
                                    struct listed_keys listed)
 {
-    struct pass pass = {.rule = rule, .override = override, .on_key = note_if_duplicate};
+    struct pass pass = {.rule = rule, .plan_number = plan_number, .on_key = note_if_duplicate};
     struct stat status;
     read_list(loader, &pass, listed.list);
     /* A pipe cannot be read a second time. */
@@ -120,20 +121,20 @@ static void warn_of_duplicate_keys(struct loader *loader, struct rule *rule, uns
     char more[64] = "";
     if (pass.duplicates > 1)
         snprintf(more, sizeof more, "; so do earlier overrides for %zu more", pass.duplicates - 1);
-    load_warn(loader, rule->limit_sets[override].line,
+    load_warn(loader, rule->plans[plan_number].line,
               "the key at %s:%u is also in the override on line %u, which comes first and wins%s",
-              pass.duplicate_path, pass.duplicate_line,
-              rule->limit_sets[pass.earlier_override].line, more);
+              pass.duplicate_path, pass.duplicate_line, rule->plans[pass.earlier_override].line,
+              more);
 }
 
-void load_override_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed)
+void load_plan_keys(struct loader *loader, struct rule *rule, const struct listed_keys *listed)
 {
-    unsigned count = (unsigned)rule->limit_set_count - 1;
-    if (!key_map_begin(&rule->overrides.keys, count))
+    unsigned count = (unsigned)rule->plan_count - 1;
+    if (!key_map_begin(&rule->plan_index.keys, count))
         load_fail(loader, 0, "no random bytes for the hash of the keys");
     for (unsigned i = 0; i < count; i++)
         add_keys(loader, rule, i + 1, listed[i]);
-    if (!key_map_finish(&rule->overrides.keys))
+    if (!key_map_finish(&rule->plan_index.keys))
         load_fail(loader, 0, "out of memory");
     for (unsigned i = 1; i < count; i++)
         warn_of_duplicate_keys(loader, rule, i + 1, listed[i]);

@@ -125,7 +125,7 @@ static void load_headers(struct loader *loader, const struct node *map, struct m
 
 uint32_t load_variable(struct loader *loader, unsigned line, struct text name)
 {
-    const struct ruleset_source *source = loader->source;
+    const struct load_options *source = loader->options;
     struct string_table *names = &loader->ruleset->variable_names;
     uint32_t known = names->count, number = string_table_add(names, name);
     if (number == NO_STRING)

@@ -88,16 +88,16 @@ static void policy_item_write(struct buffer *out, const struct rule_limit *limit
         buffer_add_number(out, whole_seconds(limit->limit.period_ns));
 }
 
-static void name_policy(struct loader *loader, const struct rule *rule,
-                        const struct limit_set *limit_set, struct rule_limit *limit)
+static void name_policy(struct loader *loader, const struct rule *rule, const struct plan *plan,
+                        struct rule_limit *limit)
 {
     char own[PENSTOCK_LIMIT_TEXT_SIZE], other[PENSTOCK_LIMIT_TEXT_SIZE];
     const char *period = period_name(limit, own);
     size_t with_same_period = 0;
-    for (size_t i = 0; i < limit_set->count; i++)
-        with_same_period += !strcmp(period_name(&limit_set->limits[i], other), period);
+    for (size_t i = 0; i < plan->count; i++)
+        with_same_period += !strcmp(period_name(&plan->limits[i], other), period);
     buffer_add(&loader->scratch, text_of(rule->name));
-    if (limit_set->count > 1)
+    if (plan->count > 1)
         buffer_printf(&loader->scratch, "-%s", period);
     if (with_same_period > 1)
         buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->limit.algorithm));
@@ -106,74 +106,74 @@ static void name_policy(struct loader *loader, const struct rule *rule,
     limit->policy_item = load_copy_scratch(loader);
 }
 
-void load_finish_limits(struct loader *loader, struct rule *rule, struct limit_set *limit_set)
+void load_finish_limits(struct loader *loader, struct rule *rule, struct plan *plan)
 {
     struct ruleset *ruleset = loader->ruleset;
-    struct rule_limit *end = limit_set->limits + limit_set->count;
-    for (struct rule_limit *limit = limit_set->limits; limit < end; limit++) {
+    struct rule_limit *end = plan->limits + plan->count;
+    for (struct rule_limit *limit = plan->limits; limit < end; limit++) {
         if (limit->limit.algorithm != PENSTOCK_CONCURRENT)
             continue;
         struct rule_limit cap = {limit->limit, .is_cap = true};
         memmove(limit, limit + 1, (size_t)(end - limit - 1) * sizeof *limit);
         end[-1] = cap;
-        limit_set->has_cap = rule->has_cap = ruleset->need_ends = true;
+        plan->has_cap = rule->has_cap = ruleset->need_ends = true;
         ruleset->shortest_lease_ns = min_i64(ruleset->shortest_lease_ns, cap.limit.period_ns);
     }
-    for (struct rule_limit *limit = limit_set->limits; limit < end; limit++) {
+    for (struct rule_limit *limit = plan->limits; limit < end; limit++) {
         limit->is_hidden = rule->hidden;
         if (limit->limit.calendar == PENSTOCK_CALENDAR_MONTH && !rule->billing_zone)
             rule->billing_zone = zone_with_name(limit->limit.zone);
-        name_policy(loader, rule, limit_set, limit);
+        name_policy(loader, rule, plan, limit);
     }
 }
 
 static void add_limit(struct loader *loader, const struct node *node, const struct rule *rule,
-                      struct limit_set *limit_set)
+                      struct plan *plan)
 {
     penstock_error error;
     penstock_limit limit;
     if (penstock_limit_parse(load_text(loader, node, "limit").bytes, &limit, &error))
         load_fail(loader, node->line, "%s", error.message);
-    load_check_units(loader, node);
+    load_warn_of_units(loader, node);
     if (limit.ban_ns && is_shared_by_all(rule))
         load_fail(loader, node->line,
                   "all clients share this rule's key, so one could get everyone banned; remove the "
                   "ban, or add ip to the key");
-    for (size_t i = 0; i < limit_set->count; i++)
-        if (penstock_limits_share_usage(&limit_set->limits[i].limit, &limit))
+    for (size_t i = 0; i < plan->count; i++)
+        if (penstock_limits_share_usage(&plan->limits[i].limit, &limit))
             load_fail(loader, node->line,
                       "limit %s has the algorithm and period of another; keep the stricter one",
                       pk_quote(node->text.bytes).text);
-    limit_set->limits[limit_set->count++].limit = limit;
+    plan->limits[plan->count++].limit = limit;
 }
 
 void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
-                 struct rule *rule, struct limit_set *limit_set)
+                 struct rule *rule, struct plan *plan)
 {
     struct items items = items_of(node);
-    limit_set->line = owner->line;
+    plan->line = owner->line;
     if (!items.count)
         load_fail(loader, owner->line, "this has no limit; add one, as in \"limit: 100/min\"");
     if (items.count > PENSTOCK_GROUP_MAX)
         load_fail(loader, node->line, "at most %d limits can apply together", PENSTOCK_GROUP_MAX);
     if (items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited")))
         return;
-    limit_set->limits = load_allocate(loader, items.count, sizeof *limit_set->limits);
-    for (const struct node *item = items.first; limit_set->count < items.count; item = item->next)
-        add_limit(loader, item, rule, limit_set);
-    load_finish_limits(loader, rule, limit_set);
+    plan->limits = load_allocate(loader, items.count, sizeof *plan->limits);
+    for (const struct node *item = items.first; plan->count < items.count; item = item->next)
+        add_limit(loader, item, rule, plan);
+    load_finish_limits(loader, rule, plan);
 }
 
 static void register_override(struct loader *loader, unsigned line, struct rule *rule,
                               const char *name)
 {
     char placeholder[24];
-    snprintf(placeholder, sizeof placeholder, "#%zu", rule->limit_set_count);
-    if (name && plan_names_match(text_of(name), text_of(rule->limit_sets->name)))
+    snprintf(placeholder, sizeof placeholder, "#%zu", rule->plan_count);
+    if (name && plan_names_match(text_of(name), text_of(rule->plans->name)))
         load_fail(loader, line, "%s is also the rule's base_plan; rename one", name);
-    if (name && string_table_find(&rule->overrides.names, text_of(name)) != NO_STRING)
+    if (name && string_table_find(&rule->plan_index.names, text_of(name)) != NO_STRING)
         load_fail(loader, line, "two overrides are named %s; rename one", name);
-    if (string_table_add(&rule->overrides.names, text_of(name ? name : placeholder)) == NO_STRING)
+    if (string_table_add(&rule->plan_index.names, text_of(name ? name : placeholder)) == NO_STRING)
         load_fail(loader, 0, "out of memory");
 }
 
@@ -195,9 +195,9 @@ static struct listed_keys load_override(struct loader *loader, const struct node
                   "this override needs keys, a keys_file, or a name for a plan or the API");
     const char *name = fields[NAME] ? load_name(loader, fields[NAME]) : NULL;
     register_override(loader, node->line, rule, name);
-    struct limit_set *limit_set = &rule->limit_sets[rule->limit_set_count++];
-    limit_set->name = name;
-    load_limits(loader, node, fields[LIMIT], rule, limit_set);
+    struct plan *plan = &rule->plans[rule->plan_count++];
+    plan->name = name;
+    load_limits(loader, node, fields[LIMIT], rule, plan);
     return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
 }
 
@@ -261,7 +261,7 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
             loader, fields[IF_MISSING]->line, load_text(loader, fields[IF_MISSING], "if_missing"),
             "a value of if_missing", if_missing);
     load_cost(loader, fields[COST], rule);
-    rule->plan = load_source(loader, fields[PLAN], "plan");
+    rule->plan_source = load_source(loader, fields[PLAN], "plan");
     rule->billing_day = load_source(loader, fields[BILLING_DAY], "billing_day");
     rule->refund_on = load_statuses(loader, fields[REFUND_ON], "refund_on");
     rule->count_on = load_statuses(loader, fields[COUNT_ON], "count_on");
@@ -285,14 +285,14 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     struct items overrides = items_of(fields[OVERRIDES]);
     if (overrides.count > OVERRIDES_MAX)
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
-    rule->limit_sets = load_allocate(loader, 1 + overrides.count, sizeof *rule->limit_sets);
-    load_limits(loader, node, fields[LIMIT], rule, &rule->limit_sets[rule->limit_set_count++]);
+    rule->plans = load_allocate(loader, 1 + overrides.count, sizeof *rule->plans);
+    load_limits(loader, node, fields[LIMIT], rule, &rule->plans[rule->plan_count++]);
     if (fields[BASE_PLAN])
-        rule->limit_sets->name = load_name(loader, fields[BASE_PLAN]);
+        rule->plans->name = load_name(loader, fields[BASE_PLAN]);
     struct listed_keys listed[OVERRIDES_MAX];
     const struct node *item = overrides.first;
     for (size_t i = 0; i < overrides.count; i++, item = item->next)
         listed[i] = load_override(loader, item, rule);
     if (overrides.count)
-        load_override_keys(loader, rule, listed);
+        load_plan_keys(loader, rule, listed);
 }

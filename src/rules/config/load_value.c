@@ -124,7 +124,7 @@ void load_number(struct loader *loader, const struct node *node, const char *wha
                   what, pk_quote(node->text.bytes).text, least, most);
 }
 
-void load_check_units(struct loader *loader, const struct node *node)
+void load_warn_of_units(struct loader *loader, const struct node *node)
 {
     const char *text = node->text.bytes;
     for (const char *unit = strchr(text, 'M'); unit; unit = strchr(unit + 1, 'M'))
@@ -140,7 +140,7 @@ void load_duration(struct loader *loader, const struct node *node, const char *w
     if (node && penstock_duration_parse(load_text(loader, node, what).bytes, value, &error))
         load_fail(loader, node->line, "%s: %s", what, error.message);
     if (node)
-        load_check_units(loader, node);
+        load_warn_of_units(loader, node);
 }
 
 void load_boolean(struct loader *loader, const struct node *node, const char *what, bool *value)

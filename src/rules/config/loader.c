@@ -89,7 +89,7 @@ void load_open(struct loader *loader, const struct load_input *input)
     if (loader->input)
         fclose(loader->input);
     buffer_clear(&loader->file);
-    const struct ruleset_source *source = loader->source;
+    const struct load_options *source = loader->options;
     if (source->watch && !source->copies)
         watch_add(source->watch, input->path);
     loader->input = source->copies ? file_copies_open(source->copies, input->path, source->watch)
@@ -104,8 +104,8 @@ struct text load_more(struct loader *loader, struct load_input *input)
     size_t size = end && !feof(loader->input) ? fread(end, 1, READ_BYTES, loader->input) : 0;
     if (!end || ferror(loader->input))
         fail_to_read(loader, input);
-    if (loader->source->copies &&
-        !file_copies_add(loader->source->copies, (struct text){end, size}))
+    if (loader->options->copies &&
+        !file_copies_add(loader->options->copies, (struct text){end, size}))
         load_fail(loader, 0, "out of memory");
     loader->file.size += size;
     input->bytes_read += size;

@@ -13,7 +13,7 @@
 #include "rules/ruleset.h"
 
 struct node;
-struct ruleset_source;
+struct load_options;
 
 /* What is kept of a row of the customers file, only while that is read. */
 struct customer_row {
@@ -22,7 +22,7 @@ struct customer_row {
 };
 
 struct loader {
-    const struct ruleset_source *source;
+    const struct load_options *options;
     struct ruleset *ruleset;
     const char *path;
     const char *shown_path; /* of the file being read, for messages */
@@ -169,7 +169,7 @@ void load_duration(struct loader *loader, const struct node *node, const char *w
 void load_boolean(struct loader *loader, const struct node *node, const char *what, bool *value);
 
 /* Warns if a valid limit or duration has the unit M, which is minutes but looks like months. */
-void load_check_units(struct loader *loader, const struct node *node);
+void load_warn_of_units(struct loader *loader, const struct node *node);
 
 /* ---- Rules ----------------------------------------------------------------------------------- */
 
@@ -183,11 +183,11 @@ enum {
 
 /* Reads the value of a field `limit`, which `owner` has or lacks. */
 void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
-                 struct rule *rule, struct limit_set *limit_set);
+                 struct rule *rule, struct plan *plan);
 
 void load_rule(struct loader *loader, const struct node *node, struct rule *rule);
 
-/* Once a limit set has its limits: puts its cap last, and names each for the RateLimit fields. */
-void load_finish_limits(struct loader *loader, struct rule *rule, struct limit_set *limit_set);
+/* Once a plan has its limits: puts its cap last, and names each for the RateLimit fields. */
+void load_finish_limits(struct loader *loader, struct rule *rule, struct plan *plan);
 
 #endif

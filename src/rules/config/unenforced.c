@@ -8,7 +8,7 @@ static bool is_variable(const struct value_source *source)
 static bool reads_variable(const struct ruleset *ruleset, const struct rule *rule)
 {
     bool reads = rule->match.variable_count || rule_has_part(rule, SOURCE_VARIABLE) ||
-                 is_variable(rule->plan) || is_variable(rule->billing_day) ||
+                 is_variable(rule->plan_source) || is_variable(rule->billing_day) ||
                  (rule_has_part(rule, SOURCE_CUSTOMER) && is_variable(&ruleset->customers->by));
     for (size_t i = 0; i < rule->unless.count; i++)
         reads = reads || rule->unless.items[i].variable_count;

@@ -55,32 +55,32 @@ static uint64_t greatest_cost(const struct rule *rule)
 }
 
 static void check_limit_set(const struct checker *checker, const struct rule *rule,
-                            const struct limit_set *limit_set)
+                            const struct plan *plan)
 {
-    const struct limit_set *own = rule->limit_sets;
-    bool shares_a_count = !limit_set->count || !own->count;
-    for (size_t i = 0; i < limit_set->count; i++) {
-        const penstock_limit *limit = &limit_set->limits[i].limit;
+    const struct plan *own = rule->plans;
+    bool shares_a_count = !plan->count || !own->count;
+    for (size_t i = 0; i < plan->count; i++) {
+        const penstock_limit *limit = &plan->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         penstock_limit_format(limit, text);
-        if (limit->count && !limit_set->limits[i].is_cap && greatest_cost(rule) > limit->capacity)
-            add_warning(checker, limit_set->line, "rule %s costs more than %s can ever allow",
+        if (limit->count && !plan->limits[i].is_cap && greatest_cost(rule) > limit->capacity)
+            add_warning(checker, plan->line, "rule %s costs more than %s can ever allow",
                         rule->name, text);
         const char *warning = penstock_limit_warning(limit);
         if (warning)
-            add_warning(checker, limit_set->line, "under %s %s", text, warning);
+            add_warning(checker, plan->line, "under %s %s", text, warning);
         for (size_t j = 0; j < own->count; j++)
             shares_a_count =
                 shares_a_count || penstock_limits_share_usage(limit, &own->limits[j].limit);
-        const struct rule *same_name = ruleset_find(checker->ruleset, limit_set->limits[i].policy);
+        const struct rule *same_name = ruleset_find(checker->ruleset, plan->limits[i].policy);
         if (same_name && same_name != rule)
             add_warning(
-                checker, limit_set->line,
+                checker, plan->line,
                 "the RateLimit fields call %s of rule %s by the name of rule %s; rename that one",
                 text, rule->name, same_name->name);
     }
     if (!shares_a_count)
-        add_warning(checker, limit_set->line,
+        add_warning(checker, plan->line,
                     "this override has another algorithm or period than rule %s, so a key that "
                     "changes plan starts afresh",
                     rule->name);
@@ -151,19 +151,18 @@ static void check_source(const struct checker *checker, const struct rule *rule,
 static void check_terms(const struct checker *checker, const struct rule *rule)
 {
     bool has_plans = false, has_months = false;
-    for (const struct limit_set *set = rule->limit_sets;
-         set < rule->limit_sets + rule->limit_set_count; set++) {
-        has_plans |= set->name && set != rule->limit_sets;
+    for (const struct plan *set = rule->plans; set < rule->plans + rule->plan_count; set++) {
+        has_plans |= set->name && set != rule->plans;
         for (size_t i = 0; i < set->count; i++)
             has_months |= set->limits[i].limit.calendar == PENSTOCK_CALENDAR_MONTH;
     }
-    if (rule->plan && !has_plans)
+    if (rule->plan_source && !has_plans)
         add_warning(checker, rule->line, "rule %s reads a plan, but has no override with a name",
                     rule->name);
     if (rule->billing_day && !has_months)
         add_warning(checker, rule->line,
                     "rule %s reads a billing day, but has no limit by the month", rule->name);
-    check_source(checker, rule, "plan", rule->plan);
+    check_source(checker, rule, "plan", rule->plan_source);
     check_source(checker, rule, "billing day", rule->billing_day);
     for (size_t i = 0; i < rule->cost_choice_count; i++)
         check_source(checker, rule, "cost", rule->cost_choices[i].source);
@@ -196,8 +195,8 @@ static void check_rule(const struct checker *checker, const struct rule *rule)
     if (!checker->ruleset->is_in_host)
         check_wait(checker, rule);
     check_unless(checker, rule->line, &rule->unless);
-    for (size_t i = 0; i < rule->limit_set_count; i++)
-        check_limit_set(checker, rule, &rule->limit_sets[i]);
+    for (size_t i = 0; i < rule->plan_count; i++)
+        check_limit_set(checker, rule, &rule->plans[i]);
 }
 
 void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),

@@ -130,8 +130,8 @@ static void write_rules_body(struct answer *answer, const struct evaluation *eva
                                      (size_t)(write_decimal(seconds, answer->public.retry_after_s) -
                                               seconds)},
         [PLACEHOLDER_LIMIT] = text_of(penstock_limit_format(&limit, limit_text)),
-        [PLACEHOLDER_PLAN] = refuser->limit_set->name ? text_of(refuser->limit_set->name)
-                                                      : matched_unknown_plan(evaluation, refuser),
+        [PLACEHOLDER_PLAN] = refuser->plan->name ? text_of(refuser->plan->name)
+                                                 : matched_unknown_plan(evaluation, refuser),
     };
     refusal_write_body(&answer->body, &rule->refusal, values);
 }

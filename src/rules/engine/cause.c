@@ -10,7 +10,7 @@ static size_t limit_below_cost(const struct evaluation *evaluation,
     size_t found = matched->limit_count;
     for (size_t i = 0; i < matched->limit_count; i++)
         if (matched_results(evaluation, matched)[i].verdict == PENSTOCK_NEVER &&
-            (found == matched->limit_count || matched->limit_set->limits[i].limit.count))
+            (found == matched->limit_count || matched->plan->limits[i].limit.count))
             found = i;
     return found;
 }
@@ -21,7 +21,7 @@ enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
     if (matched->decision.verdict != PENSTOCK_NEVER)
         return matched->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED ? REFUSED_FOR_STORE
                                                                      : REFUSED_PAST_LIMIT;
-    return matched->limit_set->limits[limit_below_cost(evaluation, matched)].limit.count
+    return matched->plan->limits[limit_below_cost(evaluation, matched)].limit.count
                ? REFUSED_FOR_COST
                : REFUSED_PAST_LIMIT;
 }
@@ -41,10 +41,9 @@ void matched_describe_refusal(const struct evaluation *evaluation,
     else if (hides_limit)
         buffer_add(out, TEXT("it costs more than the limit allows at once"));
     else
-        buffer_printf(
-            out, "it costs %" PRIu64 ", and the limit allows at most %" PRIu64 " at once",
-            matched->cost,
-            matched->limit_set->limits[limit_below_cost(evaluation, matched)].limit.capacity);
+        buffer_printf(out, "it costs %" PRIu64 ", and the limit allows at most %" PRIu64 " at once",
+                      matched->cost,
+                      matched->plan->limits[limit_below_cost(evaluation, matched)].limit.capacity);
 }
 
 const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation)

@@ -37,7 +37,8 @@ static inline void rule_counter_add(struct rule_counters *counters, atomic_count
 {
     counter_add(which, amount);
     if (counters->shared)
-        counter_add((atomic_counter *)counters->shared + (which - (atomic_counter *)counters), amount);
+        counter_add((atomic_counter *)counters->shared + (which - (atomic_counter *)counters),
+                    amount);
 }
 
 static inline void request_counter_add(struct request_counters *counters, atomic_counter *which,
@@ -45,7 +46,8 @@ static inline void request_counter_add(struct request_counters *counters, atomic
 {
     counter_add(which, amount);
     if (counters->shared)
-        counter_add((atomic_counter *)counters->shared + (which - (atomic_counter *)counters), amount);
+        counter_add((atomic_counter *)counters->shared + (which - (atomic_counter *)counters),
+                    amount);
 }
 
 /* A rule's counters are kept by its name, so that they outlast reloads. */

@@ -24,7 +24,7 @@ static const char *keep_string(penstock_rules *rules, const char *string)
     return keep(rules, string, text_of(string).size + 1);
 }
 
-static penstock_rules *allocate(const struct ruleset_source *source,
+static penstock_rules *allocate(const struct load_options *how,
                                 const penstock_rules_options *options)
 {
     size_t shards = 1;
@@ -48,16 +48,15 @@ static penstock_rules *allocate(const struct ruleset_source *source,
     pthread_mutex_init(&rules->deferred_bans.mutex, NULL);
     hold_counts_init(&rules->holds);
 
-    rules->source = *source;
+    rules->load_options = *how;
     rules->shared_metrics = options->shared_metrics;
-    rules->source.watch = &rules->watch;
-    rules->source.copies = options->is_prefork ? &rules->file_copies : NULL;
-    rules->source.name_by_limit_text = options->name_by_limit_text;
-    rules->source.declare_variable = options->declare_variable;
-    rules->source.variable_context = options->variable_context;
-    rules->source.path = keep_string(rules, source->path);
-    rules->source.limits =
-        keep(rules, source->limits, source->limit_count * sizeof *source->limits);
+    rules->load_options.watch = &rules->watch;
+    rules->load_options.copies = options->is_prefork ? &rules->file_copies : NULL;
+    rules->load_options.name_by_limit_text = options->name_by_limit_text;
+    rules->load_options.declare_variable = options->declare_variable;
+    rules->load_options.variable_context = options->variable_context;
+    rules->load_options.path = keep_string(rules, how->path);
+    rules->load_options.limits = keep(rules, how->limits, how->limit_count * sizeof *how->limits);
     rules->limiter_options = (penstock_options){.name = keep_string(rules, options->name_prefix),
                                                 .clock = options->clock,
                                                 .clock_context = options->clock_context};
@@ -107,10 +106,10 @@ static void report_failed_reload(penstock_rules *rules, const penstock_error *er
 /* What the workers have in force, if that is newer than their master's rules. Otherwise NULL. */
 static struct ruleset *load_workers_ruleset(penstock_rules *rules)
 {
-    struct ruleset_source source = rules->source;
-    source.watch = NULL;
+    struct load_options how = rules->load_options;
+    how.watch = NULL;
     struct ruleset *ruleset =
-        file_copies_fetch(&rules->file_copies) ? ruleset_load(&source, NULL) : NULL;
+        file_copies_fetch(&rules->file_copies) ? ruleset_load(&how, NULL) : NULL;
     file_copies_end_load(&rules->file_copies);
     rules->file_copies.seen_generation = 0; /* The master may yet fork a worker that needs it. */
     return ruleset;
@@ -122,16 +121,16 @@ static struct ruleset *load_successor(penstock_rules *rules, penstock_rules *pre
     penstock_error cause;
     pthread_mutex_lock(&previous->reload_mutex);
     struct ruleset *of_workers = load_workers_ruleset(previous);
-    struct ruleset_source source = rules->source;
-    source.in_force = of_workers ? of_workers : ruleset_in_force(previous);
-    struct ruleset *ruleset = ruleset_load(&source, &cause);
+    struct load_options how = rules->load_options;
+    how.in_force = of_workers ? of_workers : ruleset_in_force(previous);
+    struct ruleset *ruleset = ruleset_load(&how, &cause);
     if (!ruleset) {
         report_failed_reload(rules, &cause);
         pk_fail(error, cause.status, "%s", cause.message);
     } else {
         count_reload(rules, true);
-        if (ruleset->customers || source.in_force->customers)
-            log_reload(rules, ruleset, ruleset_customer_count(source.in_force));
+        if (ruleset->customers || how.in_force->customers)
+            log_reload(rules, ruleset, ruleset_customer_count(how.in_force));
     }
     ruleset_free(of_workers);
     pthread_mutex_unlock(&previous->reload_mutex);
@@ -142,7 +141,7 @@ static struct ruleset *load_successor(penstock_rules *rules, penstock_rules *pre
  * environment that the store's URL came from. */
 static bool prepare_for_workers(penstock_rules *rules, penstock_error *error)
 {
-    rules->source.declare_variable = NULL;
+    rules->load_options.declare_variable = NULL;
     rules->has_own_store_url = true;
     if (!ruleset_in_force(rules)->watch || file_copies_share(&rules->file_copies))
         return true;
@@ -158,7 +157,7 @@ static bool load_first_version(penstock_rules *rules, const penstock_rules_optio
     if (!rules_log_open(&rules->log, options->log, options->log_context, error))
         return false;
     struct ruleset *ruleset = options->previous ? load_successor(rules, options->previous, error)
-                                                : ruleset_load(&rules->source, error);
+                                                : ruleset_load(&rules->load_options, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
     if (!version)
         return false;
@@ -171,12 +170,12 @@ static bool load_first_version(penstock_rules *rules, const penstock_rules_optio
     return !options->is_prefork || prepare_for_workers(rules, error);
 }
 
-penstock_rules *rules_new(const struct ruleset_source *source,
-                          const penstock_rules_options *options, penstock_error *error)
+penstock_rules *rules_new(const struct load_options *how, const penstock_rules_options *options,
+                          penstock_error *error)
 {
     const penstock_rules_options defaults = {0};
     options = options ? options : &defaults;
-    penstock_rules *rules = allocate(source, options);
+    penstock_rules *rules = allocate(how, options);
     if (!rules)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     if (rules && load_first_version(rules, options, error))
@@ -189,8 +188,7 @@ penstock_rules *penstock_rules_load(const char *path, const penstock_rules_optio
                                     penstock_error *error)
 {
     if (path)
-        return rules_new(&(struct ruleset_source){.path = path, .is_in_host = true}, options,
-                         error);
+        return rules_new(&(struct load_options){.path = path, .is_in_host = true}, options, error);
     pk_fail(error, PENSTOCK_INVALID, "the path of the rules file is NULL");
     return NULL;
 }
@@ -207,7 +205,7 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
     for (size_t i = 0; i < count; i++)
         if (!limit_list_add(&list, limits[i], error))
             return NULL;
-    return rules_new(&(struct ruleset_source){.limits = list.limits, .limit_count = count}, options,
+    return rules_new(&(struct load_options){.limits = list.limits, .limit_count = count}, options,
                      error);
 }
 
@@ -279,7 +277,7 @@ penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_r
 static const char *field_that_needs_a_restart(const penstock_rules *rules,
                                               const struct ruleset *ruleset)
 {
-    const struct ruleset_extension *extension = rules->source.extension;
+    const struct ruleset_extension *extension = rules->load_options.extension;
     if (!rules->has_own_store_url && strcmp(rules->store_url, ruleset->store) != 0)
         return "store";
     return extension ? extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset)
@@ -288,12 +286,12 @@ static const char *field_that_needs_a_restart(const penstock_rules *rules,
 
 static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
 {
-    struct ruleset_source source = rules->source;
-    source.in_force = ruleset_in_force(rules);
+    struct load_options how = rules->load_options;
+    how.in_force = ruleset_in_force(rules);
     if (rules->file_copies.mode == COPIES_REPLAYING)
-        source.in_force = NULL; /* Another worker has accepted these files. */
+        how.in_force = NULL; /* Another worker has accepted these files. */
     watch_clear(&rules->watch);
-    struct ruleset *ruleset = ruleset_load(&source, error);
+    struct ruleset *ruleset = ruleset_load(&how, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
     if (!version)
         return NULL;

@@ -43,8 +43,8 @@ penstock_transaction *transaction_start(penstock_rules *rules, const penstock_re
 void transaction_restart(penstock_transaction *transaction, penstock_operation operation);
 
 /* Counts a proxy's check that was not added as a request. */
-void transaction_count_check(const penstock_transaction *transaction,
-                             enum evaluation_result result);
+void transaction_count_request(const penstock_transaction *transaction,
+                               enum evaluation_result result);
 
 /* Finds a request's client, and adds the rules that match it to the evaluation. */
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request);

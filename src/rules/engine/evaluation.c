@@ -131,8 +131,7 @@ static int64_t least_retry_ns(const struct evaluation *evaluation,
     int64_t retry_ns = 0;
     for (size_t i = 0; i < matched->limit_count; i++) {
         const penstock_decision *result = &matched_results(evaluation, matched)[i];
-        bool awaits_lease = matched->limit_set->limits[i].is_cap &&
-                            result->verdict == PENSTOCK_DENY &&
+        bool awaits_lease = matched->plan->limits[i].is_cap && result->verdict == PENSTOCK_DENY &&
                             !(result->flags & PENSTOCK_FLAG_BANNED);
         retry_ns = max_i64(retry_ns, awaits_lease ? 1 : result->retry_after_ns);
     }
@@ -156,7 +155,7 @@ static bool may_start_ban(const struct evaluation *evaluation)
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         for (size_t l = 0; is_enforced(matched) && l < matched->limit_count; l++)
-            if (matched->limit_set->limits[l].limit.ban_ns)
+            if (matched->plan->limits[l].limit.ban_ns)
                 return true;
     }
     return false;
@@ -241,8 +240,7 @@ static bool shadow_may_spend(const struct evaluation *evaluation,
                              const struct matched_rule *matched)
 {
     return evaluation->decision.verdict == PENSTOCK_ALLOW ||
-           (!matched->rule->refund_on &&
-            !matched->limit_set->limits[matched->limit_count - 1].is_cap);
+           (!matched->rule->refund_on && !matched->plan->limits[matched->limit_count - 1].is_cap);
 }
 
 /* A shadow rule is counted as it would be if it alone were enforced. A request that it would hold
@@ -291,7 +289,7 @@ static bool would_ban(const struct evaluation *evaluation, const struct matched_
                       size_t limit)
 {
     const penstock_decision *result = &matched_results(evaluation, matched)[limit];
-    return matched->limit_set->limits[limit].settled && result->status == PENSTOCK_OK &&
+    return matched->plan->limits[limit].settled && result->status == PENSTOCK_OK &&
            result->verdict == PENSTOCK_DENY &&
            !(result->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_FAILED_CLOSED));
 }
@@ -322,7 +320,7 @@ static bool find_banning_limits(struct evaluation *evaluation, struct matched_ru
         if (would_ban(evaluation, matched, i) && settled->verdict == PENSTOCK_DENY &&
             !(settled->flags & PENSTOCK_FLAG_FAILED_CLOSED))
             evaluation->banning_limits |= UINT64_C(1) << i;
-        settled += matched->limit_set->limits[i].settled != NULL;
+        settled += matched->plan->limits[i].settled != NULL;
     }
     matched->awaits_settlement = status == PENSTOCK_OK && !evaluation->banning_limits;
     return status != PENSTOCK_PENDING;
@@ -382,7 +380,7 @@ static void refuse_zero_counts(struct evaluation *evaluation)
          m++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[m];
         for (size_t i = 0; matched->cost && i < matched->limit_count; i++) {
-            if (matched->limit_set->limits[i].limit.count)
+            if (matched->plan->limits[i].limit.count)
                 continue;
             matched->decision.verdict = matched_results(evaluation, matched)[i].verdict =
                 PENSTOCK_NEVER;
@@ -421,7 +419,7 @@ int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched
     int64_t ban_ns = matched->ban_ns;
     for (size_t i = 0; !matched->ban_ns && i < matched->limit_count; i++)
         if (matched_results(evaluation, matched)[i].flags & PENSTOCK_FLAG_BAN_STARTED)
-            ban_ns = max_i64(ban_ns, matched->limit_set->limits[i].limit.ban_ns);
+            ban_ns = max_i64(ban_ns, matched->plan->limits[i].limit.ban_ns);
     return ban_ns;
 }
 

@@ -17,10 +17,10 @@
 /* A rule that applies to the request, with the key and the limits that it has there. */
 struct matched_rule {
     const struct rule *rule;
-    const struct limit_set *limit_set;
-    const struct limit_set *usual_set; /* differs from that under a grant */
-    size_t key_start, key_size;        /* within the evaluation's keys */
-    size_t limit_count;                /* those of the set that apply; its cap may be left out */
+    const struct plan *plan;
+    const struct plan *usual_plan; /* differs from that under a grant */
+    size_t key_start, key_size;    /* within the evaluation's keys */
+    size_t limit_count;            /* those of the set that apply; its cap may be left out */
     int64_t wait_ns;
 
     /* As in penstock_check. */
@@ -116,11 +116,11 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
 void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                             const struct request *request);
 
-/* Adds a rule whose key is what `keys` holds from `key_start` on. A grant beats `limit_set`. It has
+/* Adds a rule whose key is what `keys` holds from `key_start` on. A grant beats `plan`. It has
  * the rule's cost, which the caller may change. NULL without memory, and the evaluation then fails.
  */
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
-                                    const struct limit_set *limit_set, size_t key_start);
+                                    const struct plan *plan, size_t key_start);
 
 /* The same, on these terms. */
 struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
@@ -222,7 +222,7 @@ static inline struct text matched_unknown_plan(const struct evaluation *evaluati
 /* One of its limits, with the request's billing day in it. */
 static inline penstock_limit matched_limit(const struct matched_rule *matched, size_t index)
 {
-    return limit_from_day(matched->limit_set->limits[index].limit, matched->billing_day);
+    return limit_from_day(matched->plan->limits[index].limit, matched->billing_day);
 }
 
 /* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
@@ -232,7 +232,7 @@ static inline void matched_write_checks(const struct evaluation *evaluation,
 {
     struct text key = matched_key(evaluation, matched);
     for (size_t i = 0; i < matched->limit_count; i++) {
-        const struct rule_limit *limit = &matched->limit_set->limits[i];
+        const struct rule_limit *limit = &matched->plan->limits[i];
         checks[i] = (penstock_check){.limiter = limit->limiter,
                                      .key = key.bytes,
                                      .key_size = key.size,
@@ -252,7 +252,7 @@ static inline void matched_write_checks(const struct evaluation *evaluation,
 /* How many of its limits are no cap. They come first. */
 static inline size_t matched_rate_count(const struct matched_rule *matched)
 {
-    return matched->limit_set->count - matched->limit_set->has_cap;
+    return matched->plan->count - matched->plan->has_cap;
 }
 
 /* Keeps the checks of the limits that have a count of settled costs, and turns them to that count.
@@ -263,7 +263,7 @@ static inline size_t matched_keep_settled(const struct matched_rule *matched,
     size_t count = 0;
     for (size_t i = 0; i < matched_rate_count(matched); i++) {
         checks[count] = checks[i];
-        checks[count].limiter = matched->limit_set->limits[i].settled;
+        checks[count].limiter = matched->plan->limits[i].settled;
         count += checks[count].limiter != NULL;
     }
     return count;

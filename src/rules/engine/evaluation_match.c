@@ -46,35 +46,33 @@ static uint16_t check_flags_of(const struct rule *rule, enum ending ending)
 }
 
 /* A lease stays with the limits that it was taken under. */
-static const struct limit_set *granted_or(const struct evaluation *evaluation,
-                                          const struct rule *rule,
-                                          const struct limit_set *limit_set, size_t key_start)
+static const struct plan *granted_or(const struct evaluation *evaluation, const struct rule *rule,
+                                     const struct plan *plan, size_t key_start)
 {
     struct grants_in_force *in_force = evaluation->grants;
     if (!in_force || !atomic_load_explicit(&in_force->grants, memory_order_relaxed) ||
         evaluation->operation == PENSTOCK_RELEASE || evaluation->operation == PENSTOCK_RENEW)
-        return limit_set;
+        return plan;
     uint64_t fingerprint =
         key_fingerprint(rule, text_from(buffer_text(&evaluation->keys), key_start));
     pthread_mutex_lock(&in_force->mutex);
     if (in_force->grants)
-        limit_set = grants_apply(in_force->grants, rule, fingerprint, limit_set);
+        plan = grants_apply(in_force->grants, rule, fingerprint, plan);
     pthread_mutex_unlock(&in_force->mutex);
-    return limit_set;
+    return plan;
 }
 
 struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct rule *rule,
-                                    const struct limit_set *limit_set, size_t key_start)
+                                    const struct plan *plan, size_t key_start)
 {
-    const struct limit_set *usual_set = limit_set;
-    if (rule->limit_set_count > 1)
-        limit_set = granted_or(evaluation, rule, limit_set, key_start);
-    size_t count =
-        limit_set->count - (limit_set->has_cap && (evaluation->ending == ENDING_UNKNOWN ||
-                                                   evaluation->ending == ENDING_BY_TICKET));
+    const struct plan *usual_plan = plan;
+    if (rule->plan_count > 1)
+        plan = granted_or(evaluation, rule, plan, key_start);
+    size_t count = plan->count - (plan->has_cap && (evaluation->ending == ENDING_UNKNOWN ||
+                                                    evaluation->ending == ENDING_BY_TICKET));
     evaluation->has_shadows |= rule->shadow;
     for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
-        array_add(&evaluation->limits, &limit_set->limits[i]);
+        array_add(&evaluation->limits, &plan->limits[i]);
     if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
         forbid(evaluation, rule, FORBIDDEN_TOO_MANY_LIMITS);
     if (!array_reserve(&evaluation->matched_rules, 1))
@@ -82,8 +80,8 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
     struct matched_rule *matched =
         &evaluation->matched_rules.items[evaluation->matched_rules.count++];
     *matched = (struct matched_rule){.rule = rule,
-                                     .limit_set = limit_set,
-                                     .usual_set = usual_set,
+                                     .plan = plan,
+                                     .usual_plan = usual_plan,
                                      .key_start = key_start,
                                      .key_size = evaluation->keys.size - key_start,
                                      .limit_count = count,
@@ -98,7 +96,7 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
 struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
                                              const struct terms *terms, size_t key_start)
 {
-    struct matched_rule *matched = evaluation_add(evaluation, rule, terms->limit_set, key_start);
+    struct matched_rule *matched = evaluation_add(evaluation, rule, terms->plan, key_start);
     if (matched) {
         matched->cost = terms->cost;
         matched->billing_day = terms->billing_day;
@@ -125,17 +123,17 @@ static void add_rule(struct evaluation *evaluation, const struct rule *rule,
                      struct prepared_request *prepared)
 {
     size_t key_start = evaluation->keys.size;
-    const struct limit_set *limit_set;
-    enum value_result result = key_from_request(rule, prepared, &evaluation->keys, &limit_set);
+    const struct plan *plan;
+    enum value_result result = key_from_request(rule, prepared, &evaluation->keys, &plan);
     if (result == VALUE_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
         source_read_client(prepared, &evaluation->keys);
         result = VALUE_FOUND;
     }
     if (result == VALUE_FOUND && rule_has_terms(rule)) {
-        struct terms terms = terms_of(rule, limit_set, prepared, &evaluation->values);
+        struct terms terms = terms_of(rule, plan, prepared, &evaluation->values);
         evaluation_add_on_terms(evaluation, rule, &terms, key_start);
     } else if (result == VALUE_FOUND) {
-        evaluation_add(evaluation, rule, limit_set, key_start);
+        evaluation_add(evaluation, rule, plan, key_start);
     } else if (result == VALUE_AMBIGUOUS) {
         forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
     } else if (rule->if_missing == MISSING_DENY) {

@@ -29,9 +29,9 @@ static bool next_place(struct place *place)
     place->is_settled = place->limit && !place->is_settled && limit_defers_ban(rule, place->limit);
     if (place->is_settled)
         return true;
-    for (; place->set < rule->limit_set_count; place->set++, place->index = 0) {
-        if (place->index < rule->limit_sets[place->set].count) {
-            place->limit = &rule->limit_sets[place->set].limits[place->index++];
+    for (; place->set < rule->plan_count; place->set++, place->index = 0) {
+        if (place->index < rule->plans[place->set].count) {
+            place->limit = &rule->plans[place->set].limits[place->index++];
             return true;
         }
     }
@@ -162,8 +162,7 @@ struct changes {
     size_t count;
 };
 
-static void add_changes(struct changes *changes, const struct limit_set *old,
-                        const struct limit_set *new)
+static void add_changes(struct changes *changes, const struct plan *old, const struct plan *new)
 {
     if (!old->count || !new->count)
         return;
@@ -186,12 +185,12 @@ static void list_changes(struct changes *changes, const struct ruleset *ruleset,
         const struct rule *to = ruleset_find(ruleset, text_of(from->name));
         if (!to || to->shadow != from->shadow)
             continue;
-        add_changes(changes, from->limit_sets, to->limit_sets);
-        for (size_t s = 1; s < from->limit_set_count; s++) {
-            const char *name = from->limit_sets[s].name;
-            const struct limit_set *successor = name ? rule_find_plan(to, text_of(name)) : NULL;
+        add_changes(changes, from->plans, to->plans);
+        for (size_t s = 1; s < from->plan_count; s++) {
+            const char *name = from->plans[s].name;
+            const struct plan *successor = name ? rule_find_plan(to, text_of(name)) : NULL;
             if (successor)
-                add_changes(changes, &from->limit_sets[s], successor);
+                add_changes(changes, &from->plans[s], successor);
         }
     }
 }

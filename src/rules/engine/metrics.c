@@ -52,7 +52,7 @@ static void add_row(struct report *report, const struct rule *rule,
         return;
     struct rule_row *row = &report->rows.items[number];
     row->has_mode[rule->shadow] = true;
-    row->has_plan |= rule->plan != NULL;
+    row->has_plan |= rule->plan_source != NULL;
     row->reads_values |= rule_has_terms(rule) || rule->final_cost;
 }
 

@@ -32,10 +32,9 @@ static struct short_text recorded_name(const penstock_rules *rules, const struct
 {
     char limit[PENSTOCK_LIMIT_TEXT_SIZE];
     struct short_text name = short_text_of(text_of(rules->limiter_options.name));
-    short_text_add(&name,
-                   text_of(rule->name_by_limit_text
-                               ? penstock_limit_format(&rule->limit_sets->limits->limit, limit)
-                               : rule->name));
+    short_text_add(&name, text_of(rule->name_by_limit_text
+                                      ? penstock_limit_format(&rule->plans->limits->limit, limit)
+                                      : rule->name));
     return name;
 }
 
@@ -48,7 +47,7 @@ static void describe(struct client *client, const penstock_transaction *transact
     if (rules_name_clients(transaction->rules, transaction->ruleset))
         client->name = key_public_name(transaction->ruleset, matched->rule,
                                        matched_key(&transaction->evaluation, matched));
-    short_text_add(&client->plan, plan_name(matched->rule, matched->usual_set));
+    short_text_add(&client->plan, plan_name(matched->rule, matched->usual_plan));
 }
 
 static void note_refusal(const penstock_transaction *transaction,

@@ -111,7 +111,7 @@ int64_t evaluation_shortest_lease_ns(const struct evaluation *evaluation)
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (matched->decision.lease)
-            shortest_ns = min_i64(shortest_ns, limit_set_cap(matched->limit_set)->limit.period_ns);
+            shortest_ns = min_i64(shortest_ns, plan_cap(matched->plan)->limit.period_ns);
     }
     return shortest_ns;
 }

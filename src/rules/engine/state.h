@@ -244,10 +244,10 @@ struct proxies_seen {
 };
 
 /* Call it for each check. The first from a kind of proxy logs the warnings about that kind. */
-void proxies_note_check(penstock_rules *rules, enum proxy_kind kind);
+void proxies_note_request(penstock_rules *rules, enum proxy_kind kind);
 
 struct penstock_rules {
-    struct ruleset_source source;
+    struct load_options load_options;
     penstock_options limiter_options; /* its store is NULL until the rules are open */
     const char *store_url;
     bool has_own_store_url;  /* it came from the options, so the file's does not matter */
@@ -297,8 +297,8 @@ static inline bool rules_name_clients(const penstock_rules *rules, const struct 
 }
 
 /* What penstock_rules_load and penstock_rules_from_limits do, for any source. */
-penstock_rules *rules_new(const struct ruleset_source *source,
-                          const penstock_rules_options *options, penstock_error *error);
+penstock_rules *rules_new(const struct load_options *how, const penstock_rules_options *options,
+                          penstock_error *error);
 
 /* Why the latest reload failed. The status is PENSTOCK_OK if it did not. */
 penstock_error rules_reload_failure(penstock_rules *rules);

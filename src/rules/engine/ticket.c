@@ -6,7 +6,7 @@ void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
                        const struct matched_rule *matched)
 {
     pack_text(out, text_of(matched->rule->name));
-    pack_text(out, plan_name(matched->rule, matched->limit_set));
+    pack_text(out, plan_name(matched->rule, matched->plan));
     pack_text(out, matched_key(evaluation, matched));
     pack_number(out, matched->cost);
     pack_number(out, matched->billing_day);
@@ -32,7 +32,7 @@ struct matched_rule *ticket_read_rule(struct text *ticket, const struct ruleset 
     struct text plan = unpack_text(ticket);
     size_t key_start = evaluation->keys.size;
     buffer_add(&evaluation->keys, unpack_text(ticket));
-    struct terms terms = {rule ? plan_limits(rule, plan) : NULL,
+    struct terms terms = {rule ? plan_with_name(rule, plan) : NULL,
                           .cost = min_u64(unpack_number(ticket), COST_MAX)};
     terms.billing_day = (uint16_t)unpack_number(ticket);
     penstock_decision decision = {.verdict = PENSTOCK_ALLOW,

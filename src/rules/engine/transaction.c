@@ -109,7 +109,8 @@ void transaction_restart(penstock_transaction *transaction, penstock_operation o
     evaluation_begin(&transaction->evaluation, operation, false);
 }
 
-void transaction_count_check(const penstock_transaction *transaction, enum evaluation_result result)
+void transaction_count_request(const penstock_transaction *transaction,
+                               enum evaluation_result result)
 {
     struct request_counters *counters = request_counters(transaction);
     request_counter_add(counters, &counters->results[result], 1);
@@ -128,7 +129,8 @@ penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstoc
     return transaction;
 }
 
-/* A call from Envoy may take several evaluations, and so is counted by transaction_count_check. */
+/* A call from Envoy may take several evaluations, and so is counted by transaction_count_request.
+ */
 static bool is_named_take(const penstock_transaction *transaction)
 {
     const struct evaluation *evaluation = &transaction->evaluation;
@@ -298,7 +300,7 @@ void transaction_free(penstock_transaction *transaction)
     free(transaction);
 }
 
-void proxies_note_check(penstock_rules *rules, enum proxy_kind kind)
+void proxies_note_request(penstock_rules *rules, enum proxy_kind kind)
 {
     if (atomic_load_explicit(&rules->proxies.kinds, memory_order_relaxed) & kind ||
         atomic_fetch_or(&rules->proxies.kinds, kind) & kind)

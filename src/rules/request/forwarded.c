@@ -93,7 +93,7 @@ static bool follow_hop(struct hops *hops, const struct networks *trusted, struct
     if (!(hops->is_rfc7239 ? read_element(item, &hop) : address_parse(item, &hop)))
         return false;
     *client = hop;
-    return networks_hold(trusted, &hop);
+    return networks_contain(trusted, &hop);
 }
 
 void request_follow_hops(struct request *request, const struct networks *trusted,
@@ -169,7 +169,7 @@ bool request_follow_proxies(struct request *request, const struct ruleset *rules
     if (forwarding == PENSTOCK_FORWARDING_NONE)
         return true;
     if (!request->is_from_unix_socket &&
-        (request->client_name.size || !networks_hold(&ruleset->trusted, &request->client)))
+        (request->client_name.size || !networks_contain(&ruleset->trusted, &request->client)))
         return !has_forwarding_headers(request, ruleset->client_header);
     if (forwarding == PENSTOCK_FORWARDING_REQUEST && ruleset->reads_x_original)
         read_x_original(request);

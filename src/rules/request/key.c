@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 
-static const struct limit_set *limit_set_for_key(const struct rule *rule, struct text key)
+static const struct plan *plan_for_key(const struct rule *rule, struct text key)
 {
-    return &rule->limit_sets[key_map_find(&rule->overrides.keys, key)];
+    return &rule->plans[key_map_find(&rule->plan_index.keys, key)];
 }
 
 static struct text network_bytes(const struct network *network)
@@ -13,25 +13,24 @@ static struct text network_bytes(const struct network *network)
 }
 
 /* The first override before `end` with a network that holds all of this one, or 0. */
-static unsigned override_around(const struct rule *rule, struct network inner, unsigned end)
+static unsigned plan_around(const struct rule *rule, struct network inner, unsigned end)
 {
-    const struct override_index *index = &rule->overrides;
+    const struct plan_index *index = &rule->plan_index;
     unsigned first = end;
     for (size_t i = 0; i < index->prefix_count && index->first_with_prefix[i] < first; i++) {
         if (index->prefix_bits[i] > inner.bits)
             continue;
         struct network network = network_around(&inner.base, index->prefix_bits[i]);
-        unsigned override = key_map_find(&index->keys, network_bytes(&network));
-        first = override && override < first ? override : first;
+        unsigned plan_number = key_map_find(&index->keys, network_bytes(&network));
+        first = plan_number && plan_number < first ? plan_number : first;
     }
     return first < end ? first : 0;
 }
 
-static const struct limit_set *limit_set_for_address(const struct rule *rule,
-                                                     const struct address *address)
+static const struct plan *plan_for_address(const struct rule *rule, const struct address *address)
 {
-    return &rule->limit_sets[override_around(rule, (struct network){*address, 128},
-                                             (unsigned)rule->limit_set_count)];
+    return &rule->plans[plan_around(rule, (struct network){*address, 128},
+                                    (unsigned)rule->plan_count)];
 }
 
 static bool is_stored_bare(const struct rule *rule)
@@ -69,7 +68,7 @@ static void add_address(const struct ruleset *ruleset, const struct address *add
 }
 
 enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
-                                   struct buffer *out, const struct limit_set **limit_set)
+                                   struct buffer *out, const struct plan **plan)
 {
     size_t start = out->size;
     enum value_result worst = VALUE_FOUND;
@@ -79,15 +78,15 @@ enum value_result key_from_request(const struct rule *rule, struct prepared_requ
         worst = result > worst ? result : worst;
         end_part(rule, out, part_start);
     }
-    *limit_set = rule->limit_sets;
+    *plan = rule->plans;
     if (worst != VALUE_FOUND)
         out->size = start;
-    if (worst != VALUE_FOUND || rule->limit_set_count == 1)
+    if (worst != VALUE_FOUND || rule->plan_count == 1)
         return worst;
     if (!rule_is_by_address(rule))
-        *limit_set = limit_set_for_key(rule, text_from(buffer_text(out), start));
+        *plan = plan_for_key(rule, text_from(buffer_text(out), start));
     else if (!prepared->request->client_name.size)
-        *limit_set = limit_set_for_address(rule, &prepared->request->client);
+        *plan = plan_for_address(rule, &prepared->request->client);
     return worst;
 }
 
@@ -138,16 +137,15 @@ static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, st
     return true;
 }
 
-const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
-                                       struct texts parts, struct buffer *out,
-                                       penstock_error *error)
+const struct plan *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
+                                  struct texts parts, struct buffer *out, penstock_error *error)
 {
     size_t start = out->size;
     struct address address = {0};
     if (!add_parts(ruleset, rule, parts, out, &address, error))
         return NULL;
-    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address)
-                                    : limit_set_for_key(rule, text_from(buffer_text(out), start));
+    return rule_is_by_address(rule) ? plan_for_address(rule, &address)
+                                    : plan_for_key(rule, text_from(buffer_text(out), start));
 }
 
 static bool falls_back_on_address(const struct rule *rule)
@@ -156,9 +154,8 @@ static bool falls_back_on_address(const struct rule *rule)
            (rule_has_part_that(rule, source_is_optional) || rule_has_part(rule, SOURCE_HOST));
 }
 
-const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
-                                         struct text client, struct buffer *out,
-                                         penstock_error *error)
+const struct plan *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
+                                    struct text client, struct buffer *out, penstock_error *error)
 {
     struct address address;
     if (!rule_is_by_address(rule) && !falls_back_on_address(rule)) {
@@ -172,7 +169,7 @@ const struct limit_set *key_from_address(const struct ruleset *ruleset, const st
         return NULL;
     }
     add_address(ruleset, &address, out);
-    return rule_is_by_address(rule) ? limit_set_for_address(rule, &address) : rule->limit_sets;
+    return rule_is_by_address(rule) ? plan_for_address(rule, &address) : rule->plans;
 }
 
 bool key_cut_part(const struct rule *rule, struct text *key, struct text *part)
@@ -198,10 +195,10 @@ void key_describe(const struct rule *rule, struct text key, struct buffer *out)
     }
 }
 
-bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,
-                  struct texts parts, struct buffer *scratch, penstock_error *error)
+bool plan_list_key(const struct ruleset *ruleset, struct rule *rule, unsigned plan_number,
+                   struct texts parts, struct buffer *scratch, penstock_error *error)
 {
-    struct override_index *index = &rule->overrides;
+    struct plan_index *index = &rule->plan_index;
     struct network network;
     if (rule_is_by_address(rule) && parts.count == 1) {
         if (!network_parse(parts.items[0], &network))
@@ -210,27 +207,27 @@ bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned ove
                            pk_quote_part(parts.items[0].bytes, parts.items[0].size).text);
         if (!memchr(index->prefix_bits, (int)network.bits, index->prefix_count)) {
             index->prefix_bits[index->prefix_count] = (uint8_t)network.bits;
-            index->first_with_prefix[index->prefix_count++] = (uint16_t) override;
+            index->first_with_prefix[index->prefix_count++] = (uint16_t)plan_number;
         }
         buffer_add(scratch, network_bytes(&network));
     } else if (!add_parts(ruleset, rule, parts, scratch, &network.base, error)) {
         return false;
     }
-    if (scratch->failed || !key_map_add(&index->keys, buffer_text(scratch), override))
+    if (scratch->failed || !key_map_add(&index->keys, buffer_text(scratch), plan_number))
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     return true;
 }
 
-unsigned override_before(const struct ruleset *ruleset, const struct rule *rule, unsigned override,
-                         struct texts parts, struct buffer *scratch)
+unsigned earlier_plan_with_key(const struct ruleset *ruleset, const struct rule *rule,
+                               unsigned plan_number, struct texts parts, struct buffer *scratch)
 {
     struct network network;
     if (rule_is_by_address(rule))
         return parts.count == 1 && network_parse(parts.items[0], &network)
-                   ? override_around(rule, network, override)
+                   ? plan_around(rule, network, plan_number)
                    : 0;
     if (!add_parts(ruleset, rule, parts, scratch, &network.base, NULL))
         return 0;
-    unsigned first = key_map_find(&rule->overrides.keys, buffer_text(scratch));
-    return first < override ? first : 0;
+    unsigned first = key_map_find(&rule->plan_index.keys, buffer_text(scratch));
+    return first < plan_number ? first : 0;
 }

@@ -300,7 +300,7 @@ static bool matches_the_rest(const struct match *match, struct prepared_request 
 {
     const struct request *request = prepared->request;
     if (match->networks.count &&
-        (request->client_name.size || !networks_hold(&match->networks, &request->client)))
+        (request->client_name.size || !networks_contain(&match->networks, &request->client)))
         return false;
     for (size_t i = 0; i < match->header_count; i++)
         if (!header_matches(&match->headers[i], prepared))

@@ -9,7 +9,7 @@ static bool is_cell(const struct value_source *source)
 
 bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rule)
 {
-    bool reads_cell = is_cell(rule->plan) || is_cell(rule->billing_day);
+    bool reads_cell = is_cell(rule->plan_source) || is_cell(rule->billing_day);
     for (size_t i = 0; i < rule->cost_choice_count; i++)
         reads_cell |= is_cell(rule->cost_choices[i].source);
     for (size_t i = 0; i < rule->key_parts && !rule->ignore_case; i++)
@@ -28,17 +28,17 @@ void customer_group_name(const struct rule *rule, const struct text *parts, stru
         buffer_lower_from(out, start);
 }
 
-void customer_group_name_add_plan(const struct rule *rule, const struct limit_set *plan,
+void customer_group_name_add_plan(const struct rule *rule, const struct plan *plan,
                                   struct buffer *name)
 {
-    buffer_add_number(name, (uint64_t)(plan - rule->limit_sets));
+    buffer_add_number(name, (uint64_t)(plan - rule->plans));
 }
 
 /* Stands for the request that the caller does not have. */
 struct reader {
     const struct ruleset *ruleset;
     const struct rule *rule;
-    const struct limit_set *plan; /* that the caller names, or NULL */
+    const struct plan *plan; /* that the caller names, or NULL */
     bool plans_differ;
     struct request request;
     struct prepared_request prepared;
@@ -85,7 +85,7 @@ static bool reader_begin(struct reader *reader, const struct named_key *key, pen
 {
     const struct rule *rule = reader->rule;
     if (key->plan.bytes)
-        reader->plan = key->plan.size ? rule_find_plan(rule, key->plan) : rule->limit_sets;
+        reader->plan = key->plan.size ? rule_find_plan(rule, key->plan) : rule->plans;
     if (key->plan.bytes && !reader->plan)
         return pk_fail(error, PENSTOCK_INVALID, "rule %s has no override of that name", rule->name);
     reader->request.find_variable = key->variables ? named_values_find : NULL;
@@ -110,11 +110,11 @@ static bool needs_request(const struct value_source *source)
     return source->kind != SOURCE_VARIABLE && source->kind != SOURCE_CUSTOMER;
 }
 
-/* Returns the key's limit set, or NULL. */
-static const struct limit_set *add_key(struct reader *reader, const struct named_key *key,
-                                       struct buffer *keys, penstock_error *error)
+/* Returns the key's plan, or NULL. */
+static const struct plan *add_key(struct reader *reader, const struct named_key *key,
+                                  struct buffer *keys, penstock_error *error)
 {
-    const struct limit_set *listed;
+    const struct plan *listed;
     if (key->address.bytes)
         return key_from_address(reader->ruleset, reader->rule, key->address, keys, error);
     if (!key->parts.count && !rule_has_part_that(reader->rule, needs_request) &&
@@ -123,31 +123,31 @@ static const struct limit_set *add_key(struct reader *reader, const struct named
     return key_from_parts(reader->ruleset, reader->rule, key->parts, keys, error);
 }
 
-static enum plan_certainty certainty_of(const struct reader *reader, const struct limit_set *listed)
+static enum plan_certainty certainty_of(const struct reader *reader, const struct plan *listed)
 {
     const struct rule *rule = reader->rule;
-    if (reader->plan || !rule->plan || listed != rule->limit_sets || rule->limit_set_count == 1)
+    if (reader->plan || !rule->plan_source || listed != rule->plans || rule->plan_count == 1)
         return PLAN_IS_KNOWN;
     if (reader->plans_differ)
         return PLAN_DIFFERS_BY_ROW;
     penstock_text value;
     bool is_known =
-        is_cell(rule->plan)
+        is_cell(rule->plan_source)
             ? rule_has_part(rule, SOURCE_CUSTOMER) ||
                   reader->prepared.customer_result == VALUE_FOUND
-            : rule->plan->kind == SOURCE_VARIABLE && reader->request.find_variable &&
+            : rule->plan_source->kind == SOURCE_VARIABLE && reader->request.find_variable &&
                   named_values_find(reader->request.variable_context,
-                                    text_to_public(rule->plan->name), &(size_t){0}, &value);
+                                    text_to_public(rule->plan_source->name), &(size_t){0}, &value);
     return is_known ? PLAN_IS_KNOWN : PLAN_IS_IN_REQUEST;
 }
 
-static bool read_terms(struct reader *reader, const struct limit_set *listed, struct buffer *values,
+static bool read_terms(struct reader *reader, const struct plan *listed, struct buffer *values,
                        struct named_terms *found, penstock_error *error)
 {
     found->terms = terms_of(reader->rule, listed, &reader->prepared, values);
     found->certainty = certainty_of(reader, listed);
     if (reader->plan) {
-        found->terms.limit_set = reader->plan;
+        found->terms.plan = reader->plan;
         found->terms.unknown_plan_size = 0;
     }
     return !values->failed || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
@@ -158,7 +158,7 @@ bool named_key_read(const struct ruleset *ruleset, const struct rule *rule,
                     struct named_terms *found, penstock_error *error)
 {
     struct reader reader = {.ruleset = ruleset, .rule = rule};
-    const struct limit_set *listed =
+    const struct plan *listed =
         reader_begin(&reader, key, error) ? add_key(&reader, key, keys, error) : NULL;
     bool ok = listed && read_terms(&reader, listed, values, found, error);
     reader_end(&reader);
@@ -166,7 +166,7 @@ bool named_key_read(const struct ruleset *ruleset, const struct rule *rule,
 }
 
 bool named_key_read_terms(const struct ruleset *ruleset, const struct rule *rule,
-                          const struct named_key *key, const struct limit_set *listed,
+                          const struct named_key *key, const struct plan *listed,
                           struct buffer *values, struct named_terms *found, penstock_error *error)
 {
     struct reader reader = {.ruleset = ruleset, .rule = rule};

@@ -88,10 +88,10 @@ bool request_override_methods(const struct request *request, struct buffer *out)
     return true;
 }
 
-bool networks_hold(const struct networks *networks, const struct address *address)
+bool networks_contain(const struct networks *networks, const struct address *address)
 {
     for (size_t i = 0; i < networks->count; i++)
-        if (network_holds(&networks->items[i], address))
+        if (network_contains(&networks->items[i], address))
             return true;
     return false;
 }

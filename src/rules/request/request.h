@@ -79,7 +79,7 @@ extern const struct text method_override_headers[3];
  * it. False if there are more than 8. */
 bool request_override_methods(const struct request *request, struct buffer *out);
 
-bool networks_hold(const struct networks *networks, const struct address *address);
+bool networks_contain(const struct networks *networks, const struct address *address);
 
 /* Whether the text could be a method or a header's name. */
 bool is_token(struct text text);
@@ -267,19 +267,17 @@ bool source_is_optional(const struct value_source *source);
  * together, and no header can spell the address that a request without it is counted by.
  */
 
-/* These add the key to `out`, and find its limit set. */
+/* These add the key to `out`, and find its plan. */
 enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
-                                   struct buffer *out, const struct limit_set **limit_set);
+                                   struct buffer *out, const struct plan **plan);
 
 /* For a key that a caller spells out, a text for each part. NULL if it does not suit the rule. */
-const struct limit_set *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
-                                       struct texts parts, struct buffer *out,
-                                       penstock_error *error);
+const struct plan *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
+                                  struct texts parts, struct buffer *out, penstock_error *error);
 
 /* For a client that the rule counts by its address: always, or when a request lacks the key. */
-const struct limit_set *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
-                                         struct text client, struct buffer *out,
-                                         penstock_error *error);
+const struct plan *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
+                                    struct text client, struct buffer *out, penstock_error *error);
 
 /* Adds the next part of a key, as it is. */
 void key_add_part(const struct rule *rule, struct text part, struct buffer *out);
@@ -291,14 +289,14 @@ bool key_cut_part(const struct rule *rule, struct text *key, struct text *part);
 /* Adds a key's parts in printable form. */
 void key_describe(const struct rule *rule, struct text key, struct buffer *out);
 
-/* Lists a key, or for a rule by address a network, under the rule's limit set number `override`.
+/* Lists a key, or for a rule by address a network, under the rule's plan number `override`.
  * Overrides must come in their order. */
-bool override_add(const struct ruleset *ruleset, struct rule *rule, unsigned override,
-                  struct texts parts, struct buffer *scratch, penstock_error *error);
+bool plan_list_key(const struct ruleset *ruleset, struct rule *rule, unsigned plan_number,
+                   struct texts parts, struct buffer *scratch, penstock_error *error);
 
 /* Once all keys are listed: an override before `override` that has this key or network, or 0. */
-unsigned override_before(const struct ruleset *ruleset, const struct rule *rule, unsigned override,
-                         struct texts parts, struct buffer *scratch);
+unsigned earlier_plan_with_key(const struct ruleset *ruleset, const struct rule *rule,
+                               unsigned plan_number, struct texts parts, struct buffer *scratch);
 
 /* ---- Billing days ---------------------------------------------------------------------------- */
 
@@ -325,7 +323,7 @@ struct billing_day billing_day_read(struct text text, const struct zone *zone);
 /* The terms on which a rule counts one request: its plan, its billing day and its cost. */
 
 struct terms {
-    const struct limit_set *limit_set;
+    const struct plan *plan;
     uint64_t cost;
     uint16_t billing_day; /* 0 for the limits' own */
 
@@ -337,9 +335,9 @@ struct terms {
     bool has_two_costs;                    /* `cost` is then COST_MAX */
 };
 
-/* `listed` is the limit set that the request's key has. If that is an override, it beats the plan.
+/* `listed` is the plan that the request's key has. If that is an override, it beats the plan.
  */
-struct terms terms_of(const struct rule *rule, const struct limit_set *listed,
+struct terms terms_of(const struct rule *rule, const struct plan *listed,
                       struct prepared_request *prepared, struct buffer *values);
 
 /* Says which of a rule's values could not be read, and what was used in its place. */
@@ -385,7 +383,7 @@ bool named_key_read(const struct ruleset *ruleset, const struct rule *rule,
 
 /* Only finds the terms, for a key whose text is not known. `listed` is as for terms_of. */
 bool named_key_read_terms(const struct ruleset *ruleset, const struct rule *rule,
-                          const struct named_key *key, const struct limit_set *listed,
+                          const struct named_key *key, const struct plan *listed,
                           struct buffer *values, struct named_terms *found, penstock_error *error);
 
 /* Fails if the operation would have to guess among the plans of the key's rows. `option` is how the
@@ -400,7 +398,7 @@ bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rul
 void customer_group_name(const struct rule *rule, const struct text *parts, struct buffer *out);
 
 /* Makes that the name of the group's rows on one plan. */
-void customer_group_name_add_plan(const struct rule *rule, const struct limit_set *plan,
+void customer_group_name_add_plan(const struct rule *rule, const struct plan *plan,
                                   struct buffer *name);
 
 #endif

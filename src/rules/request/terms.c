@@ -139,11 +139,11 @@ static void read_plan(struct reader *reader)
 {
     struct terms *terms = &reader->terms;
     struct text name;
-    if (read_value(reader, reader->rule->plan, &name) == VALUE_AMBIGUOUS)
-        terms->unreadable = reader->rule->plan;
-    const struct limit_set *plan = rule_find_plan(reader->rule, name);
+    if (read_value(reader, reader->rule->plan_source, &name) == VALUE_AMBIGUOUS)
+        terms->unreadable = reader->rule->plan_source;
+    const struct plan *plan = rule_find_plan(reader->rule, name);
     if (plan) {
-        terms->limit_set = plan;
+        terms->plan = plan;
     } else if (name.size) {
         terms->unknown_plan_start = (size_t)(name.bytes - reader->values->bytes);
         terms->unknown_plan_size = min_u64(name.size, PLAN_SHOWN_MAX_BYTES);
@@ -151,14 +151,14 @@ static void read_plan(struct reader *reader)
     }
 }
 
-struct terms terms_of(const struct rule *rule, const struct limit_set *listed,
+struct terms terms_of(const struct rule *rule, const struct plan *listed,
                       struct prepared_request *prepared, struct buffer *values)
 {
-    struct reader reader = {rule, prepared, values, {.limit_set = listed}};
+    struct reader reader = {rule, prepared, values, {.plan = listed}};
     reader.terms.cost = cost_of(&reader);
     if (rule->billing_day)
         read_billing_day(&reader);
-    if (rule->plan && listed == rule->limit_sets)
+    if (rule->plan_source && listed == rule->plans)
         read_plan(&reader);
     return reader.terms;
 }
@@ -168,7 +168,8 @@ void describe_unreadable(const struct rule *rule, const struct value_source *sou
 {
     buffer_printf(out, "its %s, the ", source->field);
     source_describe(source, out);
-    buffer_add(out, source == rule->plan ? TEXT(", was sent twice, so the rule's own limit applies")
+    buffer_add(out, source == rule->plan_source
+                        ? TEXT(", was sent twice, so the rule's own limit applies")
                     : source == rule->billing_day
                         ? TEXT(", is not one day or date, so the limit's own day applies")
                     : source == rule->final_cost

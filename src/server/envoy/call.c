@@ -8,7 +8,7 @@
 /* A descriptor's limit, and the parts of its status. */
 struct descriptor_match {
     const struct envoy_node *node; /* NULL if it has no limit */
-    const struct limit_set *limit_set;
+    const struct plan *plan;
     enum envoy_group group;
     size_t key_start, key_size; /* within the call's keys */
     uint64_t cost;
@@ -83,16 +83,16 @@ static void match_descriptor(struct envoy_call *call, struct envoy_config *confi
     match->key_start = call->keys.size;
     if (descriptor->limit) {
         match->node = root;
-        match->limit_set = envoy_caller_limit(config, root, descriptor->limit);
+        match->plan = envoy_caller_limit(config, root, descriptor->limit);
         add_all_entries(config, &call->keys, descriptor);
     } else {
         match->node = envoy_find_node(config, root, descriptor, &call->keys, scratch);
-        match->limit_set = match->node ? match->node->rule->limit_sets : NULL;
+        match->plan = match->node ? match->node->rule->plans : NULL;
     }
     match->key_size = call->keys.size - match->key_start;
     match->cost = descriptor->hits_addend ? min_u64(descriptor->hits_addend->value, COST_MAX)
                                           : max_u64(call->request->hits_addend, 1);
-    if (match->node && !match->limit_set) {
+    if (match->node && !match->plan) {
         call->lacks_a_limit = true;
         match->node = NULL;
     }
@@ -115,7 +115,7 @@ static void assign_groups(struct envoy_call *call)
         struct descriptor_match *match = &call->matches[i];
         if (!match->node || is_replaced(call, match->node->name))
             continue;
-        if (!match->limit_set->count)
+        if (!match->plan->count)
             match->status.limit_remaining = UINT32_MAX;
         else if (call->request->descriptors[i]->is_negative_hits)
             match->group = GROUP_REFUNDED;
@@ -178,7 +178,7 @@ static void write_status(struct descriptor_match *match, const struct evaluation
                 ? each->retry_after_ns > worst->retry_after_ns
                 : each->remaining < worst->remaining)
             worst = each;
-    const penstock_limit *limit = &matched->limit_set->limits[worst - results].limit;
+    const penstock_limit *limit = &matched->plan->limits[worst - results].limit;
     match->limit = (envoy_limit)ENVOY(LIMIT__INIT);
     match->limit.requests_per_unit = (uint32_t)min_u64(limit->count, UINT32_MAX);
     match->limit.unit = unit_of(limit);
@@ -320,7 +320,7 @@ static bool begin_group(struct envoy_call *call, penstock_transaction *transacti
             buffer_add(&evaluation->keys,
                        (struct text){buffer_text(&call->keys).bytes + at->key_start, at->key_size});
             struct matched_rule *matched =
-                evaluation_add(evaluation, at->node->rule, at->limit_set, key_start);
+                evaluation_add(evaluation, at->node->rule, at->plan, key_start);
             if (matched)
                 matched->cost = at->cost;
         }
@@ -369,19 +369,19 @@ static void finish(void *context, penstock_transaction *transaction)
     if (call->code == GRPC_OK)
         add_metadata(call);
     if (transaction)
-        transaction_count_check(transaction, call->code != GRPC_OK ? EVALUATION_FAILED
-                                             : is_over(call)       ? EVALUATION_REFUSED
-                                                                   : EVALUATION_ALLOWED);
-    call->decision = NULL;
+        transaction_count_request(transaction, call->code != GRPC_OK ? EVALUATION_FAILED
+                                               : is_over(call)       ? EVALUATION_REFUSED
+                                                                     : EVALUATION_ALLOWED);
+    call->task = NULL;
     call->on_done(call);
 }
 
 void envoy_call_start(struct envoy_call *call, struct connection *connection)
 {
     struct worker *worker = connection->worker;
-    struct decision *decision = call->decision = decision_new(connection, finish, call);
+    struct task *task = call->task = task_new(connection, finish, call);
     penstock_transaction *transaction =
-        decision ? transaction_begin(worker->server->rules, decision_wake, decision) : NULL;
+        task ? transaction_begin(worker->server->rules, task_wake, task) : NULL;
     call->response = (envoy_response)ENVOY(RATE_LIMIT_RESPONSE__INIT);
     call->response.overall_code = ENVOY(CODE__OK);
     if (!transaction)
@@ -391,20 +391,20 @@ void envoy_call_start(struct envoy_call *call, struct connection *connection)
     else if (check_request(call) &&
              match_all(call, server_settings_of(transaction->ruleset)->envoy, &worker->scratch) &&
              begin_group(call, transaction)) {
-        decision->goes_on = goes_on;
-        decision_run(decision, transaction);
+        task->goes_on = goes_on;
+        task_run(task, transaction);
         return;
     }
     finish(call, call->code == GRPC_OK ? transaction : NULL);
     penstock_transaction_finish(transaction, NULL);
-    if (decision)
-        decision_cancel(decision);
+    if (task)
+        task_cancel(task);
 }
 
 void envoy_call_free(struct envoy_call *call, bool is_connection_open)
 {
-    if (call->decision && is_connection_open)
-        decision_cancel(call->decision);
+    if (call->task && is_connection_open)
+        task_cancel(call->task);
     arena_free(&call->arena);
     buffer_free(&call->keys);
     *call = (struct envoy_call){0};

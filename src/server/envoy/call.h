@@ -35,7 +35,7 @@ enum envoy_group {
 struct envoy_call {
     struct arena arena; /* has the request and the response */
     const envoy_request *request;
-    struct decision *decision; /* while it is pending */
+    struct task *task; /* while it is pending */
     void (*on_done)(struct envoy_call *call);
 
     enum grpc_code code;

@@ -153,21 +153,20 @@ static void decide(struct http_session *session, const struct route *route, stru
 {
     bool explains = route->handler == EXPLAIN;
     penstock_rules *rules = session->connection->worker->server->rules;
-    struct decision *decision =
-        decision_new(session->connection, explains ? on_explained : on_decided, session);
-    penstock_transaction *transaction =
-        decision ? transaction_begin(rules, decision_wake, decision) : NULL;
+    struct task *task =
+        task_new(session->connection, explains ? on_explained : on_decided, session);
+    penstock_transaction *transaction = task ? transaction_begin(rules, task_wake, task) : NULL;
     penstock_error error;
     if (transaction && (explains ? api_read_request(body, transaction, &error)
                                  : api_read_checks(body, route->operation, transaction, &error))) {
-        decision_run(decision, transaction);
+        task_run(task, transaction);
         return;
     }
     http_session_refuse(session, transaction ? 400 : 503,
                         transaction ? error.message : "out of memory");
     penstock_transaction_finish(transaction, NULL);
-    if (decision)
-        decision_cancel(decision);
+    if (task)
+        task_cancel(task);
 }
 
 static void handle(struct http_session *session, penstock_request *request, struct text body)

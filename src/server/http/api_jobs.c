@@ -58,9 +58,8 @@ static void write_answer(void *context, __attribute__((unused)) penstock_transac
 static void start(struct http_session *session, enum oncall_command command, json_t *request)
 {
     struct api_job *job = calloc(1, sizeof *job);
-    struct decision *decision =
-        job ? decision_new(session->connection, write_answer, session) : NULL;
-    if (!decision) {
+    struct task *task = job ? task_new(session->connection, write_answer, session) : NULL;
+    if (!task) {
         free(job);
         json_decref(request);
         http_session_refuse(session, 503, "out of memory");
@@ -71,7 +70,7 @@ static void start(struct http_session *session, enum oncall_command command, jso
                             command,
                             .request = request};
     session->job = &job->base;
-    decision_run_job(decision, &job->base);
+    task_run_job(task, &job->base);
 }
 
 /* An object of strings. Bytes that are not printable could not be in any name that we know. */

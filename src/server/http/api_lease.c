@@ -6,7 +6,7 @@
  * The numbers are little-endian, as on every machine that we run on. */
 struct __attribute__((packed)) lease_head {
     uint64_t id;
-    uint16_t limit_set, key_size;
+    uint16_t plan, key_size;
     uint8_t name_size;
 };
 
@@ -17,7 +17,7 @@ void api_lease_write(struct buffer *out, const struct evaluation *evaluation)
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         struct text name = text_of(matched->rule->name);
         struct lease_head head = {matched->decision.lease,
-                                  (uint16_t)(matched->limit_set - matched->rule->limit_sets),
+                                  (uint16_t)(matched->plan - matched->rule->plans),
                                   (uint16_t)matched->key_size, (uint8_t)name.size};
         if (!head.id)
             continue;
@@ -31,11 +31,11 @@ void api_lease_write(struct buffer *out, const struct evaluation *evaluation)
 }
 
 /* After a reload the set may be another. Any cap of the rule reaches the same leases. */
-static const struct limit_set *set_with_cap(const struct rule *rule, size_t wanted)
+static const struct plan *set_with_cap(const struct rule *rule, size_t wanted)
 {
-    if (wanted < rule->limit_set_count && rule->limit_sets[wanted].has_cap)
-        return &rule->limit_sets[wanted];
-    const struct limit_set *set = rule->limit_sets;
+    if (wanted < rule->plan_count && rule->plans[wanted].has_cap)
+        return &rule->plans[wanted];
+    const struct plan *set = rule->plans;
     while (!set->has_cap)
         set++;
     return set;
@@ -58,7 +58,7 @@ static bool take_lease(struct text *bytes, const struct ruleset *ruleset,
         return true;
     buffer_add(&evaluation->keys, (struct text){name.bytes + name.size, head.key_size});
     struct matched_rule *matched =
-        evaluation_add(evaluation, rule, set_with_cap(rule, head.limit_set), key_start);
+        evaluation_add(evaluation, rule, set_with_cap(rule, head.plan), key_start);
     if (matched) {
         matched->cost = 0;
         matched->lease = head.id;

@@ -110,7 +110,7 @@ static bool read_times(const struct check_reader *in, struct matched_rule *match
 static bool suits_cap(const struct check_reader *in, const struct matched_rule *matched)
 {
     penstock_operation operation = in->evaluation->operation;
-    if (!matched->limit_set->has_cap)
+    if (!matched->plan->has_cap)
         return true;
     if (operation == PENSTOCK_TAKE && in->evaluation->keys.size > LEASE_KEYS_MAX_BYTES)
         return pk_fail(in->error, PENSTOCK_INVALID,

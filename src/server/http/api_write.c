@@ -45,8 +45,8 @@ static void add_matched_rule(struct buffer *body, const struct evaluation *evalu
                              const struct matched_rule *matched)
 {
     add_string(body, "{\"rule\":", matched->rule->name);
-    if (matched->limit_set->name)
-        add_string(body, ",\"override\":", matched->limit_set->name);
+    if (matched->plan->name)
+        add_string(body, ",\"override\":", matched->plan->name);
     add_flag(body, ",\"shadow\":", matched->rule->shadow);
     if (evaluation->operation == PENSTOCK_RESET)
         add_flag(body, ",\"found\":", matched->decision.flags & PENSTOCK_FLAG_FOUND);
@@ -59,8 +59,7 @@ static void add_matched_rule(struct buffer *body, const struct evaluation *evalu
         penstock_limit limit = matched_limit(matched, i);
         const penstock_decision *result = &matched_results(evaluation, matched)[i];
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        add_string(body,
-                   i ? ",{\"name\":" : "{\"name\":", matched->limit_set->limits[i].policy.bytes);
+        add_string(body, i ? ",{\"name\":" : "{\"name\":", matched->plan->limits[i].policy.bytes);
         add_string(body, ",\"limit\":", penstock_limit_format(&limit, text));
         buffer_add_byte(body, ',');
         add_decision(body, result);
@@ -116,7 +115,7 @@ static void write_lease_answer(struct buffer *out, struct http_framing framing,
     for (const struct matched_rule *matched = evaluation->matched_rules.items;
          count && matched < evaluation->matched_rules.items + count; matched++) {
         found += (matched->decision.flags & PENSTOCK_FLAG_FOUND) != 0;
-        lease_ns = min_i64(lease_ns, limit_set_cap(matched->limit_set)->limit.period_ns);
+        lease_ns = min_i64(lease_ns, plan_cap(matched->plan)->limit.period_ns);
     }
     bool renews = evaluation->operation == PENSTOCK_RENEW;
     if (found < count && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED) {

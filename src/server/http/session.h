@@ -46,7 +46,7 @@ void http_session_refuse(struct http_session *session, unsigned status, const ch
 /* The server's two uses of HTTP/1.1. */
 
 /* A proxy asks about each of its requests, as nginx's auth_request does. */
-extern const struct protocol http_check_protocol;
+extern const struct protocol http_proxy_protocol;
 
 /* The JSON API, the page, /metrics and /healthz. */
 extern const struct protocol http_api_protocol;

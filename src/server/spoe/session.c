@@ -85,15 +85,13 @@ static void on_hello(struct spoe_session *session, struct spoe_reader *frame)
 
 static void write_answer(void *context, penstock_transaction *transaction)
 {
-    const struct decision *decision = context;
-    struct spoe_session *session = (struct spoe_session *)decision->connection->session;
-    struct buffer *out = connection_output(session->connection),
-                  *ticket = &decision->worker->scratch;
+    const struct task *task = context;
+    struct spoe_session *session = (struct spoe_session *)task->connection->session;
+    struct buffer *out = connection_output(session->connection), *ticket = &task->worker->scratch;
     buffer_clear(ticket);
     if (transaction && transaction->ruleset->need_ends)
         ticket_write(ticket, &transaction->evaluation);
-    size_t start =
-        spoe_begin_frame(out, SPOE_ACK, decision->request_id[0], decision->request_id[1]);
+    size_t start = spoe_begin_frame(out, SPOE_ACK, task->request_id[0], task->request_id[1]);
     spoe_write_answer(out, start + session->frame_max_bytes,
                       penstock_transaction_answer(transaction),
                       ticket->failed ? TEXT("") : buffer_text(ticket));
@@ -127,19 +125,18 @@ static void on_notify(struct spoe_session *session, struct spoe_reader *frame, u
         spoe_end_frame(out, spoe_begin_frame(out, SPOE_ACK, stream_id, frame_id));
         return;
     }
-    struct decision *decision =
-        session->headers.failed ? NULL : decision_new(session->connection, write_answer, NULL);
-    if (!decision) {
+    struct task *task =
+        session->headers.failed ? NULL : task_new(session->connection, write_answer, NULL);
+    if (!task) {
         disconnect(session, NO_MEMORY, "out of memory");
         return;
     }
-    decision->context = decision;
-    decision->request_id[0] = stream_id;
-    decision->request_id[1] = frame_id;
+    task->context = task;
+    task->request_id[0] = stream_id;
+    task->request_id[1] = frame_id;
     session->pending++;
-    proxies_note_check(rules, PROXY_OVER_SPOE);
-    decision_run(decision, transaction_start(rules, &message.request, ENDING_BY_TICKET,
-                                             decision_wake, decision));
+    proxies_note_request(rules, PROXY_OVER_SPOE);
+    task_run(task, transaction_start(rules, &message.request, ENDING_BY_TICKET, task_wake, task));
 }
 
 static void on_frame(struct spoe_session *session, struct spoe_reader *frame)

@@ -111,7 +111,7 @@ TEST(a_full_list_of_grants_refuses_only_new_clients)
     struct text content =
         TEXT("rules: [{name: r, limit: 1/h, overrides: {name: pro, limit: 9/h}}]");
     penstock_rules *rules =
-        rules_new(&(struct ruleset_source){"r.yaml", .content = &content}, NULL, NULL);
+        rules_new(&(struct load_options){"r.yaml", .content = &content}, NULL, NULL);
     struct oncall oncall = {0};
     assert_ok(penstock_rules_open(rules, NULL, NULL));
     assert_true(oncall_open(&oncall, rules, NULL));

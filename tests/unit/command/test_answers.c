@@ -49,7 +49,7 @@ static penstock_rules *refusing_rules(void)
         "   limit: [0/s, 0/min, 0/h, 0/day], if_missing: skip}\n"
         "- {name: r, key: caller, limit: [9/s, 9/min]}\n");
     penstock_rules *rules =
-        rules_new(&(struct ruleset_source){.path = "rules.yaml", .content = &content},
+        rules_new(&(struct load_options){.path = "rules.yaml", .content = &content},
                   &(penstock_rules_options){.store = "memory:?size=256KiB"}, NULL);
     assert_ok(penstock_rules_open(rules, NULL, NULL));
     return rules;

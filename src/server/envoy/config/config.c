@@ -133,20 +133,20 @@ bool envoy_window(uint32_t count, int64_t seconds, penstock_limit *limit)
 }
 
 struct caller_limit {
-    struct limit_set set;
+    struct plan set;
     struct rule_limit limit;
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
 };
 
-static struct limit_set *open_caller_limit(const struct rule *rule, const envoy_limit *given)
+static struct plan *open_caller_limit(const struct rule *rule, const envoy_limit *given)
 {
     struct caller_limit *opened = calloc(1, sizeof *opened);
     if (!opened)
         return NULL;
-    opened->limit = rule->limit_sets[1].limits[0];
+    opened->limit = rule->plans[1].limits[0];
     envoy_window(given->requests_per_unit, envoy_unit_seconds[given->unit], &opened->limit.limit);
-    opened->set = (struct limit_set){penstock_limit_format(&opened->limit.limit, opened->text),
-                                     &opened->limit, .count = 1};
+    opened->set = (struct plan){penstock_limit_format(&opened->limit.limit, opened->text),
+                                &opened->limit, .count = 1};
     opened->limit.limiter = penstock_open(
         opened->text, &(penstock_options){penstock_get_store(rule->limiter), .name = rule->name},
         NULL);
@@ -156,15 +156,15 @@ static struct limit_set *open_caller_limit(const struct rule *rule, const envoy_
     return NULL;
 }
 
-static void close_caller_limit(struct limit_set *set)
+static void close_caller_limit(struct plan *set)
 {
     if (set)
         penstock_close(set->limits->limiter);
     free(set);
 }
 
-const struct limit_set *envoy_caller_limit(struct envoy_config *config,
-                                           const struct envoy_node *root, const envoy_limit *limit)
+const struct plan *envoy_caller_limit(struct envoy_config *config, const struct envoy_node *root,
+                                      const envoy_limit *limit)
 {
     const uint32_t words[] = {root->number, limit->requests_per_unit, limit->unit};
     struct text name = {(const char *)words, sizeof words};
@@ -174,7 +174,7 @@ const struct limit_set *envoy_caller_limit(struct envoy_config *config,
         number = string_table_add(&config->caller_names, name);
     if (number != NO_STRING && !config->caller_limits[number])
         config->caller_limits[number] = open_caller_limit(root->rule, limit);
-    const struct limit_set *set = number == NO_STRING ? NULL : config->caller_limits[number];
+    const struct plan *set = number == NO_STRING ? NULL : config->caller_limits[number];
     pthread_mutex_unlock(&config->mutex);
     return set;
 }

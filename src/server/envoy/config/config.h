@@ -76,7 +76,7 @@ struct envoy_config {
 
     pthread_mutex_t mutex;            /* guards the rest */
     struct string_table caller_names; /* a root's number, a count and a unit */
-    struct limit_set *caller_limits[CALLER_LIMITS_MAX];
+    struct plan *caller_limits[CALLER_LIMITS_MAX];
 };
 
 /* Reads a file or a folder of them into `config`, which is all zeros, and adds their rules to the
@@ -111,8 +111,8 @@ bool envoy_read_ipv6(struct text key, struct text value, struct network *network
 bool envoy_window(uint32_t count, int64_t seconds, penstock_limit *limit);
 
 /* Opens a limit that a caller gives, or finds it. NULL if there are too many. */
-const struct limit_set *envoy_caller_limit(struct envoy_config *config,
-                                           const struct envoy_node *root, const envoy_limit *limit);
+const struct plan *envoy_caller_limit(struct envoy_config *config, const struct envoy_node *root,
+                                      const envoy_limit *limit);
 
 /* ---- Metadata -------------------------------------------------------------------------------- */
 

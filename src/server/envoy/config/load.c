@@ -87,8 +87,8 @@ static struct rule *add_rule(struct reader *reader, unsigned line, const struct 
                         .cost = 1,
                         .refusal = ruleset->refusal,
                         .is_for_envoy = true,
-                        .limit_sets = load_allocate(loader, 2, sizeof(struct limit_set)),
-                        .limit_set_count = 1};
+                        .plans = load_allocate(loader, 2, sizeof(struct plan)),
+                        .plan_count = 1};
     memcpy(rule.key, ancestry->key, sizeof rule.key);
     if (ruleset->names.count == RULES_MAX)
         load_fail(loader, line, "there may be %d limits and rules in all", RULES_MAX);
@@ -101,8 +101,8 @@ static struct rule *add_rule(struct reader *reader, unsigned line, const struct 
     return &reader->config->new_rules.items[reader->config->new_rules.count - 1];
 }
 
-static void set_limit(struct loader *loader, struct rule *rule, struct limit_set *set,
-                      uint32_t count, int64_t seconds)
+static void set_limit(struct loader *loader, struct rule *rule, struct plan *set, uint32_t count,
+                      int64_t seconds)
 {
     set->limits = load_allocate(loader, 1, sizeof *set->limits);
     if (!envoy_window(count, seconds, &set->limits[set->count++].limit))
@@ -247,7 +247,7 @@ static void load_rate_limit(struct loader *loader, const struct node *map, struc
                               "a unit", envoy_unit_names + 1);
     if (!fields[COUNT])
         load_warn(loader, map->line, "requests_per_unit is missing, so every request is refused");
-    set_limit(loader, rule, rule->limit_sets, (uint32_t)count,
+    set_limit(loader, rule, rule->plans, (uint32_t)count,
               envoy_unit_seconds[unit + 1] * (int64_t)multiplier);
 }
 
@@ -255,12 +255,12 @@ static void load_our_limit(struct loader *loader, const struct node *owner,
                            const struct node *limit, const struct envoy_node *node,
                            struct rule *rule)
 {
-    load_limits(loader, owner, limit, rule, rule->limit_sets);
+    load_limits(loader, owner, limit, rule, rule->plans);
     if (rule->has_cap)
         load_fail(loader, limit->line,
                   "Envoy does not say when a request ends, so it cannot have a cap");
-    for (size_t i = 0; node->is_charged && i < rule->limit_sets->count; i++)
-        if (rule->limit_sets->limits[i].limit.ban_ns)
+    for (size_t i = 0; node->is_charged && i < rule->plans->count; i++)
+        if (rule->plans->limits[i].limit.ban_ns)
             load_fail(loader, limit->line, "a charge starts no ban; remove one of the two");
 }
 
@@ -367,7 +367,7 @@ static void add_rule_for_callers(struct reader *reader, unsigned line, struct an
     extend_label(reader->loader, &ancestry, '.', TEXT("caller-limits"));
     ancestry.key[ancestry.key_parts++].kind = SOURCE_CALLER;
     struct rule *rule = add_rule(reader, line, &ancestry);
-    set_limit(reader->loader, rule, &rule->limit_sets[rule->limit_set_count++], 1, 1);
+    set_limit(reader->loader, rule, &rule->plans[rule->plan_count++], 1, 1);
     ancestry.node->rule = rule;
     ancestry.node->is_charged = true;
 }
@@ -423,7 +423,7 @@ void envoy_config_load(struct loader *loader, const char *path, const struct env
                        struct envoy_config *config)
 {
     struct reader reader = {loader, .config = config};
-    struct watch *watch = loader->source->watch;
+    struct watch *watch = loader->options->watch;
     pthread_mutex_init(&config->mutex, NULL);
     config->ruleset = loader->ruleset;
     if (watch && !loader->ruleset->watch)

@@ -2,7 +2,7 @@
  * goes over the text once, and notes where the useful values are. A line nearly always has the keys
  * of the line before it, in the same order, so each key is first compared with the one that came
  * next last time. */
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
  *
  * A parser's entry_from_* returns NULL, or the reason why the line is no request. An entry's texts
  * last until the next line is parsed into it. */
-#ifndef PENSTOCK_REPLAY_LOG_ENTRY_H
-#define PENSTOCK_REPLAY_LOG_ENTRY_H
+#ifndef PENSTOCK_REPLAY_INPUT_ENTRY_H
+#define PENSTOCK_REPLAY_INPUT_ENTRY_H
 
 #include "base/timestamp.h"
 #include "rules/request/request.h"

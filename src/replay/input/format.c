@@ -1,4 +1,4 @@
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 
 #include <stdlib.h>
 

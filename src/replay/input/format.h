@@ -1,11 +1,11 @@
 /* Lines that a format describes. A format is fixed text and variables, as nginx's log_format is,
  * and each variable's value runs up to the next fixed text. */
-#ifndef PENSTOCK_REPLAY_LOG_FORMAT_H
-#define PENSTOCK_REPLAY_LOG_FORMAT_H
+#ifndef PENSTOCK_REPLAY_INPUT_FORMAT_H
+#define PENSTOCK_REPLAY_INPUT_FORMAT_H
 
 #include <stddef.h>
 
-#include "replay/log/entry.h"
+#include "replay/input/entry.h"
 
 /* ---- Fields ---------------------------------------------------------------------------------- */
 

@@ -1,4 +1,4 @@
-#include "replay/log/parser.h"
+#include "replay/input/parser.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -13,12 +13,12 @@ static void handle(struct http_session *session, penstock_request *request,
                    __attribute__((unused)) struct text body)
 {
     penstock_rules *rules = session->connection->worker->server->rules;
-    struct decision *decision = decision_new(session->connection, write_answer, session);
+    struct task *task = task_new(session->connection, write_answer, session);
     request->forwarding = PENSTOCK_FORWARDING_REQUEST;
     request->reporting = PENSTOCK_REPORTS_NOTHING;
-    proxies_note_check(rules, PROXY_OVER_HTTP);
-    if (decision)
-        decision_run(decision, penstock_rules_start(rules, request, decision_wake, decision));
+    proxies_note_request(rules, PROXY_OVER_HTTP);
+    if (task)
+        task_run(task, penstock_rules_start(rules, request, task_wake, task));
     else
         write_answer(session, NULL);
 }
@@ -28,7 +28,7 @@ static void open_session(void *session, struct connection *connection)
     http_session_open(session, connection, handle, false);
 }
 
-const struct protocol http_check_protocol = {
+const struct protocol http_proxy_protocol = {
     .session_size = sizeof(struct http_session),
     .open = open_session,
     .receive = http_session_receive,

@@ -1,12 +1,12 @@
 /* Finding the format of each line of a file, and parsing the line by it. */
-#ifndef PENSTOCK_REPLAY_LOG_PARSER_H
-#define PENSTOCK_REPLAY_LOG_PARSER_H
+#ifndef PENSTOCK_REPLAY_INPUT_PARSER_H
+#define PENSTOCK_REPLAY_INPUT_PARSER_H
 
 #include <penstock.h>
 #include <zlib.h>
 
 #include "base/text.h"
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 
 /* What the user has said about the logs. All zeros is nothing. */
 struct log_options {

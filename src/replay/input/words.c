@@ -1,4 +1,4 @@
-#include "replay/log/parser.h"
+#include "replay/input/parser.h"
 
 #include <jansson.h>
 
@@ -194,7 +194,7 @@ bool address_is_private(const struct address *address)
         "169.254.0.0/16", "0.0.0.0/8",     "fc00::/7",       "fe80::/10",   "::/127"};
     struct network network;
     for (size_t i = 0; i < COUNT_OF(networks); i++)
-        if (network_parse(text_of(networks[i]), &network) && network_holds(&network, address))
+        if (network_parse(text_of(networks[i]), &network) && network_contains(&network, address))
             return true;
     return false;
 }

@@ -1,8 +1,8 @@
-#include "replay/log/parser.h"
+#include "replay/input/parser.h"
 
 #include <stdlib.h>
 
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 
 /* Enough for what syslog, Docker and Kubernetes put in front of a line. */
 enum {

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "replay/log/format.h"
+#include "replay/input/format.h"
 
 static bool records(const struct values *values, enum role role)
 {

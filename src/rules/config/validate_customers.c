@@ -45,7 +45,8 @@ typedef const char *cell_check(const struct checker *checker, struct text cell);
 static const char *check_plan(const struct checker *checker, struct text cell)
 {
     for (size_t i = 0; i < checker->ruleset->rule_count; i++)
-        if (checker->ruleset->rules[i].plan && rule_find_plan(&checker->ruleset->rules[i], cell))
+        if (checker->ruleset->rules[i].plan_source &&
+            rule_find_plan(&checker->ruleset->rules[i], cell))
             return NULL;
     return "is in no rule, so it gets the rules' own limits; add an override of that name, or make "
            "it the base_plan";
@@ -103,11 +104,11 @@ static void check_column(struct checker *checker, const struct value_source *sou
 
 /* ---- Rows that share a count ---------------------------------------------------------------- */
 
-static const struct limit_set *plan_of(const struct checker *checker, uint32_t row)
+static const struct plan *plan_of(const struct checker *checker, uint32_t row)
 {
     const struct rule *rule = checker->rule;
-    const struct limit_set *plan = rule_find_plan(rule, cell_of(checker, row, rule->plan));
-    return plan ? plan : rule->limit_sets;
+    const struct plan *plan = rule_find_plan(rule, cell_of(checker, row, rule->plan_source));
+    return plan ? plan : rule->plans;
 }
 
 static struct billing_day billing_day_of(const struct checker *checker, uint32_t row)
@@ -145,8 +146,8 @@ static void check_ids(struct checker *checker)
             continue;
         struct billing_day own = billing_day_of(checker, row),
                            other = billing_day_of(checker, first);
-        bool plans_differ = !plan_names_match(cell_of(checker, row, rule->plan),
-                                              cell_of(checker, first, rule->plan));
+        bool plans_differ = !plan_names_match(cell_of(checker, row, rule->plan_source),
+                                              cell_of(checker, first, rule->plan_source));
         if (!plans_differ && own.day == other.day)
             continue;
         struct text id = customer_cell(customers, row, customers->id_column);
@@ -208,7 +209,7 @@ static void add_to_group(struct checker *checker, struct customer_groups *groups
     }
 }
 
-void check_customers(struct loader *loader)
+void validate_customers(struct loader *loader)
 {
     struct ruleset *ruleset = loader->ruleset;
     struct checker checker = {loader, ruleset, .customers = ruleset->customers};
@@ -216,7 +217,7 @@ void check_customers(struct loader *loader)
     for (struct rule *rule = ruleset->rules; rule < ruleset->rules + ruleset->rule_count; rule++) {
         uint64_t plans_before = plan_columns, days_before = day_columns;
         checker.rule = rule;
-        check_column(&checker, rule->plan, "plan", check_plan, &plan_columns);
+        check_column(&checker, rule->plan_source, "plan", check_plan, &plan_columns);
         check_column(&checker, rule->billing_day, "billing day", check_billing_day, &day_columns);
         for (size_t i = 0; i < rule->cost_choice_count; i++)
             check_column(&checker, rule->cost_choices[i].source, "cost", check_cost, &cost_columns);

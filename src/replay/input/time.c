@@ -1,4 +1,4 @@
-#include "replay/log/entry.h"
+#include "replay/input/entry.h"
 
 #include <penstock.h>
 
