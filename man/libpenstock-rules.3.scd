@@ -42,6 +42,9 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_store*, *penstock_rules_store_url*
 	Get the store that is in use, and the URL that the rules name.
 
+*penstock_rules_flags*
+	Ask whether the rules name their own proxies, and whether they have *watch*.
+
 *penstock_rules_decide*
 	Decide a request, and block until there is an answer.
 
@@ -58,17 +61,20 @@ writes the answer's status, headers and body. These are the same answers that
 	Report how the request ended. The first also frees the transaction.
 
 *penstock_rules_tick*
-	Do the periodic work: renew leases, record activity, fetch grants, and log
-	changes in the store's health. Call it in each process, again within the
-	milliseconds that it returns.
+	Do the periodic work: renew leases, record activity, fetch grants, start the
+	bans that had to wait, and log changes in the store's health. Call it in each
+	process, again within the milliseconds that it returns.
 
 *penstock_rules_reload_if_changed*, *penstock_rules_metrics*
 	Reload rules that have *watch*, and write metrics for Prometheus.
 
+*penstock_shared_metrics_new*, *penstock_shared_metrics_write*, *penstock_shared_metrics_free*
+	Keep and write one set of metrics for all the workers of a pre-fork host.
+
 # RETURN VALUE
 
 An answer's status is 200 if the request may go ahead. Otherwise it is the
-status to respond with: 429 or the rules' own 4xx, 403 or 503.
+status to respond with: 429 or the rules' own 4xx, 400, 403 or 503.
 
 # ATTRIBUTES
 

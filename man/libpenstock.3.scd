@@ -51,7 +51,7 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_store_open*, *penstock_redis_open*
 	Open a store that limiters can share: in memory, in a file or in Redis.
 
-*penstock_redis_has_scheme*, *penstock_store_check_url*, *penstock_redis_check_url*
+*penstock_redis_has_scheme*, *penstock_store_url_kind*, *penstock_store_check_url*, *penstock_redis_check_url*
 	Find out which kind of store a URL names, and validate it without opening it.
 
 *penstock_store_open_shared*

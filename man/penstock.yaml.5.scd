@@ -54,7 +54,8 @@ the request spends nothing under the others.
 	have {rule}, {limit}, {plan} and {retry_after}. A rule can have its own.
 
 *watch*
-	Make a server reload by itself when the rules or their files change.
+	Make a server reload by itself when the rules or their files change. The nginx
+	module reloads only the customers and keys files.
 
 *spoe*, *envoy_config*, *grpc*
 	The same as those options of *penstock serve*. Changing *spoe* or *grpc* needs a

@@ -1,5 +1,5 @@
 /*
- * The form of what the engine keeps in topics. docs/file-format.md describes it.
+ * The form of what the engine keeps in topics. docs/formats.md describes it.
  *
  * A topic is a run of messages. Each has checksums, so damage costs only the messages that it hits.
  * A message is a run of entries, each with its kind and size, so a reader can pass over kinds and

@@ -1,4 +1,4 @@
-/* A table in a file, shared by processes. docs/file-format.md describes the format. */
+/* A table in a file, shared by processes. docs/formats.md describes the format. */
 #ifndef PENSTOCK_TABLE_FILE_H
 #define PENSTOCK_TABLE_FILE_H
 

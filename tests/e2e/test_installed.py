@@ -133,7 +133,7 @@ class Readme(ServerCase):
         env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "XDG_STATE_HOME": str(self.folder)}
         self.write("access.log", self.command("python3", ROOT / "tools/sample_log.py").stdout)
         lines = re.findall(r"^(?:penstock|curl) .*", README, re.M)
-        wait, replay = (
+        replay, wait = (
             line.replace("4290", str(port)).replace("/var/log/nginx/", "") for line in lines
         )
         self.command("sh", "-c", wait, env=env)

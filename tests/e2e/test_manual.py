@@ -51,10 +51,40 @@ def anchors(page):
 
 class Links(unittest.TestCase):
     def test_every_link_leads_to_a_file_and_a_heading(self):
-        for page in PAGES:
+        for page in [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("bindings/*/README.md")]:
             for name, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
                 with self.subTest(page=page.name, link=f"{name}#{anchor}"):
                     target = page.parent / name if name else page
                     self.assertTrue(target.exists())
                     if anchor:
                         self.assertIn(anchor, anchors(target))
+
+    def test_the_readme_leads_to_every_page(self):
+        readme = (ROOT / "README.md").read_text()
+        self.assertEqual(
+            [page.name for page in PAGES[1:] if f"](docs/{page.name}" not in readme], []
+        )
+
+    def test_every_page_that_another_file_names_exists(self):
+        folders = [
+            "bindings",
+            "debian",
+            "deploy",
+            "examples",
+            "include",
+            "man",
+            "nginx",
+            "proxies",
+            "src",
+        ]
+        files = [
+            path for folder in folders for path in (ROOT / folder).rglob("*") if path.is_file()
+        ]
+        named = {
+            (str(path.relative_to(ROOT)), name.decode())
+            for path in files
+            for name in re.findall(rb"(?:docs|doc/penstock)/([a-z-]+\.md)", path.read_bytes())
+            if "node_modules" not in path.parts
+        }
+        self.assertIn(("man/penstock.yaml.5.scd", "rules.md"), named)
+        self.assertEqual([pair for pair in named if not (ROOT / "docs" / pair[1]).exists()], [])
