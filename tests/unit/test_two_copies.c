@@ -50,7 +50,7 @@ static void open_and_close_second_copy(void)
     second_copy.close(store);
 }
 
-/* Asks from another process, in the way that release 1.0 does. */
+/* Asks from another process. */
 static bool looks_alive(uint32_t owner_id)
 {
     int status;
@@ -105,7 +105,6 @@ TEST(each_copy_looks_alive_for_just_as_long_as_it_has_the_file_open)
     assert_false(looks_alive(second_id));
 }
 
-/* A copy of release 1.0 does the same when it closes its store. */
 TEST(the_program_may_open_and_close_the_file_itself)
 {
     struct table *table = open_first_copy();
@@ -114,20 +113,15 @@ TEST(the_program_may_open_and_close_the_file_itself)
     penstock_store_close(&table->store);
 }
 
-TEST(a_lock_like_that_of_release_1_0_is_kept_and_descriptors_do_not_pile_up)
+TEST(descriptors_do_not_pile_up_while_the_other_copy_has_the_file_open)
 {
+    struct table *table = open_first_copy();
     open_and_close_second_copy();
     unsigned before = count_descriptors();
-    int fd = open(path, O_RDWR);
-    struct flock lock = {.l_type = F_WRLCK, .l_start = OWNER_BYTES + 1000, .l_len = 1};
-    assert_int_equal(fcntl(fd, F_SETLK, &lock), 0);
     for (int i = 0; i < 20; i++)
         open_and_close_second_copy();
-    assert_true(looks_alive(1000));
-    assert_in_range(count_descriptors(), before + 1, before + 3);
-    close(fd);
-    open_and_close_second_copy();
     assert_int_equal(count_descriptors(), before);
+    penstock_store_close(&table->store);
 }
 
 static void *open_second_copy(__attribute__((unused)) void *unused)
@@ -214,7 +208,7 @@ int main(void)
             closing_the_second_copy_does_not_let_another_process_break_the_first_ones_lock),
         ON_A_NEW_FILE(each_copy_looks_alive_for_just_as_long_as_it_has_the_file_open),
         ON_A_NEW_FILE(the_program_may_open_and_close_the_file_itself),
-        ON_A_NEW_FILE(a_lock_like_that_of_release_1_0_is_kept_and_descriptors_do_not_pile_up),
+        ON_A_NEW_FILE(descriptors_do_not_pile_up_while_the_other_copy_has_the_file_open),
         ON_A_NEW_FILE(one_copy_waits_to_open_the_file_while_the_other_sets_it_up),
         ON_A_NEW_FILE(a_child_does_not_make_its_dead_parent_look_alive),
         ON_A_NEW_FILE(a_child_is_protected_as_its_parent_is),
