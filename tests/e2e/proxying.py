@@ -41,6 +41,8 @@ class App(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("App-Saw-Degraded", self.headers["Penstock-Degraded"] or "no")
+        if self.headers["X-Used"]:
+            self.send_header("X-Used", self.headers["X-Used"])
         if self.headers["Origin"]:
             self.send_header("Access-Control-Allow-Origin", self.headers["Origin"])
             self.send_header("Access-Control-Allow-Methods", "PUT")

@@ -92,10 +92,13 @@ class SharedScenarios(Scenarios, HaproxyCase):
     abilities = frozenset(["variables", "application", "repeated-headers"])
 
     def begin(self, rules):
-        variables = "path=pathq user=req.hdr(var-user) plan=req.hdr(var-plan)"
-        port, _ = self.proxy(
-            "haproxy", self.serve(rules), edit=test_proxies.replacing("path=pathq", variables)
-        )
+        def edit(text):
+            """Follows the file's own advice for variables and for a final cost."""
+            variables = "path=pathq user=req.hdr(var-user) plan=req.hdr(var-plan)"
+            text = text.replace("path=pathq", variables)
+            return text.replace("status=status", "status=status headers=res.hdrs_bin")
+
+        port, _ = self.proxy("haproxy", self.serve(rules), edit=edit)
 
         def send(method, path, host, client, headers, variables, response):
             ours = [("Host", host), ("X-Forwarded-For", client), ("X-Status", response)]

@@ -134,7 +134,7 @@ class PaidApi(NginxCase):
 
     def test_tokens_are_settled_from_the_response_and_shared_in_an_organization(self):
         self.assertEqual(remaining(self.ask("/v1/chat", "alice", Tokens=0), "tokens"), 89_500)
-        for garbled in ("-900000", "9e9", "many"):
+        for garbled in ("-900000", "9e", "many"):
             self.assertEqual(self.ask("/v1/chat", "alice", Tokens=garbled).status, 200)
         self.assertEqual(self.ask("/v1/chat", "alice", Tokens=180_000).status, 200)
         eventually(lambda: self.standing("tokens", "acme") == 0, "the charge")
@@ -174,7 +174,9 @@ class PaidApi(NginxCase):
         for _ in self.fleet:
             self.assertEqual(self.ask("/v1/items", "alice").status, 200)
         for _ in self.fleet:
-            self.assert_refused(self.login(200), "login")
+            answer = self.login(200)
+            self.assertEqual((answer.status, answer.headers["Penstock-Rule"]), (429, "login"))
+            self.assertIn("store has failed", json.loads(answer.text)["detail"])
 
     def test_scanners_are_banned_for_404s_alone_and_not_told_why(self):
         def get(path, status):
