@@ -55,6 +55,7 @@ fuzz:
 soak:
 	@tools/need build nginx python test bindings bench
 	$(call build,$(EVERYTHING))
+	cmake --build $(BUILD) --target heap-meter
 	cd tests/e2e && PENSTOCK_BUILD=$(abspath $(BUILD)) python3 -B -m unittest soak*.py
 
 # The packages are built from a copy, and land in build/deb.

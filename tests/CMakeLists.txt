@@ -67,6 +67,8 @@ if(PENSTOCK_COMMAND)
   add_library(shifted-clock MODULE shifted_clock.c)
   target_compile_options(shifted-clock PRIVATE -fno-sanitize=all)
   target_link_options(shifted-clock PRIVATE -fno-sanitize=all)
+  add_library(heap-meter MODULE EXCLUDE_FROM_ALL heap_meter.c) # which needs glibc
+  target_link_libraries(heap-meter PRIVATE Threads::Threads)
   file(GLOB end_to_end_tests CONFIGURE_DEPENDS e2e/test_*.py)
   if(NOT PENSTOCK_PYTHON OR NOT PENSTOCK_NODE)
     list(FILTER end_to_end_tests EXCLUDE REGEX "/test_(python[a-z_]*|node|go)\\.py$")

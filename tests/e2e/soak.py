@@ -5,6 +5,7 @@ import contextlib
 import os
 import random
 import re
+import sys
 import threading
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from fleet import FleetCase
 from serving import connect, eventually, read_to_end, send
+from support import BUILD
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 900))
 ALLOWANCE = 25
@@ -30,15 +32,36 @@ rules:
 """
 
 
+def descriptors(server):
+    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+
 def usage(server):
-    """Its own resident KiB, without the mapped file's, and its open descriptors."""
-    proc = Path(f"/proc/{server.process.pid}")
-    return int(re.search(r"RssAnon:\s*(\d+)", (proc / "status").read_text())[1]), len(
-        os.listdir(proc / "fd")
-    )
+    """Its allocated KiB, its resident KiB without the mapped file's, and its open descriptors."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    allocated_kib = int.from_bytes(server.heap_meter.read_bytes(), sys.byteorder) // 1024
+    return allocated_kib, int(re.search(r"RssAnon:\s*(\d+)", status)[1]), descriptors(server)
 
 
 class Soak(FleetCase):
+    def serve_with_meter(self, store):
+        meter = self.write(f"heap-{store[:4]}", b"")
+        env = {"LD_PRELOAD": str(BUILD / "tests/libheap-meter.so"), "HEAP_METER": str(meter)}
+        server = self.serve(rules(store, 0), env=os.environ | env)
+        server.heap_meter = meter
+        eventually(meter.read_bytes, "the heap meter")
+        return server
+
+    def assert_no_growth(self, server, halfway, last):
+        """The heap rises and falls as the record is compacted. A leak lifts even its lows."""
+        heap, resident, fds = zip(*halfway, strict=True)
+        last_heap, last_resident, _ = zip(*last, strict=True)
+        print(f"KiB allocated: {sorted(heap)} around halfway, {sorted(last_heap)} at the end.")
+        self.assertLessEqual(min(last_heap), max(heap))
+        # This also counts the free space in the heap, which varies by some hundreds of KiB.
+        self.assertLess(max(last_resident), max(resident) + 512)
+        eventually(lambda: descriptors(server) <= min(fds), "the descriptors to be closed")
+
     def flood(self, server, rng):
         clients = [(rng.getrandbits(16), rng.getrandbits(16)) for _ in range(175)]
         # A few go on until they are banned. That soon touches every page of the Redis store's fixed
@@ -81,8 +104,8 @@ class Soak(FleetCase):
 
     def test_soak(self):
         redis, self.tracked = self.redis(), 0
-        stores = ["file:state?size=256KiB", f"{redis.url}?timeout=500ms"]
-        servers = [self.serve(rules(store, 0)) for store in stores]
+        stores = ["file:state?size=256KiB", redis.url]
+        servers = [self.serve_with_meter(store) for store in stores]
         done, samples, start = threading.Event(), [], time.monotonic()
         with ThreadPoolExecutor(6) as pool:
             runs = [
@@ -111,15 +134,6 @@ class Soak(FleetCase):
         self.assertGreater(servers[0].metric("store_evictions_total"), 0)
         self.assertGreater(servers[1].metric("store_degraded_decisions_total"), 0)
         # The record of activity grows for its first six minutes, and again after Redis's restart.
-        for i, (server, store) in enumerate(zip(servers, stores, strict=True)):
-            (kib, fds), (last_kib, last_fds) = (
-                map(max, zip(*(s[i] for s in part), strict=True))
-                for part in (samples[45:60], samples[85:])
-            )
-            print(
-                f"{store[:5]} {kib} KiB and {fds} descriptors around halfway, {last_kib} and {last_fds} at the end."
-            )
-            # The free space in the heap varies by some hundreds of KiB, as the record is compacted.
-            self.assertLess(last_kib, kib + 512)
-            self.assertLessEqual(last_fds, fds + 4)
+        for server, own in zip(servers, zip(*samples, strict=True), strict=True):
+            self.assert_no_growth(server, own[45:60], own[85:])
             eventually(lambda server=server: self.is_well(server), "health")
