@@ -1,12 +1,19 @@
-/* Linked into a copy of the command, in which one allocation in four fails from SIGUSR1 to SIGUSR2.
- * The linker routes the project's calls through the wrappers here. */
+/*
+ * Linked into a copy of the command, whose allocations the linker routes through the wrappers here.
+ *
+ * One allocation in four fails from SIGUSR1 to SIGUSR2. Or a test writes a 64-bit count into the
+ * file that ALLOCATION_COUNTDOWN names. Each allocation lowers it, and the one that ends it fails.
+ */
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 void *__real_malloc(size_t size);
 void *__wrap_malloc(size_t size);
@@ -17,11 +24,12 @@ void *__wrap_realloc(void *block, size_t size);
 
 static atomic_bool is_failing;
 static _Atomic uint64_t allocations;
+static _Atomic int64_t *countdown;
 
 static bool fails(void)
 {
     if (!is_failing)
-        return false;
+        return countdown && atomic_fetch_sub(countdown, 1) == 1;
     uint64_t mixed = ++allocations * UINT64_C(0x9e3779b97f4a7c15);
     return (mixed ^ mixed >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 62 == 0;
 }
@@ -67,4 +75,10 @@ __attribute__((constructor)) static void start(void)
     sigaction(SIGUSR1, &action, NULL);
     sigaction(SIGUSR2, &action, NULL);
     json_set_alloc_funcs(allocate_for_json, free);
+    const char *path = getenv("ALLOCATION_COUNTDOWN");
+    int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    countdown = mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
 }

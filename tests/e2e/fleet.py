@@ -1,14 +1,36 @@
 """Real Redis servers on loopback: alone, under Sentinel and as a cluster."""
 
 import contextlib
+import functools
 import socket
 import threading
 import time
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from serving import ServerCase, accepts, connect, eventually, fetch, free_port, send
 
-PATIENT = "timeout=5s"  # for tests of exactness, which a busy machine must not degrade
+# For a test that pauses Redis, or that is too long to run again whenever Redis is late. Otherwise
+# prefer the default timeout, under `judged_when_redis_is_prompt`.
+PATIENT = "timeout=5s"
+LATE = "did not answer in time"
+ATTEMPTS = 6
+
+
+def judged_when_redis_is_prompt(test):
+    """Applies `judge_when_redis_is_prompt` to a whole test, which must have no subtests."""
+
+    @functools.wraps(test)
+    def run(self):
+        def attempt(number):
+            if number:
+                self.doCleanups()
+                self.setUp()
+            test(self)
+
+        self.judge_when_redis_is_prompt(attempt)
+
+    return run
 
 
 class Redis:
@@ -95,6 +117,32 @@ class FleetCase(ServerCase):
 
     def nodes(self, url, rules, count=2):
         return [self.serve(f"store: '{url}'\nrules: {rules}") for _ in range(count)]
+
+    def late_answers(self):
+        """How often the test's programs have logged that Redis missed the timeout."""
+        logs = [*self.folder.glob("log-*"), *self.folder.glob("nginx-*/error.log")]
+        return sum(log.read_text(errors="replace").count(LATE) for log in logs)
+
+    def judge_when_redis_is_prompt(self, attempt):
+        """A busy machine can keep Redis from answering within the default timeout, and decisions
+        are then rightly degraded. So `attempt(number)` is called again if it fails and Penstock
+        says that Redis was late. Any other failure stands, and so does the last."""
+        for number in range(ATTEMPTS):
+            before = self.late_answers()
+            try:
+                return attempt(number)
+            except unittest.SkipTest:
+                raise
+            except Exception as failure:
+                if number == ATTEMPTS - 1 or not self.was_redis_late(failure, before):
+                    raise
+                print("[Redis was late]", end=" ", flush=True)
+
+    def was_redis_late(self, failure, before):
+        """A command says so at once, and a server within a few ticks."""
+        with contextlib.suppress(AssertionError):
+            return eventually(lambda: LATE in str(failure) or self.late_answers() > before, LATE, 3)
+        return False
 
     def is_well(self, server):
         return '"ok"' in fetch(server.api, "/healthz").text

@@ -3,7 +3,6 @@
 import time
 import tomllib
 
-from fleet import PATIENT
 from serving import free_port
 from support import ROOT
 
@@ -60,22 +59,28 @@ class Scenarios:
             else:
                 self.assertRegex(response.getheader(name, ""), f"^{pattern}$", where)
 
-    def play_all(self, store_for):
+    def play_all(self, play):
         playable = [each for each in SCENARIOS if self.abilities >= set(each.get("needs", []))]
         self.assertGreater(len(playable), 10)
         for number, scenario in enumerate(playable):
             with self.subTest(scenario["name"]):
-                self.play(scenario, store_for(number))
+                play(scenario, number)
 
     def test_in_memory(self):
-        self.play_all(lambda _: "memory:")
+        self.play_all(lambda scenario, _: self.play(scenario, "memory:"))
 
     def test_in_a_file(self):
-        self.play_all(lambda number: f"file:{self.folder}/state-{number}?size=1MiB")
+        self.play_all(lambda each, n: self.play(each, f"file:{self.folder}/state-{n}?size=1MiB"))
 
     def test_with_the_store_away(self):
         self.play(STORE_AWAY, f"redis://127.0.0.1:{free_port()}")
 
     def test_in_redis(self):
         redis = self.redis()
-        self.play_all(lambda number: f"{redis.url}?{PATIENT}&prefix=p{number}")
+
+        def play(scenario, number):
+            self.judge_when_redis_is_prompt(
+                lambda attempt: self.play(scenario, f"{redis.url}?prefix=p{number}-{attempt}")
+            )
+
+        self.play_all(play)

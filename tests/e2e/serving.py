@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 from support import PENSTOCK, ROOT, Case
 
@@ -33,6 +34,17 @@ def frozen(process):
         yield
     finally:
         process.send_signal(signal.SIGCONT)
+
+
+def await_sleep(process):
+    """Waits until all its threads are asleep, ten looks in a row. A thread that spins is never
+    asleep, however little of a processor it gets."""
+
+    def is_asleep():
+        stats = Path(f"/proc/{process.pid}/task").glob("*/stat")
+        return {stat.read_text().rpartition(") ")[2][0] for stat in stats} == {"S"}
+
+    eventually(lambda: all(is_asleep() for _ in range(10)), "the process to sleep")
 
 
 def accepts(port):
@@ -82,6 +94,7 @@ def read_to_end(connection):
 class Server:
     def __init__(self, process, log_path, rules_path):
         self.process, self.log_path, self.rules_path = process, log_path, rules_path
+        self.expected_status = 0
         line = self.await_log(r"started listen=(\S+) api=(\S+)|penstock: .*")
         assert line[1], line[0]
         self.port, self.api = (
@@ -134,6 +147,11 @@ class Server:
         self.process.terminate()
         return self.process.wait(20)
 
+    def kill(self):
+        self.expected_status = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait(20)
+
 
 class ServerCase(Case):
     def program(self, name):
@@ -166,7 +184,7 @@ class ServerCase(Case):
             raise
 
     def serve(self, rules, *flags, program=PENSTOCK, **options):
-        """`rules` is a file's text, or None. The server must exit cleanly unless it is killed."""
+        """`rules` is a file's text, or None. The server must exit cleanly unless `kill` ends it."""
         path = (
             self.write(f"rules-{len(list(self.folder.glob('rules-*')))}.yaml", rules)
             if rules
@@ -182,6 +200,6 @@ class ServerCase(Case):
         ]
         server = Server(*self.start(program, *words, "--threads", "2", *flags, **options), path)
         self.addCleanup(
-            lambda: self.assertIn(server.stop(), (0, -signal.SIGKILL), server.log()[-3000:])
+            lambda: self.assertEqual(server.stop(), server.expected_status, server.log()[-3000:])
         )
         return server

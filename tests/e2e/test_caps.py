@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from nginx_host import NginxCase, site
 from serving import eventually, fetch, frozen
 from support import PENSTOCK
@@ -132,8 +132,9 @@ class Api(FleetCase):
     def test_two_servers_on_a_file(self):
         self.play(*(self.serve(f"store: file:{self.folder}/state{RULES}") for _ in range(2)))
 
+    @judged_when_redis_is_prompt
     def test_two_servers_on_redis_even_with_sync(self):
-        url = f"{self.redis().url}?{PATIENT}&sync=10s"
+        url = f"{self.redis().url}?sync=10s"
         self.play(*(self.serve(f"store: '{url}'{RULES}") for _ in range(2)))
 
     def test_an_expired_lease_frees_nobody_elses_slot(self):
@@ -198,10 +199,11 @@ class Api(FleetCase):
 
         eventually(is_free, "both slots")
 
+    @judged_when_redis_is_prompt
     def test_a_redis_user_without_the_sorted_set_commands_loses_only_caps(self):
         redis = self.redis()
         redis("ACL", "SETUSER", "default", "-@sortedset")
-        server = self.serve(f"store: '{redis.url}?{PATIENT}'{RULES}")
+        server = self.serve(f"store: '{redis.url}'{RULES}")
         self.assertFalse(self.take(server, "rate").json["degraded"])
         self.assertTrue(self.take(server).json["degraded"])
         self.assertRegex(fetch(server.api, "/healthz").text, "(?i)zadd")
@@ -235,9 +237,7 @@ class Module(NginxCase):
 
     def test_a_killed_workers_slot_comes_back(self):
         nginx = self.begin("1 concurrent lease 900ms")
-        nginx.expected_faults = "exited on signal 9"
         self.download(nginx)
-        for pid in nginx.worker_pids():
-            os.kill(pid, signal.SIGKILL)
-        time.sleep(1)
-        self.assertEqual(nginx.get().status, 200)
+        self.assertEqual(nginx.get().status, 429)
+        nginx.kill_workers()
+        eventually(lambda: nginx.get().status == 200, "the lease to expire")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from serving import ServerCase, eventually
+from serving import ServerCase, await_sleep
 from support import PENSTOCK, cases
 
 RULES = """
@@ -83,7 +83,8 @@ class Commands(ServerCase):
         interrupted, patient = (
             self.start(PENSTOCK, "wait", "2/h", "--cost", 2, env=self.env)[0] for _ in range(2)
         )
-        time.sleep(0.3)
+        await_sleep(interrupted)
+        await_sleep(patient)
         interrupted.send_signal(signal.SIGINT)
         self.assertEqual(interrupted.wait(20), -signal.SIGINT)
         self.penstock("peek", "2/h")
@@ -165,8 +166,7 @@ class Commands(ServerCase):
             [200, 429, 429],
         )
         for server in (old, new):
-            server.process.kill()
-            eventually(server.process.poll, "the kill")
+            server.kill()
         server = self.serve(RULES)
         self.assertEqual(server.check(client="192.0.2.1").status, 429)
         what = ["--rules", server.rules_path, "--rule", "ip", "--key"]

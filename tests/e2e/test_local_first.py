@@ -4,7 +4,7 @@ import os
 import time
 from unittest import mock
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from serving import eventually, fetch, frozen
 from support import BUILD
 from test_haproxy import HaproxyCase
@@ -49,6 +49,7 @@ class LocalFirst(FleetCase):
                 time.sleep(0.4)  # past three intervals and timeouts
             eventually(lambda left=left: remaining(exact) == [left] * 3, "the sync")
 
+    @judged_when_redis_is_prompt
     def test_use_that_never_arrived_is_sent_again(self):
         redis = self.redis()
         [node] = self.nodes(f"{redis.url}?sync=20ms", RULES, 1)
@@ -56,17 +57,18 @@ class LocalFirst(FleetCase):
         self.assertEqual(take(node, cost=6).status, 200)
         eventually(lambda: take(node, "other").json["degraded"], "a failed sync")
         self.redis(port=redis.port)
-        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        [exact] = self.nodes(redis.url, RULES, 1)
         eventually(lambda: remaining(exact) == [4] * 3, "the sync")
 
+    @judged_when_redis_is_prompt
     def test_use_that_redis_refused_is_sent_again_and_counted_once(self):
         redis = self.redis()
-        [node] = self.nodes(f"{redis.url}?sync=20ms&{PATIENT}", RULES, 1)
+        [node] = self.nodes(f"{redis.url}?sync=20ms", RULES, 1)
         redis("CONFIG", "SET", "maxmemory", 1)
         self.assertEqual(take(node, cost=6).status, 200)
         eventually(lambda: take(node, "other").json["degraded"], "a failed sync")
         redis("CONFIG", "SET", "maxmemory", 0)
-        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        [exact] = self.nodes(redis.url, RULES, 1)
         eventually(lambda: remaining(exact) == [4] * 3, "the sync")
         node.stop()
         self.assertEqual(remaining(exact), [4] * 3)

@@ -11,7 +11,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from fleet import PATIENT
+from fleet import judged_when_redis_is_prompt
 from nginx_host import THREE_PASS, NginxCase, site
 from serving import eventually, free_port, frozen, read_to_end
 
@@ -140,17 +140,19 @@ class File(NginxCase):
 
 
 class Redis(NginxCase):
+    @judged_when_redis_is_prompt
     def test_two_instances_and_a_server_share_one_exact_limit(self):
-        rules = f"store: {self.redis().url}?{PATIENT}\nrules: [{{name: site, limit: 200/366d}}]"
+        rules = f"store: {self.redis().url}\nrules: [{{name: site, limit: 200/366d}}]"
         senders = [self.nginx_with_rules(rules).get for _ in range(2)] + [self.serve(rules).check]
         with ThreadPoolExecutor(12) as pool:
             seen = Counter(pool.map(lambda n: senders[n % 3]().status, range(600)))
         self.assertEqual(seen, {200: 200, 429: 400})
 
+    @judged_when_redis_is_prompt
     def test_the_workers_use_the_masters_environment(self):
         redis = self.redis("--requirepass", "secret")
         files = {"rules.yaml": "store: ${REDIS_URL}\n" + RULE}
-        url = f"redis://:secret@127.0.0.1:{redis.port}?{PATIENT}"
+        url = f"redis://:secret@127.0.0.1:{redis.port}"
         variables = {"REDIS_URL": url, "PENSTOCK_KEY_SECRET": "k" * 32}
         nginx = self.prepare(site("penstock rules.yaml;"), files)
         nginx.environment |= variables

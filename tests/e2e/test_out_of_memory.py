@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import mmap
+import os
 import re
 import signal
 from collections import Counter
@@ -45,7 +47,12 @@ REQUESTS = [
 class OutOfMemory(ServerCase):
     def setUp(self):
         super().setUp()
-        self.server = self.serve(RULES, "--threads", 1, program=BUILD / "tests/failing-penstock")
+        path = self.write("countdown", bytes(8))
+        with path.open("r+b") as file:
+            self.countdown = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+        env = os.environ | {"ALLOCATION_COUNTDOWN": str(path)}
+        program = BUILD / "tests/failing-penstock"
+        self.server = self.serve(RULES, "--threads", 1, program=program, env=env)
 
     def answer_to(self, message, is_api):
         """The status of a whole answer, or None if the server hung up without a word."""
@@ -88,11 +95,25 @@ class OutOfMemory(ServerCase):
         self.assertGreater(min(outcomes[True], outcomes[False]), 50)
         self.assert_recovers()
 
-    def test_a_reload_fails_whole(self):
-        self.server.process.send_signal(signal.SIGUSR1)
-        for _ in range(100):
-            self.server.reload(
-                RULES.replace("0/h, match: {path: /shut}", "0/d, match: {path: /shut}")
-            )
-        self.assertIn("reload failed, the old rules stay in force: ", self.server.log())
+    def limits_in_force(self):
+        """Those of the first rule, the last rule, and its override."""
+        policy = self.server.check("/open?k=a").headers["RateLimit-Policy"]
+        plans = [self.server.call("peek", rule="plans", key=key, cost=0) for key in "ca"]
+        return [int(re.search(r"q=(\d+)", policy)[1]), *(each.json["remaining"] for each in plans)]
+
+    def test_a_reload_is_all_or_nothing_whichever_allocation_fails(self):
+        edition = failures = 0
+        for allocation in range(1, 5000):
+            self.countdown[0] = allocation
+            self.server.reload(RULES.replace("000000/h", f"{edition + 1:06}/h"))
+            was_reached, self.countdown[0] = self.countdown[0] <= 0, 0
+            failures = self.server.log().count("reload failed, the old rules stay in force: ")
+            edition = allocation - failures
+            expected = [1_000_000 + edition, 1_000_000 + edition, 2_000_000 + edition]
+            self.assertEqual(self.limits_in_force(), expected, f"allocation {allocation}")
+            if not was_reached:
+                break
+        self.assertFalse(was_reached)
+        self.assertGreater(failures, 20)
+        self.assertGreater(edition, 0)
         self.assert_recovers()

@@ -1,7 +1,7 @@
 import base64
+import re
 import select
 import socket
-import time
 
 from fleet import FleetCase
 from proxying import CDN, ProxyCase, example
@@ -99,7 +99,9 @@ class Scenarios:
             self.assertEqual(self.get().status, 429)
 
     def test_a_malformed_request_does_not_affect_others(self):
-        self.begin()
+        """A proxy that takes Penstock for failed lets requests through, or stalls them. Each of
+        its durations is an hour here, so neither can end by itself."""
+        self.begin(edit=lambda text: re.sub(r"\b\d+m?s\b", "1h", text))
         self.assertEqual(self.statuses(5), THREE_PASS)
         with socket.create_connection(("127.0.0.1", self.port), 20, (CLIENT, 0)) as connection:
             connection.sendall(
@@ -108,10 +110,7 @@ class Scenarios:
             )
             for _ in range(3):
                 select.select([connection], [], [], 0.1)
-                began = time.monotonic()
                 self.assertEqual(self.get().status, 429)
-                # A proxy that takes Penstock for failed stalls every request for 2 s or more.
-                self.assertLess(time.monotonic() - began, 1.5)
             self.assertRegex(connection.recv(4096), rb"^HTTP/1.1 [45]")
         self.assertEqual(self.statuses(5, source="127.0.0.3"), THREE_PASS)
 

@@ -1,6 +1,6 @@
 """The Python middleware in gunicorn and uvicorn, and the package's README."""
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from hosts import ENVIRONMENT, Host, Middleware
 from serving import eventually, fetch
 from transcripts import TranscriptCase
@@ -39,8 +39,9 @@ class Flask(Gunicorn, Middleware, FleetCase):
 class Django(Gunicorn, FleetCase):
     app = "django"
 
+    @judged_when_redis_is_prompt
     def test_workers_admit_exactly_the_limit_on_redis(self):
-        self.assert_workers_admit_exactly_the_limit(f"{self.redis().url}?{PATIENT}")
+        self.assert_workers_admit_exactly_the_limit(self.redis().url)
 
 
 class FastApi(Middleware, FleetCase):

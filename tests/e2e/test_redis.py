@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from serving import eventually, free_port, read_to_end
 from support import BUILD, PENSTOCK, ROOT, cases
 
@@ -49,9 +49,10 @@ class Exact(FleetCase):
                 self.assertEqual(len(got[0]), len(rows))
         self.assertEqual(redis("DBSIZE"), 0)
 
+    @judged_when_redis_is_prompt
     def test_three_servers_admit_exactly_the_limit_and_a_flood_stays_off_redis(self):
         redis = self.redis()
-        servers = self.nodes(f"{redis.url}?{PATIENT}", "[{name: r, limit: 300/d sliding-log}]", 3)
+        servers = self.nodes(redis.url, "[{name: r, limit: 300/d sliding-log}]", 3)
         self.assertEqual(race(servers), 300)
         calls = redis.calls()
         self.assertLess(calls, 600)
@@ -61,13 +62,14 @@ class Exact(FleetCase):
             [server.metric("store_degraded_decisions_total") for server in servers], [0] * 3
         )
 
+    @judged_when_redis_is_prompt
     def test_a_cluster(self):
         nodes, url = self.cluster()
         rules = """
           - {name: all, limit: 300/d sliding-log, match: {path: /all}}
           - {name: ip, limit: [9/h, 9/366d sliding-counter, 9/d sliding-log], match: {path: /two}}
           - {name: key, limit: 2/h, key: 'query:k', match: {path: /two}}"""
-        servers = self.nodes(f"{url}?{PATIENT}", rules, 3)
+        servers = self.nodes(url, rules, 3)
         self.assertEqual(race(servers, b"/all"), 300)
         for key in ("{a}", "{b}{", "}{c"):
             self.assertEqual(
@@ -82,14 +84,12 @@ class Exact(FleetCase):
         trace = "".join(f"0 k{i}\n" for i in range(50))
         self.assertIn(
             "50 refused",
-            self.penstock(
-                "replay", "--limit", "1/s", "--store", f"{url}?{PATIENT}", "-", input=trace * 2
-            ).stdout,
+            self.penstock("replay", "--limit", "1/s", "--store", url, "-", input=trace * 2).stdout,
         )
         self.assertEqual([node("DBSIZE") for node in nodes], before)
         self.assertIn(
             "write redis+cluster://",
-            self.penstock("take", "1/s", "--store", f"{nodes[0].url}?{PATIENT}", status=2).stderr,
+            self.penstock("take", "1/s", "--store", nodes[0].url, status=2).stderr,
         )
 
 
@@ -98,9 +98,10 @@ class Valkey(Exact):
 
 
 class Keys(FleetCase):
+    @judged_when_redis_is_prompt
     def test_every_key_expires_and_none_early_and_none_holds_the_clients_key(self):
         redis = self.redis()
-        store = ["--store", f"{redis.url}/3?prefix=app&{PATIENT}", "--key", "alice"]
+        store = ["--store", f"{redis.url}/3?prefix=app", "--key", "alice"]
         for limit in ("1/10s", "1/10s sliding-log", "1/10s sliding-counter"):
             self.penstock("take", limit, *store)
         self.penstock("ban", "1/s", "--for", "10s", *store)
@@ -117,11 +118,10 @@ class Keys(FleetCase):
         self.penstock("take", "1/10s", *store, status=1)
         self.penstock("take", "1/10s", *store, env={"PENSTOCK_KEY_SECRET": "s"})
 
+    @judged_when_redis_is_prompt
     def test_a_foreign_value_fails_that_decision_alone_until_a_reset(self):
         redis = self.redis()
-        [server] = self.nodes(
-            f"{redis.url}?{PATIENT}", "[{name: r, limit: 9/h sliding-log, key: caller}]", 1
-        )
+        [server] = self.nodes(redis.url, "[{name: r, limit: 9/h sliding-log, key: caller}]", 1)
         server.call("take", rule="r", key="k")
         record, log = redis.records()
         for key, command in (
@@ -156,9 +156,10 @@ class Keys(FleetCase):
         calls = re.search(r"cmdstat_lindex:calls=(\d+)", redis("INFO", "commandstats"))[1]
         self.assertLess(int(calls), 60)
 
+    @judged_when_redis_is_prompt
     def test_holds_bans_and_shadows_through_the_server(self):
         rules = "[{name: s, limit: 1/h, shadow: true}, {name: w, limit: 1/200ms, wait: 1s, match: {path: /w}}, {name: b, limit: 1/h ban 1d, match: {path: /b}}]"
-        one, two = self.nodes(f"{self.redis().url}?{PATIENT}", rules)
+        one, two = self.nodes(self.redis().url, rules)
         self.assertEqual([server.check("/w").status for server in (one, two, one)], [200] * 3)
         self.assertEqual(one.statuses(2, "/b"), [200, 429])
         self.assertIn(int(two.check("/b").headers["Retry-After"]), range(86380, 86401))

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from serving import eventually, fetch, free_port, frozen
 
 RULES = "[{name: r, limit: [3/h, 3/d sliding-log], key: 'query:k'}]"
@@ -70,9 +70,10 @@ class Outages(FleetCase):
             self.redis(port=redis.port)
             self.assert_exact(servers)
 
+    @judged_when_redis_is_prompt
     def test_a_flushed_script_or_an_idle_connection_closed_degrades_nothing(self):
         redis = self.redis()
-        [server] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        [server] = self.nodes(redis.url, RULES, 1)
         for command in (
             ["SCRIPT", "FLUSH"],
             ["CLIENT", "KILL", "TYPE", "normal"],
@@ -294,10 +295,11 @@ class LocalFirst(FleetCase):
                 lambda two=two: two.call("peek", rule="r", key="k").json["banned"], "the ban"
             )
 
+    @judged_when_redis_is_prompt
     def test_logs_and_bans_stay_exact_and_closing_sends_the_rest(self):
         redis = self.redis()
         rules = "[{name: log, limit: 2/h sliding-log, key: caller}, {name: ban, limit: 2/h ban 1h, key: caller}, {name: r, limit: 9/h, key: caller}]"
-        one, two = self.nodes(f"{redis.url}?sync=1h&{PATIENT}", rules)
+        one, two = self.nodes(f"{redis.url}?sync=1h", rules)
         for rule in ("log", "ban"):
             self.assertEqual(
                 [s.call("take", rule=rule, key="k").status for s in (one, two, one)],
@@ -305,7 +307,7 @@ class LocalFirst(FleetCase):
             )
         one.call("take", rule="r", key="k", cost=4)
         one.stop()
-        self.assertEqual(self.remaining(self.nodes(f"{redis.url}?{PATIENT}", rules, 1)[0]), 5)
+        self.assertEqual(self.remaining(self.nodes(redis.url, rules, 1)[0]), 5)
 
     def test_old_use_is_not_flushed_into_a_new_window(self):
         port = free_port()

@@ -4,7 +4,7 @@ import os
 import struct
 import time
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT, FleetCase, judged_when_redis_is_prompt
 from relay import Relay
 from serving import eventually, fetch, frozen
 
@@ -51,9 +51,10 @@ class Clock(FleetCase):
                 struct.pack_into("<d", record, 18, struct.unpack_from("<d", record, 18)[0] + by_us)
                 redis("SET", key, bytes(record), "PX", by_us // 1000)
 
+    @judged_when_redis_is_prompt
     def test_use_from_a_clock_that_was_an_hour_fast_does_not_refuse_for_an_hour(self):
         redis = self.redis()
-        store = ["--store", f"{redis.url}?{PATIENT}"]
+        store = ["--store", redis.url]
         for algorithm in ("token-bucket", "fixed-window", "sliding-log", "sliding-counter"):
             self.penstock("take", f"1/s {algorithm}", *store)
             self.penstock("take", f"1/366d {algorithm}", *store)

@@ -12,11 +12,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import format_datetime, parsedate_to_datetime
-from pathlib import Path
 
 from serving import (
     ServerCase,
     accepts,
+    await_sleep,
     connect,
     eventually,
     fetch,
@@ -146,8 +146,7 @@ class Answers(ServerCase):
         ]
         killed = self.serve(None, *flags)
         self.assertIn("in use", self.penstock("serve", *flags, cwd=self.folder, status=2).stderr)
-        killed.process.kill()
-        killed.process.wait()
+        killed.kill()
         server = self.serve(None, *flags)
         curl = ["curl", "-si", "--noproxy", "*", "http://localhost/healthz", "--unix-socket"]
         answers = [
@@ -409,13 +408,7 @@ class Limits(ServerCase):
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, most))
         crowd = [self.enterContext(server.raw()) for _ in range(20)]
         server.await_log("cannot accept connections")
-
-        def ticks():
-            return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
-
-        before = ticks()
-        time.sleep(1)
-        self.assertLess(ticks() - before, os.sysconf("SC_CLK_TCK") / 4)
+        await_sleep(server.process)
         for connection in crowd:
             connection.close()
         self.assertEqual(server.check().status, 200)

@@ -63,15 +63,21 @@ static int64_t kernel_ns(clockid_t clock)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-TEST(the_clock_keeps_in_step_with_the_kernel)
+/* It goes on until a hundred anchors have been counted from, however long this machine takes. */
+TEST(the_clock_is_within_a_microsecond_of_the_kernel_and_never_goes_back)
 {
     pk_clock_init();
-    int64_t end = kernel_ns(CLOCK_BOOTTIME) + 200 * MS;
-    for (int64_t before = 0, last = 0; before < end;) {
-        before = kernel_ns(CLOCK_BOOTTIME);
-        int64_t reading = (int64_t)clock_ns();
-        assert_in_range(reading, max_i64(before - 2000, last), kernel_ns(CLOCK_BOOTTIME) + 2000);
+    for (int i = 0; i < 1000; i++)
+        pk_clock_ask_kernel();
+    bool has_counter = pk_clock_anchor.version != 0;
+    int64_t last = 0, give_up = kernel_ns(CLOCK_BOOTTIME) + 60 * SECOND;
+    for (int anchors = 0; anchors < 100;) {
+        uint64_t version = pk_clock_anchor.version;
+        int64_t before = kernel_ns(CLOCK_BOOTTIME), reading = (int64_t)clock_ns();
+        assert_in_range(reading, max_i64(before - 1000, last), kernel_ns(CLOCK_BOOTTIME) + 1000);
+        assert_true(reading < give_up);
         last = reading;
+        anchors += !has_counter || (pk_clock_anchor.reach && pk_clock_anchor.version != version);
     }
 }
 
@@ -90,7 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(siphash_agrees_with_openssl),
         cmocka_unit_test(keys_hash_together_as_they_do_alone),
-        cmocka_unit_test(the_clock_keeps_in_step_with_the_kernel),
+        cmocka_unit_test(the_clock_is_within_a_microsecond_of_the_kernel_and_never_goes_back),
         cmocka_unit_test(a_store_counts_from_the_unix_epoch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,29 +109,63 @@ TEST(a_wait_that_is_cancelled_on_its_way_spends_nothing)
     }
 }
 
-TEST(what_is_queued_for_a_slow_redis_is_bounded)
+static struct redis_request *new_take(void)
+{
+    struct redis_request *request = pk_request_new(1);
+    request->checks[0] =
+        (struct redis_check){.rate = {.count = 1, .capacity = 1, .period_ns = SECOND}, .cost = 1};
+    return request;
+}
+
+/* The node's thread takes nothing off the queue while this one holds the mutex. */
+TEST(a_nodes_queue_takes_exactly_its_size)
+{
+    penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1/h");
+    struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
+    size_t accepted = 0;
+    pthread_mutex_lock(&redis->monitor.mutex);
+    for (size_t i = 0; i < QUEUE_MAX + 10; i++) {
+        struct redis_request *request = new_take();
+        pk_dispatch_send(&redis->dispatcher, request);
+        accepted += request->status == PENSTOCK_OK;
+        pk_dispatch_abandon(&redis->dispatcher, request, false);
+    }
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    assert_int_equal(accepted, QUEUE_MAX);
+    penstock_close(limiter);
+}
+
+TEST(a_slow_redis_is_owed_no_more_than_the_queue_and_what_is_in_flight)
 {
     static penstock_waiter *waiters[QUEUE_MAX + IN_FLIGHT_MAX + 1];
     penstock_limiter *limiter = open_on_real_clock(NULL, NULL, "1/h");
     penstock_check check = check_of(limiter, "k", 1);
-    size_t refused = 0;
+    penstock_status status = PENSTOCK_PENDING;
+    size_t count = 0;
     pause_redis();
-    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
-        assert_ok(penstock_submit(PENSTOCK_PEEK, &check, 1, PENSTOCK_NOW, NULL, NULL, &waiters[i]));
-        refused += penstock_waiter_step(waiters[i], NULL, NULL) == PENSTOCK_UNAVAILABLE;
+    for (; count < COUNT_OF(waiters) && status == PENSTOCK_PENDING; count++) {
+        assert_ok(
+            penstock_submit(PENSTOCK_PEEK, &check, 1, PENSTOCK_NOW, NULL, NULL, &waiters[count]));
+        status = penstock_waiter_step(waiters[count], NULL, NULL);
     }
-    assert_in_range(refused, 1, IN_FLIGHT_MAX + 1);
-    for (size_t i = 0; i < COUNT_OF(waiters); i++)
-        penstock_waiter_free(waiters[i]);
     resume_redis();
+    assert_int_equal(status, PENSTOCK_UNAVAILABLE);
+    assert_true(count > QUEUE_MAX);
+
+    /* Only that one is refused. All those before it get their answers. */
+    for (size_t i = 0; i < count - 1; i++) {
+        while ((status = penstock_waiter_step(waiters[i], NULL, NULL)) == PENSTOCK_PENDING)
+            usleep(1000);
+        assert_ok(status);
+    }
+    for (size_t i = 0; i < count; i++)
+        penstock_waiter_free(waiters[i]);
     penstock_close(limiter);
 }
 
 static struct redis_request *send_take(struct redis_store *redis)
 {
-    struct redis_request *request = pk_request_new(1);
-    request->checks[0] =
-        (struct redis_check){.rate = {.count = 1, .capacity = 1, .period_ns = SECOND}, .cost = 1};
+    struct redis_request *request = new_take();
     pthread_mutex_lock(&redis->monitor.mutex);
     pk_dispatch_send(&redis->dispatcher, request);
     while (request->pending_parts)
@@ -314,7 +348,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_does_not_block_and_the_answer_wakes_it),
         cmocka_unit_test(a_wait_that_is_cancelled_on_its_way_spends_nothing),
-        cmocka_unit_test(what_is_queued_for_a_slow_redis_is_bounded),
+        cmocka_unit_test(a_nodes_queue_takes_exactly_its_size),
+        cmocka_unit_test(a_slow_redis_is_owed_no_more_than_the_queue_and_what_is_in_flight),
         cmocka_unit_test(a_failed_request_says_whether_redis_may_have_run_it),
         cmocka_unit_test(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming),
         cmocka_unit_test(waits_are_paced),

@@ -121,10 +121,20 @@ TEST(no_count_is_lost_while_the_table_is_compacted)
     struct race race = {.limiters = {open_on_real_clock(store, "log", "1000/d sliding-log"),
                                      open_on_real_clock(store, "plain", "1/d")}};
     assert_ok(penstock_clear(old));
+    assert_true(extent_chunks(table_of(old)->header->pool_extent) > 1000);
     assert_int_equal(run(&race, race_on_a_log), 1000);
+    assert_in_range(extent_chunks(table_of(old)->header->pool_extent), 1, 1000);
+
+    unsigned forgotten = 0;
+    for (unsigned i = 0; i < THREADS * 10000; i++) {
+        unsigned key = i / 10000 << 16 | i % 10000;
+        penstock_decision decision;
+        assert_ok(penstock_peek(race.limiters[1], &key, sizeof key, 1, &decision));
+        forgotten += decision.verdict == PENSTOCK_ALLOW;
+    }
     /* The other threads go on, and may evict, while one compacts. */
-    assert_int_equal(stats_of(old).keys + stats_of(old).evictions, THREADS * 10000 + 1);
-    assert_in_range(table_of(old)->header->pool_extent >> 32, 1, 1000);
+    assert_int_equal(forgotten, stats_of(old).evictions);
+    assert_int_equal(stats_of(old).keys + forgotten, THREADS * 10000 + 1);
     penstock_close(old);
     penstock_close(race.limiters[0]);
     penstock_close(race.limiters[1]);
