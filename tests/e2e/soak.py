@@ -16,6 +16,7 @@ from fleet import FleetCase
 from serving import connect, eventually, read_to_end, send
 from support import BUILD
 
+# In a much shorter run the record of activity is still filling, which looks like a leak.
 SECONDS = int(os.environ.get("SOAK_SECONDS", 900))
 ALLOWANCE = 25
 

@@ -6,6 +6,7 @@ import pty
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from fleet import PATIENT
 from nginx_host import REAL_IP, NginxCase, site
@@ -35,9 +36,11 @@ rules:
 ALICE = {"Authorization": f"Bearer {SECRET}"}
 
 
-def flood(port, clients, header="X-Forwarded-For"):
-    """Sends a request from each client, many to a connection."""
-    for start in range(0, len(clients), 500):
+def flood(port, clients, header="X-Forwarded-For", connections=1):
+    """Sends a request from each client, many to a connection. A connection waits for Redis once
+    for each of its requests, so several at a time are faster."""
+
+    def send_batch(start):
         requests = [
             f"GET /flood HTTP/1.1\r\nHost: a\r\n{header}: {client}\r\n"
             for client in clients[start : start + 500]
@@ -45,6 +48,9 @@ def flood(port, clients, header="X-Forwarded-For"):
         with socket.create_connection(("127.0.0.1", port), timeout=20) as connection:
             connection.sendall(("\r\n".join(requests) + "Connection: close\r\n\r\n").encode())
             assert read_to_end(connection).count(b"HTTP/1.1 429") == len(requests)
+
+    with ThreadPoolExecutor(connections) as pool:
+        list(pool.map(send_batch, range(0, len(clients), 500)))
 
 
 def crowd(count, flooder, every):
@@ -321,8 +327,8 @@ class SharedStore(EveryStore):
         server = self.node(store)
         http = site(f"{REAL_IP} penstock {server.rules_path}; location /v1 {{ empty_gif; }}")
         first, second = self.nginx(http), self.nginx(http)
-        flood(first.port, crowd(10_000, "203.0.113.7", 50), "X-Real-IP")
-        flood(second.port, crowd(10_000, "10.9.9.9", 10_000), "X-Real-IP")
+        flood(first.port, crowd(10_000, "203.0.113.7", 50), "X-Real-IP", connections=20)
+        flood(second.port, crowd(10_000, "10.9.9.9", 10_000), "X-Real-IP", connections=20)
         eventually(lambda: self.json("top")["rules"][0]["refused"] == 20_000, "all refusals")
         (top,) = self.rows("top")
         self.assertEqual(top["client"], "203.0.113.7")
