@@ -41,7 +41,10 @@ typedef struct penstock_redis_options {
      * `on_error` defaults to `fail`, and `sync` is an error. A rejected password or certificate
      * makes the decision fail, whatever `on_error` says. */
     bool one_shot;
-    uint64_t reserved[8];
+    /* For a tool that is given the servers' URL to inspect or change their counts. If it is above
+     * 0, it replaces the URL's `timeout`, and the URL's `on_error` and `sync` are ignored. */
+    int64_t operator_timeout_ns;
+    uint64_t reserved[7];
 } penstock_redis_options;
 
 /*
@@ -61,6 +64,11 @@ typedef struct penstock_redis_options {
  */
 penstock_store *penstock_redis_open(const char *url, const penstock_redis_options *options,
                                     penstock_error *error);
+
+/* Opens the URL of any store, with penstock_redis_open or penstock_store_open as its scheme says.
+ * `options` may be NULL, and only a Redis store uses it. */
+penstock_store *penstock_store_open_any(const char *url, const penstock_redis_options *options,
+                                        penstock_error *error);
 
 /* Whether a URL is for penstock_redis_open, and not for penstock_store_open. */
 bool penstock_redis_has_scheme(const char *url);

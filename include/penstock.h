@@ -187,6 +187,10 @@ typedef enum penstock_store_kind {
 /* The kind of store that a URL's scheme names, in any spelling that penstock_store_open accepts. */
 penstock_store_kind penstock_store_url_kind(const char *url);
 
+/* Writes the path of the state file that a URL names, decoded, into `size` bytes. Returns false if
+ * the URL names no file, or if the path does not fit. */
+bool penstock_store_url_path(const char *url, char *path, size_t size);
+
 /* Adds a reference to the store, and returns it. Each reference needs a penstock_store_close. */
 penstock_store *penstock_store_retain(penstock_store *store);
 

@@ -48,11 +48,14 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_waiter_start*, *penstock_submit*, *penstock_waiter_step*
 	Wait or decide in steps that never block, for event loops.
 
-*penstock_store_open*, *penstock_redis_open*
+*penstock_store_open*, *penstock_redis_open*, *penstock_store_open_any*
 	Open a store that limiters can share: in memory, in a file or in Redis.
 
 *penstock_redis_has_scheme*, *penstock_store_url_kind*, *penstock_store_check_url*, *penstock_redis_check_url*
 	Find out which kind of store a URL names, and validate it without opening it.
+
+*penstock_store_url_path*
+	Get the path of the state file that a URL names.
 
 *penstock_store_open_shared*
 	Open a store in memory that is shared with the processes forked afterwards.

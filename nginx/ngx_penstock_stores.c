@@ -48,16 +48,10 @@ static penstock_store *open_memory(ngx_log_t *log, const struct main_conf *conf,
 
 /* Gives a new state file to the workers' user, and to the group that Penstock's commands and server
  * run in. A file that exists keeps its owner. Opening the store reports what goes wrong here. */
-static void create_state_file(ngx_cycle_t *cycle, const char *url)
+static void create_state_file(ngx_cycle_t *cycle, const char *path)
 {
     const ngx_core_conf_t *core = (void *)ngx_get_conf(cycle->conf_ctx, ngx_core_module);
-    u_char *escaped = (u_char *)url + ngx_strlen("file:");
-    size_t size = strcspn((char *)escaped, "?");
-    u_char *path = ngx_pcalloc(cycle->pool, size + 1), *end = path;
-    if (!path)
-        return;
-    ngx_unescape_uri(&end, &escaped, size, 0);
-    int fd = open((char *)path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return;
     const struct group *group = getgrnam("penstock");
@@ -86,14 +80,15 @@ static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct instan
 {
     const struct instance *first = first_on_store(conf, instance);
     penstock_store *store = NULL;
+    char path[PATH_MAX];
     if (first != instance)
         return penstock_rules_open_same_store(instance->rules, first->rules, error) == PENSTOCK_OK;
     if (is_in_memory(instance)) {
         store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
         if (!store)
             return false;
-    } else if (penstock_store_url_kind(url_of(instance)) == PENSTOCK_STORE_FILE) {
-        create_state_file(cycle, url_of(instance));
+    } else if (penstock_store_url_path(url_of(instance), path, sizeof path)) {
+        create_state_file(cycle, path);
     }
     return penstock_rules_open(instance->rules, store, error) == PENSTOCK_OK;
 }

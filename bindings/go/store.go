@@ -1,11 +1,11 @@
 package penstock
 
+// #include <limits.h>
 // #include "bridge.h"
 import "C"
 
 import (
 	"os"
-	"strings"
 	"sync"
 )
 
@@ -27,8 +27,8 @@ func openStore(url string) (*store, error) {
 	id := storeID{url: url}
 	text := cString(url)
 	defer free(text)
-	_, location, _ := strings.Cut(url, ":")
-	if C.penstock_store_url_kind(text) == C.PENSTOCK_STORE_FILE && !strings.HasPrefix(location, "/") {
+	var path [C.PATH_MAX]C.char
+	if C.penstock_store_url_path(text, &path[0], C.PATH_MAX) && path[0] != '/' {
 		id.folder, _ = os.Getwd() // Without one, opening fails too.
 	}
 	stores.Lock()
@@ -37,11 +37,7 @@ func openStore(url string) (*store, error) {
 	if s == nil {
 		s = &store{id: id}
 		var failure C.penstock_error
-		if C.penstock_redis_has_scheme(text) {
-			s.handle = C.penstock_redis_open(text, nil, &failure)
-		} else {
-			s.handle = C.penstock_store_open(text, &failure)
-		}
+		s.handle = C.penstock_store_open_any(text, nil, &failure)
 		if s.handle == nil {
 			return nil, errorOf(&failure)
 		}

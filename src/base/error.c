@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/text.h"
 #include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ struct quoted pk_quote_part(const char *text, size_t size)
     for (; i < size && length + sizeof "\\xff...\"" <= sizeof quoted.text; i++) {
         unsigned char c = (unsigned char)text[i];
         if (c < ' ' || c > '~') {
-            length += (size_t)snprintf(quoted.text + length, sizeof "\\xff", "\\x%02x", c);
+            length = (size_t)(write_hex_escape(quoted.text + length, c) - quoted.text);
             continue;
         }
         if (c == '"' || c == '\\')

@@ -171,13 +171,23 @@ void buffer_add_printable(struct buffer *buffer, struct text text)
     locale_t callers = uselocale(utf8);
     while (text.size) {
         size_t size = printable_size(text);
-        if (size)
-            buffer_add(buffer, (struct text){text.bytes, size});
-        else
-            buffer_printf(buffer, "\\x%02x", (unsigned char)text.bytes[0]);
+        char escape[4];
+        if (!size)
+            write_hex_escape(escape, (unsigned char)text.bytes[0]);
+        buffer_add(buffer, size ? (struct text){text.bytes, size} : (struct text){escape, 4});
         text = text_from(text, size ? size : 1);
     }
     uselocale(callers);
+}
+
+void buffer_add_html(struct buffer *buffer, struct text text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (text_has(TEXT("<>&\"'"), text.bytes[i]))
+            buffer_printf(buffer, "&#%d;", text.bytes[i]);
+        else
+            buffer_add_byte(buffer, text.bytes[i]);
+    }
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)

@@ -113,6 +113,20 @@ struct text text_cut_word(struct text *rest);
 /* Reads plain digits. False for anything else, or a number past 64 bits. */
 bool text_to_u64(struct text text, uint64_t *number);
 
+static inline int hex_digit_value(char c)
+{
+    c = ascii_lower(c);
+    return ascii_is_digit(c) ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+}
+
+/* The byte that the two hexadecimal digits at `index` stand for, or -1 if there are none. */
+static inline int text_hex_byte(struct text text, size_t index)
+{
+    int high = index + 1 < text.size ? hex_digit_value(text.bytes[index]) : -1;
+    int low = high < 0 ? -1 : hex_digit_value(text.bytes[index + 1]);
+    return low < 0 ? -1 : high * 16 + low;
+}
+
 /* Takes the digits off the front. */
 struct text text_cut_digits(struct text *rest);
 
@@ -132,7 +146,7 @@ static inline size_t decimal_size(uint64_t number)
     return size;
 }
 
-/* These two write where the caller has made room, and return the end. */
+/* These three write where the caller has made room, and return the end. */
 static inline char *write_decimal(char *at, uint64_t number)
 {
     char *end = at + decimal_size(number);
@@ -144,6 +158,13 @@ static inline char *write_decimal(char *at, uint64_t number)
 static inline char *write_text(char *at, struct text text)
 {
     return text.size ? (char *)memcpy(at, text.bytes, text.size) + text.size : at;
+}
+
+static inline char *write_hex_escape(char *at, unsigned char byte)
+{
+    static const char digits[] = "0123456789abcdef";
+    return write_text(at,
+                      (struct text){(char[]){'\\', 'x', digits[byte / 16], digits[byte % 16]}, 4});
 }
 
 /* All zeros is an empty buffer. After a failed allocation `failed` is set and nothing more is
@@ -195,6 +216,9 @@ void buffer_add_seconds(struct buffer *buffer, int64_t ns);
 /* Someone's text, fit for a terminal or a log and valid as UTF-8: whatever is not a printable
  * character is written as \xNN. */
 void buffer_add_printable(struct buffer *buffer, struct text text);
+
+/* Escaped for HTML or XML, whether in an element or in a quoted attribute. */
+void buffer_add_html(struct buffer *buffer, struct text text);
 
 __attribute__((format(printf, 2, 3))) void buffer_printf(struct buffer *buffer, const char *format,
                                                          ...);

@@ -24,44 +24,47 @@ struct store_url pk_url_split(const char *url)
                               scheme, location, query + (*query == '?')};
 }
 
-static bool is_hex_digit(char c)
+size_t pk_percent_decode(struct text text, bool plus_is_space, char *decoded, size_t room)
 {
-    return c && strchr("0123456789abcdef", ascii_lower(c));
+    size_t size = 0;
+    for (size_t i = 0; i < text.size && size < room; i++) {
+        char c = text.bytes[i];
+        int byte = c == '%' ? text_hex_byte(text, i + 1) : -1;
+        decoded[size++] = (char)(byte >= 0 ? byte : c == '+' && plus_is_space ? ' ' : c);
+        i += byte >= 0 ? 2 : 0;
+    }
+    return size;
 }
 
 bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room)
 {
-    size_t length = 0;
-    for (size_t i = 0; i < size; i++) {
-        char c = text[i];
-        if (c == '%' && i + 2 < size && is_hex_digit(text[i + 1]) && is_hex_digit(text[i + 2])) {
-            c = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
-        if (c == '\0' || length + 1 == room)
-            return false;
-        decoded[length++] = c;
-    }
-    decoded[length] = '\0';
-    return true;
+    size_t length = pk_percent_decode((struct text){text, size}, false, decoded, room);
+    decoded[min_u64(length, room - 1)] = '\0';
+    return strlen(decoded) == length;
 }
 
-penstock_status pk_url_next_option(const char **query, struct url_option *option,
-                                   penstock_error *error)
+bool penstock_store_url_path(const char *url, char *path, size_t size)
+{
+    struct store_url parts = pk_url_split(url);
+    return parts.kind == PENSTOCK_STORE_FILE && parts.location.size && size &&
+           pk_url_decode(parts.location.bytes, parts.location.size, path, size);
+}
+
+bool pk_url_next_option(const char **query, struct url_option *option, penstock_error *error)
 {
     const char *text = *query;
     size_t size = strcspn(text, "&");
     size_t name_size = strcspn(text, "&=");
     *query = text + size + (text[size] == '&');
     if (name_size == size || !pk_url_decode(text, name_size, option->name, sizeof option->name))
-        return pk_report(error, PENSTOCK_INVALID, "store option %s: write NAME=VALUE",
-                         pk_quote_part(text, name_size).text);
+        return pk_fail(error, PENSTOCK_INVALID, "store option %s: write NAME=VALUE",
+                       pk_quote_part(text, name_size).text);
     if (!pk_url_decode(text + name_size + 1, size - name_size - 1, option->value,
                        sizeof option->value))
-        return pk_report(error, PENSTOCK_INVALID,
-                         "store option %s: the value is over %zu bytes or holds a NUL",
-                         pk_quote(option->name).text, sizeof option->value - 1);
-    return PENSTOCK_OK;
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store option %s: the value is over %zu bytes or holds a NUL",
+                       pk_quote(option->name).text, sizeof option->value - 1);
+    return true;
 }
 
 bool pk_size_parse(const char *text, uint64_t *bytes)

@@ -23,13 +23,15 @@ struct url_option {
 /* Ignores the case of ASCII letters. Unlike strcasecmp, it does so in every locale. */
 bool pk_url_word_is(const char *word, const char *expected);
 
-/* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. A
- * percent sign that starts no escape stands for itself. */
+/* Writes at most `room` bytes, and returns how many. A percent sign that starts no escape stands
+ * for itself. */
+size_t pk_percent_decode(struct text text, bool plus_is_space, char *decoded, size_t room);
+
+/* Percent-decodes `size` bytes into a string. False if the result would not fit or hold a NUL. */
 bool pk_url_decode(const char *text, size_t size, char *decoded, size_t room);
 
 /* Reads the next NAME=VALUE of a query, and moves `*query` past it. */
-penstock_status pk_url_next_option(const char **query, struct url_option *option,
-                                   penstock_error *error);
+bool pk_url_next_option(const char **query, struct url_option *option, penstock_error *error);
 
 /* Reads a size such as "256MiB". One too large to hold comes out as UINT64_MAX. */
 bool pk_size_parse(const char *text, uint64_t *bytes);

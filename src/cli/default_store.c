@@ -34,8 +34,7 @@ bool default_store_url(struct buffer *url)
     buffer_printf(&path, "%s%s/penstock/state", has_state ? state : home,
                   has_state ? "" : "/.local/state");
     bool ok = path.failed ? cli_reject("out of memory") : make_folders(path.bytes);
-    buffer_add(url, TEXT("file:"));
-    store_url_add_path(url, buffer_text(&path));
+    store_url_of_file(url, buffer_text(&path));
     struct stat status;
     if (ok && (stat(path.bytes, &status) != 0 || status.st_size < 4096 /* not set up yet */))
         buffer_add(url, TEXT("?size=8MiB"));

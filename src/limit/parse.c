@@ -38,8 +38,7 @@ __attribute__((format(printf, 2, 3))) static bool refuse(struct reader *in, cons
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    pk_fail(in->error, in->status, "%s %s: %s", in->what, pk_quote(in->text).text, cause);
-    return false;
+    return pk_fail(in->error, in->status, "%s %s: %s", in->what, pk_quote(in->text).text, cause);
 }
 
 /* Returns the first character after the blanks. */

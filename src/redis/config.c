@@ -25,29 +25,22 @@ static const struct scheme {
     {"unix", STANDALONE, false, true},
 };
 
-static const struct scheme *scheme_of(const char *url)
+static const struct scheme *scheme_of(struct store_url url)
 {
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
-        if (text_equal_nocase(pk_url_split(url).scheme, text_of(schemes[i].name)))
+        if (text_equal_nocase(url.scheme, text_of(schemes[i].name)))
             return &schemes[i];
     return NULL;
 }
 
 bool penstock_redis_has_scheme(const char *url)
 {
-    return url && scheme_of(url);
+    return scheme_of(pk_url_split(url));
 }
 
 static bool fail_url(penstock_error *error, const char *cause)
 {
-    pk_fail(error, PENSTOCK_INVALID, "the Redis URL: %s", cause);
-    return false;
-}
-
-/* Ignores the case of ASCII letters, whatever the locale. */
-static bool is_word(const char *text, const char *word)
-{
-    return text_equal_nocase(text_of(text), text_of(word));
+    return pk_fail(error, PENSTOCK_INVALID, "the Redis URL: %s", cause);
 }
 
 /* Fails if the text is empty, does not fit in `room`, or has a character not in `allowed`. */
@@ -118,15 +111,14 @@ static bool read_hosts(const char **at, struct redis_config *config, penstock_er
     }
 }
 
-static bool read_socket_path(const char **at, struct redis_config *config, penstock_error *error)
+static bool read_socket_path(const char *at, struct redis_config *config, penstock_error *error)
 {
     char *path = config->seeds[config->seed_count++].name;
-    size_t size = strcspn(*at, "?");
-    bool ok = **at == '/' && size > 1 &&
-              pk_url_decode(*at, size, path, sizeof((struct sockaddr_un){0}.sun_path));
+    size_t size = strcspn(at, "?");
+    bool ok = *at == '/' && size > 1 &&
+              pk_url_decode(at, size, path, sizeof((struct sockaddr_un){0}.sun_path));
     for (const char *c = path; ok && *c; c++)
         ok = (unsigned char)*c >= ' ';
-    *at += size + ((*at)[size] == '?');
     return ok ||
            fail_url(error, "a socket needs an absolute path of at most 107 printable bytes, as "
                            "in redis+unix:///run/redis.sock");
@@ -144,21 +136,19 @@ static bool read_database(const char *text, size_t size, struct redis_config *co
     return true;
 }
 
-static bool read_path(const char **at, struct redis_config *config, penstock_error *error)
+static bool read_path(const char *at, struct redis_config *config, penstock_error *error)
 {
-    *at += **at == '/';
+    at += *at == '/';
     if (config->topology == SENTINEL) {
-        size_t size = strcspn(*at, "/?");
-        if (!copy_checked(*at, size, NAME_CHARACTERS, config->service, sizeof config->service))
+        size_t size = strcspn(at, "/?");
+        if (!copy_checked(at, size, NAME_CHARACTERS, config->service, sizeof config->service))
             return fail_url(error,
                             "Sentinel needs the primary's name, as in redis+sentinel://host/NAME");
-        *at += size + ((*at)[size] == '/');
+        at += size + (at[size] == '/');
     }
-    const char *database = *at;
-    size_t size = strcspn(database, "?");
-    *at += size + (database[size] == '?');
-    size -= size && database[size - 1] == '/';
-    return !size || read_database(database, size, config, error);
+    size_t size = strcspn(at, "?");
+    size -= size && at[size - 1] == '/';
+    return !size || read_database(at, size, config, error);
 }
 
 static bool read_sync_keys(const char *value, struct redis_config *config, penstock_error *error)
@@ -170,21 +160,20 @@ static bool read_sync_keys(const char *value, struct redis_config *config, penst
 }
 
 /* Other clients' URLs have options such as ssl_cert_reqs, so the message for those names ours. */
-static penstock_status fail_unknown_option(const char *name, penstock_error *error)
+static bool fail_unknown_option(const char *name, penstock_error *error)
 {
     struct text start = {name, strnlen(name, 3)};
     if (text_equal_nocase(start, TEXT("ssl")) || text_equal_nocase(start, TEXT("tls")))
-        return pk_report(
-            error, PENSTOCK_INVALID,
-            "store option %s is unknown. With rediss://, Redis's certificate is always "
-            "verified: give the file of its authority as tls_ca, and the name in it as "
-            "tls_name. A client certificate goes in tls_cert and tls_key",
-            pk_quote(name).text);
-    return pk_report(error, PENSTOCK_INVALID,
-                     "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
-                     "prefix, db, "
-                     "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
-                     pk_quote(name).text);
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "store option %s is unknown. With rediss://, Redis's certificate is always "
+                       "verified: give the file of its authority as tls_ca, and the name in it as "
+                       "tls_name. A client certificate goes in tls_cert and tls_key",
+                       pk_quote(name).text);
+    return pk_fail(error, PENSTOCK_INVALID,
+                   "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
+                   "prefix, db, "
+                   "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
+                   pk_quote(name).text);
 }
 
 static bool read_option(const struct url_option *option, struct redis_config *config,
@@ -207,26 +196,26 @@ static bool read_option(const struct url_option *option, struct redis_config *co
     };
     const char *name = option->name, *value = option->value;
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (is_word(name, texts[i].name))
+        if (pk_url_word_is(name, texts[i].name))
             return snprintf(texts[i].value, SETTING_BYTES, "%s", value) > 0 ||
                    fail_url(error, "an option has no value");
-    if (is_word(name, "timeout"))
+    if (pk_url_word_is(name, "timeout"))
         return penstock_duration_parse(value, &config->timeout_ns, error) == PENSTOCK_OK;
-    if (is_word(name, "sync"))
+    if (pk_url_word_is(name, "sync"))
         return penstock_duration_parse(value, &config->sync_ns, error) == PENSTOCK_OK;
-    if (is_word(name, "sync_keys"))
+    if (pk_url_word_is(name, "sync_keys"))
         return read_sync_keys(value, config, error);
-    if (is_word(name, "db"))
+    if (pk_url_word_is(name, "db"))
         return read_database(value, strlen(value), config, error);
-    if (is_word(name, "prefix"))
+    if (pk_url_word_is(name, "prefix"))
         return copy_checked(value, strlen(value), NAME_CHARACTERS, config->prefix,
                             sizeof config->prefix) ||
                fail_url(error, "prefix has 1 to 63 letters, digits, - _ . and :");
-    if (!is_word(name, "on_error"))
-        return !fail_unknown_option(name, error);
+    if (!pk_url_word_is(name, "on_error"))
+        return fail_unknown_option(name, error);
     for (size_t i = PENSTOCK_ON_ERROR_LOCAL; i < COUNT_OF(policies); i++) {
         config->on_error = (penstock_on_error)i;
-        if (is_word(value, policies[i]))
+        if (pk_url_word_is(value, policies[i]))
             return true;
     }
     return fail_url(error, "on_error is local, allow, deny or fail");
@@ -257,51 +246,55 @@ static bool is_consistent(const struct redis_config *config, penstock_error *err
     return true;
 }
 
-penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct redis_config *config,
-                                      penstock_error *error)
+bool pk_redis_config_parse(const char *url, const penstock_redis_options *options,
+                           struct redis_config *config, penstock_error *error)
 {
-    const struct scheme *scheme = url ? scheme_of(url) : NULL;
-    if (!scheme || strncmp(url + strlen(scheme->name), "://", 3) != 0) {
-        fail_url(error,
-                 "it starts with redis://, redis+sentinel:// or redis+cluster://, or the same "
-                 "with rediss; or with redis+unix://");
-        return PENSTOCK_INVALID;
-    }
+    struct store_url parts = pk_url_split(url);
+    const struct scheme *scheme = scheme_of(parts);
+    if (!scheme || !text_starts_with(parts.location, TEXT("//")))
+        return fail_url(error, "it starts with redis://, redis+sentinel:// or redis+cluster://, or "
+                               "the same with rediss; or with redis+unix://");
+    bool one_shot = options && options->one_shot;
+    penstock_on_error on_error = one_shot ? PENSTOCK_ON_ERROR_FAIL : PENSTOCK_ON_ERROR_LOCAL;
     *config = (struct redis_config){.topology = scheme->topology,
                                     .tls = scheme->tls,
                                     .prefix = "penstock",
                                     .timeout_ns = 50 * PENSTOCK_MILLISECOND,
                                     .sync_keys = 131072,
-                                    .on_error =
-                                        one_shot ? PENSTOCK_ON_ERROR_FAIL : PENSTOCK_ON_ERROR_LOCAL,
+                                    .on_error = on_error,
                                     .one_shot = one_shot};
-    const char *at = url + strlen(scheme->name) + 3;
+    const char *at = parts.location.bytes + 2;
     bool ok =
         read_login(&at, &config->login, error) &&
-        (scheme->has_socket_path ? read_socket_path(&at, config, error)
-                                 : read_hosts(&at, config, error) && read_path(&at, config, error));
-    for (struct url_option option = {0}; ok && *at;) {
-        bool follows_password = is_word(option.name, "sentinel_password");
-        ok = pk_url_next_option(&at, &option, error) == PENSTOCK_OK &&
-             read_option(&option, config, error);
+        (scheme->has_socket_path ? read_socket_path(at, config, error)
+                                 : read_hosts(&at, config, error) && read_path(at, config, error));
+    for (struct url_option option = {0}; ok && *parts.query;) {
+        bool follows_password = pk_url_word_is(option.name, "sentinel_password");
+        ok =
+            pk_url_next_option(&parts.query, &option, error) && read_option(&option, config, error);
         if (!ok && follows_password) /* It may be the rest of the password, so it is not quoted. */
             fail_url(error,
                      "the option after sentinel_password is wrong; write & in a password as %26");
+    }
+    if (options && options->operator_timeout_ns > 0) {
+        config->timeout_ns = options->operator_timeout_ns;
+        config->on_error = on_error;
+        config->sync_ns = 0;
     }
     if (strtoul(config->database, NULL, 10) == 0)
         config->database[0] = '\0';
     default_from_environment(config->login.user, "PENSTOCK_REDIS_USER");
     default_from_environment(config->login.password, "PENSTOCK_REDIS_PASSWORD");
     default_from_environment(config->sentinel_login.password, "PENSTOCK_REDIS_SENTINEL_PASSWORD");
-    return ok && is_consistent(config, error) ? PENSTOCK_OK : PENSTOCK_INVALID;
+    return ok && is_consistent(config, error);
 }
 
 penstock_status penstock_redis_check_url(const char *url, penstock_error *error)
 {
     struct redis_config config;
-    penstock_status status = pk_redis_config_parse(url, false, &config, error);
+    bool ok = pk_redis_config_parse(url, NULL, &config, error);
     explicit_bzero(&config, sizeof config);
-    return status;
+    return ok ? PENSTOCK_OK : PENSTOCK_INVALID;
 }
 
 static bool have_a_seed_in_common(const struct redis_config *a, const struct redis_config *b)
@@ -316,10 +309,10 @@ static bool have_a_seed_in_common(const struct redis_config *a, const struct red
 bool penstock_redis_urls_match(const char *url, const char *other)
 {
     struct redis_config a, b;
-    bool match = pk_redis_config_parse(url, false, &a, NULL) == PENSTOCK_OK &&
-                 pk_redis_config_parse(other, false, &b, NULL) == PENSTOCK_OK &&
-                 have_a_seed_in_common(&a, &b) && strcmp(a.service, b.service) == 0 &&
-                 strcmp(a.database, b.database) == 0 && strcmp(a.prefix, b.prefix) == 0;
+    bool match = pk_redis_config_parse(url, NULL, &a, NULL) &&
+                 pk_redis_config_parse(other, NULL, &b, NULL) && have_a_seed_in_common(&a, &b) &&
+                 strcmp(a.service, b.service) == 0 && strcmp(a.database, b.database) == 0 &&
+                 strcmp(a.prefix, b.prefix) == 0;
     explicit_bzero(&a, sizeof a);
     explicit_bzero(&b, sizeof b);
     return match;

@@ -66,9 +66,9 @@ struct redis_config {
     bool one_shot;
 };
 
-/* An error message never quotes a part of the URL that could be a password. */
-penstock_status pk_redis_config_parse(const char *url, bool one_shot, struct redis_config *config,
-                                      penstock_error *error);
+/* `options` may be NULL. An error message never quotes what could be a password. */
+bool pk_redis_config_parse(const char *url, const penstock_redis_options *options,
+                           struct redis_config *config, penstock_error *error);
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 

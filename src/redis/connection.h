@@ -109,8 +109,8 @@ struct connector {
 };
 
 /* Call pk_connector_free even if this fails. */
-penstock_status pk_connector_init(struct connector *connector, const struct redis_config *config,
-                                  penstock_error *error);
+bool pk_connector_init(struct connector *connector, const struct redis_config *config,
+                       penstock_error *error);
 void pk_connector_free(struct connector *connector);
 
 /* Ends every wait on the store's connections, now and from now on. */

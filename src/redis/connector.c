@@ -44,11 +44,11 @@ static const char *read_certificates(SSL_CTX *tls, const struct redis_config *co
     return *key && !SSL_CTX_use_PrivateKey_file(tls, key, SSL_FILETYPE_PEM) ? key : NULL;
 }
 
-static penstock_status load_tls(struct connector *connector, penstock_error *error)
+static bool load_tls(struct connector *connector, penstock_error *error)
 {
     SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
     if (!tls)
-        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
     SSL_CTX_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
@@ -58,14 +58,14 @@ static penstock_status load_tls(struct connector *connector, penstock_error *err
     SSL_CTX_set_default_passwd_cb_userdata(tls, NULL);
     if (failed) {
         SSL_CTX_free(tls);
-        return pk_report(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s",
-                         pk_quote(failed).text, pk_tls_cause());
+        return pk_fail(error, PENSTOCK_INVALID, "cannot use %s for TLS: %s", pk_quote(failed).text,
+                       pk_tls_cause());
     }
     lock(connector);
     SSL_CTX_free(connector->tls); /* Each connection has its own reference. */
     connector->tls = tls;
     unlock(connector);
-    return PENSTOCK_OK;
+    return true;
 }
 
 void pk_connector_reload_tls(struct connector *connector)
@@ -110,18 +110,18 @@ void pk_connector_keep_lookup(struct connector *connector, struct dns_lookup *lo
     unlock(connector);
 }
 
-penstock_status pk_connector_init(struct connector *connector, const struct redis_config *config,
-                                  penstock_error *error)
+bool pk_connector_init(struct connector *connector, const struct redis_config *config,
+                       penstock_error *error)
 {
     *connector = (struct connector){.config = config, .stop_fd = pk_descriptor_event()};
     pthread_mutex_init(&connector->mutex, NULL);
     if (connector->stop_fd < 0)
-        return pk_report(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
-                         pk_errno_text(errno));
+        return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot open a Redis store: %s",
+                       pk_errno_text(errno));
     pk_fork_block();
-    penstock_status status = config->tls ? load_tls(connector, error) : PENSTOCK_OK;
+    bool ok = !config->tls || load_tls(connector, error);
     pk_fork_unblock();
-    return status;
+    return ok;
 }
 
 void pk_connector_free(struct connector *connector)

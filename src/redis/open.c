@@ -186,16 +186,22 @@ penstock_store *penstock_redis_open(const char *url, const penstock_redis_option
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
         return NULL;
     }
-    if (pk_redis_config_parse(url, options && options->one_shot, &redis->config, error) !=
-        PENSTOCK_OK) {
+    if (!pk_redis_config_parse(url, options, &redis->config, error)) {
         free(redis);
         return NULL;
     }
     store_init(&redis->base, &redis_ops, pk_secret_hash_key());
     redis->base.shared = true;
     pk_clock_init();
-    if (pk_redis_start(redis, error) == PENSTOCK_OK)
+    if (pk_redis_start(redis, error))
         return &redis->base;
     penstock_store_close(&redis->base);
     return NULL;
+}
+
+penstock_store *penstock_store_open_any(const char *url, const penstock_redis_options *options,
+                                        penstock_error *error)
+{
+    return penstock_redis_has_scheme(url) ? penstock_redis_open(url, options, error)
+                                          : penstock_store_open(url, error);
 }

@@ -136,7 +136,7 @@ static bool is_connecting(const struct node_pool *pool)
 }
 
 /* Waits for the first attempt to connect, so that wrong settings make the opening fail. */
-static penstock_status await_first_contact(struct redis_store *redis, penstock_error *error)
+static bool await_first_contact(struct redis_store *redis, penstock_error *error)
 {
     uint64_t deadline_ns = clock_ns() + SETUP_TIMEOUT_NS + SETUP_TIMEOUT_NS / 10;
     for (uint64_t left_ns;
@@ -144,11 +144,11 @@ static penstock_status await_first_contact(struct redis_store *redis, penstock_e
         condition_wait(&redis->monitor.changed, &redis->monitor.mutex, left_ns);
     const penstock_error *outage = pk_node_pool_outage(&redis->pool);
     if (outage && outage->status == PENSTOCK_INVALID)
-        return pk_report(error, PENSTOCK_INVALID, "%s", outage->message);
-    return PENSTOCK_OK;
+        return pk_fail(error, PENSTOCK_INVALID, "%s", outage->message);
+    return true;
 }
 
-penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error)
+bool pk_redis_start(struct redis_store *redis, penstock_error *error)
 {
     static const struct host not_yet_known;
     const struct redis_config *config = &redis->config;
@@ -159,20 +159,18 @@ penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error)
                                                 .enter_child = enter_child,
                                                 .context = redis};
     pk_fork_watch(&redis->fork_watcher);
-    penstock_status status = pk_connector_init(&redis->connector, config, error);
-    if (status != PENSTOCK_OK)
-        return status;
+    if (!pk_connector_init(&redis->connector, config, error))
+        return false;
     if (!init_modules(redis))
-        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 
     const struct host *first = config->topology == STANDALONE ? config->seeds : &not_yet_known;
     pthread_mutex_lock(&redis->monitor.mutex);
-    if (!pk_node_pool_start(&redis->pool, first) || !start_background_threads(redis))
-        status = pk_report_plainly(error, PENSTOCK_NO_MEMORY);
-    else if (!config->one_shot)
-        status = await_first_contact(redis, error);
+    bool ok = pk_node_pool_start(&redis->pool, first) && start_background_threads(redis)
+                  ? config->one_shot || await_first_contact(redis, error)
+                  : pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     pthread_mutex_unlock(&redis->monitor.mutex);
-    return status;
+    return ok;
 }
 
 /* ---- Closing -------------------------------------------------------------------------------- */

@@ -57,7 +57,7 @@ struct redis_limiter {
 
 /* Starts a store whose `base` and `config` are set. Unless it is one-shot, this waits for the first
  * attempt to connect. Stop and free the store even if this fails. */
-penstock_status pk_redis_start(struct redis_store *redis, penstock_error *error);
+bool pk_redis_start(struct redis_store *redis, penstock_error *error);
 
 /* Needs the mutex. Returns whether the thread runs. */
 bool pk_redis_start_topic_thread(struct redis_store *redis);

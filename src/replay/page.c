@@ -8,12 +8,10 @@ extern const unsigned char page_style[];
 
 static void put_escaped(FILE *out, const char *text)
 {
-    for (; *text; text++) {
-        if (strchr("<>&\"'", *text))
-            fprintf(out, "&#%d;", *text);
-        else
-            fputc(*text, out);
-    }
+    struct buffer html = {0};
+    buffer_add_html(&html, text_of(text));
+    fputs(buffer_string(&html), out);
+    buffer_free(&html);
 }
 
 static void put_figure(FILE *out, const char *label, uint64_t number, uint64_t whole)

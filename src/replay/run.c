@@ -48,15 +48,6 @@ static uint64_t ample_store_bytes(const struct traffic *traffic, const struct ru
                    UINT64_C(16) << 30);
 }
 
-static penstock_store *open_store(const struct traffic *traffic, const struct ruleset *ruleset,
-                                  const char *url, penstock_error *error)
-{
-    char memory_url[64];
-    snprintf(memory_url, sizeof memory_url, "memory:?size=%" PRIu64,
-             ample_store_bytes(traffic, ruleset));
-    return store_open(url ? url : memory_url, STORE_FOR_COMMAND, error);
-}
-
 /* How often the store has had to decide other than exactly by the limit. */
 static uint64_t inexact_events(penstock_store *store)
 {
@@ -118,7 +109,9 @@ bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct ru
                                     .ruleset = ruleset,
                                     .outcome = outcome,
                                     .decisions = {.traffic = traffic, .out = options.decisions}};
-    penstock_store *store = open_store(traffic, ruleset, options.store, error);
+    penstock_store *store = options.store
+                                ? store_open(options.store, STORE_FOR_COMMAND, error)
+                                : store_open_memory(ample_store_bytes(traffic, ruleset), error);
     bool ok = store && run_on(store, &simulation, ruleset, options.store, error);
     penstock_store_close(store);
     return ok;

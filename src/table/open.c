@@ -72,9 +72,8 @@ static penstock_status read_options(const char *query, struct table_url *url, pe
     penstock_status status = PENSTOCK_OK;
     while (*query && status == PENSTOCK_OK) {
         struct url_option option;
-        status = pk_url_next_option(&query, &option, error);
-        if (status == PENSTOCK_OK)
-            status = read_option(&option, url, error);
+        status = pk_url_next_option(&query, &option, error) ? read_option(&option, url, error)
+                                                            : PENSTOCK_INVALID;
     }
     return status;
 }

@@ -1,5 +1,6 @@
 /* These structs gain members in place of their reserved ones, which abidiff would report. So
  * reserved.suppr hides them from abidiff, and compiling this checks what was released. */
+#include <penstock-redis.h>
 #include <penstock-rules.h>
 
 #define KEEPS_SIZE(type, size) _Static_assert(sizeof(type) == (size), #type " keeps its size")
@@ -58,6 +59,9 @@ RELEASED(penstock_check, ban_ns, int64_t, 40);
 RELEASED(penstock_check, lease, uint64_t, 48);
 RELEASED(penstock_check, flags, uint16_t, 56);
 RELEASED(penstock_check, billing_day, uint16_t, 58);
+
+KEEPS_SIZE(penstock_redis_options, 72);
+RELEASED(penstock_redis_options, one_shot, bool, 0);
 
 KEEPS_SIZE(penstock_rules_options, 136);
 RELEASED(penstock_rules_options, store, const char *, 0);

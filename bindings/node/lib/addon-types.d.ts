@@ -17,7 +17,7 @@ export interface Addon {
   listenForWakeups(listener: (token: number) => void, resource: object): void;
 
   openStore(url: string): StoreHandle;
-  urlKind(url: string): number;
+  describeUrl(url: string): [isInMemory: boolean, isRelative: boolean];
   openLimiter(
     limit: string,
     store: StoreHandle | undefined,

@@ -7,7 +7,6 @@ const { Decision, Operation, decide, hold, refundOf, wait } = require("./decisio
 /** @import { Checks, LimiterHandle, StoreHandle } from "./addon-types" */
 /** @import * as api from "./index" */
 
-const [MEMORY, FILE] = [1, 2]; // of penstock_store_kind
 const ON_ERROR = [undefined, "local", "allow", "deny", "fail"];
 const GROUP_MAX = 64;
 
@@ -22,7 +21,7 @@ const forgetter = new FinalizationRegistry((/** @type {string} */ place) => {
  * @param {string} url
  */
 function storeFor(url) {
-  const isRelative = addon.urlKind(url) === FILE && !/^\w+:\//.test(url);
+  const [, isRelative] = addon.describeUrl(url);
   const place = isRelative ? `${url}\0${process.cwd()}` : url;
   let store = stores.get(place)?.deref();
   if (!store) {
@@ -71,7 +70,7 @@ class Limiter {
     this.#store = store === undefined ? undefined : storeFor(checked.text(store, "a store"));
     this.#handle = addon.openLimiter(limit, this.#store, name, ON_ERROR.indexOf(onError));
     [this.#limit, this.#isRemote, this.#leaseMs] = addon.describe(this.#handle);
-    if (store === undefined || addon.urlKind(store) === MEMORY) checked.warnInWorker();
+    if (store === undefined || addon.describeUrl(store)[0]) checked.warnInWorker();
   }
 
   get limit() {

@@ -1,5 +1,6 @@
 #include "addon.h"
 
+#include <limits.h>
 #include <math.h>
 
 void limiter_begin_use(struct limiter *limiter)
@@ -42,22 +43,23 @@ static napi_value open_store(napi_env env, napi_callback_info call)
     get_arguments(env, call, &argument, 1);
     penstock_text url = copy_text(env, argument, false);
     penstock_error error;
-    penstock_store *store = penstock_redis_has_scheme(url.bytes)
-                                ? penstock_redis_open(url.bytes, NULL, &error)
-                                : penstock_store_open(url.bytes, &error);
+    penstock_store *store = penstock_store_open_any(url.bytes, NULL, &error);
     free_text(url);
     return store ? new_handle(env, store, finalize_store) : throw_error(env, &error);
 }
 
-/* (url) gives a penstock_store_kind. */
-static napi_value url_kind(napi_env env, napi_callback_info call)
+/* (url) gives whether the store is in memory, and whether it is a file with a relative path. */
+static napi_value describe_url(napi_env env, napi_callback_info call)
 {
-    napi_value argument, kind = NULL;
+    napi_value argument;
     get_arguments(env, call, &argument, 1);
     penstock_text url = copy_text(env, argument, false);
-    napi_create_uint32(env, penstock_store_url_kind(url.bytes), &kind);
+    char path[PATH_MAX];
+    napi_value items[] = {
+        new_boolean(env, penstock_store_url_kind(url.bytes) == PENSTOCK_STORE_MEMORY),
+        new_boolean(env, penstock_store_url_path(url.bytes, path, sizeof path) && *path != '/')};
     free_text(url);
-    return kind;
+    return new_array(env, items, 2);
 }
 
 /* (limit, store or undefined, name or undefined, on_error) */
@@ -230,7 +232,7 @@ static napi_value close_limiter(napi_env env, napi_callback_info call)
 
 const struct function limiter_functions[] = {
     {"openStore", open_store},
-    {"urlKind", url_kind},
+    {"describeUrl", describe_url},
     {"openLimiter", open_limiter},
     {"describe", describe},
     {"allow", allow},

@@ -90,19 +90,20 @@ static bool add_constants(PyObject *module)
     return PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
 }
 
-static PyObject *url_kind(PyObject *Py_UNUSED(module), PyObject *arguments)
+/* Whether the store is in memory, and whether it is a file with a relative path. */
+static PyObject *describe_url(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    static const char *const kinds[] = {[PENSTOCK_STORE_OTHER] = "other",
-                                        [PENSTOCK_STORE_MEMORY] = "memory",
-                                        [PENSTOCK_STORE_FILE] = "file"};
     const char *url;
+    char path[PATH_MAX];
     if (!PyArg_ParseTuple(arguments, "s", &url))
         return NULL;
-    return PyUnicode_FromString(kinds[penstock_store_url_kind(url)]);
+    bool is_in_memory = penstock_store_url_kind(url) == PENSTOCK_STORE_MEMORY;
+    bool is_relative = penstock_store_url_path(url, path, sizeof path) && *path != '/';
+    return Py_BuildValue("NN", PyBool_FromLong(is_in_memory), PyBool_FromLong(is_relative));
 }
 
 static PyMethodDef functions[] = {
-    {"url_kind", url_kind, METH_VARARGS, NULL},
+    {"describe_url", describe_url, METH_VARARGS, NULL},
     {"start_wait", start_wait, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},

@@ -11,8 +11,7 @@ static PyObject *store_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
         return NULL;
     penstock_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    self->store = penstock_redis_has_scheme(url) ? penstock_redis_open(url, NULL, &error)
-                                                 : penstock_store_open(url, &error);
+    self->store = penstock_store_open_any(url, NULL, &error);
     PyEval_RestoreThread(thread);
     if (self->store)
         return &self->ob_base;

@@ -12,7 +12,7 @@ class Store(_native.Store):
     """Where limiters keep their counts: "memory:", "file:PATH" or a Redis URL."""
 
     def __init__(self, url: str) -> None:
-        self._is_in_memory = _native.url_kind(url) == "memory"
+        self._is_in_memory, _ = _native.describe_url(url)
 
 
 _by_url: weakref.WeakValueDictionary[tuple[str, str], Store] = weakref.WeakValueDictionary()
@@ -27,7 +27,7 @@ def store_for(url: str) -> Store:
     """Limiters that name one URL get one Store, so that they can form a group."""
     if not isinstance(url, str):
         raise TypeError(f"a store is a URL or a Store, not {type(url)}")
-    is_relative = _native.url_kind(url) == "file" and not url.partition(":")[2].startswith("/")
+    _, is_relative = _native.describe_url(url)
     place = (url, os.getcwd() if is_relative else "")
     with _lock:
         store = _by_url.get(place)

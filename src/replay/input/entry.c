@@ -1,6 +1,5 @@
 #include "replay/input/entry.h"
 
-#include <ctype.h>
 #include <jansson.h>
 
 const char has_no_client[] = "it has no client";
@@ -37,9 +36,9 @@ static void add_from_nginx(struct buffer *out, struct text text)
     for (size_t i = 0; i < text.size; i++) {
         const char *at = text.bytes + i;
         bool escapes = *at == '\\' && i + 1 < text.size;
-        if (escapes && at[1] == 'x' && i + 3 < text.size && isxdigit((unsigned char)at[2]) &&
-            isxdigit((unsigned char)at[3])) {
-            percent_decoded(out, (struct text){(char[]){'%', at[2], at[3]}, 3}, false);
+        int byte = escapes && at[1] == 'x' ? text_hex_byte(text, i + 2) : -1;
+        if (byte >= 0) {
+            buffer_add_byte(out, (char)byte);
             i += 3;
         } else {
             i += escapes && (at[1] == '"' || at[1] == '\\');

@@ -184,8 +184,8 @@ bool store_is_missing_file(const char *url);
 /* Whether two valid URLs name one store. Any two of memory do. */
 bool store_urls_match(const char *url, const char *other);
 
-/* Adds a file's path to a URL, with % and ? escaped. */
-void store_url_add_path(struct buffer *url, struct text path);
+/* Adds the URL of the state file at this path. */
+void store_url_of_file(struct buffer *url, struct text path);
 
 /* Adds the URL to `out`. A relative file path gets `folder`, which ends in a slash, in front of it.
  */
@@ -199,6 +199,7 @@ enum store_use {
 };
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
+penstock_store *store_open_memory(uint64_t size_bytes, penstock_error *error);
 
 /* Opens a memory store with room for as many limits as the store at `url`, without touching that.
  */

@@ -2,7 +2,6 @@
 #include "rules/config/fields.h"
 
 #include <inttypes.h>
-#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <sys/random.h>
 
@@ -141,10 +140,9 @@ static uint64_t hash_of_digest(struct reader *reader, struct text hex)
     hex = text_from(hex, text_starts_with(hex, TEXT("\\x")) ? 2 : 0);
     bool is_hex = hex.size == 2 * sizeof digest;
     for (size_t i = 0; is_hex && i < sizeof digest; i++) {
-        int high = OPENSSL_hexchar2int((unsigned char)hex.bytes[2 * i]);
-        int low = OPENSSL_hexchar2int((unsigned char)hex.bytes[2 * i + 1]);
-        is_hex = high >= 0 && low >= 0;
-        digest[i] = (uint8_t)(high * 16 + low);
+        int byte = text_hex_byte(hex, 2 * i);
+        is_hex = byte >= 0;
+        digest[i] = (uint8_t)byte;
     }
     if (!is_hex)
         load_fail(reader->loader, reader->line, "key_sha256 is not 64 hexadecimal digits");

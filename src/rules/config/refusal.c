@@ -104,14 +104,14 @@ static void add_escaped(struct buffer *out, struct text value, enum escaping esc
 {
     struct buffer printable = {0};
     buffer_add_printable(&printable, value);
-    for (const char *c = buffer_string(&printable); *c; c++) {
-        if (escaping == ESCAPE_FOR_JSON && strchr("\"\\", *c))
-            buffer_printf(out, "\\%c", *c);
-        else if (escaping == ESCAPE_FOR_HTML && strchr("<>&\"'", *c))
-            buffer_printf(out, "&#%d;", *c);
-        else
+    if (escaping == ESCAPE_FOR_HTML)
+        buffer_add_html(out, buffer_text(&printable));
+    else
+        for (const char *c = buffer_string(&printable); *c; c++) {
+            if (escaping == ESCAPE_FOR_JSON && strchr("\"\\", *c))
+                buffer_add_byte(out, '\\');
             buffer_add_byte(out, *c);
-    }
+        }
     out->failed |= printable.failed;
     buffer_free(&printable);
 }

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/numbers.h"
 #include "base/url.h"
 
 bool store_url_is_valid(const char *url, penstock_error *error)
@@ -43,9 +42,7 @@ struct file_location {
 static bool locate_file(const char *url, struct file_location *location)
 {
     char given[PATH_MAX];
-    struct store_url parts = pk_url_split(url);
-    if (parts.kind != PENSTOCK_STORE_FILE || !parts.location.size ||
-        !pk_url_decode(parts.location.bytes, parts.location.size, given, sizeof given))
+    if (!penstock_store_url_path(url, given, sizeof given))
         return false;
     if (!realpath(given, location->path))
         memcpy(location->path, given, sizeof given);
@@ -70,8 +67,9 @@ bool store_urls_match(const char *url, const char *other)
            penstock_redis_urls_match(url, other);
 }
 
-void store_url_add_path(struct buffer *url, struct text path)
+void store_url_of_file(struct buffer *url, struct text path)
 {
+    buffer_add(url, TEXT("file:"));
     for (size_t i = 0; i < path.size; i++) {
         if (path.bytes[i] == '%' || path.bytes[i] == '?')
             buffer_printf(url, "%%%02X", path.bytes[i]);
@@ -88,37 +86,8 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder)
         buffer_add(out, text_of(url));
         return;
     }
-    buffer_add(out, TEXT("file:"));
-    store_url_add_path(out, folder);
+    store_url_of_file(out, folder);
     buffer_add(out, text_of(parts.location.bytes));
-}
-
-static penstock_store *open_redis_for_operator(const char *url, penstock_error *error)
-{
-    static const char *const dropped[] = {"timeout=", "on_error=", "sync=", "sync_keys="};
-    struct buffer patient = {0};
-    struct text query = text_of(url);
-    buffer_add(&patient, text_cut(&query, '?'));
-    buffer_add(&patient, TEXT("?timeout=2s"));
-    while (query.size) {
-        struct text option = text_cut(&query, '&');
-        bool is_kept = option.size;
-        for (size_t i = 0; i < COUNT_OF(dropped); i++)
-            is_kept = is_kept &&
-                      !text_equal_nocase(
-                          (struct text){option.bytes, min_u64(option.size, strlen(dropped[i]))},
-                          text_of(dropped[i]));
-        if (is_kept)
-            buffer_printf(&patient, "&%.*s", (int)option.size, option.bytes);
-    }
-    penstock_store *store =
-        patient.failed ? NULL
-                       : penstock_redis_open(buffer_string(&patient),
-                                             &(penstock_redis_options){.one_shot = true}, error);
-    if (patient.failed)
-        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    buffer_free(&patient);
-    return store;
 }
 
 penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
@@ -130,20 +99,25 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
                 (int)variable.size, variable.bytes);
         return NULL;
     }
-    if (use == STORE_FOR_OPERATOR && penstock_redis_has_scheme(url))
-        return open_redis_for_operator(url, error);
-    penstock_redis_options options = {.one_shot = use == STORE_FOR_COMMAND};
-    return penstock_redis_has_scheme(url) ? penstock_redis_open(url, &options, error)
-                                          : penstock_store_open(url, error);
+    penstock_redis_options options = {.one_shot = use != STORE_FOR_SERVER,
+                                      .operator_timeout_ns =
+                                          use == STORE_FOR_OPERATOR ? 2 * PENSTOCK_SECOND : 0};
+    return penstock_store_open_any(url, &options, error);
+}
+
+penstock_store *store_open_memory(uint64_t size_bytes, penstock_error *error)
+{
+    char url[64];
+    snprintf(url, sizeof url, "memory:?size=%" PRIu64, size_bytes);
+    return penstock_store_open(url, error);
 }
 
 penstock_store *store_open_scratch(const char *url, penstock_error *error)
 {
-    char own[64] = "memory:";
     uint64_t size_bytes;
-    if (penstock_store_check_url(url, &size_bytes, NULL) == PENSTOCK_OK)
-        snprintf(own, sizeof own, "memory:?size=%" PRIu64, size_bytes);
-    return penstock_store_open(own, error);
+    return penstock_store_check_url(url, &size_bytes, NULL) == PENSTOCK_OK
+               ? store_open_memory(size_bytes, error)
+               : penstock_store_open("memory:", error);
 }
 
 void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error)

@@ -1,8 +1,7 @@
 #include "rules/request/request.h"
 
-#include <ctype.h>
-
 #include "base/numbers.h"
+#include "base/url.h"
 
 enum {
     OVERRIDE_METHODS_MAX = 8
@@ -169,27 +168,14 @@ bool path_is_plain(struct text path)
     return !path.size || path.bytes[0] == '/';
 }
 
-static int hex_value(char digit)
-{
-    return digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10;
-}
-
 void percent_decoded(struct buffer *out, struct text text, bool plus_is_space)
 {
     size_t plain = plus_is_space ? 0 : text_find(text, '%');
     buffer_add(out, (struct text){text.bytes, plain});
     text = text_from(text, plain);
     char *to = buffer_reserve(out, text.size);
-    for (size_t i = 0; to && i < text.size; i++, out->size++) {
-        const char *at = text.bytes + i;
-        if (*at == '%' && i + 2 < text.size && isxdigit((unsigned char)at[1]) &&
-            isxdigit((unsigned char)at[2])) {
-            *to++ = (char)(hex_value(at[1]) * 16 + hex_value(at[2]));
-            i += 2;
-        } else {
-            *to++ = (char)(*at == '+' && plus_is_space ? ' ' : *at);
-        }
-    }
+    if (to && text.size)
+        out->size += pk_percent_decode(text, plus_is_space, to, text.size);
 }
 
 /* Cleans in place: with a slash put in front, the writing never overtakes the reading. */
