@@ -121,9 +121,12 @@ if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
   list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY})
   target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY})
   file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c rules/*/*.c fleet/*.c)
-  add_library_objects(penstock-rules-objects ${rules_sources} base/address.c base/array.c
-                      base/base64.c base/key_map.c base/packing.c base/string_table.c
-                      base/substrings.c base/text.c)
+  add_library_objects(penstock-rules-objects ${rules_sources} base/address.c base/arena.c
+                      base/array.c base/base64.c base/hash_map.c base/key_map.c base/packing.c
+                      base/string_table.c base/substrings.c base/text.c)
+  if(CMAKE_C_FLAGS MATCHES "-fsanitize=[a-z,]*address")
+    set_source_files_properties(base/arena.c PROPERTIES COMPILE_DEFINITIONS BLOCK_BYTES=0)
+  endif()
   target_link_libraries(penstock-rules-objects PRIVATE PkgConfig::rules_libraries)
   target_compile_options(penstock-rules-objects PRIVATE -fno-lto)
   set(objects $<TARGET_OBJECTS:penstock-rules-objects>)
@@ -179,7 +182,7 @@ if(PENSTOCK_COMMAND)
   file(CONFIGURE OUTPUT page_files.c CONTENT "#include \"server/http/api.h\"
 ${declarations}const struct page_file page_files[] = {\n${rows}    {0}};\n")
   list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
-  add_library(penstock-parts STATIC ${command_sources} base/arena.c base/timestamp.c
+  add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
               $<TARGET_OBJECTS:penstock-rules-objects> ${embedded})
   target_include_directories(penstock-parts INTERFACE .)
   target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries

@@ -1,4 +1,5 @@
-/* Maps millions of keys to small numbers, in under nine bytes a key.
+/* Maps millions of keys to small numbers, in under nine bytes a key, where a hash_map takes 16
+ * to 32.
  *
  * As in the stores, only a keyed hash of each key is kept. An entry is that hash with its lowest
  * bits replaced by the number, using as few bits as the greatest number needs. The entries are

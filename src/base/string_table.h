@@ -5,6 +5,7 @@
 #define PENSTOCK_BASE_STRING_TABLE_H
 
 #include "base/array.h"
+#include "base/hash_map.h"
 #include "base/siphash.h"
 #include "base/text.h"
 
@@ -12,10 +13,9 @@
 
 struct string_table {
     uint32_t count;
-    struct buffer texts;   /* end to end */
-    ARRAY_OF(size_t) ends; /* of each text, within `texts` */
-    struct string_table_slot *slots;
-    size_t slot_count;
+    struct buffer texts;     /* end to end */
+    ARRAY_OF(size_t) ends;   /* of each text, within `texts` */
+    struct hash_map numbers; /* each plus 1 */
     struct hash_key key;
 };
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/hash_map.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "rules/ruleset.h"
@@ -160,7 +161,7 @@ void heavy_hitters_trim(struct heavy_hitters *hitters, size_t most);
 /* A summary that takes one refusal at a time, in constant time on average. All zeros is empty. */
 struct hitter_counter {
     struct heavy_hitters hitters;
-    uint8_t index[4 * HITTERS_MAX]; /* a hash table of positions in `listed`, plus 1 */
+    struct hash_map positions; /* in `listed`, plus 1, by fingerprint */
 };
 
 /* Returns the client if it has just been listed, for the caller to fill in its name and plan. */

@@ -70,43 +70,35 @@ void heavy_hitters_merge(struct heavy_hitters *hitters, const struct heavy_hitte
         heavy_hitters_add(hitters, &other->listed.items[i]);
 }
 
-/* The slot that has the fingerprint, or else the empty one that would. */
-static uint8_t *find_slot(struct hitter_counter *counter, uint64_t fingerprint)
-{
-    for (size_t at = fingerprint;; at++) {
-        uint8_t *slot = &counter->index[at % sizeof counter->index];
-        if (!*slot || counter->hitters.listed.items[*slot - 1].client.fingerprint == fingerprint)
-            return slot;
-    }
-}
-
 struct client *hitter_counter_add(struct hitter_counter *counter, uint64_t fingerprint)
 {
     struct heavy_hitters *hitters = &counter->hitters;
-    uint8_t *slot = find_slot(counter, fingerprint);
+    uint32_t position = hash_map_get(&counter->positions, fingerprint);
     hitters->total++;
-    if (*slot) {
-        hitters->listed.items[*slot - 1].weight++;
-        hitters->listed.items[*slot - 1].seen++;
+    if (position) {
+        hitters->listed.items[position - 1].weight++;
+        hitters->listed.items[position - 1].seen++;
         return NULL;
     }
-    if (hitters->listed.count < HITTERS_MAX && array_reserve(&hitters->listed, 1)) {
+    if (hitters->listed.count < HITTERS_MAX && array_reserve(&hitters->listed, 1) &&
+        hash_map_set(&counter->positions, fingerprint, (uint32_t)hitters->listed.count + 1)) {
         struct hitter *added = &hitters->listed.items[hitters->listed.count++];
-        *slot = (uint8_t)hitters->listed.count;
         added->client.fingerprint = fingerprint;
         added->weight = added->seen = 1;
         return &added->client;
     }
     lower_weights(hitters, 1);
-    memset(counter->index, 0, sizeof counter->index);
-    for (size_t i = 0; i < hitters->listed.count; i++)
-        *find_slot(counter, hitters->listed.items[i].client.fingerprint) = (uint8_t)(i + 1);
+    hash_map_clear(&counter->positions);
+    for (uint32_t i = 0; i < hitters->listed.count; i++)
+        hash_map_set(&counter->positions, hitters->listed.items[i].client.fingerprint, i + 1);
     return NULL;
 }
 
 void hitter_counter_free(struct hitter_counter *counter)
 {
-    if (counter)
-        array_free(&counter->hitters.listed);
+    if (!counter)
+        return;
+    array_free(&counter->hitters.listed);
+    hash_map_free(&counter->positions);
     free(counter);
 }

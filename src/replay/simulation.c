@@ -9,12 +9,12 @@
 
 /* A request that has arrived, and is not yet decided or is still in flight. */
 struct pending_request {
-    struct hold hold; /* first, so that a pointer to it is also a pointer to this */
+    struct heap_node node; /* first, to share its address; its `order` is the request's index */
     struct simulation *simulation;
     atomic_bool is_woken;
     bool is_in_flight;
     struct evaluation evaluation;
-    struct key_holds *counted; /* while it counts toward the caps on held requests */
+    uint64_t counted; /* while it counts toward the caps on held requests */
 };
 
 int64_t simulation_clock(void *simulation)
@@ -28,10 +28,9 @@ static void wake(void *context)
 {
     struct pending_request *pending = context;
     pending->is_woken = true;
-    if (pending->hold.position && !pending->is_in_flight &&
-        pending->simulation->now_ns < pending->hold.due_ns)
-        hold_queue_schedule(&pending->simulation->queue, &pending->hold,
-                            pending->simulation->now_ns);
+    if (pending->node.position && !pending->is_in_flight &&
+        pending->simulation->now_ns < pending->node.due_ns)
+        heap_schedule(&pending->simulation->queue, &pending->node, pending->simulation->now_ns);
 }
 
 static void record_decision(struct simulation *simulation, size_t index,
@@ -83,10 +82,10 @@ static void record_evaluation(struct simulation *simulation, const struct pendin
     }
     simulation->outcome->held += evaluation->was_held;
     if (evaluation->forbidden)
-        record_forbidden(simulation, pending->hold.request,
+        record_forbidden(simulation, pending->node.order,
                          (size_t)(evaluation->forbidding_rule - simulation->ruleset->rules));
     else
-        record_decision(simulation, pending->hold.request, &evaluation->decision);
+        record_decision(simulation, pending->node.order, &evaluation->decision);
 }
 
 /* Steps a request until it is decided or held, and returns whether it is decided. The log's time
@@ -117,14 +116,14 @@ static void free_pending(struct pending_request *pending)
 
 static void schedule(struct simulation *simulation, struct pending_request *pending)
 {
-    hold_queue_schedule(&simulation->queue, &pending->hold,
-                        pending->is_woken ? simulation->now_ns : pending->evaluation.due_ns);
+    heap_schedule(&simulation->queue, &pending->node,
+                  pending->is_woken ? simulation->now_ns : pending->evaluation.due_ns);
 }
 
 static struct request_details details_of_pending(const struct pending_request *pending)
 {
     const struct traffic *traffic = pending->simulation->traffic;
-    return details_of(traffic, &traffic->requests.items[pending->hold.request]);
+    return details_of(traffic, &traffic->requests.items[pending->node.order]);
 }
 
 static void settle(struct pending_request *pending)
@@ -148,8 +147,8 @@ static bool advance(struct simulation *simulation, struct pending_request *pendi
         int64_t duration_ns = details_of_pending(pending).duration_ms * PENSTOCK_MILLISECOND;
         if (duration_ns && evaluation_result(&pending->evaluation) == EVALUATION_ALLOWED) {
             pending->is_in_flight = true;
-            hold_queue_schedule(&simulation->queue, &pending->hold,
-                                later_by(simulation->now_ns, duration_ns));
+            heap_schedule(&simulation->queue, &pending->node,
+                          later_by(simulation->now_ns, duration_ns));
             return false;
         }
     }
@@ -161,8 +160,8 @@ static bool advance(struct simulation *simulation, struct pending_request *pendi
 static void step_due_requests(struct simulation *simulation, int64_t until_ns)
 {
     for (struct pending_request *pending;
-         (pending = (struct pending_request *)hold_queue_take_due(&simulation->queue, until_ns));) {
-        simulation->now_ns = max_i64(simulation->now_ns, pending->hold.due_ns);
+         (pending = (struct pending_request *)heap_take_due(&simulation->queue, until_ns));) {
+        simulation->now_ns = max_i64(simulation->now_ns, pending->node.due_ns);
         if (simulation->now_ns == PENSTOCK_FOREVER)
             evaluation_end_hold(&pending->evaluation);
         if (advance(simulation, pending))
@@ -216,11 +215,11 @@ static void arrive(struct simulation *simulation, size_t index)
         simulation->reusable ? simulation->reusable : calloc(1, sizeof *pending);
     if (pending)
         pending->simulation = simulation;
-    if (!pending || !hold_queue_reserve(&simulation->queue)) {
+    if (!pending || !array_reserve(&simulation->queue, 1)) {
         simulation->status = PENSTOCK_NO_MEMORY;
         return;
     }
-    pending->hold.request = index;
+    pending->node.order = index;
     pending->evaluation.wake = simulation->has_waits ? wake : NULL;
     pending->evaluation.context = pending;
     begin_evaluation(simulation, request, &details, &pending->evaluation);
@@ -245,7 +244,7 @@ penstock_status simulation_run(struct simulation *simulation,
     step_due_requests(simulation, PENSTOCK_FOREVER);
     progress_hide();
     free_pending(simulation->reusable);
-    hold_queue_free(&simulation->queue);
+    array_free(&simulation->queue);
     hold_counts_destroy(&simulation->holds);
     decision_printer_free(&simulation->decisions);
     return simulation->status;

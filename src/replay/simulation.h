@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "base/heap.h"
 #include "replay/traffic.h"
 #include "rules/engine/engine.h"
 
@@ -74,32 +75,6 @@ bool decision_printer_add(struct decision_printer *printer, size_t request,
 
 void decision_printer_free(struct decision_printer *printer);
 
-/* ---- Held requests --------------------------------------------------------------------------- */
-
-/* The requests that a replay is holding or has in flight, in the order in which they are due. */
-
-/* A request's entry in the queue. All zeros means that it is not queued. */
-struct hold {
-    int64_t due_ns;
-    size_t request;  /* its index in the traffic, which is the order of arrival */
-    size_t position; /* in the heap, counting from 1 */
-};
-
-struct hold_queue {
-    ARRAY_OF(struct hold *) heap; /* by due_ns and then by arrival */
-};
-
-/* Makes room for one more. False without memory. */
-bool hold_queue_reserve(struct hold_queue *queue);
-
-/* Queues a request, after hold_queue_reserve, or moves a queued one to an earlier time. */
-void hold_queue_schedule(struct hold_queue *queue, struct hold *hold, int64_t due_ns);
-
-/* Takes the first off the queue, if it is due by `until_ns`. */
-struct hold *hold_queue_take_due(struct hold_queue *queue, int64_t until_ns);
-
-void hold_queue_free(struct hold_queue *queue);
-
 /* ---- Simulating ------------------------------------------------------------------------------ */
 
 /* Set the first four members, and zero the rest. */
@@ -110,8 +85,8 @@ struct simulation {
     struct decision_printer decisions; /* unused if its `out` is NULL */
 
     int64_t now_ns;
-    bool has_waits; /* some rule can hold requests */
-    struct hold_queue queue;
+    bool has_waits;   /* some rule can hold requests */
+    heap_array queue; /* the requests that are held or in flight */
     struct hold_counts holds;
     struct pending_request *reusable; /* saves an allocation for each request that is not held */
     penstock_status status;

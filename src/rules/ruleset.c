@@ -3,19 +3,10 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-struct allocation {
-    struct allocation *next;
-    max_align_t bytes[];
-};
-
 void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
 {
-    struct allocation *allocation = calloc(1, sizeof *allocation + count * size);
-    if (!allocation)
-        return NULL;
-    allocation->next = ruleset->allocations;
-    ruleset->allocations = allocation;
-    return allocation->bytes;
+    void *memory = arena_allocate(&ruleset->arena, count * size);
+    return memory ? memset(memory, 0, count * size) : NULL;
 }
 
 void ruleset_close(struct ruleset *ruleset)
@@ -63,11 +54,7 @@ void ruleset_free(struct ruleset *ruleset)
     string_table_free(&ruleset->variable_names);
     customers_free(ruleset->customers);
     substring_index_free(&ruleset->substrings);
-    while (ruleset->allocations) {
-        struct allocation *next = ruleset->allocations->next;
-        free(ruleset->allocations);
-        ruleset->allocations = next;
-    }
+    arena_free(&ruleset->arena);
     free(ruleset);
     if (had_many_customers)
         release_free_memory();

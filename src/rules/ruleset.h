@@ -4,6 +4,7 @@
 #define PENSTOCK_RULES_RULESET_H
 
 #include "base/address.h"
+#include "base/arena.h"
 #include "base/array.h"
 #include "base/key_map.h"
 #include "base/string_table.h"
@@ -224,7 +225,7 @@ struct ruleset {
 
     bool need_url;    /* some match or key looks at the host or the path */
     bool need_method; /* some match looks at the method */
-    struct allocation *allocations;
+    struct arena arena;
 };
 
 /* Closes the limiters that are open. */

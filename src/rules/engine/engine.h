@@ -18,7 +18,7 @@ struct penstock_transaction {
     struct version_reference reference;
     const struct ruleset *ruleset;
     struct evaluation evaluation;
-    struct key_holds *hold; /* while it counts as held */
+    uint64_t hold; /* while it counts as held */
     struct renewal renewal;
 
     bool is_request; /* and not a call that names its rules and keys, or an explanation */

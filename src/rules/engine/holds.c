@@ -2,75 +2,53 @@
 
 #include <sys/random.h>
 
-/* How many requests are held on one key of one rule. */
-struct key_holds {
-    uint64_t hash;
-    uint64_t count;
-    struct key_holds *next;
-};
-
 void hold_counts_init(struct hold_counts *counts)
 {
     *counts = (struct hold_counts){0};
     pthread_mutex_init(&counts->mutex, NULL);
     if (getentropy(&counts->hash_key, sizeof counts->hash_key) != 0)
-        counts->hash_key = (struct hash_key){0}; /* The caps still bound the chains. */
+        counts->hash_key = (struct hash_key){0}; /* The caps still bound the probing. */
 }
 
 void hold_counts_destroy(struct hold_counts *counts)
 {
     pthread_mutex_destroy(&counts->mutex);
+    hash_map_free(&counts->by_key);
 }
 
-/* The link that points to the key's count, or the NULL one that ends its chain. */
-static struct key_holds **link_to(struct hold_counts *counts, uint64_t hash)
-{
-    struct key_holds **link = &counts->chains[hash % HOLD_CHAINS];
-    while (*link && (*link)->hash != hash)
-        link = &(*link)->next;
-    return link;
-}
-
-/* Counts a request that has just been held. NULL if there is no room for it. */
-static struct key_holds *enter(struct hold_counts *counts, const struct ruleset *ruleset,
-                               const struct evaluation *evaluation)
+/* Counts a request that has just been held, and returns its key's hash, or 0 if there is no room.
+ */
+static uint64_t enter(struct hold_counts *counts, const struct ruleset *ruleset,
+                      const struct evaluation *evaluation)
 {
     struct text name = text_of(evaluation->held_by->rule->name);
     struct text key = matched_key(evaluation, evaluation->held_by);
     struct hash_key rule_key = {siphash(counts->hash_key, name.bytes, name.size),
                                 counts->hash_key.k1};
-    uint64_t hash = siphash(rule_key, key.bytes, key.size);
+    uint64_t hash = siphash(rule_key, key.bytes, key.size) | UINT64_C(1) << 63;
 
     pthread_mutex_lock(&counts->mutex);
-    struct key_holds **link = link_to(counts, hash), *place = NULL;
-    if (counts->total < ruleset->max_held &&
-        (*link ? (*link)->count : 0) < ruleset->max_held_per_key)
-        place = *link = *link ? *link : calloc(1, sizeof **link);
-    if (place) {
-        place->hash = hash;
-        place->count++;
-        counts->total++;
-    }
+    uint32_t held = hash_map_get(&counts->by_key, hash);
+    bool has_room = counts->total < ruleset->max_held && held < ruleset->max_held_per_key &&
+                    hash_map_set(&counts->by_key, hash, held + 1);
+    counts->total += has_room;
     pthread_mutex_unlock(&counts->mutex);
-    return place;
+    return has_room ? hash : 0;
 }
 
-void hold_counts_leave(struct hold_counts *counts, struct key_holds **place)
+void hold_counts_leave(struct hold_counts *counts, uint64_t *place)
 {
     if (!*place)
         return;
     pthread_mutex_lock(&counts->mutex);
     counts->total--;
-    if (!--(*place)->count) {
-        *link_to(counts, (*place)->hash) = (*place)->next;
-        free(*place);
-    }
+    hash_map_set(&counts->by_key, *place, hash_map_get(&counts->by_key, *place) - 1);
     pthread_mutex_unlock(&counts->mutex);
-    *place = NULL;
+    *place = 0;
 }
 
 bool hold_counts_step(struct hold_counts *counts, const struct ruleset *ruleset,
-                      struct evaluation *evaluation, struct key_holds **place)
+                      struct evaluation *evaluation, uint64_t *place)
 {
     bool done = evaluation_step(evaluation);
     if (evaluation->held_by && !*place) {

@@ -34,6 +34,7 @@ TEST(merged_summaries_bound_every_count_and_list_one_percent)
             }
             heavy_hitters_merge(&all, &one_node.hitters);
             array_free(&one_node.hitters.listed);
+            hash_map_free(&one_node.positions);
         }
         heavy_hitters_trim(&all, HITTERS_MAX);
         assert_true(all.floor > 0 && all.floor < all.total / 100 && counts[0] > all.total / 100);
