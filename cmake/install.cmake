@@ -7,23 +7,15 @@ file(RELATIVE_PATH pkgconfig_to_include ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_IN
 configure_file(cmake/penstock.pc.in penstock.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/penstock.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-if(TARGET penstock-redis)
-  install(TARGETS penstock-redis EXPORT penstock)
-  install(TARGETS penstock-redis-static)
-  install(FILES include/penstock-redis.h TYPE INCLUDE)
-  configure_file(cmake/penstock-redis.pc.in penstock-redis.pc @ONLY)
-  install(FILES ${PROJECT_BINARY_DIR}/penstock-redis.pc
-          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-endif()
-
-if(TARGET penstock-rules)
-  install(TARGETS penstock-rules EXPORT penstock)
-  install(TARGETS penstock-rules-static)
-  install(FILES include/penstock-rules.h TYPE INCLUDE)
-  configure_file(cmake/penstock-rules.pc.in penstock-rules.pc @ONLY)
-  install(FILES ${PROJECT_BINARY_DIR}/penstock-rules.pc
-          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-endif()
+foreach(library penstock-redis penstock-rules)
+  if(TARGET ${library})
+    install(TARGETS ${library} EXPORT penstock)
+    install(TARGETS ${library}-static)
+    install(FILES include/${library}.h TYPE INCLUDE)
+    configure_file(cmake/${library}.pc.in ${library}.pc @ONLY)
+    install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  endif()
+endforeach()
 
 if(PENSTOCK_COMMAND)
   install(TARGETS penstock-command)

@@ -69,12 +69,6 @@ struct decision_printer {
     struct buffer text;
 };
 
-/* Gives the decision on the request with this index. False without memory. */
-bool decision_printer_add(struct decision_printer *printer, size_t request,
-                          const penstock_decision *decision);
-
-void decision_printer_free(struct decision_printer *printer);
-
 /* ---- Simulating ------------------------------------------------------------------------------ */
 
 /* Set the first four members, and zero the rest. */

@@ -149,19 +149,6 @@ struct log_format *log_format_from_option(const char *text, struct buffer *time_
 /* For the names after "#Fields:". NULL if they lack a client or a time. */
 struct log_format *log_format_from_w3c(struct text names, char separator);
 
-/* ---- Known formats --------------------------------------------------------------------------- */
-
-/* The formats that are recognized without --format, other than the common format and JSON. */
-
-/* A format need not start a line, nor describe its end. The first that fits is used. */
-struct known_format {
-    const char *name; /* NULL for a line that is not a request */
-    const char *text; /* as FORMAT_STRICT has it */
-};
-
-extern const struct known_format known_formats[];
-extern const size_t known_format_count;
-
 /* ---- The common log format ------------------------------------------------------------------- */
 
 /* Lines in the common and combined log formats, with the fields that some programs add before or
@@ -177,8 +164,5 @@ const char *entry_from_common(struct text line, struct entry *entry);
 /* Lines of a trace: SECONDS KEY [COST]. */
 
 extern const char trace_format[]; /* its name */
-
-bool looks_like_trace(struct text line);
-const char *entry_from_trace(struct text line, struct entry *entry);
 
 #endif

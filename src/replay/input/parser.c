@@ -2,7 +2,100 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
+#include "base/timestamp.h"
 #include "replay/input/format.h"
+
+/* The formats that are recognized without --format, other than the common format and JSON. */
+
+/* A format need not start a line, nor describe its end. The first that fits is used. */
+struct known_format {
+    const char *name; /* NULL for a line that is not a request */
+    const char *text; /* as FORMAT_STRICT has it */
+};
+
+#define AWS_FRONT "$word ${client:port} $word $word "
+#define AWS_REQUEST " $word $status $word $number $number \"$request\""
+#define HAPROXY_FRONT "${client:port} [$start_time] "
+#define ENVOY_FRONT "[$start_time] \"$request\" $status "
+#define ENVOY_BACK                                                                    \
+    "$number $number $duration_ms $word \"$x_forwarded_for\" \"$user_agent\" \"$_\" " \
+    "\"$authority\""
+#define HEROKU_BACK                                                              \
+    "at=$_ method=$method path=\"$path\" host=$host request_id=$_ fwd=\"$fwd\" " \
+    "dyno=$_ service=$duration status=$status $_"
+#define PROXY_MANAGER_BACK                                                                  \
+    "$status - $request_method $word $host \"$request_uri\" [Client $remote_addr] [Length " \
+    "$_\"$user_agent\" \"$referer\""
+
+static const struct known_format known_formats[] = {
+    {"AWS Application Load Balancer",
+     "$end_time " AWS_FRONT "$word" AWS_REQUEST " \"$user_agent\" $word $word $word \"$_\" \"$_\" "
+     "\"$_\" $word $start_time \""},
+    {"AWS Classic Load Balancer",
+     "$start_time " AWS_FRONT "$duration_s" AWS_REQUEST " \"$user_agent\""},
+
+    /* HAProxy cuts a long line off, even inside its request. */
+    {"HAProxy", HAPROXY_FRONT "$word $word $number/$number/$number/$number/$duration_ms $status "
+                              "$number $word $word $word $word $_\"$request"},
+    {"Istio", ENVOY_FRONT "$word $_ \"$_\" " ENVOY_BACK
+                          " \"$_\" $word $word $word $downstream_remote_address $_"},
+    {"Envoy", ENVOY_FRONT "$word " ENVOY_BACK},
+    {"Heroku", "$time heroku[router]: " HEROKU_BACK},
+    {"Heroku", "$time $word heroku router - " HEROKU_BACK}, /* from a log drain */
+    {"Nginx Proxy Manager", "[$time_local] " PROXY_MANAGER_BACK},
+    {"Nginx Proxy Manager", "[$time_local] $word $upstream_status " PROXY_MANAGER_BACK},
+    {"Caddy's console format", "$ts\t$level\thttp.log.access$_\t$_\t$json"},
+
+    /* HAProxy's TCP connections, failed handshakes and own messages. */
+    {NULL, HAPROXY_FRONT "$word $word $number/$number/$number $number $word $number/"},
+    {NULL, HAPROXY_FRONT "$word: $_"},
+    {NULL, "Connect from ${client:port} to $_"},
+    {NULL, "Proxy $word $_"},
+    {NULL, "Server $word/$word is $_"},
+    {NULL, "Stopping $word $word in $_"},
+    {NULL, "backend $word has no server$_"},
+    {NULL, "[$level] $_"}, /* and nginx's errors */
+
+    {NULL, "$time\t$level\t$_"},          /* Caddy and Istio */
+    {NULL, "[$time][$number][$level]$_"}, /* Envoy */
+    {NULL, "[$word:$level] [pid $_"},     /* Apache */
+    {NULL, "/docker-entrypoint.sh: $_"},  /* nginx's image */
+    {NULL, "$time heroku[$word.$number]:$_"},
+    {NULL, "$time app[$word]:$_"},
+};
+
+const char trace_format[] = "trace";
+
+static bool looks_like_trace(struct text line)
+{
+    uint64_t seconds;
+    struct text word = text_cut_word(&line);
+    return text_to_u64(text_cut(&word, '.'), &seconds) && text_find(word, '.') == word.size;
+}
+
+static struct text take_column(struct text *rest)
+{
+    struct text word = text_cut_word(rest);
+    if (text_starts_with(word, TEXT("#")))
+        word.size = rest->size = 0;
+    return word;
+}
+
+static const char *entry_from_trace(struct text line, struct entry *entry)
+{
+    entry->format = trace_format;
+    entry->client_field = "the second column";
+    if (!timestamp_from_seconds(take_column(&line), &entry->time_ns))
+        return "its time is not seconds since 1970, before 2262 and with up to nine decimals";
+    entry->client = take_column(&line);
+    if (!entry->client.size)
+        return "it has a time but no key";
+    struct text cost = take_column(&line);
+    if (cost.size && !text_to_u64(cost, &entry->cost))
+        return "its cost is not a whole number below 2^64";
+    return NULL;
+}
 
 /* Enough for what syslog, Docker and Kubernetes put in front of a line. */
 enum {
@@ -15,9 +108,9 @@ bool log_parser_init(struct log_parser *parser, const struct log_options *option
         .options = options,
         .entry.times = {.pattern = options->time_pattern, .zone = options->zone},
         .json.named = &options->fields,
-        .known = calloc(known_format_count, sizeof(struct log_format *))};
+        .known = calloc(COUNT_OF(known_formats), sizeof(struct log_format *))};
     const char *cause = NULL;
-    for (size_t i = 0; parser->known && !cause && i < known_format_count; i++)
+    for (size_t i = 0; parser->known && !cause && i < COUNT_OF(known_formats); i++)
         parser->known[i] =
             log_format_new(known_formats[i].name, known_formats[i].text,
                            known_formats[i].name ? FORMAT_STRICT : FORMAT_OTHER, &cause);
@@ -26,7 +119,7 @@ bool log_parser_init(struct log_parser *parser, const struct log_options *option
 
 void log_parser_free(struct log_parser *parser)
 {
-    for (size_t i = 0; parser->known && i < known_format_count; i++)
+    for (size_t i = 0; parser->known && i < COUNT_OF(known_formats); i++)
         log_format_free(parser->known[i]);
     free((void *)parser->known);
     log_format_free(parser->w3c_with_spaces);
@@ -101,7 +194,7 @@ static const char *try_reading(struct log_parser *parser, struct reading reading
 static const char *try_known_formats(struct log_parser *parser, bool of_requests, struct text line)
 {
     const char *reason = does_not_fit;
-    for (size_t i = 0; reason == does_not_fit && i < known_format_count; i++)
+    for (size_t i = 0; reason == does_not_fit && i < COUNT_OF(known_formats); i++)
         for (size_t words = 0; (known_formats[i].name != NULL) == of_requests &&
                                reason == does_not_fit && words <= PREFIX_WORDS_MAX;
              words++)
