@@ -1,4 +1,4 @@
-# The image has the command, the libraries that it loads, time zones and root certificates.
+# The image has the command, the libraries that it links, libcurl, time zones and root certificates.
 #     buildah build -t penstock .
 ARG BASE=debian:12
 FROM ${BASE} AS build

@@ -149,6 +149,7 @@ endif()
 if(PENSTOCK_COMMAND)
   pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib libuv>=1.44
                     libnghttp2>=1.49 libprotobuf-c)
+  pkg_check_modules(curl REQUIRED libcurl) # only for its headers; the command loads it on demand
   include(../cmake/llhttp.cmake)
 
   find_program(PENSTOCK_PROTOC protoc-c REQUIRED)
@@ -184,9 +185,9 @@ ${declarations}const struct page_file page_files[] = {\n${rows}    {0}};\n")
   list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
   add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
               $<TARGET_OBJECTS:penstock-rules-objects> ${embedded})
-  target_include_directories(penstock-parts INTERFACE .)
+  target_include_directories(penstock-parts INTERFACE . ${curl_INCLUDE_DIRS})
   target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries
-                        penstock-messages llhttp m)
+                        penstock-messages llhttp m ${CMAKE_DL_LIBS})
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(penstock-command ${cli_sources})

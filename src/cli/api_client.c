@@ -1,13 +1,10 @@
 #include "cli/oncall.h"
 
-#include <errno.h>
-#include <llhttp.h>
-#include <netdb.h>
+#include <curl/curl.h>
+#include <dlfcn.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <sys/un.h>
 
-#include "server/settings.h"
 #include "json/fields.h"
 
 enum {
@@ -15,54 +12,59 @@ enum {
     ANSWER_MAX_BYTES = 64 << 20
 };
 
-struct reply {
-    unsigned status;
-    struct buffer body;
-    bool is_whole;
+/* libcurl is loaded when it is first needed. Linking it, with all that it links itself,
+ * would add milliseconds to the start of every `penstock take`. */
+static struct {
+    __typeof__(curl_easy_init) *init;
+    __typeof__(curl_easy_setopt) *setopt;
+    __typeof__(curl_easy_perform) *perform;
+    __typeof__(curl_easy_getinfo) *getinfo;
+    __typeof__(curl_easy_strerror) *strerror;
+    __typeof__(curl_easy_cleanup) *cleanup;
+} curl;
+
+#define LOAD(library, name) (*(void **)&curl.name = dlsym(library, "curl_easy_" #name))
+
+/* Returns the cause of a failure, or NULL. */
+static const char *load_curl(void)
+{
+    void *library = dlopen("libcurl.so.4", RTLD_LAZY);
+    bool ok = library && LOAD(library, init) && LOAD(library, setopt) && LOAD(library, perform) &&
+              LOAD(library, getinfo) && LOAD(library, strerror) && LOAD(library, cleanup);
+    return ok ? NULL : dlerror();
+}
+
+struct call {
+    struct buffer url, body, authorization; /* a GET has no body */
+    struct buffer destination;              /* a socket's path, or as CURLOPT_CONNECT_TO takes it */
+    bool is_unix;
+    long status;
+    struct buffer answer;
 };
 
-/* Returns -1 and sets errno on failure. */
-static int connect_to(const struct sockaddr *address, socklen_t size)
+/* It takes the forms that the server's --api takes, a host's name, and http://HOST:PORT. */
+static bool set_destination(struct call *call, struct text address)
 {
-    struct timeval timeout = {.tv_sec = TIMEOUT_S};
-    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
-        connect(fd, address, size) == 0)
-        return fd;
-    int cause = errno == EINPROGRESS ? ETIMEDOUT : errno;
-    if (fd >= 0)
-        close(fd);
-    errno = cause;
-    return -1;
-}
-
-static int connect_by_name(const char *address, const char **cause)
-{
-    const char *colon = strrchr(address, ':');
-    char *host = colon ? strndup(address, (size_t)(colon - address)) : NULL;
-    struct addrinfo *found = NULL, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int fd = -1, failure = host ? getaddrinfo(host, colon + 1, &hints, &found) : 0;
-    for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
-        fd = connect_to(each->ai_addr, each->ai_addrlen);
-    *cause = !host     ? "write HOST:PORT or unix:PATH"
-             : failure ? gai_strerror(failure)
-                       : strerror(errno);
-    if (found)
-        freeaddrinfo(found);
-    free(host);
-    return fd;
-}
-
-static int open_connection(const char *address, const char **cause)
-{
-    struct sockaddr_storage socket;
-    socklen_t size = endpoint_parse(address, &socket, NULL);
-    if (!size)
-        return connect_by_name(address, cause);
-    int fd = connect_to((struct sockaddr *)&socket, size);
-    *cause = strerror(errno);
-    return fd;
+    if (text_starts_with(address, TEXT("http://"))) {
+        address = text_from(address, strlen("http://"));
+        address.size = text_find(address, '/');
+    }
+    call->is_unix = text_starts_with(address, TEXT("unix:"));
+    if (call->is_unix) {
+        buffer_add(&call->destination, text_from(address, strlen("unix:")));
+        return call->destination.size < sizeof((struct sockaddr_un){0}.sun_path) &&
+               call->destination.size;
+    }
+    const char *colon = memrchr(address.bytes, ':', address.size);
+    struct text host = {address.bytes, colon ? (size_t)(colon - address.bytes) : 0};
+    uint64_t port = 0;
+    bool ok = text_to_u64(text_from(address, host.size + !!colon), &port) && port <= UINT16_MAX;
+    if (!host.size || text_equal_nocase(host, TEXT("localhost")))
+        host = TEXT("127.0.0.1");
+    bool is_bare_ipv6 = text_has(host, ':') && host.bytes[0] != '[';
+    buffer_printf(&call->destination, is_bare_ipv6 ? "::[%.*s]:%d" : "::%.*s:%d", (int)host.size,
+                  host.bytes, (int)port);
+    return ok;
 }
 
 static void add_query(struct buffer *out, json_t *request)
@@ -77,76 +79,88 @@ static void add_query(struct buffer *out, json_t *request)
     }
 }
 
-static void write_request(struct buffer *out, const char *route, bool is_get, json_t *request)
+/* The host is always localhost, the one name that a server without a token answers to. */
+static void set_request(struct call *call, const char *route, bool is_get, json_t *request)
 {
     struct text token = text_trim(text_bare_line(text_of(getenv("PENSTOCK_API_TOKEN"))));
-    struct buffer body = {0};
-    buffer_printf(out, "%s /v1/%s", is_get ? "GET" : "POST", route);
+    buffer_printf(&call->url, "http://localhost/v1/%s", route);
     if (is_get)
-        add_query(out, request);
+        add_query(&call->url, request);
     else
-        buffer_add_json(&body, json_incref(request));
-    buffer_printf(out,
-                  " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %zu\r\n",
-                  body.size);
+        buffer_add_json(&call->body, json_incref(request));
     if (token.size && !text_has(token, '\n'))
-        buffer_printf(out, "Authorization: Bearer %.*s\r\n", (int)token.size, token.bytes);
-    buffer_printf(out, "\r\n%s", buffer_string(&body));
-    out->failed |= body.failed;
-    buffer_free(&body);
+        buffer_printf(&call->authorization, "Authorization: Bearer %.*s", (int)token.size,
+                      token.bytes);
 }
 
-static int on_body(llhttp_t *parser, const char *bytes, size_t size)
+static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
-    struct buffer *body = &((struct reply *)parser->data)->body;
-    buffer_add(body, (struct text){bytes, size});
-    return body->size > ANSWER_MAX_BYTES ? -1 : 0;
+    struct buffer *answer = context;
+    buffer_add(answer, (struct text){bytes, size * count});
+    return answer->failed || answer->size > ANSWER_MAX_BYTES ? 0 : size * count;
 }
 
-static int on_end(llhttp_t *parser)
+static const char *cause_of(CURLcode code, long os_errno)
 {
-    struct reply *answer = parser->data;
-    answer->status = parser->status_code;
-    answer->is_whole = true;
-    return 0;
+    if (code == CURLE_COULDNT_CONNECT && os_errno)
+        return strerror((int)os_errno);
+    if (code == CURLE_OPERATION_TIMEDOUT)
+        return "it did not answer in time";
+    if (code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_PARTIAL_FILE)
+        return "it closed the connection";
+    if (code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_WEIRD_SERVER_REPLY)
+        return "it does not speak HTTP";
+    return code == CURLE_SEND_ERROR    ? "it did not take the request"
+           : code == CURLE_WRITE_ERROR ? "its answer is too large"
+                                       : curl.strerror(code);
 }
 
-/* Returns the cause of a failure, or NULL. */
-static const char *exchange(int fd, struct text request, struct reply *answer)
+/* Returns the cause of a failure, or NULL. No proxy or redirect may take the token elsewhere. */
+static const char *perform(struct call *call)
 {
-    static const llhttp_settings_t settings = {.on_body = on_body, .on_message_complete = on_end};
-    llhttp_t parser;
-    llhttp_init(&parser, HTTP_RESPONSE, &settings);
-    parser.data = answer;
-    if (send(fd, request.bytes, request.size, MSG_NOSIGNAL) != (ssize_t)request.size)
-        return "it did not take the request";
-    for (char bytes[16 << 10]; !answer->is_whole;) {
-        ssize_t size = recv(fd, bytes, sizeof bytes, 0);
-        if (size <= 0)
-            return size && errno == EAGAIN ? "it did not answer in time"
-                                           : "it closed the connection";
-        if (llhttp_execute(&parser, bytes, (size_t)size) != HPE_OK)
-            return "it does not speak HTTP";
-    }
-    return NULL;
+    struct curl_slist authorization = {call->authorization.bytes, NULL};
+    struct curl_slist host_and_port = {call->destination.bytes, NULL};
+    bool has_memory = !(call->url.failed || call->body.failed || call->authorization.failed ||
+                        call->destination.failed);
+    CURL *easy = has_memory ? curl.init() : NULL;
+    if (!easy)
+        return "out of memory";
+    curl.setopt(easy, CURLOPT_URL, buffer_string(&call->url));
+    curl.setopt(easy, CURLOPT_HTTPHEADER, authorization.data ? &authorization : NULL);
+    if (call->body.size)
+        curl.setopt(easy, CURLOPT_POSTFIELDS, buffer_string(&call->body));
+    curl.setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl.setopt(easy, CURLOPT_WRITEDATA, &call->answer);
+    curl.setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
+    curl.setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
+    curl.setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    CURLcode code = call->is_unix ? curl.setopt(easy, CURLOPT_UNIX_SOCKET_PATH,
+                                                buffer_string(&call->destination))
+                                  : curl.setopt(easy, CURLOPT_CONNECT_TO, &host_and_port);
+    code = code ? code : curl.setopt(easy, CURLOPT_PROXY, "");
+    code = code ? code : curl.perform(easy);
+    long os_errno = 0;
+    curl.getinfo(easy, CURLINFO_OS_ERRNO, &os_errno);
+    curl.getinfo(easy, CURLINFO_RESPONSE_CODE, &call->status);
+    curl.cleanup(easy);
+    return code ? cause_of(code, os_errno) : NULL;
 }
 
-static json_t *read_answer(const char *address, const struct reply *answer, penstock_error *error)
+static json_t *read_answer(const char *address, const struct call *call, penstock_error *error)
 {
-    json_t *json = parse_body(buffer_text(&answer->body), NULL);
-    if (answer->status == 200 && json_is_object(json))
+    json_t *json = parse_body(buffer_text(&call->answer), NULL);
+    if (call->status == 200 && json_is_object(json))
         return json;
     struct buffer detail = {0};
     buffer_add_printable(&detail, text_in(member(json, "detail")));
-    if (answer->status == 401)
+    if (call->status == 401)
         pk_fail(error, PENSTOCK_INVALID, "the server at %s needs its token in PENSTOCK_API_TOKEN",
                 pk_quote(address).text);
-    else if (detail.size && (answer->status == 400 || answer->status == 503))
+    else if (detail.size && (call->status == 400 || call->status == 503))
         pk_fail(error, PENSTOCK_UNAVAILABLE, "%s", buffer_string(&detail));
     else
         pk_fail(error, PENSTOCK_UNAVAILABLE,
-                "%s is not the API of Penstock 1.1 or later, which is "
-                "on port 4291 by default",
+                "%s is not the API of Penstock, which is on port 4291 by default",
                 pk_quote(address).text);
     buffer_free(&detail);
     json_decref(json);
@@ -156,24 +170,19 @@ static json_t *read_answer(const char *address, const struct reply *answer, pens
 json_t *api_call(const char *address, const char *route, bool is_get, json_t *request,
                  penstock_error *error)
 {
-    struct buffer plain = {0}, out = {0};
-    struct reply answer = {0};
-    struct text url = text_of(address), scheme = TEXT("http://"),
-                rest = text_from(url, scheme.size);
-    buffer_add(&plain, text_starts_with(url, scheme) ? text_cut(&rest, '/') : url);
-    write_request(&out, route, is_get, request);
-    const char *cause = "out of memory";
-    int fd = plain.failed || out.failed ? -1 : open_connection(buffer_string(&plain), &cause);
-    if (fd >= 0) {
-        cause = exchange(fd, buffer_text(&out), &answer);
-        close(fd);
-    }
+    struct call call = {0};
+    set_request(&call, route, is_get, request);
+    const char *cause =
+        set_destination(&call, text_of(address)) ? load_curl() : "write HOST:PORT or unix:PATH";
+    cause = cause ? cause : perform(&call);
     if (cause)
         pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot reach the server at %s: %s",
                 pk_quote(address).text, cause);
-    json_t *json = cause ? NULL : read_answer(address, &answer, error);
-    buffer_free(&plain);
-    buffer_free(&out);
-    buffer_free(&answer.body);
+    json_t *json = cause ? NULL : read_answer(address, &call, error);
+    buffer_free(&call.url);
+    buffer_free(&call.body);
+    buffer_free(&call.authorization);
+    buffer_free(&call.destination);
+    buffer_free(&call.answer);
     return json;
 }

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -281,6 +282,41 @@ class InMemory(EveryStore, OnCallCase):
         self.assertIn("is not the API", self.run_command("bans", status=2))
         self.where = ["--rules", server.rules_path]
         self.assertIn("use --api", self.run_command("bans", status=2))
+
+    def test_every_form_of_address_goes_straight_to_the_server(self):
+        port = self.node("memory:").api
+        proxy = f"http://127.0.0.1:{free_port()}"
+        env = os.environ | {"http_proxy": proxy, "ALL_PROXY": proxy, "no_proxy": "", "NO_PROXY": ""}
+        for address in port, f":{port}", f"LocalHost:{port}", f"http://127.0.0.1:{port}/v1":
+            self.penstock("bans", "--api", str(address), env=env)
+        for address, cause in (
+            (f"unix:{self.folder}/missing", "No such file or directory"),
+            ("unix:", "write HOST:PORT"),
+            ("localhost", "write HOST:PORT"),
+            ("localhost:65536", "write HOST:PORT"),
+        ):
+            self.assertIn(cause, self.penstock("bans", "--api", address, status=2).stderr)
+
+    def test_a_wrong_answer_on_a_unix_socket_is_named_and_no_redirect_is_followed(self):
+        moved = f"Location: http://127.0.0.1:{self.node('memory:').api}/v1/bans"
+        listener = self.enterContext(socket.socket(socket.AF_UNIX))
+        listener.settimeout(30)
+        listener.bind(str(self.folder / "api"))
+        listener.listen()
+        self.where = ["--api", f"unix:{self.folder}/api"]
+
+        def reply(answer: str) -> None:
+            with listener.accept()[0] as connection:
+                connection.recv(65536)
+                connection.sendall(answer.encode())
+
+        for answer, cause in (
+            ("", "it closed the connection"),
+            ("-ERR unknown command\r\n", "it does not speak HTTP"),
+            (f"HTTP/1.1 307 Moved\r\n{moved}\r\nContent-Length: 0\r\n\r\n", "is not the API"),
+        ):
+            threading.Thread(target=reply, args=[answer]).start()
+            self.assertIn(cause, self.run_command("bans", status=2))
 
     def test_top_refreshes_on_a_terminal(self):
         server = self.node("memory:")
