@@ -8,8 +8,14 @@
 #include "replay/input/parser.h"
 #include "rules/request/request.h"
 
-static void origins_add_new(struct origins *origins, const char *format, const char *field)
+/* Counts a request. Both names must last. */
+static inline void origins_add(struct origins *origins, const char *format, const char *field)
 {
+    struct origin *latest = origins->list.count ? &origins->list.items[origins->latest] : NULL;
+    if (latest && latest->format == format && latest->field == field) {
+        latest->requests++;
+        return;
+    }
     size_t i = 0;
     while (i < origins->list.count && (strcmp(origins->list.items[i].format, format) != 0 ||
                                        strcmp(origins->list.items[i].field, field) != 0))
@@ -20,16 +26,6 @@ static void origins_add_new(struct origins *origins, const char *format, const c
         return;
     origins->list.items[i].requests++;
     origins->latest = i;
-}
-
-/* Counts a request. Both names must last. */
-static inline void origins_add(struct origins *origins, const char *format, const char *field)
-{
-    struct origin *latest = origins->list.count ? &origins->list.items[origins->latest] : NULL;
-    if (latest && latest->format == format && latest->field == field)
-        latest->requests++;
-    else
-        origins_add_new(origins, format, field);
 }
 
 /* Whether the request with this index belongs to the sample. */
@@ -56,13 +52,6 @@ const struct buffer *origins_better_field(const struct origins *origins)
                      origins->private_clients * 10 >= origins->sampled * 9 &&
                      origins->public_elsewhere * 4 >= origins->private_clients;
     return is_better ? &origins->public_field : NULL;
-}
-
-static void origins_free(struct origins *origins)
-{
-    array_free(&origins->list);
-    buffer_free(&origins->public_field);
-    buffer_free(&origins->scratch);
 }
 
 static struct text client_header_of(const struct traffic *traffic)
@@ -282,7 +271,9 @@ void traffic_free(struct traffic *traffic)
     string_table_free(&traffic->keys);
     string_table_free(&traffic->paths);
     evaluation_free(&traffic->evaluation);
-    origins_free(&traffic->origins);
+    array_free(&traffic->origins.list);
+    buffer_free(&traffic->origins.public_field);
+    buffer_free(&traffic->origins.scratch);
     buffer_free(&traffic->first_skipped);
     buffer_free(&traffic->suggested_options);
     buffer_free(&traffic->scratch);
