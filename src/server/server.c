@@ -64,7 +64,7 @@ static void on_acceptable(uv_poll_t *poll, __attribute__((unused)) int status,
     /* Out of descriptors, the socket stays readable; so leave it alone for a moment. */
     uv_poll_stop(poll);
     uv_timer_start(&self->accept_pause, start_accepting, ACCEPT_PAUSE_MS, 0);
-    if (rules_log_may_warn(&self->server.rules->log, TEXT("accept")))
+    if (rules_may_warn(self->server.rules, TEXT("accept")))
         log_line("warning: cannot accept connections: %s", strerror(cause));
 }
 

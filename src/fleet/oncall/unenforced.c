@@ -18,7 +18,7 @@ json_t *unenforced_list(const penstock_rules *rules, const struct ruleset *rules
     json_t *list = json_array();
     for (size_t i = 0; i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
-        add_rule(&list, text_of(rule->name), unenforced_parts(ruleset, rule, rules->proxies.kinds));
+        add_rule(&list, text_of(rule->name), unenforced_parts(ruleset, rule, proxies_seen(rules)));
     }
     return list;
 }

@@ -1,6 +1,6 @@
 /* Repeating the refusals whose bans are deferred. state.h says why there are such. */
 #include "base/clock.h"
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #define STEP_NS (100 * (uint64_t)PENSTOCK_MILLISECOND)
 #define LIFETIME_NS (300 * (uint64_t)PENSTOCK_SECOND)

@@ -1,8 +1,7 @@
-/* Loading, opening, reloading and closing a penstock_rules. */
-#include "rules/engine/engine.h"
+/* Making, opening and closing a penstock_rules. */
+#include "rules/engine/state.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -63,80 +62,6 @@ static penstock_rules *allocate(const struct load_options *how,
     return rules;
 }
 
-static void log_warnings(penstock_rules *rules, const struct ruleset *ruleset)
-{
-    if (rules->log.write)
-        ruleset_warn(ruleset, rules_log_warning, &rules->log);
-    ruleset_warn_of_proxies(ruleset, rules->proxies.kinds, rules_log_warning, &rules->log);
-}
-
-/* Needs reload_mutex, under which every shard has the same version. */
-static struct ruleset *ruleset_in_force(const penstock_rules *rules)
-{
-    return rules->shards[0].version->ruleset;
-}
-
-static void count_reload(penstock_rules *rules, bool worked)
-{
-    counter_add(worked ? &rules->reloads : &rules->failed_reloads, 1);
-    struct shared_totals *totals =
-        rules->shared_metrics ? shared_totals(rules->shared_metrics) : NULL;
-    if (totals)
-        counter_add(worked ? &totals->reloads : &totals->failed_reloads, 1);
-}
-
-static void log_reload(penstock_rules *rules, const struct ruleset *ruleset,
-                       uint32_t customers_before)
-{
-    char customers[64] = "";
-    if (ruleset->customers || customers_before)
-        snprintf(customers, sizeof customers, " customers=%" PRIu32 " customers_before=%" PRIu32,
-                 ruleset_customer_count(ruleset), customers_before);
-    rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "reloaded rules=%zu hash=%016" PRIx64 "%s",
-              ruleset->rule_count, ruleset->hash, customers);
-}
-
-static void report_failed_reload(penstock_rules *rules, const penstock_error *error)
-{
-    count_reload(rules, false);
-    rules_log(&rules->log, PENSTOCK_LOG_ERROR, "reload failed, the old rules stay in force: %s",
-              error->message);
-}
-
-/* What the workers have in force, if that is newer than their master's rules. Otherwise NULL. */
-static struct ruleset *load_workers_ruleset(penstock_rules *rules)
-{
-    struct load_options how = rules->load_options;
-    how.watch = NULL;
-    struct ruleset *ruleset =
-        file_copies_fetch(&rules->file_copies) ? ruleset_load(&how, NULL) : NULL;
-    file_copies_end_load(&rules->file_copies);
-    rules->file_copies.seen_generation = 0; /* The master may yet fork a worker that needs it. */
-    return ruleset;
-}
-
-static struct ruleset *load_successor(penstock_rules *rules, penstock_rules *previous,
-                                      penstock_error *error)
-{
-    penstock_error cause;
-    pthread_mutex_lock(&previous->reload_mutex);
-    struct ruleset *of_workers = load_workers_ruleset(previous);
-    struct load_options how = rules->load_options;
-    how.in_force = of_workers ? of_workers : ruleset_in_force(previous);
-    struct ruleset *ruleset = ruleset_load(&how, &cause);
-    if (!ruleset) {
-        report_failed_reload(rules, &cause);
-        pk_fail(error, cause.status, "%s", cause.message);
-    } else {
-        count_reload(rules, true);
-        if (ruleset->customers || how.in_force->customers)
-            log_reload(rules, ruleset, ruleset_customer_count(how.in_force));
-    }
-    ruleset_free(of_workers);
-    pthread_mutex_unlock(&previous->reload_mutex);
-    return ruleset;
-}
-
 /* The rules file stays as it is, so its variables and its store do too. A worker may lack the
  * environment that the store's URL came from. */
 static bool prepare_for_workers(penstock_rules *rules, penstock_error *error)
@@ -149,24 +74,19 @@ static bool prepare_for_workers(penstock_rules *rules, penstock_error *error)
                    pk_errno_text(errno));
 }
 
-static bool load_first_version(penstock_rules *rules, const penstock_rules_options *options,
-                               penstock_error *error)
+static bool set_up(penstock_rules *rules, const penstock_rules_options *options,
+                   penstock_error *error)
 {
     if (rules->copies.failed)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (!rules_log_open(&rules->log, options->log, options->log_context, error))
+    if (!rules_log_open(&rules->log, options->log, options->log_context, error) ||
+        !rules_load_first_version(rules, options->previous, error))
         return false;
-    struct ruleset *ruleset = options->previous ? load_successor(rules, options->previous, error)
-                                                : ruleset_load(&rules->load_options, error);
-    struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
-    if (!version)
-        return false;
-    rules_publish(rules, version);
     rules->has_own_store_url = options->store;
-    rules->store_url = keep_string(rules, options->store ? options->store : ruleset->store);
+    rules->store_url =
+        keep_string(rules, options->store ? options->store : ruleset_in_force(rules)->store);
     if (!rules->store_url)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    log_warnings(rules, ruleset);
     return !options->is_prefork || prepare_for_workers(rules, error);
 }
 
@@ -178,7 +98,7 @@ penstock_rules *rules_new(const struct load_options *how, const penstock_rules_o
     penstock_rules *rules = allocate(how, options);
     if (!rules)
         pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (rules && load_first_version(rules, options, error))
+    if (rules && set_up(rules, options, error))
         return rules;
     penstock_rules_close(rules);
     return NULL;
@@ -209,12 +129,6 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
                      error);
 }
 
-static bool open_limiters(struct ruleset *ruleset, const struct ruleset *old,
-                          penstock_options options, penstock_error *error)
-{
-    return ruleset_make_room(ruleset, old, options, error) && ruleset_open(ruleset, options, error);
-}
-
 static bool open_topics(penstock_rules *rules, penstock_store *store, penstock_error *error)
 {
     struct topic_writer *writer = &rules->recorder.writer;
@@ -234,7 +148,7 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
         return pk_fail(error, PENSTOCK_INVALID, "the rules are open already");
     penstock_options options = rules->limiter_options;
     options.store = given ? given : store_open(rules->store_url, STORE_FOR_SERVER, error);
-    if (options.store && open_limiters(ruleset_in_force(rules), NULL, options, error) &&
+    if (options.store && ruleset_open_after(ruleset_in_force(rules), NULL, options, error) &&
         open_topics(rules, options.store, error)) {
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
@@ -272,104 +186,6 @@ penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_r
     if (status == PENSTOCK_OK)
         rules->borrows_store = true;
     return status;
-}
-
-static const char *field_that_needs_a_restart(const penstock_rules *rules,
-                                              const struct ruleset *ruleset)
-{
-    const struct ruleset_extension *extension = rules->load_options.extension;
-    if (!rules->has_own_store_url && strcmp(rules->store_url, ruleset->store) != 0)
-        return "store";
-    return extension ? extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset)
-                     : NULL;
-}
-
-static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
-{
-    struct load_options how = rules->load_options;
-    how.in_force = ruleset_in_force(rules);
-    if (rules->file_copies.mode == COPIES_REPLAYING)
-        how.in_force = NULL; /* Another worker has accepted these files. */
-    watch_clear(&rules->watch);
-    struct ruleset *ruleset = ruleset_load(&how, error);
-    struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
-    if (!version)
-        return NULL;
-    const char *field = field_that_needs_a_restart(rules, ruleset);
-    if (field)
-        pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
-    else if (!rules->limiter_options.store ||
-             open_limiters(ruleset, ruleset_in_force(rules), rules->limiter_options, error))
-        return version;
-    version_free(version);
-    return NULL;
-}
-
-static void set_reload_failure(penstock_rules *rules, const penstock_error *failure)
-{
-    pthread_mutex_lock(&rules->shards[0].mutex);
-    rules->reload_failure = *failure;
-    pthread_mutex_unlock(&rules->shards[0].mutex);
-}
-
-penstock_error rules_reload_failure(penstock_rules *rules)
-{
-    pthread_mutex_lock(&rules->shards[0].mutex);
-    penstock_error failure = rules->reload_failure;
-    pthread_mutex_unlock(&rules->shards[0].mutex);
-    return failure;
-}
-
-/* It keeps a reference to the old rules to the end, so that it is seldom a request that has to free
- * them. */
-static bool reload(penstock_rules *rules, penstock_error *error)
-{
-    file_copies_begin_load(&rules->file_copies);
-    struct rules_version *version = load_next_version(rules, error);
-    if (version && !file_copies_put_in_force(&rules->file_copies, &rules->watch))
-        rules_log(&rules->log, PENSTOCK_LOG_ERROR,
-                  "cannot keep the new files for workers that start later: %s",
-                  pk_errno_text(errno));
-    file_copies_end_load(&rules->file_copies);
-    set_reload_failure(rules, version ? &(penstock_error){.status = PENSTOCK_OK} : error);
-    if (!version) {
-        report_failed_reload(rules, error);
-        return false;
-    }
-    struct version_reference old = rules_acquire(rules, NULL);
-    rules_publish(rules, version);
-    if (rules->limiter_options.store)
-        ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
-    count_reload(rules, true);
-    log_warnings(rules, version->ruleset);
-    uint32_t customers_before = ruleset_customer_count(old.version->ruleset);
-    rules_release(rules, old, NULL);
-    log_reload(rules, version->ruleset, customers_before);
-    return true;
-}
-
-penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error)
-{
-    penstock_error cause;
-    if (!rules)
-        return pk_report(error, PENSTOCK_INVALID, "the rules are NULL");
-    pthread_mutex_lock(&rules->reload_mutex);
-    bool reloaded = reload(rules, &cause);
-    pthread_mutex_unlock(&rules->reload_mutex);
-    return pk_report_outcome(reloaded, &cause, error);
-}
-
-penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock_error *error)
-{
-    penstock_error cause;
-    if (!rules)
-        return pk_report(error, PENSTOCK_INVALID, "the rules are NULL");
-    pthread_mutex_lock(&rules->reload_mutex);
-    bool ok = !ruleset_in_force(rules)->watch ||
-              !(file_copies_fetch(&rules->file_copies) || watch_sees_change(&rules->watch)) ||
-              reload(rules, &cause);
-    pthread_mutex_unlock(&rules->reload_mutex);
-    return pk_report_outcome(ok, &cause, error);
 }
 
 const char *penstock_rules_store_url(const penstock_rules *rules)

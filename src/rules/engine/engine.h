@@ -1,17 +1,102 @@
 /* From a request's keys and terms to its answer. evaluation.h decides, answer.h words the result,
- * and state.h has what a penstock_rules keeps between requests. */
+ * and state.h, which is for this folder alone, has what a penstock_rules keeps between requests. */
 #ifndef PENSTOCK_RULES_ENGINE_ENGINE_H
 #define PENSTOCK_RULES_ENGINE_ENGINE_H
 
-#include "base/text.h"
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/queue.h>
+
+#include "rules/config/config.h"
 #include "rules/engine/answer.h"
-#include "rules/engine/state.h"
-#include "rules/ruleset.h"
+
+/* ---- The rules ------------------------------------------------------------------------------- */
+
+/* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
+struct rules_version {
+    struct ruleset *ruleset;
+    struct rule_counters **counters; /* for each rule, an array with an item for each shard */
+    atomic_size_t referring_shards;
+    struct {
+        _Alignas(64) size_t count; /* under that shard's mutex */
+    } references[];
+};
+
+/* What penstock_rules_load and penstock_rules_from_limits do, for any source. */
+penstock_rules *rules_new(const struct load_options *how, const penstock_rules_options *options,
+                          penstock_error *error);
+
+/* Why the latest reload failed. The status is PENSTOCK_OK if it did not. */
+penstock_error rules_reload_failure(penstock_rules *rules);
+
+/* A reference to a version, counted in one shard. */
+struct version_reference {
+    struct rules_version *version;
+    size_t shard;
+};
+
+/* Refers to the version in force. If `idle` is not NULL, it receives one of the shard's idle
+ * transactions, or NULL. */
+struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle);
+
+/* Drops a reference. If `idle` is not NULL, the shard may keep that transaction for reuse. Returns
+ * whether it has. */
+bool rules_release(penstock_rules *rules, struct version_reference reference,
+                   penstock_transaction *idle);
+
+/* Call it for each check. The first from a kind of proxy logs the warnings about that kind. */
+void proxies_note_request(penstock_rules *rules, enum proxy_kind kind);
+
+/* The kinds that have asked so far. */
+unsigned proxies_seen(const penstock_rules *rules);
+
+/* Whether addresses and customers' ids may go into the store. */
+bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset);
+
+/* Whether a warning on this topic may be logged, which it may once a minute. */
+bool rules_may_warn(const penstock_rules *rules, struct text topic);
+
+/* Reads the new grants and actions at once, and waits for that. */
+void grant_poller_catch_up(penstock_rules *rules);
+
+/* Lists bans that no transaction has started, and waits for that. */
+bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
+                  penstock_error *error);
+
+/* ---- Health ---------------------------------------------------------------------------------- */
+
+/* The store's problems, as the metrics and the log tell them. */
+
+enum {
+    HEALTH_CAUSES = 5
+};
+
+struct health_cause {
+    penstock_status status;
+    const char *name;
+};
+
+extern const struct health_cause health_causes[HEALTH_CAUSES];
+
+struct health_report {
+    size_t count;
+    penstock_error problems[HEALTH_CAUSES]; /* for each cause; PENSTOCK_OK where there is none */
+};
+
+void health_read(penstock_store *store, struct health_report *report);
 
 /* ---- Transactions ---------------------------------------------------------------------------- */
 
 /* A transaction is an evaluation, with what the engine does around it: it keeps its version of the
  * rules, obeys the caps on held requests, and is counted and logged when it is decided. */
+
+/* A transaction's place among those whose leases the tick renews. All zeros is not among them. */
+struct renewal {
+    const penstock_transaction *transaction;
+    uint64_t lease_ns;   /* the shortest that it holds */
+    uint64_t renewed_ns; /* on clock_ns */
+    LIST_ENTRY(renewal) link;
+};
 
 struct penstock_transaction {
     penstock_rules *rules;
@@ -49,17 +134,6 @@ void transaction_count_request(const penstock_transaction *transaction,
 /* Finds a request's client, and adds the rules that match it to the evaluation. */
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request);
 
-/* A rule's counters in the transaction's shard. */
-static inline struct rule_counters *transaction_counters(const penstock_transaction *transaction,
-                                                         const struct rule *rule)
-{
-    struct version_reference reference = transaction->reference;
-    return &reference.version->counters[rule - transaction->ruleset->rules][reference.shard];
-}
-
-/* For one that is finished. */
-void transaction_free(penstock_transaction *transaction);
-
 /* ---- Limiters -------------------------------------------------------------------------------- */
 
 /* Opening a ruleset's limiters in a store, and updating the store after a reload. */
@@ -70,10 +144,10 @@ bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_er
 bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_options options,
                penstock_error *error);
 
-/* Makes room in the store for the ruleset's limits, by dropping limits of earlier rulesets if need
+/* The same, but it first makes room in the store, by dropping limits of earlier rulesets if need
  * be. `old` is the ruleset in force, or NULL. */
-bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
-                       penstock_options options, penstock_error *error);
+bool ruleset_open_after(struct ruleset *ruleset, const struct ruleset *old,
+                        penstock_options options, penstock_error *error);
 
 /* Makes the keys that were counted under `old` refill at the rates of `ruleset` from now on. */
 void ruleset_apply_new_rates(const struct ruleset *ruleset, struct ruleset *old);

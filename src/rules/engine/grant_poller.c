@@ -1,4 +1,4 @@
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #include <stdlib.h>
 

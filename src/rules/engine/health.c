@@ -1,4 +1,4 @@
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 const struct health_cause health_causes[] = {
     {PENSTOCK_UNAVAILABLE, "unavailable"}, {PENSTOCK_INVALID, "misconfigured"},

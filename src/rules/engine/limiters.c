@@ -133,8 +133,8 @@ static size_t list_limits(const struct ruleset *ruleset, const char *prefix,
     return count;
 }
 
-bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
-                       penstock_options options, penstock_error *error)
+bool ruleset_open_after(struct ruleset *ruleset, const struct ruleset *old,
+                        penstock_options options, penstock_error *error)
 {
     struct stored_name *names = calloc(limit_count(ruleset) + 1, sizeof *names);
     struct limit_text *texts = calloc(limit_count(ruleset) + 1, sizeof *texts);
@@ -150,7 +150,7 @@ bool ruleset_make_room(const struct ruleset *ruleset, const struct ruleset *old,
     free(texts);
     free(limits);
     free(outgoing);
-    return status == PENSTOCK_OK;
+    return status == PENSTOCK_OK && ruleset_open(ruleset, options, error);
 }
 
 /* The arguments for penstock_set_limits: the old limiters whose rates change, and their new limits.

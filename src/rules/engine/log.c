@@ -1,4 +1,4 @@
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -251,4 +251,9 @@ void rules_log_ignored_forwarding(const struct rules_log *log, const struct addr
 void rules_log_warning(void *log, const char *line)
 {
     rules_log(log, PENSTOCK_LOG_WARNING, "%s", line);
+}
+
+bool rules_may_warn(const penstock_rules *rules, struct text topic)
+{
+    return rules_log_may_warn(&rules->log, topic);
 }

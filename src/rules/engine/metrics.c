@@ -1,5 +1,5 @@
 /* The engine's metrics. No label comes from a client. */
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #include <inttypes.h>
 

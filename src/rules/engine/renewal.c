@@ -3,7 +3,7 @@
  *
  * A renewal works on a copy, so the request can end meanwhile. Renewing a lease that has been
  * released does nothing. */
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #include "base/clock.h"
 #include "base/numbers.h"

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "rules/config/config.h"
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #define HELD_REPORT_NS (3 * PENSTOCK_SECOND)
 

@@ -7,17 +7,8 @@
 #ifndef PENSTOCK_RULES_ENGINE_STATE_H
 #define PENSTOCK_RULES_ENGINE_STATE_H
 
-#include <penstock-rules.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <sys/queue.h>
-
-#include "fleet/fleet.h"
-#include "rules/config/config.h"
 #include "rules/engine/counters.h"
-#include "rules/engine/evaluation.h"
-#include "rules/ruleset.h"
+#include "rules/engine/engine.h"
 
 /* ---- The log --------------------------------------------------------------------------------- */
 
@@ -63,26 +54,6 @@ void rules_log_warning(void *log, const char *line);
 
 /* ---- Health ---------------------------------------------------------------------------------- */
 
-/* The store's problems, as the metrics and the log tell them. */
-
-enum {
-    HEALTH_CAUSES = 5
-};
-
-struct health_cause {
-    penstock_status status;
-    const char *name;
-};
-
-extern const struct health_cause health_causes[HEALTH_CAUSES];
-
-struct health_report {
-    size_t count;
-    penstock_error problems[HEALTH_CAUSES]; /* for each cause; PENSTOCK_OK where there is none */
-};
-
-void health_read(penstock_store *store, struct health_report *report);
-
 struct health_log {
     uint64_t logged[HEALTH_CAUSES]; /* a hash of each cause's last message; 0 while it is absent */
 };
@@ -117,10 +88,6 @@ struct new_bans {
 /* The topic_summarizer for the record. */
 bool activity_summarize(struct text topic, struct buffer *out);
 
-/* Lists bans that no transaction has started, and waits for that. */
-bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
-                  penstock_error *error);
-
 /* Notes the refusals and bans of a transaction that the store has decided. */
 void recorder_note(const penstock_transaction *transaction);
 
@@ -145,22 +112,11 @@ struct grant_poller {
 /* For rules that are open. Needs their tick_mutex. Returns the time until its next step. */
 uint64_t grant_poller_step(penstock_rules *rules, bool waits);
 
-/* Reads what is new at once, and waits for that. It takes the tick_mutex. */
-void grant_poller_catch_up(penstock_rules *rules);
-
 void grant_poller_free(struct grant_poller *poller);
 
 /* ---- Renewals -------------------------------------------------------------------------------- */
 
 /* The requests in flight that hold leases, which the engine renews until they end. */
-
-/* One request's place in the list. All zeros is not in it. */
-struct renewal {
-    const penstock_transaction *transaction;
-    uint64_t lease_ns;   /* the shortest that it holds */
-    uint64_t renewed_ns; /* on clock_ns */
-    LIST_ENTRY(renewal) link;
-};
 
 struct renewals {
     pthread_mutex_t mutex; /* never held during a call to the store */
@@ -218,16 +174,6 @@ void deferred_bans_free(struct deferred_bans *bans);
 
 /* ---- The rules ------------------------------------------------------------------------------- */
 
-/* The rules as one load or reload found them. It is freed when nothing refers to it any more. */
-struct rules_version {
-    struct ruleset *ruleset;
-    struct rule_counters **counters; /* for each rule, an array with an item for each shard */
-    atomic_size_t referring_shards;
-    struct {
-        _Alignas(64) size_t count; /* under that shard's mutex */
-    } references[];
-};
-
 struct shard {
     _Alignas(64) pthread_mutex_t mutex;
     struct rules_version *version;           /* the one in force, which counts as a reference */
@@ -237,14 +183,6 @@ struct shard {
     struct new_bans new_bans;
     struct grants_in_force grants;
 };
-
-/* All zeros is a server that no proxy has asked. */
-struct proxies_seen {
-    _Atomic unsigned kinds;
-};
-
-/* Call it for each check. The first from a kind of proxy logs the warnings about that kind. */
-void proxies_note_request(penstock_rules *rules, enum proxy_kind kind);
 
 struct penstock_rules {
     struct load_options load_options;
@@ -265,9 +203,9 @@ struct penstock_rules {
     struct hold_counts holds;
     struct deferred_bans deferred_bans;
     struct renewals renewals;
-    struct proxies_seen proxies;
-    bool has_private_store; /* it is this process's memory */
-    bool borrows_store;     /* from other rules, which report its health */
+    _Atomic unsigned proxy_kinds; /* that have asked */
+    bool has_private_store;       /* it is this process's memory */
+    bool borrows_store;           /* from other rules, which report its health */
 
     pthread_mutex_t tick_mutex; /* guards these four */
     struct metrics_reporter reporter;
@@ -290,36 +228,29 @@ static inline uint64_t request_total(const penstock_rules *rules,
     return counter_total(in_first_shard, rules->shard_count, sizeof(struct shard));
 }
 
-/* Whether addresses and customers' ids may go into the store. */
-static inline bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset)
+/* Needs reload_mutex, under which every shard has the same version. */
+static inline struct ruleset *ruleset_in_force(const penstock_rules *rules)
 {
-    return ruleset->name_clients || rules->has_private_store;
+    return rules->shards[0].version->ruleset;
 }
-
-/* What penstock_rules_load and penstock_rules_from_limits do, for any source. */
-penstock_rules *rules_new(const struct load_options *how, const penstock_rules_options *options,
-                          penstock_error *error);
-
-/* Why the latest reload failed. The status is PENSTOCK_OK if it did not. */
-penstock_error rules_reload_failure(penstock_rules *rules);
-
-/* A reference to a version, counted in one shard. */
-struct version_reference {
-    struct rules_version *version;
-    size_t shard;
-};
-
-/* Refers to the version in force. If `idle` is not NULL, it receives one of the shard's idle
- * transactions, or NULL. */
-struct version_reference rules_acquire(penstock_rules *rules, penstock_transaction **idle);
 
 /* Counts one more use of a reference that is still held. */
 void rules_retain(penstock_rules *rules, struct version_reference reference);
 
-/* Drops a reference. If `idle` is not NULL, the shard may keep that transaction for reuse. Returns
- * whether it has. */
-bool rules_release(penstock_rules *rules, struct version_reference reference,
-                   penstock_transaction *idle);
+/* A rule's counters in the transaction's shard. */
+static inline struct rule_counters *transaction_counters(const penstock_transaction *transaction,
+                                                         const struct rule *rule)
+{
+    struct version_reference reference = transaction->reference;
+    return &reference.version->counters[rule - transaction->ruleset->rules][reference.shard];
+}
+
+/* For a transaction that is finished. */
+void transaction_free(penstock_transaction *transaction);
+
+/* `previous` is as in penstock_rules_options. */
+bool rules_load_first_version(penstock_rules *rules, penstock_rules *previous,
+                              penstock_error *error);
 
 /* A version that is not in force yet. It takes the ruleset over, also if it fails. */
 struct rules_version *version_new(penstock_rules *rules, struct ruleset *ruleset,

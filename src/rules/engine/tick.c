@@ -1,6 +1,6 @@
 /* The engine's periodic work. */
 #include "base/numbers.h"
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 static uint64_t renew_leases(penstock_rules *rules)
 {

@@ -1,4 +1,4 @@
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 #include <limits.h>
 
@@ -302,8 +302,8 @@ void transaction_free(penstock_transaction *transaction)
 
 void proxies_note_request(penstock_rules *rules, enum proxy_kind kind)
 {
-    if (atomic_load_explicit(&rules->proxies.kinds, memory_order_relaxed) & kind ||
-        atomic_fetch_or(&rules->proxies.kinds, kind) & kind)
+    if (atomic_load_explicit(&rules->proxy_kinds, memory_order_relaxed) & kind ||
+        atomic_fetch_or(&rules->proxy_kinds, kind) & kind)
         return;
     struct version_reference reference = rules_acquire(rules, NULL);
     ruleset_warn_of_proxies(reference.version->ruleset, kind, rules_log_warning, &rules->log);

@@ -2,7 +2,7 @@
 #include <sched.h>
 
 #include "base/error.h"
-#include "rules/engine/engine.h"
+#include "rules/engine/state.h"
 
 enum {
     IDLE_TRANSACTIONS_MAX = 256 /* in one shard */
@@ -101,4 +101,14 @@ void rules_publish(penstock_rules *rules, struct rules_version *version)
 penstock_store *penstock_rules_store(const penstock_rules *rules)
 {
     return rules ? rules->limiter_options.store : NULL;
+}
+
+unsigned proxies_seen(const penstock_rules *rules)
+{
+    return rules->proxy_kinds;
+}
+
+bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset)
+{
+    return ruleset->name_clients || rules->has_private_store;
 }
