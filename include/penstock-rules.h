@@ -344,6 +344,62 @@ void penstock_transaction_settle(penstock_transaction *transaction,
 void penstock_transaction_finish(penstock_transaction *transaction,
                                  const penstock_response *response);
 
+/* ---- Deciding by a rule and a key ----------------------------------------------------------- */
+
+/* One key of one rule, for work that is no HTTP request. The rule's `match` and `unless` play no
+ * part. The key gets the plan, the grant, the billing day and the cost that a request would. */
+typedef struct penstock_rule_check {
+    penstock_text rule; /* its name */
+
+    /* A text for each part of the rule's key. A key that is made of variables needs none. */
+    const penstock_text *key;
+    size_t key_parts;
+
+    /* These two count unless their `bytes` are NULL. */
+    penstock_text address; /* in place of a key, for a client that is counted by its address */
+    penstock_text plan;    /* in place of the key's own; empty for the rule's own limits */
+
+    const penstock_header *variables; /* the values of var:NAME */
+    size_t variable_count;
+
+    uint64_t cost; /* in place of the rule's, if `has_cost` is set */
+    bool has_cost;
+    bool adds_to_take; /* in a charge, as PENSTOCK_CHECK_ADDS_TO_TAKE */
+
+    int64_t wait_ns;  /* how long a take may be held; the rule's own `wait` does not apply */
+    int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE and `adds_to_take`: the take's time_ns */
+    int64_t ban_ns;   /* for PENSTOCK_BAN */
+
+    uint64_t reserved[4];
+} penstock_rule_check;
+
+/*
+ * Applies an operation to 1 to PENSTOCK_GROUP_MAX checks, all or nothing, and keeps none of them.
+ * It blocks as penstock_rules_decide does. Returns NULL for a wrong argument, or without memory.
+ *
+ * The tick renews a take's leases, and finishing the transaction releases them, so the operation
+ * cannot be PENSTOCK_RENEW or PENSTOCK_RELEASE. No response is read: charge or refund by another
+ * call.
+ */
+penstock_transaction *penstock_rules_decide_checks(penstock_rules *rules,
+                                                   penstock_operation operation,
+                                                   const penstock_rule_check *checks, size_t count,
+                                                   penstock_error *error);
+
+/* The same in steps, as with penstock_rules_start. */
+penstock_transaction *penstock_rules_start_checks(penstock_rules *rules,
+                                                  penstock_operation operation,
+                                                  const penstock_rule_check *checks, size_t count,
+                                                  penstock_wake *wake, void *context,
+                                                  penstock_error *error);
+
+/* Gives the decision of the enforced rules together, and in `each` those of the first `count`
+ * checks. A shadow rule's is only in `each`. An unlimited key has UINT64_MAX remaining. Returns
+ * PENSTOCK_PENDING until the transaction is decided, or the status with which the store failed. */
+penstock_status penstock_transaction_decision(const penstock_transaction *transaction,
+                                              penstock_decision *decision, penstock_decision *each,
+                                              size_t count);
+
 #ifdef __GNUC__
 #pragma GCC visibility pop
 #endif

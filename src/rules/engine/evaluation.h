@@ -34,6 +34,7 @@ struct matched_rule {
 
     const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
     bool has_two_costs;
+    bool plan_is_guessed;   /* a check names none, and the key alone does not tell */
     bool defers_bans;       /* see deferred_bans.h */
     bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
 
@@ -55,8 +56,9 @@ enum forbidden {
 /* What is done about the end of the work that was admitted. */
 enum ending {
     ENDING_BY_CALLER, /* the caller charges, refunds and releases by itself */
+    ENDING_RELEASES,  /* the same, except that evaluation_settle releases */
     ENDING_UNKNOWN,   /* see PENSTOCK_REPORTS_NOTHING */
-    ENDING_BY_TICKET, /* only the response is reported, if there is one; see ticket.h */
+    ENDING_BY_TICKET, /* only the response is reported, if there is one */
     ENDING_REPORTED,  /* evaluation_settle will be called */
     ENDING_SETTLED,   /* it has been */
 };
@@ -127,6 +129,21 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
 struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, const struct rule *rule,
                                              const struct terms *terms, size_t key_start);
 
+/* The same, for a key in the form in which it is stored. */
+struct matched_rule *evaluation_add_key(struct evaluation *evaluation, const struct rule *rule,
+                                        const struct terms *terms, struct text key);
+
+/* Adds the rule and the key that a caller names. `plan_option` is how that caller names a plan. */
+bool evaluation_add_check(struct evaluation *evaluation, const struct ruleset *ruleset,
+                          const penstock_rule_check *check, const char *plan_option,
+                          penstock_error *error);
+
+static inline bool operation_corrects_cost(penstock_operation operation)
+{
+    return operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
+           operation == PENSTOCK_REFUND_TAKE;
+}
+
 /* Returns whether it is done. If not, step it again when woken, or at due_ns. */
 bool evaluation_step(struct evaluation *evaluation);
 
@@ -140,8 +157,12 @@ void evaluation_end_hold(struct evaluation *evaluation);
 /* The same for a request that there is no room to hold, and which does not count as held. */
 void evaluation_decline_hold(struct evaluation *evaluation);
 
-/* Releases its leases, and charges or refunds by the response, which may be NULL. It does nothing
- * unless the ending is ENDING_REPORTED. */
+static inline bool evaluation_awaits_end(const struct evaluation *evaluation)
+{
+    return evaluation->ending == ENDING_REPORTED || evaluation->ending == ENDING_RELEASES;
+}
+
+/* If it awaits its end: releases its leases, and charges or refunds by the response, if any. */
 void evaluation_settle(struct evaluation *evaluation, const penstock_response *response);
 
 /* PENSTOCK_FOREVER if it holds no lease. */
@@ -331,11 +352,17 @@ void hold_counts_leave(struct hold_counts *counts, uint64_t *place);
 
 /* ---- Tickets --------------------------------------------------------------------------------- */
 
-/* What it takes to settle a request elsewhere, as bytes that a proxy can keep and send back. It is
- * for a proxy that reports the response, but perhaps to another server, and perhaps never. */
+/* What it takes to settle a take later, and perhaps on another server, as bytes that the caller
+ * keeps and sends back. HAProxy gets them for the rules that count by the response, and the API's
+ * callers as their lease. They need no signature: nobody can guess a lease's id, which frees
+ * nothing under another key. */
 
-/* Adds nothing unless the request was allowed, and a rule counts it by its response. */
+/* Adds nothing if there is nothing to settle. */
 void ticket_write(struct buffer *out, const struct evaluation *evaluation);
+
+/* Adds a rule for each lease whose rule still has a cap. False if it is no ticket for leases. */
+bool ticket_read_leases(struct text ticket, const struct ruleset *ruleset,
+                        struct evaluation *evaluation);
 
 /* Makes `evaluation` that of the ticket's request, ready to be settled as the rules now say. */
 void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation);

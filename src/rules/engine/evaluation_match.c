@@ -110,6 +110,14 @@ struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, cons
     return matched;
 }
 
+struct matched_rule *evaluation_add_key(struct evaluation *evaluation, const struct rule *rule,
+                                        const struct terms *terms, struct text key)
+{
+    size_t key_start = evaluation->keys.size;
+    buffer_add(&evaluation->keys, key);
+    return evaluation_add_on_terms(evaluation, rule, terms, key_start);
+}
+
 /* If guessing a customer's key got a 403 without being counted, it would be free. */
 static void deny_for_missing_key(struct evaluation *evaluation, const struct rule *rule)
 {

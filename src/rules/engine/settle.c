@@ -85,15 +85,15 @@ static uint64_t settle_cost(const struct evaluation *evaluation, struct matched_
 
 void evaluation_settle(struct evaluation *evaluation, const penstock_response *response)
 {
-    if (evaluation->ending != ENDING_REPORTED)
+    if (!evaluation_awaits_end(evaluation))
         return;
+    bool settles_costs = evaluation->ending == ENDING_REPORTED && evaluation->phase == PHASE_DONE &&
+                         evaluation_result(evaluation) == EVALUATION_ALLOWED;
     evaluation->ending = ENDING_SETTLED;
-    bool was_allowed =
-        evaluation->phase == PHASE_DONE && evaluation_result(evaluation) == EVALUATION_ALLOWED;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         matched->unreadable = NULL;
-        if (was_allowed && matched->decision.verdict == PENSTOCK_ALLOW) {
+        if (settles_costs && matched->decision.verdict == PENSTOCK_ALLOW) {
             uint64_t cost = response && response->status
                                 ? settle_cost(evaluation, matched, response)
                                 : matched->cost;

@@ -7,6 +7,7 @@
 #ifndef PENSTOCK_RULES_ENGINE_STATE_H
 #define PENSTOCK_RULES_ENGINE_STATE_H
 
+#include "base/event.h"
 #include "rules/engine/counters.h"
 #include "rules/engine/engine.h"
 
@@ -244,6 +245,10 @@ static inline struct rule_counters *transaction_counters(const penstock_transact
     struct version_reference reference = transaction->reference;
     return &reference.version->counters[rule - transaction->ruleset->rules][reference.shard];
 }
+
+/* Steps a transaction that wakes `woken` until it is decided, destroys the event, and returns it.
+ */
+penstock_transaction *transaction_await(penstock_transaction *transaction, struct event *woken);
 
 /* For a transaction that is finished. */
 void transaction_free(penstock_transaction *transaction);

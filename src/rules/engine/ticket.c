@@ -12,37 +12,75 @@ void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
     pack_number(out, matched->billing_day);
     pack_number(out, (uint64_t)matched->decision.time_ns);
     pack_number(out, matched->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    pack_number(out, matched->decision.lease);
 }
 
 void ticket_write(struct buffer *out, const struct evaluation *evaluation)
 {
-    for (size_t i = 0;
-         evaluation_result(evaluation) == EVALUATION_ALLOWED && i < evaluation->matched_rules.count;
-         i++) {
+    bool awaits_response = evaluation->ending == ENDING_BY_TICKET &&
+                           evaluation_result(evaluation) == EVALUATION_ALLOWED;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
-        if (rule_counts_by_response(matched->rule) && matched->decision.verdict == PENSTOCK_ALLOW)
+        if (matched->decision.lease || (awaits_response && rule_counts_by_response(matched->rule) &&
+                                        matched->decision.verdict == PENSTOCK_ALLOW))
             ticket_write_rule(out, evaluation, matched);
     }
+}
+
+struct entry {
+    const struct rule *rule; /* NULL if there is none of that name any more */
+    struct text key;
+    struct terms terms;
+    penstock_decision decision;
+    uint64_t lease;
+};
+
+static struct entry unpack_entry(struct text *ticket, const struct ruleset *ruleset)
+{
+    struct entry entry = {ruleset_find(ruleset, unpack_text(ticket)),
+                          .decision.verdict = PENSTOCK_ALLOW};
+    struct text plan = unpack_text(ticket);
+    entry.terms.plan = entry.rule ? plan_with_name(entry.rule, plan) : NULL;
+    entry.key = unpack_text(ticket);
+    entry.terms.cost = min_u64(unpack_number(ticket), COST_MAX);
+    entry.terms.billing_day = (uint16_t)unpack_number(ticket);
+    entry.decision.time_ns = capped_i64(unpack_number(ticket));
+    entry.decision.flags = unpack_number(ticket) & PENSTOCK_FLAG_DEGRADED;
+    entry.lease = unpack_number(ticket);
+    return entry;
 }
 
 struct matched_rule *ticket_read_rule(struct text *ticket, const struct ruleset *ruleset,
                                       struct evaluation *evaluation)
 {
-    const struct rule *rule = ruleset_find(ruleset, unpack_text(ticket));
-    struct text plan = unpack_text(ticket);
-    size_t key_start = evaluation->keys.size;
-    buffer_add(&evaluation->keys, unpack_text(ticket));
-    struct terms terms = {rule ? plan_with_name(rule, plan) : NULL,
-                          .cost = min_u64(unpack_number(ticket), COST_MAX)};
-    terms.billing_day = (uint16_t)unpack_number(ticket);
-    penstock_decision decision = {.verdict = PENSTOCK_ALLOW,
-                                  .time_ns = capped_i64(unpack_number(ticket))};
-    decision.flags = unpack_number(ticket) & PENSTOCK_FLAG_DEGRADED;
+    struct entry entry = unpack_entry(ticket, ruleset);
     struct matched_rule *matched =
-        rule ? evaluation_add_on_terms(evaluation, rule, &terms, key_start) : NULL;
+        entry.rule ? evaluation_add_key(evaluation, entry.rule, &entry.terms, entry.key) : NULL;
     if (matched)
-        matched->decision = decision;
+        matched->decision = entry.decision;
     return matched;
+}
+
+bool ticket_read_leases(struct text ticket, const struct ruleset *ruleset,
+                        struct evaluation *evaluation)
+{
+    for (size_t count = 0; ticket.size || !count; count++) {
+        struct entry entry = unpack_entry(&ticket, ruleset);
+        if (!entry.lease || count == PENSTOCK_GROUP_MAX)
+            return false;
+        if (!entry.rule || !entry.rule->has_cap)
+            continue;
+        /* After a reload the plan may have no cap. Any cap of the rule reaches the same leases. */
+        struct terms terms = {.plan =
+                                  entry.terms.plan->has_cap ? entry.terms.plan : entry.rule->plans};
+        while (!terms.plan->has_cap)
+            terms.plan++;
+        struct matched_rule *matched =
+            evaluation_add_key(evaluation, entry.rule, &terms, entry.key);
+        if (matched)
+            matched->lease = entry.lease;
+    }
+    return true;
 }
 
 void ticket_read(struct text ticket, const struct ruleset *ruleset, struct evaluation *evaluation)

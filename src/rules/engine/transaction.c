@@ -3,7 +3,6 @@
 #include <limits.h>
 
 #include "base/clock.h"
-#include "base/event.h"
 #include "rules/request/request.h"
 
 enum {
@@ -116,17 +115,21 @@ void transaction_count_request(const penstock_transaction *transaction,
     request_counter_add(counters, &counters->results[result], 1);
 }
 
+penstock_transaction *transaction_await(penstock_transaction *transaction, struct event *woken)
+{
+    if (transaction)
+        transaction->evaluation.may_block = true;
+    while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
+        event_wait(woken, evaluation_time_to_step(&transaction->evaluation));
+    event_destroy(woken);
+    return transaction;
+}
+
 penstock_transaction *penstock_rules_decide(penstock_rules *rules, const penstock_request *request)
 {
     struct event woken;
     event_init(&woken);
-    penstock_transaction *transaction = penstock_rules_start(rules, request, event_set, &woken);
-    if (transaction)
-        transaction->evaluation.may_block = true;
-    while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
-        event_wait(&woken, evaluation_time_to_step(&transaction->evaluation));
-    event_destroy(&woken);
-    return transaction;
+    return transaction_await(penstock_rules_start(rules, request, event_set, &woken), &woken);
 }
 
 /* A call from Envoy may take several evaluations, and so is counted by transaction_count_request.
@@ -219,7 +222,7 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
                           &transaction->evaluation, &transaction->hold))
         return PENSTOCK_PENDING;
     transaction->is_decided = true;
-    if (transaction->evaluation.ending == ENDING_REPORTED)
+    if (evaluation_awaits_end(&transaction->evaluation))
         renewals_add(transaction);
     count_and_log(transaction);
     return PENSTOCK_OK;
@@ -268,7 +271,7 @@ void penstock_transaction_settle(penstock_transaction *transaction,
                                  const penstock_response *response)
 {
     if (!transaction || !transaction->is_decided ||
-        transaction->evaluation.ending != ENDING_REPORTED)
+        !evaluation_awaits_end(&transaction->evaluation))
         return;
     renewals_remove(transaction);
     evaluation_settle(&transaction->evaluation, response);
@@ -281,7 +284,7 @@ void penstock_transaction_finish(penstock_transaction *transaction,
     if (!transaction)
         return;
     evaluation_cancel(&transaction->evaluation);
-    if (transaction->evaluation.ending == ENDING_REPORTED) {
+    if (evaluation_awaits_end(&transaction->evaluation)) {
         transaction->is_decided = true; /* One that is given up may already hold a lease. */
         penstock_transaction_settle(transaction, response);
     }

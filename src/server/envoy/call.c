@@ -314,15 +314,10 @@ static bool begin_group(struct envoy_call *call, penstock_transaction *transacti
         evaluation->charge_decides = call->group == GROUP_CHARGED;
         for (const struct descriptor_match *at = call->matches;
              at < call->matches + call->response.n_statuses; at++) {
-            if (at->group != call->group)
-                continue;
-            size_t key_start = evaluation->keys.size;
-            buffer_add(&evaluation->keys,
-                       (struct text){buffer_text(&call->keys).bytes + at->key_start, at->key_size});
-            struct matched_rule *matched =
-                evaluation_add(evaluation, at->node->rule, at->plan, key_start);
-            if (matched)
-                matched->cost = at->cost;
+            if (at->group == call->group)
+                evaluation_add_key(
+                    evaluation, at->node->rule, &(struct terms){at->plan, .cost = at->cost},
+                    (struct text){buffer_text(&call->keys).bytes + at->key_start, at->key_size});
         }
         if (evaluation->matched_rules.count || evaluation_lacks_memory(evaluation))
             return true;

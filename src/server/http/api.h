@@ -29,26 +29,6 @@ void api_write_answer(struct buffer *out, struct http_framing framing,
 /* Adds the body of /healthz. */
 void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote_files);
 
-/* ---- Leases ---------------------------------------------------------------------------------- */
-
-/*
- * The string that the API gives for a take's leases. It says all that any node needs in order to
- * find them: for each, the rule, the key and the lease's id. It needs no signature, since nobody
- * can guess an id, and an id frees nothing under another key.
- */
-
-enum {
-    LEASE_KEYS_MAX_BYTES = 16 << 10 /* so that the string fits in a request's body */
-};
-
-/* Adds the string for an evaluation that holds a lease. It needs no escaping in JSON. */
-void api_lease_write(struct buffer *out, const struct evaluation *evaluation);
-
-/* Adds a matched rule for each lease whose rule still has a cap. False if the text is no such
- * string. */
-bool api_lease_read(struct text string, const struct ruleset *ruleset,
-                    struct evaluation *evaluation);
-
 /* ---- Operators' routes ----------------------------------------------------------------------- */
 
 /* The routes that read the store's topics, and so are answered by a job. */

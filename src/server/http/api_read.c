@@ -1,5 +1,6 @@
 #include <jansson.h>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/timestamp.h"
@@ -19,135 +20,106 @@ static bool fail_if_out_of_memory(struct evaluation *evaluation, const penstock_
     return true;
 }
 
+enum {
+    LEASE_KEYS_MAX_BYTES = 16 << 10 /* so that a lease fits in a request's body */
+};
+
 /* One check, as far as it has been read. */
 struct check_reader {
-    json_t *body, *check;
-    const struct ruleset *ruleset;
-    struct evaluation *evaluation;
+    json_t *body, *json;
+    penstock_operation operation;
     penstock_error *error;
-    const struct rule *rule;
-    struct terms terms;
+    penstock_rule_check check;
 };
 
 /* What the body gives applies to each check that does not give its own. */
 static json_t *own_or_bodys(const struct check_reader *in, const char *name)
 {
-    return member(in->check, name) ? member(in->check, name) : member(in->body, name);
+    return member(in->json, name) ? member(in->json, name) : member(in->body, name);
 }
 
-static bool read_key_and_terms(struct check_reader *in)
+static bool read_key(struct check_reader *in, struct scalar *scalars, penstock_text *parts)
 {
-    const json_t *key = member(in->check, "key"), *ip = member(in->check, "ip");
-    const json_t *plan = member(in->check, "override");
-    struct scalar scalars[KEY_PARTS_MAX];
-    struct text items[KEY_PARTS_MAX];
-    struct texts parts = {items, json_is_array(key) ? json_array_size(key) : key != NULL};
-    for (size_t i = 0; i < min_u64(parts.count, KEY_PARTS_MAX); i++) {
+    const json_t *key = member(in->json, "key"), *ip = member(in->json, "ip");
+    in->check.key = parts;
+    in->check.key_parts = json_is_array(key) ? json_array_size(key) : key != NULL;
+    in->check.address = text_to_public(text_in(ip));
+    for (size_t i = 0; i < min_u64(in->check.key_parts, KEY_PARTS_MAX); i++) {
         const json_t *part = json_is_array(key) ? json_array_get(key, i) : key;
         if (json_is_real(part) || !read_scalar(part, &scalars[i]))
             return pk_fail(in->error, PENSTOCK_INVALID,
                            "a key is a string or a whole number, or an array of them");
-        items[i] = scalars[i].text;
+        parts[i] = text_to_public(scalars[i].text);
     }
-    if (ip && (key || !json_is_string(ip)))
-        return pk_fail(in->error, PENSTOCK_INVALID,
-                       "\"ip\" is an address as a string, in place of \"key\"");
-    if (plan && !json_is_string(plan))
-        return pk_fail(in->error, PENSTOCK_INVALID, "\"override\" is the name of one, as a string");
-    struct variables variables;
-    struct named_key named = {parts, text_in(ip), text_in(plan), .variables = &variables.list};
-    struct named_terms found;
-    if (!read_variables(own_or_bodys(in, "vars"), &variables, in->error) ||
-        !named_key_read(in->ruleset, in->rule, &named, &in->evaluation->keys,
-                        &in->evaluation->values, &found, in->error))
-        return false;
-    in->terms = found.terms;
-    return named_terms_suit(in->rule, &found, in->evaluation->operation, "\"override\"", in->error);
+    return !ip || (!key && json_is_string(ip)) ||
+           pk_fail(in->error, PENSTOCK_INVALID,
+                   "\"ip\" is an address as a string, in place of \"key\"");
 }
 
-static bool read_cost(struct check_reader *in)
+static bool read_terms(struct check_reader *in)
 {
-    const json_t *cost = member(in->check, "cost");
+    const json_t *plan = member(in->json, "override"), *cost = member(in->json, "cost");
     struct scalar written;
-    if (!cost)
-        return true;
-    if (!json_is_number(cost) || !read_scalar(cost, &written) ||
-        !text_to_u64_rounded_up(written.text, &in->terms.cost))
-        return pk_fail(in->error, PENSTOCK_INVALID, "a cost is a number, 0 or more");
-    in->terms.cost = min_u64(in->terms.cost, COST_MAX);
-    in->terms.has_wrong_cost = false;
-    return true;
+    if (plan && !json_is_string(plan))
+        return pk_fail(in->error, PENSTOCK_INVALID, "\"override\" is the name of one, as a string");
+    in->check.plan = text_to_public(text_in(plan));
+    in->check.has_cost = cost;
+    return !cost ||
+           (json_is_number(cost) && read_scalar(cost, &written) &&
+            text_to_u64_rounded_up(written.text, &in->check.cost)) ||
+           pk_fail(in->error, PENSTOCK_INVALID, "a cost is a number, 0 or more");
 }
 
 /* The members that only one operation has. */
-static bool read_times(const struct check_reader *in, struct matched_rule *matched)
+static bool read_times(struct check_reader *in)
 {
-    penstock_operation operation = in->evaluation->operation;
-    const json_t *time = member(in->check, "time"), *wait = own_or_bodys(in, "wait");
-    if (time && operation == PENSTOCK_CHARGE)
-        matched->check_flags |= PENSTOCK_CHECK_ADDS_TO_TAKE;
-    else if (!time != (operation != PENSTOCK_REFUND_TAKE))
+    const json_t *time = member(in->json, "time"), *wait = own_or_bodys(in, "wait");
+    in->check.adds_to_take = time;
+    if (in->operation != PENSTOCK_CHARGE && !time != (in->operation != PENSTOCK_REFUND_TAKE))
         return pk_fail(in->error, PENSTOCK_INVALID,
                        "give \"time\" in every check of a refund, or in none");
-    if (time && !timestamp_from_seconds(text_in(time), &matched->taken_ns))
+    if (time && !timestamp_from_seconds(text_in(time), &in->check.taken_ns))
         return pk_fail(in->error, PENSTOCK_INVALID,
                        "\"time\" is the string that the take's answer had as its time");
-    matched->wait_ns = 0;
     if (wait)
-        return read_duration(wait, "\"wait\" is a duration such as \"5s\"", &matched->wait_ns,
+        return read_duration(wait, "\"wait\" is a duration such as \"5s\"", &in->check.wait_ns,
                              in->error);
-    if (operation != PENSTOCK_BAN)
-        return true;
-    /* An unlimited key is never looked up, so its ban would have no effect. */
-    if (!matched->limit_count)
-        return pk_fail(in->error, PENSTOCK_INVALID,
-                       "this key is unlimited under rule %s, and cannot be banned", in->rule->name);
-    return read_duration(member(in->check, "for"),
-                         "a ban needs \"for\": a duration such as \"15min\"", &matched->ban_ns,
+    return in->operation != PENSTOCK_BAN ||
+           read_duration(member(in->json, "for"),
+                         "a ban needs \"for\": a duration such as \"15min\"", &in->check.ban_ns,
                          in->error);
 }
 
-static bool suits_cap(const struct check_reader *in, const struct matched_rule *matched)
+static bool read_check(struct check_reader *in, penstock_transaction *transaction)
 {
-    penstock_operation operation = in->evaluation->operation;
-    if (!matched->plan->has_cap)
-        return true;
-    if (operation == PENSTOCK_TAKE && in->evaluation->keys.size > LEASE_KEYS_MAX_BYTES)
-        return pk_fail(in->error, PENSTOCK_INVALID,
-                       "the keys of a take with a cap may have 16 KiB in all");
-    if (matched->limit_count == 1 &&
-        (operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
-         operation == PENSTOCK_REFUND_TAKE))
-        return pk_fail(in->error, PENSTOCK_INVALID,
-                       "rule %s is a cap, which has no cost; give its lease to /v1/release",
-                       in->rule->name);
-    return true;
-}
-
-static bool read_check(struct check_reader *in)
-{
-    penstock_operation operation = in->evaluation->operation;
-    bool corrects = operation == PENSTOCK_CHARGE || operation == PENSTOCK_REFUND ||
-                    operation == PENSTOCK_REFUND_TAKE;
-    const char *fields = operation == PENSTOCK_BAN    ? "rule, key, ip, cost, override, vars, for"
-                         : operation == PENSTOCK_TAKE ? "rule, key, ip, cost, override, vars, wait"
-                         : corrects                   ? "rule, key, ip, cost, override, vars, time"
-                                                      : "rule, key, ip, cost, override, vars";
-    if (!has_only(in->check, "a check", fields, in->error))
+    struct evaluation *evaluation = &transaction->evaluation;
+    const char *fields =
+        in->operation == PENSTOCK_BAN            ? "rule, key, ip, cost, override, vars, for"
+        : in->operation == PENSTOCK_TAKE         ? "rule, key, ip, cost, override, vars, wait"
+        : operation_corrects_cost(in->operation) ? "rule, key, ip, cost, override, vars, time"
+                                                 : "rule, key, ip, cost, override, vars";
+    if (!has_only(in->json, "a check", fields, in->error))
         return false;
-    const json_t *name = member(in->check, "rule");
-    if (!json_is_string(name))
+    in->check.rule = text_to_public(text_in(member(in->json, "rule")));
+    if (!in->check.rule.bytes)
         return pk_fail(in->error, PENSTOCK_INVALID, "a check needs \"rule\", the name of a rule");
-    in->rule = ruleset_find(in->ruleset, text_in(name));
-    if (!in->rule)
-        return pk_fail(in->error, PENSTOCK_INVALID, "there is no rule %s",
-                       pk_quote(json_string_value(name)).text);
-    size_t key_start = in->evaluation->keys.size;
-    if (!read_key_and_terms(in) || !read_cost(in))
+    struct scalar scalars[KEY_PARTS_MAX];
+    penstock_text parts[KEY_PARTS_MAX];
+    struct variables variables;
+    if (!read_key(in, scalars, parts) || !read_terms(in) || !read_times(in) ||
+        !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
         return false;
-    struct matched_rule *matched =
-        evaluation_add_on_terms(in->evaluation, in->rule, &in->terms, key_start);
-    return !matched || (read_times(in, matched) && suits_cap(in, matched));
+    in->check.variables = variables.items;
+    in->check.variable_count = variables.list.count;
+    if (!evaluation_add_check(evaluation, transaction->ruleset, &in->check, "\"override\"",
+                              in->error))
+        return false;
+    bool has_cap =
+        evaluation->matched_rules.items[evaluation->matched_rules.count - 1].plan->has_cap;
+    return !has_cap || in->operation != PENSTOCK_TAKE ||
+           evaluation->keys.size <= LEASE_KEYS_MAX_BYTES ||
+           pk_fail(in->error, PENSTOCK_INVALID,
+                   "the keys of a take with a cap may have 16 KiB in all");
 }
 
 static bool read_checks(json_t *json, penstock_operation operation,
@@ -165,9 +137,9 @@ static bool read_checks(json_t *json, penstock_operation operation,
         operation = PENSTOCK_REFUND_TAKE;
     evaluation_begin(&transaction->evaluation, operation, operation == PENSTOCK_TAKE);
     for (size_t i = 0; i < count; i++)
-        if (!read_check(&(struct check_reader){json, json_array_get(checks, i),
-                                               transaction->ruleset, &transaction->evaluation,
-                                               .error = error}))
+        if (!read_check(
+                &(struct check_reader){json, json_array_get(checks, i), operation, .error = error},
+                transaction))
             return false;
     return true;
 }
@@ -175,12 +147,19 @@ static bool read_checks(json_t *json, penstock_operation operation,
 static bool read_lease(json_t *json, penstock_operation operation,
                        penstock_transaction *transaction, penstock_error *error)
 {
+    if (!has_only(json, "the body", "lease", error))
+        return false;
+    struct buffer ticket = {0};
+    base64_decoded(&ticket, text_in(member(json, "lease")));
     evaluation_begin(&transaction->evaluation, operation, false);
-    return has_only(json, "the body", "lease", error) &&
-           (api_lease_read(text_in(member(json, "lease")), transaction->ruleset,
-                           &transaction->evaluation) ||
-            pk_fail(error, PENSTOCK_INVALID,
-                    "\"lease\" is the string that the take's answer had as its lease"));
+    bool ok = ticket.failed
+                  ? pk_fail_plainly(error, PENSTOCK_NO_MEMORY)
+                  : ticket_read_leases(buffer_text(&ticket), transaction->ruleset,
+                                       &transaction->evaluation) ||
+                        pk_fail(error, PENSTOCK_INVALID,
+                                "\"lease\" is the string that the take's answer had as its lease");
+    buffer_free(&ticket);
+    return ok;
 }
 
 bool api_read_checks(struct text body, penstock_operation operation,

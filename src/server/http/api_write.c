@@ -1,6 +1,7 @@
 /* A decision is only numbers, addresses and names of rules, so nothing needs escaping. */
 #include <inttypes.h>
 
+#include "base/base64.h"
 #include "base/numbers.h"
 #include "fleet/oncall/oncall.h"
 #include "server/http/api.h"
@@ -94,7 +95,11 @@ static bool write_body(struct buffer *body, const struct evaluation *evaluation,
     }
     if (evaluation_shortest_lease_ns(evaluation) != PENSTOCK_FOREVER) {
         buffer_add(body, TEXT(",\"lease\":\""));
-        api_lease_write(body, evaluation);
+        struct buffer ticket = {0};
+        ticket_write(&ticket, evaluation);
+        base64_encoded(body, buffer_text(&ticket));
+        body->failed |= ticket.failed;
+        buffer_free(&ticket);
         add_seconds(body, "\",\"expires_in\":", evaluation_shortest_lease_ns(evaluation));
     }
     buffer_add(body, TEXT(",\"checks\":["));

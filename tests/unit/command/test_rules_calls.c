@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 #include <locale.h>
 #include <penstock-rules.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
@@ -394,6 +395,115 @@ TEST(mistakes_are_named_whatever_the_locale_and_change_nothing)
     assert_int_equal(penstock_transaction_answer(penstock_rules_decide(NULL, NULL))->status, 503);
 }
 
+static penstock_decision decision_of(penstock_rules *rules, penstock_operation operation,
+                                     penstock_rule_check check)
+{
+    penstock_decision decision;
+    penstock_transaction *transaction =
+        penstock_rules_decide_checks(rules, operation, &check, 1, NULL);
+    assert_ok(penstock_transaction_decision(transaction, &decision, NULL, 0));
+    penstock_transaction_finish(transaction, &(penstock_response){.status = 500});
+    return decision;
+}
+
+TEST(a_check_reaches_the_count_and_the_terms_of_a_request)
+{
+    penstock_rules *rules =
+        open_rules("rules: [{name: a, limit: 5/h, cost: 2, plan: var:plan, refund_on: [5xx],"
+                   " overrides: [{name: pro, limit: 50/h}]}]");
+    penstock_rule_check check = {text("a"), .address = text("192.0.2.1")};
+    assert_int_equal(status_of(rules, from("192.0.2.1")), 200);
+    assert_int_equal(decision_of(rules, PENSTOCK_TAKE, check).remaining, 1);
+    assert_int_equal(decision_of(rules, PENSTOCK_TAKE, check).verdict, PENSTOCK_DENY);
+    assert_int_equal(decision_of(rules, PENSTOCK_REFUND, check).remaining, 3);
+    check.has_cost = true;
+    assert_int_equal(decision_of(rules, PENSTOCK_TAKE, check).remaining, 3);
+    check.variables = &(penstock_header){text("plan"), text("pro")};
+    check.variable_count = 1;
+    assert_int_equal(decision_of(rules, PENSTOCK_PEEK, check).remaining, 48);
+    check.plan = text("");
+    assert_int_equal(decision_of(rules, PENSTOCK_PEEK, check).remaining, 3);
+    check.ban_ns = PENSTOCK_SECOND;
+    assert_true(decision_of(rules, PENSTOCK_BAN, check).flags & PENSTOCK_FLAG_BAN_STARTED);
+    assert_int_equal(status_of(rules, from("192.0.2.1")), 429);
+    assert_int_equal(decision_of(rules, PENSTOCK_UNBAN, check).remaining, 3);
+    assert_int_equal(decision_of(rules, PENSTOCK_RESET, check).remaining, 5);
+    penstock_rules_close(rules);
+}
+
+TEST(checks_wait_in_steps_and_pass_together)
+{
+    penstock_rules *rules = open_rules(
+        "rules: [{name: slow, key: caller, limit: 1/s}, {name: all, key: global, limit: 9/h}]");
+    penstock_text key = text("ann");
+    penstock_rule_check checks[] = {{text("slow"), &key, 1, .wait_ns = 2 * PENSTOCK_SECOND},
+                                    {.rule = text("all")}};
+    penstock_decision all, each[2];
+    decision_of(rules, PENSTOCK_TAKE, checks[0]);
+    penstock_transaction *held =
+        penstock_rules_start_checks(rules, PENSTOCK_TAKE, checks, 2, NULL, NULL, NULL);
+    assert_int_equal(penstock_transaction_step(held), PENSTOCK_PENDING);
+    assert_int_equal(penstock_transaction_decision(held, &all, each, 2), PENSTOCK_PENDING);
+    assert_int_equal(all.verdict, PENSTOCK_DENY);
+    assert_int_equal(decision_of(rules, PENSTOCK_PEEK, checks[1]).remaining, 9);
+    now_ns = PENSTOCK_SECOND;
+    assert_ok(penstock_transaction_step(held));
+    assert_ok(penstock_transaction_decision(held, &all, each, 2));
+    assert_true(all.verdict == PENSTOCK_ALLOW && each[0].remaining == 0 && each[1].remaining == 8);
+    assert_int_equal(penstock_transaction_decision(held, NULL, NULL, 3), PENSTOCK_INVALID);
+    assert_int_equal(penstock_transaction_answer(held)->status, 200);
+    penstock_transaction_finish(held, NULL);
+    penstock_rules_close(rules);
+}
+
+TEST(a_checks_lease_is_renewed_until_it_is_finished)
+{
+    penstock_rules *rules =
+        open_rules("rules: [{name: a, key: global, limit: 1 concurrent lease 40ms}]");
+    penstock_rule_check check = {.rule = text("a")};
+    penstock_transaction *job = penstock_rules_decide_checks(rules, PENSTOCK_TAKE, &check, 1, NULL);
+    for (int ticks = 0; !ticks || decision_of(rules, PENSTOCK_PEEK, check).remaining; ticks++) {
+        assert_true(ticks < 1000);
+        now_ns = 30 * PENSTOCK_MILLISECOND;
+        poll(NULL, 0, penstock_rules_tick(rules));
+        now_ns = 50 * PENSTOCK_MILLISECOND;
+    }
+    penstock_transaction_finish(job, NULL);
+    assert_int_equal(decision_of(rules, PENSTOCK_PEEK, check).remaining, 1);
+    penstock_rules_close(rules);
+}
+
+TEST(a_wrong_check_is_named)
+{
+    penstock_rules *rules = open_rules("rules: [{name: a, key: caller, limit: 1 concurrent}]");
+    penstock_text key[9] = {text("ann")}, a = text("a");
+    const struct {
+        penstock_operation operation;
+        penstock_rule_check check;
+        const char *message;
+    } cases[] = {
+        {PENSTOCK_TAKE, {.key_parts = 0}, "there is no rule \"\""},
+        {PENSTOCK_TAKE, {a, key, .key_parts = 9}, "a key of 1 part, not 9"},
+        {PENSTOCK_TAKE, {a, .key_parts = 1}, "are NULL"},
+        {PENSTOCK_TAKE, {a, key, 1, .address = text("::1")}, "not both"},
+        {PENSTOCK_TAKE, {a, key, 1, .plan = text("pro")}, "no override of that name"},
+        {PENSTOCK_BAN, {a, key, .key_parts = 1}, "needs a duration"},
+        {PENSTOCK_CHARGE, {a, key, .key_parts = 1}, "is a cap"},
+        {PENSTOCK_RELEASE, {a, key, .key_parts = 1}, "no operation on a rule"},
+    };
+    penstock_error error;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_null(
+            penstock_rules_decide_checks(rules, cases[i].operation, &cases[i].check, 1, &error));
+        assert_contains(error.message, cases[i].message);
+    }
+    assert_null(penstock_rules_decide_checks(rules, PENSTOCK_TAKE, &cases->check, 65, &error));
+    assert_contains(error.message, "1 to 64");
+    assert_null(penstock_rules_decide_checks(NULL, PENSTOCK_TAKE, &cases->check, 1, NULL));
+    assert_int_equal(penstock_transaction_decision(NULL, NULL, NULL, 0), PENSTOCK_INVALID);
+    penstock_rules_close(rules);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -408,6 +518,10 @@ int main(void)
         cmocka_unit_test(loading_reads_the_environment_and_touches_no_store),
         cmocka_unit_test(rules_on_one_store_share_counts_by_prefix_and_name),
         cmocka_unit_test(mistakes_are_named_whatever_the_locale_and_change_nothing),
+        cmocka_unit_test(a_check_reaches_the_count_and_the_terms_of_a_request),
+        cmocka_unit_test(checks_wait_in_steps_and_pass_together),
+        cmocka_unit_test(a_checks_lease_is_renewed_until_it_is_finished),
+        cmocka_unit_test(a_wrong_check_is_named),
     };
     if (!mkdtemp(folder) || chdir(folder) != 0)
         return 1;
