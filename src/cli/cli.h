@@ -73,18 +73,8 @@ int check_main(int argc, char **argv);
 
 int explain_main(int argc, char **argv);
 
-int top_main(int argc, char **argv);
-int bans_main(int argc, char **argv);
-int grants_main(int argc, char **argv);
-int status_main(int argc, char **argv);
-int unban_main(int argc, char **argv);
-int grant_main(int argc, char **argv);
-
-/* `ban` and `reset` have this form too, in which they may go through a server, or cover several
- * rules. */
-bool has_operator_form(int argc, char **argv);
-int ban_client_main(int argc, char **argv);
-int reset_client_main(int argc, char **argv);
+/* top, bans, grants, status, unban, ban, reset and grant */
+int oncall_main(int argc, char **argv);
 
 int pace_main(int argc, char **argv);
 
@@ -94,8 +84,6 @@ int serve_main(int argc, char **argv);
 
 int take_main(int argc, char **argv);
 int peek_main(int argc, char **argv);
-int ban_main(int argc, char **argv);
-int reset_main(int argc, char **argv);
 
 int wait_main(int argc, char **argv);
 

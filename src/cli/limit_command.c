@@ -1,210 +1,201 @@
 #include "cli/limit_command.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "cli/shared_ban.h"
-#include "fleet/oncall/oncall.h"
-#include "rules/config/config.h"
-#include "rules/engine/engine.h"
-#include "rules/request/request.h"
 
-static void add_check(struct limit_command *command, const struct limit_arguments *arguments,
-                      penstock_limiter *limiter, const struct terms *terms)
-{
-    penstock_check *check = &command->checks[command->count++];
-    *check = (penstock_check){.limiter = limiter,
-                              .key = command->key.bytes,
-                              .key_size = command->key.size,
-                              .cost = arguments->has_cost ? arguments->cost : terms->cost,
-                              .ban_ns = arguments->ban_ns,
-                              .billing_day = terms->billing_day};
-    penstock_limit limit;
-    penstock_get_limit(limiter, &limit);
-    if (limit.algorithm == PENSTOCK_CONCURRENT) {
-        check->cost = 1;
-        command->cap = check;
-    }
-}
+static const char what_help[] =
+    "\n"
+    "WHAT is (LIMIT [--name NAME] | --rules RULES.yaml --rule NAME)\n"
+    "        [--key KEY... | --ip ADDRESS] [--var NAME=TEXT]... [--plan NAME] [--store STORE]\n"
+    "\n"
+    "  --name NAME    what the count is kept under (default: the limit's canonical text)\n"
+    "  --rules FILE   with --rule: use that rule's limits, keys and store, as its server does\n"
+    "  --key KEY      whose count it is; repeat it for a key of several parts\n"
+    "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
+    "  --var NAME=TEXT  with --rule: what the host supplies as var:NAME; repeat it for more\n"
+    "  --plan NAME    with --rule: use this plan, whichever the key has\n"
+    "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
+    "  --cost N       (default: 1, or the rule's)\n";
 
-static bool read_key(struct limit_command *command, struct limit_arguments *arguments,
-                     const struct ruleset *ruleset, const struct rule *rule, struct terms *terms)
+static bool are_valid(const struct arguments *arguments, unsigned more_options)
 {
-    const struct named_key key = {{arguments->keys, arguments->key_count},
-                                  arguments->ip ? text_of(arguments->ip) : (struct text){0},
-                                  arguments->plan ? text_of(arguments->plan) : (struct text){0},
-                                  .variables = &arguments->variables.list};
-    struct named_terms found;
-    struct buffer values = {0}, warning = {0};
-    penstock_error error;
-    bool is_read = named_key_read(ruleset, rule, &key, &command->key, &values, &found, &error) &&
-                   named_terms_suit(rule, &found, command->operation, "--plan", &error);
-    buffer_free(&values);
-    if (!is_read)
-        return cli_reject("%s", error.message);
-    *terms = found.terms;
-    if (terms->unreadable) {
-        describe_unreadable(rule, terms->unreadable, &warning);
-        cli_fail("warning: rule %s: %s", rule->name, buffer_string(&warning));
-    }
-    if (terms->unknown_plan_size)
-        cli_fail("warning: rule %s lacks the key's plan, so its own limit applies", rule->name);
-    buffer_free(&warning);
-    return true;
-}
-
-/* Builds the key as a rule keyed by `ip`, or by `caller` parts, would build it. */
-static bool build_key_without_rules(struct limit_command *command,
-                                    struct limit_arguments *arguments)
-{
-    struct rule rule = {.name = "",
-                        .key_parts = arguments->ip ? 1 : arguments->key_count,
-                        .plans = &(struct plan){0}};
-    for (size_t i = 0; i < rule.key_parts; i++)
-        rule.key[i].kind = arguments->ip ? SOURCE_IP : SOURCE_CALLER;
-    return read_key(command, arguments, &(struct ruleset){.ipv6_prefix = IPV6_PREFIX_DEFAULT},
-                    &rule, &(struct terms){0});
-}
-
-static bool open_limit(struct limit_command *command, struct limit_arguments *arguments)
-{
-    penstock_error error;
-    penstock_limit limit;
-    struct buffer url = {0};
-    if (penstock_limit_parse(arguments->limit, &limit, &error) != PENSTOCK_OK)
-        return cli_reject("%s", error.message);
-    if (!build_key_without_rules(command, arguments))
+    const char *const *given = arguments->given, *command = arguments->command;
+    if (!arguments_have_only(arguments, WHAT | more_options))
         return false;
-    bool has_url = arguments->store || default_store_url(&url);
-    penstock_options options = {.name = arguments->name};
-    if (has_url)
-        options.store = store_open(arguments->store ? arguments->store : buffer_string(&url),
-                                   STORE_FOR_COMMAND, &error);
-    if (options.store)
-        command->limiter = penstock_open(arguments->limit, &options, &error);
-    penstock_store_close(options.store);
-    buffer_free(&url);
-    if (!command->limiter)
-        return has_url && cli_reject("%s", error.message);
-    add_check(command, arguments, command->limiter, &(struct terms){.cost = 1});
-    if (arguments->store)
-        command->action.rule = short_text_of(text_of(arguments->name));
+    if (arguments->operand_count > 1)
+        return cli_reject("%s takes one limit; put quotes round it%s", command,
+                          more_options & 1 << OPTION_TIMEOUT ? ", and -- before a command" : "");
+    if (arguments->limit ? given[OPTION_RULES] || given[OPTION_RULE]
+                         : !given[OPTION_RULES] || !given[OPTION_RULE] || given[OPTION_NAME])
+        return cli_reject("%s needs either a limit, or --rules and --rule; see penstock %s --help",
+                          command, command);
+    if (arguments->limit && (given[OPTION_PLAN] || given[OPTION_VAR]))
+        return cli_reject("--plan and --var go with --rules and --rule");
+    if (given[OPTION_IP] && given[OPTION_KEY])
+        return cli_reject("give --key or --ip, not both");
+    if (more_options & 1 << OPTION_FOR && !given[OPTION_FOR])
+        return cli_reject("%s needs --for, as in --for 15min", command);
+    if (given[OPTION_FOR] && given[OPTION_STORE] && store_is_private(given[OPTION_STORE]))
+        return cli_reject(
+            "a ban in memory: would end with this command; use a store such as file:PATH");
     return true;
 }
 
-static bool apply_grant(const struct limit_command *command, const struct rule *rule,
-                        const struct plan **plan)
+static bool read_numbers(struct limit_command *command, penstock_rule_check *check)
 {
-    struct grants grants = {0};
-    if (rule->plan_count == 1 || !rule->limiter)
-        return true;
-    bool is_read = grants_fetch(&grants, penstock_get_store(rule->limiter), NULL);
-    *plan = grants_apply(&grants, rule, key_fingerprint(rule, buffer_text(&command->key)), *plan);
-    grants_free(&grants);
-    return is_read;
+    const struct arguments *arguments = command->arguments;
+    const char *cost = arguments->given[OPTION_COST], *timeout = arguments->given[OPTION_TIMEOUT];
+    bool tries_once = timeout && (!strcmp(timeout, "0") || !strcmp(timeout, "0s"));
+    command->timeout_ns = tries_once ? 0 : PENSTOCK_FOREVER;
+    check->has_cost = cost;
+    if (cost && !text_to_u64_rounded_up(text_of(cost), &check->cost))
+        return cli_reject("--cost is %s; use a number, 0 or more", pk_quote(cost).text);
+    return arguments_duration(arguments, OPTION_FOR, &check->ban_ns) &&
+           (tries_once || arguments_duration(arguments, OPTION_TIMEOUT, &command->timeout_ns));
+}
+
+/* The limit becomes a rule that is keyed by `ip`, or by `caller` parts. */
+static bool open_limit(struct limit_command *command, penstock_rule_check *check)
+{
+    const struct arguments *arguments = command->arguments;
+    const char *name = arguments->given[OPTION_NAME], *url = arguments->given[OPTION_STORE];
+    struct limit_list limits = {.count = 0};
+    struct buffer default_url = {0};
+    penstock_error error;
+    if (!cli_add_limit(&limits, arguments->limit))
+        return false;
+    command->ruleset = cli_load_rules(NULL, &limits, &error);
+    if (!command->ruleset)
+        return cli_reject("%s", error.message);
+    struct rule *rule = command->ruleset->rules;
+    check->rule = text_to_public(text_of(rule->name));
+    rule->name = name ? name : rule->name;
+    rule->key_parts = check->address.bytes ? 1 : check->key_parts;
+    for (size_t i = 0; i < check->key_parts; i++)
+        rule->key[i].kind = SOURCE_CALLER;
+    bool has_url = url || default_store_url(&default_url);
+    penstock_options options = {.name = name};
+    if (has_url)
+        options.store =
+            store_open(url ? url : buffer_string(&default_url), STORE_FOR_COMMAND, &error);
+    if (options.store)
+        rule->limiter = rule->plans->limits->limiter =
+            penstock_open(arguments->limit, &options, &error);
+    penstock_store_close(options.store);
+    buffer_free(&default_url);
+    return rule->limiter || (has_url && cli_reject("%s", error.message));
 }
 
 static bool names_customer_by_secret(const struct ruleset *ruleset, const struct rule *rule,
-                                     const struct limit_arguments *arguments)
+                                     const struct arguments *arguments)
 {
     return arguments->key_count == 1 && rule->key[0].kind == SOURCE_CUSTOMER &&
            string_table_find(&ruleset->customers->texts, arguments->keys[0]) == NO_STRING &&
            customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
 }
 
-static bool may_ban(const struct limit_command *command, const struct limit_arguments *arguments,
-                    const struct rule *rule)
+/* Only the one rule is opened, so that a script's command stays quick. */
+static bool open_rule(struct limit_command *command)
 {
-    if (command->lacks_customer)
-        return !limit_command_reject_customer();
-    struct sharing sharing = key_sharing(command->ruleset, rule, buffer_text(&command->key));
-    return !sharing.is_shared || arguments->has_agreed ||
-           confirm_shared_ban(rule->name, sharing.customers);
-}
-
-static bool open_rule(struct limit_command *command, struct limit_arguments *arguments)
-{
+    const char *const *given = command->arguments->given, *url = given[OPTION_STORE];
     penstock_error error;
-    command->ruleset = cli_load_rules(arguments->rules_path, NULL, &error);
-    if (!command->ruleset)
+    const struct ruleset *ruleset = command->ruleset =
+        cli_load_rules(given[OPTION_RULES], NULL, &error);
+    if (!ruleset)
         return cli_reject("%s", error.message);
-    struct rule *rule = (struct rule *)ruleset_find(command->ruleset, text_of(arguments->rule));
+    struct rule *rule = (struct rule *)ruleset_find(ruleset, text_of(given[OPTION_RULE]));
     if (!rule)
-        return cli_reject("%s has no rule %s", command->ruleset->path,
-                          pk_quote(arguments->rule).text);
-    if (!arguments->store && store_is_private(command->ruleset->store))
+        return cli_reject("%s has no rule %s", ruleset->path, pk_quote(given[OPTION_RULE]).text);
+    if (!url && store_is_private(ruleset->store))
         return cli_reject("the store of %s is the server's own memory, which no command can reach; "
                           "give it a store such as file:PATH, or use the API",
-                          command->ruleset->path);
-    if (names_customer_by_secret(command->ruleset, rule, arguments))
+                          ruleset->path);
+    if (names_customer_by_secret(ruleset, rule, command->arguments))
         return cli_reject("rule %s counts customers by a column of their file, so give that in "
                           "place of their key",
                           rule->name);
-    struct terms terms;
-    if (!read_key(command, arguments, command->ruleset, rule, &terms))
-        return false;
-    bool bans = command->operation == PENSTOCK_BAN;
-    command->lacks_customer = (bans || command->operation == PENSTOCK_RESET) &&
-                              arguments->key_count &&
-                              key_lacks_customer(command->ruleset, rule, arguments->keys);
-    if (bans && !may_ban(command, arguments, rule))
-        return false;
-    const struct plan *plan = terms.plan;
-    penstock_store *store = store_open(
-        arguments->store ? arguments->store : command->ruleset->store, STORE_FOR_COMMAND, &error);
-    bool opened =
-        store && rule_open(command->ruleset, rule, (penstock_options){.store = store}, &error);
-    penstock_store_close(store);
-    if (!opened)
-        return cli_reject("%s", error.message);
-    if (!apply_grant(command, rule, &plan) &&
-        penstock_store_health(penstock_get_store(rule->limiter), NULL) != PENSTOCK_UNAVAILABLE)
+    penstock_store *store = store_open(url ? url : ruleset->store, STORE_FOR_COMMAND, &error);
+    bool opened = store && rule_open(ruleset, rule, (penstock_options){.store = store}, &error);
+    if (opened && rule->plan_count > 1 && rule->limiter &&
+        !grants_fetch(&command->grants, store, NULL) &&
+        penstock_store_health(store, NULL) != PENSTOCK_UNAVAILABLE)
         cli_fail("warning: the grants cannot be read, so none applies");
-    if (arguments->ban_ns && !plan->count)
-        return cli_reject("this key is unlimited under rule %s, and cannot be banned", rule->name);
-    for (size_t i = 0; i < plan->count; i++)
-        add_check(command, arguments, plan->limits[i].limiter, &terms);
-    command->action.rule = short_text_of(text_of(rule->name));
-    command->action.client.plan = short_text_of(plan_name(rule, terms.plan));
-    if (command->ruleset->name_clients)
-        command->action.client.name =
-            key_public_name(command->ruleset, rule, buffer_text(&command->key));
+    penstock_store_close(store);
+    return opened || cli_reject("%s", error.message);
+}
+
+static void warn_of_terms(const struct matched_rule *matched)
+{
+    struct buffer warning = {0};
+    if (matched->unreadable) {
+        describe_unreadable(matched->rule, matched->unreadable, &warning);
+        cli_fail("warning: rule %s: %s", matched->rule->name, buffer_string(&warning));
+    }
+    if (matched->unknown_plan_size)
+        cli_fail("warning: rule %s lacks the key's plan, so its own limit applies",
+                 matched->rule->name);
+    buffer_free(&warning);
+}
+
+static penstock_text text_or_none(const char *value)
+{
+    return (penstock_text){value, value ? strlen(value) : 0};
+}
+
+static bool open_checks(struct limit_command *command)
+{
+    const struct arguments *arguments = command->arguments;
+    struct evaluation *evaluation = &command->evaluation;
+    penstock_text parts[KEY_PARTS_MAX];
+    for (size_t i = 0; i < arguments->key_count; i++)
+        parts[i] = text_to_public(arguments->keys[i]);
+    penstock_rule_check check = {text_or_none(arguments->given[OPTION_RULE]),
+                                 parts,
+                                 arguments->key_count,
+                                 text_or_none(arguments->given[OPTION_IP]),
+                                 text_or_none(arguments->given[OPTION_PLAN]),
+                                 arguments->variables.items,
+                                 .variable_count = arguments->variables.list.count};
+    penstock_error error;
+    if (!read_numbers(command, &check) ||
+        !(arguments->limit ? open_limit(command, &check) : open_rule(command)))
+        return false;
+    if (!evaluation_add_check(evaluation, command->ruleset, &check, "--plan", &error))
+        return cli_reject("%s", error.message);
+    const struct matched_rule *matched = evaluation->matched_rules.items;
+    warn_of_terms(matched);
+    matched_write_checks(evaluation, matched, evaluation->operation, command->checks);
+    command->count = matched->limit_count;
+    command->cap = matched->plan->has_cap ? &command->checks[command->count - 1] : NULL;
     return true;
 }
 
-int limit_command_run(int argc, char **argv, const char *usage, penstock_operation operation,
-                      unsigned extra_options, int (*action)(const struct limit_command *command))
+int limit_command_run(const struct arguments *arguments, const char *usage,
+                      penstock_operation operation, unsigned more_options, limit_action *action)
 {
-    struct limit_arguments arguments;
-    int exit_status;
-    if (!limit_arguments_read(&arguments, argc, argv, usage, extra_options, &exit_status))
-        return exit_status;
-
-    struct limit_command command = {.operation = operation, .timeout_ns = arguments.timeout_ns};
-    bool opened =
-        arguments.limit ? open_limit(&command, &arguments) : open_rule(&command, &arguments);
-    int status = !opened              ? EXIT_ERROR
-                 : command.key.failed ? cli_fail("out of memory")
-                                      : action(&command);
-    penstock_close(command.limiter);
+    if (arguments->wants_help) {
+        cli_help(usage);
+        return cli_help(what_help);
+    }
+    struct limit_command command = {.arguments = arguments};
+    command.evaluation.grants =
+        &(struct grants_in_force){PTHREAD_MUTEX_INITIALIZER, &command.grants};
+    evaluation_begin(&command.evaluation, operation, false);
+    int status =
+        are_valid(arguments, more_options) && open_checks(&command) ? action(&command) : EXIT_ERROR;
+    evaluation_free(&command.evaluation);
+    grants_free(&command.grants);
     ruleset_free(command.ruleset);
-    buffer_free(&command.key);
     return status;
 }
 
-void limit_command_announce(const struct limit_command *command, enum action_kind kind,
-                            const penstock_decision *decision)
+int limit_command_main(int argc, char **argv, const char *usage, penstock_operation operation,
+                       unsigned more_options, limit_action *action)
 {
-    const penstock_check *check = command->checks;
-    struct action action = command->action;
-    penstock_error error;
-    action.kind = kind;
-    action.client.fingerprint = penstock_fingerprint(check->limiter, check->key, check->key_size);
-    action.time_ns = wall_clock_ns();
-    action.duration_ns = (uint64_t)check->ban_ns;
-    if (action.rule.size && !(decision->flags & PENSTOCK_FLAG_DEGRADED) &&
-        !oncall_announce(penstock_get_store(check->limiter), &action, 1, &error))
-        cli_fail("warning: it is done, but others are not told of it: %s", error.message);
+    struct arguments arguments;
+    return arguments_read(&arguments, argc, argv)
+               ? limit_command_run(&arguments, usage, operation, more_options, action)
+               : EXIT_ERROR;
 }
 
 int limit_command_fail(const struct limit_command *command, penstock_status status)
@@ -212,11 +203,6 @@ int limit_command_fail(const struct limit_command *command, penstock_status stat
     penstock_error error;
     store_describe_failure(penstock_get_store(command->checks[0].limiter), status, &error);
     return cli_fail("%s", error.message);
-}
-
-int limit_command_reject_customer(void)
-{
-    return cli_fail("no such customer: that is not in the customers file");
 }
 
 int limit_command_reject_cap(void)

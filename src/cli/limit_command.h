@@ -1,67 +1,87 @@
-/* What take, peek, ban, reset, wait and pace share: turning a limit or a rule, a key and a store
- * into checks. */
+/* From a command line to checks: the arguments, and the limit or rule, key and store that they
+ * name. */
 #ifndef PENSTOCK_CLI_LIMIT_COMMAND_H
 #define PENSTOCK_CLI_LIMIT_COMMAND_H
 
-#include <penstock.h>
+#include <jansson.h>
 
-#include "base/text.h"
 #include "cli/cli.h"
 
 /* ---- Arguments ------------------------------------------------------------------------------- */
 
-/* The command line that take, peek, ban, reset, wait and pace share. */
-
-/* Options that only some of those commands have. */
 enum {
-    OPTION_FOR = 1,
-    OPTION_TIMEOUT = 2,
+    OPTION_RULES,
+    OPTION_API,
+    OPTION_STORE,
+    OPTION_NAME,
+    OPTION_COST,
+    OPTION_TIMEOUT,
+    OPTION_JSON,
+    OPTION_YES,
+    OPTION_RULE, /* This and the rest are members of an operator's request. */
+    OPTION_KEY,
+    OPTION_IP,
+    OPTION_FINGERPRINT,
+    OPTION_VAR,
+    OPTION_PLAN,
+    OPTION_FOR,
+    OPTION_SHADOW,
+    OPTION_REVOKE,
+    OPTIONS
 };
 
-struct limit_arguments {
-    const char *limit, *name, *rules_path, *rule, *store, *ip, *plan;
-    struct named_options variables;
+/* Sets of options, as the help names them. */
+enum {
+    WHERE = 1 << OPTION_RULES | 1 << OPTION_API | 1 << OPTION_STORE | 1 << OPTION_JSON,
+    WHO = 1 << OPTION_RULE | 1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_FINGERPRINT |
+          1 << OPTION_VAR,
+    WHAT = 1 << OPTION_RULES | 1 << OPTION_RULE | 1 << OPTION_STORE | 1 << OPTION_NAME |
+           1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_VAR | 1 << OPTION_PLAN | 1 << OPTION_COST
+};
+
+struct arguments {
+    const char *command, *limit;
+    const char *given[OPTIONS]; /* each one's last value, or NULL */
+    unsigned repeated;          /* the set of those that had several, and take only one */
+    int operand_count;
+    bool wants_help; /* the rest has then not been read */
     struct text keys[KEY_PARTS_MAX];
     size_t key_count;
-    bool has_cost, has_agreed;
-    uint64_t cost;
-    int64_t ban_ns, timeout_ns;
+    struct named_options variables;
 };
 
-/* Returns whether the command should go on. If not, it has printed the help or an error, and has
- * set `*exit_status`. */
-bool limit_arguments_read(struct limit_arguments *arguments, int argc, char **argv,
-                          const char *usage, unsigned extra_options, int *exit_status);
+/* These report a mistake, and then return false. A duration that is not given is left alone. */
+bool arguments_read(struct arguments *arguments, int argc, char **argv);
+bool arguments_have_only(const struct arguments *arguments, unsigned allowed);
+bool arguments_duration(const struct arguments *arguments, int option, int64_t *ns);
+bool arguments_fill_request(const struct arguments *arguments, json_t *request);
 
 /* ---- Checks ---------------------------------------------------------------------------------- */
 
 struct limit_command {
-    penstock_operation operation;
+    const struct arguments *arguments;
+    struct ruleset *ruleset; /* for a limit, it has that as its one rule */
+    struct grants grants;
+    struct evaluation evaluation;              /* has the one matched rule, and is never stepped */
     penstock_check checks[PENSTOCK_GROUP_MAX]; /* none for a key that is unlimited */
     size_t count;
     const penstock_check *cap; /* the one among them that is a cap, or NULL */
     int64_t timeout_ns;
-
-    struct ruleset *ruleset;
-    penstock_limiter *limiter;
-    struct buffer key;
-    bool lacks_customer;  /* the customers file lacks the key; set only for a ban or a reset */
-    struct action action; /* whom it is about; its rule is empty unless a server may share it */
 };
 
-/* Reads the arguments, opens the store, and calls `action`. Returns the exit status. */
-int limit_command_run(int argc, char **argv, const char *usage, penstock_operation operation,
-                      unsigned extra_options, int (*action)(const struct limit_command *command));
+typedef int limit_action(const struct limit_command *command);
 
-/* Tells the others on the store of a ban or a reset, for their logs and the list of bans. */
-void limit_command_announce(const struct limit_command *command, enum action_kind kind,
-                            const penstock_decision *decision);
+/* Opens what the arguments name, and calls `action`. Returns the exit status. `more_options` are
+ * those that the command has besides WHAT. */
+int limit_command_run(const struct arguments *arguments, const char *usage,
+                      penstock_operation operation, unsigned more_options, limit_action *action);
+
+/* The same, but it reads the arguments first. */
+int limit_command_main(int argc, char **argv, const char *usage, penstock_operation operation,
+                       unsigned more_options, limit_action *action);
 
 /* Reports a failure of the store, and returns EXIT_ERROR. */
 int limit_command_fail(const struct limit_command *command, penstock_status status);
-
-/* Says that there is no such customer, and returns EXIT_ERROR. */
-int limit_command_reject_customer(void);
 
 /* For a command that could not release a lease: says so, and returns EXIT_ERROR. */
 int limit_command_reject_cap(void);

@@ -6,8 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "cli/limit_command.h"
 #include "cli/oncall.h"
-#include "cli/shared_ban.h"
 #include "rules/config/config.h"
 #include "server/settings.h"
 #include "json/fields.h"
@@ -31,56 +31,39 @@ static const char who_help[] =
     "  --rule NAME        cover only this rule\n"
     "  --var NAME=TEXT    what the client's requests have as var:NAME; repeat it for more\n";
 
-static const struct option options[] = {
-    {"rules", required_argument, NULL, 'R'},
-    {"api", required_argument, NULL, 'a'},
-    {"store", required_argument, NULL, 's'},
-    {"json", no_argument, NULL, 'j'},
-    {"rule", required_argument, NULL, 'r'},
-    {"shadow", no_argument, NULL, 'S'},
-    {"ip", required_argument, NULL, 'i'},
-    {"key", required_argument, NULL, 'k'},
-    {"fingerprint", required_argument, NULL, 'F'},
-    {"plan", required_argument, NULL, 'p'},
-    {"var", required_argument, NULL, 'V'},
-    {"for", required_argument, NULL, 'f'},
-    {"revoke", no_argument, NULL, 'v'},
-    {"yes", no_argument, NULL, 'y'},
-    {"help", no_argument, NULL, 'h'},
-    {0},
-};
-
 static const struct command {
     const char *name;
-    const char *members; /* the options that become members of its request */
+    unsigned options; /* besides WHERE */
     const char *usage;
 } commands[] = {
-    [ONCALL_TOP] = {"top", "rS",
+    [ONCALL_TOP] = {"top", 1 << OPTION_RULE | 1 << OPTION_SHADOW,
                     "Usage: penstock top WHERE [--rule NAME] [--shadow]\n"
                     "Show who was refused most in the last five minutes. With --shadow, show whom "
                     "shadow\nrules would have refused. On a terminal it refreshes until Ctrl-C.\n"},
-    [ONCALL_BANS] = {"bans", "",
+    [ONCALL_BANS] = {"bans", 0,
                      "Usage: penstock bans WHERE\n"
                      "List who is banned, by which rule, and for how much longer.\n"},
-    [ONCALL_GRANTS] = {"grants", "",
+    [ONCALL_GRANTS] = {"grants", 0,
                        "Usage: penstock grants WHERE\n"
                        "List the grants that are running, and what was last done by hand.\n"},
     [ONCALL_STATUS] =
-        {"status", "rikFVp",
+        {"status", WHO | 1 << OPTION_PLAN,
          "Usage: penstock status WHERE WHO [--plan NAME]\n"
          "Show what a client has left under each rule. It spends nothing. If each request\n"
          "names its plan, every plan is shown, unless --var or --plan says which.\n"},
-    [ONCALL_UNBAN] = {"unban", "rikFV",
+    [ONCALL_UNBAN] = {"unban", WHO,
                       "Usage: penstock unban WHERE WHO\n"
                       "Lift a client's bans, and keep what they have used.\n"},
     [ONCALL_BAN] =
-        {"ban", "rikFVf",
-         "Usage: penstock ban WHERE WHO --for DURATION [--yes]\n"
-         "Refuse a client for a time. With --yes, do not ask about a key that many share.\n"},
-    [ONCALL_RESET] = {"reset", "rikFV",
-                      "Usage: penstock reset WHERE WHO\n"
-                      "Forget what a client has used, and their bans.\n"},
-    [ONCALL_GRANT] = {"grant", "rikFVpfv",
+        {"ban", WHO | 1 << OPTION_FOR | 1 << OPTION_YES,
+         "Usage: penstock ban WHAT --for DURATION [--yes]\n"
+         "       penstock ban WHERE WHO --for DURATION [--yes]    (see penstock unban --help)\n"
+         "Refuse a key for a time. With --yes, do not ask about a key that many clients share.\n"},
+    [ONCALL_RESET] = {"reset", WHO,
+                      "Usage: penstock reset WHAT\n"
+                      "       penstock reset WHERE WHO    (see penstock unban --help)\n"
+                      "Forget what a key has used, and its ban.\n"},
+    [ONCALL_GRANT] = {"grant", WHO | 1 << OPTION_PLAN | 1 << OPTION_FOR | 1 << OPTION_REVOKE,
                       "Usage: penstock grant WHERE WHO (--plan NAME --for DURATION | --revoke)\n"
                       "Give a client the limits of one of a rule's overrides for a time, or end "
                       "that early.\n"},
@@ -96,59 +79,6 @@ struct session {
     penstock_rules *rules;
     struct oncall oncall;
 };
-
-static bool add_variable(struct session *session)
-{
-    struct named_options read = {0};
-    if (!cli_add_named_option(&read, '=', "plan=pro"))
-        return false;
-    const penstock_header *variable = read.items;
-    json_t *one = json_pack("{s{s%s%}}", "vars", variable->name.bytes, variable->name.size,
-                            variable->value.bytes, variable->value.size);
-    bool is_added = json_object_update_recursive(session->request, one) == 0;
-    json_decref(one);
-    return is_added || cli_reject("--var is not UTF-8");
-}
-
-static bool add_member(struct session *session, const struct option *option)
-{
-    const char *name = option->name, *command = commands[session->command].name;
-    if (!strchr(commands[session->command].members, option->val))
-        return cli_reject("--%s is not an option of %s; see penstock %s --help", name, command,
-                          command);
-    if (option->val == 'V')
-        return add_variable(session);
-    json_t *value = json_string(option->has_arg ? optarg : "true");
-    json_t *earlier = json_object_get(session->request, name);
-    if (!value)
-        return cli_reject("--%s is not UTF-8; name the client by --fingerprint", name);
-    if (option->val == 'k' && earlier)
-        return json_array_append_new(earlier, value) == 0;
-    if (json_object_set_new(session->request, name,
-                            option->val == 'k' ? json_pack("[o]", value) : value) != 0)
-        return cli_reject("out of memory");
-    return !earlier || cli_reject("--%s is given twice", name);
-}
-
-static bool read_option(struct session *session, int letter)
-{
-    const struct option *option = options;
-    while (option->name && option->val != letter)
-        option++;
-    if (letter == 'R')
-        session->rules_path = optarg;
-    else if (letter == 'a')
-        session->api = optarg;
-    else if (letter == 's')
-        session->store = optarg;
-    else if (letter == 'j')
-        session->prints_json = true;
-    else if (letter == 'y' && session->command == ONCALL_BAN)
-        session->has_agreed = true;
-    else
-        return option->name && add_member(session, option);
-    return true;
-}
 
 static bool open_store(struct session *session, penstock_error *error)
 {
@@ -198,6 +128,29 @@ static _Noreturn void keep_refreshing(struct session *session, json_t *answer)
         fflush(stdout);
         sleep(1);
     }
+}
+
+static bool can_ask(void)
+{
+    return isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+}
+
+/* Says whom a ban under the rule shuts out: that many customers, or for 0 all clients. At a
+ * terminal it asks whether to go on, and returns the answer. A script only gets a warning. */
+static bool confirm_shared_ban(const char *rule, size_t customers)
+{
+    char whom[48] = "clients", line[64];
+    if (customers)
+        snprintf(whom, sizeof whom, "%zu customers", customers);
+    cli_fail("warning: under rule %s, this shuts out all %s that share the key",
+             pk_quote(rule).text, whom);
+    if (!can_ask())
+        return true;
+    fputs("Ban them all? [y/N] ", stderr);
+    struct text answer = text_of(fgets(line, sizeof line, stdin) ? line : "");
+    answer = text_trim(text_cut(&answer, '\n'));
+    return text_equal_nocase(answer, TEXT("y")) || text_equal_nocase(answer, TEXT("yes")) ||
+           cli_reject("nobody was banned");
 }
 
 static bool confirm_shared_bans(const json_t *answer)
@@ -251,87 +204,91 @@ static int answer_and_print(struct session *session)
     return EXIT_DONE;
 }
 
-static int read_and_run(struct session *session, int argc, char **argv)
+/* Bans or resets the one key that WHAT names. It is for scripts, and so prints no table. */
+static int change_one_key(const struct limit_command *command)
 {
-    for (int letter; (letter = cli_next_option(argc, argv, options)) != -1;) {
-        if (letter == 'h') {
-            cli_help(commands[session->command].usage);
-            cli_help(where_help);
-            return cli_help(oncall_only_lists(session->command) ? "" : who_help);
-        }
-        if (!read_option(session, letter))
-            return EXIT_ERROR;
-    }
-    if (optind < argc || !session->api == !session->rules_path || (session->api && session->store))
-        return cli_fail(
-            "%s needs either --rules or --api, and no other words; see penstock %s --help", argv[0],
-            argv[0]);
-    return answer_and_print(session);
+    const struct arguments *arguments = command->arguments;
+    const struct matched_rule *matched = command->evaluation.matched_rules.items;
+    const char *const *given = arguments->given;
+    bool bans = command->evaluation.operation == PENSTOCK_BAN;
+    bool lacks_customer = arguments->key_count &&
+                          key_lacks_customer(command->ruleset, matched->rule, arguments->keys);
+    struct subject subject =
+        subject_of(command->ruleset, matched->rule, matched_key(&command->evaluation, matched));
+    subject.plan = matched->usual_plan;
+    subject.billing_day = matched->billing_day;
+    subject.has_unknown_plan = matched->plan_is_guessed;
+    subject.is_spared = bans && lacks_customer; /* One who has left the file can still be reset. */
+    if (bans && !lacks_customer && !arguments->limit && subject.sharing.is_shared &&
+        !given[OPTION_YES] && !confirm_shared_ban(matched->rule->name, subject.sharing.customers))
+        return EXIT_ERROR;
+    penstock_error error, warning = {PENSTOCK_OK};
+    struct change change = {bans ? ACTION_BAN : ACTION_RESET,
+                            matched->ban_ns,
+                            &command->grants,
+                            .names_clients = !arguments->limit && command->ruleset->name_clients,
+                            .is_private =
+                                arguments->limit && !(given[OPTION_NAME] && given[OPTION_STORE]),
+                            .warning = &warning};
+    if (!oncall_change(&change, &subject, 1, &error))
+        return cli_fail("%s", error.message);
+    if (lacks_customer && !subject.has_changed)
+        return cli_fail("no such customer: that is not in the customers file");
+    if (warning.status)
+        cli_fail("warning: %s", warning.message);
+    if (!bans)
+        puts(subject.has_changed ? "reset" : "nothing to reset");
+    return EXIT_DONE;
 }
 
-static int run(enum oncall_command command, int argc, char **argv)
+static int run(enum oncall_command command, const struct arguments *arguments)
 {
-    struct session session = {command, .request = json_object()};
-    int status = read_and_run(&session, argc, argv);
+    const char *const *given = arguments->given;
+    if (!arguments_have_only(arguments, WHERE | commands[command].options))
+        return EXIT_ERROR;
+    if (arguments->operand_count || !given[OPTION_API] == !given[OPTION_RULES] ||
+        (given[OPTION_API] && given[OPTION_STORE]))
+        return cli_fail(
+            "%s needs either --rules or --api, and no other words; see penstock %s --help",
+            arguments->command, arguments->command);
+    struct session session = {command,
+                              given[OPTION_RULES],
+                              given[OPTION_API],
+                              given[OPTION_STORE],
+                              given[OPTION_JSON],
+                              given[OPTION_YES],
+                              .request = json_object()};
+    int status = arguments_fill_request(arguments, session.request) ? answer_and_print(&session)
+                                                                    : EXIT_ERROR;
     oncall_close(&session.oncall);
     penstock_rules_close(session.rules);
     json_decref(session.request);
     return status;
 }
 
-int top_main(int argc, char **argv)
+/* Whether the arguments are WHAT, and not WHERE and WHO. Those that are both count as WHAT. */
+static bool name_one_key(const char *const *given)
 {
-    return run(ONCALL_TOP, argc, argv);
+    return !given[OPTION_API] && !given[OPTION_FINGERPRINT] && !given[OPTION_JSON] &&
+           (given[OPTION_RULE] || !given[OPTION_RULES]);
 }
 
-int bans_main(int argc, char **argv)
+int oncall_main(int argc, char **argv)
 {
-    return run(ONCALL_BANS, argc, argv);
-}
-
-int grants_main(int argc, char **argv)
-{
-    return run(ONCALL_GRANTS, argc, argv);
-}
-
-int status_main(int argc, char **argv)
-{
-    return run(ONCALL_STATUS, argc, argv);
-}
-
-int unban_main(int argc, char **argv)
-{
-    return run(ONCALL_UNBAN, argc, argv);
-}
-
-int grant_main(int argc, char **argv)
-{
-    return run(ONCALL_GRANT, argc, argv);
-}
-
-static bool has_option(int argc, char **argv, const char *name)
-{
-    for (int i = 1; i < argc; i++) {
-        struct text word = text_of(argv[i]);
-        if (text_equal(text_cut(&word, '='), text_of(name)) && strcmp(argv[i - 1], "--key") != 0)
-            return true;
-    }
-    return false;
-}
-
-bool has_operator_form(int argc, char **argv)
-{
-    return has_option(argc, argv, "--api") || has_option(argc, argv, "--fingerprint") ||
-           has_option(argc, argv, "--json") ||
-           (has_option(argc, argv, "--rules") && !has_option(argc, argv, "--rule"));
-}
-
-int ban_client_main(int argc, char **argv)
-{
-    return run(ONCALL_BAN, argc, argv);
-}
-
-int reset_client_main(int argc, char **argv)
-{
-    return run(ONCALL_RESET, argc, argv);
+    struct arguments arguments;
+    enum oncall_command command = ONCALL_TOP;
+    while (strcmp(commands[command].name, argv[0]) != 0)
+        command++;
+    if (!arguments_read(&arguments, argc, argv))
+        return EXIT_ERROR;
+    if ((command == ONCALL_BAN || command == ONCALL_RESET) &&
+        (arguments.wants_help || name_one_key(arguments.given)))
+        return limit_command_run(&arguments, commands[command].usage,
+                                 command == ONCALL_BAN ? PENSTOCK_BAN : PENSTOCK_RESET,
+                                 commands[command].options, change_one_key);
+    if (!arguments.wants_help)
+        return run(command, &arguments);
+    cli_help(commands[command].usage);
+    cli_help(where_help);
+    return cli_help(oncall_only_lists(command) ? "" : who_help);
 }

@@ -76,8 +76,8 @@ int wait_main(int argc, char **argv)
         cli_fail("there is no command after --");
         return EXIT_OUR_ERROR;
     }
-    int status =
-        limit_command_run(own_argc, argv, usage, PENSTOCK_TAKE, OPTION_TIMEOUT, wait_for_admission);
+    int status = limit_command_main(own_argc, argv, usage, PENSTOCK_TAKE, 1 << OPTION_TIMEOUT,
+                                    wait_for_admission);
     if (!program || (status == EXIT_DONE && !admitted))
         return status;
     if (status != EXIT_DONE)

@@ -7,29 +7,10 @@ struct act {
     const struct call *call;
     struct grants grants;
     subject_array subjects;
-    action_array done;
-    bool has_tried; /* to change a ban */
-    bool is_dry_run;
+    struct change change;
+    action_array done; /* of grants */
     penstock_error warning;
 };
-
-static const struct plan *plan_in_force(const struct act *act, const struct subject *subject)
-{
-    return grants_apply(&act->grants, subject->rule, subject->client.fingerprint, subject->plan);
-}
-
-static bool decide_for(const struct act *act, penstock_operation operation,
-                       const struct subject *subject, const struct plan *set,
-                       penstock_decision *each)
-{
-    penstock_check checks[PENSTOCK_GROUP_MAX];
-    for (size_t i = 0; i < set->count; i++) {
-        checks[i] = check_for(set->limits[i].limiter, &subject->client);
-        checks[i].cost = set->limits[i].is_cap ? 1 : subject->rule->cost;
-        checks[i].billing_day = subject->billing_day;
-    }
-    return call_decide(act->call, operation, checks, set->count, each);
-}
 
 /* ---- Status --------------------------------------------------------------------------------- */
 
@@ -78,7 +59,7 @@ static json_t *describe_limits(const struct act *act, const struct subject *subj
                                const struct plan *set, bool *is_banned)
 {
     penstock_decision each[PENSTOCK_GROUP_MAX];
-    if (set->count && !decide_for(act, PENSTOCK_PEEK, subject, set, each))
+    if (!subject_decide(subject, set, PENSTOCK_PEEK, each, act->call->error))
         return NULL;
     *is_banned |= set->count && each[0].flags & PENSTOCK_FLAG_BANNED;
     json_t *limits = json_array();
@@ -100,15 +81,10 @@ static json_t *describe_each_plan(const struct act *act, const struct subject *s
     return plans;
 }
 
-static bool is_plan_unknown(const struct act *act, const struct subject *subject)
-{
-    return subject->has_unknown_plan && !grants_find(&act->grants, subject->client.fingerprint);
-}
-
 static json_t *describe(const struct act *act, const struct subject *subject)
 {
-    const struct plan *set = plan_in_force(act, subject);
-    bool is_banned = false, is_unknown = is_plan_unknown(act, subject);
+    const struct plan *set = plan_in_force(&act->grants, subject);
+    bool is_banned = false, is_unknown = is_plan_unknown(&act->grants, subject);
     json_t *limits = is_unknown ? json_array() : describe_limits(act, subject, set, &is_banned);
     json_t *by_plan = is_unknown ? describe_each_plan(act, subject, &is_banned) : json_null();
     return client_row(
@@ -136,99 +112,40 @@ static bool is_meant(const struct act *act, const struct subject *subject)
     return member(act->call->request, "rule") || (!subject->rule->shadow && !subject->is_implied);
 }
 
-static void note(struct act *act, struct subject *subject, enum action_kind kind,
-                 const struct plan *plan, int64_t duration_ns)
+static bool is_spared(const struct act *act, const struct subject *subject)
 {
-    struct action action = {subject->client, short_text_of(text_of(subject->rule->name)), kind,
-                            wall_clock_ns(), .duration_ns = (uint64_t)duration_ns};
-    action.client.plan = short_text_of(plan_name(subject->rule, plan));
-    if (!rules_name_clients(act->call->oncall->rules, act->call->ruleset))
-        action.client.name = (struct short_text){0};
-    array_add(&act->done, action);
-    subject->has_changed = true;
-}
-
-static bool announce(struct act *act, penstock_error *error)
-{
-    penstock_rules *rules = act->call->oncall->rules;
-    if (act->done.failed)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    if (act->done.count &&
-        !oncall_announce(penstock_rules_store(rules), act->done.items, act->done.count, error))
+    if (act->change.kind == ACTION_UNBAN && !subject->rule->shadow)
         return false;
-    grant_poller_catch_up(rules);
-    return true;
+    bool is_unlimited =
+        !plan_in_force(&act->grants, subject)->count && !is_plan_unknown(&act->grants, subject);
+    return !is_meant(act, subject) || (act->change.kind == ACTION_BAN && is_unlimited);
 }
 
-/* For changes that stand whether or not others hear of them, and even if later ones failed. */
-static void announce_or_warn(struct act *act)
-{
-    penstock_error cause;
-    if (act->done.count && !announce(act, &cause))
-        pk_fail(&act->warning, cause.status, "it is done, but others are not told of it: %s",
-                cause.message);
-}
-
-static bool change_bans(struct act *act, penstock_operation operation, int64_t ban_ns)
-{
-    bool ok = true, bans = operation == PENSTOCK_BAN;
-    for (size_t i = 0; ok && i < act->subjects.count; i++) {
-        struct subject *subject = &act->subjects.items[i];
-        const struct plan *set = plan_in_force(act, subject);
-        penstock_check check = check_for(subject->rule->limiter, &subject->client);
-        penstock_decision decision;
-        check.ban_ns = ban_ns;
-        if (bans ? !is_meant(act, subject) || (!set->count && !is_plan_unknown(act, subject))
-                 : subject->rule->shadow && !is_meant(act, subject))
-            continue;
-        act->has_tried = true;
-        if (act->is_dry_run) {
-            subject->has_changed = true;
-            continue;
-        }
-        ok = call_decide(act->call, operation, &check, 1, &decision);
-        if (ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND))
-            note(act, subject, bans ? ACTION_BAN : ACTION_UNBAN, subject->plan, ban_ns);
-    }
-    announce_or_warn(act);
-    return ok;
-}
-
-static bool reset(struct act *act)
-{
-    bool ok = true;
-    for (size_t i = 0; ok && i < act->subjects.count; i++) {
-        struct subject *subject = &act->subjects.items[i];
-        const struct plan *set = plan_in_force(act, subject), *end = set + 1;
-        if (is_plan_unknown(act, subject)) {
-            set = subject->rule->plans;
-            end = set + subject->rule->plan_count;
-        }
-        bool has_found = false;
-        for (; ok && is_meant(act, subject) && set < end; set++) {
-            penstock_decision each[PENSTOCK_GROUP_MAX];
-            ok = !set->count || decide_for(act, PENSTOCK_RESET, subject, set, each);
-            has_found |= ok && penstock_combine(each, set->count).flags & PENSTOCK_FLAG_FOUND;
-        }
-        if (has_found)
-            note(act, subject, ACTION_RESET, subject->plan, 0);
-    }
-    announce_or_warn(act);
-    return ok;
-}
-
-static bool ban(struct act *act)
+static bool change(struct act *act, enum action_kind kind)
 {
     const struct call *call = act->call;
-    int64_t ban_ns;
-    return call_flag(call, "dry_run", &act->is_dry_run) &&
-           read_duration(member(call->request, "for"),
-                         "a ban needs \"for\": a duration such as \"15min\"", &ban_ns,
-                         call->error) &&
-           change_bans(act, PENSTOCK_BAN, ban_ns) &&
-           (act->has_tried || pk_fail(call->error, PENSTOCK_INVALID,
-                                      "this client cannot be banned, since no rule "
-                                      "that is enforced limits them alone; name a rule"));
+    bool is_dry_run, has_any = false;
+    act->change.kind = kind;
+    if (!call_flag(call, "dry_run", &is_dry_run) ||
+        (kind == ACTION_BAN && !read_duration(member(call->request, "for"),
+                                              "a ban needs \"for\": a duration such as \"15min\"",
+                                              &act->change.duration_ns, call->error)))
+        return false;
+    for (size_t i = 0; i < act->subjects.count; i++) {
+        struct subject *subject = &act->subjects.items[i];
+        subject->is_spared = is_spared(act, subject);
+        subject->has_changed = is_dry_run && !subject->is_spared;
+        has_any |= !subject->is_spared;
+    }
+    if (kind == ACTION_BAN && !has_any)
+        return pk_fail(call->error, PENSTOCK_INVALID,
+                       "this client cannot be banned, since no rule "
+                       "that is enforced limits them alone; name a rule");
+    bool ok = is_dry_run ||
+              oncall_change(&act->change, act->subjects.items, act->subjects.count, call->error);
+    if (ok && !is_dry_run && !act->warning.status)
+        grant_poller_catch_up(call->oncall->rules);
+    return ok;
 }
 
 static bool fail_for_plan(const struct act *act, struct text plan)
@@ -254,12 +171,11 @@ static bool note_grants(struct act *act)
     const struct call *call = act->call;
     struct text name = text_in(member(call->request, "plan"));
     size_t count = act->grants.granted.count;
-    int64_t duration_ns;
     if (!name.size)
         return pk_fail(call->error, PENSTOCK_INVALID,
                        "a grant needs \"plan\", the name of an override");
     if (!read_duration(member(call->request, "for"),
-                       "a grant needs \"for\": a duration such as \"2h\"", &duration_ns,
+                       "a grant needs \"for\": a duration such as \"2h\"", &act->change.duration_ns,
                        call->error))
         return false;
     for (size_t i = 0; i < act->subjects.count; i++) {
@@ -267,7 +183,7 @@ static bool note_grants(struct act *act)
         const struct plan *plan = rule_find_plan(subject->rule, name);
         if (!plan || !is_meant(act, subject))
             continue;
-        note(act, subject, ACTION_GRANT, plan, duration_ns);
+        change_note(&act->change, subject, plan, &act->done);
         count += !grants_find(&act->grants, subject->client.fingerprint);
     }
     if (count > GRANTS_MAX && count > act->grants.granted.count)
@@ -283,7 +199,10 @@ static bool grant(struct act *act)
     const struct call *call = act->call;
     penstock_error cause;
     bool revokes;
-    if (!call_flag(call, "revoke", &revokes) || (!revokes && !note_grants(act)))
+    if (!call_flag(call, "revoke", &revokes))
+        return false;
+    act->change.kind = revokes ? ACTION_REVOKE : ACTION_GRANT;
+    if (!revokes && !note_grants(act))
         return false;
     if (revokes && (member(call->request, "plan") || member(call->request, "for")))
         return pk_fail(call->error, PENSTOCK_INVALID,
@@ -291,12 +210,13 @@ static bool grant(struct act *act)
     for (size_t i = 0; revokes && i < act->subjects.count; i++) {
         struct subject *subject = &act->subjects.items[i];
         if (is_meant(act, subject) && grants_find(&act->grants, subject->client.fingerprint))
-            note(act, subject, ACTION_REVOKE, subject->plan, 0);
+            change_note(&act->change, subject, subject->plan, &act->done);
     }
-    if (!announce(act, &cause))
+    if (!actions_announce(penstock_rules_store(call->oncall->rules), &act->done, &cause))
         return pk_fail(call->error, PENSTOCK_UNAVAILABLE, "the change %s been stored: %s",
                        cause.status == PENSTOCK_TIMED_OUT ? "may or may not have" : "has not",
                        cause.message);
+    grant_poller_catch_up(call->oncall->rules);
     grants_free(&act->grants);
     return call_fetch_grants(call, &act->grants);
 }
@@ -312,6 +232,10 @@ static bool fetch_grants(struct act *act, enum oncall_command command)
 json_t *call_on_client(const struct call *call, enum oncall_command command)
 {
     struct act act = {.call = call};
+    act.change =
+        (struct change){.grants = &act.grants,
+                        .names_clients = rules_name_clients(call->oncall->rules, call->ruleset),
+                        .warning = &act.warning};
     const char *fields = command == ONCALL_GRANT
                              ? "ip, key, fingerprint, rule, vars, plan, for, revoke"
                          : command == ONCALL_BAN ? "ip, key, fingerprint, rule, vars, for, dry_run"
@@ -321,8 +245,9 @@ json_t *call_on_client(const struct call *call, enum oncall_command command)
     bool ok = has_only(call->request, "the body", fields, call->error) &&
               fetch_grants(&act, command) &&
               find_subjects(call, &act.grants, plan, &act.subjects) &&
-              (command != ONCALL_UNBAN || change_bans(&act, PENSTOCK_UNBAN, 0)) &&
-              (command != ONCALL_BAN || ban(&act)) && (command != ONCALL_RESET || reset(&act)) &&
+              (command != ONCALL_UNBAN || change(&act, ACTION_UNBAN)) &&
+              (command != ONCALL_BAN || change(&act, ACTION_BAN)) &&
+              (command != ONCALL_RESET || change(&act, ACTION_RESET)) &&
               (command != ONCALL_GRANT || grant(&act));
     json_t *answer = ok ? describe_all(&act) : NULL;
     grants_free(&act.grants);

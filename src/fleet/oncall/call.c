@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "fleet/oncall/call.h"
-#include "rules/config/config.h"
 
 bool oncall_open(struct oncall *oncall, penstock_rules *rules, penstock_error *error)
 {
@@ -66,19 +65,6 @@ bool call_fetch_grants(const struct call *call, struct grants *grants)
            pk_fail(call->error, PENSTOCK_UNAVAILABLE, "cannot read the grants: %s", cause.message);
 }
 
-bool call_decide(const struct call *call, penstock_operation operation,
-                 const penstock_check *checks, size_t count, penstock_decision *each)
-{
-    penstock_decision all;
-    penstock_status status = penstock_decide(operation, checks, count, PENSTOCK_NOW, &all, each);
-    if (status == PENSTOCK_OK && !(all.flags & PENSTOCK_FLAG_DEGRADED))
-        return true;
-    store_describe_failure(penstock_rules_store(call->oncall->rules),
-                           status == PENSTOCK_OK ? PENSTOCK_UNAVAILABLE : status, call->error);
-    call->error->status = PENSTOCK_UNAVAILABLE;
-    return false;
-}
-
 bool call_flag(const struct call *call, const char *name, bool *flag)
 {
     const json_t *value = member(call->request, name);
@@ -106,21 +92,4 @@ json_t *client_row(struct text rule, const struct client *client, json_t *more)
         return row;
     json_decref(row);
     return NULL;
-}
-
-bool oncall_announce(penstock_store *store, const struct action *actions, size_t count,
-                     penstock_error *error)
-{
-    ARRAY_OF(struct listed_ban) bans = {0};
-    for (const struct action *action = actions; action < actions + count; action++)
-        if (action->kind == ACTION_BAN)
-            array_add(&bans,
-                      (struct listed_ban){action->client, action->rule, action_until_ns(action)});
-    bool ok = actions_publish(store, actions, count, error);
-    if (bans.failed)
-        ok = pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    else if (bans.count)
-        ok = bans_publish(store, bans.items, bans.count, error) && ok;
-    array_free(&bans);
-    return ok;
 }

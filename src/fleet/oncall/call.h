@@ -25,19 +25,9 @@ void activity_unlock(struct oncall *oncall);
 /* Reads all grants, as they are now. */
 bool call_fetch_grants(const struct call *call, struct grants *grants);
 
-/* Fails unless the store itself has decided. */
-bool call_decide(const struct call *call, penstock_operation operation,
-                 const penstock_check *checks, size_t count, penstock_decision *each);
-
 /* These read a member of the request, which a query gives as a string. */
 bool call_flag(const struct call *call, const char *name, bool *flag);
 bool call_limit(const struct call *call, uint64_t *limit);
-
-static inline penstock_check check_for(penstock_limiter *limiter, const struct client *client)
-{
-    return (penstock_check){limiter, &client->fingerprint, sizeof client->fingerprint,
-                            .flags = PENSTOCK_CHECK_FINGERPRINT};
-}
 
 /* The members "rule", "client" and "fingerprint", and then those of `more`, which it releases. */
 json_t *client_row(struct text rule, const struct client *client, json_t *more);
@@ -47,21 +37,41 @@ static inline json_int_t json_count(uint64_t count)
     return capped_i64(count);
 }
 
+/* ---- Subjects -------------------------------------------------------------------------------- */
+
+static inline const struct plan *plan_in_force(const struct grants *grants,
+                                               const struct subject *subject)
+{
+    return grants_apply(grants, subject->rule, subject->client.fingerprint, subject->plan);
+}
+
+static inline bool is_plan_unknown(const struct grants *grants, const struct subject *subject)
+{
+    return subject->has_unknown_plan && !grants_find(grants, subject->client.fingerprint);
+}
+
+static inline penstock_check check_for(penstock_limiter *limiter, const struct client *client)
+{
+    return (penstock_check){limiter, &client->fingerprint, sizeof client->fingerprint,
+                            .flags = PENSTOCK_CHECK_FINGERPRINT};
+}
+
+/* These fail unless the store itself has decided. The second decides each of a plan's limits. */
+bool decide_in_store(penstock_operation operation, const penstock_check *checks, size_t count,
+                     penstock_decision *each, penstock_error *error);
+bool subject_decide(const struct subject *subject, const struct plan *plan,
+                    penstock_operation operation, penstock_decision *each, penstock_error *error);
+
+/* Marks the subject as changed, and adds that to `done`. */
+void change_note(const struct change *change, struct subject *subject, const struct plan *plan,
+                 action_array *done);
+
+/* Tells all that share the store what was done by hand, and lists the bans among it. */
+bool actions_announce(penstock_store *store, const action_array *done, penstock_error *error);
+
 /* ---- Who is meant ---------------------------------------------------------------------------- */
 
 /* From the address, key or fingerprint that an operator gives, to the rules that count it. */
-
-/* One rule's key. */
-struct subject {
-    const struct rule *rule;
-    const struct plan *plan; /* that it has without a grant */
-    struct client client;
-    uint16_t billing_day;
-    bool has_unknown_plan; /* it depends on the request; `plan` is then only a stand-in */
-    bool is_implied; /* a customer was named, and this is the key of their organisation or such */
-    struct sharing sharing;
-    bool has_changed;
-};
 
 typedef ARRAY_OF(struct subject) subject_array;
 

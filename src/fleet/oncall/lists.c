@@ -37,7 +37,7 @@ static bool add_running_bans(const struct call *call, const struct listed_ban *b
     for (const struct listed_ban *ban = bans; ban < bans + count; ban++)
         if (limiter_of(call, ban))
             checks[check_count++] = check_for(limiter_of(call, ban), &ban->client);
-    if (check_count && !call_decide(call, PENSTOCK_PEEK, checks, check_count, each))
+    if (check_count && !decide_in_store(PENSTOCK_PEEK, checks, check_count, each, call->error))
         return false;
     for (const struct listed_ban *ban = bans; ban < bans + count; ban++) {
         const penstock_decision *decision = limiter_of(call, ban) ? next++ : NULL;

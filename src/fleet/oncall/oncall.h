@@ -54,10 +54,6 @@ json_t *oncall_run(struct oncall *oncall, enum oncall_command command, json_t *r
 /* Adds the metrics of all that share the store. */
 void oncall_write_metrics(struct oncall *oncall, struct buffer *out);
 
-/* Tells all that share the store what was done by hand, and lists the bans among it. */
-bool oncall_announce(penstock_store *store, const struct action *actions, size_t count,
-                     penstock_error *error);
-
 /* A list of {rule, reason}, or NULL without memory. */
 json_t *unenforced_list(const penstock_rules *rules, const struct ruleset *ruleset);
 
@@ -104,5 +100,37 @@ struct sharing key_sharing(const struct ruleset *ruleset, const struct rule *rul
  * part for each of the rule's. */
 bool key_lacks_customer(const struct ruleset *ruleset, const struct rule *rule,
                         const struct text *parts);
+
+/* ---- Banning and resetting ------------------------------------------------------------------- */
+
+/* One rule's key. */
+struct subject {
+    const struct rule *rule;
+    const struct plan *plan; /* that it has without a grant */
+    struct client client;
+    uint16_t billing_day;
+    bool has_unknown_plan; /* it depends on the request; `plan` is then only a stand-in */
+    bool is_implied; /* a customer was named, and this is the key of their organisation or such */
+    struct sharing sharing;
+    bool is_spared; /* a change passes it over */
+    bool has_changed;
+};
+
+/* For a key in the form in which it is stored. The caller adds its terms. */
+struct subject subject_of(const struct ruleset *ruleset, const struct rule *rule, struct text key);
+
+struct change {
+    enum action_kind kind;
+    int64_t duration_ns; /* of a ban or a grant */
+    const struct grants *grants;
+    bool names_clients;      /* as rules_name_clients says */
+    bool is_private;         /* no server shares the count, so nobody is told */
+    penstock_error *warning; /* is set if it is done, but others could not be told */
+};
+
+/* Bans, unbans or resets the subjects, and tells all that share the store. If it fails, the changes
+ * before the failure stand. */
+bool oncall_change(const struct change *change, struct subject *subjects, size_t count,
+                   penstock_error *error);
 
 #endif

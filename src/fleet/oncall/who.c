@@ -53,11 +53,9 @@ static bool is_in_use(const struct call *call, const struct rule *rule, const st
 {
     for (const struct plan *set = rule->plans; !*in_use && set < rule->plans + rule->plan_count;
          set++) {
-        penstock_check checks[PENSTOCK_GROUP_MAX];
         penstock_decision each[PENSTOCK_GROUP_MAX];
-        for (size_t i = 0; i < set->count; i++)
-            checks[i] = check_for(set->limits[i].limiter, client);
-        if (set->count && !call_decide(call, PENSTOCK_PEEK, checks, set->count, each))
+        if (!subject_decide(&(struct subject){rule, .client = *client}, set, PENSTOCK_PEEK, each,
+                            call->error))
             return false;
         *in_use = set->count && (penstock_combine(each, set->count).reset_ns > 0 ||
                                  each[0].flags & PENSTOCK_FLAG_BANNED);
@@ -95,12 +93,8 @@ static void add_subject(struct search *search, const struct rule *rule, struct n
     buffer_clear(&search->key);
     if (rule->limiter && named_key_read(search->call->ruleset, rule, &named, &search->key,
                                         &search->values, &found, &error)) {
-        struct text key = buffer_text(&search->key);
-        struct subject subject = {
-            rule,
-            .client = {key_fingerprint(rule, key),
-                       .name = key_public_name(search->call->ruleset, rule, key)},
-            .is_implied = is_implied, .sharing = key_sharing(search->call->ruleset, rule, key)};
+        struct subject subject = subject_of(search->call->ruleset, rule, buffer_text(&search->key));
+        subject.is_implied = is_implied;
         set_terms(&subject, &found);
         array_add(search->subjects, subject);
     }

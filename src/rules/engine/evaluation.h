@@ -248,11 +248,9 @@ static inline penstock_limit matched_limit(const struct matched_rule *matched, s
 }
 
 /* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
-static inline void matched_write_checks(const struct evaluation *evaluation,
-                                        const struct matched_rule *matched,
-                                        penstock_operation operation, penstock_check *checks)
+static inline void matched_write_checks_on(struct text key, const struct matched_rule *matched,
+                                           penstock_operation operation, penstock_check *checks)
 {
-    struct text key = matched_key(evaluation, matched);
     for (size_t i = 0; i < matched->limit_count; i++) {
         const struct rule_limit *limit = &matched->plan->limits[i];
         checks[i] = (penstock_check){.limiter = limit->limiter,
@@ -266,9 +264,16 @@ static inline void matched_write_checks(const struct evaluation *evaluation,
                                      .billing_day = matched->billing_day};
         if (limit->is_cap) {
             checks[i].cost = operation == PENSTOCK_TAKE || operation == PENSTOCK_PEEK;
-            checks[i].flags = 0;
+            checks[i].flags &= PENSTOCK_CHECK_FINGERPRINT;
         }
     }
+}
+
+static inline void matched_write_checks(const struct evaluation *evaluation,
+                                        const struct matched_rule *matched,
+                                        penstock_operation operation, penstock_check *checks)
+{
+    matched_write_checks_on(matched_key(evaluation, matched), matched, operation, checks);
 }
 
 /* How many of its limits are no cap. They come first. */

@@ -175,14 +175,3 @@ bool named_key_read_terms(const struct ruleset *ruleset, const struct rule *rule
     reader_end(&reader);
     return ok;
 }
-
-bool named_terms_suit(const struct rule *rule, const struct named_terms *found,
-                      penstock_operation operation, const char *option, penstock_error *error)
-{
-    return found->certainty != PLAN_DIFFERS_BY_ROW || operation == PENSTOCK_BAN ||
-           operation == PENSTOCK_RESET ||
-           pk_fail(error, PENSTOCK_INVALID,
-                   "the customers that share this key have different plans under rule %s; say "
-                   "which plan with %s, which is empty for the rule's own limit",
-                   rule->name, option);
-}

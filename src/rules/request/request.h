@@ -386,11 +386,6 @@ bool named_key_read_terms(const struct ruleset *ruleset, const struct rule *rule
                           const struct named_key *key, const struct plan *listed,
                           struct buffer *values, struct named_terms *found, penstock_error *error);
 
-/* Fails if the operation would have to guess among the plans of the key's rows. `option` is how the
- * caller names a plan. */
-bool named_terms_suit(const struct rule *rule, const struct named_terms *found,
-                      penstock_operation operation, const char *option, penstock_error *error);
-
 /* Whether the rule's customer_groups are needed to find the terms of a key. */
 bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rule);
 

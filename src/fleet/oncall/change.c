@@ -1,0 +1,117 @@
+/* Banning, unbanning and resetting by hand, from a command, the page or the API. Keys are reached
+ * by their fingerprints, since that may be all that an operator knows. */
+#include "base/clock.h"
+#include "fleet/oncall/call.h"
+
+struct subject subject_of(const struct ruleset *ruleset, const struct rule *rule, struct text key)
+{
+    return (struct subject){
+        rule, .client = {key_fingerprint(rule, key), .name = key_public_name(ruleset, rule, key)},
+        .sharing = key_sharing(ruleset, rule, key)};
+}
+
+bool decide_in_store(penstock_operation operation, const penstock_check *checks, size_t count,
+                     penstock_decision *each, penstock_error *error)
+{
+    penstock_decision all;
+    penstock_status status = penstock_decide(operation, checks, count, PENSTOCK_NOW, &all, each);
+    if (status == PENSTOCK_OK && !(all.flags & PENSTOCK_FLAG_DEGRADED))
+        return true;
+    store_describe_failure(penstock_get_store(checks->limiter),
+                           status == PENSTOCK_OK ? PENSTOCK_UNAVAILABLE : status, error);
+    error->status = PENSTOCK_UNAVAILABLE;
+    return false;
+}
+
+bool subject_decide(const struct subject *subject, const struct plan *plan,
+                    penstock_operation operation, penstock_decision *each, penstock_error *error)
+{
+    penstock_check checks[PENSTOCK_GROUP_MAX];
+    struct text key = {(const char *)&subject->client.fingerprint, sizeof(uint64_t)};
+    struct matched_rule matched = {.plan = plan,
+                                   .limit_count = plan->count,
+                                   .cost = subject->rule->cost,
+                                   .check_flags = PENSTOCK_CHECK_FINGERPRINT,
+                                   .billing_day = subject->billing_day};
+    matched_write_checks_on(key, &matched, operation, checks);
+    return !plan->count || decide_in_store(operation, checks, plan->count, each, error);
+}
+
+/* A ban is kept for the rule's name, so any one of its limiters reaches it. */
+static bool change_ban(const struct change *change, struct subject *subject, penstock_error *error)
+{
+    bool bans = change->kind == ACTION_BAN;
+    penstock_check check = check_for(subject->rule->limiter, &subject->client);
+    check.ban_ns = change->duration_ns;
+    penstock_decision decision;
+    bool ok = decide_in_store(bans ? PENSTOCK_BAN : PENSTOCK_UNBAN, &check, 1, &decision, error);
+    subject->has_changed =
+        ok && decision.flags & (bans ? PENSTOCK_FLAG_BAN_STARTED : PENSTOCK_FLAG_FOUND);
+    return ok;
+}
+
+static bool reset(const struct change *change, struct subject *subject, penstock_error *error)
+{
+    const struct plan *plan = plan_in_force(change->grants, subject), *end = plan + 1;
+    if (is_plan_unknown(change->grants, subject)) {
+        plan = subject->rule->plans;
+        end = plan + subject->rule->plan_count;
+    }
+    for (penstock_decision each[PENSTOCK_GROUP_MAX]; plan < end; plan++) {
+        if (!subject_decide(subject, plan, PENSTOCK_RESET, each, error))
+            return false;
+        subject->has_changed |=
+            plan->count && penstock_combine(each, plan->count).flags & PENSTOCK_FLAG_FOUND;
+    }
+    return true;
+}
+
+void change_note(const struct change *change, struct subject *subject, const struct plan *plan,
+                 action_array *done)
+{
+    struct action action = {subject->client, short_text_of(text_of(subject->rule->name)),
+                            change->kind, wall_clock_ns(),
+                            .duration_ns = (uint64_t)change->duration_ns};
+    action.client.plan = short_text_of(plan_name(subject->rule, plan));
+    if (!change->names_clients)
+        action.client.name = (struct short_text){0};
+    array_add(done, action);
+    subject->has_changed = true;
+}
+
+bool actions_announce(penstock_store *store, const action_array *done, penstock_error *error)
+{
+    if (done->failed || !done->count)
+        return !done->failed || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    ARRAY_OF(struct listed_ban) bans = {0};
+    for (const struct action *action = done->items; action < done->items + done->count; action++)
+        if (action->kind == ACTION_BAN)
+            array_add(&bans,
+                      (struct listed_ban){action->client, action->rule, action_until_ns(action)});
+    bool ok = actions_publish(store, done->items, done->count, error);
+    if (bans.failed)
+        ok = pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    else if (bans.count)
+        ok = bans_publish(store, bans.items, bans.count, error) && ok;
+    array_free(&bans);
+    return ok;
+}
+
+bool oncall_change(const struct change *change, struct subject *subjects, size_t count,
+                   penstock_error *error)
+{
+    action_array done = {0};
+    penstock_error cause;
+    bool ok = true;
+    for (struct subject *subject = subjects; ok && subject < subjects + count; subject++) {
+        ok = subject->is_spared ||
+             (change->kind == ACTION_RESET ? reset : change_ban)(change, subject, error);
+        if (subject->has_changed && !change->is_private)
+            change_note(change, subject, subject->plan, &done);
+    }
+    if (!actions_announce(penstock_get_store(subjects->rule->limiter), &done, &cause))
+        pk_fail(change->warning, cause.status, "it is done, but others are not told of it: %s",
+                cause.message);
+    array_free(&done);
+    return ok;
+}
