@@ -1,4 +1,5 @@
 /* The record of activity as a message. */
+#include "base/clock.h"
 #include "base/packing.h"
 #include "fleet/fleet.h"
 
@@ -193,4 +194,27 @@ static void read_entry(void *context, unsigned kind, struct text entry)
 bool activity_read(struct activity *activity, struct text topic)
 {
     return messages_read(topic, read_entry, &(struct reader){.activity = activity});
+}
+
+bool activity_summarize(struct text topic, struct buffer *out)
+{
+    struct activity activity = {.now_ns = wall_clock_ns()};
+    bool is_sound = activity_read(&activity, topic);
+    activity_write(&activity, out);
+    activity_free(&activity);
+    return is_sound;
+}
+
+bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
+                  penstock_error *error)
+{
+    struct activity activity = {.now_ns = wall_clock_ns()};
+    struct buffer message = {0};
+    for (size_t i = 0; i < count; i++)
+        activity_add_ban(&activity, &bans[i]);
+    activity_write(&activity, &message);
+    bool ok = topic_append(store, ACTIVITY_TOPIC, activity_summarize, &message, error);
+    buffer_free(&message);
+    activity_free(&activity);
+    return ok;
 }

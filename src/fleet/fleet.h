@@ -273,6 +273,13 @@ bool activity_read(struct activity *activity, struct text topic);
 /* Trims the record, and adds it to `out` as one message of a few MiB at most. */
 void activity_write(struct activity *activity, struct buffer *out);
 
+/* The topic_summarizer for the record. */
+bool activity_summarize(struct text topic, struct buffer *out);
+
+/* Lists bans that no transaction has started, and waits for that. */
+bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
+                  penstock_error *error);
+
 /* It is empty afterwards. */
 void activity_free(struct activity *activity);
 

@@ -59,10 +59,6 @@ bool rules_may_warn(const penstock_rules *rules, struct text topic);
 /* Reads the new grants and actions at once, and waits for that. */
 void grant_poller_catch_up(penstock_rules *rules);
 
-/* Lists bans that no transaction has started, and waits for that. */
-bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t count,
-                  penstock_error *error);
-
 /* ---- Health ---------------------------------------------------------------------------------- */
 
 /* The store's problems, as the metrics and the log tell them. */

@@ -86,9 +86,6 @@ struct new_bans {
     uint64_t unlisted_until_ns;
 };
 
-/* The topic_summarizer for the record. */
-bool activity_summarize(struct text topic, struct buffer *out);
-
 /* Notes the refusals and bans of a transaction that the store has decided. */
 void recorder_note(const penstock_transaction *transaction);
 
