@@ -44,7 +44,11 @@ typedef struct penstock_redis_options {
     /* For a tool that is given the servers' URL to inspect or change their counts. If it is above
      * 0, it replaces the URL's `timeout`, and the URL's `on_error` and `sync` are ignored. */
     int64_t operator_timeout_ns;
-    uint64_t reserved[7];
+    /* A folder for what this machine knows of the counts in Redis, and has yet to report to it.
+     * Every process that gives the same folder shares that, and it outlasts restarts. With NULL, or
+     * if the folder cannot be used, it is kept in memory that forked children share. */
+    const char *local_folder;
+    uint64_t reserved[6];
 } penstock_redis_options;
 
 /*
