@@ -434,7 +434,7 @@ TEST(on_error_decides_while_a_stopped_process_holds_the_locks)
                             check_of(by_policy[PENSTOCK_ON_ERROR_DEFAULT], "k", 1)};
     assert_ok(penstock_decide(PENSTOCK_TAKE, all, 3, PENSTOCK_NOW, &decision, NULL));
     assert_int_equal(decision.verdict, PENSTOCK_DENY);
-    assert_int_equal(decision.flags, PENSTOCK_FLAG_DEGRADED);
+    assert_int_equal(decision.flags, PENSTOCK_FLAG_DEGRADED | PENSTOCK_FLAG_FAILED_CLOSED);
     assert_int_equal(penstock_decide(PENSTOCK_TAKE, all + 1, 2, PENSTOCK_NOW, NULL, NULL),
                      PENSTOCK_UNAVAILABLE);
     assert_int_equal(passes(by_policy[PENSTOCK_ON_ERROR_LOCAL], "k", 5), 2);
