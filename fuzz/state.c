@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "fuzz.h"
-#include "table/table.h"
+#include "table/change.h"
 
 enum {
     SIZE = 256 << 10,
@@ -23,10 +23,10 @@ static int64_t read_now(__attribute__((unused)) void *unused)
  * fuzzer would spend all its time there. */
 static void free_own_locks(struct table *table)
 {
-    for (uint32_t i = 0; i <= table->segment_count; i++) {
+    for (uint32_t i = 0; i <= table->stripe_count; i++) {
         table_lock *lock =
-            i < table->segment_count ? &table->segments[i].lock : &table->header->common_lock;
-        if (*lock == table->owner_id)
+            i < table->stripe_count ? &table->stripes[i].lock : &table->header->common_lock;
+        if ((*lock & OWNER_ID_MASK) == table->owner_id)
             *lock = 0;
     }
     if (table->header->recovery_lock == table->owner_id)
@@ -42,9 +42,11 @@ static void use(const char *url, unsigned calls)
                                          "30 concurrent lease 1s",
                                          "9/month"};
     uint64_t leases[1024] = {0};
-    penstock_store *store = penstock_store_open(url, NULL);
+    /* A file that has to be replaced opens as a copy. */
+    penstock_store *store =
+        penstock_store_open_with(url, &(penstock_store_options){.must_exist = true}, NULL);
     if (store)
-        free_own_locks((struct table *)store);
+        free_own_locks(((struct table_store *)store)->table);
     for (size_t i = 0; store && i < COUNT_OF(limits); i++) {
         penstock_limiter *limiter =
             penstock_open(limits[i], &(penstock_options){.store = store, .clock = read_now}, NULL);
@@ -82,17 +84,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         fd = memfd_create("state", 0);
         snprintf(url, sizeof url, "file:/proc/self/fd/%d?size=256KiB", fd);
         penstock_store_close(penstock_store_open(url, NULL));
-        require(pread(fd, sound, SIZE, 0) == SIZE);
+        require(ftruncate(fd, SIZE) == 0 && pread(fd, sound, SIZE, 0) == SIZE);
         ((struct superblock *)(void *)sound)->hash_key = (struct hash_key){1, 2};
         put(fd, sound);
         use(url, 400);
-        require(pread(fd, sound, SIZE, 0) == SIZE);
+        require(ftruncate(fd, SIZE) == 0 && pread(fd, sound, SIZE, 0) == SIZE);
     }
     memcpy(bytes, sound, SIZE);
     for (size_t at = 0; at + PATCH_BYTES <= size; at += PATCH_BYTES)
         memcpy(bytes + load_bytes(data + at, 3) % (SIZE / 4) * 4, data + at + 3, 4);
     if (size % 2)
         ((struct superblock *)(void *)bytes)->boot_id[0] = '?';
+    /* Format 1 has the file's size where the inode is. */
+    if (((struct superblock *)(void *)bytes)->version == 1)
+        ((struct superblock *)(void *)bytes)->inode = SIZE;
     put(fd, bytes);
     now_ns = 900 * PENSTOCK_MILLISECOND;
     use(url, 200);

@@ -63,7 +63,7 @@ typedef enum penstock_status {
     PENSTOCK_UNAVAILABLE = 9,  /* the store cannot be opened, or did not answer in time */
     PENSTOCK_DAMAGED = 10,     /* the store holds something that this library did not write */
     PENSTOCK_MIXED_GROUP = 11, /* a group's limiters are on different stores or clocks */
-    PENSTOCK_WRONG_CLOCK = 12, /* only as a store's problem: its clock is not the system's */
+    PENSTOCK_WRONG_CLOCK = 12, /* only as a problem: Redis's clock is not this machine's */
     PENSTOCK_EXPIRED = 13      /* the lease cannot be renewed, because it is no longer held */
 } penstock_status;
 
@@ -156,17 +156,48 @@ typedef struct penstock_store penstock_store;
  * Opens "memory:", for the threads of this process, or "file:PATH", for all the processes of this
  * machine. Returns NULL on failure.
  *
- * Options may follow, as in "memory:?size=256MiB". The size is the most memory that the store may
- * use. It is from 256 KiB to 16 GiB, and 64 MiB by default.
+ * A store starts small and grows. Its ceiling is 64 MiB, or as an option says: "memory:?size=1GiB".
+ * That may be from 256 KiB to 16 GiB. A file keeps its ceiling until it is given another.
  *
- * With "?clock=system", the file's clock is set to the system's if the two are over 5 s apart and
- * no other process has the file open. Bans and counts are kept.
+ * A file is created if need be, and one of an earlier format is converted. The store keeps up to
+ * four descriptors, whose fcntl locks tell other processes that this one is alive, so the program
+ * must not close them. Several copies of this library in one process may use the same file.
  *
- * A file is created if need be. The store keeps two descriptors of it, whose fcntl locks tell other
- * processes that this one is alive, so the program must not close them. Several copies of this
- * library in one process may use the same file.
+ * While a file cannot be used, because an older release has it open or it was emptied, the store is
+ * failing. By default it then counts apart, and adds those counts to the file afterwards.
  */
 penstock_store *penstock_store_open(const char *url, penstock_error *error);
+
+typedef struct penstock_store_options {
+    /* No file is created or converted. One of an earlier format opens as a copy in memory. */
+    bool must_exist;
+    uint64_t reserved[8];
+} penstock_store_options;
+
+penstock_store *penstock_store_open_with(const char *url, const penstock_store_options *options,
+                                         penstock_error *error);
+
+enum {
+    PENSTOCK_STORE_IS_NEW = 1, /* this process has created its file */
+    PENSTOCK_STORE_IS_COPY = 2 /* see must_exist: its changes are not kept */
+};
+
+unsigned penstock_store_flags(const penstock_store *store);
+
+/* Changes the ceiling of a store in memory or in a file, for all that use it. 0 is the default,
+ * which protected keys may exceed. Going below what is in use stops growth, and drops nothing. */
+penstock_status penstock_store_set_size(penstock_store *store, uint64_t size_bytes,
+                                        penstock_error *error);
+
+/* The kernel writes a file to the disk when it likes. To bound what a power cut can lose, ask about
+ * once a second whether a calendar count or a ban has changed, and if so sync. Only the second call
+ * waits. Over all the file's processes, the first says yes at most every two seconds. */
+bool penstock_store_needs_sync(penstock_store *store);
+penstock_status penstock_store_sync(penstock_store *store, penstock_error *error);
+
+/* Removes a state file that nobody has open, and in which everything has expired. Returns whether
+ * it has. The files of its topics are left. */
+bool penstock_store_remove_if_expired(const char *url);
 
 /* Opens a store in memory that this process shares with those that it forks afterwards. It works as
  * a file store does, but memory follows use, and the counts end with the last of the processes.
@@ -174,7 +205,7 @@ penstock_store *penstock_store_open(const char *url, penstock_error *error);
 penstock_store *penstock_store_open_shared(uint64_t size_bytes, penstock_error *error);
 
 /* Checks a URL as penstock_store_open would, but opens nothing. If `size_bytes` is not NULL, it
- * receives the size that the store has, or would be created with. */
+ * receives the ceiling that the store has, or would get. */
 penstock_status penstock_store_check_url(const char *url, uint64_t *size_bytes,
                                          penstock_error *error);
 
@@ -202,11 +233,11 @@ void penstock_store_close(penstock_store *store);
 
 typedef struct penstock_stats {
     uint64_t keys;       /* states and bans, including expired ones not yet removed */
-    uint64_t used_bytes; /* how much of the size has been put to use */
+    uint64_t used_bytes; /* how much of the ceiling is in use */
     uint64_t size_bytes;
     uint64_t evictions; /* keys whose usage was forgotten to free a slot */
     uint64_t merges;    /* times that usage was rounded toward refusing, for lack of space */
-    uint64_t overflows; /* calls on a key whose possible slots all held bans */
+    uint64_t overflows; /* new keys that were refused, because nothing could be evicted */
     uint64_t waiters;   /* this process's waits in progress */
     uint64_t degraded;  /* decisions made by on_error, because the store was failing */
 
@@ -231,7 +262,7 @@ penstock_status penstock_store_stats(penstock_store *store, penstock_stats *stat
  *     PENSTOCK_INVALID      the store is set up differently from others that share it
  *     PENSTOCK_DAMAGED      it holds something that this library did not write
  *     PENSTOCK_FULL         it lacks space: usage is forgotten or rounded, or bans do not start
- *     PENSTOCK_WRONG_CLOCK  its clock is over 5 s from the system's, so windows end at wrong times
+ *     PENSTOCK_WRONG_CLOCK  Redis's clock is over 5 s from this machine's
  *
  * A problem that comes and goes is listed until it has stayed away for 5 s. Only this call notices
  * some problems, so make it about once a second. It never waits.
@@ -248,7 +279,7 @@ typedef struct penstock_limiter penstock_limiter;
 
 /* How a take or a peek is decided while the store is failing. */
 typedef enum penstock_on_error {
-    PENSTOCK_ON_ERROR_DEFAULT = 0, /* as a Redis URL's on_error says; on other stores, fail */
+    PENSTOCK_ON_ERROR_DEFAULT = 0, /* as a Redis URL says; fail on a file that is locked */
     PENSTOCK_ON_ERROR_LOCAL = 1,   /* by a count that this process keeps by itself */
     PENSTOCK_ON_ERROR_ALLOW = 2,
     PENSTOCK_ON_ERROR_DENY = 3, /* it refuses the whole group, whatever the others say */
@@ -325,7 +356,8 @@ penstock_store *penstock_get_store(penstock_limiter *limiter);
 
 /* Reads the limiter's clock, or returns -1 for NULL. A store's clock is monotonic, and counts the
  * time that the machine is suspended. It is set by the wall clock once: when a memory store opens,
- * or at a file's first use after a boot. */
+ * or at a file's first use after a boot. Windows follow later corrections of the wall clock by
+ * themselves. */
 int64_t penstock_now(penstock_limiter *limiter);
 
 /* ---- Deciding ------------------------------------------------------------------------------- */
@@ -343,7 +375,7 @@ enum {
     PENSTOCK_FLAG_FOUND = 4,         /* a reset or unban had an effect; or the lease was held */
     PENSTOCK_FLAG_DEGRADED = 8,      /* the store was failing, and on_error decided this */
     PENSTOCK_FLAG_REMEMBERED = 16,   /* a cached refusal from Redis; its figures may be stale */
-    PENSTOCK_FLAG_FAILED_CLOSED = 32 /* it is degraded, and refused only because of that */
+    PENSTOCK_FLAG_FAILED_CLOSED = 32 /* refused only because the store is failing or full */
 };
 
 /* Describes the key after the call. After a charge, refund, ban or reset, the verdict is the one
@@ -456,7 +488,9 @@ enum {
     /* In a charge: the cost is more of the take at `taken_ns`, and goes to that take's window. If
      * the window no longer counts, nothing is spent. A token bucket and a sliding log have no
      * windows, and spend it now. */
-    PENSTOCK_CHECK_ADDS_TO_TAKE = 32
+    PENSTOCK_CHECK_ADDS_TO_TAKE = 32,
+    /* No client can invent the key, as with a customer's id. The store never evicts its usage. */
+    PENSTOCK_CHECK_PROTECTED = 64
 };
 
 /* The store's own hash of the limiter's name and a key. It is the same in all that share the store,

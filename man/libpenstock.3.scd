@@ -57,6 +57,15 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_store_url_path*
 	Get the path of the state file that a URL names.
 
+*penstock_store_open_with*, *penstock_store_flags*
+	Open a state file without creating or converting it, and learn how it was opened.
+
+*penstock_store_set_size*
+	Change the ceiling of a store in memory or in a file.
+
+*penstock_store_needs_sync*, *penstock_store_sync*, *penstock_store_remove_if_expired*
+	Write a state file's changes to the disk, or remove a file that holds nothing.
+
 *penstock_store_open_shared*
 	Open a store in memory that is shared with the processes forked afterwards.
 

@@ -70,7 +70,7 @@ add_library_objects(penstock-base-objects base/clock.c base/error.c base/siphash
                     base/zone.c base/zone_rule.c)
 set(base $<TARGET_OBJECTS:penstock-base-objects>)
 
-file(GLOB library_sources CONFIGURE_DEPENDS limit/*.c core/*.c table/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS limit/*.c core/*.c table/*.c table/*/*.c)
 add_library_objects(penstock-objects ${library_sources})
 set(objects $<TARGET_OBJECTS:penstock-objects> ${base})
 add_library_pair(penstock SHARED ${objects} STATIC ${objects})

@@ -10,7 +10,7 @@ else()
   set(sanitized 1)
 endif()
 
-add_library(test-support STATIC unit/support.c unit/model.c)
+add_library(test-support STATIC unit/support.c unit/files.c unit/model.c)
 target_include_directories(test-support PUBLIC ../src)
 target_compile_definitions(test-support PUBLIC SANITIZED=${sanitized})
 target_link_libraries(test-support PUBLIC penstock-redis-static PkgConfig::cmocka Threads::Threads)
@@ -24,7 +24,7 @@ foreach(source ${unit_tests})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
-foreach(name test_bans test_compact test_decisions test_limit_records test_model test_quotas test_table
+foreach(name test_bans test_space test_decisions test_limit_records test_model test_quotas test_table
              test_threads test_waiting)
   add_test(NAME ${name}_in_file COMMAND ${name})
   set_tests_properties(${name}_in_file PROPERTIES ENVIRONMENT TEST_IN_FILE=1)
@@ -35,7 +35,7 @@ target_link_libraries(test_two_copies PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(test_allocation PRIVATE -Wl,--wrap=calloc,--wrap=malloc,--wrap=mmap)
 
 add_executable(core-alone core_alone.c $<TARGET_OBJECTS:penstock-base-objects>
-               "$<FILTER:$<TARGET_OBJECTS:penstock-objects>,EXCLUDE,/table/[^/]*$>")
+               "$<FILTER:$<TARGET_OBJECTS:penstock-objects>,EXCLUDE,/table/([a-z]*/)?[^/]*$>")
 target_include_directories(core-alone PRIVATE ../include)
 target_link_libraries(core-alone PRIVATE Threads::Threads)
 add_dependencies(core-alone penstock-objects)

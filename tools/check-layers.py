@@ -16,7 +16,9 @@ MAY_USE = {
     "base": set[str](),
     "limit": set[str](),
     "core": {"limit"},
-    "table": {"limit", "core"},
+    "table/file": set[str](),
+    "table": {"limit", "core", "table/file"},
+    "table/store": {"limit", "core", "table"},
     "redis": {"limit", "core"},
     "rules": set[str](),
     "rules/request": {"rules"},
@@ -66,12 +68,8 @@ def layer_of(src: Path, path: Path) -> str:
 
 
 def calls(src: Path) -> dict[Path, set[Path]]:
-    """For each C file, the others whose functions it names. The table counts as one module."""
-    code = {
-        path: COMMENT_OR_STRING.sub("", path.read_text())
-        for path in sorted(src.rglob("*.c"))
-        if path.parent.name != "table"
-    }
+    """For each C file, the others whose functions it names."""
+    code = {path: COMMENT_OR_STRING.sub("", path.read_text()) for path in sorted(src.rglob("*.c"))}
     own = {path: list(DEFINITION.finditer(text)) for path, text in code.items()}
     homes = {
         found[1]: path

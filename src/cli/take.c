@@ -12,8 +12,12 @@ static int decide_and_print(const struct limit_command *command)
         return EXIT_DONE;
     penstock_status status = penstock_decide(command->evaluation.operation, command->checks,
                                              command->count, PENSTOCK_NOW, &decision, NULL);
-    if (decision.flags & PENSTOCK_FLAG_DEGRADED)
+    penstock_store *store = penstock_get_store(command->checks->limiter);
+    penstock_error problem;
+    if (decision.flags & PENSTOCK_FLAG_DEGRADED && penstock_store_is_remote(store))
         cli_fail("Redis did not answer, so this was decided by on_error");
+    else if (decision.flags & PENSTOCK_FLAG_DEGRADED && penstock_store_health(store, &problem))
+        cli_fail("%s", problem.message);
     if (status != PENSTOCK_OK)
         return limit_command_fail(command, status);
     if (decision.verdict == PENSTOCK_ALLOW)

@@ -60,7 +60,7 @@ penstock_status penstock_post(penstock_operation operation, const penstock_check
     };
     if (store->ops->post)
         status = store->ops->post(store, &request);
-    else if (refunds_degraded_take(&request))
+    else if (refunds_degraded_take(&request) && checks[0].limiter->on_error)
         pk_refund_on_fallback(&request);
     else
         return penstock_decide(operation, checks, count, PENSTOCK_NOW, NULL, NULL);

@@ -71,8 +71,10 @@ penstock_status penstock_store_make_room(penstock_store *store, const penstock_n
     if (!is_valid)
         return pk_report(error, PENSTOCK_INVALID,
                          "a store, name or limiter is NULL, or a limiter is on another store");
-    return count ? store->ops->make_room(store, limits, count, outgoing, outgoing_count, error)
-                 : PENSTOCK_OK;
+    penstock_error cause;
+    return pk_report_outcome(
+        !count || store->ops->make_room(store, limits, count, outgoing, outgoing_count, &cause),
+        &cause, error);
 }
 
 penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *limit,
@@ -96,10 +98,10 @@ penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *l
     limiter->clock_context = options->clock_context;
     limiter->limit = *limit;
     limiter->on_error = options->on_error;
-    limiter->is_cap = algorithm_takes_leases(limit->algorithm);
+    limiter->is_cap = limit_is_cap(limit);
     limiter->has_fast_path =
         store->ops->allow && !limiter->clock && !limiter->is_cap && !limiter->on_error;
-    if (store->ops->attach(limiter, error) != PENSTOCK_OK) {
+    if (!store->ops->attach(limiter, error)) {
         free(limiter);
         return NULL;
     }
@@ -124,23 +126,23 @@ void penstock_stop(penstock_limiter *limiter)
     pk_wait_queues_wake_all(limiter->store);
 }
 
-static penstock_status read_change(penstock_limiter *limiter, const char *limit,
-                                   const penstock_limiter *first, struct limit_change *change,
-                                   penstock_error *error)
+static bool read_change(penstock_limiter *limiter, const char *limit, const penstock_limiter *first,
+                        struct limit_change *change, penstock_error *error)
 {
     if (!limiter)
-        return pk_report(error, PENSTOCK_INVALID, "the limiter is NULL");
+        return pk_fail(error, PENSTOCK_INVALID, "the limiter is NULL");
     if (limiter->stopped)
-        return pk_report_plainly(error, PENSTOCK_STOPPED);
+        return pk_fail_plainly(error, PENSTOCK_STOPPED);
     if (limiter->store != first->store)
-        return pk_report_plainly(error, PENSTOCK_MIXED_GROUP);
+        return pk_fail_plainly(error, PENSTOCK_MIXED_GROUP);
     *change = (struct limit_change){.limiter = limiter, .time_ns = pk_custom_clock_ns(limiter)};
-    penstock_status status = penstock_limit_parse(limit, &change->limit, error);
-    if (status == PENSTOCK_OK && algorithm_takes_leases(change->limit.algorithm) != limiter->is_cap)
-        return pk_report(
+    if (penstock_limit_parse(limit, &change->limit, error) != PENSTOCK_OK)
+        return false;
+    if (limit_is_cap(&change->limit) != limiter->is_cap)
+        return pk_fail(
             error, PENSTOCK_INVALID,
             "a cap and a rate limit cannot be changed into each other; open a new limiter");
-    return status;
+    return true;
 }
 
 penstock_status penstock_set_limits(penstock_limiter *const *limiters, const char *const *limits,
@@ -151,15 +153,16 @@ penstock_status penstock_set_limits(penstock_limiter *const *limiters, const cha
     if (!limiters || !limits)
         return pk_report(error, PENSTOCK_INVALID, "the limiters or their limits are NULL");
     struct limit_change *changes = calloc(count, sizeof *changes);
-    penstock_status status = changes ? PENSTOCK_OK : pk_report_plainly(error, PENSTOCK_NO_MEMORY);
-    for (size_t i = 0; changes && i < count && status == PENSTOCK_OK; i++)
-        status = read_change(limiters[i], limits[i], limiters[0], &changes[i], error);
-    if (status == PENSTOCK_OK) {
-        status = limiters[0]->store->ops->set_limits(changes, count, error);
+    penstock_error cause;
+    bool ok = changes || pk_fail_plainly(&cause, PENSTOCK_NO_MEMORY);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = read_change(limiters[i], limits[i], limiters[0], &changes[i], &cause);
+    if (ok) {
+        ok = limiters[0]->store->ops->set_limits(changes, count, &cause);
         pk_wait_queues_wake_all(limiters[0]->store);
     }
     free(changes);
-    return status;
+    return pk_report_outcome(ok, &cause, error);
 }
 
 penstock_status penstock_set_limit(penstock_limiter *limiter, const char *limit,

@@ -39,7 +39,8 @@ static penstock_decision uncounted(const penstock_check *check, bool denies, int
 }
 
 bool pk_decide_on_error(const struct store_request *request, penstock_on_error stores,
-                        int64_t now_ns)
+                        int64_t now_ns,
+                        penstock_status (*decide_locally)(const struct store_request *request))
 {
     penstock_check local_checks[PENSTOCK_GROUP_MAX];
     penstock_decision local_results[PENSTOCK_GROUP_MAX];
@@ -62,7 +63,7 @@ bool pk_decide_on_error(const struct store_request *request, penstock_on_error s
     }
     if (is_refused)
         local.operation = PENSTOCK_PEEK;
-    if ((fails && !is_refused) || (local.count && pk_decide_on_fallback(&local) != PENSTOCK_OK))
+    if ((fails && !is_refused) || (local.count && decide_locally(&local) != PENSTOCK_OK))
         return false;
     for (size_t i = 0, next = 0; i < request->count; i++) {
         if (limiter_on_error(request->checks[i].limiter, stores) == PENSTOCK_ON_ERROR_LOCAL)

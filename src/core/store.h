@@ -65,18 +65,17 @@ struct store_ops {
     size_t limiter_size;
 
     /* Prepares a new limiter for its limit. */
-    penstock_status (*attach)(penstock_limiter *limiter, penstock_error *error);
+    bool (*attach)(penstock_limiter *limiter, penstock_error *error);
 
     void (*detach)(penstock_limiter *limiter);
 
     /* Changes one or more limits, and calls limiter_publish as it changes each. */
-    penstock_status (*set_limits)(const struct limit_change *changes, size_t count,
-                                  penstock_error *error);
+    bool (*set_limits)(const struct limit_change *changes, size_t count, penstock_error *error);
 
     /* penstock_store_make_room, for one or more limits. */
-    penstock_status (*make_room)(penstock_store *store, const penstock_named_limit *limits,
-                                 size_t count, penstock_limiter *const *outgoing,
-                                 size_t outgoing_count, penstock_error *error);
+    bool (*make_room)(penstock_store *store, const penstock_named_limit *limits, size_t count,
+                      penstock_limiter *const *outgoing, size_t outgoing_count,
+                      penstock_error *error);
 
     penstock_status (*decide)(penstock_store *store, const struct store_request *request);
 
@@ -145,7 +144,7 @@ struct penstock_limiter {
 };
 
 /* Opens a limiter on `store`, in place of the store in the options. penstock_open is built on this
- * in store/open.c, because its default is a memory store, of which the core knows nothing. */
+ * in table/store, because its default is a memory store, of which the core knows nothing. */
 penstock_limiter *pk_limiter_open(penstock_store *store, const penstock_limit *limit,
                                   const penstock_options *options, penstock_error *error);
 
@@ -216,7 +215,8 @@ static inline penstock_on_error limiter_on_error(const penstock_limiter *limiter
 /* Sets the request's results, and marks them as degraded. Returns false if the call is to fail
  * instead. `now_ns` is this machine's time. */
 bool pk_decide_on_error(const struct store_request *request, penstock_on_error stores,
-                        int64_t now_ns);
+                        int64_t now_ns,
+                        penstock_status (*decide_locally)(const struct store_request *request));
 
 /* Applies a request to the fallbacks of its limiters, all of which must have one. */
 penstock_status pk_decide_on_fallback(const struct store_request *request);

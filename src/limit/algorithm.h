@@ -16,44 +16,14 @@
 /* The algorithm of a limit whose text names none. */
 #define DEFAULT_ALGORITHM PENSTOCK_TOKEN_BUCKET
 
-/* Returns NULL for a value that is no algorithm. */
+/* Of an algorithm, or of a cap. Returns NULL for a value that is neither. */
 const struct algorithm_traits *pk_algorithm_traits(penstock_algorithm algorithm);
-
-/* The numbers that stand for the algorithms in state files and in Redis. They never change, and
- * they have no gaps, so that counting up from 0 finds every algorithm. */
-enum algorithm_id {
-    ALGORITHM_ID_TOKEN_BUCKET = 0,
-    ALGORITHM_ID_FIXED_WINDOW = 1,
-    ALGORITHM_ID_SLIDING_LOG = 2,
-    ALGORITHM_ID_SLIDING_COUNTER = 3,
-    ALGORITHM_ID_CONCURRENT = 4,
-};
-
-static inline uint32_t algorithm_to_id(penstock_algorithm algorithm)
-{
-    switch (algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-        return ALGORITHM_ID_TOKEN_BUCKET;
-    case PENSTOCK_FIXED_WINDOW:
-        return ALGORITHM_ID_FIXED_WINDOW;
-    case PENSTOCK_SLIDING_LOG:
-        return ALGORITHM_ID_SLIDING_LOG;
-    case PENSTOCK_SLIDING_COUNTER:
-        return ALGORITHM_ID_SLIDING_COUNTER;
-    case PENSTOCK_CONCURRENT:
-        return ALGORITHM_ID_CONCURRENT;
-    }
-    __builtin_unreachable();
-}
-
-/* Returns false for an id that this release does not know. */
-bool pk_algorithm_from_id(uint32_t id, penstock_algorithm *algorithm);
 
 /* Limits of one name share a key's state if they have the same algorithm and period. This is that
  * pair as one number: a period is whole microseconds, which leaves its low digits for the id. */
 static inline uint64_t rate_state_kind(const struct rate *rate)
 {
-    return rate->period_ns + algorithm_to_id(rate->algorithm);
+    return rate->period_ns + rate_stored_id(rate);
 }
 
 /* What one key has used of one limit, as of `now_ns`. Whoever makes one leaves out all that has
@@ -66,7 +36,6 @@ struct usage {
         struct fixed_window window;
         struct sliding_counter counter;
         struct sliding_log log;
-        struct cap cap;
     };
 };
 
@@ -74,13 +43,12 @@ struct usage {
 static inline void usage_convert(struct usage *usage, uint64_t old_count)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         usage->bucket = token_bucket_convert(usage->rate, usage->bucket, usage->now_ns, old_count);
         break;
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -89,35 +57,33 @@ static inline void usage_convert(struct usage *usage, uint64_t old_count)
 static inline uint64_t usage_spend_time(const struct usage *usage, uint64_t due_ns)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return due_ns < usage->now_ns
                    ? token_bucket_backdate(usage->rate, usage->bucket, due_ns, usage->now_ns)
                    : usage->now_ns;
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
+    case SLIDING_LOG:
         return usage->now_ns;
     }
     __builtin_unreachable();
 }
 
 /* Records a cost as spent at `time_ns`, whether or not it fits. This and usage_refund leave a
- * sliding log and a cap alone: their entries lie in the store's memory, so the store edits them. */
+ * sliding log alone: its entries lie in the store's memory, so the store edits them. */
 static inline void usage_spend(struct usage *usage, uint64_t cost, uint64_t time_ns)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         usage->bucket = token_bucket_spend(usage->rate, usage->bucket, time_ns, cost);
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         usage->window = fixed_window_spend(usage->rate, usage->window, cost);
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         usage->counter = sliding_counter_spend(usage->rate, usage->counter, cost);
         break;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -127,17 +93,16 @@ static inline void usage_refund(struct usage *usage, uint64_t cost, uint64_t tak
 {
     const struct rate *rate = usage->rate;
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         usage->bucket = token_bucket_refund(rate, usage->bucket, usage->now_ns, cost, taken_ns);
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         usage->window = fixed_window_refund(rate, usage->window, cost, taken_ns);
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         usage->counter = sliding_counter_refund(rate, usage->counter, cost, taken_ns);
         break;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -146,12 +111,11 @@ static inline void usage_refund(struct usage *usage, uint64_t cost, uint64_t tak
 static inline uint64_t rate_whole_refund_time(const struct rate *rate, uint64_t taken_ns)
 {
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return MOST_RECENT;
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
+    case SLIDING_LOG:
         break;
     }
     return taken_ns;
@@ -161,13 +125,12 @@ static inline uint64_t rate_whole_refund_time(const struct rate *rate, uint64_t 
 static inline uint64_t rate_windows_counted(const struct rate *rate)
 {
     switch (rate->algorithm) {
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         return 1;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         return 2;
-    case PENSTOCK_TOKEN_BUCKET:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case TOKEN_BUCKET:
+    case SLIDING_LOG:
         break;
     }
     return 0;
@@ -184,13 +147,12 @@ static inline bool usage_lacks_calendar_window(const struct usage *usage)
 static inline uint64_t usage_undo_time(const struct usage *usage, uint64_t cost)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return token_bucket_refund(usage->rate, usage->bucket, usage->now_ns, cost, MOST_RECENT)
             .full_ns;
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
+    case SLIDING_LOG:
         return usage->now_ns;
     }
     __builtin_unreachable();
@@ -201,13 +163,14 @@ static inline uint64_t usage_undo_time(const struct usage *usage, uint64_t cost)
  * start a calendar window, and a count of 0 has no state. */
 static inline bool rate_has_simple_state(const struct rate *rate)
 {
+    if (rate->is_cap)
+        return false;
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
+    case TOKEN_BUCKET:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
         return rate->count > 0 && !rate->calendar.unit;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
     return false;
@@ -216,27 +179,17 @@ static inline bool rate_has_simple_state(const struct rate *rate)
 /* Whether the cost can be admitted now. It must not exceed the capacity. */
 bool pk_usage_fits(const struct usage *usage, uint64_t cost);
 
-/* The figures of a decision, before any ban is allowed for. */
-struct availability {
-    uint64_t remaining;
-    uint64_t retry_ns; /* the wait until the cost fits */
-    uint64_t next_ns;  /* the wait until `remaining` grows */
-    uint64_t reset_ns; /* the wait until `remaining` equals the capacity */
-};
-
 static inline uint64_t usage_wait(const struct usage *usage, uint64_t cost)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return token_bucket_wait(usage->rate, usage->bucket, usage->now_ns, cost);
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         return fixed_window_wait(usage->rate, usage->window, usage->now_ns, cost);
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         return sliding_counter_wait(usage->rate, usage->counter, usage->now_ns, cost);
-    case PENSTOCK_SLIDING_LOG:
+    case SLIDING_LOG:
         return sliding_log_wait(usage->rate, &usage->log, usage->now_ns, cost);
-    case PENSTOCK_CONCURRENT:
-        return cap_wait(usage->rate, usage->cap, cost);
     }
     __builtin_unreachable();
 }
@@ -244,16 +197,14 @@ static inline uint64_t usage_wait(const struct usage *usage, uint64_t cost)
 static inline uint64_t usage_remaining(const struct usage *usage)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return token_bucket_remaining(usage->rate, usage->bucket, usage->now_ns);
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         return fixed_window_remaining(usage->rate, usage->window);
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         return sliding_counter_remaining(usage->rate, usage->counter, usage->now_ns);
-    case PENSTOCK_SLIDING_LOG:
+    case SLIDING_LOG:
         return sliding_log_remaining(usage->rate, &usage->log);
-    case PENSTOCK_CONCURRENT:
-        return cap_remaining(usage->rate, usage->cap);
     }
     __builtin_unreachable();
 }

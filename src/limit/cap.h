@@ -1,5 +1,5 @@
-/* The cap on work in flight. A take holds one of `count` leases, until that is released or expires.
- * The leases themselves lie in the store, which tells us only how many are held. */
+/* The cap on work in flight. A take gets one of `count` leases, until that is released or expires.
+ * The leases themselves lie in the store, which tells us only how many there are. */
 #ifndef PENSTOCK_LIMIT_CAP_H
 #define PENSTOCK_LIMIT_CAP_H
 
@@ -11,28 +11,27 @@
 /* Nobody knows when the next lease will be released, so this stands for every wait. */
 #define CAP_WAIT_NS PENSTOCK_SECOND
 
-struct cap {
-    uint64_t held;
-};
-
 static inline uint64_t lease_id_from(uint64_t random_bits)
 {
     return max_u64(random_bits & LEASE_ID_MAX, 1);
 }
 
-static inline bool cap_fits(const struct rate *rate, struct cap cap, uint64_t cost)
+/* The cost is 0 or 1, and at most the count. */
+static inline bool cap_fits(const struct rate *rate, uint64_t in_flight, uint64_t cost)
 {
-    return !cost || cap.held <= rate->count - cost;
+    return !cost || in_flight <= rate->count - cost;
 }
 
-static inline uint64_t cap_remaining(const struct rate *rate, struct cap cap)
+static inline struct availability cap_availability(const struct rate *rate, uint64_t in_flight,
+                                                   uint64_t cost, bool banned)
 {
-    return sub_floored(rate->count, cap.held);
-}
-
-static inline uint64_t cap_wait(const struct rate *rate, struct cap cap, uint64_t cost)
-{
-    return cap_fits(rate, cap, cost) ? 0 : CAP_WAIT_NS;
+    uint64_t remaining = sub_floored(rate->count, in_flight);
+    return (struct availability){
+        .remaining = banned ? 0 : remaining,
+        .retry_ns = cap_fits(rate, in_flight, cost) ? 0 : CAP_WAIT_NS,
+        .next_ns = (banned ? !remaining : in_flight > 0) ? CAP_WAIT_NS : 0,
+        .reset_ns = in_flight ? CAP_WAIT_NS : 0,
+    };
 }
 
 static inline int64_t cap_wait_bound_ns(const penstock_limit *limit, uint64_t cost)

@@ -88,7 +88,7 @@ char *penstock_limit_format(const penstock_limit *limit, char text[PENSTOCK_LIMI
     if (!limit || !text)
         return NULL;
     snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "%" PRIu64, limit->count);
-    (algorithm_takes_leases(limit->algorithm) ? add_cap : add_rate)(text, limit);
+    (limit_is_cap(limit) ? add_cap : add_rate)(text, limit);
     return text;
 }
 

@@ -33,16 +33,15 @@ static inline uint64_t local_usage_expiry_ns(const struct local_usage *local,
                                              const struct rate *rate)
 {
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         return local->bucket.full_ns;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         return local->window.used ? local->window.end_ns : 0;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         if (local->counter.current)
             return local->counter.end_ns + rate->period_ns;
         return local->counter.previous ? local->counter.end_ns : 0;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
     return 0;
@@ -52,17 +51,16 @@ static inline uint64_t local_usage_expiry_ns(const struct local_usage *local,
 static inline void local_usage_set_state(struct local_usage *local, const struct usage *usage)
 {
     switch (usage->rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         local->bucket = usage->bucket;
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         local->window = usage->window;
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         local->counter = usage->counter;
         break;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -73,17 +71,16 @@ static inline struct usage local_usage_state(const struct local_usage *local,
 {
     struct usage usage = {.rate = rate, .now_ns = now_ns};
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         usage.bucket = local->bucket;
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         usage.window = local->window;
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         usage.counter = local->counter;
         break;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
     return usage;
@@ -108,17 +105,16 @@ static inline void local_usage_advance(struct local_usage *local, const struct r
                                        uint64_t now_ns)
 {
     switch (rate->algorithm) {
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         local_usage_roll_window(local, rate, now_ns, false);
         local->window = fixed_window_at(rate, local->window, now_ns);
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         local_usage_roll_window(local, rate, now_ns, true);
         local->counter = sliding_counter_at(rate, local->counter, now_ns);
         break;
-    case PENSTOCK_TOKEN_BUCKET:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case TOKEN_BUCKET:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -154,7 +150,7 @@ static inline void local_usage_forgive_refilled(struct local_usage *local, const
                                                 uint64_t now_ns)
 {
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET: {
+    case TOKEN_BUCKET: {
         uint128 deficit = token_bucket_deficit(rate->count, local->bucket, now_ns);
         local->unsent = (uint64_t)min_u128(local->unsent, div_up(deficit, rate->period_ns));
         uint128 owed = scaled(rate, local->unsent);
@@ -162,10 +158,9 @@ static inline void local_usage_forgive_refilled(struct local_usage *local, const
             now_ns - (owed > deficit ? (uint64_t)((owed - deficit) / rate->count) : 0);
         break;
     }
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case FIXED_WINDOW:
+    case SLIDING_COUNTER:
+    case SLIDING_LOG:
         break;
     }
 }
@@ -178,23 +173,22 @@ static inline void local_usage_restore_unsent(struct local_usage *local, const s
     uint64_t its_end_ns = window_end(rate, since_ns);
     uint64_t end_ns = window_end(rate, local->unsent_since_ns);
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         if (cost)
             local->unsent_since_ns = since_ns;
         local->unsent = add_capped(local->unsent, cost);
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         if (its_end_ns == end_ns)
             local->unsent = add_capped(local->unsent, cost);
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         if (its_end_ns == end_ns)
             local->unsent = add_capped(local->unsent, cost);
         else if (its_end_ns + rate->period_ns == end_ns)
             local->unsent_previous = add_capped(local->unsent_previous, cost);
         break;
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG:
         break;
     }
 }

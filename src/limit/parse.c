@@ -260,12 +260,9 @@ static bool read_zone(struct reader *in, bool *has_zone, const char **name)
 static bool refuse_unknown_word(struct reader *in)
 {
     char names[160] = "";
-    penstock_algorithm algorithm;
-    for (uint32_t id = 0; pk_algorithm_from_id(id, &algorithm); id++) {
+    for (penstock_algorithm algorithm = 0; algorithm < PENSTOCK_CONCURRENT; algorithm++) {
         size_t length = strlen(names);
-        if (!algorithm_takes_leases(algorithm))
-            snprintf(names + length, sizeof names - length, "%s, ",
-                     penstock_algorithm_name(algorithm));
+        snprintf(names + length, sizeof names - length, "%s, ", penstock_algorithm_name(algorithm));
     }
     return refuse(
         in,
@@ -275,11 +272,10 @@ static bool refuse_unknown_word(struct reader *in)
 
 static bool read_algorithm(struct reader *in, bool *named, penstock_algorithm *algorithm)
 {
-    penstock_algorithm candidate;
-    for (uint32_t id = 0; pk_algorithm_from_id(id, &candidate); id++) {
+    for (penstock_algorithm candidate = 0; pk_algorithm_traits(candidate); candidate++) {
         if (!accept_any(in, pk_algorithm_traits(candidate)->spellings))
             continue;
-        if (algorithm_takes_leases(candidate))
+        if (candidate == PENSTOCK_CONCURRENT)
             return refuse(in, "a cap has no period; write it as in 3 concurrent");
         if (*named)
             return refuse(in, "it names two algorithms; keep one");

@@ -35,8 +35,18 @@ struct exact_span {
     uint64_t excess;
 };
 
+/* Stores keep these numbers, so they never change. */
+enum algorithm {
+    TOKEN_BUCKET = PENSTOCK_TOKEN_BUCKET,
+    FIXED_WINDOW = PENSTOCK_FIXED_WINDOW,
+    SLIDING_LOG = PENSTOCK_SLIDING_LOG,
+    SLIDING_COUNTER = PENSTOCK_SLIDING_COUNTER,
+};
+
+/* A cap is no algorithm: it has leases in place of usage, and cap.h decides it. */
 struct rate {
-    penstock_algorithm algorithm;
+    enum algorithm algorithm; /* means nothing in a cap */
+    bool is_cap;
     uint64_t count;
     uint64_t period_ns; /* see stored_period_ns */
     uint64_t capacity;
@@ -47,29 +57,38 @@ struct rate {
     struct exact_span tolerance; /* the interval times one less than the capacity */
     struct calendar calendar;    /* its unit is NONE unless a fixed window follows the calendar */
     uint64_t lease_ns;           /* 0 unless it is a cap */
+
+    /* For a store whose clock differs from the wall clock, which windows follow. */
+    uint64_t phase_ns; /* what to add to a time, so that windows start at multiples of the period */
+    uint64_t floor_ns; /* no window that ends by then is started */
 };
 
-static inline bool algorithm_takes_leases(penstock_algorithm algorithm)
+/* The figures of a decision, before any ban is allowed for. */
+struct availability {
+    uint64_t remaining;
+    uint64_t retry_ns; /* the wait until the cost fits */
+    uint64_t next_ns;  /* the wait until `remaining` grows */
+    uint64_t reset_ns; /* the wait until `remaining` equals the capacity */
+};
+
+static inline bool limit_is_cap(const penstock_limit *limit)
 {
-    switch (algorithm) {
-    case PENSTOCK_CONCURRENT:
-        return true;
-    case PENSTOCK_TOKEN_BUCKET:
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_SLIDING_COUNTER:
-        break;
-    }
-    return false;
+    return limit->algorithm == PENSTOCK_CONCURRENT;
+}
+
+/* The number that stands for its algorithm, or for a cap, in a store. */
+static inline uint32_t rate_stored_id(const struct rate *rate)
+{
+    return rate->is_cap ? PENSTOCK_CONCURRENT : (uint32_t)rate->algorithm;
 }
 
 /* The period under which stores keep a limit's usage. A plain period is whole milliseconds. So a
- * fraction of one tells a month from 30d, in a way that release 1.0 leaves alone. A day has the
+ * fraction of one tells a month from 30d. A day has the
  * same usage in every zone, and a cap has the same whatever its lease. */
 static inline uint64_t stored_period_ns(const penstock_limit *limit)
 {
     const uint64_t mark_ns = PENSTOCK_MILLISECOND / 2;
-    if (algorithm_takes_leases(limit->algorithm))
+    if (limit_is_cap(limit))
         return mark_ns;
     bool is_marked = limit->calendar && limit->calendar != PENSTOCK_CALENDAR_DAY;
     return (uint64_t)limit->period_ns + (is_marked ? mark_ns : 0);
@@ -87,7 +106,8 @@ static inline struct rate rate_of(const penstock_limit *limit)
     uint64_t period_ns = stored_period_ns(limit);
     uint128 debt_max = (uint128)limit->count * CENTURY_NS / period_ns;
     return (struct rate){
-        .algorithm = limit->algorithm,
+        .algorithm = limit_is_cap(limit) ? TOKEN_BUCKET : (enum algorithm)limit->algorithm,
+        .is_cap = limit_is_cap(limit),
         .count = limit->count,
         .period_ns = period_ns,
         .capacity = limit->capacity,
@@ -97,7 +117,7 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
                                    max_u64(limit->count, 1)),
         .calendar = calendar_of(limit),
-        .lease_ns = algorithm_takes_leases(limit->algorithm) ? (uint64_t)limit->period_ns : 0,
+        .lease_ns = limit_is_cap(limit) ? (uint64_t)limit->period_ns : 0,
     };
 }
 
@@ -109,7 +129,8 @@ static inline uint64_t recordable(const struct rate *rate, uint64_t used, uint64
 
 static inline uint64_t window_end(const struct rate *rate, uint64_t time_ns)
 {
-    return time_ns - time_ns % rate->period_ns + rate->period_ns;
+    time_ns = max_u64(time_ns, rate->floor_ns);
+    return time_ns - (time_ns + rate->phase_ns) % rate->period_ns + rate->period_ns;
 }
 
 /* For the traits of algorithms that admit the count once in each period. */

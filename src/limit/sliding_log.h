@@ -29,9 +29,9 @@ struct chunk {
     struct log_entry entries[CHUNK_ENTRIES];
 };
 
-/* Chunks are numbered from 1, downward from `top`. */
+/* Chunks are numbered by their place. Number 0 is in no list. */
 struct chunk_area {
-    struct chunk *top;
+    struct chunk *base;
     uint32_t count;
 };
 
@@ -50,7 +50,7 @@ struct sliding_log {
 /* A number may come from a damaged file, so this and log_entry_at stay in bounds whatever it is. */
 static inline struct chunk *chunk_at(struct chunk_area area, uint64_t number)
 {
-    return area.top - (number - 1 < area.count ? number : 1);
+    return area.base + (number < area.count ? number : 0);
 }
 
 static inline struct log_entry log_entry_at(const struct sliding_log *log, struct log_position at)

@@ -182,7 +182,8 @@ static bool decide_on_error(struct redis_store *redis, const struct store_reques
             local.operation = PENSTOCK_PEEK;
     }
     pk_fork_block();
-    bool is_decided = pk_decide_on_error(&local, policy, redis->base.ops->now(&redis->base));
+    bool is_decided = pk_decide_on_error(&local, policy, redis->base.ops->now(&redis->base),
+                                         pk_decide_on_fallback);
     pk_fork_unblock();
     for (size_t i = 0; is_decided && i < input->count; i++) {
         if (banned_ns[i] && operation_lifts_ban(input->operation))

@@ -28,7 +28,7 @@ static struct fallback_name fallback_name(uint64_t name_hash)
     return name;
 }
 
-static penstock_status attach(penstock_limiter *base, penstock_error *error)
+static bool attach(penstock_limiter *base, penstock_error *error)
 {
     struct redis_limiter *limiter = (struct redis_limiter *)base;
     struct fallback_name name = fallback_name(base->keyless_hash);
@@ -39,7 +39,7 @@ static penstock_status attach(penstock_limiter *base, penstock_error *error)
         penstock_limit_format(&base->limit, text),
         &(penstock_options){.store = redis_of(base)->fallback, .name = name.text}, error);
     pk_fork_unblock();
-    return base->fallback ? PENSTOCK_OK : PENSTOCK_FULL;
+    return base->fallback;
 }
 
 static void detach(penstock_limiter *base)
@@ -49,22 +49,21 @@ static void detach(penstock_limiter *base)
     pk_fork_unblock();
 }
 
-static penstock_status set_limits(const struct limit_change *changes, size_t count,
-                                  penstock_error *error)
+static bool set_limits(const struct limit_change *changes, size_t count, penstock_error *error)
 {
     struct redis_store *redis = redis_of(changes[0].limiter);
     struct limit_change *on_fallback = calloc(count, sizeof *on_fallback);
     if (!on_fallback)
-        return pk_report_plainly(error, PENSTOCK_NO_MEMORY);
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     for (size_t i = 0; i < count; i++)
         on_fallback[i] =
             (struct limit_change){changes[i].limiter->fallback, changes[i].limit, PENSTOCK_NOW};
     pk_fork_block();
-    penstock_status status = redis->fallback->ops->set_limits(on_fallback, count, error);
+    bool ok = redis->fallback->ops->set_limits(on_fallback, count, error);
     pk_fork_unblock();
     free(on_fallback);
-    if (status != PENSTOCK_OK)
-        return status;
+    if (!ok)
+        return false;
     pthread_mutex_lock(&redis->monitor.mutex);
     for (size_t i = 0; i < count; i++) {
         ((struct redis_limiter *)changes[i].limiter)->rate = rate_of(&changes[i].limit);
@@ -72,13 +71,13 @@ static penstock_status set_limits(const struct limit_change *changes, size_t cou
     }
     pk_refusal_cache_clear(redis->dispatcher.refusals);
     pthread_mutex_unlock(&redis->monitor.mutex);
-    return PENSTOCK_OK;
+    return true;
 }
 
 /* Redis holds any number of limits, so only the fallback store needs room. */
-static penstock_status make_room(penstock_store *store, const penstock_named_limit *limits,
-                                 size_t count, penstock_limiter *const *outgoing,
-                                 size_t outgoing_count, penstock_error *error)
+static bool make_room(penstock_store *store, const penstock_named_limit *limits, size_t count,
+                      penstock_limiter *const *outgoing, size_t outgoing_count,
+                      penstock_error *error)
 {
     penstock_named_limit *renamed = calloc(count, sizeof *renamed);
     struct fallback_name *names = calloc(count, sizeof *names);
@@ -101,7 +100,7 @@ static penstock_status make_room(penstock_store *store, const penstock_named_lim
     free(renamed);
     free(names);
     free(limiters);
-    return status;
+    return status == PENSTOCK_OK;
 }
 
 static penstock_status clear(penstock_limiter *base)

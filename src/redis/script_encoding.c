@@ -112,26 +112,25 @@ struct script_check pk_script_encode_check(const struct request_part *part,
         .ban_us = (double)(uint64_t)div_up(ban_ns, US),
         .taken_us = encode_time((int64_t)check->taken_ns),
     };
-    if (!rate->count)
+    if (rate->count && rate->is_cap)
+        encoded.algorithm = SCRIPT_CAP;
+    if (!rate->count || rate->is_cap)
         return encoded;
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET:
+    case TOKEN_BUCKET:
         encoded.algorithm = SCRIPT_TOKEN_BUCKET;
         encoded.cost = refill_time(rate, cost_to_spend(check), 0);
         encoded.tolerated = refill_time(rate, tolerated, 0);
         encoded.usage_max = refill_time(rate, rate->capacity, CENTURY_NS / US);
         break;
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         encoded.algorithm = rate->calendar.unit ? SCRIPT_CALENDAR_WINDOW : SCRIPT_FIXED_WINDOW;
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         encoded.algorithm = SCRIPT_SLIDING_COUNTER;
         break;
-    case PENSTOCK_SLIDING_LOG:
+    case SLIDING_LOG:
         encoded.algorithm = SCRIPT_SLIDING_LOG;
-        break;
-    case PENSTOCK_CONCURRENT:
-        encoded.algorithm = SCRIPT_CAP;
         break;
     }
     return encoded;
@@ -151,16 +150,7 @@ bool pk_script_encode_more(const struct redis_check *check, union script_more *m
 
 bool pk_script_has_extra_key(const struct rate *rate)
 {
-    switch (rate->algorithm) {
-    case PENSTOCK_SLIDING_LOG:
-    case PENSTOCK_CONCURRENT:
-        return rate->count > 0;
-    case PENSTOCK_TOKEN_BUCKET:
-    case PENSTOCK_FIXED_WINDOW:
-    case PENSTOCK_SLIDING_COUNTER:
-        break;
-    }
-    return false;
+    return rate->count && (rate->is_cap || rate->algorithm == SLIDING_LOG);
 }
 
 /* Sets the state in the check's usage, and returns what is available for this cost. */
@@ -169,27 +159,26 @@ static struct availability decode_report(struct redis_check *check, const uint64
 {
     const struct rate *rate = &check->rate;
     struct usage *usage = &check->usage;
+    if (rate->is_cap)
+        return cap_availability(rate, report[0], cost, check->banned_ns);
     switch (rate->algorithm) {
-    case PENSTOCK_TOKEN_BUCKET: {
+    case TOKEN_BUCKET: {
         uint64_t deficit_us = report[0], fraction = report[1];
         usage->bucket = token_bucket_with_deficit(
             rate, ((uint128)deficit_us * rate->count + fraction) * US, usage->now_ns);
         break;
     }
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         usage->window = (struct fixed_window){.end_ns = max_u64(report[0] * US, usage->now_ns + 1),
                                               .used = report[1]};
         break;
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         usage->counter =
             (struct sliding_counter){.end_ns = max_u64(report[0] * US, usage->now_ns + 1),
                                      .current = report[1],
                                      .previous = report[2]};
         break;
-    case PENSTOCK_CONCURRENT:
-        usage->cap.held = report[0];
-        break;
-    case PENSTOCK_SLIDING_LOG: /* The entries stay in Redis, so the script works out the waits. */
+    case SLIDING_LOG: /* The entries stay in Redis, so the script works out the waits. */
         return (struct availability){.remaining = sub_floored(rate->count, report[0]),
                                      .retry_ns = report[1] * US,
                                      .next_ns = report[2] * US,

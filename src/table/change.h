@@ -1,74 +1,111 @@
 /*
- * A change to the table, made under the locks of one or more segments.
+ * The table's locks, and a change that is made under them. Take stripes' locks first, in rising
+ * order, and the common one last. Any lock may be tried at any time.
  *
- * In a file, a process may die at any instruction. So code calls change_save before it overwrites
- * anything, and change_commit whenever the table is consistent again. Whoever finds a dead
- * process's lock restores what the journal has saved. In memory both calls do nothing.
+ * In a shared table, a process may die at any instruction. So code calls change_save before it
+ * overwrites anything, and change_commit whenever the table is consistent again. Whoever finds a
+ * dead process's lock restores what the journal has saved. In private memory both calls do nothing.
  */
 #ifndef PENSTOCK_TABLE_CHANGE_H
 #define PENSTOCK_TABLE_CHANGE_H
 
 #include "table/table.h"
 
-/* ---- Locks ----------------------------------------------------------------------------------- */
+/* ---- Locks ---------------------------------------------------------------------------------- */
 
-/* The table's locks. They are held for some tens of nanoseconds, so taking one is a single
- * compare-and-swap and releasing it is a plain store. lock.c has the waiting. */
+/* They are taken for some tens of nanoseconds, so taking one is a single compare-and-swap and
+ * releasing it is a plain store. */
+
+enum {
+    OWNER_ID_MASK = (1 << 24) - 1 /* a lock's other bits are set while a waiter sleeps */
+};
 
 static inline bool lock_try(struct table *table, table_lock *lock)
 {
-    uint32_t free = 0;
-    uint32_t owner_id = atomic_load_explicit(&table->owner_id, memory_order_relaxed);
+    uint32_t free = 0, owner_id = relaxed(&table->owner_id);
     return __builtin_expect(owner_id != 0, true) &&
            atomic_compare_exchange_strong_explicit(lock, &free, owner_id, memory_order_acquire,
                                                    memory_order_relaxed);
 }
 
-/* The first half of lock_release. If it returns true, the caller must call pk_lock_wake. */
-static inline bool lock_clear(const struct table *table, table_lock *lock)
+/* The first half of lock_release. Unless it returns 0, the caller must give that to pk_lock_wake.
+ */
+static inline uint32_t lock_clear(table_lock *lock)
 {
-    const struct table_header *header = table->header;
+    uint32_t waiters = relaxed(lock) & ~(uint32_t)OWNER_ID_MASK;
     atomic_store_explicit(lock, 0, memory_order_release);
-    return __builtin_expect(atomic_load_explicit(&header->contended_locks, memory_order_relaxed),
-                            0);
+    return waiters;
 }
 
-/* Wakes one of the lock's waiters, if any sleeps. */
-void pk_lock_wake(const struct table *table, const table_lock *lock);
+void pk_lock_wake(const struct table *table, table_lock *lock, uint32_t waiters);
 
 static inline void lock_release(const struct table *table, table_lock *lock)
 {
-    if (lock_clear(table, lock))
-        pk_lock_wake(table, lock);
+    uint32_t waiters = lock_clear(lock);
+    if (UNLIKELY(waiters))
+        pk_lock_wake(table, lock, waiters);
 }
 
-/* Clears the marks of waiters that may have died. No other process may be using the file. */
-void pk_lock_forget_waiters(struct table *table);
+/* Waits for a lock and takes it. In a shared table it frees a dead owner's locks, and it fails if
+ * a live owner keeps this lock for a whole second. */
+bool pk_lock_wait(struct table *table, table_lock *lock);
 
-/* Waits for a lock and takes it. In a file, it frees a dead owner's locks, and it fails if a live
- * owner holds this lock for a whole second. */
-penstock_status pk_lock_wait(struct table *table, table_lock *lock);
-
-static inline penstock_status lock_take(struct table *table, table_lock *lock)
+/* The same, and afterwards all the pages that the lock guards are within reach. */
+static inline bool lock_take(struct table *table, table_lock *lock)
 {
-    return lock_try(table, lock) ? PENSTOCK_OK : pk_lock_wait(table, lock);
+    if (!lock_try(table, lock) && !pk_lock_wait(table, lock))
+        return false;
+    if (table_catch_up(table))
+        return true;
+    lock_release(table, lock);
+    return false;
 }
 
-/* Every segment's lock and the common one, or none of them. */
-penstock_status pk_lock_all(struct table *table);
+/* Every stripe's lock, or none of them. */
+bool pk_lock_all(struct table *table);
 void pk_release_all(struct table *table);
 
-/* ---- Changes --------------------------------------------------------------------------------- */
+/* Gives this process an owner id, unless it has one. A child has none after a fork. */
+bool pk_owner_register(struct table *table);
+void pk_owner_unregister(struct table *table);
+
+/* As pk_file_owner. */
+pid_t pk_owner_process(const struct table *table, uint32_t owner_id);
+
+/* Whether another process, or another copy of the library in this one, has an owner id. */
+bool pk_table_has_other_owners(const struct table *table);
+
+/* The process that made a wait for a lock time out, if it still has that lock. Otherwise 0. */
+pid_t pk_lock_stuck_process(struct table *table);
+
+/* Frees every lock, having undone its change if `undoes` is set. No process may be using the table.
+ */
+void pk_recover_all(struct table *table, bool undoes);
+
+/* The parts of a mapping that a journal may restore: from `start` up to `gap`, and from `resume`.
+ */
+struct restorable {
+    char *base;
+    uint64_t start, gap, resume, end;
+};
+
+void pk_journal_undo(struct journal *journal, size_t capacity, struct restorable area);
+
+/* ---- Changes -------------------------------------------------------------------------------- */
 
 struct change {
     struct table *table;
     struct journal *journal; /* NULL if nothing needs saving */
-    bool holds_common;
+    bool has_failed;         /* the common lock could not be had */
+
+    /* The tags that the change is about to write. No search for space removes their slots. */
+    const uint64_t *kept_tags;
+    size_t kept_count;
 };
 
-static inline struct journal *journal_of(const struct table *table, uint32_t segment)
+static inline struct journal *journal_of(const struct table *table, uint32_t stripe)
 {
-    return table->journals ? (struct journal *)(table->journals + (size_t)segment * JOURNAL_BYTES)
+    return table->journals ? (struct journal *)(table->journals + (size_t)stripe * JOURNAL_BYTES)
                            : NULL;
 }
 
@@ -103,38 +140,43 @@ static inline void change_commit(const struct change *change)
         journal_set_size(change->journal, 0);
 }
 
-/* Begins a change in the journal of a segment whose lock is held. The journal is already empty
- * unless the file is damaged. Emptying it anyway means that its size never needs checking. */
-static inline struct change change_begin(struct table *table, uint32_t segment)
+/* Begins a change in the journal of a stripe that is locked. The journal is already empty unless
+ * the file is damaged. Emptying it anyway means that its size never needs checking. */
+static inline struct change change_begin(struct table *table, uint32_t stripe)
 {
-    struct change change = {table, journal_of(table, segment), false};
+    struct change change = {.table = table, .journal = journal_of(table, stripe)};
     change_commit(&change);
     return change;
 }
 
-/* Takes the common lock until the change ends. This commits, so the table must be consistent. In a
- * file the change then continues in the common journal, which is larger. */
-static inline penstock_status change_take_common(struct change *change)
+/* Commits, and begins a change within this one. That has the common lock, and its larger journal.
+ */
+static inline bool change_begin_common(struct change *outer, struct change *common)
 {
-    struct table *table = change->table;
-    penstock_status status =
-        change->holds_common ? PENSTOCK_OK : lock_take(table, &table->header->common_lock);
-    if (status != PENSTOCK_OK)
-        return status;
-    change_commit(change);
-    journal_set_size(table->common_journal, 0);
-    change->holds_common = true;
-    if (change->journal)
-        change->journal = table->common_journal;
-    return PENSTOCK_OK;
+    struct table *table = outer->table;
+    change_commit(outer);
+    if (outer->has_failed || !lock_take(table, &table->header->common_lock)) {
+        outer->has_failed = true;
+        return false;
+    }
+    *common = *outer;
+    common->journal = table->common_journal;
+    change_commit(common);
+    return true;
 }
 
-/* Commits. The caller then releases its segments. */
-static inline void change_end(struct change *change)
+static inline void change_end_common(const struct change *common)
 {
-    change_commit(change);
-    if (change->holds_common)
-        lock_release(change->table, &change->table->header->common_lock);
+    change_commit(common);
+    lock_release(common->table, &common->table->header->common_lock);
+}
+
+static inline bool change_keeps(const struct change *change, const struct state *slot)
+{
+    for (size_t i = 0; i < change->kept_count; i++)
+        if (change->kept_tags[i] == slot_tag(slot))
+            return true;
+    return false;
 }
 
 static inline void change_state(const struct change *change, struct state *state, struct state to)
@@ -143,7 +185,13 @@ static inline void change_state(const struct change *change, struct state *state
     *state = to;
 }
 
-static inline void change_u32(const struct change *change, _Atomic uint32_t *word, uint32_t to)
+static inline void change_u32(const struct change *change, uint32_t *word, uint32_t to)
+{
+    change_save(change, word, sizeof *word);
+    *word = to;
+}
+
+static inline void change_atomic(const struct change *change, _Atomic uint32_t *word, uint32_t to)
 {
     change_save(change, (const void *)word, sizeof *word);
     atomic_store_explicit(word, to, memory_order_relaxed);

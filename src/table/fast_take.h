@@ -5,9 +5,6 @@
 
 #include "table/encoding.h"
 
-#define FAST __attribute__((always_inline)) static inline
-#define UNLIKELY(condition) __builtin_expect((condition), false)
-
 enum outcome {
     REFUSED,
     ALLOWED,
@@ -30,7 +27,7 @@ FAST enum outcome take_from_window(const struct rate *rate, struct state_words *
 {
     struct fixed_window window =
         fixed_window_at(rate, (struct fixed_window){state->until_ns, state->value}, now_ns);
-    if (UNLIKELY(!window.end_ns))
+    if (UNLIKELY(!window.end_ns || window_is_carried(window.end_ns)))
         return UNDECIDED;
     if (!fixed_window_fits(rate, window, 1))
         return REFUSED;
@@ -55,15 +52,14 @@ FAST enum outcome take_from_counter(const struct rate *rate, struct state_words 
 FAST enum outcome take_from_words(const struct rate *rate, struct state_words *state,
                                   uint64_t now_ns)
 {
-    switch ((penstock_algorithm)__builtin_expect(rate->algorithm, DEFAULT_ALGORITHM)) {
-    case PENSTOCK_TOKEN_BUCKET:
+    switch ((enum algorithm)__builtin_expect(rate->algorithm, DEFAULT_ALGORITHM)) {
+    case TOKEN_BUCKET:
         return take_from_bucket(rate, state, now_ns);
-    case PENSTOCK_FIXED_WINDOW:
+    case FIXED_WINDOW:
         return take_from_window(rate, state, now_ns);
-    case PENSTOCK_SLIDING_COUNTER:
+    case SLIDING_COUNTER:
         return take_from_counter(rate, state, now_ns);
-    case PENSTOCK_SLIDING_LOG: /* It needs calls, which allow.c makes apart. */
-    case PENSTOCK_CONCURRENT:
+    case SLIDING_LOG: /* It needs calls, which allow.c makes apart. */
         break;
     }
     return UNDECIDED;
@@ -75,9 +71,9 @@ FAST enum outcome take_from_state(const struct table_limiter *limiter, const str
 {
     *after = words_of(stored);
     uint64_t upper_bits = after->value >> VALUE_BITS;
-    if (UNLIKELY((upper_bits & ~(uint64_t)REFUSED_FLAG) != limiter->limit_index))
+    if (UNLIKELY((upper_bits & ~(uint64_t)(REFUSED_FLAG | PROTECTED_FLAG)) != limiter->limit_index))
         return UNDECIDED;
-    upper_bits = after->until_ns > now_ns ? upper_bits : limiter->limit_index;
+    upper_bits = after->until_ns > now_ns ? upper_bits : upper_bits & ~(uint64_t)REFUSED_FLAG;
     after->value &= USAGE_MAX;
     enum outcome outcome = take_from_words(&limiter->rate, after, now_ns);
     after->value |= upper_bits << VALUE_BITS;
@@ -90,13 +86,17 @@ FAST void change_words(const struct change *change, struct state *stored, struct
     memcpy(stored, &to, sizeof to);
 }
 
-/* A refusal changes nothing but the flag that protects the key from eviction. */
-FAST void mark_refused(struct table *table, uint32_t segment, struct state *stored)
+/* A refusal changes nothing but the flag that has the key evicted last. One store needs no journal.
+ */
+FAST void mark_refused(struct state *stored)
 {
-    if (!stored->refused) {
-        stored->refused = true; /* One store, which needs no journal. */
-        note_refusal(&table->segments[segment]);
-    }
+    if (!stored->refused)
+        stored->refused = true;
+}
+
+FAST void mark_for_sync(struct stripe *stripe)
+{
+    atomic_store_explicit(&stripe->needs_sync, true, memory_order_relaxed);
 }
 
 #endif

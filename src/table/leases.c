@@ -8,7 +8,7 @@ static unsigned entry_count(const struct chunk *chunk)
 
 static struct chunk *chunk_of(struct lease_list list, uint64_t number)
 {
-    return chunk_at(list.change->table->chunks, number);
+    return chunk_at(chunks_of(list.change->table), number);
 }
 
 static struct chunk *first_chunk(struct lease_list list)
@@ -16,28 +16,28 @@ static struct chunk *first_chunk(struct lease_list list)
     return chunk_of(list, list.state->value);
 }
 
-uint64_t pk_leases_held(const struct table *table, const struct state *state, uint64_t now_ns)
+uint64_t pk_leases_count(const struct table *table, const struct state *state, uint64_t now_ns)
 {
-    if (state->until_ns <= now_ns || !state->chunked)
-        return state->until_ns > now_ns;
-    const struct chunk *chunk = chunk_at(table->chunks, state->value);
-    uint64_t held = chunk->used;
-    for (uint32_t left = table->chunks.count; left; left--) {
-        for (unsigned i = 0; i < entry_count(chunk); i++, held--)
-            if (chunk->entries[i].expiry_ns > now_ns || !held)
-                return held;
-        chunk = chunk_at(table->chunks, chunk->next);
+    if (!state || state->until_ns <= now_ns || !state->chunked)
+        return state && state->until_ns > now_ns;
+    const struct chunk *chunk = chunk_at(chunks_of(table), state->value);
+    uint64_t count = chunk->used;
+    for (uint32_t left = chunks_of(table).count; left; left--) {
+        for (unsigned i = 0; i < entry_count(chunk); i++, count--)
+            if (chunk->entries[i].expiry_ns > now_ns || !count)
+                return count;
+        chunk = chunk_at(chunks_of(table), chunk->next);
     }
-    return held;
+    return count;
 }
 
 /* ---- Writing. Nothing in this part commits. ------------------------------------------------- */
 
 static void set_state(struct lease_list list, uint64_t value, uint64_t until_ns, bool chunked)
 {
-    change_state(
-        list.change, list.state,
-        (struct state){until_ns, value, list.state->limit, .ban = true, .chunked = chunked});
+    change_state(list.change, list.state,
+                 (struct state){until_ns, value, list.state->limit,
+                                .is_protected = list.state->is_protected, .chunked = chunked});
 }
 
 /* Brings the state and the first chunk up to date, once the other chunks are. */
@@ -52,14 +52,7 @@ static void set_ends(struct lease_list list, uint32_t first, uint32_t last, uint
 
 static void give_back(struct lease_list list, uint32_t number)
 {
-    pk_chunks_give_back(list.change, list.segment, number, number);
-    lease_share_add(list.change->table, -1);
-}
-
-static void remove_only(struct lease_list list)
-{
-    set_state(list, 0, 0, false);
-    lease_share_add(list.change->table, -1);
+    pk_chunks_give_back(list.change, list.stripe, list.state, number, number);
 }
 
 static void remove_at(struct lease_list list, struct log_position at)
@@ -93,7 +86,7 @@ static void remove_at(struct lease_list list, struct log_position at)
 static struct log_position position_for(struct lease_list list, uint64_t expiry_ns)
 {
     uint32_t number = first_chunk(list)->previous;
-    for (uint32_t left = list.change->table->chunks.count;
+    for (uint32_t left = chunks_of(list.change->table).count;
          left && number != list.state->value &&
          chunk_of(list, number)->entries[0].expiry_ns > expiry_ns;
          left--)
@@ -149,7 +142,7 @@ static struct log_position find(struct lease_list list, uint64_t id, bool from_n
 {
     uint32_t first = (uint32_t)list.state->value, last = first_chunk(list)->previous;
     uint32_t number = from_newest ? last : first;
-    for (uint32_t left = list.change->table->chunks.count; left; left--) {
+    for (uint32_t left = chunks_of(list.change->table).count; left; left--) {
         const struct chunk *chunk = chunk_of(list, number);
         for (unsigned i = 0; i < entry_count(chunk); i++)
             if (chunk->entries[i].cost == id)
@@ -165,34 +158,34 @@ static struct log_position find(struct lease_list list, uint64_t id, bool from_n
 
 void pk_leases_drop_expired(struct lease_list list, uint64_t now_ns)
 {
-    for (uint64_t left = (uint64_t)list.change->table->chunks.count * CHUNK_ENTRIES;
+    for (uint64_t left = (uint64_t)chunks_of(list.change->table).count * CHUNK_ENTRIES;
          left && list.state->chunked && first_chunk(list)->entries[0].expiry_ns <= now_ns; left--) {
         remove_at(list, (struct log_position){(uint32_t)list.state->value, 0});
         change_commit(list.change);
     }
-    if (state_has_leases(list.state) && !list.state->chunked && list.state->until_ns <= now_ns)
-        remove_only(list);
+    if (list.state->value && !list.state->chunked && list.state->until_ns <= now_ns)
+        set_state(list, 0, 0, false);
     change_commit(list.change);
+}
+
+bool pk_leases_need_chunk(struct lease_list list, uint64_t expiry_ns)
+{
+    return list.state->chunked ? is_full_at(list, position_for(list, expiry_ns))
+                               : list.state->value;
 }
 
 bool pk_leases_add(struct lease_list list, struct lease lease)
 {
-    struct table *table = list.change->table;
-    bool has_chunks = list.state->chunked;
-    bool grows = !has_chunks || is_full_at(list, position_for(list, lease.expiry_ns));
-    if (grows && lease_share_is_full(table))
+    bool has_chunks = list.state->chunked, grows = pk_leases_need_chunk(list, lease.expiry_ns);
+    uint32_t spare = grows ? pk_chunk_take(list.change, list.stripe, list.state) : 0;
+    if (grows && !spare)
         return false;
-    if (!has_chunks && !state_has_leases(list.state)) {
-        set_state(list, lease.id, lease.expiry_ns, false);
-        lease_share_add(table, 1);
-    } else {
-        uint32_t spare = grows ? pk_lease_share_take_chunk(list.change, list.segment) : 0;
-        if (grows && !spare)
-            return false;
-        if (!has_chunks)
-            start_chunks(list, spare);
+    if (!has_chunks && grows)
+        start_chunks(list, spare);
+    if (has_chunks || grows)
         insert_at(list, position_for(list, lease.expiry_ns), lease, has_chunks ? spare : 0);
-    }
+    else
+        set_state(list, lease.id, lease.expiry_ns, false);
     change_commit(list.change);
     return true;
 }
@@ -203,14 +196,13 @@ bool pk_leases_remove(struct lease_list list, uint64_t id)
     if (at.chunk)
         remove_at(list, at);
     else if (id && !list.state->chunked && list.state->value == id)
-        remove_only(list);
+        set_state(list, 0, 0, false);
     else
         return false;
     change_commit(list.change);
     return true;
 }
 
-/* A renewal may go past the share, so that work which was admitted keeps its lease. */
 penstock_status pk_leases_extend(struct lease_list list, struct lease lease)
 {
     if (!list.state->chunked) {
@@ -226,7 +218,7 @@ penstock_status pk_leases_extend(struct lease_list list, struct lease lease)
     if (chunk_of(list, old.chunk)->entries[old.index].expiry_ns >= lease.expiry_ns)
         return PENSTOCK_OK;
     bool grows = is_full_at(list, at);
-    uint32_t spare = grows ? pk_lease_share_take_chunk(list.change, list.segment) : 0;
+    uint32_t spare = grows ? pk_chunk_take(list.change, list.stripe, list.state) : 0;
     if (grows && !spare)
         return PENSTOCK_FULL;
     insert_at(list, at, lease, spare); /* That is after the old entry, which stays in its place. */

@@ -1,62 +1,147 @@
 /*
- * Waiting for a lock.
+ * Waiting for a lock, and taking over from an owner that has died.
  *
- * A waiter spins briefly, then marks the lock's wait_word and sleeps on it. Whoever releases a
- * marked lock clears the mark and wakes one waiter, which marks the word again for the others. A
- * running thread may take the lock ahead of the sleepers, which is good for throughput, until one
- * of them has waited too long.
+ * A waiter spins briefly, then marks the lock and sleeps on it. Whoever releases a marked lock
+ * wakes one waiter, which marks it again for the others. A running thread may take the lock ahead
+ * of the sleepers, which is good for throughput, until one of them has waited too long.
  *
- * Every sleep has a timeout, because a wake-up may never come. The holder may die, and release 1.0
- * wakes nobody. Also, releasing has no fence, so it can miss a mark made at the same instant.
+ * Every sleep has a timeout, because a wake-up may never come. The owner may die. Also, releasing
+ * is not one atomic step, so it can miss a mark that is made in the middle of it.
  */
-#include "table/change.h"
-
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "table/file.h"
+#include "table/change.h"
 
 enum {
     SPIN_LOOKS = 10,
     PAUSES_PER_LOOK = 32, /* about a microsecond */
-    SLEEP_NS = 900000,    /* with the kernel's slack, under a millisecond */
-    /* For a waiter that has seen another one woken, since that one looks again soon. */
-    LONG_SLEEP_NS = 20000000,
+    FIRST_SLEEP_NS = 1000000,
+    SLEEP_NS = 20000000,
     STARVING_NS = 100000000,
     YIELD_SLEEP_NS = 20000,
     YIELD_SLEEPS = 10,
-    HOLD_TIMEOUT_NS = 1000000000,
-    /* For an owner that has already caused a timeout and still has that lock. Otherwise every
-     * request to a server would wait for the full timeout. */
-    STUCK_TIMEOUT_NS = SLEEP_NS,
-    /* The most that one sleep counts toward the timeout. A waiter that was not running cannot tell
-     * whether a process of release 1.0 released the lock meanwhile. */
-    UNWATCHED_NS = 20000000,
+    TIMEOUT_NS = 1000000000,
+
+    LOCK_STARVING = OWNER_ID_MASK + 1, /* the next release lets a waiter go first */
+    MARK_SHIFT = 25, /* marks differ, so a lock that looks the same has not been released */
+
+    UNDO_ENTRIES_MAX = COMMON_JOURNAL_BYTES / 16,
 };
 
-/* One unbroken hold of a lock, as far as a waiter can tell. */
-struct hold {
-    uint32_t owner_id;
-    uint32_t releases;
-    uint64_t held_ns;
-};
+#define ANY_OWNER 0
 
-static wait_word *wait_word_of(const struct table *table, const table_lock *lock)
+/* ---- Owners --------------------------------------------------------------------------------- */
+
+bool pk_owner_register(struct table *table)
 {
-    if (lock == &table->header->common_lock)
-        return &table->header->common_waiters;
-    return &extension_of(table, (uint32_t)((const struct segment *)lock - table->segments))
-                ->waiters;
+    if (!table->owner_id && !pk_file_is_open(&table->file))
+        return false;
+    /* An id can be taken already only once the counter has wrapped. */
+    for (int tries = 0; tries < 1000 && !table->owner_id; tries++) {
+        uint32_t id = ++table->header->last_owner_id & OWNER_ID_MASK, none = 0;
+        if (id && pk_file_claim_owner_id(&table->file, id) &&
+            !atomic_compare_exchange_strong(&table->owner_id, &none, id))
+            pk_file_release_owner_id(&table->file, id); /* Another thread was quicker. */
+    }
+    return table->owner_id;
 }
 
-static long futex(const struct table *table, wait_word *word, int operation, uint32_t value,
+void pk_owner_unregister(struct table *table)
+{
+    if (table->owner_id && table_is_shared(table))
+        pk_file_release_owner_id(&table->file, table->owner_id);
+}
+
+pid_t pk_owner_process(const struct table *table, uint32_t owner_id)
+{
+    return owner_id == table->owner_id ? getpid() : pk_file_owner(&table->file, owner_id, 1);
+}
+
+bool pk_table_has_other_owners(const struct table *table)
+{
+    uint32_t own = table->owner_id;
+    return table_is_shared(table) &&
+           (pk_file_owner(&table->file, 0, own) || pk_file_owner(&table->file, own + 1, 0));
+}
+
+/* ---- Recovery ------------------------------------------------------------------------------- */
+
+/* If this is killed in turn, the next process does it again. That is safe, because undoing twice is
+ * the same as once, and no lock is freed until every journal is empty. */
+void pk_journal_undo(struct journal *journal, size_t capacity, struct restorable area)
+{
+    uint32_t starts[UNDO_ENTRIES_MAX];
+    size_t count = 0, words = min_u64(journal->size, capacity - sizeof *journal) / 8;
+    for (size_t at = 0; at < words && count < UNDO_ENTRIES_MAX;
+         at += 1 + ((journal->words[at] & 0xffff) + 7) / 8)
+        starts[count++] = (uint32_t)at;
+    while (count--) {
+        const uint64_t *entry = &journal->words[starts[count]];
+        uint64_t offset = *entry >> 16, length = *entry & 0xffff;
+        if (length <= (words - starts[count] - 1) * 8 && offset >= area.start &&
+            offset + length <= (offset < area.resume ? area.gap : area.end))
+            memcpy(area.base + offset, entry + 1, length);
+    }
+    if (journal->size)
+        journal_set_size(journal, 0);
+}
+
+static bool is_owned_by(const table_lock *lock, uint32_t owner_id)
+{
+    return owner_id == ANY_OWNER ? *lock != 0 : (*lock & OWNER_ID_MASK) == owner_id;
+}
+
+static void recover(struct table *table, uint32_t owner_id)
+{
+    table_catch_up(table);
+    char *base = (char *)table->header;
+    uint64_t pool = (uint64_t)(table->pool - base);
+    struct restorable area = {base, offsetof(struct table_header, pool),
+                              (uint64_t)(table->journals - base), pool,
+                              pool + (uint64_t)table->page_count * PAGE_BYTES};
+    table_lock *common_lock = &table->header->common_lock;
+    if (is_owned_by(common_lock, owner_id))
+        pk_journal_undo(table->common_journal, COMMON_JOURNAL_BYTES, area);
+    for (uint32_t i = 0; i < table->stripe_count; i++)
+        if (is_owned_by(&table->stripes[i].lock, owner_id))
+            pk_journal_undo(journal_of(table, i), JOURNAL_BYTES, area);
+    if (is_owned_by(common_lock, owner_id))
+        lock_release(table, common_lock);
+    for (uint32_t i = 0; i < table->stripe_count; i++)
+        if (is_owned_by(&table->stripes[i].lock, owner_id))
+            lock_release(table, &table->stripes[i].lock);
+}
+
+static void recover_unless_another_is(struct table *table, uint32_t dead_owner)
+{
+    table_lock *lock = &table->header->recovery_lock;
+    uint32_t other = *lock;
+    if ((other && pk_owner_process(table, other)) ||
+        !atomic_compare_exchange_strong(lock, &other, table->owner_id))
+        return;
+    recover(table, dead_owner);
+    *lock = 0;
+}
+
+void pk_recover_all(struct table *table, bool undoes)
+{
+    for (uint32_t i = 0; !undoes && i <= table->stripe_count; i++)
+        journal_set_size(i < table->stripe_count ? journal_of(table, i) : table->common_journal, 0);
+    recover(table, ANY_OWNER);
+    table->header->recovery_lock = table->header->topic_lock = 0;
+}
+
+/* ---- Waiting -------------------------------------------------------------------------------- */
+
+static long futex(const struct table *table, table_lock *lock, int operation, uint32_t value,
                   const struct timespec *timeout)
 {
-    return syscall(SYS_futex, word, is_in_file(table) ? operation : operation | FUTEX_PRIVATE_FLAG,
-                   value, timeout, NULL, 0);
+    return syscall(SYS_futex, lock,
+                   table_is_shared(table) ? operation : operation | FUTEX_PRIVATE_FLAG, value,
+                   timeout, NULL, 0);
 }
 
 static void relax(void)
@@ -68,161 +153,127 @@ static void relax(void)
 #endif
 }
 
-/* Each look takes the lock's cache line away from its holder, and each change of holder takes
+static bool take_if_free(const struct table *table, table_lock *lock, uint32_t mark)
+{
+    uint32_t free = 0;
+    return !relaxed(lock) && atomic_compare_exchange_strong(lock, &free, table->owner_id | mark);
+}
+
+/* Each look takes the lock's cache line away from its owner, and each change of owner takes
  * several more. With a pause before each look, two busy threads take turns in long runs. */
-static bool spin(struct table *table, table_lock *lock)
+static bool spin(const struct table *table, table_lock *lock, uint32_t mark)
 {
     for (int look = 0; look < SPIN_LOOKS; look++) {
         for (int i = 0; i < PAUSES_PER_LOOK; i++)
             relax();
-        if (!atomic_load_explicit(lock, memory_order_relaxed) && lock_try(table, lock))
+        if (take_if_free(table, lock, mark))
             return true;
     }
     return false;
 }
 
-void pk_lock_wake(const struct table *table, const table_lock *lock)
+void pk_lock_wake(const struct table *table, table_lock *lock, uint32_t waiters)
 {
-    wait_word *word = wait_word_of(table, lock);
-    uint32_t seen = *word;
-    do {
-        if (!(seen & WAIT_SLEEPING))
-            return;
-    } while (!atomic_compare_exchange_weak(word, &seen, (seen / WAIT_RELEASE + 1) * WAIT_RELEASE));
-    table->header->contended_locks--;
-    if (futex(table, word, FUTEX_WAKE, 1, NULL) <= 0 || !(seen & WAIT_STARVING))
+    if (futex(table, lock, FUTEX_WAKE, 1, NULL) <= 0 || !(waiters & LOCK_STARVING))
         return;
-    /* Let the starving waiter run. It marks the word again whether or not it gets the lock. */
-    for (int tries = 0; tries < YIELD_SLEEPS && !(*word & WAIT_SLEEPING); tries++)
+    for (int tries = 0; tries < YIELD_SLEEPS && !*lock; tries++)
         nanosleep(&(struct timespec){.tv_nsec = YIELD_SLEEP_NS}, NULL);
 }
 
-/* Returns the word with the flags set. The count is raised first, so that dying here can only leave
- * it too high, which is harmless. */
-static uint32_t mark(const struct table *table, wait_word *word, uint32_t flags)
+static bool is_unreleased(const table_lock *lock, uint32_t word)
 {
-    uint32_t seen = *word;
-    if ((seen & flags) == flags)
-        return seen;
-    table->header->contended_locks++;
-    seen = atomic_fetch_or(word, flags);
-    if (seen & WAIT_SLEEPING)
-        table->header->contended_locks--;
-    return seen | flags;
-}
-
-void pk_lock_forget_waiters(struct table *table)
-{
-    if (!table->header->contended_locks)
-        return;
-    table->header->common_waiters = 0;
-    for (uint32_t i = 0; i < table->segment_count; i++)
-        extension_of(table, i)->waiters = 0;
-    table->header->contended_locks = 0;
+    return (*lock | LOCK_STARVING) == (word | LOCK_STARVING);
 }
 
 /* The id of the owner that is known to be stuck, or 0. */
-static uint32_t stuck_owner_of(struct file_table *file)
+static uint32_t stuck_owner(struct table *table)
 {
-    uint32_t owner_id = file->stuck_owner;
-    const table_lock *lock = file->stuck_lock;
-    if (owner_id && (*lock != owner_id ||
-                     *wait_word_of(&file->table, lock) / WAIT_RELEASE != file->stuck_releases))
-        file->stuck_owner = owner_id = 0;
-    return owner_id;
+    uint32_t word = table->stuck_word;
+    if (word && !is_unreleased(table->stuck_lock, word))
+        table->stuck_word = word = 0;
+    return word & OWNER_ID_MASK;
 }
 
-/* Whether to go on waiting for a lock that another process may hold. `hold` is what the waiter saw
- * `slept_ns` ago, and is brought up to date. */
-static bool is_worth_waiting(struct file_table *file, table_lock *lock, struct hold *hold,
-                             uint64_t slept_ns)
+pid_t pk_lock_stuck_process(struct table *table)
 {
-    struct hold current = {*lock, *wait_word_of(&file->table, lock) / WAIT_RELEASE, 0};
-    if (!current.owner_id || current.owner_id != hold->owner_id ||
-        current.releases != hold->releases) {
-        *hold = current;
-        return true;
+    uint32_t owner_id = stuck_owner(table);
+    return owner_id ? pk_owner_process(table, owner_id) : 0;
+}
+
+/* Whether to go on waiting for a lock that has held `word` for so long. An owner that has already
+ * caused a timeout gets no more time, or every request to a server would wait for a second. */
+static bool is_worth_waiting(struct table *table, table_lock *lock, uint32_t word, uint64_t kept_ns)
+{
+    uint32_t owner_id = word & OWNER_ID_MASK;
+    if (!owner_id || !pk_owner_process(table, owner_id)) {
+        if (owner_id)
+            recover_unless_another_is(table, owner_id);
+        else /* Only damage marks a lock that has no owner. */
+            atomic_compare_exchange_strong(lock, &word, 0);
+        if (!is_unreleased(lock, word))
+            return true;
     }
-    if (!pk_owner_process(file, hold->owner_id))
-        pk_recover_from(file, hold->owner_id);
-    hold->held_ns += min_u64(slept_ns, UNWATCHED_NS);
-    if (hold->owner_id == stuck_owner_of(file))
-        return hold->held_ns < STUCK_TIMEOUT_NS;
-    if (hold->held_ns < HOLD_TIMEOUT_NS)
+    if (owner_id == stuck_owner(table))
+        return false;
+    if (kept_ns < TIMEOUT_NS)
         return true;
-    file->stuck_lock = lock;
-    file->stuck_releases = hold->releases;
-    file->stuck_owner = hold->owner_id;
+    table->stuck_lock = lock;
+    table->stuck_word = word;
     return false;
 }
 
 static bool sleep_until_taken(struct table *table, table_lock *lock)
 {
-    wait_word *word = wait_word_of(table, lock);
-    struct hold hold = {*lock, *word / WAIT_RELEASE, 0};
-    uint64_t since_ns = clock_ns(), now_ns = since_ns;
-    for (long sleep_ns = SLEEP_NS;;) {
-        bool starving = sub_floored(now_ns, since_ns) >= STARVING_NS;
-        uint32_t marked = mark(table, word, WAIT_SLEEPING | (starving ? WAIT_STARVING : 0));
-        if (lock_try(table, lock))
+    uint64_t since_ns = clock_ns(), kept_ns = 0;
+    for (long sleep_ns = FIRST_SLEEP_NS;;) {
+        uint64_t now_ns = clock_ns();
+        uint32_t mark = (uint32_t)(1 + now_ns / 64 % 127) << MARK_SHIFT, seen = *lock;
+        uint32_t word = (seen > OWNER_ID_MASK ? seen : seen | mark) |
+                        (sub_floored(now_ns, since_ns) >= STARVING_NS ? LOCK_STARVING : 0);
+        if (!seen && take_if_free(table, lock, mark))
             return true;
+        if (!seen || !atomic_compare_exchange_strong(lock, &seen, word))
+            continue;
         bool timed_out =
-            futex(table, word, FUTEX_WAIT, marked, &(struct timespec){.tv_nsec = sleep_ns}) != 0 &&
+            futex(table, lock, FUTEX_WAIT, word, &(struct timespec){.tv_nsec = sleep_ns}) != 0 &&
             errno == ETIMEDOUT;
-        bool another_was_woken = timed_out && *word / WAIT_RELEASE != marked / WAIT_RELEASE;
-        if (lock_try(table, lock) || (!timed_out && spin(table, lock))) {
-            mark(table, word, WAIT_SLEEPING);
+        if (take_if_free(table, lock, mark) || (!timed_out && spin(table, lock, mark)))
             return true;
-        }
-        sleep_ns = another_was_woken ? LONG_SLEEP_NS : SLEEP_NS;
-        uint64_t before_ns = now_ns;
-        now_ns = clock_ns();
-        if (is_in_file(table) && !is_worth_waiting((struct file_table *)table, lock, &hold,
-                                                   sub_floored(now_ns, before_ns)))
-            return lock_try(table, lock);
+        bool is_kept = is_unreleased(lock, word);
+        /* Time in which this process did not run says nothing about the owner. */
+        kept_ns = is_kept
+                      ? kept_ns + min_u64(sub_floored(clock_ns(), now_ns), 2 * (uint64_t)sleep_ns)
+                      : 0;
+        if (is_kept && table_is_shared(table) && !is_worth_waiting(table, lock, word, kept_ns))
+            return take_if_free(table, lock, mark);
+        sleep_ns =
+            timed_out && is_kept ? (long)min_u64(2 * (uint64_t)sleep_ns, SLEEP_NS) : SLEEP_NS;
     }
 }
 
-penstock_status pk_lock_wait(struct table *table, table_lock *lock)
+bool pk_lock_wait(struct table *table, table_lock *lock)
 {
-    struct file_table *file = is_in_file(table) ? (struct file_table *)table : NULL;
-    if (file && pk_owner_register(file) != PENSTOCK_OK)
-        return PENSTOCK_UNAVAILABLE;
-    if (!spin(table, lock) && !sleep_until_taken(table, lock))
-        return PENSTOCK_UNAVAILABLE;
-    if (file)
-        stuck_owner_of(file); /* Forgets a stuck owner that has let go. */
-    return PENSTOCK_OK;
+    return pk_owner_register(table) && (spin(table, lock, 0) || sleep_until_taken(table, lock));
 }
 
-pid_t pk_lock_stuck_process(struct file_table *file)
-{
-    uint32_t owner_id = stuck_owner_of(file);
-    return owner_id ? pk_owner_process(file, owner_id) : 0;
-}
-
-static void release_segments(struct table *table, uint32_t count)
+static void release_stripes(struct table *table, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
-        lock_release(table, &table->segments[i].lock);
+        lock_release(table, &table->stripes[i].lock);
 }
 
-penstock_status pk_lock_all(struct table *table)
+bool pk_lock_all(struct table *table)
 {
-    for (uint32_t i = 0; i <= table->segment_count; i++) {
-        penstock_status status =
-            lock_take(table, i < table->segment_count ? &table->segments[i].lock
-                                                      : &table->header->common_lock);
-        if (status != PENSTOCK_OK) {
-            release_segments(table, i);
-            return status;
+    for (uint32_t i = 0; i < table->stripe_count; i++) {
+        if (!lock_take(table, &table->stripes[i].lock)) {
+            release_stripes(table, i);
+            return false;
         }
     }
-    return PENSTOCK_OK;
+    return true;
 }
 
 void pk_release_all(struct table *table)
 {
-    lock_release(table, &table->header->common_lock);
-    release_segments(table, table->segment_count);
+    release_stripes(table, table->stripe_count);
 }

@@ -3,35 +3,36 @@
 static void put_entry(const struct change *change, struct log_position at, struct log_entry entry)
 {
     struct log_entry *stored =
-        &chunk_at(change->table->chunks, at.chunk)->entries[at.index % CHUNK_ENTRIES];
+        &chunk_at(chunks_of(change->table), at.chunk)->entries[at.index % CHUNK_ENTRIES];
     change_save(change, stored, sizeof *stored);
     *stored = entry;
 }
 
-static void keep_only(const struct change *change, uint32_t segment, struct state *state,
+static void keep_only(const struct change *change, uint32_t stripe, struct state *state,
                       struct log_entry entry)
 {
-    pk_chunks_release(change, segment, state);
+    pk_chunks_release(change, stripe, state);
     state->chunked = false;
     state->until_ns = entry.expiry_ns;
     state->value = entry.cost;
 }
 
-void pk_log_trim(const struct change *change, uint32_t segment, struct state *state,
+void pk_log_trim(const struct change *change, uint32_t stripe, struct state *state,
                  const struct sliding_log *log)
 {
     if (!log->used || !state->chunked || log_same_position(log->oldest, log->newest)) {
         uint64_t expiry_ns = log->used ? log_entry_at(log, log->newest).expiry_ns : 0;
-        keep_only(change, segment, state, (struct log_entry){expiry_ns, log->used});
+        keep_only(change, stripe, state, (struct log_entry){expiry_ns, log->used});
         return;
     }
     uint32_t first = (uint32_t)state->value;
     uint32_t last = chunk_at(log->area, first)->previous;
     if (first != log->oldest.chunk)
-        pk_chunks_give_back(change, segment, first,
+        pk_chunks_give_back(change, stripe, state, first,
                             chunk_at(log->area, log->oldest.chunk)->previous);
     if (last != log->newest.chunk)
-        pk_chunks_give_back(change, segment, chunk_at(log->area, log->newest.chunk)->next, last);
+        pk_chunks_give_back(change, stripe, state, chunk_at(log->area, log->newest.chunk)->next,
+                            last);
 
     struct chunk *head = chunk_to_relink(change, log->oldest.chunk);
     head->previous = log->newest.chunk;
@@ -43,14 +44,14 @@ void pk_log_trim(const struct change *change, uint32_t segment, struct state *st
 }
 
 /* Moves the only entry into a chunk. Returns false if no chunk is free. */
-static bool start_chunks(const struct change *change, uint32_t segment, struct state *state)
+static bool start_chunks(const struct change *change, uint32_t stripe, struct state *state)
 {
-    uint32_t number = pk_chunk_take(change, segment);
+    uint32_t number = pk_chunk_take(change, stripe, state);
     if (!number)
         return false;
     put_entry(change, (struct log_position){number, 0},
               (struct log_entry){state->until_ns, state->value});
-    struct chunk *chunk = chunk_at(change->table->chunks, number);
+    struct chunk *chunk = chunk_at(chunks_of(change->table), number);
     chunk->end = 1;
     chunk->used = state->value;
     state->chunked = true;
@@ -77,10 +78,11 @@ static void merge_closest(struct chunk *chunk)
 }
 
 /* Makes space for one more entry in the last chunk, or adds a chunk. */
-static void extend(const struct change *change, uint32_t segment, struct chunk *head)
+static void extend(const struct change *change, uint32_t stripe, const struct state *state,
+                   struct chunk *head)
 {
     uint32_t last = head->previous;
-    const struct chunk *tail = chunk_at(change->table->chunks, last);
+    const struct chunk *tail = chunk_at(chunks_of(change->table), last);
     if (tail->end < CHUNK_ENTRIES)
         return;
     if (tail->begin > 0) {
@@ -89,29 +91,29 @@ static void extend(const struct change *change, uint32_t segment, struct chunk *
             chunk_remove_entry(shifted, 0);
         return;
     }
-    uint32_t added = pk_chunk_take(change, segment);
+    uint32_t added = pk_chunk_take(change, stripe, state);
     if (added) {
-        chunk_at(change->table->chunks, added)->previous = last;
+        chunk_at(chunks_of(change->table), added)->previous = last;
         chunk_to_relink(change, last)->next = added;
         head->previous = added;
     } else {
         merge_closest(chunk_to_rewrite(change, last));
-        count_event(&change->table->segments[segment].merges);
+        count_event(&change->table->stripes[stripe].merges);
     }
 }
 
-void pk_log_append(const struct change *change, uint32_t segment, struct state *state,
+void pk_log_append(const struct change *change, uint32_t stripe, struct state *state,
                    const struct sliding_log *log, struct log_entry entry)
 {
     if (!log->used) {
-        keep_only(change, segment, state, entry);
+        keep_only(change, stripe, state, entry);
         return;
     }
     struct log_entry newest = log_entry_at(log, log->newest);
     bool joins_newest = entry.expiry_ns <= newest.expiry_ns;
-    if (!state->chunked && (joins_newest || !start_chunks(change, segment, state))) {
+    if (!state->chunked && (joins_newest || !start_chunks(change, stripe, state))) {
         if (!joins_newest)
-            count_event(&change->table->segments[segment].merges);
+            count_event(&change->table->stripes[stripe].merges);
         state->until_ns = max_u64(entry.expiry_ns, newest.expiry_ns);
         state->value = newest.cost + entry.cost;
         return;
@@ -123,7 +125,7 @@ void pk_log_append(const struct change *change, uint32_t segment, struct state *
         put_entry(change, log->newest, newest);
         return;
     }
-    extend(change, segment, head);
+    extend(change, stripe, state, head);
     struct chunk *tail = chunk_to_relink(change, head->previous);
     put_entry(change, (struct log_position){head->previous, tail->end++}, entry);
     state->until_ns = entry.expiry_ns;
@@ -152,8 +154,8 @@ static void refund_newest(const struct change *change, struct sliding_log *log, 
 }
 
 /* Removes an entry that is neither the oldest nor the newest. */
-static void remove_inner(const struct change *change, uint32_t segment, struct sliding_log *log,
-                         struct log_position at)
+static void remove_inner(const struct change *change, uint32_t stripe, const struct state *state,
+                         struct sliding_log *log, struct log_position at)
 {
     struct chunk *chunk = chunk_to_rewrite(change, at.chunk);
     chunk_remove_entry(chunk, at.index);
@@ -162,12 +164,12 @@ static void remove_inner(const struct change *change, uint32_t segment, struct s
     } else if (chunk->end == chunk->begin) {
         chunk_to_relink(change, chunk->previous)->next = chunk->next;
         chunk_to_relink(change, chunk->next)->previous = chunk->previous;
-        pk_chunks_give_back(change, segment, at.chunk, at.chunk);
+        pk_chunks_give_back(change, stripe, state, at.chunk, at.chunk);
     }
 }
 
-static void refund_entry(const struct change *change, uint32_t segment, struct sliding_log *log,
-                         uint64_t cost, uint64_t expiry_ns)
+static void refund_entry(const struct change *change, uint32_t stripe, const struct state *state,
+                         struct sliding_log *log, uint64_t cost, uint64_t expiry_ns)
 {
     struct log_position at = log->newest;
     while (log_entry_at(log, at).expiry_ns > expiry_ns && log_step_older(log, &at))
@@ -185,15 +187,15 @@ static void refund_entry(const struct change *change, uint32_t segment, struct s
     else if (log_same_position(at, log->oldest))
         log_step_newer(log, &log->oldest);
     else
-        remove_inner(change, segment, log, at);
+        remove_inner(change, stripe, state, log, at);
 }
 
-void pk_log_refund(const struct change *change, uint32_t segment, struct state *state,
+void pk_log_refund(const struct change *change, uint32_t stripe, struct state *state,
                    struct sliding_log *log, uint64_t cost, uint64_t expiry_ns)
 {
     if (expiry_ns == MOST_RECENT)
         refund_newest(change, log, cost);
     else if (log->used)
-        refund_entry(change, segment, log, cost, expiry_ns);
-    pk_log_trim(change, segment, state, log);
+        refund_entry(change, stripe, state, log, cost, expiry_ns);
+    pk_log_trim(change, stripe, state, log);
 }

@@ -1,12 +1,123 @@
-/* The table does not count a record's users, because a process may die without saying so. When
+/*
+ * The records of names and limits, and what changes all limiters at once.
+ *
+ * The table does not count a record's users, because a process may die without saying so. When
  * records run out, a process frees those that no slot and none of its own limiters refer to, and
- * raises the generation. A limiter that finds its generation out of date looks its records up
- * again. */
-#include "table/records.h"
+ * changes the generation. A limiter that finds its generation out of date is bound again. That is
+ * also how it learns of a step of the wall clock, and of another table.
+ */
+#include <inttypes.h>
 
-#include "base/error.h"
-#include "table/slots.h"
-#include "table/table.h"
+#include "table/limiter.h"
+
+enum {
+    STEP_MIN_NS = 20000000, /* less than this is noise in reading the two clocks */
+};
+
+/* ---- The wall clock ------------------------------------------------------------------------- */
+
+/* Each page is a change of its own, so whoever comes after a dead process goes on from there. */
+static void finish_clock_step(const struct change *common)
+{
+    struct table *table = common->table;
+    struct wall_clock *clock = &table->header->wall_clock;
+    uint64_t page_number = 1;
+    for (uint32_t stripe = 0; clock->next_page && stripe < table->stripe_count; stripe++) {
+        for (uint32_t index = 0; index < segment_count(table, stripe); index++) {
+            struct segment segment = segment_at(table, stripe, index);
+            for (uint32_t page = 0; page < segment.page_count; page++) {
+                if (page_number++ < clock->next_page)
+                    continue;
+                struct slot_walk walk = {table, segment, .next_bucket = page * PAGE_BUCKETS};
+                walk.segment.page_count = page + 1;
+                for (struct state *slot; (slot = next_slot(&walk));) {
+                    if (slot_kind(slot) != SLOT_USAGE ||
+                        name_at(table, name_of(table, slot))->time_ns & CALLER_TIME_ONLY)
+                        continue;
+                    change_save(common, &slot->until_ns, sizeof slot->until_ns);
+                    slot->until_ns =
+                        pk_state_until_after_step(limit_of(table, slot), slot->until_ns, clock);
+                }
+                change_save(common, clock, sizeof *clock);
+                clock->next_page = page_number;
+                change_commit(common);
+            }
+        }
+    }
+    clock->next_page = 0;
+}
+
+bool pk_begin_exclusive(struct table *table, struct change *common)
+{
+    if (!pk_lock_all(table))
+        return false;
+    if (!change_begin_common(&(struct change){.table = table}, common)) {
+        pk_release_all(table);
+        return false;
+    }
+    finish_clock_step(common);
+    return true;
+}
+
+void pk_end_exclusive(const struct change *common)
+{
+    change_end_common(common);
+    pk_release_all(common->table);
+}
+
+/* A pause between the readings of the two clocks looks like a step, so two must agree. */
+bool pk_wall_clock_has_stepped(uint64_t clock_offset, int64_t shift_ns, int64_t *right_ns)
+{
+    uint64_t first_ns = pk_clock_epoch_offset() - clock_offset;
+    if (first_ns - (uint64_t)shift_ns + STEP_MIN_NS < 2 * (uint64_t)STEP_MIN_NS)
+        return false;
+    uint64_t second_ns = pk_clock_epoch_offset() - clock_offset;
+    *right_ns = (int64_t)first_ns / PENSTOCK_MILLISECOND * PENSTOCK_MILLISECOND;
+    return second_ns - first_ns + PENSTOCK_MILLISECOND < 2 * PENSTOCK_MILLISECOND;
+}
+
+void pk_follow_wall_clock(struct table *table)
+{
+    struct wall_clock *clock = &table->header->wall_clock;
+    struct change common;
+    int64_t shift_ns;
+    if (!pk_wall_clock_has_stepped(table->clock_offset, clock->shift_ns, &shift_ns) ||
+        !pk_begin_exclusive(table, &common))
+        return;
+    if (pk_wall_clock_has_stepped(table->clock_offset, clock->shift_ns, &shift_ns)) {
+        table->header->generation++;
+        change_save(&common, clock, sizeof *clock);
+        clock->step_ns = (int64_t)((uint64_t)shift_ns - (uint64_t)clock->shift_ns);
+        clock->shift_ns = shift_ns;
+        clock->stepped_at_ns = table_now(table);
+        clock->next_page = 1;
+        change_commit(&common);
+        finish_clock_step(&common);
+    }
+    pk_end_exclusive(&common);
+}
+
+/* After a small step back, a window that had ended must not start again for a key whose usage in it
+ * is gone. So until the wall clock has caught up, new keys join the later window. */
+static void align_windows(struct table_limiter *limiter, const struct wall_clock *clock)
+{
+    struct rate *rate = &limiter->rate;
+    uint64_t back_ns = clock->step_ns < 0 ? -(uint64_t)clock->step_ns : UINT64_MAX;
+    bool follows = !limiter->base.clock;
+    limiter->shift_ns = follows ? clock->shift_ns : 0;
+    rate->phase_ns = window_phase_ns(limiter->shift_ns, rate->period_ns);
+    rate->floor_ns =
+        follows && back_ns < min_u64(rate->period_ns, DAY_NS) ? clock->stepped_at_ns + back_ns : 0;
+}
+
+/* ---- Records -------------------------------------------------------------------------------- */
+
+uint32_t pk_record_capacity(const struct table *table)
+{
+    uint64_t for_size = UINT64_C(1)
+                        << (63 - __builtin_clzll(table_ceiling_bytes(table) / PAGE_BYTES));
+    return (uint32_t)min_u64(max_u64(for_size, limit_count(table)), table->limit_max);
+}
 
 struct record_set {
     uint8_t bits[LIMITS_MAX / 8];
@@ -22,99 +133,100 @@ static bool record_set_has(const struct record_set *set, uint32_t record)
     return set->bits[record / 8] >> record % 8 & 1;
 }
 
-static void mark_limit(const struct change *change, uint32_t segment, struct slot slot, void *used)
+static void mark_limit(const struct change *change, struct state *slot, void *used)
 {
-    if (is_expired(change->table, &change->table->segments[segment], slot.state))
-        pk_slot_remove(change, segment, slot);
+    if (is_expired(change->table, slot))
+        pk_slot_remove(change, slot);
     else
-        record_set_add(used, slot.state->limit);
+        record_set_add(used, slot->limit);
 }
 
-void pk_limit_record_write(struct table *table, uint32_t index, struct limit_record to)
+void pk_limit_record_write(const struct change *common, uint32_t index, struct limit_record to)
 {
-    struct limit_record *record = &table->limits[index];
-    struct change change = change_begin(table, 0);
-    pk_chunks_release(&change, 0, &record->overflow);
-    change_save(&change, record, sizeof *record);
-    to.overflow = (struct state){0};
+    struct limit_record *record = limit_at(common->table, index);
+    change_save(common, record, sizeof *record);
     *record = to;
-    change_commit(&change);
+    change_commit(common);
 }
 
-void pk_names_free_unused(struct table *table)
+void pk_names_free_unused(const struct table *table)
 {
     struct record_set names = {0};
-    for (uint32_t i = 0; i < table->limit_max; i++)
-        if (table->limits[i].period_ns)
-            record_set_add(&names, table->limits[i].name & (table->limit_max - 1));
-    for (uint32_t i = 0; i < table->limit_max; i++)
+    for (uint32_t i = 0; i < limit_count(table); i++)
+        if (limit_at(table, i)->period_ns)
+            record_set_add(&names, limit_at(table, i)->name % LIMITS_MAX);
+    for (uint32_t i = 0; i < name_count(table); i++)
         if (!record_set_has(&names, i))
-            table->names[i].hash = 0;
+            name_at(table, i)->hash = 0;
 }
 
-/* Needs all the locks. The order of the writes keeps the table consistent at every point. */
-static void free_unused_records(struct table *table)
+/* The order of the writes keeps the table consistent at every point. */
+static void free_unused_records(const struct change *common)
 {
+    struct table *table = common->table;
     struct record_set limits = {0};
     pk_scan_locked(table, mark_limit, &limits);
     table->header->generation++;
-    for (uint32_t i = 0; i < table->limit_max; i++) {
-        const struct state *overflow = &table->limits[i].overflow;
-        if (!record_set_has(&limits, i) && !table->limit_references[i] &&
-            (!overflow->until_ns || is_expired(table, table->segments, overflow)))
-            pk_limit_record_write(table, i, (struct limit_record){0});
-    }
+    for (uint32_t i = 0; i < limit_count(table); i++)
+        if (!record_set_has(&limits, i) && !table->limit_references[i])
+            pk_limit_record_write(common, i, (struct limit_record){0});
     pk_names_free_unused(table);
 }
 
-static bool record_holds(const struct limit_record *record, uint32_t name, const struct rate *rate)
+/* Makes sure that the record at `index` exists, in an array that has `count` of them. */
+static bool extend_records(const struct change *common, _Atomic uint32_t *pages,
+                           _Atomic uint32_t *count, uint32_t index, uint32_t capacity)
 {
-    return record->name == name && record->period_ns == rate->period_ns &&
-           record->count == rate->count && record->capacity == rate->capacity &&
-           record->algorithm_id == algorithm_to_id(rate->algorithm);
+    if (index >= capacity)
+        return false;
+    _Atomic uint32_t *page = &pages[index / PAGE_RECORDS];
+    if (!*page && !pk_pool_prepare(common, 1))
+        return false;
+    if (!*page)
+        change_atomic(common, page, pk_page_take(common));
+    if (index >= *count)
+        change_atomic(common, count, index + 1);
+    return true;
 }
 
-/* The index of a name's record, which is added if it is new. Needs the common lock. */
-static uint32_t name_record_for(struct table *table, uint64_t hash)
+static uint32_t name_record_for(const struct change *common, uint64_t hash, uint32_t capacity)
 {
-    uint32_t count = (uint32_t)min_u64(table->header->name_count, table->limit_max);
-    uint32_t free = count;
-    for (uint32_t i = count; i-- > 0;) {
-        if (table->names[i].hash == hash)
+    struct table *table = common->table;
+    uint32_t free = name_count(table);
+    for (uint32_t i = free; i-- > 0;) {
+        if (name_at(table, i)->hash == hash)
             return i;
-        if (!table->names[i].hash)
+        if (!name_at(table, i)->hash)
             free = i;
     }
-    if (free == table->limit_max)
+    if (!extend_records(common, table->header->name_pages, &table->header->name_count, free,
+                        capacity))
         return NO_RECORD;
-    table->header->name_count = (uint32_t)max_u64(count, free + 1);
-    table->name_sizes[free] = 0;
-    table->names[free].time_ns = CALLER_TIME_ONLY;
-    atomic_signal_fence(memory_order_seq_cst);
-    table->names[free].hash = hash;
+    change_save(common, name_at(table, free), sizeof(struct name_record));
+    *space_of(table, free) = (struct name_space){0};
+    *name_at(table, free) = (struct name_record){hash, CALLER_TIME_ONLY};
+    change_commit(common);
     return free;
 }
 
-static uint32_t limit_record_for(struct table *table, uint32_t name, const struct rate *rate)
+uint32_t pk_record_for(const struct change *common, uint64_t name_hash, struct limit_record limit,
+                       uint32_t capacity)
 {
-    uint32_t count = (uint32_t)min_u64(table->header->limit_count, table->limit_max);
-    uint32_t free = count;
-    for (uint32_t i = count; i-- > 0;) {
-        const struct limit_record *record = &table->limits[i];
-        if (record_holds(record, name, rate))
+    struct table *table = common->table;
+    uint32_t free = limit_count(table);
+    limit.name = name_record_for(common, name_hash, capacity);
+    if (limit.name == NO_RECORD)
+        return NO_RECORD;
+    for (uint32_t i = free; i-- > 0;) {
+        if (memcmp(limit_at(table, i), &limit, sizeof limit) == 0)
             return i;
-        if (!record->period_ns)
+        if (!limit_at(table, i)->period_ns)
             free = i;
     }
-    if (free == table->limit_max)
+    if (!extend_records(common, table->header->limit_pages, &table->header->limit_count, free,
+                        capacity))
         return NO_RECORD;
-    table->header->limit_count = (uint32_t)max_u64(count, free + 1);
-    table->limits[free] = (struct limit_record){.count = rate->count,
-                                                .capacity = rate->capacity,
-                                                .name = name,
-                                                .algorithm_id = algorithm_to_id(rate->algorithm)};
-    atomic_signal_fence(memory_order_seq_cst);
-    table->limits[free].period_ns = rate->period_ns;
+    pk_limit_record_write(common, free, limit);
     return free;
 }
 
@@ -123,54 +235,66 @@ static uint64_t name_hash(const struct table_limiter *limiter)
     return tag_for(limiter->base.keyless_hash, 0);
 }
 
-/* The index of the record for a rate under the limiter's name, or NO_RECORD if records have run
- * out. A right `guess` saves the search. Needs the common lock. */
-static uint32_t record_for(const struct table_limiter *limiter, const struct rate *rate,
-                           uint32_t guess)
+/* The record for a rate under the limiter's name. A right `guess` saves the search. */
+static uint32_t record_for(const struct change *common, const struct table_limiter *limiter,
+                           const struct rate *rate, uint32_t guess)
 {
-    struct table *table = table_of(&limiter->base);
-    const struct limit_record *record = &table->limits[guess & (table->limit_max - 1)];
-    uint32_t name = record->name & (table->limit_max - 1);
-    if (table->names[name].hash == name_hash(limiter) && record_holds(record, name, rate))
-        return (uint32_t)(record - table->limits);
-    name = name_record_for(table, name_hash(limiter));
-    return name == NO_RECORD ? NO_RECORD : limit_record_for(table, name, rate);
+    const struct table *table = common->table;
+    const struct limit_record *guessed = limit_at(table, guess);
+    struct limit_record limit = {rate->period_ns, rate->count, rate->capacity, guessed->name,
+                                 rate_stored_id(rate)};
+    if (guess < limit_count(table) && name_at(table, limit.name)->hash == name_hash(limiter) &&
+        memcmp(guessed, &limit, sizeof limit) == 0)
+        return guess;
+    return pk_record_for(common, name_hash(limiter), limit, pk_record_capacity(table));
 }
+
+/* ---- Limiters ------------------------------------------------------------------------------- */
 
 static void release_record(struct table_limiter *limiter)
 {
-    if (limiter->name && !limiter->has_no_record)
-        table_of(&limiter->base)->limit_references[limiter->limit_index]--;
+    if (limiter->table && !limiter->has_no_record)
+        limiter->table->limit_references[limiter->limit_index]--;
 }
 
-/* Gives the limiter this rate and its records. Returns false if records have run out. Needs the
- * common lock, and all the others too if the limiter may be in use. */
-static bool bind_records(struct table_limiter *limiter, struct rate rate, uint32_t guess)
+static void enter_generation(struct table_limiter *limiter, struct table *table)
 {
-    struct table *table = table_of(&limiter->base);
-    uint32_t record = record_for(limiter, &rate, guess);
+    limiter->keyless_slot = NULL;
+    limiter->generation = table->header->generation;
+    limiter->table = table;
+}
+
+/* Gives the limiter this rate and its records. Returns false if records have run out. The change
+ * must be exclusive if the limiter may be in use. */
+static bool bind(const struct change *common, struct table_limiter *limiter, struct rate rate,
+                 uint32_t guess)
+{
+    struct table *table = common->table;
+    uint32_t record = record_for(common, limiter, &rate, guess);
     if (record == NO_RECORD)
         return false;
     release_record(limiter);
     table->limit_references[record]++;
-    uint64_t kind[] = {algorithm_to_id(rate.algorithm), rate.period_ns};
-    limiter->salt = siphash(table->store.hash_key, kind, sizeof kind);
+    limiter->salt = salt_for(limiter->base.store->hash_key, rate_stored_id(&rate), rate.period_ns) &
+                    TAG_SALT_MASK;
     limiter->rate = rate;
-    limiter->generation = table->header->generation;
     limiter->limit_index = record;
-    limiter->name = &table->names[table->limits[record].name & (table->limit_max - 1)];
+    limiter->name = name_at(table, limit_at(table, record)->name);
     limiter->has_no_record = false;
+    align_windows(limiter, &table->header->wall_clock);
+    enter_generation(limiter, table);
     return true;
 }
 
-void pk_limiter_move_to_record(struct table_limiter *limiter, uint32_t index)
+void pk_limiter_move_to_record(const struct change *common, struct table_limiter *limiter,
+                               uint32_t index)
 {
-    const struct limit_record *record = &table_of(&limiter->base)->limits[index];
+    const struct limit_record *record = limit_at(common->table, index);
     penstock_limit limit;
     penstock_get_limit(&limiter->base, &limit);
     limit.count = record->count;
     limit.capacity = record->capacity;
-    bind_records(limiter, rate_of(&limit), index);
+    bind(common, limiter, rate_of(&limit), index);
     limiter_publish(&limiter->base, &limit);
 }
 
@@ -182,130 +306,96 @@ void pk_limiter_drop_record(struct table_limiter *limiter)
     limiter->rate.capacity = UINT64_MAX;
 }
 
-/* Needs all the locks. */
-static penstock_status bind_or_free_records(struct table_limiter *limiter, struct rate rate,
-                                            uint32_t guess, penstock_error *error)
+static bool bind_or_free_records(const struct change *common, struct table_limiter *limiter,
+                                 struct rate rate, uint32_t guess, penstock_error *error)
 {
-    struct table *table = table_of(&limiter->base);
-    if (bind_records(limiter, rate, guess))
-        return PENSTOCK_OK;
-    free_unused_records(table);
-    if (bind_records(limiter, rate, guess))
-        return PENSTOCK_OK;
-    return pk_report(
-        error, PENSTOCK_FULL, "the store already holds %u limits, the most %s", table->limit_max,
-        table->limit_max < LIMITS_MAX ? "for its size; use fewer names and limits, or a larger size"
-                                      : "that any can; use fewer names and limits");
+    if (bind(common, limiter, rate, guess))
+        return true;
+    free_unused_records(common);
+    if (bind(common, limiter, rate, guess))
+        return true;
+    uint32_t capacity = pk_record_capacity(common->table);
+    if (limit_count(common->table) < capacity && name_count(common->table) < capacity)
+        return pk_fail(error, PENSTOCK_FULL, "the store cannot grow to hold another limit: %s",
+                       pk_errno_text(common->table->header->growth_errno));
+    return pk_fail(
+        error, PENSTOCK_FULL, "the store already holds %" PRIu32 " limits, the most %s", capacity,
+        capacity < LIMITS_MAX ? "for its size; use fewer names and limits, or a larger size"
+                              : "that any can; use fewer names and limits");
 }
 
-static penstock_status attach_under_all_locks(struct table_limiter *limiter, penstock_error *error)
+/* A store changes its table under the old one's locks. */
+static bool begin_on_present_table(const struct table_limiter *limiter, struct change *common,
+                                   bool is_exclusive)
 {
-    struct table *table = table_of(&limiter->base);
-    penstock_status status = pk_lock_all(table);
-    if (status != PENSTOCK_OK)
-        return pk_report_plainly(error, status);
-    if (limiter->has_no_record)
-        limiter->generation = table->header->generation;
+    for (;;) {
+        struct table *table = store_of(&limiter->base)->table;
+        if (is_exclusive ? !pk_begin_exclusive(table, common)
+                         : !change_begin_common(&(struct change){.table = table}, common))
+            return false;
+        if (table == store_of(&limiter->base)->table)
+            return true;
+        (is_exclusive ? pk_end_exclusive : change_end_common)(common);
+    }
+}
+
+bool pk_table_rebind(struct table_limiter *limiter, const penstock_limit *limit,
+                     uint32_t *old_record, penstock_error *error)
+{
+    struct change common;
+    uint32_t guess = NO_RECORD;
+    /* Search under the common lock alone, so that decisions can go on meanwhile. */
+    if (limit && begin_on_present_table(limiter, &common, false)) {
+        struct rate rate = rate_of(limit);
+        guess = record_for(&common, limiter, &rate, limiter->limit_index);
+        change_end_common(&common);
+    }
+    if (!begin_on_present_table(limiter, &common, true))
+        return pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
+    if (old_record)
+        *old_record = limiter->has_no_record
+                          ? NO_RECORD
+                          : record_for(&common, limiter, &limiter->rate, limiter->limit_index);
+    bool ok = true;
+    if (!limit && limiter->has_no_record)
+        enter_generation(limiter, common.table);
     else
-        status = bind_or_free_records(limiter, limiter->rate, limiter->limit_index, error);
-    pk_release_all(table);
-    return status;
+        ok = bind_or_free_records(&common, limiter, limit ? rate_of(limit) : limiter->rate,
+                                  limit ? guess : limiter->limit_index, error);
+    if (ok && limit)
+        limiter_publish(&limiter->base, limit);
+    pk_end_exclusive(&common);
+    return ok;
 }
 
-static penstock_status attach(penstock_limiter *base, penstock_error *error)
+bool pk_table_attach(penstock_limiter *base, penstock_error *error)
 {
     struct table_limiter *limiter = (struct table_limiter *)base;
-    struct table *table = table_of(base);
+    struct change common;
     limiter->rate = rate_of(&base->limit);
-    penstock_status status = lock_take(table, &table->header->common_lock);
-    if (status != PENSTOCK_OK)
-        return pk_report_plainly(error, status);
-    bool bound = bind_records(limiter, limiter->rate, NO_RECORD);
-    lock_release(table, &table->header->common_lock);
-    return bound ? PENSTOCK_OK : attach_under_all_locks(limiter, error);
-}
-
-penstock_status pk_table_attach(penstock_limiter *base, penstock_error *error)
-{
-    penstock_status status = pk_table_open_fallback(base, error);
-    if (status == PENSTOCK_OK)
-        status = attach(base, error);
-    if (status != PENSTOCK_OK)
-        penstock_close(base->fallback);
-    return status;
+    if (!begin_on_present_table(limiter, &common, false))
+        return pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
+    bool is_bound = !common.table->header->wall_clock.next_page &&
+                    bind(&common, limiter, limiter->rate, NO_RECORD);
+    change_end_common(&common);
+    return is_bound || pk_table_rebind(limiter, NULL, NULL, error);
 }
 
 void pk_table_detach(penstock_limiter *base)
 {
-    penstock_close(base->fallback);
     release_record((struct table_limiter *)base);
 }
 
-penstock_status pk_table_reattach(struct table_limiter *limiter)
+static void remove_if_named(const struct change *change, struct state *slot, void *limiter)
 {
-    return attach_under_all_locks(limiter, NULL);
-}
-
-penstock_status pk_table_rebind(struct table_limiter *limiter, const penstock_limit *limit,
-                                struct rebinding *rebinding, penstock_error *error)
-{
-    struct table *table = table_of(&limiter->base);
-    struct rate rate = rate_of(limit);
-    /* Search under the common lock alone, so that decisions can go on meanwhile. */
-    penstock_status status = lock_take(table, &table->header->common_lock);
-    if (status != PENSTOCK_OK)
-        return pk_report_plainly(error, status);
-    uint32_t guess = record_for(limiter, &rate, limiter->limit_index);
-    lock_release(table, &table->header->common_lock);
-
-    status = pk_lock_all(table);
-    if (status != PENSTOCK_OK)
-        return pk_report_plainly(error, status);
-    struct rate old = limiter->rate;
-    uint32_t old_record =
-        limiter->has_no_record ? NO_RECORD : record_for(limiter, &old, limiter->limit_index);
-    status = bind_or_free_records(limiter, rate, guess, error);
-    if (status == PENSTOCK_OK) {
-        limiter_publish(&limiter->base, limit);
-        *rebinding = (struct rebinding){
-            old, old_record, rate, limiter->limit_index, limiter->name, limiter->generation};
-    }
-    pk_release_all(table);
-    return status;
-}
-
-static void remove_if_named(const struct change *change, uint32_t segment, struct slot slot,
-                            void *limiter)
-{
-    if (change->table->names[name_of(change->table, slot.state)].hash == name_hash(limiter))
-        pk_slot_remove(change, segment, slot);
-}
-
-static penstock_status clear_overflow_states(struct table *table, struct table_limiter *limiter)
-{
-    penstock_status status = lock_take(table, &table->segments[0].lock);
-    if (status != PENSTOCK_OK)
-        return status;
-    struct change change = change_begin(table, 0);
-    status = change_take_common(&change);
-    for (uint32_t i = 0;
-         status == PENSTOCK_OK && i < min_u64(table->header->limit_count, table->limit_max); i++) {
-        struct limit_record *record = &table->limits[i];
-        if (table->names[record->name & (table->limit_max - 1)].hash == name_hash(limiter)) {
-            pk_chunks_release(&change, 0, &record->overflow);
-            change_state(&change, &record->overflow, (struct state){0});
-            change_commit(&change);
-        }
-    }
-    change_end(&change);
-    lock_release(table, &table->segments[0].lock);
-    return status;
+    if (name_at(change->table, name_of(change->table, slot))->hash != name_hash(limiter))
+        return;
+    change->table->stripes[stripe_for(change->table, slot_tag(slot))].needs_sync = true;
+    pk_slot_remove(change, slot);
 }
 
 penstock_status pk_table_clear(penstock_limiter *limiter)
 {
-    penstock_status status = pk_scan(table_of(limiter), remove_if_named, limiter);
-    return status == PENSTOCK_OK
-               ? clear_overflow_states(table_of(limiter), (struct table_limiter *)limiter)
-               : status;
+    return pk_scan(store_of(limiter)->table, remove_if_named, limiter) ? PENSTOCK_OK
+                                                                       : PENSTOCK_UNAVAILABLE;
 }

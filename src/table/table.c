@@ -1,131 +1,255 @@
+/* Mapping a table, and making it longer. */
 #include "table/table.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 enum {
-    SEGMENT_BYTES = 256 << 10, /* growing one this large takes a fraction of a millisecond */
-    SMALL_SEGMENT_BYTES = 64 << 10,
-    SMALL_SEGMENTS = 16,
-    PAGE_CHUNKS = PAGE_BYTES / sizeof(struct chunk),
-    RESERVE_SHARE = 8, /* rows and chunks each leave the other one row in this many */
+    STRIPE_BYTES = 128 << 10, /* of the first ceiling */
+    FAR_MAPPINGS_MAX = 256,   /* so that a program with many stores keeps some address space */
+    RETRY_GROWTH_NS = 1000000000,
+    SYSTEM_PAGE_MAX = 64 << 10,
 };
 
-/* Takes the next `size` bytes, from the start of a cache line. */
-static void *carve(char **at, size_t size)
+static atomic_uint far_mappings;
+
+static size_t carve(size_t *offset, size_t size)
 {
-    void *part = *at;
-    *at += (size + 63) / 64 * 64;
-    return part;
+    size_t start = *offset;
+    *offset += (size + 63) / 64 * 64;
+    return start;
 }
 
-bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops)
+/* Returns where the pool starts. `table` may be NULL. */
+static size_t lay_out(struct table *table, uint32_t stripe_count)
 {
-    size_t segments =
-        max_u64(size / SEGMENT_BYTES, min_u64(size / SMALL_SEGMENT_BYTES, SMALL_SEGMENTS));
-    size_t limits = min_u64(UINT64_C(1) << (63 - __builtin_clzll(size / PAGE_BYTES)), LIMITS_MAX);
-    size_t column_bytes = size / segments;
+    size_t end = sizeof(struct table_header);
+    size_t stripes = carve(&end, stripe_count * sizeof(struct stripe));
+    size_t filters = carve(&end, stripe_count * sizeof(struct ban_filter));
+    size_t journals = carve(&end, stripe_count * (size_t)JOURNAL_BYTES);
+    size_t common_journal = carve(&end, COMMON_JOURNAL_BYTES);
+    size_t pool = (size_t)div_up(end, PAGE_BYTES) * PAGE_BYTES;
+    if (table) {
+        char *base = (char *)table->header;
+        table->stripe_count = stripe_count;
+        table->stripes = (struct stripe *)(base + stripes);
+        table->ban_filters = (struct ban_filter *)(base + filters);
+        table->journals = table->file.fd < 0 ? NULL : base + journals;
+        table->common_journal =
+            table->file.fd < 0 ? NULL : (struct journal *)(base + common_journal);
+        table->pool = base + pool;
+    }
+    return pool;
+}
 
-    char *at = base;
-    table->header = carve(&at, sizeof(struct table_header));
-    table->rows = carve(&at, segments);
-    table->segments = carve(&at, segments * sizeof(struct segment));
-    table->names = carve(&at, limits * sizeof(struct name_record));
-    table->name_sizes = carve(&at, limits * sizeof(int32_t));
-    table->limits = carve(&at, limits * sizeof(struct limit_record));
-    table->journals = carve(&at, segments * JOURNAL_BYTES);
-    table->extensions = table->journals + JOURNAL_BYTES - sizeof(struct segment_extension);
-    table->common_journal =
-        carve(&at, max_u64(column_bytes, (PENSTOCK_GROUP_MAX + 1) * (size_t)JOURNAL_CHECK_BYTES));
+size_t pk_table_pool_offset(uint32_t stripe_count)
+{
+    return lay_out(NULL, stripe_count);
+}
 
-    size_t pool_start = (size_t)div_up((size_t)(at - (char *)base), PAGE_BYTES) * PAGE_BYTES;
-    size_t row_pages = segments;
-    size_t pool_pages = (size - pool_start) / PAGE_BYTES;
-    size_t pool_rows = pool_pages / row_pages;
-    size_t reserve_rows = max_u64(pool_rows / RESERVE_SHARE, 1);
-    table->pool = (struct bucket *)((char *)base + pool_start);
-    table->chunks.top = (struct chunk *)(table->pool + pool_pages * PAGE_BUCKETS);
-    table->chunks.count = (uint32_t)((pool_pages - reserve_rows * row_pages) * PAGE_CHUNKS);
+/* Page 0, and those of the stripes' first segments. */
+static uint32_t fixed_pages(uint32_t stripe_count)
+{
+    return 1 + (uint32_t)div_up(stripe_count, PAGE_SEGMENTS);
+}
 
-    table->size = size;
-    table->segment_count = (uint32_t)segments;
-    table->limit_max = (uint32_t)limits;
-    table->pool_rows = (uint32_t)pool_rows;
-    table->row_max = (uint32_t)(pool_rows - reserve_rows);
+/* There is a page for each stripe from the start, so a full disk leaves no key without a bucket. */
+size_t pk_table_least_bytes(uint32_t stripe_count)
+{
+    return pk_table_pool_offset(stripe_count) +
+           (size_t)(fixed_pages(stripe_count) + stripe_count + 8) * PAGE_BYTES;
+}
+
+static uint32_t pages_within(const struct table *table, uint64_t bytes)
+{
+    return (uint32_t)(sub_floored(min_u64(bytes, table->mapped_bytes),
+                                  pk_table_pool_offset(table->stripe_count)) /
+                      PAGE_BYTES);
+}
+
+/* Where address space is short, the table just cannot grow as far. */
+static void *reserve(int fd, uint64_t least, uint64_t *size)
+{
+    for (;; *size = max_u64(*size / 2, least)) {
+        void *base = fd < 0 ? mmap(NULL, *size, PROT_NONE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                            : mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        if (base != MAP_FAILED || *size <= least)
+            return base == MAP_FAILED ? NULL : base;
+    }
+}
+
+static struct table *map(const struct shared_file *file, uint32_t stripe_count, uint64_t least,
+                         bool may_grow_far)
+{
+    struct table *table = calloc(1, sizeof *table);
+    if (!table)
+        return NULL;
+    table->file = *file;
+    table->mapped_bytes =
+        may_grow_far && far_mappings < FAR_MAPPINGS_MAX ? max_u64(TABLE_SIZE_MAX, least) : least;
+    table->header = reserve(file->fd, least, &table->mapped_bytes);
+    table->limit_max =
+        file->fd < 0 ? (uint32_t)min_u64(table->mapped_bytes / PAGE_BYTES, LIMITS_MAX) : LIMITS_MAX;
     table->limit_references =
-        calloc(limits + table->chunks.count / 32 + 1, sizeof *table->limit_references);
-    if (!table->limit_references)
-        return false;
-    table->chunk_marks = (uint32_t *)(table->limit_references + limits);
-    store_init(&table->store, ops, table->header->superblock.hash_key);
+        table->header ? calloc(table->limit_max, sizeof *table->limit_references) : NULL;
+    if (!table->limit_references) {
+        if (table->header)
+            munmap(table->header, table->mapped_bytes);
+        free(table);
+        errno = ENOMEM;
+        return NULL;
+    }
+    /* A huge page would make ten keys cost megabytes, and stall the call that first touches it. */
+    madvise(table->header, table->mapped_bytes, file->fd < 0 ? MADV_NOHUGEPAGE : MADV_RANDOM);
+    far_mappings += table->mapped_bytes >= TABLE_SIZE_MAX;
+    lay_out(table, stripe_count);
     pk_clock_init();
-    return true;
+    return table;
 }
 
-void pk_table_unmap(struct table *table)
+void pk_table_free(struct table *table, struct shared_file *file)
 {
-    munmap(table->header, table->size);
+    if (file)
+        *file = table->file;
+    far_mappings -= table->mapped_bytes >= TABLE_SIZE_MAX;
+    munmap(table->header, table->mapped_bytes);
     free((void *)table->limit_references);
+    free(table);
 }
 
-static bool pool_holds(const struct table *table, uint64_t rows, uint64_t chunks)
+void pk_table_abandon(struct table *table)
 {
-    const struct chunk *rows_end =
-        (const struct chunk *)(table->pool +
-                               min_u64(rows, table->row_max) * table->segment_count * PAGE_BUCKETS);
-    return rows <= table->row_max && chunks <= table->chunks.count &&
-           table->chunks.top - chunks >= rows_end;
+    const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    uint64_t known =
+        pk_table_pool_offset(table->stripe_count) + (uint64_t)table->page_count * PAGE_BYTES;
+    known = min_u64(div_up(known, SYSTEM_PAGE_MAX) * SYSTEM_PAGE_MAX, table->mapped_bytes);
+    if (mmap(table->header, known, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED &&
+        known < table->mapped_bytes)
+        mmap((char *)table->header + known, table->mapped_bytes - known, PROT_NONE, flags, -1, 0);
+    if (!table->owner_id)
+        table->owner_id = 1;
+    table->upkeep_ns = UINT64_MAX;
+    pk_file_close(&table->file);
 }
 
-bool pk_pool_reserve_rows(struct table *table, uint32_t rows)
+static void know_pages(struct table *table, uint32_t count)
 {
-    uint64_t extent = table->header->pool_extent;
-    do {
-        if (!pool_holds(table, rows, extent_chunks(extent)))
-            return false;
-    } while (extent_rows(extent) < rows &&
-             !atomic_compare_exchange_weak(&table->header->pool_extent, &extent,
-                                           extent_of(rows, extent_chunks(extent))));
+    for (uint32_t known = table->page_count;
+         known < count && !atomic_compare_exchange_weak(&table->page_count, &known, count);)
+        continue;
+}
+
+bool pk_table_find_pages(struct table *table)
+{
+    uint32_t count = table->header->page_count;
+    if (count > pages_within(table, pk_file_size(&table->file)))
+        return false;
+    know_pages(table, count);
     return true;
 }
 
-uint32_t pk_pool_allocate_chunk(struct table *table)
+bool pk_table_extend(struct table *table, uint32_t page_count)
 {
-    uint64_t extent = table->header->pool_extent;
-    do {
-        if (!pool_holds(table, extent_rows(extent), extent_chunks(extent) + 1))
-            return 0;
-    } while (!atomic_compare_exchange_weak(&table->header->pool_extent, &extent,
-                                           extent + extent_of(0, 1)));
-    return (uint32_t)extent_chunks(extent) + 1;
+    uint64_t pool = pk_table_pool_offset(table->stripe_count);
+    uint64_t from = table->page_count ? pool + (uint64_t)table->page_count * PAGE_BYTES : 0;
+    uint64_t size = pool + (uint64_t)page_count * PAGE_BYTES;
+    int cause = size > table->mapped_bytes ? ENOMEM
+                : table_is_shared(table)   ? pk_file_extend(&table->file, from, size)
+                : mprotect(table->header, size, PROT_READ | PROT_WRITE) == 0 ? 0
+                                                                             : errno;
+    errno = cause;
+    if (table->page_count)
+        table->header->growth_errno = cause;
+    if (cause) {
+        table->cannot_grow_until_ns = clock_ns() + RETRY_GROWTH_NS;
+        return false;
+    }
+    know_pages(table, page_count);
+    table->header->page_count = page_count;
+    return true;
 }
 
-bool pk_pool_has_chunks(const struct table *table, uint32_t count)
+bool pk_table_seed(struct table_seed *seed, uint64_t size_bytes, penstock_error *error)
 {
-    uint64_t extent = table->header->pool_extent;
-    return pool_holds(table, extent_rows(extent), extent_chunks(extent) + count);
+    *seed = (struct table_seed){.clock_offset = pk_clock_epoch_offset(), .size_bytes = size_bytes};
+    return getentropy(&seed->hash_key, sizeof seed->hash_key) == 0 ||
+           pk_fail(error, PENSTOCK_UNAVAILABLE, "no random bytes for the hash key: %s",
+                   pk_errno_text(errno));
 }
 
-int64_t pk_table_now(penstock_store *store)
+static struct table *create(const struct shared_file *file, const struct table_seed *seed,
+                            bool may_grow_far)
 {
-    return capped_i64(table_now((struct table *)store));
+    uint64_t ceiling = ceiling_for(seed->size_bytes);
+    uint32_t stripes = STRIPES_MIN;
+    while (stripes < STRIPES_MAX && stripes * UINT64_C(2) * STRIPE_BYTES <= ceiling)
+        stripes *= 2;
+    struct table *table = map(file, stripes, ceiling, may_grow_far);
+    if (!table || !pk_table_extend(table, pages_within(table, pk_table_least_bytes(stripes)))) {
+        int cause = errno;
+        if (table)
+            pk_table_free(table, NULL);
+        errno = cause;
+        return NULL;
+    }
+    struct table_header *header = table->header;
+    header->superblock.version = FORMAT_VERSION;
+    header->superblock.stripe_count = stripes;
+    header->superblock.hash_key = seed->hash_key;
+    header->superblock.clock_offset = table->clock_offset = seed->clock_offset;
+    header->size_bytes = seed->size_bytes;
+    /* No two tables of a store may share a generation, nor may any have 0. */
+    header->generation =
+        siphash(seed->hash_key, (uint64_t[]){clock_ns(), (uintptr_t)table}, 16) >> 1 | 1;
+    header->pool.first_unused = header->pool.in_use = fixed_pages(stripes);
+    for (uint32_t page = 1; page < fixed_pages(stripes); page++)
+        header->segment_pages[page - 1] = page;
+    return table;
 }
 
-void pk_table_stats(penstock_store *store, penstock_stats *stats)
+struct table *pk_table_new(const struct table_seed *seed, bool may_grow_far, penstock_error *error)
 {
-    const struct table *table = (struct table *)store;
-    stats->size_bytes = table->size;
-    stats->declined_bans = table->header->declined_bans;
-    stats->declined_leases = table->header->declined_leases;
-    stats->degraded = table->degraded;
-    stats->used_bytes = extent_chunks(table->header->pool_extent) * sizeof(struct chunk);
-    for (uint32_t i = 0; i < table->segment_count; i++) {
-        const struct segment *segment = &table->segments[i];
-        if (segment->slots_used || table->rows[i])
-            stats->used_bytes += column_of(table, i).buckets * sizeof(struct bucket);
-        stats->keys += segment->slots_used;
-        stats->evictions += segment->evictions;
-        stats->merges += segment->merges;
-        stats->overflows += segment->overflows;
+    struct table *table =
+        create(&(struct shared_file){.fd = -1, .lock_fd = -1}, seed, may_grow_far);
+    if (table)
+        table->owner_id = 1;
+    else
+        pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    return table;
+}
+
+struct table *pk_table_create(const struct shared_file *file, const struct table_seed *seed)
+{
+    return create(file, seed, true);
+}
+
+struct table *pk_table_map(const struct shared_file *file, const struct superblock *superblock)
+{
+    uint64_t size = pk_file_size(file);
+    struct table *table =
+        map(file, superblock->stripe_count, max_u64(size, TABLE_SIZE_DEFAULT), true);
+    if (table) {
+        table->clock_offset = superblock->clock_offset;
+        table->page_count = pages_within(table, size);
+    }
+    return table;
+}
+
+void pk_table_stats(const struct table *table, penstock_stats *stats)
+{
+    const struct table_header *header = table->header;
+    stats->size_bytes = table_ceiling_bytes(table);
+    stats->used_bytes =
+        sub_floored(header->pool.in_use, fixed_pages(table->stripe_count)) * PAGE_BYTES;
+    stats->declined_bans = header->declined_bans;
+    stats->declined_leases = header->declined_leases;
+    stats->overflows = header->declined_keys;
+    for (const struct stripe *stripe = table->stripes;
+         stripe < table->stripes + table->stripe_count; stripe++) {
+        stats->keys += stripe->slots_used;
+        stats->evictions += stripe->evictions;
+        stats->merges += stripe->merges;
     }
 }

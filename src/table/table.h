@@ -1,106 +1,126 @@
-/* A process's view of a table: where its parts are, and how a key finds its buckets. */
+/*
+ * A process's view of a table: where its parts are, and how a tag finds its buckets.
+ *
+ * Nothing read from a file is trusted. Every number of a page or a chunk is checked against the
+ * pages that this process knows to exist, and a wrong one leads to page 0.
+ */
 #ifndef PENSTOCK_TABLE_TABLE_H
 #define PENSTOCK_TABLE_TABLE_H
 
-#include <penstock.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "core/store.h"
+#include "limit/algorithm.h"
+#include "table/file/file.h"
 #include "table/layout.h"
 
 #define TABLE_SIZE_MIN (UINT64_C(256) << 10)
 #define TABLE_SIZE_DEFAULT (UINT64_C(64) << 20)
 #define TABLE_SIZE_MAX (UINT64_C(16) << 30)
 
-enum shortage {
-    SHORTAGE_EVICTIONS,
-    SHORTAGE_MERGES,
-    SHORTAGE_OVERFLOWS,
-    SHORTAGE_DECLINED_BANS,
-    SHORTAGE_DECLINED_LEASES,
-    SHORTAGE_KINDS
-};
+static inline bool is_table_size(uint64_t size_bytes)
+{
+    return size_bytes >= TABLE_SIZE_MIN && size_bytes <= TABLE_SIZE_MAX;
+}
 
-/* The two things for which the pool is used. */
-enum pool_part {
-    POOL_ROWS,
-    POOL_CHUNKS,
-    POOL_PARTS
-};
+/* 0 stands for the default. */
+static inline uint64_t ceiling_for(uint64_t size_bytes)
+{
+    return size_bytes ? max_u64(min_u64(size_bytes, TABLE_SIZE_MAX), TABLE_SIZE_MIN)
+                      : TABLE_SIZE_DEFAULT;
+}
 
-/* What this process last saw of one of the table's counters. */
-struct shortage_watch {
-    _Atomic uint64_t count;
-    _Atomic uint64_t recent_until_ns; /* on clock_ns */
-};
+#define FAST __attribute__((always_inline)) static inline
+#define UNLIKELY(condition) __builtin_expect((condition), false)
 
-/* The addresses and counts here follow from the size alone, so a damaged file cannot corrupt
- * them. */
+/* The mapping reaches far beyond the file's end, so the table grows without moving. */
 struct table {
-    penstock_store store;
-    uint64_t clock_offset;
-    _Atomic uint32_t owner_id; /* what it writes into a lock; 0 just after a fork */
-
     struct table_header *header;
-    _Atomic uint8_t *rows; /* of each segment, minus 1; packed, so that they stay cached */
-    struct segment *segments;
-    struct name_record *names;
-    _Atomic int32_t *name_sizes; /* about how many slots each name holds */
-    struct limit_record *limits;
-    char *journals;   /* NULL in memory, which does not outlive a process */
-    char *extensions; /* JOURNAL_BYTES apart */
+    struct stripe *stripes;
+    char *pool;
+    char *journals; /* NULL in private memory, which does not outlive a process */
+    uint64_t clock_offset;
+    _Atomic uint64_t upkeep_ns;  /* when its store next looks at the clock and the file */
+    _Atomic uint32_t owner_id;   /* what it writes into a lock; 0 just after a fork */
+    _Atomic uint32_t page_count; /* that it knows to exist */
+    uint32_t stripe_count;
+
+    struct ban_filter *ban_filters;
     struct journal *common_journal;
-    struct bucket *pool;
-    struct chunk_area chunks;
-
+    uint64_t mapped_bytes;
+    struct shared_file file;            /* unless it is private */
     _Atomic uint32_t *limit_references; /* for each limit record, this process's limiters */
+    uint32_t limit_max;                 /* the length of that array */
 
-    uint64_t size;
-    uint32_t segment_count;
-    uint32_t limit_max; /* a power of two; also the most names */
-    uint32_t row_max;
-    uint32_t pool_rows;
+    _Atomic uint64_t cannot_grow_until_ns; /* on clock_ns */
+    _Atomic uint64_t size_bytes_seen;      /* the header's, for a table that has to stand in */
 
-    /* See compact.h. */
-    atomic_bool compaction_due, compacting;
-    _Atomic int64_t shortages_until_sample[POOL_PARTS];
-    uint32_t *chunk_marks; /* a bit for each chunk, for use under all the locks */
+    /* The lock that last made a wait time out, and what it then held. */
+    _Atomic(table_lock *) stuck_lock;
+    _Atomic uint32_t stuck_word;
 
-    struct shortage_watch shortages[SHORTAGE_KINDS];
-    _Atomic uint64_t leases_recounted_ns; /* see lease_share.h */
+    bool is_standby;    /* it counts in place of a file that cannot be used */
+    struct table *next; /* an earlier table of the same store */
+};
 
-    char *path; /* of a state file that is on a disk, resolved; otherwise NULL */
-    struct topic_file *topic_files; /* under the store's mutex */
+/* A page of buckets, and the place in its segment's list where it was found. */
+struct page_place {
+    const _Atomic uint32_t *place;
+    uint32_t number;
+};
 
-    penstock_store *fallback; /* see fallback.h; it is opened under the store's mutex */
+/* What the table's calls need of its store. table/store has the rest. */
+struct table_store {
+    penstock_store base;
+    struct table *_Atomic table;
     _Atomic uint64_t degraded;
+    /* Looks at the clock and the file, and may change `table`. No lock may be held. */
+    void (*upkeep)(struct table_store *store);
 };
 
-/* A slot, or an overflow state. */
-struct slot {
-    uint64_t *tag; /* NULL for an overflow state, which is in no bucket */
-    struct state *state;
-};
+static inline struct table_store *store_of(const penstock_limiter *limiter)
+{
+    return (struct table_store *)limiter->store;
+}
 
+/* A limiter's table changes when its store's does. */
 struct table_limiter {
     penstock_limiter base;
+
     /* The rest is written under all the table's locks, so any one of them will do to read it. */
-    _Atomic uint64_t salt; /* tells this algorithm and period from others on the name */
+    struct table *_Atomic table;
+    _Atomic uint64_t generation; /* the header's, when the limiter was bound */
+    _Atomic uint64_t salt;       /* tells this algorithm and period from others on the name */
     struct rate rate;
-    uint64_t generation; /* the header's, when the records were looked up */
+    int64_t shift_ns; /* from its clock to the wall clock */
     uint32_t limit_index;
     bool has_no_record; /* it gave its record up to a new set of limits */
     struct name_record *name;
 
-    struct slot keyless; /* the empty key's last slot; under its segment's lock */
+    /* Where the empty key was last found; under its stripe's lock. */
+    struct page_place keyless_page;
+    struct state *keyless_slot;
 };
 
-static inline struct table *table_of(const penstock_limiter *limiter)
+static inline struct table *table_of(const struct table_limiter *limiter)
 {
-    return (struct table *)limiter->store;
+    return atomic_load_explicit(&limiter->table, memory_order_acquire);
+}
+
+/* Needs one of the table's locks. */
+static inline bool limiter_is_bound(const struct table_limiter *limiter, const struct table *table)
+{
+    return atomic_load_explicit(&limiter->generation, memory_order_relaxed) ==
+           table->header->generation;
+}
+
+static inline bool table_is_shared(const struct table *table)
+{
+    return table->journals;
 }
 
 static inline uint64_t table_now(const struct table *table)
@@ -108,14 +128,9 @@ static inline uint64_t table_now(const struct table *table)
     return clock_ns() + table->clock_offset;
 }
 
-static inline uint32_t segment_for(const struct table *table, uint64_t key_hash)
+static inline uint64_t salt_for(struct hash_key key, uint64_t algorithm_id, uint64_t period_ns)
 {
-    return (uint32_t)((key_hash >> 32) * table->segment_count >> 32);
-}
-
-static inline struct segment_extension *extension_of(const struct table *table, uint32_t segment)
-{
-    return (struct segment_extension *)(table->extensions + (size_t)segment * JOURNAL_BYTES);
+    return siphash(key, (uint64_t[]){algorithm_id, period_ns}, 2 * sizeof(uint64_t));
 }
 
 /* A ban's tag has no salt, so that it holds for every limit on the name. */
@@ -129,46 +144,178 @@ static inline uint64_t tag_of(const struct table_limiter *limiter, uint64_t key_
     return tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));
 }
 
-/* A segment's buckets, as they were when this was made. */
-struct column {
-    struct bucket *bottom;
-    size_t row_buckets;
-    uint32_t buckets;
+static inline uint32_t relaxed(const _Atomic uint32_t *word)
+{
+    return atomic_load_explicit(word, memory_order_relaxed);
+}
+
+/* Adds to a counter that only the holder of a lock writes, which needs no atomic addition. */
+static inline void count_event(_Atomic uint64_t *counter)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+/* ---- Pages and records ---------------------------------------------------------------------- */
+
+static inline void *page_at(const struct table *table, uint32_t number)
+{
+    return table->pool + (size_t)(number < relaxed(&table->page_count) ? number : 0) * PAGE_BYTES;
+}
+
+static inline struct chunk_area chunks_of(const struct table *table)
+{
+    return (struct chunk_area){(void *)table->pool, relaxed(&table->page_count) * PAGE_CHUNKS};
+}
+
+static inline struct limit_record *limit_at(const struct table *table, uint32_t index)
+{
+    struct limit_record *page =
+        page_at(table, relaxed(&table->header->limit_pages[index % LIMITS_MAX / PAGE_RECORDS]));
+    return &page[index % PAGE_RECORDS];
+}
+
+static inline struct name_page *name_page_of(const struct table *table, uint32_t name)
+{
+    return page_at(table, relaxed(&table->header->name_pages[name % LIMITS_MAX / PAGE_RECORDS]));
+}
+
+static inline struct name_record *name_at(const struct table *table, uint32_t name)
+{
+    return &name_page_of(table, name)->records[name % PAGE_RECORDS];
+}
+
+static inline struct name_space *space_of(const struct table *table, uint32_t name)
+{
+    return &name_page_of(table, name)->spaces[name % PAGE_RECORDS];
+}
+
+static inline struct limit_record *limit_of(const struct table *table, const struct state *state)
+{
+    return limit_at(table, state->limit);
+}
+
+static inline uint32_t name_of(const struct table *table, const struct state *state)
+{
+    return limit_of(table, state)->name % LIMITS_MAX;
+}
+
+static inline uint32_t name_count(const struct table *table)
+{
+    return (uint32_t)min_u64(relaxed(&table->header->name_count), LIMITS_MAX);
+}
+
+static inline uint32_t limit_count(const struct table *table)
+{
+    return (uint32_t)min_u64(relaxed(&table->header->limit_count), table->limit_max);
+}
+
+/* The time that a name has reached. Nothing is ever decided at an earlier time again, so a state
+ * that has expired by then can be removed. Needs the stripe's lock. */
+static inline uint64_t name_time_ns(const struct name_record *name, const struct stripe *stripe)
+{
+    uint64_t given = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
+    return given & CALLER_TIME_ONLY ? given & ~CALLER_TIME_ONLY : max_u64(given, stripe->clock_ns);
+}
+
+static inline uint64_t state_time_ns(const struct table *table, const struct stripe *stripe,
+                                     const struct state *state)
+{
+    return name_time_ns(name_at(table, name_of(table, state)), stripe);
+}
+
+/* ---- Segments ------------------------------------------------------------------------------- */
+
+/* It takes a key's hash, or any of its tags. */
+static inline uint32_t stripe_for(const struct table *table, uint64_t tag)
+{
+    return (uint32_t)(tag >> TAG_STRIPE_SHIFT) & (table->stripe_count - 1);
+}
+
+static inline uint32_t segment_count(const struct table *table, uint32_t stripe)
+{
+    return atomic_load_explicit(&table->header->splits[stripe], memory_order_relaxed) + 1U;
+}
+
+/* A segment, with the size that it had when this was made. */
+struct segment {
+    struct segment_page *page;
+    uint32_t column, page_count;
+    uint32_t stripe, index;
 };
 
-static inline struct column column_of(const struct table *table, uint32_t segment)
+FAST struct segment segment_at(const struct table *table, uint32_t stripe, uint32_t index)
 {
-    uint32_t rows = atomic_load_explicit(&table->rows[segment], memory_order_relaxed);
-    return (struct column){table->pool + (size_t)segment * PAGE_BUCKETS,
-                           (size_t)table->segment_count * PAGE_BUCKETS,
-                           (uint32_t)min_u64(rows + 1, table->row_max) * PAGE_BUCKETS};
+    uint32_t number = (index * table->stripe_count + stripe) % SEGMENTS_MAX;
+    /* The stripes' first segments are always at the pool's start. */
+    struct segment_page *page =
+        index ? page_at(table, relaxed(&table->header->segment_pages[number / PAGE_SEGMENTS]))
+              : (struct segment_page *)table->pool + 1 + stripe / PAGE_SEGMENTS;
+    uint32_t column = number % PAGE_SEGMENTS;
+    return (struct segment){
+        page, column, (uint32_t)min_u64(relaxed(&page->page_count[column]), SEGMENT_PAGES_MAX),
+        stripe, index};
 }
 
-static inline struct bucket *bucket_at(struct column column, uint32_t index)
+/* Which of a stripe's `count` segments a tag is in. */
+static inline uint32_t segment_index_for(uint64_t tag, uint32_t count)
 {
-    return column.bottom + index / PAGE_BUCKETS * column.row_buckets + index % PAGE_BUCKETS;
+    if (count == 1)
+        return 0;
+    uint32_t mask = UINT32_MAX >> __builtin_clz(count - 1), index = (uint32_t)(tag >> 40) & mask;
+    return index < count ? index : index & mask >> 1;
 }
 
-/* The two buckets that a tag may be in, whose slots are its candidate slots. They always differ. */
+FAST struct segment segment_for(const struct table *table, uint64_t tag)
+{
+    uint32_t stripe = stripe_for(table, tag);
+    return segment_at(table, stripe, segment_index_for(tag, segment_count(table, stripe)));
+}
+
+static inline uint32_t *slots_used(struct segment segment)
+{
+    return &segment.page->slots_used[segment.column];
+}
+
+static inline uint32_t bucket_count(struct segment segment)
+{
+    return segment.page_count * PAGE_BUCKETS;
+}
+
+static inline _Atomic uint32_t *page_number_for(struct segment segment, uint32_t bucket)
+{
+    return &segment.page->pages[bucket / PAGE_BUCKETS][segment.column];
+}
+
+static inline struct bucket *bucket_at(const struct table *table, struct segment segment,
+                                       uint32_t index)
+{
+    return (struct bucket *)page_at(table, relaxed(page_number_for(segment, index))) +
+           index % PAGE_BUCKETS;
+}
+
+/* The two buckets that a tag may be in. They differ, unless the segment has no pages yet. */
+static inline uint32_t first_index(struct segment segment, uint64_t tag)
+{
+    return (uint32_t)((tag & 0xfffff) * bucket_count(segment) >> 20);
+}
+
+static inline uint32_t second_index(struct segment segment, uint64_t tag)
+{
+    uint32_t index =
+        (uint32_t)((tag >> 20 & 0xfffff) * sub_floored(bucket_count(segment), 1) >> 20);
+    return index + (index >= first_index(segment, tag));
+}
+
 struct candidates {
     struct bucket *buckets[2];
 };
 
-static inline uint32_t first_index(struct column column, uint64_t tag)
+FAST struct candidates candidates_for(const struct table *table, struct segment segment,
+                                      uint64_t tag)
 {
-    return (uint32_t)((tag & 0xffffff) * column.buckets >> 24);
-}
-
-static inline struct bucket *first_bucket(struct column column, uint64_t tag)
-{
-    return bucket_at(column, first_index(column, tag));
-}
-
-static inline struct candidates candidates_for(struct column column, uint64_t tag)
-{
-    uint32_t second = (uint32_t)((tag >> 24 & 0xffffff) * (column.buckets - 1) >> 24);
-    second += second >= first_index(column, tag);
-    return (struct candidates){{first_bucket(column, tag), bucket_at(column, second)}};
+    return (struct candidates){{bucket_at(table, segment, first_index(segment, tag)),
+                                bucket_at(table, segment, second_index(segment, tag))}};
 }
 
 static inline void bucket_prefetch(const struct bucket *bucket)
@@ -177,9 +324,40 @@ static inline void bucket_prefetch(const struct bucket *bucket)
     __builtin_prefetch((const char *)bucket + 64, 1);
 }
 
-static inline struct slot slot_at(struct bucket *bucket, unsigned index)
+/* ---- Slots ---------------------------------------------------------------------------------- */
+
+/* A slot is known by the address of its state, from which its bucket follows. */
+static inline struct bucket *bucket_of(const struct state *slot)
 {
-    return (struct slot){&bucket->tags[index], &bucket->states[index]};
+    return (struct bucket *)((char *)slot - (uintptr_t)slot % sizeof(struct bucket));
+}
+
+static inline unsigned index_in_bucket(const struct state *slot)
+{
+    return (unsigned)(slot - bucket_of(slot)->states);
+}
+
+static inline uint64_t slot_tag(const struct state *slot)
+{
+    return bucket_of(slot)->tags[index_in_bucket(slot)];
+}
+
+static inline enum slot_kind slot_kind(const struct state *slot)
+{
+    return bucket_of(slot)->kinds >> KIND_BITS * index_in_bucket(slot) & ((1U << KIND_BITS) - 1);
+}
+
+static inline bool bucket_is_marked(const struct bucket *bucket)
+{
+    return bucket->kinds >> BUCKET_MARK_SHIFT == BUCKET_MARK;
+}
+
+/* A free page must lose its marks, or a salvage would take its old keys for live. */
+static inline void page_unmark(struct bucket *buckets)
+{
+    for (unsigned i = 0; i < PAGE_BUCKETS; i++)
+        if (buckets[i].kinds)
+            buckets[i].kinds = 0;
 }
 
 /* The first index of the tag, or BUCKET_SLOTS. It has no branch, as none could be predicted. */
@@ -203,146 +381,106 @@ static inline unsigned bucket_index_of(const struct bucket *bucket, uint64_t tag
 #endif
 }
 
-/* The slot with this tag. A tag of 0 finds an empty slot. The state is NULL if there is none. */
-__attribute__((always_inline)) static inline struct slot
-candidates_find(struct candidates candidates, uint64_t tag)
+/* The slot with this tag, or NULL. A tag of 0 finds an empty slot. */
+FAST struct state *candidates_find(struct candidates candidates, uint64_t tag)
 {
     unsigned index = bucket_index_of(candidates.buckets[0], tag);
     if (index < BUCKET_SLOTS)
-        return slot_at(candidates.buckets[0], index);
+        return &candidates.buckets[0]->states[index];
     index = bucket_index_of(candidates.buckets[1], tag);
-    return index < BUCKET_SLOTS ? slot_at(candidates.buckets[1], index) : (struct slot){0};
+    return index < BUCKET_SLOTS ? &candidates.buckets[1]->states[index] : NULL;
 }
 
-static inline struct slot table_find(const struct table *table, uint32_t segment, uint64_t tag)
+FAST struct state *table_find(const struct table *table, uint64_t tag)
 {
-    return candidates_find(candidates_for(column_of(table, segment), tag), tag);
+    struct segment segment = segment_for(table, tag);
+    struct bucket *bucket = bucket_at(table, segment, first_index(segment, tag));
+    unsigned index = bucket_index_of(bucket, tag);
+    if (index == BUCKET_SLOTS) {
+        bucket = bucket_at(table, segment, second_index(segment, tag));
+        index = bucket_index_of(bucket, tag);
+    }
+    return index < BUCKET_SLOTS ? &bucket->states[index] : NULL;
 }
 
-static inline struct limit_record *limit_of(const struct table *table, const struct state *state)
-{
-    return &table->limits[state->limit & (table->limit_max - 1)];
-}
-
-static inline uint32_t name_of(const struct table *table, const struct state *state)
-{
-    return limit_of(table, state)->name & (table->limit_max - 1);
-}
-
-/* The time that a name has reached. Nothing is ever decided at an earlier time again, so a state
- * that has expired by then can be removed. Needs the segment's lock. */
-static inline uint64_t name_time_ns(const struct name_record *name, const struct segment *segment)
-{
-    uint64_t given = atomic_load_explicit(&name->time_ns, memory_order_relaxed);
-    return given & CALLER_TIME_ONLY ? given & ~CALLER_TIME_ONLY : max_u64(given, segment->clock_ns);
-}
-
-/* Adds to a counter that only the holder of a lock writes, which needs no atomic addition. */
-static inline void count_event(_Atomic uint64_t *counter)
-{
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
-}
-
-static inline void note_refusal(struct segment *segment)
-{
-    enum {
-        REMEMBERED = 4
-    };
-    segment->new_refusals += segment->new_refusals < REMEMBERED;
-}
-
-/* Sets the table up as a store on the `size` bytes at `base`. The header there must already have
- * its hash key. Returns false if memory runs out. */
-bool pk_table_init(struct table *table, void *base, uint64_t size, const struct store_ops *ops);
-
-void pk_table_unmap(struct table *table);
-
-/* These fail if rows and chunks would overlap. Allocating then returns 0 for the chunk's number. */
-bool pk_pool_reserve_rows(struct table *table, uint32_t rows);
-uint32_t pk_pool_allocate_chunk(struct table *table);
-bool pk_pool_has_chunks(const struct table *table, uint32_t count);
-
-int64_t pk_table_now(penstock_store *store);
-void pk_table_stats(penstock_store *store, penstock_stats *stats);
-
-/* ---- URLs ------------------------------------------------------------------------------------ */
-
-/* The URL of a table, as penstock_store_open takes it. */
-
-struct table_url {
-    char path[4096];   /* empty for memory */
-    uint64_t size;     /* 0 if it gives none */
-    bool sets_clock;   /* clock=system */
-    bool is_anonymous; /* the path leads to a memfd */
+/* A walk over the slots of a segment that are in use. Start it as {table, segment}. */
+struct slot_walk {
+    const struct table *table;
+    struct segment segment;
+    uint32_t next_bucket, slots_left;
+    struct bucket *bucket;
 };
 
-penstock_status pk_table_url_parse(const char *text, struct table_url *url, penstock_error *error);
+/* NULL at the end. The slot may be changed or removed. */
+FAST struct state *next_slot(struct slot_walk *walk)
+{
+    for (;;) {
+        while (walk->slots_left) {
+            unsigned index = BUCKET_SLOTS - walk->slots_left--;
+            if (walk->bucket->tags[index])
+                return &walk->bucket->states[index];
+        }
+        if (walk->next_bucket >= bucket_count(walk->segment))
+            return NULL;
+        walk->bucket = walk->next_bucket % PAGE_BUCKETS && walk->bucket
+                           ? walk->bucket + 1
+                           : bucket_at(walk->table, walk->segment, walk->next_bucket);
+        walk->next_bucket++;
+        walk->slots_left = BUCKET_SLOTS;
+    }
+}
 
-/* ---- Deciding -------------------------------------------------------------------------------- */
+/* ---- The mapping ---------------------------------------------------------------------------- */
 
-/* Deciding on a table, as struct store_ops describes these calls. */
-
-penstock_status pk_table_decide(penstock_store *store, const struct store_request *request);
-void pk_table_prefetch(const penstock_check *check);
-
-/* A take of cost 1 for a key that has been hashed, at a reading of the store's clock. */
-bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash, uint64_t clock_ns);
-
-bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size);
-size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, size_t count,
-                            bool *allowed);
-
-/* ---- Problems -------------------------------------------------------------------------------- */
-
-/* Finding out what keeps a table's decisions from being what their limits promise. */
-
-/* As struct store_ops describes it. */
-void pk_table_check_health(penstock_store *store);
-
-/* Call this on opening a file, whose counters cover its whole life and not only the present. */
-void pk_table_ignore_past_shortages(struct table *table);
-
-/* ---- Failures -------------------------------------------------------------------------------- */
-
-/* What on_error needs of a file store, which fails while a stopped process holds one of its locks.
- * A limiter that is to count locally meanwhile has a copy in this process's memory. */
-
-/* Gives the limiter its `fallback`, if it needs one. */
-penstock_status pk_table_open_fallback(penstock_limiter *limiter, penstock_error *error);
-
-/* For a request that has failed with `status`. Returns what the call is to return. */
-__attribute__((cold)) penstock_status pk_table_decide_on_error(struct table *table,
-                                                               const struct store_request *request,
-                                                               penstock_status status);
-
-/* ---- Topics ---------------------------------------------------------------------------------- */
-
-/* A table's topics. Each is a file: beside the state file, or else one that has no name. */
-
-extern const struct topic_ops pk_table_topics;
-
-/* All of a process's handles on one topic share this, and it lasts as long as the store. */
-struct topic_file {
-    char name[TOPIC_NAME_BYTES];
-    int fd;       /* -1 until it could be opened; changed under the table's topic_lock */
-    pid_t opener; /* a private table's child must not write to its parent's file */
-    struct topic_file *next;
+/* What a new table starts from. Tables that stand in for each other have the key and clock in
+ * common. */
+struct table_seed {
+    struct hash_key hash_key;
+    uint64_t clock_offset;
+    uint64_t size_bytes; /* 0 for the default */
 };
 
-/* Finds or adds the entry for a name. NULL without memory. */
-struct topic_file *pk_topic_file_for(struct table *table, const char *name);
+/* A random key, and the wall clock. */
+bool pk_table_seed(struct table_seed *seed, uint64_t size_bytes, penstock_error *error);
 
-/* Opens the file unless it is open, and again if it has been removed or renamed. Needs the
- * topic_lock. */
-penstock_status pk_topic_file_open(const struct table *table, struct topic_file *file,
-                                   penstock_error *error);
+/* A table in this process's memory. Unless `may_grow_far` is set, it never passes its first
+ * ceiling. */
+struct table *pk_table_new(const struct table_seed *seed, bool may_grow_far, penstock_error *error);
 
-/* Fails with a message that names the file. */
-penstock_status pk_topic_file_fail(const struct table *table, const struct topic_file *file,
-                                   penstock_status status, const char *cause,
-                                   penstock_error *error);
+/* These take the open file over, unless they fail. Creating fills an empty one, all but for its
+ * superblock's magic, boot and checksum. They return NULL with errno set. */
+struct table *pk_table_create(const struct shared_file *file, const struct table_seed *seed);
+struct table *pk_table_map(const struct shared_file *file, const struct superblock *superblock);
 
-void pk_topic_files_close(struct table *table);
+/* How many bytes come before the pool, and how many a table has at least. */
+size_t pk_table_pool_offset(uint32_t stripe_count);
+size_t pk_table_least_bytes(uint32_t stripe_count);
+
+/* Unmaps and frees it, and hands its file back if it has one. */
+void pk_table_free(struct table *table, struct shared_file *file);
+
+/* Closes its file, and leaves an empty table in the mapping's place. No limiter is bound to that,
+ * so each that still comes there goes on to its store's present table. */
+void pk_table_abandon(struct table *table);
+
+/* Learns of pages that another process has added. False if they are out of reach. */
+bool pk_table_find_pages(struct table *table);
+
+static inline bool table_catch_up(struct table *table)
+{
+    return relaxed(&table->header->page_count) <= relaxed(&table->page_count) ||
+           pk_table_find_pages(table);
+}
+
+/* Makes the pool this many pages long. Needs the common lock. False if the system has no room. */
+bool pk_table_extend(struct table *table, uint32_t page_count);
+
+static inline uint64_t table_ceiling_bytes(const struct table *table)
+{
+    return ceiling_for(atomic_load_explicit(&table->header->size_bytes, memory_order_relaxed));
+}
+
+/* Fills in all that is the table's own. */
+void pk_table_stats(const struct table *table, penstock_stats *stats);
 
 #endif

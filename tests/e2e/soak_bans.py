@@ -85,6 +85,6 @@ class FullSize(ServerCase):
 
     def test_keys_and_logs_take_turns(self):
         for in_file in ({}, {"TEST_IN_FILE": "1"}):
-            done = self.command(BUILD / "tests/test_compact", "64MiB", env=in_file)
+            done = self.command(BUILD / "tests/test_space", "64MiB", env=in_file)
             lines = [line for line in done.stdout.splitlines() if not line.startswith("[")]
             print("\nIn a file:" if in_file else "\nIn memory:", *lines, sep="\n")

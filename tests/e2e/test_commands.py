@@ -147,7 +147,7 @@ class Commands(ServerCase):
 
     def test_a_full_disk_is_an_error_at_the_start(self):
         self.penstock("take", "9/h", "--store", "file:whole?size=4MiB", cwd=self.folder)
-        small = 'mkdir -p small && mount -t tmpfs -o size=1m none small && %s "$0" take 9/h --store file:small/s'
+        small = 'mkdir -p small && mount -t tmpfs -o size=64k none small && %s "$0" take 9/h --store file:small/s'
         for prepare in ("", "cp --sparse=always whole small/s &&"):
             self.assertIn("No space left on device", self.in_a_namespace("-rm", small % prepare))
 

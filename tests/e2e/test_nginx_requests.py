@@ -243,8 +243,10 @@ class Protocols(NginxCase):
             {PROXY} }}"""
         http = "proxy_cache_path cache keys_zone=pages:1m; penstock_limit 3/h;" + site(location)
         nginx = self.nginx(http)
+        # On one connection, a worker has stored the response before it reads the next request.
+        connection = self.enterContext(contextlib.closing(connect(nginx.port)))
         seen = [
-            (each.headers["X-Cache"], remaining(each)) for each in (nginx.get() for _ in "1234")
+            (each.headers["X-Cache"], remaining(each)) for each in (send(connection) for _ in "1234")
         ]
         self.assertEqual(seen, [("MISS", [2]), ("HIT", [1]), ("HIT", [0]), (None, [0])])
         self.assertEqual(nginx.get(source="127.0.0.2").headers["X-Cache"], "HIT")

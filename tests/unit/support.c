@@ -3,6 +3,7 @@
 #ifndef WITHOUT_REDIS
 #include <penstock-redis.h>
 #endif
+#include <ftw.h>
 #include <unistd.h>
 
 int64_t now_ns;
@@ -35,21 +36,33 @@ int64_t tick_ns(void)
     return getenv("TEST_IN_REDIS") ? 1000 : 1;
 }
 
+static char folder[] = "/tmp/penstock-test-XXXXXX";
+
+static int remove_entry(const char *path, __attribute__((unused)) const struct stat *status,
+                        __attribute__((unused)) int kind, __attribute__((unused)) struct FTW *place)
+{
+    return remove(path);
+}
+
+static void remove_folder(void)
+{
+    nftw(folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
+}
+
 penstock_store *open_store(const char *size)
 {
     char url[256];
     penstock_error error;
     if (getenv("TEST_IN_REDIS"))
         return open_in_redis();
-    char path[] = "/tmp/penstock-test-XXXXXX";
-    bool in_file = getenv("TEST_IN_FILE");
-    if (in_file)
-        close(mkstemp(path));
-    snprintf(url, sizeof url, "%s%s?size=%s", in_file ? "file:" : "memory:", in_file ? path : "",
-             size);
+    static unsigned files;
+    if (getenv("TEST_IN_FILE") && !files++ && mkdtemp(folder))
+        atexit(remove_folder);
+    if (files)
+        snprintf(url, sizeof url, "file:%s/%u?size=%s", folder, files, size);
+    else
+        snprintf(url, sizeof url, "memory:?size=%s", size);
     penstock_store *store = penstock_store_open(url, &error);
-    if (in_file)
-        unlink(path);
     if (!store)
         fail_msg("%s", error.message);
     now_ns = 0;

@@ -1,18 +1,6 @@
 /* Floods of bans, and what a full table says of itself. */
-#include <unistd.h>
-
 #include "core/store.h"
 #include "support.h"
-
-/* Gives the stores seeded hash keys. Under one random key in thirty, two keys of a flood find only
- * bans in their slots, and so share a count. */
-int getentropy(void *buffer, size_t length)
-{
-    static uint64_t seed = 1;
-    for (size_t i = 0; i < length; i++)
-        ((unsigned char *)buffer)[i] = (unsigned char)random_below(&seed, 256);
-    return 0;
-}
 
 /* Has each key use up a limit of `count`, and be refused once. Returns how many were banned. */
 static uint64_t offend(penstock_limiter *limiter, uint64_t first, uint64_t keys, unsigned count)
@@ -62,7 +50,7 @@ TEST(a_flood_of_bans_locks_out_no_newcomer_and_frees_no_banned_key)
 
         uint64_t banned = offend(login, 1000, FLOOD, 5);
         assert_in_range(banned, SLOTS / 20, SLOTS * 3 / 10);
-        assert_in_range(stats_of(login).declined_bans, FLOOD - banned - 2, FLOOD - banned);
+        assert_int_equal(stats_of(login).declined_bans, FLOOD - banned);
         assert_full(store, "new ones do not start");
         assert_int_equal(count_passing(site, NEWCOMER, 5000), 5000);
         assert_int_equal(count_passing(login, NEWCOMER, 5000), 5000);
@@ -111,7 +99,7 @@ TEST(logs_cannot_take_the_space_that_bans_must_leave_free)
     for (int i = 0; i < 60000; i++, now_ns++)
         assert_true(penstock_allow(log, NULL, 0));
     assert_full(store, "rounded toward refusing");
-    assert_in_range(count_passing(site, 0, 20000), 19990, 20000);
+    assert_int_equal(count_passing(site, 0, 20000), 20000);
     penstock_close(login);
     penstock_close(log);
     penstock_close(site);
@@ -151,21 +139,21 @@ TEST(a_segment_that_grows_keeps_every_ban)
 {
     enum {
         BANS = 12,
-        ALL_BUCKETS = 1 << 24 /* the range of each of a hash's two choices */
+        ALL_BUCKETS = 1 << 20 /* the range of each of a hash's two choices */
     };
     penstock_store *store = open_store("256KiB");
     penstock_limiter *limiter = open_limiter(store, "site", "1/d");
     penstock_check checks[BANS];
     uint64_t fingerprints[BANS];
     penstock_decision decision;
-    count_passing(limiter, 0, 750);
+    count_passing(limiter, 0, 1500);
     for (uint64_t i = 0; i < BANS; i++) {
         uint64_t first = ALL_BUCKETS * (i % 2 ? UINT64_C(12) : 18) / 960 + i,
                  second = ALL_BUCKETS / 2;
-        checks[i] = check_with_hash(limiter, second << 24 | first, &fingerprints[i]);
+        checks[i] = check_with_hash(limiter, second << 20 | first, &fingerprints[i]);
         assert_ok(penstock_decide(PENSTOCK_BAN, &checks[i], 1, PENSTOCK_NOW, &decision, NULL));
     }
-    count_passing(limiter, NEWCOMER, 3000);
+    count_passing(limiter, NEWCOMER, 2250);
     for (size_t i = 0; i < BANS; i++) {
         assert_ok(penstock_decide(PENSTOCK_PEEK, &checks[i], 1, PENSTOCK_NOW, &decision, NULL));
         assert_true(decision.flags & PENSTOCK_FLAG_BANNED);
@@ -175,16 +163,13 @@ TEST(a_segment_that_grows_keeps_every_ban)
     penstock_store_close(store);
 }
 
-TEST(evictions_and_overflows_are_problems)
+TEST(evictions_are_problems)
 {
     penstock_store *store = open_store("256KiB");
     penstock_limiter *limiter = open_limiter(store, NULL, "1/h");
     count_passing(limiter, 0, 10000);
     assert_full(store,
                 "the store is full: live keys are evicted; give it a larger size than 256KiB");
-    for (uint64_t key = 0; key < 20000; key++)
-        penstock_ban(limiter, &key, sizeof key, DAY_NS, NULL);
-    assert_full(store, "get no slot");
     penstock_close(limiter);
     penstock_store_close(store);
 }
@@ -197,7 +182,7 @@ int main(void)
         cmocka_unit_test(logs_cannot_take_the_space_that_bans_must_leave_free),
         cmocka_unit_test(leases_take_nothing_from_the_share_of_bans),
         cmocka_unit_test(a_segment_that_grows_keeps_every_ban),
-        cmocka_unit_test(evictions_and_overflows_are_problems),
+        cmocka_unit_test(evictions_are_problems),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -191,14 +191,16 @@ TEST(leases_have_a_share_of_the_table_and_get_it_back)
 {
     if (getenv("TEST_IN_REDIS"))
         skip();
-    penstock_store *store = open_store("256KiB");
+    penstock_store *store = open_store("4MiB");
     penstock_limiter *cap = open_limiter(store, "cap", "1000000 concurrent");
     penstock_limiter *rate = open_limiter(store, "rate", "1/h");
-    for (uint64_t keys = 1; keys <= 1000; keys *= 1000, now_ns += 60 * SECOND) {
+    for (uint64_t keys = 1; keys <= 100000; keys *= 100000, now_ns += 60 * SECOND) {
         uint64_t held = 0;
         while (lease_for(cap, held % keys))
             held++;
-        assert_int_equal(held, keys == 1 ? 511 * 7 : 512);
+        /* A quarter of the table, at 128 bytes for seven leases of one key, or for five keys. */
+        uint64_t quarter = (UINT64_C(1) << 20) / 128 * (keys == 1 ? 7 : 5);
+        assert_in_range(held, quarter * 3 / 4, quarter);
 
         penstock_check group[] = {check_of(rate, "k", 1), check_of(cap, "new", 1)};
         penstock_decision decision;
@@ -211,7 +213,7 @@ TEST(leases_have_a_share_of_the_table_and_get_it_back)
     assert_int_equal(stats_of(cap).declined_leases, 4);
     assert_int_equal(penstock_store_health(store, &error), PENSTOCK_FULL);
     assert_contains(error.message, "leases have their whole share");
-    assert_true(lease_for(cap, 9999));
+    assert_true(lease_for(cap, 999999));
     penstock_close(cap);
     penstock_close(rate);
     penstock_store_close(store);

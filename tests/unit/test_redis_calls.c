@@ -242,7 +242,8 @@ TEST(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered)
                                 penstock_redis_open(url, NULL, NULL)};
     penstock_limiter *nodes[] = {open_on_real_clock(stores[0], NULL, "5/h"),
                                  open_on_real_clock(stores[1], NULL, "5/h")};
-    ((struct table *)((struct redis_store *)stores[1])->fallback)->clock_offset += 3600 * SECOND;
+    ((struct table_store *)((struct redis_store *)stores[1])->fallback)->table->clock_offset +=
+        3600 * SECOND;
     assert_true(penstock_now(nodes[1]) - penstock_now(nodes[0]) > 3500 * SECOND);
     unsigned passed = 0;
     for (int i = 0; i < 100; i++)

@@ -1,9 +1,5 @@
 /* The table: growing, reclaiming, evicting, and its short cuts. */
-#include <unistd.h>
-
-#include "table/slots.h"
-
-#include "support.h"
+#include "files.h"
 
 static void flood(penstock_limiter *limiter, uint64_t first, uint64_t count, unsigned tries)
 {
@@ -47,7 +43,7 @@ TEST(the_default_size_holds_one_and_a_half_million_keys)
 {
     penstock_limiter *limiter = open_sized("64MiB", "1/h");
     flood(limiter, 0, 10, 1);
-    assert_in_range(stats_of(limiter).used_bytes, 1, 40 << 10);
+    assert_in_range(stats_of(limiter).used_bytes, 1, (10 + 2) * PAGE_BYTES); /* 2 for the records */
     flood(limiter, 10, 1500000 - 10, 1);
     assert_int_equal(stats_of(limiter).keys, 1500000);
     assert_int_equal(stats_of(limiter).evictions, 0);
@@ -114,9 +110,8 @@ TEST(a_flood_does_not_crowd_out_another_limiter)
         flood(quiet, 0, 500, 1);
         flood(flooded, 0, 300000, tries);
         assert_int_equal(count_known(quiet, 0, 500), 500);
-        /* Its newcomers displace the flood's keys. Refused ones, though, go only after its own. */
         flood(quiet, 500, 500, 1);
-        assert_in_range(count_known(quiet, 0, 1000), tries == 1 ? 1000 : 700, 1000);
+        assert_int_equal(count_known(quiet, 0, 1000), 1000);
         penstock_close(quiet);
         penstock_close(flooded);
         penstock_store_close(store);
@@ -136,7 +131,7 @@ TEST(ten_million_keys_stay_within_the_size)
     penstock_store_close(store);
 }
 
-TEST(keys_that_find_only_bans_share_one_overflow_state)
+TEST(bans_that_fill_their_share_leave_room_for_usage)
 {
     penstock_limiter *limiter = open_sized("256KiB", "5/h sliding-log");
     uint64_t banned = 0;
@@ -147,20 +142,9 @@ TEST(keys_that_find_only_bans_share_one_overflow_state)
     }
     assert_int_equal(stats_of(limiter).evictions, 0);
     assert_int_equal(stats_of(limiter).keys, banned);
-    uint64_t overflows = stats_of(limiter).overflows;
-    assert_int_equal(passes(limiter, "a", 3) + passes(limiter, "b", 3) + passes(limiter, "c", 3),
-                     5);
-    assert_int_equal(stats_of(limiter).overflows, overflows + 9);
-    assert_ok(penstock_clear(limiter));
-    for (uint64_t key = 0; key < 200000; key++)
-        penstock_ban(limiter, &key, sizeof key, DAY_NS, NULL);
-    penstock_check two[] = {check_of(limiter, "a", 3), check_of(limiter, "b", 3)};
-    penstock_decision group;
-    assert_ok(penstock_decide(PENSTOCK_TAKE, two, 2, PENSTOCK_NOW, &group, NULL));
-    assert_int_equal(group.verdict, PENSTOCK_NEVER);
-    assert_int_equal(group.remaining, 5);
-    now_ns = DAY_NS;
     assert_int_equal(passes(limiter, "a", 9) + passes(limiter, "b", 9), 10);
+    flood(limiter, 1 << 20, 20000, 1);
+    assert_int_equal(count_known(limiter, 0, 200000), banned);
     penstock_close(limiter);
 }
 
@@ -243,9 +227,9 @@ TEST(one_names_time_does_not_expire_anothers_keys)
 /* Stops the store's clock at `time_ns`, which lies ahead of the real one. */
 static void freeze(penstock_limiter *limiter, int64_t time_ns)
 {
-    struct table *table = table_of(limiter);
-    for (uint32_t i = 0; i < table->segment_count; i++)
-        table->segments[i].clock_ns = (uint64_t)time_ns;
+    struct table *table = table_under(limiter);
+    for (uint32_t i = 0; i < table->stripe_count; i++)
+        table->stripes[i].clock_ns = (uint64_t)time_ns;
 }
 
 static void compare_fast_paths(const char *limit, uint64_t seed)
@@ -320,8 +304,7 @@ TEST(a_flood_of_bans_leaves_another_limiters_keys)
     flood(quiet, 0, 100, 1);
     for (uint64_t call = 0; call < 100000; call++)
         penstock_allow(flooded, &(uint64_t){call / 2}, sizeof call);
-    /* The hash is random. About one run in twelve loses a key, and one in 150 loses two. */
-    assert_in_range(count_known(quiet, 0, 100), 96, 100);
+    assert_int_equal(count_known(quiet, 0, 100), 100);
     penstock_close(quiet);
     penstock_close(flooded);
     penstock_store_close(store);
@@ -342,7 +325,7 @@ TEST(a_group_of_bans_is_all_or_nothing)
             penstock_decide(PENSTOCK_BAN, checks, 16, PENSTOCK_NOW, NULL, NULL);
         assert_int_equal(count_known(limiter, first, 16), status == PENSTOCK_OK ? 16 : 0);
     }
-    assert_true(stats_of(limiter).overflows > 0);
+    assert_in_range(stats_of(limiter).keys, 16, 8000 - 16);
     penstock_close(limiter);
 }
 
@@ -382,7 +365,7 @@ static unsigned count_filter_matches(const struct table *table)
     unsigned matches = 0;
     for (int i = 0; i < 10000; i++) {
         uint64_t hash = random_below(&seed, UINT64_MAX);
-        matches += ban_filter_matches(table, segment_for(table, hash), hash);
+        matches += ban_filter_matches(table, hash);
     }
     return matches;
 }
@@ -396,25 +379,13 @@ TEST(the_fast_path_refuses_just_the_banned_and_its_filter_forgets_old_bans)
         assert_ok(penstock_ban(limiter, &key, sizeof key, key < 300 ? DAY_NS : SECOND, NULL));
     for (uint64_t key = 0; key < 10000; key++)
         assert_int_equal(penstock_allow(limiter, &key, sizeof key), key >= 5000);
-    assert_in_range(count_filter_matches(table_of(limiter)), 2000, 3500);
+    assert_in_range(count_filter_matches(table_under(limiter)), 2000, 3500);
     freeze(limiter, start_ns + SECOND);
     for (uint64_t call = 0; call < 100000; call++)
         assert_int_equal(penstock_allow(limiter, &(uint64_t){call % 10000}, 8),
                          call % 10000 >= 300);
-    assert_in_range(count_filter_matches(table_of(limiter)), 1, 300);
+    assert_in_range(count_filter_matches(table_under(limiter)), 1, 300);
     penstock_close(limiter);
-}
-
-TEST(a_clock_far_from_the_systems_is_a_problem)
-{
-    penstock_store *store = open_store("256KiB");
-    penstock_error error;
-    ((struct table *)store)->clock_offset += 4 * SECOND;
-    assert_ok(penstock_store_health(store, NULL));
-    ((struct table *)store)->clock_offset += 2 * SECOND;
-    assert_int_equal(penstock_store_health(store, &error), PENSTOCK_WRONG_CLOCK);
-    assert_contains(error.message, "6 s ahead of the system's");
-    penstock_store_close(store);
 }
 
 int main(void)
@@ -426,7 +397,7 @@ int main(void)
         cmocka_unit_test(the_key_that_has_used_least_is_evicted),
         cmocka_unit_test(a_flood_does_not_crowd_out_another_limiter),
         cmocka_unit_test(ten_million_keys_stay_within_the_size),
-        cmocka_unit_test(keys_that_find_only_bans_share_one_overflow_state),
+        cmocka_unit_test(bans_that_fill_their_share_leave_room_for_usage),
         cmocka_unit_test(a_log_that_cannot_grow_errs_toward_refusing),
         cmocka_unit_test(one_log_can_have_the_chunks_that_others_are_done_with),
         cmocka_unit_test(records_of_limits_without_keys_are_used_again),
@@ -438,7 +409,6 @@ int main(void)
         cmocka_unit_test(a_take_that_is_rounded_up_for_lack_of_space_still_passes),
         cmocka_unit_test(open_limiters_keep_their_records),
         cmocka_unit_test(the_fast_path_refuses_just_the_banned_and_its_filter_forgets_old_bans),
-        cmocka_unit_test(a_clock_far_from_the_systems_is_a_problem),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,9 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "table/table.h"
-
-#include "support.h"
+#include "files.h"
 
 enum {
     THREADS = 4
@@ -112,7 +110,7 @@ static void *race_on_a_log(void *argument)
     return NULL;
 }
 
-TEST(no_count_is_lost_while_the_table_is_compacted)
+TEST(no_count_is_lost_while_keys_take_the_space_of_logs)
 {
     penstock_store *store = open_store("2MiB");
     penstock_limiter *old = open_limiter(store, "old", "100000/d sliding-log");
@@ -121,9 +119,9 @@ TEST(no_count_is_lost_while_the_table_is_compacted)
     struct race race = {.limiters = {open_on_real_clock(store, "log", "1000/d sliding-log"),
                                      open_on_real_clock(store, "plain", "1/d")}};
     assert_ok(penstock_clear(old));
-    assert_true(extent_chunks(table_of(old)->header->pool_extent) > 1000);
+    assert_true(stats_of(old).used_bytes > 1 << 20);
     assert_int_equal(run(&race, race_on_a_log), 1000);
-    assert_in_range(extent_chunks(table_of(old)->header->pool_extent), 1, 1000);
+    assert_sound(table_in(store));
 
     unsigned forgotten = 0;
     for (unsigned i = 0; i < THREADS * 10000; i++) {
@@ -132,9 +130,7 @@ TEST(no_count_is_lost_while_the_table_is_compacted)
         assert_ok(penstock_peek(race.limiters[1], &key, sizeof key, 1, &decision));
         forgotten += decision.verdict == PENSTOCK_ALLOW;
     }
-    /* The other threads go on, and may evict, while one compacts. */
-    assert_int_equal(forgotten, stats_of(old).evictions);
-    assert_int_equal(stats_of(old).keys + forgotten, THREADS * 10000 + 1);
+    assert_int_equal(forgotten, 0);
     penstock_close(old);
     penstock_close(race.limiters[0]);
     penstock_close(race.limiters[1]);
@@ -147,7 +143,7 @@ int main(void)
         cmocka_unit_test(threads_on_one_key_admit_exactly_the_limit),
         cmocka_unit_test(no_count_is_lost_while_the_table_grows_and_the_limit_changes),
         cmocka_unit_test(no_thread_sees_half_a_group),
-        cmocka_unit_test(no_count_is_lost_while_the_table_is_compacted),
+        cmocka_unit_test(no_count_is_lost_while_keys_take_the_space_of_logs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -232,7 +232,7 @@ static void add_stores(struct report *report)
     metric_add(out, "store_declined_leases_total", sum.counters[STORE_DECLINED_LEASES],
                "Takes refused because leases had their whole share of the table.");
     metric_add(out, "store_overflows_total", sum.counters[STORE_OVERFLOWS],
-               "Calls on keys whose possible slots all held bans.");
+               "New keys refused because the store was full, and nothing could be evicted.");
 }
 
 static penstock_status write_report(struct report *report, penstock_text_sink *sink, void *context)

@@ -8,16 +8,10 @@
  * The lock is a word in the table, which no decision takes. Unlike a lock on the file, it also
  * keeps out other threads, and children that have inherited the descriptor.
  */
-#include "table/table.h"
-
 #include <errno.h>
-#include <stdlib.h>
-#include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "table/file.h"
+#include "table/store/store.h"
 
 enum {
     LOCK_TRIES = 1000, /* a millisecond apart */
@@ -43,6 +37,7 @@ struct table_topic {
 /* One call, under the lock. A function that returns false has set errno. */
 struct access {
     const struct table *table;
+    struct hash_key hash_key;
     int fd;
     bool is_durable;
     struct topic_header header;
@@ -55,22 +50,20 @@ static uint64_t size_of(const struct topic_header *header)
 
 static uint64_t checksum_of(const struct access *access)
 {
-    return siphash(access->table->store.hash_key, &access->header,
-                   offsetof(struct topic_header, checksum));
+    return siphash(access->hash_key, &access->header, offsetof(struct topic_header, checksum));
 }
 
 static bool read_at(const struct access *access, void *bytes, uint64_t size, uint64_t offset)
 {
     errno = EIO;
-    return pread(access->fd, bytes, size, (off_t)offset) == (ssize_t)size;
+    return !size || pread(access->fd, bytes, size, (off_t)offset) == (ssize_t)size;
 }
 
 static bool write_at(const struct access *access, const void *bytes, uint64_t size, uint64_t offset)
 {
-    struct rlimit most; /* Exceeding it would raise SIGXFSZ. */
-    bool fits = getrlimit(RLIMIT_FSIZE, &most) != 0 || offset + size <= most.rlim_cur;
-    errno = fits ? ENOSPC : EFBIG;
-    return fits && pwrite(access->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
+    int cause = pk_file_check_size(offset + size);
+    errno = cause ? cause : ENOSPC;
+    return !cause && pwrite(access->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
            (!access->is_durable || fdatasync(access->fd) == 0);
 }
 
@@ -88,9 +81,9 @@ static bool is_sound(const struct access *access)
            header->appended_bytes <= PENSTOCK_TOPIC_MAX_BYTES - header->summary_bytes;
 }
 
-static uint64_t id_of(const struct table *table)
+static uint64_t id_of(const struct access *access)
 {
-    return siphash(table->store.hash_key, magic, sizeof magic);
+    return siphash(access->hash_key, magic, sizeof magic);
 }
 
 /* What a file that was cut short has lost becomes zeros, which its readers can tell from data. */
@@ -105,7 +98,7 @@ static bool restore_size(struct access *access)
 
 static bool start_afresh(struct access *access)
 {
-    access->header = (struct topic_header){.table_id = id_of(access->table),
+    access->header = (struct topic_header){.table_id = id_of(access),
                                            .generation = table_now(access->table) | 1,
                                            .start = sizeof access->header};
     memcpy(access->header.magic, magic, sizeof magic);
@@ -181,40 +174,52 @@ static bool carry_out(struct access *access, struct topic_call *call)
     return false;
 }
 
-static penstock_status finish_locked(struct table *table, struct table_topic *topic, bool waits,
-                                     penstock_error *error)
+/* A reader that may not write takes a file that is missing, or is another table's, as empty. */
+static bool prepare(struct access *access, bool is_ours, bool may_write)
+{
+    if (may_write)
+        return is_ours ? restore_size(access) : start_afresh(access);
+    if (!is_ours)
+        access->header = (struct topic_header){.generation = 1};
+    return true;
+}
+
+static bool finish_locked(const struct local_store *store, const struct table *table,
+                          struct table_topic *topic, bool waits, penstock_error *error)
 {
     struct topic_call *call = &topic->base.call;
     const struct topic_file *file = topic->file;
-    penstock_status status = pk_topic_file_open(table, topic->file, error);
-    if (status != PENSTOCK_OK)
-        return status;
-    struct access access = {table, file->fd, .is_durable = waits && table->path};
-    ssize_t header_size = pread(file->fd, &access.header, sizeof access.header, 0);
-    bool is_ours = access.header.table_id == id_of(table);
+    bool may_write = store_may_write_topics(store, table);
+    if (!may_write && call->operation != PENSTOCK_TOPIC_READ)
+        return pk_topic_file_fail(store, file, PENSTOCK_UNAVAILABLE,
+                                  "it cannot be changed until its state file can", error);
+    if (!pk_topic_file_open(store, table, topic->file, error))
+        return false;
+    struct access access = {table, store->base.base.hash_key, file->fd,
+                            .is_durable = waits && store->path};
+    ssize_t header_size =
+        file->fd < 0 ? 0 : pread(file->fd, &access.header, sizeof access.header, 0);
+    bool is_ours = access.header.table_id == id_of(&access);
     if (header_size > 0 &&
         (memcmp(access.header.magic, magic, sizeof magic) != 0 || (is_ours && !is_sound(&access))))
-        return pk_topic_file_fail(table, file, PENSTOCK_DAMAGED,
+        return pk_topic_file_fail(store, file, PENSTOCK_DAMAGED,
                                   "it is damaged, or not Penstock's; remove it", error);
-    bool ok = header_size >= 0 && (is_ours ? restore_size(&access) : start_afresh(&access));
+    bool ok = header_size >= 0 && prepare(&access, is_ours, may_write);
     if (ok && call->operation == PENSTOCK_TOPIC_APPEND &&
         size_of(&access.header) + call->size > PENSTOCK_TOPIC_MAX_BYTES)
-        return pk_topic_file_fail(table, file, PENSTOCK_FULL, "it is full", error);
+        return pk_topic_file_fail(store, file, PENSTOCK_FULL, "it is full", error);
     if (!ok || !carry_out(&access, call))
-        return pk_topic_file_fail(table, file, PENSTOCK_UNAVAILABLE, pk_errno_text(errno), error);
+        return pk_topic_file_fail(store, file, PENSTOCK_UNAVAILABLE, pk_errno_text(errno), error);
     call->summary_bytes = access.header.summary_bytes;
     call->appended_bytes = access.header.appended_bytes;
-    return PENSTOCK_OK;
+    return true;
 }
 
 /* A dead holder has left nothing to undo, so its lock is simply taken over. */
 static bool try_lock(struct table *table)
 {
-    struct file_table *file = is_in_file(table) ? (struct file_table *)table : NULL;
     uint32_t holder = table->header->topic_lock;
-    if (file && pk_owner_register(file) != PENSTOCK_OK)
-        return false;
-    return (!holder || (file && !pk_owner_process(file, holder))) &&
+    return pk_owner_register(table) && (!holder || !pk_owner_process(table, holder)) &&
            atomic_compare_exchange_strong(&table->header->topic_lock, &holder, table->owner_id);
 }
 
@@ -237,26 +242,29 @@ static penstock_status start(penstock_topic *topic)
 static penstock_status finish(penstock_topic *base, bool waits, penstock_error *error)
 {
     struct table_topic *topic = (struct table_topic *)base;
-    struct table *table = (struct table *)base->store;
+    struct local_store *store = (struct local_store *)base->store;
+    struct table *table = pk_store_checked_table(store);
     if (!lock(table, waits)) {
         if (!waits && clock_ns() < topic->first_try_ns + 5 * PENSTOCK_SECOND)
             return PENSTOCK_PENDING;
-        return pk_topic_file_fail(table, topic->file, PENSTOCK_UNAVAILABLE,
-                                  "another process keeps it locked, and may be stopped", error);
+        pk_topic_file_fail(store, topic->file, PENSTOCK_UNAVAILABLE,
+                           "another process keeps it locked, and may be stopped", error);
+        return PENSTOCK_UNAVAILABLE;
     }
-    penstock_status status = finish_locked(table, topic, waits, error);
+    bool ok = finish_locked(store, table, topic, waits, error);
     table->header->topic_lock = 0;
-    return status;
+    return ok ? PENSTOCK_OK : error->status;
 }
 
 /* The file is opened now, since a pre-fork server's workers may lack the right to. */
 static penstock_status open_topic(penstock_topic *base)
 {
     struct table_topic *topic = (struct table_topic *)base;
-    struct table *table = (struct table *)base->store;
-    topic->file = pk_topic_file_for(table, base->name);
+    struct local_store *store = (struct local_store *)base->store;
+    struct table *table = pk_store_checked_table(store);
+    topic->file = pk_topic_file_for(store, base->name);
     if (topic->file && lock(table, true)) {
-        pk_topic_file_open(table, topic->file, NULL);
+        pk_topic_file_open(store, table, topic->file, NULL);
         table->header->topic_lock = 0;
     }
     return topic->file ? PENSTOCK_OK : PENSTOCK_NO_MEMORY;
