@@ -12,36 +12,6 @@ enum {
     BATCH_KEYS = 64, /* so many keys are fetched together, and share a reading of the clock */
 };
 
-/* Where a key would be, worked out before any lock is taken. */
-struct key_location {
-    uint64_t key_hash;
-    struct page_place page;
-    struct bucket *first; /* NULL for the empty key, whose slot the limiter remembers */
-};
-
-FAST struct page_place place_of(struct segment segment, uint32_t bucket)
-{
-    const _Atomic uint32_t *place = page_number_for(segment, bucket);
-    return (struct page_place){place, relaxed(place)};
-}
-
-FAST struct key_location locate(const struct table *table, const struct table_limiter *limiter,
-                                uint64_t key_hash)
-{
-    uint64_t tag = tag_of(limiter, key_hash);
-    struct segment segment = segment_for(table, tag);
-    uint32_t index = first_index(segment, tag);
-    struct page_place page = place_of(segment, index);
-    struct bucket *first = (struct bucket *)page_at(table, page.number) + index % PAGE_BUCKETS;
-    bucket_prefetch(first);
-    /* In a small table nearly every key is in its first bucket, and all is in the cache. */
-    if (segment.page_count > 2) {
-        bucket_prefetch(bucket_at(table, segment, second_index(segment, tag)));
-        __builtin_prefetch(&table->stripes[segment.stripe], 1);
-    }
-    return (struct key_location){key_hash, page, first};
-}
-
 FAST enum outcome refuse(const struct table_limiter *limiter, struct state *stored)
 {
     if (limiter->rate.ban_ns)
@@ -145,17 +115,6 @@ FAST bool may_be_banned(const struct table *table, const struct stripe *stripe, 
            ban_filter_matches(table, key_hash);
 }
 
-static void remember_keyless(const struct table *table, struct table_limiter *limiter,
-                             struct state *slot)
-{
-    struct segment segment = segment_for(table, slot_tag(slot));
-    uint32_t index = first_index(segment, slot_tag(slot));
-    if (bucket_at(table, segment, index) != bucket_of(slot))
-        index = second_index(segment, slot_tag(slot));
-    limiter->keyless_page = place_of(segment, index);
-    limiter->keyless_slot = slot;
-}
-
 FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limiter, uint32_t stripe,
                                 uint64_t key_hash, struct state *stored)
 {
@@ -164,8 +123,10 @@ FAST enum outcome take_anywhere(struct table *table, struct table_limiter *limit
         stored = table_find(table, tag);
         if (!stored)
             return take_first(table, limiter, stripe, tag, now_ns);
-        if (key_hash == limiter->base.keyless_hash)
-            remember_keyless(table, limiter, stored);
+        if (key_hash == limiter->base.keyless_hash) {
+            limiter->keyless_slot = stored;
+            limiter->keyless_rebuilds = rebuild_count(table);
+        }
     }
     return limiter->rate.algorithm == SLIDING_LOG
                ? take_from_log(table, limiter, stripe, stored, now_ns)
@@ -196,24 +157,18 @@ SLOW bool wait_and_finish(struct table *table, struct table_limiter *limiter, ui
            finish(table, limiter, key_hash, clock_ns, NULL);
 }
 
-/* The key's state, if it is at the expected location. A tag is only ever in its own slot. So a
- * match is valid whatever has happened since the location was worked out, if the page is still in
- * use. */
-FAST struct state *state_at_location(const struct table_limiter *limiter,
+/* The key's state, if it is at the expected location. */
+FAST struct state *state_at_location(const struct table *table, const struct table_limiter *limiter,
                                      const struct key_location *location)
 {
     uint64_t tag = tag_of(limiter, location->key_hash);
-    if (!location->first) {
+    if (!location->candidates.buckets[0]) {
         struct state *slot = limiter->keyless_slot;
-        return slot && relaxed(limiter->keyless_page.place) == limiter->keyless_page.number &&
-                       slot_tag(slot) == tag
+        return slot && limiter->keyless_rebuilds == rebuild_count(table) && slot_tag(slot) == tag
                    ? slot
                    : NULL;
     }
-    if (UNLIKELY(relaxed(location->page.place) != location->page.number))
-        return NULL;
-    unsigned index = bucket_index_of(location->first, tag);
-    return index < BUCKET_SLOTS ? &location->first->states[index] : NULL;
+    return find_at_location(table, location, tag);
 }
 
 SLOW bool wake_and_return(const struct table *table, table_lock *lock, uint32_t waiters,
@@ -240,7 +195,7 @@ FAST bool take(struct table *table, struct table_limiter *limiter,
         return wait_and_finish(table, limiter, location->key_hash, clock_ns);
     if (UNLIKELY(!set_clock(table, limiter, stripe, clock_ns)))
         return finish(table, limiter, location->key_hash, clock_ns, NULL);
-    struct state *stored = state_at_location(limiter, location);
+    struct state *stored = state_at_location(table, limiter, location);
     if (UNLIKELY(!stored || may_be_banned(table, stripe, location->key_hash)))
         return finish(table, limiter, location->key_hash, clock_ns, stored);
     enum outcome outcome = take_from_slot(table, limiter, number, stored, stripe->clock_ns);
@@ -265,8 +220,9 @@ SLOW bool allow_with_key(struct table_limiter *limiter, const void *key, size_t 
     struct table *table = table_of(limiter);
     struct key_location location =
         locate(table, limiter, siphash(limiter->base.name_key, key, key_size));
-    if (!location.first)
+    if (!location.candidates.buckets[0])
         __builtin_unreachable();
+    prefetch(table, &location);
     return take(table, limiter, &location, table_now(table));
 }
 
@@ -276,19 +232,18 @@ bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size)
     return key_size ? allow_with_key(limiter, key, key_size) : allow_without_key(limiter);
 }
 
-/* Hashing stays a few keys ahead of locating, so that it overlaps with the fetches. */
+/* The fetches come close together, so that the processor has many under way at once. */
 FAST void locate_many(const struct table *table, const struct table_limiter *limiter,
                       const penstock_key *keys, size_t count, struct key_location *locations)
 {
     uint64_t hashes[BATCH_KEYS];
-    for (size_t i = 0, hashed = 0; i < count; i++) {
-        if (hashed < count && hashed <= i + SIP_LANES) {
-            size_t size = min_u64(count - hashed, SIP_LANES);
-            pk_siphash_many(limiter->base.name_key, keys + hashed, size, hashes + hashed);
-            hashed += size;
-        }
+    for (size_t i = 0; i < count; i += SIP_LANES)
+        pk_siphash_many(limiter->base.name_key, keys + i, min_u64(count - i, SIP_LANES),
+                        hashes + i);
+    for (size_t i = 0; i < count; i++)
         locations[i] = locate(table, limiter, hashes[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        prefetch(table, &locations[i]);
 }
 
 /* Taking a lock waits for the address translations of all earlier prefetches. So every key is

@@ -162,7 +162,9 @@ static bool take_fast(struct group *group)
     return true;
 }
 
-static penstock_status decide(struct group *group)
+/* `locations` are where the keys were expected in the table `located`, which may be NULL. */
+static penstock_status decide(struct group *group, const struct table *located,
+                              const struct key_location *locations)
 {
     penstock_status status = lock_group(group);
     if (status != PENSTOCK_OK)
@@ -171,7 +173,13 @@ static penstock_status decide(struct group *group)
     status = merge_duplicates(group);
     if (status == PENSTOCK_OK) {
         choose_time(group);
-        find_slots(group);
+        for (struct table_check *check = group->checks; check < group->end; check++) {
+            if (located == group->table)
+                check->slot = find_at_location(located, &locations[check - group->checks],
+                                               tag_of(check->limiter, check->key_hash));
+            if (!check->slot)
+                check_find_slot(group->table, check);
+        }
         status = take_fast(group) ? PENSTOCK_OK : pk_table_decide_group(group);
     }
     change_commit(&group->change);
@@ -179,26 +187,20 @@ static penstock_status decide(struct group *group)
     return status;
 }
 
-/* Hashes a check's key, and starts fetching what deciding it will touch. Returns the hash. */
-FAST uint64_t locate(const penstock_check *check)
+/* Hashes a check's key, and starts fetching what deciding it will touch. */
+FAST struct key_location locate_check(const struct table *table, const penstock_check *check)
 {
-    const struct table_limiter *limiter = (struct table_limiter *)check->limiter;
-    const struct table *table = table_of(limiter);
     uint64_t key_hash = check->flags & PENSTOCK_CHECK_FINGERPRINT
                             ? hash_in_fingerprint(check)
                             : limiter_hash(check->limiter, check->key, check->key_size);
-    uint64_t tag = tag_of(limiter, key_hash);
-    struct segment segment = segment_for(table, tag);
-    bucket_prefetch(bucket_at(table, segment, first_index(segment, tag)));
-    if (segment.page_count > 2)
-        bucket_prefetch(bucket_at(table, segment, second_index(segment, tag)));
-    __builtin_prefetch(&table->stripes[segment.stripe], 1);
-    return key_hash;
+    struct key_location location = locate(table, (struct table_limiter *)check->limiter, key_hash);
+    prefetch(table, &location);
+    return location;
 }
 
 void pk_table_prefetch(const penstock_check *check)
 {
-    locate(check);
+    locate_check(table_of((struct table_limiter *)check->limiter), check);
 }
 
 static penstock_status decide_request(const struct store_request *request, bool *was_in_standby)
@@ -207,15 +209,17 @@ static penstock_status decide_request(const struct store_request *request, bool 
     uint32_t stripes[PENSTOCK_GROUP_MAX];
     stripes[0] = 0;
     checks[0].limiter = (struct table_limiter *)request->checks->limiter;
+    struct key_location locations[PENSTOCK_GROUP_MAX];
+    const struct table *table = table_of(checks[0].limiter);
     struct group group = {
         .request = request, .checks = checks, .end = checks + request->count, .stripes = stripes};
     for (size_t i = 0; i < request->count; i++) {
         const penstock_check *given = &request->checks[i];
-        uint64_t key_hash = locate(given);
+        locations[i] = locate_check(table, given);
         checks[i] = (struct table_check){0};
         checks[i].limiter = (struct table_limiter *)given->limiter;
         checks[i].given = given;
-        checks[i].key_hash = key_hash;
+        checks[i].key_hash = locations[i].key_hash;
         checks[i].cost = limiter_cost(given->limiter, given->cost);
         checks[i].taken_ns = check_corrects_take(request->operation, given)
                                  ? (uint64_t)given->taken_ns
@@ -223,7 +227,7 @@ static penstock_status decide_request(const struct store_request *request, bool 
         if (request->operation == PENSTOCK_BAN)
             checks[i].ban_ns = (uint64_t)min_i64(given->ban_ns, CENTURY_NS);
     }
-    penstock_status status = decide(&group);
+    penstock_status status = decide(&group, table, locations);
     *was_in_standby = group.table->is_standby;
     return status;
 }
@@ -266,5 +270,5 @@ bool pk_table_take_one(struct table_limiter *limiter, uint64_t key_hash)
                                 .taken_ns = MOST_RECENT};
     struct group group = {
         .request = &take, .checks = &check, .end = &check + 1, .stripes = &stripe};
-    return decide(&group) == PENSTOCK_OK && group.verdict == PENSTOCK_ALLOW;
+    return decide(&group, NULL, NULL) == PENSTOCK_OK && group.verdict == PENSTOCK_ALLOW;
 }

@@ -5,6 +5,42 @@
 
 #include "table/encoding.h"
 
+/* Where a key would be, worked out before any lock is taken. */
+struct key_location {
+    uint64_t key_hash;
+    uint32_t rebuilds;
+    struct candidates candidates; /* NULL for the empty key, whose slot the limiter remembers */
+};
+
+FAST struct key_location locate(const struct table *table, const struct table_limiter *limiter,
+                                uint64_t key_hash)
+{
+    uint64_t tag = tag_of(limiter, key_hash);
+    uint32_t rebuilds = rebuild_count(table);
+    struct segment segment = segment_for(table, tag);
+    struct bucket *first = bucket_at(table, segment, first_index(segment, tag)), *second = first;
+    /* In a small table nearly every key is in its first bucket, and all is in the cache. */
+    if (segment.page_count > 2)
+        second = bucket_at(table, segment, second_index(segment, tag));
+    return (struct key_location){key_hash, rebuilds, {{first, second}}};
+}
+
+FAST void prefetch(const struct table *table, const struct key_location *location)
+{
+    bucket_prefetch(location->candidates.buckets[0]);
+    bucket_prefetch(location->candidates.buckets[1]);
+    __builtin_prefetch(&table->stripes[stripe_for(table, location->key_hash)], 1);
+}
+
+/* Needs the stripe's lock. NULL does not mean that the key has no state. */
+FAST struct state *find_at_location(const struct table *table, const struct key_location *location,
+                                    uint64_t tag)
+{
+    return UNLIKELY(location->rebuilds != rebuild_count(table))
+               ? NULL
+               : candidates_find(location->candidates, tag);
+}
+
 enum outcome {
     REFUSED,
     ALLOWED,

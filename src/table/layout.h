@@ -241,6 +241,7 @@ struct table_header {
     /* Every call reads this cache line, and the next. */
     _Alignas(64) uint64_t generation; /* changes, under all the locks, to make limiters rebind */
     _Atomic uint32_t page_count;      /* of the pool, as far as the file reaches */
+    _Atomic uint32_t rebuilds;        /* rises after a segment's pages have changed */
 
     _Alignas(64) table_lock common_lock; /* guards the journalled part below */
     table_lock recovery_lock;

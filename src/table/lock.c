@@ -108,6 +108,7 @@ static void recover(struct table *table, uint32_t owner_id)
     for (uint32_t i = 0; i < table->stripe_count; i++)
         if (is_owned_by(&table->stripes[i].lock, owner_id))
             pk_journal_undo(journal_of(table, i), JOURNAL_BYTES, area);
+    table->header->rebuilds++;
     if (is_owned_by(common_lock, owner_id))
         lock_release(table, common_lock);
     for (uint32_t i = 0; i < table->stripe_count; i++)

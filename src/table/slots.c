@@ -244,8 +244,8 @@ uint32_t pk_segment_depth(uint32_t index, uint32_t count)
  */
 struct draft {
     struct segment_page page;
-    struct segment parts[2];
-    uint32_t part_count;
+    struct segment old, parts[2];
+    uint32_t part_count, segment_count; /* the latter of the stripe, afterwards */
 };
 
 static void take_pages(const struct change *common, struct segment part)
@@ -264,23 +264,48 @@ static void take_pages(const struct change *common, struct segment part)
     part.page->balance[part.column] = balance * bucket_count(part);
 }
 
-static bool copy_slots(struct table *table, struct segment old, const struct draft *draft)
+static struct segment part_for(const struct draft *draft, uint64_t tag)
 {
-    const struct change unsaved = {.table = table};
-    uint32_t count = segment_count(table, old.stripe) + 1;
-    struct slot_walk walk = {table, old, .bucket = NULL};
+    return draft->parts[draft->part_count > 1 &&
+                        segment_index_for(tag, draft->segment_count) != draft->old.index];
+}
+
+static void copy_slot(struct state *to, const struct state *from)
+{
+    label_slot(&(struct change){.journal = NULL}, to, slot_tag(from), slot_kind(from), 0);
+    *to = *from;
+}
+
+/* Most keys find one of their buckets with room, which a count tells without a look at the bucket.
+ * The rest come afterwards, and move others. */
+static bool copy_slots(struct table *table, const struct draft *draft)
+{
+    uint8_t filled[2][SEGMENT_PAGES_MAX * PAGE_BUCKETS] = {0};
+    uint16_t left_over[SEGMENT_PAGES_MAX * PAGE_SLOTS];
+    size_t left_over_count = 0;
+    struct slot_walk walk = {table, draft->old, .bucket = NULL};
     for (const struct state *from; (from = next_slot(&walk));) {
         uint64_t tag = slot_tag(from);
-        struct segment part =
-            draft->parts[draft->part_count > 1 && segment_index_for(tag, count) != old.index];
-        struct candidates candidates = candidates_for(table, part, tag);
-        struct state *to = candidates_find(candidates, 0);
-        to = to ? to : vacate(&unsaved, part, candidates);
+        struct segment part = part_for(draft, tag);
+        uint8_t *counts = filled[part.column];
+        uint32_t index = first_index(part, tag);
+        index = counts[index] < BUCKET_SLOTS ? index : second_index(part, tag);
+        if (counts[index] < BUCKET_SLOTS)
+            copy_slot(&bucket_at(table, part, index)->states[counts[index]++], from);
+        else
+            left_over[left_over_count++] =
+                (uint16_t)((walk.next_bucket - 1) * BUCKET_SLOTS + index_in_bucket(from));
+        ++*slots_used(part);
+    }
+    for (size_t i = 0; i < left_over_count; i++) {
+        const struct state *from = &bucket_at(table, draft->old, left_over[i] / BUCKET_SLOTS)
+                                        ->states[left_over[i] % BUCKET_SLOTS];
+        struct segment part = part_for(draft, slot_tag(from));
+        struct state *to = vacate(&(struct change){.table = table}, part,
+                                  candidates_for(table, part, slot_tag(from)));
         if (!to)
             return false;
-        label_slot(&(struct change){.journal = NULL}, to, tag, slot_kind(from), 0);
-        *to = *from;
-        ++*slots_used(part);
+        copy_slot(to, from);
     }
     return true;
 }
@@ -336,7 +361,8 @@ static bool rebuild(struct change *change, struct segment old, uint32_t pages,
     struct change common;
     if (!change_begin_common(change, &common))
         return false;
-    struct draft draft = {.part_count = second_pages ? 2 : 1};
+    uint32_t count = segment_count(change->table, old.stripe) + (second_pages > 0);
+    struct draft draft = {.old = old, .part_count = second_pages ? 2 : 1, .segment_count = count};
     draft.parts[0] = (struct segment){&draft.page, 0, pages, .index = 0};
     draft.parts[1] = (struct segment){&draft.page, 1, second_pages, .index = 0};
     page_list unneeded = {.count = 0};
@@ -344,16 +370,16 @@ static bool rebuild(struct change *change, struct segment old, uint32_t pages,
     if (ok) {
         for (uint32_t i = 0; i < draft.part_count; i++)
             take_pages(&common, draft.parts[i]);
-        ok = copy_slots(change->table, old, &draft);
+        ok = copy_slots(change->table, &draft);
         list_pages(&unneeded, ok ? old : draft.parts[0]);
         if (!ok)
             list_pages(&unneeded, draft.parts[1]);
     }
-    uint32_t count = segment_count(change->table, old.stripe) + draft.part_count - 1;
     if (ok && second_pages)
         publish(&common, draft.parts[1], add_segment(&common, old.stripe), count);
     if (ok)
         publish(&common, draft.parts[0], old, count);
+    change->table->header->rebuilds++;
     discard_pages(&common, &unneeded);
     change_end_common(&common);
     return ok;

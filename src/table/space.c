@@ -221,8 +221,9 @@ static bool tidy_some(struct change *change, uint32_t own, int64_t flooding_unit
     return was_worthwhile;
 }
 
-/* Looks for what has expired, unless a look at every stripe has lately found little. */
-static void reclaim(struct change *change, uint32_t number, const struct state *claimant,
+/* Looks for what has expired, unless a look at every stripe has lately found little. Returns
+ * whether it has looked. */
+static bool reclaim(struct change *change, uint32_t number, const struct state *claimant,
                     int64_t wanted_pages)
 {
     struct table *table = change->table;
@@ -231,7 +232,7 @@ static void reclaim(struct change *change, uint32_t number, const struct state *
     uint64_t last_ns = atomic_load_explicit(&header->searched_ns, memory_order_relaxed);
     /* Names may be on different clocks, so the last time can be the later one. */
     if (max_u64(now_ns, last_ns) - min_u64(now_ns, last_ns) < RECLAIM_INTERVAL_NS)
-        return;
+        return false;
     /* At the ceiling, giving up too soon would cost someone a count. */
     uint32_t most = pk_pool_room(table).pages < wanted_pages
                         ? (uint32_t)min_u64(table->stripe_count, MANY_STRIPES)
@@ -242,16 +243,18 @@ static void reclaim(struct change *change, uint32_t number, const struct state *
         header->searched_ns = now_ns;
     if (is_done || was_worthwhile)
         header->stripes_searched = 0;
+    return true;
 }
 
 /* Whether so many pages may be taken without harm to anyone. */
 static bool find_pages(struct change *change, uint32_t stripe, const struct state *claimant,
                        uint32_t count)
 {
-    if (has_pages(change->table, count))
-        return true;
-    reclaim(change, stripe, claimant, count);
-    return pk_pool_room(change->table).pages >= count;
+    int64_t pages = pk_pool_room(change->table).pages;
+    if ((pages < count || pk_pool_idle_pages(change->table) < count) &&
+        reclaim(change, stripe, claimant, count))
+        pages = pk_pool_room(change->table).pages;
+    return pages >= count;
 }
 
 /* The size from which a name gives way to this claimant, or 0 if none does. */
@@ -282,7 +285,9 @@ static bool claim_pages(struct change *change, uint32_t stripe, const struct sta
 
 static struct state *grow_for(struct change *change, const struct new_slot *new)
 {
-    pk_sweep(change, SEGMENT, 0, bucket_count(SEGMENT));
+    /* A sample tells whether a sweep is worth the time. */
+    if (pk_sweep(change, SEGMENT, (uint32_t) new->tag, SWEPT_BUCKETS))
+        pk_sweep(change, SEGMENT, 0, bucket_count(SEGMENT));
     struct state *slot = is_fuller_than(SEGMENT, SWEPT_PERCENT)
                              ? NULL
                              : pk_slot_find_free(change, SEGMENT, new->tag);
@@ -354,32 +359,37 @@ static struct state *find_at_ceiling(struct change *change, const struct new_slo
     return slot ? slot : grow_by_claim(change, new, true);
 }
 
-static struct state *find_in_crowded_segment(struct change *change, const struct new_slot *new)
+/* Brings `segment` up to date if it may have been rebuilt. */
+static struct state *find_in_crowded_segment(struct change *change, const struct new_slot *new,
+                                             struct segment *segment)
 {
     struct table *table = change->table;
-    struct segment segment = SEGMENT;
-    if (!segment.page_count)
-        return grow_for(change, new);
+    struct stripe *stripe = &table->stripes[segment->stripe];
+    struct candidates candidates = candidates_for(table, *segment, new->tag);
+    uint32_t rebuilds = rebuild_count(table);
     struct state *slot =
-        pk_slot_find_expired(change, segment, candidates_for(table, segment, new->tag));
-    if (!slot && find_pages(change, segment.stripe, &new->state, growth_pages(segment)))
+        segment->page_count ? pk_slot_find_expired(change, *segment, candidates) : NULL;
+    if (!slot && (!segment->page_count ||
+                  find_pages(change, segment->stripe, &new->state, growth_pages(*segment))))
         slot = grow_for(change, new);
-    if (slot)
+    if (rebuilds != rebuild_count(table)) {
+        *segment = SEGMENT;
+        candidates = candidates_for(table, *segment, new->tag);
+    }
+    if (!slot && !is_fuller_than(*segment, FULL_PERCENT))
+        slot = pk_slot_find_free(change, *segment, new->tag);
+    if (slot || change->has_failed || !segment->page_count)
         return slot;
-    segment = SEGMENT;
-    if (!is_fuller_than(segment, FULL_PERCENT))
-        slot = pk_slot_find_free(change, segment, new->tag);
-    if (slot || change->has_failed)
-        return slot;
-    struct stripe *stripe = &table->stripes[segment.stripe];
     if (stripe->evictions % RECOUNT_INTERVAL == 0)
         compare_names(table);
-    if (is_flooding(table, &new->state))
-        slot = choose_own_victim(change, segment, candidates_for(table, segment, new->tag),
-                                 &new->state);
-    if (slot)
+    if (is_flooding(table, &new->state) &&
+        (slot = choose_own_victim(change, *segment, candidates, &new->state))) {
         count_event(&stripe->evictions);
-    return slot ? slot : find_at_ceiling(change, new);
+        return slot;
+    }
+    slot = find_at_ceiling(change, new);
+    *segment = SEGMENT;
+    return slot;
 }
 
 struct state *pk_slot_add(struct change *change, const struct new_slot *new)
@@ -387,10 +397,7 @@ struct state *pk_slot_add(struct change *change, const struct new_slot *new)
     struct segment segment = SEGMENT;
     struct state *slot =
         is_fuller_than(segment, GROW_PERCENT) ? NULL : pk_slot_find_free(change, segment, new->tag);
-    if (!slot) {
-        slot = find_in_crowded_segment(change, new);
-        segment = SEGMENT;
-    }
+    slot = slot ? slot : find_in_crowded_segment(change, new, &segment);
     if (slot)
         pk_slot_fill(change, segment, slot, new);
     return slot;

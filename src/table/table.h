@@ -67,12 +67,6 @@ struct table {
     struct table *next; /* an earlier table of the same store */
 };
 
-/* A page of buckets, and the place in its segment's list where it was found. */
-struct page_place {
-    const _Atomic uint32_t *place;
-    uint32_t number;
-};
-
 /* What the table's calls need of its store. table/store has the rest. */
 struct table_store {
     penstock_store base;
@@ -102,8 +96,8 @@ struct table_limiter {
     struct name_record *name;
 
     /* Where the empty key was last found; under its stripe's lock. */
-    struct page_place keyless_page;
     struct state *keyless_slot;
+    uint32_t keyless_rebuilds;
 };
 
 static inline struct table *table_of(const struct table_limiter *limiter)
@@ -232,6 +226,13 @@ static inline uint32_t stripe_for(const struct table *table, uint64_t tag)
     return (uint32_t)(tag >> TAG_STRIPE_SHIFT) & (table->stripe_count - 1);
 }
 
+/* What was worked out from the segments, without a lock, holds if this is the same under the lock.
+ */
+static inline uint32_t rebuild_count(const struct table *table)
+{
+    return atomic_load_explicit(&table->header->rebuilds, memory_order_acquire);
+}
+
 static inline uint32_t segment_count(const struct table *table, uint32_t stripe)
 {
     return atomic_load_explicit(&table->header->splits[stripe], memory_order_relaxed) + 1U;
@@ -244,32 +245,38 @@ struct segment {
     uint32_t stripe, index;
 };
 
-FAST struct segment segment_at(const struct table *table, uint32_t stripe, uint32_t index)
+FAST struct segment segment_in(struct segment_page *page, uint32_t number, uint32_t stripe,
+                               uint32_t index)
 {
-    uint32_t number = (index * table->stripe_count + stripe) % SEGMENTS_MAX;
-    /* The stripes' first segments are always at the pool's start. */
-    struct segment_page *page =
-        index ? page_at(table, relaxed(&table->header->segment_pages[number / PAGE_SEGMENTS]))
-              : (struct segment_page *)table->pool + 1 + stripe / PAGE_SEGMENTS;
     uint32_t column = number % PAGE_SEGMENTS;
     return (struct segment){
         page, column, (uint32_t)min_u64(relaxed(&page->page_count[column]), SEGMENT_PAGES_MAX),
         stripe, index};
 }
 
-/* Which of a stripe's `count` segments a tag is in. */
-static inline uint32_t segment_index_for(uint64_t tag, uint32_t count)
+FAST struct segment segment_at(const struct table *table, uint32_t stripe, uint32_t index)
 {
-    if (count == 1)
-        return 0;
-    uint32_t mask = UINT32_MAX >> __builtin_clz(count - 1), index = (uint32_t)(tag >> 40) & mask;
-    return index < count ? index : index & mask >> 1;
+    uint32_t number = (index * table->stripe_count + stripe) % SEGMENTS_MAX;
+    return segment_in(
+        page_at(table, relaxed(&table->header->segment_pages[number / PAGE_SEGMENTS])), number,
+        stripe, index);
 }
 
+/* Which of a stripe's `count` segments a tag is in. There must be at least two. */
+static inline uint32_t segment_index_for(uint64_t tag, uint32_t count)
+{
+    uint32_t mask = UINT32_MAX >> __builtin_clz(count - 1), index = (uint32_t)(tag >> 40) & mask;
+    return index & mask >> (index >= count);
+}
+
+/* The stripes' first segments are at the pool's start, which saves a small table one lookup. */
 FAST struct segment segment_for(const struct table *table, uint64_t tag)
 {
-    uint32_t stripe = stripe_for(table, tag);
-    return segment_at(table, stripe, segment_index_for(tag, segment_count(table, stripe)));
+    uint32_t stripe = stripe_for(table, tag), count = segment_count(table, stripe);
+    if (__builtin_expect(count == 1, true))
+        return segment_in((struct segment_page *)table->pool + 1 + stripe / PAGE_SEGMENTS, stripe,
+                          stripe, 0);
+    return segment_at(table, stripe, segment_index_for(tag, count));
 }
 
 static inline uint32_t *slots_used(struct segment segment)
