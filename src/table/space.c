@@ -349,9 +349,11 @@ static struct state *find_at_ceiling(struct change *change, const struct new_slo
     int64_t least_units = units_to_give_way(table, shares, &new->state);
     struct state *slot = least_units ? evict_for(change, new, least_units) : NULL;
     slot = slot ? slot : grow_by_claim(change, new, is_within_share);
-    if (slot || new->state.is_protected)
+    if (slot || (new->state.is_protected && !least_units))
         return slot; /* What is left of the segment is for the others. */
     slot = pk_slot_find_free(change, SEGMENT, new->tag);
+    if (new->state.is_protected) /* The flood has yet to free a whole page. */
+        return slot ? slot : grow_by_claim(change, new, true);
     least_units = min_i64(compare_names(table).equal_units,
                           space_of(table, name_of(table, &new->state))->units);
     slot = slot ? slot : evict_for(change, new, least_units);
