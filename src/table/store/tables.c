@@ -142,7 +142,8 @@ static void leave_emptied_file(struct local_store *store)
     if (!standby)
         return;
     penstock_error cause;
-    pk_fail(&cause, PENSTOCK_DAMAGED, "%s was emptied or overwritten while in use",
+    pk_fail(&cause, PENSTOCK_DAMAGED,
+            "%s was emptied or overwritten while in use; reload or restart",
             pk_quote(store->path).text);
     set_standby_cause(store, &cause);
     standby->is_standby = true;
@@ -175,7 +176,9 @@ static void return_to_file(struct local_store *store)
     if (!ok) {
         if (table)
             pk_state_file_close(table);
-        set_standby_cause(store, &cause);
+        /* That this process may not open the file matters less than what happened to it. */
+        if (store->standby_cause.status != PENSTOCK_DAMAGED || cause.status == PENSTOCK_DAMAGED)
+            set_standby_cause(store, &cause);
         return;
     }
     pk_import_and_remove(table, standby);
