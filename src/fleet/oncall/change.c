@@ -32,7 +32,8 @@ bool subject_decide(const struct subject *subject, const struct plan *plan,
                                    .limit_count = plan->count,
                                    .cost = subject->rule->cost,
                                    .check_flags = PENSTOCK_CHECK_FINGERPRINT,
-                                   .billing_day = subject->billing_day};
+                                   .billing_day = subject->billing_day,
+                                   .is_protected = subject->is_protected};
     matched_write_checks_on(key, &matched, operation, checks);
     return !plan->count || decide_in_store(operation, checks, plan->count, each, error);
 }
@@ -42,6 +43,7 @@ static bool change_ban(const struct change *change, struct subject *subject, pen
 {
     bool bans = change->kind == ACTION_BAN;
     penstock_check check = check_for(subject->rule->limiter, &subject->client);
+    check.flags |= subject->is_protected ? PENSTOCK_CHECK_PROTECTED : 0;
     check.ban_ns = change->duration_ns;
     penstock_decision decision;
     bool ok = decide_in_store(bans ? PENSTOCK_BAN : PENSTOCK_UNBAN, &check, 1, &decision, error);
@@ -109,7 +111,11 @@ bool oncall_change(const struct change *change, struct subject *subjects, size_t
         if (subject->has_changed && !change->is_private)
             change_note(change, subject, subject->plan, &done);
     }
-    if (!actions_announce(penstock_get_store(subjects->rule->limiter), &done, &cause))
+    penstock_store *store = penstock_get_store(subjects->rule->limiter);
+    if (penstock_store_sync(store, &cause) != PENSTOCK_OK)
+        pk_fail(change->warning, cause.status, "it is done, but a power cut may undo it: %s",
+                cause.message);
+    if (!actions_announce(store, &done, &cause))
         pk_fail(change->warning, cause.status, "it is done, but others are not told of it: %s",
                 cause.message);
     array_free(&done);

@@ -79,6 +79,7 @@ static struct named_key with_context(struct search *search, const struct rule *r
 static void set_terms(struct subject *subject, const struct named_terms *found)
 {
     subject->plan = found->terms.plan;
+    subject->is_protected = found->terms.is_protected;
     subject->billing_day = found->terms.billing_day;
     subject->has_unknown_plan = found->certainty != PLAN_IS_KNOWN;
 }
@@ -88,7 +89,7 @@ static void add_subject(struct search *search, const struct rule *rule, struct n
                         bool is_implied)
 {
     struct named_terms found;
-    penstock_error error = {PENSTOCK_OK};
+    penstock_error error = {0};
     named = with_context(search, rule, named);
     buffer_clear(&search->key);
     if (rule->limiter && named_key_read(search->call->ruleset, rule, &named, &search->key,

@@ -334,7 +334,8 @@ static bool start_bans(struct evaluation *evaluation, struct matched_rule *match
     size_t count = matched_rate_count(matched);
     matched_write_checks(evaluation, matched, PENSTOCK_TAKE, checks);
     for (size_t i = 0; i < count; i++)
-        checks[i].flags = PENSTOCK_CHECK_NO_SPEND |
+        checks[i].flags = (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0) |
+                          PENSTOCK_CHECK_NO_SPEND |
                           (evaluation->banning_limits >> i & 1 ? 0 : PENSTOCK_CHECK_NO_BAN);
     penstock_status status = ask(evaluation, PENSTOCK_TAKE, checks, count, &all, each);
     if (status == PENSTOCK_OK && all.flags & PENSTOCK_FLAG_BANNED) {

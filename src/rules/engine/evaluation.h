@@ -33,7 +33,7 @@ struct matched_rule {
     uint32_t unknown_plan_start; /* within the evaluation's values */
 
     const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
-    bool has_two_costs;
+    bool has_two_costs, is_protected;
     bool plan_is_guessed;   /* a check names none, and the key alone does not tell */
     bool defers_bans;       /* see deferred_bans.h */
     bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
@@ -253,18 +253,19 @@ static inline void matched_write_checks_on(struct text key, const struct matched
 {
     for (size_t i = 0; i < matched->limit_count; i++) {
         const struct rule_limit *limit = &matched->plan->limits[i];
-        checks[i] = (penstock_check){.limiter = limit->limiter,
-                                     .key = key.bytes,
-                                     .key_size = key.size,
-                                     .cost = matched->cost,
-                                     .taken_ns = matched->taken_ns,
-                                     .ban_ns = matched->ban_ns,
-                                     .lease = matched->lease,
-                                     .flags = matched->check_flags,
-                                     .billing_day = matched->billing_day};
+        checks[i] = (penstock_check){
+            .limiter = limit->limiter,
+            .key = key.bytes,
+            .key_size = key.size,
+            .cost = matched->cost,
+            .taken_ns = matched->taken_ns,
+            .ban_ns = matched->ban_ns,
+            .lease = matched->lease,
+            .flags = matched->check_flags | (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0),
+            .billing_day = matched->billing_day};
         if (limit->is_cap) {
             checks[i].cost = operation == PENSTOCK_TAKE || operation == PENSTOCK_PEEK;
-            checks[i].flags &= PENSTOCK_CHECK_FINGERPRINT;
+            checks[i].flags &= PENSTOCK_CHECK_FINGERPRINT | PENSTOCK_CHECK_PROTECTED;
         }
     }
 }

@@ -103,6 +103,7 @@ struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, cons
         matched->unknown_plan_start = (uint32_t)terms->unknown_plan_start;
         matched->unknown_plan_size = (uint16_t)terms->unknown_plan_size;
         matched->unreadable = terms->unreadable;
+        matched->is_protected = terms->is_protected;
         matched->has_two_costs = terms->has_two_costs;
     }
     if (terms->has_wrong_cost)
@@ -133,15 +134,21 @@ static void add_rule(struct evaluation *evaluation, const struct rule *rule,
     size_t key_start = evaluation->keys.size;
     const struct plan *plan;
     enum value_result result = key_from_request(rule, prepared, &evaluation->keys, &plan);
+    bool is_protected = (plan != rule->plans || prepared->ruleset->customers) &&
+                        result == VALUE_FOUND &&
+                        request_key_is_protected(rule, plan, prepared, &evaluation->keys);
     if (result == VALUE_MISSING && rule->if_missing == MISSING_BY_ADDRESS) {
         source_read_client(prepared, &evaluation->keys);
         result = VALUE_FOUND;
     }
     if (result == VALUE_FOUND && rule_has_terms(rule)) {
         struct terms terms = terms_of(rule, plan, prepared, &evaluation->values);
+        terms.is_protected = is_protected;
         evaluation_add_on_terms(evaluation, rule, &terms, key_start);
     } else if (result == VALUE_FOUND) {
-        evaluation_add(evaluation, rule, plan, key_start);
+        struct matched_rule *matched = evaluation_add(evaluation, rule, plan, key_start);
+        if (matched)
+            matched->is_protected = is_protected;
     } else if (result == VALUE_AMBIGUOUS) {
         forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
     } else if (rule->if_missing == MISSING_DENY) {

@@ -2,6 +2,13 @@
 
 #include "base/packing.h"
 
+/* It shares a number with PENSTOCK_FLAG_DEGRADED. */
+enum {
+    KEY_IS_PROTECTED = 64
+};
+
+_Static_assert((int)KEY_IS_PROTECTED != (int)PENSTOCK_FLAG_DEGRADED, "they are two bits");
+
 void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
                        const struct matched_rule *matched)
 {
@@ -11,7 +18,8 @@ void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
     pack_number(out, matched->cost);
     pack_number(out, matched->billing_day);
     pack_number(out, (uint64_t)matched->decision.time_ns);
-    pack_number(out, matched->decision.flags & PENSTOCK_FLAG_DEGRADED);
+    pack_number(out, (matched->decision.flags & PENSTOCK_FLAG_DEGRADED) |
+                         (matched->is_protected ? KEY_IS_PROTECTED : 0));
     pack_number(out, matched->decision.lease);
 }
 
@@ -45,7 +53,9 @@ static struct entry unpack_entry(struct text *ticket, const struct ruleset *rule
     entry.terms.cost = min_u64(unpack_number(ticket), COST_MAX);
     entry.terms.billing_day = (uint16_t)unpack_number(ticket);
     entry.decision.time_ns = capped_i64(unpack_number(ticket));
-    entry.decision.flags = unpack_number(ticket) & PENSTOCK_FLAG_DEGRADED;
+    uint64_t flags = unpack_number(ticket);
+    entry.decision.flags = flags & PENSTOCK_FLAG_DEGRADED;
+    entry.terms.is_protected = flags & KEY_IS_PROTECTED;
     entry.lease = unpack_number(ticket);
     return entry;
 }
@@ -72,7 +82,8 @@ bool ticket_read_leases(struct text ticket, const struct ruleset *ruleset,
             continue;
         /* After a reload the plan may have no cap. Any cap of the rule reaches the same leases. */
         struct terms terms = {.plan =
-                                  entry.terms.plan->has_cap ? entry.terms.plan : entry.rule->plans};
+                                  entry.terms.plan->has_cap ? entry.terms.plan : entry.rule->plans,
+                              .is_protected = entry.terms.is_protected};
         while (!terms.plan->has_cap)
             terms.plan++;
         struct matched_rule *matched =

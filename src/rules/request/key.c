@@ -148,6 +148,57 @@ const struct plan *key_from_parts(const struct ruleset *ruleset, const struct ru
                                     : plan_for_key(rule, text_from(buffer_text(out), start));
 }
 
+static bool lists_address(const struct rule *rule, const struct address *address)
+{
+    return key_map_find(&rule->plan_index.keys, network_bytes(&(struct network){*address, 128}));
+}
+
+/* Whether each part is a customer's cell, or the key that a customer is found by. */
+static bool is_made_of_cells(const struct customers *customers, const struct rule *rule)
+{
+    for (size_t i = 0; customers && i < rule->key_parts; i++)
+        if (rule->key[i].kind != SOURCE_CUSTOMER &&
+            !customers_are_found_by(customers, &rule->key[i]))
+            return false;
+    return customers && rule->key_parts;
+}
+
+bool request_key_is_protected(const struct rule *rule, const struct plan *listed,
+                              struct prepared_request *prepared, struct buffer *scratch)
+{
+    if (listed != rule->plans &&
+        (!rule_is_by_address(rule) || lists_address(rule, &prepared->request->client)))
+        return true;
+    return is_made_of_cells(prepared->ruleset->customers, rule) &&
+           request_has_customer(prepared, scratch);
+}
+
+static bool is_cell(const struct customers *customers, const struct value_source *source,
+                    struct text part, struct buffer *scratch)
+{
+    if (source->kind == SOURCE_CUSTOMER)
+        return string_table_find(&customers->texts, part) != NO_STRING;
+    size_t start = scratch->size;
+    source_add_value(source, part, scratch);
+    uint32_t row = customers_find(customers, text_from(buffer_text(scratch), start));
+    scratch->size = start;
+    return row != NO_CUSTOMER;
+}
+
+bool parts_are_protected(const struct ruleset *ruleset, const struct rule *rule,
+                         const struct plan *listed, struct texts parts, struct buffer *scratch)
+{
+    struct address address;
+    if (listed != rule->plans &&
+        (!rule_is_by_address(rule) ||
+         (read_client(ruleset, parts.items[0], &address) && lists_address(rule, &address))))
+        return true;
+    bool are_cells = is_made_of_cells(ruleset->customers, rule);
+    for (size_t i = 0; are_cells && i < parts.count; i++)
+        are_cells = is_cell(ruleset->customers, &rule->key[i], parts.items[i], scratch);
+    return are_cells;
+}
+
 static bool falls_back_on_address(const struct rule *rule)
 {
     return rule->if_missing == MISSING_BY_ADDRESS && !rule_has_part(rule, SOURCE_CALLER) &&

@@ -39,7 +39,7 @@ struct reader {
     const struct ruleset *ruleset;
     const struct rule *rule;
     const struct plan *plan; /* that the caller names, or NULL */
-    bool plans_differ;
+    bool plans_differ, is_protected;
     struct request request;
     struct prepared_request prepared;
     struct buffer scratch;
@@ -114,13 +114,24 @@ static bool needs_request(const struct value_source *source)
 static const struct plan *add_key(struct reader *reader, const struct named_key *key,
                                   struct buffer *keys, penstock_error *error)
 {
+    const struct ruleset *ruleset = reader->ruleset;
+    const struct rule *rule = reader->rule;
     const struct plan *listed;
-    if (key->address.bytes)
-        return key_from_address(reader->ruleset, reader->rule, key->address, keys, error);
-    if (!key->parts.count && !rule_has_part_that(reader->rule, needs_request) &&
-        key_from_request(reader->rule, &reader->prepared, keys, &listed) == VALUE_FOUND)
-        return listed;
-    return key_from_parts(reader->ruleset, reader->rule, key->parts, keys, error);
+    struct text address = key->address;
+    if (address.bytes) {
+        listed = key_from_address(ruleset, rule, address, keys, error);
+        reader->is_protected =
+            listed && rule_is_by_address(rule) &&
+            parts_are_protected(ruleset, rule, listed, (struct texts){&address, 1}, keys);
+    } else if (!key->parts.count && !rule_has_part_that(rule, needs_request) &&
+               key_from_request(rule, &reader->prepared, keys, &listed) == VALUE_FOUND) {
+        reader->is_protected = request_key_is_protected(rule, listed, &reader->prepared, keys);
+    } else {
+        listed = key_from_parts(ruleset, rule, key->parts, keys, error);
+        reader->is_protected =
+            listed && parts_are_protected(ruleset, rule, listed, key->parts, keys);
+    }
+    return listed;
 }
 
 static enum plan_certainty certainty_of(const struct reader *reader, const struct plan *listed)
@@ -145,6 +156,7 @@ static bool read_terms(struct reader *reader, const struct plan *listed, struct 
                        struct named_terms *found, penstock_error *error)
 {
     found->terms = terms_of(reader->rule, listed, &reader->prepared, values);
+    found->terms.is_protected = reader->is_protected;
     found->certainty = certainty_of(reader, listed);
     if (reader->plan) {
         found->terms.plan = reader->plan;

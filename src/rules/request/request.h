@@ -244,6 +244,9 @@ void source_add_value(const struct value_source *source, struct text value, stru
 /* The header that it reads, or empty text. */
 struct text source_header(const struct value_source *source);
 
+/* For rules with a customers file. `scratch` is left as it was. */
+bool request_has_customer(struct prepared_request *prepared, struct buffer *scratch);
+
 /* Whether a client is free to choose its value. */
 bool source_is_client_chosen(const struct value_source *source);
 
@@ -266,6 +269,17 @@ bool source_is_optional(const struct value_source *source);
  * share the count. Any other key is its parts, each as LENGTH:BYTES and a comma. So parts never run
  * together, and no header can spell the address that a request without it is counted by.
  */
+
+/* A protected key is one that a client cannot invent: every part of it is a cell of the customers
+ * file, or an override lists that very key. `listed` is the plan that the key's text has. */
+
+/* For a key that key_from_request has found. `scratch` is left as it was. */
+bool request_key_is_protected(const struct rule *rule, const struct plan *listed,
+                              struct prepared_request *prepared, struct buffer *scratch);
+
+/* For a key that key_from_parts has accepted. An address is one part. */
+bool parts_are_protected(const struct ruleset *ruleset, const struct rule *rule,
+                         const struct plan *listed, struct texts parts, struct buffer *scratch);
 
 /* These add the key to `out`, and find its plan. */
 enum value_result key_from_request(const struct rule *rule, struct prepared_request *prepared,
@@ -332,6 +346,7 @@ struct terms {
 
     const struct value_source *unreadable; /* one whose value gave way to the default, or NULL */
     bool has_wrong_cost;                   /* the client sent one that is negative, or no number */
+    bool is_protected;                     /* the key is; terms_of leaves this to its caller */
     bool has_two_costs;                    /* `cost` is then COST_MAX */
 };
 

@@ -160,14 +160,19 @@ static void seek_customer(struct prepared_request *prepared, struct buffer *out)
     out->size = start;
 }
 
+bool request_has_customer(struct prepared_request *prepared, struct buffer *scratch)
+{
+    if (!prepared->has_sought_customer)
+        seek_customer(prepared, scratch);
+    return prepared->customer_result == VALUE_FOUND;
+}
+
 enum value_result source_read(const struct value_source *source, struct prepared_request *prepared,
                               bool ignore_case, struct buffer *out)
 {
     if (source->kind != SOURCE_CUSTOMER)
         return read_from_request(source, prepared, ignore_case, out);
-    if (!prepared->has_sought_customer)
-        seek_customer(prepared, out);
-    if (prepared->customer_result != VALUE_FOUND)
+    if (!request_has_customer(prepared, out))
         return prepared->customer_result;
     struct search search = {.out = out, .start = out->size, .ignore_case = ignore_case};
     buffer_add(out,
