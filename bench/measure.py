@@ -2,15 +2,21 @@
 
 import contextlib
 import json
+import os
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 5
+
+# Each trial starts without counts, and leaves none in the user's home.
+STATE = tempfile.TemporaryDirectory(prefix="penstock-state-")
+os.environ |= {"STATE_DIRECTORY": STATE.name, "PENSTOCK_STORE": "memory:"}
 
 Figures = dict[str, float]
 Trial = Callable[[], Figures]

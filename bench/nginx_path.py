@@ -93,6 +93,7 @@ def with_the_module(site: Site, rules: str = ONE_RULE, limits_reported: int = 1)
 
 
 def with_the_module_on_a_file(site: Site) -> Setup:
+    """The default store is such a file."""
     return with_the_module(site, f"store: file:state\n{ONE_RULE}")
 
 

@@ -1,5 +1,5 @@
 # `penstock check` prints these rules in plain words, and docs/rules.md describes every field.
-store: "memory:"  # or from the environment, as in ${REDIS_URL}
+store: "memory:"  # leave this out to keep the counts in a file, or write ${REDIS_URL}
 name_clients: true  # `penstock top` may show addresses, also if the store is a file or Redis
 trusted_proxies: [127.0.0.0/8, "::1"]
 # client_header: CF-Connecting-IP  # behind a CDN, whose networks then belong in trusted_proxies

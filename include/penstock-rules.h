@@ -21,10 +21,10 @@
  *           transaction.
  * fork      Rules can be loaded and opened before a fork, while no other thread is in a call, and
  *           used after it. The store "memory:" is then copied, so that each process counts alone;
- *           to share the counts, use "file:" or penstock_store_open_shared. The counters and the
- *           caps on held requests are per process.
+ *           the default store, "file:" and penstock_store_open_shared are shared. The counters
+ *           and the caps on held requests are per process.
  * Effects   The engine never prints, exits or handles a signal, and ignores the locale. It starts
- *           threads only to talk to Redis.
+ *           threads only to talk to Redis, and to wait for the disk.
  */
 #ifndef PENSTOCK_RULES_H
 #define PENSTOCK_RULES_H
@@ -84,7 +84,7 @@ typedef struct penstock_rules_options {
     bool (*declare_variable)(void *context, penstock_text name);
     void *variable_context;
 
-    /* As in penstock_options. */
+    /* As in penstock_options. With a clock of your own, a file without `store` counts in memory. */
     int64_t (*clock)(void *context);
     void *clock_context;
 
@@ -102,7 +102,11 @@ typedef struct penstock_rules_options {
      * penstock_rules_reload_if_changed before its first request, which loads those. */
     bool is_prefork;
 
-    uint64_t reserved[5];
+    /* For a host that the system starts as root, such as nginx. Unless STATE_DIRECTORY is set, its
+     * state folder is /var/lib/penstock or, if it cannot write there, "penstock" in this folder. */
+    const char *system_prefix;
+
+    uint64_t reserved[4];
 } penstock_rules_options;
 
 /* Reads and checks a rules file, the files that it names, and the environment variables that it
@@ -123,7 +127,11 @@ penstock_status penstock_rules_check_conflicts(penstock_rules *rules, penstock_r
                                                penstock_error *error);
 
 /* Opens the rules' store, or uses `store` if that is not NULL; you keep your handle to it. Call it
- * once, before the first request. If it fails, it can be called again. */
+ * once, before the first request. If it fails, it can be called again.
+ *
+ * A file without `store` has the one that PENSTOCK_STORE names, or else a state file of its own:
+ * the default store. If that cannot be used, shared memory stands in, and the log and the metrics
+ * say so. */
 penstock_status penstock_rules_open(penstock_rules *rules, penstock_store *store,
                                     penstock_error *error);
 
@@ -133,7 +141,8 @@ penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_r
 
 /* Reads the file again, and keeps counts, bans and counters. Other threads go on deciding
  * meanwhile, so call it on a thread that can afford to wait. A transaction that has started stays
- * with the old rules. If the file is wrong or names another store, the old rules stay in force. */
+ * with the old rules. If the file is wrong or names another store, the old rules stay in force.
+ * A store's size may change. */
 penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error);
 
 /* Reloads if the rules say `watch: true`, and a file that they came from has changed and has then
@@ -147,14 +156,15 @@ penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock
  * it.
  *
  * It renews the leases of the requests in flight, adds to the store's record of activity, fetches
- * new grants, starts the bans that had to wait for other requests to end, and logs changes in the
- * store's health. Requests are decided without it too, but one that outlasts its lease then stops
- * counting against its cap, and `penstock top` sees nothing.
+ * new grants, starts the bans that had to wait for other requests to end, has a thread write
+ * changed calendar counts and bans to the disk, and logs changes in the store's health. Requests
+ * are decided without it too, but one that outlasts its lease then stops counting against its cap,
+ * and `penstock top` sees nothing.
  */
 int penstock_rules_tick(penstock_rules *rules);
 
-/* Frees the rules, whose transactions must have finished. It first records their last activity, for
- * which it may wait for Redis. NULL is ignored. */
+/* Frees the rules, whose transactions must have finished. It first records their last activity, and
+ * waits for Redis or the disk. NULL is ignored. */
 void penstock_rules_close(penstock_rules *rules);
 
 /* The URL of the store that the rules name. It may hold a password, and lasts as long as they do.
@@ -163,7 +173,8 @@ const char *penstock_rules_store_url(const penstock_rules *rules);
 
 enum {
     PENSTOCK_RULES_NAME_PROXIES = 1, /* the file has trusted_proxies or client_header */
-    PENSTOCK_RULES_WATCH = 2         /* it says `watch: true` */
+    PENSTOCK_RULES_WATCH = 2,        /* it says `watch: true` */
+    PENSTOCK_RULES_DEFAULT_STORE = 4 /* nothing names a store, so the file has its own */
 };
 
 /* Which of those hold for the rules in force; 0 for NULL. A host that has its own way to find the

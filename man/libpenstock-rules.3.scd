@@ -82,7 +82,7 @@ Any number of threads may use one set of rules. One thread at a time uses a
 transaction.
 
 Rules can be loaded and opened before *fork*(2), and used after it. The processes
-share their counts if the store is a file, Redis, or one from
+share their counts if the store is the default one, a file, Redis, or one from
 *penstock_store_open_shared*.
 
 The library never prints, exits or handles a signal, and ignores the locale.

@@ -84,7 +84,8 @@ override the rules file.
 
 *--store* _STORE_, *--threads* _N_
 	Where the counts are kept, and how many threads answer requests. The defaults
-	are memory and the number of cores.
+	are the rules file's own state file, or memory for *--limit*, and the number of
+	cores.
 
 ## check
 
@@ -217,13 +218,24 @@ refused or the wait timed out, and 2 after an error. When it has a command to ru
 	A secret for the hashes in the names of Redis keys. It keeps those who can
 	read Redis from finding clients' addresses.
 
+*PENSTOCK_STORE*
+	The store of a rules file that names none.
+
+*STATE_DIRECTORY*, *XDG_STATE_HOME*
+	Where the default stores are. See FILES.
+
 *NO_COLOR*
 	Turns colour off.
 
 # FILES
 
 _$XDG_STATE_HOME/penstock/state_, or _~/.local/state/penstock/state_
-	The default store of take, peek, wait, pace, ban and reset.
+	The default store of take, peek, wait, pace, ban and reset, for a _LIMIT_.
+
+_default-NAME.state_, or _default.HASH.state_
+	The store of a rules file that names none. It is in _$STATE_DIRECTORY_, or else in
+	that same folder. nginx's is in _/var/lib/penstock_. The commands for operators
+	also find those of other users.
 
 # SEE ALSO
 

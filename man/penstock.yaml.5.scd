@@ -43,7 +43,11 @@ the request spends nothing under the others.
 *store*, *listen*, *api*, *threads*
 	These are the same as the options of *penstock serve*. Changing one needs a
 	restart. If the store is ${NAME}, Penstock reads it from that environment
-	variable.
+	variable. A reload does apply a new size of the store.
+
+*name*
+	Without *store*, the counts are kept in a state file that is named after this, or
+	else after the rules file's path. PENSTOCK_STORE replaces that default.
 
 *customers*
 	A CSV *file*, and the source to look its rows up *by*. The column key holds

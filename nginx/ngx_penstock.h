@@ -139,6 +139,10 @@ void ngx_penstock_stop_watching(struct instance *instance);
 /* On a watching thread, this hands a line to the worker's loop. Elsewhere it returns false. */
 bool ngx_penstock_defer_log(ngx_uint_t level, const char *text);
 
+/* The master opens the stores before nginx has opened its error log, so it defers lines too. */
+void ngx_penstock_hold_log(bool holds);
+void ngx_penstock_write_deferred_lines(ngx_log_t *log);
+
 /* An event that a timer sets off, or any thread through ngx_penstock_wake. */
 struct wakeup {
     ngx_event_t event;

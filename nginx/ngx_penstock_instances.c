@@ -136,7 +136,10 @@ static penstock_rules *load_file(ngx_conf_t *cf, const struct main_conf *conf,
                                  const struct main_conf *in_force, struct instance *instance,
                                  penstock_error *error)
 {
+    char prefix[PATH_MAX];
+    *ngx_snprintf((u_char *)prefix, sizeof prefix - 1, "%V", &cf->cycle->prefix) = '\0';
     penstock_rules_options options = {.log = write_log,
+                                      .system_prefix = prefix,
                                       .declare_variable = declare_variable,
                                       .variable_context = &(struct loading){cf, instance},
                                       .previous = rules_in_force(in_force, instance),

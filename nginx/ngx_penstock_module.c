@@ -236,6 +236,7 @@ static ngx_int_t put_in_force(ngx_cycle_t *cycle)
     ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(cycle->pool, 0);
     if (!cleanup)
         return NGX_ERROR;
+    ngx_penstock_write_deferred_lines(cycle->log);
     conf_in_force = ngx_http_cycle_get_module_main_conf(cycle, ngx_http_penstock_module);
     cleanup->handler = forget_conf;
     cleanup->data = conf_in_force;

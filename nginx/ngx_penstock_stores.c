@@ -12,38 +12,28 @@ static bool is_in_memory(const struct instance *instance)
     return penstock_store_url_kind(url_of(instance)) == PENSTOCK_STORE_MEMORY;
 }
 
-static uint64_t size_of(penstock_store *store)
-{
-    penstock_stats stats;
-    return store && penstock_store_stats(store, &stats) == PENSTOCK_OK ? stats.size_bytes : 0;
-}
-
-/* The table has the greatest size that a file asks for. The limits of penstock_limit ask for none.
- * Returns 0 if nothing is kept in memory. */
+/* The table has the greatest size that a file asks for. Returns 0 if that is the default, which
+ * customers may exceed. A URL of memory has no option but its size. */
 static uint64_t wanted_memory_size(const struct main_conf *conf)
 {
-    uint64_t of_files = 0, of_limits = 0;
+    uint64_t given = 0, by_default = 0;
     for (const struct instance *instance = conf->instances; instance; instance = instance->next) {
-        uint64_t size, *greatest = instance->path ? &of_files : &of_limits;
-        if (is_in_memory(instance) &&
+        uint64_t size, *greatest = ngx_strchr(url_of(instance), '=') ? &given : &by_default;
+        if (instance->path && is_in_memory(instance) &&
             penstock_store_check_url(url_of(instance), &size, NULL) == PENSTOCK_OK)
             *greatest = ngx_max(*greatest, size);
     }
-    return of_files ? of_files : of_limits;
+    return given > by_default ? given : 0;
 }
 
-static penstock_store *open_memory(ngx_log_t *log, const struct main_conf *conf,
-                                   penstock_store *old, penstock_error *error)
+static penstock_store *open_memory(const struct main_conf *conf, penstock_store *old,
+                                   penstock_error *error)
 {
     uint64_t size = wanted_memory_size(conf);
-    if (size == size_of(old))
-        return penstock_store_retain(old);
-    if (old)
-        ngx_log_error(NGX_LOG_ERR, log, 0,
-                      "penstock: the store memory: changes its size from %uLKiB to %uLKiB, so its "
-                      "counts and bans start afresh",
-                      size_of(old) >> 10, size >> 10);
-    return penstock_store_open_shared(size, error);
+    if (!old)
+        return penstock_store_open_shared(size, error);
+    return penstock_store_set_size(old, size, error) == PENSTOCK_OK ? penstock_store_retain(old)
+                                                                    : NULL;
 }
 
 /* Gives a new state file to the workers' user, and to the group that Penstock's commands and server
@@ -84,10 +74,11 @@ static bool open_store(ngx_cycle_t *cycle, struct main_conf *conf, struct instan
     if (first != instance)
         return penstock_rules_open_same_store(instance->rules, first->rules, error) == PENSTOCK_OK;
     if (is_in_memory(instance)) {
-        store = conf->memory = open_memory(cycle->log, conf, old_memory, error);
+        store = conf->memory = open_memory(conf, old_memory, error);
         if (!store)
             return false;
-    } else if (penstock_store_url_path(url_of(instance), path, sizeof path)) {
+    } else if (!(penstock_rules_flags(instance->rules) & PENSTOCK_RULES_DEFAULT_STORE) &&
+               penstock_store_url_path(url_of(instance), path, sizeof path)) {
         create_state_file(cycle, path);
     }
     return penstock_rules_open(instance->rules, store, error) == PENSTOCK_OK;
@@ -97,8 +88,13 @@ ngx_int_t ngx_penstock_open_stores(ngx_cycle_t *cycle, struct main_conf *conf,
                                    penstock_store *old_memory)
 {
     penstock_error error;
-    for (struct instance *instance = conf->instances; instance; instance = instance->next)
-        if (!open_store(cycle, conf, instance, old_memory, &error))
-            return ngx_penstock_fail(cycle->log, instance->position, error.message);
-    return NGX_OK;
+    struct instance *instance = conf->instances;
+    ngx_penstock_hold_log(true);
+    while (instance && open_store(cycle, conf, instance, old_memory, &error))
+        instance = instance->next;
+    ngx_penstock_hold_log(false);
+    if (!instance)
+        return NGX_OK;
+    ngx_penstock_write_deferred_lines(cycle->log);
+    return ngx_penstock_fail(cycle->log, instance->position, error.message);
 }

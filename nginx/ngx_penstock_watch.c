@@ -22,14 +22,20 @@ struct deferred_line {
     char text[];
 };
 
-static _Thread_local bool is_watcher;
+static _Thread_local bool is_watcher, holds_log;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ngx_queue_t deferred = {&deferred, &deferred};
 static struct wakeup log_wakeup;
 
+void ngx_penstock_hold_log(bool holds)
+{
+    holds_log = holds;
+}
+
 bool ngx_penstock_defer_log(ngx_uint_t level, const char *text)
 {
-    struct deferred_line *line = is_watcher ? malloc(sizeof *line + ngx_strlen(text) + 1) : NULL;
+    struct deferred_line *line =
+        is_watcher || holds_log ? malloc(sizeof *line + ngx_strlen(text) + 1) : NULL;
     if (!line)
         return is_watcher;
     line->level = level;
@@ -37,21 +43,27 @@ bool ngx_penstock_defer_log(ngx_uint_t level, const char *text)
     pthread_mutex_lock(&mutex);
     ngx_queue_insert_tail(&deferred, &line->link);
     pthread_mutex_unlock(&mutex);
-    ngx_penstock_wake(&log_wakeup);
+    if (is_watcher)
+        ngx_penstock_wake(&log_wakeup);
     return true;
 }
 
-static void write_deferred_lines(__attribute__((unused)) ngx_event_t *event)
+void ngx_penstock_write_deferred_lines(ngx_log_t *log)
 {
     pthread_mutex_lock(&mutex);
     for (ngx_queue_t *link = ngx_queue_head(&deferred); link != &deferred;) {
         struct deferred_line *line = ngx_queue_data(link, struct deferred_line, link);
         link = ngx_queue_next(link);
-        ngx_log_error(line->level, ngx_cycle->log, 0, "penstock: %s", line->text);
+        ngx_log_error(line->level, log, 0, "penstock: %s", line->text);
         free(line);
     }
     ngx_queue_init(&deferred);
     pthread_mutex_unlock(&mutex);
+}
+
+static void write_deferred_lines(__attribute__((unused)) ngx_event_t *event)
+{
+    ngx_penstock_write_deferred_lines(ngx_cycle->log);
 }
 
 static void *watch(void *data)

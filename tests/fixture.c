@@ -118,7 +118,9 @@ int main(int argc, char **argv)
     const char *mode = argc > 3 ? argv[3] : "";
     struct ruleset *ruleset =
         argc > 2 ? ruleset_load(&(struct load_options){.path = argv[1]}, &error) : NULL;
-    penstock_store *store = ruleset ? store_open(argv[2], STORE_FOR_COMMAND, &error) : NULL;
+    penstock_store *store =
+        ruleset ? store_open(argv[2], (struct store_options){.use = STORE_FOR_COMMAND}, &error)
+                : NULL;
     bool worked =
         store &&
         ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error);

@@ -91,4 +91,28 @@ int wait_main(int argc, char **argv);
  * must be closed. Returns the exit status. */
 int run_tests(struct ruleset *ruleset);
 
+/* ---- Finding a store ------------------------------------------------------------------------- */
+
+/* Adds the URL of the file in which a LIMIT counts, and creates its folder. It prints why it has
+ * failed. */
+bool cli_add_scripts_store(struct buffer *url);
+
+enum store_purpose {
+    STORE_TO_READ,
+    STORE_TO_CHANGE, /* by hand */
+    STORE_TO_COUNT,  /* as a server does; only this creates a default store, or converts a file */
+};
+
+struct store_request {
+    const char *rules_path;
+    const char *url; /* of --store, or NULL */
+    enum store_use use;
+    enum store_purpose purpose;
+    bool may_precede_use; /* a state file that the user has named is created if it is missing */
+};
+
+/* Opens it, wherever a default store is. It prints why it has failed. */
+penstock_store *cli_open_rules_store(const struct ruleset *ruleset,
+                                     const struct store_request *request);
+
 #endif

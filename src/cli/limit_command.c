@@ -14,7 +14,7 @@ static const char what_help[] =
     "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
     "  --var NAME=TEXT  with --rule: what the host supplies as var:NAME; repeat it for more\n"
     "  --plan NAME    with --rule: use this plan, whichever the key has\n"
-    "  --store STORE  (default: a file in $XDG_STATE_HOME/penstock, or ~/.local/state/penstock)\n"
+    "  --store STORE  (default: the rules' own, or for a LIMIT a file in ~/.local/state/penstock)\n"
     "  --cost N       (default: 1, or the rule's)\n";
 
 static bool are_valid(const struct arguments *arguments, unsigned more_options)
@@ -73,11 +73,11 @@ static bool open_limit(struct limit_command *command, penstock_rule_check *check
     rule->key_parts = check->address.bytes ? 1 : check->key_parts;
     for (size_t i = 0; i < check->key_parts; i++)
         rule->key[i].kind = SOURCE_CALLER;
-    bool has_url = url || default_store_url(&default_url);
+    bool has_url = url || cli_add_scripts_store(&default_url);
     penstock_options options = {.name = name};
     if (has_url)
-        options.store =
-            store_open(url ? url : buffer_string(&default_url), STORE_FOR_COMMAND, &error);
+        options.store = store_open(url ? url : buffer_string(&default_url),
+                                   (struct store_options){.use = STORE_FOR_COMMAND}, &error);
     if (options.store)
         rule->limiter = rule->plans->limits->limiter =
             penstock_open(arguments->limit, &options, &error);
@@ -94,6 +94,13 @@ static bool names_customer_by_secret(const struct ruleset *ruleset, const struct
            customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
 }
 
+static enum store_purpose purpose_of(penstock_operation operation)
+{
+    return operation == PENSTOCK_PEEK                                 ? STORE_TO_READ
+           : operation == PENSTOCK_BAN || operation == PENSTOCK_RESET ? STORE_TO_CHANGE
+                                                                      : STORE_TO_COUNT;
+}
+
 /* Only the one rule is opened, so that a script's command stays quick. */
 static bool open_rule(struct limit_command *command)
 {
@@ -106,7 +113,7 @@ static bool open_rule(struct limit_command *command)
     struct rule *rule = (struct rule *)ruleset_find(ruleset, text_of(given[OPTION_RULE]));
     if (!rule)
         return cli_reject("%s has no rule %s", ruleset->path, pk_quote(given[OPTION_RULE]).text);
-    if (!url && store_is_private(ruleset->store))
+    if (!url && !ruleset->default_store && store_is_private(ruleset->store))
         return cli_reject("the store of %s is the server's own memory, which no command can reach; "
                           "give it a store such as file:PATH, or use the API",
                           ruleset->path);
@@ -114,8 +121,13 @@ static bool open_rule(struct limit_command *command)
         return cli_reject("rule %s counts customers by a column of their file, so give that in "
                           "place of their key",
                           rule->name);
-    penstock_store *store = store_open(url ? url : ruleset->store, STORE_FOR_COMMAND, &error);
-    bool opened = store && rule_open(ruleset, rule, (penstock_options){.store = store}, &error);
+    penstock_operation operation = command->evaluation.operation;
+    penstock_store *store = cli_open_rules_store(
+        ruleset, &(struct store_request){given[OPTION_RULES], url, STORE_FOR_COMMAND,
+                                         purpose_of(operation), .may_precede_use = true});
+    if (!store)
+        return false;
+    bool opened = rule_open(ruleset, rule, (penstock_options){.store = store}, &error);
     if (opened && rule->plan_count > 1 && rule->limiter &&
         !grants_fetch(&command->grants, store, NULL) &&
         penstock_store_health(store, NULL) != PENSTOCK_UNAVAILABLE)
@@ -170,6 +182,25 @@ static bool open_checks(struct limit_command *command)
     return true;
 }
 
+/* No tick follows a command, so it sees to the disk itself. One that goes on, as `pace` does, syncs
+ * only as often as a server would. */
+static void sync_lasting_counts(const struct limit_command *command, bool goes_on)
+{
+    if (command->arguments->limit || purpose_of(command->evaluation.operation) != STORE_TO_COUNT)
+        return;
+    bool may_last = false;
+    for (size_t i = 0; i < command->count; i++) {
+        const penstock_limit *limit =
+            &command->evaluation.matched_rules.items->plan->limits[i].limit;
+        may_last |= limit->calendar || limit->ban_ns;
+    }
+    penstock_store *store = may_last ? penstock_get_store(command->checks->limiter) : NULL;
+    penstock_error error;
+    if (store && (!goes_on || penstock_store_needs_sync(store)) &&
+        penstock_store_sync(store, &error) != PENSTOCK_OK)
+        cli_fail("warning: a power cut may undo this: %s", error.message);
+}
+
 int limit_command_run(const struct arguments *arguments, const char *usage,
                       penstock_operation operation, unsigned more_options, limit_action *action)
 {
@@ -183,6 +214,7 @@ int limit_command_run(const struct arguments *arguments, const char *usage,
     evaluation_begin(&command.evaluation, operation, false);
     int status =
         are_valid(arguments, more_options) && open_checks(&command) ? action(&command) : EXIT_ERROR;
+    sync_lasting_counts(&command, false);
     evaluation_free(&command.evaluation);
     grants_free(&command.grants);
     ruleset_free(command.ruleset);
@@ -223,6 +255,7 @@ int limit_command_wait(const struct limit_command *command, uint64_t *lease)
         penstock_wait_until(command->checks, command->count, deadline_ns, NULL, &decision, NULL);
     if (lease)
         *lease = decision.lease;
+    sync_lasting_counts(command, true);
     if (status == PENSTOCK_OK)
         return EXIT_DONE;
     limit_command_fail(command, status);

@@ -90,9 +90,6 @@ int limit_command_reject_cap(void);
  * cap is rejected if `lease` is NULL. */
 int limit_command_wait(const struct limit_command *command, uint64_t *lease);
 
-/* Adds the file's URL, and creates its folders. On failure, reports why and returns false. */
-bool default_store_url(struct buffer *url);
-
 /* Calls `run` in a child process, which exits with what that returns. Meanwhile this renews the
  * check's lease and passes signals on, and afterwards it releases the lease. Returns the child's
  * status as waitpid gives it, or -1 with errno set. */

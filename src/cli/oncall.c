@@ -80,29 +80,33 @@ struct session {
     struct oncall oncall;
 };
 
-static bool open_store(struct session *session, penstock_error *error)
+static bool open_store(struct session *session)
 {
+    penstock_error error;
+    enum oncall_command command = session->command;
     session->extension = server_extension(&session->overrides);
     session->rules = rules_new(
         &(struct load_options){.path = session->rules_path, .extension = &session->extension},
-        &(penstock_rules_options){.store = session->store}, error);
-    const char *url = penstock_rules_store_url(session->rules);
-    if (!url)
+        &(penstock_rules_options){.store = session->store}, &error);
+    if (!session->rules)
+        return cli_reject("%s", error.message);
+    if (store_is_private(penstock_rules_store_url(session->rules)))
+        return cli_reject("the store of %s is memory:, which no command can reach; use --api, "
+                          "or give it a store such as file:PATH",
+                          pk_quote(session->rules_path).text);
+    struct store_request request = {
+        session->rules_path, session->store, STORE_FOR_OPERATOR,
+        oncall_only_lists(command) || command == ONCALL_STATUS ? STORE_TO_READ : STORE_TO_CHANGE,
+        .may_precede_use = command == ONCALL_GRANT || command == ONCALL_BAN};
+    struct version_reference reference = rules_acquire(session->rules, NULL);
+    penstock_store *store = cli_open_rules_store(reference.version->ruleset, &request);
+    rules_release(session->rules, reference, NULL);
+    if (!store)
         return false;
-    if (store_is_private(url))
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "the store of %s is memory:, which no command can reach; use --api, "
-                       "or give it a store such as file:PATH",
-                       pk_quote(session->rules_path).text);
-    if (store_is_missing_file(url) && session->command != ONCALL_GRANT &&
-        session->command != ONCALL_BAN)
-        return pk_fail(error, PENSTOCK_INVALID,
-                       "the store %s does not exist, so nothing has used these rules yet",
-                       pk_quote(url).text);
-    penstock_store *store = store_open(url, STORE_FOR_OPERATOR, error);
-    bool is_open = store && penstock_rules_open(session->rules, store, error) == PENSTOCK_OK;
+    bool is_open = penstock_rules_open(session->rules, store, &error) == PENSTOCK_OK &&
+                   oncall_open(&session->oncall, session->rules, &error);
     penstock_store_close(store);
-    return is_open && oncall_open(&session->oncall, session->rules, error);
+    return is_open || cli_reject("%s", error.message);
 }
 
 static json_t *ask(struct session *session, penstock_error *error)
@@ -182,8 +186,8 @@ static bool confirm_ban(struct session *session)
 static int answer_and_print(struct session *session)
 {
     penstock_error error;
-    if (!session->api && !open_store(session, &error))
-        return cli_fail("%s", error.message);
+    if (!session->api && !open_store(session))
+        return EXIT_ERROR;
     bool warns = session->command == ONCALL_BAN && !session->has_agreed;
     if (warns && can_ask() && !confirm_ban(session))
         return EXIT_ERROR;
@@ -216,13 +220,14 @@ static int change_one_key(const struct limit_command *command)
     struct subject subject =
         subject_of(command->ruleset, matched->rule, matched_key(&command->evaluation, matched));
     subject.plan = matched->usual_plan;
+    subject.is_protected = matched->is_protected;
     subject.billing_day = matched->billing_day;
     subject.has_unknown_plan = matched->plan_is_guessed;
     subject.is_spared = bans && lacks_customer; /* One who has left the file can still be reset. */
     if (bans && !lacks_customer && !arguments->limit && subject.sharing.is_shared &&
         !given[OPTION_YES] && !confirm_shared_ban(matched->rule->name, subject.sharing.customers))
         return EXIT_ERROR;
-    penstock_error error, warning = {PENSTOCK_OK};
+    penstock_error error, warning = {0};
     struct change change = {bans ? ACTION_BAN : ACTION_RESET,
                             matched->ban_ns,
                             &command->grants,

@@ -21,7 +21,7 @@ static const char help[] =
     "                 a file of envoyproxy/ratelimit, or a folder of them; it is watched\n"
     "  --grpc ADDR    where Envoy's calls come in (default 127.0.0.1:4293)\n"
     "  --trust CIDR   believe X-Forwarded-* from here; replaces the default, loopback\n"
-    "  --store STORE  where counts are kept (default memory:)\n"
+    "  --store STORE  where counts are kept (default: a state file, or memory: for --limit)\n"
     "  --threads N    (default: the number of cores)\n"
     "\n"
     "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"

@@ -283,6 +283,32 @@ bool bans_publish(penstock_store *store, const struct listed_ban *bans, size_t c
 /* It is empty afterwards. */
 void activity_free(struct activity *activity);
 
+/* ---- Names kept out of the store ------------------------------------------------------------- */
+
+/* The names of the clients that the record lists, in one process's memory, and within the same
+ * bounds. Any thread may make these calls. */
+struct client_names {
+    pthread_mutex_t mutex;
+    struct activity recorded;
+    struct activity by_hand; /* only its list of bans is used, for any action */
+};
+
+typedef ARRAY_OF(struct client) client_array;
+
+/* These two move the names out of what is about to be recorded. */
+void client_names_take_refused(struct client_names *names, const struct rule_activity *of_rule,
+                               struct heavy_hitters *refused);
+void client_names_take_ban(struct client_names *names, struct listed_ban *ban);
+
+/* Keeps the name of a client that an operator acts on. */
+void client_names_note(struct client_names *names, const struct client *client);
+
+/* Lists all the clients, for client_fill_name, which gives a client without a name its own. */
+void client_names_list(struct client_names *names, client_array *clients);
+void client_fill_name(struct client *client, const client_array *known);
+
+void client_names_free(struct client_names *names);
+
 /* ---- Grants and actions ---------------------------------------------------------------------- */
 
 /* The topic that every process polls. It has the grants, which give a key a plan for a time, and

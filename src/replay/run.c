@@ -109,9 +109,10 @@ bool run_rules(const struct traffic *traffic, struct ruleset *ruleset, struct ru
                                     .ruleset = ruleset,
                                     .outcome = outcome,
                                     .decisions = {.traffic = traffic, .out = options.decisions}};
-    penstock_store *store = options.store
-                                ? store_open(options.store, STORE_FOR_COMMAND, error)
-                                : store_open_memory(ample_store_bytes(traffic, ruleset), error);
+    penstock_store *store =
+        options.store
+            ? store_open(options.store, (struct store_options){.use = STORE_FOR_COMMAND}, error)
+            : store_open_memory(ample_store_bytes(traffic, ruleset), error);
     bool ok = store && run_on(store, &simulation, ruleset, options.store, error);
     penstock_store_close(store);
     return ok;

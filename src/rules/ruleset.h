@@ -186,6 +186,8 @@ struct ruleset {
     uint64_t hash;     /* of the files that they came from */
     const char *store; /* may hold a password; it stays ${NAME} if that variable is not set */
     const char *store_variable; /* the NAME, or NULL */
+    const char *default_store;  /* the name of its file, if that replaces `store`; else NULL */
+    const char *name;           /* may be NULL */
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;

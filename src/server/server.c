@@ -106,7 +106,7 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     self->overrides.descriptors = raise_descriptor_limit();
     self->extension = server_extension(&self->overrides);
     source.extension = &self->extension;
-    source.is_in_host = true;
+    source.is_in_host = source.has_page = true;
     self->server.rules = rules_new(
         &source, &(penstock_rules_options){.store = config->store, .log = log_for_rules}, error);
     self->server.oncall = &self->oncall;

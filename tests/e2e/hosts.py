@@ -27,6 +27,7 @@ class Host:
     """A subclass gives `words`, which returns the command for a port and a number of workers."""
 
     workers = 4
+    ended = ()
     serial = itertools.count()
 
     def launch(self, rules="rules: []", workers=1, flags=()):
@@ -40,8 +41,12 @@ class Host:
         self.assertIsNone(self.process.poll(), self.log.read_text())
 
     def end_workers(self, process, log):
+        if process in self.ended:
+            return
         self.assertIsNone(process.poll(), log.read_text())
         os.killpg(process.pid, signal.SIGKILL)
+        self.ended += (process,)
+        process.wait(20)
         self.assertNotRegex(log.read_text(), "DATA RACE|Segmentation|Fatal Python|never retrieved")
 
     def rules_file(self, text):
@@ -59,10 +64,8 @@ class Host:
             connection.sendall(head.encode())
             yield connection
 
-    def assert_workers_admit_exactly_the_limit(self, store, flags=()):
-        limit = 150
-        rule = f"{{name: site, limit: {limit}/366d sliding-log, unless: {{path: /free}}}}"
-        self.launch(f"store: '{store}'\nrules: [{rule}]", self.workers, flags)
+    def statuses_of_all_workers(self, count):
+        """Counts the statuses of so many requests, once several workers are answering."""
         with ThreadPoolExecutor(8) as pool:
             seen = set()
 
@@ -71,8 +74,12 @@ class Host:
                 return len(seen) >= min(self.workers, 2)
 
             eventually(several_have_answered, "the workers", 60)
-            statuses = Counter(answer.status for answer in pool.map(self.get, ["/"] * 400))
-        self.assertEqual(statuses, {200: limit, 429: 400 - limit})
+            return Counter(answer.status for answer in pool.map(self.get, ["/"] * count))
+
+    def assert_workers_admit_exactly_the_limit(self, store, flags=()):
+        rule = "{name: site, limit: 150/366d sliding-log, unless: {path: /free}}"
+        self.launch(f"store: '{store}'\nrules: [{rule}]", self.workers, flags)
+        self.assertEqual(self.statuses_of_all_workers(400), {200: 150, 429: 250})
 
 
 class Middleware(Host, Scenarios):
@@ -93,8 +100,12 @@ class Middleware(Host, Scenarios):
 
         return send
 
-    def test_workers_admit_exactly_the_limit_on_a_file(self):
-        self.assert_workers_admit_exactly_the_limit(f"file:{self.folder}/state?size=1MiB")
+    def test_workers_share_a_month_by_default_and_a_restart_keeps_it(self):
+        rules = "name: shop\nrules: [{name: site, limit: 10/month, unless: {path: /free}}]"
+        for expected in ({200: 10, 429: 190}, {429: 200}):
+            self.launch(rules, self.workers)
+            self.assertEqual(self.statuses_of_all_workers(200), expected)
+            self.end_workers(self.process, self.log)
 
     def test_a_client_cannot_choose_its_address_or_its_path(self):
         """One that resets its connection has no address, and gunicorn believes SCRIPT_NAME."""

@@ -75,7 +75,8 @@ class Nginx:
         self.port, self.app = free_port(), free_port()
         self.process = None
         self.expected_faults = None
-        self.environment = {"PATH": os.environ["PATH"]} | sanitizer_environment()
+        self.environment = {name: os.environ[name] for name in ("PATH", "STATE_DIRECTORY")}
+        self.environment |= sanitizer_environment()
         (folder / "www").mkdir(parents=True)
         (folder / "www/index.html").write_text("home")
         self.words = [case.nginx_program(), "-p", folder, "-e", "stderr", "-c", "nginx.conf"]

@@ -171,6 +171,7 @@ class ServerCase(Case):
                 "stderr": log,
                 "cwd": self.folder,
             } | options
+            self.keep_state_here(options)
             process = subprocess.Popen([str(word) for word in words], **options)
         self.addCleanup(self.end, process)
         return process, log_path

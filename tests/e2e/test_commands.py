@@ -130,7 +130,12 @@ class Commands(ServerCase):
             (["--rules", rules, "--rule", "x"], 'no rule "x"'),
             (["--rules", rules, "--rule", "ip", "--key", "alice"], "not an address"),
             (
-                ["--rules", self.write("m.yaml", "rules: [{name: r, limit: 1/s}]"), "--rule", "r"],
+                [
+                    "--rules",
+                    self.write("m.yaml", "store: memory\nrules: [{name: r, limit: 1/s}]"),
+                    "--rule",
+                    "r",
+                ],
                 "server's own memory",
             ),
         ]

@@ -47,7 +47,7 @@ class Installed(ServerCase):
         return self.command(*words, env=self.env).stdout.split()
 
     def assert_answers_as_the_server(self, program, **options):
-        server, port = self.serve(RULES), free_port()
+        server, port = self.serve(RULES, "--store", "memory:"), free_port()
         self.start(program, server.rules_path, port, **options)
         eventually(lambda: accepts(port), "the example")
         ours, theirs = (

@@ -61,7 +61,9 @@ class Fixtures(FleetCase):
             version = FORMAT_1[attempt % 2]
             state = self.unpack(version)
             draft = state.with_name(state.name + ".new")
-            with subprocess.Popen([BUILD / "penstock", "peek", "1/s", "--store", f"file:{state}"]) as process:
+            with subprocess.Popen(
+                [BUILD / "penstock", "peek", "1/s", "--store", f"file:{state}"]
+            ) as process:
                 while not draft.exists() and process.poll() is None:
                     pass
                 time.sleep(chance.random() ** 3 * 0.005)

@@ -246,7 +246,8 @@ class Protocols(NginxCase):
         # On one connection, a worker has stored the response before it reads the next request.
         connection = self.enterContext(contextlib.closing(connect(nginx.port)))
         seen = [
-            (each.headers["X-Cache"], remaining(each)) for each in (send(connection) for _ in "1234")
+            (each.headers["X-Cache"], remaining(each))
+            for each in (send(connection) for _ in "1234")
         ]
         self.assertEqual(seen, [("MISS", [2]), ("HIT", [1]), ("HIT", [0]), (None, [0])])
         self.assertEqual(nginx.get(source="127.0.0.2").headers["X-Cache"], "HIT")

@@ -11,6 +11,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from faults import address, flood
 from fleet import judged_when_redis_is_prompt
 from nginx_host import THREE_PASS, NginxCase, site
 from serving import eventually, free_port, frozen, read_to_end
@@ -20,11 +21,12 @@ RULE = "rules: [{name: site, limit: 3/h}]"
 
 class Reloading(NginxCase):
     def test_counts_outlast_a_reload_which_reads_the_rules_again(self):
-        nginx = self.nginx_with_rules(RULE)
-        self.assertEqual(nginx.statuses(5), THREE_PASS)
-        nginx.write("rules.yaml", "rules: [{name: site, limit: 5/h}]")
-        nginx.reload()
-        self.assertEqual(nginx.statuses(3), [200, 200, 429])
+        for store in ("", "store: memory\n"):
+            nginx = self.nginx_with_rules(store + RULE)
+            self.assertEqual(nginx.statuses(5), THREE_PASS)
+            nginx.write("rules.yaml", store + "rules: [{name: site, limit: 5/h}]")
+            nginx.reload()
+            self.assertEqual(nginx.statuses(3), [200, 200, 429])
 
     def test_the_old_workers_go_on_if_the_new_rules_or_their_store_are_wrong(self):
         nginx = self.nginx_with_rules(RULE)
@@ -44,13 +46,16 @@ class Reloading(NginxCase):
         nginx.reload()
         self.assertEqual(nginx.statuses(2), [200, 429])
 
-    def test_a_new_size_starts_a_new_table_and_says_so(self):
-        nginx = self.nginx_with_rules(RULE)
-        self.assertEqual(nginx.statuses(5), THREE_PASS)
-        nginx.write("rules.yaml", f"store: memory:?size=128MiB\n{RULE}")
-        nginx.reload()
-        self.assertIn("from 65536KiB to 131072KiB, so its counts and bans start", nginx.log())
-        self.assertEqual(nginx.statuses(5), THREE_PASS)
+    def test_a_raised_size_holds_more_clients_and_loses_nothing(self):
+        clients = [address(i) for i in range(20_000)]
+        for store in ("memory:", "file:state"):
+            rules = f"store: '{store}?size=%s'\nrules: [{{name: site, limit: 1/366d}}]"
+            nginx = self.nginx_with_rules(rules % "256KiB", "access_log off;")
+            self.assertEqual(flood(nginx, clients[:1000]), 1000)
+            nginx.write("rules.yaml", rules % "8MiB")
+            nginx.reload()
+            self.assertEqual(flood(nginx, clients), 19_000, store)
+            self.assertEqual(flood(nginx, clients), 0, store)
 
     def test_reloads_leave_nothing_behind_in_the_master(self):
         redis = self.redis()

@@ -103,7 +103,7 @@ class Express(Middleware, FleetCase):
         return [self.program("node"), APPS / "node-app.js", self.framework, port, workers]
 
     def test_workers_that_count_apart_say_so(self):
-        self.launch(workers=2)
+        self.launch("store: memory\nrules: []", workers=2)
         eventually(lambda: "each worker allows the whole limit" in self.log.read_text(), "the log")
 
 

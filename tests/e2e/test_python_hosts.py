@@ -31,7 +31,7 @@ class Flask(Gunicorn, Middleware, FleetCase):
         return fetch(self.port, "/x/fail", headers={"SCRIPT_NAME": "/x"}).status == 500
 
     def test_workers_that_count_apart_say_so(self):
-        self.launch("rules: [{name: site, limit: 1/h}]", workers=2)
+        self.launch("store: memory\nrules: [{name: site, limit: 1/h}]", workers=2)
         self.get()
         eventually(lambda: "each worker allows the whole limit" in self.log.read_text(), "the log")
 

@@ -23,7 +23,7 @@ from penstock.wsgi import PenstockMiddleware  # noqa: E402
 PYTHON = "/usr/bin/python3"  # the one that has Debian's packages
 LARGE = 12 << 20  # more than a connection's buffers take
 RULES = {
-    "clients": "rules: [{name: clients, limit: 1/h}]",
+    "clients": "store: memory\nrules: [{name: clients, limit: 1/h}]",
     "cap": "store: file:state\nrules: [{name: cap, limit: 1 concurrent}]",
     "brief": "store: file:state\nwatch: true\nrules: [{name: brief, limit: 1 concurrent lease 600ms}]",
 }
@@ -279,7 +279,7 @@ os.wait()""")
                 self.assertEqual(output, "200\n429\n")
 
     def middleware(self, rule, app=None, name="rules.yaml", **options):
-        rules = self.write(name, f"rules: [{{name: {name[:-5]}, {rule}}}]")
+        rules = self.write(name, f"store: memory\nrules: [{{name: {name[:-5]}, {rule}}}]")
         return PenstockMiddleware(app or self.respond, rules, **options)
 
     def respond(self, environ, start_response):

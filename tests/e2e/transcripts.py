@@ -71,6 +71,7 @@ class TranscriptCase(ServerCase):
         self.env = {
             "PATH": f"{self.folder}/build/default:{os.environ['PATH']}:/usr/sbin",
             "HOME": str(self.folder),
+            "STATE_DIRECTORY": f"{self.folder}/.local/state/penstock",
             "LC_ALL": "C.UTF-8",
         }
 
@@ -80,7 +81,7 @@ class TranscriptCase(ServerCase):
     def with_manuals_ports(self, text):
         for documented, free in self.ports.items():
             text = re.sub(rf"(?<=:){free}\b", documented, text)
-        return text
+        return text.replace(f"{self.folder}/.local", "/home/you/.local")
 
     def enter(self, command):
         """Types a command into the shell, and returns what it printed. `$?` is kept."""

@@ -11,6 +11,7 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const { Worker } = require("node:worker_threads");
 const { Group, Limiter, Rules, middleware, setVariable } = require("penstock");
 
+process.env.PENSTOCK_STORE = "memory:";
 const folder = mkdtempSync(`${tmpdir()}/penstock-`);
 after(() => rmSync(folder, { recursive: true }));
 const shared = [`file:${folder}/state?size=1MiB`, process.env.TEST_IN_REDIS].filter(Boolean);

@@ -12,8 +12,9 @@ static bool open_store(penstock_rules *rules, penstock_error *error)
 {
     if (!names_memory(rules))
         return penstock_rules_open(rules, NULL, error) == PENSTOCK_OK;
-    uint64_t size;
-    if (penstock_store_check_url(penstock_rules_store_url(rules), &size, error) != PENSTOCK_OK)
+    const char *url = penstock_rules_store_url(rules);
+    uint64_t size = 0; /* the default; a URL of memory has no option but its size */
+    if (strchr(url, '=') && penstock_store_check_url(url, &size, error) != PENSTOCK_OK)
         return false;
     penstock_store *store = penstock_store_open_shared(size, error);
     bool ok = store && penstock_rules_open(rules, store, error) == PENSTOCK_OK;

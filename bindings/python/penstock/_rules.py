@@ -77,5 +77,5 @@ class Rules:
         if is_one_of_several and self._engine.is_in_memory() and self._opening_pid == os.getpid():
             logger.warning(
                 "the rules count in this worker's memory, so each worker allows the whole limit; "
-                'put "store: file:PATH" in the rules to share it'
+                "leave the store out, or give one such as file:PATH, to share it"
             )

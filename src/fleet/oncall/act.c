@@ -243,12 +243,14 @@ json_t *call_on_client(const struct call *call, enum oncall_command command)
                                                     : "ip, key, fingerprint, rule, vars";
     const json_t *plan = command == ONCALL_STATUS ? member(call->request, "plan") : NULL;
     bool ok = has_only(call->request, "the body", fields, call->error) &&
-              fetch_grants(&act, command) &&
-              find_subjects(call, &act.grants, plan, &act.subjects) &&
-              (command != ONCALL_UNBAN || change(&act, ACTION_UNBAN)) &&
-              (command != ONCALL_BAN || change(&act, ACTION_BAN)) &&
-              (command != ONCALL_RESET || change(&act, ACTION_RESET)) &&
-              (command != ONCALL_GRANT || grant(&act));
+              fetch_grants(&act, command) && find_subjects(call, &act.grants, plan, &act.subjects);
+    struct client_names *names = rules_own_names(call->oncall->rules, call->ruleset);
+    for (size_t i = 0; names && command != ONCALL_STATUS && i < act.subjects.count; i++)
+        client_names_note(names, &act.subjects.items[i].client);
+    ok = ok && (command != ONCALL_UNBAN || change(&act, ACTION_UNBAN)) &&
+         (command != ONCALL_BAN || change(&act, ACTION_BAN)) &&
+         (command != ONCALL_RESET || change(&act, ACTION_RESET)) &&
+         (command != ONCALL_GRANT || grant(&act));
     json_t *answer = ok ? describe_all(&act) : NULL;
     grants_free(&act.grants);
     array_free(&act.subjects);

@@ -160,8 +160,9 @@ static json_t *describe(const struct call *call, struct top *top, uint64_t limit
                      top->rules, "shadow", top->is_shadow, "time", json_count(now_s), "window",
                      json_count((HITTER_MINUTES - 1) * UINT64_C(60) + now_s % 60), "recording",
                      call->ruleset->record_activity, "name_clients",
-                     rules_name_clients(call->oncall->rules, call->ruleset), "complete",
-                     !call->oncall->is_damaged && !top->activity->lacks_rules);
+                     rules_name_clients(call->oncall->rules, call->ruleset) ||
+                         rules_own_names(call->oncall->rules, call->ruleset),
+                     "complete", !call->oncall->is_damaged && !top->activity->lacks_rules);
 }
 
 json_t *call_top(const struct call *call)

@@ -7,6 +7,7 @@
 #include <penstock.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/string_table.h"
 #include "base/text.h"
@@ -144,6 +145,9 @@ struct load_options {
     struct file_copies *copies;                /* files are opened through it; may be NULL */
     const struct ruleset *in_force;            /* during a reload; otherwise NULL */
 
+    bool has_page;      /* the host shows clients to operators */
+    bool has_own_clock; /* whose counts would mean nothing to another process */
+
     /* As in struct ruleset, and in penstock_rules_options. */
     bool is_in_host, name_by_limit_text;
     bool (*declare_variable)(void *context, penstock_text name);
@@ -184,6 +188,12 @@ bool store_is_missing_file(const char *url);
 /* Whether two valid URLs name one store. Any two of memory do. */
 bool store_urls_match(const char *url, const char *other);
 
+/* The `size` that a valid URL of memory or a file gives, or 0. */
+uint64_t store_url_size(const char *url);
+
+/* Adds a pattern for glob, in which the folder stands only for itself. */
+void store_pattern_in(struct buffer *out, const char *folder, const char *pattern);
+
 /* Adds the URL of the state file at this path. */
 void store_url_of_file(struct buffer *url, struct text path);
 
@@ -198,7 +208,13 @@ enum store_use {
                          */
 };
 
-penstock_store *store_open(const char *url, enum store_use use, penstock_error *error);
+struct store_options {
+    enum store_use use;
+    bool must_exist;          /* as in penstock_store_options */
+    const char *local_folder; /* as in penstock_redis_options */
+};
+
+penstock_store *store_open(const char *url, struct store_options options, penstock_error *error);
 penstock_store *store_open_memory(uint64_t size_bytes, penstock_error *error);
 
 /* Opens a memory store with room for as many limits as the store at `url`, without touching that.
@@ -208,6 +224,44 @@ penstock_store *store_open_scratch(const char *url, penstock_error *error);
 /* Fills in `error` for a call on the store that failed with `status`. If the store reports a
  * problem with that status, its fuller message is used. */
 void store_describe_failure(penstock_store *store, penstock_status status, penstock_error *error);
+
+/* ---- The default store ----------------------------------------------------------------------- */
+
+/*
+ * A rules file without `store` counts in a state file of its own, in the state folder. If that file
+ * cannot be used, one of the same name in shared memory stands in for it: the fallback.
+ *
+ * The names and places are stored data. A change to them would lose every such store.
+ */
+
+#define SYSTEM_STATE_FOLDER_PARENT "/var/lib"
+#define SYSTEM_STATE_FOLDER SYSTEM_STATE_FOLDER_PARENT "/penstock"
+#define STATE_FOLDER_IN_HOME "/.local/state/penstock"
+#define FALLBACK_PREFIX "/dev/shm/penstock-"
+#define DEFAULT_STORE_PATTERN "default[-.]*.state"
+
+/* Such a path, like /dev/stdin, is the same for every app, so no store is named after it. */
+bool rules_path_is_stream(const char *path);
+
+/* Adds the file's name, which comes from `name` or, if that is NULL, from the rules' path. */
+void default_store_name(struct buffer *out, const char *name, const char *rules_path);
+
+/* Adds the state folder's path, and creates nothing. `system_prefix` is as in
+ * penstock_rules_options. */
+bool state_folder_choose(struct buffer *out, const char *system_prefix, penstock_error *error);
+
+/* Machines that map one file there do not see each other's changes. */
+bool folder_is_on_network(const char *path);
+
+/* Creates what is missing of a folder. */
+bool state_folder_make(const char *folder, mode_t mode, penstock_error *error);
+
+/* Creates an empty file at `path`, which is in `folder`, unless it exists. The file is private,
+ * except in a folder that is set up for a group to share. */
+bool default_store_create(const char *folder, const char *path, penstock_error *error);
+
+void fallback_folder_of(struct buffer *out, uid_t user, const char *name);
+bool fallback_folder_is_private(const char *folder, uid_t user);
 
 /* ---- Refusals -------------------------------------------------------------------------------- */
 

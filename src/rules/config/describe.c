@@ -197,6 +197,23 @@ static void add_rule(struct buffer *out, const struct rule *rule)
     add_refusal(out, rule);
 }
 
+static void add_default_store(struct buffer *out, const char *name)
+{
+    struct buffer folder = {0};
+    penstock_error error;
+    buffer_add(out, TEXT("Counts will be kept in "));
+    if (state_folder_choose(&folder, NULL, &error)) {
+        buffer_add_printable(out, buffer_text(&folder));
+        buffer_printf(out, "/%s", name);
+    } else {
+        buffer_printf(out, "shared memory, since %s", error.message);
+    }
+    if (!text_equal(buffer_text(&folder), TEXT(SYSTEM_STATE_FOLDER)))
+        buffer_add(out, TEXT(" (under nginx, in " SYSTEM_STATE_FOLDER ")"));
+    buffer_add(out, TEXT(".\n"));
+    buffer_free(&folder);
+}
+
 /* A store's URL is never shown, since it may hold a password. */
 static void add_settings(struct buffer *out, const struct ruleset *ruleset)
 {
@@ -206,6 +223,8 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
             "The client's address is read from %s, unless the last hop of X-Forwarded-For "
             "is not trusted.\n",
             ruleset->client_header.bytes);
+    if (ruleset->default_store)
+        add_default_store(out, ruleset->default_store);
     if (ruleset->store_variable)
         buffer_printf(out, "The store's URL comes from the environment variable %s%s.\n",
                       ruleset->store_variable,

@@ -67,15 +67,48 @@ static void add_without_quotations(struct buffer *out, const char *message)
     }
 }
 
+static void check_store(struct loader *loader, unsigned line)
+{
+    const struct ruleset *ruleset = loader->ruleset;
+    penstock_error error;
+    if (store_url_is_valid(ruleset->store, &error))
+        return;
+    if (!ruleset->store_variable)
+        load_fail(loader, line, "%s", error.message);
+    add_without_quotations(&loader->scratch, error.message);
+    load_fail(loader, line, "in the environment variable %s: %s", ruleset->store_variable,
+              buffer_string(&loader->scratch));
+}
+
+static struct text value_of_variable(const char *name)
+{
+    return text_trim(text_bare_line(text_of(getenv(name))));
+}
+
+static void load_default_store(struct loader *loader)
+{
+    static const char variable[] = "PENSTOCK_STORE";
+    struct ruleset *ruleset = loader->ruleset;
+    struct text url = value_of_variable(variable);
+    const struct load_options *options = loader->options;
+    if (url.size) {
+        ruleset->store_variable = variable;
+        ruleset->store = load_copy(loader, url).bytes;
+        check_store(loader, 0);
+    } else if (!options->has_own_clock && (ruleset->name || !rules_path_is_stream(options->path))) {
+        default_store_name(&loader->scratch, ruleset->name, options->path);
+        ruleset->default_store = load_copy_scratch(loader).bytes;
+    }
+}
+
 static void load_store(struct loader *loader, const struct node *node)
 {
     struct ruleset *ruleset = loader->ruleset;
-    penstock_error error;
     load_string(loader, node, "store", &ruleset->store);
     struct text variable = store_url_variable(ruleset->store);
     if (variable.size) {
         ruleset->store_variable = load_copy(loader, variable).bytes;
-        struct text value = text_trim(text_bare_line(text_of(getenv(ruleset->store_variable))));
+        struct text value = value_of_variable(ruleset->store_variable);
         if (!value.size)
             return;
         ruleset->store = load_copy(loader, value).bytes;
@@ -87,13 +120,7 @@ static void load_store(struct loader *loader, const struct node *node)
             loader, node->line,
             "${...} is expanded only when it is the whole value of store; here it is plain text");
     }
-    if (!store_url_is_valid(ruleset->store, &error)) {
-        if (!variable.size)
-            load_fail(loader, node->line, "%s", error.message);
-        add_without_quotations(&loader->scratch, error.message);
-        load_fail(loader, node->line, "in the environment variable %s: %s", ruleset->store_variable,
-                  buffer_string(&loader->scratch));
-    }
+    check_store(loader, node->line);
     store_url_resolve(&loader->scratch, ruleset->store, load_folder(loader));
     ruleset->store = load_copy_scratch(loader).bytes;
 }
@@ -137,6 +164,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
 {
     enum {
         RULES,
+        NAME,
         STORE,
         TRUSTED,
         CLIENT_HEADER,
@@ -165,6 +193,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
         FIELDS
     };
     static const char *const names[] = {"rules",
+                                        "name",
                                         "store",
                                         "trusted_proxies",
                                         "client_header",
@@ -202,8 +231,12 @@ static void load_top_level(struct loader *loader, const struct node *file,
     load_boolean(loader, fields[X_HEADERS], names[X_HEADERS], &ruleset->x_ratelimit_headers);
     if (fields[HEADERS])
         ruleset->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
+    if (fields[NAME])
+        ruleset->name = load_name(loader, fields[NAME]);
     if (fields[STORE])
         load_store(loader, fields[STORE]);
+    else
+        load_default_store(loader);
     ruleset->ipv6_prefix = (unsigned)prefix;
     if (fields[TRUSTED])
         ruleset->trusted = load_networks(loader, fields[TRUSTED], names[TRUSTED]);

@@ -11,7 +11,7 @@ enum {
     OVERRIDES_MAX = 1000,
 };
 
-static const char *load_name(struct loader *loader, const struct node *node)
+const char *load_name(struct loader *loader, const struct node *node)
 {
     struct text name = load_text(loader, node, "name");
     if (name.size > NAME_MAX_BYTES || strspn(name.bytes, NAME_CHARACTERS) < name.size)

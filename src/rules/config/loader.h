@@ -175,6 +175,9 @@ void load_warn_of_units(struct loader *loader, const struct node *node);
 
 /* Reading one rule: its key, limits and overrides. */
 
+/* A name of a rule, a plan or the file. */
+const char *load_name(struct loader *loader, const struct node *node);
+
 /* Names go unescaped into headers, metrics and logs, so few characters are allowed. */
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 enum {

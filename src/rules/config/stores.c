@@ -67,6 +67,25 @@ bool store_urls_match(const char *url, const char *other)
            penstock_redis_urls_match(url, other);
 }
 
+uint64_t store_url_size(const char *url)
+{
+    struct store_url parts = pk_url_split(url);
+    struct url_option option;
+    uint64_t size_bytes = 0;
+    while (parts.kind != PENSTOCK_STORE_OTHER && *parts.query &&
+           pk_url_next_option(&parts.query, &option, NULL))
+        if (pk_url_word_is(option.name, "size"))
+            pk_size_parse(option.value, &size_bytes);
+    return size_bytes;
+}
+
+void store_pattern_in(struct buffer *out, const char *folder, const char *pattern)
+{
+    for (; *folder; folder++)
+        buffer_printf(out, "%s%c", strchr("*?[\\", *folder) ? "\\" : "", *folder);
+    buffer_printf(out, "/%s", pattern);
+}
+
 void store_url_of_file(struct buffer *url, struct text path)
 {
     buffer_add(url, TEXT("file:"));
@@ -90,7 +109,7 @@ void store_url_resolve(struct buffer *out, const char *url, struct text folder)
     buffer_add(out, text_of(parts.location.bytes));
 }
 
-penstock_store *store_open(const char *url, enum store_use use, penstock_error *error)
+penstock_store *store_open(const char *url, struct store_options options, penstock_error *error)
 {
     struct text variable = store_url_variable(url);
     if (variable.size) {
@@ -99,10 +118,14 @@ penstock_store *store_open(const char *url, enum store_use use, penstock_error *
                 (int)variable.size, variable.bytes);
         return NULL;
     }
-    penstock_redis_options options = {.one_shot = use != STORE_FOR_SERVER,
-                                      .operator_timeout_ns =
-                                          use == STORE_FOR_OPERATOR ? 2 * PENSTOCK_SECOND : 0};
-    return penstock_store_open_any(url, &options, error);
+    if (!penstock_redis_has_scheme(url))
+        return penstock_store_open_with(
+            url, &(penstock_store_options){.must_exist = options.must_exist}, error);
+    penstock_redis_options for_redis = {
+        .one_shot = options.use != STORE_FOR_SERVER,
+        .operator_timeout_ns = options.use == STORE_FOR_OPERATOR ? 2 * PENSTOCK_SECOND : 0,
+        .local_folder = options.local_folder};
+    return penstock_redis_open(url, &for_redis, error);
 }
 
 penstock_store *store_open_memory(uint64_t size_bytes, penstock_error *error)

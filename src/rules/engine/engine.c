@@ -45,6 +45,7 @@ static penstock_rules *allocate(const struct load_options *how,
     pthread_mutex_init(&rules->reload_mutex, NULL);
     pthread_mutex_init(&rules->renewals.mutex, NULL);
     pthread_mutex_init(&rules->deferred_bans.mutex, NULL);
+    pthread_mutex_init(&rules->names.mutex, NULL);
     hold_counts_init(&rules->holds);
 
     rules->load_options = *how;
@@ -52,6 +53,7 @@ static penstock_rules *allocate(const struct load_options *how,
     rules->load_options.watch = &rules->watch;
     rules->load_options.copies = options->is_prefork ? &rules->file_copies : NULL;
     rules->load_options.name_by_limit_text = options->name_by_limit_text;
+    rules->load_options.has_own_clock = options->clock;
     rules->load_options.declare_variable = options->declare_variable;
     rules->load_options.variable_context = options->variable_context;
     rules->load_options.path = keep_string(rules, how->path);
@@ -67,7 +69,7 @@ static penstock_rules *allocate(const struct load_options *how,
 static bool prepare_for_workers(penstock_rules *rules, penstock_error *error)
 {
     rules->load_options.declare_variable = NULL;
-    rules->has_own_store_url = true;
+    rules->storage.is_overridden = true;
     if (!ruleset_in_force(rules)->watch || file_copies_share(&rules->file_copies))
         return true;
     return pk_fail(error, PENSTOCK_NO_MEMORY, "no shared memory for watch: %s",
@@ -80,13 +82,10 @@ static bool set_up(penstock_rules *rules, const penstock_rules_options *options,
     if (rules->copies.failed)
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     if (!rules_log_open(&rules->log, options->log, options->log_context, error) ||
-        !rules_load_first_version(rules, options->previous, error))
+        !rules_load_first_version(rules, options->previous, error) ||
+        !storage_choose(&rules->storage, ruleset_in_force(rules), options, error))
         return false;
-    rules->has_own_store_url = options->store;
-    rules->store_url =
-        keep_string(rules, options->store ? options->store : ruleset_in_force(rules)->store);
-    if (!rules->store_url)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    rules->keeps_names = rules->storage.default_name && rules->load_options.has_page;
     return !options->is_prefork || prepare_for_workers(rules, error);
 }
 
@@ -147,12 +146,14 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
     if (rules->limiter_options.store)
         return pk_fail(error, PENSTOCK_INVALID, "the rules are open already");
     penstock_options options = rules->limiter_options;
-    options.store = given ? given : store_open(rules->store_url, STORE_FOR_SERVER, error);
+    options.store = given ? given : storage_open(&rules->storage, &rules->log, error);
     if (options.store && ruleset_open_after(ruleset_in_force(rules), NULL, options, error) &&
         open_topics(rules, options.store, error)) {
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
-        rules->has_private_store = !given && store_is_private(rules->store_url);
+        rules->has_private_store = !given && store_is_private(rules->storage.url);
+        if (rules->storage.fallback_cause.status != PENSTOCK_OK)
+            health_log_changes(rules);
         /* So that grants apply from the first request. If Redis is away, a tick fetches them. */
         if (penstock_store_health(options.store, NULL) != PENSTOCK_UNAVAILABLE)
             grant_poller_step(rules, true);
@@ -190,7 +191,7 @@ penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_r
 
 const char *penstock_rules_store_url(const penstock_rules *rules)
 {
-    return rules ? rules->store_url : NULL;
+    return rules ? rules->storage.url : NULL;
 }
 
 unsigned penstock_rules_flags(penstock_rules *rules)
@@ -200,7 +201,8 @@ unsigned penstock_rules_flags(penstock_rules *rules)
     struct version_reference reference = rules_acquire(rules, NULL);
     const struct ruleset *ruleset = reference.version->ruleset;
     unsigned flags = (ruleset->names_proxies ? PENSTOCK_RULES_NAME_PROXIES : 0) |
-                     (ruleset->watch ? PENSTOCK_RULES_WATCH : 0);
+                     (ruleset->watch ? PENSTOCK_RULES_WATCH : 0) |
+                     (rules->storage.default_name ? PENSTOCK_RULES_DEFAULT_STORE : 0);
     rules_release(rules, reference, NULL);
     return flags;
 }
@@ -232,7 +234,7 @@ penstock_status penstock_rules_check_conflicts(penstock_rules *rules, penstock_r
     bool are_apart =
         check_names_apart(ours.version->ruleset, theirs.version->ruleset, &cause) == PENSTOCK_OK ||
         !text_equal(text_of(rules->limiter_options.name), text_of(other->limiter_options.name)) ||
-        !store_urls_match(rules->store_url, other->store_url);
+        !store_urls_match(rules->storage.url, other->storage.url);
     rules_release(other, theirs, NULL);
     rules_release(rules, ours, NULL);
     return pk_report_outcome(are_apart, &cause, error);
@@ -257,7 +259,9 @@ void penstock_rules_close(penstock_rules *rules)
         pthread_mutex_destroy(&shard->grants.mutex);
         pthread_mutex_destroy(&shard->mutex);
     }
+    storage_close(&rules->storage, rules->borrows_store ? NULL : rules->limiter_options.store);
     penstock_store_close(rules->limiter_options.store);
+    client_names_free(&rules->names);
     rules_log_close(&rules->log);
     counters_by_name_free(&rules->counters_by_name, rules->shard_count);
     watch_clear(&rules->watch);

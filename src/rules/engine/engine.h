@@ -53,6 +53,9 @@ unsigned proxies_seen(const penstock_rules *rules);
 /* Whether addresses and customers' ids may go into the store. */
 bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset);
 
+/* The names that a server on a default store keeps to itself. Otherwise NULL. */
+struct client_names *rules_own_names(penstock_rules *rules, const struct ruleset *ruleset);
+
 /* Whether a warning on this topic may be logged, which it may once a minute. */
 bool rules_may_warn(const penstock_rules *rules, struct text topic);
 
@@ -79,7 +82,7 @@ struct health_report {
     penstock_error problems[HEALTH_CAUSES]; /* for each cause; PENSTOCK_OK where there is none */
 };
 
-void health_read(penstock_store *store, struct health_report *report);
+void health_read(const penstock_rules *rules, struct health_report *report);
 
 /* ---- Transactions ---------------------------------------------------------------------------- */
 

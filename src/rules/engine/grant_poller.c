@@ -29,6 +29,15 @@ static void discard(struct grants *grants)
     free(grants);
 }
 
+static void log_action(penstock_rules *rules, struct action action)
+{
+    client_array known = {0};
+    client_names_list(&rules->names, &known);
+    client_fill_name(&action.client, &known);
+    array_free(&known);
+    rules_log_action(&rules->log, &action);
+}
+
 static void put_in_force(penstock_rules *rules, struct grants *grants)
 {
     struct grants *old = rules->grant_poller.grants;
@@ -39,7 +48,7 @@ static void put_in_force(penstock_rules *rules, struct grants *grants)
     }
     for (size_t i = 0; old && i < grants->latest.count; i++)
         if (!has_action(old, &grants->latest.items[i]))
-            rules_log_action(&rules->log, &grants->latest.items[i]);
+            log_action(rules, grants->latest.items[i]);
     rules->grant_poller.grants = grants;
     discard(old);
 }

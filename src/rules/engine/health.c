@@ -6,10 +6,12 @@ const struct health_cause health_causes[] = {
     {PENSTOCK_WRONG_CLOCK, "wrong_clock"},
 };
 
-void health_read(penstock_store *store, struct health_report *report)
+void health_read(const penstock_rules *rules, struct health_report *report)
 {
-    penstock_error problems[PENSTOCK_PROBLEMS_MAX];
-    report->count = penstock_store_problems(store, problems);
+    penstock_error problems[PENSTOCK_PROBLEMS_MAX + 1];
+    report->count = penstock_store_problems(penstock_rules_store(rules), problems);
+    if (rules->storage.fallback_cause.status != PENSTOCK_OK)
+        problems[report->count++] = rules->storage.fallback_cause;
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
         report->problems[cause].status = PENSTOCK_OK;
         for (size_t i = 0; i < report->count; i++)
@@ -29,12 +31,13 @@ static uint64_t hash_of_words(const char *message)
     return siphash((struct hash_key){0}, words, size) | 1;
 }
 
-void health_log_changes(struct health_log *state, penstock_store *store,
-                        const struct rules_log *log)
+void health_log_changes(penstock_rules *rules)
 {
+    struct health_log *state = &rules->health_log;
+    const struct rules_log *log = &rules->log;
     struct health_report report;
     bool one_ended = false;
-    health_read(store, &report);
+    health_read(rules, &report);
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
         const penstock_error *problem = &report.problems[cause];
         const char *name = health_causes[cause].name;

@@ -189,7 +189,7 @@ static void read_store(const struct report *report, size_t number, struct store_
     penstock_stats stats = {0};
     struct health_report health;
     penstock_store_stats(store, &stats);
-    health_read(store, &health);
+    health_read(report->rules[number], &health);
     sum->is_unwell |= health.count > 0;
     for (size_t i = 0; i < HEALTH_CAUSES; i++)
         sum->has_problem[i] |= health.problems[i].status != PENSTOCK_OK;

@@ -21,7 +21,8 @@ static void describe(struct client *client, const penstock_transaction *transact
                      const struct matched_rule *matched)
 {
     client->name.size = client->plan.size = 0;
-    if (rules_name_clients(transaction->rules, transaction->ruleset))
+    if (rules_name_clients(transaction->rules, transaction->ruleset) ||
+        transaction->rules->keeps_names)
         client->name = key_public_name(transaction->ruleset, matched->rule,
                                        matched_key(&transaction->evaluation, matched));
     short_text_add(&client->plan, plan_name(matched->rule, matched->usual_plan));
@@ -75,9 +76,11 @@ void recorder_note(const penstock_transaction *transaction)
 
 /* ---- In the tick ---------------------------------------------------------------------------- */
 
-static void collect_refused(penstock_rules *rules, struct rule_counters *counters,
-                            struct heavy_hitters *into)
+static void collect_refused(penstock_rules *rules, struct client_names *names,
+                            struct rule_counters *counters, struct rule_activity *activity)
 {
+    struct heavy_hitters *into =
+        activity_hitters(&rules->recorder.unsent, activity, activity->last_minute);
     for (size_t i = 0; i < rules->shard_count; i++) {
         pthread_mutex_lock(&rules->shards[i].mutex);
         struct hitter_counter *refused = counters[i].refused;
@@ -86,13 +89,15 @@ static void collect_refused(penstock_rules *rules, struct rule_counters *counter
         for (size_t h = 0; refused && h < refused->hitters.listed.count; h++)
             refused->hitters.listed.items[h].last_s =
                 rules->recorder.unsent.now_ns / PENSTOCK_SECOND;
+        if (refused && names)
+            client_names_take_refused(names, activity, &refused->hitters);
         if (refused)
             heavy_hitters_merge(into, &refused->hitters);
         hitter_counter_free(refused);
     }
 }
 
-static void collect_rule(penstock_rules *rules, const struct rule *rule,
+static void collect_rule(penstock_rules *rules, struct client_names *names, const struct rule *rule,
                          struct rule_counters *counters)
 {
     struct activity *unsent = &rules->recorder.unsent;
@@ -116,18 +121,21 @@ static void collect_rule(penstock_rules *rules, const struct rule *rule,
     for (size_t i = 0; i < RULE_TOTALS; i++)
         activity->totals[i] += totals[i] - collected[i];
     memcpy(collected, totals, sizeof totals);
-    collect_refused(rules, counters, activity_hitters(unsent, activity, activity->last_minute));
+    collect_refused(rules, names, counters, activity);
     rules->recorder.has_unsent = true;
 }
 
-static void collect_bans(struct recorder *recorder, struct shard *shard)
+static void collect_bans(struct recorder *recorder, struct client_names *names, struct shard *shard)
 {
     pthread_mutex_lock(&shard->mutex);
     struct new_bans bans = shard->new_bans;
     shard->new_bans = (struct new_bans){0};
     pthread_mutex_unlock(&shard->mutex);
-    for (size_t i = 0; i < bans.listed.count; i++)
+    for (size_t i = 0; i < bans.listed.count; i++) {
+        if (names)
+            client_names_take_ban(names, &bans.listed.items[i]);
         activity_add_ban(&recorder->unsent, &bans.listed.items[i]);
+    }
     recorder->unsent.unlisted_until_ns =
         max_u64(recorder->unsent.unlisted_until_ns, bans.unlisted_until_ns);
     recorder->has_unsent |= bans.listed.count > 0;
@@ -178,10 +186,11 @@ static void start_sending(penstock_rules *rules)
     const struct ruleset *ruleset = reference.version->ruleset;
     recorder->unsent.now_ns = wall_clock_ns();
     if (ruleset->record_activity) {
+        struct client_names *names = rules_own_names(rules, ruleset);
         for (size_t i = 0; i < ruleset->rule_count; i++)
-            collect_rule(rules, &ruleset->rules[i], reference.version->counters[i]);
+            collect_rule(rules, names, &ruleset->rules[i], reference.version->counters[i]);
         for (size_t i = 0; i < rules->shard_count; i++)
-            collect_bans(recorder, &rules->shards[i]);
+            collect_bans(recorder, names, &rules->shards[i]);
         collect_requests(rules);
         collect_faults(rules);
     }

@@ -91,10 +91,10 @@ static const char *field_that_needs_a_restart(const penstock_rules *rules,
                                               const struct ruleset *ruleset)
 {
     const struct ruleset_extension *extension = rules->load_options.extension;
-    if (!rules->has_own_store_url && strcmp(rules->store_url, ruleset->store) != 0)
-        return "store";
-    return extension ? extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset)
-                     : NULL;
+    const char *field = storage_changed_field(&rules->storage, ruleset);
+    return field || !extension
+               ? field
+               : extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset);
 }
 
 static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
@@ -112,7 +112,8 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
     if (field)
         pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
     else if (!rules->limiter_options.store ||
-             ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error))
+             (storage_resize(&rules->storage, rules->limiter_options.store, ruleset, error) &&
+              ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error)))
         return version;
     version_free(version);
     return NULL;

@@ -149,7 +149,7 @@ uint64_t shared_held_requests(const penstock_shared_metrics *metrics)
 bool store_counts_by_process(const penstock_rules *rules)
 {
     return rules->has_private_store ||
-           penstock_store_url_kind(rules->store_url) == PENSTOCK_STORE_OTHER;
+           penstock_store_url_kind(rules->storage.url) == PENSTOCK_STORE_OTHER;
 }
 
 void store_counters_add(uint64_t totals[STORE_COUNTERS], const penstock_stats *stats)

@@ -53,15 +53,72 @@ void rules_log_ignored_forwarding(const struct rules_log *log, const struct addr
 /* The callback for ruleset_warn. It takes a struct rules_log. */
 void rules_log_warning(void *log, const char *line);
 
+/* ---- The store ------------------------------------------------------------------------------- */
+
+/* One run of penstock_store_sync, on a thread of its own. */
+struct disk_sync {
+    penstock_store *store;
+    pthread_t thread;
+    pid_t process; /* that has to join the thread, or 0 */
+    atomic_bool is_done;
+    bool has_failed;
+    penstock_error failure;
+};
+
+/* Starts to write the store to the disk if that is due. It does not wait for the disk. */
+void disk_sync_step(struct disk_sync *sync, penstock_store *store, const struct rules_log *log);
+
+/* Waits for the thread, if there is one. */
+void disk_sync_finish(struct disk_sync *sync);
+
+/* All zeros can be closed. */
+struct storage {
+    char *url;
+    bool is_overridden;  /* the rules file's own store does not matter */
+    uint64_t size_bytes; /* as store_url_size gives it for the rules in force */
+
+    char *folder; /* the state folder; NULL if there is none, for the reason that follows */
+    penstock_error folder_failure;
+    mode_t folder_mode; /* if it has to be created */
+
+    char *default_name;            /* NULL unless it is a default store */
+    penstock_error fallback_cause; /* PENSTOCK_OK unless memory stands in for its file */
+    bool has_unnamed_fallback;
+    penstock_store *earlier_fallback; /* the unnamed one of the rules that these replace */
+    bool is_announced;                /* those rules have logged where the counts are */
+
+    struct disk_sync sync; /* under the tick mutex */
+};
+
+/* Settles which store it is, and creates nothing. */
+bool storage_choose(struct storage *storage, const struct ruleset *ruleset,
+                    const penstock_rules_options *options, penstock_error *error);
+
+/* The caller owns the store. */
+penstock_store *storage_open(struct storage *storage, const struct rules_log *log,
+                             penstock_error *error);
+
+/* The field by which reloaded rules name another store, or NULL. */
+const char *storage_changed_field(const struct storage *storage, const struct ruleset *ruleset);
+
+/* Applies the size that reloaded rules give. */
+bool storage_resize(struct storage *storage, penstock_store *store, const struct ruleset *ruleset,
+                    penstock_error *error);
+
+/* Removes some of this user's other default stores, if all in them has expired. */
+void default_stores_sweep(const struct storage *storage);
+
+/* Waits until `store`, which may be NULL, is on the disk. */
+void storage_close(struct storage *storage, penstock_store *store);
+
 /* ---- Health ---------------------------------------------------------------------------------- */
 
 struct health_log {
     uint64_t logged[HEALTH_CAUSES]; /* a hash of each cause's last message; 0 while it is absent */
 };
 
-/* Logs each problem that has started or ended since the last call. */
-void health_log_changes(struct health_log *state, penstock_store *store,
-                        const struct rules_log *log);
+/* Logs each problem that has started or ended since the last call. Needs the tick mutex. */
+void health_log_changes(penstock_rules *rules);
 
 /* ---- Recording ------------------------------------------------------------------------------- */
 
@@ -185,8 +242,7 @@ struct shard {
 struct penstock_rules {
     struct load_options load_options;
     penstock_options limiter_options; /* its store is NULL until the rules are open */
-    const char *store_url;
-    bool has_own_store_url;  /* it came from the options, so the file's does not matter */
+    struct storage storage;
     ARRAY_OF(void *) copies; /* of what the caller passed in */
 
     pthread_mutex_t reload_mutex;
@@ -203,7 +259,9 @@ struct penstock_rules {
     struct renewals renewals;
     _Atomic unsigned proxy_kinds; /* that have asked */
     bool has_private_store;       /* it is this process's memory */
-    bool borrows_store;           /* from other rules, which report its health */
+    bool keeps_names;             /* in `names`, since its store may not have them */
+    struct client_names names;
+    bool borrows_store; /* from other rules, which report its health */
 
     pthread_mutex_t tick_mutex; /* guards these four */
     struct metrics_reporter reporter;

@@ -13,9 +13,11 @@ static uint64_t renew_leases(penstock_rules *rules)
 int penstock_rules_tick(penstock_rules *rules)
 {
     uint64_t wait_ns = rules ? min_u64(renew_leases(rules), PENSTOCK_SECOND) : PENSTOCK_SECOND;
-    if (penstock_rules_store(rules) && pthread_mutex_trylock(&rules->tick_mutex) == 0) {
-        if (!rules->borrows_store)
-            health_log_changes(&rules->health_log, penstock_rules_store(rules), &rules->log);
+    if (rules && penstock_rules_store(rules) && pthread_mutex_trylock(&rules->tick_mutex) == 0) {
+        if (!rules->borrows_store) {
+            health_log_changes(rules);
+            disk_sync_step(&rules->storage.sync, penstock_rules_store(rules), &rules->log);
+        }
         wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));

@@ -108,6 +108,11 @@ unsigned proxies_seen(const penstock_rules *rules)
     return rules->proxy_kinds;
 }
 
+struct client_names *rules_own_names(penstock_rules *rules, const struct ruleset *ruleset)
+{
+    return rules->keeps_names && !ruleset->name_clients ? &rules->names : NULL;
+}
+
 bool rules_name_clients(const penstock_rules *rules, const struct ruleset *ruleset)
 {
     return ruleset->name_clients || rules->has_private_store;

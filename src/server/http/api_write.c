@@ -202,7 +202,7 @@ void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote
     struct health_report report;
     struct buffer detail = {0};
     json_t *causes = json_array();
-    health_read(penstock_rules_store(rules), &report);
+    health_read(rules, &report);
     for (size_t cause = 0; cause < HEALTH_CAUSES; cause++)
         if (report.problems[cause].status != PENSTOCK_OK)
             add_problem(&causes, &detail, health_causes[cause].name,

@@ -110,7 +110,7 @@ static penstock_status grant(struct oncall *oncall, const char *ip)
 TEST(a_full_list_of_grants_refuses_only_new_clients)
 {
     struct text content =
-        TEXT("rules: [{name: r, limit: 1/h, overrides: {name: pro, limit: 9/h}}]");
+        TEXT("store: memory\nrules: [{name: r, limit: 1/h, overrides: {name: pro, limit: 9/h}}]");
     penstock_rules *rules =
         rules_new(&(struct load_options){"r.yaml", .content = &content}, NULL, NULL);
     struct oncall oncall = {0};

@@ -189,7 +189,8 @@ TEST(the_host_is_asked_for_a_variable_only_when_a_rule_needs_it)
     char declared[64] = "";
     penstock_rules_options options = {.declare_variable = declare_variable,
                                       .variable_context = declared};
-    penstock_rules *rules = open_with("rules: [{name: a, limit: 1/h, key: var:u,"
+    penstock_rules *rules = open_with("store: memory\n"
+                                      "rules: [{name: a, limit: 1/h, key: var:u,"
                                       " match: {path: /a, var: {p: 'fr*'}}},"
                                       " {name: b, limit: 9/h, key: var:u, match: {path: /b}}]",
                                       options);
@@ -308,8 +309,8 @@ static void *ask_often(void *argument)
 
 TEST(threads_admit_exactly_the_limit_through_reloads)
 {
-    struct race race = {
-        .rules = open_with("rules: [{name: a, limit: 5000/366d}]", (penstock_rules_options){0})};
+    struct race race = {.rules = open_with("store: memory\nrules: [{name: a, limit: 5000/366d}]",
+                                           (penstock_rules_options){0})};
     pthread_t threads[4];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, ask_often, &race), 0);
@@ -324,7 +325,8 @@ TEST(threads_admit_exactly_the_limit_through_reloads)
 TEST(a_blocking_call_sleeps_through_a_hold)
 {
     penstock_rules *rules =
-        open_with("rules: [{name: a, limit: 1/20ms, wait: 1min}]", (penstock_rules_options){0});
+        open_with("store: memory\nrules: [{name: a, limit: 1/20ms, wait: 1min}]",
+                  (penstock_rules_options){0});
     for (int i = 0; i < 5; i++)
         assert_int_equal(status_of(rules, from("192.0.2.1")), 200);
     penstock_rules_close(rules);
