@@ -7,10 +7,13 @@ WORKDIR /source
 RUN tools/need build certificates \
     && cmake -S . -B /build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     && cmake --build /build -j "$(nproc)" --target penstock-command \
-    && tools/assemble-image /build/penstock /image
+    && tools/assemble-image /build/penstock /image \
+    && mkdir /state
 
 FROM scratch
 COPY --from=build /image /
+COPY --from=build --chown=65532:65532 /state /var/lib/penstock
+ENV STATE_DIRECTORY=/var/lib/penstock
 USER 65532:65532
 EXPOSE 4290 4291 4292 4293
 ENTRYPOINT ["/usr/bin/penstock"]
