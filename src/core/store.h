@@ -139,7 +139,7 @@ struct penstock_limiter {
     bool is_cap;        /* this never changes, so it needs no lock */
     bool has_fast_path; /* the store's `allow` can decide for it */
     penstock_on_error on_error;
-    penstock_limiter *fallback; /* the same limit in this process's memory; see on_error.h */
+    penstock_limiter *fallback; /* the same limit in this process's memory; see on_error.c */
     penstock_limit limit;
 };
 

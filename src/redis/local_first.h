@@ -2,7 +2,7 @@
  * Local-first mode, which the URL's `sync` turns on. A process decides from its own entries. At
  * every sync, each entry that was touched sends what it has admitted as a charge, and the reply
  * brings the entry up to date. An entry runs on the clock of the Redis that has its key, so that
- * all processes' windows line up. The arithmetic is in algorithm/local_usage.h.
+ * all processes' windows line up. The arithmetic is in limit/local_usage.h.
  *
  * Everything here needs the store's mutex, apart from pk_local_first_run.
  */

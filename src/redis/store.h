@@ -9,7 +9,7 @@
  * Each module has its own state, and points only to modules that are declared before it here. One
  * mutex, the monitor's, guards them all.
  *
- * The child of a fork gets a copy of the store that has no threads and no connections (fork.h). Its
+ * The child of a fork gets a copy of the store that has no threads and no connections (fork.c). Its
  * first use starts new ones, so a child that never decides never connects.
  */
 #ifndef PENSTOCK_REDIS_STORE_H

@@ -1,5 +1,5 @@
 /* A rules file, read and checked. It does not change once its limiters are open, so any number of
- * threads may use it. load.h makes one, and limiters.h opens it. */
+ * threads may use it. config/load.c makes one, and engine/limiters.c opens it. */
 #ifndef PENSTOCK_RULES_RULESET_H
 #define PENSTOCK_RULES_RULESET_H
 
@@ -99,7 +99,7 @@ struct rule_limit {
     struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
     bool is_cap, is_hidden;
     penstock_limiter *limiter;
-    penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.h */
+    penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.c */
 };
 
 /* The limits that apply together to a key: a rule's own, or an override's. An empty set means
@@ -165,7 +165,7 @@ struct rule {
     penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
 };
 
-/* See path_index.h. */
+/* See request/path_index.c. */
 struct path_index {
     struct string_table prefixes;
     struct rule_link **rules; /* for each prefix */
@@ -191,7 +191,7 @@ struct ruleset {
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;
-    void *extension;                         /* the extension's settings; see load.h */
+    void *extension;                         /* the extension's settings; see config/loader.h */
     void (*free_extension)(void *extension); /* may be NULL */
     struct networks trusted;
     struct text client_header; /* read in place of X-Forwarded-For; may be empty */

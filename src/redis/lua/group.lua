@@ -1,5 +1,5 @@
 -- Deciding one group of checks, all or nothing. The argument and the reply are packed doubles, and
--- script_encoding.h has a struct for each of these three:
+-- request.h has a struct for each of these three:
 --
 --   group header   the operation, the caller's time or -1, and when a waiter was due or -1
 --   check          the algorithm's number, and the ten numbers that new_check lists first;

@@ -314,7 +314,7 @@ struct rules_test {
 void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, const char *line),
                   void *context);
 
-/* The same for what goes wrong only behind these kinds of proxy. See unenforced.h. */
+/* The same for what goes wrong only behind these kinds of proxy. See unenforced.c. */
 void ruleset_warn_of_proxies(const struct ruleset *ruleset, unsigned kinds,
                              void (*warn)(void *context, const char *line), void *context);
 

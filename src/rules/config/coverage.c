@@ -1,5 +1,5 @@
 /* Pattern A covers pattern B if A matches the text of B. To avoid comparing every pair, patterns
- * are indexed by their whole text and by their prefix (see path_index.h). Thousands of patterns
+ * are indexed by their whole text and by their prefix (see path_index.c). Thousands of patterns
  * with one prefix would still take quadratic time, so the work for one ruleset is capped. */
 #include "rules/config/coverage.h"
 

@@ -16,7 +16,7 @@ struct rule_counters {
     _Alignas(64) atomic_counter verdicts[2][3]; /* by shadow, then verdict */
     atomic_counter bans[2];                     /* by shadow */
     atomic_counter holds, unknown_plans, unreadable_values;
-    struct rule_counters *shared; /* see shared_metrics.h; may be NULL */
+    struct rule_counters *shared; /* see shared_metrics.c; may be NULL */
 
     /* For the recorder. */
     struct hitter_counter *refused;     /* since the last tick, or NULL; under the shard's mutex */

@@ -35,7 +35,7 @@ struct matched_rule {
     const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
     bool has_two_costs, is_protected;
     bool plan_is_guessed;   /* a check names none, and the key alone does not tell */
-    bool defers_bans;       /* see deferred_bans.h */
+    bool defers_bans;       /* see deferred_bans.c */
     bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
 
     size_t first_result;
