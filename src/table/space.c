@@ -238,7 +238,8 @@ static bool reclaim(struct change *change, uint32_t number, const struct state *
                         ? (uint32_t)min_u64(table->stripe_count, MANY_STRIPES)
                         : FEW_STRIPES;
     bool was_worthwhile = tidy_some(change, number, 0, wanted_pages, most);
-    bool is_done = !was_worthwhile && (header->stripes_searched += most) >= table->stripe_count;
+    bool is_done = !was_worthwhile &&
+                   atomic_fetch_add(&header->stripes_searched, most) + most >= table->stripe_count;
     if (is_done)
         header->searched_ns = now_ns;
     if (is_done || was_worthwhile)
