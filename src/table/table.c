@@ -203,7 +203,8 @@ static struct table *create(const struct shared_file *file, const struct table_s
     /* No two tables of a store may share a generation, nor may any have 0. */
     header->generation =
         siphash(seed->hash_key, (uint64_t[]){clock_ns(), (uintptr_t)table}, 16) >> 1 | 1;
-    header->pool.first_unused = header->pool.in_use = fixed_pages(stripes);
+    header->pool.first_unused = fixed_pages(stripes);
+    header->pool.in_use = fixed_pages(stripes);
     for (uint32_t page = 1; page < fixed_pages(stripes); page++)
         header->segment_pages[page - 1] = page;
     return table;
