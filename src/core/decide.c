@@ -41,6 +41,13 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
     return PENSTOCK_OK;
 }
 
+/* Whether the limiter's degraded takes end up in its store's own table. */
+static bool counts_degraded_takes(const penstock_limiter *limiter)
+{
+    return !limiter->on_error ||
+           (limiter->on_error == PENSTOCK_ON_ERROR_LOCAL && limiter->store->has_had_standby);
+}
+
 penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
                               size_t count)
 {
@@ -60,7 +67,7 @@ penstock_status penstock_post(penstock_operation operation, const penstock_check
     };
     if (store->ops->post)
         status = store->ops->post(store, &request);
-    else if (refunds_degraded_take(&request) && checks[0].limiter->on_error)
+    else if (refunds_degraded_take(&request) && !counts_degraded_takes(checks[0].limiter))
         pk_refund_on_fallback(&request);
     else
         return penstock_decide(operation, checks, count, PENSTOCK_NOW, NULL, NULL);

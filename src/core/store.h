@@ -122,6 +122,7 @@ struct penstock_store {
     const struct store_ops *ops;
     struct hash_key hash_key;
     bool shared; /* other processes can change it, and cannot wake our waiters when they do */
+    atomic_bool has_had_standby; /* which counts degraded takes, in place of the fallbacks */
     atomic_size_t references;
     /* Guards `queues`, `health` and each limiter's `limit`. Wake-up calls are made under it. */
     pthread_mutex_t mutex;

@@ -153,7 +153,8 @@ bool pk_table_find_pages(struct table *table)
 bool pk_table_extend(struct table *table, uint32_t page_count)
 {
     uint64_t pool = pk_table_pool_offset(table->stripe_count);
-    uint64_t from = table->page_count ? pool + (uint64_t)table->page_count * PAGE_BYTES : 0;
+    /* After a kill, the file may be longer than its header says. */
+    uint64_t from = table->page_count ? pool + (uint64_t)table->header->page_count * PAGE_BYTES : 0;
     uint64_t size = pool + (uint64_t)page_count * PAGE_BYTES;
     int cause = size > table->mapped_bytes ? ENOMEM
                 : table_is_shared(table)   ? pk_file_extend(&table->file, from, size)

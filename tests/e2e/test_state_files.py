@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import shutil
+import subprocess
 import unittest
 
 from nginx_host import MODULE, REAL_IP, NginxCase, site
@@ -66,6 +67,21 @@ class Disk(NginxCase):
         for verb, *rest in (["take"], ["wait", "--", "true"], ["ban", "--for", "1h"], ["unban"]):
             words = [verb, *who, *rest]
             self.await_sync(lambda words=words: self.penstock(*words, env=os.environ | self.disk))
+
+
+@unittest.skipIf(subprocess.call(["unshare", "-rm", "true"]), "it needs a file system of its own")
+class FullDisk(ServerCase):
+    def test_a_sparse_copy_is_an_error_and_no_signal(self):
+        script = """
+            mount -t tmpfs -o size=2m none "$1" && cd "$1" && "$0" peek 1/h --store file:state
+            cp --sparse=always state copy
+            cat /dev/zero > filler
+            "$0" take 1/h --store file:copy || true
+        """
+        disk = self.folder / "disk"
+        disk.mkdir()
+        done = self.command("unshare", "-rm", "sh", "-c", script, BUILD / "penstock", disk)
+        self.assertIn('cannot make room for "copy": No space left on device', done.stderr)
 
 
 class Size(ServerCase):

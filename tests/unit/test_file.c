@@ -292,13 +292,20 @@ TEST(a_file_that_is_overwritten_with_other_data_is_left_alone)
     penstock_close(limiter);
 }
 
-TEST(a_file_that_cannot_grow_keeps_its_customers_and_says_why)
+/* Returns the limit that there was. */
+static rlim_t limit_file_size(rlim_t bytes)
 {
     struct rlimit before;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, before.rlim_max}), 0);
+    return before.rlim_cur;
+}
+
+TEST(a_file_that_cannot_grow_keeps_its_customers_and_says_why)
+{
     new_path();
     penstock_limiter *limiter = open_in_file("", NULL, "1/h");
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){2 << 20, before.rlim_max}), 0);
+    rlim_t before = limit_file_size(2 << 20);
     uint64_t admitted = 0;
     for (uint64_t key = 0; key < 100000; key++) {
         penstock_check check = {limiter, &key, sizeof key, 1, .flags = PENSTOCK_CHECK_PROTECTED};
@@ -306,11 +313,91 @@ TEST(a_file_that_cannot_grow_keeps_its_customers_and_says_why)
         assert_ok(penstock_decide(PENSTOCK_TAKE, &check, 1, PENSTOCK_NOW, &decision, NULL));
         admitted += decision.verdict == PENSTOCK_ALLOW;
     }
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
+    limit_file_size(before);
     assert_in_range(admitted, 20000, 70000);
     assert_int_equal(count_known(limiter, 100000), admitted);
     assert_problem(limiter, PENSTOCK_FULL, "cannot grow (File too large): new keys are refused");
     penstock_close(limiter);
+}
+
+/* As after a kill while it grew, or a full disk that gave it part of what it asked for. */
+TEST(a_file_that_is_longer_than_its_table_goes_on_growing)
+{
+    new_path();
+    penstock_close(open_in_file("", NULL, "1/h"));
+    read_file(&image);
+    image.size += 128 * (size_t)PAGE_BYTES;
+    memset(image.bytes + image.size - 128 * (size_t)PAGE_BYTES, 0, 128 * (size_t)PAGE_BYTES);
+    write_file(&image);
+    penstock_limiter *limiter = open_in_file("", NULL, "1/h");
+    use_keys(limiter, 0, 60000);
+    assert_int_equal(count_known(limiter, 60000), 60000);
+    penstock_close(limiter);
+}
+
+/* The file's keys then have to be imported into a new one, as those of format 1 are. */
+static void make_unsound(void)
+{
+    read_file(&image);
+    header_in(&image)->segment_pages[0] = 0;
+    header_in(&image)->superblock.clock_offset++;
+    as_after_a_reboot(&image);
+    write_file(&image);
+}
+
+TEST(a_file_is_not_replaced_by_one_that_has_no_room_for_its_keys)
+{
+    penstock_error error;
+    new_path();
+    penstock_limiter *limiter = open_in_file("", NULL, "1/h");
+    use_keys(limiter, 0, 60000);
+    penstock_close(limiter);
+    make_unsound();
+    rlim_t before = limit_file_size(3 << 19);
+    penstock_store *store = try_file("", &error);
+    limit_file_size(before);
+    assert_null(store);
+    assert_contains(error.message, "File too large");
+    limiter = open_in_file("", NULL, "1/h");
+    assert_int_equal(count_known(limiter, 60000), 60000);
+    penstock_close(limiter);
+}
+
+TEST(an_import_that_has_failed_is_not_repeated_at_every_turn)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("", NULL, "1/h");
+    use_keys(limiter, 0, 60000);
+    make_unsound();
+    rlim_t before = limit_file_size(3 << 19);
+    penstock_store_health(penstock_get_store(limiter), NULL);
+    limit_file_size(before);
+    penstock_store_health(penstock_get_store(limiter), NULL);
+    assert_true(table_under(limiter)->is_standby);
+    penstock_store_close(try_file("", NULL)); /* as a reload does */
+    assert_int_equal(count_known(limiter, 60000), 60000);
+    penstock_close(limiter);
+}
+
+TEST(a_take_in_a_standby_is_refunded_there_and_in_the_file_that_follows)
+{
+    new_path();
+    penstock_store *store = try_file("", NULL);
+    penstock_limiter *limiter = penstock_open(
+        "5/h", &(penstock_options){.store = store, .on_error = PENSTOCK_ON_ERROR_LOCAL}, NULL);
+    assert_int_equal(truncate(path, 9), 0);
+    assert_problem(limiter, PENSTOCK_DAMAGED, "");
+    assert_int_equal(take(limiter, "k", 5).flags, PENSTOCK_FLAG_DEGRADED);
+    penstock_check refund = {limiter, "k", 1, 1, .flags = PENSTOCK_CHECK_DEGRADED};
+    assert_ok(penstock_post(PENSTOCK_REFUND, &refund, 1));
+    assert_int_equal(peek(limiter, "k", 0).remaining, 1);
+    unlink(path);
+    penstock_store_health(store, NULL);
+    assert_ok(penstock_post(PENSTOCK_REFUND, &refund, 1));
+    assert_int_equal(peek(limiter, "k", 0).flags, 0);
+    assert_int_equal(peek(limiter, "k", 0).remaining, 2);
+    penstock_close(limiter);
+    penstock_store_close(store);
 }
 
 TEST(only_a_file_that_is_unused_and_expired_is_removed)
@@ -369,6 +456,10 @@ int main(void)
         cmocka_unit_test(children_and_their_parent_go_on_together_after_the_file_is_emptied),
         cmocka_unit_test(a_file_that_is_overwritten_with_other_data_is_left_alone),
         cmocka_unit_test(a_file_that_cannot_grow_keeps_its_customers_and_says_why),
+        cmocka_unit_test(a_file_that_is_longer_than_its_table_goes_on_growing),
+        cmocka_unit_test(a_file_is_not_replaced_by_one_that_has_no_room_for_its_keys),
+        cmocka_unit_test(an_import_that_has_failed_is_not_repeated_at_every_turn),
+        cmocka_unit_test(a_take_in_a_standby_is_refunded_there_and_in_the_file_that_follows),
         cmocka_unit_test(only_a_file_that_is_unused_and_expired_is_removed),
         cmocka_unit_test(only_calendar_counts_and_bans_ask_for_a_sync),
     };

@@ -13,7 +13,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,6 +27,34 @@
 #define ORDERING_BYTE 1
 #define IN_USE_BYTE 2
 #define OWNER_BYTES (INT64_C(1) << 40) /* plus an owner id */
+
+enum {
+    READ_AHEAD_BYTES = 128 << 10 /* the kernel may cut a longer request short */
+};
+
+struct path pk_path_beside(const char *path, const char *suffix)
+{
+    struct path beside;
+    snprintf(beside.text, sizeof beside.text, "%.*s.%.16s", PATH_MAX, path, suffix);
+    return beside;
+}
+
+struct path pk_path_resolved(const char *path)
+{
+    struct path resolved;
+    if (!realpath(path, resolved.text))
+        snprintf(resolved.text, sizeof resolved.text, "%s", path);
+    return resolved;
+}
+
+void pk_path_sync_folder(const char *path)
+{
+    int fd = open(dirname(pk_path_beside(path, "").text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+}
 
 static bool is_same(const struct shared_file *file, const struct stat *status)
 {
@@ -166,6 +196,19 @@ int pk_file_extend(const struct shared_file *file, uint64_t from, uint64_t size)
         cause = posix_fallocate(file->fd, (off_t)from, (off_t)(size - from));
     while (cause == EINTR);
     return cause;
+}
+
+int pk_file_fill_holes(const struct shared_file *file)
+{
+    struct stat status;
+    bool has_holes = fstat(file->fd, &status) == 0 && status.st_blocks * 512 < status.st_size;
+    return has_holes ? pk_file_extend(file, 0, (uint64_t)status.st_size) : 0;
+}
+
+void pk_file_read_ahead(const struct shared_file *file)
+{
+    for (uint64_t at = 0, size = pk_file_size(file); at < size; at += READ_AHEAD_BYTES)
+        posix_fadvise(file->fd, (off_t)at, READ_AHEAD_BYTES, POSIX_FADV_WILLNEED);
 }
 
 void pk_file_copy_access(const struct shared_file *file, int fd)

@@ -5,9 +5,23 @@
 #ifndef PENSTOCK_TABLE_FILE_FILE_H
 #define PENSTOCK_TABLE_FILE_FILE_H
 
+#include <limits.h>
 #include <penstock.h>
 #include <sys/stat.h>
 #include <sys/types.h>
+
+struct path {
+    char text[PATH_MAX + 32];
+};
+
+/* PATH.SUFFIX. `pk_path_beside(...).text` lasts to the end of the statement. */
+struct path pk_path_beside(const char *path, const char *suffix);
+
+/* With its links followed, as far as that can be done. */
+struct path pk_path_resolved(const char *path);
+
+/* Gets the path's entry in its folder to the disk. */
+void pk_path_sync_folder(const char *path);
 
 struct shared_file {
     int fd;                /* for reading, writing, mapping and process-wide locks */
@@ -43,6 +57,12 @@ int pk_file_check_size(uint64_t size);
 /* Gives the file disk space up to this size, since a page that found the disk full would raise
  * SIGBUS. Memory is left until it is used. Returns 0 or an errno. */
 int pk_file_extend(const struct shared_file *file, uint64_t from, uint64_t size);
+
+/* The same for a copy that has holes. On tmpfs, even reading one needs space. */
+int pk_file_fill_holes(const struct shared_file *file);
+
+/* Starts to read all of it from the disk. A mapping would ask for one page at a time. */
+void pk_file_read_ahead(const struct shared_file *file);
 
 /* Gives another file this one's owner, group and mode, as far as we may. */
 void pk_file_copy_access(const struct shared_file *file, int fd);

@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -37,21 +36,6 @@ struct attempt {
     bool is_in_use;
     struct table *table;
 };
-
-struct path pk_path_beside(const char *path, const char *suffix)
-{
-    struct path beside;
-    snprintf(beside.text, sizeof beside.text, "%.*s.%.16s", PATH_MAX, path, suffix);
-    return beside;
-}
-
-struct path pk_path_resolved(const char *path)
-{
-    struct path resolved;
-    if (!realpath(path, resolved.text))
-        snprintf(resolved.text, sizeof resolved.text, "%s", path);
-    return resolved;
-}
 
 static bool fail_to(const struct attempt *attempt, const char *what)
 {
@@ -156,6 +140,7 @@ struct contents {
     bool is_incomplete;
 };
 
+/* A table that cannot grow makes room at the cost of its keys, which is a failure here. */
 static bool fill(struct table *table, const struct contents *contents)
 {
     pk_follow_wall_clock(table);
@@ -164,8 +149,10 @@ static bool fill(struct table *table, const struct contents *contents)
     table->header->size_bytes = contents->seed.size_bytes;
     if (contents->is_incomplete)
         table->header->incomplete_until_ns = table_now(table) + INCOMPLETE_NS;
+    penstock_stats stats = {0};
+    pk_table_stats(table, &stats);
     errno = table->header->growth_errno ? table->header->growth_errno : ENOMEM;
-    return ok;
+    return ok && !stats.evictions && !stats.merges;
 }
 
 /* Makes a file, which stays open, into a whole state file. Fails with errno set. */
@@ -188,15 +175,6 @@ static bool write_file(const struct attempt *attempt, struct shared_file *file,
         cause = errno;
     errno = cause;
     return ok;
-}
-
-static void sync_folder(const char *path)
-{
-    int fd = open(dirname(pk_path_beside(path, "").text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
 }
 
 static bool keep_as(const char *path, const char *suffix, penstock_error *error)
@@ -222,13 +200,14 @@ static bool replace(struct attempt *attempt, const struct contents *contents, co
     if (!pk_file_open(&file, draft.text, O_CREAT | O_EXCL, attempt->error))
         return false;
     pk_file_copy_access(&attempt->file, file.fd);
+    attempt->opening->has_imported |= contents->import != NULL;
     bool ok = (write_file(attempt, &file, contents) ||
                pk_file_fail("write", draft.text, errno, attempt->error)) &&
               (!suffix || keep_as(path.text, suffix, attempt->error)) &&
               (rename(draft.text, path.text) == 0 || fail_to(attempt, "replace"));
     pk_file_close(&file);
     if (ok)
-        sync_folder(path.text);
+        pk_path_sync_folder(path.text);
     else
         unlink(draft.text);
     return ok;
@@ -251,7 +230,7 @@ static bool create(struct attempt *attempt)
         pk_file_copy_access(opening->model, attempt->file.fd);
     if (!write_file(attempt, &attempt->file, &contents))
         return fail_to(attempt, "make room for");
-    sync_folder(pk_path_resolved(opening->path).text);
+    pk_path_sync_folder(pk_path_resolved(opening->path).text);
     return true;
 }
 
@@ -305,12 +284,6 @@ static struct stored_times times_of(const struct table *table)
     return times;
 }
 
-static bool has_holes(const struct attempt *attempt)
-{
-    struct stat status;
-    return fstat(attempt->file.fd, &status) == 0 && status.st_blocks * 512 < status.st_size;
-}
-
 /* What the first user does. The superblock is written last, so that after a kill the next one
  * starts over. `is_sound` becomes false if the file has been replaced instead. */
 static bool start_alone(struct attempt *attempt, struct table *table, bool *is_sound)
@@ -320,11 +293,10 @@ static bool start_alone(struct attempt *attempt, struct table *table, bool *is_s
     bool is_coherent = is_of_this_boot(attempt) && attempt->superblock.inode == attempt->file.inode;
     if (header->page_count > table->page_count && !header->is_open && is_of_this_boot(attempt))
         return refuse(attempt, "is cut short; remove it to start afresh");
-    if (has_holes(attempt) && (errno = pk_file_extend(&attempt->file, 0, attempt->size)))
-        return fail_to(attempt, "make room for");
     if (is_coherent && !header->is_open)
         return true;
     struct table_seed seed = seed_of(attempt, times_of(table), header->size_bytes);
+    pk_file_read_ahead(&attempt->file);
     pk_recover_all(table, is_coherent);
     if (!pk_table_verify(table, is_sound))
         return pk_fail_plainly(attempt->error, PENSTOCK_NO_MEMORY);
@@ -337,6 +309,9 @@ static bool start_alone(struct attempt *attempt, struct table *table, bool *is_s
 
 static bool map(struct attempt *attempt)
 {
+    errno = attempt->is_in_use ? 0 : pk_file_fill_holes(&attempt->file);
+    if (errno)
+        return fail_to(attempt, "make room for");
     struct table *table = pk_table_map(&attempt->file, &attempt->superblock);
     if (!table)
         return fail_to(attempt, "map");

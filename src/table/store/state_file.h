@@ -2,19 +2,7 @@
 #ifndef PENSTOCK_TABLE_STORE_STATE_FILE_H
 #define PENSTOCK_TABLE_STORE_STATE_FILE_H
 
-#include <limits.h>
-
 #include "table/table.h"
-
-struct path {
-    char text[PATH_MAX + 32];
-};
-
-/* PATH.SUFFIX. `pk_path_beside(...).text` lasts to the end of the statement. */
-struct path pk_path_beside(const char *path, const char *suffix);
-
-/* With its links followed, as far as that can be done. */
-struct path pk_path_resolved(const char *path);
 
 struct file_opening {
     const char *path;
@@ -27,7 +15,8 @@ struct file_opening {
     struct table_seed seed;
     bool has_seed;
 
-    unsigned flags; /* receives those of penstock_store_flags */
+    unsigned flags;    /* receives those of penstock_store_flags */
+    bool has_imported; /* is set if it went through the keys, which can take long */
 
     /* After a failure because an older release has the file open, this is that file. The caller
      * closes it. `seed` is then the file's. Otherwise its `fd` is -1. */

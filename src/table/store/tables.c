@@ -9,6 +9,7 @@
 #include "table/store/store.h"
 
 #define UPKEEP_INTERVAL_NS (250 * (uint64_t)PENSTOCK_MILLISECOND)
+#define IMPORT_INTERVAL_NS (30 * (uint64_t)PENSTOCK_SECOND)
 
 /* Guards the list, and every call that opens or closes a file. It is held across a fork. */
 static pthread_mutex_t stores_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -45,6 +46,7 @@ struct local_store *pk_store_new(const struct store_ops *ops, struct table *tabl
     }
     store_init(&store->base.base, ops, table->header->superblock.hash_key);
     store->base.base.shared = table_is_shared(table);
+    store->base.base.has_had_standby = table->is_standby;
     store->base.table = table;
     store->base.upkeep = pk_store_upkeep;
     ignore_past_shortages(store);
@@ -123,6 +125,7 @@ static void change_table(struct local_store *store, struct table *table)
 {
     struct table *old = store->base.table;
     table->next = old;
+    store->base.base.has_had_standby = true;
     store->base.table = table;
     pk_table_abandon(old);
     ignore_past_shortages(store);
@@ -166,6 +169,8 @@ static void return_to_file(struct local_store *store)
     penstock_error cause;
     struct table *table = pk_state_file_open(&opening, &cause);
     pk_file_close(&opening.in_older_use);
+    if (!table && opening.has_imported)
+        store->next_return_ns = clock_ns() + IMPORT_INTERVAL_NS;
     bool ok =
         table &&
         (has_key(table, store->base.base.hash_key) ||
@@ -216,7 +221,8 @@ void pk_store_upkeep(struct table_store *base)
     struct table *table = base->table;
     table->upkeep_ns = table_now(table) + UPKEEP_INTERVAL_NS;
     if (pk_store_checked_table(store)->is_standby && pthread_mutex_trylock(&stores_mutex) == 0) {
-        check_file(store);
+        if (clock_ns() >= store->next_return_ns)
+            check_file(store);
         unlock_stores();
     }
     table = base->table;
