@@ -37,7 +37,7 @@ class DefaultStoreCase(ServerCase):
 
     def after_mounting(self, script):
         """The words that run a program in a mount namespace of its own, after this script."""
-        words = ["unshare", "-m" if os.geteuid() == 0 else "-rm"]
+        words = ["unshare", "-m", *(["--map-current-user", "--keep-caps"] if os.geteuid() else [])]
         if subprocess.run([*words, "true"], capture_output=True).returncode:
             self.skipTest("mount namespaces are not allowed here")
         return [*words, "sh", "-ec", f'{script}; exec "$@"', "sh"]

@@ -55,6 +55,17 @@ class Fixtures(FleetCase):
         for field in ("st_mode", "st_uid", "st_gid"):
             self.assertEqual(getattr(state.stat(), field), getattr(access, field))
 
+    def test_an_operators_command_converts_nothing(self):
+        state = self.unpack(FORMAT_1[-1])
+        rules = self.write("rules.yaml", f"store: file:{state}\nrules: [{{name: r, limit: 1/h}}]")
+        who = ["--rules", rules, "--ip", "192.0.2.1"]
+        before = {path: path.read_bytes() for path in self.folder.iterdir()}
+        for words in (["status", *who], ["peek", *who, "--rule", "r"], ["top", "--rules", rules]):
+            self.penstock(*words)
+        for words in (["reset", *who], ["ban", *who, "--rule", "r", "--for", "1h"]):
+            self.assertIn("an earlier release's format", self.penstock(*words, status=2).stderr)
+        self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
+
     def test_a_conversion_that_is_killed_leaves_a_whole_file(self):
         chance, drafts = random.Random(1), 0
         for attempt in range(400):

@@ -102,7 +102,9 @@ class UnderNginx(NginxCase):
         super().setUp()
         rules = "name: shop\nrules: [{name: quota, limit: 10/month}]"
         http = site(f"{REAL_IP} penstock rules.yaml; location /metrics {{ penstock_metrics; }}")
-        self.site = self.nginx(http, {"rules.yaml": rules})
+        self.site = self.prepare(http, {"rules.yaml": rules})
+        self.site.environment["ASAN_OPTIONS"] = "handle_sigbus=0"
+        self.site.start()
         self.file = self.state / "default-shop.state"
         self.assertEqual(self.admitted("192.0.2.1"), 10)
 
