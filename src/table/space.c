@@ -272,10 +272,13 @@ static bool claim_pages(struct change *change, uint32_t stripe, const struct sta
 {
     struct table *table = change->table;
     int64_t least_units = units_to_give_way(table, compare_names(table), claimant);
-    if (least_units)
-        tidy_some(change, stripe, least_units, count, FEW_STRIPES);
     struct pool_room room = pk_pool_room(table);
-    return room.pages + (may_use_reserve ? room.reserve : 0) >= count ||
+    /* Above a ceiling that was lowered, pages change hands, and the table keeps its size. */
+    int64_t wanted_pages = room.pages + room.reserve < 0 ? room.pages + count : count;
+    if (least_units)
+        tidy_some(change, stripe, least_units, wanted_pages, FEW_STRIPES);
+    room = pk_pool_room(table);
+    return room.pages >= wanted_pages || (may_use_reserve && room.pages + room.reserve >= count) ||
            (claimant->is_protected && !table->header->size_bytes);
 }
 

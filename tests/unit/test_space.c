@@ -154,6 +154,24 @@ TEST(protected_keys_meet_a_set_ceiling_until_it_is_raised)
     penstock_store_close(store);
 }
 
+TEST(under_a_lowered_ceiling_a_name_gives_up_only_what_another_needs)
+{
+    penstock_store *store = open_store("4MiB");
+    penstock_limiter *large = open_limiter(store, "large", "1/h"),
+                     *log = open_limiter(store, "log", "50/h sliding-log");
+    assert_int_equal(take_all(large, 0, 80000, 1, 0), 80000);
+    uint64_t used_bytes = stats_of(large).used_bytes;
+    assert_ok(penstock_store_set_size(store, 256 << 10, NULL));
+    for (int round = 0; round < 50; round++, now_ns++)
+        assert_int_equal(take_all(log, 0, 20, 1, 0), 20);
+    assert_in_range(stats_of(large).evictions, 0, 4000); /* a page of keys for each log */
+    assert_int_equal(stats_of(large).merges, 0);
+    assert_in_range(stats_of(large).used_bytes, 1, used_bytes);
+    penstock_close(large);
+    penstock_close(log);
+    penstock_store_close(store);
+}
+
 TEST(protected_keys_pass_the_default_ceiling)
 {
     if (SANITIZED)
@@ -198,6 +216,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_flood_gives_no_customer_a_fresh_month),
         cmocka_unit_test(a_name_within_its_share_loses_nothing_and_counts_its_newcomers),
         cmocka_unit_test(protected_keys_meet_a_set_ceiling_until_it_is_raised),
+        cmocka_unit_test(under_a_lowered_ceiling_a_name_gives_up_only_what_another_needs),
         cmocka_unit_test(protected_keys_pass_the_default_ceiling),
         cmocka_unit_test(a_store_that_another_process_shares_gets_the_space_of_its_logs_back),
     };
