@@ -39,6 +39,7 @@ static inline struct load_options every_kind_of_rule(void)
         "- {name: s, limit: 1/s fixed-window, shadow: true, wait: 1s}\n"
         "- {name: a, limit: 1/120ms, key: header:Authorization, ignore_case: true}\n"
         "- {name: c, limit: 5/s, key: caller}\n"
+        "- {name: n, limit: 5/s, key: network:20/44}\n"
         "- {name: m, limit: [9/month, 2 concurrent], key: bearer, plan: var:p, billing_day: "
         "basic_user, "
         "cost: [{match: {path: /i}, cost: query:n}], refund_on: 5xx, overrides: {name: pro, limit: "

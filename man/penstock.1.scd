@@ -129,7 +129,8 @@ Heroku, and logs in JSON, plain or gzipped. A _FILE_ of - is standard input.
 
 *--suggest*
 	Find limits that leave 99%, 99.9% and all of the clients untouched. With
-	*--rules*, do so for the key of each rule.
+	*--rules*, do so for the key of each rule. If a few networks send much of the
+	traffic from many addresses, list them and suggest a limit by network.
 
 *--compare*
 	Try the limit's count and period under all four algorithms.
@@ -171,6 +172,8 @@ _WHERE_ is *--rules* _RULES_ for a state file or Redis, or *--api* _ADDR_ for a 
 server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and optionally
 *--rule* _NAME_. *--var* _NAME_=_TEXT_ gives a variable of the client's requests, and
 *status* also takes *--plan* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.
+For a rule by network, _ADDRESS_ can be a network. *ban*, *reset* and *grant* change
+a network only if it or its rule is named.
 
 If the rules have a customers file, a _KEY_ that is not in it, and that no rule has
 counted lately, is an error: "no such customer". Add *--rule* for a key of another kind.

@@ -123,10 +123,11 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 	takes a value or a list, and a request must fit all of them. A star stands for any text.
 
 *key*
-	What the rule counts by: ip (the default), header:NAME, cookie:NAME,
+	What the rule counts by: ip (the default), network, header:NAME, cookie:NAME,
 	query:NAME, var:NAME, bearer, auth:SCHEME, basic_user, customer:COLUMN, host,
 	path, global or caller. It can also be a list of those. In the nginx module,
-	var:NAME is nginx's $NAME.
+	var:NAME is nginx's $NAME. network is the client's /24, or its /48 in IPv6;
+	network:16/32 gives other lengths.
 
 *ignore_case*
 	Read A to Z in the key as a to z.

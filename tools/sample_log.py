@@ -24,8 +24,8 @@ def visit(rng: random.Random, client: str) -> Iterator[Request]:
 
 
 def requests(rng: random.Random) -> Iterator[Request]:
-    clients = [f"{net}.{host}" for net in ("192.0.2", "198.51.100") for host in range(1, 255)]
-    clients += [f"2001:db8:{net:x}::1" for net in range(1, 700)]
+    clients = [f"{net}.{host}" for net in ("192.0.2", "198.51.100") for host in range(1, 101)]
+    clients += [f"3fff:{net:x}::1" for net in range(1, 1008)]
     for client in clients:
         for _ in range(rng.randint(1, 3)):
             yield from visit(rng, client)

@@ -5,6 +5,10 @@
 
 #include "base/error.h"
 
+enum {
+    IPV4_MAPPED_BITS = 96
+};
+
 static const uint8_t ipv4_mapped[12] = {[10] = 0xff, [11] = 0xff};
 
 static void unmap_nat64(struct address *address)
@@ -91,6 +95,12 @@ struct network network_around(const struct address *address, unsigned bits)
     return network;
 }
 
+struct network network_of(const struct address *address, struct prefix_lengths lengths)
+{
+    return network_around(address, address_is_ipv4(address) ? IPV4_MAPPED_BITS + lengths.ipv4
+                                                            : lengths.ipv6);
+}
+
 bool network_parse(struct text text, struct network *network)
 {
     struct address address;
@@ -108,4 +118,18 @@ bool network_contains(const struct network *network, const struct address *addre
 {
     struct network around = network_around(address, network->bits);
     return memcmp(&around.base, &network->base, sizeof around.base) == 0;
+}
+
+struct address_text network_text(const struct network *network)
+{
+    struct address_text text = address_key(&network->base, 128);
+    if (network->bits == 128)
+        return text;
+    bool is_ipv4 = network->bits >= IPV4_MAPPED_BITS && address_is_ipv4(&network->base);
+    text.text[text.size++] = '/';
+    char *end =
+        write_decimal(text.text + text.size, network->bits - (is_ipv4 ? IPV4_MAPPED_BITS : 0));
+    *end = '\0';
+    text.size = (size_t)(end - text.text);
+    return text;
 }

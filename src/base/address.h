@@ -17,6 +17,13 @@ struct network {
     unsigned bits; /* of the 128 */
 };
 
+/* How many bits of an address name its network, up to 32 and 128. */
+struct prefix_lengths {
+    uint8_t ipv4, ipv6;
+};
+
+#define DEFAULT_PREFIX_LENGTHS ((struct prefix_lengths){24, 48})
+
 struct address_text {
     char text[PENSTOCK_ADDRESS_KEY_SIZE];
     size_t size;
@@ -37,6 +44,10 @@ struct address_text address_key(const struct address *address, unsigned ipv6_pre
 bool network_parse(struct text text, struct network *network);
 
 struct network network_around(const struct address *address, unsigned bits);
+struct network network_of(const struct address *address, struct prefix_lengths lengths);
 bool network_contains(const struct network *network, const struct address *address);
+
+/* As network_parse reads it. A network of one address is that address. */
+struct address_text network_text(const struct network *network);
 
 #endif

@@ -24,7 +24,7 @@ static const char where_help[] =
 static const char who_help[] =
     "\n"
     "WHO is one of these, and covers every rule that it can be a key of:\n"
-    "  --ip ADDRESS\n"
+    "  --ip ADDRESS       an address, or a network that a rule counts by\n"
     "  --key KEY          a rule's key, or a customer's id; repeat it for a key of several parts\n"
     "  --fingerprint HEX  as top, bans and the log show it\n"
     "\n"

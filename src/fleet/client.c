@@ -11,7 +11,7 @@ static bool is_public(const struct customers *customers, const struct rule *rule
         return !text_equal(source->name, TEXT("key_sha256")) &&
                string_table_find(&customers->texts, part) != NO_STRING &&
                customers_find(customers, part) == NO_CUSTOMER;
-    return source->kind == SOURCE_IP ||
+    return source->kind == SOURCE_IP || source->kind == SOURCE_NETWORK ||
            (rule->show_key && (!customers || customers_are_found_by(customers, source) ||
                                customers_find(customers, part) == NO_CUSTOMER));
 }
@@ -25,7 +25,7 @@ struct short_text key_public_name(const struct ruleset *ruleset, const struct ru
         return name;
     if (!rule->key_parts)
         return short_text_of(TEXT("everyone"));
-    if (!key_cut_part(rule, &key, &part) || rule_is_by_address(rule))
+    if (!key_cut_part(rule, &key, &part) || rule_is_by_client(rule))
         return short_text_of(
             part); /* It is an address, also if the request lacked the rule's key. */
     for (size_t i = 0; i < rule->key_parts; i++, key_cut_part(rule, &key, &part)) {

@@ -60,6 +60,11 @@ bool report_add_comparison(json_t *report, const struct traffic *traffic,
     return json_object_set_new(report, "comparison", list) == 0 && ok;
 }
 
+static json_t *suggestion_text(const penstock_limit *limit)
+{
+    return json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit->count, limit->capacity);
+}
+
 /* A suggestion's figures come from replaying it. It is left out if it refuses more clients than it
  * should, which happens only if a request costs more than the largest possible burst. */
 static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned per_thousand,
@@ -69,9 +74,7 @@ static bool add_suggestion(json_t *list, const struct traffic *traffic, unsigned
     struct outcome outcome;
     if (!suggest_limit(traffic, per_thousand, &limit))
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    json_t *record =
-        json_pack("{ss so}", "untouched", untouched, "limit",
-                  json_sprintf("%" PRIu64 "/min burst %" PRIu64, limit.count, limit.capacity));
+    json_t *record = json_pack("{ss so}", "untouched", untouched, "limit", suggestion_text(&limit));
     if (traffic->keyed_by)
         json_object_set_new(record, "rule", json_string(traffic->keyed_by->name));
     bool ok = run_limit(traffic, &limit, &outcome, error) &&
@@ -105,6 +108,61 @@ static bool add_for_each_rule(json_t *list, const struct traffic *traffic, penst
     return ok;
 }
 
+/* The limit is the smallest that refuses nothing to the other networks. It is left out if it would
+ * not refuse the busy ones either. */
+static bool add_network_suggestion(json_t *list, const struct traffic *all,
+                                   const struct traffic *others, struct prefix_lengths lengths,
+                                   penstock_error *error)
+{
+    penstock_limit limit;
+    struct outcome outcome;
+    if (!suggest_limit(others, 1000, &limit))
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    json_t *key = lengths.ipv4 == DEFAULT_PREFIX_LENGTHS.ipv4
+                      ? json_string("network")
+                      : json_sprintf("network:%u/%u", lengths.ipv4, lengths.ipv6);
+    json_t *record = json_pack("{so so}", "key", key, "limit", suggestion_text(&limit));
+    bool ok = run_limit(all, &limit, &outcome, error) &&
+              (report_add_refusals(record, all, &outcome, CLIENTS_SHOWN) ||
+               pk_fail_plainly(error, PENSTOCK_NO_MEMORY));
+    if (ok && outcome.denied)
+        json_array_append(list, record);
+    json_decref(record);
+    outcome_free(&outcome);
+    return ok;
+}
+
+static json_t *list_busy_networks(const struct traffic *traffic, const struct busy_networks *busy)
+{
+    json_t *list = json_array();
+    for (const struct busy_network *at = busy->items; at < busy->items + busy->count; at++)
+        json_array_append_new(
+            list, json_pack("{ss sI sI ss}", "network", at->name.text, "clients",
+                            (json_int_t)at->clients, "requests", (json_int_t)at->requests, "share",
+                            format_percent(at->requests, traffic->requests.count).text));
+    return list;
+}
+
+static bool add_busy_networks(json_t *report, const struct traffic *traffic, penstock_error *error)
+{
+    struct busy_networks busy;
+    if (!find_busy_networks(traffic, &busy))
+        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (!busy.count)
+        return true;
+    struct traffic all = {0}, others = {0};
+    json_t *list = json_array();
+    bool ok = (traffic_by_network(&all, &others, traffic, &busy) ||
+               pk_fail_plainly(error, PENSTOCK_NO_MEMORY)) &&
+              (!others.requests.count ||
+               add_network_suggestion(list, &all, &others, busy.lengths, error));
+    traffic_free(&all);
+    traffic_free(&others);
+    int failed = json_object_set_new(report, "busy_networks", list_busy_networks(traffic, &busy));
+    failed |= json_object_set_new(report, "network_suggestions", list);
+    return ok && !failed;
+}
+
 bool report_add_suggestions(json_t *report, const struct traffic *traffic, penstock_error *error)
 {
     json_t *list = json_array();
@@ -112,5 +170,5 @@ bool report_add_suggestions(json_t *report, const struct traffic *traffic, penst
                                : add_suggestions(list, traffic, error);
     return json_object_set_new(report, traffic->ruleset ? "rule_suggestions" : "suggestions",
                                list) == 0 &&
-           ok;
+           ok && add_busy_networks(report, traffic, error);
 }

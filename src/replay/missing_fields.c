@@ -79,6 +79,7 @@ static bool source_lacks(const struct ruleset *ruleset, const struct value_sourc
     case SOURCE_CALLER:
         return note_missing(field, "calls to the API", TEXT(""));
     case SOURCE_IP:
+    case SOURCE_NETWORK:
     case SOURCE_GLOBAL:
     case SOURCE_CUSTOMER:
         break;

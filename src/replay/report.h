@@ -62,6 +62,32 @@ json_t *most_refused_keys(const struct traffic *traffic, const struct outcome *o
  * clients. False without memory. */
 bool traffic_of_rule(struct traffic *own, const struct traffic *traffic, const struct rule *rule);
 
+/* ---- Networks -------------------------------------------------------------------------------- */
+
+/* A few networks that send much of the traffic from many addresses, which no limit by address sees.
+ */
+
+enum {
+    BUSY_NETWORKS_MAX = 5
+};
+
+struct busy_networks {
+    struct prefix_lengths lengths;
+    size_t count; /* 0 if the traffic has none */
+    struct busy_network {
+        struct address_text name;
+        uint64_t clients, requests;
+    } items[BUSY_NETWORKS_MAX + 1]; /* the busiest first, and one more to insert into */
+};
+
+/* False without memory. */
+bool find_busy_networks(const struct traffic *traffic, struct busy_networks *busy);
+
+/* Fills in two that are all zeros, and whose clients are networks: one with all the requests, and
+ * one without those of the busy networks. False without memory. */
+bool traffic_by_network(struct traffic *all, struct traffic *others, const struct traffic *traffic,
+                        const struct busy_networks *busy);
+
 /* ---- Alternatives ---------------------------------------------------------------------------- */
 
 /* Other limits for the same traffic, each tried in a replay of its own. */
@@ -71,7 +97,8 @@ bool report_add_comparison(json_t *report, const struct traffic *traffic,
                            const penstock_limit *limit, penstock_error *error);
 
 /* Adds "suggestions": limits that refuse nothing to 99%, 99.9% and 100% of the clients. Under rules
- * it adds "rule_suggestions", which do so for the keys of each rule. */
+ * it adds "rule_suggestions", which do so for the keys of each rule. If there are busy
+ * networks, it adds "busy_networks" and "network_suggestions". */
 bool report_add_suggestions(json_t *report, const struct traffic *traffic, penstock_error *error);
 
 /* ---- Warnings -------------------------------------------------------------------------------- */
@@ -111,7 +138,7 @@ struct report_table {
     } columns[8]; /* up to the first whose member is NULL */
 };
 
-extern const struct report_table report_tables[7];
+extern const struct report_table report_tables[9];
 
 /* Sets `out` to how the requests of one item of the report's "formats" were read. */
 void report_origin(struct buffer *out, const json_t *formats, size_t index);

@@ -12,8 +12,8 @@ enum {
 
 static bool may_be_secret(const struct value_source *part)
 {
-    return part->kind != SOURCE_IP && part->kind != SOURCE_HOST && part->kind != SOURCE_PATH &&
-           part->kind != SOURCE_GLOBAL;
+    return part->kind != SOURCE_IP && part->kind != SOURCE_NETWORK && part->kind != SOURCE_HOST &&
+           part->kind != SOURCE_PATH && part->kind != SOURCE_GLOBAL;
 }
 
 /* The fingerprint is the same in every replay, so that two can be compared. It is short, so that it
@@ -130,17 +130,12 @@ bool traffic_of_rule(struct traffic *own, const struct traffic *traffic, const s
             if (&traffic->ruleset->rules[match.rule] != rule || match.plan ||
                 !counts(traffic, rule, details.status))
                 continue;
-            struct request_details cost = {
-                .cost = (uint64_t)min_u128((uint128)details.cost * match.cost, UINT64_MAX)};
-            struct logged_request copy = {
-                request->time_ns,
-                string_table_add(&own->clients,
-                                 key_text(traffic, key_number(traffic, match, request->client))),
-                string_table_add(&own->details, (struct text){(const char *)&cost, sizeof cost})};
-            if (copy.client == NO_STRING || copy.details == NO_STRING)
+            if (!traffic_add_counted(
+                    own, request->time_ns,
+                    key_text(traffic, key_number(traffic, match, request->client)),
+                    (uint64_t)min_u128((uint128)details.cost * match.cost, UINT64_MAX)))
                 return false;
-            array_add(&own->requests, copy);
         }
     }
-    return !own->requests.failed;
+    return true;
 }

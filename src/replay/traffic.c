@@ -226,6 +226,18 @@ bool traffic_add(struct traffic *traffic, struct entry *entry, struct text line)
     return !traffic->requests.failed;
 }
 
+bool traffic_add_counted(struct traffic *traffic, int64_t time_ns, struct text key, uint64_t cost)
+{
+    struct request_details details = {.cost = cost};
+    struct logged_request request = {
+        time_ns, string_table_add(&traffic->clients, key),
+        string_table_add(&traffic->details, (struct text){(const char *)&details, sizeof details})};
+    if (request.client == NO_STRING || request.details == NO_STRING)
+        return false;
+    array_add(&traffic->requests, request);
+    return !traffic->requests.failed;
+}
+
 /* A merge sort, because qsort is not stable. Logs are nearly in order, so it merges only the part
  * in which two sorted runs overlap, and touches little of `temporary`. */
 static void merge_sort(struct logged_request *requests, size_t count,

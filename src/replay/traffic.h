@@ -157,6 +157,9 @@ static inline void traffic_expect_client(struct traffic *traffic, struct text cl
 /* False without memory. */
 bool traffic_add(struct traffic *traffic, struct entry *entry, struct text line);
 
+/* Adds a request that has only a key, as its client, and a cost. False without memory. */
+bool traffic_add_counted(struct traffic *traffic, int64_t time_ns, struct text key, uint64_t cost);
+
 /* Ends the reading, and sorts the requests by time. Those with equal times keep their order. */
 bool traffic_finish(struct traffic *traffic, penstock_error *error);
 

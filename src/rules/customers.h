@@ -5,6 +5,7 @@
 
 #include <openssl/types.h>
 
+#include "base/address.h"
 #include "base/string_table.h"
 #include "base/text.h"
 
@@ -14,6 +15,7 @@
 
 enum source_kind {
     SOURCE_IP,
+    SOURCE_NETWORK,
     SOURCE_HEADER,
     SOURCE_COOKIE,
     SOURCE_QUERY,
@@ -32,6 +34,7 @@ struct value_source {
     uint32_t column;   /* among the customers' columns */
     struct text name;  /* of the header, cookie, query parameter, variable, scheme or column */
     const char *field; /* of the rules file, in which it is written */
+    struct prefix_lengths lengths; /* of a network */
 };
 
 /* From best to worst. */

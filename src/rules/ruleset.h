@@ -309,4 +309,15 @@ static inline bool rule_is_by_address(const struct rule *rule)
     return rule->key_parts == 1 && rule->key[0].kind == SOURCE_IP;
 }
 
+static inline bool rule_is_by_network(const struct rule *rule)
+{
+    return rule->key_parts == 1 && rule->key[0].kind == SOURCE_NETWORK;
+}
+
+/* Whether the client's address alone decides the key. */
+static inline bool rule_is_by_client(const struct rule *rule)
+{
+    return rule_is_by_address(rule) || rule_is_by_network(rule);
+}
+
 #endif

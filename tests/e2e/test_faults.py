@@ -61,6 +61,27 @@ rules: [{{name: quota, key: 'customer:id', limit: 1/month from {distant_day()}}}
         heads = [f"HEAD / HTTP/1.1\r\nHost: a\r\nX-Key: k{i}\r\n" for i in range(2000)]
         self.assertEqual([pipeline(nginx, heads).count(b" 200 OK") for _ in range(2)], [2000, 0])
 
+    def test_a_network_is_not_protected_even_if_an_override_lists_it(self):
+        networks = [f"198.51.{i}.0/24" for i in range(40)]
+        rules = f"""
+store: file:state?size=256KiB
+rules:
+  - name: net
+    key: network
+    cost: header:X-Cost
+    limit: &all 1000/month from {distant_day()}
+    overrides: {{limit: *all, keys: {networks}}}
+"""
+        nginx = self.nginx_for_floods(rules, "")
+
+        def left_after_one(network):
+            answer = nginx.get(headers={"X-Real-IP": network.removesuffix("/24"), "X-Cost": 1})
+            return int(re.search(r";r=(\d+)", answer.headers["RateLimit"])[1])
+
+        self.assertEqual(set(map(left_after_one, networks)), {999})
+        flood(nginx, (f"10.{i >> 8}.{i & 255}.1" for i in range(20_000)), "/", "X-Cost: 900\r\n")
+        self.assertIn(999, map(left_after_one, networks))
+
     def test_only_keys_that_a_client_cannot_invent_are_protected(self):
         """The flood's addresses have each used more than anyone else, so they are evicted last."""
         common = f"limit: &all 1000/month from {distant_day()}, cost: 'header:X-Cost'"

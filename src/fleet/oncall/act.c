@@ -106,7 +106,7 @@ static json_t *describe_all(const struct act *act)
 
 /* ---- Acting --------------------------------------------------------------------------------- */
 
-/* Unless its rule is named, an action spares shadow rules, and keys that other customers share. */
+/* Unless its rule is named, an action spares shadow rules, and keys that other clients share. */
 static bool is_meant(const struct act *act, const struct subject *subject)
 {
     return member(act->call->request, "rule") || (!subject->rule->shadow && !subject->is_implied);

@@ -111,7 +111,7 @@ struct subject {
     uint16_t billing_day;
     bool is_protected;
     bool has_unknown_plan; /* it depends on the request; `plan` is then only a stand-in */
-    bool is_implied; /* a customer was named, and this is the key of their organisation or such */
+    bool is_implied; /* a client was named, and this is the key of their organisation or network */
     struct sharing sharing;
     bool is_spared; /* a change passes it over */
     bool has_changed;

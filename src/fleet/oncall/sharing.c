@@ -4,16 +4,16 @@
 
 #include "rules/request/request.h"
 
-static bool is_host_or_path(const struct value_source *part)
+static bool is_common_to_clients(const struct value_source *part)
 {
-    return part->kind == SOURCE_HOST || part->kind == SOURCE_PATH;
+    return part->kind == SOURCE_HOST || part->kind == SOURCE_PATH || part->kind == SOURCE_NETWORK;
 }
 
 static bool tells_clients_apart(const struct customers *customers, const struct value_source *part)
 {
     if (part->kind == SOURCE_CUSTOMER)
         return part->column == customers->id_column;
-    return !is_host_or_path(part);
+    return !is_common_to_clients(part);
 }
 
 static bool row_has_parts(const struct customers *customers, uint32_t row, const struct rule *rule,
@@ -73,5 +73,5 @@ struct sharing key_sharing(const struct ruleset *ruleset, const struct rule *rul
     if (is_known && rule_has_part(rule, SOURCE_CUSTOMER))
         return count_customers(ruleset->customers, rule, parts);
     return (struct sharing){.is_shared =
-                                !rule->key_parts || rule_has_part_that(rule, is_host_or_path)};
+                                !rule->key_parts || rule_has_part_that(rule, is_common_to_clients)};
 }

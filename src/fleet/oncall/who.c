@@ -103,17 +103,23 @@ static void add_subject(struct search *search, const struct rule *rule, struct n
     buffer_clear(&search->key);
 }
 
+/* Whether the text stands for a rule's network only because it lies inside it. */
+static bool implies_network(const struct rule *rule, struct text text)
+{
+    return rule_is_by_network(rule) && !names_whole_network(rule->key, text);
+}
+
 static bool find_by_address(struct search *search, struct text ip)
 {
     struct network network;
-    struct address address;
-    const struct ruleset *ruleset = search->call->ruleset;
-    if (!address_parse(ip, &address) &&
-        !(network_parse(ip, &network) && network.bits == ruleset->ipv6_prefix))
+    bool is_address = address_parse(ip, &network.base);
+    if (!is_address && !network_parse(ip, &network))
         return pk_fail(search->call->error, PENSTOCK_INVALID, "that is not an address");
     for (const struct rule *rule = search->first; rule < search->end; rule++)
-        add_subject(search, rule, (struct named_key){.address = ip}, false);
-    return true;
+        add_subject(search, rule, (struct named_key){.address = ip}, implies_network(rule, ip));
+    return is_address || search->subjects->count || search->subjects->failed ||
+           pk_fail(search->call->error, PENSTOCK_INVALID,
+                   "that is not an address, or a network that the rules count as one key");
 }
 
 /* Builds the key, if all of it comes from the customer's row. Otherwise returns NULL. */
@@ -170,7 +176,7 @@ static void find_by_key(struct search *search, struct texts parts)
             continue;
         if (parts.count == rule->key_parts && !key_lacks_customer(ruleset, rule, parts.items))
             add_subject(search, rule, (struct named_key){parts, .customer = is_cell ? NULL : row},
-                        false);
+                        parts.count && implies_network(rule, parts.items[0]));
         else if (row && is_cell)
             add_subject(search, rule, (struct named_key){.customer = row},
                         lacks_id(ruleset->customers, rule));
@@ -213,7 +219,7 @@ static bool drop_unknown_keys(struct search *search, const struct grants *grants
     size_t kept = 0;
     for (size_t i = 0; i < subjects->count; i++) {
         const struct rule *rule = subjects->items[i].rule;
-        bool is_known = rule_has_part(rule, SOURCE_CUSTOMER) || rule_is_by_address(rule) ||
+        bool is_known = rule_has_part(rule, SOURCE_CUSTOMER) || rule_is_by_client(rule) ||
                         (customers_are_found_by(customers, rule->key) ? is_secret : is_meant);
         if (!is_known && !is_known_key(search, grants, &subjects->items[i], parts, &is_known))
             return false;
@@ -326,7 +332,7 @@ static bool expects_customer(const struct search *search, struct texts parts)
     for (const struct rule *rule = search->first; ruleset->customers && rule < search->end; rule++)
         if (parts.count == 1
                 ? rule_has_part(rule, SOURCE_CUSTOMER) ||
-                      (rule->key_parts == 1 && !rule_is_by_address(rule))
+                      (rule->key_parts == 1 && !rule_is_by_client(rule))
                 : parts.count == rule->key_parts && key_lacks_customer(ruleset, rule, parts.items))
             return true;
     return false;

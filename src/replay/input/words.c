@@ -189,9 +189,10 @@ void suggest_options(struct buffer *out, const struct log_options *options, stru
 
 bool address_is_private(const struct address *address)
 {
-    static const char *const networks[] = {
-        "10.0.0.0/8",     "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "100.64.0.0/10",
-        "169.254.0.0/16", "0.0.0.0/8",     "fc00::/7",       "fe80::/10",   "::/127"};
+    static const char *const networks[] = {"10.0.0.0/8",  "172.16.0.0/12", "192.168.0.0/16",
+                                           "127.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16",
+                                           "0.0.0.0/8",   "198.18.0.0/15", "fc00::/7",
+                                           "fe80::/10",   "::/127"};
     struct network network;
     for (size_t i = 0; i < COUNT_OF(networks); i++)
         if (network_parse(text_of(networks[i]), &network) && network_contains(&network, address))

@@ -64,7 +64,7 @@ void coverage_begin(struct coverage *coverage, const struct ruleset *ruleset)
     *coverage = (struct coverage){.ruleset = ruleset, .work_left = WORK_MAX};
     for (uint32_t i = 0; i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
-        if (!rule_is_by_address(rule) || rule->shadow || !rule->plans[0].count ||
+        if (!rule_is_by_client(rule) || rule->shadow || !rule->plans[0].count ||
             match_looks_beyond_url(&rule->match))
             continue;
         rule_mask_add(coverage->by_address.words, i);

@@ -10,19 +10,11 @@ static void add_duration(struct buffer *out, const char *before, int64_t ns, con
     buffer_printf(out, "%s%s%s", before, penstock_duration_format(ns, text), after);
 }
 
-static void add_network(struct buffer *out, const struct network *network)
-{
-    unsigned skipped = address_is_ipv4(&network->base) ? 96 : 0;
-    buffer_add(out, text_of(address_key(&network->base, 128).text));
-    if (network->bits < 128)
-        buffer_printf(out, "/%u", network->bits - skipped);
-}
-
 static void add_networks(struct buffer *out, const char *before, const struct networks *networks)
 {
     for (size_t i = 0; i < networks->count; i++) {
         buffer_add(out, text_of(i ? " or " : before));
-        add_network(out, &networks->items[i]);
+        buffer_add(out, text_of(network_text(&networks->items[i]).text));
     }
 }
 

@@ -10,6 +10,7 @@ enum {
 
 static const char *const names[] = {
     [SOURCE_IP] = "ip",
+    [SOURCE_NETWORK] = "network",
     [SOURCE_HEADER] = "header",
     [SOURCE_COOKIE] = "cookie",
     [SOURCE_QUERY] = "query",
@@ -69,6 +70,7 @@ static enum name_form name_form_of(enum source_kind kind)
     case SOURCE_CUSTOMER:
         return ANY_NAME;
     case SOURCE_IP:
+    case SOURCE_NETWORK:
     case SOURCE_HOST:
     case SOURCE_PATH:
     case SOURCE_GLOBAL:
@@ -77,6 +79,19 @@ static enum name_form name_form_of(enum source_kind kind)
         break;
     }
     return NO_NAME;
+}
+
+static struct prefix_lengths load_lengths(struct loader *loader, unsigned line, struct text text)
+{
+    uint64_t ipv4 = 0, ipv6 = 0;
+    if (!text.size)
+        return DEFAULT_PREFIX_LENGTHS;
+    if (!text_to_u64(text_cut(&text, '/'), &ipv4) || !text_to_u64(text, &ipv6) || !ipv4 ||
+        ipv4 > 32 || !ipv6 || ipv6 > 128)
+        load_fail(loader, line,
+                  "a network takes two prefix lengths, 1 to 32 for IPv4 and 1 to 128 for IPv6, as "
+                  "in network:16/32");
+    return (struct prefix_lengths){(uint8_t)ipv4, (uint8_t)ipv6};
 }
 
 struct value_source load_key_part(struct loader *loader, const struct node *node, const char *what)
@@ -90,6 +105,9 @@ struct value_source load_key_part(struct loader *loader, const struct node *node
     size_t choice =
         load_choice(loader, node->line, text_trim(text_cut(&rest, ':')), kind_of, names);
     struct text name = text_trim(is_pair ? load_text(loader, node->last, what) : rest);
+    if (choice == SOURCE_NETWORK)
+        return (struct value_source){SOURCE_NETWORK, .name = TEXT(""), .field = what,
+                                     .lengths = load_lengths(loader, node->line, name)};
     enum name_form form = choice == BEARER ? NO_NAME : name_form_of((enum source_kind)choice);
     if (form != NO_NAME && (!name.size || (form == TOKEN_NAME && !is_token(name))))
         load_fail(loader, node->line, "this %s needs one name, as in %s:NAME", what, names[choice]);
@@ -112,7 +130,8 @@ const struct value_source *load_source(struct loader *loader, const struct node 
         return NULL;
     struct value_source *source = load_allocate(loader, 1, sizeof *source);
     *source = load_key_part(loader, node, what);
-    if (source->kind == SOURCE_GLOBAL || source->kind == SOURCE_CALLER)
+    if (source->kind == SOURCE_GLOBAL || source->kind == SOURCE_CALLER ||
+        source->kind == SOURCE_NETWORK)
         load_fail(loader, node->line, "%s gives no value for %s; use a source such as var:NAME",
                   names[source->kind], what);
     return source;

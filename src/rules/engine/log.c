@@ -73,7 +73,7 @@ static struct address_text client_text(const struct evaluation *evaluation,
     if (client)
         return address_key(client, 128);
     /* Envoy's descriptors can have any text where an address belongs. */
-    if (rule_is_by_address(matched->rule) && key.size < sizeof text.text && key.size) {
+    if (rule_is_by_client(matched->rule) && key.size < sizeof text.text && key.size) {
         *write_text(text.text, key) = '\0';
         if (strspn(text.text, "0123456789abcdef.:/") < key.size)
             text = (struct address_text){.text = "-"};

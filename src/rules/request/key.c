@@ -35,8 +35,7 @@ static const struct plan *plan_for_address(const struct rule *rule, const struct
 
 static bool is_stored_bare(const struct rule *rule)
 {
-    return rule->key_parts == 1 &&
-           (rule->key[0].kind == SOURCE_IP || rule->key[0].kind == SOURCE_CALLER);
+    return rule_is_by_client(rule) || (rule->key_parts == 1 && rule->key[0].kind == SOURCE_CALLER);
 }
 
 /* Makes a part of what was added since `start`. */
@@ -83,7 +82,7 @@ enum value_result key_from_request(const struct rule *rule, struct prepared_requ
         out->size = start;
     if (worst != VALUE_FOUND || rule->plan_count == 1)
         return worst;
-    if (!rule_is_by_address(rule))
+    if (!rule_is_by_client(rule))
         *plan = plan_for_key(rule, text_from(buffer_text(out), start));
     else if (!prepared->request->client_name.size)
         *plan = plan_for_address(rule, &prepared->request->client);
@@ -103,7 +102,36 @@ static bool read_client(const struct ruleset *ruleset, struct text text, struct 
     return true;
 }
 
-/* `address` is set if a part is one. */
+/* A network may be given as itself, or as any address or network inside it. */
+static bool read_network(const struct value_source *source, struct text text,
+                         struct address *address)
+{
+    struct network given;
+    if (address_parse(text, address))
+        return true;
+    if (!network_parse(text, &given))
+        return false;
+    *address = given.base;
+    return given.bits >= network_of(address, source->lengths).bits;
+}
+
+bool names_whole_network(const struct value_source *source, struct text text)
+{
+    struct network given;
+    return network_parse(text, &given) &&
+           given.bits == network_of(&given.base, source->lengths).bits;
+}
+
+static bool fail_for_network(const struct rule *rule, const struct value_source *source,
+                             struct text text, const char *cure, penstock_error *error)
+{
+    return pk_fail(error, PENSTOCK_INVALID,
+                   "rule %s counts each /%u, or /%u in IPv6, and %s is no such network; %s",
+                   rule->name, source->lengths.ipv4, source->lengths.ipv6,
+                   pk_quote_part(text.bytes, text.size).text, cure);
+}
+
+/* `address` is set if a part is one, or is a network. */
 static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, struct texts parts,
                       struct buffer *out, struct address *address, penstock_error *error)
 {
@@ -122,8 +150,13 @@ static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, st
                     part.size ? "not an address" : "empty");
             return false;
         }
+        if (kind == SOURCE_NETWORK && !read_network(&rule->key[i], part, address))
+            return fail_for_network(rule, &rule->key[i], part, "give one, or an address in it",
+                                    error);
         if (kind == SOURCE_IP)
             add_address(ruleset, address, out);
+        else if (kind == SOURCE_NETWORK)
+            source_add_network(&rule->key[i], address, out);
         else if (kind == SOURCE_HOST)
             host_normalized(out, part);
         else if (kind == SOURCE_PATH)
@@ -144,8 +177,8 @@ const struct plan *key_from_parts(const struct ruleset *ruleset, const struct ru
     struct address address = {0};
     if (!add_parts(ruleset, rule, parts, out, &address, error))
         return NULL;
-    return rule_is_by_address(rule) ? plan_for_address(rule, &address)
-                                    : plan_for_key(rule, text_from(buffer_text(out), start));
+    return rule_is_by_client(rule) ? plan_for_address(rule, &address)
+                                   : plan_for_key(rule, text_from(buffer_text(out), start));
 }
 
 static bool lists_address(const struct rule *rule, const struct address *address)
@@ -166,7 +199,7 @@ static bool is_made_of_cells(const struct customers *customers, const struct rul
 bool request_key_is_protected(const struct rule *rule, const struct plan *listed,
                               struct prepared_request *prepared, struct buffer *scratch)
 {
-    if (listed != rule->plans &&
+    if (listed != rule->plans && !rule_has_part(rule, SOURCE_NETWORK) &&
         (!rule_is_by_address(rule) || lists_address(rule, &prepared->request->client)))
         return true;
     return is_made_of_cells(prepared->ruleset->customers, rule) &&
@@ -189,7 +222,7 @@ bool parts_are_protected(const struct ruleset *ruleset, const struct rule *rule,
                          const struct plan *listed, struct texts parts, struct buffer *scratch)
 {
     struct address address;
-    if (listed != rule->plans &&
+    if (listed != rule->plans && !rule_has_part(rule, SOURCE_NETWORK) &&
         (!rule_is_by_address(rule) ||
          (read_client(ruleset, parts.items[0], &address) && lists_address(rule, &address))))
         return true;
@@ -209,6 +242,8 @@ const struct plan *key_from_address(const struct ruleset *ruleset, const struct 
                                     struct text client, struct buffer *out, penstock_error *error)
 {
     struct address address;
+    if (rule_is_by_network(rule))
+        return key_from_parts(ruleset, rule, (struct texts){&client, 1}, out, error);
     if (!rule_is_by_address(rule) && !falls_back_on_address(rule)) {
         pk_fail(error, PENSTOCK_INVALID, "rule %s counts nobody by address alone; give its key",
                 rule->name);
@@ -246,12 +281,31 @@ void key_describe(const struct rule *rule, struct text key, struct buffer *out)
     }
 }
 
+/* The addresses of a network share one count, so an override cannot give some of them another
+ * limit. It can list many networks at once, if the key has no other part. */
+static bool lists_whole_networks(const struct rule *rule, struct texts parts, penstock_error *error)
+{
+    for (size_t i = 0; parts.count == rule->key_parts && i < parts.count; i++) {
+        const struct value_source *source = &rule->key[i];
+        struct network given;
+        if (source->kind != SOURCE_NETWORK || names_whole_network(source, parts.items[i]))
+            continue;
+        if (parts.count > 1 || !network_parse(parts.items[i], &given) ||
+            given.bits > network_of(&given.base, source->lengths).bits)
+            return fail_for_network(rule, source, parts.items[i],
+                                    "list a whole one, or exempt addresses with unless", error);
+    }
+    return true;
+}
+
 bool plan_list_key(const struct ruleset *ruleset, struct rule *rule, unsigned plan_number,
                    struct texts parts, struct buffer *scratch, penstock_error *error)
 {
     struct plan_index *index = &rule->plan_index;
     struct network network;
-    if (rule_is_by_address(rule) && parts.count == 1) {
+    if (!lists_whole_networks(rule, parts, error))
+        return false;
+    if (rule_is_by_client(rule) && parts.count == 1) {
         if (!network_parse(parts.items[0], &network))
             return pk_fail(error, PENSTOCK_INVALID,
                            "rule %s counts by address, but %s is no address or network", rule->name,
@@ -273,7 +327,7 @@ unsigned earlier_plan_with_key(const struct ruleset *ruleset, const struct rule 
                                unsigned plan_number, struct texts parts, struct buffer *scratch)
 {
     struct network network;
-    if (rule_is_by_address(rule))
+    if (rule_is_by_client(rule))
         return parts.count == 1 && network_parse(parts.items[0], &network)
                    ? plan_around(rule, network, plan_number)
                    : 0;

@@ -238,6 +238,10 @@ enum value_result source_read(const struct value_source *source, struct prepared
 /* Adds the key of the request's client. */
 void source_read_client(struct prepared_request *prepared, struct buffer *out);
 
+/* Adds the network that a source of that kind puts the address in. */
+void source_add_network(const struct value_source *source, const struct address *address,
+                        struct buffer *out);
+
 /* Adds a header's value, or one that needs no decoding, as it is compared. */
 void source_add_value(const struct value_source *source, struct text value, struct buffer *out);
 
@@ -265,13 +269,15 @@ bool source_is_optional(const struct value_source *source);
 /*
  * The key that a rule counts a request under, and the override that goes with it.
  *
- * A lone address or caller's key is stored as it is, so that programs which use the library can
- * share the count. Any other key is its parts, each as LENGTH:BYTES and a comma. So parts never run
- * together, and no header can spell the address that a request without it is counted by.
+ * A lone address, network or caller's key is stored as it is, so that programs which use the
+ * library can share the count. Any other key is its parts, each as LENGTH:BYTES and a comma. So
+ * parts never run together, and no header can spell the address that a request without it is
+ * counted by.
  */
 
 /* A protected key is one that a client cannot invent: every part of it is a cell of the customers
- * file, or an override lists that very key. `listed` is the plan that the key's text has. */
+ * file, or an override lists that very key and it has no network. `listed` is the plan that the
+ * key's text has. */
 
 /* For a key that key_from_request has found. `scratch` is left as it was. */
 bool request_key_is_protected(const struct rule *rule, const struct plan *listed,
@@ -289,9 +295,13 @@ enum value_result key_from_request(const struct rule *rule, struct prepared_requ
 const struct plan *key_from_parts(const struct ruleset *ruleset, const struct rule *rule,
                                   struct texts parts, struct buffer *out, penstock_error *error);
 
-/* For a client that the rule counts by its address: always, or when a request lacks the key. */
+/* For a client that the rule counts by its address or network: always, or when a request lacks the
+ * key. */
 const struct plan *key_from_address(const struct ruleset *ruleset, const struct rule *rule,
                                     struct text client, struct buffer *out, penstock_error *error);
+
+/* Whether the text is the very network that the source counts by, and not just a part of it. */
+bool names_whole_network(const struct value_source *source, struct text text);
 
 /* Adds the next part of a key, as it is. */
 void key_add_part(const struct rule *rule, struct text part, struct buffer *out);
@@ -303,8 +313,8 @@ bool key_cut_part(const struct rule *rule, struct text *key, struct text *part);
 /* Adds a key's parts in printable form. */
 void key_describe(const struct rule *rule, struct text key, struct buffer *out);
 
-/* Lists a key, or for a rule by address a network, under the rule's plan number `override`.
- * Overrides must come in their order. */
+/* Lists a key, or for a rule by address or network any network, under the rule's plan number
+ * `override`. Overrides must come in their order. */
 bool plan_list_key(const struct ruleset *ruleset, struct rule *rule, unsigned plan_number,
                    struct texts parts, struct buffer *scratch, penstock_error *error);
 

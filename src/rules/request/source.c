@@ -103,6 +103,14 @@ void source_read_client(struct prepared_request *prepared, struct buffer *out)
     buffer_add(out, key->size ? (struct text){key->text, key->size} : request->client_name);
 }
 
+void source_add_network(const struct value_source *source, const struct address *address,
+                        struct buffer *out)
+{
+    struct network network = network_of(address, source->lengths);
+    struct address_text text = network_text(&network);
+    buffer_add(out, (struct text){text.text, text.size});
+}
+
 static enum value_result result_of(const struct search *search)
 {
     return search->ambiguous ? VALUE_AMBIGUOUS : search->size ? VALUE_FOUND : VALUE_MISSING;
@@ -116,6 +124,12 @@ static enum value_result read_from_request(const struct value_source *source,
     switch (source->kind) {
     case SOURCE_IP:
         source_read_client(prepared, out);
+        return VALUE_FOUND;
+    case SOURCE_NETWORK:
+        if (prepared->request->client_name.size)
+            buffer_add(out, prepared->request->client_name);
+        else
+            source_add_network(source, &prepared->request->client, out);
         return VALUE_FOUND;
     case SOURCE_HOST:
         buffer_add(out, prepared->host);
@@ -192,6 +206,7 @@ struct text source_header(const struct value_source *source)
     case SOURCE_BASIC_USER:
         return TEXT("Authorization");
     case SOURCE_IP:
+    case SOURCE_NETWORK:
     case SOURCE_QUERY:
     case SOURCE_VARIABLE:
     case SOURCE_HOST:
@@ -224,6 +239,7 @@ bool source_comes_from_client(const struct value_source *source)
 void source_describe(const struct value_source *source, struct buffer *out)
 {
     static const char *const descriptions[] = {[SOURCE_IP] = "client address",
+                                               [SOURCE_NETWORK] = "client network",
                                                [SOURCE_HEADER] = "value of the header ",
                                                [SOURCE_COOKIE] = "value of the cookie ",
                                                [SOURCE_QUERY] = "value of the query parameter ",
@@ -237,6 +253,8 @@ void source_describe(const struct value_source *source, struct buffer *out)
                                                [SOURCE_CUSTOMER] = "customer's "};
     buffer_add(out, text_of(descriptions[source->kind]));
     buffer_add_printable(out, source->name);
+    if (source->kind == SOURCE_NETWORK)
+        buffer_printf(out, " (/%u, or /%u in IPv6)", source->lengths.ipv4, source->lengths.ipv6);
 }
 
 bool source_is_optional(const struct value_source *source)

@@ -197,7 +197,7 @@ export function actionButton(list, name, client, who) {
  */
 function readingsOf(text) {
   if (/^[0-9a-f]{16}$/i.test(text)) return [{ fingerprint: text }, { key: text }];
-  const looksLikeAddress = /^\d+(\.\d+){3}$|^[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*(\/\d+)?$/i.test(text);
+  const looksLikeAddress = /^(\d+(\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)(\/\d+)?$/i.test(text);
   return looksLikeAddress ? [{ ip: text }, { key: text }] : [{ key: text }];
 }
 
