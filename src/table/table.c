@@ -12,6 +12,11 @@ enum {
     SYSTEM_PAGE_MAX = 64 << 10,
 };
 
+/* The addresses that a table reserves, so that its ceiling can be raised. */
+#ifndef FAR_MAPPING_BYTES
+#define FAR_MAPPING_BYTES TABLE_SIZE_MAX
+#endif
+
 static atomic_uint far_mappings;
 
 static size_t carve(size_t *offset, size_t size)
@@ -88,7 +93,7 @@ static struct table *map(const struct shared_file *file, uint32_t stripe_count, 
         return NULL;
     table->file = *file;
     table->mapped_bytes =
-        may_grow_far && far_mappings < FAR_MAPPINGS_MAX ? max_u64(TABLE_SIZE_MAX, least) : least;
+        may_grow_far && far_mappings < FAR_MAPPINGS_MAX ? max_u64(FAR_MAPPING_BYTES, least) : least;
     table->header = reserve(file->fd, least, &table->mapped_bytes);
     table->limit_max =
         file->fd < 0 ? (uint32_t)min_u64(table->mapped_bytes / PAGE_BYTES, LIMITS_MAX) : LIMITS_MAX;

@@ -7,6 +7,7 @@
 #ifndef PENSTOCK_TABLE_TABLE_H
 #define PENSTOCK_TABLE_TABLE_H
 
+#include <stdlib.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif

@@ -42,7 +42,7 @@ struct local_store {
     LIST_ENTRY(local_store) link;
     dev_t device;
     ino_t inode;
-    uint64_t next_return_ns; /* on clock_ns; until then its upkeep does not try the file */
+    uint64_t next_return_ns; /* on clock_ns; until then its upkeep imports nothing */
 };
 
 /* Takes the table over. NULL, with the table freed, if memory runs out. */

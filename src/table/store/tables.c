@@ -215,13 +215,20 @@ struct table *pk_store_checked_table(struct local_store *store)
     return store->base.table;
 }
 
+/* A failed import has held a call up for long. Another process may have done it since. */
+static bool is_file_worth_trying(const struct local_store *store)
+{
+    struct shared_file failed = {.fd = -1, .device = store->device, .inode = store->inode};
+    return clock_ns() >= store->next_return_ns || pk_file_has_left(&failed, store->path);
+}
+
 void pk_store_upkeep(struct table_store *base)
 {
     struct local_store *store = (struct local_store *)base;
     struct table *table = base->table;
     table->upkeep_ns = table_now(table) + UPKEEP_INTERVAL_NS;
     if (pk_store_checked_table(store)->is_standby && pthread_mutex_trylock(&stores_mutex) == 0) {
-        if (clock_ns() >= store->next_return_ns)
+        if (is_file_worth_trying(store))
             check_file(store);
         unlock_stores();
     }
