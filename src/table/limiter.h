@@ -7,7 +7,7 @@
 /* ---- Deciding ------------------------------------------------------------------------------- */
 
 /* As struct store_ops describes them. */
-penstock_status pk_table_decide(penstock_store *store, const struct store_request *request);
+penstock_status pk_table_decide(penstock_store *base, const struct store_request *request);
 void pk_table_prefetch(const penstock_check *check);
 bool pk_table_allow(penstock_limiter *base, const void *key, size_t key_size);
 size_t pk_table_allow_batch(penstock_limiter *base, const penstock_key *keys, size_t count,

@@ -266,8 +266,8 @@ static void enter_generation(struct table_limiter *limiter, struct table *table)
 
 /* Gives the limiter this rate and its records. Returns false if records have run out. The change
  * must be exclusive if the limiter may be in use. */
-static bool bind(const struct change *common, struct table_limiter *limiter, struct rate rate,
-                 uint32_t guess)
+static bool bind_rate(const struct change *common, struct table_limiter *limiter, struct rate rate,
+                      uint32_t guess)
 {
     struct table *table = common->table;
     uint32_t record = record_for(common, limiter, &rate, guess);
@@ -294,7 +294,7 @@ void pk_limiter_move_to_record(const struct change *common, struct table_limiter
     penstock_get_limit(&limiter->base, &limit);
     limit.count = record->count;
     limit.capacity = record->capacity;
-    bind(common, limiter, rate_of(&limit), index);
+    bind_rate(common, limiter, rate_of(&limit), index);
     limiter_publish(&limiter->base, &limit);
 }
 
@@ -309,10 +309,10 @@ void pk_limiter_drop_record(struct table_limiter *limiter)
 static bool bind_or_free_records(const struct change *common, struct table_limiter *limiter,
                                  struct rate rate, uint32_t guess, penstock_error *error)
 {
-    if (bind(common, limiter, rate, guess))
+    if (bind_rate(common, limiter, rate, guess))
         return true;
     free_unused_records(common);
-    if (bind(common, limiter, rate, guess))
+    if (bind_rate(common, limiter, rate, guess))
         return true;
     uint32_t capacity = pk_record_capacity(common->table);
     if (limit_count(common->table) < capacity && name_count(common->table) < capacity)
@@ -376,7 +376,7 @@ bool pk_table_attach(penstock_limiter *base, penstock_error *error)
     if (!begin_on_present_table(limiter, &common, false))
         return pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
     bool is_bound = !common.table->header->wall_clock.next_page &&
-                    bind(&common, limiter, limiter->rate, NO_RECORD);
+                    bind_rate(&common, limiter, limiter->rate, NO_RECORD);
     change_end_common(&common);
     return is_bound || pk_table_rebind(limiter, NULL, NULL, error);
 }

@@ -414,32 +414,32 @@ static bool has_chunks(const struct stripe *stripe, uint32_t count)
     return count == 1 ? stripe_has_chunk(stripe) : stripe->free_chunks >= count;
 }
 
-void pk_reserve_chunks(struct change *change, uint32_t number, const struct state *owner,
+void pk_reserve_chunks(struct change *change, uint32_t stripe_number, const struct state *owner,
                        enum slot_kind kind, uint32_t count)
 {
     struct table *table = change->table;
-    struct stripe *stripe = &table->stripes[number];
+    struct stripe *stripe = &table->stripes[stripe_number];
     const struct state claimant = *owner;
     if (has_chunks(stripe, count))
         return;
     stripe->next_bucket += SWEPT_BUCKETS;
     pk_sweep(change,
-             segment_at(table, number,
-                        stripe->next_bucket / SWEPT_BUCKETS % segment_count(table, number)),
-             stripe->next_bucket / segment_count(table, number), SWEPT_BUCKETS);
+             segment_at(table, stripe_number,
+                        stripe->next_bucket / SWEPT_BUCKETS % segment_count(table, stripe_number)),
+             stripe->next_bucket / segment_count(table, stripe_number), SWEPT_BUCKETS);
     if (has_chunks(stripe, count))
         return;
     uint32_t pages = (uint32_t)div_up(count, PAGE_CHUNKS - 1);
-    bool may_add = find_pages(change, number, &claimant, pages);
+    bool may_add = find_pages(change, stripe_number, &claimant, pages);
     if (!may_add && (!table->header->flooding_units || stripe->merges % RECOUNT_INTERVAL == 0))
         compare_names(table);
     if (!may_add && !has_chunks(stripe, count) &&
         (kind == SLOT_LEASES || !is_flooding(table, &claimant) ||
          (int64_t)stripe->chunk_pages * table->stripe_count * PAGE_UNITS <
              pk_pool_room(table).capacity_units / CHUNK_SHARE))
-        may_add = claim_pages(change, number, &claimant, pages, true);
+        may_add = claim_pages(change, stripe_number, &claimant, pages, true);
     if (may_add && !has_chunks(stripe, count))
-        pk_chunks_add(change, number, count);
+        pk_chunks_add(change, stripe_number, count);
 }
 
 /*

@@ -132,7 +132,8 @@ void pk_table_abandon(struct table *table)
     known = min_u64(div_up(known, SYSTEM_PAGE_MAX) * SYSTEM_PAGE_MAX, table->mapped_bytes);
     if (mmap(table->header, known, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED &&
         known < table->mapped_bytes)
-        mmap((char *)table->header + known, table->mapped_bytes - known, PROT_NONE, flags, -1, 0);
+        (void)mmap((char *)table->header + known, table->mapped_bytes - known, PROT_NONE, flags, -1,
+                   0);
     if (!table->owner_id)
         table->owner_id = 1;
     table->upkeep_ns = UINT64_MAX;

@@ -84,10 +84,11 @@ static struct sliding_counter arriving_counter(const struct arrival *arrival,
 {
     struct sliding_counter counter =
         counter_in(rate, arrival->state.until_ns, arrival->state.value);
-    if (arrival->state.chunked) {
-        const struct log_entry *entries = stored_chunk(arrival->key, arrival->state.value)->entries;
-        counter.current = min_u64(entries[0].cost, USAGE_MAX);
-        counter.previous = min_u64(entries[1].cost, USAGE_MAX);
+    const struct chunk *chunk =
+        arrival->state.chunked ? stored_chunk(arrival->key, arrival->state.value) : NULL;
+    if (chunk) {
+        counter.current = min_u64(chunk->entries[0].cost, USAGE_MAX);
+        counter.previous = min_u64(chunk->entries[1].cost, USAGE_MAX);
     }
     return sliding_counter_at(rate, counter, arrival->now_ns);
 }
@@ -101,6 +102,8 @@ static bool add_usage(struct arrival *arrival)
                                                  .count = limit->count,
                                                  .capacity = limit->capacity,
                                                  .period_ns = (int64_t)limit->period_ns});
+    if (!rate.count) /* An older release has freed the record since it was checked. */
+        return true;
     rate.phase_ns = window_phase_ns(table->header->wall_clock.shift_ns, rate.period_ns);
     if (rate.algorithm == SLIDING_COUNTER)
         reserve_chunk(arrival);
