@@ -24,7 +24,8 @@
  *           the default store, "file:" and penstock_store_open_shared are shared. The counters
  *           and the caps on held requests are per process.
  * Effects   The engine never prints, exits or handles a signal, and ignores the locale. It starts
- *           threads only to talk to Redis, and to wait for the disk.
+ *           threads only to talk to Redis, to wait for the disk, and to wake a request that is
+ * queued under `limit: auto`.
  */
 #ifndef PENSTOCK_RULES_H
 #define PENSTOCK_RULES_H
@@ -106,7 +107,10 @@ typedef struct penstock_rules_options {
      * state folder is /var/lib/penstock or, if it cannot write there, "penstock" in this folder. */
     const char *system_prefix;
 
-    uint64_t reserved[4];
+    /* For penstock_rules_from_limits: the rule's name, in place of "default". */
+    const char *rule_name;
+
+    uint64_t reserved[3];
 } penstock_rules_options;
 
 /* Reads and checks a rules file, the files that it names, and the environment variables that it
@@ -172,9 +176,10 @@ void penstock_rules_close(penstock_rules *rules);
 const char *penstock_rules_store_url(const penstock_rules *rules);
 
 enum {
-    PENSTOCK_RULES_NAME_PROXIES = 1, /* the file has trusted_proxies or client_header */
-    PENSTOCK_RULES_WATCH = 2,        /* it says `watch: true` */
-    PENSTOCK_RULES_DEFAULT_STORE = 4 /* nothing names a store, so the file has its own */
+    PENSTOCK_RULES_NAME_PROXIES = 1,  /* the file has trusted_proxies or client_header */
+    PENSTOCK_RULES_WATCH = 2,         /* it says `watch: true` */
+    PENSTOCK_RULES_DEFAULT_STORE = 4, /* nothing names a store, so the file has its own */
+    PENSTOCK_RULES_AUTO = 8           /* some rule has `limit: auto` */
 };
 
 /* Which of those hold for the rules in force; 0 for NULL. A host that has its own way to find the
@@ -235,6 +240,15 @@ typedef enum penstock_reporting {
     PENSTOCK_REPORTS_NOTHING = 1
 } penstock_reporting;
 
+/* A request's flags, which matter only under `limit: auto`. */
+enum {
+    /* The host does not know yet whether it will go to a backend. See
+     * penstock_transaction_ask_for_slot. */
+    PENSTOCK_REQUEST_DEFERS_SLOT = 1,
+    /* The host takes one request at a time, so it is never queued. */
+    PENSTOCK_REQUEST_CANNOT_QUEUE = 2
+};
+
 /* The engine reads a request during the call that starts its transaction, and keeps none of it. */
 typedef struct penstock_request {
     penstock_text method;
@@ -266,20 +280,22 @@ typedef struct penstock_request {
     const struct penstock_transaction *const *earlier;
     size_t earlier_count;
 
-    uint64_t reserved[4];
+    uint64_t flags;
+    uint64_t reserved[3];
 } penstock_request;
 
 enum {
-    PENSTOCK_ANSWER_HELD = 1,    /* the request was held before it was answered */
-    PENSTOCK_ANSWER_SHADOW = 2,  /* a shadow rule would have refused it */
-    PENSTOCK_ANSWER_DEGRADED = 4 /* the store failed, and on_error decided it */
+    PENSTOCK_ANSWER_HELD = 1,     /* the request was held before it was answered */
+    PENSTOCK_ANSWER_SHADOW = 2,   /* a shadow rule would have refused it */
+    PENSTOCK_ANSWER_DEGRADED = 4, /* the store failed, and on_error decided it */
+    PENSTOCK_ANSWER_SHED = 8      /* it is refused because the backend is overloaded */
 };
 
 /* It belongs to the transaction. Later versions may add members at the end. */
 typedef struct penstock_answer {
     /* 200 lets the request go ahead. Otherwise this is the status to respond with: past a
      * limit 429 or the rules' own 4xx, 403 for a request that cannot be counted, or 503 if the
-     * store could not decide. */
+     * backend is overloaded or the store could not decide. */
     unsigned status;
     unsigned flags;
 
@@ -354,6 +370,28 @@ void penstock_transaction_settle(penstock_transaction *transaction,
  * `wake` is not called after this returns. */
 void penstock_transaction_finish(penstock_transaction *transaction,
                                  const penstock_response *response);
+
+/* ---- Under `limit: auto` --------------------------------------------------------------------- */
+
+/* A request that such a rule allows has a slot, and its time in the slot is what the cap goes by.
+ * By default that lasts until the transaction is settled. These calls keep slow clients out of it.
+ * They do nothing for a request that no such rule matches. */
+
+/* Says that the rest of the request's body is still on its way, and later that it has all come. */
+void penstock_transaction_report_upload(penstock_transaction *transaction, bool is_under_way);
+
+/* Says that the response's header is ready, which frees the slot. `status` is the backend's, or 0
+ * if the request has not reached one. */
+void penstock_transaction_report_status(penstock_transaction *transaction, unsigned status);
+
+/* For a request with PENSTOCK_REQUEST_DEFERS_SLOT that was allowed, and is now on its way to a
+ * backend. If this returns true, the transaction is pending again. Step it, and get its answer
+ * anew. */
+bool penstock_transaction_ask_for_slot(penstock_transaction *transaction);
+
+/* Gives back all that an allowed request has taken. Call it if another transaction sheds the
+ * request. */
+void penstock_transaction_undo(penstock_transaction *transaction);
 
 /* ---- Deciding by a rule and a key ----------------------------------------------------------- */
 

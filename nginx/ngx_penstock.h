@@ -8,6 +8,7 @@
  *     ngx_penstock_stores.c    the stores of those rules
  *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
+ *     ngx_penstock_auto.c      automatic caps
  *     ngx_penstock_return.c    the same for a request that `return` answers
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
@@ -62,6 +63,7 @@ struct instance {
     const char *path;      /* NULL for limits */
     const char *real_path; /* tells one file from another, however their paths are written */
     ngx_array_t limits;    /* of struct limit_text */
+    const char *auto_text, *rule_name; /* in place of either, for one automatic cap */
     struct position position;
 
     penstock_rules *rules;
@@ -88,9 +90,19 @@ struct directive {
     bool is_after_access;
 };
 
+/* It is inherited apart from the other directives, so that neither kind switches the other off. */
+struct auto_directive {
+    const char *text; /* NULL if there is none */
+    struct position position;
+    struct instance *instance;
+    bool is_of_location;
+};
+
 struct location_conf {
     ngx_array_t *directives; /* of struct directive; NULL if the block inherits them */
+    struct auto_directive automatic;
     bool is_off, is_inherited, serves_metrics;
+    bool answers_itself; /* as a worker has found */
 };
 
 char *ngx_penstock_read_metrics(ngx_conf_t *cf, ngx_command_t *command, void *block);
@@ -100,6 +112,14 @@ struct instance *ngx_penstock_file_instance(struct main_conf *conf, const char *
                                             struct position position);
 struct instance *ngx_penstock_limits_instance(struct main_conf *conf, const ngx_array_t *limits,
                                               struct position position);
+
+/* This one always adds. */
+struct instance *ngx_penstock_auto_instance(struct main_conf *conf,
+                                            const struct auto_directive *directive,
+                                            const char *rule_name);
+
+ngx_int_t ngx_penstock_merge_auto(ngx_conf_t *cf, const struct auto_directive *parent,
+                                  struct auto_directive *own);
 
 bool ngx_penstock_has_limit(const ngx_array_t *limits, const struct limit_text *limit);
 
@@ -185,8 +205,11 @@ struct saved_response {
 struct request_state {
     ngx_http_request_t *request;
     struct decision *earliest, *latest;
-    bool is_pending; /* the latest decision has no answer yet */
-    bool is_refused;
+    struct decision *pending; /* the one that has no answer yet, or NULL */
+    bool is_refused, is_shed;
+
+    const struct instance *auto_instance; /* of an earlier location, which has its own */
+    bool has_slots, awaits_body;
 
     enum verdict verdict;
     const char *rule;
@@ -202,6 +225,7 @@ struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
+ngx_int_t ngx_penstock_before_content(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_at_end(ngx_http_request_t *r);
 
 /* Puts a handler of ours in the place of nginx's rewrite handler. */
@@ -214,9 +238,14 @@ penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct ins
 /* Describes the response that was sent to the rules of a decision. */
 void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision);
 
-/* Acts on the latest decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
+/* Acts on a decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
 ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer);
 
+/* For a request that has just got its slots; and for one whose response's header is being sent. */
+void ngx_penstock_await_body(struct request_state *state);
+void ngx_penstock_report_status(const struct request_state *state);
+
+void ngx_penstock_add_body_filter(void);
 void ngx_penstock_add_header_filter(void);
 ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf);
 

@@ -33,7 +33,7 @@ static void resume(ngx_event_t *event)
     struct request_state *state = ngx_queue_data(event, struct request_state, wakeup.event);
     ngx_http_request_t *r = state->request;
     ngx_connection_t *connection = r->connection;
-    if (!state->is_pending)
+    if (!state->pending)
         return;
     ngx_http_set_log_request(connection->log, r);
     r->write_event_handler(r);
@@ -54,6 +54,12 @@ static struct request_state *new_state(ngx_http_request_t *r)
     return state;
 }
 
+static struct request_state *find_or_add_state(ngx_http_request_t *r)
+{
+    struct request_state *state = ngx_penstock_find_state(r);
+    return state ? state : new_state(r);
+}
+
 /* ---- Deciding ------------------------------------------------------------------------------- */
 
 /* While a request is held, nginx watches its connection, and ends it if the client leaves. A wait
@@ -64,7 +70,6 @@ static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction
     ngx_http_request_t *r = state->request;
     ngx_event_t *timer = &state->wakeup.event, *readable = r->connection->read;
     int timeout_ms = penstock_transaction_timeout_ms(transaction);
-    state->is_pending = true;
     r->write_event_handler = ngx_http_core_run_phases;
     ngx_add_timer(timer, (ngx_msec_t)ngx_max(timeout_ms, 1));
     if (!penstock_transaction_is_held(transaction))
@@ -81,20 +86,20 @@ static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction
     return NGX_AGAIN;
 }
 
-static ngx_int_t step(struct request_state *state)
+static ngx_int_t step(struct request_state *state, struct decision *decision)
 {
     ngx_http_request_t *r = state->request;
-    penstock_transaction *transaction = state->latest->transaction;
+    penstock_transaction *transaction = decision->transaction;
     if (state->wakeup.event.timer_set)
         ngx_del_timer(&state->wakeup.event);
     ngx_penstock_log = r->connection->log;
     penstock_status status = penstock_transaction_step(transaction);
     ngx_penstock_log = NULL;
-    if (status == PENSTOCK_PENDING)
-        return wait_for_step(state, transaction);
-    if (state->is_pending && !r->discard_body)
+    if (status != PENSTOCK_PENDING && state->pending && !r->discard_body)
         r->read_event_handler = ngx_http_block_reading;
-    state->is_pending = false;
+    state->pending = status == PENSTOCK_PENDING ? decision : NULL;
+    if (state->pending)
+        return wait_for_step(state, transaction);
     return ngx_penstock_deliver(state, penstock_transaction_answer(transaction));
 }
 
@@ -109,7 +114,7 @@ static ngx_int_t decide(struct request_state *state, const struct instance *inst
                                   .transaction = ngx_penstock_start(r, instance, &state->wakeup)};
     *(state->latest ? &state->latest->later : &state->earliest) = decision;
     state->latest = decision;
-    return step(state);
+    return step(state, decision);
 }
 
 /* ---- Counting once -------------------------------------------------------------------------- */
@@ -164,7 +169,7 @@ static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
     if (state && state->is_refused)
         return NGX_DECLINED;
 
-    ngx_int_t result = state && state->is_pending ? step(state) : NGX_DECLINED;
+    ngx_int_t result = state && state->pending ? step(state, state->pending) : NGX_DECLINED;
     const struct directive *directives = block->directives->elts;
     for (ngx_uint_t i = 0; result == NGX_DECLINED && i < block->directives->nelts; i++) {
         if (directives[i].is_after_access != is_after_access)
@@ -177,12 +182,48 @@ static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
 {
+    /* try_files may yet lead on to a location that has no cap of its own. */
+    const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
+    if (block->automatic.is_of_location && r == r->main) {
+        struct request_state *state = find_or_add_state(r);
+        if (!state)
+            return NGX_HTTP_INTERNAL_SERVER_ERROR;
+        state->auto_instance = block->automatic.instance;
+    }
     return handle(r, false);
 }
 
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
 {
     return handle(r, true);
+}
+
+/* Static files have no content handler. */
+ngx_int_t ngx_penstock_before_content(ngx_http_request_t *r)
+{
+    const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
+    if (!r->content_handler || r != r->main || block->serves_metrics || block->answers_itself ||
+        (block->is_off && !block->automatic.instance))
+        return NGX_DECLINED;
+    struct request_state *state =
+        block->automatic.instance ? find_or_add_state(r) : ngx_penstock_find_state(r);
+    if (!state || state->is_refused || state->has_slots)
+        return state || !block->automatic.instance ? NGX_DECLINED : NGX_HTTP_INTERNAL_SERVER_ERROR;
+
+    ngx_int_t result = state->pending ? step(state, state->pending) : NGX_DECLINED;
+    for (struct decision *each = state->earliest; result == NGX_DECLINED && each;
+         each = each->later)
+        if (penstock_transaction_ask_for_slot(each->transaction))
+            result = step(state, each);
+    const struct instance *instance =
+        state->auto_instance ? state->auto_instance : block->automatic.instance;
+    if (result == NGX_DECLINED && instance && !was_applied(state, instance))
+        result = decide(state, instance);
+    if (result == NGX_DECLINED) {
+        state->has_slots = true;
+        ngx_penstock_await_body(state);
+    }
+    return result;
 }
 
 /* This runs with the access log, since variables can no longer be read when the pool is cleaned up.

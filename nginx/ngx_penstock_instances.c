@@ -51,6 +51,19 @@ struct instance *ngx_penstock_file_instance(struct main_conf *conf, const char *
     return instance.real_path ? add_instance(conf, at, instance) : NULL;
 }
 
+struct instance *ngx_penstock_auto_instance(struct main_conf *conf,
+                                            const struct auto_directive *directive,
+                                            const char *rule_name)
+{
+    struct instance **at = &conf->instances;
+    while (*at)
+        at = &(*at)->next;
+    return add_instance(conf, at,
+                        (struct instance){.auto_text = directive->text,
+                                          .rule_name = rule_name,
+                                          .position = directive->position});
+}
+
 bool ngx_penstock_has_limit(const ngx_array_t *limits, const struct limit_text *limit)
 {
     for (ngx_uint_t i = 0; i < limits->nelts; i++)
@@ -156,8 +169,12 @@ static penstock_rules *load_limits(const struct main_conf *conf, const struct in
     size_t count = ngx_min(instance->limits.nelts, PENSTOCK_GROUP_MAX + 1);
     for (size_t i = 0; i < count; i++)
         texts[i] = ((struct limit_text *)instance->limits.elts)[i].text;
-    penstock_rules_options options = {
-        .log = write_log, .name_by_limit_text = true, .shared_metrics = conf->metrics};
+    if (instance->auto_text)
+        texts[count++] = instance->auto_text;
+    penstock_rules_options options = {.log = write_log,
+                                      .name_by_limit_text = true,
+                                      .shared_metrics = conf->metrics,
+                                      .rule_name = instance->rule_name};
     return penstock_rules_from_limits(texts, count, &options, error);
 }
 

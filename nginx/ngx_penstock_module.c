@@ -31,7 +31,7 @@ static bool cut_after_access(ngx_conf_t *cf)
 /* A block that has any of our directives inherits none. Returns an error for nginx to report. */
 static char *begin_directive(ngx_conf_t *cf, struct location_conf *block, bool is_off)
 {
-    if (block->directives && (block->is_off || is_off))
+    if ((block->directives || block->automatic.text) && (block->is_off || is_off))
         return "conflicts with another in this block; \"penstock off\" must stand alone";
     block->is_off = is_off;
     if (!block->directives)
@@ -75,7 +75,7 @@ static const char *join_arguments(ngx_conf_t *cf)
     size_t size = 0;
     for (ngx_uint_t i = 1; i < cf->args->nelts; i++)
         size += words[i].len + 1;
-    u_char *text = ngx_pnalloc(cf->temp_pool, size), *end = text;
+    u_char *text = ngx_pnalloc(cf->pool, size), *end = text;
     for (ngx_uint_t i = 1; text && i < cf->args->nelts; i++) {
         end = ngx_cpymem(end, words[i].data, words[i].len);
         *end++ = i + 1 < cf->args->nelts ? ' ' : '\0';
@@ -99,15 +99,27 @@ static struct directive *directive_for_limits(ngx_conf_t *cf, struct location_co
                                                                                             : NULL;
 }
 
+/* The engine checks the rest of the text when it loads the rule. */
+static char *read_auto(ngx_conf_t *cf, struct location_conf *block, const char *text)
+{
+    if (block->is_off || block->automatic.text)
+        return "auto conflicts with \"penstock off\", or with another auto in this block";
+    block->automatic = (struct auto_directive){.text = text, .position = position_of(cf)};
+    return NGX_CONF_OK;
+}
+
 /* penstock_limit LIMIT [after_access] */
 static char *read_penstock_limit(ngx_conf_t *cf, __attribute__((unused)) ngx_command_t *command,
                                  void *conf)
 {
     bool is_after_access = cut_after_access(cf);
+    const char *text = join_arguments(cf);
+    if (text && ngx_strncasecmp((u_char *)text, (u_char *)"auto", 4) == 0 &&
+        (!text[4] || text[4] == ' '))
+        return read_auto(cf, conf, text);
     char *problem = begin_directive(cf, conf, false);
     if (problem)
         return problem;
-    const char *text = join_arguments(cf);
     struct directive *directive = text ? directive_for_limits(cf, conf, is_after_access) : NULL;
     struct limit_text *canonical = directive ? ngx_array_push(&directive->limits) : NULL;
     if (!canonical)
@@ -164,10 +176,15 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
 {
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     struct location_conf *block = child;
+    struct auto_directive automatic = block->automatic;
+    if (!block->is_off && ngx_penstock_merge_auto(cf, &((struct location_conf *)parent)->automatic,
+                                                  &automatic) != NGX_OK)
+        return NGX_CONF_ERROR;
     if (!block->directives && !block->serves_metrics) {
         *block = *(struct location_conf *)parent;
         block->is_inherited = true;
     }
+    block->automatic = automatic;
     for (ngx_uint_t i = 0; block->directives && i < block->directives->nelts; i++) {
         struct directive *directive = (struct directive *)block->directives->elts + i;
         if (!directive->instance)
@@ -179,6 +196,25 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
     return NGX_CONF_OK;
 }
 
+static bool run_last(ngx_http_phase_t *phase, ngx_http_handler_pt handler)
+{
+    if (!ngx_array_push(&phase->handlers))
+        return false;
+    ngx_http_handler_pt *handlers = phase->handlers.elts;
+    ngx_memmove(handlers + 1, handlers, (phase->handlers.nelts - 1) * sizeof *handlers);
+    handlers[0] = handler;
+    return true;
+}
+
+static bool has_auto(ngx_conf_t *cf)
+{
+    const struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
+    const struct instance *instance = conf->instances;
+    while (instance && !(penstock_rules_flags(instance->rules) & PENSTOCK_RULES_AUTO))
+        instance = instance->next;
+    return instance;
+}
+
 /* nginx runs a phase's handlers from the last to the first. Ours go at the ends of their lists, so
  * that it does not matter where the module stands among the others: the one before access runs
  * after realip, and the one after access runs before try_files and mirror. The access phase itself
@@ -186,16 +222,16 @@ static char *merge_location_conf(ngx_conf_t *cf, void *parent, void *child)
 static ngx_int_t add_handlers(ngx_conf_t *cf)
 {
     ngx_http_core_main_conf_t *core = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
-    ngx_array_t *before = &core->phases[NGX_HTTP_PREACCESS_PHASE].handlers;
     ngx_http_handler_pt *after = ngx_array_push(&core->phases[NGX_HTTP_PRECONTENT_PHASE].handlers);
     ngx_http_handler_pt *at_end = ngx_array_push(&core->phases[NGX_HTTP_LOG_PHASE].handlers);
-    if (!after || !at_end || !ngx_array_push(before))
+    if (!after || !at_end)
         return NGX_ERROR;
     *at_end = ngx_penstock_at_end;
     *after = ngx_penstock_after_access;
-    ngx_http_handler_pt *handlers = before->elts;
-    ngx_memmove(handlers + 1, handlers, (before->nelts - 1) * sizeof *handlers);
-    handlers[0] = ngx_penstock_before_access;
+    if (!run_last(&core->phases[NGX_HTTP_PREACCESS_PHASE], ngx_penstock_before_access) ||
+        (has_auto(cf) &&
+         !run_last(&core->phases[NGX_HTTP_PRECONTENT_PHASE], ngx_penstock_before_content)))
+        return NGX_ERROR;
     ngx_penstock_wrap_rewrite(core->phases);
     return NGX_OK;
 }
@@ -205,6 +241,7 @@ static ngx_int_t finish_http_block(ngx_conf_t *cf)
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     /* Filters are global, so the configuration in force still needs ours if this one fails. */
     ngx_penstock_add_header_filter();
+    ngx_penstock_add_body_filter();
     if (!conf->instances)
         return NGX_OK;
     return ngx_penstock_load_instances(cf, conf, conf_in_force) == NGX_OK ? add_handlers(cf)

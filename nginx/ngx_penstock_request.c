@@ -104,6 +104,7 @@ penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct ins
         .target = ngx_penstock_text(r->unparsed_uri),
         .peer = r->connection->sockaddr,
         .forwarding = PENSTOCK_FORWARDING_NONE,
+        .flags = instance->auto_text ? 0 : PENSTOCK_REQUEST_DEFERS_SLOT,
         .find_header = find_request_header,
         .find_variable = find_variable,
         .context = &(struct reader){r, instance, .headers = &r->headers_in.headers}};

@@ -42,11 +42,13 @@ static bool update_header(ngx_http_request_t *r, ngx_table_elt_t *header, ngx_st
 }
 
 /* `ours` is where the headers of the earlier decisions start, if there are any. */
-static bool add_headers(ngx_http_request_t *r, const struct decision *decision,
+static bool add_headers(ngx_http_request_t *r, const struct decision *decision, bool is_shed,
                         struct list_position ours)
 {
     const penstock_answer *answer = penstock_transaction_answer(decision->transaction);
-    for (size_t i = 0; answer && i < answer->header_count; i++) {
+    if (!answer || (is_shed && answer->status == NGX_HTTP_OK))
+        return true; /* What such an answer says was taken has been given back. */
+    for (size_t i = 0; i < answer->header_count; i++) {
         ngx_str_t name = ngx_penstock_string(answer->headers[i].name);
         ngx_str_t value = ngx_penstock_string(answer->headers[i].value);
         ngx_table_elt_t *header = find_header_from(ours, name);
@@ -70,8 +72,11 @@ static ngx_int_t filter_header(ngx_http_request_t *r)
     const struct request_state *state = r == r->main ? ngx_penstock_find_state(r) : NULL;
     const ngx_list_part_t *last = r->headers_out.headers.last;
     struct list_position start = {last, last->nelts};
+    if (state)
+        ngx_penstock_report_status(state);
     for (const struct decision *each = state ? state->earliest : NULL; each; each = each->later)
-        if (!add_headers(r, each, each == state->earliest ? (struct list_position){0} : start))
+        if (!add_headers(r, each, state->is_shed,
+                         each == state->earliest ? (struct list_position){0} : start))
             return NGX_ERROR;
     return next_header_filter(r);
 }
@@ -133,6 +138,9 @@ ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answe
         state->retry_after_s = answer->retry_after_s;
     }
     state->is_refused = verdict == VERDICT_DENY;
+    state->is_shed = answer->flags & PENSTOCK_ANSWER_SHED;
+    for (const struct decision *each = state->earliest; state->is_shed && each; each = each->later)
+        penstock_transaction_undo(each->transaction);
     return state->is_refused ? refuse(state->request, answer) : NGX_DECLINED;
 }
 

@@ -118,9 +118,9 @@ endif()
 if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
   pkg_check_modules(rules_libraries REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1 libcrypto>=3)
   find_library(PENSTOCK_CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
-  list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY})
-  target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY})
-  file(GLOB rules_sources CONFIGURE_DEPENDS rules/*.c rules/*/*.c fleet/*.c)
+  list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY} m)
+  target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY} m)
+  file(GLOB rules_sources CONFIGURE_DEPENDS overload/*.c rules/*.c rules/*/*.c fleet/*.c)
   add_library_objects(penstock-rules-objects ${rules_sources} base/address.c base/arena.c
                       base/array.c base/base64.c base/hash_map.c base/key_map.c base/packing.c
                       base/string_table.c base/substrings.c base/text.c)

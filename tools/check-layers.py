@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-RULES = {"rules", "rules/request", "rules/config", "rules/engine"}
+RULES = {"overload", "rules", "rules/request", "rules/config", "rules/engine"}
 # The folders whose headers each folder may include, besides its own, base's and the public ones.
 # A folder that is not listed belongs to the one around it.
 MAY_USE = {
@@ -20,7 +20,8 @@ MAY_USE = {
     "table": {"limit", "core", "table/file"},
     "table/store": {"limit", "core", "table"},
     "redis": {"limit", "core"},
-    "rules": set[str](),
+    "overload": set[str](),
+    "rules": {"overload"},
     "rules/request": {"rules"},
     "rules/config": {"rules", "rules/request"},
     "fleet": {"rules", "rules/request"},
@@ -33,6 +34,7 @@ MAY_USE = {
 }
 # Of these folders, others may include just one header.
 ONLY_HEADER = {
+    "overload": "overload.h",
     "rules": "ruleset.h",
     "rules/request": "request.h",
     "rules/config": "config.h",

@@ -48,7 +48,8 @@ static inline struct short_text short_text_of(struct text text)
 /* For a rule that is open. It is 0 if the rule has no limit at all. */
 static inline uint64_t key_fingerprint(const struct rule *rule, struct text key)
 {
-    return penstock_fingerprint(rule->limiter, key.bytes, key.size);
+    return penstock_fingerprint(rule->limiter ? rule->limiter : rule->hashing_limiter, key.bytes,
+                                key.size);
 }
 
 /* Empty unless the rule says show_key, or every part of the key is an address or a customer's cell

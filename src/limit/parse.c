@@ -361,6 +361,9 @@ static bool read_limit(struct reader *in, penstock_limit *limit)
 {
     static const char *const requests[] = {"r", "req", "reqs", "request", "requests", NULL};
     struct decimal count;
+    if (accept_word(in, "auto"))
+        return refuse(in, "auto has to time a backend's answers, so it works only in the nginx "
+                          "module and in middleware; here, use a cap such as 20 concurrent");
     if (skip_blanks(in) == '-')
         return refuse(in, "the count is negative; use 0 or more");
     if (!accept_number(in, &count))

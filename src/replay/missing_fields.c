@@ -90,9 +90,9 @@ static bool source_lacks(const struct ruleset *ruleset, const struct value_sourc
 static bool terms_lack(const struct ruleset *ruleset, const struct rule *rule,
                        const struct entry *entry, struct missing_field *field)
 {
-    for (size_t i = 0; i < rule->cost_choice_count; i++)
-        if (match_lacks(&rule->cost_choices[i].match, entry, field) ||
-            source_lacks(ruleset, rule->cost_choices[i].source, entry, field))
+    for (size_t i = 0; i < rule->costs.count; i++)
+        if (match_lacks(&rule->costs.items[i].match, entry, field) ||
+            source_lacks(ruleset, rule->costs.items[i].source, entry, field))
             return true;
     return source_lacks(ruleset, rule->plan_source, entry, field) ||
            source_lacks(ruleset, rule->billing_day, entry, field);

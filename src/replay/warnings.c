@@ -64,6 +64,12 @@ static void warn_of_unknown_ends(json_t *warnings, const struct traffic *traffic
                          format_percent(traffic->without_status, traffic->requests.count).text,
                          rule->name,
                          rule->count_on ? "did not count them" : "refunded none of them"));
+    if (rule_has_auto(rule))
+        json_array_append_new(
+            warnings,
+            json_sprintf("Replay cannot judge auto in rule %s, because a log does not tell how the "
+                         "backend would have done under a cap. Try the rule with shadow: true.",
+                         rule->name));
     if (rule->has_cap && traffic->without_duration)
         json_array_append_new(
             warnings,

@@ -13,7 +13,10 @@ void ruleset_close(struct ruleset *ruleset)
 {
     for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
          rule++) {
-        rule->limiter = NULL;
+        shared_cap_close(rule->auto_cap);
+        penstock_close(rule->hashing_limiter);
+        rule->auto_cap = NULL;
+        rule->limiter = rule->hashing_limiter = NULL;
         for (size_t s = 0; s < rule->plan_count; s++) {
             for (size_t i = 0; i < rule->plans[s].count; i++) {
                 struct rule_limit *limit = &rule->plans[s].limits[i];
@@ -106,6 +109,24 @@ bool rule_has_part_that(const struct rule *rule, bool (*is_such)(const struct va
     return false;
 }
 
+/* The rule's costs, and then each plan's priorities unless it has those of the rule. */
+static struct choices choices_at(const struct rule *rule, size_t index)
+{
+    bool is_repeated =
+        index > 1 && rule->plans[index - 1].priorities.items == rule->plans->priorities.items;
+    return !index        ? rule->costs
+           : is_repeated ? (struct choices){0}
+                         : rule->plans[index - 1].priorities;
+}
+
+const struct choice *rule_next_choice(const struct rule *rule, struct choice_cursor *cursor)
+{
+    for (; cursor->list <= rule->plan_count; cursor->list++, cursor->item = 0)
+        if (cursor->item < choices_at(rule, cursor->list).count)
+            return &choices_at(rule, cursor->list).items[cursor->item++];
+    return NULL;
+}
+
 bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struct match *, void *),
                         void *context)
 {
@@ -117,8 +138,9 @@ bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struc
         goes_on = visit(&rule->match, context);
         for (size_t i = 0; goes_on && i < rule->unless.count; i++)
             goes_on = visit(&rule->unless.items[i], context);
-        for (size_t i = 0; goes_on && i < rule->cost_choice_count; i++)
-            goes_on = visit(&rule->cost_choices[i].match, context);
+        struct choice_cursor cursor = {0};
+        for (const struct choice *choice; goes_on && (choice = rule_next_choice(rule, &cursor));)
+            goes_on = visit(&choice->match, context);
     }
     return goes_on;
 }
@@ -130,11 +152,13 @@ bool ruleset_each_source(const struct ruleset *ruleset,
     for (size_t r = 0; goes_on && r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
         goes_on = (!rule->plan_source || visit(rule->plan_source, context)) &&
-                  (!rule->billing_day || visit(rule->billing_day, context));
+                  (!rule->billing_day || visit(rule->billing_day, context)) &&
+                  (!rule->request_start || visit(rule->request_start, context));
         for (size_t i = 0; goes_on && i < rule->key_parts; i++)
             goes_on = visit(&rule->key[i], context);
-        for (size_t i = 0; goes_on && i < rule->cost_choice_count; i++)
-            goes_on = !rule->cost_choices[i].source || visit(rule->cost_choices[i].source, context);
+        struct choice_cursor cursor = {0};
+        for (const struct choice *choice; goes_on && (choice = rule_next_choice(rule, &cursor));)
+            goes_on = !choice->source || visit(choice->source, context);
     }
     return goes_on;
 }

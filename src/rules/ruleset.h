@@ -10,6 +10,7 @@
 #include "base/string_table.h"
 #include "base/substrings.h"
 #include "base/zone.h"
+#include "overload/overload.h"
 #include "rules/customers.h"
 
 enum {
@@ -62,11 +63,17 @@ struct matches {
     size_t count;
 };
 
-/* An item of a list of costs. A cost that is only a source is one item that fits every request. */
-struct cost_choice {
+/* An item of a list of costs or priorities. A lone value or source is one that fits every request.
+ */
+struct choice {
     struct match match;
-    uint64_t cost;
-    const struct value_source *source; /* in place of `cost`, or NULL */
+    uint64_t value;
+    const struct value_source *source; /* in place of `value`, or NULL */
+};
+
+struct choices {
+    const struct choice *items;
+    size_t count;
 };
 
 struct status_set {
@@ -102,13 +109,14 @@ struct rule_limit {
     penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.c */
 };
 
-/* The limits that apply together to a key: a rule's own, or an override's. An empty set means
- * "unlimited". */
+/* The limits that apply together to a key: a rule's own, or an override's. */
 struct plan {
     const char *name; /* of its plan; may be NULL */
     struct rule_limit *limits;
     size_t count;
-    bool has_cap; /* it can have only one, which is then the last */
+    bool has_cap;      /* it can have only one, which is then the last */
+    bool is_unlimited; /* so not even the rule's automatic cap applies */
+    struct choices priorities;
     size_t key_count;
     unsigned line;
 };
@@ -146,8 +154,7 @@ struct rule {
     bool show_key; /* its key is no secret, so an operator may see it */
     enum if_missing if_missing;
     uint64_t cost; /* 1 if there are choices */
-    const struct cost_choice *cost_choices;
-    size_t cost_choice_count;
+    struct choices costs;
     const struct value_source *plan_source, *billing_day, *final_cost; /* each may be NULL */
     const struct status_set *refund_on, *count_on;                     /* and so may these */
     const struct zone *billing_zone; /* the first that a monthly limit has; NULL for UTC */
@@ -163,6 +170,11 @@ struct rule {
     struct plan_index plan_index;
     struct customer_groups customer_groups;
     penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
+
+    struct auto_bounds auto_bounds;
+    const struct value_source *request_start; /* may be NULL */
+    struct shared_cap *auto_cap;              /* NULL unless an engine has opened it */
+    penstock_limiter *hashing_limiter;        /* gives the fingerprints if auto is its only limit */
 };
 
 /* See request/path_index.c. */
@@ -218,7 +230,8 @@ struct ruleset {
     struct string_table variable_names;
 
     bool is_in_host; /* a program enforces these, and warns of proxies only once one asks it */
-    bool need_ends;  /* some rule counts by the response, or has a cap */
+    bool has_auto;
+    bool need_ends;            /* some rule counts by the response, or has a cap */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
     /* These two are for a simulation. Set the first before the limiters are opened. */
@@ -251,6 +264,13 @@ bool rule_has_part(const struct rule *rule, enum source_kind kind);
 /* Whether some part of the rule's key is such a source. */
 bool rule_has_part_that(const struct rule *rule, bool (*is_such)(const struct value_source *));
 
+/* Goes through all of a rule's costs and priorities, from a cursor of zeros. NULL at the end. */
+struct choice_cursor {
+    size_t list, item;
+};
+
+const struct choice *rule_next_choice(const struct rule *rule, struct choice_cursor *cursor);
+
 /* These visit every match, and every source that reads a request, of the file and its rules. They
  * stop when `visit` returns false, and return whether it never did. */
 bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struct match *, void *),
@@ -264,6 +284,11 @@ static inline uint32_t ruleset_customer_count(const struct ruleset *ruleset)
     return ruleset && ruleset->customers ? ruleset->customers->key_hashes.count : 0;
 }
 
+static inline bool rule_has_auto(const struct rule *rule)
+{
+    return rule->auto_bounds.max;
+}
+
 /* Whether it is applied by name, and so matches no request. */
 static inline bool rule_is_only_called(const struct rule *rule)
 {
@@ -273,7 +298,7 @@ static inline bool rule_is_only_called(const struct rule *rule)
 /* Whether a request's plan, billing day or cost has to be looked up. */
 static inline bool rule_has_terms(const struct rule *rule)
 {
-    return rule->plan_source || rule->billing_day || rule->cost_choice_count;
+    return rule->plan_source || rule->billing_day || rule->costs.count;
 }
 
 static inline bool rule_counts_by_response(const struct rule *rule)

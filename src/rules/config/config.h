@@ -140,6 +140,8 @@ struct load_options {
     const struct text *content; /* if it is not NULL, it is used in place of reading the file */
     const penstock_limit *limits;
     size_t limit_count;
+    struct auto_bounds auto_bounds;            /* beside those limits */
+    const char *rule_name;                     /* in place of "default"; may be NULL */
     const struct ruleset_extension *extension; /* may be NULL */
     struct watch *watch;                       /* gets each file that is read; may be NULL */
     struct file_copies *copies;                /* files are opened through it; may be NULL */
@@ -168,6 +170,11 @@ struct limit_list {
 
 /* Fails if the text is no limit, the list is full, or two limits would share their state. */
 bool limit_list_add(struct limit_list *list, const char *text, penstock_error *error);
+
+/* Whether the text's first word is "auto". Such a limit has bounds, and is no penstock_limit. */
+bool limit_is_auto(struct text text);
+bool auto_bounds_parse(const char *text, struct auto_bounds *bounds, penstock_error *error);
+void auto_bounds_write(struct buffer *out, struct auto_bounds bounds);
 
 /* ---- Stores ---------------------------------------------------------------------------------- */
 

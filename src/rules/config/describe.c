@@ -53,14 +53,18 @@ static void add_unless(struct buffer *out, const char *before, const struct matc
     }
 }
 
-static void add_limit_set(struct buffer *out, const struct plan *plan)
+static void add_limit_set(struct buffer *out, const struct rule *rule, const struct plan *plan)
 {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     for (size_t i = 0; i < plan->count; i++) {
         buffer_add(out, i ? TEXT("; and ") : TEXT(""));
         buffer_add(out, text_of(penstock_limit_describe(&plan->limits[i].limit, text)));
     }
-    buffer_add(out, plan->count ? TEXT(".\n") : TEXT("no limit.\n"));
+    if (rule_has_auto(rule) && !plan->is_unlimited)
+        buffer_printf(out, "%sa fair share of the backend", plan->count ? "; and " : "");
+    buffer_add(out, plan->count || (rule_has_auto(rule) && !plan->is_unlimited)
+                        ? TEXT(".\n")
+                        : TEXT("no limit.\n"));
 }
 
 static void add_source(struct buffer *out, const char *before, const struct value_source *source)
@@ -86,6 +90,40 @@ static void add_key(struct buffer *out, const struct rule *rule)
     buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));
 }
 
+static void add_choice_list(struct buffer *out, const char *indent, struct choices choices,
+                            bool are_priorities)
+{
+    for (const struct choice *choice = choices.items;
+         choices.count && choice < choices.items + choices.count; choice++) {
+        buffer_printf(out, "%s%s ", indent, choice > choices.items ? "Otherwise, for" : "For");
+        add_match(out, &choice->match);
+        buffer_printf(out, " the %s is ", are_priorities ? "priority" : "cost");
+        add_sentence_with(out, "the ", choice->source);
+        if (!choice->source && are_priorities)
+            buffer_printf(out, "%s.\n", priority_names[choice->value]);
+        else if (!choice->source)
+            buffer_printf(out, "%" PRIu64 ".\n", choice->value);
+    }
+}
+
+static void add_auto(struct buffer *out, const struct rule *rule)
+{
+    struct auto_bounds bounds = rule->auto_bounds;
+    if (bounds.min == bounds.max) {
+        buffer_printf(out, "  At most %u requests are in flight on a machine.\n", bounds.max);
+    } else {
+        buffer_add(out, TEXT("  The cap on requests in flight follows what the backend can do"));
+        if (bounds.min > 1)
+            buffer_printf(out, ", and is at least %u", bounds.min);
+        if (bounds.max < AUTO_CAP_MAX)
+            buffer_printf(out, "%s at most %u", bounds.min > 1 ? " and" : ", and is", bounds.max);
+        buffer_add(out, TEXT(".\n"));
+    }
+    add_choice_list(out, "  ", rule->plans->priorities, true);
+    add_sentence_with(out, "  The time at which a request reached a trusted proxy is its ",
+                      rule->request_start);
+}
+
 static void add_overrides(struct buffer *out, const struct rule *rule)
 {
     add_sentence_with(out, "  The plan is the ", rule->plan_source);
@@ -104,7 +142,9 @@ static void add_overrides(struct buffer *out, const struct rule *rule)
         if (!is_plan && plan_number->name)
             buffer_printf(out, " (%s)", plan_number->name);
         buffer_add(out, TEXT(": "));
-        add_limit_set(out, plan_number);
+        add_limit_set(out, rule, plan_number);
+        if (plan_number->priorities.items != rule->plans->priorities.items)
+            add_choice_list(out, "    ", plan_number->priorities, true);
     }
     add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
 }
@@ -130,14 +170,7 @@ static void add_costs(struct buffer *out, const struct rule *rule)
 {
     if (rule->cost != 1)
         buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    for (size_t i = 0; i < rule->cost_choice_count; i++) {
-        const struct cost_choice *choice = &rule->cost_choices[i];
-        buffer_add(out, i ? TEXT("  Otherwise, for ") : TEXT("  For "));
-        add_match(out, &choice->match);
-        add_sentence_with(out, " the cost is the ", choice->source);
-        if (!choice->source)
-            buffer_printf(out, " the cost is %" PRIu64 ".\n", choice->cost);
-    }
+    add_choice_list(out, "  ", rule->costs, false);
     add_statuses(out, "  The cost is given back if the status is ", rule->refund_on);
     add_statuses(out, "  A request counts only if its status is ", rule->count_on);
     add_sentence_with(out, "  After the response, the cost is corrected to its ", rule->final_cost);
@@ -178,7 +211,9 @@ static void add_rule(struct buffer *out, const struct rule *rule)
         return;
     }
     add_key(out, rule);
-    add_limit_set(out, rule->plans);
+    add_limit_set(out, rule, rule->plans);
+    if (rule_has_auto(rule))
+        add_auto(out, rule);
     add_overrides(out, rule);
     add_costs(out, rule);
     if (!by_caller && rule_has_part_that(rule, source_is_optional))

@@ -55,6 +55,12 @@ void load_plan_keys(struct loader *loader, struct rule *rule, const struct liste
 /* Reading the fields of a rule that say what a request costs, before and after its response. Each
  * call accepts a `node` of NULL. */
 
+typedef void choice_loader(struct loader *loader, const struct node *node, struct choice *choice);
+
+/* A value, a source, or a list of those with matches. `example` is a value, for a message. */
+struct choices load_choices(struct loader *loader, const struct node *node, const char *field,
+                            const char *example, choice_loader *load_value);
+
 void load_cost(struct loader *loader, const struct node *node, struct rule *rule);
 
 const struct value_source *load_final_cost(struct loader *loader, const struct node *node);
@@ -112,5 +118,16 @@ struct parsers {
     yaml_event_t event;
     struct csv_rows csv;
 };
+
+/* ---- The automatic cap ----------------------------------------------------------------------- */
+
+/* `node` is one of the plan's limits, for which limit_is_auto holds. */
+void load_auto(struct loader *loader, const struct node *node, struct rule *rule,
+               const struct plan *plan);
+
+/* These come after the rule's own limits, and take a `node` of NULL. */
+void load_priority(struct loader *loader, const struct node *node, const struct rule *rule,
+                   struct plan *plan);
+void load_request_start(struct loader *loader, const struct node *node, struct rule *rule);
 
 #endif

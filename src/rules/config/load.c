@@ -289,14 +289,20 @@ static void make_default_rule(struct loader *loader, const struct load_options *
     plan->limits = load_allocate(loader, options->limit_count, sizeof *plan->limits);
     for (; plan->count < options->limit_count; plan->count++)
         plan->limits[plan->count].limit = options->limits[plan->count];
-    *rule = (struct rule){.name = "default",
+    *rule = (struct rule){.name = options->rule_name ? options->rule_name : "default",
+                          .auto_bounds = options->auto_bounds,
                           .key = {{.kind = SOURCE_IP}},
                           .key_parts = 1,
                           .cost = 1,
                           .refusal = loader->ruleset->refusal,
-                          .name_by_limit_text = options->name_by_limit_text,
+                          .name_by_limit_text = options->name_by_limit_text && options->limit_count,
                           .plans = plan,
                           .plan_count = 1};
+    if (!*rule->name || strlen(rule->name) > NAME_MAX_BYTES ||
+        rule->name[strspn(rule->name, NAME_CHARACTERS)])
+        load_fail(loader, 0, "the name %s may have up to %d letters, digits, - _ and .",
+                  pk_quote(rule->name).text, NAME_MAX_BYTES);
+    loader->ruleset->need_ends = loader->ruleset->has_auto = rule_has_auto(rule);
     loader->ruleset->rules = rule;
     loader->ruleset->rule_count = 1;
     loader->ruleset->hash = hash_of_limits(options);
@@ -320,7 +326,7 @@ static bool load_into(struct loader *loader, const struct load_options *options)
                        options->extension);
     } else {
         load_extension(loader, options->extension, (const struct node *[SERVER_FIELDS]){0});
-        if (options->limit_count)
+        if (options->limit_count || options->auto_bounds.max)
             make_default_rule(loader, options);
     }
     if (options->extension)

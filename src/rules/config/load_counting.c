@@ -5,57 +5,65 @@
 #include "rules/config/loader.h"
 
 enum {
-    COST_CHOICES_MAX = 1000
+    CHOICES_MAX = 1000
 };
 
 /* A source starts with a letter, or is a map of one field. */
-static void load_amount(struct loader *loader, const struct node *node, struct cost_choice *choice)
+static void load_amount(struct loader *loader, const struct node *node, struct choice *choice)
 {
     struct text text = text_trim(node->text);
     if (node->type == NODE_MAP || (text.size && ascii_is_letter(text.bytes[0])))
         choice->source = load_source(loader, node, "cost");
-    else if (!text_to_u64_rounded_up(text_trim(load_text(loader, node, "cost")), &choice->cost) ||
-             choice->cost > COST_MAX)
+    else if (!text_to_u64_rounded_up(text_trim(load_text(loader, node, "cost")), &choice->value) ||
+             choice->value > COST_MAX)
         load_fail(loader, node->line, "cost is %s; use a number from 0 to %" PRIu64,
                   pk_quote(node->text.bytes).text, COST_MAX);
 }
 
-static void load_cost_choice(struct loader *loader, const struct node *node,
-                             struct cost_choice *choice)
+static void load_item(struct loader *loader, const struct node *node, const char *field,
+                      const char *example, choice_loader *load_value, struct choice *choice)
 {
-    static const char *const names[] = {"match", "cost", NULL};
+    const char *const names[] = {"match", field, NULL};
     const struct node *fields[2];
-    load_fields(loader, node, "an item of cost", names, fields);
+    char what[32];
+    snprintf(what, sizeof what, "an item of %s", field);
+    load_fields(loader, node, what, names, fields);
     if (!fields[1])
-        load_fail(loader, node->line, "this item has no cost; write {match: {path: /a}, cost: 10}");
+        load_fail(loader, node->line, "this item has no %s; write {match: {path: /a}, %s: %s}",
+                  field, field, example);
     if (fields[0])
         choice->match = load_match(loader, fields[0], "match");
-    load_amount(loader, fields[1], choice);
+    load_value(loader, fields[1], choice);
+}
+
+struct choices load_choices(struct loader *loader, const struct node *node, const char *field,
+                            const char *example, choice_loader *load_value)
+{
+    struct items items = items_of(node);
+    if (!items.count || items.count > CHOICES_MAX)
+        load_fail(loader, node->line, "a list for %s has 1 to %d items", field, CHOICES_MAX);
+    struct choice *choices = load_allocate(loader, items.count, sizeof *choices);
+    if (node->type != NODE_LIST)
+        load_value(loader, node, choices);
+    const struct node *item = items.first;
+    for (size_t i = 0; node->type == NODE_LIST && i < items.count; i++, item = item->next) {
+        load_item(loader, item, field, example, load_value, &choices[i]);
+        if (i && match_is_empty(&choices[i - 1].match))
+            load_warn(loader, item->line,
+                      "this %s never applies, since the one before it always does", field);
+    }
+    return (struct choices){choices, items.count};
 }
 
 void load_cost(struct loader *loader, const struct node *node, struct rule *rule)
 {
-    struct items items = items_of(node);
     if (!node)
         return;
-    if (!items.count || items.count > COST_CHOICES_MAX)
-        load_fail(loader, node->line, "a list of costs has 1 to %d items", COST_CHOICES_MAX);
-    struct cost_choice *choices = load_allocate(loader, items.count, sizeof *choices);
-    if (node->type != NODE_LIST)
-        load_amount(loader, node, choices);
-    if (node->type != NODE_LIST && !choices->source) {
-        rule->cost = choices->cost;
-        return;
-    }
-    const struct node *item = items.first;
-    for (size_t i = 0; node->type == NODE_LIST && i < items.count; i++, item = item->next) {
-        load_cost_choice(loader, item, &choices[i]);
-        if (i && match_is_empty(&choices[i - 1].match))
-            load_warn(loader, item->line,
-                      "this cost never applies, since the one before it always does");
-    }
-    rule->cost_choices = choices;
-    rule->cost_choice_count = items.count;
+    struct choices costs = load_choices(loader, node, "cost", "10", load_amount);
+    if (node->type == NODE_LIST || costs.items->source)
+        rule->costs = costs;
+    else
+        rule->cost = costs.items->value;
 }
 
 const struct value_source *load_final_cost(struct loader *loader, const struct node *node)

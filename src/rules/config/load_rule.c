@@ -156,11 +156,17 @@ void load_limits(struct loader *loader, const struct node *owner, const struct n
         load_fail(loader, owner->line, "this has no limit; add one, as in \"limit: 100/min\"");
     if (items.count > PENSTOCK_GROUP_MAX)
         load_fail(loader, node->line, "at most %d limits can apply together", PENSTOCK_GROUP_MAX);
-    if (items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited")))
+    plan->is_unlimited =
+        items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited"));
+    if (plan->is_unlimited)
         return;
     plan->limits = load_allocate(loader, items.count, sizeof *plan->limits);
-    for (const struct node *item = items.first; plan->count < items.count; item = item->next)
-        add_limit(loader, item, rule, plan);
+    for (const struct node *item = items.first; items.count--; item = item->next) {
+        if (limit_is_auto(item->text))
+            load_auto(loader, item, rule, plan);
+        else
+            add_limit(loader, item, rule, plan);
+    }
     load_finish_limits(loader, rule, plan);
 }
 
@@ -178,16 +184,17 @@ static void register_override(struct loader *loader, unsigned line, struct rule 
 }
 
 static struct listed_keys load_override(struct loader *loader, const struct node *node,
-                                        struct rule *rule)
+                                        const struct node *own_limit, struct rule *rule)
 {
     enum {
         KEYS,
         KEYS_FILE,
         NAME,
         LIMIT,
+        PRIORITY,
         FIELDS
     };
-    static const char *const names[] = {"keys", "keys_file", "name", "limit", NULL};
+    static const char *const names[] = {"keys", "keys_file", "name", "limit", "priority", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "an override", names, fields);
     if (!fields[KEYS] && !fields[KEYS_FILE] && !fields[NAME])
@@ -197,7 +204,9 @@ static struct listed_keys load_override(struct loader *loader, const struct node
     register_override(loader, node->line, rule, name);
     struct plan *plan = &rule->plans[rule->plan_count++];
     plan->name = name;
-    load_limits(loader, node, fields[LIMIT], rule, plan);
+    load_priority(loader, fields[PRIORITY], rule, plan);
+    load_limits(loader, node, fields[LIMIT] || !fields[PRIORITY] ? fields[LIMIT] : own_limit, rule,
+                plan);
     return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
 }
 
@@ -236,13 +245,15 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         ON_ERROR,
         SHOW_KEY,
         BASE_PLAN,
+        PRIORITY,
+        REQUEST_START,
         FIELDS
     };
     static const char *const names[] = {
-        "name",        "limit",     "match",     "unless",     "key",         "if_missing",
-        "cost",        "wait",      "shadow",    "overrides",  "ignore_case", "plan",
-        "billing_day", "refund_on", "count_on",  "final_cost", "refusal",     "hidden",
-        "on_error",    "show_key",  "base_plan", NULL};
+        "name",        "limit",     "match",     "unless",     "key",           "if_missing",
+        "cost",        "wait",      "shadow",    "overrides",  "ignore_case",   "plan",
+        "billing_day", "refund_on", "count_on",  "final_cost", "refusal",       "hidden",
+        "on_error",    "show_key",  "base_plan", "priority",   "request_start", NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
@@ -287,12 +298,14 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
     rule->plans = load_allocate(loader, 1 + overrides.count, sizeof *rule->plans);
     load_limits(loader, node, fields[LIMIT], rule, &rule->plans[rule->plan_count++]);
+    load_priority(loader, fields[PRIORITY], rule, rule->plans);
+    load_request_start(loader, fields[REQUEST_START], rule);
     if (fields[BASE_PLAN])
         rule->plans->name = load_name(loader, fields[BASE_PLAN]);
     struct listed_keys listed[OVERRIDES_MAX];
     const struct node *item = overrides.first;
     for (size_t i = 0; i < overrides.count; i++, item = item->next)
-        listed[i] = load_override(loader, item, rule);
+        listed[i] = load_override(loader, item, fields[LIMIT], rule);
     if (overrides.count)
         load_plan_keys(loader, rule, listed);
 }

@@ -12,9 +12,9 @@ static bool reads_variable(const struct ruleset *ruleset, const struct rule *rul
                  (rule_has_part(rule, SOURCE_CUSTOMER) && is_variable(&ruleset->customers->by));
     for (size_t i = 0; i < rule->unless.count; i++)
         reads = reads || rule->unless.items[i].variable_count;
-    for (size_t i = 0; i < rule->cost_choice_count; i++)
-        reads = reads || rule->cost_choices[i].match.variable_count ||
-                is_variable(rule->cost_choices[i].source);
+    struct choice_cursor cursor = {0};
+    for (const struct choice *choice; !reads && (choice = rule_next_choice(rule, &cursor));)
+        reads = choice->match.variable_count || is_variable(choice->source);
     return reads;
 }
 
@@ -22,7 +22,7 @@ unsigned unenforced_parts(const struct ruleset *ruleset, const struct rule *rule
 {
     if (!kinds || rule_is_only_called(rule))
         return 0;
-    unsigned parts = rule->has_cap ? 1U << UNENFORCED_CAP : 0;
+    unsigned parts = rule->has_cap || rule_has_auto(rule) ? 1U << UNENFORCED_CAP : 0;
     if (!(kinds & PROXY_OVER_HTTP))
         return parts;
     parts |= rule->count_on ? 1U << UNENFORCED_COUNT_ON : 0;

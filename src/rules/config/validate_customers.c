@@ -124,8 +124,8 @@ static const char *difference_between(const struct checker *checker, uint32_t ro
         return "plan";
     if (billing_day_of(checker, row).day != billing_day_of(checker, other).day)
         return "billing day";
-    for (size_t i = 0; i < checker->rule->cost_choice_count; i++) {
-        const struct value_source *cost = checker->rule->cost_choices[i].source;
+    for (size_t i = 0; i < checker->rule->costs.count; i++) {
+        const struct value_source *cost = checker->rule->costs.items[i].source;
         if (!text_equal(cell_of(checker, row, cost), cell_of(checker, other, cost)))
             return "cost";
     }
@@ -219,8 +219,8 @@ void validate_customers(struct loader *loader)
         checker.rule = rule;
         check_column(&checker, rule->plan_source, "plan", check_plan, &plan_columns);
         check_column(&checker, rule->billing_day, "billing day", check_billing_day, &day_columns);
-        for (size_t i = 0; i < rule->cost_choice_count; i++)
-            check_column(&checker, rule->cost_choices[i].source, "cost", check_cost, &cost_columns);
+        for (size_t i = 0; i < rule->costs.count; i++)
+            check_column(&checker, rule->costs.items[i].source, "cost", check_cost, &cost_columns);
         if (plan_columns != plans_before || day_columns != days_before)
             check_ids(&checker);
         checker.warnings = 0;

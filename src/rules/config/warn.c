@@ -49,8 +49,8 @@ static void check_unless(const struct checker *checker, unsigned line, const str
 static uint64_t greatest_cost(const struct rule *rule)
 {
     uint64_t cost = rule->cost;
-    for (size_t i = 0; i < rule->cost_choice_count; i++)
-        cost = max_u64(cost, rule->cost_choices[i].cost);
+    for (size_t i = 0; i < rule->costs.count; i++)
+        cost = max_u64(cost, rule->costs.items[i].value);
     return cost;
 }
 
@@ -164,8 +164,9 @@ static void check_terms(const struct checker *checker, const struct rule *rule)
                     "rule %s reads a billing day, but has no limit by the month", rule->name);
     check_source(checker, rule, "plan", rule->plan_source);
     check_source(checker, rule, "billing day", rule->billing_day);
-    for (size_t i = 0; i < rule->cost_choice_count; i++)
-        check_source(checker, rule, "cost", rule->cost_choices[i].source);
+    struct choice_cursor cursor = {0};
+    for (const struct choice *choice; (choice = rule_next_choice(rule, &cursor));)
+        check_source(checker, rule, cursor.list ? "priority" : "cost", choice->source);
     if (rule->final_cost && rule->final_cost->kind == SOURCE_VARIABLE)
         check_source(checker, rule, "final cost", rule->final_cost);
 }

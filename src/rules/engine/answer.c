@@ -177,6 +177,19 @@ static void refuse_by_rule(struct answer *answer, const struct evaluation *evalu
     name_refusing_rule(answer, refuser->rule);
 }
 
+static void refuse_for_overload(struct answer *answer, const struct evaluation *evaluation)
+{
+    answer->public.flags |= PENSTOCK_ANSWER_SHED;
+    buffer_add(&answer->body,
+               TEXT("{\"type\":\"https://iana.org/assignments/"
+                    "http-problem-types#temporary-reduced-capacity\","
+                    "\"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"the service is "
+                    "overloaded\"}\n"));
+    refuse(answer, 503, TEXT("{}"));
+    name_refusing_rule(answer, evaluation->shed_by->rule);
+    add_number_header(&answer->headers, TEXT("Retry-After"), answer->public.retry_after_s);
+}
+
 /* Unless a rule has refused, this names the one that held the request, or else a shadow rule that
  * would have refused it. */
 static void note_holds_and_shadows(penstock_answer *answer, const struct evaluation *evaluation)
@@ -216,12 +229,12 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
         break;
     case EVALUATION_REFUSED:
         answer->public.retry_after_s = answer_retry_after_s(evaluation);
-        refuse_by_rule(answer, evaluation);
+        (evaluation->shed_by ? refuse_for_overload : refuse_by_rule)(answer, evaluation);
         break;
     case EVALUATION_ALLOWED:
         break;
     }
-    if (result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED) {
+    if (result == EVALUATION_ALLOWED || (result == EVALUATION_REFUSED && !evaluation->shed_by)) {
         add_limit_headers(answer, ruleset, evaluation);
         if (evaluation->was_held || evaluation->has_shadows)
             note_holds_and_shadows(&answer->public, evaluation);
@@ -268,7 +281,8 @@ static bool write_without_customer(struct answer *answer, const struct ruleset *
 void answer_write(struct answer *answer, const struct ruleset *ruleset,
                   const struct evaluation *evaluation)
 {
-    if (!ruleset->customers || evaluation_result(evaluation) != EVALUATION_REFUSED ||
+    if (!ruleset->customers || evaluation->shed_by ||
+        evaluation_result(evaluation) != EVALUATION_REFUSED ||
         !write_without_customer(answer, ruleset, evaluation))
         write_answer(answer, ruleset, evaluation);
 }

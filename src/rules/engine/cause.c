@@ -18,6 +18,8 @@ static size_t limit_below_cost(const struct evaluation *evaluation,
 enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
                                          const struct matched_rule *matched)
 {
+    if (matched->is_shed)
+        return REFUSED_FOR_OVERLOAD;
     if (matched->decision.verdict != PENSTOCK_NEVER)
         return matched->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED ? REFUSED_FOR_STORE
                                                                      : REFUSED_PAST_LIMIT;

@@ -57,6 +57,7 @@ static penstock_rules *allocate(const struct load_options *how,
     rules->load_options.declare_variable = options->declare_variable;
     rules->load_options.variable_context = options->variable_context;
     rules->load_options.path = keep_string(rules, how->path);
+    rules->load_options.rule_name = keep_string(rules, options->rule_name);
     rules->load_options.limits = keep(rules, how->limits, how->limit_count * sizeof *how->limits);
     rules->limiter_options = (penstock_options){.name = keep_string(rules, options->name_prefix),
                                                 .clock = options->clock,
@@ -121,11 +122,16 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
         pk_fail(error, PENSTOCK_INVALID, "give at least one limit");
         return NULL;
     }
+    struct auto_bounds bounds = {0, 0};
     for (size_t i = 0; i < count; i++)
-        if (!limit_list_add(&list, limits[i], error))
+        if (!bounds.max && limit_is_auto(text_of(limits[i]))
+                ? !auto_bounds_parse(limits[i], &bounds, error)
+                : !limit_list_add(&list, limits[i], error))
             return NULL;
-    return rules_new(&(struct load_options){.limits = list.limits, .limit_count = count}, options,
-                     error);
+    return rules_new(&(struct load_options){.limits = list.limits,
+                                            .limit_count = list.count,
+                                            .auto_bounds = bounds},
+                     options, error);
 }
 
 static bool open_topics(penstock_rules *rules, penstock_store *store, penstock_error *error)
@@ -148,6 +154,7 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
     penstock_options options = rules->limiter_options;
     options.store = given ? given : storage_open(&rules->storage, &rules->log, error);
     if (options.store && ruleset_open_after(ruleset_in_force(rules), NULL, options, error) &&
+        auto_caps_open(rules, options.store, ruleset_in_force(rules), error) &&
         open_topics(rules, options.store, error)) {
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
@@ -202,6 +209,7 @@ unsigned penstock_rules_flags(penstock_rules *rules)
     const struct ruleset *ruleset = reference.version->ruleset;
     unsigned flags = (ruleset->names_proxies ? PENSTOCK_RULES_NAME_PROXIES : 0) |
                      (ruleset->watch ? PENSTOCK_RULES_WATCH : 0) |
+                     (ruleset->has_auto ? PENSTOCK_RULES_AUTO : 0) |
                      (rules->storage.default_name ? PENSTOCK_RULES_DEFAULT_STORE : 0);
     rules_release(rules, reference, NULL);
     return flags;

@@ -97,6 +97,18 @@ struct renewal {
     LIST_ENTRY(renewal) link;
 };
 
+/* A request's slots, one for each automatic cap that it matches. */
+struct slot {
+    struct slot_request request;
+    size_t matched; /* among the evaluation's rules */
+};
+
+struct slots {
+    ARRAY_OF(struct slot) list;
+    size_t taken;
+    bool is_deferred; /* until the host asks for them */
+};
+
 struct penstock_transaction {
     penstock_rules *rules;
     struct version_reference reference;
@@ -104,10 +116,11 @@ struct penstock_transaction {
     struct evaluation evaluation;
     uint64_t hold; /* while it counts as held */
     struct renewal renewal;
+    struct slots slots;
 
     bool is_request; /* and not a call that names its rules and keys, or an explanation */
     bool is_repeat;  /* an earlier transaction has let the same request through */
-    bool is_decided, has_answer;
+    bool is_evaluated, is_decided, is_counted, has_answer;
     struct address client; /* once a request has been added */
     struct answer answer;
 

@@ -34,6 +34,8 @@ struct matched_rule {
 
     const struct value_source *unreadable; /* as in struct terms; later, the final cost's */
     bool has_two_costs, is_protected;
+    bool is_shed; /* by its automatic cap or, in shadow, it would have been */
+    uint8_t priority;
     bool plan_is_guessed;   /* a check names none, and the key alone does not tell */
     bool defers_bans;       /* see deferred_bans.c */
     bool awaits_settlement; /* it refuses, and only costs that may come back keep it from banning */
@@ -97,7 +99,8 @@ struct evaluation {
     size_t enforced_limits;
     bool has_shadows;
     struct matched_rule *held_by; /* while it is held */
-    bool was_held;
+    bool was_held, is_undone;
+    const struct matched_rule *shed_by; /* or NULL */
     int64_t arrival_ns, due_ns;
     penstock_limiter *clock_limiter; /* whose clock those two are on */
 
@@ -164,6 +167,10 @@ static inline bool evaluation_awaits_end(const struct evaluation *evaluation)
 
 /* If it awaits its end: releases its leases, and charges or refunds by the response, if any. */
 void evaluation_settle(struct evaluation *evaluation, const penstock_response *response);
+
+/* For one that was allowed, and whose request will not run after all: gives back all that it took.
+ */
+void evaluation_undo(struct evaluation *evaluation);
 
 /* PENSTOCK_FOREVER if it holds no lease. */
 int64_t evaluation_shortest_lease_ns(const struct evaluation *evaluation);
@@ -316,13 +323,14 @@ enum refusal_cause {
     REFUSED_PAST_LIMIT,
     REFUSED_FOR_COST, /* it is above a limit's capacity, so waiting does not help */
     REFUSED_FOR_STORE,
+    REFUSED_FOR_OVERLOAD,
 };
 
 /* For a rule that refuses. A limit of 0 counts as spent. */
 enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
                                          const struct matched_rule *matched);
 
-/* Adds the reason for one of the last two causes, in words that need no escaping. */
+/* Adds the reason for REFUSED_FOR_COST or REFUSED_FOR_STORE, in words that need no escaping. */
 void matched_describe_refusal(const struct evaluation *evaluation,
                               const struct matched_rule *matched, bool hides_limit,
                               struct buffer *out);

@@ -10,6 +10,8 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->ending = ENDING_BY_CALLER;
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->lacks_customer = NULL;
+    evaluation->shed_by = NULL;
+    evaluation->is_undone = false;
     evaluation->status = PENSTOCK_OK;
     evaluation->enforced_limits = evaluation->next_shadow = evaluation->next_ban = 0;
     evaluation->banning_limits = 0;
@@ -86,6 +88,7 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
                                      .key_size = evaluation->keys.size - key_start,
                                      .limit_count = count,
                                      .wait_ns = rule->wait_ns,
+                                     .priority = PRIORITY_NORMAL,
                                      .cost = rule->cost,
                                      .check_flags = check_flags_of(rule, evaluation->ending),
                                      .defers_bans = learns_response(evaluation->ending) &&
@@ -154,6 +157,13 @@ static void add_rule(struct evaluation *evaluation, const struct rule *rule,
     } else if (rule->if_missing == MISSING_DENY) {
         deny_for_missing_key(evaluation, rule);
     }
+    if (result != VALUE_FOUND || !rule_has_auto(rule) || evaluation->matched_rules.failed)
+        return;
+    struct matched_rule *matched =
+        &evaluation->matched_rules.items[evaluation->matched_rules.count - 1];
+    if (matched->plan->priorities.count)
+        matched->priority =
+            priority_of(matched->plan, prepared, &evaluation->values, &matched->unreadable);
 }
 
 static void add_matching_rules(struct evaluation *evaluation, const struct ruleset *ruleset,

@@ -81,7 +81,11 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
             return pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
         rule->limiter = rule->limiter ? rule->limiter : place.limit->limiter;
     }
-    return true;
+    if (rule->limiter || !rule_has_auto(rule))
+        return true;
+    struct stored_name name;
+    options.name = name_at(&(struct place){.rule = rule}, prefix, &name);
+    return (rule->hashing_limiter = penstock_open("0/s", &options, error));
 }
 
 void ruleset_clear(const struct ruleset *ruleset)

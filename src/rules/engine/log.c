@@ -86,7 +86,8 @@ static void log_refusal(const struct rules_log *log, const struct evaluation *ev
 {
     static const char *const causes[] = {[REFUSED_PAST_LIMIT] = "",
                                          [REFUSED_FOR_COST] = " cause=cost-above-capacity",
-                                         [REFUSED_FOR_STORE] = " cause=store-failed"};
+                                         [REFUSED_FOR_STORE] = " cause=store-failed",
+                                         [REFUSED_FOR_OVERLOAD] = ""};
     bool shadow = matched->rule->shadow;
     struct network network =
         client ? network_around(client, address_is_ipv4(client) ? 128 : 64) : (struct network){0};
@@ -95,8 +96,11 @@ static void log_refusal(const struct rules_log *log, const struct evaluation *ev
                        client ? sizeof network : sizeof key) &&
         penstock_allow(log->refusals[shadow], NULL, 0))
         rules_log(log, PENSTOCK_LOG_REFUSAL, "%s rule=%s client=%s key=%016" PRIx64 "%s",
-                  shadow ? "would-refuse" : "refused", matched->rule->name,
-                  client_text(evaluation, matched, client).text, fingerprint(evaluation, matched),
+                  matched->is_shed ? (shadow ? "would-shed" : "shed")
+                  : shadow         ? "would-refuse"
+                                   : "refused",
+                  matched->rule->name, client_text(evaluation, matched, client).text,
+                  fingerprint(evaluation, matched),
                   causes[matched_refusal_cause(evaluation, matched)]);
 }
 

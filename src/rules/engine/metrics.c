@@ -26,7 +26,12 @@ static void add_labelled(struct buffer *out, const char *name, const char *label
 struct rule_row {
     const struct rule_counters *counters; /* of the first shard */
     bool has_mode[2];                     /* by shadow */
-    bool has_plan, reads_values;
+    bool has_plan, reads_values, has_cap;
+};
+
+struct cap_row {
+    uint32_t name;
+    struct cap_figures figures;
 };
 
 struct report {
@@ -36,6 +41,7 @@ struct report {
     struct string_table names;             /* each with its NUL */
     ARRAY_OF(struct rule_row) rows;        /* numbered as the names are */
     struct string_table hashes;
+    ARRAY_OF(struct cap_row) caps;
     struct buffer out;
 };
 
@@ -53,7 +59,10 @@ static void add_row(struct report *report, const struct rule *rule,
     struct rule_row *row = &report->rows.items[number];
     row->has_mode[rule->shadow] = true;
     row->has_plan |= rule->plan_source != NULL;
-    row->reads_values |= rule_has_terms(rule) || rule->final_cost;
+    row->reads_values |= rule_has_terms(rule) || rule->final_cost || rule->plans->priorities.count;
+    if (rule->auto_cap && !row->has_cap)
+        array_add(&report->caps, (struct cap_row){number, shared_cap_read(rule->auto_cap)});
+    row->has_cap |= rule->auto_cap != NULL;
 }
 
 /* Counters outlast a version, so the report needs no reference to one afterwards. */
@@ -123,6 +132,42 @@ static void add_rules(struct report *report)
         if (rows[i].reads_values)
             add_for_rule(report, "unreadable_values_total", i,
                          &rows[i].counters->unreadable_values);
+}
+
+static void add_auto_caps(struct report *report)
+{
+    static const char *const gauges[][2] = {
+        {"auto_cap", "The cap on a machine's requests in flight; +Inf while there is none."},
+        {"auto_in_flight", "A machine's requests in flight under the cap."},
+        {"auto_queued", "A machine's requests that wait for a slot."},
+        {"auto_latency_seconds", "The backend's usual latency."}};
+    const struct cap_row *rows = report->caps.items;
+    for (size_t g = 0; report->caps.count && g < COUNT_OF(gauges); g++) {
+        metric_describe(&report->out, gauges[g][0], "gauge", gauges[g][1]);
+        for (const struct cap_row *row = rows; row < rows + report->caps.count; row++) {
+            const uint64_t values[] = {row->figures.cap, row->figures.in_flight,
+                                       row->figures.queued,
+                                       row->figures.latency_ns / PENSTOCK_SECOND};
+            buffer_printf(&report->out, "penstock_%s{rule=\"%s\"} ", gauges[g][0],
+                          string_table_text(&report->names, row->name).bytes);
+            if (g == 0 && !values[g])
+                buffer_add(&report->out, TEXT("+Inf"));
+            else
+                buffer_add_number(&report->out, values[g]);
+            if (g == COUNT_OF(gauges) - 1)
+                buffer_printf(&report->out, ".%06" PRIu64,
+                              row->figures.latency_ns % PENSTOCK_SECOND / 1000);
+            buffer_add_byte(&report->out, '\n');
+        }
+    }
+    if (report->caps.count)
+        metric_describe(&report->out, "auto_shed_total", "counter",
+                        "A machine's requests that were shed or, in shadow, would have been.");
+    for (size_t i = 0; i < report->caps.count * PRIORITIES; i++)
+        buffer_printf(
+            &report->out, "penstock_auto_shed_total{rule=\"%s\",priority=\"%s\"} %" PRIu64 "\n",
+            string_table_text(&report->names, rows[i / PRIORITIES].name).bytes,
+            priority_names[i % PRIORITIES], rows[i / PRIORITIES].figures.shed[i % PRIORITIES]);
 }
 
 static void add_loads(struct report *report)
@@ -240,6 +285,7 @@ static penstock_status write_report(struct report *report, penstock_text_sink *s
     for (size_t i = 0; i < report->count; i++)
         list_rules(report, report->rules[i]);
     add_rules(report);
+    add_auto_caps(report);
     add_loads(report);
     add_requests(report);
     add_stores(report);
@@ -249,6 +295,7 @@ static penstock_status write_report(struct report *report, penstock_text_sink *s
     string_table_free(&report->names);
     string_table_free(&report->hashes);
     array_free(&report->rows);
+    array_free(&report->caps);
     buffer_free(&report->out);
     return status;
 }

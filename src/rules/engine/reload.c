@@ -113,7 +113,8 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
         pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
     else if (!rules->limiter_options.store ||
              (storage_resize(&rules->storage, rules->limiter_options.store, ruleset, error) &&
-              ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error)))
+              ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error) &&
+              auto_caps_open(rules, rules->limiter_options.store, ruleset, error)))
         return version;
     version_free(version);
     return NULL;

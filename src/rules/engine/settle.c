@@ -88,6 +88,7 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
     if (!evaluation_awaits_end(evaluation))
         return;
     bool settles_costs = evaluation->ending == ENDING_REPORTED && evaluation->phase == PHASE_DONE &&
+                         !evaluation->is_undone &&
                          evaluation_result(evaluation) == EVALUATION_ALLOWED;
     evaluation->ending = ENDING_SETTLED;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
@@ -102,6 +103,20 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
         }
         if (matched->decision.lease)
             post(evaluation, matched, PENSTOCK_RELEASE, 0);
+    }
+}
+
+/* A shadow rule counts as if it were the only rule, so it keeps what it took. */
+void evaluation_undo(struct evaluation *evaluation)
+{
+    if (evaluation->is_undone || evaluation->ending == ENDING_SETTLED ||
+        evaluation_result(evaluation) != EVALUATION_ALLOWED)
+        return;
+    evaluation->is_undone = true;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (!matched->rule->shadow && !(matched->check_flags & PENSTOCK_CHECK_NO_SPEND))
+            post(evaluation, matched, PENSTOCK_REFUND_TAKE, matched->cost);
     }
 }
 

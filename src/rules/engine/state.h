@@ -98,6 +98,10 @@ bool storage_choose(struct storage *storage, const struct ruleset *ruleset,
 penstock_store *storage_open(struct storage *storage, const struct rules_log *log,
                              penstock_error *error);
 
+/* What the names of automatic caps' files start with. False if the store is private, and so are
+ * they. */
+bool storage_path_for_caps(const struct storage *storage, struct buffer *path);
+
 /* The field by which reloaded rules name another store, or NULL. */
 const char *storage_changed_field(const struct storage *storage, const struct ruleset *ruleset);
 
@@ -227,6 +231,33 @@ uint64_t deferred_bans_step(penstock_rules *rules);
 
 void deferred_bans_free(struct deferred_bans *bans);
 
+/* ---- Automatic caps -------------------------------------------------------------------------- */
+
+bool auto_caps_open(penstock_rules *rules, penstock_store *store, struct ruleset *ruleset,
+                    penstock_error *error);
+void auto_caps_tick(penstock_rules *rules);
+
+/* Lists the slots that the transaction's rules need. `flags` are the request's. */
+void slots_prepare(penstock_transaction *transaction, const struct request *request,
+                   bool is_from_proxy, unsigned flags);
+
+/* For an evaluation that is allowed. Returns whether it has all its slots, or has been shed. */
+bool slots_step(penstock_transaction *transaction);
+
+/* The one that it is queued for, or NULL. */
+static inline struct slot_request *slots_awaited(const struct slots *slots)
+{
+    struct slot_request *request =
+        slots->taken < slots->list.count ? &slots->list.items[slots->taken].request : NULL;
+    return request && request->claim.state == CLAIM_QUEUED ? request : NULL;
+}
+
+/* Has the next step shed a request that is still queued. */
+void slots_end_wait(penstock_transaction *transaction);
+
+/* Gives up those that it has, and any that it has yet to get. */
+void slots_release(penstock_transaction *transaction, enum ending_kind ending);
+
 /* ---- The rules ------------------------------------------------------------------------------- */
 
 struct shard {
@@ -258,8 +289,9 @@ struct penstock_rules {
     struct deferred_bans deferred_bans;
     struct renewals renewals;
     _Atomic unsigned proxy_kinds; /* that have asked */
-    bool has_private_store;       /* it is this process's memory */
-    bool keeps_names;             /* in `names`, since its store may not have them */
+    atomic_bool has_warned_of_no_queue;
+    bool has_private_store; /* it is this process's memory */
+    bool keeps_names;       /* in `names`, since its store may not have them */
     struct client_names names;
     bool borrows_store; /* from other rules, which report its health */
 

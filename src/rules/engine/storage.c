@@ -2,6 +2,8 @@
 #include "rules/engine/state.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -166,6 +168,23 @@ penstock_store *storage_open(struct storage *storage, const struct rules_log *lo
         !folder_is_on_network(storage->folder))
         options.local_folder = storage->folder;
     return store_open(storage->url, options, error);
+}
+
+bool storage_path_for_caps(const struct storage *storage, struct buffer *path)
+{
+    char file[PATH_MAX], resolved[PATH_MAX];
+    if (storage->has_unnamed_fallback)
+        return false;
+    if (storage->fallback_cause.status != PENSTOCK_OK) {
+        fallback_folder_of(path, geteuid(), storage->default_name);
+        buffer_printf(path, "/%s", storage->default_name);
+    } else if (penstock_store_url_path(storage->url, file, sizeof file)) {
+        buffer_add(path, text_of(realpath(file, resolved) ? resolved : file));
+    } else if (penstock_store_url_kind(storage->url) == PENSTOCK_STORE_OTHER && storage->folder) {
+        buffer_printf(path, "%s/redis-%016" PRIx64, storage->folder,
+                      siphash((struct hash_key){0}, storage->url, strlen(storage->url)));
+    }
+    return path->size;
 }
 
 /* A file keeps its ceiling if the URL gives none, as it does when it is opened. */

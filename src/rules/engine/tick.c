@@ -21,6 +21,7 @@ int penstock_rules_tick(penstock_rules *rules)
         wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
+        auto_caps_tick(rules);
         shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);
     }

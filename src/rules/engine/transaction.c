@@ -22,7 +22,10 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
     transaction->reference = reference;
     transaction->ruleset = reference.version->ruleset;
     transaction->is_request = transaction->is_decided = transaction->has_answer = false;
-    transaction->is_repeat = false;
+    transaction->is_repeat = transaction->is_evaluated = transaction->is_counted = false;
+    transaction->slots.taken = 0;
+    transaction->slots.is_deferred = false;
+    array_clear(&transaction->slots.list);
     transaction->evaluation.ending = ENDING_BY_CALLER;
     transaction->evaluation.grants = &rules->shards[reference.shard].grants;
     transaction->evaluation.wake = wake;
@@ -61,6 +64,7 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
         return;
     }
     transaction->is_repeat = request->earlier_count;
+    bool is_from_proxy = ruleset->has_auto && request_is_from_proxy(&read, ruleset);
     if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request &&
         !transaction->is_repeat) {
         struct request_counters *counters = request_counters(transaction);
@@ -75,6 +79,9 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
     }
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
     transaction->evaluation.left_out = NULL;
+    if (ruleset->has_auto && transaction->evaluation.ending == ENDING_REPORTED &&
+        !ruleset->has_own_clock)
+        slots_prepare(transaction, &read, is_from_proxy, request->flags);
 }
 
 penstock_transaction *transaction_start(penstock_rules *rules, const penstock_request *request,
@@ -104,7 +111,8 @@ penstock_transaction *penstock_rules_start(penstock_rules *rules, const penstock
 
 void transaction_restart(penstock_transaction *transaction, penstock_operation operation)
 {
-    transaction->is_decided = transaction->has_answer = false;
+    transaction->is_evaluated = transaction->is_decided = transaction->is_counted =
+        transaction->has_answer = false;
     evaluation_begin(&transaction->evaluation, operation, false);
 }
 
@@ -115,12 +123,20 @@ void transaction_count_request(const penstock_transaction *transaction,
     request_counter_add(counters, &counters->results[result], 1);
 }
 
+static int64_t time_to_step(const penstock_transaction *transaction)
+{
+    const struct slot_request *awaited = slots_awaited(&transaction->slots);
+    return awaited                          ? (int64_t)slot_request_wait_ns(awaited)
+           : transaction->evaluation.waiter ? evaluation_time_to_step(&transaction->evaluation)
+                                            : 0;
+}
+
 penstock_transaction *transaction_await(penstock_transaction *transaction, struct event *woken)
 {
     if (transaction)
         transaction->evaluation.may_block = true;
     while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
-        event_wait(woken, evaluation_time_to_step(&transaction->evaluation));
+        event_wait(woken, time_to_step(transaction));
     event_destroy(woken);
     return transaction;
 }
@@ -186,8 +202,11 @@ static void defer_bans(const penstock_transaction *transaction)
     }
 }
 
-static void count_and_log(const penstock_transaction *transaction)
+static void count_and_log(penstock_transaction *transaction)
 {
+    if (transaction->is_counted)
+        return;
+    transaction->is_counted = true;
     const struct evaluation *evaluation = &transaction->evaluation;
     enum evaluation_result result = evaluation_result(evaluation);
     bool has_verdicts = result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
@@ -218,33 +237,76 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
 {
     if (!transaction || transaction->is_decided)
         return PENSTOCK_OK;
-    if (!hold_counts_step(&transaction->rules->holds, transaction->ruleset,
-                          &transaction->evaluation, &transaction->hold))
+    if (!transaction->is_evaluated) {
+        if (!hold_counts_step(&transaction->rules->holds, transaction->ruleset,
+                              &transaction->evaluation, &transaction->hold))
+            return PENSTOCK_PENDING;
+        transaction->is_evaluated = true;
+        if (evaluation_awaits_end(&transaction->evaluation))
+            renewals_add(transaction);
+    }
+    bool needs_slots = transaction->slots.list.count &&
+                       evaluation_result(&transaction->evaluation) == EVALUATION_ALLOWED;
+    if (needs_slots && !transaction->slots.is_deferred && !slots_step(transaction))
         return PENSTOCK_PENDING;
     transaction->is_decided = true;
-    if (evaluation_awaits_end(&transaction->evaluation))
-        renewals_add(transaction);
-    count_and_log(transaction);
+    if (!needs_slots || !transaction->slots.is_deferred)
+        count_and_log(transaction);
     return PENSTOCK_OK;
+}
+
+bool penstock_transaction_ask_for_slot(penstock_transaction *transaction)
+{
+    if (!transaction || !transaction->is_decided || transaction->is_counted)
+        return false;
+    transaction->slots.is_deferred = transaction->is_decided = transaction->has_answer = false;
+    return true;
 }
 
 int penstock_transaction_timeout_ms(const penstock_transaction *transaction)
 {
-    if (!transaction || !transaction->evaluation.waiter)
-        return 0;
-    uint64_t wait_ns = (uint64_t)evaluation_time_to_step(&transaction->evaluation);
-    return (int)min_u128(div_up(wait_ns, PENSTOCK_MILLISECOND), INT_MAX);
+    return transaction
+               ? (int)min_u128(div_up((uint64_t)time_to_step(transaction), PENSTOCK_MILLISECOND),
+                               INT_MAX)
+               : 0;
 }
 
 bool penstock_transaction_is_held(const penstock_transaction *transaction)
 {
-    return transaction && transaction->hold;
+    return transaction && (transaction->hold || slots_awaited(&transaction->slots));
 }
 
 void penstock_transaction_end_hold(penstock_transaction *transaction)
 {
-    if (transaction)
-        evaluation_end_hold(&transaction->evaluation);
+    if (!transaction)
+        return;
+    evaluation_end_hold(&transaction->evaluation);
+    slots_end_wait(transaction);
+}
+
+static void end_slots(penstock_transaction *transaction, enum ending_kind ending)
+{
+    if (!transaction->slots.list.count)
+        return;
+    slots_release(transaction, ending);
+    if (transaction->is_decided)
+        count_and_log(transaction);
+}
+
+void penstock_transaction_report_status(penstock_transaction *transaction, unsigned status)
+{
+    if (transaction && transaction->is_decided)
+        end_slots(transaction, !status                          ? ENDED_UNSENT
+                               : status >= 502 && status <= 504 ? ENDED_FAILED
+                                                                : ENDED_ANSWERED);
+}
+
+void penstock_transaction_undo(penstock_transaction *transaction)
+{
+    if (!transaction || !transaction->is_evaluated)
+        return;
+    end_slots(transaction, ENDED_UNSENT);
+    evaluation_undo(&transaction->evaluation);
 }
 
 const penstock_answer *penstock_transaction_answer(penstock_transaction *transaction)
@@ -273,6 +335,10 @@ void penstock_transaction_settle(penstock_transaction *transaction,
     if (!transaction || !transaction->is_decided ||
         !evaluation_awaits_end(&transaction->evaluation))
         return;
+    if (response && response->status)
+        penstock_transaction_report_status(transaction, response->status);
+    else
+        end_slots(transaction, ENDED_ABANDONED);
     renewals_remove(transaction);
     evaluation_settle(&transaction->evaluation, response);
     report_unreadable_values(transaction);
@@ -284,6 +350,8 @@ void penstock_transaction_finish(penstock_transaction *transaction,
     if (!transaction)
         return;
     evaluation_cancel(&transaction->evaluation);
+    if (!transaction->is_decided)
+        penstock_transaction_undo(transaction);
     if (evaluation_awaits_end(&transaction->evaluation)) {
         transaction->is_decided = true; /* One that is given up may already hold a lease. */
         penstock_transaction_settle(transaction, response);
@@ -300,6 +368,7 @@ void transaction_free(penstock_transaction *transaction)
     evaluation_free(&transaction->evaluation);
     answer_free(&transaction->answer);
     array_free(&transaction->headers);
+    array_free(&transaction->slots.list);
     free(transaction);
 }
 

@@ -163,13 +163,18 @@ static void read_x_original(struct request *request)
     request->target = text_from(rest, request->host.size);
 }
 
+bool request_is_from_proxy(const struct request *request, const struct ruleset *ruleset)
+{
+    return request->is_from_unix_socket ||
+           (!request->client_name.size && networks_contain(&ruleset->trusted, &request->client));
+}
+
 bool request_follow_proxies(struct request *request, const struct ruleset *ruleset,
                             penstock_forwarding forwarding)
 {
     if (forwarding == PENSTOCK_FORWARDING_NONE)
         return true;
-    if (!request->is_from_unix_socket &&
-        (request->client_name.size || !networks_contain(&ruleset->trusted, &request->client)))
+    if (!request_is_from_proxy(request, ruleset))
         return !has_forwarding_headers(request, ruleset->client_header);
     if (forwarding == PENSTOCK_FORWARDING_REQUEST && ruleset->reads_x_original)
         read_x_original(request);

@@ -10,8 +10,8 @@ static bool is_cell(const struct value_source *source)
 bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rule)
 {
     bool reads_cell = is_cell(rule->plan_source) || is_cell(rule->billing_day);
-    for (size_t i = 0; i < rule->cost_choice_count; i++)
-        reads_cell |= is_cell(rule->cost_choices[i].source);
+    for (size_t i = 0; i < rule->costs.count; i++)
+        reads_cell |= is_cell(rule->costs.items[i].source);
     for (size_t i = 0; i < rule->key_parts && !rule->ignore_case; i++)
         if (is_cell(&rule->key[i]) && rule->key[i].column == ruleset->customers->id_column)
             return false;

@@ -114,6 +114,9 @@ void percent_decoded(struct buffer *out, struct text text, bool plus_is_space);
 
 /* Finding the client, and its request, behind trusted proxies. */
 
+/* Whether the peer is trusted. Ask before the next call has replaced its address. */
+bool request_is_from_proxy(const struct request *request, const struct ruleset *ruleset);
+
 /* `client` comes as the peer's address. If the peer is trusted, this replaces it by what
  * X-Forwarded-For or the rules' client_header says and, as far as `forwarding` allows, the method,
  * host and target too. Returns false if it ignored such headers; `client` is then the hop that was
@@ -420,5 +423,17 @@ void customer_group_name(const struct rule *rule, const struct text *parts, stru
 /* Makes that the name of the group's rows on one plan. */
 void customer_group_name_add_plan(const struct rule *rule, const struct plan *plan,
                                   struct buffer *name);
+
+/* ---- Priorities ------------------------------------------------------------------------------ */
+
+extern const char *const priority_names[PRIORITIES];
+
+/* PRIORITIES if the name is unknown. */
+enum priority priority_named(struct text name);
+
+/* For a plan that has priorities. It sets `unknown` only if a source has a value that is no
+ * priority. */
+enum priority priority_of(const struct plan *plan, struct prepared_request *prepared,
+                          struct buffer *values, const struct value_source **unknown);
 
 #endif

@@ -100,10 +100,10 @@ static uint64_t cost_from(struct reader *reader, const struct value_source *sour
 static uint64_t cost_for_reading(struct reader *reader, struct text method,
                                  enum path_reading reading)
 {
-    for (size_t i = 0; i < reader->rule->cost_choice_count; i++) {
-        const struct cost_choice *choice = &reader->rule->cost_choices[i];
+    for (size_t i = 0; i < reader->rule->costs.count; i++) {
+        const struct choice *choice = &reader->rule->costs.items[i];
         if (match_fits_reading(&choice->match, method, reading, reader->prepared))
-            return choice->source ? cost_from(reader, choice->source) : choice->cost;
+            return choice->source ? cost_from(reader, choice->source) : choice->value;
     }
     return 1;
 }
@@ -112,7 +112,7 @@ static uint64_t cost_for_reading(struct reader *reader, struct text method,
  * So the highest cost counts. */
 static uint64_t cost_of(struct reader *reader)
 {
-    if (!reader->rule->cost_choice_count)
+    if (!reader->rule->costs.count)
         return reader->rule->cost;
     uint64_t cost = 0;
     struct text method = reader->prepared->request->method;
@@ -123,6 +123,54 @@ static uint64_t cost_of(struct reader *reader)
         method = text_cut(&others, ',');
     } while (method.size);
     return cost;
+}
+
+const char *const priority_names[PRIORITIES] = {
+    [PRIORITY_LOW] = "low", [PRIORITY_NORMAL] = "normal", [PRIORITY_HIGH] = "high"};
+
+enum priority priority_named(struct text name)
+{
+    enum priority priority = 0;
+    while (priority < PRIORITIES && !text_equal_nocase(name, text_of(priority_names[priority])))
+        priority++;
+    return priority;
+}
+
+static enum priority priority_for_reading(struct reader *reader, struct text method,
+                                          enum path_reading reading)
+{
+    struct choices choices = reader->terms.plan->priorities;
+    for (size_t i = 0; i < choices.count; i++) {
+        const struct choice *choice = &choices.items[i];
+        struct text value;
+        if (!match_fits_reading(&choice->match, method, reading, reader->prepared))
+            continue;
+        if (!choice->source)
+            return (enum priority)choice->value;
+        bool is_ambiguous = read_value(reader, choice->source, &value) == VALUE_AMBIGUOUS;
+        if (priority_named(value) < PRIORITIES)
+            return priority_named(value);
+        reader->terms.unreadable = value.size || is_ambiguous ? choice->source : NULL;
+        break;
+    }
+    return PRIORITY_NORMAL;
+}
+
+/* As with a cost, the reading that is worst for the client counts. */
+enum priority priority_of(const struct plan *plan, struct prepared_request *prepared,
+                          struct buffer *values, const struct value_source **unknown)
+{
+    struct reader reader = {NULL, prepared, values, {.plan = plan}};
+    enum priority priority = PRIORITY_HIGH;
+    struct text method = prepared->request->method, others = prepared->override_methods;
+    do {
+        for (enum path_reading reading = PATH_AS_SENT; reading <= PATH_RESOLVED; reading++)
+            priority =
+                (enum priority)min_u64(priority, priority_for_reading(&reader, method, reading));
+        method = text_cut(&others, ',');
+    } while (method.size);
+    *unknown = reader.terms.unreadable ? reader.terms.unreadable : *unknown;
+    return priority;
 }
 
 static void read_billing_day(struct reader *reader)
@@ -172,6 +220,8 @@ void describe_unreadable(const struct rule *rule, const struct value_source *sou
                         ? TEXT(", was sent twice, so the rule's own limit applies")
                     : source == rule->billing_day
                         ? TEXT(", is not one day or date, so the limit's own day applies")
+                    : strcmp(source->field, "priority") == 0
+                        ? TEXT(", is not one of high, normal and low, so it is normal")
                     : source == rule->final_cost
                         ? TEXT(", is negative, too large or no number, so the first cost stands")
                         : TEXT(", is negative or no number, so the cost is 1"));
