@@ -192,7 +192,7 @@ static void watch_for_stall(struct controller *controller, const struct route_la
  */
 static double cost_of(const struct phase_samples *phase)
 {
-    return log(phase->ratio * (phase->count + phase->failures) / (phase->count * phase->count));
+    return log(phase->ratio / phase->weight * (phase->count + phase->failures) / phase->count);
 }
 
 static double step_between(const struct phase_samples *low, const struct phase_samples *high)
@@ -245,7 +245,7 @@ static void adjust_cap(struct controller *controller)
     bool has_cost = error < 0 && throughput_per_ns < 0.9 * controller->throughput_before_per_ns;
     double proof =
         has_cost ? 0 : fmax(fabs(controller->trend) - (error < 0 ? fmin(noise, 1) : 0), 0);
-    double gain = 0.35 / (1 + 2 * noise) * fmin(1 + proof / 2, 4);
+    double gain = 0.35 / (1 + 2 * noise) * fmin(1 + proof * (error < 0 ? 1 : 0.5), 5);
     controller->trend += sureness;
     set_cap(controller, controller->cap * exp(clamp(gain * error, -0.7, 0.7)));
 }
@@ -309,13 +309,15 @@ void controller_note_arrival(struct controller *controller, uint8_t route, bool 
 }
 
 /* A very slow request counts for less, so that one which hung does not decide a round. */
-static void add_sample(struct phase_samples *phase, double log_in_flight, double slowdown)
+static void add_sample(struct phase_samples *phase, double log_in_flight, double slowdown,
+                       double weight)
 {
     phase->count++;
     phase->log_in_flight += log_in_flight;
     phase->slowdown += slowdown;
     phase->slowdown_squared += slowdown * slowdown;
-    phase->ratio += expf((float)(slowdown < 3 ? slowdown : 3 + (slowdown - 3) / 2));
+    phase->weight += weight;
+    phase->ratio += weight * expf((float)(slowdown < 3 ? slowdown : 3 + (slowdown - 3) / 2));
 }
 
 void controller_note_ending(struct controller *controller, const struct sample *sample,
@@ -346,18 +348,20 @@ void controller_note_ending(struct controller *controller, const struct sample *
         return;
     route->round_slowdown += (float)slowdown;
     route->round_count++;
-    double log_in_flight = logf((float)sample->in_flight);
-    add_sample(phase, log_in_flight, slowdown);
+    /* A slow route is more of the backend's work, and a quick one feels its queue more. */
+    double log_in_flight = logf((float)sample->in_flight), weight = expf(route->log_latency / 2);
+    add_sample(phase, log_in_flight, slowdown, weight);
     phase->timeouts += sample->ending != ENDED_ANSWERED;
     if (!controller->is_limiting && controller->min < controller->max) {
         if (!controller->evidence)
             controller->before = (struct phase_samples){0};
-        add_sample(&controller->before, log_in_flight, slowdown);
+        add_sample(&controller->before, log_in_flight, slowdown, weight);
         watch(controller, slowdown, log_in_flight, in_flight);
     } else if (controller->started_ns && !controller->is_shadow &&
                sample->ending == ENDED_ANSWERED) {
         bool is_after = controller->now_ns - sample->latency_ns >= controller->started_ns;
-        add_sample(is_after ? &controller->after : &controller->before, log_in_flight, slowdown);
+        add_sample(is_after ? &controller->after : &controller->before, log_in_flight, slowdown,
+                   weight);
         check_first_cap(controller);
     }
 }

@@ -46,7 +46,9 @@ struct sample {
  */
 struct phase_samples {
     double count, failures, timeouts; /* a timeout is in the count, and a quick failure is not */
-    double log_in_flight, slowdown, slowdown_squared, ratio; /* sums; `ratio` is no logarithm */
+    double log_in_flight, slowdown, slowdown_squared; /* sums */
+    double ratio,
+        weight; /* a weighted sum of the slowdowns as plain ratios, and that of the weights */
 };
 
 struct route_latency {
