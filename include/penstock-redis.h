@@ -10,8 +10,8 @@
  * Waiting   A decision blocks for at most the URL's `timeout`. A batch makes its decisions one
  *           after another. penstock_submit and the waiters never block, and their decisions share
  *           round trips to Redis. As long as Redis keeps answering, such a decision may queue for
- *           up to a second, even if `timeout` is shorter. A take that times out may still be
- *           counted, but never twice.
+ *           up to a second, even if `timeout` is shorter. A call that times out counts as on_error
+ *           decided it, whether or not Redis has run it.
  * Time      Decisions use Redis's clock, in whole microseconds. penstock_now and all deadlines use
  *           this machine's clock. A time that the caller gives must be before the year 2150.
  * Threads   The store has a thread for each Redis that it talks to, and up to three more. A thread
@@ -19,9 +19,8 @@
  *           The store allocates memory to decide.
  * fork      A store and its limiters work in both parent and child, with no call needed, and either
  *           may close its copy. The child makes its own connections when it first uses the store.
- *           With `sync`, the child starts from the parent's counts, and from then on the two count
- *           as separate nodes: each sends Redis only what it has admitted itself. Waiters stay the
- *           parent's.
+ *           The two share the local table, so they count together in an outage and with `sync`.
+ *           Waiters stay the parent's.
  */
 #ifndef PENSTOCK_REDIS_H
 #define PENSTOCK_REDIS_H
@@ -73,6 +72,10 @@ penstock_store *penstock_redis_open(const char *url, const penstock_redis_option
  * `options` may be NULL, and only a Redis store uses it. */
 penstock_store *penstock_store_open_any(const char *url, const penstock_redis_options *options,
                                         penstock_error *error);
+
+/* Removes every count, ban, lease and grant under the store's prefix, and tells all machines not to
+ * put them back. It blocks until it is done. It is PENSTOCK_INVALID for any other kind of store. */
+penstock_status penstock_redis_clear(penstock_store *store);
 
 /* Whether a URL is for penstock_redis_open, and not for penstock_store_open. */
 bool penstock_redis_has_scheme(const char *url);

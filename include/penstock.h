@@ -280,7 +280,7 @@ typedef struct penstock_limiter penstock_limiter;
 /* How a take or a peek is decided while the store is failing. */
 typedef enum penstock_on_error {
     PENSTOCK_ON_ERROR_DEFAULT = 0, /* as a Redis URL says; fail on a file that is locked */
-    PENSTOCK_ON_ERROR_LOCAL = 1,   /* by a count that this process keeps by itself */
+    PENSTOCK_ON_ERROR_LOCAL = 1,   /* by a count that this process or machine keeps */
     PENSTOCK_ON_ERROR_ALLOW = 2,
     PENSTOCK_ON_ERROR_DENY = 3, /* it refuses the whole group, whatever the others say */
     PENSTOCK_ON_ERROR_FAIL = 4
@@ -479,18 +479,21 @@ enum {
     /* In PENSTOCK_REFUND_TAKE: a token bucket gives back all of the cost, up to its capacity,
      * however much has refilled since the take. */
     PENSTOCK_CHECK_WHOLE_REFUND = 4,
-    /* In a refund by penstock_post: the take was degraded, so the store never counted it. Only
-     * what this process counted by itself comes back. Set it in all of the checks, or in none. */
+    /* In a refund by penstock_post: the take was degraded. Only what on_error has counted
+     * comes back. Set it in all of the checks, or in none. */
     PENSTOCK_CHECK_DEGRADED = 8,
-    /* The key is a uint64_t that penstock_fingerprint gave. Such a check is always decided by the
-     * store itself, so it does not reach what this process counts locally for Redis. */
+    /* The key is a uint64_t that penstock_fingerprint gave. Local-first mode leaves such a check
+     * to Redis. */
     PENSTOCK_CHECK_FINGERPRINT = 16,
     /* In a charge: the cost is more of the take at `taken_ns`, and goes to that take's window. If
      * the window no longer counts, nothing is spent. A token bucket and a sliding log have no
      * windows, and spend it now. */
     PENSTOCK_CHECK_ADDS_TO_TAKE = 32,
     /* No client can invent the key, as with a customer's id. The store never evicts its usage. */
-    PENSTOCK_CHECK_PROTECTED = 64
+    PENSTOCK_CHECK_PROTECTED = 64,
+    /* The program chose the key, and no client did. As for a protected key, Redis keeps its
+     * calendar count without an expiry, so that no volatile-* policy evicts it. */
+    PENSTOCK_CHECK_CALLERS_KEY = 128
 };
 
 /* The store's own hash of the limiter's name and a key. It is the same in all that share the store,
@@ -534,7 +537,7 @@ penstock_status penstock_decide(penstock_operation operation, const penstock_che
 
 /* Does what penstock_decide does, at PENSTOCK_NOW, but gives no result and never waits for the
  * network. It is for what follows a request: a charge, a refund, a ban, a release or a renewal.
- * If Redis fails, the operation is lost, except that a release is sent again when Redis is back. */
+ * If Redis fails, the operation reaches it when it is back. */
 penstock_status penstock_post(penstock_operation operation, const penstock_check *checks,
                               size_t count);
 

@@ -69,6 +69,9 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_store_open_shared*
 	Open a store in memory that is shared with the processes forked afterwards.
 
+*penstock_redis_clear*
+	Remove every count, ban and grant under a Redis store's prefix.
+
 *penstock_redis_urls_match*
 	Find out whether two Redis URLs lead to the same counts.
 

@@ -20,6 +20,8 @@ penstock - decide who may go ahead and who must wait
 
 *penstock* (*status* | *unban* | *reset*) _WHERE_ _WHO_ [*--json*]
 
+*penstock reset --all* (*--rules* _RULES_ | *--store* _URL_) [*--yes*]
+
 *penstock grant* _WHERE_ _WHO_ (*--plan* _NAME_ *--for* _DURATION_ | *--revoke*)
 
 *penstock* (*take* | *peek* | *reset* | *pace*) _WHAT_ [*--cost* _N_]
@@ -188,7 +190,8 @@ penstock wait '5/s sliding-log' --name their-api -- ./fetch-one
 wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it can
 take, and then runs the command. *pace* copies its input to its output, and waits
 for one take before each line. *ban* makes the limit refuse a key for a time.
-*reset* forgets a key's usage and its ban.
+*reset* forgets a key's usage and its ban. *reset --all* forgets every count, ban and
+grant: in Redis all under the prefix, and in a state file those of the rules.
 
 If many clients share the key, as under a global rule, *ban* says how many it shuts
 out. On a terminal it then asks, unless it has *--yes*.

@@ -49,6 +49,27 @@ function(embed file name)
   embed_text(${name} "${text}")
 endfunction()
 
+# Lua has no constants, and Redis makes a script's variables anew for every call. So each line such as
+# "local A, B = 1, '<d'" that is not indented is removed, and its names are replaced by their values.
+function(inline_lua_constants variable)
+  set(script "${${variable}}")
+  set(value "([0-9]+|'[<A-Za-z0-9]+')")
+  string(REGEX MATCHALL "\nlocal [A-Z_, ]+ = ${value}(, ${value})*\n" lines "${script}")
+  while(lines)
+    foreach(line IN LISTS lines)
+      string(REPLACE "${line}" "\n" script "${script}")
+      string(REGEX MATCH "local (.*) = ([^\n]*)" line "${line}")
+      string(REPLACE ", " ";" names "${CMAKE_MATCH_1}")
+      string(REPLACE ", " ";" values "${CMAKE_MATCH_2}")
+      foreach(name literal IN ZIP_LISTS names values)
+        string(REGEX REPLACE "([^A-Za-z0-9_])${name}([^A-Za-z0-9_])" "\\1${literal}\\2" script "${script}")
+      endforeach()
+    endforeach()
+    string(REGEX MATCHALL "\nlocal [A-Z_, ]+ = ${value}(, ${value})*\n" lines "${script}")
+  endwhile()
+  set(${variable} "${script}" PARENT_SCOPE)
+endfunction()
+
 # Joins Lua files into one script, and embeds it. Every new connection sends the script, so comments
 # and indentation are left out; no Lua string may hold two hyphens in a row. NAME.lua is a copy of
 # the result, in which to look up the line that an error names.
@@ -60,6 +81,7 @@ function(embed_lua name)
     string(APPEND script "${text}")
   endforeach()
   string(REGEX REPLACE " *--[^\n]*" "" script "${script}")
+  inline_lua_constants(script)
   string(REGEX REPLACE "\n[ \n]+" "\n" script "${script}")
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}.lua "${script}")
   embed_text(${name} "${script}")
@@ -90,16 +112,19 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
   pkg_check_modules(redis_libraries REQUIRED IMPORTED_TARGET GLOBAL hiredis openssl>=3)
 
   file(GLOB lua_algorithms CONFIGURE_DEPENDS redis/lua/algorithms/*.lua)
-  embed_lua(pk_redis_script redis/lua/prelude.lua redis/lua/record.lua ${lua_algorithms}
-            redis/lua/group.lua redis/lua/fast_path.lua redis/lua/main.lua)
+  embed_lua(pk_redis_script redis/lua/prelude.lua redis/lua/fast_path.lua redis/lua/record.lua
+            redis/lua/algorithm.lua redis/lua/history.lua ${lua_algorithms} redis/lua/tasks.lua
+            redis/lua/group.lua redis/lua/main.lua)
+  embed_lua(pk_redis_sweep redis/lua/sweep.lua)
   embed_lua(pk_redis_topic redis/lua/topic.lua)
   embed_lua(pk_redis_probe redis/lua/probe.lua)
   embed_lua(pk_redis_heartbeat redis/lua/heartbeat.lua)
 
-  file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c)
+  file(GLOB redis_sources CONFIGURE_DEPENDS redis/*.c redis/*/*.c)
   add_library_objects(penstock-redis-objects ${redis_sources} ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_script.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c
+                      ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_sweep.c
                       ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_topic.c)
   set(objects $<TARGET_OBJECTS:penstock-redis-objects>)
   add_library_pair(penstock-redis SHARED ${objects} ${base} STATIC ${objects})

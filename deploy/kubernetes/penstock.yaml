@@ -50,7 +50,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: rules, mountPath: /etc/penstock, readOnly: true}
+            - {name: state, mountPath: /var/lib/penstock}  # what Redis has yet to be told
       volumes:
+        - name: state
+          emptyDir: {}
         - name: rules
           configMap: {name: penstock}
 ---

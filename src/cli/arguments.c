@@ -13,6 +13,7 @@ static const struct option options[] = {
     [OPTION_TIMEOUT] = {"timeout", required_argument, NULL, OPTION_TIMEOUT},
     [OPTION_JSON] = {"json", no_argument, NULL, OPTION_JSON},
     [OPTION_YES] = {"yes", no_argument, NULL, OPTION_YES},
+    [OPTION_ALL] = {"all", no_argument, NULL, OPTION_ALL},
     [OPTION_RULE] = {"rule", required_argument, NULL, OPTION_RULE},
     [OPTION_KEY] = {"key", required_argument, NULL, OPTION_KEY},
     [OPTION_IP] = {"ip", required_argument, NULL, OPTION_IP},

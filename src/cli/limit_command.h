@@ -18,6 +18,7 @@ enum {
     OPTION_TIMEOUT,
     OPTION_JSON,
     OPTION_YES,
+    OPTION_ALL,
     OPTION_RULE, /* This and the rest are members of an operator's request. */
     OPTION_KEY,
     OPTION_IP,

@@ -2,6 +2,7 @@
  * with the same code, by itself. */
 #include "cli/cli.h"
 
+#include <penstock-redis.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -59,10 +60,13 @@ static const struct command {
          "Usage: penstock ban WHAT --for DURATION [--yes]\n"
          "       penstock ban WHERE WHO --for DURATION [--yes]    (see penstock unban --help)\n"
          "Refuse a key for a time. With --yes, do not ask about a key that many clients share.\n"},
-    [ONCALL_RESET] = {"reset", WHO,
-                      "Usage: penstock reset WHAT\n"
-                      "       penstock reset WHERE WHO    (see penstock unban --help)\n"
-                      "Forget what a key has used, and its ban.\n"},
+    [ONCALL_RESET] =
+        {"reset", WHO,
+         "Usage: penstock reset WHAT\n"
+         "       penstock reset WHERE WHO    (see penstock unban --help)\n"
+         "       penstock reset --all (--rules FILE | --store URL) [--yes]\n"
+         "Forget what a key has used, and its ban. With --all, forget every count, ban and\n"
+         "grant. On a terminal that asks first, unless it has --yes.\n"},
     [ONCALL_GRANT] = {"grant", WHO | 1 << OPTION_PLAN | 1 << OPTION_FOR | 1 << OPTION_REVOKE,
                       "Usage: penstock grant WHERE WHO (--plan NAME --for DURATION | --revoke)\n"
                       "Give a client the limits of one of a rule's overrides for a time, or end "
@@ -139,22 +143,25 @@ static bool can_ask(void)
     return isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
 }
 
+static bool user_agrees(const char *question)
+{
+    char line[64];
+    fprintf(stderr, "%s [y/N] ", question);
+    struct text answer = text_of(fgets(line, sizeof line, stdin) ? line : "");
+    answer = text_trim(text_cut(&answer, '\n'));
+    return text_equal_nocase(answer, TEXT("y")) || text_equal_nocase(answer, TEXT("yes"));
+}
+
 /* Says whom a ban under the rule shuts out: that many customers, or for 0 all clients. At a
  * terminal it asks whether to go on, and returns the answer. A script only gets a warning. */
 static bool confirm_shared_ban(const char *rule, size_t customers)
 {
-    char whom[48] = "clients", line[64];
+    char whom[48] = "clients";
     if (customers)
         snprintf(whom, sizeof whom, "%zu customers", customers);
     cli_fail("warning: under rule %s, this shuts out all %s that share the key",
              pk_quote(rule).text, whom);
-    if (!can_ask())
-        return true;
-    fputs("Ban them all? [y/N] ", stderr);
-    struct text answer = text_of(fgets(line, sizeof line, stdin) ? line : "");
-    answer = text_trim(text_cut(&answer, '\n'));
-    return text_equal_nocase(answer, TEXT("y")) || text_equal_nocase(answer, TEXT("yes")) ||
-           cli_reject("nobody was banned");
+    return !can_ask() || user_agrees("Ban them all?") || cli_reject("nobody was banned");
 }
 
 static bool confirm_shared_bans(const json_t *answer)
@@ -271,6 +278,56 @@ static int run(enum oncall_command command, const struct arguments *arguments)
     return status;
 }
 
+/* A state file may serve other rules too, so only the counts of these rules go. */
+static bool clear_rules(penstock_rules *rules, penstock_error *error)
+{
+    struct version_reference reference = rules_acquire(rules, NULL);
+    ruleset_clear(reference.version->ruleset);
+    rules_release(rules, reference, NULL);
+    return grants_revoke_all(penstock_rules_store(rules), error) &&
+           penstock_store_sync(penstock_rules_store(rules), error) == PENSTOCK_OK;
+}
+
+static bool clear_redis(penstock_store *store, penstock_error *error)
+{
+    penstock_status status = penstock_redis_clear(store);
+    if (status != PENSTOCK_OK)
+        store_describe_failure(store, status, error);
+    return status == PENSTOCK_OK;
+}
+
+static int reset_all(const struct arguments *arguments)
+{
+    const char *const *given = arguments->given;
+    if (!arguments_have_only(arguments, 1 << OPTION_ALL | 1 << OPTION_RULES | 1 << OPTION_STORE |
+                                            1 << OPTION_YES))
+        return EXIT_ERROR;
+    if (arguments->operand_count ||
+        (!given[OPTION_RULES] &&
+         !(given[OPTION_STORE] && penstock_redis_has_scheme(given[OPTION_STORE]))))
+        return cli_fail(
+            "reset --all needs --rules FILE, or --store with a Redis URL, and no other words");
+    if (!given[OPTION_YES] && can_ask() && !user_agrees("Forget every count, ban and grant?"))
+        return cli_fail("nothing was reset");
+    struct session session = {ONCALL_RESET, given[OPTION_RULES], .store = given[OPTION_STORE]};
+    penstock_store *store = NULL;
+    penstock_error error = {0};
+    if (!session.rules_path)
+        store =
+            store_open(session.store, (struct store_options){.use = STORE_FOR_OPERATOR}, &error);
+    else if (open_store(&session))
+        store = penstock_store_retain(penstock_rules_store(session.rules));
+    bool ok = store && (penstock_store_is_remote(store) ? clear_redis(store, &error)
+                                                        : clear_rules(session.rules, &error));
+    penstock_store_close(store);
+    oncall_close(&session.oncall);
+    penstock_rules_close(session.rules);
+    if (!ok)
+        return error.status ? cli_fail("%s", error.message) : EXIT_ERROR;
+    puts("reset");
+    return EXIT_DONE;
+}
+
 /* Whether the arguments are WHAT, and not WHERE and WHO. Those that are both count as WHAT. */
 static bool name_one_key(const char *const *given)
 {
@@ -286,6 +343,8 @@ int oncall_main(int argc, char **argv)
         command++;
     if (!arguments_read(&arguments, argc, argv))
         return EXIT_ERROR;
+    if (command == ONCALL_RESET && arguments.given[OPTION_ALL] && !arguments.wants_help)
+        return reset_all(&arguments);
     if ((command == ONCALL_BAN || command == ONCALL_RESET) &&
         (arguments.wants_help || name_one_key(arguments.given)))
         return limit_command_run(&arguments, commands[command].usage,

@@ -351,6 +351,7 @@ typedef ARRAY_OF(struct action) action_array;
 /* All zeros is empty. */
 struct grants {
     action_array granted; /* sorted by fingerprint */
+    action_array ended;   /* lately; each still overrides older grants that are put back */
     action_array latest;  /* of every kind, the oldest first */
 };
 
@@ -362,13 +363,19 @@ static inline uint64_t action_until_ns(const struct action *action)
 /* Adds what a topic holds, and drops the grants that have ended. False if some of it is damaged. */
 bool grants_read(struct grants *grants, struct text topic);
 
+/* The time for a key's new grant or revocation. It follows the last, whatever the clocks say. */
+uint64_t grants_next_time_ns(const struct grants *grants, uint64_t fingerprint);
+
 static inline bool grants_lack_memory(const struct grants *grants)
 {
-    return grants->granted.failed || grants->latest.failed;
+    return grants->granted.failed || grants->ended.failed || grants->latest.failed;
 }
 
 /* Reads the store's whole topic, and waits for that. */
 bool grants_fetch(struct grants *grants, penstock_store *store, penstock_error *error);
+
+/* Revokes all the store's grants, and waits for that. */
+bool grants_revoke_all(penstock_store *store, penstock_error *error);
 
 /* Appends actions to the store's topic, all or none, and waits for that. */
 bool actions_publish(penstock_store *store, const struct action *actions, size_t count,

@@ -11,6 +11,9 @@ enum entry_kind {
     ENTRY_ACTION = 2, /* only tells what was done */
 };
 
+/* Longer than a machine may be out of touch with Redis, and still put back what Redis has lost. */
+#define ENDED_KEPT_NS (UINT64_C(2) * 3600 * PENSTOCK_SECOND)
+
 const char *action_word(enum action_kind kind)
 {
     static const char *const words[ACTION_KINDS] = {
@@ -34,7 +37,8 @@ static void write_entry(struct buffer *out, enum entry_kind kind, const struct a
 static void read_entry(void *context, unsigned kind, struct text entry)
 {
     struct grants *grants = context;
-    struct action action = {.client = client_unpack(&entry), .order = grants->granted.count};
+    struct action action = {.client = client_unpack(&entry),
+                            .order = grants->granted.count + grants->latest.count};
     action.rule = short_text_of(unpack_text(&entry));
     uint64_t action_kind = unpack_number(&entry);
     action.time_ns = unpack_number(&entry);
@@ -48,36 +52,71 @@ static void read_entry(void *context, unsigned kind, struct text entry)
         array_add(&grants->latest, action);
 }
 
-static int by_client_then_order(const void *a, const void *b)
+/* Times settle the order, because what Redis has lost is appended again after newer entries. */
+static int by_time(const void *one, const void *other)
+{
+    const struct action *a = one, *b = other;
+    return a->time_ns != b->time_ns ? compare_u64(a->time_ns, b->time_ns)
+                                    : compare_u64(a->order, b->order);
+}
+
+static int by_client_then_time(const void *a, const void *b)
 {
     int by_client = client_compare(a, b);
-    return by_client
-               ? by_client
-               : compare_u64(((const struct action *)a)->order, ((const struct action *)b)->order);
+    return by_client ? by_client : by_time(a, b);
 }
 
 /* Of the entries for one key the last counts, and one that revokes has no duration. */
-static void keep_running_grants(action_array *granted)
+static void keep_running_grants(struct grants *grants)
 {
+    action_array *granted = &grants->granted;
     struct action *items = granted->items;
     uint64_t now_ns = wall_clock_ns();
     size_t kept = 0;
-    qsort(items, granted->count, sizeof *items, by_client_then_order);
+    qsort(items, granted->count, sizeof *items, by_client_then_time);
     for (size_t i = 0; i < granted->count; i++) {
-        bool is_last = i + 1 == granted->count || client_compare(&items[i], &items[i + 1]) != 0;
-        if (is_last && items[i].duration_ns && action_until_ns(&items[i]) > now_ns) {
-            items[kept] = items[i];
-            items[kept++].order = 0;
-        }
+        if (i + 1 < granted->count && client_compare(&items[i], &items[i + 1]) == 0)
+            continue;
+        items[i].order = 0;
+        if (items[i].duration_ns && action_until_ns(&items[i]) > now_ns)
+            items[kept++] = items[i];
+        else if (add_capped(action_until_ns(&items[i]), ENDED_KEPT_NS) > now_ns)
+            array_add(&grants->ended, items[i]);
     }
     granted->count = kept;
 }
 
+static bool is_repeated(const struct action *earlier, size_t count, const struct action *action)
+{
+    while (count && earlier[--count].time_ns == action->time_ns)
+        if (earlier[count].kind == action->kind && client_compare(&earlier[count], action) == 0)
+            return true;
+    return false;
+}
+
+static void keep_each_once(action_array *latest)
+{
+    size_t kept = 0;
+    qsort(latest->items, latest->count, sizeof *latest->items, by_time);
+    for (size_t i = 0; i < latest->count; i++) {
+        if (!is_repeated(latest->items, kept, &latest->items[i])) {
+            latest->items[kept] = latest->items[i];
+            latest->items[kept++].order = 0;
+        }
+    }
+    latest->count = kept;
+}
+
 bool grants_read(struct grants *grants, struct text topic)
 {
+    for (size_t i = 0; i < grants->ended.count; i++)
+        array_add(&grants->granted, grants->ended.items[i]);
+    grants->ended.count = 0;
     bool is_sound = messages_read(topic, read_entry, grants);
     if (grants->granted.count)
-        keep_running_grants(&grants->granted);
+        keep_running_grants(grants);
+    if (grants->latest.count)
+        keep_each_once(&grants->latest);
     if (grants->latest.count > ACTIONS_KEPT) {
         memmove(grants->latest.items, grants->latest.items + grants->latest.count - ACTIONS_KEPT,
                 ACTIONS_KEPT * sizeof(struct action));
@@ -104,6 +143,8 @@ static bool summarize(struct text topic, struct buffer *out)
     size_t mark = pack_message(out);
     for (size_t i = 0; i < grants.granted.count; i++)
         write_entry(out, ENTRY_GRANT, &grants.granted.items[i]);
+    for (size_t i = 0; i < grants.ended.count; i++)
+        write_entry(out, ENTRY_GRANT, &grants.ended.items[i]);
     for (size_t i = 0; i < grants.latest.count; i++)
         write_entry(out, ENTRY_ACTION, &grants.latest.items[i]);
     pack_message_end(out, mark);
@@ -128,15 +169,42 @@ bool actions_publish(penstock_store *store, const struct action *actions, size_t
     return ok;
 }
 
-const struct action *grants_find(const struct grants *grants, uint64_t fingerprint)
+bool grants_revoke_all(penstock_store *store, penstock_error *error)
+{
+    struct grants grants = {0};
+    bool ok = grants_fetch(&grants, store, error);
+    for (size_t i = 0; i < grants.granted.count; i++) {
+        struct action *grant = &grants.granted.items[i];
+        grant->time_ns = grants_next_time_ns(&grants, grant->client.fingerprint);
+        grant->kind = ACTION_REVOKE;
+        grant->duration_ns = 0;
+    }
+    ok = ok && (!grants.granted.count ||
+                actions_publish(store, grants.granted.items, grants.granted.count, error));
+    grants_free(&grants);
+    return ok;
+}
+
+static const struct action *find(const action_array *actions, uint64_t fingerprint)
 {
     struct client wanted;
     wanted.fingerprint = fingerprint;
-    const struct action *grant = grants->granted.count
-                                     ? bsearch(&wanted, grants->granted.items,
-                                               grants->granted.count, sizeof *grant, client_compare)
-                                     : NULL;
+    return actions->count ? bsearch(&wanted, actions->items, actions->count, sizeof *actions->items,
+                                    client_compare)
+                          : NULL;
+}
+
+const struct action *grants_find(const struct grants *grants, uint64_t fingerprint)
+{
+    const struct action *grant = find(&grants->granted, fingerprint);
     return grant && action_until_ns(grant) > wall_clock_ns() ? grant : NULL;
+}
+
+uint64_t grants_next_time_ns(const struct grants *grants, uint64_t fingerprint)
+{
+    const struct action *last = find(&grants->granted, fingerprint);
+    last = last ? last : find(&grants->ended, fingerprint);
+    return max_u64(wall_clock_ns(), last ? last->time_ns + 1 : 0);
 }
 
 const struct plan *grants_apply(const struct grants *grants, const struct rule *rule,
@@ -151,5 +219,6 @@ const struct plan *grants_apply(const struct grants *grants, const struct rule *
 void grants_free(struct grants *grants)
 {
     array_free(&grants->granted);
+    array_free(&grants->ended);
     array_free(&grants->latest);
 }

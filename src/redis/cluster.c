@@ -1,6 +1,8 @@
 /* Following a cluster's map of which Redis has which slots. */
 #include "redis/dispatch.h"
 
+#include "base/event.h"
+
 /* Returns false if the store is closing. If every host in the URL has failed and no Redis is known
  * yet, the first node is marked down, so that decisions stop waiting for it. */
 static bool after_failure(struct dispatcher *dispatcher, const struct connection *connection,
@@ -37,6 +39,19 @@ static void assign_range(struct node_pool *pool, const redisReply *range, struct
         pk_node_assign_slot(node, (uint16_t)slot);
 }
 
+/* A cluster does not announce a failover, but a node then fails, or redirects a heartbeat. */
+static bool await_change(struct node_pool *pool)
+{
+    uint64_t due_ns = clock_ns() + MAP_REFRESH_SECONDS * PENSTOCK_SECOND;
+    pk_monitor_sleep(pool->monitor, DISCOVERY_RETRY_NS);
+    for (uint64_t left_ns; !pool->monitor->stopping && !pool->wants_map &&
+                           !pk_node_pool_outage(pool) &&
+                           (left_ns = sub_floored(due_ns, clock_ns()));)
+        condition_wait(&pool->monitor->changed, &pool->monitor->mutex, left_ns);
+    pool->wants_map = false;
+    return !pool->monitor->stopping;
+}
+
 /* Reads the map, and sleeps until it is time to read it again. False on failure or closing. */
 static bool read_slots(struct node_pool *pool, struct connection *connection)
 {
@@ -49,14 +64,12 @@ static bool read_slots(struct node_pool *pool, struct connection *connection)
     for (size_t i = 0; ok && i < reply->elements; i++)
         assign_range(pool, reply->element[i], connection->host);
     freeReplyObject(reply);
-    ok = ok && pk_monitor_sleep(pool->monitor, pk_node_pool_outage(pool) ? DISCOVERY_RETRY_NS
-                                                                         : DISCOVERY_REFRESH_NS);
+    ok = ok && await_change(pool);
     pthread_mutex_unlock(&pool->monitor->mutex);
     return ok;
 }
 
-/* A cluster does not announce a failover, so the map is read again every second. The URL's hosts
- * may have been retired, so the nodes that are known are tried after them. */
+/* The URL's hosts may have been retired, so the nodes that are known are tried after them. */
 void *pk_follow_cluster(void *argument)
 {
     struct dispatcher *dispatcher = argument;

@@ -1,5 +1,6 @@
 #include "redis/config.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -169,11 +170,12 @@ static bool fail_unknown_option(const char *name, penstock_error *error)
                        "verified: give the file of its authority as tls_ca, and the name in it as "
                        "tls_name. A client certificate goes in tls_cert and tls_key",
                        pk_quote(name).text);
-    return pk_fail(error, PENSTOCK_INVALID,
-                   "store option %s is unknown; there are timeout, on_error, sync, sync_keys, "
-                   "prefix, db, "
-                   "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
-                   pk_quote(name).text);
+    return pk_fail(
+        error, PENSTOCK_INVALID,
+        "store option %s is unknown; there are timeout, on_error, restore, sync, sync_keys, "
+        "prefix, db, "
+        "tls_ca, tls_cert, tls_key, tls_name, sentinel_user and sentinel_password",
+        pk_quote(name).text);
 }
 
 static bool read_option(const struct url_option *option, struct redis_config *config,
@@ -205,6 +207,11 @@ static bool read_option(const struct url_option *option, struct redis_config *co
         return penstock_duration_parse(value, &config->sync_ns, error) == PENSTOCK_OK;
     if (pk_url_word_is(name, "sync_keys"))
         return read_sync_keys(value, config, error);
+    if (pk_url_word_is(name, "restore")) {
+        config->restores = pk_url_word_is(value, "on");
+        return config->restores || pk_url_word_is(value, "off") ||
+               fail_url(error, "restore is on or off");
+    }
     if (pk_url_word_is(name, "db"))
         return read_database(value, strlen(value), config, error);
     if (pk_url_word_is(name, "prefix"))
@@ -261,6 +268,7 @@ bool pk_redis_config_parse(const char *url, const penstock_redis_options *option
                                     .prefix = "penstock",
                                     .timeout_ns = 50 * PENSTOCK_MILLISECOND,
                                     .sync_keys = 131072,
+                                    .restores = true,
                                     .on_error = on_error,
                                     .one_shot = one_shot};
     const char *at = parts.location.bytes + 2;
@@ -295,6 +303,25 @@ penstock_status penstock_redis_check_url(const char *url, penstock_error *error)
     bool ok = pk_redis_config_parse(url, NULL, &config, error);
     explicit_bzero(&config, sizeof config);
     return ok ? PENSTOCK_OK : PENSTOCK_INVALID;
+}
+
+static uint64_t hash_of_text(struct hash_key key, uint64_t before, const char *text)
+{
+    return siphash((struct hash_key){key.k0 ^ before, key.k1}, text, strlen(text));
+}
+
+/* The order of the hosts does not matter. */
+struct local_name pk_redis_local_name(const struct redis_config *config, struct hash_key key)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < config->seed_count; i++)
+        hash += hash_of_text(key, 0, pk_host_text(&config->seeds[i]).text);
+    const char *texts[] = {config->service, config->database, config->prefix};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        hash = hash_of_text(key, hash, texts[i]);
+    struct local_name name;
+    snprintf(name.text, sizeof name.text, "redis-%016" PRIx64, hash);
+    return name;
 }
 
 static bool have_a_seed_in_common(const struct redis_config *a, const struct redis_config *b)

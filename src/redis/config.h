@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/siphash.h"
+#include "redis/local/entry.h"
 
 /* ---- Hosts ----------------------------------------------------------------------------------- */
 
@@ -60,8 +61,9 @@ struct redis_config {
         tls_name[SETTING_BYTES];
     char prefix[PREFIX_BYTES];
     int64_t timeout_ns;
-    int64_t sync_ns; /* 0 in exact mode */
-    uint32_t sync_keys;
+    int64_t sync_ns;    /* 0 in exact mode */
+    uint32_t sync_keys; /* the local table's capacity */
+    bool restores;      /* what Redis loses is put back */
     penstock_on_error on_error;
     bool one_shot;
 };
@@ -69,6 +71,13 @@ struct redis_config {
 /* `options` may be NULL. An error message never quotes what could be a password. */
 bool pk_redis_config_parse(const char *url, const penstock_redis_options *options,
                            struct redis_config *config, penstock_error *error);
+
+/* The name of the local table's file, which differs whenever the keys in Redis do. */
+struct local_name {
+    char text[32];
+};
+
+struct local_name pk_redis_local_name(const struct redis_config *config, struct hash_key key);
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
@@ -79,12 +88,18 @@ bool pk_redis_config_parse(const char *url, const penstock_redis_options *option
  *     PREFIX:1:{KEY}NAME:PERIOD   its extra key under one limit, such as a sliding log's entries
  *     PREFIX:1:{KEY}NAME:leases   the same for a cap, which has no period to speak of
  *     PREFIX:1:secrets:{NUMBER}   the key secrets in use; see lua/heartbeat.lua
+ *     PREFIX:1:marker:{NUMBER}    shows whether a Redis has kept its data; see there too
+ *     PREFIX:1:call:{TAG}SESSION-INDEX    a receipt; see lua/prelude.lua
+ *     PREFIX:1:acts:{0000000000000000}    resets, unbans and wipes; see local_acts.c
  *     PREFIX:1:TOPIC:{0000000000000000}   a topic; see lua/topic.lua
  *
  * A cluster places a key by what is between the braces, so all limits on one client share a slot.
  */
 
 #define KEY_LAYOUT "1"
+
+/* The one topic that has no expiry, and that is put back. */
+#define GRANTS_NAME "grants"
 
 enum {
     HASH_SLOTS = 16384,
@@ -93,12 +108,6 @@ enum {
 
 /* The cluster's hash slot for the keys that have this hash between their braces. */
 uint16_t pk_hash_slot(uint64_t key_hash);
-
-/* Outside a cluster every key counts as being in slot 0. */
-static inline uint16_t slot_of_key(const struct redis_config *config, uint64_t key_hash)
-{
-    return config->topology == CLUSTER ? pk_hash_slot(key_hash) : 0;
-}
 
 /* Writes the name of a record, and returns its size. */
 size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_t key_hash,
@@ -114,7 +123,9 @@ struct key_name {
 /* A key that belongs to no client: the secrets, or a topic. */
 struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number);
 
-/* The pattern for SCAN that matches every key under a limiter's name. */
+struct key_name pk_key_name_receipt(const char *prefix, const struct receipt *receipt);
+
+/* The pattern for SCAN that matches every key under a limiter's name, or under any for 0. */
 struct key_name pk_key_name_pattern(const char *prefix, uint64_t name_hash);
 
 /* ---- The key secret -------------------------------------------------------------------------- */
@@ -143,7 +154,7 @@ struct problem_reporter {
     penstock_store *store;
     const struct redis_config *config;
     /* When each kind of report may next be written, on clock_ns. */
-    uint64_t degraded_due_ns, damage_due_ns, eviction_due_ns;
+    uint64_t degraded_due_ns, damage_due_ns;
 };
 
 /* A decision is made without the Redis at `host`, which has no name if it is not yet known. */
@@ -155,8 +166,5 @@ void pk_report_lost_call(struct problem_reporter *reporter, const penstock_error
 
 /* Redis holds or has sent data that is not ours. `key` is NULL if it is not known. */
 void pk_report_damage(struct problem_reporter *reporter, const struct host *host, const char *key);
-
-/* Local-first mode has forgotten a key that still counted. */
-void pk_report_local_eviction(struct problem_reporter *reporter);
 
 #endif

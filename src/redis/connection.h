@@ -42,7 +42,7 @@ bool pk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
  *
  * Only the thread that calls fork() exists in the child, so a lock that another thread held would
  * stay locked there for good. fork() therefore waits until it holds every store's mutexes, and
- * until no thread is in code whose locks we cannot reach: OpenSSL and the fallback store.
+ * until no thread is in code whose locks we cannot reach: OpenSSL.
  *
  * The child then closes its copies of our descriptors straight away. If it waited until its first
  * decision, it would keep the parent's connections open, and the numbers might have been reused.

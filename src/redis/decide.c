@@ -76,6 +76,19 @@ static void set_calendar_windows(const struct redis_store *redis, struct redis_r
                                                          : (uint64_t)request->time_ns);
 }
 
+/* Does what needs the mutex for a new request, and sets its status. */
+static void prepare(const struct redis_store *redis, struct redis_request *request,
+                    const struct store_request *input)
+{
+    request->status = merge_checks(request, input);
+    for (size_t i = 0; i < input->count; i++) {
+        limiter_of(&input->checks[i])->has_used_redis_clock |= input->time_ns == PENSTOCK_NOW;
+        limiter_of(&input->checks[i])->has_used_callers_clock |= input->time_ns != PENSTOCK_NOW;
+    }
+    keep_time_monotonic(request, input);
+    set_calendar_windows(redis, request);
+}
+
 /* Gives the caps of a take one new id. Returns false if the system has no random numbers. */
 static bool set_leases(struct redis_request *request, const struct store_request *input)
 {
@@ -121,6 +134,7 @@ static struct redis_request *request_for(const struct redis_store *redis,
             .name_hash = check->limiter->keyless_hash,
             .cost = limiter_cost(check->limiter, check->cost),
             .spends_nothing = check->flags & PENSTOCK_CHECK_NO_SPEND,
+            .is_lasting = check->flags & (PENSTOCK_CHECK_PROTECTED | PENSTOCK_CHECK_CALLERS_KEY),
             .counts_locally =
                 limiter_on_error(check->limiter, redis->config.on_error) == PENSTOCK_ON_ERROR_LOCAL,
             .taken_ns = check_corrects_take(input->operation, check) ? (uint64_t)check->taken_ns
@@ -135,62 +149,56 @@ static struct redis_request *request_for(const struct redis_store *redis,
     return NULL;
 }
 
-/* What was counted on the fallback store during an outage can be reset, released or renewed after
- * it. `each` receives that store's results. */
-static bool also_on_fallback(const struct store_request *input, penstock_decision *each)
+static void copy_decisions(const struct redis_request *request, penstock_decision *each)
 {
-    if (!operation_lifts_ban(input->operation) && !operation_is_on_lease(input->operation))
-        return false;
-    struct store_request local = *input;
-    local.each = each;
-    pk_fork_block();
-    penstock_status status = pk_decide_on_fallback(&local);
-    pk_fork_unblock();
-    return status == PENSTOCK_OK;
+    for (size_t i = 0; i < request->count; i++) {
+        const struct redis_check *check = &request->checks[request->checks[i].merged_into];
+        each[i] = check->decision;
+        each[i].flags |= check->was_found_locally ? PENSTOCK_FLAG_FOUND : 0;
+    }
 }
 
-static void add_fallbacks_leases(const struct store_request *input)
+/* For pk_decide_on_error, which gives it those checks of a take or a peek that count locally. */
+static penstock_status decide_locally(const struct store_request *input)
 {
-    penstock_decision each[PENSTOCK_GROUP_MAX];
-    if (also_on_fallback(input, each) && operation_is_on_lease(input->operation))
-        for (size_t i = 0; i < input->count; i++)
-            input->each[i].flags |= each[i].flags & PENSTOCK_FLAG_FOUND;
+    struct redis_store *redis = (struct redis_store *)input->checks->limiter->store;
+    struct redis_request *request = request_for(redis, input);
+    if (!request)
+        return PENSTOCK_NO_MEMORY;
+    pthread_mutex_lock(&redis->monitor.mutex);
+    prepare(redis, request, input);
+    bool is_decided = request->status == PENSTOCK_OK && pk_local_decide(&redis->local, request);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    if (is_decided)
+        copy_decisions(request, input->each);
+    free(request);
+    return is_decided ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
 }
 
-static void add_ban(penstock_decision *decision, int64_t banned_ns)
-{
-    if (decision->verdict == PENSTOCK_ALLOW)
-        decision->verdict = PENSTOCK_DENY;
-    decision->flags |= PENSTOCK_FLAG_BANNED;
-    decision->remaining = 0;
-    decision->retry_after_ns = max_i64(decision->retry_after_ns, banned_ns);
-    decision->next_ns = max_i64(decision->next_ns, banned_ns);
-    decision->reset_ns = max_i64(decision->reset_ns, banned_ns);
-}
-
-/* Decides by on_error. A check that counts locally also gets the ban that Redis had reported. That
- * is not copied into the fallback store, because there it would outlast a reset by another process.
- */
+/* Returns false if the call is to fail instead. It releases the mutex meanwhile. */
 static bool decide_on_error(struct redis_store *redis, const struct store_request *input,
-                            penstock_on_error policy, uint64_t *banned_ns)
+                            struct redis_request *request, penstock_on_error policy)
 {
-    struct store_request local = *input;
-    for (size_t i = 0; i < input->count; i++) {
-        if (limiter_on_error(input->checks[i].limiter, policy) != PENSTOCK_ON_ERROR_LOCAL)
-            banned_ns[i] = 0;
-        if (banned_ns[i] && input->operation == PENSTOCK_TAKE)
-            local.operation = PENSTOCK_PEEK;
+    bool counts_locally = true, is_allowed = input->operation == PENSTOCK_TAKE;
+    for (size_t i = 0; i < input->count; i++)
+        counts_locally &=
+            limiter_on_error(input->checks[i].limiter, policy) == PENSTOCK_ON_ERROR_LOCAL;
+    if (!operation_asks_admission(input->operation)) {
+        if (!counts_locally || !pk_local_decide(&redis->local, request))
+            return false;
+        copy_decisions(request, input->each);
+        for (size_t i = 0; i < input->count; i++)
+            input->each[i].flags |= PENSTOCK_FLAG_DEGRADED;
+        return true;
     }
-    pk_fork_block();
-    bool is_decided = pk_decide_on_error(&local, policy, redis->base.ops->now(&redis->base),
-                                         pk_decide_on_fallback);
-    pk_fork_unblock();
-    for (size_t i = 0; is_decided && i < input->count; i++) {
-        if (banned_ns[i] && operation_lifts_ban(input->operation))
-            input->each[i].flags |= PENSTOCK_FLAG_FOUND;
-        else if (banned_ns[i])
-            add_ban(&input->each[i], (int64_t)banned_ns[i]);
-    }
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    bool is_decided =
+        pk_decide_on_error(input, policy, redis->base.ops->now(&redis->base), decide_locally);
+    pthread_mutex_lock(&redis->monitor.mutex);
+    for (size_t i = 0; is_decided && i < input->count; i++)
+        is_allowed = is_allowed && input->each[i].verdict == PENSTOCK_ALLOW;
+    if (is_decided && is_allowed)
+        pk_local_count_allowed(&redis->local, request);
     return is_decided;
 }
 
@@ -236,14 +244,6 @@ static void report_timeout(struct redis_store *redis, const struct redis_request
                            : "it did not answer in time");
 }
 
-static bool takes_lease(const struct redis_request *request)
-{
-    for (size_t i = 0; request->operation == PENSTOCK_TAKE && i < request->count; i++)
-        if (request->checks[i].lease)
-            return true;
-    return false;
-}
-
 /* Ends a call, with the request's results or else by `on_error`. The caller holds the mutex, and
  * this releases it. */
 static penstock_status conclude(struct redis_store *redis, const struct store_request *input,
@@ -254,31 +254,42 @@ static penstock_status conclude(struct redis_store *redis, const struct store_re
         has_answers || request->status != PENSTOCK_OK ? request->status : PENSTOCK_UNAVAILABLE;
     if (!has_answers && request->status == PENSTOCK_OK)
         report_timeout(redis, request);
-    for (size_t i = 0; status == PENSTOCK_OK && i < request->count; i++)
-        input->each[i] = request->checks[request->checks[i].merged_into].decision;
+    if (status == PENSTOCK_OK)
+        copy_decisions(request, input->each);
     const penstock_error *outage =
         status == PENSTOCK_UNAVAILABLE ? pk_node_pool_outage(&redis->pool) : NULL;
     /* A one-shot store did not wait to be opened, so it reports wrong settings here. */
     bool degrades = status == PENSTOCK_UNAVAILABLE &&
                     !(redis->config.one_shot && outage && outage->status == PENSTOCK_INVALID);
     redis->degraded += degrades;
-    uint64_t banned_ns[PENSTOCK_GROUP_MAX];
-    if (status != PENSTOCK_OK)
-        pk_ban_cache_lookup(redis->dispatcher.bans, request, banned_ns);
-    if (degrades && redis->local_first.table && redis->config.on_error == PENSTOCK_ON_ERROR_LOCAL)
-        pk_local_first_apply_offline(&redis->local_first, request);
-    /* Nobody could release a lease that Redis gives too late, so such a take is undone. */
-    pk_dispatch_abandon(&redis->dispatcher, request, !has_answers && takes_lease(request));
-    pthread_mutex_unlock(&redis->monitor.mutex);
-
-    if (status == PENSTOCK_OK)
-        add_fallbacks_leases(input);
+    /* Whatever Redis goes on to do with it is taken back. Its caller is not woken again. */
+    request->has_timed_out = request->is_cancelled = !has_answers;
+    request->wake = NULL;
     /* The URL's on_error is only for outages, but a limiter's own covers a damaged key too. */
     if ((degrades || status == PENSTOCK_DAMAGED) &&
-        decide_on_error(redis, input, degrades ? redis->config.on_error : PENSTOCK_ON_ERROR_FAIL,
-                        banned_ns))
-        return PENSTOCK_OK;
+        decide_on_error(redis, input, request,
+                        degrades ? redis->config.on_error : PENSTOCK_ON_ERROR_FAIL))
+        status = PENSTOCK_OK;
+    pk_dispatch_abandon(&redis->dispatcher, request, !has_answers);
+    pthread_mutex_unlock(&redis->monitor.mutex);
     return status;
+}
+
+/* Decides a new request from the local table, or sends it. Returns with the mutex held. */
+static void start(struct redis_store *redis, struct redis_request *request,
+                  const struct store_request *input)
+{
+    redis_lock_running(redis);
+    request->fork_depth = redis->fork_depth;
+    prepare(redis, request, input);
+    enum local_answer answer =
+        request->status == PENSTOCK_OK ? pk_local_answer(&redis->local, request) : LOCAL_DECIDED;
+    if (answer == LOCAL_REPORT_AND_ASK)
+        pk_report_keys(&redis->dispatcher, request);
+    if (answer == LOCAL_REPORT_AND_ASK && pk_local_holds_back(&redis->local, request))
+        request->status = PENSTOCK_UNAVAILABLE;
+    else if (answer != LOCAL_DECIDED)
+        pk_dispatch_send(&redis->dispatcher, request);
 }
 
 penstock_status pk_redis_submit(penstock_store *store, const struct store_request *input,
@@ -292,17 +303,7 @@ penstock_status pk_redis_submit(penstock_store *store, const struct store_reques
         return PENSTOCK_NO_MEMORY;
     request->wake = wake;
     request->context = context;
-    redis_lock_running(redis);
-    request->fork_depth = redis->fork_depth;
-    request->status = merge_checks(request, input);
-    keep_time_monotonic(request, input);
-    set_calendar_windows(redis, request);
-    if (!operation_asks_admission(request->operation))
-        pk_refusal_cache_invalidate(redis->dispatcher.refusals, request);
-    if (request->status == PENSTOCK_OK &&
-        !(redis->local_first.table && pk_local_first_answer(&redis->local_first, request)) &&
-        !pk_refusal_cache_answer(redis->dispatcher.refusals, request, redis->pool.clock_offset))
-        pk_dispatch_send(&redis->dispatcher, request);
+    start(redis, request, input);
     if (!request->pending_parts || request->status != PENSTOCK_OK)
         return conclude(redis, input, request);
     pthread_mutex_unlock(&redis->monitor.mutex);
@@ -343,26 +344,31 @@ void pk_redis_cancel(penstock_store *store, void *call)
     pthread_mutex_unlock(&redis->monitor.mutex);
 }
 
+/* Whatever on_error says, what follows a request is kept if Redis fails. */
 penstock_status pk_redis_post(penstock_store *store, const struct store_request *input)
 {
     struct redis_store *redis = (struct redis_store *)store;
-    if (refunds_degraded_take(input)) {
-        pk_fork_block();
-        pk_refund_on_fallback(input);
-        pk_fork_unblock();
-        return PENSTOCK_OK;
+    if (input->time_ns > TIME_MAX_NS)
+        return PENSTOCK_INVALID;
+    struct redis_request *request = request_for(redis, input);
+    if (!request)
+        return PENSTOCK_NO_MEMORY;
+    /* A take that on_error allowed was counted only under a calendar. */
+    for (size_t i = 0; refunds_degraded_take(input) && i < input->count; i++) {
+        penstock_limit limit;
+        penstock_get_limit(input->checks[i].limiter, &limit);
+        if (!request->checks[i].counts_locally && !limit.calendar)
+            request->checks[i].cost = 0;
     }
-    void *call = NULL;
-    penstock_status status = pk_redis_submit(store, input, NULL, NULL, &call);
-    if (!call)
-        return status;
-    struct redis_request *request = call;
-    pthread_mutex_lock(&redis->monitor.mutex);
     request->is_posted = true;
+    start(redis, request, input);
+    penstock_status status = request->status;
+    if (status == PENSTOCK_UNAVAILABLE &&
+        (request->pending_parts || pk_local_decide(&redis->local, request)))
+        status = PENSTOCK_OK;
     pk_dispatch_abandon(&redis->dispatcher, request, false);
     pthread_mutex_unlock(&redis->monitor.mutex);
-    also_on_fallback(input, input->each);
-    return PENSTOCK_OK;
+    return status;
 }
 
 static void signal_answer(void *answered)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/group.h"
 
 /* Returns false, having queued nothing, if the node cannot take it now. */
 static bool enqueue(struct dispatcher *dispatcher, struct request_part *part)
@@ -29,38 +30,12 @@ static void add_part(struct redis_request *request, uint16_t slot, penstock_oper
         (struct request_part){.request = request, .slot = slot, .operation = operation};
 }
 
-/* A lease that nobody holds would fill its slot until it expires. That comes of a release that has
- * failed, and of a take that Redis may have run although its caller never got the lease. */
-static void keep_releases(struct dispatcher *dispatcher, const struct request_part *part)
-{
-    const struct redis_request *request = part->request;
-    if (request->operation != PENSTOCK_RELEASE &&
-        !(request->operation == PENSTOCK_TAKE && request->may_have_run))
-        return;
-    for (size_t i = 0; i < request->count && dispatcher->kept_count < KEPT_RELEASES_MAX; i++) {
-        struct redis_request *release =
-            request->checks[i].lease && part_has_check(part, i) ? pk_request_new(1) : NULL;
-        if (!release)
-            continue;
-        release->operation = PENSTOCK_RELEASE;
-        release->is_posted = release->is_abandoned = true;
-        release->checks[0] = request->checks[i];
-        release->checks[0].merged_into = 0;
-        dispatcher->kept_releases[dispatcher->kept_count++] = release;
-    }
-}
-
 void pk_dispatch_send(struct dispatcher *dispatcher, struct redis_request *request)
 {
-    /* A take that can never pass spends nothing and starts no ban, so it is only a peek. */
-    penstock_operation operation = request->operation;
-    for (size_t i = 0; i < request->count; i++)
-        if (operation == PENSTOCK_TAKE &&
-            request->checks[i].cost > request->checks[i].rate.capacity)
-            operation = PENSTOCK_PEEK;
+    penstock_operation operation = operation_to_run(request);
     for (size_t i = 0; i < request->count; i++) {
         struct redis_check *check = &request->checks[i];
-        check->slot = slot_of_key(dispatcher->config, check->key_hash);
+        check->slot = slot_of_key(dispatcher->pool, check->key_hash);
         add_part(request, check->slot, operation);
         if (node_of(dispatcher->pool, check->slot)->state == NODE_DOWN)
             request->status = PENSTOCK_UNAVAILABLE;
@@ -69,30 +44,7 @@ void pk_dispatch_send(struct dispatcher *dispatcher, struct redis_request *reque
         if (!enqueue(dispatcher, &request->parts[i]))
             request->status = PENSTOCK_UNAVAILABLE;
     for (size_t i = request->pending_parts; i < request->part_count; i++)
-        keep_releases(dispatcher, &request->parts[i]);
-}
-
-/* One whose node is still down is kept again, at or before its old place in the list. */
-void pk_dispatch_send_kept_releases(struct dispatcher *dispatcher)
-{
-    size_t count = dispatcher->kept_count;
-    dispatcher->kept_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct redis_request *release = dispatcher->kept_releases[i];
-        release->deadline_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
-        pk_refusal_cache_invalidate(dispatcher->refusals, release);
-        pk_dispatch_send(dispatcher, release);
-        if (!release->pending_parts)
-            free(release);
-    }
-}
-
-void pk_dispatch_free(struct dispatcher *dispatcher)
-{
-    while (dispatcher->kept_count)
-        free(dispatcher->kept_releases[--dispatcher->kept_count]);
-    free(dispatcher->refusals);
-    free(dispatcher->bans);
+        pk_local_finish_part(dispatcher->local, &request->parts[i], PENSTOCK_UNAVAILABLE);
 }
 
 static void undo(struct dispatcher *dispatcher, struct request_part *part)
@@ -106,8 +58,9 @@ static void undo(struct dispatcher *dispatcher, struct request_part *part)
                                   : check->usage.now_ns;
     }
     part->operation = PENSTOCK_REFUND_TAKE;
-    part->passed = false;
-    enqueue(dispatcher, part);
+    part->passed = part->may_have_run = false;
+    if (!enqueue(dispatcher, part))
+        pk_local_finish_part(dispatcher->local, part, PENSTOCK_UNAVAILABLE);
 }
 
 /* A take is undone if it passed in only some slots of a cluster, or if its wait was cancelled. */
@@ -129,12 +82,14 @@ static void finish(struct dispatcher *dispatcher, struct redis_request *request)
     undo_if_need_be(dispatcher, request);
     if (request->pending_parts)
         return;
-    if (request->status == PENSTOCK_OK && request->time_ns == PENSTOCK_NOW)
-        pk_refusal_cache_update(dispatcher->refusals, request,
-                                request->deadline_ns - (uint64_t)dispatcher->config->timeout_ns);
-    if (dispatcher->on_finish)
-        dispatcher->on_finish(dispatcher->on_finish_context, request);
-    if (request->is_abandoned || request->is_sync)
+    bool has_failed = request->status != PENSTOCK_OK || request->has_timed_out;
+    for (size_t i = 0;
+         has_failed && operation_adjusts_usage(request->operation) && i < request->part_count; i++)
+        if (request->parts[i].has_answer)
+            pk_local_cancel_part(dispatcher->local, &request->parts[i]);
+    if (request->is_posted && request->status == PENSTOCK_UNAVAILABLE)
+        pk_local_decide(dispatcher->local, request);
+    if (request->is_abandoned)
         free(request);
     else if (request->wake)
         request->wake(request->context);
@@ -144,18 +99,34 @@ void pk_dispatch_finish_part(struct dispatcher *dispatcher, struct request_part 
                              penstock_status status)
 {
     struct redis_request *request = part->request;
-    /* If an undo fails, the result stays as it is. The key is then charged too much, never too
-     * little. */
+    /* If an undo fails, the result stays as it is, and the refund joins the backlog. */
     if (status != PENSTOCK_OK && !request->is_undoing && request->status != PENSTOCK_DAMAGED)
         request->status = status;
     part->passed = part->passed && status == PENSTOCK_OK;
-    if (status == PENSTOCK_UNAVAILABLE)
-        keep_releases(dispatcher, part);
+    part->has_answer = status == PENSTOCK_OK;
     if (status == PENSTOCK_OK && request->time_ns == PENSTOCK_NOW)
         pk_node_observe_time(node_of(dispatcher->pool, part->slot), pk_part_time_ns(part),
                              part->sent_ns);
+    pk_local_finish_part(dispatcher->local, part, status);
     if (!--request->pending_parts)
         finish(dispatcher, request);
+}
+
+/* Each has had one part, since all keys counted as being in one slot. */
+void pk_dispatch_split_queue(struct dispatcher *dispatcher, struct node *node)
+{
+    for (size_t left = node->queued; left; left--) {
+        struct request_part *part = pk_node_dequeue(node);
+        struct redis_request *request = part->request;
+        if (request->is_undoing) {
+            pk_dispatch_finish_part(dispatcher, part, PENSTOCK_UNAVAILABLE);
+            continue;
+        }
+        request->part_count = request->pending_parts = 0;
+        pk_dispatch_send(dispatcher, request);
+        if (!request->pending_parts)
+            finish(dispatcher, request);
+    }
 }
 
 void pk_dispatch_fail_node(struct dispatcher *dispatcher, struct node *node,

@@ -1,19 +1,41 @@
 #include "redis/config.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 /* CRC-16/XMODEM of the text between the braces, as the cluster specification has it. */
+static uint16_t add_to_crc(uint16_t crc, char character)
+{
+    crc ^= (uint16_t)(character << 8);
+    for (int bit = 0; bit < 8; bit++)
+        crc = (uint16_t)(crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0));
+    return crc;
+}
+
 uint16_t pk_hash_slot(uint64_t key_hash)
 {
     uint16_t crc = 0;
-    for (int shift = 60; shift >= 0; shift -= 4) {
-        crc ^= (uint16_t)("0123456789abcdef"[key_hash >> shift & 15] << 8);
-        for (int bit = 0; bit < 8; bit++)
-            crc = (uint16_t)(crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0));
-    }
+    for (int shift = 60; shift >= 0; shift -= 4)
+        crc = add_to_crc(crc, "0123456789abcdef"[key_hash >> shift & 15]);
     return crc % HASH_SLOTS;
+}
+
+/* For each slot, four characters from @ to O that are in it. */
+static char slot_tags[HASH_SLOTS][4];
+
+static void find_slot_tags(void)
+{
+    for (unsigned number = 0; number <= UINT16_MAX; number++) {
+        char tag[sizeof *slot_tags];
+        uint16_t crc = 0;
+        for (size_t i = 0; i < sizeof tag; i++) {
+            tag[i] = (char)('@' + (number >> 4 * i & 15));
+            crc = add_to_crc(crc, tag[i]);
+        }
+        memcpy(slot_tags[crc % HASH_SLOTS], tag, sizeof tag);
+    }
 }
 
 /* This runs for every decision, and snprintf costs far more. */
@@ -28,7 +50,9 @@ size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_
                           uint64_t name_hash)
 {
     char *end = put_hex(stpcpy(stpcpy(name, prefix), ":" KEY_LAYOUT ":{"), key_hash);
-    return (size_t)(put_hex(stpcpy(end, "}"), name_hash) - name);
+    end = put_hex(stpcpy(end, "}"), name_hash);
+    *end = '\0';
+    return (size_t)(end - name);
 }
 
 size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t period_ns)
@@ -47,10 +71,24 @@ struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_
     return name;
 }
 
+struct key_name pk_key_name_receipt(const char *prefix, const struct receipt *receipt)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    bool has_slot = receipt->slot < HASH_SLOTS;
+    if (has_slot)
+        pthread_once(&once, find_slot_tags);
+    struct key_name name;
+    snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":call:{%.4s}%016" PRIx64 "-%u", prefix,
+             has_slot ? slot_tags[receipt->slot] : "0", receipt->session, receipt->index);
+    return name;
+}
+
 struct key_name pk_key_name_pattern(const char *prefix, uint64_t name_hash)
 {
     struct key_name name;
-    snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":{*}%016" PRIx64 "*", prefix,
-             name_hash);
+    char hash[17] = "";
+    if (name_hash)
+        put_hex(hash, name_hash);
+    snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":{*}%s*", prefix, hash);
     return name;
 }

@@ -16,24 +16,33 @@ static void reconnect(struct pipeline *pipeline)
     struct node *node = pipeline->node;
     struct host host = node->host;
     int slot = pk_node_any_slot(node);
+    const struct redis_config *config = pipeline->dispatcher->config;
+    /* At first, a local-first process leaves the reporting to its interval. */
+    bool was_lost = !config->one_shot && (!config->sync_ns || node->heartbeats_sent);
     node->has_moved = false;
     node->is_connecting = true;
     pk_pipeline_reset(pipeline);
+    pk_pipeline_start_heartbeat(pipeline, slot);
     pthread_mutex_unlock(&node->pool->monitor->mutex);
     bool connected = pk_connection_open_database(&node->connection, &host) &&
                      pk_probe(&pipeline->probe, &node->connection, slot);
     pthread_mutex_lock(&node->pool->monitor->mutex);
     node->is_connecting = false;
-    if (node->has_moved)
-        return;
-    if (connected) {
+    if (connected && !node->has_moved) {
         pipeline->latency_ns = pipeline->least_latency_ns = pipeline->probe.latency_ns;
-        pk_pipeline_report_secret(pipeline);
+        bool must_split = pipeline->probe.is_sharded && !node->pool->is_sharded;
+        node->pool->is_sharded |= must_split;
+        pk_pipeline_finish_heartbeat(pipeline);
         pk_node_set_state(node, NODE_UP);
-        pk_dispatch_send_kept_releases(pipeline->dispatcher);
-    } else {
+        if (must_split)
+            pk_dispatch_split_queue(pipeline->dispatcher, node);
+        if (was_lost)
+            local_set_due(pipeline->dispatcher->local);
+    } else if (!node->has_moved) {
         pk_dispatch_fail_node(pipeline->dispatcher, node, &node->connection.error);
     }
+    freeReplyObject(pipeline->probe.reply);
+    pipeline->probe.reply = NULL;
 }
 
 /* Redis may have closed the connection while it was idle. Looking first saves losing a decision. */
@@ -77,7 +86,8 @@ void *pk_node_thread_run(void *argument)
                                : back_off_ns;
         back_off_ns =
             node->connection.reader ? BACK_OFF_MIN_NS : min_u64(back_off_ns * 2, BACK_OFF_MAX_NS);
-        if (wait_ns && !node->has_moved && !monitor->stopping)
+        bool owes_heartbeat = node->wants_heartbeat && node->connection.reader;
+        if (wait_ns && !owes_heartbeat && !node->has_moved && !monitor->stopping)
             condition_wait(&node->wakeup, &monitor->mutex, wait_ns);
     }
     pk_fail(&node->connection.error, PENSTOCK_UNAVAILABLE, "the store is closing");

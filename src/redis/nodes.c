@@ -63,6 +63,8 @@ void pk_node_assign_slot(struct node *node, uint16_t slot)
 
 int pk_node_any_slot(const struct node *node)
 {
+    if (node == node_of_key(node->pool, 0))
+        return slot_of_key(node->pool, 0);
     for (int i = 0; node->slot_count && i < HASH_SLOTS; i++) {
         uint16_t slot = (uint16_t)((node->served_slot + i) % HASH_SLOTS);
         if (node_of(node->pool, slot) == node)
@@ -81,7 +83,7 @@ bool pk_node_start_thread(struct node *node)
 /* Sets what belongs to one process: a node with no thread, no connection and an empty queue. */
 static void make_idle(struct node *node)
 {
-    node->has_thread = node->is_busy = node->is_connecting = false;
+    node->has_thread = node->is_busy = node->is_connecting = node->wants_sweep = false;
     node->connection = (struct connection){.connector = node->pool->connector};
     TAILQ_INIT(&node->queue);
     node->queued = 0;
@@ -123,6 +125,7 @@ struct node *pk_node_at(struct node_pool *pool, const struct host *host)
 bool pk_node_pool_start(struct node_pool *pool, const struct host *host)
 {
     pool->clock_offset = pk_clock_epoch_offset();
+    pool->is_sharded = pool->connector->config->topology == CLUSTER;
     struct node *first = pk_node_at(pool, host);
     if (first)
         first->slot_count = HASH_SLOTS;

@@ -7,6 +7,7 @@
 #include "core/store.h"
 #include "redis/config.h"
 #include "redis/connection.h"
+#include "redis/local/table.h"
 #include "redis/request.h"
 
 enum {
@@ -32,6 +33,11 @@ struct node {
     enum node_state state;
     penstock_error error;  /* why it is down */
     uint64_t clock_offset; /* what to add to clock_ns to get its time; 0 until it has answered */
+    uint64_t identity;     /* of its process and its data, as of the last heartbeat; or 0 */
+    bool wants_heartbeat;  /* now, and not only when one is due */
+    bool wants_sweep;
+    uint64_t heartbeats_sent, heartbeats_answered;
+    struct topic_header grants; /* as of the last heartbeat, if this node has the topics */
     size_t slot_count;
     uint16_t served_slot; /* one of the slots that the cluster's map last gave it */
     struct part_list queue;
@@ -52,6 +58,8 @@ struct node_pool {
     size_t node_count;
     uint16_t owners[HASH_SLOTS]; /* for each slot, an index into `nodes` */
     uint64_t clock_offset;       /* that of the node which answered last */
+    bool is_sharded; /* a call may name the keys of one slot only; else all count as in slot 0 */
+    bool wants_map;  /* a cluster has said that a slot has moved */
 };
 
 /* Adds the first node, which starts with every slot. Returns false if it cannot. */
@@ -77,9 +85,34 @@ static inline struct node *node_of(const struct node_pool *pool, uint16_t slot)
     return pool->nodes[pool->owners[slot]];
 }
 
+static inline uint16_t slot_of_key(const struct node_pool *pool, uint64_t key_hash)
+{
+    return pool->is_sharded ? pk_hash_slot(key_hash) : 0;
+}
+
+/* The topics and the acts are at the node of the hash 0. */
+static inline struct node *node_of_key(const struct node_pool *pool, uint64_t key_hash)
+{
+    return pool->node_count == 1 ? pool->nodes[0] : node_of(pool, slot_of_key(pool, key_hash));
+}
+
+static inline void node_want_heartbeat(struct node *node)
+{
+    if (!node->wants_heartbeat && node->state == NODE_UP)
+        pthread_cond_signal(&node->wakeup);
+    node->wants_heartbeat = true;
+}
+
+static inline void node_pool_want_map(struct node_pool *pool)
+{
+    if (!pool->wants_map)
+        pthread_cond_broadcast(&pool->monitor->changed);
+    pool->wants_map = true;
+}
+
 void pk_node_assign_slot(struct node *node, uint16_t slot);
 
-/* One of the node's slots, or NO_SLOT. */
+/* One of the node's slots, or NO_SLOT. It is that of the topics, if the node has that. */
 int pk_node_any_slot(const struct node *node);
 
 /* Starts the node's thread unless it has one. Returns false if it cannot. */
@@ -109,9 +142,10 @@ static inline uint64_t clock_offset_of(const struct node *node)
 
 /* The build makes these from lua/. */
 extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[],
-    pk_redis_topic[];
+    pk_redis_topic[], pk_redis_sweep[];
 
-/* Adds one call for `count` consecutive parts of a list, which are all in one slot. If `sha` is
+/* Adds one call for `count` consecutive parts of a list, which are all in one slot and have one
+ * receipt. If `sha` is
  * NULL the call carries the script's text. */
 void pk_script_add_call(struct connection *connection, const char *sha, struct request_part *first,
                         size_t count);
@@ -138,18 +172,50 @@ bool pk_script_missed_window(const redisReply *reply, uint64_t *time_ns);
  * Each call names a key in `slot`, which is one of the node's own or NO_SLOT. A cluster that is
  * down rejects only calls that name a key, and some hosted services reject calls that name none. */
 
+enum {
+    AUDITED_MAX = 32
+};
+
+struct audited_record {
+    uint64_t key_hash, name_hash;
+    uint64_t start_ns; /* of a segment that it should have, or 0 */
+};
+
+/* A call of lua/heartbeat.lua; local_acts.c says what most of this is for. */
+struct heartbeat {
+    bool reads_acts; /* it goes to the node that has them */
+    uint32_t number;
+    uint64_t known_identity, last_act;
+    struct audited_record audited[AUDITED_MAX];
+    size_t audited_count;
+    uint64_t marker; /* the number in its keys' names */
+    uint64_t sent_ns;
+
+    /* The answer. What is not given is zero. */
+    uint64_t time_ns, identity;
+    int64_t evictions;
+    bool must_sweep, lacks_audited, has_more_acts, has_missed_acts, was_redirected;
+    struct topic_header grants;
+    const char *acts; /* in the reply */
+    size_t acts_size;
+};
+
 struct probe {
     char sha[41];        /* of the script */
     uint64_t key_hash;   /* of the key that was last named */
     uint64_t latency_ns; /* of pk_probe's trial call */
+    bool is_sharded;     /* although it has one address */
+    struct heartbeat heartbeat;
+    redisReply *reply; /* to pk_probe's heartbeat, for its caller to free */
     struct fingerprint own_secret;
     struct fingerprint other_secret; /* empty unless the last heartbeat found a conflict */
 };
 
-/* Loads the script on a new connection, and tries it. Returns false if the connection failed. */
+/* Loads the script on a new connection, tries it, and sends the heartbeat. Returns false if the
+ * connection failed. */
 bool pk_probe(struct probe *probe, struct connection *connection, int slot);
 
-/* Adds a call of lua/heartbeat.lua, which Redis rejects whenever it would reject a decision. */
+/* Adds the heartbeat's call, which Redis rejects whenever it would reject a decision. */
 void pk_probe_add_heartbeat(struct probe *probe, struct connection *connection, int slot);
 
 /* Reads a heartbeat's reply. Returns false if Redis rejected the call. */
@@ -165,39 +231,21 @@ bool pk_probe_is_primary(struct connection *connection);
 
 /* ---- Clearing -------------------------------------------------------------------------------- */
 
-/* Removing all the keys under a limiter's name. That can take a while, so it has its own
- * connections, and holds up no decision. */
+/* Removing many keys. That can take a while, so it has its own connections, and holds up no
+ * decision. */
 
-/* Blocks until it is done. Call it without the store's mutex. */
+/* Removes all the keys under a limiter's name. For a hash of 0 it removes those of every name, and
+ * the grants. Blocks until it is done. Call it without the store's mutex. */
 penstock_status pk_redis_clear(struct node_pool *pool, uint64_t name_hash);
 
-/* ---- Topics ---------------------------------------------------------------------------------- */
-
-/* Topics in Redis. Their calls go over a connection and a thread of their own, so that a large one
- * holds up no decision. */
-
-extern const struct topic_ops pk_redis_topics;
-
-/* A copy of a handle's call, which outlives the handle if that is closed first. */
-struct topic_job {
-    struct topic_call call;
-    struct key_name key;
-    penstock_error outcome; /* PENSTOCK_PENDING until it is done */
-    bool is_abandoned;      /* so the thread frees it */
-    TAILQ_ENTRY(topic_job) link;
+/* A search for the records that have no expiry, and have ended. Set the connection's `connector`.
+ */
+struct sweep {
+    struct connection connection;
+    char cursor[32];
 };
 
-/* Guarded by the store's mutex. */
-struct topic_queue {
-    struct node_pool *pool;
-    TAILQ_HEAD(, topic_job) jobs;
-};
-
-void pk_topic_queue_init(struct topic_queue *queue, struct node_pool *pool);
-
-/* What the thread runs, until the store closes. */
-void *pk_topic_queue_run(void *argument);
-
-void pk_topic_job_free(struct topic_job *job);
+/* Does a little of the sweep that a node wants, with the mutex released. Returns whether it has. */
+bool pk_sweep_step(struct sweep *sweep, struct node_pool *pool);
 
 #endif

@@ -1,12 +1,11 @@
 /* penstock_redis_open, and the store's calls other than deciding. */
 #include <penstock-redis.h>
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/event.h"
 #include "redis/config.h"
 #include "redis/nodes.h"
 #include "redis/store.h"
@@ -16,127 +15,137 @@ static struct redis_store *redis_of(const penstock_limiter *limiter)
     return (struct redis_store *)limiter->store;
 }
 
-/* A limiter keeps only the hash of its name, so on the fallback store it is named by that. */
-struct fallback_name {
-    char text[17];
-};
-
-static struct fallback_name fallback_name(uint64_t name_hash)
+static bool attach(penstock_limiter *base, __attribute__((unused)) penstock_error *error)
 {
-    struct fallback_name name;
-    snprintf(name.text, sizeof name.text, "%016" PRIx64, name_hash);
-    return name;
+    ((struct redis_limiter *)base)->rate = rate_of(&base->limit);
+    return true;
 }
 
-static bool attach(penstock_limiter *base, penstock_error *error)
+static void detach(__attribute__((unused)) penstock_limiter *base)
 {
-    struct redis_limiter *limiter = (struct redis_limiter *)base;
-    struct fallback_name name = fallback_name(base->keyless_hash);
-    char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    limiter->rate = rate_of(&base->limit);
-    pk_fork_block();
-    base->fallback = penstock_open(
-        penstock_limit_format(&base->limit, text),
-        &(penstock_options){.store = redis_of(base)->fallback, .name = name.text}, error);
-    pk_fork_unblock();
-    return base->fallback;
 }
 
-static void detach(penstock_limiter *base)
-{
-    pk_fork_block();
-    penstock_close(base->fallback);
-    pk_fork_unblock();
-}
-
-static bool set_limits(const struct limit_change *changes, size_t count, penstock_error *error)
+static bool set_limits(const struct limit_change *changes, size_t count,
+                       __attribute__((unused)) penstock_error *error)
 {
     struct redis_store *redis = redis_of(changes[0].limiter);
-    struct limit_change *on_fallback = calloc(count, sizeof *on_fallback);
-    if (!on_fallback)
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    for (size_t i = 0; i < count; i++)
-        on_fallback[i] =
-            (struct limit_change){changes[i].limiter->fallback, changes[i].limit, PENSTOCK_NOW};
-    pk_fork_block();
-    bool ok = redis->fallback->ops->set_limits(on_fallback, count, error);
-    pk_fork_unblock();
-    free(on_fallback);
-    if (!ok)
-        return false;
     pthread_mutex_lock(&redis->monitor.mutex);
     for (size_t i = 0; i < count; i++) {
         ((struct redis_limiter *)changes[i].limiter)->rate = rate_of(&changes[i].limit);
         limiter_publish(changes[i].limiter, &changes[i].limit);
     }
-    pk_refusal_cache_clear(redis->dispatcher.refusals);
     pthread_mutex_unlock(&redis->monitor.mutex);
     return true;
 }
 
-/* Redis holds any number of limits, so only the fallback store needs room. */
+/* Redis and the local table hold any number of limits. */
 static bool make_room(penstock_store *store, const penstock_named_limit *limits, size_t count,
                       penstock_limiter *const *outgoing, size_t outgoing_count,
                       penstock_error *error)
 {
-    penstock_named_limit *renamed = calloc(count, sizeof *renamed);
-    struct fallback_name *names = calloc(count, sizeof *names);
-    penstock_limiter **limiters = calloc(outgoing_count + 1, sizeof(penstock_limiter *));
-    penstock_status status = PENSTOCK_NO_MEMORY;
-    if (renamed && names && limiters) {
-        for (size_t i = 0; i < count; i++) {
-            names[i] = fallback_name(siphash(store_name_key(store, limits[i].name), "", 0));
-            renamed[i] = (penstock_named_limit){names[i].text, limits[i].limit};
-        }
-        for (size_t i = 0; i < outgoing_count; i++)
-            limiters[i] = outgoing[i]->fallback;
-        pk_fork_block();
-        status = penstock_store_make_room(((struct redis_store *)store)->fallback, renamed, count,
-                                          limiters, outgoing_count, error);
-        pk_fork_unblock();
-    } else {
-        pk_fail_plainly(error, status);
-    }
-    free(renamed);
-    free(names);
-    free(limiters);
-    return status == PENSTOCK_OK;
+    (void)store, (void)limits, (void)count, (void)outgoing, (void)outgoing_count, (void)error;
+    return true;
 }
 
-static penstock_status clear(penstock_limiter *base)
+static void broadcast(void *monitor)
 {
-    struct redis_store *redis = redis_of(base);
-    pk_fork_block();
-    penstock_clear(base->fallback);
-    pk_fork_unblock();
+    pthread_cond_broadcast(&((struct monitor *)monitor)->changed);
+}
+
+/* Tells every machine of a wipe, this one too. Returns whether Redis has taken that. */
+static bool announce_wipe(struct redis_store *redis, struct wipe wipe)
+{
+    struct redis_request *request = pk_announcement_new(
+        (struct act){ACT_WIPE, .name_hash = wipe.name_hash, .time_ns = wipe.time_ns});
+    if (!request)
+        return false;
+    request->wake = broadcast;
+    request->context = &redis->monitor;
+    uint64_t deadline_ns = request->deadline_ns =
+        clock_ns() + max_u64((uint64_t)redis->config.timeout_ns, SETUP_TIMEOUT_NS);
+    pk_dispatch_send(&redis->dispatcher, request);
+    for (uint64_t left_ns;
+         request->pending_parts && (left_ns = sub_floored(deadline_ns, clock_ns()));)
+        condition_wait(&redis->monitor.changed, &redis->monitor.mutex, left_ns);
+    bool ok = !request->pending_parts && request->status == PENSTOCK_OK;
+    pk_dispatch_abandon(&redis->dispatcher, request, false);
+    if (ok)
+        pk_local_wipe(&redis->local, wipe);
+    return ok;
+}
+
+/* The wipe is announced first, or the machines would put back what they found missing. It is
+ * announced again at the end, which this machine takes in after the answers that came meanwhile. */
+static penstock_status wipe_keys(struct redis_store *redis, uint64_t name_hash, bool announces)
+{
+    struct node_pool *pool = &redis->pool;
+    struct wipe wipe = {.name_hash = name_hash};
     redis_lock_running(redis);
+    pk_local_wipe(&redis->local, wipe);
+    pk_redis_await_connections(redis);
+    for (size_t i = 0; i < pool->node_count; i++)
+        wipe.time_ns =
+            max_u64(wipe.time_ns, whole_us_ns(clock_ns() + clock_offset_of(pool->nodes[i])));
+    bool ok = !announces || announce_wipe(redis, wipe);
     pthread_mutex_unlock(&redis->monitor.mutex);
-    penstock_status status = pk_redis_clear(&redis->pool, base->keyless_hash);
+    penstock_status status = ok ? pk_redis_clear(pool, name_hash) : PENSTOCK_UNAVAILABLE;
     pthread_mutex_lock(&redis->monitor.mutex);
-    pk_refusal_cache_clear(redis->dispatcher.refusals);
-    pk_ban_cache_clear(redis->dispatcher.bans, base->keyless_hash);
-    if (redis->local_first.table)
-        pk_local_table_remove_name(redis->local_first.table, base->keyless_hash);
+    if (status == PENSTOCK_OK && announces)
+        announce_wipe(redis, wipe);
     pthread_mutex_unlock(&redis->monitor.mutex);
     return status;
 }
 
+/* No machine puts back what was counted on a caller's clock. */
+static penstock_status clear(penstock_limiter *base)
+{
+    struct redis_store *redis = redis_of(base);
+    pthread_mutex_lock(&redis->monitor.mutex);
+    const struct redis_limiter *limiter = (struct redis_limiter *)base;
+    bool announces = limiter->has_used_redis_clock || !limiter->has_used_callers_clock;
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    return wipe_keys(redis, base->keyless_hash, announces && !base->clock);
+}
+
 static int64_t now(penstock_store *store)
 {
-    penstock_store *fallback = ((struct redis_store *)store)->fallback;
-    return fallback->ops->now(fallback);
+    return (int64_t)(clock_ns() + ((struct redis_store *)store)->epoch_offset);
+}
+
+/* In exact mode, an eviction costs nothing unless the entry had something for Redis. */
+static uint64_t evictions(const struct redis_store *redis)
+{
+    return redis->config.sync_ns ? redis->local.table.evictions : redis->local.table.losses;
 }
 
 static void stats(penstock_store *store, penstock_stats *out)
 {
     struct redis_store *redis = (struct redis_store *)store;
-    pk_fork_block();
-    redis->fallback->ops->stats(redis->fallback, out);
-    pk_fork_unblock();
     pthread_mutex_lock(&redis->monitor.mutex);
-    out->degraded = redis->degraded + redis->local_first.degraded;
-    out->evictions += redis->local_first.evictions;
+    out->degraded = redis->degraded + redis->local.degraded;
+    out->evictions = evictions(redis);
     pthread_mutex_unlock(&redis->monitor.mutex);
+}
+
+static void check_local_table(struct redis_store *redis)
+{
+    penstock_store *store = &redis->base;
+    struct local_table *table = &redis->local.table;
+    if (table->problem.status)
+        pk_health_note(store, table->problem.status, HEALTH_QUIET_NS, "%s", table->problem.message);
+    if (table->is_stuck)
+        pk_health_note(
+            store, PENSTOCK_INVALID, HEALTH_QUIET_NS,
+            "a process that is stopped holds the local table's lock; continue or end it");
+    if (table->growth_problem.status)
+        pk_health_note(store, PENSTOCK_FULL, HEALTH_QUIET_NS, "%s", table->growth_problem.message);
+    else if (evictions(redis) != redis->reported_evictions)
+        pk_health_note(store, PENSTOCK_FULL, HEALTH_QUIET_NS,
+                       "this machine has more than %u keys in use and forgets some, which can then "
+                       "pass again; raise sync_keys in the Redis URL",
+                       redis->config.sync_keys);
+    table->growth_problem.status = PENSTOCK_OK;
+    redis->reported_evictions = evictions(redis);
 }
 
 static void check_health(penstock_store *store)
@@ -146,6 +155,7 @@ static void check_health(penstock_store *store)
     const penstock_error *outage = pk_node_pool_outage(&redis->pool);
     if (outage)
         pk_health_note(store, PENSTOCK_UNAVAILABLE, HEALTH_QUIET_NS, "%s", outage->message);
+    check_local_table(redis);
     pthread_mutex_unlock(&redis->monitor.mutex);
 }
 
@@ -192,10 +202,17 @@ penstock_store *penstock_redis_open(const char *url, const penstock_redis_option
     store_init(&redis->base, &redis_ops, pk_secret_hash_key());
     redis->base.shared = true;
     pk_clock_init();
-    if (pk_redis_start(redis, error))
+    if (pk_redis_start(redis, options ? options->local_folder : NULL, error))
         return &redis->base;
     penstock_store_close(&redis->base);
     return NULL;
+}
+
+penstock_status penstock_redis_clear(penstock_store *store)
+{
+    if (!store || store->ops != &redis_ops)
+        return PENSTOCK_INVALID;
+    return wipe_keys((struct redis_store *)store, 0, true);
 }
 
 penstock_store *penstock_store_open_any(const char *url, const penstock_redis_options *options,

@@ -14,11 +14,12 @@
  *
  * Redis has failed when it owes a reply and has sent nothing for `timeout`. Time that a part spends
  * in our queue, or behind our earlier calls, does not count. After such a failure nothing is sent
- * again, because the script may have run.
+ * again, because the script may have run. The call's receipt settles that later.
  */
 #include "redis/dispatch.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/clock.h"
 #include "redis/nodes.h"
@@ -26,10 +27,6 @@
 enum {
     RETRIES_MAX = 8, /* more are made only while the request's timeout has not passed */
     TRY_AGAIN_NS = 2000000,
-    BATCH_GAP_MIN_NS = 2000000,
-    CHECK_COST_NS = 16000, /* about what Redis takes for one check */
-    /* A call fits TCP's initial window, so even a connection that was idle answers in one trip. */
-    CALL_CHECKS_MAX = 64,
     BATCH_CHECKS_MIN = 32,
     BATCH_GROWTH = 2, /* checks added to the limit for each prompt reply */
 };
@@ -42,164 +39,10 @@ void pk_pipeline_reset(struct pipeline *pipeline)
         .dispatcher = pipeline->dispatcher, .node = pipeline->node, .probe = pipeline->probe};
     pipeline->heartbeat_due_ns = clock_ns() + HEARTBEAT_NS;
     pipeline->batch_limit = CALL_CHECKS_MAX;
+    if (getentropy(&pipeline->session, sizeof pipeline->session) != 0)
+        pipeline->session = wall_clock_ns() ^ (uintptr_t)pipeline;
     TAILQ_INIT(&pipeline->in_flight);
 }
-
-static uint64_t timeout_ns(const struct pipeline *pipeline)
-{
-    return (uint64_t)pipeline->dispatcher->config->timeout_ns;
-}
-
-static bool is_empty(const struct pipeline *pipeline)
-{
-    return TAILQ_EMPTY(&pipeline->in_flight) && !pipeline->awaits_heartbeat;
-}
-
-/* A request that is being undone has certainly run, whatever becomes of its refunds. */
-static void set_may_have_run(struct request_part *part, bool may_have_run)
-{
-    struct redis_request *request = part->request;
-    part->may_have_run = may_have_run;
-    request->may_have_run = request->is_undoing;
-    for (size_t i = 0; i < request->part_count; i++)
-        request->may_have_run |= request->parts[i].may_have_run;
-}
-
-/* ---- Sending -------------------------------------------------------------------------------- */
-
-/* How long a batch that is not full waits for the replies to earlier ones. */
-static uint64_t batch_gap_ns(const struct pipeline *pipeline)
-{
-    uint64_t busy_ns = pipeline->latency_ns - pipeline->least_latency_ns;
-    return min_u64(max_u64(busy_ns, BATCH_GAP_MIN_NS), timeout_ns(pipeline) / 4);
-}
-
-static bool has_capacity(const struct pipeline *pipeline)
-{
-    uint64_t window = pipeline->batch_limit + pipeline->least_latency_ns / CHECK_COST_NS;
-    return pipeline->checks_in_flight <= min_u64(window, IN_FLIGHT_MAX - BATCH_CHECKS_MAX);
-}
-
-static bool can_send(const struct pipeline *pipeline)
-{
-    return pipeline->node->connection.reader && !pipeline->node->has_moved &&
-           !pipeline->rejection.status;
-}
-
-static bool is_batch_due(const struct pipeline *pipeline)
-{
-    const struct node *node = pipeline->node;
-    uint64_t now_ns = clock_ns();
-    if (!node->queued || !can_send(pipeline) || now_ns < pipeline->resume_ns ||
-        !has_capacity(pipeline))
-        return false;
-    return TAILQ_EMPTY(&pipeline->in_flight) || node->queued >= pipeline->batch_limit ||
-           now_ns >= pipeline->sent_ns + batch_gap_ns(pipeline);
-}
-
-static bool is_wanted(const struct request_part *part)
-{
-    const struct redis_request *request = part->request;
-    return request->is_undoing || request->operation == PENSTOCK_RELEASE ||
-           ((!request->is_abandoned || request->is_posted) && request->status == PENSTOCK_OK);
-}
-
-/* Moves a batch's parts off the queue. Parts of one slot are put together, and keep their order. */
-static void gather(struct pipeline *pipeline, struct part_list *batch)
-{
-    struct node *node = pipeline->node;
-    size_t checks = 0;
-    while (node->queued && checks < pipeline->batch_limit) {
-        struct request_part *part = pk_node_dequeue(node), *before = TAILQ_LAST(batch, part_list);
-        if (!is_wanted(part)) {
-            pk_dispatch_finish_part(pipeline->dispatcher, part, PENSTOCK_UNAVAILABLE);
-            continue;
-        }
-        checks += part->request->count;
-        pipeline->parts_in_flight++;
-        set_may_have_run(part, true);
-        while (before && before->slot != part->slot)
-            before = TAILQ_PREV(before, part_list, link);
-        if (before)
-            TAILQ_INSERT_AFTER(batch, before, part, link);
-        else
-            TAILQ_INSERT_TAIL(batch, part, link);
-    }
-    pipeline->checks_in_flight += checks;
-}
-
-/* How many parts, from this one on, share a call. A part that is being retried has a call to
- * itself, so that a key which is moving between nodes holds up no other. */
-static size_t call_size(const struct request_part *first)
-{
-    size_t count = 1, checks = first->request->count;
-    for (const struct request_part *next = TAILQ_NEXT(first, link);
-         !first->retries && next && next->slot == first->slot && !next->retries &&
-         (checks += next->request->count) <= CALL_CHECKS_MAX;
-         next = TAILQ_NEXT(next, link))
-        count++;
-    return count;
-}
-
-static void add_calls(struct pipeline *pipeline, struct part_list *batch)
-{
-    struct connection *connection = &pipeline->node->connection;
-    for (struct request_part *part = TAILQ_FIRST(batch); part;) {
-        size_t count = part->call_size = call_size(part);
-        /* ASKING holds for one command, which must not fail with NOSCRIPT. */
-        bool carries_script = part->is_redirected || pipeline->lacks_script;
-        part->awaits_asking = part->is_redirected;
-        if (part->is_redirected)
-            pk_connection_add(connection, 1, (const char *[]){"ASKING"}, NULL);
-        pk_script_add_call(connection, carries_script ? NULL : pipeline->probe.sha, part, count);
-        pipeline->lacks_script = false;
-        while (count--)
-            part = TAILQ_NEXT(part, link);
-    }
-}
-
-static void send_batch(struct pipeline *pipeline)
-{
-    struct node *node = pipeline->node;
-    struct part_list batch = TAILQ_HEAD_INITIALIZER(batch);
-    gather(pipeline, &batch);
-    pthread_mutex_unlock(&node->pool->monitor->mutex);
-    add_calls(pipeline, &batch);
-    uint64_t started_ns = clock_ns();
-    pk_connection_send(&node->connection);
-    pipeline->sent_ns = clock_ns();
-    for (struct request_part *part = TAILQ_FIRST(&batch); part; part = TAILQ_NEXT(part, link))
-        part->sent_ns = started_ns;
-    /* Redis's silence is timed from here, so that our own time to write does not count. */
-    if (TAILQ_EMPTY(&pipeline->in_flight))
-        pipeline->replied_ns = pipeline->sent_ns;
-    TAILQ_CONCAT(&pipeline->in_flight, &batch, link);
-    pthread_mutex_lock(&node->pool->monitor->mutex);
-}
-
-static bool is_heartbeat_due(const struct pipeline *pipeline)
-{
-    return can_send(pipeline) && !pipeline->awaits_heartbeat &&
-           clock_ns() >= pipeline->heartbeat_due_ns;
-}
-
-/* The heartbeat is pipelined like a call, so that no decision has to wait for its reply. */
-static void send_heartbeat(struct pipeline *pipeline)
-{
-    struct node *node = pipeline->node;
-    int slot = pk_node_any_slot(node);
-    pthread_mutex_unlock(&node->pool->monitor->mutex);
-    pk_probe_add_heartbeat(&pipeline->probe, &node->connection, slot);
-    pk_connection_send(&node->connection);
-    if (is_empty(pipeline))
-        pipeline->replied_ns = clock_ns();
-    pipeline->awaits_heartbeat = true;
-    pipeline->parts_before_heartbeat = pipeline->parts_in_flight;
-    pipeline->heartbeat_due_ns = clock_ns() + HEARTBEAT_NS;
-    pthread_mutex_lock(&node->pool->monitor->mutex);
-}
-
-/* ---- Receiving ------------------------------------------------------------------------------ */
 
 /* The node that "MOVED 3999 host:port" or ASK names. An empty host means the same host. */
 static struct node *redirection_in(const struct node *node, const redisReply *reply)
@@ -213,21 +56,26 @@ static struct node *redirection_in(const struct node *node, const redisReply *re
     return pk_node_at(node->pool, &host);
 }
 
-/* Retries a part after MOVED, ASK, NOSCRIPT or TRYAGAIN, or fails it if it is too late. These mean
- * that the script did not run, so nothing counts twice. Returns false for any other error. */
+/* Retries a part after MOVED, ASK, NOSCRIPT, TRYAGAIN or GIVENUP, or fails it if it is too late.
+ * These mean that the script did not run, so nothing counts twice. Returns false for any other
+ * error. */
 static bool send_again(struct pipeline *pipeline, struct request_part *part,
                        const redisReply *reply)
 {
     struct node_pool *pool = pipeline->node->pool;
     bool moved = pk_reply_is(reply, "MOVED"), ask = pk_reply_is(reply, "ASK");
     bool lacks_script = pk_reply_is(reply, "NOSCRIPT"), migrating = pk_reply_is(reply, "TRYAGAIN");
-    struct node *to = moved || ask                ? redirection_in(pipeline->node, reply)
-                      : lacks_script || migrating ? node_of(pool, part->slot)
-                                                  : NULL;
+    bool was_given_up = pk_reply_is(reply, "GIVENUP");
+    struct node *to = moved || ask ? redirection_in(pipeline->node, reply)
+                      : lacks_script || migrating || was_given_up ? node_of(pool, part->slot)
+                                                                  : NULL;
     if (!to)
         return false;
-    if (moved)
+    if (moved) {
         pk_node_assign_slot(to, part->slot);
+        node_pool_want_map(pool);
+    }
+    part->is_migrating = ask || migrating;
     pipeline->lacks_script |= lacks_script;
     if (migrating || part->retries > RETRIES_MAX)
         pipeline->resume_ns = clock_ns() + TRY_AGAIN_NS;
@@ -282,7 +130,7 @@ static void deliver_rejection(struct pipeline *pipeline, struct request_part *pa
                               const redisReply *reply)
 {
     /* If the script had started, the error names it. */
-    set_may_have_run(part, strstr(reply->str, "user_script"));
+    part->may_have_run = strstr(reply->str, "user_script");
     if (send_again(pipeline, part, reply))
         return;
     stop_sending(pipeline, reply);
@@ -318,7 +166,7 @@ static void correct_windows(struct pipeline *pipeline, struct request_part *part
     for (size_t i = 0; i < part->request->count; i++)
         if (part_has_check(part, i))
             set_calendar_window(&part->request->checks[i], time_ns);
-    set_may_have_run(part, false);
+    part->may_have_run = false;
     if (++part->retries <= RETRIES_MAX && node->state != NODE_DOWN &&
         !node->pool->monitor->stopping)
         pk_node_enqueue(node, part);
@@ -336,6 +184,7 @@ static void deliver_answer(struct pipeline *pipeline, struct request_part *part,
         return;
     }
     if (answer && pk_script_lacks_permission(answer)) {
+        part->may_have_run = false;
         pk_report_degraded(
             pipeline->dispatcher->reporter, &node->connection.host,
             "for caps, this user needs +zadd +zcount +zscore +zrem +zremrangebyscore");
@@ -344,7 +193,6 @@ static void deliver_answer(struct pipeline *pipeline, struct request_part *part,
     }
     bool understood = answer && pk_script_read_reply(part, answer);
     if (understood) {
-        pk_ban_cache_update(pipeline->dispatcher->bans, part);
         check_clock(pipeline, part);
     } else {
         pk_report_damage(pipeline->dispatcher->reporter, &node->connection.host,
@@ -360,7 +208,7 @@ static void adapt_to_latency(struct pipeline *pipeline, uint64_t sent_ns)
     pipeline->latency_ns = max_u64(sub_floored(pipeline->replied_ns, sent_ns), 1);
     if (!pipeline->least_latency_ns || pipeline->latency_ns < pipeline->least_latency_ns)
         pipeline->least_latency_ns = pipeline->latency_ns;
-    if (pipeline->latency_ns - pipeline->least_latency_ns <= timeout_ns(pipeline) / 4) {
+    if (pipeline->latency_ns - pipeline->least_latency_ns <= pipeline_timeout_ns(pipeline) / 4) {
         pipeline->batch_limit = min_u64(pipeline->batch_limit + BATCH_GROWTH, BATCH_CHECKS_MAX);
     } else if (sent_ns > pipeline->shrunk_ns) {
         pipeline->batch_limit = max_u64(pipeline->batch_limit / 2, BATCH_CHECKS_MIN);
@@ -374,6 +222,9 @@ static void deliver_call(struct pipeline *pipeline, const redisReply *reply)
     const struct request_part *first = TAILQ_FIRST(&pipeline->in_flight);
     size_t count = first->call_size;
     adapt_to_latency(pipeline, first->sent_ns);
+    if (first->receipt.session && first->receipt.index < 64)
+        pipeline->receipts_in_use[first->slot % RECEIPT_MAPS] &=
+            ~(UINT64_C(1) << first->receipt.index);
     bool has_answers = reply->type == REDIS_REPLY_ARRAY && reply->elements == count;
     for (size_t i = 0; i < count; i++) {
         struct request_part *part = take_in_flight(pipeline);
@@ -384,15 +235,6 @@ static void deliver_call(struct pipeline *pipeline, const redisReply *reply)
     }
 }
 
-void pk_pipeline_report_secret(const struct pipeline *pipeline)
-{
-    struct node *node = pipeline->node;
-    penstock_error conflict;
-    if (pk_probe_found_other_secret(&pipeline->probe, &node->connection, &conflict))
-        pk_health_note(pipeline->dispatcher->store, PENSTOCK_INVALID, HEALTH_QUIET_NS, "%s",
-                       conflict.message);
-}
-
 static void deliver(struct pipeline *pipeline, const redisReply *reply)
 {
     struct request_part *first = TAILQ_FIRST(&pipeline->in_flight);
@@ -400,7 +242,8 @@ static void deliver(struct pipeline *pipeline, const redisReply *reply)
         pipeline->awaits_heartbeat = false;
         if (!pk_probe_read_heartbeat(&pipeline->probe, &pipeline->node->connection, reply))
             stop_sending(pipeline, reply);
-        pk_pipeline_report_secret(pipeline);
+        else
+            pk_pipeline_finish_heartbeat(pipeline);
     } else if (first->awaits_asking) {
         first->awaits_asking = false;
     } else {
@@ -414,8 +257,8 @@ static uint64_t silence_deadline_ns(const struct pipeline *pipeline)
 {
     const struct request_part *first = TAILQ_FIRST(&pipeline->in_flight);
     if (!first)
-        return pipeline->replied_ns + max_u64(SETUP_TIMEOUT_NS, timeout_ns(pipeline));
-    return max_u64(first->sent_ns, pipeline->replied_ns) + timeout_ns(pipeline);
+        return pipeline->replied_ns + max_u64(SETUP_TIMEOUT_NS, pipeline_timeout_ns(pipeline));
+    return max_u64(first->sent_ns, pipeline->replied_ns) + pipeline_timeout_ns(pipeline);
 }
 
 /* Delivers the next reply, or returns without one when it is time to look at the queue again. */
@@ -424,9 +267,9 @@ static void receive(struct pipeline *pipeline)
     struct node *node = pipeline->node;
     pthread_mutex_unlock(&node->pool->monitor->mutex);
     uint64_t deadline_ns = silence_deadline_ns(pipeline), now_ns = clock_ns();
-    uint64_t next_batch_ns = pipeline->sent_ns + batch_gap_ns(pipeline);
+    uint64_t next_batch_ns = pipeline->sent_ns + pk_pipeline_batch_gap_ns(pipeline);
     if (next_batch_ns <= now_ns)
-        next_batch_ns = now_ns + min_u64(BATCH_GAP_MIN_NS, timeout_ns(pipeline) / 4);
+        next_batch_ns = now_ns + min_u64(BATCH_GAP_MIN_NS, pipeline_timeout_ns(pipeline) / 4);
     redisReply *reply =
         pk_connection_receive(&node->connection, min_u64(deadline_ns, next_batch_ns));
     if (reply)
@@ -456,15 +299,12 @@ void pk_pipeline_run(struct pipeline *pipeline)
 {
     struct node *node = pipeline->node;
     do {
-        while (is_batch_due(pipeline))
-            send_batch(pipeline);
-        if (is_heartbeat_due(pipeline))
-            send_heartbeat(pipeline);
+        pk_pipeline_send(pipeline);
         if (node->has_moved && TAILQ_EMPTY(&pipeline->in_flight))
             return;
-        if (!is_empty(pipeline))
+        if (!pipeline_is_empty(pipeline))
             receive(pipeline);
-    } while (node->connection.reader && !is_empty(pipeline));
+    } while (node->connection.reader && !pipeline_is_empty(pipeline));
     if (!node->connection.reader)
         fail_in_flight(pipeline);
     else if (pipeline->rejection.status)

@@ -41,15 +41,6 @@ void pk_report_lost_call(struct problem_reporter *reporter, const penstock_error
                        error->message);
 }
 
-void pk_report_local_eviction(struct problem_reporter *reporter)
-{
-    if (is_report_due(&reporter->eviction_due_ns))
-        pk_health_note(reporter->store, PENSTOCK_FULL, REPORT_LASTS_NS,
-                       "this node has more than %u keys in use and forgets some, which can then "
-                       "pass again; raise sync_keys in the Redis URL",
-                       reporter->config->sync_keys);
-}
-
 void pk_report_damage(struct problem_reporter *reporter, const struct host *host, const char *key)
 {
     if (!is_report_due(&reporter->damage_due_ns))

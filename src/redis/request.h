@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "limit/algorithm.h"
+#include "redis/local/entry.h"
 
 struct redis_check {
     uint64_t key_hash, name_hash;
@@ -16,6 +16,8 @@ struct redis_check {
     uint64_t ban_ns;   /* for PENSTOCK_BAN */
     uint64_t lease;    /* the one to take, release or renew */
     bool spends_nothing;
+    bool is_lasting;         /* its key is protected, or a caller's */
+    bool was_found_locally;  /* it names a lease that was given in an outage */
     bool counts_locally;     /* its on_error is local */
     struct time_span window; /* the calendar's, at the time that we expect Redis to have */
     /* Checks on the same state are merged: the first of them gets their whole cost, and only it is
@@ -25,23 +27,70 @@ struct redis_check {
 
     /* The result. */
     penstock_decision decision;
-    struct usage usage; /* as Redis has it; only its time is set unless rate_has_simple_state */
+    struct usage usage; /* as Redis has it; of a sliding log, only how much is used */
     uint64_t banned_ns; /* the time left of the key's ban */
+    struct ban_times ban;
+    uint64_t outcome;       /* see lua/group.lua */
+    struct history history; /* this and the next are set for a calendar count */
+    uint64_t reset_ns;
 };
+
+/* ---- Tasks ----------------------------------------------------------------------------------- */
+
+/* A request of one check that a machine makes on its own account; see lua/tasks.lua. */
+
+enum act_type {
+    ACT_UNBAN = 1,
+    ACT_RESET = 2,
+    ACT_CALENDAR_RESET = 3,
+    ACT_WIPE = 4, /* of a name's keys, or of all if its hash is 0 */
+    ACT_LOSS = 5, /* no act, but a machine has put something back, so the others verify too */
+};
+
+/* Something that was done on purpose, as it lies in Redis's list of those. */
+struct act {
+    uint64_t type;
+    uint64_t key_hash, name_hash, state_kind;
+    uint64_t time_ns;
+};
+
+enum task_kind {
+    TASK_REPORT,     /* a backlog; before that a reset, and a calendar count to put back */
+    TASK_REPORT_BAN, /* a ban and an unban */
+    TASK_RESOLVE,    /* asks whether an earlier call has run */
+    TASK_ANNOUNCE,
+    TASK_RELEASE,
+};
+
+struct task {
+    enum task_kind kind;
+    struct entry_id call; /* in the local table; its type is ENTRY_FREE if it has none */
+    bool restores;        /* it has what Redis may have lost */
+    struct backlog backlog;
+    uint64_t reset_ns;
+    struct history history;
+    struct ban_times ban;
+    struct receipt asked;
+    struct act act;
+};
+
+/* ---- Requests -------------------------------------------------------------------------------- */
 
 struct request_part {
     struct redis_request *request;
     TAILQ_ENTRY(request_part) link;
     uint16_t slot;
     penstock_operation operation;
-    bool passed;
+    bool passed, has_answer;
     bool is_redirected; /* by ASK, which holds for one try only */
+    bool is_migrating;  /* its slot is, so its call can name no key that is new */
     unsigned retries;
 
     /* The pipeline uses these while the part is in flight. */
     bool may_have_run;
     bool awaits_asking; /* the reply to ASKING comes before the part's own */
     size_t call_size;   /* set in the first part of a call: how many parts the call has */
+    struct receipt receipt;
     uint64_t sent_ns;
 };
 
@@ -56,12 +105,12 @@ struct redis_request {
     void *context;
     unsigned fork_depth; /* the store's when it was submitted */
     bool needs_redis;    /* local-first mode may not answer it */
-    bool is_sync;        /* a charge that local-first mode sends, which nobody waits for */
+    struct task *task;   /* NULL for a caller's request */
     bool is_posted;      /* it is sent although nobody waits for it */
     bool is_abandoned;   /* its caller has gone, so it is freed when it finishes */
     bool is_cancelled;   /* and a take that has passed must be undone */
     bool is_undoing;     /* its pending parts are the refunds that do so */
-    bool may_have_run;   /* false while it is certain that Redis has run no part of it */
+    bool has_timed_out;  /* its caller was told that it failed, whatever Redis goes on to do */
     size_t pending_parts;
     penstock_status status;
     size_t part_count, count;
@@ -71,6 +120,18 @@ struct redis_request {
 
 /* A request for `count` checks at PENSTOCK_NOW, or NULL without memory. Release it with free(). */
 struct redis_request *pk_request_new(size_t count);
+
+/* The same, with one check and a task. */
+struct redis_request *pk_task_new(enum task_kind kind);
+
+/* A take that can never pass spends nothing and starts no ban, so it is only a peek. */
+static inline penstock_operation operation_to_run(const struct redis_request *request)
+{
+    for (size_t i = 0; request->operation == PENSTOCK_TAKE && i < request->count; i++)
+        if (request->checks[i].cost > request->checks[i].rate.capacity)
+            return PENSTOCK_PEEK;
+    return request->operation;
+}
 
 /* Identifies the state that a check reads and writes. */
 static inline uint64_t state_id(const struct redis_check *check)
@@ -135,14 +196,24 @@ struct script_check {
 /* Follows the struct script_check of a calendar window or a cap. */
 union script_more {
     struct {
-        double start_us, end_us;
+        double start_us, end_us, is_lasting;
     } window;
     struct {
         double id, duration_us;
     } lease;
 };
 
-/* A group's reply is one of these for each of its checks. */
+enum {
+    SCRIPT_TASK_BYTES_MAX = (8 + 3 * SEGMENTS_MAX) * sizeof(double)
+};
+
+/* How long Redis keeps a receipt. A sharded one has a receipt in each slot for each connection. */
+static inline unsigned receipt_kept_seconds(const struct receipt *receipt)
+{
+    return receipt->slot == RECEIPT_IN_ANY_SLOT ? 6 * 3600 : 1800;
+}
+
+/* A group's reply is one of these for each of its checks, and may go on after each. */
 struct script_result {
     double time_us;
     double banned_us;
@@ -160,55 +231,12 @@ bool pk_script_encode_more(const struct redis_check *check, union script_more *m
 /* Whether the script takes a second key for a check under this rate. */
 bool pk_script_has_extra_key(const struct rate *rate);
 
-/* Sets the check's result, and the part's `passed`. Returns false if a number is out of range. */
-bool pk_script_decode_result(const struct script_result *result, struct request_part *part,
-                             struct redis_check *check);
+/* Writes what follows the check of a task, and returns its size. */
+size_t pk_script_encode_task(const struct redis_request *request, char *bytes);
 
-/* ---- Known bans ------------------------------------------------------------------------------ */
-
-/* The bans that Redis has reported to this process, kept so that they still hold while Redis is
- * unreachable. Requests that give their own time are ignored. All but pk_ban_cache_new need the
- * store's mutex. */
-
-enum {
-    BAN_CACHE_SIZE = 65536
-};
-
-/* Returns NULL without memory. Release it with free(). */
-struct ban_cache *pk_ban_cache_new(void);
-
-/* Keeps the bans in Redis's answer to a part, and forgets those that it shows to be lifted. */
-void pk_ban_cache_update(struct ban_cache *bans, const struct request_part *part);
-
-/* For a request that is decided without Redis: sets `banned_ns` to the time left of each check's
- * ban, or 0. If the request lifts bans, it also forgets them. */
-void pk_ban_cache_lookup(struct ban_cache *bans, const struct redis_request *request,
-                         uint64_t *banned_ns);
-
-/* Forgets every ban under a limiter's name. */
-void pk_ban_cache_clear(struct ban_cache *bans, uint64_t name_hash);
-
-/* ---- Known refusals -------------------------------------------------------------------------- */
-
-/* Refusals are remembered for up to a second, and repeated without asking Redis, so that a flood
- * from one client does not reach it. All but pk_refusal_cache_new need the store's mutex. */
-
-/* Returns NULL without memory. Release it with free(). */
-struct refusal_cache *pk_refusal_cache_new(void);
-
-/* Takes in Redis's answer to a request that was made at `asked_ns`, on clock_ns. The entries are
- * timed from then, so that none outlasts the refusal itself. */
-void pk_refusal_cache_update(struct refusal_cache *cache, const struct redis_request *request,
-                             uint64_t asked_ns);
-
-/* If the request is a take that is known to be refused, sets its decisions and returns true.
- * `clock_offset` is what to add to clock_ns to get Redis's time. */
-bool pk_refusal_cache_answer(const struct refusal_cache *cache, struct redis_request *request,
-                             uint64_t clock_offset);
-
-/* Forgets the refusals that this request may end. */
-void pk_refusal_cache_invalidate(struct refusal_cache *cache, const struct redis_request *request);
-
-void pk_refusal_cache_clear(struct refusal_cache *cache);
+/* Reads one check's result, and sets the part's `passed`. Returns where the result ends, or NULL if
+ * it makes no sense. */
+const char *pk_script_decode_result(const char *at, const char *end, struct request_part *part,
+                                    struct redis_check *check);
 
 #endif

@@ -8,6 +8,7 @@
 
 enum {
     COMMAND_WORDS = 3, /* EVALSHA, the script and the number of keys */
+    RECEIPT_WORDS = 3, /* its key, its sequence number and its lifetime */
     KEYS_PER_CHECK_MAX = 2,
 };
 
@@ -26,6 +27,12 @@ static void add_word(struct call *call, const void *bytes, size_t size)
     call->sizes[call->count++] = size;
 }
 
+static void add_key(struct call *call, struct key_name name)
+{
+    add_word(call, memcpy(call->next_key_name, name.text, sizeof name.text), strlen(name.text));
+    call->next_key_name += KEY_NAME_BYTES;
+}
+
 static void add_keys(struct call *call, const char *prefix, const struct request_part *part)
 {
     for (size_t i = 0; i < part->request->count; i++) {
@@ -40,6 +47,11 @@ static void add_keys(struct call *call, const char *prefix, const struct request
         if (pk_script_has_extra_key(&check->rate))
             add_word(call, name, pk_key_name_extend(name, size, check->rate.period_ns));
     }
+    const struct task *task = part->request->task;
+    if (task && task->kind == TASK_RESOLVE)
+        add_key(call, pk_key_name_receipt(prefix, &task->asked));
+    else if (task && task->kind == TASK_ANNOUNCE)
+        add_key(call, pk_key_name_shared(prefix, "acts", 0));
 }
 
 static void add_argument(struct call *call, const struct request_part *part)
@@ -55,6 +67,8 @@ static void add_argument(struct call *call, const struct request_part *part)
         if (pk_script_encode_more(&part->request->checks[i], &more))
             end = mempcpy(end, &more, sizeof more);
     }
+    if (part->request->task)
+        end += pk_script_encode_task(part->request, end);
     add_word(call, start, (size_t)(end - start));
     call->next_argument = end;
 }
@@ -62,11 +76,11 @@ static void add_argument(struct call *call, const struct request_part *part)
 /* Returns false without memory. Freeing `words` frees it all. */
 static bool allocate_call(struct call *call, size_t groups, size_t checks)
 {
-    size_t words = COMMAND_WORDS + KEYS_PER_CHECK_MAX * checks + groups;
-    size_t argument_bytes = groups * sizeof(struct script_group) +
+    size_t words = COMMAND_WORDS + RECEIPT_WORDS + KEYS_PER_CHECK_MAX * checks + 2 * groups;
+    size_t argument_bytes = groups * (sizeof(struct script_group) + SCRIPT_TASK_BYTES_MAX) +
                             checks * (sizeof(struct script_check) + sizeof(union script_more));
     call->words = malloc(words * (sizeof *call->words + sizeof *call->sizes) + argument_bytes +
-                         checks * KEY_NAME_BYTES);
+                         (checks + groups + 1) * KEY_NAME_BYTES);
     if (!call->words)
         return false;
     call->sizes = (size_t *)(call->words + words);
@@ -94,11 +108,20 @@ void pk_script_add_call(struct connection *connection, const char *sha, struct r
     add_word(&call, verb, strlen(verb));
     add_word(&call, script, strlen(script));
     add_word(&call, key_count, 0); /* filled in once the keys are counted */
+    const struct receipt *receipt = &first->receipt;
+    if (receipt->session)
+        add_key(&call, pk_key_name_receipt(connection->connector->config->prefix, receipt));
     part = first;
     for (size_t n = 0; n < count; n++, part = TAILQ_NEXT(part, link))
         add_keys(&call, connection->connector->config->prefix, part);
     call.sizes[COMMAND_WORDS - 1] =
         (size_t)snprintf(key_count, sizeof key_count, "%d", call.count - COMMAND_WORDS);
+    double sequence = (double)receipt->sequence;
+    char kept_seconds[16];
+    add_word(&call, &sequence, receipt->session ? sizeof sequence : 0);
+    add_word(
+        &call, kept_seconds,
+        (size_t)snprintf(kept_seconds, sizeof kept_seconds, "%u", receipt_kept_seconds(receipt)));
     part = first;
     for (size_t n = 0; n < count; n++, part = TAILQ_NEXT(part, link))
         add_argument(&call, part);
@@ -111,17 +134,9 @@ bool pk_script_read_reply(struct request_part *part, const redisReply *reply)
     if (reply->type != REDIS_REPLY_STRING)
         return false;
     const char *at = reply->str, *end = at + reply->len;
-    for (size_t i = 0; i < part->request->count; i++) {
-        struct script_result result;
-        if (!part_has_check(part, i))
-            continue;
-        if ((size_t)(end - at) < sizeof result)
-            return false;
-        memcpy(&result, at, sizeof result);
-        at += sizeof result;
-        if (!pk_script_decode_result(&result, part, &part->request->checks[i]))
-            return false;
-    }
+    for (size_t i = 0; at && i < part->request->count; i++)
+        if (part_has_check(part, i))
+            at = pk_script_decode_result(at, end, part, &part->request->checks[i]);
     return at == end;
 }
 

@@ -1,5 +1,7 @@
 #include "redis/request.h"
 
+#include <string.h>
+
 #include "core/group.h"
 
 enum {
@@ -19,12 +21,17 @@ enum script_operation {
     SCRIPT_RELEASE = 9,
     SCRIPT_RENEW = 10,
     SCRIPT_UNBAN = 11,
+    SCRIPT_REPORT = 12,
+    SCRIPT_REPORT_BAN = 13,
+    SCRIPT_RESOLVE = 14,
+    SCRIPT_ANNOUNCE = 15,
 };
 
 enum script_flag {
     SCRIPT_FLAG_PASSED = 1,
     SCRIPT_FLAG_BAN_STARTED = 2,
     SCRIPT_FLAG_FOUND = 4,
+    SCRIPT_FLAG_SIZE = 8,
 };
 
 /* Each has a file in lua/algorithms. Redis stores these numbers, so they never change. */
@@ -40,6 +47,13 @@ enum script_algorithm {
 
 static enum script_operation encode_operation(const struct request_part *part)
 {
+    static const enum script_operation tasks[] = {[TASK_REPORT] = SCRIPT_REPORT,
+                                                  [TASK_REPORT_BAN] = SCRIPT_REPORT_BAN,
+                                                  [TASK_RESOLVE] = SCRIPT_RESOLVE,
+                                                  [TASK_ANNOUNCE] = SCRIPT_ANNOUNCE,
+                                                  [TASK_RELEASE] = SCRIPT_RELEASE};
+    if (part->request->task)
+        return tasks[part->request->task->kind];
     switch (part->operation) {
     case PENSTOCK_TAKE:
         return part->request->waiting ? SCRIPT_WAIT : SCRIPT_TAKE;
@@ -141,11 +155,70 @@ bool pk_script_encode_more(const struct redis_check *check, union script_more *m
     const struct rate *rate = &check->rate;
     if (rate->calendar.unit)
         *more = (union script_more){.window = {encode_time((int64_t)check->window.start_ns),
-                                               encode_time(capped_i64(check->window.end_ns))}};
+                                               encode_time(capped_i64(check->window.end_ns)),
+                                               check->is_lasting}};
     else if (rate->lease_ns)
         *more = (union script_more){
             .lease = {(double)check->lease, encode_time((int64_t)rate->lease_ns)}};
     return rate->count && (rate->calendar.unit || rate->lease_ns);
+}
+
+static double encode_instant(uint64_t time_ns)
+{
+    return encode_time(capped_i64(time_ns));
+}
+
+static size_t encode_report(const struct task *task, const struct rate *rate, double *numbers)
+{
+    const struct backlog *backlog = &task->backlog;
+    struct script_amount refunded = rate->algorithm == TOKEN_BUCKET && !rate->is_cap
+                                        ? refill_time(rate, backlog->refunded, 0)
+                                        : plain_amount(backlog->refunded);
+    bool refunds_most_recent = rate->algorithm == SLIDING_COUNTER || rate->algorithm == SLIDING_LOG;
+    size_t count = 0;
+    numbers[count++] = encode_instant(task->reset_ns);
+    numbers[count++] = encode_instant(backlog->last_ns);
+    numbers[count++] = refunded.whole;
+    numbers[count++] = refunded.fraction;
+    numbers[count++] = refunds_most_recent ? -1 : encode_instant(backlog->last_ns);
+    numbers[count++] = (double)backlog->previous;
+    numbers[count++] = task->restores;
+    numbers[count++] = task->history.has_base;
+    for (size_t i = 0; i < min_u64(task->history.count, SEGMENTS_MAX); i++) {
+        numbers[count++] = encode_instant(task->history.segments[i].start_ns);
+        numbers[count++] = encode_instant(task->history.segments[i].last_ns);
+        numbers[count++] = (double)task->history.segments[i].amount;
+    }
+    return count;
+}
+
+size_t pk_script_encode_task(const struct redis_request *request, char *bytes)
+{
+    const struct task *task = request->task;
+    double numbers[SCRIPT_TASK_BYTES_MAX / sizeof(double)];
+    size_t count = 0;
+    switch (task->kind) {
+    case TASK_REPORT:
+        count = encode_report(task, &request->checks->rate, numbers);
+        break;
+    case TASK_REPORT_BAN:
+        numbers[count++] = encode_instant(task->ban.until_ns);
+        numbers[count++] = encode_instant(task->ban.banned_ns);
+        numbers[count++] = encode_instant(task->ban.lifted_ns);
+        break;
+    case TASK_RESOLVE:
+        numbers[count++] = (double)task->asked.sequence;
+        numbers[count++] = task->asked.group;
+        numbers[count++] = receipt_kept_seconds(&task->asked);
+        break;
+    case TASK_ANNOUNCE:
+        memcpy(bytes, &task->act, sizeof task->act);
+        return sizeof task->act;
+    case TASK_RELEASE:
+        break;
+    }
+    memcpy(bytes, numbers, count * sizeof *numbers);
+    return count * sizeof *numbers;
 }
 
 bool pk_script_has_extra_key(const struct rate *rate)
@@ -179,6 +252,7 @@ static struct availability decode_report(struct redis_check *check, const uint64
                                      .previous = report[2]};
         break;
     case SLIDING_LOG: /* The entries stay in Redis, so the script works out the waits. */
+        usage->log.used = report[0];
         return (struct availability){.remaining = sub_floored(rate->count, report[0]),
                                      .retry_ns = report[1] * US,
                                      .next_ns = report[2] * US,
@@ -201,8 +275,8 @@ static int64_t round_up_to_us(int64_t ns)
     return ns == PENSTOCK_FOREVER ? ns : capped_i64(div_up((uint64_t)ns, US) * US);
 }
 
-bool pk_script_decode_result(const struct script_result *result, struct request_part *part,
-                             struct redis_check *check)
+static bool decode_result(const struct script_result *result, struct request_part *part,
+                          struct redis_check *check)
 {
     uint64_t time_us, banned_us, flags, report[COUNT_OF(result->report)];
     if (!decode_number(result->time_us, &time_us) || time_us > TIME_MAX_NS / US ||
@@ -230,4 +304,96 @@ bool pk_script_decode_result(const struct script_result *result, struct request_
     decision->next_ns = round_up_to_us(decision->next_ns);
     decision->reset_ns = round_up_to_us(decision->reset_ns);
     return true;
+}
+
+/* ---- Records -------------------------------------------------------------------------------- */
+
+/* As lua/record.lua and lua/history.lua store them. */
+enum {
+    RECORD_HEADER_BYTES = 10,
+    BAN_TAG = 1,
+    OPEN_TAG = 6,
+    CLOSED_TAG = 7,
+    BASE_TAG = 8,
+    RESET_TAG = 20,
+};
+
+#define AMOUNT_BIAS (INT64_C(1) << 50)
+
+struct stored_state {
+    uint64_t tag, since_us, span_us, value1, value2;
+};
+
+/* A state with a number that is out of range has the tag 0. */
+static struct stored_state decode_state(const char *bytes)
+{
+    double numbers[5];
+    struct stored_state state;
+    memcpy(numbers, bytes, sizeof numbers);
+    return decode_number(numbers[0], &state.tag) && decode_number(numbers[1], &state.since_us) &&
+                   decode_number(numbers[2], &state.span_us) &&
+                   decode_number(numbers[3], &state.value1) &&
+                   decode_number(numbers[4], &state.value2)
+               ? state
+               : (struct stored_state){0};
+}
+
+static void decode_record(const char *states, const char *end, struct redis_check *check)
+{
+    uint64_t own_tag = check->rate.period_ns / US + SCRIPT_FIXED_WINDOW;
+    struct history *history = &check->history;
+    struct count_segment open = {0};
+    for (; end - states >= 5 * (ptrdiff_t)sizeof(double); states += 5 * sizeof(double)) {
+        struct stored_state state = decode_state(states);
+        uint64_t role = check->rate.calendar.unit ? state.tag - own_tag : UINT64_MAX;
+        if (state.tag == BAN_TAG) {
+            check->ban.banned_ns = check->banned_ns ? state.value1 * US : 0;
+            check->ban.lifted_ns = state.value2 * US;
+        } else if (role == RESET_TAG) {
+            check->reset_ns = state.since_us * US;
+        } else if (role > BASE_TAG ||
+                   (state.since_us + state.span_us) * US != check->usage.window.end_ns) {
+            continue;
+        } else if (role == 0) {
+            open.last_ns = state.value2 ? state.value2 * US : check->usage.now_ns;
+            open.amount += (int64_t)state.value1;
+        } else if (role == OPEN_TAG) {
+            open.start_ns = state.since_us * US;
+        } else if (role >= CLOSED_TAG && history->count < SEGMENTS_MAX - 1) {
+            int64_t amount = (int64_t)state.value2 - AMOUNT_BIAS;
+            history->has_base |= role == BASE_TAG;
+            history->segments[history->count++] =
+                (struct count_segment){state.since_us * US, state.value1 * US, amount};
+            open.amount -= amount;
+        }
+    }
+    open.start_ns = open.start_ns ? open.start_ns : check->reset_ns + US;
+    history->segments[history->count++] = open;
+    if (!open.last_ns)
+        *history = (struct history){0};
+}
+
+const char *pk_script_decode_result(const char *at, const char *end, struct request_part *part,
+                                    struct redis_check *check)
+{
+    struct script_result result;
+    double outcome;
+    if ((size_t)(end - at) < sizeof result)
+        return NULL;
+    memcpy(&result, at, sizeof result);
+    at += sizeof result;
+    if (!decode_result(&result, part, check))
+        return NULL;
+    check->ban = (struct ban_times){
+        .until_ns = check->banned_ns ? check->usage.now_ns + check->banned_ns : 0};
+    check->history = (struct history){0};
+    check->outcome = check->reset_ns = 0;
+    size_t size = (size_t)result.flags / SCRIPT_FLAG_SIZE;
+    if (!size)
+        return at;
+    if (size > (size_t)(end - at) || size < sizeof outcome + RECORD_HEADER_BYTES)
+        return NULL;
+    memcpy(&outcome, at, sizeof outcome);
+    decode_record(at + sizeof outcome + RECORD_HEADER_BYTES, at + size, check);
+    return decode_number(outcome, &check->outcome) ? at + size : NULL;
 }

@@ -1,5 +1,7 @@
 #include "redis/store.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -33,8 +35,8 @@ static bool start_discovery(struct redis_store *redis)
 static bool start_background_threads(struct redis_store *redis)
 {
     return start_discovery(redis) &&
-           (!redis->local_first.table ||
-            start_background_thread(&redis->sync_thread, pk_local_first_run, &redis->local_first));
+           (redis->config.one_shot ||
+            start_background_thread(&redis->report_thread, pk_report_run, &redis->dispatcher));
 }
 
 bool pk_redis_start_topic_thread(struct redis_store *redis)
@@ -66,21 +68,18 @@ static void enter_child(void *context)
     condition_init(&redis->monitor.changed);
     pk_connector_enter_child(&redis->connector);
     pk_node_pool_enter_child(&redis->pool);
-    redis->discovery_thread.is_running = redis->sync_thread.is_running = false;
+    redis->discovery_thread.is_running = redis->report_thread.is_running = false;
     redis->topic_thread.is_running = false;
-    pk_topic_queue_init(&redis->topics, &redis->pool);
+    pk_topic_queue_init(&redis->topics, &redis->local);
+    redis->local.put_back = (struct put_back){0};
     redis->needs_threads = true;
-    redis->has_parents_usage = redis->local_first.table;
     redis->fork_depth++;
 }
 
 /* What cannot be started now is tried again at the next call. Until then its node is down. */
 void pk_redis_resume_in_child(struct redis_store *redis)
 {
-    if (redis->has_parents_usage)
-        pk_local_table_forget_unsent(redis->local_first.table);
-    redis->has_parents_usage = false;
-
+    pk_local_check_file(&redis->local.table);
     bool can_connect = pk_connector_resume(&redis->connector);
     redis->needs_threads = !can_connect || !start_background_threads(redis);
     for (size_t i = 0; i < redis->pool.node_count; i++) {
@@ -97,34 +96,34 @@ void pk_redis_resume_in_child(struct redis_store *redis)
 
 /* ---- Opening -------------------------------------------------------------------------------- */
 
-/* Returns false without memory. */
-static bool init_modules(struct redis_store *redis)
+/* A one-shot command makes no file, as it may be run by another user than the servers. */
+static bool open_local_table(struct redis_store *redis, const char *folder)
 {
     const struct redis_config *config = &redis->config;
-    struct dispatcher *dispatcher = &redis->dispatcher;
+    char path[PATH_MAX];
+    bool has_path = folder && snprintf(path, sizeof path, "%s/%s", folder,
+                                       pk_redis_local_name(config, redis->base.hash_key).text) <
+                                  (int)sizeof path - 16;
+    return pk_local_open(&redis->local.table, has_path ? path : NULL, !config->one_shot,
+                         config->sync_keys);
+}
+
+static void init_modules(struct redis_store *redis)
+{
+    const struct redis_config *config = &redis->config;
     redis->pool.monitor = &redis->monitor;
     redis->pool.connector = &redis->connector;
     redis->pool.run_thread = pk_node_thread_run;
-    redis->pool.thread_context = dispatcher;
-    pk_topic_queue_init(&redis->topics, &redis->pool);
+    redis->pool.thread_context = &redis->dispatcher;
     redis->reporter = (struct problem_reporter){.store = &redis->base, .config = config};
-    *dispatcher = (struct dispatcher){
-        .store = &redis->base,
-        .config = config,
-        .pool = &redis->pool,
-        .reporter = &redis->reporter,
-        .bans = pk_ban_cache_new(),
-        .refusals = pk_refusal_cache_new(),
-    };
-    if (config->sync_ns) {
-        redis->local_first.dispatcher = dispatcher;
-        redis->local_first.table = pk_local_table_new(config->sync_keys);
-        dispatcher->on_finish = pk_local_first_on_finish;
-        dispatcher->on_finish_context = &redis->local_first;
-    }
-    redis->fallback = penstock_store_open("memory:", NULL);
-    return redis->fallback && dispatcher->bans && dispatcher->refusals &&
-           (!config->sync_ns || redis->local_first.table);
+    redis->local = (struct local_state){.table.fd = -1, .config = config, .pool = &redis->pool};
+    redis->dispatcher = (struct dispatcher){.store = &redis->base,
+                                            .config = config,
+                                            .pool = &redis->pool,
+                                            .reporter = &redis->reporter,
+                                            .local = &redis->local};
+    pk_topic_queue_init(&redis->topics, &redis->local);
+    redis->epoch_offset = pk_clock_epoch_offset();
 }
 
 static bool is_connecting(const struct node_pool *pool)
@@ -135,20 +134,25 @@ static bool is_connecting(const struct node_pool *pool)
     return false;
 }
 
-/* Waits for the first attempt to connect, so that wrong settings make the opening fail. */
-static bool await_first_contact(struct redis_store *redis, penstock_error *error)
+void pk_redis_await_connections(struct redis_store *redis)
 {
     uint64_t deadline_ns = clock_ns() + SETUP_TIMEOUT_NS + SETUP_TIMEOUT_NS / 10;
     for (uint64_t left_ns;
          is_connecting(&redis->pool) && (left_ns = sub_floored(deadline_ns, clock_ns()));)
         condition_wait(&redis->monitor.changed, &redis->monitor.mutex, left_ns);
+}
+
+/* Waits for the first attempt to connect, so that wrong settings make the opening fail. */
+static bool await_first_contact(struct redis_store *redis, penstock_error *error)
+{
+    pk_redis_await_connections(redis);
     const penstock_error *outage = pk_node_pool_outage(&redis->pool);
     if (outage && outage->status == PENSTOCK_INVALID)
         return pk_fail(error, PENSTOCK_INVALID, "%s", outage->message);
     return true;
 }
 
-bool pk_redis_start(struct redis_store *redis, penstock_error *error)
+bool pk_redis_start(struct redis_store *redis, const char *local_folder, penstock_error *error)
 {
     static const struct host not_yet_known;
     const struct redis_config *config = &redis->config;
@@ -158,11 +162,13 @@ bool pk_redis_start(struct redis_store *redis, penstock_error *error)
                                                 .unlock = unlock_after_fork,
                                                 .enter_child = enter_child,
                                                 .context = redis};
+    init_modules(redis);
     pk_fork_watch(&redis->fork_watcher);
     if (!pk_connector_init(&redis->connector, config, error))
         return false;
-    if (!init_modules(redis))
-        return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
+    if (!open_local_table(redis, local_folder))
+        return pk_fail(error, PENSTOCK_NO_MEMORY, "there is no room for the local table: %s",
+                       pk_errno_text(errno));
 
     const struct host *first = config->topology == STANDALONE ? config->seeds : &not_yet_known;
     pthread_mutex_lock(&redis->monitor.mutex);
@@ -183,14 +189,17 @@ static bool has_work(const struct node_pool *pool)
     return false;
 }
 
-/* Allows one `timeout` for the last sync and the refunds of cancelled takes to reach Redis. */
+/* Lets the backlog and the refunds of cancelled takes reach Redis, for as long as Redis answers and
+ * for a second at most. What is left stays in the local table. */
 static void drain(struct redis_store *redis)
 {
-    uint64_t deadline_ns = clock_ns() + (uint64_t)redis->config.timeout_ns;
-    while (clock_ns() < deadline_ns) {
-        if (redis->local_first.table && !redis->has_parents_usage)
-            pk_local_first_sync(&redis->local_first);
-        if (!has_work(&redis->pool))
+    uint64_t deadline_ns =
+        clock_ns() + max_u64((uint64_t)redis->config.timeout_ns, PENSTOCK_SECOND);
+    redis->local.is_due |= !redis->config.one_shot;
+    while (!redis->needs_threads && redis->pool.node_count && clock_ns() < deadline_ns) {
+        if (redis->local.is_due)
+            pk_report_all(&redis->dispatcher);
+        if (!has_work(&redis->pool) && !redis->local.is_due)
             return;
         pk_monitor_sleep(&redis->monitor, PENSTOCK_MILLISECOND / 10);
     }
@@ -209,8 +218,8 @@ void pk_redis_stop(penstock_store *store)
 
     if (redis->discovery_thread.is_running)
         pthread_join(redis->discovery_thread.id, NULL);
-    if (redis->sync_thread.is_running)
-        pthread_join(redis->sync_thread.id, NULL);
+    if (redis->report_thread.is_running)
+        pthread_join(redis->report_thread.id, NULL);
     if (redis->topic_thread.is_running)
         pthread_join(redis->topic_thread.id, NULL);
     pk_node_pool_join(&redis->pool);
@@ -222,11 +231,9 @@ void pk_redis_destroy(penstock_store *store)
     struct redis_store *redis = (struct redis_store *)store;
     pk_node_pool_free(&redis->pool);
     pk_connector_free(&redis->connector);
-    penstock_store_close(redis->fallback);
+    pk_local_close(&redis->local.table);
     pthread_cond_destroy(&redis->monitor.changed);
     pthread_mutex_destroy(&redis->monitor.mutex);
-    pk_dispatch_free(&redis->dispatcher);
-    free(redis->local_first.table);
     explicit_bzero(&redis->config, sizeof redis->config);
     free(redis);
 }

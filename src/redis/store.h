@@ -17,7 +17,7 @@
 
 #include "core/store.h"
 #include "redis/connection.h"
-#include "redis/local_first.h"
+#include "redis/dispatch.h"
 #include "redis/nodes.h"
 
 /* A thread besides the nodes' own. */
@@ -31,33 +31,35 @@ struct redis_store {
     struct redis_config config;
     struct connector connector;
     struct monitor monitor;
-    bool needs_threads;     /* this is the child of a fork, and not all its threads have started */
-    bool has_parents_usage; /* local-first entries still hold usage that the parent is to send */
-    unsigned fork_depth;    /* how many forks lie between the opening process and this one */
+    bool needs_threads;  /* this is the child of a fork, and not all its threads have started */
+    unsigned fork_depth; /* how many forks lie between the opening process and this one */
     struct node_pool pool;
     struct problem_reporter reporter;
+    struct local_state local;
     struct dispatcher dispatcher;
-    struct local_first local_first;
     struct topic_queue topics;
-    struct background_thread discovery_thread, sync_thread;
+    struct background_thread discovery_thread, report_thread;
     struct background_thread topic_thread; /* started by the first call on a topic */
     struct fork_watcher fork_watcher;
 
-    /* A memory store, for on_error=local and for this machine's clock. Block fork() around any call
-     * that may take its locks. */
-    penstock_store *fallback;
-    uint64_t degraded; /* decisions that on_error has made */
+    uint64_t epoch_offset;       /* from clock_ns to this machine's time */
+    uint64_t degraded;           /* decisions that on_error has made */
+    uint64_t reported_evictions; /* in the store's health */
 };
 
 struct redis_limiter {
     penstock_limiter base;
     struct rate rate;  /* this and the next are guarded by the mutex */
     int64_t latest_ns; /* the latest time that a caller has given */
+    bool has_used_redis_clock, has_used_callers_clock;
 };
 
 /* Starts a store whose `base` and `config` are set. Unless it is one-shot, this waits for the first
  * attempt to connect. Stop and free the store even if this fails. */
-bool pk_redis_start(struct redis_store *redis, penstock_error *error);
+bool pk_redis_start(struct redis_store *redis, const char *local_folder, penstock_error *error);
+
+/* Waits for the attempts to connect that are under way. Needs the mutex. */
+void pk_redis_await_connections(struct redis_store *redis);
 
 /* Needs the mutex. Returns whether the thread runs. */
 bool pk_redis_start_topic_thread(struct redis_store *redis);
@@ -78,7 +80,7 @@ static inline void redis_lock_running(struct redis_store *redis)
 
 /* ---- Deciding -------------------------------------------------------------------------------- */
 
-/* Deciding: from local-first entries, from the refusal cache or on Redis, and by `on_error` if
+/* Deciding: from the local table or on Redis, and by `on_error` if
  * Redis fails. struct store_ops describes these calls. */
 
 penstock_status pk_redis_submit(penstock_store *store, const struct store_request *input,

@@ -1,5 +1,5 @@
 /* A handle's side of a call on a topic. */
-#include "redis/nodes.h"
+#include "redis/dispatch.h"
 
 #include <stdlib.h>
 
@@ -26,6 +26,7 @@ static penstock_status start(penstock_topic *base)
     if (job) {
         *job = (struct topic_job){.call = base->call,
                                   .key = pk_key_name_shared(redis->config.prefix, base->name, 0),
+                                  .is_grants = strcmp(base->name, GRANTS_NAME) == 0,
                                   .outcome.status = PENSTOCK_PENDING};
         base->call.bytes = NULL;
         topic->job = job;

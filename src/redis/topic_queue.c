@@ -6,8 +6,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/event.h"
-#include "redis/connection.h"
-#include "redis/nodes.h"
+#include "redis/dispatch.h"
 
 /* The numbers at the front of the script's reply. */
 enum {
@@ -23,9 +22,10 @@ enum {
     NO_GENERATION = 1
 };
 
-void pk_topic_queue_init(struct topic_queue *queue, struct node_pool *pool)
+void pk_topic_queue_init(struct topic_queue *queue, struct local_state *local)
 {
-    queue->pool = pool;
+    queue->pool = local->pool;
+    queue->local = local;
     TAILQ_INIT(&queue->jobs);
 }
 
@@ -43,11 +43,11 @@ static void add_call(struct connection *connection, const struct topic_job *job)
     char texts[COUNT_OF(numbers)][24];
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         snprintf(texts[i], sizeof texts[i], "%" PRIu64, numbers[i]);
-    const char *words[] = {"EVAL",     (const char *)pk_redis_topic,
-                           "1",        job->key.text,
-                           texts[0],   texts[1],
-                           texts[2],   texts[3],
-                           call->bytes};
+    const char *words[] = {"EVAL",      (const char *)pk_redis_topic,
+                           "1",         job->key.text,
+                           texts[0],    texts[1],
+                           texts[2],    texts[3],
+                           call->bytes, job->is_grants ? "1" : "0"};
     size_t sizes[COUNT_OF(words)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
         sizes[i] = words[i] == call->bytes ? call->size : strlen(words[i]);
@@ -124,7 +124,7 @@ static penstock_status carry_out(struct topic_job *job, struct connection *conne
  * key secret. So a call waits for that, and fails while the node is down. */
 static bool find_host(struct node_pool *pool, struct host *host, penstock_error *error)
 {
-    uint16_t slot = slot_of_key(pool->connector->config, 0);
+    uint16_t slot = slot_of_key(pool, 0);
     uint64_t deadline_ns = clock_ns() + 2 * SETUP_TIMEOUT_NS;
     for (uint64_t left_ns; node_of(pool, slot)->state == NODE_CONNECTING &&
                            !pool->monitor->stopping &&
@@ -138,13 +138,167 @@ static bool find_host(struct node_pool *pool, struct host *host, penstock_error 
     return node->state == NODE_UP;
 }
 
+/* ---- The grants ----------------------------------------------------------------------------- */
+
+/* Every process reads the grants once a second. So a heartbeat stands in for the read unless they
+ * have changed, and they are then read whole. Readers take the order of grants from their times,
+ * and a revocation stays for ACT_KEPT_NS. So to put them back is to append the copy. */
+
+struct topic_thread {
+    struct local_state *local;
+    struct connection connection;
+    uint64_t opened_ns;
+    char table_path[PATH_MAX];
+    struct grants_copy copy;
+    struct topic_cursor cursor; /* after the read that gave the copy */
+    uint64_t identity;          /* of Redis then */
+};
+
+static size_t size_of(const struct grants_copy *copy)
+{
+    return copy->header.summary_bytes + copy->header.appended_bytes;
+}
+
+/* Returns whether a heartbeat that was sent after this call began has been answered. */
+static bool await_heartbeat(struct node *node)
+{
+    struct monitor *monitor = node->pool->monitor;
+    uint64_t sent = node->heartbeats_sent, deadline_ns = clock_ns() + 2 * SETUP_TIMEOUT_NS;
+    node_want_heartbeat(node);
+    for (uint64_t left_ns; node->heartbeats_answered <= sent && node->state == NODE_UP &&
+                           !monitor->stopping && (left_ns = sub_floored(deadline_ns, clock_ns()));)
+        condition_wait(&monitor->changed, &monitor->mutex, left_ns);
+    return node->heartbeats_answered > sent;
+}
+
+/* Drops a copy that is from before a wipe, or from before the machine fell out of touch. Returns
+ * whether the copy may be put back. */
+static bool check_copy(struct topic_thread *thread)
+{
+    struct local_state *local = thread->local;
+    struct grants_copy *copy = &thread->copy;
+    pk_local_check_file(&local->table);
+    if (!local_lock(local))
+        return false;
+    const struct local_facts *facts = &local->table.header->facts;
+    if (copy->read_ns <= facts->forgotten_ns ||
+        (size_of(copy) && copy->header.generation * 1000 <= pk_local_wiped_ns(local, 0)))
+        copy->read_ns = 0;
+    bool may_restore = pk_local_may_restore(local, 0) && copy->read_ns;
+    pk_local_unlock(&local->table);
+    return may_restore;
+}
+
+/* A compaction keeps all that counts, and anything else keeps every byte. */
+static bool has_lost(const struct grants_copy *copy, const struct topic_call *read)
+{
+    bool was_compacted = read->summary_bytes && read->cursor.generation > copy->header.generation;
+    return size_of(copy) && !was_compacted &&
+           !memmem(read->bytes, read->size, copy->bytes, size_of(copy));
+}
+
+static void keep_copy(struct topic_thread *thread, const struct topic_call *read)
+{
+    char *bytes =
+        read->size == read->summary_bytes + read->appended_bytes ? malloc(read->size + 1) : NULL;
+    if (!bytes)
+        return;
+    struct grants_copy copy = {{read->cursor.generation, read->summary_bytes, read->appended_bytes},
+                               wall_clock_ns(),
+                               memcpy(bytes, read->bytes, read->size)};
+    if (size_of(&copy) || size_of(&thread->copy))
+        pk_grants_copy_save(&copy, thread->table_path);
+    free(thread->copy.bytes);
+    thread->copy = copy;
+    thread->cursor = read->cursor;
+}
+
+/* Runs without the mutex. Returns whether it has put the grants back. */
+static bool read_whole(struct topic_thread *thread, struct topic_job *job, const struct host *host,
+                       bool may_restore, penstock_error *error)
+{
+    struct topic_job append = {.call = {PENSTOCK_TOPIC_APPEND, .bytes = thread->copy.bytes,
+                                        .size = size_of(&thread->copy)},
+                               .key = job->key,
+                               .is_grants = true};
+    job->call.cursor.generation = NO_GENERATION;
+    penstock_status status = carry_out(job, &thread->connection, &thread->opened_ns, host, error);
+    bool restores = status == PENSTOCK_OK && may_restore && has_lost(&thread->copy, &job->call);
+    if (restores)
+        status = carry_out(&append, &thread->connection, &thread->opened_ns, host, error);
+    if (restores && status == PENSTOCK_OK) {
+        job->call.cursor.generation = NO_GENERATION;
+        status = carry_out(job, &thread->connection, &thread->opened_ns, host, error);
+    }
+    if (status == PENSTOCK_OK)
+        keep_copy(thread, &job->call);
+    return restores && status == PENSTOCK_OK;
+}
+
+/* For a handle that has read nothing, as after a restart during an outage. */
+static void answer_from_copy(const struct topic_thread *thread, struct topic_call *call,
+                             penstock_error *error)
+{
+    const struct grants_copy *copy = &thread->copy;
+    if (call->cursor.connection || !copy->read_ns || !size_of(copy))
+        return;
+    pk_fork_block();
+    char *bytes = realloc(call->bytes, size_of(copy));
+    if (bytes) {
+        *call = (struct topic_call){PENSTOCK_TOPIC_READ, memcpy(bytes, copy->bytes, size_of(copy)),
+                                    size_of(copy), .cursor.connection = 1, .is_from_start = true};
+        error->status = PENSTOCK_OK;
+    }
+    pk_fork_unblock();
+}
+
+static void read_grants(struct topic_thread *thread, struct topic_job *job, penstock_error *error)
+{
+    struct local_state *local = thread->local;
+    struct topic_call *call = &job->call;
+    struct host host;
+    bool is_current =
+        find_host(local->pool, &host, error) && await_heartbeat(node_of_key(local->pool, 0));
+    bool may_restore = check_copy(thread);
+    if (!is_current) {
+        if (find_host(local->pool, &host, error))
+            pk_fail(error, PENSTOCK_UNAVAILABLE, "Redis did not answer in time");
+        answer_from_copy(thread, call, error);
+        return;
+    }
+    const struct node *node = node_of_key(local->pool, 0);
+    uint64_t identity = node->identity;
+    if (thread->copy.read_ns && identity == thread->identity &&
+        memcmp(&node->grants, &thread->copy.header, sizeof node->grants) == 0 &&
+        memcmp(&call->cursor, &thread->cursor, sizeof call->cursor) == 0) {
+        call->size = 0;
+        call->summary_bytes = node->grants.summary_bytes;
+        call->appended_bytes = node->grants.appended_bytes;
+        return;
+    }
+    host = node->host;
+    pthread_mutex_unlock(&local->pool->monitor->mutex);
+    bool has_restored = read_whole(thread, job, &host, may_restore, error);
+    pthread_mutex_lock(&local->pool->monitor->mutex);
+    thread->identity = error->status == PENSTOCK_OK ? identity : 0;
+    if (has_restored) {
+        local->put_back.has_grants = true;
+        local->put_back.last_ns = clock_ns();
+    }
+}
+
+/* ---- The thread ----------------------------------------------------------------------------- */
+
 void *pk_topic_queue_run(void *argument)
 {
     struct topic_queue *queue = argument;
     struct monitor *monitor = queue->pool->monitor;
-    struct connection connection = {.connector = queue->pool->connector};
-    uint64_t opened_ns = 0;
+    struct topic_thread thread = {queue->local, .connection.connector = queue->pool->connector};
+    bool keeps_running = !queue->local->config->one_shot;
     pthread_mutex_lock(&monitor->mutex);
+    memcpy(thread.table_path, queue->local->table.path, sizeof thread.table_path);
+    if (keeps_running)
+        pk_grants_copy_load(&thread.copy, thread.table_path);
     while (!monitor->stopping || !TAILQ_EMPTY(&queue->jobs)) {
         struct topic_job *job = TAILQ_FIRST(&queue->jobs);
         if (!job) {
@@ -154,9 +308,12 @@ void *pk_topic_queue_run(void *argument)
         TAILQ_REMOVE(&queue->jobs, job, link);
         struct host host;
         penstock_error outcome = {.status = PENSTOCK_OK};
-        if (!job->is_abandoned && find_host(queue->pool, &host, &outcome)) {
+        if (job->is_grants && job->call.operation == PENSTOCK_TOPIC_READ && keeps_running &&
+            !job->is_abandoned) {
+            read_grants(&thread, job, &outcome);
+        } else if (!job->is_abandoned && find_host(queue->pool, &host, &outcome)) {
             pthread_mutex_unlock(&monitor->mutex);
-            carry_out(job, &connection, &opened_ns, &host, &outcome);
+            carry_out(job, &thread.connection, &thread.opened_ns, &host, &outcome);
             pthread_mutex_lock(&monitor->mutex);
         }
         job->outcome = outcome;
@@ -165,7 +322,8 @@ void *pk_topic_queue_run(void *argument)
         pthread_cond_broadcast(&monitor->changed);
     }
     pthread_mutex_unlock(&monitor->mutex);
-    pk_connection_close(&connection);
+    free(thread.copy.bytes);
+    pk_connection_close(&thread.connection);
     pk_connector_end_thread(queue->pool->connector);
     return NULL;
 }

@@ -105,6 +105,7 @@ struct rule_limit {
     struct text policy;      /* its name in the RateLimit fields; a NUL follows it */
     struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
     bool is_cap, is_hidden;
+    uint16_t check_flags; /* that its key gives every check; set with the limiter */
     penstock_limiter *limiter;
     penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.c */
 };

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import os
 import socket
 import threading
 import time
@@ -15,6 +17,7 @@ from serving import ServerCase, accepts, connect, eventually, fetch, free_port, 
 PATIENT = "timeout=5s"
 LATE = "did not answer in time"
 ATTEMPTS = 6
+MACHINES = itertools.count()
 
 
 def judged_when_redis_is_prompt(test):
@@ -41,10 +44,13 @@ class Redis:
     def __call__(self, *words):
         """Runs a command. An error comes back as its text."""
         words = [word if isinstance(word, bytes) else str(word).encode() for word in words]
+        return self.send(
+            b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(w), w) for w in words)
+        )
+
+    def send(self, command):
         with socket.create_connection(("127.0.0.1", self.port), timeout=20) as connection:
-            connection.sendall(
-                b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(w), w) for w in words)
-            )
+            connection.sendall(command)
             with connection.makefile("rb") as stream:
                 return self.read(stream)
 
@@ -116,7 +122,13 @@ class FleetCase(ServerCase):
         return nodes, f"redis+cluster://127.0.0.1:{free_port()},127.0.0.1:{nodes[0].port}"
 
     def nodes(self, url, rules, count=2):
-        return [self.serve(f"store: '{url}'\nrules: {rules}") for _ in range(count)]
+        """Servers that stand for as many machines."""
+        return [self.server_on(url, rules, next(MACHINES)) for _ in range(count)]
+
+    def server_on(self, url, rules, machine, head=""):
+        """Servers on one machine share its state directory."""
+        env = os.environ | {"STATE_DIRECTORY": str(self.folder / f"machine-{machine}")}
+        return self.serve(f"store: '{url}'\n{head}rules: {rules}", env=env)
 
     def late_answers(self):
         """How often the test's programs have logged that Redis missed the timeout."""

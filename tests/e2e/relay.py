@@ -8,12 +8,12 @@ import time
 
 
 class Relay:
-    """Requests pass at once. Replies wait for `delay` seconds and for `is_open`, and then flow at
-    `bytes_per_second` at most. Each is passed through `alter`. All four may be changed at any time."""
+    """Requests pass at once, through `alter_request`. Replies wait for `delay` seconds and for `is_open`, and then flow at
+    `bytes_per_second` at most. Each is passed through `alter`. All these may be changed at any time."""
 
     def __init__(self, port, delay=0):
         self.redis_port, self.delay, self.bytes_per_second = port, delay, None
-        self.alter = bytes
+        self.alter = self.alter_request = bytes
         self.is_open = threading.Event()
         self.is_open.set()
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -61,7 +61,7 @@ class Relay:
     def pass_requests(self, near, far):
         try:
             while data := near.recv(1 << 16):
-                far.sendall(data)
+                far.sendall(self.alter_request(data) or b"")
         finally:
             self.hang_up(far)
 

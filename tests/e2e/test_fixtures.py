@@ -12,7 +12,7 @@ from fleet import PATIENT, FleetCase
 from serving import eventually, fetch
 from support import BUILD, ROOT
 
-VERSIONS = sorted((ROOT / "tests/fixtures").iterdir())
+VERSIONS = sorted((ROOT / "tests/fixtures").glob("[0-9]*"))
 FORMAT_1 = VERSIONS[:2]
 
 

@@ -16,8 +16,8 @@ from serving import eventually, fetch, read_to_end
 class HaproxyCase(ProxyCase, FleetCase):
     name = "haproxy"
 
-    def serve(self, rules):
-        server = super().serve(rules, "--spoe", "127.0.0.1:0")
+    def serve(self, rules, **options):
+        server = super().serve(rules, "--spoe", "127.0.0.1:0", **options)
         server.spoe = int(server.await_log(r"spoe=\S+:(\d+)")[1])
         return server
 

@@ -41,7 +41,7 @@ class LocalFirst(FleetCase):
     def test_a_token_that_is_sent_late_is_sent_whole(self):
         redis = self.redis()
         [node] = self.nodes(f"{redis.url}?sync=10ms&timeout=100ms", RULES, 1)
-        [exact] = self.nodes(f"{redis.url}?{PATIENT}", RULES, 1)
+        [exact] = self.nodes(redis.url, RULES, 1)
         for left in (9, 8):
             with frozen(redis.process):
                 self.assertTrue(node.call("refund", rule="r0", key="other").json["degraded"])

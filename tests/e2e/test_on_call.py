@@ -465,17 +465,14 @@ class InRedis(SharedStore, OnCallCase):
 
     def test_an_acl_that_forbids_the_record(self):
         self.store()
-        self.server(
-            "ACL", "SETUSER", "u", "on", ">p", "~penstock:1:{*", "~penstock:1:secrets:*", "+@all"
-        )
+        keys = [f"~penstock:1:{name}*" for name in ("{", "secrets", "marker", "acts", "call", "gr")]
+        self.server("ACL", "SETUSER", "u", "on", ">p", *keys, "+@all")
         server = self.node(f"redis://u:p@127.0.0.1:{self.server.port}?{PATIENT}")
         self.assertEqual(server.statuses(3, "/login"), [200, 200, 429])
         server.await_log("activity is not being recorded: .*NOPERM")
         self.assertIn("NOPERM", self.run_command("top", status=2))
         self.assertIn("unbanned", self.run_command("unban", "--ip", "127.0.0.1"))
-        self.assertEqual(
-            [server.log().count(text) for text in ("being recorded", "grants do not")], [1, 1]
-        )
+        self.assertEqual(server.log().count("being recorded"), 1)
         self.assertTrue(self.is_well(server))
 
     def test_nothing_is_reported_done_while_redis_is_away(self):

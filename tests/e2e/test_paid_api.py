@@ -107,7 +107,7 @@ class PaidApi(NginxCase):
             self.assertEqual(self.ask("/v1/images", "bob", Status=503).status, 503)
         eventually(lambda: self.standing("quota", "bob") == 990, "the refunds")
 
-    def test_redis_gives_back_nothing_that_it_did_not_count(self):
+    def test_redis_gets_the_takes_and_refunds_of_an_outage(self):
         self.turns = itertools.cycle(self.fleet[:1])
         self.ask("/v1/images", "bob")
         self.store("SAVE")
@@ -122,8 +122,8 @@ class PaidApi(NginxCase):
             self.fleet[0].await_log("store recovered")
             self.app.may_end.release()
             self.assertEqual(failing.result().headers["Penstock-Degraded"], "?1")
-        time.sleep(0.2)
-        self.assertEqual(self.standing("quota", "bob"), 990)
+        self.fleet[0].stop()
+        self.assertEqual(self.standing("quota", "bob"), 989)
 
     def standing(self, rule, key):
         if not hasattr(self, "server"):

@@ -143,7 +143,7 @@ class Keys(FleetCase):
             words = ["--rules", server.rules_path, "--rule", "r", "--key", "k"]
             self.assertIn(f'"{key}"', self.penstock("take", *words, status=2).stderr)
             self.penstock("reset", *words)
-            self.assertEqual(redis("EXISTS", record, log), 0)
+            self.assertEqual([redis("GET", record)[:2], redis("EXISTS", log)], ["P1", 0])
             self.assertEqual(server.call("take", rule="r", key="k").json["remaining"], 8)
         server.await_log(re.escape(record))
 
@@ -245,6 +245,7 @@ class Deployments(FleetCase):
             self.penstock("take", "1/s", "--store", "redis://127.0.0.1:1?sync=1s", status=2).stderr,
         )
 
+    @judged_when_redis_is_prompt
     def test_other_clients_urls(self):
         path = self.folder / "redis socket"
         redis = self.redis("--unixsocket", path)
@@ -257,8 +258,9 @@ class Deployments(FleetCase):
         ]
         for urls in databases:
             for url, status in zip(urls, (0, 1, 1), strict=True):
-                self.penstock("take", "1/h", "--store", url + PATIENT, status=status)
+                self.penstock("take", "1/h", "--store", url.rstrip("?&"), status=status)
 
+    @judged_when_redis_is_prompt
     def test_a_redis_before_7_is_named_as_the_cause(self):
         """The reply is what Redis 6.2.6 gives to SCRIPT LOAD."""
         reply = (
@@ -275,7 +277,7 @@ class Deployments(FleetCase):
 
         with ThreadPoolExecutor(1) as pool:
             pool.submit(answer)
-            url = f"redis://127.0.0.1:{listener.getsockname()[1]}?{PATIENT}"
+            url = f"redis://127.0.0.1:{listener.getsockname()[1]}"
             message = self.penstock("take", "1/s", "--store", url, status=2).stderr
         self.assertIn("needs Redis 7", message)
 
@@ -330,11 +332,12 @@ class Deployments(FleetCase):
         self.redis_with_tls(port)
         self.assert_exact(servers)
 
+    @judged_when_redis_is_prompt
     def test_tls(self):
         port, at = free_port(), self.folder
         self.certify_both_ends()
         self.redis_with_tls(port)
-        url = f"rediss://127.0.0.1:{port}?{PATIENT}"
+        url = f"rediss://127.0.0.1:{port}?on_error=fail"
         trusting = f"{url}&tls_ca={at}/ca.pem"
         known = f"{trusting}&tls_cert={at}/client.pem&tls_key={at}/client.key"
         self.penstock("take", "1/h", "--store", known)

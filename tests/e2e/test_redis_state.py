@@ -13,10 +13,11 @@ HOUR_US = 3600 * 10**6
 
 
 class Bans(FleetCase):
+    @judged_when_redis_is_prompt
     def test_bans_that_a_node_has_seen_or_started_hold_while_redis_is_away(self):
         redis = self.redis()
-        [other] = self.nodes(f"{redis.url}?{PATIENT}", LOGIN, 1)
-        [server] = self.nodes(f"{redis.url}?timeout=500ms", LOGIN, 1)
+        [other] = self.nodes(redis.url, LOGIN, 1)
+        [server] = self.nodes(redis.url, LOGIN, 1)
         self.assertEqual(server.statuses(3, "/?k=started"), [200, 200, 429])
         server.call("ban", rule="login", key="by-hand", **{"for": "1d"})
         for key in ("seen", "lifted", "unseen"):
@@ -67,6 +68,7 @@ class Clock(FleetCase):
         self.penstock("take", "1/s burst 5000", *store)
         self.penstock("take", "1/s burst 5000", "--cost", 4999, *store)
 
+    @judged_when_redis_is_prompt
     def test_a_wrong_clock_in_redis_shows_in_health(self):
         redis = self.redis()
         for hours, words in ((1, "3600 s ahead of"), (-1, "3600 s behind")):
@@ -78,7 +80,7 @@ class Clock(FleetCase):
                 return head + marker + wrong + numbers[8:] if marker else reply
 
             relay.alter = shift_time
-            [server] = self.nodes(f"{relay.url}?{PATIENT}", LOGIN, 1)
+            [server] = self.nodes(relay.url, LOGIN, 1)
             server.check("/?k=a")
             self.assertIn(words, fetch(server.api, "/healthz").text)
 

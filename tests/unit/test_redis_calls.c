@@ -6,7 +6,6 @@
 
 #include "redis/dispatch.h"
 #include "redis/store.h"
-#include "table/table.h"
 
 #include "support.h"
 
@@ -57,7 +56,7 @@ static void sync_now(penstock_limiter *limiter)
 {
     struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
     pthread_mutex_lock(&redis->monitor.mutex);
-    pk_local_first_sync(&redis->local_first);
+    pk_report_all(&redis->dispatcher);
     while (redis->pool.nodes[0]->queued || redis->pool.nodes[0]->is_busy)
         pk_monitor_sleep(&redis->monitor, MS);
     pthread_mutex_unlock(&redis->monitor.mutex);
@@ -189,7 +188,7 @@ TEST(a_failed_request_says_whether_redis_may_have_run_it)
     struct redis_request *requests[] = {refused, unanswered, unsent};
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         assert_int_equal(requests[i]->status, PENSTOCK_UNAVAILABLE);
-        assert_int_equal(requests[i]->may_have_run, requests[i] == unanswered);
+        assert_int_equal(requests[i]->parts->may_have_run, requests[i] == unanswered);
         free(requests[i]);
     }
     penstock_close(limiter);
@@ -197,30 +196,18 @@ TEST(a_failed_request_says_whether_redis_may_have_run_it)
 
 TEST(a_flood_of_bans_displaces_none_of_a_client_that_keeps_coming)
 {
-    struct ban_cache *bans = pk_ban_cache_new();
-    struct redis_request *request = pk_request_new(1);
-    struct redis_check *check = request->checks;
-    struct request_part part = {.request = request};
-    const uint64_t flood = (uint64_t)BAN_CACHE_SIZE * 4;
-    for (uint64_t i = 1; i <= flood; i++) {
-        uint64_t key = i % 1000 == 1 ? 0 : i;
-        *check = (struct redis_check){.key_hash = siphash((struct hash_key){0}, &key, sizeof key),
-                                      .name_hash = 7,
-                                      .banned_ns = key ? 2 * DAY_NS : DAY_NS};
-        pk_ban_cache_update(bans, &part);
+    penstock_limiter *limiter = open_node(NULL, "prefix=bans&sync_keys=1000&timeout=1s", "1/h");
+    assert_ok(penstock_ban(limiter, "regular", 7, DAY_NS, NULL));
+    for (unsigned key = 0; key < 4000; key++) {
+        assert_ok(penstock_ban(limiter, &key, sizeof key, 2 * DAY_NS, NULL));
+        if (key % 100 == 0)
+            assert_int_equal(peek(limiter, "regular", 1).flags, PENSTOCK_FLAG_BANNED);
     }
-    uint64_t kept = 0, banned_ns;
-    for (uint64_t key = flood + 1; key-- > 0; kept += banned_ns > 0) {
-        check->key_hash = siphash((struct hash_key){0}, &key, sizeof key);
-        pk_ban_cache_lookup(bans, request, &banned_ns);
-    }
-    assert_in_range(kept, BAN_CACHE_SIZE - 10, BAN_CACHE_SIZE);
-    assert_in_range(banned_ns, DAY_NS / 2, DAY_NS);
-    pk_ban_cache_clear(bans, 7);
-    pk_ban_cache_lookup(bans, request, &banned_ns);
-    assert_int_equal(banned_ns, 0);
-    free(request);
-    free(bans);
+    tell_redis("CONFIG SET maxmemory 1");
+    penstock_decision decision = peek(limiter, "regular", 1);
+    tell_redis("CONFIG SET maxmemory 0");
+    assert_int_equal(decision.flags, PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_DEGRADED);
+    penstock_close(limiter);
 }
 
 TEST(waits_are_paced)
@@ -242,8 +229,7 @@ TEST(the_nodes_clocks_do_not_matter_and_a_refusal_is_remembered)
                                 penstock_redis_open(url, NULL, NULL)};
     penstock_limiter *nodes[] = {open_on_real_clock(stores[0], NULL, "5/h"),
                                  open_on_real_clock(stores[1], NULL, "5/h")};
-    ((struct table_store *)((struct redis_store *)stores[1])->fallback)->table->clock_offset +=
-        3600 * SECOND;
+    ((struct redis_store *)stores[1])->epoch_offset += 3600 * SECOND;
     assert_true(penstock_now(nodes[1]) - penstock_now(nodes[0]) > 3500 * SECOND);
     unsigned passed = 0;
     for (int i = 0; i < 100; i++)

@@ -19,7 +19,8 @@ bool decide_in_store(penstock_operation operation, const penstock_check *checks,
         return true;
     store_describe_failure(penstock_get_store(checks->limiter),
                            status == PENSTOCK_OK ? PENSTOCK_UNAVAILABLE : status, error);
-    error->status = PENSTOCK_UNAVAILABLE;
+    error->status = status == PENSTOCK_OK && operation != PENSTOCK_PEEK ? PENSTOCK_PENDING
+                                                                        : PENSTOCK_UNAVAILABLE;
     return false;
 }
 
@@ -52,6 +53,12 @@ static bool change_ban(const struct change *change, struct subject *subject, pen
     return ok;
 }
 
+/* A change that this machine has kept for a store that is away is made whole. */
+static bool may_go_on(bool ok, const penstock_error *error)
+{
+    return ok || error->status == PENSTOCK_PENDING;
+}
+
 static bool reset(const struct change *change, struct subject *subject, penstock_error *error)
 {
     const struct plan *plan = plan_in_force(change->grants, subject), *end = plan + 1;
@@ -59,13 +66,13 @@ static bool reset(const struct change *change, struct subject *subject, penstock
         plan = subject->rule->plans;
         end = plan + subject->rule->plan_count;
     }
-    for (penstock_decision each[PENSTOCK_GROUP_MAX]; plan < end; plan++) {
-        if (!subject_decide(subject, plan, PENSTOCK_RESET, each, error))
-            return false;
+    bool ok = true;
+    for (penstock_decision each[PENSTOCK_GROUP_MAX]; may_go_on(ok, error) && plan < end; plan++) {
+        ok &= subject_decide(subject, plan, PENSTOCK_RESET, each, error);
         subject->has_changed |=
-            plan->count && penstock_combine(each, plan->count).flags & PENSTOCK_FLAG_FOUND;
+            ok && plan->count && penstock_combine(each, plan->count).flags & PENSTOCK_FLAG_FOUND;
     }
-    return true;
+    return ok;
 }
 
 void change_note(const struct change *change, struct subject *subject, const struct plan *plan,
@@ -74,6 +81,8 @@ void change_note(const struct change *change, struct subject *subject, const str
     struct action action = {subject->client, short_text_of(text_of(subject->rule->name)),
                             change->kind, wall_clock_ns(),
                             .duration_ns = (uint64_t)change->duration_ns};
+    if (change->kind == ACTION_GRANT || change->kind == ACTION_REVOKE)
+        action.time_ns = grants_next_time_ns(change->grants, subject->client.fingerprint);
     action.client.plan = short_text_of(plan_name(subject->rule, plan));
     if (!change->names_clients)
         action.client.name = (struct short_text){0};
@@ -105,11 +114,19 @@ bool oncall_change(const struct change *change, struct subject *subjects, size_t
     action_array done = {0};
     penstock_error cause;
     bool ok = true;
-    for (struct subject *subject = subjects; ok && subject < subjects + count; subject++) {
-        ok = subject->is_spared ||
-             (change->kind == ACTION_RESET ? reset : change_ban)(change, subject, error);
+    for (struct subject *subject = subjects; may_go_on(ok, error) && subject < subjects + count;
+         subject++) {
+        ok &= subject->is_spared ||
+              (change->kind == ACTION_RESET ? reset : change_ban)(change, subject, error);
         if (subject->has_changed && !change->is_private)
             change_note(change, subject, subject->plan, &done);
+    }
+    if (!ok && error->status == PENSTOCK_PENDING) {
+        cause = *error;
+        pk_fail(error, PENSTOCK_UNAVAILABLE,
+                "so far this is done only on this machine, which will tell the store when it is "
+                "back: %s",
+                cause.message);
     }
     penstock_store *store = penstock_get_store(subjects->rule->limiter);
     if (penstock_store_sync(store, &cause) != PENSTOCK_OK)

@@ -7,7 +7,7 @@ local function try_fast_path(argument)
     tolerated_fraction = unpack_from('<dddddddddd', argument)
   if operation ~= TAKE or algorithm_number ~= TOKEN_BUCKET or cost + cost_fraction == 0 then return end
   local key, deficit, fraction = KEYS[next_key], 0, 0
-  local tag = period + TOKEN_BUCKET -- state_tag, without the cost of a call
+  local tag = period + TOKEN_BUCKET
   local record = records[key] or try('GET', key) or EMPTY_RECORD
   on_redis_clock, records[key] = given_time < 0, record
   now = on_redis_clock and redis_time or given_time
@@ -29,4 +29,15 @@ local function try_fast_path(argument)
   records[key] = pack(HEADER_AND_STATE_FORMAT, MAGIC, 0, tag, now, deficit, fraction, count)
   ttls[key] = ttl_ms(deficit + 1)
   return pack(RESULT_FORMAT, now, 0, FLAG_PASSED, deficit, fraction, 0, 0)
+end
+
+local replies = {}
+for i = 3, #ARGV do
+  local reply = try_fast_path(ARGV[i])
+  if not reply then break end
+  replies[i - 2] = reply
+end
+if #replies + 2 >= #ARGV then
+  write_records()
+  return replies
 end

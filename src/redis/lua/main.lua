@@ -1,7 +1,11 @@
--- Decides each group in turn, and then writes each record that has changed, once.
-local replies, ARGV = {}, ARGV
-for i = 1, #ARGV do replies[i] = try_fast_path(ARGV[i]) or decide_group(ARGV[i]) end
-for key, ttl in next, ttls do
-  if ttl then call('SET', key, records[key], 'PX', ttl) else call('DEL', key) end
+-- Decides the groups that are left, in turn.
+local first, without_effect = #replies + 1, ''
+for i = first, #ARGV - 2 do
+  local reply, has_effect = i > first and try_fast_path(ARGV[i + 2]), true
+  if not reply then reply, has_effect = decide_group(ARGV[i + 2]) end
+  if not has_effect then without_effect = without_effect .. string.char(i) end
+  replies[i] = reply
 end
+write_records()
+if receipt and without_effect ~= '' then call('SET', KEYS[1], receipt .. without_effect, 'EX', ARGV[2]) end
 return replies

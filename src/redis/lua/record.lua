@@ -2,32 +2,34 @@
 --
 --   header   "P1", and the time at which the client's ban ends, or 0
 --   states   one for each algorithm and period that the name is used with, each of five doubles:
---     tag              says whose state it is; see state_tag
+--     tag              says whose state it is: the period, whose last two digits are zeros, plus the
+--                      algorithm's number in enum script_algorithm
 --     since, span      from since + span on, the state is the same as a new key's
 --     value1, value2   the algorithm's own; its file says what they mean
 --
+-- Other states say when things were done, so that what a machine puts back or reports late undoes
+-- nothing. Their tags are these:
+--
+--   BAN_TAG                     value1: when the ban was set   value2: when one was last lifted
+--   a state's tag + RESET_TAG   since: when that state was last reset
+--   a state's tag + OPEN_TAG, CLOSED_TAG or BASE_TAG   see history.lua
+--
 -- A record stays a string, because a table would cost more, and each check copies out only its own
--- state. Changes collect in `records`, and main.lua writes them to Redis at the end of the call.
-local MAGIC, HEADER_FORMAT, HEADER_SIZE = 'P1', '<c2d', 10
-local STATE_FORMAT, STATE_SIZE = '<ddddd', 40
-local HEADER_AND_STATE_FORMAT = '<c2dddddd'
-local EMPTY_RECORD = pack(HEADER_FORMAT, MAGIC, 0)
+-- state.
+local HEADER_FORMAT, STATE_FORMAT = '<c2d', '<ddddd'
+local BAN_TAG, OPEN_TAG, CLOSED_TAG, BASE_TAG, RESET_TAG = 1, 6, 7, 8, 20
+local FIXED_WINDOW, FLAG_FOUND = 1, 4
 
--- By key: each record that this call has read, and for those that it has changed, the time to live
--- in milliseconds, or false to delete the key.
-local records, ttls = {}, {}
-
--- A period's last two digits are zeros, which leaves them for the algorithm's number.
--- The numbers are those of enum script_algorithm in script_encoding.c.
-local function state_tag(algorithm_number, period)
-  return period + algorithm_number
-end
+-- How long a reset or an unban is remembered. A machine that has been away for half of this puts
+-- nothing back.
+local ACT_KEPT = 7200000000
 
 -- Sets the check's `banned_until` and its state, whose `since` is false if it has none. Returns
 -- false if the key holds data that is not ours.
 local function read_record(check)
   local key = check.key
   local record = records[key] or try('GET', key)
+  check.server, check.has_ban_state = false, false
   if not record then
     records[key], check.banned_until, check.since = EMPTY_RECORD, 0, false
     return true
@@ -47,22 +49,20 @@ local function read_record(check)
     if tag == check.tag
         and (since <= now or not on_redis_clock or since - now <= max(span, 1000000)) then
       check.since, check.span, check.value1, check.value2 = since, span, value1, value2
+    elseif tag == check.tag + OPEN_TAG then
+      check.server, check.is_lasting = value1, value2
+    elseif tag == BAN_TAG then
+      check.has_ban_state = true
     end
   end
   return true
-end
-
--- The time to live of a key whose contents matter for `time_left` more. A second is added for a
--- waiter that is late. An hour is added if the caller gives the times, as they may lag Redis's.
-local function ttl_ms(time_left)
-  return format('%d', time_left / 1000 + (on_redis_clock and 1000 or 3600000))
 end
 
 -- Saves the check's ban and this state, or no state if `since` is false. It also drops the
 -- record's other states that have expired.
 local function save_state(check, since, span, value1, value2)
   local key, banned_until = check.key, check.banned_until
-  local old, time_left, record = records[key], banned_until - now, nil
+  local old, time_left, record, is_lasting = records[key], banned_until - now, nil, false
   if since then
     record = pack(HEADER_AND_STATE_FORMAT, MAGIC, banned_until, check.tag, since, span, value1, value2)
     time_left = max(time_left, since - now + span + 1 + check.extra_ttl)
@@ -70,12 +70,67 @@ local function save_state(check, since, span, value1, value2)
     record = pack(HEADER_FORMAT, MAGIC, banned_until)
   end
   for at = HEADER_SIZE + 1, #old, STATE_SIZE do
-    local tag, other_since, other_span = unpack_from(STATE_FORMAT, old, at)
+    local tag, other_since, other_span, _, other_value2 = unpack_from(STATE_FORMAT, old, at)
     if tag ~= check.tag and other_since - now + other_span >= 0 then
       record = record .. string.sub(old, at, at + STATE_SIZE - 1)
       time_left = max(time_left, other_since - now + other_span + 1)
+      is_lasting = is_lasting or other_value2 == 1 and tag % 100 == FIXED_WINDOW + OPEN_TAG
     end
   end
   check.since, check.span, check.value1, check.value2 = since, span, value1, value2
-  records[key], ttls[key] = record, time_left > 0 and ttl_ms(time_left)
+  records[key], ttls[key] = record, is_lasting or time_left > 0 and ttl_ms(time_left)
+end
+
+-- What only the rarer operations need of a record.
+local record_edits
+local function edits()
+  if record_edits then return record_edits end
+
+  -- Returns the four numbers of the state with this tag, or zeros.
+  local function find(check, tag)
+    local record = records[check.key]
+    for at = HEADER_SIZE + 1, #record, STATE_SIZE do
+      if unpack_from('<d', record, at) == tag then return unpack_from('<dddd', record, at + 8) end
+    end
+    return 0, 0, 0, 0
+  end
+
+  -- Puts `states` in place of those with a tag in this range. A save_state must follow.
+  local function replace(check, first_tag, last_tag, states)
+    local old = records[check.key]
+    local record = string.sub(old, 1, HEADER_SIZE) .. states
+    for at = HEADER_SIZE + 1, #old, STATE_SIZE do
+      local tag = unpack_from('<d', old, at)
+      if tag < first_tag or tag > last_tag then record = record .. string.sub(old, at, at + STATE_SIZE - 1) end
+    end
+    records[check.key] = record
+  end
+
+  -- When the running ban was set, and when a ban was last lifted.
+  local function ban_times(check)
+    local _, _, banned_at, lifted_at = find(check, BAN_TAG)
+    return check.banned_until > now and max(banned_at, lifted_at + 1) or 0, lifted_at
+  end
+
+  local function set_ban_times(check, banned_at, lifted_at)
+    local kept_until = max(check.banned_until, lifted_at + ACT_KEPT)
+    replace(check, BAN_TAG, BAN_TAG, pack(STATE_FORMAT, BAN_TAG, 0, kept_until, banned_at, lifted_at))
+    check.has_ban_state = true
+  end
+
+  local function reset_time(check)
+    return (find(check, check.tag + RESET_TAG))
+  end
+
+  local function set_reset_time(check, reset_at)
+    local tag, span = check.tag + RESET_TAG, ACT_KEPT
+    if check.algorithm.has_history then span = max(span, check.window_end - reset_at) end
+    replace(check, tag, tag, pack(STATE_FORMAT, tag, reset_at, span, 0, 0))
+  end
+
+  record_edits = {
+    replace = replace, ban_times = ban_times, set_ban_times = set_ban_times,
+    reset_time = reset_time, set_reset_time = set_reset_time,
+  }
+  return record_edits
 end

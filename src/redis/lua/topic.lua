@@ -3,13 +3,14 @@
 -- header is "GENERATION SUMMARY_BYTES APPENDED_BYTES". A cursor's position counts pieces.
 --
 --   KEYS[1]   the list
---   ARGV      the operation, the cursor's generation and position, the most bytes, and the bytes
+--   ARGV      the operation, the cursor's generation and position, the most bytes, the bytes, and
+--             "1" if the topic must have no expiry
 --   returns   the header's three numbers, the position at the end, and after a read the pieces
 --
 -- It needs no command that deciding does not.
 
 local APPEND, READ, COMPACT = '0', '1', '2'
-local KEPT_MS = 400 * 86400000 -- longer than any grant
+local KEPT_MS = 400 * 86400000
 local key, call, format = KEYS[1], redis.call, string.format
 local operation, position, most, bytes = ARGV[1], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
 
@@ -26,6 +27,15 @@ local generation, summary, appended = string.match(tostring(header), '^(%d+) (%d
 if not generation then return redis.error_reply('FOREIGN data') end
 generation, summary, appended = tonumber(generation), tonumber(summary), tonumber(appended)
 local is_current = generation == tonumber(ARGV[2])
+
+-- Release 1.1 gave every topic an expiry. PERSIST would need a permission, so the list is made anew.
+local is_lasting = ARGV[6] == '1'
+if is_lasting and call('PEXPIRE', key, format('%d', KEPT_MS), 'XX') == 1 then
+  local pieces = {}
+  while call('LINDEX', key, #pieces) do pieces[#pieces + 1] = call('LINDEX', key, #pieces) end
+  call('DEL', key)
+  for _, piece in ipairs(pieces) do call('RPUSH', key, piece) end
+end
 
 -- Adds the pieces after `position` to a table, and returns their size.
 local function read_rest(pieces)
@@ -57,5 +67,5 @@ elseif operation == COMPACT and is_current and position > 0 then
   end
 end
 call('LSET', key, 0, format('%d %d %d', generation, summary, appended))
-call('PEXPIRE', key, format('%d', KEPT_MS))
+if not is_lasting then call('PEXPIRE', key, format('%d', KEPT_MS)) end
 return {generation, summary, appended, 0}

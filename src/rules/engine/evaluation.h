@@ -260,16 +260,17 @@ static inline void matched_write_checks_on(struct text key, const struct matched
 {
     for (size_t i = 0; i < matched->limit_count; i++) {
         const struct rule_limit *limit = &matched->plan->limits[i];
-        checks[i] = (penstock_check){
-            .limiter = limit->limiter,
-            .key = key.bytes,
-            .key_size = key.size,
-            .cost = matched->cost,
-            .taken_ns = matched->taken_ns,
-            .ban_ns = matched->ban_ns,
-            .lease = matched->lease,
-            .flags = matched->check_flags | (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0),
-            .billing_day = matched->billing_day};
+        checks[i] =
+            (penstock_check){.limiter = limit->limiter,
+                             .key = key.bytes,
+                             .key_size = key.size,
+                             .cost = matched->cost,
+                             .taken_ns = matched->taken_ns,
+                             .ban_ns = matched->ban_ns,
+                             .lease = matched->lease,
+                             .flags = matched->check_flags | limit->check_flags |
+                                      (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0),
+                             .billing_day = matched->billing_day};
         if (limit->is_cap) {
             checks[i].cost = operation == PENSTOCK_TAKE || operation == PENSTOCK_PEEK;
             checks[i].flags &= PENSTOCK_CHECK_FINGERPRINT | PENSTOCK_CHECK_PROTECTED;

@@ -62,6 +62,7 @@ static void take_in(penstock_rules *rules, const penstock_topic_result *result,
     struct grants *grants = calloc(1, sizeof *grants);
     if (grants && poller->grants && !result->is_from_start) {
         copy_actions(&grants->granted, &poller->grants->granted);
+        copy_actions(&grants->ended, &poller->grants->ended);
         copy_actions(&grants->latest, &poller->grants->latest);
     }
     if (grants && !grants_read(grants, topic_text(result)))

@@ -80,6 +80,9 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
         if (!*limiter_at(&place))
             return pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
         rule->limiter = rule->limiter ? rule->limiter : place.limit->limiter;
+        /* Envoy's descriptors have what clients send. */
+        if (rule_has_part(rule, SOURCE_CALLER) && !rule->is_for_envoy)
+            place.limit->check_flags = PENSTOCK_CHECK_CALLERS_KEY;
     }
     if (rule->limiter || !rule_has_auto(rule))
         return true;

@@ -7,7 +7,9 @@ local CAP = 5
 
 algorithm_makers[CAP] = function()
   local function read_more(check, argument, at)
-    check.lease_id, check.lease_duration = unpack_from(MORE_FORMAT, argument, at)
+    local _
+    check.lease_id, check.lease_duration, _, at = unpack_from('<ddd', argument, at)
+    return at
   end
 
   -- Redis does not undo a script that fails halfway, so the ACL is asked before anything is written.

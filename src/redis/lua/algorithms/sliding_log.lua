@@ -74,9 +74,9 @@ algorithm_makers[SLIDING_LOG] = function()
     return check.used <= check.tolerated
   end
 
-  local function spend(check)
-    local cost, expiry = min(check.cost, check.usage_max - check.used), now + check.period
-    if cost <= 0 then return end
+  local function spend(check, _, spent_at)
+    local cost, expiry = min(check.cost, check.usage_max - check.used), (spent_at or now) + check.period
+    if cost <= 0 or expiry <= now then return end
     if check.used == 0 then
       call('DEL', check.extra_key)
       check.oldest_expiry, check.newest_expiry, check.total = expiry, 0, 0

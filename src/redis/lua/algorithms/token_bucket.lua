@@ -7,8 +7,6 @@
 --            signed_deficit, signed_fraction: the same, but it falls below 0 once the bucket is full,
 --            and so tells for how long it has been full
 --   report   the deficit and its fraction
-local TOKEN_BUCKET = 0
-
 algorithm_makers[TOKEN_BUCKET] = function()
   local function save(check, deficit, fraction)
     local count = check.count

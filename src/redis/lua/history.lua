@@ -1,0 +1,181 @@
+-- A calendar count is a sum of segments. A segment is a run of changes that one Redis process made
+-- to one copy of the record. So when Redis loses the record, or falls back to an older copy, what
+-- it counts from then on goes into a new segment. Two copies of a count can then be merged in any
+-- order, any number of times: of each segment, the later version wins. local/history.c does
+-- the same for a machine's own copy.
+--
+--   start    when it began, which identifies it
+--   last     its version: the time of its last change, and always above the version before
+--   amount   the sum of its changes, which refunds can make negative
+--
+-- A reset ends every segment that had started by then. Past SEGMENTS_MAX, the two oldest are joined
+-- into a base, which stands for all that started no later than it.
+--
+-- Each segment is a state in the record, whose `since` is its start. It ends with the window.
+--
+--   CLOSED_TAG, BASE_TAG   value1: last   value2: the amount plus AMOUNT_BIAS
+--   OPEN_TAG               the newest. value1: the Redis process that may add to it
+--                          value2: 1 if the record must have no expiry
+--                          Its `last` is value2 of the count's own state, and its amount is what
+--                          the others leave of the count. Release 1.1 writes a `last` of 0.
+
+-- Tells this Redis process from others, by where its allocator has put Lua's state. Asking Redis
+-- for its run id would need a permission, and cost ten times as much.
+local this_server
+local function server_id()
+  this_server = this_server or (tonumber(string.sub(tostring(redis), 8)) or 0) % 4294967291 + 1
+  return this_server
+end
+
+local history_calls
+local function history()
+  if history_calls then return history_calls end
+  local SEGMENTS_MAX, AMOUNT_BIAS = 4, 2 ^ 50
+  local edit = edits()
+
+  local function by_start(a, b) return a.start < b.start end
+
+  local function total(segments)
+    local sum = 0
+    for _, segment in ipairs(segments) do sum = sum + segment.amount end
+    return max(sum, 0)
+  end
+
+  -- Returns the segments, oldest first, with the time of the last reset as their `reset_at`.
+  local function read(check)
+    local segments, record = {reset_at = edit.reset_time(check)}, records[check.key]
+    if not (check.since and check.since + check.span > now) then return segments end
+    local open = {start = segments.reset_at + 1, last = check.value2, amount = check.value1}
+    for at = HEADER_SIZE + 1, #record, STATE_SIZE do
+      local tag, start, span, value1, value2 = unpack_from(STATE_FORMAT, record, at)
+      local role = start + span == check.window_end and tag - check.tag
+      if role == OPEN_TAG then
+        open.start, open.server, segments.is_lasting = start, value1, value2 == 1
+      elseif role == CLOSED_TAG or role == BASE_TAG then
+        local amount = value2 - AMOUNT_BIAS
+        segments[#segments + 1] = {start = start, last = value1, amount = amount, is_base = role == BASE_TAG}
+        open.amount = open.amount - amount
+      end
+    end
+    if open.last == 0 then open.last = now end
+    segments[#segments + 1] = open
+    return segments
+  end
+
+  local function write(check, segments)
+    while #segments > SEGMENTS_MAX do
+      local oldest = table.remove(segments, 1)
+      local base = segments[1]
+      base.amount, base.last, base.is_base = base.amount + oldest.amount, max(base.last, oldest.last), true
+    end
+    local states, window_end, open = '', check.window_end, segments[#segments]
+    for _, segment in ipairs(segments) do
+      local role, value1, value2 = segment.is_base and BASE_TAG or CLOSED_TAG, segment.last, segment.amount + AMOUNT_BIAS
+      if segment == open then
+        role, value1, value2 = OPEN_TAG, open.server or 0, segments.is_lasting and 1 or check.wants_lasting
+      end
+      local start = min(segment.start, window_end)
+      states = states .. pack(STATE_FORMAT, check.tag + role, start, window_end - start, value1, value2)
+    end
+    edit.replace(check, check.tag + OPEN_TAG, check.tag + BASE_TAG, states)
+    local since = max(window_end - check.period, 0)
+    check.used = min(total(segments), check.usage_max)
+    save_state(check, open and since, window_end - since, check.used, open and open.last)
+  end
+
+  -- Changes that date from after the newest segment's last one get a segment of their own. A reset
+  -- from the same outage can then tell them from what it ended.
+  local function add(segments, amount, first_at, last_at)
+    local newest, after_reset = segments[#segments], segments.reset_at + 1
+    if newest and newest.server == server_id() and newest.last > first_at then
+      newest.amount, newest.last = newest.amount + amount, max(newest.last + 1, last_at)
+    elseif amount ~= 0 then
+      segments[#segments + 1] = {
+        start = max(now, after_reset, newest and newest.start + 1 or 0),
+        last = max(last_at, after_reset), amount = amount, server = server_id(),
+      }
+    end
+  end
+
+  local function find(segments, start)
+    for _, segment in ipairs(segments) do
+      if segment.start == start then return segment end
+    end
+  end
+
+  local function keep(segments, is_kept)
+    for i = #segments, 1, -1 do
+      if not is_kept(segments[i]) then table.remove(segments, i) end
+    end
+  end
+
+  -- A segment that went on past a late reset loses only what the resetting machine knew of it.
+  local function reset_late(check, segments, reset_at, known)
+    for i, segment in ipairs(segments) do
+      if segment.start <= reset_at and segment.last > reset_at then
+        local seen = find(known, segment.start)
+        segment.amount = max(segment.amount - (seen and seen.amount or 0), 0)
+        segment.start, segment.server, segment.is_base = reset_at + i, false, false
+      end
+    end
+    segments.reset_at = reset_at
+    edit.set_reset_time(check, reset_at)
+    check.flags = FLAG_FOUND
+  end
+
+  local function base_start(segments)
+    return segments[1] and segments[1].is_base and segments[1].start or 0
+  end
+
+  local function merge(segments, known)
+    local own_base, known_base = base_start(segments), base_start(known)
+    if known_base > own_base then keep(segments, function(s) return s.start > known_base end) end
+    for _, segment in ipairs(known) do
+      local own = find(segments, segment.start)
+      if segment.start > own_base and not own then
+        segments[#segments + 1] = segment
+      elseif segment.start > own_base and segment.last > own.last then
+        own.last, own.amount, own.server = segment.last, segment.amount, false
+      end
+    end
+  end
+
+  -- Applies a task of tasks.lua. Returns by how much it has raised the count by putting back.
+  local function report(check, task)
+    local segments, is_current = read(check), check.new_end > now
+    local function is_live(segment) return min(segment.start, segment.last) > segments.reset_at end
+    if task.reset_at > segments.reset_at then reset_late(check, segments, task.reset_at, task.known) end
+    keep(segments, is_live)
+    local before = total(segments)
+    if task.restores and is_current then
+      keep(task.known, is_live)
+      merge(segments, task.known)
+    end
+    table.sort(segments, by_start)
+    local used = total(segments)
+    if is_current and task.last_at > segments.reset_at then
+      local kept = max(used - task.refunded, 0)
+      add(segments, kept + max(min(check.cost, check.usage_max - kept), 0) - used, check.taken_at, task.last_at)
+    end
+    write(check, segments)
+    return max(used - before, 0)
+  end
+
+  local function change(check, amount)
+    local segments = read(check)
+    add(segments, amount, 0, now)
+    write(check, segments)
+  end
+
+  -- The reset dates from after every segment, even if a clock has been set back.
+  local function reset(check)
+    local segments = read(check)
+    local reset_at = max(now, segments.reset_at)
+    for _, segment in ipairs(segments) do reset_at = max(reset_at, segment.start, segment.last) end
+    edit.set_reset_time(check, reset_at)
+    write(check, {})
+  end
+
+  history_calls = {change = change, reset = reset, report = report}
+  return history_calls
+end
