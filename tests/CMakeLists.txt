@@ -96,6 +96,6 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STATE_DIRECTORY=${CMAKE_C
 if(PENSTOCK_COMMAND)
   set_tests_properties(test_redis PROPERTIES TIMEOUT 600)
   # The longest tests start first.
-  list(FILTER tests INCLUDE REGEX "^test_(redis|redis_outages|proxies|calendar|on_call|haproxy|manual|go|node|python_hosts)$")
+  list(FILTER tests INCLUDE REGEX "^test_(redis|redis_counts|redis_lost_data|redis_faults|redis_outages|proxies|calendar|on_call|haproxy|manual|go|node|python_hosts)$")
   set_tests_properties(${tests} PROPERTIES COST 100)
 endif()

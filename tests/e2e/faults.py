@@ -93,6 +93,7 @@ class History(NginxCase):
     faults = ("kill_workers", "reload", "restart", "grow", "flood", "reset", "ban", "unban")
     machine_count = 1
     size_kib = 256
+    directives = ""
     is_exact = True  # no request is admitted past a limit or a ban
 
     def store_url(self):
@@ -103,7 +104,7 @@ class History(NginxCase):
 
     def start_machine(self):
         rows = "".join(f"key-{c.id},{c.id},{c.plan}\n" for c in self.customers)
-        http = site(f"{REAL_IP} access_log off; penstock rules.yaml;", listen="")
+        http = site(f"{REAL_IP} access_log off; penstock rules.yaml; {self.directives}", listen="")
         workers = 4 // self.machine_count
         nginx = self.prepare(http, {"customers.csv": f"key,id,plan\n{rows}"}, workers=workers)
         nginx.environment["STATE_DIRECTORY"] = str(nginx.folder / "state-directory")

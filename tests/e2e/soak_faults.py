@@ -4,6 +4,7 @@ import os
 import random
 
 import faults
+import redis_faults
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", 15))
 
@@ -14,4 +15,16 @@ class LongHistory:
 
 
 class OnAFile(LongHistory, faults.History):
+    pass
+
+
+class OnRedis(LongHistory, redis_faults.Alone):
+    pass
+
+
+class UnderSentinel(LongHistory, redis_faults.UnderSentinel):
+    pass
+
+
+class InACluster(LongHistory, redis_faults.InACluster):
     pass
