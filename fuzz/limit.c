@@ -15,7 +15,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 PENSTOCK_OK);
         require(again.count == limit.count && again.capacity == limit.capacity &&
                 penstock_limits_share_usage(&again, &limit) && again.ban_ns == limit.ban_ns &&
-                again.zone == limit.zone && again.billing_day == limit.billing_day);
+                again.ban_max_ns == limit.ban_max_ns && again.zone == limit.zone &&
+                again.billing_day == limit.billing_day);
         penstock_limiter *limiter = penstock_open(text, &(penstock_options){.store = store}, NULL);
         penstock_decision decision;
         require(penstock_take(limiter, "k", 1, limit.capacity, &decision) == PENSTOCK_OK);

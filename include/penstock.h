@@ -98,7 +98,7 @@ typedef enum penstock_calendar {
 /*
  * The meaning of a limit's text, which has one of these forms:
  *
- *     COUNT/PERIOD [ALGORITHM] [burst N] [from DAY] [tz ZONE] [ban DURATION]
+ *     COUNT/PERIOD [ALGORITHM] [burst N] [from DAY] [tz ZONE] [ban DURATION [to DURATION]]
  *     COUNT concurrent [lease DURATION]
  */
 typedef struct penstock_limit {
@@ -110,7 +110,9 @@ typedef struct penstock_limit {
     penstock_calendar calendar;
     uint32_t billing_day; /* on which a month starts, from 2 to 31; 0 for the first */
     const char *zone;     /* NULL for UTC. The name lasts as long as the process */
-    uint64_t reserved[1];
+    /* Each further ban of a key lasts twice as long, up to this. A key starts over once its last
+     * ban has been over for this long. 0 if bans do not grow. */
+    int64_t ban_max_ns;
 } penstock_limit;
 
 /* The size of a buffer for the canonical text of any limit or duration, with its NUL. */
@@ -391,7 +393,8 @@ typedef struct penstock_decision {
     int64_t reset_ns;       /* the wait until `remaining` equals the capacity */
     int64_t time_ns;        /* when this was decided */
     uint64_t lease;         /* the id of the lease that this take got, or 0 */
-    uint64_t reserved[2];
+    int64_t banned_ns;      /* how long the key's ban has left to run, or 0 */
+    uint64_t reserved[1];
 } penstock_decision;
 
 /* Takes a cost of 1. Returns false on a refusal, on an error, after penstock_stop, and for a cap.
@@ -422,11 +425,12 @@ penstock_status penstock_refund(penstock_limiter *limiter, const void *key, size
 penstock_status penstock_ban(penstock_limiter *limiter, const void *key, size_t key_size,
                              int64_t ban_ns, penstock_decision *decision);
 
-/* Lifts the key's ban, and keeps its usage. PENSTOCK_FLAG_FOUND says that there was a ban. */
+/* Lifts the key's ban and forgets its past bans, but keeps its usage. PENSTOCK_FLAG_FOUND says that
+ * a ban was running. */
 penstock_status penstock_unban(penstock_limiter *limiter, const void *key, size_t key_size,
                                penstock_decision *decision);
 
-/* Forgets what the key has used of this limit, and its ban. */
+/* Forgets what the key has used of this limit, its ban and its past bans. */
 penstock_status penstock_reset(penstock_limiter *limiter, const void *key, size_t key_size,
                                penstock_decision *decision);
 

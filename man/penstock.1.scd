@@ -43,9 +43,12 @@ $ penstock take 1/h; echo "exit $?"
 exit 1
 ```
 
-A _LIMIT_ is _COUNT_/_PERIOD_ [_ALGORITHM_] [*burst* _N_] [*ban* _DURATION_], as in
+A _LIMIT_ is _COUNT_/_PERIOD_ [_ALGORITHM_] [*burst* _N_] [*ban* _DURATION_ [*to* _DURATION_]], as in
 "100/min burst 20". The algorithms are token-bucket (the default), fixed-window,
 sliding-log and sliding-counter. The units are ms, s, min, h, d and week.
+
+With "ban 15min to 7d", each further ban of a key lasts twice as long, up to 7 days.
+The key starts over after 7 days without a ban, or when it is unbanned or reset.
 
 A period can also be a calendar month or year, as in "1000/month from 15 tz
 Asia/Seoul". A cap on work in flight is _COUNT_ *concurrent* [*lease* _DURATION_].

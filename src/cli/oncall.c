@@ -52,9 +52,10 @@ static const struct command {
          "Usage: penstock status WHERE WHO [--plan NAME]\n"
          "Show what a client has left under each rule. It spends nothing. If each request\n"
          "names its plan, every plan is shown, unless --var or --plan says which.\n"},
-    [ONCALL_UNBAN] = {"unban", WHO,
-                      "Usage: penstock unban WHERE WHO\n"
-                      "Lift a client's bans, and keep what they have used.\n"},
+    [ONCALL_UNBAN] =
+        {"unban", WHO,
+         "Usage: penstock unban WHERE WHO\n"
+         "Lift a client's bans and forget their past ones, but keep what they have used.\n"},
     [ONCALL_BAN] =
         {"ban", WHO | 1 << OPTION_FOR | 1 << OPTION_YES,
          "Usage: penstock ban WHAT --for DURATION [--yes]\n"

@@ -75,6 +75,7 @@ penstock_decision pk_group_combine(const penstock_decision *each, size_t count)
         group.remaining = min_u64(group.remaining, one->remaining);
         group.retry_after_ns = max_i64(group.retry_after_ns, one->retry_after_ns);
         group.reset_ns = max_i64(group.reset_ns, one->reset_ns);
+        group.banned_ns = max_i64(group.banned_ns, one->banned_ns);
         group.flags |= one->flags;
         group.lease = max_u64(group.lease, one->lease);
     }

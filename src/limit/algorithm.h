@@ -242,6 +242,7 @@ static inline penstock_decision decision_from(const struct rate *rate,
         .next_ns = capped_i64(max_u64(availability.next_ns, banned_ns)),
         .reset_ns = capped_i64(max_u64(availability.reset_ns, banned_ns)),
         .time_ns = (int64_t)now_ns,
+        .banned_ns = capped_i64(banned_ns),
     };
 }
 

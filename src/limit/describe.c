@@ -74,6 +74,8 @@ static void add_rate(char *text, const penstock_limit *limit)
         add(text, " tz %s", limit->zone);
     if (limit->ban_ns)
         add_duration(text, " ban ", limit->ban_ns);
+    if (limit->ban_max_ns)
+        add_duration(text, " to ", limit->ban_max_ns);
 }
 
 static void add_cap(char *text, const penstock_limit *limit)
@@ -118,6 +120,8 @@ char *penstock_limit_describe(const penstock_limit *limit, char text[PENSTOCK_LI
         add(text, ", up to %" PRIu64 " at once", limit->capacity);
     if (limit->ban_ns)
         add_duration(text, ", then a ban of ", limit->ban_ns);
+    if (limit->ban_max_ns)
+        add_duration(text, " that doubles up to ", limit->ban_max_ns);
     /* The canonical text is shorter, and always fits. */
     return strlen(text) + 1 < PENSTOCK_LIMIT_TEXT_SIZE ? text : penstock_limit_format(limit, text);
 }

@@ -212,11 +212,21 @@ static bool read_burst(struct reader *in, uint64_t *burst)
     return true;
 }
 
-static bool read_ban(struct reader *in, int64_t *ban_ns)
+static bool read_ban(struct reader *in, penstock_limit *limit)
 {
-    if (*ban_ns)
+    if (limit->ban_ns)
         return refuse(in, "ban is given twice; keep one");
-    return read_duration(in, "ban", ban_ns);
+    if (!read_duration(in, "ban", &limit->ban_ns))
+        return false;
+    if (!accept_word(in, "to"))
+        return true;
+    if (!read_duration(in, "longest ban", &limit->ban_max_ns))
+        return false;
+    if (limit->ban_max_ns < limit->ban_ns)
+        return refuse(in, "a ban can only grow; put the shorter time first, as in ban 15min to 7d");
+    if (limit->ban_max_ns == limit->ban_ns)
+        limit->ban_max_ns = 0;
+    return true;
 }
 
 static bool read_billing_day(struct reader *in, uint32_t *day)
@@ -321,6 +331,14 @@ static bool validate_burst(struct reader *in, const penstock_limit *limit)
     return !problem || refuse(in, "%s", problem);
 }
 
+/* Limits are passed on as their canonical text. Only a growing ban can make that too long. */
+static bool validate_length(struct reader *in, const penstock_limit *limit)
+{
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    return !limit->ban_max_ns || strlen(penstock_limit_format(limit, text)) + 1 < sizeof text ||
+           refuse(in, "it is too long; round its durations to larger units");
+}
+
 /* What follows the period, in any order. */
 static bool read_rate_words(struct reader *in, penstock_limit *limit)
 {
@@ -332,7 +350,7 @@ static bool read_rate_words(struct reader *in, penstock_limit *limit)
         if (accept_any(in, burst_words))
             ok = read_burst(in, &burst);
         else if (accept_any(in, ban_words))
-            ok = read_ban(in, &limit->ban_ns);
+            ok = read_ban(in, limit);
         else if (accept_word(in, "from"))
             ok = read_billing_day(in, &limit->billing_day);
         else if (accept_word(in, "tz"))
@@ -342,7 +360,7 @@ static bool read_rate_words(struct reader *in, penstock_limit *limit)
     }
     limit->capacity = burst ? burst : limit->count;
     return ok && check_calendar(in, limit, named, has_zone) &&
-           (!burst || validate_burst(in, limit));
+           (!burst || validate_burst(in, limit)) && validate_length(in, limit);
 }
 
 /* What follows "concurrent". */

@@ -61,6 +61,8 @@ struct rate {
     /* For a store whose clock differs from the wall clock, which windows follow. */
     uint64_t phase_ns; /* what to add to a time, so that windows start at multiples of the period */
     uint64_t floor_ns; /* no window that ends by then is started */
+
+    uint64_t ban_max_ns; /* 0 unless bans grow */
 };
 
 /* The figures of a decision, before any ban is allowed for. */
@@ -112,6 +114,7 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .period_ns = period_ns,
         .capacity = limit->capacity,
         .ban_ns = (uint64_t)limit->ban_ns,
+        .ban_max_ns = (uint64_t)limit->ban_max_ns,
         .usage_max = (uint64_t)min_u128(limit->capacity + debt_max, USAGE_MAX),
         .interval = exact_span_of(period_ns, max_u64(limit->count, 1)),
         .tolerance = exact_span_of((uint128)sub_floored(limit->capacity, 1) * period_ns,
@@ -119,6 +122,18 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .calendar = calendar_of(limit),
         .lease_ns = limit_is_cap(limit) ? (uint64_t)limit->period_ns : 0,
     };
+}
+
+/* So many doublings take the shortest ban past the longest. */
+enum {
+    PAST_BANS_MAX = 40
+};
+
+/* How long a refusal bans a key that has had so many bans. */
+static inline uint64_t rate_ban_ns(const struct rate *rate, uint64_t past_bans)
+{
+    uint128 doubled_ns = (uint128)rate->ban_ns << min_u64(past_bans, PAST_BANS_MAX);
+    return rate->ban_max_ns ? (uint64_t)min_u128(doubled_ns, rate->ban_max_ns) : rate->ban_ns;
 }
 
 /* How much of a cost to record on top of `used`. Debt stops growing at usage_max. */

@@ -46,7 +46,9 @@ static penstock_status merge_checks(struct redis_request *request,
             continue;
         if (first->rate.count != check->rate.count ||
             first->rate.capacity != check->rate.capacity ||
-            first->rate.ban_ns != check->rate.ban_ns || first->taken_ns != check->taken_ns ||
+            first->rate.ban_ns != check->rate.ban_ns ||
+            first->rate.ban_max_ns != check->rate.ban_max_ns ||
+            first->taken_ns != check->taken_ns ||
             !checks_agree(&input->checks[check->merged_into], &input->checks[i]))
             return PENSTOCK_INVALID;
         first->cost = limiter_cost(input->checks[i].limiter, add_capped(first->cost, check->cost));

@@ -412,6 +412,8 @@ static enum local_answer prepare(struct local_state *local, struct redis_request
             is_lacking = is_lacking || redis_lacks(entries[n]);
             may_be_refused = may_be_refused || may_refuse(local, entries[n], at.now_ns);
         }
+        at.check->skips_past_bans =
+            request->time_ns == PENSTOCK_NOW && local_skips_past_bans(table, at.check);
         if (at.check->rate.is_cap &&
             (operation_is_on_lease(operation) || operation == PENSTOCK_RESET))
             change_leases(table, &at, operation);

@@ -197,6 +197,8 @@ static void learn_ban(struct local_state *local, const struct request_part *part
     const struct task *task = part->request->task;
     uint64_t now_ns = local_now_ns(local, check->key_hash);
     struct ban_times ban = check->ban;
+    if (part->operation == PENSTOCK_TAKE && check->decision.flags & PENSTOCK_FLAG_BAN_STARTED)
+        local_note_past_ban(table, check);
     const struct local_entry *known = pk_local_find(table, ban_id(check));
     if (!known && !ban.until_ns && !operation_lifts_ban(part->operation))
         return;

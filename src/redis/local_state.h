@@ -88,6 +88,30 @@ static inline const struct local_entry *next_call_for(const struct local_table *
     return call;
 }
 
+/* ---- Past bans ------------------------------------------------------------------------------- */
+
+/* A record that counts past bans stays in Redis for days, so a flood of bans must not leave one for
+ * each key. A machine may keep PAST_BANS_KEPT of them there on average, and run a week ahead of
+ * that. Beyond that its bans still start, but are not counted. These need the table's lock. */
+enum {
+    PAST_BANS_KEPT = 100000
+};
+
+static inline bool local_skips_past_bans(const struct local_table *table,
+                                         const struct redis_check *check)
+{
+    return check->rate.ban_max_ns && !check->is_lasting &&
+           table->header->facts.past_bans_debt_ns > table->now_ns + 7 * (uint64_t)DAY_NS;
+}
+
+static inline void local_note_past_ban(struct local_table *table, const struct redis_check *check)
+{
+    uint64_t *debt_ns = &table->header->facts.past_bans_debt_ns;
+    if (check->rate.ban_max_ns && !check->is_lasting && !check->skips_past_bans)
+        *debt_ns = max_u64(*debt_ns, table->now_ns) +
+                   (check->banned_ns + check->rate.ban_max_ns) / PAST_BANS_KEPT;
+}
+
 /* ---- Deciding -------------------------------------------------------------------------------- */
 
 enum local_answer {

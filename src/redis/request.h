@@ -18,6 +18,7 @@ struct redis_check {
     bool spends_nothing;
     bool is_lasting;         /* its key is protected, or a caller's */
     bool was_found_locally;  /* it names a lease that was given in an outage */
+    bool skips_past_bans;    /* a ban that it starts is not added to them */
     bool counts_locally;     /* its on_error is local */
     struct time_span window; /* the calendar's, at the time that we expect Redis to have */
     /* Checks on the same state are merged: the first of them gets their whole cost, and only it is
@@ -190,7 +191,9 @@ struct script_check {
     struct script_amount tolerated; /* the greatest usage at which the cost still fits */
     struct script_amount usage_max; /* where debt stops growing */
     double ban_us;
-    double taken_us; /* -1 for the most recent take */
+    double taken_us;     /* -1 for the most recent take */
+    double ban_max_us;   /* 0 unless the ban grows */
+    double past_bans_us; /* how long they are kept once it has ended; 0 not to count it */
 };
 
 /* Follows the struct script_check of a calendar window or a cap. */

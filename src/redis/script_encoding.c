@@ -125,6 +125,8 @@ struct script_check pk_script_encode_check(const struct request_part *part,
         .usage_max = plain_amount(rate->usage_max),
         .ban_us = (double)(uint64_t)div_up(ban_ns, US),
         .taken_us = encode_time((int64_t)check->taken_ns),
+        .ban_max_us = encode_time((int64_t)rate->ban_max_ns),
+        .past_bans_us = check->skips_past_bans ? 0 : encode_time((int64_t)rate->ban_max_ns),
     };
     if (rate->count && rate->is_cap)
         encoded.algorithm = SCRIPT_CAP;

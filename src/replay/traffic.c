@@ -11,12 +11,13 @@
 /* Counts a request. Both names must last. */
 static inline void origins_add(struct origins *origins, const char *format, const char *field)
 {
-    struct origin *latest = origins->list.count ? &origins->list.items[origins->latest] : NULL;
-    if (latest && latest->format == format && latest->field == field) {
-        latest->requests++;
+    size_t i = origins->latest;
+    if (i < origins->list.count && origins->list.items[i].format == format &&
+        origins->list.items[i].field == field) {
+        origins->list.items[i].requests++;
         return;
     }
-    size_t i = 0;
+    i = 0;
     while (i < origins->list.count && (strcmp(origins->list.items[i].format, format) != 0 ||
                                        strcmp(origins->list.items[i].field, field) != 0))
         i++;

@@ -245,16 +245,47 @@ void pk_check_reserve_chunk(struct change *change, const struct table_check *che
 
 /* ---- Bans ----------------------------------------------------------------------------------- */
 
+void pk_check_choose_ban(const struct table *table, struct table_check *check, uint64_t now_ns)
+{
+    const struct rate *rate = &check->limiter->rate;
+    const struct state *past =
+        rate->ban_max_ns ? table_find(table, past_bans_tag(check->key_hash)) : NULL;
+    uint64_t count = past && past->until_ns > now_ns ? min_u64(past->value, PAST_BANS_MAX) : 0;
+    check->ban_ns = rate_ban_ns(rate, count);
+    check->ban_count = rate->ban_max_ns ? (uint8_t)(count + 1) : 0;
+}
+
+/* A ban starts even if there is no space to count it. */
 bool pk_check_reserve_ban(struct change *change, const struct table_check *check, bool is_asked_for)
 {
     struct new_slot new = {ban_tag(check), SLOT_BAN, blank_state(check)};
-    return table_find(change->table, new.tag) ||
-           (pk_share_admits(change, check->stripe, &new.state, SLOT_BAN, is_asked_for) &&
-            pk_slot_add(change, &new));
+    if (!table_find(change->table, new.tag) &&
+        !(pk_share_admits(change, check->stripe, &new.state, SLOT_BAN, is_asked_for) &&
+          pk_slot_add(change, &new)))
+        return false;
+    new = (struct new_slot){past_bans_tag(check->key_hash), SLOT_PAST_BANS, blank_state(check)};
+    if (check->ban_count && !table_find(change->table, new.tag))
+        pk_slot_add(change, &new);
+    return true;
+}
+
+static void count_ban(const struct change *change, const struct table_check *check, uint64_t now_ns)
+{
+    struct state *past =
+        check->ban_count ? table_find(change->table, past_bans_tag(check->key_hash)) : NULL;
+    if (!past)
+        return;
+    if (check_is_protected(check) && !past->is_protected)
+        pk_slot_protect(change, past);
+    change_save(change, past, sizeof *past);
+    past->value = check->ban_count;
+    past->until_ns =
+        max_u64(past->until_ns, now_ns + check->ban_ns + check->limiter->rate.ban_max_ns);
 }
 
 void pk_check_ban(const struct change *change, struct table_check *check, uint64_t now_ns)
 {
+    count_ban(change, check, now_ns);
     struct state *ban = table_find(change->table, ban_tag(check));
     if (!ban || ban->until_ns >= now_ns + check->ban_ns)
         return;
@@ -283,12 +314,16 @@ void pk_check_unban(const struct change *change, struct table_check *check, uint
     if (check->flags & PENSTOCK_FLAG_BANNED)
         check->flags |= PENSTOCK_FLAG_FOUND;
     forget(change, check, table_find(change->table, ban_tag(check)), now_ns);
+    struct state *past = table_find(change->table, past_bans_tag(check->key_hash));
+    if (past)
+        pk_slot_remove(change, past);
 }
 
 void pk_check_reset(const struct change *change, struct table_check *check, uint64_t now_ns)
 {
     forget(change, check, check->slot, now_ns);
     forget(change, check, table_find(change->table, ban_tag(check)), now_ns);
+    forget(change, check, table_find(change->table, past_bans_tag(check->key_hash)), now_ns);
     check->slot = NULL;
 }
 

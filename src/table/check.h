@@ -21,8 +21,9 @@ struct table_check {
     bool needs_chunk;
     uint32_t flags;
 
-    uint64_t lease;   /* the one that it has taken */
-    bool is_declined; /* its limit has room, but the table has none for it */
+    uint8_t ban_count; /* the key's past bans plus 1, if a refusal starts a ban that grows */
+    uint64_t lease;    /* the one that it has taken */
+    bool is_declined;  /* its limit has room, but the table has none for it */
 };
 
 static inline void check_find_slot(const struct table *table, struct table_check *check)
@@ -65,6 +66,9 @@ static inline uint64_t check_ban_left_ns(const struct table *table, const struct
 
 /* Finds the verdict of a take. It may commit, but it changes no key's usage. */
 void pk_check_evaluate(const struct change *change, struct table_check *check, uint64_t now_ns);
+
+/* Sets the ban that the check's refusal starts. */
+void pk_check_choose_ban(const struct table *table, struct table_check *check, uint64_t now_ns);
 
 /* These find the space for what the check is to write. They may move, and return false if there is
  * none. A slot that they add is the same as none, until it is written. */

@@ -88,6 +88,7 @@ static penstock_status merge_duplicates(struct group *group)
                 continue;
             if (first->limiter->limit_index != later->limiter->limit_index ||
                 first->limiter->rate.ban_ns != later->limiter->rate.ban_ns ||
+                first->limiter->rate.ban_max_ns != later->limiter->rate.ban_max_ns ||
                 first->taken_ns != later->taken_ns || !checks_agree(first->given, later->given))
                 return PENSTOCK_INVALID;
             first->cost = limiter_cost(&first->limiter->base, add_capped(first->cost, later->cost));

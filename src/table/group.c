@@ -179,7 +179,7 @@ static penstock_status refuse(struct group *group)
         change_commit(&group->change);
         if (may_ban && !(check->flags & PENSTOCK_FLAG_BANNED) &&
             !(check->given->flags & PENSTOCK_CHECK_NO_BAN))
-            check->ban_ns = check->limiter->rate.ban_ns;
+            pk_check_choose_ban(group->table, check, group->now_ns);
     }
     return ban(group);
 }
@@ -242,10 +242,12 @@ static void report(const struct group *group)
 
 penstock_status pk_table_decide_group(struct group *group)
 {
-    uint64_t kept_tags[2 * PENSTOCK_GROUP_MAX];
+    uint64_t kept_tags[3 * PENSTOCK_GROUP_MAX];
     for (const struct table_check *check = group->checks; check < group->end; check++) {
         kept_tags[group->change.kept_count++] = tag_of(check->limiter, check->key_hash);
         kept_tags[group->change.kept_count++] = tag_for(check->key_hash, 0);
+        if (check->limiter->rate.ban_max_ns)
+            kept_tags[group->change.kept_count++] = past_bans_tag(check->key_hash);
     }
     group->change.kept_tags = kept_tags;
     group->verdict = PENSTOCK_ALLOW;

@@ -54,9 +54,10 @@ enum {
 
 enum slot_kind {
     SLOT_EMPTY,
-    SLOT_USAGE,  /* encoding.h has each algorithm's state */
-    SLOT_BAN,    /* its state has only an end */
-    SLOT_LEASES, /* a key's leases under a cap */
+    SLOT_USAGE,     /* encoding.h has each algorithm's state */
+    SLOT_BAN,       /* its state has only an end */
+    SLOT_LEASES,    /* a key's leases under a cap */
+    SLOT_PAST_BANS, /* how many bans a key has had, if they grow; it may be evicted */
     SLOT_KINDS
 };
 

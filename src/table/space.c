@@ -7,6 +7,7 @@
  *
  * So a flood evicts its own keys. Of those, the ones that have used the least of their limit go
  * first, and the ones that are being refused go last. A ban, a lease and a protected key never go.
+ * The count of a key's past bans ranks as a key that has used nothing.
  */
 #include "table/encoding.h"
 
@@ -58,7 +59,8 @@ static bool is_flooding(const struct table *table, const struct state *state)
 
 static bool is_evictable(const struct change *change, const struct state *slot)
 {
-    return slot_kind(slot) == SLOT_USAGE && !slot->is_protected && !change_keeps(change, slot);
+    return (slot_kind(slot) == SLOT_USAGE || slot_kind(slot) == SLOT_PAST_BANS) &&
+           !slot->is_protected && !change_keeps(change, slot);
 }
 
 static unsigned rank_of_usage(double used, const struct limit_record *limit)
@@ -70,6 +72,8 @@ static unsigned rank_of_usage(double used, const struct limit_record *limit)
 /* Keys of a lower rank are evicted first. */
 static unsigned rank_of(const struct table *table, const struct state *slot, uint64_t now_ns)
 {
+    if (slot_kind(slot) == SLOT_PAST_BANS)
+        return 0;
     return rank_of_usage(state_estimate_usage(table, slot, now_ns), limit_of(table, slot)) +
            (slot->refused ? REFUSED_RANK : 0);
 }

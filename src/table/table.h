@@ -134,6 +134,12 @@ static inline uint64_t tag_for(uint64_t key_hash, uint64_t salt)
     return max_u64(key_hash ^ salt, 1);
 }
 
+/* Nor does the count of a key's past bans belong to one limit. */
+static inline uint64_t past_bans_tag(uint64_t key_hash)
+{
+    return tag_for(key_hash, TAG_SALT_MASK);
+}
+
 static inline uint64_t tag_of(const struct table_limiter *limiter, uint64_t key_hash)
 {
     return tag_for(key_hash, atomic_load_explicit(&limiter->salt, memory_order_relaxed));

@@ -19,7 +19,7 @@ class Replay(Case):
         return [row.split("\t") for row in done.stdout.splitlines()]
 
     def test_every_case_is_reproduced(self):
-        self.assertEqual(len(list(cases())), 20)
+        self.assertEqual(len(list(cases())), 21)
         for path, flags, expected in cases():
             with self.subTest(path.name):
                 done = self.penstock("replay", *flags, "--decisions", path)

@@ -167,7 +167,8 @@ penstock_decision model_peek(const struct model *model, int64_t now, int64_t ban
     uint64_t capacity = model->limit.capacity;
     int64_t ban = max_i64(banned_until - now, 0);
     int128 available = (int128)capacity * model->limit.period_ns - used(model, now);
-    penstock_decision decision = {.time_ns = now, .flags = ban ? PENSTOCK_FLAG_BANNED : 0};
+    penstock_decision decision = {
+        .time_ns = now, .flags = ban ? PENSTOCK_FLAG_BANNED : 0, .banned_ns = ban};
     decision.remaining = ban ? 0 : (uint64_t)(greatest(available, 0) / model->limit.period_ns);
     decision.reset_ns = max_i64(ban, wait_for(model, now, capacity));
     decision.next_ns =

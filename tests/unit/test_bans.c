@@ -67,6 +67,49 @@ TEST(a_flood_of_bans_locks_out_no_newcomer_and_frees_no_banned_key)
     }
 }
 
+/* Returns the length of the ban that a limit of 1 gives the key, and waits for its end. */
+static int64_t serve_ban(penstock_limiter *limiter, const char *key, uint16_t flags)
+{
+    penstock_check check = check_of(limiter, key, 1);
+    penstock_decision decision;
+    check.flags = flags;
+    for (int i = 0; i < 2; i++)
+        assert_ok(penstock_decide(PENSTOCK_TAKE, &check, 1, PENSTOCK_NOW, &decision, NULL));
+    now_ns += decision.banned_ns;
+    return decision.banned_ns;
+}
+
+/* Each round's bans have ended by the next, and the rounds leave ten times as many past bans as the
+ * store has slots. */
+TEST(past_bans_displace_no_ban_and_no_count)
+{
+    penstock_store *store = open_store("1MiB");
+    penstock_limiter *limiter = open_limiter(store, "site", "1/s ban 1min to 7d");
+    penstock_limiter *daily = open_limiter(store, "site", "1/366d"),
+                     *other = open_limiter(store, "other", "1/366d");
+    assert_int_equal(count_passing(daily, NEWCOMER, 1000), 1000);
+    assert_int_equal(count_passing(other, NEWCOMER, 1000), 1000);
+    assert_int_equal(serve_ban(limiter, "customer", PENSTOCK_CHECK_PROTECTED), 60 * SECOND);
+    for (uint64_t first = 0; first < UINT64_C(10) * SLOTS; first += SLOTS / 8) {
+        assert_int_equal(offend(limiter, first, SLOTS / 8, 1), SLOTS / 8);
+        now_ns += 30 * SECOND;
+        assert_int_equal(count_passing(limiter, first, SLOTS / 8), 0);
+        now_ns += 30 * SECOND;
+    }
+    assert_int_equal(count_passing(daily, NEWCOMER, 1000), 0);
+    assert_int_equal(count_passing(other, NEWCOMER, 1000), 0);
+    assert_int_equal(serve_ban(limiter, "customer", PENSTOCK_CHECK_PROTECTED), 120 * SECOND);
+    assert_int_equal(serve_ban(limiter, "newcomer", 0), 60 * SECOND);
+    assert_int_equal(serve_ban(limiter, "newcomer", 0), 120 * SECOND);
+    penstock_stats stats;
+    assert_ok(penstock_store_stats(store, &stats));
+    assert_in_range(stats.used_bytes, 1, 1 << 20);
+    penstock_close(limiter);
+    penstock_close(daily);
+    penstock_close(other);
+    penstock_store_close(store);
+}
+
 TEST(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free)
 {
     penstock_store *store = open_store("1MiB");
@@ -178,6 +221,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_flood_of_bans_locks_out_no_newcomer_and_frees_no_banned_key),
+        cmocka_unit_test(past_bans_displace_no_ban_and_no_count),
         cmocka_unit_test(floods_on_many_names_leave_each_some_bans_and_half_the_slots_free),
         cmocka_unit_test(logs_cannot_take_the_space_that_bans_must_leave_free),
         cmocka_unit_test(leases_take_nothing_from_the_share_of_bans),

@@ -13,6 +13,12 @@ enum {
     STEPS = 500,
 };
 
+/* The bans that refusals have started for one key, under limits whose bans grow. */
+struct past_bans {
+    int count;
+    int64_t forgotten_at;
+};
+
 struct world {
     uint64_t seed, first_seed;
     unsigned step;
@@ -20,6 +26,7 @@ struct world {
     penstock_limiter *noise;
     struct model models[LIMITS][KEYS];
     int64_t banned_until[2][KEYS];
+    struct past_bans past_bans[2][KEYS];
     int64_t times[16];   /* of recent steps, to refund by */
     uint64_t leases[32]; /* recent ones, of any key */
     int64_t promised_ns;
@@ -31,6 +38,7 @@ struct call {
     penstock_check checks[LIMITS];
     struct model *models[LIMITS];
     int64_t *bans[LIMITS];
+    struct past_bans *past_bans[LIMITS];
     uint32_t flags[LIMITS];
     uint64_t lease; /* the one that the store gave */
     bool has_lease; /* in the model */
@@ -75,6 +83,10 @@ static void create(struct world *world, penstock_store *store)
             assert_ok(
                 penstock_limit_parse(calendars[pick(world, COUNT_OF(calendars))], &limit, NULL));
         limit.ban_ns = pick(world, 4) || i == CAP ? 0 : limit.period_ns;
+        if (i != CAP && !pick(world, 3)) {
+            limit.ban_ns = (1 + (int64_t)pick(world, 20)) * MS;
+            limit.ban_max_ns = limit.ban_ns + (int64_t)pick(world, 1 << pick(world, 16)) * MS;
+        }
         random_limit(world, &limit, text);
         world->limiters[i] = open_limiter(store, i < 2 ? "pair" : "single", text);
         for (size_t k = 0; k < KEYS; k++)
@@ -133,6 +145,7 @@ static struct call random_call(struct world *world)
         size_t key = pick(world, 2) ? 0 : pick(world, KEYS);
         call.models[i] = &world->models[limit][key];
         call.bans[i] = &world->banned_until[limit / 2][key];
+        call.past_bans[i] = &world->past_bans[limit / 2][key];
         call.checks[i] = check_of(world->limiters[limit], keys[key],
                                   random_cost(world, call.models[i]->limit.capacity));
         call.checks[i].taken_ns = world->times[pick(world, COUNT_OF(world->times))];
@@ -155,11 +168,26 @@ static void start_ban(struct call *call, size_t i, int64_t ban_ns)
     }
 }
 
+static void start_ban_by_refusal(struct call *call, size_t i, int earlier_bans)
+{
+    const penstock_limit *limit = &call->models[i]->limit;
+    struct past_bans *past = call->past_bans[i];
+    int64_t ban_ns = limit->ban_ns;
+    for (int n = 0; limit->ban_max_ns && n < earlier_bans; n++)
+        ban_ns = min_i64(2 * ban_ns, limit->ban_max_ns);
+    start_ban(call, i, ban_ns);
+    if (limit->ban_max_ns)
+        *past = (struct past_bans){
+            earlier_bans + 1, max_i64(past->forgotten_at, now_ns + ban_ns + limit->ban_max_ns)};
+}
+
 /* Returns whether the take passed. */
 static bool model_take(struct call *call)
 {
     bool never = false, denied = false, starts_ban[LIMITS];
+    int earlier_bans[LIMITS];
     for (size_t i = 0; i < call->count; i++) {
+        earlier_bans[i] = call->past_bans[i]->forgotten_at > now_ns ? call->past_bans[i]->count : 0;
         bool fits = model_fits(call->models[i], now_ns, call->checks[i].cost);
         never = never || call->checks[i].cost > call->models[i]->limit.capacity;
         denied = denied || !fits || *call->bans[i] > now_ns;
@@ -176,7 +204,7 @@ static bool model_take(struct call *call)
             call->has_lease = true;
         }
         if (denied && !never && starts_ban[i])
-            start_ban(call, i, call->models[i]->limit.ban_ns);
+            start_ban_by_refusal(call, i, earlier_bans[i]);
     }
     return !denied;
 }
@@ -187,7 +215,7 @@ static void model_unban(struct call *call)
         if (*call->bans[i] > now_ns)
             call->flags[i] = PENSTOCK_FLAG_FOUND;
     for (size_t i = 0; i < call->count; i++)
-        *call->bans[i] = 0;
+        *call->bans[i] = call->past_bans[i]->forgotten_at = 0;
 }
 
 /* Returns whether the answers are about the checks' costs, and not about a cost of 0. */
@@ -213,7 +241,7 @@ static bool model_apply(struct call *call)
         if (call->operation == PENSTOCK_BAN)
             start_ban(call, i, check->ban_ns);
         if (call->operation == PENSTOCK_RESET)
-            model->lack = model->count = *call->bans[i] = 0;
+            model->lack = model->count = *call->bans[i] = call->past_bans[i]->forgotten_at = 0;
     }
     if (call->operation == PENSTOCK_UNBAN)
         model_unban(call);
@@ -224,10 +252,10 @@ static const char *describe(const penstock_decision *d, char *text, size_t size)
 {
     snprintf(text, size,
              "verdict %d flags %u remaining %" PRIu64 " retry %" PRId64 " next %" PRId64
-             " reset %" PRId64 " time %" PRId64,
+             " reset %" PRId64 " banned %" PRId64 " time %" PRId64,
              d->verdict,
              d->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_BAN_STARTED | PENSTOCK_FLAG_FOUND),
-             d->remaining, d->retry_after_ns, d->next_ns, d->reset_ns, d->time_ns);
+             d->remaining, d->retry_after_ns, d->next_ns, d->reset_ns, d->banned_ns, d->time_ns);
     return text;
 }
 
@@ -320,6 +348,25 @@ TEST(every_answer_matches_the_model)
 }
 
 /* Long logs, cut at both ends and in the middle. */
+TEST(two_limits_that_ban_a_key_together_count_as_one_ban)
+{
+    penstock_store *store = open_store("512KiB");
+    penstock_limiter *limiters[] = {open_limiter(store, "both", "1/ms ban 1ms to 1h"),
+                                    open_limiter(store, "both", "1/2ms ban 2ms to 1h")};
+    penstock_check checks[] = {check_of(limiters[0], "a", 1), check_of(limiters[1], "a", 1)};
+    penstock_decision decision;
+    int64_t expected_ns = 2 * MS;
+    for (int ban = 0; ban < 300; ban++, expected_ns = min_i64(2 * expected_ns, 3600 * SECOND)) {
+        for (int i = 0; i < 2; i++)
+            assert_ok(penstock_decide(PENSTOCK_TAKE, checks, 2, PENSTOCK_NOW, &decision, NULL));
+        assert_int_equal(decision.banned_ns, expected_ns);
+        now_ns += expected_ns;
+    }
+    penstock_close(limiters[0]);
+    penstock_close(limiters[1]);
+    penstock_store_close(store);
+}
+
 TEST(a_long_log_matches_the_model)
 {
     static struct model model;
@@ -416,6 +463,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_answer_matches_the_model),
+        cmocka_unit_test(two_limits_that_ban_a_key_together_count_as_one_ban),
         cmocka_unit_test(a_long_log_matches_the_model),
         cmocka_unit_test(a_greedy_client_gets_the_promise_and_no_more),
         cmocka_unit_test(stale_times_admit_nothing_extra),

@@ -19,6 +19,8 @@ TEST(every_spelling_has_one_canonical_text)
         {"3/.5s", "3/500ms"},
         {"3.0/0.001000000000000000s", "3/ms"},
         {"3/s sliding-window", "3/s sliding-log"},
+        {"5/min ban 900s TO 1 week sliding-log", "5/min sliding-log ban 15min to 7d"},
+        {"5/min ban 1h to 60min token-bucket", "5/min ban 1h"},
         {"3/s ban 1 day burst 9 token-bucket", "3/s burst 9 ban 1d"},
         {"0/min", "0/min"},
         {"1000000000000/366d", "1000000000000/366d"},
@@ -36,6 +38,8 @@ TEST(a_limit_in_plain_words)
 {
     static const char *const cases[][2] = {
         {"100/min", "100 every 1min, up to 100 at once"},
+        {"5/min ban 15min to 7d",
+         "5 every 1min, up to 5 at once, then a ban of 15min that doubles up to 7d"},
         {"100/min burst 20 ban 1h", "100 every 1min, up to 20 at once, then a ban of 1h"},
         {"5/15min fixed-window", "5 in each fixed window of 15min"},
         {"5/s sliding-log", "5 in any 1s"},
@@ -100,6 +104,13 @@ TEST(a_wrong_limit_is_quoted_with_cause_and_cure)
         {"5/s burst=3", "as in burst 20"},
         {"5/s burst 2 burst 3", "twice"},
         {"5/s ban 1s ban 2s", "twice"},
+        {"5/s ban 7d to 15min", "put the shorter time first"},
+        {"5/s ban 1h to", "the longest ban is missing"},
+        {"5/s ban 1h to 367d", "the longest ban is too long"},
+        {"5/s to 7d", "not understood"},
+        {"1000000000000/day fixed-window tz America/Argentina/Buenos_Aires ban 31622399998ms to "
+         "31622399999ms",
+         "round its durations"},
         {"5/s ban", "the ban is missing"},
         {"0/s burst 3", "count of 0"},
         {"5/s sliding-log burst 3", "only a token bucket"},

@@ -3,7 +3,7 @@
 --
 --   group header   the operation, the caller's time or -1, and when a waiter was due or -1
 --   check          the algorithm's number, and the ten numbers that new_check lists first;
---                  then three more, if the algorithm has read_more
+--                  two for a ban that grows; then three more, if the algorithm has read_more
 --   result         for each check: the time, the time left of its ban, flags, and the four numbers
 --                  of its algorithm's report. Then, if the caller keeps more of it, the check's
 --                  outcome and the record; their size, times FLAG_SIZE, is added to the flags.
@@ -56,6 +56,9 @@ local function read_check(check, argument, at)
   check.key, check.extra_key, next_key = KEYS[next_key], false, next_key + 1
   if algorithm.has_extra_key then check.extra_key, next_key = KEYS[next_key], next_key + 1 end
   check.flags, check.outcome, check.extra_ttl = 0, 0, 0
+  if check.ban_duration > 0 then
+    check.ban_max, check.past_bans_kept = unpack_from('<dd', argument, at + CHECK_SIZE - 16)
+  end
   return algorithm.read_more and algorithm.read_more(check, argument, at + CHECK_SIZE) or at + CHECK_SIZE
 end
 
@@ -92,6 +95,17 @@ local function ban(check)
   end
 end
 
+-- Doubles the ban for each that the key has had, and counts this one. Another check of the group may
+-- have counted it already.
+local function grow_ban(check)
+  local count, counted_at, kept_until = edits().past_bans(check)
+  if count > 0 and counted_at == now then count = count - 1 end
+  check.ban_duration = min(check.ban_duration * 2 ^ count, check.ban_max)
+  if check.past_bans_kept == 0 then return end
+  edits().set_past_bans(check, count + 1, max(kept_until, now + check.ban_duration + check.past_bans_kept))
+  save_state(check, check.since, check.span, check.value1, check.value2)
+end
+
 local function reset(check)
   local has_history = check.algorithm.has_history
   if check.was_banned or check.since and check.since + check.span > now and not (has_history and check.used == 0) then
@@ -99,6 +113,7 @@ local function reset(check)
   end
   if check.algorithm.release and check.used > 0 then check.flags = FLAG_FOUND end
   if check.extra_key then call('DEL', check.extra_key) end
+  if edits().forget_past_bans(check, math.huge) then check.flags = FLAG_FOUND end
   set_ban(check, 0)
   if on_redis_clock and has_history then
     history().reset(check)
@@ -116,6 +131,7 @@ local function apply(operation, check, due_at, passed)
   elseif operation == TAKE or operation == WAIT then
     if algorithm.on_refusal then algorithm.on_refusal(check) end
     if operation == TAKE and check.ban_duration > 0 and not check.fits and not check.was_banned then
+      if check.ban_max > 0 then grow_ban(check) end
       ban(check)
     end
   elseif operation == REFUND or operation == UNDO then
@@ -125,7 +141,7 @@ local function apply(operation, check, due_at, passed)
     ban(check)
   elseif operation == RESET then
     reset(check)
-  elseif operation == UNBAN and (check.was_banned or on_redis_clock) then
+  elseif operation == UNBAN and (edits().forget_past_bans(check, math.huge) or check.was_banned or on_redis_clock) then
     set_ban(check, 0)
     check.flags = check.was_banned and FLAG_FOUND or 0
     save_state(check, check.since, check.span, check.value1, check.value2)

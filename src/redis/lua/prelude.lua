@@ -51,7 +51,7 @@ if ARGV[1] and ARGV[1] ~= '' then
 end
 
 -- group.lua describes the arguments and results, and record.lua the records.
-local GROUP_HEADER_SIZE, CHECK_SIZE, RESULT_FORMAT = 24, 88, '<ddddddd'
+local GROUP_HEADER_SIZE, CHECK_SIZE, RESULT_FORMAT = 24, 104, '<ddddddd'
 local TAKE, TOKEN_BUCKET, FLAG_PASSED = 0, 0, 1
 local MAGIC, HEADER_SIZE, STATE_SIZE, HEADER_AND_STATE_FORMAT = 'P1', 10, 40, '<c2dddddd'
 local EMPTY_RECORD = 'P1\0\0\0\0\0\0\0\0'

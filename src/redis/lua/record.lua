@@ -7,6 +7,8 @@
 --     since, span      from since + span on, the state is the same as a new key's
 --     value1, value2   the algorithm's own; its file says what they mean
 --
+-- If bans grow, the state with PAST_BANS_TAG has their count as value1. The last began at `since`.
+--
 -- Other states say when things were done, so that what a machine puts back or reports late undoes
 -- nothing. Their tags are these:
 --
@@ -18,6 +20,7 @@
 -- state.
 local HEADER_FORMAT, STATE_FORMAT = '<c2d', '<ddddd'
 local BAN_TAG, OPEN_TAG, CLOSED_TAG, BASE_TAG, RESET_TAG = 1, 6, 7, 8, 20
+local PAST_BANS_TAG = 2
 local FIXED_WINDOW, FLAG_FOUND = 1, 4
 
 -- How long a reset or an unban is remembered. A machine that has been away for half of this puts
@@ -118,6 +121,24 @@ local function edits()
     check.has_ban_state = true
   end
 
+  -- How many bans the key has had, when the last was counted, and until when they are kept.
+  local function past_bans(check)
+    local since, span, count = find(check, PAST_BANS_TAG)
+    return since + span > now and count or 0, since, since + span
+  end
+
+  local function set_past_bans(check, count, kept_until)
+    replace(check, PAST_BANS_TAG, PAST_BANS_TAG, pack(STATE_FORMAT, PAST_BANS_TAG, now, kept_until - now, count, 0))
+  end
+
+  -- Returns whether there were any. They stay if the last is later than `lifted_at`.
+  local function forget_past_bans(check, lifted_at)
+    local count, counted_at = past_bans(check)
+    if count == 0 or counted_at > lifted_at then return false end
+    replace(check, PAST_BANS_TAG, PAST_BANS_TAG, '')
+    return true
+  end
+
   local function reset_time(check)
     return (find(check, check.tag + RESET_TAG))
   end
@@ -130,6 +151,7 @@ local function edits()
 
   record_edits = {
     replace = replace, ban_times = ban_times, set_ban_times = set_ban_times,
+    past_bans = past_bans, set_past_bans = set_past_bans, forget_past_bans = forget_past_bans,
     reset_time = reset_time, set_reset_time = set_reset_time,
   }
   return record_edits

@@ -63,6 +63,7 @@ local function make_tasks()
     if own_banned_at <= lifted_at then check.banned_until, own_banned_at = 0, 0 end
     local bans = banned_at > lifted_at and banned_until > max(check.banned_until, now)
     if bans then check.banned_until, own_banned_at = banned_until, max(own_banned_at, banned_at) end
+    edit.forget_past_bans(check, lifted_at)
     edit.set_ban_times(check, own_banned_at, lifted_at)
     save(check)
     return bans and 1 or 0

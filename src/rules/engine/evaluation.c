@@ -415,15 +415,6 @@ bool evaluation_step(struct evaluation *evaluation)
     return true;
 }
 
-int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched)
-{
-    int64_t ban_ns = matched->ban_ns;
-    for (size_t i = 0; !matched->ban_ns && i < matched->limit_count; i++)
-        if (matched_results(evaluation, matched)[i].flags & PENSTOCK_FLAG_BAN_STARTED)
-            ban_ns = max_i64(ban_ns, matched->plan->limits[i].limit.ban_ns);
-    return ban_ns;
-}
-
 void evaluation_cancel(struct evaluation *evaluation)
 {
     end_waiter(evaluation);

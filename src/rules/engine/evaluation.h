@@ -339,9 +339,6 @@ void matched_describe_refusal(const struct evaluation *evaluation,
 /* Of the enforced rules of a refused evaluation, the one with the longest wait. */
 const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation);
 
-/* The length of the ban that it has started. */
-int64_t matched_ban_ns(const struct evaluation *evaluation, const struct matched_rule *matched);
-
 /* ---- The caps on held requests --------------------------------------------------------------- */
 
 /* The caps on held requests: max_held in all, and max_held_per_key for one key of one rule. */

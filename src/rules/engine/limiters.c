@@ -62,7 +62,7 @@ static const char *limit_at(const struct ruleset *ruleset, const struct place *p
     if (place->limit->is_cap && ruleset->leases_never_expire)
         limit.period_ns = 366 * DAY_NS;
     if (place->is_settled)
-        limit.ban_ns = 0;
+        limit.ban_ns = limit.ban_max_ns = 0;
     return penstock_limit_format(&limit, text->text);
 }
 

@@ -112,7 +112,7 @@ static void log_ban(const struct rules_log *log, const struct evaluation *evalua
         rules_log(log, PENSTOCK_LOG_REFUSAL, "banned rule=%s client=%s key=%016" PRIx64 " for=%s",
                   matched->rule->name, client_text(evaluation, matched, client).text,
                   fingerprint(evaluation, matched),
-                  penstock_duration_format(matched_ban_ns(evaluation, matched), duration));
+                  penstock_duration_format(matched->decision.banned_ns, duration));
 }
 
 static void log_reset(const struct rules_log *log, const struct evaluation *evaluation,

@@ -43,10 +43,9 @@ static void note_refusal(const penstock_transaction *transaction,
 static void note_ban(struct new_bans *bans, const penstock_transaction *transaction,
                      const struct matched_rule *matched, uint64_t fingerprint)
 {
-    struct listed_ban ban = {
-        .client.fingerprint = fingerprint,
-        .rule = recorded_name(transaction->rules, matched->rule),
-        .until_ns = wall_clock_ns() + (uint64_t)matched_ban_ns(&transaction->evaluation, matched)};
+    struct listed_ban ban = {.client.fingerprint = fingerprint,
+                             .rule = recorded_name(transaction->rules, matched->rule),
+                             .until_ns = wall_clock_ns() + (uint64_t)matched->decision.banned_ns};
     describe(&ban.client, transaction, matched);
     if (bans->listed.count < LISTED_BANS_MAX && array_reserve(&bans->listed, 1))
         array_add(&bans->listed, ban);

@@ -150,7 +150,7 @@ static bool add_key(struct arrival *arrival, bool adds)
 {
     const struct stored_key *key = arrival->key;
     struct state *slot = slot_of(arrival);
-    adds = adds && key->kind != SLOT_BAN;
+    adds = adds && key->kind != SLOT_BAN && key->kind != SLOT_PAST_BANS;
     if (slot && !adds && !is_later(arrival->state, *slot))
         return true;
     if (slot && (!adds || slot->until_ns <= arrival->now_ns)) {

@@ -33,6 +33,7 @@ bool pk_stored_key_is_valid(const struct stored_key *key)
     case SLOT_USAGE:
         return !is_cap && limit->count && (may_have_chunks || !key->state.chunked);
     case SLOT_BAN:
+    case SLOT_PAST_BANS:
         return !key->state.chunked;
     case SLOT_LEASES:
         return is_cap;
