@@ -13,7 +13,8 @@
 
 enum {
     VERIFY_GAP_MIN_NS = 2000000000,
-    VERIFY_GAP_NS = 500000, /* more, for each entry */
+    VERIFY_GAP_NS = 500000,   /* more, for each entry */
+    VERIFY_DOUBLINGS_MAX = 5, /* of that, while Redis goes on evicting */
     AUDIT_LOOKS_MAX = 2048,
 };
 
@@ -30,7 +31,8 @@ static bool is_out_of_touch(const struct local_facts *facts)
 bool pk_local_may_restore(const struct local_state *local, uint32_t heartbeat)
 {
     return local->config->restores && !local->config->one_shot &&
-           facts_of(local)->acts_read_by >= heartbeat && !is_out_of_touch(facts_of(local));
+           (!heartbeat || (int32_t)(facts_of(local)->acts_read_by - heartbeat) >= 0) &&
+           !is_out_of_touch(facts_of(local));
 }
 
 /* ---- Wipes ---------------------------------------------------------------------------------- */
@@ -166,7 +168,7 @@ static void read_acts(struct local_state *local, const struct heartbeat *heartbe
     if (heartbeat->has_more_acts)
         node_want_heartbeat(node_of_key(local->pool, 0));
     else
-        facts->acts_read_by = (uint32_t)max_u64(facts->acts_read_by, heartbeat->number);
+        facts->acts_read_by = later_heartbeat(facts->acts_read_by, heartbeat->number);
 }
 
 /* ---- Lost data ------------------------------------------------------------------------------ */
@@ -183,8 +185,12 @@ static void verify(struct local_state *local, uint32_t after_heartbeat)
         pk_local_commit(table);
         count++;
     }
-    facts_of(local)->wants_verifying = false;
-    facts_of(local)->verify_after_ns = wall_clock_ns() + VERIFY_GAP_MIN_NS + count * VERIFY_GAP_NS;
+    struct local_facts *facts = facts_of(local);
+    uint8_t doublings = (uint8_t)min_u64(facts->verified_in_a_row, VERIFY_DOUBLINGS_MAX);
+    facts->verified_in_a_row = doublings + 1;
+    facts->wants_verifying = false;
+    facts->verify_after_ns =
+        wall_clock_ns() + VERIFY_GAP_MIN_NS + (count * VERIFY_GAP_NS << doublings);
     local->awaits_heartbeat |= count > 0;
 }
 
@@ -207,8 +213,10 @@ static void look_for_loss(struct local_state *local, const struct node *node,
                        (node->identity && node->identity != heartbeat->identity);
     facts->wants_verifying |= heartbeat->lacks_audited || server->evictions < heartbeat->evictions;
     uint64_t wait_ns = sub_floored(facts->verify_after_ns, wall_clock_ns());
+    if (has_changed || (!wait_ns && !facts->wants_verifying))
+        facts->verified_in_a_row = 0;
     if (has_changed || (facts->wants_verifying && (!wait_ns || wait_ns > CONTACT_MAX_NS)))
-        verify(local, heartbeat->reads_acts ? heartbeat->number : facts->heartbeats_sent + 1);
+        verify(local, heartbeat->reads_acts ? heartbeat->number : next_heartbeat(facts));
     local->owes_wipes |= has_changed && heartbeat->reads_acts && facts->wipes->time_ns;
     *server = (struct known_server){heartbeat->marker, heartbeat->identity, heartbeat->evictions};
 }
@@ -245,7 +253,7 @@ void pk_local_start_heartbeat(struct local_state *local, struct heartbeat *heart
     pk_local_check_file(&local->table);
     if (!heartbeat->reads_acts || local->config->one_shot || !local_lock(local))
         return;
-    heartbeat->number = ++facts_of(local)->heartbeats_sent;
+    heartbeat->number = facts_of(local)->heartbeats_sent = next_heartbeat(facts_of(local));
     heartbeat->known_identity = facts_of(local)->acts_identity;
     heartbeat->last_act = facts_of(local)->last_act;
     if (local->config->restores && !local->pool->is_sharded && node_of(local->pool, 0)->identity)

@@ -66,7 +66,7 @@ void pk_local_settle_call(struct local_state *local, const struct local_entry *s
         entry->lease_until_ns = call.call.backlog.end_ns;
     entry->is_unsent |= call.is_unsent;
     entry->must_announce |= call.must_announce;
-    entry->restore_after = (uint32_t)max_u64(entry->restore_after, call.restore_after);
+    entry->restore_after = later_heartbeat(entry->restore_after, call.restore_after);
 }
 
 void pk_local_record_receipt(struct local_state *local, const struct request_part *part)
@@ -110,7 +110,7 @@ static void note_loss(struct local_state *local, struct local_entry *entry)
     struct local_facts *facts = &local->table.header->facts;
     if (entry->restore_after)
         return;
-    entry->restore_after = facts->heartbeats_sent + 1;
+    entry->restore_after = next_heartbeat(facts);
     facts->wants_verifying = local->awaits_heartbeat = true;
     node_want_heartbeat(node_of_key(local->pool, 0));
 }
@@ -171,7 +171,7 @@ static void learn_usage(struct local_state *local, const struct request_part *pa
         learn_history(local, entry, check, task);
     else if (is_overtaken(entry, check) || has_unsent_act(table, entry))
         return;
-    pk_usage_adopt(usage, &check->usage, &check->decision, check->cost, now_ns);
+    pk_usage_adopt(usage, &check->usage, &check->availability, check->reported_cost, now_ns);
     const struct local_entry *call = NULL;
     bool is_behind = entry->restore_after || entry_is_ahead(entry);
     while ((call = next_call_for(table, entry, call))) {

@@ -157,10 +157,21 @@ void pk_local_record_receipt(struct local_state *local, const struct request_par
 struct local_entry *pk_local_add_call(struct local_state *local, const struct local_entry *subject);
 
 /* Removes a call entry. `ran_ns` is when Redis ran the call, or 0 if it never did. */
-void pk_local_settle_call(struct local_state *local, const struct local_entry *call,
+void pk_local_settle_call(struct local_state *local, const struct local_entry *settled,
                           uint64_t ran_ns);
 
 /* ---- Deliberate acts and lost data ----------------------------------------------------------- */
+
+/* The numbers of heartbeats wrap round, and leave out 0, which stands for none. */
+static inline uint32_t next_heartbeat(const struct local_facts *facts)
+{
+    return (uint32_t)max_u64(facts->heartbeats_sent + 1U, 1);
+}
+
+static inline uint32_t later_heartbeat(uint32_t one, uint32_t other)
+{
+    return !other || (one && (int32_t)(one - other) > 0) ? one : other;
+}
 
 /* Says what the node's next heartbeat is to ask. */
 void pk_local_start_heartbeat(struct local_state *local, struct heartbeat *heartbeat);
@@ -169,7 +180,7 @@ void pk_local_finish_heartbeat(struct local_state *local, struct node *node,
 
 /* Forgets all that happened up to a wipe, and all that is on a caller's clock. With a time of 0 it
  * forgets only the latter. */
-void pk_local_wipe(struct local_state *local, struct wipe wipe);
+void pk_local_wipe(struct local_state *local, struct wipe what);
 
 /* When the name's keys were last wiped, or 0. This and the next need the table's lock. */
 uint64_t pk_local_wiped_ns(const struct local_state *local, uint64_t name_hash);

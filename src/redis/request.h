@@ -28,7 +28,9 @@ struct redis_check {
 
     /* The result. */
     penstock_decision decision;
-    struct usage usage; /* as Redis has it; of a sliding log, only how much is used */
+    struct usage usage;               /* as Redis has it; of a sliding log, only how much is used */
+    struct availability availability; /* for `reported_cost`, and without the ban's wait */
+    uint64_t reported_cost;
     uint64_t banned_ns; /* the time left of the key's ban */
     struct ban_times ban;
     uint64_t outcome;       /* see lua/group.lua */

@@ -295,6 +295,10 @@ static bool decode_result(const struct script_result *result, struct request_par
     struct availability availability =
         check->rate.count ? decode_report(check, report, cost) : (struct availability){0};
 
+    availability.remaining = check->banned_ns ? 0 : availability.remaining;
+    check->availability = availability;
+    check->reported_cost = cost;
+
     penstock_decision *decision = &check->decision;
     *decision = decision_from(&check->rate, availability, cost, check->banned_ns, time_us * US);
     if (flags & SCRIPT_FLAG_BAN_STARTED)

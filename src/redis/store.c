@@ -116,7 +116,8 @@ static void init_modules(struct redis_store *redis)
     redis->pool.run_thread = pk_node_thread_run;
     redis->pool.thread_context = &redis->dispatcher;
     redis->reporter = (struct problem_reporter){.store = &redis->base, .config = config};
-    redis->local = (struct local_state){.table.fd = -1, .config = config, .pool = &redis->pool};
+    redis->local = (struct local_state){
+        .table = {.fd = -1, .grants_fd = -1}, .config = config, .pool = &redis->pool};
     redis->dispatcher = (struct dispatcher){.store = &redis->base,
                                             .config = config,
                                             .pool = &redis->pool,

@@ -148,7 +148,7 @@ struct topic_thread {
     struct local_state *local;
     struct connection connection;
     uint64_t opened_ns;
-    char table_path[PATH_MAX];
+    int copy_fd;
     struct grants_copy copy;
     struct topic_cursor cursor; /* after the read that gave the copy */
     uint64_t identity;          /* of Redis then */
@@ -207,7 +207,7 @@ static void keep_copy(struct topic_thread *thread, const struct topic_call *read
                                wall_clock_ns(),
                                memcpy(bytes, read->bytes, read->size)};
     if (size_of(&copy) || size_of(&thread->copy))
-        pk_grants_copy_save(&copy, thread->table_path);
+        pk_grants_copy_save(&copy, thread->copy_fd);
     free(thread->copy.bytes);
     thread->copy = copy;
     thread->cursor = read->cursor;
@@ -296,9 +296,9 @@ void *pk_topic_queue_run(void *argument)
     struct topic_thread thread = {queue->local, .connection.connector = queue->pool->connector};
     bool keeps_running = !queue->local->config->one_shot;
     pthread_mutex_lock(&monitor->mutex);
-    memcpy(thread.table_path, queue->local->table.path, sizeof thread.table_path);
+    thread.copy_fd = queue->local->table.grants_fd;
     if (keeps_running)
-        pk_grants_copy_load(&thread.copy, thread.table_path);
+        pk_grants_copy_load(&thread.copy, thread.copy_fd);
     while (!monitor->stopping || !TAILQ_EMPTY(&queue->jobs)) {
         struct topic_job *job = TAILQ_FIRST(&queue->jobs);
         if (!job) {

@@ -7,7 +7,7 @@ import time
 
 from faults import distant_day
 from nginx_host import NginxCase, site
-from redis_counts import LIMITS, MONTH, RULES, CountsCase, await_redis, call
+from redis_counts import LIMITS, MONTH, PRO, RULES, CountsCase, await_redis, call
 from relay import Relay
 from serving import eventually, fetch, frozen
 
@@ -47,6 +47,21 @@ rules:
         with self.outage():
             self.assertEqual(use(20, 510).count(200), 15)  # The workers share what was left.
         eventually(lambda: recorded() == 30000 and use(1, 1) == [429], "the rest")
+
+    def test_a_grant_outlasts_a_restart_of_nginx_while_redis_is_away(self):
+        rules = f"store: {self.url}\nrules: [{{name: r, limit: {MONTH}, {PRO}}}]"
+        nginx = self.nginx_with_rules(rules)
+        words = ["--rules", nginx.folder / "rules.yaml", "--ip", "127.0.0.1"]
+        self.penstock("grant", *words, "--plan", "pro", "--for", "1h")
+
+        def has_grant():
+            return "q=5000" in nginx.get().headers["RateLimit-Policy"]
+
+        eventually(has_grant, "the grant")
+        with self.outage():
+            nginx.stop()
+            nginx.start()
+            eventually(has_grant, "the grant")
 
 
 class Outages(CountsCase):

@@ -1,7 +1,12 @@
-/* Local-first mode on one node, where it has to be exact. TEST_IN_REDIS names a Redis of its own.
+/* The local table on one machine, where it has to be exact. TEST_IN_REDIS names a Redis of its own.
  */
+#include <hiredis/hiredis.h>
 #include <penstock-redis.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include "redis/store.h"
 
 #include "model.h"
 
@@ -87,6 +92,86 @@ TEST(random_operations_decide_as_the_model_does)
     }
 }
 
+/* A Redis that is out of memory rejects every call. */
+static void set_outage(bool is_away)
+{
+    const char *url = getenv("TEST_IN_REDIS");
+    redisContext *redis =
+        redisConnect("127.0.0.1", url ? (int)strtol(strrchr(url, ':') + 1, NULL, 10) : 0);
+    redisReply *reply = redisCommand(redis, "CONFIG SET maxmemory %d", is_away);
+    assert_true(reply && reply->type != REDIS_REPLY_ERROR);
+    freeReplyObject(reply);
+    redisFree(redis);
+}
+
+static void await_redis(penstock_limiter *limiter)
+{
+    while (peek(limiter, "any", 1).flags & PENSTOCK_FLAG_DEGRADED)
+        usleep(1000);
+}
+
+TEST(random_operations_decide_as_the_model_does_through_outages)
+{
+    static const char *const limits[] = {"40/366d", "40/366d fixed-window", "40/366d sliding-log",
+                                         "40/366d sliding-counter"};
+    static struct modelled_key keys[4];
+    uint64_t seed = 2;
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        penstock_store *store = open_node("on_error=local");
+        penstock_limiter *limiter = open_on_real_clock(store, NULL, limits[i]);
+        memset(keys, 0, sizeof keys);
+        for (size_t k = 0; k < COUNT_OF(keys); k++)
+            assert_ok(penstock_get_limit(limiter, &keys[k].model.limit));
+        for (int turn = 1; turn <= 20; turn++) {
+            set_outage(turn % 2);
+            if (turn % 2 == 0)
+                await_redis(limiter);
+            for (int step = 0; step < 100; step++) {
+                unsigned name = (unsigned)random_below(&seed, COUNT_OF(keys));
+                check_operation(limiter, &keys[name], name, &seed);
+            }
+        }
+        assert_true(stats_of(limiter).degraded >= 1000);
+        penstock_close(limiter);
+        penstock_store_close(store);
+    }
+}
+
+#if !SANITIZED /* whose own locks do not survive a fork beside busy threads */
+/* Each take changes three entries, and a process spends most of its time with the lock. */
+TEST(a_process_that_is_killed_leaves_no_take_half_made)
+{
+    const uint64_t count = 1000000000;
+    penstock_store *store = penstock_redis_open("redis://127.0.0.1:1", NULL, NULL);
+    penstock_limiter *limiter = open_on_real_clock(store, NULL, "1000000000/366d fixed-window");
+    penstock_check checks[] = {check_of(limiter, "a", 1), check_of(limiter, "b", 1),
+                               check_of(limiter, "c", 1)};
+    const struct local_header *header = ((struct redis_store *)store)->local.table.header;
+    unsigned interrupted = 0;
+    for (int attempt = 0; attempt < 2000 && interrupted < 20; attempt++) {
+        uint64_t before = peek(limiter, "a", 0).remaining;
+        pid_t child = fork();
+        for (uint64_t left = count / 100; !child && left; left--)
+            penstock_decide(PENSTOCK_TAKE, checks, COUNT_OF(checks), PENSTOCK_NOW, NULL, NULL);
+        if (!child)
+            _exit(0);
+        while (peek(limiter, "a", 0).remaining == before)
+            usleep(100);
+        usleep(200);
+        kill(child, SIGKILL);
+        assert_int_equal(waitpid(child, NULL, 0), child);
+        interrupted += header->undo_count > 0;
+        uint64_t remaining = peek(limiter, "a", 0).remaining;
+        assert_in_range(remaining, 1, before - 1);
+        assert_int_equal(peek(limiter, "b", 0).remaining, remaining);
+        assert_int_equal(peek(limiter, "c", 0).remaining, remaining);
+    }
+    assert_int_equal(interrupted, 20);
+    penstock_close(limiter);
+    penstock_store_close(store);
+}
+#endif
+
 TEST(up_to_the_capacity_no_key_is_forgotten_and_past_it_evictions_are_counted)
 {
     static const struct {
@@ -147,6 +232,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_operations_decide_as_the_model_does),
+        cmocka_unit_test(random_operations_decide_as_the_model_does_through_outages),
+#if !SANITIZED
+        cmocka_unit_test(a_process_that_is_killed_leaves_no_take_half_made),
+#endif
         cmocka_unit_test(up_to_the_capacity_no_key_is_forgotten_and_past_it_evictions_are_counted),
         cmocka_unit_test(keys_that_have_expired_make_way_before_any_other),
         cmocka_unit_test(a_wrong_capacity_is_refused),

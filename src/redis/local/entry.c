@@ -243,14 +243,13 @@ static uint64_t log_wait(const struct local_usage *usage, uint64_t now_ns, uint6
 /* Redis tells of three instants: when there is more room, when the cost fits, and when the log is
  * empty. What it has not told of is taken to last until the next of those. */
 static void log_adopt(struct local_usage *usage, const struct usage *reported,
-                      const penstock_decision *decision, uint64_t cost)
+                      const struct availability *waits, uint64_t cost)
 {
     uint64_t used = reported->log.used, count = reported->rate->count;
     const struct log_entry steps[] = {
-        {(uint64_t)decision->next_ns, sub_floored(min_u64(used, count), 1)},
-        {(uint64_t)decision->retry_after_ns,
-         decision->verdict == PENSTOCK_DENY ? sub_floored(count, cost) : used},
-        {(uint64_t)decision->reset_ns, 0},
+        {waits->next_ns, sub_floored(count, waits->remaining + 1)},
+        {waits->retry_ns, sub_floored(count, cost)},
+        {waits->reset_ns, 0},
     };
     memset(usage->log, 0, sizeof usage->log);
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
@@ -336,7 +335,7 @@ void pk_usage_apply(struct local_usage *usage, const struct rate *rate, uint64_t
 }
 
 void pk_usage_adopt(struct local_usage *usage, const struct usage *reported,
-                    const penstock_decision *decision, uint64_t cost, uint64_t now_ns)
+                    const struct availability *waits, uint64_t cost, uint64_t now_ns)
 {
     const struct rate *rate = reported->rate;
     switch (rate->algorithm) {
@@ -353,7 +352,7 @@ void pk_usage_adopt(struct local_usage *usage, const struct usage *reported,
         usage->counter = reported->counter;
         break;
     case SLIDING_LOG:
-        log_adopt(usage, reported, decision, cost);
+        log_adopt(usage, reported, waits, cost);
         break;
     }
     advance_state(usage, rate, now_ns);

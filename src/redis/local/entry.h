@@ -218,9 +218,9 @@ void pk_usage_apply(struct local_usage *usage, const struct rate *rate, uint64_t
 void pk_usage_defer(struct local_usage *usage, const struct rate *rate, uint64_t now_ns,
                     struct backlog changes, bool are_older);
 
-/* Sets the state to Redis's, and applies the backlog to it. */
+/* Sets the state to Redis's, and applies the backlog to it. `waits` are Redis's, for `cost`. */
 void pk_usage_adopt(struct local_usage *usage, const struct usage *reported,
-                    const penstock_decision *decision, uint64_t cost, uint64_t now_ns);
+                    const struct availability *waits, uint64_t cost, uint64_t now_ns);
 
 /* Forgets the use up to a reset. A calendar count's history stays, as a late reset needs it. */
 void pk_usage_reset(struct local_entry *entry, uint64_t now_ns, uint64_t reset_ns);

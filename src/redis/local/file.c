@@ -13,10 +13,12 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/siphash.h"
 
 enum {
     BUCKETS_MIN = 1024,
@@ -42,7 +44,9 @@ void pk_local_close(struct local_table *table)
     unmap(table);
     if (table->fd >= 0)
         close(table->fd);
-    table->fd = -1;
+    if (table->grants_fd >= 0)
+        close(table->grants_fd);
+    table->fd = table->grants_fd = -1;
 }
 
 /* The mapping reaches beyond the file's end, so the table grows without moving. */
@@ -123,13 +127,13 @@ static const char *load(struct local_table *table, bool is_alone)
 }
 
 /* A folder that a group shares gets a file that the group shares. */
-static void share_with_group(const struct local_table *table)
+static void share_with_group(const struct local_table *table, int fd)
 {
     char folder[PATH_MAX];
     struct stat status;
     memcpy(folder, table->path, sizeof folder);
     if (stat(dirname(folder), &status) == 0 && status.st_mode & S_ISGID && status.st_mode & S_IWGRP)
-        fchmod(table->fd, 0660);
+        fchmod(fd, 0660);
 }
 
 static const char *open_file(struct local_table *table, bool may_create)
@@ -143,7 +147,7 @@ static const char *open_file(struct local_table *table, bool may_create)
         return "it is not a regular file";
     table->inode = status.st_ino;
     if (!status.st_size)
-        share_with_group(table);
+        share_with_group(table, table->fd);
     if (flock(table->fd, LOCK_EX | LOCK_NB) == 0) {
         const char *cause = load(table, true);
         if (cause)
@@ -153,6 +157,15 @@ static const char *open_file(struct local_table *table, bool may_create)
         if (errno != EWOULDBLOCK || ++tries == FLOCK_TRIES)
             return errno == EWOULDBLOCK ? "another process keeps it locked" : pk_errno_text(errno);
     return table->header ? NULL : load(table, false);
+}
+
+static void open_grants(struct local_table *table)
+{
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s.grants", table->path);
+    table->grants_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    if (table->grants_fd >= 0)
+        share_with_group(table, table->grants_fd);
 }
 
 static bool open_memory(struct local_table *table)
@@ -202,12 +215,14 @@ static void remove_unused_tables(const struct local_table *table)
 
 bool pk_local_open(struct local_table *table, const char *path, bool may_create, uint32_t capacity)
 {
-    *table = (struct local_table){.capacity = capacity, .fd = -1};
+    *table = (struct local_table){.capacity = capacity, .fd = -1, .grants_fd = -1};
     if (path) {
         snprintf(table->path, sizeof table->path, "%s", path);
         const char *cause = open_file(table, may_create);
-        if (!cause && may_create)
+        if (!cause && may_create) {
+            open_grants(table);
             remove_unused_tables(table);
+        }
         if (!cause)
             return true;
         if (may_create)
@@ -225,52 +240,48 @@ void pk_local_check_file(struct local_table *table)
     moved.header = NULL;
     note_problem(&moved, "it was cut short while in use");
     bool has_moved = open_memory(&moved);
-    pk_local_close(has_moved ? table : &moved);
+    struct local_table *unused = has_moved ? table : &moved;
+    unused->grants_fd = -1;
+    pk_local_close(unused);
     if (has_moved)
         *table = moved;
 }
 
 /* ---- The grants ----------------------------------------------------------------------------- */
 
-/* PATH.grants is this, and then the topic's bytes. It is replaced whole. */
+/* PATH.grants is this, and then the topic's bytes. It is written in place, since a worker that has
+ * given up its privileges may not be allowed to create a file. */
 struct grants_file {
     struct topic_header header;
     uint64_t read_ns;
+    uint64_t checksum;
 };
 
-void pk_grants_copy_load(struct grants_copy *copy, const char *table_path)
+static uint64_t checksum_of(const struct grants_copy *copy, size_t size)
 {
-    char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s.grants", table_path);
-    int fd = *table_path ? open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
-    if (fd < 0)
-        return;
-    struct grants_file start;
-    uint64_t size = read(fd, &start, sizeof start) == sizeof start
-                        ? add_capped(start.header.summary_bytes, start.header.appended_bytes)
-                        : UINT64_MAX;
-    char *bytes = size <= PENSTOCK_TOPIC_MAX_BYTES ? malloc(size + 1) : NULL;
-    if (bytes && read(fd, bytes, size + 1) == (ssize_t)size)
-        *copy = (struct grants_copy){start.header, start.read_ns, bytes};
-    else
-        free(bytes);
-    close(fd);
+    return siphash((struct hash_key){copy->header.generation, copy->read_ns}, copy->bytes, size);
 }
 
-void pk_grants_copy_save(const struct grants_copy *copy, const char *table_path)
+void pk_grants_copy_load(struct grants_copy *copy, int fd)
 {
-    char path[PATH_MAX + 16], temporary[PATH_MAX + 16];
-    struct stat table;
-    snprintf(path, sizeof path, "%s.grants", table_path);
-    snprintf(temporary, sizeof temporary, "%s.XXXXXX", table_path);
-    int fd = *table_path && stat(table_path, &table) == 0 ? mkostemp(temporary, O_CLOEXEC) : -1;
-    if (fd < 0)
+    struct grants_file start;
+    if (fd < 0 || pread(fd, &start, sizeof start, 0) != sizeof start)
         return;
-    struct grants_file start = {copy->header, copy->read_ns};
+    uint64_t size = add_capped(start.header.summary_bytes, start.header.appended_bytes);
+    struct grants_copy read = {start.header, start.read_ns,
+                               size <= PENSTOCK_TOPIC_MAX_BYTES ? malloc(size + 1) : NULL};
+    if (read.bytes && pread(fd, read.bytes, size, sizeof start) == (ssize_t)size &&
+        checksum_of(&read, size) == start.checksum)
+        *copy = read;
+    else
+        free(read.bytes);
+}
+
+void pk_grants_copy_save(const struct grants_copy *copy, int fd)
+{
     size_t size = copy->header.summary_bytes + copy->header.appended_bytes;
-    if (fchmod(fd, table.st_mode & 0666) != 0 || write(fd, &start, sizeof start) != sizeof start ||
-        write(fd, copy->bytes, size) != (ssize_t)size || fdatasync(fd) != 0 ||
-        rename(temporary, path) != 0)
-        unlink(temporary);
-    close(fd);
+    struct grants_file start = {copy->header, copy->read_ns, checksum_of(copy, size)};
+    struct iovec parts[] = {{&start, sizeof start}, {copy->bytes, size}};
+    if (fd >= 0 && pwritev(fd, parts, COUNT_OF(parts), 0) > 0)
+        fdatasync(fd);
 }

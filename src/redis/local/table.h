@@ -60,6 +60,7 @@ struct local_facts {
     uint64_t past_bans_debt_ns;             /* when it is paid off; see local_state.h */
     bool wants_verifying;
     bool wants_flush; /* the disk lacks something that Redis lacks too */
+    uint8_t verified_in_a_row;
     uint32_t next_audited;
     struct wipe wipes[WIPES_MAX]; /* on Redis's clock */
     struct known_server servers[SERVERS_MAX];
@@ -101,6 +102,7 @@ struct local_table {
     uint64_t grow_after_ns;     /* on clock_ns */
     uint64_t evictions, losses; /* by this process; a loss is an eviction of something unsent */
     int fd;
+    int grants_fd; /* -1 if the copy of the grants has no file; it stays until the table closes */
     ino_t inode;
     char path[PATH_MAX];           /* empty for memory */
     penstock_error problem;        /* why its file is not used */
@@ -144,9 +146,9 @@ struct grants_copy {
     char *bytes;
 };
 
-/* These do nothing for a table in memory, whose path is empty. They need no lock. */
-void pk_grants_copy_load(struct grants_copy *copy, const char *table_path);
-void pk_grants_copy_save(const struct grants_copy *copy, const char *table_path);
+/* These take the table's `grants_fd`, and need no lock. */
+void pk_grants_copy_load(struct grants_copy *copy, int fd);
+void pk_grants_copy_save(const struct grants_copy *copy, int fd);
 
 /* ---- Entries --------------------------------------------------------------------------------- */
 
