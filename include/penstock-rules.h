@@ -24,8 +24,8 @@
  *           the default store, "file:" and penstock_store_open_shared are shared. The counters
  *           and the caps on held requests are per process.
  * Effects   The engine never prints, exits or handles a signal, and ignores the locale. It starts
- *           threads only to talk to Redis, to wait for the disk, and to wake a request that is
- * queued under `limit: auto`.
+ *           threads only to talk to Redis, to wait for the disk, and to wake a request that
+ *           is queued under `limit: auto`.
  */
 #ifndef PENSTOCK_RULES_H
 #define PENSTOCK_RULES_H
@@ -288,7 +288,8 @@ enum {
     PENSTOCK_ANSWER_HELD = 1,     /* the request was held before it was answered */
     PENSTOCK_ANSWER_SHADOW = 2,   /* a shadow rule would have refused it */
     PENSTOCK_ANSWER_DEGRADED = 4, /* the store failed, and on_error decided it */
-    PENSTOCK_ANSWER_SHED = 8      /* it is refused because the backend is overloaded */
+    PENSTOCK_ANSWER_SHED = 8,     /* it is refused because the backend is overloaded */
+    PENSTOCK_ANSWER_AUTO = 16     /* it is allowed under `limit: auto`; see the calls for that */
 };
 
 /* It belongs to the transaction. Later versions may add members at the end. */
@@ -375,9 +376,10 @@ void penstock_transaction_finish(penstock_transaction *transaction,
 
 /* A request that such a rule allows has a slot, and its time in the slot is what the cap goes by.
  * By default that lasts until the transaction is settled. These calls keep slow clients out of it.
- * They do nothing for a request that no such rule matches. */
+ * A host can leave out the two reports unless the answer has PENSTOCK_ANSWER_AUTO. */
 
-/* Says that the rest of the request's body is still on its way, and later that it has all come. */
+/* Says that the request is waiting for its body, and later that it no longer is. That time is not
+ * the backend's. Call it around the whole upload, or around each read. */
 void penstock_transaction_report_upload(penstock_transaction *transaction, bool is_under_way);
 
 /* Says that the response's header is ready, which frees the slot. `status` is the backend's, or 0

@@ -152,7 +152,8 @@ func (p *pass) finish() {
 }
 
 // Middleware enforces the rules in front of a handler. A request holds its slots under any caps
-// until the handler returns. If it meets the same rules file twice, each rule counts it once.
+// until the handler returns, and under `limit: auto` until the response's header.
+// If it meets the same rules file twice, each rule counts it once.
 func (r *Rules) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		if !r.begin() {
@@ -173,11 +174,22 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 			http.Error(writer, "the request ended while it was held", http.StatusServiceUnavailable)
 			return
 		}
-		if !deliver(C.penstock_transaction_answer(transaction), writer) {
+		answer := C.penstock_transaction_answer(transaction)
+		if answer.flags&C.PENSTOCK_ANSWER_SHED != 0 {
+			p.undoOuter()
+		}
+		if !deliver(answer, writer) {
 			return
 		}
+		request = request.WithContext(context.WithValue(request.Context(), passKey{}, p))
+		if answer.flags&C.PENSTOCK_ANSWER_AUTO != 0 {
+			p.slot = p
+			if request.Body != nil && request.Body != http.NoBody {
+				request.Body = upload{request.Body, p}
+			}
+		}
 		defer p.note(http.StatusInternalServerError) // if the handler panics
-		next.ServeHTTP(&p.response, request.WithContext(context.WithValue(request.Context(), passKey{}, p)))
+		next.ServeHTTP(&p.response, request)
 		p.note(http.StatusOK)
 	})
 }

@@ -385,13 +385,20 @@ void admission_set_uploading(struct admission *admission, struct claim *claim, b
         return;
     admission_advance(admission, now_ns);
     free_slot(admission, claim);
+    now_ns = admission->controller.now_ns;
     if (!is_uploading) {
+        uint64_t worked_ns = claim->upload_start_ns - claim->since_ns;
+        claim->upload_ns += now_ns - claim->upload_start_ns;
         take_slot(admission, claim);
+        claim->since_ns -= worked_ns;
         return;
     }
+    bool is_slow = claim->upload_ns >= UPLOAD_GENERATION_NS;
     claim->state = CLAIM_UPLOADING;
-    claim->generation = admission->uploading.generation;
-    admission->uploading.counts[claim->generation % 2]++;
+    claim->upload_start_ns = now_ns;
+    claim->generation = admission->uploading.generation - (is_slow ? 2 : 0);
+    admission->uploading.counts[claim->generation % 2] += !is_slow;
+    fill_free_slots(admission);
 }
 
 void admission_leave(struct admission *admission, struct claim *claim, enum ending_kind ending,

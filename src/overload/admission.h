@@ -50,6 +50,8 @@ struct claim {
     uint16_t waiter; /* while it is queued */
     uint32_t in_flight, generation;
     uint64_t since_ns, deadline_ns;
+    uint64_t upload_start_ns,
+        upload_ns; /* of this wait for its body, and the length of the earlier */
 };
 
 /* A slot counts for one or two generations, and then no longer. */
@@ -99,7 +101,8 @@ bool admission_enter(struct admission *admission, struct claim *claim, uint64_t 
  */
 void admission_poll(struct admission *admission, struct claim *claim, uint64_t now_ns);
 
-/* A slow upload gives its slot up after a moment, and takes one again at its end, free or not. */
+/* A slow upload gives its slot up after a moment, and takes one again at its end, free or not. If
+ * it comes in parts, that moment is for all of them, and the time between them is the backend's. */
 void admission_set_uploading(struct admission *admission, struct claim *claim, bool is_uploading,
                              uint64_t now_ns);
 

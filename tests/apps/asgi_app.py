@@ -4,6 +4,7 @@ import os
 
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.responses import StreamingResponse
+from penstock import Rules
 from penstock.asgi import PenstockMiddleware
 
 
@@ -16,11 +17,16 @@ def variables(scope):
 
 
 def limited(app):
-    with_rules = functools.cache(lambda path: PenstockMiddleware(app, path, variables=variables))
-    with_rules(default := os.environ["RULES"].encode())
+    load = functools.cache(Rules)
+    load(default := os.environ["RULES"].encode())
 
     async def choose(scope, receive, send):
-        await with_rules(header(scope, b"x-rules") or default)(scope, receive, send)
+        paths, inner = (header(scope, b"x-rules") or default).split(b","), app
+        for path in reversed(paths):
+            inner = PenstockMiddleware(inner, load(path), variables=variables)
+        if scope.get("path") == "/metrics":
+            inner = Response(load(paths[0]).metrics())
+        await inner(scope, receive, send)
 
     return choose
 
@@ -39,6 +45,14 @@ async def echo(socket: WebSocket):
 @app.get("/fail")
 async def fail():
     raise RuntimeError("the handler failed")
+
+
+@app.api_route("/wait", methods=["GET", "POST"])
+async def wait(request: Request):
+    with open(request.headers["x-mark"], "a") as mark:
+        print(os.getpid(), file=mark)
+    while os.path.exists(mark.name):
+        await asyncio.sleep(0.01)
 
 
 @app.get("/stream")

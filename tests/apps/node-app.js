@@ -2,9 +2,11 @@
 // node-app.js express|fastify PORT WORKERS
 
 const cluster = require("node:cluster");
+const { appendFileSync, existsSync } = require("node:fs");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { Readable } = require("node:stream");
-const { fastifyPlugin, middleware, setVariable } = require("penstock");
+const { text } = require("node:stream/consumers");
+const { Rules, fastifyPlugin, middleware, setVariable } = require("penstock");
 
 const [framework, port, workers] = process.argv.slice(2);
 const variables = ({ headers }) => ({ user: headers["var-user"], plan: headers["var-plan"] });
@@ -22,34 +24,53 @@ async function* parts(request) {
   setVariable(request, "used", request.headers["x-used"]);
 }
 
+async function wait({ headers }) {
+  appendFileSync(headers["x-mark"], `${process.pid}\n`);
+  while (existsSync(headers["x-mark"])) await sleep(10);
+  return "";
+}
+
 function fail() {
   throw new Error("the handler failed");
 }
 
-/** Makes one handler for each rules file. */
+function cached(make) {
+  const made = new Map();
+  return (key) => made.get(key) ?? made.set(key, make(key)).get(key);
+}
+
+/** Makes one handler for each list of rules files. */
 function byRules(make) {
-  const made = new Map([[process.env.RULES, make(process.env.RULES)]]);
-  return async (request, ...rest) => {
-    const path = request.headers["x-rules"] ?? process.env.RULES;
-    if (!made.has(path)) made.set(path, make(path));
-    (await made.get(path))(request, ...rest);
+  const load = cached((path) => new Rules(path));
+  const handlerFor = cached((paths) => make(paths.split(",").map(load)));
+  handlerFor(process.env.RULES);
+  return async (request, response) => {
+    const paths = request.headers["x-rules"] ?? process.env.RULES;
+    if (request.url === "/metrics") response.end(load(paths).metrics());
+    else (await handlerFor(paths))(request, response);
   };
 }
 
-function express(rules) {
+function express(files) {
   const app = require("express")();
-  app.use(middleware(rules, { variables }));
+  for (const rules of files) app.use(middleware(rules, { variables }));
+  app.all("/wait", async (request, response) => response.end(await wait(request)));
   app.get("/fail", fail);
   app.get("/stream", (request, response) => Readable.from(parts(request)).pipe(response));
+  app.post("/upload", require("express").raw({ type: () => true }), (request, response) =>
+    response.end(request.body),
+  );
+  app.post("/iterate", async (request, response) => response.end(await text(request)));
   app.use((request, response) =>
     request.pipe(response.status(statusFor(request)).set(headersFor(request))),
   );
   return app;
 }
 
-async function fastify(rules) {
+async function fastify(files) {
   const app = require("fastify")();
-  app.register(fastifyPlugin, { rules, variables });
+  for (const rules of files) app.register(fastifyPlugin, { rules, variables });
+  app.all("/wait", wait);
   app.addContentTypeParser("*", { parseAs: "buffer" }, async (_, body) => body);
   app.get("/fail", fail);
   app.get("/stream", (request) => Readable.from(parts(request)));

@@ -2,6 +2,7 @@ import functools
 import os
 import time
 
+from penstock import Rules
 from penstock.wsgi import PenstockMiddleware
 
 
@@ -10,13 +11,29 @@ def variables(environ):
 
 
 def limited(app):
-    with_rules = functools.cache(lambda path: PenstockMiddleware(app, path, variables=variables))
-    with_rules(default := os.environ["RULES"])
-    return lambda environ, start: with_rules(environ.get("HTTP_X_RULES", default))(environ, start)
+    load = functools.cache(Rules)
+    load(default := os.environ["RULES"])
+
+    def choose(environ, start):
+        paths, inner = environ.get("HTTP_X_RULES", default).split(","), app
+        if environ["PATH_INFO"] == "/metrics":
+            start("200 OK", [])
+            return [load(paths[0]).metrics().encode()]
+        for path in reversed(paths):
+            inner = PenstockMiddleware(inner, load(path), variables=variables)
+        return inner(environ, start)
+
+    return choose
 
 
-def respond(environ, body):
+def respond(environ, read_body):
     """Returns the parts of the body, the status and the headers."""
+    if environ["PATH_INFO"] == "/wait":
+        with open(environ["HTTP_X_MARK"], "a") as mark:
+            print(os.getpid(), file=mark)
+        while os.path.exists(mark.name):
+            time.sleep(0.01)
+        return [], 200, {}
     if environ["PATH_INFO"] == "/fail":
         raise RuntimeError("the handler failed")
 
@@ -29,14 +46,14 @@ def respond(environ, body):
     if environ["PATH_INFO"] == "/stream":
         return stream(), 200, {}
     headers = {"X-Used": environ.get("HTTP_X_USED", ""), "X-Worker": str(os.getpid())}
-    return [body], int(environ.get("HTTP_X_STATUS", 200)), headers
+    return [read_body()], int(environ.get("HTTP_X_STATUS", 200)), headers
 
 
 def flask():
     from flask import Flask, Response, request
 
     app = Flask(__name__)
-    app.before_request(lambda: Response(*respond(request.environ, request.get_data())))
+    app.before_request(lambda: Response(*respond(request.environ, request.get_data)))
     app.wsgi_app = limited(app.wsgi_app)
     return app
 
@@ -51,7 +68,7 @@ def django():
     from django.urls import re_path
 
     def view(request):
-        parts, status, headers = respond(request.environ, request.body)
+        parts, status, headers = respond(request.environ, lambda: request.body)
         return StreamingHttpResponse(parts, status=status, headers=headers)
 
     settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="for the tests")

@@ -4,6 +4,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from auto_hosts import Auto
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Host, Middleware
 from serving import eventually, fetch
@@ -93,7 +94,7 @@ class Routers(Host, FleetCase):
         self.assertEqual(alone.status, 429)
 
 
-class NetHttp(Middleware, FleetCase):
+class NetHttp(Auto, Middleware, FleetCase):
     workers = 1
 
     def words(self, port, _):

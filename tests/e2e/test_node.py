@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from auto_hosts import Auto
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Middleware
 from serving import eventually
@@ -96,8 +97,9 @@ clearTimeout(deadline);"""
         self.assertRegex(failed.stderr, "To build one, run: node .*/bindings/node/install.js")
 
 
-class Express(Middleware, FleetCase):
+class Express(Auto, Middleware, FleetCase):
     framework = "express"
+    upload_paths = ("/upload", "/iterate")
 
     def words(self, port, workers):
         return [self.program("node"), APPS / "node-app.js", self.framework, port, workers]
@@ -109,6 +111,7 @@ class Express(Middleware, FleetCase):
 
 class Fastify(Express):
     framework = "fastify"
+    reads_bodies_first = True
 
 
 class Readme(TranscriptCase):

@@ -7,7 +7,7 @@ export type RulesHandle = Handle<"rules">;
 export type RequestHandle = Handle<"request">;
 export type Bytes = string | Uint8Array;
 export type Checks = (LimiterHandle | Bytes | number)[];
-export type Answer = [status: number, headers: string[], type: string, body: string];
+export type Answer = [status: number, headers: string[], type: string, body: string, flags?: number];
 
 export interface Addon {
   results: ArrayBuffer;
@@ -54,6 +54,9 @@ export interface Addon {
     earlier: RequestHandle[] | undefined,
   ): RequestHandle;
   stepRequest(request: RequestHandle): Answer | number;
+  reportUpload(request: RequestHandle, isUnderWay: 0 | 1): void;
+  reportStatus(request: RequestHandle, status: number): void;
+  undoRequest(request: RequestHandle): void;
   finishRequest(
     request: RequestHandle,
     status: number,

@@ -5,12 +5,16 @@
 const { Socket } = require("node:net");
 const { addon, complete, newToken } = require("./addon");
 const { handleOf, originOf } = require("./rules");
+const { reportSlot } = require("./slot");
 const { currentVariables, variableTexts } = require("./variables");
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
 /** @import { Answer, RequestHandle } from "./addon-types" */
 /** @import { Rules } from "./rules" */
 /** @import * as api from "./index" */
+
+// As in penstock-rules.h.
+const Flag = Object.freeze({ SHED: 8, AUTO: 16 });
 
 /** Where a response keeps the transactions that have let its request through. */
 const PASSED = Symbol("penstock");
@@ -116,12 +120,16 @@ function decide(rules, request, response, variables, answered, failed) {
 
   /** @param {Answer} answer */
   function succeed(answer) {
-    const [status, headers] = answer;
+    const [status, headers, , , flags = 0] = answer;
     isAllowed = status === 200;
     if (isAllowed) {
       (response[PASSED] ??= []).push({ origin, transaction });
       if (!headers.length && !upgrades) watchWriteHead(response, (all) => (writtenHeaders = all));
     }
+    if (flags & Flag.SHED) response[PASSED]?.forEach((each) => addon.undoRequest(each.transaction));
+    // The app answers an upgrade on the socket, where its header cannot be seen.
+    if (flags & Flag.AUTO && (upgrades || response.headersSent)) addon.reportStatus(transaction, 0);
+    else if (flags & Flag.AUTO) reportSlot(request, response, transaction);
     answered(answer);
   }
   function status() {

@@ -147,7 +147,8 @@ static napi_value new_latin1(napi_env env, penstock_text text)
     return value;
 }
 
-/* (transaction) gives the milliseconds to sleep, or the answer as [status, headers, type, body]. */
+/* (transaction) gives the milliseconds to sleep, or the answer as [status, headers, type, body],
+ * and then its flags if it has any. */
 static napi_value step(napi_env env, napi_callback_info call)
 {
     napi_value argument;
@@ -164,8 +165,45 @@ static napi_value step(napi_env env, napi_callback_info call)
         napi_set_element(env, headers, 2 * i + 1, new_latin1(env, answer->headers[i].value));
     }
     napi_value items[] = {new_number(env, answer->status), headers,
-                          new_latin1(env, answer->content_type), new_latin1(env, answer->body)};
-    return new_array(env, items, 4);
+                          new_latin1(env, answer->content_type), new_latin1(env, answer->body),
+                          answer->flags ? new_number(env, answer->flags) : NULL};
+    return new_array(env, items, answer->flags ? 5 : 4);
+}
+
+/* Gives the first argument's transaction unless it is finished, and the second as a number. */
+static penstock_transaction *transaction_in(napi_env env, napi_callback_info call, double *number)
+{
+    napi_value arguments[2];
+    get_arguments(env, call, arguments, 2);
+    const struct transaction *self = handle_in(env, arguments[0]);
+    if (number)
+        *number = number_in(env, arguments[1]);
+    return self && self->rules ? self->transaction : NULL;
+}
+
+/* (transaction, 1 if it is under way or else 0) */
+static napi_value report_upload(napi_env env, napi_callback_info call)
+{
+    double is_under_way;
+    penstock_transaction *transaction = transaction_in(env, call, &is_under_way);
+    penstock_transaction_report_upload(transaction, is_under_way > 0);
+    return NULL;
+}
+
+/* (transaction, status) */
+static napi_value report_status(napi_env env, napi_callback_info call)
+{
+    double status;
+    penstock_transaction *transaction = transaction_in(env, call, &status);
+    penstock_transaction_report_status(transaction, (unsigned)status);
+    return NULL;
+}
+
+/* (transaction) */
+static napi_value undo(napi_env env, napi_callback_info call)
+{
+    penstock_transaction_undo(transaction_in(env, call, NULL));
+    return NULL;
 }
 
 /* (transaction, status or 0 for no response, headers, variables) */
@@ -185,5 +223,10 @@ static napi_value finish(napi_env env, napi_callback_info call)
     return NULL;
 }
 
-const struct function transaction_functions[] = {
-    {"startRequest", start}, {"stepRequest", step}, {"finishRequest", finish}, {0}};
+const struct function transaction_functions[] = {{"startRequest", start},
+                                                 {"stepRequest", step},
+                                                 {"reportUpload", report_upload},
+                                                 {"reportStatus", report_status},
+                                                 {"undoRequest", undo},
+                                                 {"finishRequest", finish},
+                                                 {0}};

@@ -1,5 +1,6 @@
 #include "native.h"
 
+#include <poll.h>
 #include <pthread.h>
 
 PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *renewal_type, *rules_type,
@@ -87,7 +88,9 @@ static bool add_constants(PyObject *module)
     for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
         if (PyModule_AddIntConstant(module, operations[i], (long)i) != 0)
             return false;
-    return PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
+    return PyModule_AddIntConstant(module, "ANSWER_SHED", PENSTOCK_ANSWER_SHED) == 0 &&
+           PyModule_AddIntConstant(module, "ANSWER_AUTO", PENSTOCK_ANSWER_AUTO) == 0 &&
+           PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
 }
 
 /* Whether the store is in memory, and whether it is a file with a relative path. */
@@ -102,7 +105,18 @@ static PyObject *describe_url(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_BuildValue("NN", PyBool_FromLong(is_in_memory), PyBool_FromLong(is_relative));
 }
 
+/* Whether a socket's peer has closed it. gevent replaces Python's poll with one that cannot tell.
+ */
+static PyObject *has_hung_up(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct pollfd socket = {.events = POLLRDHUP};
+    if (!PyArg_ParseTuple(arguments, "i", &socket.fd))
+        return NULL;
+    return PyBool_FromLong(poll(&socket, 1, 0) > 0 && socket.revents & POLLRDHUP);
+}
+
 static PyMethodDef functions[] = {
+    {"has_hung_up", has_hung_up, METH_VARARGS, NULL},
     {"describe_url", describe_url, METH_VARARGS, NULL},
     {"start_wait", start_wait, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},

@@ -102,14 +102,17 @@ PyObject *transaction_start(struct rules *rules, PyObject *arguments)
 {
     PyObject *method, *host, *target, *peer;
     struct lookups lookups = {0};
-    if (!PyArg_ParseTuple(arguments, "OOOOOO!", &method, &host, &target, &peer, &lookups.headers,
-                          &PyList_Type, &lookups.variables))
+    int can_queue = true;
+    if (!PyArg_ParseTuple(arguments, "OOOOOO!|p", &method, &host, &target, &peer, &lookups.headers,
+                          &PyList_Type, &lookups.variables, &can_queue))
         return NULL;
     if (!PyList_Check(lookups.headers) && !PyDict_Check(lookups.headers))
         return PyErr_Format(PyExc_TypeError, "the headers are a list of pairs, or a WSGI environ");
     struct transaction *self = (struct transaction *)pending_new(transaction_type);
-    penstock_request request = {
-        .find_header = find_header, .find_variable = find_variable, .context = &lookups};
+    penstock_request request = {.find_header = find_header,
+                                .find_variable = find_variable,
+                                .context = &lookups,
+                                .flags = can_queue ? 0 : PENSTOCK_REQUEST_CANNOT_QUEUE};
     if (self && read_text(&lookups, method, &request.method) &&
         read_text(&lookups, host, &request.host) && read_text(&lookups, target, &request.target) &&
         read_text(&lookups, peer, &request.peer_text)) {
@@ -143,11 +146,12 @@ static PyObject *tuple_of(const penstock_answer *answer)
             Py_CLEAR(headers);
     }
     return Py_BuildValue(
-        "(INN)", answer->status, headers,
-        PyBytes_FromStringAndSize(answer->body.bytes, (Py_ssize_t)answer->body.size));
+        "(INNI)", answer->status, headers,
+        PyBytes_FromStringAndSize(answer->body.bytes, (Py_ssize_t)answer->body.size),
+        answer->flags);
 }
 
-/* Returns None, or the answer's status, headers and body. */
+/* Returns None, or the answer's status, headers, body and flags. */
 static PyObject *transaction_step(struct transaction *self, PyObject *Py_UNUSED(unused))
 {
     if (!is_usable(self))
@@ -170,6 +174,30 @@ static PyObject *transaction_timeout_ms(struct transaction *self, PyObject *Py_U
 static PyObject *transaction_is_held(struct transaction *self, PyObject *Py_UNUSED(unused))
 {
     return PyBool_FromLong(is_usable(self) && penstock_transaction_is_held(self->transaction));
+}
+
+static PyObject *transaction_report_upload(struct transaction *self, PyObject *is_under_way)
+{
+    if (is_usable(self))
+        penstock_transaction_report_upload(self->transaction, is_under_way == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *transaction_report_status(struct transaction *self, PyObject *arguments)
+{
+    unsigned status;
+    if (!PyArg_ParseTuple(arguments, "I", &status))
+        return NULL;
+    if (is_usable(self))
+        penstock_transaction_report_status(self->transaction, status);
+    Py_RETURN_NONE;
+}
+
+static PyObject *transaction_undo(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    if (is_usable(self))
+        penstock_transaction_undo(self->transaction);
+    Py_RETURN_NONE;
 }
 
 static bool finish(struct transaction *self, unsigned status, struct lookups *lookups)
@@ -214,6 +242,9 @@ static PyMethodDef methods[] = {
     {"timeout_ms", METHOD(transaction_timeout_ms), METH_NOARGS, NULL},
     {"wake_through", METHOD(pending_wake_through), METH_O, NULL},
     {"is_held", METHOD(transaction_is_held), METH_NOARGS, NULL},
+    {"report_upload", METHOD(transaction_report_upload), METH_O, NULL},
+    {"report_status", METHOD(transaction_report_status), METH_VARARGS, NULL},
+    {"undo", METHOD(transaction_undo), METH_NOARGS, NULL},
     {"finish", METHOD(transaction_finish), METH_VARARGS, NULL},
     {0},
 };

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._rules import logger
+from ._wsgi_server import socket_of
 
 # To the engine, no address is a Unix socket. It trusts that, and so reads X-Forwarded-For.
 TRUSTED = ""
@@ -30,6 +31,14 @@ def _is_last_hop(peer: str, forwarded_for: str) -> bool:
     """If so, the header leads to the same client as the peer does, and without the engine's warning
     about a proxy that is not trusted. An address with a zone is no valid hop."""
     return forwarded_for.rpartition(",")[2].strip() == peer and "%" not in peer
+
+
+def _is_connected_to(peer: str, environ: dict[str, Any]) -> bool:
+    """If so, nothing has replaced the peer, and a hop with its address is its own claim."""
+    try:
+        return bool(socket_of(environ).getpeername()[0] == peer)
+    except (AttributeError, OSError, LookupError):
+        return False
 
 
 def _hops(forwarded_for: str) -> list[str]:
@@ -61,7 +70,7 @@ def wsgi_peer(environ: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         original, environ = _as_waitress_received(environ)
     if forwarded_for := environ.get("HTTP_X_FORWARDED_FOR"):
         if _is_last_hop(peer, forwarded_for):
-            return TRUSTED, environ
+            return peer if _is_connected_to(peer, environ) else TRUSTED, environ
         if original is None and "werkzeug.proxy_fix.orig" in environ:
             original = environ["werkzeug.proxy_fix.orig"].get("REMOTE_ADDR") or TRUSTED
         if original not in (None, peer):
@@ -97,11 +106,11 @@ def _uvicorn_peer(host: str, port: int, forwarded_for: str, receive: object) -> 
 def asgi_peer(scope: Mapping[str, Any], forwarded_for: str, receive: object) -> str:
     host, port = scope.get("client") or ("", None)
     host = str(host or "")
-    if forwarded_for and host and _is_last_hop(host, forwarded_for):
-        return TRUSTED
     # Only a uvicorn that is serving has loaded that module. In other servers, any port may be 0.
     if forwarded_for and port is not None and "uvicorn.protocols.utils" in sys.modules:
         return _uvicorn_peer(host, port, forwarded_for, receive)
+    if forwarded_for and host and _is_last_hop(host, forwarded_for):
+        return TRUSTED
     # A connection that its client has reset has no address either, but its server has a port.
     server = scope.get("server")
     return host or (UNKNOWN if server and server[1] else TRUSTED)

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-import select
+import selectors
 import weakref
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 Result = TypeVar("Result", covariant=True)
@@ -41,15 +42,21 @@ class Pending(Protocol[Result]):
     def wake_through(self, pipe: Pipe, /) -> None: ...
 
 
-def block(pending: Pending[Result]) -> Result:
+def block(pending: Pending[Result], give_up: Callable[[], Result | None] = lambda: None) -> Result:
+    """`give_up` is asked after each sleep, and can end the wait with a result of its own."""
     if (result := pending.step()) is not None:
         return result
-    pipe, poller = Pipe(), select.poll()
-    poller.register(pipe.reader, select.POLLIN)
-    pending.wake_through(pipe)
-    while (result := pending.step()) is None:
-        if poller.poll(pending.timeout_ms()):
-            pipe.drain()
+    pipe = Pipe()
+    # eventlet removes poll.
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        selector.register(pipe.reader, selectors.EVENT_READ)
+        pending.wake_through(pipe)
+        while (result := pending.step()) is None:
+            timeout_ms = pending.timeout_ms()
+            if selector.select(min(timeout_ms / 1000, 3600) if timeout_ms >= 0 else None):
+                pipe.drain()
+            if (result := give_up()) is not None:
+                break
     return result
 
 

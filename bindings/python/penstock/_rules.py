@@ -17,6 +17,9 @@ APPLIED = "penstock.applied"
 # that is mounted in an ASGI app gets a new environ, but runs in the same context.
 asgi_request: ContextVar[dict[str, Any]] = ContextVar("penstock.asgi_request")
 
+# Middleware that sheds a request sets this variable, which tells those further out to undo it.
+SHED = "penstock.shed"
+
 # For the engine's notices, refusals, warnings and errors.
 LOG_LEVELS = [logging.INFO, logging.INFO, logging.WARNING, logging.ERROR]
 

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ._native import Transaction
+from ._native import ANSWER_AUTO, ANSWER_SHED, Transaction
 from ._peer import asgi_peer
 from ._pending import complete
-from ._rules import APPLIED, Rules, asgi_request
+from ._rules import APPLIED, SHED, Rules, asgi_request
 from ._store import is_worker
 from ._variables import VARIABLES, Variables, encoded, encoded_at_end
 
@@ -23,7 +23,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
-Answer = tuple[int, list[tuple[str, str]], bytes]
+Answer = tuple[int, list[tuple[str, str]], bytes, int]
 Headers = list[tuple[bytes, bytes]]
 
 # The messages that can end a response, each with the member that says that more will follow.
@@ -71,6 +71,25 @@ class _Client:
             reading.cancel()
 
 
+def _reporting_upload(receive: Receive, transaction: Transaction) -> Receive:
+    """Past the body's end, an app that calls `receive` only wants to hear of its client leaving."""
+    has_more = True
+
+    async def reporting() -> Message:
+        nonlocal has_more
+        if not has_more:
+            return await receive()
+        transaction.report_upload(True)
+        try:
+            message = await receive()
+        finally:
+            transaction.report_upload(False)
+        has_more = message.get("more_body", False)
+        return message
+
+    return reporting
+
+
 def _routes_on_whole_path(scope: Scope, app: App) -> bool:
     """Before 0.33, Starlette takes nothing off the path, and its mounts shorten the path itself."""
     version = getattr(sys.modules.get("starlette"), "__version__", "1.0").split(".")
@@ -116,11 +135,11 @@ class _Response:
     """Adds our headers to the app's response, and settles the request when that ends. The app may
     run on long after that, for its background tasks."""
 
-    __slots__ = ("_has_trailers", "_send", "_transaction", "headers", "ours", "request", "status")
+    __slots__ = ("_has_trailers", "_send", "_transaction", "headers", "is_auto", "ours", "request", "status")
 
     def __init__(self, transaction: Transaction, send: Send, request: dict[str, Any]) -> None:
         self._transaction, self._send, self.request = transaction, send, request
-        self._has_trailers = False
+        self._has_trailers = self.is_auto = False
         self.status = 0
         self.ours: Headers = []
         self.headers: Headers = []
@@ -132,8 +151,14 @@ class _Response:
             self.headers = [*(message.get("headers") or ()), *self.ours]
             self._has_trailers = message.get("trailers", False)
             message = {**message, "headers": self.headers}
+            if self.status == 503 and SHED in self.request.get(VARIABLES, ()):
+                self._transaction.undo()
+            elif self.is_auto:
+                self._transaction.report_status(self.status)
         elif kind == "websocket.close" and not self.status:
             self.status = 403
+            if SHED in self.request.get(VARIABLES, ()):
+                self._transaction.undo()
         await self._send(message)
         is_last = kind in ENDINGS and not message.get(ENDINGS[kind])
         if is_last and (kind == "http.response.trailers" or not self._has_trailers):
@@ -199,12 +224,17 @@ class PenstockMiddleware:
             answer = transaction.step() or await _await_answer(transaction, client)
             if answer is None:
                 return
-            status, headers, body = answer
+            status, headers, body, flags = answer
             ours = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
             if status != 200:
+                if flags & ANSWER_SHED:
+                    variables[SHED] = 1
                 return await _refuse(scope, send, status, ours, body)
             response.ours = ours
-            await self.app(scope, client.receive, response.send)
+            receive = client.receive
+            if flags & ANSWER_AUTO:
+                response.is_auto, receive = True, _reporting_upload(receive, transaction)
+            await self.app(scope, receive, response.send)
         except Exception:
             response.status = response.status or 500  # which the server sends
             raise

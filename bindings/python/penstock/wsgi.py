@@ -8,16 +8,23 @@ from http.client import responses
 from typing import Any, cast
 from urllib.parse import quote
 
-from ._native import Transaction
+from ._native import ANSWER_AUTO, ANSWER_SHED, Transaction
 from ._peer import wsgi_peer
 from ._pending import block
-from ._rules import APPLIED, Rules, asgi_request
+from ._rules import APPLIED, SHED, Rules, asgi_request
 from ._variables import VARIABLES, Variables, encoded, encoded_at_end
+from ._wsgi_server import (
+    can_queue_without_threads,
+    has_client_left,
+    is_from_test_client,
+    report_waits_for_client,
+)
 
 __all__ = ["PenstockMiddleware"]
 
 Environ = dict[str, Any]
 Headers = list[tuple[str, str]]
+Answer = tuple[int, Headers, bytes, int]
 StartResponse = Callable[..., Callable[[bytes], object]]
 App = Callable[[Environ, StartResponse], Iterable[bytes]]
 
@@ -46,6 +53,7 @@ class _Response:
         "applied",
         "environ",
         "headers",
+        "is_auto",
         "ours",
         "start_response",
         "status",
@@ -59,8 +67,10 @@ class _Response:
         ours: Headers,
         environ: Environ,
         start_response: StartResponse,
+        is_auto: bool,
     ) -> None:
         self.transaction: Transaction | None = transaction
+        self.is_auto = is_auto
         self.ours, self.environ, self.start_response = ours, environ, start_response
         self.variables, self.applied = environ[VARIABLES], environ.get(APPLIED, ())
         self.headers: Headers = []
@@ -72,6 +82,10 @@ class _Response:
         self.headers = [*headers, *self.ours]
         write = self.start_response(status, self.headers, exc_info)
         self.status = int(status[:3])
+        if self.status == 503 and SHED in self.variables and self.transaction:
+            self.transaction.undo()
+        elif self.is_auto and self.transaction:
+            self.transaction.report_status(self.status)
         return write
 
     def settle(self) -> None:
@@ -143,11 +157,13 @@ def _settle_on_close(file: Any, response: _Response) -> bool:
     return True
 
 
-def _is_from_test_client(environ: Environ) -> bool:
-    """Flask's and Werkzeug's test client makes a request object before the app does. So may other
-    middleware, but then the server has left its marks."""
-    marks = ("SERVER_SOFTWARE", "wsgi.file_wrapper", "wsgi.multithread", "wsgi.multiprocess")
-    return "werkzeug.request" in environ and not any(map(environ.get, marks))
+def _await_answer(transaction: Transaction, environ: Environ) -> Answer:
+    def give_up() -> Answer | None:
+        if not (transaction.is_held() and has_client_left(environ)):
+            return None
+        return 503, [], b"", 0
+
+    return block(transaction, give_up)
 
 
 def _read_whole(body: _Body) -> list[bytes]:
@@ -205,22 +221,28 @@ class PenstockMiddleware:
             peer,
             received,
             encoded(variables) if variables else [],
+            environ.get("wsgi.multithread") or can_queue_without_threads(environ),
         )
         try:
-            status, headers, body = block(transaction)
+            status, headers, body, flags = transaction.step() or _await_answer(transaction, environ)
         except BaseException:
             transaction.finish(0, [], [])
             raise
         if status != 200:
             transaction.finish(status, [], [])
+            if flags & ANSWER_SHED:
+                variables[SHED] = asgi_request.get({}).get(VARIABLES, {})[SHED] = 1
             headers.append(("Content-Length", str(len(body))))
             start_response(f"{status} {responses.get(status, 'Refused')}", headers)
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
-        return self._respond(_Response(transaction, headers, environ, start_response), environ)
+        if is_auto := flags & ANSWER_AUTO != 0:
+            report_waits_for_client(environ, transaction)
+        response = _Response(transaction, headers, environ, start_response, is_auto)
+        return self._respond(response, environ)
 
     def _respond(self, response: _Response, environ: Environ) -> Iterable[bytes]:
         environ[APPLIED] = (*response.applied, self.rules._identity)
-        is_test = _is_from_test_client(environ)
+        is_test = is_from_test_client(environ)
         try:
             parts = self.app(environ, response.start)
         except BaseException:

@@ -315,8 +315,11 @@ const penstock_answer *penstock_transaction_answer(penstock_transaction *transac
         return &answer_without_memory;
     if (!transaction->is_decided)
         return NULL;
-    if (!transaction->has_answer)
+    if (!transaction->has_answer) {
         answer_write(&transaction->answer, transaction->ruleset, &transaction->evaluation);
+        if (transaction->slots.list.count && transaction->answer.public.status == 200)
+            transaction->answer.public.flags |= PENSTOCK_ANSWER_AUTO;
+    }
     transaction->has_answer = true;
     return &transaction->answer.public;
 }

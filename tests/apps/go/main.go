@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -33,6 +34,13 @@ func respond(writer http.ResponseWriter, request *http.Request) {
 	switch request.URL.Path {
 	case "/fail":
 		panic("the handler failed")
+	case "/wait":
+		mark := must(os.OpenFile(request.Header.Get("X-Mark"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600))
+		defer mark.Close()
+		fmt.Fprintln(mark, os.Getpid())
+		for _, err := os.Stat(mark.Name()); err == nil; _, err = os.Stat(mark.Name()) {
+			time.Sleep(10 * time.Millisecond)
+		}
 	case "/stream":
 		for i := 0; i < number(request, "X-Parts", 0) && request.Context().Err() == nil; i++ {
 			fmt.Fprint(writer, ".")
@@ -54,27 +62,35 @@ func variables(request *http.Request) map[string]string {
 
 func serve(address string) {
 	var lock sync.Mutex
-	handlers := map[string]http.Handler{}
-	withRules := func(path string) http.Handler {
+	loaded := map[string]*penstock.Rules{}
+	load := func(path string) *penstock.Rules {
 		lock.Lock()
 		defer lock.Unlock()
 		if path == "" {
 			path = os.Getenv("RULES")
 		}
-		if handlers[path] == nil {
-			rules := must(penstock.LoadRules(path, penstock.WithVariables(variables)))
-			handlers[path] = rules.Middleware(http.HandlerFunc(respond))
+		if loaded[path] == nil {
+			loaded[path] = must(penstock.LoadRules(path, penstock.WithVariables(variables)))
 		}
-		return handlers[path]
+		return loaded[path]
 	}
-	withRules("")
+	load("")
 	log.Fatal(http.ListenAndServe(address, http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		defer func() {
 			if recover() != nil {
 				writer.WriteHeader(http.StatusInternalServerError)
 			}
 		}()
-		withRules(request.Header.Get("X-Rules")).ServeHTTP(writer, request)
+		paths := strings.Split(request.Header.Get("X-Rules"), ",")
+		if request.URL.Path == "/metrics" {
+			fmt.Fprint(writer, load(paths[0]).Metrics())
+			return
+		}
+		var handler http.Handler = http.HandlerFunc(respond)
+		for i := len(paths) - 1; i >= 0; i-- {
+			handler = load(paths[i]).Middleware(handler)
+		}
+		handler.ServeHTTP(writer, request)
 	})))
 }
 
