@@ -43,7 +43,8 @@ writes the answer's status, headers and body. These are the same answers that
 	Get the store that is in use, and the URL that the rules name.
 
 *penstock_rules_flags*
-	Ask whether the rules name their own proxies, and whether they have *watch*.
+	Ask whether the rules name their own proxies, and whether they have *watch* or
+	*limit: auto*.
 
 *penstock_rules_decide*
 	Decide a request, and block until there is an answer.
@@ -59,6 +60,19 @@ writes the answer's status, headers and body. These are the same answers that
 
 *penstock_transaction_finish*, *penstock_transaction_settle*
 	Report how the request ended. The first also frees the transaction.
+
+*penstock_transaction_report_upload*, *penstock_transaction_report_status*
+	Under *limit: auto*, say when a request waits for its body, and when the
+	response's header is ready, which frees its slot. They are needed only if the
+	answer has *PENSTOCK_ANSWER_AUTO*.
+
+*penstock_transaction_ask_for_slot*
+	Get the slot of a request that was started with *PENSTOCK_REQUEST_DEFERS_SLOT*.
+	A host that takes one request at a time sets *PENSTOCK_REQUEST_CANNOT_QUEUE*.
+
+*penstock_transaction_undo*
+	Give back what a request has spent, if another transaction answers it with
+	*PENSTOCK_ANSWER_SHED*.
 
 *penstock_rules_tick*
 	Do the periodic work: renew leases, record activity, fetch grants, start the

@@ -183,7 +183,7 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 		}
 		request = request.WithContext(context.WithValue(request.Context(), passKey{}, p))
 		if answer.flags&C.PENSTOCK_ANSWER_AUTO != 0 {
-			p.slot = p
+			p.noted = p.reportStatus
 			if request.Body != nil && request.Body != http.NoBody {
 				request.Body = upload{request.Body, p}
 			}

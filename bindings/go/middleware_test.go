@@ -145,3 +145,24 @@ func TestAServerlessAdaptersAddressIsTheClient(t *testing.T) {
 		limited.ServeHTTP(writer, request)
 	}), "/"), 0)
 }
+
+func TestAHijackedConnectionHoldsNoSlotUnderAuto(t *testing.T) {
+	rules, metrics := load(t, rulesFile(t, "[{name: backend, limit: auto}]")), make(chan string, 2)
+	server := httptest.NewServer(rules.Middleware(http.HandlerFunc(func(writer http.ResponseWriter, _ *http.Request) {
+		metrics <- rules.Metrics()
+		connection, _, _ := writer.(http.Hijacker).Hijack()
+		defer connection.Close()
+		metrics <- rules.Metrics()
+		_, _ = io.WriteString(connection, "HTTP/1.1 204 No Content\r\n\r\n")
+	})))
+	defer server.Close()
+	must(http.Get(server.URL)).Body.Close()
+	equal(t, strings.Contains(<-metrics, `penstock_auto_in_flight{rule="backend"} 1`), true)
+	equal(t, strings.Contains(<-metrics, `penstock_auto_in_flight{rule="backend"} 0`), true)
+}
+
+func TestALimiterSaysWhereAutoWorks(t *testing.T) {
+	_, err := penstock.Open("auto")
+	fails(t, err, penstock.ErrInvalid)
+	equal(t, strings.Contains(err.Error(), "in middleware"), true)
+}

@@ -14,7 +14,7 @@ type response struct {
 	http.ResponseWriter
 	ctx    context.Context // the request's
 	status int
-	slot   *pass // which is told of the status; nil unless the request is under `limit: auto`
+	noted  func(status int) // may be nil
 }
 
 // find gives the outermost writer that is a T, looking through Unwrap as http.ResponseController does.
@@ -34,8 +34,8 @@ func find[T any](writer http.ResponseWriter) (found T, ok bool) {
 func (r *response) note(status int) {
 	if r.status == 0 && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
 		r.status = status
-		if r.slot != nil {
-			r.slot.reportStatus(status)
+		if r.noted != nil {
+			r.noted(status)
 		}
 	}
 }

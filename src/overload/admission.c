@@ -1,12 +1,14 @@
 #include "overload/admission.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/numbers.h"
 
 #define MS_NS UINT64_C(1000000)
 #define USE_DECAY_NS 2e9
+#define LAG_AFTER_NS (1000 * MS_NS)
 #define UPLOAD_GENERATION_NS (10 * MS_NS)
 
 enum {
@@ -56,6 +58,8 @@ static void take_slot(struct admission *admission, struct claim *claim)
     struct worker_slots *worker = &admission->workers[claim->worker % WORKERS_MAX];
     claim->state = CLAIM_ADMITTED;
     claim->generation = admission->recent.generation;
+    /* If this process dies here, another's claim must not be counted and still be queued. */
+    atomic_signal_fence(memory_order_seq_cst);
     worker->in_flight++;
     worker->recent[claim->generation % 2]++;
     admission->in_flight++;
@@ -275,13 +279,25 @@ static void collect(struct admission *admission, struct claim *claim)
     admission->free[admission->free_count++] = claim->waiter;
 }
 
+/* Shedding is quick, so a second of nothing else would have emptied any queue. A wait that remains
+ * is the difference between two clocks. */
+static uint64_t waited_without_lag_ns(struct admission *admission, const struct claim *claim)
+{
+    bool is_lag = admission->too_late_since_ns &&
+                  admission->controller.now_ns - admission->too_late_since_ns > LAG_AFTER_NS;
+    if (is_lag || claim->waited_ns < admission->proxy_lag_ns)
+        admission->proxy_lag_ns = claim->waited_ns;
+    return claim->waited_ns - admission->proxy_lag_ns;
+}
+
 /* For a queue that lies before us, in a proxy or the kernel. By default a burst may be worked off.
  */
 static bool comes_too_late(struct admission *admission, const struct claim *claim)
 {
     uint64_t now_ns = admission->controller.now_ns;
     uint64_t wait_ns = claim->wait_ns ? claim->wait_ns : admission_default_wait_ns(admission);
-    if (claim->waited_ns < wait_ns / 4)
+    uint64_t waited_ns = waited_without_lag_ns(admission, claim);
+    if (waited_ns < wait_ns / 4)
         admission->late_since_ns = 0;
     else if (!admission->late_since_ns)
         admission->late_since_ns = now_ns;
@@ -289,9 +305,14 @@ static bool comes_too_late(struct admission *admission, const struct claim *clai
                     now_ns - admission->late_since_ns < 5 * wait_ns;
     /* With less time for the others, the queue is never long enough to cost a high priority its
      * turn. */
-    return !is_burst && claim->waited_ns > (claim->priority == PRIORITY_HIGH  ? 4 * wait_ns
-                                            : claim->priority == PRIORITY_LOW ? wait_ns / 2
-                                                                              : wait_ns);
+    bool is_too_late = !is_burst && waited_ns > (claim->priority == PRIORITY_HIGH  ? 4 * wait_ns
+                                                 : claim->priority == PRIORITY_LOW ? wait_ns / 2
+                                                                                   : wait_ns);
+    if (!is_too_late)
+        admission->too_late_since_ns = 0;
+    else if (!admission->too_late_since_ns)
+        admission->too_late_since_ns = now_ns;
+    return is_too_late;
 }
 
 /* ---- In shadow ------------------------------------------------------------------------------ */

@@ -73,8 +73,10 @@ struct admission {
     uint32_t in_flight;
     struct aging_count recent, uploading;
 
-    uint64_t shed_ns;       /* when it last shed a request */
-    uint64_t late_since_ns; /* since when every request has come late; 0 if the last did not */
+    uint64_t shed_ns;           /* when it last shed a request */
+    uint64_t late_since_ns;     /* since when every request has come late; 0 if the last did not */
+    uint64_t too_late_since_ns; /* the same for being shed because of that */
+    uint64_t proxy_lag_ns;      /* how far the proxy's clock seems to be behind ours */
     uint64_t shed[PRIORITIES];
     double shadow_slots; /* how many more a shadow cap would admit now */
 

@@ -1,7 +1,10 @@
 #include "overload/cap_memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -79,14 +82,44 @@ struct cap_memory *cap_memory_map_file(const char *path, const struct stat *acce
     }
 }
 
-void cap_memory_unmap(struct cap_memory *memory, const char *path)
+static void remove_if_unused(int folder, const char *name)
 {
     struct stat status;
-    munmap(memory, sizeof *memory);
-    int fd = path ? open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
+    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0)
         return;
     if (flock(fd, LOCK_EX | LOCK_NB) == 0 && fstat(fd, &status) == 0 && status.st_nlink)
-        unlink(path);
+        unlinkat(folder, name, 0);
     close(fd);
+}
+
+void cap_memory_unmap(struct cap_memory *memory, const char *path)
+{
+    munmap(memory, sizeof *memory);
+    if (path)
+        remove_if_unused(AT_FDCWD, path);
+}
+
+static bool is_cap_file_of(const char *name, const char *base)
+{
+    size_t base_size = strlen(base), mark_size = strlen(CAP_FILE_MARK);
+    if (strncmp(name, base, base_size) != 0 ||
+        strncmp(name + base_size, CAP_FILE_MARK, mark_size) != 0)
+        return false;
+    const char *digits = name + base_size + mark_size;
+    return strspn(digits, "0123456789abcdef") == 16 && !digits[16];
+}
+
+void shared_caps_sweep(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+    char *folder_path = slash ? strndup(path, (size_t)(base - path)) : strdup(".");
+    DIR *folder = folder_path ? opendir(folder_path) : NULL;
+    free(folder_path);
+    if (!folder)
+        return;
+    for (const struct dirent *each = readdir(folder); each; each = readdir(folder))
+        if (is_cap_file_of(each->d_name, base))
+            remove_if_unused(dirfd(folder), each->d_name);
+    closedir(folder);
 }

@@ -7,6 +7,9 @@
 
 #include "overload/overload.h"
 
+/* In a file's name, between the path and 16 hexadecimal digits. */
+#define CAP_FILE_MARK ".auto-"
+
 struct worker_record {
     uint64_t token; /* 0 in a free record */
     uint64_t pid_namespace, seen_ns;

@@ -37,6 +37,9 @@ struct shared_cap *shared_cap_open(const struct shared_cap_options *options,
                                    penstock_error *warning);
 void shared_cap_close(struct shared_cap *cap);
 
+/* Removes the files of this path's caps that no process has open, as after a kill or an exit. */
+void shared_caps_sweep(const char *path);
+
 /* A request's claim, as its own process knows it. The caller sets these three members and the first
  * members of the claim, and zeroes the rest. It must not move until it has left. */
 struct slot_request {
@@ -46,6 +49,7 @@ struct slot_request {
 
     struct claim claim;
     uint64_t worker_token;
+    unsigned forks;
     bool is_woken;
     LIST_ENTRY(slot_request) link;
 };

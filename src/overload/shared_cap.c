@@ -37,6 +37,8 @@ struct shared_cap {
 
     pthread_mutex_t mutex; /* guards the rest; take it before the memory's */
     uint64_t token;        /* of this process's record; 0 while it has none */
+    uint64_t pid_namespace;
+    unsigned forks; /* between the process that opened it and this one */
     uint16_t worker;
     bool has_missed_call; /* for lack of the lock, so its record is wrong */
     uint64_t stuck_until_ns;
@@ -49,6 +51,13 @@ static pthread_mutex_t caps_mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, shared_cap) caps;
 
 /* ---- Workers -------------------------------------------------------------------------------- */
+
+static uint64_t own_pid_namespace(void)
+{
+    struct stat namespace = {0};
+    stat("/proc/self/ns/pid", &namespace);
+    return namespace.st_ino;
+}
 
 static void drop_worker(struct cap_memory *memory, uint16_t worker, uint64_t now_ns)
 {
@@ -65,8 +74,7 @@ static void drop_dead_workers(const struct shared_cap *cap, uint64_t now_ns)
     for (uint16_t i = 0; i < memory->admission.worker_count; i++) {
         const struct worker_record *record = &memory->workers[i];
         const struct worker_slots *slots = &memory->admission.workers[i];
-        bool is_near =
-            cap->token && record->pid_namespace == memory->workers[cap->worker].pid_namespace;
+        bool is_near = record->pid_namespace == cap->pid_namespace;
         if (record->token && record->token != cap->token &&
             (record->seen_ns + SILENCE_NS < now_ns ||
              ((slots->in_flight || slots->decided) && is_near && kill(record->pid, 0) != 0 &&
@@ -78,15 +86,13 @@ static void drop_dead_workers(const struct shared_cap *cap, uint64_t now_ns)
 static bool register_worker(struct shared_cap *cap, uint64_t now_ns)
 {
     struct cap_memory *memory = cap->memory;
-    struct stat namespace = {0};
     uint16_t free = 0;
     while (free < memory->admission.worker_count && memory->workers[free].token)
         free++;
     if (free == WORKERS_MAX)
         return false;
-    stat("/proc/self/ns/pid", &namespace);
     memory->admission.worker_count += free == memory->admission.worker_count;
-    memory->workers[free].pid_namespace = namespace.st_ino;
+    memory->workers[free].pid_namespace = cap->pid_namespace;
     memory->workers[free].pid = getpid();
     memory->workers[free].seen_ns = now_ns;
     memory->workers[free].token = cap->token = ++memory->last_token;
@@ -112,7 +118,10 @@ static bool lock_memory(struct shared_cap *cap)
         admission_recount(&cap->memory->admission);
         pthread_mutex_consistent(mutex);
     }
-    return result == 0 || result == EOWNERDEAD;
+    if (result != 0 && result != EOWNERDEAD)
+        return false;
+    cap->stuck_until_ns = 0;
+    return true;
 }
 
 /* Takes both locks, and returns the time. If that is 0, it has taken neither. */
@@ -230,6 +239,7 @@ bool shared_cap_enter(struct slot_request *request, struct auto_bounds bounds)
         admission->controller.max = bounds.max;
         admission->controller.is_shadow = cap->is_shadow;
         request->worker_token = cap->token;
+        request->forks = cap->forks;
         request->claim.worker = cap->worker;
         is_admitted = admission_enter(admission, &request->claim, now_ns);
     }
@@ -257,7 +267,7 @@ static uint64_t begin_with(struct slot_request *request)
     if (now_ns)
         end(cap);
     pthread_mutex_lock(&cap->mutex);
-    if (request->claim.state == CLAIM_QUEUED)
+    if (request->claim.state == CLAIM_QUEUED && request->forks == cap->forks)
         LIST_REMOVE(request, link);
     request->claim.state = CLAIM_NONE;
     pthread_mutex_unlock(&cap->mutex);
@@ -362,6 +372,8 @@ static void start_child(void)
         pthread_mutex_init(&cap->mutex, NULL);
         LIST_INIT(&cap->queued);
         cap->token = 0;
+        cap->forks++;
+        cap->pid_namespace = own_pid_namespace();
         cap->has_thread = cap->is_thread_running = cap->has_missed_call = false;
     }
     unlock_caps();
@@ -400,11 +412,12 @@ struct shared_cap *shared_cap_open(const struct shared_cap_options *options,
     uint64_t name_hash = siphash((struct hash_key){sizeof(struct cap_memory), options->is_shadow},
                                  options->name, strlen(options->name));
     warning->status = PENSTOCK_OK;
-    if (!new || (options->path &&
-                 asprintf(&new->path, "%s.auto-%016" PRIx64, options->path, name_hash) < 0)) {
+    if (!new || (options->path && asprintf(&new->path, "%s" CAP_FILE_MARK "%016" PRIx64,
+                                           options->path, name_hash) < 0)) {
         free(new);
         return NULL;
     }
+    new->pid_namespace = own_pid_namespace();
     new->scope = options->scope;
     new->name_hash = name_hash;
     new->is_shadow = options->is_shadow;

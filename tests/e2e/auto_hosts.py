@@ -19,7 +19,9 @@ def one_slot(wait="50s", others="", limits=""):
 class AutoHost(Host):
     def begin_request(self, path, method="GET", rules=None, **headers):
         connection = self.enterContext(contextlib.closing(connect(self.port)))
-        connection.request(method, path, headers=headers | {"X-Rules": str(rules or self.default_rules)})
+        connection.request(
+            method, path, headers=headers | {"X-Rules": str(rules or self.default_rules)}
+        )
         return connection
 
     def metric(self, name, rules=None):

@@ -6,8 +6,10 @@ const { AsyncLocalStorage } = require("node:async_hooks");
 const { EventEmitter, once } = require("node:events");
 const { mkdtempSync, rmSync, symlinkSync, writeFileSync } = require("node:fs");
 const http = require("node:http");
+const http2 = require("node:http2");
 const net = require("node:net");
 const { tmpdir } = require("node:os");
+const { text } = require("node:stream/consumers");
 const { after, describe, test } = require("node:test");
 const { setTimeout: sleep } = require("node:timers/promises");
 const express = require("express");
@@ -16,7 +18,7 @@ const { createMocks } = require("node-mocks-http");
 const serverless = require("serverless-http");
 const { Server } = require("socket.io");
 const { io } = require("socket.io-client");
-const { Rules, fastifyPlugin, middleware, setVariable } = require("penstock");
+const { Limiter, Rules, fastifyPlugin, middleware, setVariable } = require("penstock");
 
 const folder = mkdtempSync(`${tmpdir()}/penstock-`);
 after(() => rmSync(folder, { recursive: true }));
@@ -216,6 +218,58 @@ describe("a request with no connection", () => {
   });
 });
 
+describe("auto", () => {
+  const inFlight = (rules) => Number(/^penstock_auto_in_flight\S* (\d+)/m.exec(rules.metrics())[1]);
+
+  test("is an error in a Limiter", () => {
+    assert.throws(() => new Limiter("auto"), {
+      code: "PENSTOCK_INVALID",
+      message: /in middleware/,
+    });
+  });
+
+  test("times an HTTP/2 handler up to its header, but for its wait for the body", async (t) => {
+    const rules = new Rules(rulesFile("{name: backend, limit: auto}"));
+    const limit = middleware(rules);
+    const seen = [];
+    async function handle(request, response) {
+      await sleep(1);
+      seen.push(inFlight(rules));
+      const body = text(request);
+      await sleep(1);
+      seen.push(inFlight(rules));
+      upload.end("body");
+      assert.equal(await body, "body");
+      seen.push(inFlight(rules));
+      response.write(".");
+      seen.push(inFlight(rules));
+      response.end();
+    }
+    const server = http2.createServer((request, response) =>
+      limit(request, response, () => handle(request, response)),
+    );
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    const client = http2.connect(`http://127.0.0.1:${server.address().port}`);
+    t.after(() => client.close(() => server.close()));
+    const upload = client.request({ ":method": "POST" });
+    await text(upload);
+    assert.deepEqual(seen, [1, 0, 1, 0]);
+  });
+
+  test("works without a connection", async () => {
+    const rules = new Rules(rulesFile("{name: backend, limit: auto max 1}"));
+    const echo = (request, response) => response.send(`${request.body} ${inFlight(rules)}`);
+    const handler = serverless(express().use(middleware(rules), express.text(), echo));
+    const event = {
+      httpMethod: "POST",
+      path: "/",
+      body: "body",
+      headers: { "content-type": "text/plain" },
+    };
+    for (let i = 0; i < 2; i++) assert.equal((await handler(event, {})).body, "body 1");
+  });
+});
+
 describe("an upgrade", () => {
   function upgrade(server) {
     const socket = net.connect(server.address().port, "127.0.0.1").setEncoding("latin1");
@@ -232,6 +286,15 @@ describe("an upgrade", () => {
       }),
     );
   }
+
+  test("holds no slot under auto", async (t) => {
+    const server = await listenForUpgrades(t, "{name: backend, limit: auto max 1}");
+    for (let i = 0; i < 2; i++) {
+      const socket = upgrade(server);
+      t.after(() => socket.destroy());
+      assert.match((await once(socket, "data"))[0], /^HTTP.1.1 101/);
+    }
+  });
 
   test("to Socket.IO holds a slot until it disconnects", async (t) => {
     const server = await listen(t);

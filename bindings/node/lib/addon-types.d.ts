@@ -7,7 +7,13 @@ export type RulesHandle = Handle<"rules">;
 export type RequestHandle = Handle<"request">;
 export type Bytes = string | Uint8Array;
 export type Checks = (LimiterHandle | Bytes | number)[];
-export type Answer = [status: number, headers: string[], type: string, body: string, flags?: number];
+export type Answer = [
+  status: number,
+  headers: string[],
+  type: string,
+  body: string,
+  flags?: number,
+];
 
 export interface Addon {
   results: ArrayBuffer;

@@ -135,7 +135,16 @@ class _Response:
     """Adds our headers to the app's response, and settles the request when that ends. The app may
     run on long after that, for its background tasks."""
 
-    __slots__ = ("_has_trailers", "_send", "_transaction", "headers", "is_auto", "ours", "request", "status")
+    __slots__ = (
+        "_has_trailers",
+        "_send",
+        "_transaction",
+        "headers",
+        "is_auto",
+        "ours",
+        "request",
+        "status",
+    )
 
     def __init__(self, transaction: Transaction, send: Send, request: dict[str, Any]) -> None:
         self._transaction, self._send, self.request = transaction, send, request

@@ -38,6 +38,8 @@ bool auto_caps_open(penstock_rules *rules, penstock_store *store, struct ruleset
                       "warning: rule %s shares its cap only with forked workers: %s", rule->name,
                       warning.message);
     }
+    if (has_path)
+        shared_caps_sweep(options.path);
     buffer_free(&path);
     buffer_free(&name);
     return ok;
@@ -85,7 +87,8 @@ static uint8_t route_of(const struct request *request)
     return (uint8_t)(route >> 24);
 }
 
-/* Proxies write "t=" or nothing, and then seconds with a fraction, milliseconds or microseconds. */
+/* Proxies write "t=" or nothing, and then seconds with a fraction, milliseconds or microseconds.
+ * Returns 0 if the header is missing, or is no time of the last day. */
 static uint64_t waited_ns(const struct request *request, struct text name)
 {
     const struct header *header = request_header(request, name);
@@ -99,19 +102,25 @@ static uint64_t waited_ns(const struct request *request, struct text name)
     struct text fraction = text_cut_one_of(&text, ".") ? text_cut_digits(&text) : TEXT("");
     for (size_t i = 0; i < fraction.size && (unit_ns /= 10); i++)
         start_ns += (uint64_t)(fraction.bytes[i] - '0') * unit_ns;
-    return sub_floored(now_ns, start_ns);
+    uint64_t waited = max_u64(sub_floored(now_ns, start_ns), 1);
+    return waited < 86400 * PENSTOCK_SECOND ? waited : 0;
 }
 
+/* For a request that cannot queue, and whose wait before it came is not known. */
 static void warn_if_idle(const penstock_transaction *transaction, const struct rule *rule)
 {
-    if (rule->auto_bounds.max == AUTO_CAP_MAX && !rule->request_start &&
-        !atomic_exchange(&transaction->rules->has_warned_of_no_queue, true))
-        rules_log(&transaction->rules->log, PENSTOCK_LOG_WARNING,
-                  "warning: rule %s has nothing to act on, because this server takes one request "
-                  "at a time; use auto in the "
-                  "proxy, or have that send X-Request-Start and add request_start: "
-                  "header:X-Request-Start",
-                  rule->name);
+    if (rule->auto_bounds.max < AUTO_CAP_MAX ||
+        atomic_exchange(&transaction->rules->has_warned_of_no_queue, true))
+        return;
+    rules_log(&transaction->rules->log, PENSTOCK_LOG_WARNING,
+              "warning: rule %s has nothing to act on, because this server takes one request at a "
+              "time%s",
+              rule->name,
+              rule->request_start
+                  ? ", and a request had no time in its request_start header or came from no "
+                    "trusted proxy; check the proxy's header, and trusted_proxies"
+                  : "; use auto in the proxy, or have that send X-Request-Start and add "
+                    "request_start: header:X-Request-Start");
 }
 
 void slots_prepare(penstock_transaction *transaction, const struct request *request,
@@ -133,7 +142,7 @@ void slots_prepare(penstock_transaction *transaction, const struct request *requ
                               .wait_ns = (uint64_t)rule->wait_ns};
         if (rule->request_start && is_from_proxy)
             claim.waited_ns = waited_ns(request, rule->request_start->name);
-        if (claim.cannot_queue)
+        if (claim.cannot_queue && !claim.waited_ns)
             warn_if_idle(transaction, rule);
         array_add(&slots->list, (struct slot){{rule->auto_cap, evaluation->wake,
                                                evaluation->context, claim, .is_woken = false},

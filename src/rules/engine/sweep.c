@@ -43,6 +43,8 @@ static bool remove_if_expired(const char *path)
         snprintf(topic_path, sizeof topic_path, "%s.%s", path, topics[i]);
         unlink(topic_path);
     }
+    if (is_removed)
+        shared_caps_sweep(path);
     buffer_free(&url);
     return is_removed;
 }

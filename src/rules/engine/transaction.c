@@ -137,6 +137,10 @@ penstock_transaction *transaction_await(penstock_transaction *transaction, struc
         transaction->evaluation.may_block = true;
     while (transaction && penstock_transaction_step(transaction) == PENSTOCK_PENDING)
         event_wait(woken, time_to_step(transaction));
+    /* A slot that is asked for later must not wake an event that has gone. */
+    for (size_t i = 0;
+         transaction && transaction->slots.is_deferred && i < transaction->slots.list.count; i++)
+        transaction->slots.list.items[i].request.wake = NULL;
     event_destroy(woken);
     return transaction;
 }
@@ -353,8 +357,10 @@ void penstock_transaction_finish(penstock_transaction *transaction,
     if (!transaction)
         return;
     evaluation_cancel(&transaction->evaluation);
-    if (!transaction->is_decided)
+    if (!transaction->is_decided) {
         penstock_transaction_undo(transaction);
+        transaction->is_counted = true; /* It was neither allowed nor refused. */
+    }
     if (evaluation_awaits_end(&transaction->evaluation)) {
         transaction->is_decided = true; /* One that is given up may already hold a lease. */
         penstock_transaction_settle(transaction, response);
