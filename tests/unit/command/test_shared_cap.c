@@ -222,7 +222,7 @@ TEST(a_slot_that_another_process_frees_wakes_the_request)
     atomic_uint wakes = 0;
     penstock_transaction *transaction = queue(rules, &wakes);
     kill(holder, SIGCONT);
-    EVENTUALLY(wakes);
+    EVENTUALLY(atomic_load(&wakes));
     assert_int_equal(status_of(transaction), 200);
     penstock_transaction_finish(transaction, &answered);
     assert_int_equal(exit_status(holder), 0);
@@ -242,8 +242,8 @@ TEST(a_process_that_has_had_no_request_takes_back_a_dead_ones_slot)
 
 TEST(processes_that_are_killed_amid_their_calls_leave_the_cap_whole)
 {
-    penstock_rules *rules = open_rule(ONE_SLOT);
     for (uint64_t seed = 1; seed <= 8; seed++) {
+        penstock_rules *rules = open_rule(ONE_SLOT);
         pid_t child = start_child();
         if (!child)
             die_within(2000, seed);
@@ -259,9 +259,9 @@ TEST(processes_that_are_killed_amid_their_calls_leave_the_cap_whole)
         assert_int_equal(status_of(first), 200);
         penstock_transaction_finish(queue(rules, NULL), NULL);
         penstock_transaction_finish(first, &answered);
+        EVENTUALLY(!in_flight(rules) && !queued(rules));
+        penstock_rules_close(rules);
     }
-    EVENTUALLY(!in_flight(rules) && !queued(rules));
-    penstock_rules_close(rules);
 }
 
 static void *hold_lock_briefly(void *memory)
@@ -299,7 +299,7 @@ TEST(a_stopped_process_with_the_lock_lets_all_pass_until_it_goes_on)
     pthread_t thread;
     tally->inside = 0;
     pthread_create(&thread, NULL, hold_lock_briefly, memory);
-    EVENTUALLY(tally->inside);
+    EVENTUALLY(tally->inside > 0);
     second = queue(rules, NULL);
     pthread_join(thread, NULL);
     penstock_transaction_finish(second, NULL);
