@@ -9,6 +9,9 @@ import file_store
 import languages
 import library
 import nginx_path
+import overload
+import overload_apps
+import overload_cost
 import protocols
 import quotas
 import recording
@@ -24,6 +27,9 @@ SECTIONS = {
     "server": server.run,
     "protocols": protocols.run,
     "nginx": nginx_path.run,
+    "overload": overload.run,
+    "overload-cost": overload_cost.run,
+    "overload-apps": overload_apps.run,
     "languages": languages.run,
     "redis": redis_store.run,
     "replay": replay.run,
