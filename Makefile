@@ -12,7 +12,7 @@ build = cmake -S . -B $(BUILD) --log-level=WARNING $(1) $(CMAKE_FLAGS) && cmake 
 BINDINGS ?= ON
 EVERYTHING = -DPENSTOCK_TESTS=ON -DPENSTOCK_NGINX=ON -DPENSTOCK_PYTHON=$(BINDINGS) -DPENSTOCK_NODE=$(BINDINGS)
 
-.PHONY: all run traffic nginx-module test bench fuzz soak deb packages lint format install clean
+.PHONY: all run traffic spike nginx-module test bench fuzz soak deb packages lint format install clean
 
 all:
 	@tools/need build
@@ -29,6 +29,11 @@ run: all
 traffic:
 	@tools/need python
 	python3 tools/send_traffic.py
+
+spike:
+	@tools/need build nginx python spike
+	$(call build,-DPENSTOCK_NGINX=ON)
+	@python3 -B bench/spike.py $(BUILD) $(PORT)
 
 nginx-module:
 	@tools/need build nginx

@@ -111,7 +111,10 @@ SCENARIOS = [
     ),
     Scenario(
         "50 light clients and 2 heavy ones, at 4x",
-        (replace(load(0.5, 0, 35), clients=range(50)), replace(load(3.5, 10, 35), clients=range(50, 52))),
+        (
+            replace(load(0.5, 0, 35), clients=range(50)),
+            replace(load(3.5, 10, 35), clients=range(50, 52)),
+        ),
         (served("light requests served", 98, since=10),),
     ),
     Scenario(
@@ -150,11 +153,19 @@ SCENARIOS = [
     ONE_WORKER,
     KILLED,
     replace(
-        STEP_WITH_AUTO, title="Three machines on one Redis, at 3x", figures=(goodput(85),), machines=3
+        STEP_WITH_AUTO,
+        title="Three machines on one Redis, at 3x",
+        figures=(goodput(85),),
+        machines=3,
     ),
 ]
 
-CHARTED = {"No protection": NONE, "limit_conn 6": LIMIT_CONN[0], "limit_conn 32": LIMIT_CONN[1], "auto": AUTO}
+CHARTED = {
+    "No protection": NONE,
+    "limit_conn 6": LIMIT_CONN[0],
+    "limit_conn 32": LIMIT_CONN[1],
+    "auto": AUTO,
+}
 CHART = {
     times: Scenario(f"{times}x", step_to(times), protections=tuple(CHARTED.values()))
     for times in (0.5, 0.9, 1.2, 2, 3, 4)
@@ -164,7 +175,9 @@ CHART = {
 def play(build: Path, scenario: Scenario, protection: Protection, answers: Path) -> None:
     with contextlib.ExitStack() as stack:
         site, rules, start = Site(build, stack), scenario.rules, time.monotonic() + 1.5
-        backend = site.start_backend(start, scenario.seconds + 15, scenario.backend, scenario.penalty)
+        backend = site.start_backend(
+            start, scenario.seconds + 15, scenario.backend, scenario.penalty
+        )
         if scenario.machines > 1:
             redis = site.port()
             site.start(redis, "redis-server", "--port", redis, "--bind", "127.0.0.1", "--save", "")
@@ -188,7 +201,7 @@ class Results:
         self.worst_lateness = 0.0
         pool = ThreadPoolExecutor(SITES_AT_ONCE)
         try:
-            list(pool.map(lambda run: play(build, *run, self.paths[run]), runs))
+            list(pool.map(lambda run: play(build, run[0], run[1], self.paths[run]), runs))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -209,7 +222,9 @@ def print_figure(figure: Figure, values: Sequence[float]) -> None:
 
 def print_table(results: Results, scenarios: Sequence[Scenario]) -> None:
     print(f"\n{'':<50}{'limit_conn':^24}{'HAProxy maxconn':^24}")
-    print(f"{'Overload':<34}{''.join(f'{each.cap or each.kind:>8}' for each in EVERY)}  auto's target")
+    print(
+        f"{'Overload':<34}{''.join(f'{each.cap or each.kind:>8}' for each in EVERY)}  auto's target"
+    )
     for scenario in scenarios:
         print(scenario.title)
         periods = [results.of(scenario, protection) for protection in scenario.protections]
@@ -217,7 +232,9 @@ def print_table(results: Results, scenarios: Sequence[Scenario]) -> None:
             print_figure(figure, [figure.measure(period) for period in periods])
         if scenario == KILLED:
             one, many = (goodput(0).measure(results.of(s, AUTO)) for s in (ONE_WORKER, KILLED))
-            print_figure(replace(figure, name="points from 1 worker", least=0, most=3), [abs(one - many)])
+            print_figure(
+                replace(figure, name="points from 1 worker", least=0, most=3), [abs(one - many)]
+            )
 
 
 def write_chart(results: Results, path: Path) -> None:
@@ -238,7 +255,9 @@ def measure(build: Path, scenarios: Sequence[Scenario], has_chart: bool) -> None
             print_table(results, scenarios)
         if has_chart:
             write_chart(results, build / "overload.svg")
-    print(f"In the worst run, 1% of the requests were sent {1000 * results.worst_lateness:.0f} ms late.")
+    print(
+        f"In the worst run, 1% of the requests were sent {1000 * results.worst_lateness:.0f} ms late."
+    )
     if results.worst_lateness > WORK / 2:
         print("So this machine was too busy. Try again with SITES_AT_ONCE=8, or fewer.")
 

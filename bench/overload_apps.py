@@ -75,7 +75,10 @@ def trial(build: Path, start_app: Callable[[Site], int], protection: Protection)
         app, answers = start_app(site), site.folder() / "answers"
         usual = statistics.median(latencies(app, 1, 2))
         capacity = 8 / statistics.mean(latencies(app, 8, 4))
-        streams = [Stream(0.7 * capacity, 0, 10, work=usual), Stream(3 * capacity, 10, 35, work=usual)]
+        streams = [
+            Stream(0.7 * capacity, 0, 10, work=usual),
+            Stream(3 * capacity, 10, 35, work=usual),
+        ]
         port, _ = site.start_proxy(app, protection)
         with site.loading(time.monotonic(), [port], streams, answers):
             pass
@@ -93,7 +96,9 @@ def run(build: Path) -> None:
         ("gunicorn, using the CPU", computing, 8),
         (f"{POOL_SIZE} connections to PostgreSQL", querying, 3 * POOL_SIZE),
     ):
-        print(f"\n{title:<30} capacity/s  usual ms  70%: served %   p99 ms   3x: goodput %   p99 ms")
+        print(
+            f"\n{title:<30} capacity/s  usual ms  70%: served %   p99 ms   3x: goodput %   p99 ms"
+        )
         for protection in AUTO, NONE, Protection("limit_conn", right_cap):
             name = f"{protection.kind} {protection.cap or ''}"
             print(f"  {name:<28}{trial(build, start_app, protection)}", flush=True)

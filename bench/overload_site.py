@@ -190,7 +190,8 @@ class Period:
         return [
             each
             for each in self.answers
-            if each.status == 200 and each.latency <= 20 * max(usual, self.streams[each.stream].work)
+            if each.status == 200
+            and each.latency <= 20 * max(usual, self.streams[each.stream].work)
         ]
 
     def served(self, usual: float = 0.05) -> float:

@@ -54,3 +54,11 @@ groups:
         annotations:
           summary: Rule {{ $labels.rule }} refuses five times as much as it did before.
           description: penstock top shows who is being refused.
+
+      - alert: PenstockBackendOverloaded
+        expr: max by (job, rule) (max_over_time(penstock_fleet_auto_limiting{shadow="false"}[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Rule {{ $labels.rule }} keeps having to cap the requests to its backend.
+          description: penstock top shows the cap, the latency and who is being shed.

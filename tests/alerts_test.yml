@@ -72,3 +72,20 @@ tests:
             exp_annotations:
               summary: Rule new refuses five times as much as it did before.
               description: penstock top shows who is being refused.
+
+  - interval: 1m
+    input_series:
+      - series: 'penstock_fleet_auto_limiting{job="j", rule="lasting", shadow="false"}'
+        values: 0x5 1x20
+      - series: 'penstock_fleet_auto_limiting{job="j", rule="brief", shadow="false"}'
+        values: 0x15 1x3 0x10
+      - series: 'penstock_fleet_auto_limiting{job="j", rule="trial", shadow="true"}'
+        values: 1x25
+    alert_rule_test:
+      - alertname: PenstockBackendOverloaded
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {job: j, rule: lasting, severity: warning}
+            exp_annotations:
+              summary: Rule lasting keeps having to cap the requests to its backend.
+              description: penstock top shows the cap, the latency and who is being shed.

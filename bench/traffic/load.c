@@ -85,8 +85,8 @@ static void begin(const struct stream *stream, double now)
 {
     struct port *port = &ports[(size_t)(drand48() * (double)port_count)];
     bool is_new = !port->idle_count;
-    int fd = is_new ? socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)
-                    : port->idle[--port->idle_count];
+    int fd =
+        is_new ? socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0) : port->idle[--port->idle_count];
     if (is_new) {
         (void)connect(fd, (struct sockaddr *)&port->address, sizeof port->address);
         watch(epoll, EPOLL_CTL_ADD, fd, EPOLLIN);
@@ -127,12 +127,13 @@ static void read_answer(int fd, double now)
         finish(fd, connection->status, now);
 }
 
-/* Returns when the next request is due. */
+/* Returns when the next request is due. A backlog is sent in parts, so that answers are read too.
+ */
 static double begin_all_due(double now)
 {
     double next = INFINITY;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
-        while (stream->due <= now && stream->due < stream->until) {
+        for (int sent = 0; sent < 16 && stream->due <= now && stream->due < stream->until; sent++) {
             begin(stream, now);
             stream->due -= log(uniform()) / stream->rate;
         }

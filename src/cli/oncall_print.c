@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "cli/cli.h"
+#include "rules/config/config.h"
 #include "json/fields.h"
 
 static const char *string_at(const json_t *object, const char *name)
@@ -73,6 +74,53 @@ static size_t print_traffic(const json_t *answer, size_t most_rows)
     return rows + 1;
 }
 
+static void add_cap(struct text_table *table, const json_t *rule, const json_t *cap)
+{
+    const json_t *limits = member(rule, "limits");
+    const char *limit = json_string_value(json_array_get(limits, json_array_size(limits) - 1));
+    long long machines = count_at(cap, "machines"), limiting = count_at(cap, "limiting");
+    const char *verb = flag_at(rule, "shadow") ? "would limit" : "limiting";
+    table_add(table, "%s", string_at(rule, "rule"));
+    table_add(table, "%s", limit && limit_is_auto(text_of(limit)) ? limit : "auto");
+    if (count_at(cap, "cap"))
+        table_add(table, "%lld", count_at(cap, "cap"));
+    else
+        table_add(table, "none");
+    table_add(table, "%lld", count_at(cap, "in_flight"));
+    table_add(table, "%lld", count_at(cap, "queued"));
+    if (member(cap, "latency"))
+        table_add(table, "%.1fms", 1000 * json_number_value(member(cap, "latency")));
+    else
+        table_add(table, "-");
+    if (limiting && machines > 1)
+        table_add(table, "%s on %lld of %lld machines", verb, limiting, machines);
+    else
+        table_add(table, "%s", limiting ? verb : machines ? "not limiting" : "idle");
+}
+
+/* Returns the lines that it has printed. Of too many caps, it keeps those that are limiting. */
+static size_t print_caps(const json_t *answer, size_t most_rows)
+{
+    struct text_table table = {
+        .headings = {"RULE", "LIMIT", ">CAP", ">IN FLIGHT", ">QUEUED", ">LATENCY", "NOW"}};
+    const json_t *rules = member(answer, "rules");
+    size_t count = 0, rows = 0;
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        count += member(json_array_get(rules, i), "auto") != NULL;
+    for (size_t i = 0; i < json_array_size(rules) && rows < most_rows; i++) {
+        const json_t *rule = json_array_get(rules, i), *cap = member(rule, "auto");
+        if (cap && (count <= most_rows || count_at(cap, "limiting"))) {
+            add_cap(&table, rule, cap);
+            rows++;
+        }
+    }
+    if (!rows)
+        return 0;
+    putchar('\n');
+    table_print(&table);
+    return rows + 2;
+}
+
 void print_top(const json_t *answer, size_t lines)
 {
     enum {
@@ -84,6 +132,7 @@ void print_top(const json_t *answer, size_t lines)
     const json_t *clients = member(answer, "clients");
     size_t room = sub_floored(lines, OTHER_LINES);
     room = sub_floored(room, print_traffic(answer, room / 3));
+    room = sub_floored(room, print_caps(answer, room / 3));
     size_t shown = min_u64(json_array_size(clients), room);
     putchar('\n');
     for (size_t i = 0; i < shown; i++) {

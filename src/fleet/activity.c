@@ -73,6 +73,43 @@ struct heavy_hitters *activity_hitters(const struct activity *activity, struct r
     return &slot->hitters;
 }
 
+void activity_add_cap(struct activity *activity, struct rule_activity *rule,
+                      struct cap_report report)
+{
+    size_t kept = 0;
+    report.time_ns = min_u64(report.time_ns, activity->now_ns);
+    if (!cap_report_is_fresh(&report, activity->now_ns))
+        return;
+    for (size_t i = 0; i < rule->caps.count; i++) {
+        struct cap_report old = rule->caps.items[i];
+        if (old.id == report.id && old.time_ns > report.time_ns)
+            report = old;
+        else if (old.id != report.id && cap_report_is_fresh(&old, activity->now_ns))
+            rule->caps.items[kept++] = old;
+    }
+    rule->caps.count = kept;
+    if (kept < CAP_REPORTS_MAX)
+        array_add(&rule->caps, report);
+    activity->lacks_rules |= kept == CAP_REPORTS_MAX || rule->caps.failed;
+}
+
+struct cap_totals activity_caps(const struct activity *activity, const struct rule_activity *rule)
+{
+    struct cap_totals totals = {0};
+    for (size_t i = 0; i < rule->caps.count; i++) {
+        const struct cap_report *report = &rule->caps.items[i];
+        if (!cap_report_is_fresh(report, activity->now_ns))
+            continue;
+        totals.machines++;
+        totals.limiting += report->is_limiting != 0;
+        totals.cap = add_capped(totals.cap, report->cap);
+        totals.in_flight = add_capped(totals.in_flight, report->in_flight);
+        totals.queued = add_capped(totals.queued, report->queued);
+        totals.latency_ns = max_u64(totals.latency_ns, report->latency_ns);
+    }
+    return totals;
+}
+
 static int latest_first(const void *a, const void *b)
 {
     const struct listed_ban *first = a, *second = b;
@@ -115,6 +152,7 @@ void activity_free(struct activity *activity)
     for (size_t r = 0; r < activity->rules.count; r++) {
         for (size_t i = 0; i < HITTER_MINUTES; i++)
             array_free(&activity->rules.items[r]->hitters[i].hitters.listed);
+        array_free(&activity->rules.items[r]->caps);
         free(activity->rules.items[r]);
     }
     array_free(&activity->rules);

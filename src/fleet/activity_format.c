@@ -16,6 +16,7 @@ enum entry_kind {
     ENTRY_HITTER = 5,  /* one of the hitters before it */
     ENTRY_BAN = 6,
     ENTRY_REQUESTS = 7,
+    ENTRY_CAP = 8, /* of the rule before it */
 };
 
 static void write_numbers(struct buffer *out, enum entry_kind kind, uint64_t a, uint64_t b,
@@ -52,9 +53,23 @@ static void write_hitters(struct buffer *out, struct minute_hitters *slot, size_
     }
 }
 
-static void write_rule(struct buffer *out, struct rule_activity *rule, uint64_t now_minute,
-                       size_t most_hitters)
+static void write_cap(struct buffer *out, const struct cap_report *report)
 {
+    size_t mark = pack_entry(out, ENTRY_CAP);
+    pack_number(out, report->id);
+    pack_number(out, report->time_ns);
+    pack_number(out, report->is_limiting);
+    pack_number(out, report->cap);
+    pack_number(out, report->in_flight);
+    pack_number(out, report->queued);
+    pack_number(out, report->latency_ns);
+    pack_entry_end(out, mark);
+}
+
+static void write_rule(struct buffer *out, const struct activity *activity,
+                       struct rule_activity *rule, size_t most_hitters)
+{
+    uint64_t now_minute = activity_minute(activity);
     size_t mark = pack_entry(out, ENTRY_RULE);
     pack_text(out, short_text(&rule->name));
     pack_number(out, rule->is_shadow);
@@ -63,6 +78,9 @@ static void write_rule(struct buffer *out, struct rule_activity *rule, uint64_t 
         pack_number(out, rule->totals[i]);
     pack_entry_end(out, mark);
     write_counts(out, ENTRY_COUNTS, rule->counts, now_minute);
+    for (size_t i = 0; i < rule->caps.count; i++)
+        if (cap_report_is_fresh(&rule->caps.items[i], activity->now_ns))
+            write_cap(out, &rule->caps.items[i]);
     for (struct minute_hitters *at = rule->hitters; at < rule->hitters + HITTER_MINUTES; at++)
         if (at->hitters.total && at->minute + HITTER_MINUTES > now_minute)
             write_hitters(out, at, most_hitters);
@@ -78,7 +96,7 @@ static void write_entries(struct activity *activity, struct buffer *out, size_t 
     write_counts(out, ENTRY_REQUESTS, activity->requests, activity_minute(activity));
     for (size_t i = 0; i < activity->rules.count; i++)
         if (activity->rules.items[i]->last_minute + IDLE_RULE_MINUTES > activity_minute(activity))
-            write_rule(out, activity->rules.items[i], activity_minute(activity), most_hitters);
+            write_rule(out, activity, activity->rules.items[i], most_hitters);
     for (size_t i = 0; i < activity->bans.count; i++) {
         const struct listed_ban *ban = &activity->bans.items[i];
         mark = pack_entry(out, ENTRY_BAN);
@@ -166,6 +184,18 @@ static void read_hitter(struct heavy_hitters *hitters, struct text entry)
     heavy_hitters_add(hitters, &hitter);
 }
 
+static void read_cap(const struct reader *reader, struct text entry)
+{
+    struct cap_report report = {.id = unpack_number(&entry)};
+    report.time_ns = unpack_number(&entry);
+    report.is_limiting = unpack_number(&entry);
+    report.cap = unpack_number(&entry);
+    report.in_flight = unpack_number(&entry);
+    report.queued = unpack_number(&entry);
+    report.latency_ns = unpack_number(&entry);
+    activity_add_cap(reader->activity, reader->rule, report);
+}
+
 static void read_ban(struct activity *activity, struct text entry)
 {
     struct listed_ban ban = {.client = client_unpack(&entry)};
@@ -187,6 +217,8 @@ static void read_entry(void *context, unsigned kind, struct text entry)
         reader->hitters = read_hitters(reader, entry);
     else if (kind == ENTRY_HITTER && reader->hitters)
         read_hitter(reader->hitters, entry);
+    else if (kind == ENTRY_CAP && reader->rule)
+        read_cap(reader, entry);
     else if (kind == ENTRY_BAN)
         read_ban(reader->activity, entry);
 }

@@ -175,7 +175,7 @@ void hitter_counter_free(struct hitter_counter *counter);
 
 /*
  * The record of activity: the requests and each rule's counts for the last hour, each rule's most
- * refused clients for the last few minutes, and the bans.
+ * refused clients for the last few minutes, the bans, and how each machine's automatic caps stand.
  *
  * Records add up. Each process appends a record of its last second to the store's topic, and a
  * reader adds all of them together. Compacting the topic replaces them by their sum.
@@ -188,6 +188,7 @@ enum {
     HITTER_MINUTES = 6, /* this one, and five whole ones */
     LISTED_BANS_MAX = 10000,
     RECORDED_RULES_MAX = 4096,
+    CAP_REPORTS_MAX = 1024, /* for each rule */
 };
 
 /* The numbers of both kinds are stored, so new ones go at the end. */
@@ -215,6 +216,17 @@ struct minute_hitters {
     struct heavy_hitters hitters;
 };
 
+/* One machine's automatic cap. A later report replaces it, and it counts for a few seconds. */
+struct cap_report {
+    uint64_t id, time_ns; /* on the wall clock */
+    uint64_t is_limiting, cap, in_flight, queued, latency_ns;
+};
+
+/* The latency is the highest. The rest are sums, with no cap counted as 0. */
+struct cap_totals {
+    uint64_t machines, limiting, cap, in_flight, queued, latency_ns;
+};
+
 struct rule_activity {
     struct short_text name;
     bool is_shadow;
@@ -222,6 +234,7 @@ struct rule_activity {
     uint64_t totals[RULE_TOTALS];
     struct minute_counts counts[COUNTED_MINUTES]; /* both of these are rings */
     struct minute_hitters hitters[HITTER_MINUTES];
+    ARRAY_OF(struct cap_report) caps;
 };
 
 struct listed_ban {
@@ -262,6 +275,15 @@ struct minute_counts *activity_counts(const struct activity *activity, struct ru
 struct minute_counts *activity_requests(struct activity *activity, uint64_t minute);
 struct heavy_hitters *activity_hitters(const struct activity *activity, struct rule_activity *rule,
                                        uint64_t minute);
+
+static inline bool cap_report_is_fresh(const struct cap_report *report, uint64_t now_ns)
+{
+    return sub_floored(now_ns, report->time_ns) < 5 * TOPIC_INTERVAL_NS;
+}
+
+void activity_add_cap(struct activity *activity, struct rule_activity *rule,
+                      struct cap_report report);
+struct cap_totals activity_caps(const struct activity *activity, const struct rule_activity *rule);
 
 void activity_add_ban(struct activity *activity, const struct listed_ban *ban);
 

@@ -21,7 +21,9 @@ struct worker_record {
 struct cap_memory {
     pthread_mutex_t mutex; /* robust; guards all the rest */
     uint64_t last_token, checked_ns;
-    bool was_limiting; /* as last reported */
+    uint64_t id, recorded_ns; /* see shared_cap_take_turn */
+    bool was_used;            /* since it was recorded */
+    bool was_limiting;        /* as last reported */
     struct admission admission;
     struct worker_record workers[WORKERS_MAX];
 };

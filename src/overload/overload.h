@@ -74,8 +74,13 @@ struct cap_figures {
 
 struct cap_figures shared_cap_read(struct shared_cap *cap);
 
-/* Call it about once a second. It returns true in one of the processes, once, after the cap has
- * started or stopped limiting. */
+/* Call it about once a second. It returns true in one of the processes that claim slots, once,
+ * after the cap has started or stopped limiting. */
 bool shared_cap_tick(struct shared_cap *cap, struct cap_figures *figures);
+
+/* For recording the figures once for all the cap's processes. About once a second, one caller gets
+ * a number that tells this cap from other machines'. The others get 0, as all do while it is idle.
+ */
+uint64_t shared_cap_take_turn(struct shared_cap *cap);
 
 #endif

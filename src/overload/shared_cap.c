@@ -307,6 +307,7 @@ void shared_cap_leave(struct slot_request *request, enum ending_kind ending)
     if (request->claim.state == CLAIM_QUEUED)
         LIST_REMOVE(request, link);
     admission_leave(&request->cap->memory->admission, &request->claim, ending, now_ns);
+    request->cap->memory->was_used = true;
     end(request->cap);
 }
 
@@ -335,7 +336,8 @@ static bool read_figures(struct shared_cap *cap, struct cap_figures *figures, bo
     figures->queued = admission->waiting_count;
     figures->latency_ns = (uint64_t)controller->latency_ns;
     memcpy(figures->shed, admission->shed, sizeof figures->shed);
-    bool has_changed = reports && cap->memory->was_limiting != controller->is_limiting;
+    bool has_changed =
+        reports && cap->token && cap->memory->was_limiting != controller->is_limiting;
     cap->memory->was_limiting ^= has_changed;
     end(cap);
     return has_changed;
@@ -351,6 +353,24 @@ struct cap_figures shared_cap_read(struct shared_cap *cap)
 bool shared_cap_tick(struct shared_cap *cap, struct cap_figures *figures)
 {
     return read_figures(cap, figures, true);
+}
+
+uint64_t shared_cap_take_turn(struct shared_cap *cap)
+{
+    struct cap_memory *memory = cap->memory;
+    uint64_t now_ns = begin(cap, false), id = 0;
+    if (!now_ns)
+        return 0;
+    if (!memory->id)
+        memory->id = wall_clock_ns() ^ (uint64_t)getpid() << 40;
+    if ((memory->was_used || memory->admission.in_flight) &&
+        now_ns >= memory->recorded_ns + 900 * MS_NS) {
+        memory->was_used = false;
+        memory->recorded_ns = now_ns;
+        id = memory->id;
+    }
+    end(cap);
+    return id;
 }
 
 /* ---- Opening and closing -------------------------------------------------------------------- */

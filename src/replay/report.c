@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "rules/config/config.h"
 
 enum {
     MOST_REFUSED_SHOWN = 10,
@@ -167,6 +168,15 @@ static json_t *limits_of(const struct plan *plan)
     return limits;
 }
 
+static json_t *limits_of_rule(const struct rule *rule)
+{
+    json_t *limits = limits_of(rule->plans);
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    if (rule_has_auto(rule))
+        json_array_append_new(limits, json_string(auto_bounds_format(rule->auto_bounds, text)));
+    return limits;
+}
+
 static json_t *rule_results(const struct traffic *traffic, const struct outcome *outcome)
 {
     json_t *list = json_array();
@@ -178,7 +188,7 @@ static json_t *rule_results(const struct traffic *traffic, const struct outcome 
                                                            : "enforced";
         json_array_append_new(list,
                               json_pack("{ss so ss so so so so so so}", "name", rule->name,
-                                        "limits", limits_of(rule->plans), "mode", mode, "requests",
+                                        "limits", limits_of_rule(rule), "mode", mode, "requests",
                                         integer(result->requests + result->forbidden), "denied",
                                         integer(result->denied + result->forbidden), "forbidden",
                                         integer(result->forbidden), "held", integer(result->held),

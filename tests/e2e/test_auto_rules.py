@@ -62,3 +62,4 @@ class AutoRules(ServerCase):
         self.assertIn(
             "cannot judge auto in rule backend", " ".join((done.stdout + done.stderr).split())
         )
+        self.assertRegex(done.stdout, r"backend .* auto min 4 max 200")

@@ -1,11 +1,13 @@
 """The files in deploy/, against the programs that read them."""
 
+import itertools
 import json
 import os
 import re
 from urllib.parse import quote
 
 from fleet import FleetCase
+from nginx_host import NginxCase
 from proxying import example
 from serving import Server, ServerCase, accepts, eventually, fetch, free_port
 from support import PENSTOCK, ROOT
@@ -13,12 +15,15 @@ from support import PENSTOCK, ROOT
 DEPLOY = ROOT / "deploy"
 
 
-class Monitoring(ServerCase):
+class Monitoring(NginxCase):
     def test_the_alerts(self):
         self.command(self.program("promtool"), "test", "rules", ROOT / "tests/alerts_test.yml")
 
     def test_every_query_finds_data_in_a_real_prometheus(self):
-        server, port = self.serve((ROOT / "examples/rules.yaml").read_text()), free_port()
+        rules = (ROOT / "examples/rules.yaml").read_text().replace('store: "memory:"', "")
+        rules = rules.replace("\nrules:\n", "\nrules:\n  - {name: backend, limit: auto max 9}\n")
+        nginx = self.nginx_with_rules(rules, "location / { proxy_pass http://127.0.0.1:APP; }")
+        server, port = self.serve(None, nginx.folder / "rules.yaml"), free_port()
         job = {"job_name": "penstock", "static_configs": [{"targets": [f"127.0.0.1:{server.api}"]}]}
         config = {"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}
         self.start(
@@ -29,8 +34,11 @@ class Monitoring(ServerCase):
         )
         eventually(lambda: accepts(port) and fetch(port, "/-/ready").status == 200, "Prometheus")
 
+        numbers = itertools.count()
+
         def has_data(query):
             server.check("/login", method="POST")
+            nginx.get(client=f"192.0.2.{next(numbers) % 250}")
             answer = json.loads(fetch(port, f"/api/v1/query?query={quote(query)}").text)
             self.assertEqual(answer["status"], "success", answer)
             return answer["data"]["result"]

@@ -33,6 +33,34 @@ static void add_rules(struct buffer *out, const struct activity *activity)
     }
 }
 
+static void add_caps(struct buffer *out, const struct activity *activity)
+{
+    static const char *const gauges[][2] = {
+        {"fleet_auto_limiting", "The machines on which an automatic cap is limiting."},
+        {"fleet_auto_cap", "The sum of their caps; +Inf while there is none."},
+        {"fleet_auto_in_flight", "All machines' requests in flight under the cap."},
+        {"fleet_auto_queued", "All machines' requests that wait for a slot."},
+        {"fleet_auto_latency_seconds", "The backend's usual latency, where that is highest."}};
+    for (size_t g = 0; g < COUNT_OF(gauges); g++) {
+        bool is_described = false;
+        for (size_t i = 0; i < activity->rules.count; i++) {
+            struct cap_totals totals = activity_caps(activity, activity->rules.items[i]);
+            const uint64_t values[] = {totals.limiting, totals.cap, totals.in_flight, totals.queued,
+                                       totals.latency_ns};
+            if (!totals.machines)
+                continue;
+            if (!is_described)
+                metric_describe(out, gauges[g][0], "gauge", gauges[g][1]);
+            is_described = true;
+            add_rule_label(out, gauges[g][0], activity->rules.items[i]);
+            if (g == 1 && !totals.cap)
+                buffer_add(out, TEXT("} +Inf\n"));
+            else
+                buffer_printf(out, "} %" PRIu64 "%s\n", values[g], g == 4 ? "e-9" : "");
+        }
+    }
+}
+
 void oncall_write_metrics(struct oncall *oncall, struct buffer *out)
 {
     const struct activity *activity = activity_lock(oncall, NULL);
@@ -40,6 +68,7 @@ void oncall_write_metrics(struct oncall *oncall, struct buffer *out)
     if (!activity)
         return;
     add_rules(out, activity);
+    add_caps(out, activity);
     metric_add(out, "fleet_degraded_decisions_total", activity->faults[FAULT_DEGRADED],
                "Decisions that on_error made, in all that share the store.");
     metric_add(out, "fleet_failed_checks_total", activity->faults[FAULT_UNDECIDED],

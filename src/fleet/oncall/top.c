@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "fleet/oncall/call.h"
+#include "rules/config/config.h"
 
 enum {
     CLIENTS_MAX = 10000
@@ -48,7 +49,23 @@ static json_t *limits_of(const struct rule *rule)
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     for (size_t i = 0; rule && i < rule->plans->count; i++)
         add_item(&limits, json_string(penstock_limit_format(&rule->plans->limits[i].limit, text)));
+    if (rule && rule_has_auto(rule))
+        add_item(&limits, json_string(auto_bounds_format(rule->auto_bounds, text)));
     return limits;
+}
+
+/* NULL for a rule without an automatic cap. */
+static json_t *caps_of(const struct top *top, const struct rule_activity *rule)
+{
+    const struct rule *own = ruleset_find(top->ruleset, short_text(&rule->name));
+    struct cap_totals totals = activity_caps(top->activity, rule);
+    if (!totals.machines && !(own && rule_has_auto(own)))
+        return NULL;
+    return json_pack("{sI sI so sI sI so}", "machines", json_count(totals.machines), "limiting",
+                     json_count(totals.limiting), "cap",
+                     totals.cap ? json_integer(json_count(totals.cap)) : json_null(), "in_flight",
+                     json_count(totals.in_flight), "queued", json_count(totals.queued), "latency",
+                     totals.latency_ns ? json_real((double)totals.latency_ns / 1e9) : json_null());
 }
 
 static void add_rule(struct top *top, struct rule_activity *rule)
@@ -66,10 +83,10 @@ static void add_rule(struct top *top, struct rule_activity *rule)
     }
     struct text name = short_text(&rule->name);
     add_item(&top->rules,
-             json_pack("{so sb so sI sI so*}", "rule", printable_or_null(name), "shadow",
+             json_pack("{so sb so sI sI so* so*}", "rule", printable_or_null(name), "shadow",
                        rule->is_shadow, "limits", limits_of(ruleset_find(top->ruleset, name)),
                        "allowed", json_count(allowed), "refused", json_count(refused), "history",
-                       history));
+                       history, "auto", caps_of(top, rule)));
     add_clients(top, rule);
 }
 

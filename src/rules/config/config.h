@@ -174,7 +174,7 @@ bool limit_list_add(struct limit_list *list, const char *text, penstock_error *e
 /* Whether the text's first word is "auto". Such a limit has bounds, and is no penstock_limit. */
 bool limit_is_auto(struct text text);
 bool auto_bounds_parse(const char *text, struct auto_bounds *bounds, penstock_error *error);
-void auto_bounds_write(struct buffer *out, struct auto_bounds bounds);
+const char *auto_bounds_format(struct auto_bounds bounds, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
 
 /* ---- Stores ---------------------------------------------------------------------------------- */
 

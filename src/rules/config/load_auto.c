@@ -1,6 +1,8 @@
 /* Reading `limit: auto`, and the fields that go with it. */
 #include "rules/config/loader.h"
 
+#include <stdio.h>
+
 #include "rules/config/config.h"
 #include "rules/config/fields.h"
 #include "rules/request/request.h"
@@ -42,13 +44,15 @@ bool auto_bounds_parse(const char *text, struct auto_bounds *bounds, penstock_er
                    pk_quote(text).text);
 }
 
-void auto_bounds_write(struct buffer *out, struct auto_bounds bounds)
+const char *auto_bounds_format(struct auto_bounds bounds, char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
-    buffer_add(out, TEXT("auto"));
+    char min[20] = "", max[20] = "";
     if (bounds.min > 1)
-        buffer_printf(out, " min %u", bounds.min);
+        snprintf(min, sizeof min, " min %u", bounds.min);
     if (bounds.max < AUTO_CAP_MAX)
-        buffer_printf(out, " max %u", bounds.max);
+        snprintf(max, sizeof max, " max %u", bounds.max);
+    snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "auto%s%s", min, max);
+    return text;
 }
 
 void load_auto(struct loader *loader, const struct node *node, struct rule *rule,

@@ -96,6 +96,24 @@ static void collect_refused(penstock_rules *rules, struct client_names *names,
     }
 }
 
+static void collect_cap(struct recorder *recorder, struct short_text name, const struct rule *rule)
+{
+    struct activity *unsent = &recorder->unsent;
+    uint64_t id = shared_cap_take_turn(rule->auto_cap);
+    struct rule_activity *activity =
+        id ? activity_rule(unsent, short_text(&name), rule->shadow) : NULL;
+    if (!activity)
+        return;
+    struct cap_figures figures = shared_cap_read(rule->auto_cap);
+    /* A `max` limits too, without the controller. */
+    bool is_limiting = figures.is_limiting || (figures.cap && figures.in_flight >= figures.cap);
+    activity->last_minute = activity_minute(unsent);
+    activity_add_cap(unsent, activity,
+                     (struct cap_report){id, unsent->now_ns, is_limiting, figures.cap,
+                                         figures.in_flight, figures.queued, figures.latency_ns});
+    recorder->has_unsent = true;
+}
+
 static void collect_rule(penstock_rules *rules, struct client_names *names, const struct rule *rule,
                          struct rule_counters *counters)
 {
@@ -107,6 +125,8 @@ static void collect_rule(penstock_rules *rules, struct client_names *names, cons
         [TOTAL_REFUSED] = rule_total(rules, &verdicts[PENSTOCK_DENY]) +
                           rule_total(rules, &verdicts[PENSTOCK_NEVER]),
         [TOTAL_BANS] = rule_total(rules, &counters->bans[rule->shadow])};
+    if (rule->auto_cap)
+        collect_cap(&rules->recorder, recorded_name(rules, rule), rule);
     if (memcmp(totals, collected, sizeof totals) == 0)
         return;
     struct short_text name = recorded_name(rules, rule);

@@ -4,7 +4,8 @@
  * @typedef {{rule: string, client: string | null, fingerprint: string}} Client
  * @typedef {Client & {refused: number, exact: boolean, at_least: number, last_refused: number}} Hitter
  * @typedef {{allowed: number, refused: number}} Counts
- * @typedef {Counts & {rule: string, shadow: boolean, limits: string[], history: number[][]}} Rule
+ * @typedef {{machines: number, limiting: number, cap: number | null, in_flight: number, queued: number, latency: number | null}} Auto
+ * @typedef {Counts & {rule: string, shadow: boolean, limits: string[], history: number[][], auto?: Auto}} Rule
  * @typedef {{clients: Hitter[], more: number, unlisted: boolean, requests: Counts, rules: Rule[], shadow: boolean, time: number, window: number, recording: boolean, name_clients: boolean, complete: boolean, unenforced?: {rule: string, reason: string}[]}} Top
  * @typedef {{bans: (Client & {remaining: number})[], more: number, complete: boolean}} Bans
  * @typedef {Client & {action: string, time: number, plan: string | null, for: number | null}} Action

@@ -3,6 +3,7 @@
 /** @import {Bans, Grants, Health, Top} from "./api.js" */
 import { chosenRule } from "./address.js";
 import { call, hasStatus } from "./api.js";
+import { showCaps } from "./caps.js";
 import { byId } from "./dom.js";
 import { showHealth, showLocked, showStale } from "./health.js";
 import { showActions, showBans, showGrants } from "./lists.js";
@@ -41,6 +42,7 @@ async function refreshFigures() {
   ]);
   if (hash !== location.hash) return;
   showTotals(top);
+  showCaps([...top.rules, ...shadow.rules], top.time, chosen?.get("rule") ?? null);
   offerRules(top.rules);
   if (rule) showOneRule(chosen?.get("rule") ?? "", rule);
   else showAllRules(top, shadow);

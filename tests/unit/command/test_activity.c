@@ -83,6 +83,36 @@ TEST(old_minutes_drop_out_but_totals_stay_and_damage_costs_one_message)
     buffer_free(&topic);
 }
 
+static void write_cap(struct buffer *out, uint64_t id, uint64_t second, uint64_t cap)
+{
+    struct activity activity = {.now_ns = 1000 * MINUTE + second * PENSTOCK_SECOND};
+    struct rule_activity *rule = activity_rule(&activity, TEXT("r"), false);
+    rule->last_minute = 1000;
+    activity_add_cap(&activity, rule,
+                     (struct cap_report){id, activity.now_ns, cap > 0, cap, 2, 3, second});
+    activity_write(&activity, out);
+    activity_free(&activity);
+}
+
+TEST(each_machines_latest_cap_counts_once_and_for_five_seconds)
+{
+    struct buffer topic = {0};
+    write_cap(&topic, 1, 1, 1000);
+    write_cap(&topic, 2, 7, 100);
+    write_cap(&topic, 2, 9, 20);
+    write_cap(&topic, 2, 8, 100);
+    write_cap(&topic, 3, 6, 0);
+    struct activity sum = {.now_ns = 1000 * MINUTE + 10 * PENSTOCK_SECOND};
+    assert_true(activity_read(&sum, buffer_text(&topic)));
+    const struct rule_activity *rule = activity_find_rule(&sum, TEXT("r"), false);
+    struct cap_totals totals = activity_caps(&sum, rule), expected = {2, 1, 20, 4, 6, 9};
+    assert_memory_equal(&totals, &expected, sizeof totals);
+    sum.now_ns += 4 * PENSTOCK_SECOND;
+    assert_int_equal(activity_caps(&sum, rule).machines, 0);
+    activity_free(&sum);
+    buffer_free(&topic);
+}
+
 TEST(too_many_bans_leave_the_longest_and_say_so_until_the_others_end)
 {
     struct activity activity = {.now_ns = 10};
@@ -136,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merged_summaries_bound_every_count_and_list_one_percent),
         cmocka_unit_test(old_minutes_drop_out_but_totals_stay_and_damage_costs_one_message),
+        cmocka_unit_test(each_machines_latest_cap_counts_once_and_for_five_seconds),
         cmocka_unit_test(too_many_bans_leave_the_longest_and_say_so_until_the_others_end),
         cmocka_unit_test(a_full_list_of_grants_refuses_only_new_clients),
     };
