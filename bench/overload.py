@@ -5,7 +5,7 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +15,13 @@ from overload_site import AUTO, NONE, Period, Protection, Site, Stream, kill_a_w
 
 WORKERS, WORK = 16, 0.05
 CAPACITY = WORKERS / WORK
-SITES_AT_ONCE = int(os.environ.get("SITES_AT_ONCE", "16"))
+SITES_AT_ONCE = int(os.environ.get("SITES_AT_ONCE", "12"))
 
 # Too low, right and too high. limit_conn has no queue, so its right number leaves room for bursts.
 LIMIT_CONN = [Protection("limit_conn", cap) for cap in (6, 32, 512)]
 HAPROXY = [Protection("HAProxy", cap) for cap in (6, 18, 512)]
 EVERY = (AUTO, NONE, *LIMIT_CONN, *HAPROXY)
+RIGHT = (AUTO, NONE, LIMIT_CONN[1], HAPROXY[1])
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Scenario:
     backend: tuple[str, ...] = (f"0,{WORKERS},1",)  # from when, how many workers, and how slow
     penalty: float = 0
     rules: str = ""
-    protections: tuple[Protection, ...] = EVERY
+    protections: tuple[Protection, ...] = RIGHT
     nginx_workers: int = 2
     kill_at: float = 0
     machines: int = 1  # several share a Redis
@@ -77,7 +78,12 @@ KILLED = replace(
     STEP_WITH_AUTO, title="At 3x, with 16 nginx workers, one killed", nginx_workers=16, kill_at=20
 )
 SCENARIOS = [
-    Scenario("70% load, from a cold start", (load(0.7, 0, 20),), (served("served", 99.9),)),
+    Scenario(
+        "70% load, from a cold start",
+        (load(0.7, 0, 20),),
+        (served("served", 99.9),),
+        protections=EVERY,
+    ),
     Scenario(
         "A step to 3x",
         (*step_to(3), load(0.7, 35, 42)),
@@ -87,6 +93,7 @@ SCENARIOS = [
             Figure("served from 2 s after, %", lambda p: p.between(37, 42).served(), 99.9),
             Figure("p99 then, over the unloaded", p99_over_unloaded(37, 42), most=1.3),
         ),
+        protections=EVERY,
     ),
     Scenario("1% slower for each queued request, at 2x", step_to(2), (goodput(88),), penalty=0.01),
     Scenario(
@@ -102,12 +109,14 @@ SCENARIOS = [
             Figure("goodput 10 s after the rise", lambda p: p.between(70, 75).goodput(5 * 32), 85),
         ),
         backend=("0,32,1", "35,8,1", "60,32,1"),
+        protections=EVERY,
     ),
     Scenario(
         "A dependency gets 4x slower, with 128 workers",
         (load(0.7, 0, 35),),
         (Figure("served, %", lambda p: p.between(10, 35).served(4 * WORK), 88),),
         backend=("0,128,1", "10,128,4"),
+        protections=EVERY,
     ),
     Scenario(
         "50 light clients and 2 heavy ones, at 4x",
@@ -148,7 +157,6 @@ SCENARIOS = [
         "2,000 long polls of 30 s, from a cold start",
         (Stream(2000, 0, 1, "/poll", 30, range(2000)),),
         (served("served", 99.9),),
-        protections=(AUTO, NONE, *LIMIT_CONN),
     ),
     ONE_WORKER,
     KILLED,
@@ -212,12 +220,11 @@ class Results:
         return Period(scenario.streams, answers)
 
 
-def print_figure(figure: Figure, values: Sequence[float]) -> None:
-    """The target is for the first value, which is auto's."""
+def print_figure(figure: Figure, values: Mapping[Protection, float]) -> None:
     target = f"at least {figure.least:g}" if figure.least else f"at most {figure.most:g}"
-    missed = "" if figure.least <= values[0] <= figure.most else ": MISSED"
-    cells = "".join(f"{value:>8.1f}" for value in values)
-    print(f"  {figure.name:<32}{cells:<{8 * len(EVERY)}}  {target}{missed}", flush=True)
+    missed = "" if figure.least <= values[AUTO] <= figure.most else ": MISSED"
+    cells = "".join(f"{values[each]:>8.1f}" if each in values else " " * 8 for each in EVERY)
+    print(f"  {figure.name:<32}{cells}  {target}{missed}", flush=True)
 
 
 def print_table(results: Results, scenarios: Sequence[Scenario]) -> None:
@@ -227,13 +234,14 @@ def print_table(results: Results, scenarios: Sequence[Scenario]) -> None:
     )
     for scenario in scenarios:
         print(scenario.title)
-        periods = [results.of(scenario, protection) for protection in scenario.protections]
+        periods = {each: results.of(scenario, each) for each in scenario.protections}
         for figure in scenario.figures:
-            print_figure(figure, [figure.measure(period) for period in periods])
-        if scenario == KILLED:
+            print_figure(figure, {each: figure.measure(periods[each]) for each in periods})
+        if scenario is KILLED:
             one, many = (goodput(0).measure(results.of(s, AUTO)) for s in (ONE_WORKER, KILLED))
             print_figure(
-                replace(figure, name="points from 1 worker", least=0, most=3), [abs(one - many)]
+                replace(figure, name="points from 1 worker", least=0, most=3),
+                {AUTO: abs(one - many)},
             )
 
 
@@ -259,7 +267,7 @@ def measure(build: Path, scenarios: Sequence[Scenario], has_chart: bool) -> None
         f"In the worst run, 1% of the requests were sent {1000 * results.worst_lateness:.0f} ms late."
     )
     if results.worst_lateness > WORK / 2:
-        print("So this machine was too busy. Try again with SITES_AT_ONCE=8, or fewer.")
+        print("So this machine was too busy. Try again with SITES_AT_ONCE=6, or fewer.")
 
 
 def run(build: Path) -> None:

@@ -29,9 +29,9 @@ SCRAPERS = [
 ]
 STORY = {
     0: "200 visitors use half of the capacity. There is no cap, and nobody waits.",
-    RISE: "A scraper takes the load to 1.3 times the capacity. Penstock finds a cap.",
-    RISE + 10: "A second one takes it to 2.5 times.",
-    RISE + 20: "A third takes it to 4 times. See who is refused, and how the latency holds.",
+    RISE: "A scraper, 198.18.0.7, takes the load to 1.3 times the capacity. Penstock sets a cap.",
+    RISE + 10: "A second one, 198.18.0.8, takes it to 2.5 times.",
+    RISE + 20: "A third, 198.18.0.9, takes it to 4 times. See who is refused most.",
     FALL: "The scrapers leave, and the cap is soon lifted.",
 }
 

@@ -16,7 +16,7 @@
 enum {
     STREAMS_MAX = 64,
     PORTS_MAX = 8,
-    IDLE_MAX = 256
+    IDLE_MAX = 1024
 };
 
 struct stream {
@@ -133,7 +133,7 @@ static double begin_all_due(double now)
 {
     double next = INFINITY;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
-        for (int sent = 0; sent < 16 && stream->due <= now && stream->due < stream->until; sent++) {
+        for (int sent = 0; sent < 64 && stream->due <= now && stream->due < stream->until; sent++) {
             begin(stream, now);
             stream->due -= log(uniform()) / stream->rate;
         }
@@ -182,7 +182,9 @@ int main(int argc, char **argv)
         double now = seconds_since(start), next = begin_all_due(now);
         if (isinf(next) && !unanswered)
             return 0;
-        int count = await_events(epoll, events, next - now);
+        /* Waking is most of the cost, here and in the proxy. This adds 3 ms to a latency. */
+        nanosleep(&(struct timespec){0, 3000000}, NULL);
+        int count = await_events(epoll, events, next - seconds_since(start));
         now = seconds_since(start);
         for (int i = 0; i < count; i++) {
             int fd = events[i].data.fd;
