@@ -170,8 +170,8 @@ SCENARIOS = [
 
 CHARTED = {
     "No protection": NONE,
-    "limit_conn 6": LIMIT_CONN[0],
-    "limit_conn 32": LIMIT_CONN[1],
+    "limit_conn 6 (too low)": LIMIT_CONN[0],
+    "limit_conn 32 (right)": LIMIT_CONN[1],
     "auto": AUTO,
 }
 CHART = {

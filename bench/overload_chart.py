@@ -64,7 +64,7 @@ def draw(lines: Lines) -> str:
         f'<rect width="{WIDTH}" height="{HEIGHT}" rx="8" fill="#fff"/>',
     ]
     for number, (name, style) in enumerate(zip(lines, STYLES, strict=True)):
-        left = 150 + 165 * number
+        left = 56 + 215 * number
         parts += [f'<path d="M{left} 22h28" {style}/>', text(left + 35, 26, name, "start")]
     parts += plot(
         lines,

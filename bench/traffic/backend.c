@@ -9,8 +9,6 @@
  * A request for /any?ms=50 takes a worker for about that long, even if its client has left.
  * /poll?ms=50 needs no worker, and /fail gets 503 at once.
  */
-#include <sys/socket.h>
-
 #include "traffic.h"
 
 #define SPREAD 0.3 /* the sigma of the work's lognormal distribution */
@@ -38,7 +36,7 @@ static void hang_up(int fd)
 {
     generations[fd]++;
     is_open[fd] = false;
-    close(fd);
+    reset(fd);
 }
 
 static void answer(int fd, const char *status)

@@ -9,8 +9,6 @@
  * It prints a line for each request: its stream, when it was due, how late it was sent, its latency
  * from when it was due, and its status, which is 0 if there was no answer.
  */
-#include <sys/socket.h>
-
 #include "traffic.h"
 
 enum {
@@ -44,15 +42,13 @@ static struct connection connections[SOCKETS_MAX];
 static size_t stream_count, port_count, unanswered;
 static int epoll, highest_fd;
 
-/* A reset leaves no port in TIME_WAIT. */
 static void hang_up(int fd)
 {
     struct port *port = connections[fd].port;
     for (size_t i = 0; i < port->idle_count; i++)
         if (port->idle[i] == fd)
             port->idle[i] = port->idle[--port->idle_count];
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    close(fd);
+    reset(fd);
 }
 
 static void finish(int fd, long status, double now)

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -55,6 +56,13 @@ static inline void watch(int epoll, int operation, int fd, uint32_t events)
     if (fd < 0 || fd >= SOCKETS_MAX ||
         epoll_ctl(epoll, operation, fd, &(struct epoll_event){events, {.fd = fd}}) != 0)
         err(1, "cannot use another socket");
+}
+
+/* Closes a connection in the way that leaves no port in TIME_WAIT. */
+static inline void reset(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    close(fd);
 }
 
 static inline int await_events(int epoll, struct epoll_event *events, double seconds)
