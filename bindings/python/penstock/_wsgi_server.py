@@ -1,4 +1,4 @@
-"""What `limit: auto` needs to know from a WSGI server, beyond what WSGI itself says."""
+"""What the middleware needs to know of a WSGI server, beyond what WSGI itself says."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -14,11 +14,10 @@ def is_from_test_client(environ: dict[str, Any]) -> bool:
     return "werkzeug.request" in environ and not any(map(environ.get, marks))
 
 
-def can_queue_without_threads(environ: dict[str, Any]) -> bool:
-    """Whether the worker goes on with other requests while one waits. A test client has no worker
-    to be warned of."""
+def can_queue(environ: dict[str, Any]) -> bool:
+    """Whether the worker goes on with other requests while one waits."""
     monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("select")) or is_from_test_client(environ)
+    return bool(environ.get("wsgi.multithread") or (monkey and monkey.is_module_patched("select")))
 
 
 def socket_of(environ: dict[str, Any]) -> Any:

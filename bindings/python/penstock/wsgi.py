@@ -14,7 +14,7 @@ from ._pending import block
 from ._rules import APPLIED, SHED, Rules, asgi_request
 from ._variables import VARIABLES, Variables, encoded, encoded_at_end
 from ._wsgi_server import (
-    can_queue_without_threads,
+    can_queue,
     has_client_left,
     is_from_test_client,
     report_waits_for_client,
@@ -53,7 +53,6 @@ class _Response:
         "applied",
         "environ",
         "headers",
-        "is_auto",
         "ours",
         "start_response",
         "status",
@@ -67,10 +66,8 @@ class _Response:
         ours: Headers,
         environ: Environ,
         start_response: StartResponse,
-        is_auto: bool,
     ) -> None:
         self.transaction: Transaction | None = transaction
-        self.is_auto = is_auto
         self.ours, self.environ, self.start_response = ours, environ, start_response
         self.variables, self.applied = environ[VARIABLES], environ.get(APPLIED, ())
         self.headers: Headers = []
@@ -84,8 +81,6 @@ class _Response:
         self.status = int(status[:3])
         if self.status == 503 and SHED in self.variables and self.transaction:
             self.transaction.undo()
-        elif self.is_auto and self.transaction:
-            self.transaction.report_status(self.status)
         return write
 
     def settle(self) -> None:
@@ -97,6 +92,20 @@ class _Response:
                 self.environ.pop(APPLIED, None)
             variables = encoded_at_end(self.variables) if self.variables else []
             transaction.finish(self.status, self.headers, variables)
+
+
+class _AutoResponse(_Response):
+    """Under `limit: auto`, its header frees the request's slot."""
+
+    __slots__ = ()
+
+    def start(
+        self, status: str, headers: Headers, exc_info: Any = None
+    ) -> Callable[[bytes], object]:
+        write = super().start(status, headers, exc_info)
+        if self.transaction:
+            self.transaction.report_status(self.status)
+        return write
 
 
 class _Body:
@@ -190,6 +199,15 @@ class PenstockMiddleware:
         self.app = app
         self.rules = rules if isinstance(rules, Rules) else Rules(rules)
         self.variables = variables
+        self._serving_pid = 0
+        self._can_queue = True
+
+    def _begin_serving(self, environ: Environ) -> None:
+        if self.rules._serving_pid != os.getpid():
+            self.rules._begin_serving(bool(environ.get("wsgi.multiprocess")))
+        # A test client says nothing of the server that may follow it.
+        if not is_from_test_client(environ):
+            self._serving_pid, self._can_queue = self.rules._serving_pid, can_queue(environ)
 
     def _is_applied(self, environ: Environ) -> bool:
         """Whether middleware further out is applying the same rules to this request."""
@@ -211,8 +229,8 @@ class PenstockMiddleware:
             )
         if is_applied:
             return self.app(environ, start_response)
-        if self.rules._serving_pid != os.getpid():
-            self.rules._begin_serving(bool(environ.get("wsgi.multiprocess")))
+        if self._serving_pid != os.getpid():
+            self._begin_serving(environ)
         peer, received = wsgi_peer(environ)
         transaction = self.rules._engine.start(
             environ["REQUEST_METHOD"],
@@ -221,7 +239,7 @@ class PenstockMiddleware:
             peer,
             received,
             encoded(variables) if variables else [],
-            environ.get("wsgi.multithread") or can_queue_without_threads(environ),
+            self._can_queue,
         )
         try:
             status, headers, body, flags = transaction.step() or _await_answer(transaction, environ)
@@ -235,10 +253,11 @@ class PenstockMiddleware:
             headers.append(("Content-Length", str(len(body))))
             start_response(f"{status} {responses.get(status, 'Refused')}", headers)
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
-        if is_auto := flags & ANSWER_AUTO != 0:
+        kind = _Response
+        if flags & ANSWER_AUTO:
             report_waits_for_client(environ, transaction)
-        response = _Response(transaction, headers, environ, start_response, is_auto)
-        return self._respond(response, environ)
+            kind = _AutoResponse
+        return self._respond(kind(transaction, headers, environ, start_response), environ)
 
     def _respond(self, response: _Response, environ: Environ) -> Iterable[bytes]:
         environ[APPLIED] = (*response.applied, self.rules._identity)
