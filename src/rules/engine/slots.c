@@ -74,9 +74,9 @@ static uint8_t route_of(const struct request *request)
     size_t size = min_u64(request->target.size, 128);
     bool has_digit = false;
     for (size_t i = 1, segments = 0; i <= size && segments < 2; i++) {
-        char c = i < size ? request->target.bytes[i] : '?';
+        uint8_t c = i < size ? (uint8_t)request->target.bytes[i] : '?';
         if (c != '/' && c != '?') {
-            segment = segment * 31 + (uint8_t)c;
+            segment = segment * 31 + c;
             has_digit |= c >= '0' && c <= '9';
             continue;
         }

@@ -240,20 +240,25 @@ TEST(a_process_that_has_had_no_request_takes_back_a_dead_ones_slot)
     penstock_rules_close(rules);
 }
 
+static void work_until_killed(penstock_rules *rules, uint64_t seed)
+{
+    die_within(2000, seed);
+    for (;;) {
+        penstock_transaction *first = penstock_rules_decide(rules, &plain);
+        penstock_transaction *second = penstock_rules_start(rules, &plain, NULL, NULL);
+        penstock_transaction_step(second);
+        penstock_transaction_finish(first, &answered);
+        penstock_transaction_finish(second, NULL);
+    }
+}
+
 TEST(processes_that_are_killed_amid_their_calls_leave_the_cap_whole)
 {
     for (uint64_t seed = 1; seed <= 8; seed++) {
         penstock_rules *rules = open_rule(ONE_SLOT);
         pid_t child = start_child();
         if (!child)
-            die_within(2000, seed);
-        while (!child) {
-            penstock_transaction *first = penstock_rules_decide(rules, &plain);
-            penstock_transaction *second = penstock_rules_start(rules, &plain, NULL, NULL);
-            penstock_transaction_step(second);
-            penstock_transaction_finish(first, &answered);
-            penstock_transaction_finish(second, NULL);
-        }
+            work_until_killed(rules, seed);
         assert_int_equal(exit_status(child), -SIGKILL);
         penstock_transaction *first = penstock_rules_decide(rules, &plain);
         assert_int_equal(status_of(first), 200);
