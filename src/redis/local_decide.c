@@ -148,7 +148,7 @@ static bool change_ban(struct local_table *table, const struct local_check *at, 
     ban_ns = whole_us_ns(ban_ns + MICROSECOND_NS - 1);
     struct ban_times change = {.lifted_ns = max_u64(time_ns, entry->ban.banned_ns)};
     if (ban_ns)
-        change = (struct ban_times){time_ns + ban_ns,
+        change = (struct ban_times){whole_us_ns(at->now_ns) + ban_ns,
                                     max_u64(time_ns, entry->ban.lifted_ns + MICROSECOND_NS), 0};
     if (entry->on_callers_clock) {
         entry->seen_ns = table->now_ns;
@@ -199,13 +199,12 @@ static void spend(struct local_state *local, const struct redis_request *request
 /* Returns the flags that the check's decision gets. What follows a request dates from when it was
  * asked for, and not from when Redis turned out to be silent. */
 static uint32_t apply(struct local_state *local, const struct redis_request *request,
-                      penstock_operation operation, struct local_check *at, bool passes)
+                      penstock_operation operation, struct local_check *at, bool passes,
+                      uint64_t age_ns)
 {
     struct local_table *table = &local->table;
     const struct redis_check *check = at->check;
-    uint64_t age_ns =
-        sub_floored(clock_ns() + (uint64_t)local->config->timeout_ns, request->deadline_ns);
-    uint64_t time_ns = at->now_ns - (request->time_ns == PENSTOCK_NOW ? age_ns : 0);
+    uint64_t time_ns = at->now_ns - age_ns;
     uint32_t found = check->was_found_locally ? PENSTOCK_FLAG_FOUND : 0;
     switch (operation) {
     case PENSTOCK_TAKE:
@@ -259,8 +258,11 @@ static bool decide(struct local_state *local, struct redis_request *request, boo
             at->usage->was_refused |= at->check->decision.verdict == PENSTOCK_DENY;
         }
     }
+    uint64_t made_ns = request->deadline_ns - (uint64_t)local->config->timeout_ns;
+    uint64_t age_ns =
+        is_local_first || request->time_ns != PENSTOCK_NOW ? 0 : sub_floored(clock_ns(), made_ns);
     for (size_t i = 0; i < count; i++)
-        flags[i] = apply(local, request, operation, &checks[i], passes);
+        flags[i] = apply(local, request, operation, &checks[i], passes, age_ns);
     for (size_t i = 0; i < count; i++) {
         struct redis_check *check = checks[i].check;
         if (!passes)
