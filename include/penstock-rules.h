@@ -179,7 +179,8 @@ enum {
     PENSTOCK_RULES_NAME_PROXIES = 1,  /* the file has trusted_proxies or client_header */
     PENSTOCK_RULES_WATCH = 2,         /* it says `watch: true` */
     PENSTOCK_RULES_DEFAULT_STORE = 4, /* nothing names a store, so the file has its own */
-    PENSTOCK_RULES_AUTO = 8           /* some rule has `limit: auto` */
+    PENSTOCK_RULES_AUTO = 8,          /* some rule has `limit: auto` */
+    PENSTOCK_RULES_READ_BODIES = 16   /* some rule reads a request's body */
 };
 
 /* Which of those hold for the rules in force; 0 for NULL. A host that has its own way to find the
@@ -235,18 +236,22 @@ typedef enum penstock_forwarding {
 typedef enum penstock_reporting {
     PENSTOCK_REPORTS_END = 0,
 
-    /* The host is only asked before the request. Caps and rules with count_on are then left out.
-     * Other rules take their cost for good, and one with refund_on starts no ban. */
+    /* The host is only asked before the request. Caps, and rules that have count_on or read a body,
+     * are then left out. Other rules take their cost for good, and one with refund_on starts no
+     * ban. */
     PENSTOCK_REPORTS_NOTHING = 1
 } penstock_reporting;
 
-/* A request's flags, which matter only under `limit: auto`. */
+/* A request's flags. The first two matter only under `limit: auto`. */
 enum {
     /* The host does not know yet whether it will go to a backend. See
      * penstock_transaction_ask_for_slot. */
     PENSTOCK_REQUEST_DEFERS_SLOT = 1,
     /* The host takes one request at a time, so it is never queued. */
-    PENSTOCK_REQUEST_CANNOT_QUEUE = 2
+    PENSTOCK_REQUEST_CANNOT_QUEUE = 2,
+    /* The host does what "Bodies" below describes. Without this, a request that meets a rule which
+     * reads bodies is refused with 501. */
+    PENSTOCK_REQUEST_OFFERS_BODY = 4
 };
 
 /* The engine reads a request during the call that starts its transaction, and keeps none of it. */
@@ -289,14 +294,15 @@ enum {
     PENSTOCK_ANSWER_SHADOW = 2,   /* a shadow rule would have refused it */
     PENSTOCK_ANSWER_DEGRADED = 4, /* the store failed, and on_error decided it */
     PENSTOCK_ANSWER_SHED = 8,     /* it is refused because the backend is overloaded */
-    PENSTOCK_ANSWER_AUTO = 16     /* it is allowed under `limit: auto`; see the calls for that */
+    PENSTOCK_ANSWER_AUTO = 16,    /* it is allowed under `limit: auto`; see the calls for that */
+    PENSTOCK_ANSWER_MEASURED = 32 /* its cost is in its response; see "Bodies" below */
 };
 
 /* It belongs to the transaction. Later versions may add members at the end. */
 typedef struct penstock_answer {
     /* 200 lets the request go ahead. Otherwise this is the status to respond with: past a
      * limit 429 or the rules' own 4xx, 403 for a request that cannot be counted, or 503 if the
-     * backend is overloaded or the store could not decide. */
+     * backend is overloaded or the store could not decide. 100 asks for the request's body. */
     unsigned status;
     unsigned flags;
 
@@ -313,6 +319,11 @@ typedef struct penstock_answer {
 
     /* What Retry-After says, in whole seconds; 0 without that header. */
     uint64_t retry_after_s;
+
+    /* Unless `edit_text` is empty, it replaces `edit_size` bytes of the request's body, from
+     * `edit_offset` on. The response may then lose an event, and so needs a new Content-Length. */
+    uint64_t edit_offset, edit_size;
+    penstock_text edit_text;
 } penstock_answer;
 
 /* How a request ended. */
@@ -372,6 +383,41 @@ void penstock_transaction_settle(penstock_transaction *transaction,
 void penstock_transaction_finish(penstock_transaction *transaction,
                                  const penstock_response *response);
 
+/* ---- Bodies --------------------------------------------------------------------------------- */
+
+/*
+ * If a rule needs the body of a request with PENSTOCK_REQUEST_OFFERS_BODY, and no other rule
+ * refuses that request, the answer has the status 100. Nothing has been spent by then. Pass the
+ * body, even an empty one, and keep it for the app:
+ *
+ *     while (read_more(&bytes) && penstock_transaction_add_body(transaction, bytes))
+ *         continue;
+ *     penstock_transaction_end_body(transaction, &request);
+ *
+ * The transaction is then pending again. Step it, and get its answer anew. If that has
+ * PENSTOCK_ANSWER_MEASURED, make its edit to the body, set the request's Accept-Encoding to
+ * "identity", and send the response's body through penstock_transaction_pass_response.
+ */
+
+/* Takes the next bytes, without the framing of chunks. Returns false once the request is sure to be
+ * refused, so that the rest need not be read. */
+bool penstock_transaction_add_body(penstock_transaction *transaction, penstock_text bytes);
+
+/* `request` describes the same request as at the start. */
+void penstock_transaction_end_body(penstock_transaction *transaction,
+                                   const penstock_request *request);
+
+/* The same, but it also waits for the answer, as penstock_rules_decide does. Use it for a
+ * transaction which that call started. */
+void penstock_transaction_decide_body(penstock_transaction *transaction,
+                                      const penstock_request *request);
+
+/* Reads the next bytes of the response's body, and returns those to send in their place. These are
+ * the very same unless the answer has an edit, and last until the next call. A response that is
+ * settled before a call with `is_last` counts as one whose client has hung up. */
+penstock_text penstock_transaction_pass_response(penstock_transaction *transaction,
+                                                 penstock_text bytes, bool is_last);
+
 /* ---- Under `limit: auto` --------------------------------------------------------------------- */
 
 /* A request that such a rule allows has a slot, and its time in the slot is what the cap goes by.
@@ -413,7 +459,7 @@ typedef struct penstock_rule_check {
     const penstock_header *variables; /* the values of var:NAME */
     size_t variable_count;
 
-    uint64_t cost; /* in place of the rule's, if `has_cost` is set */
+    uint64_t cost; /* in place of the rule's, if `has_cost` is set; in millionths of a currency */
     bool has_cost;
     bool adds_to_take; /* in a charge, as PENSTOCK_CHECK_ADDS_TO_TAKE */
 

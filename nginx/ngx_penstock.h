@@ -8,8 +8,9 @@
  *     ngx_penstock_stores.c    the stores of those rules
  *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
- *     ngx_penstock_auto.c      automatic caps
- *     ngx_penstock_return.c    the same for a request that `return` answers
+ *     ngx_penstock_body.c      passing a request's body to the rules, and changing a call to a
+ * model ngx_penstock_usage.c     passing the model's response to them ngx_penstock_auto.c automatic
+ * caps ngx_penstock_return.c    the same for a request that `return` answers
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
  *     ngx_penstock_watch.c     a worker's threads, which reload customers and keys files
@@ -191,7 +192,8 @@ enum verdict {
 struct decision {
     const struct instance *instance;
     penstock_transaction *transaction;
-    struct decision *later;
+    bool is_prepared; /* as a call to a model */
+    struct decision *earlier, *later;
 };
 
 /* What nginx's rewrite handler has answered, while the rules decide. */
@@ -207,6 +209,12 @@ struct request_state {
     struct decision *earliest, *latest;
     struct decision *pending; /* the one that has no answer yet, or NULL */
     bool is_refused, is_shed;
+    bool is_answered; /* by `return`, so no backend gets its body */
+
+    struct decision *reading;           /* the one for which the body is being read, or NULL */
+    const penstock_answer *replacement; /* a refusal to send in place of nginx's page, or NULL */
+    bool is_measured, may_shorten;      /* its response */
+    ngx_chain_t *free_buffers, *busy_buffers;
 
     const struct instance *auto_instance; /* of an earlier location, which has its own */
     bool has_slots, awaits_body;
@@ -223,6 +231,7 @@ struct request_state {
 /* NULL if no instance has been applied to the request. */
 struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
 
+ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_before_content(ngx_http_request_t *r);
@@ -235,17 +244,38 @@ void ngx_penstock_wrap_rewrite(ngx_http_phase_t *phases);
 penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct instance *instance,
                                          struct wakeup *wakeup);
 
+/* The same once a decision has been given the whole body. */
+void ngx_penstock_end_body(ngx_http_request_t *r, const struct decision *decision);
+
+/* For a decision that asks for the body. Returns NGX_OK if it has all of that already, and else
+ * what a phase handler does. The phases run again once the body is there. */
+ngx_int_t ngx_penstock_read_body(struct request_state *state, struct decision *decision);
+
+/* For an answer with PENSTOCK_ANSWER_MEASURED. Returns false on failure. */
+bool ngx_penstock_prepare_call(struct request_state *state, const penstock_answer *answer);
+
+/* For a response whose header is being sent. */
+void ngx_penstock_prepare_response(struct request_state *state);
+
 /* Describes the response that was sent to the rules of a decision. */
 void ngx_penstock_settle(ngx_http_request_t *r, const struct decision *decision);
 
 /* Acts on a decision's answer. Returns what a phase handler does: NGX_DECLINED goes on. */
 ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer);
 
-/* For a request that has just got its slots; and for one whose response's header is being sent. */
+/* The part of that which sends nothing. */
+void ngx_penstock_note_answer(struct request_state *state, const penstock_answer *answer);
+
+bool ngx_penstock_has_error_page(ngx_http_request_t *r, ngx_int_t status);
+
+/* For a request that has just got its slots; whose body has all come; and whose response's header
+ * is being sent. */
 void ngx_penstock_await_body(struct request_state *state);
+void ngx_penstock_end_upload(struct request_state *state);
 void ngx_penstock_report_status(const struct request_state *state);
 
-void ngx_penstock_add_body_filter(void);
+void ngx_penstock_add_request_filter(void);
+void ngx_penstock_add_response_filter(void);
 void ngx_penstock_add_header_filter(void);
 ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf);
 

@@ -74,8 +74,6 @@ ngx_int_t ngx_penstock_merge_auto(ngx_conf_t *cf, const struct auto_directive *p
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
-static ngx_http_request_body_filter_pt next_body_filter;
-
 static void report_upload(const struct request_state *state, bool is_under_way)
 {
     for (const struct decision *each = state->earliest; each; each = each->later)
@@ -91,21 +89,11 @@ void ngx_penstock_await_body(struct request_state *state)
         report_upload(state, true);
 }
 
-static ngx_int_t filter_body(ngx_http_request_t *r, ngx_chain_t *chain)
+void ngx_penstock_end_upload(struct request_state *state)
 {
-    struct request_state *state = ngx_penstock_find_state(r);
-    for (const ngx_chain_t *link = chain; state && state->awaits_body && link; link = link->next) {
-        state->awaits_body = !link->buf->last_buf;
-        if (link->buf->last_buf)
-            report_upload(state, false);
-    }
-    return next_body_filter(r, chain);
-}
-
-void ngx_penstock_add_body_filter(void)
-{
-    next_body_filter = ngx_http_top_request_body_filter;
-    ngx_http_top_request_body_filter = filter_body;
+    if (state->awaits_body)
+        report_upload(state, false);
+    state->awaits_body = false;
 }
 
 /* The upstream's own status is wanted, whatever error_page has made of it. A handler that answers

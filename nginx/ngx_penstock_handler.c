@@ -86,7 +86,8 @@ static ngx_int_t wait_for_step(struct request_state *state, penstock_transaction
     return NGX_AGAIN;
 }
 
-static ngx_int_t step(struct request_state *state, struct decision *decision)
+/* Returns NGX_OK once the decision has an answer. */
+static ngx_int_t step_once(struct request_state *state, struct decision *decision)
 {
     ngx_http_request_t *r = state->request;
     penstock_transaction *transaction = decision->transaction;
@@ -98,9 +99,25 @@ static ngx_int_t step(struct request_state *state, struct decision *decision)
     if (status != PENSTOCK_PENDING && state->pending && !r->discard_body)
         r->read_event_handler = ngx_http_block_reading;
     state->pending = status == PENSTOCK_PENDING ? decision : NULL;
-    if (state->pending)
-        return wait_for_step(state, transaction);
-    return ngx_penstock_deliver(state, penstock_transaction_answer(transaction));
+    return state->pending ? wait_for_step(state, transaction) : NGX_OK;
+}
+
+static ngx_int_t step(struct request_state *state, struct decision *decision)
+{
+    ngx_int_t result;
+    while ((result = step_once(state, decision)) == NGX_OK) {
+        const penstock_answer *answer = penstock_transaction_answer(decision->transaction);
+        if (answer->flags & PENSTOCK_ANSWER_MEASURED && !decision->is_prepared) {
+            decision->is_prepared = true;
+            if (!ngx_penstock_prepare_call(state, answer))
+                return NGX_HTTP_INTERNAL_SERVER_ERROR;
+        }
+        if (answer->status != NGX_HTTP_CONTINUE)
+            return ngx_penstock_deliver(state, answer);
+        if ((result = ngx_penstock_read_body(state, decision)) != NGX_OK)
+            break;
+    }
+    return result;
 }
 
 static ngx_int_t decide(struct request_state *state, const struct instance *instance)
@@ -111,6 +128,7 @@ static ngx_int_t decide(struct request_state *state, const struct instance *inst
     if (!decision)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     *decision = (struct decision){.instance = instance,
+                                  .earlier = state->latest,
                                   .transaction = ngx_penstock_start(r, instance, &state->wakeup)};
     *(state->latest ? &state->latest->later : &state->earliest) = decision;
     state->latest = decision;
@@ -159,14 +177,15 @@ static ngx_int_t apply(struct request_state *state, const struct instance *insta
                                             : decide(state, instance);
 }
 
-/* Subrequests are nginx's own, and a refused request is only on its way to an error_page. */
-static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
+/* Subrequests are nginx's own, and a refused request is only on its way to an error_page. So is one
+ * whose body nginx has failed to read. */
+static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access, bool is_answered)
 {
     const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
     if (!block->directives || block->is_off || r != r->main)
         return NGX_DECLINED;
     struct request_state *state = ngx_penstock_find_state(r);
-    if (state && state->is_refused)
+    if (state && (state->is_refused || state->reading))
         return NGX_DECLINED;
 
     ngx_int_t result = state && state->pending ? step(state, state->pending) : NGX_DECLINED;
@@ -175,9 +194,16 @@ static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access)
         if (directives[i].is_after_access != is_after_access)
             continue;
         state = state ? state : new_state(r);
+        if (state)
+            state->is_answered = is_answered;
         result = state ? apply(state, directives[i].instance) : NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
     return result;
+}
+
+ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r)
+{
+    return handle(r, false, true);
 }
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
@@ -190,12 +216,12 @@ ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
             return NGX_HTTP_INTERNAL_SERVER_ERROR;
         state->auto_instance = block->automatic.instance;
     }
-    return handle(r, false);
+    return handle(r, false, false);
 }
 
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
 {
-    return handle(r, true);
+    return handle(r, true, false);
 }
 
 /* Static files have no content handler. */

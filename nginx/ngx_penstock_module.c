@@ -241,7 +241,8 @@ static ngx_int_t finish_http_block(ngx_conf_t *cf)
     struct main_conf *conf = ngx_http_conf_get_module_main_conf(cf, ngx_http_penstock_module);
     /* Filters are global, so the configuration in force still needs ours if this one fails. */
     ngx_penstock_add_header_filter();
-    ngx_penstock_add_body_filter();
+    ngx_penstock_add_request_filter();
+    ngx_penstock_add_response_filter();
     if (!conf->instances)
         return NGX_OK;
     return ngx_penstock_load_instances(cf, conf, conf_in_force) == NGX_OK ? add_handlers(cf)

@@ -95,25 +95,42 @@ static penstock_text peer_of(ngx_http_request_t *r, const struct instance *insta
     return is_unix ? (penstock_text){0} : ngx_penstock_text(peer);
 }
 
-penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct instance *instance,
-                                         struct wakeup *wakeup)
+static penstock_request describe(ngx_http_request_t *r, const struct instance *instance,
+                                 struct reader *reader)
 {
-    penstock_request request = {
-        .method = ngx_penstock_text(method_as_sent(r)),
-        .host = ngx_penstock_text(host_of(r)),
-        .target = ngx_penstock_text(r->unparsed_uri),
-        .peer = r->connection->sockaddr,
-        .forwarding = PENSTOCK_FORWARDING_NONE,
-        .flags = instance->auto_text ? 0 : PENSTOCK_REQUEST_DEFERS_SLOT,
-        .find_header = find_request_header,
-        .find_variable = find_variable,
-        .context = &(struct reader){r, instance, .headers = &r->headers_in.headers}};
+    *reader = (struct reader){r, instance, .headers = &r->headers_in.headers};
+    penstock_request request = {.method = ngx_penstock_text(method_as_sent(r)),
+                                .host = ngx_penstock_text(host_of(r)),
+                                .target = ngx_penstock_text(r->unparsed_uri),
+                                .peer = r->connection->sockaddr,
+                                .forwarding = PENSTOCK_FORWARDING_NONE,
+                                .flags = instance->auto_text ? 0
+                                                             : PENSTOCK_REQUEST_DEFERS_SLOT |
+                                                                   PENSTOCK_REQUEST_OFFERS_BODY,
+                                .find_header = find_request_header,
+                                .find_variable = find_variable,
+                                .context = reader};
     if (instance->names_proxies) {
         request.peer = NULL;
         request.peer_text = peer_of(r, instance);
         request.forwarding = PENSTOCK_FORWARDING_CLIENT;
     }
+    return request;
+}
+
+penstock_transaction *ngx_penstock_start(ngx_http_request_t *r, const struct instance *instance,
+                                         struct wakeup *wakeup)
+{
+    struct reader reader;
+    penstock_request request = describe(r, instance, &reader);
     return penstock_rules_start(instance->rules, &request, ngx_penstock_wake, wakeup);
+}
+
+void ngx_penstock_end_body(ngx_http_request_t *r, const struct decision *decision)
+{
+    struct reader reader;
+    penstock_request request = describe(r, decision->instance, &reader);
+    penstock_transaction_end_body(decision->transaction, &request);
 }
 
 /* The upstream's own headers are still there after proxy_hide_header. */

@@ -41,17 +41,26 @@ static bool update_header(ngx_http_request_t *r, ngx_table_elt_t *header, ngx_st
     return true;
 }
 
+/* A provider behind us sends these too, about the operator's own account. Only they are in lower
+ * case. */
+static bool is_of_style(ngx_str_t name)
+{
+    return name.len > 20 && (ngx_strncmp(name.data, "x-ratelimit-", 12) == 0 ||
+                             ngx_strncmp(name.data, "anthropic-ratelimit-", 20) == 0);
+}
+
 /* `ours` is where the headers of the earlier decisions start, if there are any. */
 static bool add_headers(ngx_http_request_t *r, const struct decision *decision, bool is_shed,
                         struct list_position ours)
 {
+    const struct list_position all = {&r->headers_out.headers.part, 0};
     const penstock_answer *answer = penstock_transaction_answer(decision->transaction);
     if (!answer || (is_shed && answer->status == NGX_HTTP_OK))
         return true; /* What such an answer says was taken has been given back. */
     for (size_t i = 0; i < answer->header_count; i++) {
         ngx_str_t name = ngx_penstock_string(answer->headers[i].name);
         ngx_str_t value = ngx_penstock_string(answer->headers[i].value);
-        ngx_table_elt_t *header = find_header_from(ours, name);
+        ngx_table_elt_t *header = find_header_from(is_of_style(name) ? all : ours, name);
         if (header) {
             if (!update_header(r, header, value))
                 return false;
@@ -69,11 +78,13 @@ static bool add_headers(ngx_http_request_t *r, const struct decision *decision, 
  * Hints, and when a filter replaces the response with an error. */
 static ngx_int_t filter_header(ngx_http_request_t *r)
 {
-    const struct request_state *state = r == r->main ? ngx_penstock_find_state(r) : NULL;
+    struct request_state *state = r == r->main ? ngx_penstock_find_state(r) : NULL;
     const ngx_list_part_t *last = r->headers_out.headers.last;
     struct list_position start = {last, last->nelts};
-    if (state)
+    if (state) {
+        ngx_penstock_prepare_response(state);
         ngx_penstock_report_status(state);
+    }
     for (const struct decision *each = state ? state->earliest : NULL; each; each = each->later)
         if (!add_headers(r, each, state->is_shed,
                          each == state->earliest ? (struct list_position){0} : start))
@@ -90,7 +101,7 @@ void ngx_penstock_add_header_filter(void)
 /* ---- Refusing ------------------------------------------------------------------------------- */
 
 /* The test that ngx_http_special_response_handler makes. */
-static bool has_error_page(ngx_http_request_t *r, ngx_int_t status)
+bool ngx_penstock_has_error_page(ngx_http_request_t *r, ngx_int_t status)
 {
     const ngx_http_core_loc_conf_t *core = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
     if (r->error_page || !core->error_pages || !r->uri_changes)
@@ -108,7 +119,7 @@ static ngx_int_t refuse(ngx_http_request_t *r, const penstock_answer *answer)
     ngx_http_clear_location(r);
     ngx_http_clear_content_length(r);
     r->headers_out.content_type.len = 0;
-    if (answer->status == NGX_HTTP_CLOSE || has_error_page(r, answer->status))
+    if (answer->status == NGX_HTTP_CLOSE || ngx_penstock_has_error_page(r, answer->status))
         return answer->status;
     ngx_str_t type = ngx_penstock_string(answer->content_type);
     ngx_http_complex_value_t body = {.value = ngx_penstock_string(answer->body)};
@@ -129,7 +140,7 @@ static enum verdict verdict_of(const penstock_answer *answer)
     return answer->flags & PENSTOCK_ANSWER_SHADOW ? VERDICT_SHADOW : VERDICT_ALLOW;
 }
 
-ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer)
+void ngx_penstock_note_answer(struct request_state *state, const penstock_answer *answer)
 {
     enum verdict verdict = verdict_of(answer);
     if (verdict >= state->verdict) {
@@ -139,8 +150,18 @@ ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answe
     }
     state->is_refused = verdict == VERDICT_DENY;
     state->is_shed = answer->flags & PENSTOCK_ANSWER_SHED;
-    for (const struct decision *each = state->earliest; state->is_shed && each; each = each->later)
-        penstock_transaction_undo(each->transaction);
+    /* A call that never reaches its model costs nothing. */
+    for (const struct decision *each = state->earliest; state->is_refused && each;
+         each = each->later) {
+        const penstock_answer *earlier = penstock_transaction_answer(each->transaction);
+        if (state->is_shed || (earlier && earlier->flags & PENSTOCK_ANSWER_MEASURED))
+            penstock_transaction_undo(each->transaction);
+    }
+}
+
+ngx_int_t ngx_penstock_deliver(struct request_state *state, const penstock_answer *answer)
+{
+    ngx_penstock_note_answer(state, answer);
     return state->is_refused ? refuse(state->request, answer) : NGX_DECLINED;
 }
 

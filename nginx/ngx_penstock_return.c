@@ -51,7 +51,7 @@ static void resume(ngx_http_request_t *r);
 /* Returns what a rewrite handler does: NGX_DONE, or what to finalize the request with. */
 static ngx_int_t decide_and_send(ngx_http_request_t *r, struct saved_response response)
 {
-    ngx_int_t result = ngx_penstock_before_access(r);
+    ngx_int_t result = ngx_penstock_before_return(r);
     if (result != NGX_AGAIN)
         return result == NGX_DECLINED ? send_saved(r, response) : result;
     ngx_penstock_find_state(r)->saved_response = response;

@@ -145,7 +145,7 @@ if(PENSTOCK_RULES OR PENSTOCK_COMMAND)
   find_library(PENSTOCK_CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
   list(APPEND rules_libraries_LINK_LIBRARIES ${PENSTOCK_CSV_LIBRARY} m)
   target_link_libraries(PkgConfig::rules_libraries INTERFACE ${PENSTOCK_CSV_LIBRARY} m)
-  file(GLOB rules_sources CONFIGURE_DEPENDS overload/*.c rules/*.c rules/*/*.c fleet/*.c)
+  file(GLOB rules_sources CONFIGURE_DEPENDS metering/*.c overload/*.c rules/*.c rules/*/*.c fleet/*.c)
   add_library_objects(penstock-rules-objects ${rules_sources} base/address.c base/arena.c
                       base/array.c base/base64.c base/hash_map.c base/key_map.c base/packing.c
                       base/string_table.c base/substrings.c base/text.c)

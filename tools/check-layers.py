@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-RULES = {"overload", "rules", "rules/request", "rules/config", "rules/engine"}
+RULES = {"metering", "overload", "rules", "rules/request", "rules/config", "rules/engine"}
 # The folders whose headers each folder may include, besides its own, base's and the public ones.
 # A folder that is not listed belongs to the one around it.
 MAY_USE = {
@@ -21,9 +21,10 @@ MAY_USE = {
     "table/store": {"limit", "core", "table"},
     "redis": {"limit", "core"},
     "overload": set[str](),
-    "rules": {"overload"},
-    "rules/request": {"rules"},
-    "rules/config": {"rules", "rules/request"},
+    "metering": set[str](),
+    "rules": {"metering", "overload"},
+    "rules/request": {"metering", "rules"},
+    "rules/config": {"metering", "rules", "rules/request"},
     "fleet": {"rules", "rules/request"},
     "rules/engine": RULES | {"fleet"},
     "json": set[str](),
@@ -34,6 +35,7 @@ MAY_USE = {
 }
 # Of these folders, others may include just one header.
 ONLY_HEADER = {
+    "metering": "metering.h",
     "overload": "overload.h",
     "rules": "ruleset.h",
     "rules/request": "request.h",

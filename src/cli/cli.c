@@ -78,14 +78,39 @@ struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits
     return ruleset_load(&source, error);
 }
 
+/* As with `curl -d`, a body is a form unless it is JSON or a header says otherwise. */
+static void add_body(struct evaluation *evaluation, const struct ruleset *ruleset,
+                     struct request *request, struct text bytes, header_array *headers)
+{
+    if (!request_header(request, TEXT("Content-Type")))
+        array_add(headers,
+                  (struct header){TEXT("Content-Type"), TEXT("application/x-www-form-urlencoded")});
+    request->headers = headers->items;
+    request->header_count = headers->count;
+    struct body *body = headers->failed ? NULL : request_open_body(request, ruleset);
+    evaluation_begin_again(evaluation);
+    if (!body) {
+        evaluation->status = PENSTOCK_NO_MEMORY;
+        return;
+    }
+    body_add(body, bytes);
+    body_end(body);
+    request->body = body;
+    evaluation_add_request(evaluation, ruleset, request);
+    body_free(body);
+}
+
 void cli_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
-                     const penstock_request *request, struct address *client)
+                     const penstock_request *request, struct text body, struct address *client)
 {
     header_array headers = {0};
     struct request read;
     if (request_read(&read, ruleset, request, &headers)) {
         request_follow_proxies(&read, ruleset, request->forwarding);
+        read.body_access = BODY_IS_OFFERED;
         evaluation_add_request(evaluation, ruleset, &read);
+        if (evaluation->is_preview)
+            add_body(evaluation, ruleset, &read, body, &headers);
     } else {
         evaluation->status = PENSTOCK_NO_MEMORY;
     }

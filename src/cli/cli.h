@@ -54,7 +54,7 @@ struct ruleset *cli_load_rules(const char *path, const struct limit_list *limits
 
 /* Adds the rules that match a request to an evaluation that has begun. `client` may be NULL. */
 void cli_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
-                     const penstock_request *request, struct address *client);
+                     const penstock_request *request, struct text body, struct address *client);
 
 /* Headers or variables that are given as options. */
 struct named_options {

@@ -172,6 +172,9 @@ static bool open_checks(struct limit_command *command)
     if (!read_numbers(command, &check) ||
         !(arguments->limit ? open_limit(command, &check) : open_rule(command)))
         return false;
+    if (check.has_cost) /* The rule may have a currency. */
+        rule_cost_parse(ruleset_find(command->ruleset, text_from_public(check.rule)),
+                        text_of(arguments->given[OPTION_COST]), &check.cost);
     if (!evaluation_add_check(evaluation, command->ruleset, &check, "--plan", &error))
         return cli_reject("%s", error.message);
     const struct matched_rule *matched = evaluation->matched_rules.items;
@@ -214,6 +217,8 @@ int limit_command_run(const struct arguments *arguments, const char *usage,
     evaluation_begin(&command.evaluation, operation, false);
     int status =
         are_valid(arguments, more_options) && open_checks(&command) ? action(&command) : EXIT_ERROR;
+    if (status == EXIT_DONE || (status == EXIT_REFUSED && operation != PENSTOCK_TAKE))
+        evaluation_repeat_on_settled(&command.evaluation);
     sync_lasting_counts(&command, false);
     evaluation_free(&command.evaluation);
     grants_free(&command.grants);

@@ -257,7 +257,7 @@ static void add_plan(struct text_table *table, const json_t *rule, const json_t 
             table_add(table, "if %s", member(plan, "plan") ? string_at(plan, "plan") : "none");
         table_add(table, "%s", limit ? string_at(limit, "limit") : "unlimited");
         if (limit && !flag_at(limit, "banned"))
-            table_add(table, "%lld", count_at(limit, "remaining"));
+            table_add(table, "%.15g", json_number_value(member(limit, "remaining")));
         else
             table_add(table, "-");
         if (plan == rule || flag_at(limit, "banned"))

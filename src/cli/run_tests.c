@@ -28,9 +28,10 @@ static void make_request(struct runner *runner, const struct test_step *step)
     struct evaluation *evaluation = &runner->evaluation;
     evaluation_begin(evaluation, PENSTOCK_TAKE, true);
     evaluation->ending = ENDING_REPORTED;
-    cli_add_request(evaluation, runner->ruleset, &step->request, NULL);
+    cli_add_request(evaluation, runner->ruleset, &step->request, step->request_body, NULL);
     while (!evaluation_step(evaluation))
         runner->now_ns = evaluation->due_ns;
+    evaluation_pass_response(evaluation, step->response_body, true);
     if (!step->stays_in_flight || evaluation_result(evaluation) != EVALUATION_ALLOWED)
         evaluation_settle(evaluation, &step->response);
 }

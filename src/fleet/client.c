@@ -12,6 +12,7 @@ static bool is_public(const struct customers *customers, const struct rule *rule
                string_table_find(&customers->texts, part) != NO_STRING &&
                customers_find(customers, part) == NO_CUSTOMER;
     return source->kind == SOURCE_IP || source->kind == SOURCE_NETWORK ||
+           source->kind == SOURCE_MODEL ||
            (rule->show_key && (!customers || customers_are_found_by(customers, source) ||
                                customers_find(customers, part) == NO_CUSTOMER));
 }

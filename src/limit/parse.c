@@ -14,6 +14,7 @@
 #include "limit/words.h"
 
 #define COUNT_MAX UINT64_C(1000000000000)
+#define WINDOW_COUNT_MAX (50 * COUNT_MAX) /* a fixed window only has to stay below USAGE_MAX */
 #define DURATION_MAX_NS (DAY_NS * 366)
 #define DECIMALS_MAX 12
 
@@ -83,7 +84,8 @@ static bool accept_number(struct reader *in, struct decimal *number)
         return false;
     *number = (struct decimal){0, 1};
     for (; ascii_is_digit(*in->at); in->at++)
-        number->digits = min_u128(number->digits * 10 + (unsigned)(*in->at - '0'), COUNT_MAX + 1);
+        number->digits =
+            min_u128(number->digits * 10 + (unsigned)(*in->at - '0'), WINDOW_COUNT_MAX + 1);
     if (in->at[0] != '.' || !ascii_is_digit(in->at[1]))
         return true;
     in->at++;
@@ -187,10 +189,17 @@ static bool read_period(struct reader *in, penstock_limit *limit)
     return true;
 }
 
+static bool refuse_large_count(struct reader *in)
+{
+    return refuse(
+        in, "the count is too large; use %" PRIu64 " or less, or 50 times that in a fixed window",
+        COUNT_MAX);
+}
+
 static bool set_count(struct reader *in, struct decimal count, penstock_limit *limit)
 {
-    if (count.digits / count.scale > COUNT_MAX)
-        return refuse(in, "the count is too large; use %" PRIu64 " or less", COUNT_MAX);
+    if (count.digits / count.scale > WINDOW_COUNT_MAX)
+        return refuse_large_count(in);
     if (count.digits % count.scale)
         return refuse_fraction(in, count, limit->calendar ? 0 : limit->period_ns);
     limit->count = limit->capacity = (uint64_t)(count.digits / count.scale);
@@ -406,6 +415,9 @@ penstock_status penstock_limit_parse(const char *text, penstock_limit *limit, pe
     struct reader in = {"limit", text, text, error, PENSTOCK_INVALID};
     penstock_limit read = {.algorithm = DEFAULT_ALGORITHM};
     if (!read_limit(&in, &read))
+        return in.status;
+    if (read.count > COUNT_MAX && read.algorithm != PENSTOCK_FIXED_WINDOW &&
+        !refuse_large_count(&in))
         return in.status;
     *limit = read;
     return PENSTOCK_OK;

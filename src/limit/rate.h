@@ -22,7 +22,7 @@
 #include "base/numbers.h"
 #include "limit/calendar.h"
 
-/* The most usage that a window or a log records. It is seventy times the greatest count. */
+/* The most usage that a window or a log records. It is above the greatest count. */
 #define USAGE_MAX ((UINT64_C(1) << 46) - 1)
 
 /* In place of a take's time, for a refund of the most recent usage. */

@@ -23,6 +23,9 @@ const char *body_problem_text(enum body_problem problem)
         [BODY_FIELD_NOT_PLAIN] = "is not one plain value",
         [BODY_FIELD_TOO_LONG] = "is longer than 4096 bytes",
         [BODY_FIELD_WRONG_TYPE] = "has a value of the wrong type",
+        [BODY_NO_PRICE] = "the request names no model that has a price",
+        [BODY_TWO_MODELS] = "the request names one model in its path and another in its body",
+        [BODY_NOT_PASSED] = "a rule reads the request's body, which this server cannot pass to it",
         [BODY_NO_MEMORY] = "out of memory",
     };
     return texts[problem];
@@ -32,7 +35,9 @@ unsigned body_problem_status(enum body_problem problem)
 {
     if (problem == BODY_COMPRESSED || problem == BODY_WRONG_CHARSET || problem == BODY_UNKNOWN_TYPE)
         return 415;
-    return problem == BODY_TOO_LARGE ? 413 : problem == BODY_NO_MEMORY ? 503 : 400;
+    if (problem == BODY_NOT_PASSED || problem == BODY_NO_MEMORY)
+        return problem == BODY_NOT_PASSED ? 501 : 503;
+    return problem == BODY_TOO_LARGE ? 413 : 400;
 }
 
 static void read_content_type(struct body *body, struct text header)

@@ -76,6 +76,9 @@ enum body_problem {
     BODY_FIELD_NOT_PLAIN,
     BODY_FIELD_TOO_LONG,
     BODY_FIELD_WRONG_TYPE,
+    BODY_NO_PRICE,
+    BODY_TWO_MODELS,
+    BODY_NOT_PASSED,
     BODY_NO_MEMORY,
 };
 
@@ -91,7 +94,7 @@ struct body_options {
     uint64_t max_bytes;
 
     struct text content_type;
-    struct text query; /* many apps look for a field there too */
+    struct text query;         /* many apps look for a field there too */
     enum body_problem problem; /* one that the request's headers have shown already */
 };
 
@@ -159,6 +162,6 @@ struct call_usage {
 
 /* `reader` is NULL, and `status` 0, if no response has begun. */
 struct call_usage usage_so_far(const struct usage_reader *reader, unsigned status,
-                          uint64_t input_estimate);
+                               uint64_t input_estimate);
 
 #endif

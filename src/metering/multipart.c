@@ -70,7 +70,8 @@ static bool read_disposition(struct body *body, struct text value)
     struct multipart_reader *reader = &body->multipart;
     struct text name = {0}, file = {0}, rest = value;
     unsigned files = count_assignments(value, TEXT("filename"));
-    if (reader->has_name || !text_equal_nocase(text_trim(text_cut(&rest, ';')), TEXT("form-data")) ||
+    if (reader->has_name ||
+        !text_equal_nocase(text_trim(text_cut(&rest, ';')), TEXT("form-data")) ||
         header_parameter(value, TEXT("name"), &name) != 1 || text_has(name, '\'') ||
         count_assignments(value, TEXT("name")) != 1 + files)
         return false;

@@ -13,10 +13,9 @@ const char *const measure_names[] = {[MEASURE_NONE] = "",
 
 static uint64_t price_of(struct tokens tokens, const struct price *price)
 {
-    uint128 sum = (uint128)tokens.input * price->input +
-                  (uint128)tokens.cached_input * price->cached_input +
-                  (uint128)tokens.cache_write * price->cache_write +
-                  (uint128)tokens.output * price->output;
+    uint128 sum =
+        (uint128)tokens.input * price->input + (uint128)tokens.cached_input * price->cached_input +
+        (uint128)tokens.cache_write * price->cache_write + (uint128)tokens.output * price->output;
     return (uint64_t)capped_i64(div_up(sum, 1000000000));
 }
 

@@ -35,7 +35,7 @@ struct place {
 
 struct usage_reader {
     uint64_t figures[APIS][FIGURES];
-    uint8_t stated[APIS]; /* a bit for each figure */
+    uint8_t stated[APIS];     /* a bit for each figure */
     uint64_t unstated_output; /* the estimate for the text since output was last stated */
     bool has_ended;
 
@@ -272,9 +272,8 @@ static bool read_event(struct usage_reader *reader, struct text *bytes)
 /* Returns whether it is the event to drop. */
 static bool end_event(struct usage_reader *reader)
 {
-    bool is_dropped =
-        reader->drops_usage && reader->has_usage && !reader->has_choice && !reader->is_too_long &&
-        reader->stated[OPENAI_CHAT];
+    bool is_dropped = reader->drops_usage && reader->has_usage && !reader->has_choice &&
+                      !reader->is_too_long && reader->stated[OPENAI_CHAT];
     if (!json_is_at_rest(&reader->json))
         begin_again(reader);
     reader->has_usage = reader->has_choice = reader->is_too_long = false;

@@ -40,6 +40,8 @@ static bool match_lacks(const struct match *match, const struct entry *entry,
     for (size_t i = 0; i < match->header_count; i++)
         if (lacks_header(entry, match->headers[i].name, field))
             return true;
+    if (match->field_count)
+        return note_missing(field, "the request's body", TEXT(""));
     if (match->variable_count)
         return note_missing(field, "the variable ", match->variables[0].name);
     return (match->hosts.count && lacks_field(entry, HAS_HOST, field)) ||
@@ -61,7 +63,7 @@ static bool source_lacks(const struct ruleset *ruleset, const struct value_sourc
                          const struct entry *entry, struct missing_field *field)
 {
     if (part && part->kind == SOURCE_CUSTOMER)
-        part = &ruleset->customers->by;
+        part = ruleset->customers->by;
     switch (part ? part->kind : SOURCE_GLOBAL) {
     case SOURCE_HEADER:
     case SOURCE_COOKIE:
@@ -76,6 +78,10 @@ static bool source_lacks(const struct ruleset *ruleset, const struct value_sourc
         return lacks_field(entry, HAS_QUERY, field);
     case SOURCE_PATH:
         return lacks_field(entry, HAS_PATH, field);
+    case SOURCE_JSON:
+    case SOURCE_FORM:
+    case SOURCE_MODEL:
+        return note_missing(field, "the request's body", TEXT(""));
     case SOURCE_CALLER:
         return note_missing(field, "calls to the API", TEXT(""));
     case SOURCE_IP:
@@ -101,6 +107,8 @@ static bool terms_lack(const struct ruleset *ruleset, const struct rule *rule,
 static bool rule_lacks(const struct ruleset *ruleset, const struct rule *rule,
                        const struct entry *entry, struct missing_field *field)
 {
+    if (rule->reads_body)
+        return note_missing(field, "the request's body", TEXT(""));
     for (size_t i = 0; i < rule->key_parts; i++)
         if (source_lacks(ruleset, &rule->key[i], entry, field))
             return true;

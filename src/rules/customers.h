@@ -26,16 +26,30 @@ enum source_kind {
     SOURCE_CALLER,
     SOURCE_AUTH,
     SOURCE_BASIC_USER,
+    SOURCE_JSON,
+    SOURCE_FORM,
+    SOURCE_MODEL,
     SOURCE_CUSTOMER,
 };
 
 struct value_source {
     enum source_kind kind;
-    uint32_t column;   /* among the customers' columns */
+    uint32_t column;   /* among the customers' columns, or the ruleset's body_paths */
     struct text name;  /* of the header, cookie, query parameter, variable, scheme or column */
     const char *field; /* of the rules file, in which it is written */
     struct prefix_lengths lengths; /* of a network */
 };
+
+static inline bool source_is_of_body(const struct value_source *source)
+{
+    return source->kind == SOURCE_JSON || source->kind == SOURCE_FORM ||
+           source->kind == SOURCE_MODEL;
+}
+
+static inline bool sources_are_equal(const struct value_source *a, const struct value_source *b)
+{
+    return a->kind == b->kind && text_equal_nocase(a->name, b->name);
+}
 
 /* From best to worst. */
 enum value_result {
@@ -49,12 +63,14 @@ enum value_result {
 #define NO_CUSTOMER NO_STRING
 
 enum {
-    SHA256_BYTES = 32
+    SHA256_BYTES = 32,
+    CUSTOMER_SOURCES_MAX = 8,
 };
 
 struct customers {
-    const char *path; /* printable */
-    struct value_source by;
+    const char *path;                             /* printable */
+    struct value_source by[CUSTOMER_SOURCES_MAX]; /* the first that a request has applies */
+    size_t by_count;
     struct string_table columns; /* the names of those that are kept */
     uint32_t id_column;
     bool ends_in_newline;
@@ -94,8 +110,10 @@ uint32_t customers_find_id(const struct customers *customers, struct text id);
 static inline bool customers_are_found_by(const struct customers *customers,
                                           const struct value_source *source)
 {
-    return source->kind == customers->by.kind &&
-           text_equal_nocase(source->name, customers->by.name);
+    for (size_t i = 0; i < customers->by_count; i++)
+        if (sources_are_equal(source, &customers->by[i]))
+            return true;
+    return false;
 }
 
 static inline uint32_t *customer_cells(const struct customers *customers, uint32_t row)

@@ -1,6 +1,7 @@
 #include "rules/ruleset.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
@@ -93,6 +94,36 @@ const struct plan *rule_find_plan(const struct rule *rule, struct text name)
     return NULL;
 }
 
+char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOCK_LIMIT_TEXT_SIZE])
+{
+    char amount[AMOUNT_TEXT_SIZE];
+    if (rule->currency)
+        snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "%s %s", amount_format(cost, amount),
+                 rule->currency);
+    else
+        *write_decimal(text, cost) = '\0';
+    return text;
+}
+
+char *rule_limit_format(const struct rule *rule, const penstock_limit *limit,
+                        char text[PENSTOCK_LIMIT_TEXT_SIZE])
+{
+    if (!rule->currency || limit->algorithm == PENSTOCK_CONCURRENT)
+        return penstock_limit_format(limit, text);
+    char plain[PENSTOCK_LIMIT_TEXT_SIZE], burst[AMOUNT_TEXT_SIZE] = "";
+    const char *period = strchr(penstock_limit_format(limit, plain), '/');
+    const char *word = strstr(period, "burst "), *rest = "";
+    size_t size = word ? (size_t)(word - period) + strlen("burst ") : strlen(period);
+    if (word) {
+        amount_format(limit->capacity, burst);
+        rest = period + size + decimal_size(limit->capacity);
+    }
+    size_t start = strlen(rule_cost_format(rule, limit->count, text));
+    snprintf(text + start, PENSTOCK_LIMIT_TEXT_SIZE - start, "%.*s%s%s", (int)size, period, burst,
+             rest);
+    return text;
+}
+
 bool rule_has_part(const struct rule *rule, enum source_kind kind)
 {
     for (size_t i = 0; i < rule->key_parts; i++)
@@ -148,7 +179,9 @@ bool ruleset_each_match(const struct ruleset *ruleset, bool (*visit)(const struc
 bool ruleset_each_source(const struct ruleset *ruleset,
                          bool (*visit)(const struct value_source *, void *), void *context)
 {
-    bool goes_on = !ruleset->customers || visit(&ruleset->customers->by, context);
+    bool goes_on = true;
+    for (size_t i = 0; goes_on && ruleset->customers && i < ruleset->customers->by_count; i++)
+        goes_on = visit(&ruleset->customers->by[i], context);
     for (size_t r = 0; goes_on && r < ruleset->rule_count; r++) {
         const struct rule *rule = &ruleset->rules[r];
         goes_on = (!rule->plan_source || visit(rule->plan_source, context)) &&

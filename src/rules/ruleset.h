@@ -10,6 +10,7 @@
 #include "base/string_table.h"
 #include "base/substrings.h"
 #include "base/zone.h"
+#include "metering/metering.h"
 #include "overload/overload.h"
 #include "rules/customers.h"
 
@@ -45,6 +46,12 @@ struct variable_match {
     struct texts values;
 };
 
+struct field_match {
+    uint32_t number; /* among the ruleset's body_paths */
+    struct text path;
+    struct texts values;
+};
+
 /* A request matches if, in each list that is not empty, at least one item matches. */
 struct match {
     struct texts methods;
@@ -56,6 +63,8 @@ struct match {
     size_t header_count;
     struct variable_match *variables;
     size_t variable_count;
+    struct field_match *fields; /* of the body */
+    size_t field_count;
 };
 
 struct matches {
@@ -69,6 +78,7 @@ struct choice {
     struct match match;
     uint64_t value;
     const struct value_source *source; /* in place of `value`, or NULL */
+    enum measure measure;              /* of a cost, in place of both */
 };
 
 struct choices {
@@ -92,8 +102,25 @@ enum escaping {
     ESCAPE_FOR_HTML,
 };
 
+enum refusal_style {
+    STYLE_NONE,
+    STYLE_OPENAI,
+    STYLE_ANTHROPIC,
+};
+
+enum {
+    REFUSAL_HEADERS_MAX = 16
+};
+
+struct refusal_header {
+    struct text name, value; /* with its placeholders */
+};
+
 struct refusal {
     uint64_t status;
+    enum refusal_style style;
+    const struct refusal_header *headers;
+    size_t header_count;
     struct text content_type; /* empty for ours */
     struct text body;         /* with its placeholders; its bytes are NULL for ours */
     enum escaping escaping;
@@ -104,10 +131,10 @@ struct rule_limit {
     penstock_limit limit;
     struct text policy;      /* its name in the RateLimit fields; a NUL follows it */
     struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
-    bool is_cap, is_hidden;
+    bool is_cap, is_hidden, is_money;
     uint16_t check_flags; /* that its key gives every check; set with the limiter */
     penstock_limiter *limiter;
-    penstock_limiter *settled; /* NULL unless limit_defers_ban; see deferred_bans.c */
+    penstock_limiter *settled; /* NULL unless limit_counts_settled */
 };
 
 /* The limits that apply together to a key: a rule's own, or an override's. */
@@ -156,6 +183,9 @@ struct rule {
     enum if_missing if_missing;
     uint64_t cost; /* 1 if there are choices */
     struct choices costs;
+    const char *currency; /* of its limits and costs, which are then in millionths; or NULL */
+    bool is_measured;     /* some cost is read from the response of a model */
+    bool reads_body;
     const struct value_source *plan_source, *billing_day, *final_cost; /* each may be NULL */
     const struct status_set *refund_on, *count_on;                     /* and so may these */
     const struct zone *billing_zone; /* the first that a monthly limit has; NULL for UTC */
@@ -187,6 +217,11 @@ struct path_index {
     uint64_t *others;         /* a bit for each rule without paths, which is always tried */
 };
 
+struct model_price {
+    struct text pattern, lower_pattern;
+    struct price price;
+};
+
 /* Which draft of the RateLimit fields an answer follows. */
 enum ratelimit_headers {
     RATELIMIT_DRAFT_10,
@@ -214,6 +249,7 @@ struct ruleset {
     struct matches unless;
     struct customers *customers; /* may be NULL */
     struct refusal refusal;      /* what each rule starts from */
+    struct refusal unknown_key;  /* its status is 0 unless the file has that field */
     bool watch, name_clients, record_activity;
     struct rules_test *tests;
     size_t test_count;
@@ -230,8 +266,16 @@ struct ruleset {
 
     struct string_table variable_names;
 
+    bool reads_bodies, reads_calls; /* the second: a model's name, or an estimate */
+    uint64_t max_body_bytes;
+    struct text body_paths[BODY_FIELDS_MAX];
+    size_t body_path_count;
+    struct model_price *prices;
+    size_t price_count;
+    char currency[4]; /* empty until a limit names one */
+
     bool is_in_host; /* a program enforces these, and warns of proxies only once one asks it */
-    bool has_auto;
+    bool has_auto, has_styles;
     bool need_ends;            /* some rule counts by the response, or has a cap */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
@@ -260,6 +304,25 @@ bool plan_names_match(struct text name, struct text other);
 /* The limits of the plan that has this very name, or else of the first whose name matches it. */
 const struct plan *rule_find_plan(const struct rule *rule, struct text name);
 
+/* These write a rule's limit or cost as its file does, in the currency if it has one. They return
+ * `text`. */
+char *rule_limit_format(const struct rule *rule, const penstock_limit *limit,
+                        char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+
+/* Reads a cost, and rounds it up. `rule` may be NULL. */
+static inline bool rule_cost_parse(const struct rule *rule, struct text text, uint64_t *cost)
+{
+    return rule && rule->currency ? decimal_parse(text, AMOUNT_DECIMALS, cost)
+                                  : text_to_u64_rounded_up(text, cost);
+}
+
+/* What a request costs if nothing says otherwise. */
+static inline uint64_t rule_unit(const struct rule *rule)
+{
+    return rule->currency ? AMOUNT_UNIT : 1;
+}
+
 bool rule_has_part(const struct rule *rule, enum source_kind kind);
 
 /* Whether some part of the rule's key is such a source. */
@@ -283,6 +346,14 @@ bool ruleset_each_source(const struct ruleset *ruleset,
 static inline uint32_t ruleset_customer_count(const struct ruleset *ruleset)
 {
     return ruleset && ruleset->customers ? ruleset->customers->key_hashes.count : 0;
+}
+
+/* For a request that lacks the rule's key, under `if_missing: deny`. */
+static inline unsigned missing_key_status(const struct ruleset *ruleset, const struct rule *rule)
+{
+    return ruleset->unknown_key.status ? (unsigned)ruleset->unknown_key.status
+           : rule->refusal.style       ? 401
+                                       : 403;
 }
 
 static inline bool rule_has_auto(const struct rule *rule)
@@ -310,18 +381,21 @@ static inline bool rule_counts_by_response(const struct rule *rule)
 /* Whether a request's end can give back some of what it took. */
 static inline bool rule_may_refund(const struct rule *rule)
 {
-    return rule->refund_on || (rule->final_cost && !rule->count_on);
+    return rule->refund_on || ((rule->final_cost || rule->is_measured) && !rule->count_on);
 }
 
-static inline bool limit_defers_ban(const struct rule *rule, const struct rule_limit *limit)
+/* Whether it keeps a second count, of the costs of requests that have ended. See deferred_bans.c
+ * and reservations.c. */
+static inline bool limit_counts_settled(const struct rule *rule, const struct rule_limit *limit)
 {
-    return limit->limit.ban_ns && rule_may_refund(rule);
+    return (limit->limit.ban_ns || (rule->is_measured && !limit->is_cap)) && rule_may_refund(rule);
 }
 
 /* Whether it asks for more than a method, a host and a path. */
 static inline bool match_looks_beyond_url(const struct match *match)
 {
-    return match->networks.count || match->header_count || match->variable_count;
+    return match->networks.count || match->header_count || match->variable_count ||
+           match->field_count;
 }
 
 static inline bool match_is_empty(const struct match *match)

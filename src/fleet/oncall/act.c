@@ -19,9 +19,11 @@ static json_t *describe_limit(const struct subject *subject, const struct rule_l
 {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     penstock_limit shown = limit_from_day(limit->limit, subject->billing_day);
-    return json_pack("{ss ss ss sI so sb so so}", "name", limit->policy.bytes, "limit",
-                     penstock_limit_format(&shown, text), "verdict",
-                     verdict_name(decision->verdict), "remaining", json_count(decision->remaining),
+    return json_pack("{ss ss ss so so sb so so}", "name", limit->policy.bytes, "limit",
+                     rule_limit_format(subject->rule, &shown, text), "verdict",
+                     verdict_name(decision->verdict), "remaining",
+                     limit->is_money ? json_real((double)decision->remaining / AMOUNT_UNIT)
+                                     : json_integer(json_count(decision->remaining)),
                      "retry_after", seconds_or_null(decision->retry_after_ns), "banned",
                      (decision->flags & PENSTOCK_FLAG_BANNED) != 0, "next",
                      seconds_or_null(decision->next_ns), "reset",

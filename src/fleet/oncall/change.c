@@ -36,7 +36,13 @@ bool subject_decide(const struct subject *subject, const struct plan *plan,
                                    .billing_day = subject->billing_day,
                                    .is_protected = subject->is_protected};
     matched_write_checks_on(key, &matched, operation, checks);
-    return !plan->count || decide_in_store(operation, checks, plan->count, each, error);
+    bool ok = !plan->count || decide_in_store(operation, checks, plan->count, each, error);
+    size_t settled = operation == PENSTOCK_RESET && subject->rule->is_measured
+                         ? matched_keep_settled(&matched, checks)
+                         : 0;
+    if (settled)
+        penstock_decide(operation, checks, settled, PENSTOCK_NOW, NULL, NULL);
+    return ok;
 }
 
 /* A ban is kept for the rule's name, so any one of its limiters reaches it. */

@@ -48,7 +48,8 @@ static json_t *limits_of(const struct rule *rule)
     json_t *limits = json_array();
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     for (size_t i = 0; rule && i < rule->plans->count; i++)
-        add_item(&limits, json_string(penstock_limit_format(&rule->plans->limits[i].limit, text)));
+        add_item(&limits,
+                 json_string(rule_limit_format(rule, &rule->plans->limits[i].limit, text)));
     if (rule && rule_has_auto(rule))
         add_item(&limits, json_string(auto_bounds_format(rule->auto_bounds, text)));
     return limits;

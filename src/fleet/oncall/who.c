@@ -149,7 +149,7 @@ static uint32_t customer_with_secret(struct search *search, struct text secret)
 {
     const struct customers *customers = search->call->ruleset->customers;
     buffer_clear(&search->key);
-    source_add_value(&customers->by, secret, &search->key);
+    source_add_value(customers->by, secret, &search->key);
     uint32_t customer = customers_find(customers, buffer_text(&search->key));
     buffer_clear(&search->key);
     return customer;

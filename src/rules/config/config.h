@@ -282,9 +282,9 @@ enum placeholder {
     PLACEHOLDERS,
 };
 
-/* Adds the refusal's own body, with each placeholder's value escaped as the body's type needs. */
-void refusal_write_body(struct buffer *out, const struct refusal *refusal,
-                        const struct text values[PLACEHOLDERS]);
+/* Adds a refusal's own body or header, with a value for each placeholder. */
+void refusal_write(struct buffer *out, struct text template, enum escaping escaping,
+                   const struct text values[PLACEHOLDERS]);
 
 /* ---- Tests ----------------------------------------------------------------------------------- */
 
@@ -303,6 +303,7 @@ struct test_step {
     uint64_t repeat;  /* 0 if the step has no request */
     penstock_request request;
     penstock_response response;
+    struct text request_body, response_body;
     bool stays_in_flight;
     struct expectation expected;
 };
@@ -342,6 +343,7 @@ enum proxy_kind {
 };
 
 enum unenforced_part {
+    UNENFORCED_BODY,
     UNENFORCED_COUNT_ON,
     UNENFORCED_CAP,
     UNENFORCED_REFUND_ON,

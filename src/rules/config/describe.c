@@ -42,6 +42,12 @@ static void add_match(struct buffer *out, const struct match *match)
                       match->variables[i].name.bytes);
         add_choices(out, ": ", &match->variables[i].values);
     }
+    for (size_t i = 0; i < match->field_count; i++) {
+        buffer_printf(out, " %s the field ",
+                      i || match->header_count || match->variable_count ? "and" : "with");
+        buffer_add_printable(out, match->fields[i].path);
+        add_choices(out, ": ", &match->fields[i].values);
+    }
 }
 
 static void add_unless(struct buffer *out, const char *before, const struct matches *unless)
@@ -58,7 +64,9 @@ static void add_limit_set(struct buffer *out, const struct rule *rule, const str
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
     for (size_t i = 0; i < plan->count; i++) {
         buffer_add(out, i ? TEXT("; and ") : TEXT(""));
-        buffer_add(out, text_of(penstock_limit_describe(&plan->limits[i].limit, text)));
+        buffer_add(out, text_of(plan->limits[i].is_money
+                                    ? rule_limit_format(rule, &plan->limits[i].limit, text)
+                                    : penstock_limit_describe(&plan->limits[i].limit, text)));
     }
     if (rule_has_auto(rule) && !plan->is_unlimited)
         buffer_printf(out, "%sa fair share of the backend", plan->count ? "; and " : "");
@@ -90,8 +98,8 @@ static void add_key(struct buffer *out, const struct rule *rule)
     buffer_add(out, rule->ignore_case ? TEXT(", with A-Z read as a-z: ") : TEXT(": "));
 }
 
-static void add_choice_list(struct buffer *out, const char *indent, struct choices choices,
-                            bool are_priorities)
+static void add_choice_list(struct buffer *out, const struct rule *rule, const char *indent,
+                            struct choices choices, bool are_priorities)
 {
     for (const struct choice *choice = choices.items;
          choices.count && choice < choices.items + choices.count; choice++) {
@@ -101,8 +109,13 @@ static void add_choice_list(struct buffer *out, const char *indent, struct choic
         add_sentence_with(out, "the ", choice->source);
         if (!choice->source && are_priorities)
             buffer_printf(out, "%s.\n", priority_names[choice->value]);
+        else if (choice->measure)
+            buffer_printf(out, "the %s of the usage that the response states.\n",
+                          measure_names[choice->measure]);
         else if (!choice->source)
-            buffer_printf(out, "%" PRIu64 ".\n", choice->value);
+            buffer_printf(
+                out, "%s.\n",
+                rule_cost_format(rule, choice->value, (char[PENSTOCK_LIMIT_TEXT_SIZE]){0}));
     }
 }
 
@@ -119,7 +132,7 @@ static void add_auto(struct buffer *out, const struct rule *rule)
             buffer_printf(out, "%s at most %u", bounds.min > 1 ? " and" : ", and is", bounds.max);
         buffer_add(out, TEXT(".\n"));
     }
-    add_choice_list(out, "  ", rule->plans->priorities, true);
+    add_choice_list(out, rule, "  ", rule->plans->priorities, true);
     add_sentence_with(out, "  The time at which a request reached a trusted proxy is its ",
                       rule->request_start);
 }
@@ -144,7 +157,7 @@ static void add_overrides(struct buffer *out, const struct rule *rule)
         buffer_add(out, TEXT(": "));
         add_limit_set(out, rule, plan_number);
         if (plan_number->priorities.items != rule->plans->priorities.items)
-            add_choice_list(out, "    ", plan_number->priorities, true);
+            add_choice_list(out, rule, "    ", plan_number->priorities, true);
     }
     add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
 }
@@ -169,8 +182,9 @@ static void add_statuses(struct buffer *out, const char *before, const struct st
 static void add_costs(struct buffer *out, const struct rule *rule)
 {
     if (rule->cost != 1)
-        buffer_printf(out, "  A request costs %" PRIu64 ".\n", rule->cost);
-    add_choice_list(out, "  ", rule->costs, false);
+        buffer_printf(out, "  A request costs %s.\n",
+                      rule_cost_format(rule, rule->cost, (char[PENSTOCK_LIMIT_TEXT_SIZE]){0}));
+    add_choice_list(out, rule, "  ", rule->costs, false);
     add_statuses(out, "  The cost is given back if the status is ", rule->refund_on);
     add_statuses(out, "  A request counts only if its status is ", rule->count_on);
     add_sentence_with(out, "  After the response, the cost is corrected to its ", rule->final_cost);
@@ -191,10 +205,9 @@ static void add_refusal(struct buffer *out, const struct rule *rule)
         buffer_printf(out, "  While the store fails, %s.\n", on_error[rule->on_error]);
 }
 
-static void add_rule(struct buffer *out, const struct rule *rule)
+static void add_rule(struct buffer *out, const struct ruleset *ruleset, const struct rule *rule)
 {
-    static const char *const if_missing[] = {"is counted by its address", "is not counted",
-                                             "gets 403"};
+    static const char *const if_missing[] = {"is counted by its address", "is not counted", "gets"};
     bool by_caller = rule_has_part(rule, SOURCE_CALLER);
     buffer_printf(out, "\n%s%s: ", rule->name,
                   rule->shadow ? " (shadow: counted, never enforced)" : "");
@@ -216,7 +229,11 @@ static void add_rule(struct buffer *out, const struct rule *rule)
         add_auto(out, rule);
     add_overrides(out, rule);
     add_costs(out, rule);
-    if (!by_caller && rule_has_part_that(rule, source_is_optional))
+    bool may_lack_key = !by_caller && rule_has_part_that(rule, source_is_optional);
+    if (may_lack_key && rule->if_missing == MISSING_DENY)
+        buffer_printf(out, "  A request without the key gets %u.\n",
+                      missing_key_status(ruleset, rule));
+    else if (may_lack_key)
         buffer_printf(out, "  A request without the key %s.\n", if_missing[rule->if_missing]);
     if (rule->wait_ns)
         add_duration(out, "  A request is held for up to ", rule->wait_ns,
@@ -260,7 +277,9 @@ static void add_settings(struct buffer *out, const struct ruleset *ruleset)
     if (customers) {
         buffer_printf(out, "%s lists %" PRIu32 " key%s of customers. ", customers->path,
                       customers->key_hashes.count, customers->key_hashes.count == 1 ? "" : "s");
-        add_sentence_with(out, "A request's key is its ", &customers->by);
+        for (size_t i = 0; i < customers->by_count; i++)
+            add_source(out, i ? ", or else its " : "A request's key is its ", &customers->by[i]);
+        buffer_add(out, TEXT(".\n"));
     }
     if (ruleset->watch)
         buffer_add(out, TEXT("A server reloads these rules by itself when their files change.\n"));
@@ -290,7 +309,7 @@ void ruleset_describe(const struct ruleset *ruleset, FILE *out)
     add_settings(&text, ruleset);
     add_unless(&text, "Exempt from every rule: ", &ruleset->unless);
     for (size_t i = 0; i < ruleset->rule_count; i++)
-        add_rule(&text, &ruleset->rules[i]);
+        add_rule(&text, ruleset, &ruleset->rules[i]);
     fputs(buffer_string(&text), out);
     buffer_free(&text);
 }

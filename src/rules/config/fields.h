@@ -61,6 +61,7 @@ typedef void choice_loader(struct loader *loader, const struct node *node, struc
 struct choices load_choices(struct loader *loader, const struct node *node, const char *field,
                             const char *example, choice_loader *load_value);
 
+/* It comes after the rule's limits, whose currency it is in. */
 void load_cost(struct loader *loader, const struct node *node, struct rule *rule);
 
 const struct value_source *load_final_cost(struct loader *loader, const struct node *node);
@@ -69,10 +70,28 @@ const struct status_set *load_statuses(struct loader *loader, const struct node 
                                        const char *what);
 
 /* Replaces those members of `refusal` that the node gives. The node may be NULL. */
-void load_refusal(struct loader *loader, const struct node *node, struct refusal *refusal);
+void load_refusal(struct loader *loader, const struct node *node, const char *what,
+                  struct refusal *refusal);
 
 /* The rules must have been loaded. `node` may be NULL. */
 void load_tests(struct loader *loader, const struct node *node);
+
+/* ---- Bodies and money ------------------------------------------------------------------------ */
+
+/* Checks a field of a body, and returns its number among the ruleset's body_paths. */
+uint32_t load_body_path(struct loader *loader, unsigned line, struct text path, bool is_json);
+
+/* These two come before the rules, and take a `node` of NULL. */
+void load_max_body(struct loader *loader, const struct node *node);
+void load_prices(struct loader *loader, const struct node *map);
+
+void load_require_prices(struct loader *loader, unsigned line, const char *what);
+
+/* Reads a limit such as 50 USD/month, in millionths. Returns false if it names no currency. */
+bool load_limit_in_currency(struct loader *loader, const struct node *node, penstock_limit *limit);
+
+/* Once a rule is read: notes whether it needs a request's body. */
+void load_note_bodies(struct loader *loader, struct rule *rule);
 
 /* ---- Customers ------------------------------------------------------------------------------- */
 

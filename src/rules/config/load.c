@@ -21,6 +21,7 @@ static void set_defaults(struct loader *loader)
     ruleset->max_held = 4096;
     ruleset->max_held_per_key = 256;
     ruleset->refusal.status = 429;
+    ruleset->max_body_bytes = 64 << 20;
     ruleset->shortest_lease_ns = PENSTOCK_FOREVER;
 }
 
@@ -190,6 +191,9 @@ static void load_top_level(struct loader *loader, const struct node *file,
         NAME_CLIENTS,
         RECORD_ACTIVITY,
         TESTS,
+        PRICES,
+        MAX_BODY,
+        UNKNOWN_KEY,
         FIELDS
     };
     static const char *const names[] = {"rules",
@@ -219,6 +223,9 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                         "name_clients",
                                         "record_activity",
                                         "tests",
+                                        "prices",
+                                        "max_body",
+                                        "unknown_key",
                                         NULL};
     const struct node *fields[FIELDS];
     struct ruleset *ruleset = loader->ruleset;
@@ -256,12 +263,17 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                              [FIELD_MAX_CONNECTIONS] = fields[CONNECTIONS],
                                              [FIELD_IDLE_TIMEOUT] = fields[IDLE],
                                              [FIELD_REQUEST_TIMEOUT] = fields[REQUEST]});
+    load_prices(loader, fields[PRICES]);
     ruleset->unless = load_unless(loader, fields[UNLESS]);
     load_boolean(loader, fields[WATCH], names[WATCH], &ruleset->watch);
     load_boolean(loader, fields[NAME_CLIENTS], names[NAME_CLIENTS], &ruleset->name_clients);
     load_boolean(loader, fields[RECORD_ACTIVITY], names[RECORD_ACTIVITY],
                  &ruleset->record_activity);
-    load_refusal(loader, fields[REFUSAL], &ruleset->refusal);
+    load_refusal(loader, fields[REFUSAL], "refusal", &ruleset->refusal);
+    if (fields[UNKNOWN_KEY])
+        ruleset->unknown_key = (struct refusal){401, .style = ruleset->refusal.style};
+    load_refusal(loader, fields[UNKNOWN_KEY], "unknown_key", &ruleset->unknown_key);
+    load_max_body(loader, fields[MAX_BODY]);
     const struct node *customers_file =
         fields[CUSTOMERS] ? load_customers_field(loader, fields[CUSTOMERS]) : NULL;
     load_rules(loader, file, fields[RULES]);

@@ -8,13 +8,35 @@ enum {
     CHOICES_MAX = 1000
 };
 
+static void check_measure(struct loader *loader, unsigned line, enum measure measure)
+{
+    const struct rule *rule = loader->rule;
+    if (measure == MEASURE_PRICE)
+        load_require_prices(loader, line, "cost: price");
+    for (size_t i = 0; measure == MEASURE_PRICE && !rule->currency && i < rule->plan_count; i++)
+        if (rule->plans[i].count > rule->plans[i].has_cap)
+            load_fail(loader, line, "a price needs a limit in a currency, such as 50 USD/month");
+    if (measure != MEASURE_PRICE && rule->currency)
+        load_fail(
+            loader, line,
+            "this rule's limit is in %s, and its cost in tokens; write cost: price, or remove "
+            "the currency",
+            rule->currency);
+}
+
 /* A source starts with a letter, or is a map of one field. */
 static void load_amount(struct loader *loader, const struct node *node, struct choice *choice)
 {
     struct text text = text_trim(node->text);
-    if (node->type == NODE_MAP || (text.size && ascii_is_letter(text.bytes[0])))
+    for (enum measure measure = MEASURE_TOKENS; measure <= MEASURE_PRICE; measure++)
+        if (text_equal_nocase(text, text_of(measure_names[measure])))
+            choice->measure = measure;
+    if (choice->measure)
+        check_measure(loader, node->line, choice->measure);
+    else if (node->type == NODE_MAP || (text.size && ascii_is_letter(text.bytes[0])))
         choice->source = load_source(loader, node, "cost");
-    else if (!text_to_u64_rounded_up(text_trim(load_text(loader, node, "cost")), &choice->value) ||
+    else if (!rule_cost_parse(loader->rule, text_trim(load_text(loader, node, "cost")),
+                              &choice->value) ||
              choice->value > COST_MAX)
         load_fail(loader, node->line, "cost is %s; use a number from 0 to %" PRIu64,
                   pk_quote(node->text.bytes).text, COST_MAX);
@@ -57,10 +79,15 @@ struct choices load_choices(struct loader *loader, const struct node *node, cons
 
 void load_cost(struct loader *loader, const struct node *node, struct rule *rule)
 {
+    loader->rule = rule;
+    if (!node && rule->currency)
+        rule->cost = AMOUNT_UNIT;
     if (!node)
         return;
     struct choices costs = load_choices(loader, node, "cost", "10", load_amount);
-    if (node->type == NODE_LIST || costs.items->source)
+    for (size_t i = 0; i < costs.count; i++)
+        rule->is_measured |= costs.items[i].measure != MEASURE_NONE;
+    if (node->type == NODE_LIST || costs.items->source || rule->is_measured)
         rule->costs = costs;
     else
         rule->cost = costs.items->value;

@@ -39,10 +39,18 @@ const struct node *load_customers_field(struct loader *loader, const struct node
     if (!fields[0] || !fields[1])
         load_fail(loader, node->line,
                   "customers needs both, as in {file: customers.csv, by: bearer}");
-    struct value_source by = *load_source(loader, fields[1], "by");
     struct customers *customers = load_allocate(loader, 1, sizeof *customers);
+    struct items items = items_of(fields[1]);
+    if (!items.count || items.count > CUSTOMER_SOURCES_MAX)
+        load_fail(loader, node->line, "by has 1 to %d sources", CUSTOMER_SOURCES_MAX);
+    for (const struct node *item = items.first; items.count--; item = item->next) {
+        const struct value_source *by = load_source(loader, item, "by");
+        if (source_is_of_body(by))
+            load_fail(loader, item->line,
+                      "a customer has to be known before the body is read; use a header");
+        customers->by[customers->by_count++] = *by;
+    }
     loader->ruleset->customers = customers;
-    customers->by = by;
     customers->id_column = load_column(loader, 0, TEXT("id"));
     if (getentropy(&customers->hash_key, sizeof customers->hash_key) != 0)
         load_fail(loader, 0, "no random bytes for the hash of the keys");

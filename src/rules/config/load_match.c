@@ -160,6 +160,30 @@ static void load_variables(struct loader *loader, const struct node *map, struct
     }
 }
 
+static void load_body_fields(struct loader *loader, const struct node *map, const char *what,
+                             struct match *match)
+{
+    if (!map)
+        return;
+    if (map->type != NODE_MAP || !map->count || map->count / 2 > BODY_FIELDS_MAX)
+        load_fail(loader, map->line, "%s needs 1 to %d fields with values, as in {action: login}",
+                  what, BODY_FIELDS_MAX);
+    if (match->field_count)
+        load_fail(loader, map->line, "a body is either JSON or a form; keep one of those fields");
+    match->fields = load_allocate(loader, map->count / 2, sizeof *match->fields);
+    for (const struct node *name = map->first; name; name = name->next->next) {
+        struct field_match field = {.path = load_text(loader, name, "a field's name")};
+        field.number = load_body_path(loader, name->line, field.path, !strcmp(what, "json"));
+        field.values = load_texts(loader, name->next, "a field", read_as_it_is);
+        refuse_empty_list(loader, name->next, "a field's value");
+        for (size_t i = 0; i < match->field_count; i++)
+            if (match->fields[i].number == field.number)
+                load_fail(loader, name->line, "the field %s is given twice; list its values once",
+                          pk_quote(field.path.bytes).text);
+        match->fields[match->field_count++] = field;
+    }
+}
+
 struct match load_match(struct loader *loader, const struct node *node, const char *what)
 {
     enum {
@@ -169,9 +193,12 @@ struct match load_match(struct loader *loader, const struct node *node, const ch
         IP,
         HEADER,
         VARIABLE,
+        JSON,
+        FORM,
         FIELDS
     };
-    static const char *const names[] = {"path", "method", "host", "ip", "header", "var", NULL};
+    static const char *const names[] = {"path", "method", "host", "ip", "header",
+                                        "var",  "json",   "form", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, what, names, fields);
     for (size_t i = 0; i < HEADER; i++)
@@ -186,6 +213,8 @@ struct match load_match(struct loader *loader, const struct node *node, const ch
         load_headers(loader, fields[HEADER], &match);
     if (fields[VARIABLE])
         load_variables(loader, fields[VARIABLE], &match);
+    load_body_fields(loader, fields[JSON], "json", &match);
+    load_body_fields(loader, fields[FORM], "form", &match);
     return match;
 }
 

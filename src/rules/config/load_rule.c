@@ -132,7 +132,8 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
 {
     penstock_error error;
     penstock_limit limit;
-    if (penstock_limit_parse(load_text(loader, node, "limit").bytes, &limit, &error))
+    bool is_money = load_limit_in_currency(loader, node, &limit);
+    if (!is_money && penstock_limit_parse(load_text(loader, node, "limit").bytes, &limit, &error))
         load_fail(loader, node->line, "%s", error.message);
     load_warn_of_units(loader, node);
     if (limit.ban_ns && is_shared_by_all(rule))
@@ -144,7 +145,24 @@ static void add_limit(struct loader *loader, const struct node *node, const stru
             load_fail(loader, node->line,
                       "limit %s has the algorithm and period of another; keep the stricter one",
                       pk_quote(node->text.bytes).text);
-    plan->limits[plan->count++].limit = limit;
+    plan->limits[plan->count++] = (struct rule_limit){limit, .is_money = is_money};
+}
+
+/* A rule has one cost for all of its limits. */
+static void check_currency(struct loader *loader, struct rule *rule)
+{
+    const struct plan *without = NULL;
+    for (const struct plan *plan = rule->plans; plan < rule->plans + rule->plan_count; plan++) {
+        for (size_t i = 0; i < plan->count - plan->has_cap; i++) {
+            rule->currency = plan->limits[i].is_money ? loader->ruleset->currency : rule->currency;
+            without = plan->limits[i].is_money ? without : plan;
+        }
+    }
+    if (rule->currency && without)
+        load_fail(loader, without->line,
+                  "only some limits of rule %s are in %s; add that to the others, or give them a "
+                  "rule of their own",
+                  rule->name, rule->currency);
 }
 
 void load_limits(struct loader *loader, const struct node *owner, const struct node *node,
@@ -271,7 +289,6 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         rule->if_missing = (enum if_missing)load_choice(
             loader, fields[IF_MISSING]->line, load_text(loader, fields[IF_MISSING], "if_missing"),
             "a value of if_missing", if_missing);
-    load_cost(loader, fields[COST], rule);
     rule->plan_source = load_source(loader, fields[PLAN], "plan");
     rule->billing_day = load_source(loader, fields[BILLING_DAY], "billing_day");
     rule->refund_on = load_statuses(loader, fields[REFUND_ON], "refund_on");
@@ -281,7 +298,7 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         load_fail(loader, fields[COUNT_ON]->line,
                   "count_on takes nothing that refund_on could give back; keep one");
     loader->ruleset->need_ends |= rule_counts_by_response(rule);
-    load_refusal(loader, fields[REFUSAL], &rule->refusal);
+    load_refusal(loader, fields[REFUSAL], "refusal", &rule->refusal);
     load_boolean(loader, fields[HIDDEN], "hidden", &rule->hidden);
     rule->on_error = load_on_error(loader, fields[ON_ERROR]);
     load_duration(loader, fields[WAIT], "wait", &rule->wait_ns);
@@ -308,4 +325,7 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         listed[i] = load_override(loader, item, fields[LIMIT], rule);
     if (overrides.count)
         load_plan_keys(loader, rule, listed);
+    check_currency(loader, rule);
+    load_cost(loader, fields[COST], rule);
+    load_note_bodies(loader, rule);
 }

@@ -9,21 +9,15 @@ enum {
 };
 
 static const char *const names[] = {
-    [SOURCE_IP] = "ip",
-    [SOURCE_NETWORK] = "network",
-    [SOURCE_HEADER] = "header",
-    [SOURCE_COOKIE] = "cookie",
-    [SOURCE_QUERY] = "query",
-    [SOURCE_VARIABLE] = "var",
-    [SOURCE_HOST] = "host",
-    [SOURCE_PATH] = "path",
-    [SOURCE_GLOBAL] = "global",
-    [SOURCE_CALLER] = "caller",
-    [SOURCE_AUTH] = "auth",
-    [SOURCE_BASIC_USER] = "basic_user",
-    [SOURCE_CUSTOMER] = "customer",
-    [BEARER] = "bearer",
-    NULL,
+    [SOURCE_IP] = "ip",         [SOURCE_NETWORK] = "network",
+    [SOURCE_HEADER] = "header", [SOURCE_COOKIE] = "cookie",
+    [SOURCE_QUERY] = "query",   [SOURCE_VARIABLE] = "var",
+    [SOURCE_HOST] = "host",     [SOURCE_PATH] = "path",
+    [SOURCE_GLOBAL] = "global", [SOURCE_CALLER] = "caller",
+    [SOURCE_AUTH] = "auth",     [SOURCE_BASIC_USER] = "basic_user",
+    [SOURCE_JSON] = "json",     [SOURCE_FORM] = "form",
+    [SOURCE_MODEL] = "model",   [SOURCE_CUSTOMER] = "customer",
+    [BEARER] = "bearer",        NULL,
 };
 
 void column_name_normalized(struct buffer *out, struct text name)
@@ -67,6 +61,8 @@ static enum name_form name_form_of(enum source_kind kind)
     case SOURCE_AUTH:
         return TOKEN_NAME;
     case SOURCE_QUERY:
+    case SOURCE_JSON:
+    case SOURCE_FORM:
     case SOURCE_CUSTOMER:
         return ANY_NAME;
     case SOURCE_IP:
@@ -76,6 +72,7 @@ static enum name_form name_form_of(enum source_kind kind)
     case SOURCE_GLOBAL:
     case SOURCE_CALLER:
     case SOURCE_BASIC_USER:
+    case SOURCE_MODEL:
         break;
     }
     return NO_NAME;
@@ -120,6 +117,11 @@ struct value_source load_key_part(struct loader *loader, const struct node *node
         load_variable(loader, node->line, name);
     if (source.kind == SOURCE_CUSTOMER)
         source.column = load_column(loader, node->line, name);
+    if (source.kind == SOURCE_JSON || source.kind == SOURCE_FORM)
+        source.column = load_body_path(loader, node->line, name, source.kind == SOURCE_JSON);
+    if (source.kind == SOURCE_MODEL)
+        load_require_prices(loader, node->line, "the source model");
+    loader->ruleset->reads_calls |= source.kind == SOURCE_MODEL;
     return source;
 }
 

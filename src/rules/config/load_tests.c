@@ -31,7 +31,16 @@ static struct named_values *load_named_values(struct loader *loader, const struc
     return values;
 }
 
-static penstock_request load_request(struct loader *loader, const struct node *node)
+static struct text load_body(struct loader *loader, const struct node *node)
+{
+    if (node && node->type != NODE_SCALAR)
+        load_fail(loader, node->line,
+                  "a body is text, so put it in quotes: body: '{\"model\": \"small\"}'");
+    return node ? node->text : TEXT("");
+}
+
+static penstock_request load_request(struct loader *loader, const struct node *node,
+                                     struct text *body)
 {
     enum {
         PATH,
@@ -40,13 +49,17 @@ static penstock_request load_request(struct loader *loader, const struct node *n
         IP,
         HEADERS,
         VARIABLES,
+        BODY,
         FIELDS
     };
-    static const char *const names[] = {"path", "method", "host", "ip", "headers", "vars", NULL};
+    static const char *const names[] = {"path",    "method", "host", "ip",
+                                        "headers", "vars",   "body", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a request", names, fields);
+    *body = load_body(loader, fields[BODY]);
     const struct named_values *headers = load_named_values(loader, fields[HEADERS], "headers");
-    penstock_request request = {.method = text_or(loader, fields[METHOD], "method", TEXT("GET")),
+    penstock_request request = {.method = text_or(loader, fields[METHOD], "method",
+                                                  fields[BODY] ? TEXT("POST") : TEXT("GET")),
                                 .host = text_or(loader, fields[HOST], "host", TEXT("")),
                                 .target = text_or(loader, fields[PATH], "path", TEXT("/")),
                                 .peer_text = text_or(loader, fields[IP], "ip", TEXT("192.0.2.1")),
@@ -61,20 +74,23 @@ static penstock_request load_request(struct loader *loader, const struct node *n
     return request;
 }
 
-static penstock_response load_response(struct loader *loader, const struct node *node)
+static penstock_response load_response(struct loader *loader, const struct node *node,
+                                       struct text *body)
 {
     enum {
         STATUS,
         HEADERS,
         VARIABLES,
+        BODY,
         FIELDS
     };
-    static const char *const names[] = {"status", "headers", "vars", NULL};
+    static const char *const names[] = {"status", "headers", "vars", "body", NULL};
     const struct node *fields[FIELDS] = {0};
     uint64_t status = 200;
     if (node)
         load_fields(loader, node, "a response", names, fields);
     load_number(loader, fields[STATUS], "status", STATUS_MIN, STATUS_MAX, &status);
+    *body = load_body(loader, fields[BODY]);
     const struct named_values *headers = load_named_values(loader, fields[HEADERS], "headers");
     return (penstock_response){.status = (unsigned)status,
                                .headers = headers->items,
@@ -134,8 +150,8 @@ static bool load_step(struct loader *loader, const struct node *node, struct tes
     if (!fields[REQUEST])
         load_fail(loader, node->line, "this needs a request, as in \"request: {path: /}\"");
     step->repeat = 1;
-    step->request = load_request(loader, fields[REQUEST]);
-    step->response = load_response(loader, fields[RESPONSE]);
+    step->request = load_request(loader, fields[REQUEST], &step->request_body);
+    step->response = load_response(loader, fields[RESPONSE], &step->response_body);
     load_number(loader, fields[REPEAT], "repeat", 1, REQUESTS_MAX, &step->repeat);
     load_boolean(loader, fields[IN_FLIGHT], "in_flight", &step->stays_in_flight);
     loader->test_requests += step->repeat;

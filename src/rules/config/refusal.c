@@ -1,5 +1,6 @@
 #include "rules/config/config.h"
 
+#include "base/numbers.h"
 #include "rules/config/fields.h"
 #include "rules/config/loader.h"
 #include "rules/request/request.h"
@@ -7,6 +8,7 @@
 enum {
     BODY_MAX_BYTES = 64 << 10,
     TYPE_MAX_BYTES = 256,
+    HEADER_MAX_BYTES = 1024,
 };
 
 static const char *const placeholders[] = {[PLACEHOLDER_RULE] = "rule",
@@ -75,19 +77,72 @@ static enum escaping escaping_for(struct text content_type)
                                                                      : ESCAPE_NOTHING;
 }
 
-void load_refusal(struct loader *loader, const struct node *node, struct refusal *refusal)
+static struct refusal_header load_header(struct loader *loader, const struct node *name)
+{
+    static const char *const fixed[] = {"Content-Type", "Content-Length", "Transfer-Encoding",
+                                        "Content-Encoding", "Connection"};
+    struct refusal_header header = {load_text(loader, name, "a header's name"),
+                                    text_trim(load_text(loader, name->next, "a header"))};
+    bool is_valid = is_token(header.name) && header.value.size <= HEADER_MAX_BYTES;
+    for (size_t i = 0; i < header.value.size; i++)
+        is_valid &= header.value.bytes[i] >= ' ' && header.value.bytes[i] <= '~';
+    if (!is_valid)
+        load_fail(
+            loader, name->line,
+            "the header %s needs a plain name, and a value of up to 1 KiB in one line of ASCII",
+            pk_quote(header.name.bytes).text);
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        if (text_equal_nocase(header.name, text_of(fixed[i])))
+            load_fail(loader, name->line, "%s cannot be set here; remove it%s", fixed[i],
+                      i ? "" : ", and use content_type");
+    for (struct text rest = header.value, word; cut_to_placeholder(&rest, &word), word.size;)
+        load_choice(loader, name->line, word, "a placeholder", placeholders);
+    return header;
+}
+
+static void load_headers(struct loader *loader, const struct node *map, struct refusal *refusal)
+{
+    if (map->type != NODE_MAP || map->count / 2 > REFUSAL_HEADERS_MAX)
+        load_fail(loader, map->line,
+                  "headers needs up to %d names with values, as in {X-Help: /docs}",
+                  REFUSAL_HEADERS_MAX);
+    struct refusal_header *headers = load_allocate(loader, map->count / 2, sizeof *headers);
+    refusal->headers = headers;
+    refusal->header_count = 0;
+    for (const struct node *name = map->first; name; name = name->next->next)
+        headers[refusal->header_count++] = load_header(loader, name);
+}
+
+static void load_style(struct loader *loader, const struct node *node, struct refusal *refusal)
+{
+    static const char *const names[] = {
+        [STYLE_NONE] = "none", [STYLE_OPENAI] = "openai", [STYLE_ANTHROPIC] = "anthropic", NULL};
+    refusal->style = (enum refusal_style)load_choice(
+        loader, node->line, load_text(loader, node, "style"), "a style", names);
+    loader->ruleset->has_styles = true;
+    refusal->body = refusal->content_type = (struct text){0};
+}
+
+void load_refusal(struct loader *loader, const struct node *node, const char *what,
+                  struct refusal *refusal)
 {
     enum {
         STATUS,
         CONTENT_TYPE,
         BODY,
+        STYLE,
+        HEADERS,
         FIELDS
     };
-    static const char *const names[] = {"status", "content_type", "body", NULL};
+    static const char *const names[] = {"status", "content_type", "body", "style", "headers", NULL};
     const struct node *fields[FIELDS];
     if (!node)
         return;
-    load_fields(loader, node, "refusal", names, fields);
+    load_fields(loader, node, what, names, fields);
+    if (fields[STYLE])
+        load_style(loader, fields[STYLE], refusal);
+    if (fields[HEADERS])
+        load_headers(loader, fields[HEADERS], refusal);
     load_number(loader, fields[STATUS], "a refusal's status", 400, 499, &refusal->status);
     if (fields[CONTENT_TYPE])
         refusal->content_type = load_content_type(loader, fields[CONTENT_TYPE]);
@@ -116,13 +171,13 @@ static void add_escaped(struct buffer *out, struct text value, enum escaping esc
     buffer_free(&printable);
 }
 
-void refusal_write_body(struct buffer *out, const struct refusal *refusal,
-                        const struct text values[PLACEHOLDERS])
+void refusal_write(struct buffer *out, struct text template, enum escaping escaping,
+                   const struct text values[PLACEHOLDERS])
 {
-    for (struct text rest = refusal->body, name; rest.size;) {
+    for (struct text rest = template, name; rest.size;) {
         buffer_add(out, cut_to_placeholder(&rest, &name));
         for (size_t i = 0; i < PLACEHOLDERS; i++)
             if (text_equal_nocase(name, text_of(placeholders[i])))
-                add_escaped(out, values[i], refusal->escaping);
+                add_escaped(out, values[i], escaping);
     }
 }

@@ -9,7 +9,7 @@ static bool reads_variable(const struct ruleset *ruleset, const struct rule *rul
 {
     bool reads = rule->match.variable_count || rule_has_part(rule, SOURCE_VARIABLE) ||
                  is_variable(rule->plan_source) || is_variable(rule->billing_day) ||
-                 (rule_has_part(rule, SOURCE_CUSTOMER) && is_variable(&ruleset->customers->by));
+                 (rule_has_part(rule, SOURCE_CUSTOMER) && is_variable(ruleset->customers->by));
     for (size_t i = 0; i < rule->unless.count; i++)
         reads = reads || rule->unless.items[i].variable_count;
     struct choice_cursor cursor = {0};
@@ -23,6 +23,7 @@ unsigned unenforced_parts(const struct ruleset *ruleset, const struct rule *rule
     if (!kinds || rule_is_only_called(rule))
         return 0;
     unsigned parts = rule->has_cap || rule_has_auto(rule) ? 1U << UNENFORCED_CAP : 0;
+    parts |= rule->reads_body ? 1U << UNENFORCED_BODY : 0;
     if (!(kinds & PROXY_OVER_HTTP))
         return parts;
     parts |= rule->count_on ? 1U << UNENFORCED_COUNT_ON : 0;
@@ -35,6 +36,7 @@ unsigned unenforced_parts(const struct ruleset *ruleset, const struct rule *rule
 void unenforced_explain(unsigned parts, struct buffer *out)
 {
     static const char *const reasons[UNENFORCED_PARTS] = {
+        [UNENFORCED_BODY] = "a proxy's check has no body, so a rule that reads one is left out",
         [UNENFORCED_COUNT_ON] =
             "a check over HTTP cannot see the response, so a rule with count_on is left out",
         [UNENFORCED_CAP] = "a proxy's check cannot see when a request ends, so the cap is left out",
@@ -45,6 +47,8 @@ void unenforced_explain(unsigned parts, struct buffer *out)
         [UNENFORCED_VARIABLE] = "a check over HTTP has no variables, so each var: is missing",
     };
     /* The rest is beside the point for a rule that is left out altogether. */
+    if (parts & 1U << UNENFORCED_BODY)
+        parts = 1U << UNENFORCED_BODY;
     if (parts & 1U << UNENFORCED_COUNT_ON)
         parts = 1U << UNENFORCED_COUNT_ON;
     for (unsigned part = 0; part < UNENFORCED_PARTS; part++)

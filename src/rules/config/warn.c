@@ -62,7 +62,7 @@ static void check_limit_set(const struct checker *checker, const struct rule *ru
     for (size_t i = 0; i < plan->count; i++) {
         const penstock_limit *limit = &plan->limits[i].limit;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
-        penstock_limit_format(limit, text);
+        rule_limit_format(rule, limit, text);
         if (limit->count && !plan->limits[i].is_cap && greatest_cost(rule) > limit->capacity)
             add_warning(checker, plan->line, "rule %s costs more than %s can ever allow",
                         rule->name, text);

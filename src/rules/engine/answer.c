@@ -26,6 +26,8 @@ const penstock_answer answer_without_memory = {
         LITERAL("{\"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"out of memory\"}"),
 };
 
+const penstock_answer answer_for_body = {.status = 100};
+
 uint64_t answer_retry_after_s(const struct evaluation *evaluation)
 {
     if (evaluation->decision.verdict != PENSTOCK_DENY)
@@ -49,6 +51,8 @@ static void add_limit_headers(struct answer *answer, const struct ruleset *rules
     }
     if (has_figures && ruleset->x_ratelimit_headers)
         add_x_ratelimit_fields(&answer->headers, ruleset, evaluation);
+    if (has_figures && ruleset->has_styles)
+        add_style_fields(&answer->headers, evaluation);
     if (answer->public.retry_after_s)
         add_number_header(&answer->headers, TEXT("Retry-After"), answer->public.retry_after_s);
 }
@@ -70,20 +74,103 @@ static void name_refusing_rule(struct answer *answer, const struct rule *rule)
         add_fixed_header(&answer->headers, TEXT("Penstock-Rule"), text_of(rule->name));
 }
 
-static void refuse_with_detail(struct answer *answer, unsigned status, const char *title,
-                               const char *detail)
+static void refuse_in_style(struct answer *answer, enum refusal_style style, enum error_kind kind,
+                            unsigned status, const char *message)
 {
-    buffer_printf(&answer->body, "{\"title\":\"%s\",\"status\":%u,\"detail\":\"%s\"}", title,
-                  status, detail);
+    style_write_error(&answer->body, style, kind, status, message);
+    refuse(answer, status, TEXT("{}"));
+    answer->public.content_type = text_to_public(TEXT("application/json"));
+}
+
+static const char *title_of(unsigned status)
+{
+    return status == 400   ? "Bad Request"
+           : status == 401 ? "Unauthorized"
+           : status == 413 ? "Content Too Large"
+           : status == 415 ? "Unsupported Media Type"
+           : status == 501 ? "Not Implemented"
+           : status == 503 ? "Service Unavailable"
+                           : "Forbidden";
+}
+
+static void refuse_with_detail(struct answer *answer, enum refusal_style style,
+                               enum error_kind kind, unsigned status, const char *detail)
+{
+    if (style) {
+        refuse_in_style(answer, style, kind, status, detail);
+        return;
+    }
+    buffer_printf(&answer->body, "{\"title\":\"%s\",\"status\":%u,\"detail\":\"%s\"}",
+                  title_of(status), status, detail);
     refuse(answer, status, TEXT("{}"));
 }
 
-static void refuse_uncounted(struct answer *answer, const struct evaluation *evaluation)
+/* They take the place of ours. */
+static void add_own_headers(struct answer *answer, const struct refusal *refusal,
+                            const struct text values[PLACEHOLDERS])
 {
-    unsigned status = forbidden_status(evaluation->forbidden);
-    refuse_with_detail(answer, status, status == 400 ? "Bad Request" : "Forbidden",
-                       forbidden_text(evaluation->forbidden));
-    name_refusing_rule(answer, evaluation->forbidding_rule);
+    struct answer_headers *headers = &answer->headers;
+    for (size_t i = 0; i < refusal->header_count; i++) {
+        size_t start = headers->values.size;
+        refusal_write(&headers->values, refusal->headers[i].value, ESCAPE_NOTHING, values);
+        add_header(headers, refusal->headers[i].name, start);
+    }
+    answer->own = refusal;
+}
+
+static void drop_replaced_headers(struct answer *answer)
+{
+    struct answer_headers *headers = &answer->headers;
+    size_t kept = 0;
+    for (size_t i = 0; i < headers->count; i++) {
+        struct text name = text_from_public(headers->items[i].name);
+        bool is_own = false, is_replaced = false;
+        for (size_t k = 0; k < answer->own->header_count; k++) {
+            is_own |= name.bytes == answer->own->headers[k].name.bytes;
+            is_replaced |= text_equal_nocase(name, answer->own->headers[k].name);
+        }
+        if (is_own || !is_replaced)
+            headers->items[kept++] = headers->items[i];
+    }
+    headers->count = kept;
+}
+
+static void refuse_unknown_key(struct answer *answer, const struct refusal *refusal,
+                               const struct rule *rule)
+{
+    const struct text values[PLACEHOLDERS] = {[PLACEHOLDER_RULE] =
+                                                  rule->hidden ? HIDDEN_NAME : text_of(rule->name)};
+    if (refusal->body.bytes) {
+        refusal_write(&answer->body, refusal->body, refusal->escaping, values);
+        refuse(answer, (unsigned)refusal->status, TEXT(""));
+    } else {
+        refuse_with_detail(answer, refusal->style, ERROR_KEY, (unsigned)refusal->status,
+                           "the request's key is missing or unknown");
+    }
+    if (refusal->content_type.size)
+        answer->public.content_type = text_to_public(refusal->content_type);
+    add_own_headers(answer, refusal, values);
+}
+
+static void refuse_uncounted(struct answer *answer, const struct ruleset *ruleset,
+                             const struct evaluation *evaluation)
+{
+    const struct rule *rule = evaluation->forbidding_rule;
+    enum refusal_style style = rule->refusal.style;
+    unsigned status = evaluation_forbidden_status(evaluation);
+    struct buffer detail = {0};
+    if (evaluation->forbidden == FORBIDDEN_NO_KEY && ruleset->unknown_key.status) {
+        refuse_unknown_key(answer, &ruleset->unknown_key, rule);
+    } else if (evaluation->forbidden == FORBIDDEN_NO_KEY && style) {
+        refuse_unknown_key(answer, &(struct refusal){401, .style = style}, rule);
+        answer->own = NULL;
+    } else {
+        evaluation_describe_forbidden(evaluation, &detail);
+        refuse_with_detail(answer, style, status >= 500 ? ERROR_SERVER : ERROR_REQUEST, status,
+                           buffer_string(&detail));
+    }
+    buffer_free(&detail);
+    name_refusing_rule(answer, rule);
 }
 
 static void write_our_body(struct buffer *body, const struct evaluation *evaluation,
@@ -113,8 +200,14 @@ static void write_our_body(struct buffer *body, const struct evaluation *evaluat
     buffer_add(body, TEXT("\"]}\n"));
 }
 
-static void write_rules_body(struct answer *answer, const struct evaluation *evaluation,
-                             const struct matched_rule *refuser)
+/* The values of a refusal's placeholders, and the room for two of them. */
+struct placeholder_values {
+    struct text of[PLACEHOLDERS];
+    char limit[PENSTOCK_LIMIT_TEXT_SIZE], seconds[DECIMAL_SIZE_MAX];
+};
+
+static void find_values(struct placeholder_values *values, const struct answer *answer,
+                        const struct evaluation *evaluation, const struct matched_rule *refuser)
 {
     const penstock_decision *results = matched_results(evaluation, refuser);
     size_t slowest = 0;
@@ -122,18 +215,37 @@ static void write_rules_body(struct answer *answer, const struct evaluation *eva
         if (results[i].retry_after_ns > results[slowest].retry_after_ns)
             slowest = i;
     penstock_limit limit = matched_limit(refuser, slowest);
-    char limit_text[PENSTOCK_LIMIT_TEXT_SIZE], seconds[DECIMAL_SIZE_MAX];
     const struct rule *rule = refuser->rule;
-    const struct text values[PLACEHOLDERS] = {
-        [PLACEHOLDER_RULE] = rule->hidden ? HIDDEN_NAME : text_of(rule->name),
-        [PLACEHOLDER_RETRY_AFTER] = {seconds,
-                                     (size_t)(write_decimal(seconds, answer->public.retry_after_s) -
-                                              seconds)},
-        [PLACEHOLDER_LIMIT] = text_of(penstock_limit_format(&limit, limit_text)),
-        [PLACEHOLDER_PLAN] = refuser->plan->name ? text_of(refuser->plan->name)
-                                                 : matched_unknown_plan(evaluation, refuser),
-    };
-    refusal_write_body(&answer->body, &rule->refusal, values);
+    char *end = write_decimal(values->seconds, answer->public.retry_after_s);
+    values->of[PLACEHOLDER_RULE] = rule->hidden ? HIDDEN_NAME : text_of(rule->name);
+    values->of[PLACEHOLDER_RETRY_AFTER] =
+        (struct text){values->seconds, (size_t)(end - values->seconds)};
+    values->of[PLACEHOLDER_LIMIT] = text_of(rule_limit_format(rule, &limit, values->limit));
+    values->of[PLACEHOLDER_PLAN] = refuser->plan->name ? text_of(refuser->plan->name)
+                                                       : matched_unknown_plan(evaluation, refuser);
+}
+
+static void write_styled_body(struct answer *answer, const struct evaluation *evaluation,
+                              const struct matched_rule *refuser,
+                              const struct placeholder_values *values)
+{
+    const struct rule *rule = refuser->rule;
+    enum error_kind kind =
+        style_kind_of_refusal(evaluation, refuser, style_advises_retry(&answer->public));
+    struct buffer message = {0};
+    if (matched_refusal_cause(evaluation, refuser) != REFUSED_PAST_LIMIT) {
+        matched_describe_refusal(evaluation, refuser, rule->hidden, &message);
+    } else {
+        buffer_add(&message, kind == ERROR_QUOTA ? TEXT("The quota") : TEXT("The rate limit"));
+        if (!rule->hidden)
+            buffer_printf(&message, " of %s (rule %s)", values->limit, rule->name);
+        buffer_add(&message, TEXT(" is used up."));
+        if (answer->public.retry_after_s)
+            buffer_printf(&message, " Try again in %" PRIu64 " s.", answer->public.retry_after_s);
+    }
+    style_write_error(&answer->body, rule->refusal.style, kind, (unsigned)rule->refusal.status,
+                      buffer_string(&message));
+    buffer_free(&message);
 }
 
 static void write_store_failure(struct buffer *body, const struct evaluation *evaluation,
@@ -162,8 +274,13 @@ static void refuse_by_rule(struct answer *answer, const struct evaluation *evalu
     const struct refusal *refusal = &refuser->rule->refusal;
     enum refusal_cause cause = matched_refusal_cause(evaluation, refuser);
     bool has_rules_body = suits_rules_body(refuser, cause);
+    struct placeholder_values values;
+    if (has_rules_body || refusal->style || refusal->header_count)
+        find_values(&values, answer, evaluation, refuser);
     if (has_rules_body)
-        write_rules_body(answer, evaluation, refuser);
+        refusal_write(&answer->body, refusal->body, refusal->escaping, values.of);
+    else if (refusal->style)
+        write_styled_body(answer, evaluation, refuser, &values);
     else if (cause == REFUSED_FOR_STORE)
         write_store_failure(&answer->body, evaluation, refuser);
     else
@@ -171,6 +288,13 @@ static void refuse_by_rule(struct answer *answer, const struct evaluation *evalu
     refuse(answer, (unsigned)refusal->status,
            refusal->status == 429 ? TEXT("{\"title\":\"Too Many Requests\",\"status\":429}\n")
                                   : TEXT("{}"));
+    if (refusal->style) {
+        answer->public.content_type = text_to_public(TEXT("application/json"));
+        add_fixed_header(&answer->headers, TEXT("x-should-retry"),
+                         style_advises_retry(&answer->public) ? TEXT("true") : TEXT("false"));
+    }
+    if (refusal->header_count)
+        add_own_headers(answer, refusal, values.of);
     if (refusal->content_type.size && (has_rules_body || !refusal->body.bytes) &&
         !answer->body.failed)
         answer->public.content_type = text_to_public(refusal->content_type);
@@ -180,12 +304,19 @@ static void refuse_by_rule(struct answer *answer, const struct evaluation *evalu
 static void refuse_for_overload(struct answer *answer, const struct evaluation *evaluation)
 {
     answer->public.flags |= PENSTOCK_ANSWER_SHED;
-    buffer_add(&answer->body,
-               TEXT("{\"type\":\"https://iana.org/assignments/"
-                    "http-problem-types#temporary-reduced-capacity\","
-                    "\"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"the service is "
-                    "overloaded\"}\n"));
-    refuse(answer, 503, TEXT("{}"));
+    enum refusal_style style = evaluation->shed_by->rule->refusal.style;
+    if (style) {
+        refuse_in_style(answer, style, ERROR_OVERLOAD, style == STYLE_ANTHROPIC ? 529 : 503,
+                        "the service is overloaded");
+    } else {
+        buffer_add(
+            &answer->body,
+            TEXT("{\"type\":\"https://iana.org/assignments/"
+                 "http-problem-types#temporary-reduced-capacity\","
+                 "\"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"the service is "
+                 "overloaded\"}\n"));
+        refuse(answer, 503, TEXT("{}"));
+    }
     name_refusing_rule(answer, evaluation->shed_by->rule);
     add_number_header(&answer->headers, TEXT("Retry-After"), answer->public.retry_after_s);
 }
@@ -209,6 +340,14 @@ static void note_holds_and_shadows(penstock_answer *answer, const struct evaluat
     answer->flags |= shadow ? PENSTOCK_ANSWER_SHADOW : 0;
 }
 
+static void note_call(penstock_answer *answer, const struct measured_call *call)
+{
+    answer->flags |= PENSTOCK_ANSWER_MEASURED;
+    answer->edit_offset = call->edit.offset;
+    answer->edit_size = call->edit.size;
+    answer->edit_text = text_to_public(call->edit.text);
+}
+
 static void write_answer(struct answer *answer, const struct ruleset *ruleset,
                          const struct evaluation *evaluation)
 {
@@ -216,15 +355,16 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
                                        .flags = evaluation->was_held ? PENSTOCK_ANSWER_HELD : 0,
                                        .headers = answer->headers.items};
     answer->headers.count = 0;
+    answer->own = NULL;
     buffer_clear(&answer->headers.values);
     buffer_clear(&answer->body);
     enum evaluation_result result = evaluation_result(evaluation);
     switch (result) {
     case EVALUATION_FORBIDDEN:
-        refuse_uncounted(answer, evaluation);
+        refuse_uncounted(answer, ruleset, evaluation);
         break;
     case EVALUATION_FAILED:
-        refuse_with_detail(answer, 503, "Service Unavailable",
+        refuse_with_detail(answer, ruleset->refusal.style, ERROR_SERVER, 503,
                            penstock_status_text(evaluation->status));
         break;
     case EVALUATION_REFUSED:
@@ -232,6 +372,8 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
         (evaluation->shed_by ? refuse_for_overload : refuse_by_rule)(answer, evaluation);
         break;
     case EVALUATION_ALLOWED:
+        if (evaluation->call.is_measured)
+            note_call(&answer->public, &evaluation->call);
         break;
     }
     if (result == EVALUATION_ALLOWED || (result == EVALUATION_REFUSED && !evaluation->shed_by)) {
@@ -240,6 +382,8 @@ static void write_answer(struct answer *answer, const struct ruleset *ruleset,
             note_holds_and_shadows(&answer->public, evaluation);
     }
     answer_headers_finish(&answer->headers);
+    if (answer->own)
+        drop_replaced_headers(answer);
     answer->public.header_count = answer->headers.count;
 }
 

@@ -12,7 +12,7 @@
 /* The headers of an answer, while they are being written. */
 
 enum {
-    ANSWER_HEADERS_MAX = 9
+    ANSWER_HEADERS_MAX = 9 + 13 + REFUSAL_HEADERS_MAX /* ours, a style's and the file's */
 };
 
 struct answer_headers {
@@ -71,6 +71,30 @@ void add_ratelimit_fields(struct answer_headers *headers, const struct ruleset *
 void add_x_ratelimit_fields(struct answer_headers *headers, const struct ruleset *ruleset,
                             const struct evaluation *evaluation);
 
+/* ---- Styles ---------------------------------------------------------------------------------- */
+
+enum error_kind {
+    ERROR_RATE_LIMIT,
+    ERROR_QUOTA,
+    ERROR_KEY,
+    ERROR_REQUEST,
+    ERROR_OVERLOAD,
+    ERROR_SERVER,
+};
+
+/* `message` must need no escaping. */
+void style_write_error(struct buffer *out, enum refusal_style style, enum error_kind kind,
+                       unsigned status, const char *message);
+
+/* Whether a refusal's wait is short enough for a client to sleep through. */
+bool style_advises_retry(const penstock_answer *answer);
+
+enum error_kind style_kind_of_refusal(const struct evaluation *evaluation,
+                                      const struct matched_rule *refuser, bool advises_retry);
+
+/* The requests and tokens that are left, under the rules that have a style. */
+void add_style_fields(struct answer_headers *headers, const struct evaluation *evaluation);
+
 /* ---- The whole answer ------------------------------------------------------------------------ */
 
 /* An answer, with the memory that it points to. All zeros is ready for answer_write. */
@@ -78,10 +102,14 @@ struct answer {
     penstock_answer public;
     struct answer_headers headers;
     struct buffer body;
+    const struct refusal *own; /* whose headers it has, or NULL */
 };
 
 /* For a request that there was no memory to evaluate. */
 extern const penstock_answer answer_without_memory;
+
+/* For a request whose body is wanted. */
+extern const penstock_answer answer_for_body;
 
 /* Without memory the answer says less, but keeps its status: a proxy may let a 503 through. */
 void answer_write(struct answer *answer, const struct ruleset *ruleset,

@@ -1,6 +1,4 @@
 /* Which rule speaks for a refused request, and why it refuses. */
-#include <inttypes.h>
-
 #include "rules/engine/evaluation.h"
 
 /* The index of a limit that the cost can never fit, or limit_count. Limits of 0 come last. */
@@ -37,15 +35,20 @@ void matched_describe_refusal(const struct evaluation *evaluation,
                              "until it is back; no limit has been reached"));
         return;
     }
+    char texts[2][PENSTOCK_LIMIT_TEXT_SIZE];
     buffer_add(out, TEXT("this request can never pass, because "));
     if (matched->has_two_costs)
         buffer_add(out, TEXT("it gives two different costs"));
     else if (hides_limit)
         buffer_add(out, TEXT("it costs more than the limit allows at once"));
     else
-        buffer_printf(out, "it costs %" PRIu64 ", and the limit allows at most %" PRIu64 " at once",
-                      matched->cost,
-                      matched->plan->limits[limit_below_cost(evaluation, matched)].limit.capacity);
+        buffer_printf(
+            out, "it costs %s, and the limit allows at most %s at once",
+            rule_cost_format(matched->rule, matched->cost, texts[0]),
+            rule_cost_format(
+                matched->rule,
+                matched->plan->limits[limit_below_cost(evaluation, matched)].limit.capacity,
+                texts[1]));
 }
 
 const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation)

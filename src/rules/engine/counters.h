@@ -16,6 +16,7 @@ struct rule_counters {
     _Alignas(64) atomic_counter verdicts[2][3]; /* by shadow, then verdict */
     atomic_counter bans[2];                     /* by shadow */
     atomic_counter holds, unknown_plans, unreadable_values;
+    atomic_counter cut_responses, responses_without_usage;
     struct rule_counters *shared; /* see shared_metrics.c; may be NULL */
 
     /* For the recorder. */

@@ -209,6 +209,7 @@ unsigned penstock_rules_flags(penstock_rules *rules)
     const struct ruleset *ruleset = reference.version->ruleset;
     unsigned flags = (ruleset->names_proxies ? PENSTOCK_RULES_NAME_PROXIES : 0) |
                      (ruleset->watch ? PENSTOCK_RULES_WATCH : 0) |
+                     (ruleset->reads_bodies ? PENSTOCK_RULES_READ_BODIES : 0) |
                      (ruleset->has_auto ? PENSTOCK_RULES_AUTO : 0) |
                      (rules->storage.default_name ? PENSTOCK_RULES_DEFAULT_STORE : 0);
     rules_release(rules, reference, NULL);

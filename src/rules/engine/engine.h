@@ -124,6 +124,7 @@ struct penstock_transaction {
     struct address client; /* once a request has been added */
     struct answer answer;
 
+    struct body *body;    /* while the request's body is wanted, or being read; else NULL */
     header_array headers; /* of the request, while it is being added */
     penstock_transaction *next_idle;
 };

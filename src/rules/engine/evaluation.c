@@ -76,6 +76,8 @@ static void start_hold(struct evaluation *evaluation, int64_t longest_wait_ns)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     checks[0].limiter = NULL;
+    if (evaluation->call.is_measured)
+        reservations_postpone(evaluation);
     write_enforced_checks(evaluation, checks);
     evaluation->clock_limiter = checks[0].limiter;
     evaluation->arrival_ns = penstock_now(evaluation->clock_limiter);
@@ -105,7 +107,8 @@ static void start(struct evaluation *evaluation)
     evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
     if (evaluation->forbidden || evaluation->status != PENSTOCK_OK)
         evaluation->phase = PHASE_DONE;
-    else if (evaluation->may_hold && longest_wait_ns && !evaluation->lacks_customer)
+    else if (evaluation->may_hold && longest_wait_ns && !evaluation->lacks_customer &&
+             !evaluation->is_preview)
         start_hold(evaluation, longest_wait_ns);
 }
 
@@ -223,13 +226,16 @@ static bool enforce(struct evaluation *evaluation)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     checks[0].limiter = NULL;
-    write_enforced_checks(evaluation, checks);
-    penstock_status status =
-        ask(evaluation, evaluation->operation, checks, evaluation->enforced_limits,
-            &evaluation->decision, evaluation->results.items);
-    if (status == PENSTOCK_PENDING)
-        return false;
-    combine_enforced_rules(evaluation);
+    penstock_status status;
+    do {
+        write_enforced_checks(evaluation, checks);
+        status = ask(evaluation, evaluation->operation, checks, evaluation->enforced_limits,
+                     &evaluation->decision, evaluation->results.items);
+        if (status == PENSTOCK_PENDING)
+            return false;
+        combine_enforced_rules(evaluation);
+    } while (evaluation->call.is_measured && status == PENSTOCK_OK &&
+             evaluation->decision.verdict != PENSTOCK_ALLOW && reservations_shrink(evaluation));
     evaluation->status = status;
     evaluation->phase = status == PENSTOCK_OK ? PHASE_SHADOW : PHASE_DONE;
     return true;
@@ -289,8 +295,8 @@ static bool would_ban(const struct evaluation *evaluation, const struct matched_
                       size_t limit)
 {
     const penstock_decision *result = &matched_results(evaluation, matched)[limit];
-    return matched->plan->limits[limit].settled && result->status == PENSTOCK_OK &&
-           result->verdict == PENSTOCK_DENY &&
+    return matched->plan->limits[limit].settled && matched->plan->limits[limit].limit.ban_ns &&
+           result->status == PENSTOCK_OK && result->verdict == PENSTOCK_DENY &&
            !(result->flags & (PENSTOCK_FLAG_BANNED | PENSTOCK_FLAG_FAILED_CLOSED));
 }
 
@@ -363,6 +369,27 @@ static bool decide_deferred_bans(struct evaluation *evaluation)
     return true;
 }
 
+static bool ask_settled_costs(struct evaluation *evaluation)
+{
+    size_t *next = &evaluation->next_reserved;
+    for (; *next < evaluation->matched_rules.count; ++*next) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[*next];
+        penstock_check checks[PENSTOCK_GROUP_MAX];
+        penstock_decision all, each[PENSTOCK_GROUP_MAX];
+        if (!matched->rule->is_measured || matched->decision.verdict != PENSTOCK_DENY)
+            continue;
+        matched_write_checks(evaluation, matched, PENSTOCK_PEEK, checks);
+        size_t count = matched_keep_settled(matched, checks);
+        penstock_status status =
+            count ? ask(evaluation, PENSTOCK_PEEK, checks, count, &all, each) : PENSTOCK_INVALID;
+        if (status == PENSTOCK_PENDING)
+            return false;
+        if (status == PENSTOCK_OK)
+            reservations_shorten_wait(evaluation, matched, each);
+    }
+    return true;
+}
+
 static void forbid_unless_refused(struct evaluation *evaluation)
 {
     enum evaluation_result result = evaluation_result(evaluation);
@@ -409,6 +436,13 @@ bool evaluation_step(struct evaluation *evaluation)
         (evaluation->has_shadows || evaluation->decision.verdict == PENSTOCK_DENY) &&
         !decide_deferred_bans(evaluation))
         return false;
+    if (evaluation->phase != PHASE_DONE &&
+        (evaluation->call.is_measured || evaluation->is_preview)) {
+        if (evaluation->decision.verdict == PENSTOCK_ALLOW)
+            reservations_complete(evaluation);
+        else if (!ask_settled_costs(evaluation))
+            return false;
+    }
     if (evaluation->charge_decides)
         refuse_zero_counts(evaluation);
     evaluation->phase = PHASE_DONE;
@@ -423,6 +457,8 @@ void evaluation_cancel(struct evaluation *evaluation)
 void evaluation_free(struct evaluation *evaluation)
 {
     end_waiter(evaluation);
+    usage_reader_free(evaluation->call.reader);
+    evaluation->call = (struct measured_call){0};
     array_free(&evaluation->matched_rules);
     buffer_free(&evaluation->keys);
     buffer_free(&evaluation->values);

@@ -29,6 +29,9 @@ struct matched_rule {
     int64_t taken_ns, ban_ns;
     uint16_t check_flags, billing_day;
 
+    enum measure measure;            /* see reservations.c */
+    uint64_t least_cost, whole_cost; /* without and with its output; only with a measure */
+
     uint16_t unknown_plan_size;  /* of a plan that the request names, and the rule lacks */
     uint32_t unknown_plan_start; /* within the evaluation's values */
 
@@ -53,6 +56,7 @@ enum forbidden {
     FORBIDDEN_TOO_MANY_LIMITS,
     FORBIDDEN_TOO_MANY_METHODS,
     FORBIDDEN_WRONG_COST,
+    FORBIDDEN_BODY,
 };
 
 /* What is done about the end of the work that was admitted. */
@@ -72,6 +76,16 @@ enum evaluation_phase {
     PHASE_SHADOW,
     PHASE_BAN,
     PHASE_DONE,
+};
+
+/* A call to a model, whose cost is in its response. The rest counts only if it `is_measured`. */
+struct measured_call {
+    bool is_measured;
+    uint64_t input_estimate;
+    const struct price *price; /* NULL unless some cost is a price */
+    struct body_edit edit;
+    struct usage_reader *reader;
+    enum usage_basis basis; /* once it is settled */
 };
 
 /* All zeros is ready for evaluation_begin. Its buffers are kept from one use to the next. */
@@ -94,6 +108,14 @@ struct evaluation {
     const struct rule *forbidding_rule;
     /* A rule that forbids the request for lack of a customer, but only if no other refuses it. */
     const struct rule *lacks_customer;
+    struct body_field trouble; /* for FORBIDDEN_BODY, without its value */
+
+    /* A rule that needs the body, which is offered and unread. It is an enforced one if there is
+     * any. Unless the request is refused anyway, a preview then asks the other rules. */
+    const struct rule *body_wanted_by;
+    bool is_preview;
+    struct measured_call call;
+
     penstock_status status;     /* of the store, for the enforced rules */
     penstock_decision decision; /* of the enforced rules together */
     size_t enforced_limits;
@@ -105,7 +127,7 @@ struct evaluation {
     penstock_limiter *clock_limiter; /* whose clock those two are on */
 
     enum evaluation_phase phase;
-    size_t next_shadow, next_ban; /* among the matched rules */
+    size_t next_shadow, next_ban, next_reserved; /* among the matched rules */
     bool shadow_peeked;
     uint64_t banning_limits; /* a bit for each of that rule's limits, once they are known */
     bool rechecks_ban;       /* it repeats a refusal, only to see whether that now starts a ban */
@@ -118,7 +140,13 @@ struct evaluation {
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold);
 
-/* Adds every rule that applies to a request. */
+/* Forgets its rules and its verdict, and keeps its operation and its ending. */
+void evaluation_begin_again(struct evaluation *evaluation);
+
+void evaluation_forbid_body(struct evaluation *evaluation, const struct rule *rule,
+                            struct body_field trouble);
+
+/* Adds every rule that applies to a request. If some need its body first, this makes a preview. */
 void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                             const struct request *request);
 
@@ -167,6 +195,22 @@ static inline bool evaluation_awaits_end(const struct evaluation *evaluation)
 
 /* If it awaits its end: releases its leases, and charges or refunds by the response, if any. */
 void evaluation_settle(struct evaluation *evaluation, const penstock_response *response);
+
+/* See penstock_transaction_pass_response. */
+struct text evaluation_pass_response(struct evaluation *evaluation, struct text bytes,
+                                     bool is_last);
+
+/* For a caller that names a rule and a key, once its operation has gone through: does the same to
+ * a measured rule's settled costs. */
+void evaluation_repeat_on_settled(const struct evaluation *evaluation);
+
+/* A charge or a refund that follows the rule's take, or a release or a renewal of its lease. */
+void matched_post(const struct evaluation *evaluation, const struct matched_rule *matched,
+                  penstock_operation operation, uint64_t cost);
+
+/* For a preview that is done: whether the body is worth reading. A rule that may hold the request
+ * has no say yet, unless it bans the key. */
+bool evaluation_asks_for_body(const struct evaluation *evaluation);
 
 /* For one that was allowed, and whose request will not run after all: gives back all that it took.
  */
@@ -220,9 +264,15 @@ static inline bool evaluation_lacks_memory(const struct evaluation *evaluation)
 
 const char *forbidden_text(enum forbidden forbidden);
 
-static inline unsigned forbidden_status(enum forbidden forbidden)
+/* For one that is forbidden. The words need no escaping. */
+void evaluation_describe_forbidden(const struct evaluation *evaluation, struct buffer *out);
+
+static inline unsigned evaluation_forbidden_status(const struct evaluation *evaluation)
 {
-    return forbidden == FORBIDDEN_WRONG_COST ? 400 : 403;
+    return evaluation->forbidden == FORBIDDEN_BODY
+               ? body_problem_status(evaluation->trouble.problem)
+           : evaluation->forbidden == FORBIDDEN_WRONG_COST ? 400
+                                                           : 403;
 }
 
 const char *verdict_name(penstock_verdict verdict);
@@ -338,6 +388,23 @@ void matched_describe_refusal(const struct evaluation *evaluation,
 
 /* Of the enforced rules of a refused evaluation, the one with the longest wait. */
 const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation);
+
+/* ---- Reservations ---------------------------------------------------------------------------- */
+
+/* Gives a rule that has just been added the estimate of a call. */
+void matched_measure(struct evaluation *evaluation, struct matched_rule *matched,
+                     const struct terms *terms);
+
+/* After a refusal: reserves only what is left. Returns whether that is worth another take. */
+bool reservations_shrink(struct evaluation *evaluation);
+
+/* A request that may be held waits only for its input, and reserves once it has passed. */
+void reservations_postpone(struct evaluation *evaluation);
+void reservations_complete(struct evaluation *evaluation);
+
+/* `settled` has what the settled costs alone say, for each of the rule's limits. */
+void reservations_shorten_wait(struct evaluation *evaluation, struct matched_rule *matched,
+                               const penstock_decision *settled);
 
 /* ---- The caps on held requests --------------------------------------------------------------- */
 

@@ -1,5 +1,7 @@
 /* Giving an evaluation its matched rules. */
 #include "rules/engine/evaluation.h"
+
+#include "base/numbers.h"
 #include "rules/request/request.h"
 
 void evaluation_begin(struct evaluation *evaluation, penstock_operation operation, bool may_hold)
@@ -11,10 +13,16 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->lacks_customer = NULL;
     evaluation->shed_by = NULL;
+    evaluation->body_wanted_by = NULL;
+    evaluation->is_preview = false;
+    if (evaluation->call.is_measured) {
+        usage_reader_free(evaluation->call.reader);
+        evaluation->call = (struct measured_call){0};
+    }
     evaluation->is_undone = false;
     evaluation->status = PENSTOCK_OK;
     evaluation->enforced_limits = evaluation->next_shadow = evaluation->next_ban = 0;
-    evaluation->banning_limits = 0;
+    evaluation->banning_limits = evaluation->next_reserved = 0;
     evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
     evaluation->phase = PHASE_START;
     array_clear(&evaluation->matched_rules);
@@ -22,6 +30,24 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     buffer_clear(&evaluation->values);
     array_clear(&evaluation->limits);
     array_clear(&evaluation->results);
+}
+
+void evaluation_begin_again(struct evaluation *evaluation)
+{
+    enum ending ending = evaluation->ending;
+    evaluation_begin(evaluation, evaluation->operation, evaluation->may_hold);
+    evaluation->ending = ending;
+}
+
+/* It is the real cause of whatever else the rule has found wrong. */
+void evaluation_forbid_body(struct evaluation *evaluation, const struct rule *rule,
+                            struct body_field trouble)
+{
+    if (rule->shadow)
+        return;
+    evaluation->forbidden = FORBIDDEN_BODY;
+    evaluation->forbidding_rule = rule;
+    evaluation->trouble = trouble;
 }
 
 static void forbid(struct evaluation *evaluation, const struct rule *rule, enum forbidden reason)
@@ -70,8 +96,9 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
     const struct plan *usual_plan = plan;
     if (rule->plan_count > 1)
         plan = granted_or(evaluation, rule, plan, key_start);
-    size_t count = plan->count - (plan->has_cap && (evaluation->ending == ENDING_UNKNOWN ||
-                                                    evaluation->ending == ENDING_BY_TICKET));
+    size_t count = plan->count - (plan->has_cap &&
+                                  (evaluation->is_preview || evaluation->ending == ENDING_UNKNOWN ||
+                                   evaluation->ending == ENDING_BY_TICKET));
     evaluation->has_shadows |= rule->shadow;
     for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
         array_add(&evaluation->limits, &plan->limits[i]);
@@ -108,6 +135,8 @@ struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, cons
         matched->unreadable = terms->unreadable;
         matched->is_protected = terms->is_protected;
         matched->has_two_costs = terms->has_two_costs;
+        if (terms->measure)
+            matched_measure(evaluation, matched, terms);
     }
     if (terms->has_wrong_cost)
         forbid(evaluation, rule, FORBIDDEN_WRONG_COST);
@@ -166,10 +195,76 @@ static void add_rule(struct evaluation *evaluation, const struct rule *rule,
             priority_of(matched->plan, prepared, &evaluation->values, &matched->unreadable);
 }
 
+/* What the parts of its key that need no body have to say. */
+static enum value_result read_key_without_body(struct evaluation *evaluation,
+                                               const struct rule *rule,
+                                               struct prepared_request *prepared)
+{
+    enum value_result worst = VALUE_FOUND;
+    size_t start = evaluation->keys.size;
+    for (size_t i = 0; i < rule->key_parts; i++, evaluation->keys.size = start)
+        if (!source_is_of_body(&rule->key[i]))
+            worst = (enum value_result)max_u64(
+                worst, source_read(&rule->key[i], prepared, false, &evaluation->keys));
+    return worst;
+}
+
+/* For a rule that needs the body. `is_sure` says that it applies whatever is in there. */
+static void await_body(struct evaluation *evaluation, const struct rule *rule, bool is_sure,
+                       struct prepared_request *prepared)
+{
+    enum value_result result = read_key_without_body(evaluation, rule, prepared);
+    size_t count = evaluation->matched_rules.count;
+    if (result == VALUE_MISSING && rule->if_missing == MISSING_SKIP)
+        return;
+    if (is_sure && result == VALUE_AMBIGUOUS) {
+        forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
+    } else if (is_sure && result == VALUE_MISSING && rule->if_missing == MISSING_DENY) {
+        deny_for_missing_key(evaluation, rule);
+    } else if (prepared->request->body_access == BODY_IS_WITHHELD) {
+        evaluation_forbid_body(evaluation, rule, (struct body_field){.problem = BODY_NOT_PASSED});
+    } else if (!evaluation->body_wanted_by || evaluation->body_wanted_by->shadow) {
+        evaluation->body_wanted_by = rule;
+    }
+    if (!evaluation->is_preview || !is_sure || rule_has_part_that(rule, source_is_of_body) ||
+        rule->shadow || (rule->plan_source && source_is_of_body(rule->plan_source)))
+        return;
+    add_rule(evaluation, rule, prepared);
+    if (evaluation->matched_rules.count > count)
+        evaluation->matched_rules.items[count].cost = 0;
+}
+
+/* A request with no body calls no model. */
+static bool counts_nothing(const struct rule *rule, const struct body *body)
+{
+    return body && !body_size(body) && rule_has_part(rule, SOURCE_MODEL);
+}
+
+/* For a file that reads bodies. `may_be_exempt` says that its own `unless` depends on this one. */
+static void try_rule_with_bodies(struct evaluation *evaluation, const struct rule *rule,
+                                 bool may_be_exempt, struct prepared_request *prepared)
+{
+    const struct request *request = prepared->request;
+    prepared->lacks_body = false;
+    prepared->trouble.problem = BODY_IS_FINE;
+    bool matches = rule_matches(rule, prepared), is_sure = !prepared->lacks_body && !may_be_exempt;
+    if (!request->body && (rule->reads_body || may_be_exempt)) {
+        if ((matches || prepared->lacks_body) && request->body_access != BODY_IS_ELSEWHERE)
+            await_body(evaluation, rule, is_sure, prepared);
+    } else if (matches && !(evaluation->is_preview && rule->shadow) &&
+               !counts_nothing(rule, request->body)) {
+        add_rule(evaluation, rule, prepared);
+    }
+    if (prepared->trouble.problem)
+        evaluation_forbid_body(evaluation, rule, prepared->trouble);
+}
+
 static void add_matching_rules(struct evaluation *evaluation, const struct ruleset *ruleset,
                                struct prepared_request *prepared)
 {
     struct rule_mask candidates;
+    bool may_be_exempt =
+        prepared->lacks_body && prepared->request->body_access != BODY_IS_ELSEWHERE;
     path_index_search(ruleset, prepared, &candidates);
     for (size_t w = 0; w < rule_mask_words(ruleset); w++) {
         uint64_t left_out = evaluation->left_out ? evaluation->left_out->words[w] : 0;
@@ -178,15 +273,18 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
             if (prepared->has_too_many_methods)
                 forbid(evaluation, rule, FORBIDDEN_TOO_MANY_METHODS);
-            else if (!(rule->count_on && evaluation->ending == ENDING_UNKNOWN) &&
-                     rule_matches(rule, prepared))
+            else if (rule->count_on && evaluation->ending == ENDING_UNKNOWN)
+                continue;
+            else if (ruleset->reads_bodies)
+                try_rule_with_bodies(evaluation, rule, may_be_exempt, prepared);
+            else if (rule_matches(rule, prepared))
                 add_rule(evaluation, rule, prepared);
         }
     }
 }
 
-void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
-                            const struct request *request)
+static void add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                        const struct request *request)
 {
     struct prepared_request prepared;
     if (!prepare_request(&prepared, ruleset, request, &evaluation->scratch)) {
@@ -196,6 +294,45 @@ void evaluation_add_request(struct evaluation *evaluation, const struct ruleset 
     if (prepared.has_too_many_methods || !is_exempt(&ruleset->unless, &prepared))
         add_matching_rules(evaluation, ruleset, &prepared);
     prepared_request_free(&prepared);
+}
+
+void evaluation_add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
+                            const struct request *request)
+{
+    add_request(evaluation, ruleset, request);
+    if (!evaluation->body_wanted_by || evaluation->forbidden || evaluation->lacks_customer)
+        return;
+    evaluation_begin_again(evaluation);
+    evaluation->is_preview = true;
+    add_request(evaluation, ruleset, request);
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        matched->check_flags |= PENSTOCK_CHECK_NO_SPEND;
+        matched->check_flags |= matched->wait_ns ? PENSTOCK_CHECK_NO_BAN : 0;
+        matched->defers_bans &= !matched->wait_ns;
+    }
+}
+
+bool evaluation_asks_for_body(const struct evaluation *evaluation)
+{
+    enum evaluation_result result = evaluation_result(evaluation);
+    for (size_t i = 0; result == EVALUATION_REFUSED && i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->decision.verdict != PENSTOCK_ALLOW &&
+            (!matched->wait_ns || matched->decision.flags & PENSTOCK_FLAG_BANNED))
+            return false;
+    }
+    return result == EVALUATION_ALLOWED || result == EVALUATION_REFUSED;
+}
+
+void evaluation_describe_forbidden(const struct evaluation *evaluation, struct buffer *out)
+{
+    struct body_field trouble = evaluation->trouble;
+    bool is_of_body = evaluation->forbidden == FORBIDDEN_BODY;
+    if (is_of_body && trouble.path.size)
+        buffer_printf(out, "the field %.*s ", (int)trouble.path.size, trouble.path.bytes);
+    buffer_add(out, text_of(is_of_body ? body_problem_text(trouble.problem)
+                                       : forbidden_text(evaluation->forbidden)));
 }
 
 const char *forbidden_text(enum forbidden forbidden)
@@ -208,6 +345,7 @@ const char *forbidden_text(enum forbidden forbidden)
         [FORBIDDEN_TOO_MANY_LIMITS] = "more than 64 limits apply to the request",
         [FORBIDDEN_TOO_MANY_METHODS] = "the request asks for more than 8 other methods",
         [FORBIDDEN_WRONG_COST] = "the cost that the request gives is negative, or is no number",
+        [FORBIDDEN_BODY] = "the request's body cannot be read",
     };
     return texts[forbidden];
 }

@@ -26,7 +26,8 @@ struct place {
 static bool next_place(struct place *place)
 {
     const struct rule *rule = place->rule;
-    place->is_settled = place->limit && !place->is_settled && limit_defers_ban(rule, place->limit);
+    place->is_settled =
+        place->limit && !place->is_settled && limit_counts_settled(rule, place->limit);
     if (place->is_settled)
         return true;
     for (; place->set < rule->plan_count; place->set++, place->index = 0) {

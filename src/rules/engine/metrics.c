@@ -26,7 +26,7 @@ static void add_labelled(struct buffer *out, const char *name, const char *label
 struct rule_row {
     const struct rule_counters *counters; /* of the first shard */
     bool has_mode[2];                     /* by shadow */
-    bool has_plan, reads_values, has_cap;
+    bool has_plan, reads_values, has_cap, is_measured;
 };
 
 struct cap_row {
@@ -58,6 +58,7 @@ static void add_row(struct report *report, const struct rule *rule,
         return;
     struct rule_row *row = &report->rows.items[number];
     row->has_mode[rule->shadow] = true;
+    row->is_measured |= rule->is_measured;
     row->has_plan |= rule->plan_source != NULL;
     row->reads_values |= rule_has_terms(rule) || rule->final_cost || rule->plans->priorities.count;
     if (rule->auto_cap && !row->has_cap)
@@ -132,6 +133,18 @@ static void add_rules(struct report *report)
         if (rows[i].reads_values)
             add_for_rule(report, "unreadable_values_total", i,
                          &rows[i].counters->unreadable_values);
+    metric_describe(
+        out, "hang_ups_total", "counter",
+        "Calls to a model that ended early, and paid for their input and the output so far.");
+    for (uint32_t i = 0; i < count; i++)
+        if (rows[i].is_measured)
+            add_for_rule(report, "hang_ups_total", i, &rows[i].counters->cut_responses);
+    metric_describe(out, "responses_without_usage_total", "counter",
+                    "Responses of a model that stated no usage, and kept their estimate.");
+    for (uint32_t i = 0; i < count; i++)
+        if (rows[i].is_measured)
+            add_for_rule(report, "responses_without_usage_total", i,
+                         &rows[i].counters->responses_without_usage);
 }
 
 static void add_auto_caps(struct report *report)

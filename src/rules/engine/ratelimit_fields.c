@@ -5,6 +5,12 @@
 
 #include "base/numbers.h"
 
+/* The fields have only whole numbers, and no unit for money. */
+static bool is_shown(const struct rule_limit *limit)
+{
+    return !limit->is_hidden && !limit->is_money;
+}
+
 /* When a calendar window was decided, on the clock that it follows. That is the wall clock, even
  * if a local store's own was set wrongly. */
 static int64_t calendar_time_ns(const struct ruleset *ruleset, const struct evaluation *evaluation,
@@ -40,7 +46,7 @@ static bool add_policy_field(struct answer_headers *headers, const struct rulese
     size_t start = values->size;
     for (size_t i = 0; i < evaluation->enforced_limits; i++) {
         const struct rule_limit *limit = evaluation->limits.items[i];
-        if (limit->is_hidden)
+        if (!is_shown(limit))
             continue;
         if (evaluation->enforced_limits == 1 && !limit->limit.calendar) {
             add_fixed_header(headers, name, limit->policy_item);
@@ -70,7 +76,7 @@ static void add_fields(struct answer_headers *headers, const struct ruleset *rul
         const struct rule_limit *limit = evaluation->limits.items[i];
         char *at = buffer_reserve(values, sizeof ", \"\";r=;t=" + limit->policy.size +
                                               (size_t)2 * DECIMAL_SIZE_MAX);
-        if (!at || limit->is_hidden)
+        if (!at || !is_shown(limit))
             continue;
         at = write_text(at, values->size > start ? TEXT(", \"") : TEXT("\""));
         at = write_text(at, limit->policy);
@@ -105,7 +111,7 @@ void add_x_ratelimit_fields(struct answer_headers *headers, const struct ruleset
     const penstock_decision *results = evaluation->results.items;
     size_t count = evaluation->enforced_limits, least = count;
     for (size_t i = 0; i < count; i++)
-        if (!evaluation->limits.items[i]->is_hidden &&
+        if (is_shown(evaluation->limits.items[i]) &&
             (least == count || results[i].remaining < results[least].remaining))
             least = i;
     if (least == count)

@@ -10,7 +10,7 @@ static struct short_text recorded_name(const penstock_rules *rules, const struct
     char limit[PENSTOCK_LIMIT_TEXT_SIZE];
     struct short_text name = short_text_of(text_of(rules->limiter_options.name));
     short_text_add(&name, text_of(rule->name_by_limit_text
-                                      ? penstock_limit_format(&rule->plans->limits->limit, limit)
+                                      ? rule_limit_format(rule, &rule->plans->limits->limit, limit)
                                       : rule->name));
     return name;
 }

@@ -17,8 +17,8 @@ static void write_checks(const struct evaluation *evaluation, const struct match
     matched_write_checks(evaluation, &afterwards, operation, checks);
 }
 
-static void post(const struct evaluation *evaluation, const struct matched_rule *matched,
-                 penstock_operation operation, uint64_t cost)
+void matched_post(const struct evaluation *evaluation, const struct matched_rule *matched,
+                  penstock_operation operation, uint64_t cost)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     size_t rate_count = matched_rate_count(matched);
@@ -53,33 +53,47 @@ static bool find_in_response(const struct value_source *source, const penstock_r
     return find && find(response->context, name, &(size_t){0}, value);
 }
 
-static uint64_t final_cost_of(struct matched_rule *matched, const penstock_response *response)
+static uint64_t final_cost_of(struct matched_rule *matched, const penstock_response *response,
+                              uint64_t otherwise)
 {
     const struct value_source *source = matched->rule->final_cost;
     penstock_text found;
     uint64_t cost;
     if (!source || !find_in_response(source, response, &found))
-        return matched->cost;
+        return otherwise;
     struct text value = text_trim(text_from_public(found));
-    if (text_to_u64_rounded_up(value, &cost) && cost <= COST_MAX)
+    if (rule_cost_parse(matched->rule, value, &cost) && cost <= COST_MAX)
         return cost;
     matched->unreadable = value.size ? source : NULL;
-    return matched->cost;
+    return otherwise;
+}
+
+static uint64_t measured_cost(struct evaluation *evaluation, const struct matched_rule *matched,
+                              unsigned status)
+{
+    struct measured_call *call = &evaluation->call;
+    struct call_usage usage = usage_so_far(call->reader, status, call->input_estimate);
+    call->basis = usage.basis;
+    return usage.basis == USAGE_UNKNOWN
+               ? matched->cost
+               : tokens_measured(usage.tokens, matched->measure, call->price);
 }
 
 /* Returns what the request has cost in the end. */
-static uint64_t settle_cost(const struct evaluation *evaluation, struct matched_rule *matched,
+static uint64_t settle_cost(struct evaluation *evaluation, struct matched_rule *matched,
                             const penstock_response *response)
 {
     const struct rule *rule = matched->rule;
     bool is_free = rule->count_on ? !status_set_has(rule->count_on, response->status)
                                   : status_set_has(rule->refund_on, response->status);
     uint64_t taken = rule->count_on ? 0 : matched->cost;
-    uint64_t owed = is_free ? 0 : final_cost_of(matched, response);
+    uint64_t owed =
+        matched->measure ? measured_cost(evaluation, matched, response->status) : matched->cost;
+    owed = is_free ? 0 : final_cost_of(matched, response, owed);
     if (owed > taken)
-        post(evaluation, matched, PENSTOCK_CHARGE, owed - taken);
+        matched_post(evaluation, matched, PENSTOCK_CHARGE, owed - taken);
     else if (owed < taken)
-        post(evaluation, matched, PENSTOCK_REFUND_TAKE, taken - owed);
+        matched_post(evaluation, matched, PENSTOCK_REFUND_TAKE, taken - owed);
     return owed;
 }
 
@@ -88,21 +102,47 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
     if (!evaluation_awaits_end(evaluation))
         return;
     bool settles_costs = evaluation->ending == ENDING_REPORTED && evaluation->phase == PHASE_DONE &&
-                         !evaluation->is_undone &&
+                         !evaluation->is_undone && !evaluation->is_preview &&
                          evaluation_result(evaluation) == EVALUATION_ALLOWED;
     evaluation->ending = ENDING_SETTLED;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         matched->unreadable = NULL;
         if (settles_costs && matched->decision.verdict == PENSTOCK_ALLOW) {
-            uint64_t cost = response && response->status
-                                ? settle_cost(evaluation, matched, response)
-                                : matched->cost;
+            uint64_t cost =
+                response && response->status ? settle_cost(evaluation, matched, response)
+                : matched->measure ? settle_cost(evaluation, matched, &(penstock_response){0})
+                                   : matched->cost;
             if (rule_may_refund(matched->rule))
                 post_settled(evaluation, matched, cost);
         }
         if (matched->decision.lease)
-            post(evaluation, matched, PENSTOCK_RELEASE, 0);
+            matched_post(evaluation, matched, PENSTOCK_RELEASE, 0);
+    }
+}
+
+struct text evaluation_pass_response(struct evaluation *evaluation, struct text bytes, bool is_last)
+{
+    struct measured_call *call = &evaluation->call;
+    return call->reader && evaluation_awaits_end(evaluation)
+               ? usage_reader_pass(call->reader, bytes, is_last)
+               : bytes;
+}
+
+void evaluation_repeat_on_settled(const struct evaluation *evaluation)
+{
+    penstock_operation operation =
+        evaluation->operation == PENSTOCK_TAKE ? PENSTOCK_CHARGE : evaluation->operation;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        penstock_check checks[PENSTOCK_GROUP_MAX];
+        if (!matched->rule->is_measured ||
+            !(operation_corrects_cost(operation) || operation == PENSTOCK_RESET))
+            continue;
+        matched_write_checks(evaluation, matched, operation, checks);
+        size_t count = matched_keep_settled(matched, checks);
+        if (count)
+            penstock_post(operation, checks, count);
     }
 }
 
@@ -116,7 +156,7 @@ void evaluation_undo(struct evaluation *evaluation)
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (!matched->rule->shadow && !(matched->check_flags & PENSTOCK_CHECK_NO_SPEND))
-            post(evaluation, matched, PENSTOCK_REFUND_TAKE, matched->cost);
+            matched_post(evaluation, matched, PENSTOCK_REFUND_TAKE, matched->cost);
     }
 }
 
@@ -135,5 +175,5 @@ void evaluation_renew(const struct evaluation *evaluation)
 {
     for (size_t i = 0; i < evaluation->matched_rules.count; i++)
         if (evaluation->matched_rules.items[i].decision.lease)
-            post(evaluation, &evaluation->matched_rules.items[i], PENSTOCK_RENEW, 0);
+            matched_post(evaluation, &evaluation->matched_rules.items[i], PENSTOCK_RENEW, 0);
 }

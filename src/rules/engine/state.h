@@ -337,6 +337,13 @@ static inline struct rule_counters *transaction_counters(const penstock_transact
  */
 penstock_transaction *transaction_await(penstock_transaction *transaction, struct event *woken);
 
+static inline void transaction_drop_body(penstock_transaction *transaction)
+{
+    if (transaction->body)
+        body_free(transaction->body);
+    transaction->body = NULL;
+}
+
 /* For a transaction that is finished. */
 void transaction_free(penstock_transaction *transaction);
 

@@ -66,12 +66,16 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
     transaction->is_repeat = request->earlier_count;
     bool is_from_proxy = ruleset->has_auto && request_is_from_proxy(&read, ruleset);
     if (!request_follow_proxies(&read, ruleset, request->forwarding) && transaction->is_request &&
-        !transaction->is_repeat) {
+        !transaction->is_repeat && !transaction->body) {
         struct request_counters *counters = request_counters(transaction);
         request_counter_add(counters, &counters->ignored_forwarding, 1);
         rules_log_ignored_forwarding(&transaction->rules->log, &read.client);
     }
     transaction->client = read.client;
+    read.body = transaction->body;
+    if (transaction->evaluation.ending == ENDING_REPORTED)
+        read.body_access =
+            request->flags & PENSTOCK_REQUEST_OFFERS_BODY ? BODY_IS_OFFERED : BODY_IS_WITHHELD;
     struct rule_mask applied;
     if (transaction->is_repeat) {
         find_applied_rules(ruleset, request, &applied);
@@ -79,8 +83,12 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
     }
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
     transaction->evaluation.left_out = NULL;
-    if (ruleset->has_auto && transaction->evaluation.ending == ENDING_REPORTED &&
-        !ruleset->has_own_clock)
+    if (transaction->evaluation.is_preview) {
+        transaction->body = request_open_body(&read, ruleset);
+        if (!transaction->body)
+            transaction->evaluation.status = PENSTOCK_NO_MEMORY;
+    } else if (ruleset->has_auto && transaction->evaluation.ending == ENDING_REPORTED &&
+               !ruleset->has_own_clock)
         slots_prepare(transaction, &read, is_from_proxy, request->flags);
 }
 
@@ -237,6 +245,26 @@ static void count_and_log(penstock_transaction *transaction)
                          transaction->is_request ? &transaction->client : NULL);
 }
 
+static bool has_gone_through(const struct evaluation *evaluation)
+{
+    enum evaluation_result result = evaluation_result(evaluation);
+    return !evaluation->rechecks_ban &&
+           (result == EVALUATION_ALLOWED ||
+            (result == EVALUATION_REFUSED && evaluation->operation != PENSTOCK_TAKE));
+}
+
+/* After a preview. The request's headers may already show that its body would be refused. */
+static bool awaits_body(penstock_transaction *transaction)
+{
+    struct evaluation *evaluation = &transaction->evaluation;
+    struct body_field trouble = {.problem = body_problem(transaction->body)};
+    if (trouble.problem && evaluation_asks_for_body(evaluation))
+        evaluation_forbid_body(evaluation, evaluation->body_wanted_by, trouble);
+    if (!evaluation_asks_for_body(evaluation))
+        transaction_drop_body(transaction);
+    return transaction->body;
+}
+
 penstock_status penstock_transaction_step(penstock_transaction *transaction)
 {
     if (!transaction || transaction->is_decided)
@@ -248,6 +276,12 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
         transaction->is_evaluated = true;
         if (evaluation_awaits_end(&transaction->evaluation))
             renewals_add(transaction);
+        if (!transaction->is_request && has_gone_through(&transaction->evaluation))
+            evaluation_repeat_on_settled(&transaction->evaluation);
+    }
+    if (transaction->body && awaits_body(transaction)) {
+        transaction->is_decided = true;
+        return PENSTOCK_OK;
     }
     bool needs_slots = transaction->slots.list.count &&
                        evaluation_result(&transaction->evaluation) == EVALUATION_ALLOWED;
@@ -261,7 +295,7 @@ penstock_status penstock_transaction_step(penstock_transaction *transaction)
 
 bool penstock_transaction_ask_for_slot(penstock_transaction *transaction)
 {
-    if (!transaction || !transaction->is_decided || transaction->is_counted)
+    if (!transaction || !transaction->is_decided || transaction->is_counted || transaction->body)
         return false;
     transaction->slots.is_deferred = transaction->is_decided = transaction->has_answer = false;
     return true;
@@ -319,6 +353,8 @@ const penstock_answer *penstock_transaction_answer(penstock_transaction *transac
         return &answer_without_memory;
     if (!transaction->is_decided)
         return NULL;
+    if (transaction->body)
+        return &answer_for_body;
     if (!transaction->has_answer) {
         answer_write(&transaction->answer, transaction->ruleset, &transaction->evaluation);
         if (transaction->slots.list.count && transaction->answer.public.status == 200)
@@ -336,6 +372,19 @@ static size_t buffer_bytes(const penstock_transaction *transaction)
            transaction->headers.capacity * sizeof(struct header);
 }
 
+static void count_estimates(const penstock_transaction *transaction)
+{
+    const struct evaluation *evaluation = &transaction->evaluation;
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        struct rule_counters *counters = transaction_counters(transaction, matched->rule);
+        if (matched->measure && evaluation->call.basis == USAGE_CUT_SHORT)
+            rule_counter_add(counters, &counters->cut_responses, 1);
+        if (matched->measure && evaluation->call.basis == USAGE_UNKNOWN)
+            rule_counter_add(counters, &counters->responses_without_usage, 1);
+    }
+}
+
 void penstock_transaction_settle(penstock_transaction *transaction,
                                  const penstock_response *response)
 {
@@ -348,6 +397,8 @@ void penstock_transaction_settle(penstock_transaction *transaction,
         end_slots(transaction, ENDED_ABANDONED);
     renewals_remove(transaction);
     evaluation_settle(&transaction->evaluation, response);
+    if (transaction->evaluation.call.is_measured)
+        count_estimates(transaction);
     report_unreadable_values(transaction);
 }
 
@@ -366,6 +417,9 @@ void penstock_transaction_finish(penstock_transaction *transaction,
         penstock_transaction_settle(transaction, response);
     }
     hold_counts_leave(&transaction->rules->holds, &transaction->hold);
+    transaction_drop_body(transaction);
+    if (transaction->evaluation.call.is_measured)
+        evaluation_begin_again(&transaction->evaluation); /* which frees the response's reader */
     bool is_reusable = buffer_bytes(transaction) <= IDLE_BYTES_MAX;
     if (!rules_release(transaction->rules, transaction->reference,
                        is_reusable ? transaction : NULL))

@@ -186,12 +186,15 @@ static bool lists_address(const struct rule *rule, const struct address *address
     return key_map_find(&rule->plan_index.keys, network_bytes(&(struct network){*address, 128}));
 }
 
-/* Whether each part is a customer's cell, or the key that a customer is found by. */
-static bool is_made_of_cells(const struct customers *customers, const struct rule *rule)
+/* Whether each part is a customer's cell, a pattern of the prices, or the key that a customer is
+ * found by. Of a request's sources, only `found_by` is known to have such a key. */
+static bool is_made_of_cells(const struct customers *customers, const struct rule *rule,
+                             const struct value_source *found_by)
 {
     for (size_t i = 0; customers && i < rule->key_parts; i++)
-        if (rule->key[i].kind != SOURCE_CUSTOMER &&
-            !customers_are_found_by(customers, &rule->key[i]))
+        if (rule->key[i].kind != SOURCE_CUSTOMER && rule->key[i].kind != SOURCE_MODEL &&
+            !(found_by ? sources_are_equal(found_by, &rule->key[i])
+                       : customers_are_found_by(customers, &rule->key[i])))
             return false;
     return customers && rule->key_parts;
 }
@@ -202,8 +205,10 @@ bool request_key_is_protected(const struct rule *rule, const struct plan *listed
     if (listed != rule->plans && !rule_has_part(rule, SOURCE_NETWORK) &&
         (!rule_is_by_address(rule) || lists_address(rule, &prepared->request->client)))
         return true;
-    return is_made_of_cells(prepared->ruleset->customers, rule) &&
-           request_has_customer(prepared, scratch);
+    const struct customers *customers = prepared->ruleset->customers;
+    return is_made_of_cells(customers, rule, NULL) && request_has_customer(prepared, scratch) &&
+           (customers->by_count == 1 ||
+            is_made_of_cells(customers, rule, prepared->customer_source));
 }
 
 static bool is_cell(const struct customers *customers, const struct value_source *source,
@@ -218,6 +223,14 @@ static bool is_cell(const struct customers *customers, const struct value_source
     return row != NO_CUSTOMER;
 }
 
+static bool is_pattern_of_prices(const struct ruleset *ruleset, struct text part)
+{
+    for (size_t i = 0; i < ruleset->price_count; i++)
+        if (text_equal(ruleset->prices[i].pattern, part))
+            return true;
+    return false;
+}
+
 bool parts_are_protected(const struct ruleset *ruleset, const struct rule *rule,
                          const struct plan *listed, struct texts parts, struct buffer *scratch)
 {
@@ -226,9 +239,11 @@ bool parts_are_protected(const struct ruleset *ruleset, const struct rule *rule,
         (!rule_is_by_address(rule) ||
          (read_client(ruleset, parts.items[0], &address) && lists_address(rule, &address))))
         return true;
-    bool are_cells = is_made_of_cells(ruleset->customers, rule);
+    bool are_cells = is_made_of_cells(ruleset->customers, rule, NULL);
     for (size_t i = 0; are_cells && i < parts.count; i++)
-        are_cells = is_cell(ruleset->customers, &rule->key[i], parts.items[i], scratch);
+        are_cells = rule->key[i].kind == SOURCE_MODEL
+                        ? is_pattern_of_prices(ruleset, parts.items[i])
+                        : is_cell(ruleset->customers, &rule->key[i], parts.items[i], scratch);
     return are_cells;
 }
 

@@ -20,7 +20,7 @@ static bool source_ignores_url(const struct value_source *source,
 
 bool ruleset_need_url(const struct ruleset *ruleset)
 {
-    return !ruleset_each_match(ruleset, match_ignores_url, NULL) ||
+    return ruleset->reads_calls || !ruleset_each_match(ruleset, match_ignores_url, NULL) ||
            !ruleset_each_source(ruleset, source_ignores_url, NULL);
 }
 
@@ -294,8 +294,19 @@ static bool variables_match(const struct match *match, struct prepared_request *
     return true;
 }
 
-/* All but the path and the method. Variables come last, since the host may have work to do for
- * them. */
+static bool fields_match(const struct match *match, struct prepared_request *prepared)
+{
+    for (size_t i = 0; i < match->field_count; i++) {
+        struct text value;
+        if (request_body_field(prepared, match->fields[i].number, &value) != VALUE_FOUND ||
+            !any_matches(&match->fields[i].values, (struct haystack){.text = value}, glob_matches))
+            return false;
+    }
+    return true;
+}
+
+/* All but the path and the method. Variables and the body come last, since the host may have work
+ * to do for them. */
 static bool matches_the_rest(const struct match *match, struct prepared_request *prepared)
 {
     const struct request *request = prepared->request;
@@ -306,7 +317,7 @@ static bool matches_the_rest(const struct match *match, struct prepared_request 
         if (!header_matches(&match->headers[i], prepared))
             return false;
     return any_matches(&match->hosts, part_of_url(prepared, prepared->host), glob_matches) &&
-           variables_match(match, prepared);
+           variables_match(match, prepared) && fields_match(match, prepared);
 }
 
 static bool resolves_otherwise(const struct prepared_request *prepared)

@@ -72,7 +72,7 @@ static uint32_t row_of_key(struct reader *reader, struct texts parts)
         const struct value_source *part = &rule->key[i];
         if (is_cell(part) && part->column == customers->id_column && !rule->ignore_case)
             return customers_find_id(customers, parts.items[i]);
-        if (part->kind == customers->by.kind && text_equal_nocase(part->name, customers->by.name)) {
+        if (customers_are_found_by(customers, part)) {
             source_add_value(part, parts.items[i], &reader->scratch);
             return customers_find(customers, buffer_text(&reader->scratch));
         }

@@ -97,6 +97,8 @@ bool ruleset_list_header_names(struct ruleset *ruleset)
               ruleset_each_source(ruleset, add_name_of_source, &list);
     for (size_t i = 0; ok && ruleset->need_method && i < COUNT_OF(method_override_headers); i++)
         ok = add_name(&list, method_override_headers[i]);
+    for (size_t i = 0; ok && ruleset->reads_bodies && i < COUNT_OF(body_header_names); i++)
+        ok = add_name(&list, text_of(body_header_names[i]));
     ruleset->rule_header_count = ruleset->header_names.count;
     for (size_t i = 0; ok && i < COUNT_OF(forwarding); i++)
         ok = add_name(&list, forwarding[i]);

@@ -18,6 +18,12 @@ struct header {
 
 typedef ARRAY_OF(struct header) header_array;
 
+enum body_access {
+    BODY_IS_ELSEWHERE, /* a proxy only asks, or a log is read, so rules that need it are left out */
+    BODY_IS_WITHHELD,  /* by a host that ought to pass it */
+    BODY_IS_OFFERED,
+};
+
 struct request {
     struct text method, host, target;
     const struct header *headers;
@@ -27,6 +33,8 @@ struct request {
     bool is_from_unix_socket;
     penstock_lookup *find_variable; /* may be NULL */
     void *variable_context;
+    enum body_access body_access;
+    const struct body *body; /* NULL until it has been read to its end */
 };
 
 static inline struct text text_from_public(penstock_text text)
@@ -160,7 +168,12 @@ struct prepared_request {
 
     bool has_sought_customer;
     enum value_result customer_result;
-    uint32_t customer; /* the row, if that result is VALUE_FOUND */
+    uint32_t customer;                          /* the row, if that result is VALUE_FOUND */
+    const struct value_source *customer_source; /* which found it; NULL for a named key */
+
+    /* Reading from the body sets these, and the caller clears them. */
+    bool lacks_body;
+    struct body_field trouble; /* its path is empty for a problem of the whole body */
 };
 
 bool ruleset_need_url(const struct ruleset *ruleset);
@@ -229,6 +242,27 @@ bool path_index_build(struct ruleset *ruleset);
 /* Sets `found` to the rules that could match the request's path. */
 void path_index_search(const struct ruleset *ruleset, const struct prepared_request *prepared,
                        struct rule_mask *found);
+
+/* ---- Bodies ---------------------------------------------------------------------------------- */
+
+extern const char *const body_header_names[4];
+
+/* A reader for the request's body. NULL without memory. */
+struct body *request_open_body(const struct request *request, const struct ruleset *ruleset);
+
+/* These two give VALUE_AMBIGUOUS for any problem, and note it as the request's trouble. */
+
+enum value_result request_body_field(struct prepared_request *prepared, uint32_t number,
+                                     struct text *value);
+
+struct priced_call {
+    struct model_call call;
+    const struct model_price *price; /* only if it is needed */
+};
+
+/* VALUE_MISSING if the body is empty. */
+enum value_result request_call(struct prepared_request *prepared, bool needs_price,
+                               struct priced_call *out);
 
 /* ---- Sources --------------------------------------------------------------------------------- */
 
@@ -361,6 +395,9 @@ struct terms {
     bool has_wrong_cost;                   /* the client sent one that is negative, or no number */
     bool is_protected;                     /* the key is; terms_of leaves this to its caller */
     bool has_two_costs;                    /* `cost` is then COST_MAX */
+
+    enum measure measure; /* if there is one, `cost` is the least that the request costs */
+    struct priced_call call;
 };
 
 /* `listed` is the plan that the request's key has. If that is an override, it beats the plan.

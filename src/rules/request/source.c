@@ -116,6 +116,21 @@ static enum value_result result_of(const struct search *search)
     return search->ambiguous ? VALUE_AMBIGUOUS : search->size ? VALUE_FOUND : VALUE_MISSING;
 }
 
+static enum value_result read_from_body(const struct value_source *source,
+                                        struct prepared_request *prepared, struct search *search)
+{
+    struct priced_call call = {0};
+    struct text value = {0};
+    enum value_result result = source->kind == SOURCE_MODEL
+                                   ? request_call(prepared, true, &call)
+                                   : request_body_field(prepared, source->column, &value);
+    if (result == VALUE_FOUND) {
+        buffer_add(search->out, call.price ? call.price->pattern : value);
+        note_value(search);
+    }
+    return result;
+}
+
 static enum value_result read_from_request(const struct value_source *source,
                                            struct prepared_request *prepared, bool ignore_case,
                                            struct buffer *out)
@@ -152,6 +167,10 @@ static enum value_result read_from_request(const struct value_source *source,
     case SOURCE_BASIC_USER:
         search_headers(&search, source, prepared->request);
         break;
+    case SOURCE_JSON:
+    case SOURCE_FORM:
+    case SOURCE_MODEL:
+        return read_from_body(source, prepared, &search);
     case SOURCE_GLOBAL:
     case SOURCE_CALLER:
     case SOURCE_CUSTOMER:
@@ -160,18 +179,36 @@ static enum value_result read_from_request(const struct value_source *source,
     return result_of(&search);
 }
 
+static bool is_one_customer(const struct customers *customers, uint32_t row, uint32_t other)
+{
+    struct text id = customer_cell(customers, row, customers->id_column);
+    return row == other ||
+           (id.size && text_equal(id, customer_cell(customers, other, customers->id_column)));
+}
+
 /* It borrows the end of `out`. */
 static void seek_customer(struct prepared_request *prepared, struct buffer *out)
 {
     const struct customers *customers = prepared->ruleset->customers;
     size_t start = out->size;
     prepared->has_sought_customer = true;
-    prepared->customer_result = read_from_request(&customers->by, prepared, false, out);
-    if (prepared->customer_result == VALUE_FOUND) {
-        prepared->customer = customers_find(customers, text_from(buffer_text(out), start));
-        prepared->customer_result = prepared->customer == NO_CUSTOMER ? VALUE_MISSING : VALUE_FOUND;
+    prepared->customer_result = VALUE_MISSING;
+    for (size_t i = 0; i < customers->by_count; i++, out->size = start) {
+        enum value_result result = read_from_request(&customers->by[i], prepared, false, out);
+        uint32_t row = result == VALUE_FOUND
+                           ? customers_find(customers, text_from(buffer_text(out), start))
+                           : NO_CUSTOMER;
+        if (result == VALUE_FOUND && !prepared->customer_source) {
+            prepared->customer_source = &customers->by[i];
+            prepared->customer = row;
+            if (row != NO_CUSTOMER && prepared->customer_result == VALUE_MISSING)
+                prepared->customer_result = VALUE_FOUND;
+        } else if (result == VALUE_AMBIGUOUS ||
+                   (row != NO_CUSTOMER && prepared->customer_result == VALUE_FOUND &&
+                    !is_one_customer(customers, row, prepared->customer))) {
+            prepared->customer_result = VALUE_AMBIGUOUS;
+        }
     }
-    out->size = start;
 }
 
 bool request_has_customer(struct prepared_request *prepared, struct buffer *scratch)
@@ -213,6 +250,9 @@ struct text source_header(const struct value_source *source)
     case SOURCE_PATH:
     case SOURCE_GLOBAL:
     case SOURCE_CALLER:
+    case SOURCE_JSON:
+    case SOURCE_FORM:
+    case SOURCE_MODEL:
     case SOURCE_CUSTOMER:
         break;
     }
@@ -221,7 +261,8 @@ struct text source_header(const struct value_source *source)
 
 bool source_is_client_chosen(const struct value_source *source)
 {
-    return source->kind == SOURCE_QUERY || source_header(source).size;
+    return source->kind == SOURCE_QUERY || source->kind == SOURCE_JSON ||
+           source->kind == SOURCE_FORM || source_header(source).size;
 }
 
 bool source_comes_from_client(const struct value_source *source)
@@ -250,6 +291,9 @@ void source_describe(const struct value_source *source, struct buffer *out)
                                                [SOURCE_AUTH] = "credential of the scheme ",
                                                [SOURCE_BASIC_USER] =
                                                    "user name of the scheme Basic",
+                                               [SOURCE_JSON] = "value of the JSON field ",
+                                               [SOURCE_FORM] = "value of the form field ",
+                                               [SOURCE_MODEL] = "model",
                                                [SOURCE_CUSTOMER] = "customer's "};
     buffer_add(out, text_of(descriptions[source->kind]));
     buffer_add_printable(out, source->name);

@@ -88,13 +88,23 @@ static uint64_t cost_from(struct reader *reader, const struct value_source *sour
         reader->terms.has_two_costs = true;
         return COST_MAX;
     }
-    if (text_to_u64_rounded_up(value, &cost))
+    if (rule_cost_parse(reader->rule, value, &cost))
         return min_u64(cost, COST_MAX);
     if (value.size) {
         reader->terms.unreadable = source;
         reader->terms.has_wrong_cost |= source_comes_from_client(source);
     }
-    return 1;
+    return rule_unit(reader->rule);
+}
+
+/* A request with no body costs no tokens. A caller that names a key has no request to measure. */
+static uint64_t cost_by_measure(struct reader *reader, enum measure measure)
+{
+    struct terms *terms = &reader->terms;
+    if (!terms->measure &&
+        request_call(reader->prepared, measure == MEASURE_PRICE, &terms->call) == VALUE_FOUND)
+        terms->measure = measure;
+    return reader->prepared->request->body_access == BODY_IS_ELSEWHERE;
 }
 
 static uint64_t cost_for_reading(struct reader *reader, struct text method,
@@ -103,9 +113,11 @@ static uint64_t cost_for_reading(struct reader *reader, struct text method,
     for (size_t i = 0; i < reader->rule->costs.count; i++) {
         const struct choice *choice = &reader->rule->costs.items[i];
         if (match_fits_reading(&choice->match, method, reading, reader->prepared))
-            return choice->source ? cost_from(reader, choice->source) : choice->value;
+            return choice->measure  ? cost_by_measure(reader, choice->measure)
+                   : choice->source ? cost_from(reader, choice->source)
+                                    : choice->value;
     }
-    return 1;
+    return rule_unit(reader->rule);
 }
 
 /* A backend may read the path in any of three ways, and may act on any of the request's methods.

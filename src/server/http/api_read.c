@@ -56,7 +56,7 @@ static bool read_key(struct check_reader *in, struct scalar *scalars, penstock_t
                    "\"ip\" is an address as a string, in place of \"key\"");
 }
 
-static bool read_terms(struct check_reader *in)
+static bool read_terms(struct check_reader *in, const struct rule *rule)
 {
     const json_t *plan = member(in->json, "override"), *cost = member(in->json, "cost");
     struct scalar written;
@@ -66,7 +66,7 @@ static bool read_terms(struct check_reader *in)
     in->check.has_cost = cost;
     return !cost ||
            (json_is_number(cost) && read_scalar(cost, &written) &&
-            text_to_u64_rounded_up(written.text, &in->check.cost)) ||
+            rule_cost_parse(rule, written.text, &in->check.cost)) ||
            pk_fail(in->error, PENSTOCK_INVALID, "a cost is a number, 0 or more");
 }
 
@@ -106,8 +106,9 @@ static bool read_check(struct check_reader *in, penstock_transaction *transactio
     struct scalar scalars[KEY_PARTS_MAX];
     penstock_text parts[KEY_PARTS_MAX];
     struct variables variables;
-    if (!read_key(in, scalars, parts) || !read_terms(in) || !read_times(in) ||
-        !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
+    if (!read_key(in, scalars, parts) ||
+        !read_terms(in, ruleset_find(transaction->ruleset, text_from_public(in->check.rule))) ||
+        !read_times(in) || !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
         return false;
     in->check.variables = variables.items;
     in->check.variable_count = variables.list.count;

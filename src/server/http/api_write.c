@@ -30,16 +30,28 @@ static void add_flag(struct buffer *body, const char *before, bool flag)
     buffer_add(body, flag ? TEXT("true") : TEXT("false"));
 }
 
-static void add_decision(struct buffer *body, const penstock_decision *decision)
+static void add_decision(struct buffer *body, const penstock_decision *decision, bool is_money)
 {
     add_string(body, "\"verdict\":", verdict_name(decision->verdict));
     buffer_add(body, TEXT(",\"remaining\":"));
     if (decision->remaining == UINT64_MAX)
         buffer_add(body, TEXT("null"));
+    else if (is_money)
+        buffer_add(body, text_of(amount_format(decision->remaining, (char[AMOUNT_TEXT_SIZE]){0})));
     else
         buffer_add_number(body, decision->remaining);
     add_seconds(body, ",\"retry_after\":", decision->retry_after_ns);
     add_flag(body, ",\"banned\":", decision->flags & PENSTOCK_FLAG_BANNED);
+}
+
+/* What a rule has left may be that of its cap. */
+static bool is_left_in_money(const struct evaluation *evaluation,
+                             const struct matched_rule *matched)
+{
+    for (size_t i = 0; i < matched->limit_count; i++)
+        if (matched_results(evaluation, matched)[i].remaining == matched->decision.remaining)
+            return matched->plan->limits[i].is_money;
+    return false;
 }
 
 static void add_matched_rule(struct buffer *body, const struct evaluation *evaluation,
@@ -54,16 +66,16 @@ static void add_matched_rule(struct buffer *body, const struct evaluation *evalu
     /* A string, because a JSON reader's doubles cannot hold the nanoseconds. */
     add_seconds(body, ",\"time\":\"", matched->decision.time_ns);
     buffer_add(body, TEXT("\","));
-    add_decision(body, &matched->decision);
+    add_decision(body, &matched->decision, is_left_in_money(evaluation, matched));
     buffer_add(body, TEXT(",\"limits\":["));
     for (size_t i = 0; i < matched->limit_count; i++) {
         penstock_limit limit = matched_limit(matched, i);
         const penstock_decision *result = &matched_results(evaluation, matched)[i];
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         add_string(body, i ? ",{\"name\":" : "{\"name\":", matched->plan->limits[i].policy.bytes);
-        add_string(body, ",\"limit\":", penstock_limit_format(&limit, text));
+        add_string(body, ",\"limit\":", rule_limit_format(matched->rule, &limit, text));
         buffer_add_byte(body, ',');
-        add_decision(body, result);
+        add_decision(body, result, matched->plan->limits[i].is_money);
         add_seconds(body, ",\"next\":", result->next_ns);
         add_seconds(body, ",\"reset\":", result->reset_ns);
         buffer_add_byte(body, '}');
@@ -84,7 +96,13 @@ static bool write_body(struct buffer *body, const struct evaluation *evaluation,
         add_string(body, "\"verdict\":\"forbidden\",\"rule\":", evaluation->forbidding_rule->name);
         add_string(body, ",\"detail\":", forbidden_text(evaluation->forbidden));
     } else {
-        add_decision(body, &evaluation->decision);
+        bool is_money = false;
+        for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+            const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+            is_money |= matched->decision.remaining == evaluation->decision.remaining &&
+                        is_left_in_money(evaluation, matched);
+        }
+        add_decision(body, &evaluation->decision, is_money);
         add_flag(body, ",\"degraded\":", evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
     }
     if (!evaluation->forbidden && (evaluation->decision.verdict == PENSTOCK_NEVER ||
