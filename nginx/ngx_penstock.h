@@ -68,8 +68,9 @@ struct instance {
     struct position position;
 
     penstock_rules *rules;
-    ngx_array_t variables;   /* of struct instance_variable */
-    bool names_proxies;      /* so the rules find the client, and not nginx's realip module */
+    ngx_array_t variables; /* of struct instance_variable */
+    bool names_proxies;    /* so the rules find the client, and not nginx's realip module */
+    bool reads_bodies;
     ngx_uint_t peer_index;   /* if so, of the variable that has the connection's own peer */
     struct watcher *watcher; /* NULL except in a worker, with `watch: true` */
     struct instance *next;
@@ -209,7 +210,7 @@ struct request_state {
     struct decision *earliest, *latest;
     struct decision *pending; /* the one that has no answer yet, or NULL */
     bool is_refused, is_shed;
-    bool is_answered; /* by `return`, so no backend gets its body */
+    ngx_http_event_handler_pt after_body; /* what goes on once it is read; NULL for the phases */
 
     struct decision *reading;           /* the one for which the body is being read, or NULL */
     const penstock_answer *replacement; /* a refusal to send in place of nginx's page, or NULL */
@@ -231,7 +232,8 @@ struct request_state {
 /* NULL if no instance has been applied to the request. */
 struct request_state *ngx_penstock_find_state(ngx_http_request_t *r);
 
-ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r);
+ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r, struct saved_response response,
+                                     ngx_http_event_handler_pt resume);
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r);
 ngx_int_t ngx_penstock_before_content(ngx_http_request_t *r);

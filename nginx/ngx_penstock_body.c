@@ -58,7 +58,7 @@ void ngx_penstock_add_request_filter(void)
     ngx_http_top_request_body_filter = filter_body;
 }
 
-static void run_phases_again(ngx_http_request_t *r)
+static void go_on(ngx_http_request_t *r)
 {
     struct request_state *state = ngx_penstock_find_state(r);
     ngx_penstock_end_body(r, state->reading);
@@ -66,7 +66,7 @@ static void run_phases_again(ngx_http_request_t *r)
     state->reading = NULL;
     r->preserve_body = 1;
     r->write_event_handler = ngx_http_core_run_phases;
-    ngx_http_core_run_phases(r);
+    (state->after_body ? state->after_body : ngx_http_core_run_phases)(r);
 }
 
 /* For a body that other rules, or another module, have had nginx read. */
@@ -94,14 +94,14 @@ static bool pass_kept_body(ngx_http_request_t *r, penstock_transaction *transact
 ngx_int_t ngx_penstock_read_body(struct request_state *state, struct decision *decision)
 {
     ngx_http_request_t *r = state->request;
-    if (r->request_body || r->discard_body || state->is_answered) {
+    if (r->request_body || r->discard_body) {
         if (r->request_body && !pass_kept_body(r, decision->transaction))
             return NGX_HTTP_INTERNAL_SERVER_ERROR;
         ngx_penstock_end_body(r, decision);
         return NGX_OK;
     }
     state->reading = decision;
-    ngx_int_t result = ngx_http_read_client_request_body(r, run_phases_again);
+    ngx_int_t result = ngx_http_read_client_request_body(r, go_on);
     if (result >= NGX_HTTP_SPECIAL_RESPONSE)
         return result;
     ngx_http_finalize_request(r, NGX_DONE);

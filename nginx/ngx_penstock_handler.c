@@ -179,7 +179,8 @@ static ngx_int_t apply(struct request_state *state, const struct instance *insta
 
 /* Subrequests are nginx's own, and a refused request is only on its way to an error_page. So is one
  * whose body nginx has failed to read. */
-static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access, bool is_answered)
+static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access,
+                        ngx_http_event_handler_pt after_body)
 {
     const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
     if (!block->directives || block->is_off || r != r->main)
@@ -188,22 +189,27 @@ static ngx_int_t handle(ngx_http_request_t *r, bool is_after_access, bool is_ans
     if (state && (state->is_refused || state->reading))
         return NGX_DECLINED;
 
+    if (state)
+        state->after_body = after_body;
     ngx_int_t result = state && state->pending ? step(state, state->pending) : NGX_DECLINED;
     const struct directive *directives = block->directives->elts;
     for (ngx_uint_t i = 0; result == NGX_DECLINED && i < block->directives->nelts; i++) {
         if (directives[i].is_after_access != is_after_access)
             continue;
         state = state ? state : new_state(r);
-        if (state)
-            state->is_answered = is_answered;
         result = state ? apply(state, directives[i].instance) : NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
     return result;
 }
 
-ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r)
+ngx_int_t ngx_penstock_before_return(ngx_http_request_t *r, struct saved_response response,
+                                     ngx_http_event_handler_pt resume_return)
 {
-    return handle(r, false, true);
+    struct request_state *state = find_or_add_state(r);
+    if (!state)
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    state->saved_response = response;
+    return handle(r, false, resume_return);
 }
 
 ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
@@ -216,12 +222,12 @@ ngx_int_t ngx_penstock_before_access(ngx_http_request_t *r)
             return NGX_HTTP_INTERNAL_SERVER_ERROR;
         state->auto_instance = block->automatic.instance;
     }
-    return handle(r, false, false);
+    return handle(r, false, NULL);
 }
 
 ngx_int_t ngx_penstock_after_access(ngx_http_request_t *r)
 {
-    return handle(r, true, false);
+    return handle(r, true, NULL);
 }
 
 /* Static files have no content handler. */

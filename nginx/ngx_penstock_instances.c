@@ -195,6 +195,7 @@ static bool load(ngx_conf_t *cf, struct main_conf *conf, const struct main_conf 
     instance->rules = instance->path ? load_file(cf, conf, in_force, instance, error)
                                      : load_limits(conf, instance, error);
     instance->names_proxies = penstock_rules_flags(instance->rules) & PENSTOCK_RULES_NAME_PROXIES;
+    instance->reads_bodies = penstock_rules_flags(instance->rules) & PENSTOCK_RULES_READ_BODIES;
     if (!instance->rules || (instance->names_proxies && !find_peer_variable(cf, instance, error)))
         return false;
     for (const struct instance *other = conf->instances; other != instance; other = other->next)

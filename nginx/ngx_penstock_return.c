@@ -23,8 +23,21 @@ static ngx_int_t save_body(__attribute__((unused)) ngx_http_request_t *r, ngx_ch
     return NGX_OK;
 }
 
-static struct saved_response rewrite_without_sending(ngx_http_request_t *r)
+static bool reads_bodies(const struct location_conf *block)
 {
+    const struct directive *directives = block->directives->elts;
+    for (ngx_uint_t i = 0; i < block->directives->nelts; i++)
+        if (directives[i].instance->reads_bodies)
+            return true;
+    return false;
+}
+
+/* `return` would discard the request's body, but not one that it takes to have been read. */
+static struct saved_response rewrite_without_sending(ngx_http_request_t *r, bool keeps_body)
+{
+    static ngx_http_request_body_t no_body;
+    if (keeps_body && !r->request_body)
+        r->request_body = &no_body;
     ngx_http_output_header_filter_pt header_filter = ngx_http_top_header_filter;
     ngx_http_output_body_filter_pt body_filter = ngx_http_top_body_filter;
     ngx_http_top_header_filter = save_header;
@@ -33,6 +46,8 @@ static struct saved_response rewrite_without_sending(ngx_http_request_t *r)
     saved.result = rewrite_handler(r);
     ngx_http_top_header_filter = header_filter;
     ngx_http_top_body_filter = body_filter;
+    if (r->request_body == &no_body)
+        r->request_body = NULL;
     return saved;
 }
 
@@ -40,7 +55,8 @@ static ngx_int_t send_saved(ngx_http_request_t *r, struct saved_response respons
 {
     if (!response.has_header)
         return response.result;
-    ngx_int_t result = ngx_http_send_header(r);
+    ngx_int_t result = ngx_http_discard_request_body(r);
+    result = result == NGX_OK ? ngx_http_send_header(r) : result;
     if (result == NGX_ERROR || result > NGX_OK || r->header_only)
         return result;
     return ngx_http_output_filter(r, &(ngx_chain_t){.buf = response.body});
@@ -51,10 +67,9 @@ static void resume(ngx_http_request_t *r);
 /* Returns what a rewrite handler does: NGX_DONE, or what to finalize the request with. */
 static ngx_int_t decide_and_send(ngx_http_request_t *r, struct saved_response response)
 {
-    ngx_int_t result = ngx_penstock_before_return(r);
+    ngx_int_t result = ngx_penstock_before_return(r, response, resume);
     if (result != NGX_AGAIN)
         return result == NGX_DECLINED ? send_saved(r, response) : result;
-    ngx_penstock_find_state(r)->saved_response = response;
     r->write_event_handler = resume;
     return NGX_DONE;
 }
@@ -72,7 +87,7 @@ static ngx_int_t rewrite_and_limit(ngx_http_request_t *r)
     const struct location_conf *block = ngx_http_get_module_loc_conf(r, ngx_http_penstock_module);
     if (block->is_inherited || block->is_off || !block->directives || r != r->main)
         return rewrite_handler(r);
-    struct saved_response response = rewrite_without_sending(r);
+    struct saved_response response = rewrite_without_sending(r, reads_bodies(block));
     if (response.result < NGX_OK || response.result == NGX_HTTP_CLOSE)
         return response.result;
     /* A location's own set_real_ip_from applies only in a later phase. */

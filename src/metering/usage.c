@@ -160,6 +160,8 @@ static void read_json(struct usage_reader *reader, struct text *bytes)
             read_name(reader, text);
             break;
         case JSON_WORD:
+            /* A client may leave as soon as it has seen [DONE]. */
+            reader->has_ended |= !reader->top_depth && text_equal(text, TEXT("DONE"));
             if (!is_item)
                 read_number(reader, text);
             break;

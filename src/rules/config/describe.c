@@ -207,7 +207,7 @@ static void add_refusal(struct buffer *out, const struct rule *rule)
 
 static void add_rule(struct buffer *out, const struct ruleset *ruleset, const struct rule *rule)
 {
-    static const char *const if_missing[] = {"is counted by its address", "is not counted", "gets"};
+    static const char *const if_missing[] = {"is counted by its address", "is not counted"};
     bool by_caller = rule_has_part(rule, SOURCE_CALLER);
     buffer_printf(out, "\n%s%s: ", rule->name,
                   rule->shadow ? " (shadow: counted, never enforced)" : "");
