@@ -50,13 +50,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text bytes = {(const char *)data + 2, size - 2};
     struct body *whole = read_in_pieces(types[data[0] % 4], bytes, size);
     struct body *cut = read_in_pieces(types[data[0] % 4], bytes, data[1] % 16 + 1);
-    require(!body_problem(whole) == !body_problem(cut));
-    for (size_t i = 0; !body_problem(whole) && i < COUNT_OF(paths); i++) {
+    require(!body_whole_problem(whole) == !body_whole_problem(cut));
+    for (size_t i = 0; !body_whole_problem(whole) && i < COUNT_OF(paths); i++) {
         struct body_field one = body_field(whole, i), other = body_field(cut, i);
         require(!one.problem == !other.problem);
         require(one.problem || text_equal(one.value, other.value));
     }
-    if (!body_problem(whole)) {
+    if (!body_whole_problem(whole)) {
         struct model_call one = body_call(whole, TEXT("/completions"), false);
         struct model_call other = body_call(cut, TEXT("/completions"), false);
         require(!memcmp(&one.estimate, &other.estimate, sizeof one.estimate) &&

@@ -147,7 +147,7 @@ void body_end(struct body *body)
         body_fail(body, BODY_MALFORMED_MULTIPART);
 }
 
-enum body_problem body_problem(const struct body *body)
+enum body_problem body_whole_problem(const struct body *body)
 {
     return body->problem;
 }

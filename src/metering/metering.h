@@ -106,7 +106,7 @@ void body_free(struct body *body);
 bool body_add(struct body *body, struct text bytes);
 void body_end(struct body *body);
 
-enum body_problem body_problem(const struct body *body);
+enum body_problem body_whole_problem(const struct body *body);
 uint64_t body_size(const struct body *body);
 
 struct body_field {

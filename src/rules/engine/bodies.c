@@ -19,9 +19,9 @@ void penstock_transaction_end_body(penstock_transaction *transaction,
     body_end(body);
     evaluation_begin_again(evaluation);
     transaction->is_evaluated = transaction->is_decided = transaction->has_answer = false;
-    if (body_problem(body) && !wanted_by->shadow)
+    if (body_whole_problem(body) && !wanted_by->shadow)
         evaluation_forbid_body(evaluation, wanted_by,
-                               (struct body_field){.problem = body_problem(body)});
+                               (struct body_field){.problem = body_whole_problem(body)});
     else if (request)
         transaction_add_request(transaction, request);
     else

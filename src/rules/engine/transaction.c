@@ -257,7 +257,7 @@ static bool has_gone_through(const struct evaluation *evaluation)
 static bool awaits_body(penstock_transaction *transaction)
 {
     struct evaluation *evaluation = &transaction->evaluation;
-    struct body_field trouble = {.problem = body_problem(transaction->body)};
+    struct body_field trouble = {.problem = body_whole_problem(transaction->body)};
     if (trouble.problem && evaluation_asks_for_body(evaluation))
         evaluation_forbid_body(evaluation, evaluation->body_wanted_by, trouble);
     if (!evaluation_asks_for_body(evaluation))

@@ -250,7 +250,13 @@ extern const char *const body_header_names[4];
 /* A reader for the request's body. NULL without memory. */
 struct body *request_open_body(const struct request *request, const struct ruleset *ruleset);
 
-/* These two give VALUE_AMBIGUOUS for any problem, and note it as the request's trouble. */
+/* These give VALUE_AMBIGUOUS for any problem, and note it as the request's trouble. */
+
+enum value_result request_note_trouble(struct prepared_request *prepared,
+                                       struct body_field trouble);
+
+/* VALUE_MISSING while the body is unread. */
+enum value_result request_check_body(struct prepared_request *prepared);
 
 enum value_result request_body_field(struct prepared_request *prepared, uint32_t number,
                                      struct text *value);

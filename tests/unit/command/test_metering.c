@@ -229,7 +229,8 @@ TEST(a_field_has_one_value_or_a_problem_wherever_the_body_is_cut)
         for (size_t cut = 0; cut <= bytes.size; cut++) {
             struct body *body = read_body(bodies[i].type, bodies[i].query, bytes, cut);
             struct body_field field = body_field(body, 0);
-            enum body_problem problem = body_problem(body) ? body_problem(body) : field.problem;
+            enum body_problem problem =
+                body_whole_problem(body) ? body_whole_problem(body) : field.problem;
             if (problem != bodies[i].problem ||
                 (!problem && !text_equal(field.value, text_of(bodies[i].value))))
                 fail_msg("%s: \"%.*s\" %s", bytes.bytes, (int)field.value.size, field.value.bytes,
@@ -249,7 +250,7 @@ static enum body_problem problem_of_repeated(const char *start, char c, size_t c
     buffer_add(&bytes, text_of(end));
     struct body *body = read_body(FORM, "", buffer_text(&bytes), bytes.size);
     enum body_problem problem =
-        body_problem(body) ? body_problem(body) : body_field(body, 0).problem;
+        body_whole_problem(body) ? body_whole_problem(body) : body_field(body, 0).problem;
     body_free(body);
     buffer_free(&bytes);
     return problem;
