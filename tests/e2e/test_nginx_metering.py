@@ -50,7 +50,7 @@ class Unbuffered(InNginx, NginxCase):
 
         with ThreadPoolExecutor(16) as pool:
             streams = list(pool.map(start, range(1000)))
-        self.assertEqual(self.model.paused, 1000)
+        eventually(lambda: self.model.paused == 1000, "all the streams")
         for connection, response in streams[::10]:
             response.close()
             connection.close()
