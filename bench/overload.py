@@ -267,7 +267,9 @@ def measure(build: Path, scenarios: Sequence[Scenario], has_chart: bool) -> None
         f"In the worst run, 1% of the requests were sent {1000 * results.worst_lateness:.0f} ms late."
     )
     if results.worst_lateness > WORK / 2:
-        print("So this machine was too busy. Try again with SITES_AT_ONCE=6, or fewer.")
+        print(
+            f"So this machine was too busy. Try again with SITES_AT_ONCE={max(SITES_AT_ONCE // 2, 1)}."
+        )
 
 
 def run(build: Path) -> None:

@@ -2,6 +2,9 @@
 
 Only a request that goes to an upstream takes a slot, so every variant passes its requests to a
 second nginx. That one shares wrk's core, and its CPU is not counted.
+
+wrk's 64 connections saturate both, which auto may take for an overload. So one row has a `min`
+that lets nothing queue.
 """
 
 import re
@@ -34,7 +37,7 @@ def proxying(site: Site, directives: str = "", http: str = "") -> Setup:
     )
 
 
-def with_auto(site: Site) -> Setup:
+def with_auto(site: Site, limit: str = "auto") -> Setup:
     def count_allowed() -> float:
         with DIRECT.open(f"http://127.0.0.1:{site.port}/metrics") as answer:
             metrics = answer.read().decode()
@@ -42,7 +45,7 @@ def with_auto(site: Site) -> Setup:
         require(float(latency) > 0, "auto timed no request")
         return float(re.findall(r'checks_total\{result="allowed"\} (\S+)', metrics)[0])
 
-    setup = proxying(site, "penstock_limit auto;")
+    setup = proxying(site, f"penstock_limit {limit};")
     setup.count_allowed = count_allowed
     return setup
 
@@ -60,6 +63,7 @@ def run(build: Path) -> None:
         {
             "proxy_pass alone": (proxying, None),
             LIMIT_REQ: (with_limit_req, None),
+            "auto min 256": (partial(with_auto, limit="auto min 256"), 1.1),
             "auto": (with_auto, 1.1),
         },
     )

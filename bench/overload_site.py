@@ -4,16 +4,19 @@ import contextlib
 import os
 import resource
 import signal
+import socket
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import free_port, require, running
+from measure import require, running
+
+# Below those of outgoing connections, which would take a port while its server is not listening.
+PORTS = iter(range(21000, 32000))
 
 NGINX = """
 load_module {build}/nginx/ngx_http_penstock_module.so;
@@ -97,9 +100,6 @@ def read_answers(path: Path) -> list[Answer]:
 class Site:
     """Starts servers, which run until `stack` ends. Several sites can run side by side."""
 
-    ports_lock = threading.Lock()
-    ports_given: set[int] = set()  # noqa: RUF012
-
     def __init__(self, build: Path, stack: contextlib.ExitStack) -> None:
         self.build, self.stack = build, stack
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -109,11 +109,10 @@ class Site:
         return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="penstock-")))
 
     def port(self) -> int:
-        with self.ports_lock:
-            while (port := free_port()) in self.ports_given:
-                pass
-            self.ports_given.add(port)
-        return port
+        for port in PORTS:
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
+        raise SystemExit("There is no free port.")
 
     def start(self, port: int, *command: object) -> int:
         return self.stack.enter_context(running(port, *command))
