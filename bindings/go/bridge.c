@@ -116,9 +116,10 @@ static bool find_variable(void *context, penstock_text name, size_t *cursor, pen
     return false;
 }
 
-penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
-                                           const size_t *sizes, size_t header_count,
-                                           size_t variable_count, uintptr_t token,
+penstock_transaction *bridge_start_request(penstock_rules *rules, penstock_transaction *started,
+                                           const char *texts, const size_t *sizes,
+                                           size_t header_count, size_t variable_count,
+                                           uintptr_t token,
                                            const penstock_transaction *const *earlier,
                                            size_t earlier_count)
 {
@@ -127,7 +128,8 @@ penstock_transaction *bridge_start_request(penstock_rules *rules, const char *te
     penstock_request request = {.find_variable = find_variable,
                                 .context = &fields,
                                 .earlier = earlier,
-                                .earlier_count = earlier_count};
+                                .earlier_count = earlier_count,
+                                .flags = PENSTOCK_REQUEST_OFFERS_BODY};
     request.method = next_text(&rest);
     request.host = next_text(&rest);
     request.target = next_text(&rest);
@@ -135,10 +137,27 @@ penstock_transaction *bridge_start_request(penstock_rules *rules, const char *te
     fields = read_fields(rest, header_count, variable_count);
     request.headers = fields.pairs;
     request.header_count = fields.header_count;
-    penstock_transaction *transaction =
-        fields.pairs ? penstock_rules_start(rules, &request, wake, context_of(token)) : NULL;
+    if (started)
+        penstock_transaction_end_body(started, fields.pairs ? &request : NULL);
+    else if (fields.pairs)
+        started = penstock_rules_start(rules, &request, wake, context_of(token));
     free(fields.pairs);
-    return transaction;
+    return started;
+}
+
+bool bridge_add_body(penstock_transaction *transaction, const char *bytes, size_t size)
+{
+    return penstock_transaction_add_body(transaction, (penstock_text){bytes, size});
+}
+
+struct bridge_sent bridge_pass_response(penstock_transaction *transaction, const char *bytes,
+                                        size_t size, bool is_last)
+{
+    penstock_text sent =
+        penstock_transaction_pass_response(transaction, (penstock_text){bytes, size}, is_last);
+    size_t offset = sent.size ? (uintptr_t)sent.bytes - (uintptr_t)bytes : 0;
+    return !sent.size || offset < size ? (struct bridge_sent){NULL, offset, sent.size}
+                                       : (struct bridge_sent){sent.bytes, 0, sent.size};
 }
 
 void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,

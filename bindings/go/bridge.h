@@ -24,12 +24,24 @@ penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t
                                   penstock_error *error);
 
 /* The texts are the method, host, target and peer; then the names and values of the headers; and
- * then those of the variables. */
-penstock_transaction *bridge_start_request(penstock_rules *rules, const char *texts,
-                                           const size_t *sizes, size_t header_count,
-                                           size_t variable_count, uintptr_t token,
+ * then those of the variables. If `started` is not NULL, this ends its body and returns it. */
+penstock_transaction *bridge_start_request(penstock_rules *rules, penstock_transaction *started,
+                                           const char *texts, const size_t *sizes,
+                                           size_t header_count, size_t variable_count,
+                                           uintptr_t token,
                                            const penstock_transaction *const *earlier,
                                            size_t earlier_count);
+
+bool bridge_add_body(penstock_transaction *transaction, const char *bytes, size_t size);
+
+/* What to send: the library's own copy or, if that is NULL, a part of the bytes that were given. */
+struct bridge_sent {
+    const char *copy;
+    size_t offset, size;
+};
+
+struct bridge_sent bridge_pass_response(penstock_transaction *transaction, const char *bytes,
+                                        size_t size, bool is_last);
 
 /* The texts are those of the headers and of the variables. A status of 0 means no response. */
 void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,

@@ -120,6 +120,7 @@ func peerOf(request *http.Request) string {
 	return request.RemoteAddr
 }
 
+// start begins the transaction or, the second time, ends its body.
 func (p *pass) start(rules *C.penstock_rules, request *http.Request, token C.uintptr_t) {
 	target := request.RequestURI
 	if target == "" || target[0] != '/' {
@@ -127,7 +128,12 @@ func (p *pass) start(rules *C.penstock_rules, request *http.Request, token C.uin
 	}
 	t := texts{make([]byte, 0, 512), make([]C.size_t, 0, 32)}
 	t.add(request.Method, request.Host, target, peerOf(request))
-	headers, variables := t.addFields(request.Header, p.variables)
+	header := request.Header
+	if isParsed(request) {
+		header = header.Clone()
+		header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	headers, variables := t.addFields(header, p.variables)
 	var earlier []*C.penstock_transaction
 	var firstEarlier **C.penstock_transaction
 	for outer := p.outer; outer != nil; outer = outer.outer {
@@ -138,7 +144,7 @@ func (p *pass) start(rules *C.penstock_rules, request *http.Request, token C.uin
 			firstEarlier = &earlier[0]
 		}
 	}
-	p.transaction = C.bridge_start_request(rules, bytesOf(t.bytes), &t.sizes[0], headers, variables, token,
+	p.transaction = C.bridge_start_request(rules, p.transaction, bytesOf(t.bytes), &t.sizes[0], headers, variables, token,
 		firstEarlier, C.size_t(len(earlier)))
 }
 
@@ -147,8 +153,26 @@ func (p *pass) finish() {
 	defer p.lock.Unlock()
 	var t texts
 	headers, variables := t.addFields(p.Header(), p.variables)
-	C.bridge_finish(p.transaction, C.uint(p.status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
+	status := p.status
+	if p.isAbandoned {
+		status = 0
+	}
+	C.bridge_finish(p.transaction, C.uint(status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
 	p.transaction = nil
+}
+
+// await gives nil if the context ends first.
+func (p *pass) await(ctx context.Context, token C.uintptr_t) *C.penstock_answer {
+	transaction := p.transaction
+	if complete(ctx, token, func() (bool, C.int) {
+		if C.penstock_transaction_step(transaction) != C.PENSTOCK_PENDING {
+			return true, 0
+		}
+		return false, C.penstock_transaction_timeout_ms(transaction)
+	}) != nil {
+		return nil
+	}
+	return C.penstock_transaction_answer(transaction)
 }
 
 // Middleware enforces the rules in front of a handler. A request holds its slots under any caps
@@ -164,17 +188,22 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 		p, token := r.newPass(writer, request), newToken()
 		p.start(r.handle, request, token)
 		defer p.finish()
-		transaction := p.transaction
-		if complete(request.Context(), token, func() (bool, C.int) {
-			if C.penstock_transaction_step(transaction) != C.PENSTOCK_PENDING {
-				return true, 0
+		answer := p.await(request.Context(), token)
+		var body *spool
+		if answer != nil && answer.status == http.StatusContinue {
+			body = &spool{}
+			defer body.close()
+			if err := p.readBody(request, body); err != nil {
+				http.Error(writer, "the request's body cannot be read: "+err.Error(), statusForReading(err))
+				return
 			}
-			return false, C.penstock_transaction_timeout_ms(transaction)
-		}) != nil {
+			p.start(r.handle, request, token)
+			answer = p.await(request.Context(), token)
+		}
+		if answer == nil {
 			http.Error(writer, "the request ended while it was held", http.StatusServiceUnavailable)
 			return
 		}
-		answer := C.penstock_transaction_answer(transaction)
 		if answer.flags&C.PENSTOCK_ANSWER_SHED != 0 {
 			p.undoOuter()
 		}
@@ -182,6 +211,9 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 			return
 		}
 		request = request.WithContext(context.WithValue(request.Context(), passKey{}, p))
+		if body != nil {
+			p.handOver(request, body, answer)
+		}
 		if answer.flags&C.PENSTOCK_ANSWER_AUTO != 0 {
 			p.noted = p.reportStatus
 			if request.Body != nil && request.Body != http.NoBody {
@@ -191,6 +223,7 @@ func (r *Rules) Middleware(next http.Handler) http.Handler {
 		defer p.note(http.StatusInternalServerError) // if the handler panics
 		next.ServeHTTP(&p.response, request)
 		p.note(http.StatusOK)
+		p.end()
 	})
 }
 

@@ -15,6 +15,10 @@ type response struct {
 	ctx    context.Context // the request's
 	status int
 	noted  func(status int) // may be nil
+
+	measured    *pass // which reads the response; nil unless its cost is in there
+	mayShorten  bool
+	isAbandoned bool // its client left before it began, so its error must not make it free
 }
 
 // find gives the outermost writer that is a T, looking through Unwrap as http.ResponseController does.
@@ -34,6 +38,10 @@ func find[T any](writer http.ResponseWriter) (found T, ok bool) {
 func (r *response) note(status int) {
 	if r.status == 0 && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
 		r.status = status
+		r.isAbandoned = r.measured != nil && r.ctx.Err() == context.Canceled
+		if r.mayShorten {
+			r.Header().Del("Content-Length")
+		}
 		if r.noted != nil {
 			r.noted(status)
 		}
@@ -49,15 +57,36 @@ func (r *response) WriteHeader(status int) {
 
 func (r *response) Write(bytes []byte) (int, error) {
 	r.note(http.StatusOK)
-	return r.ResponseWriter.Write(bytes)
+	if r.measured == nil {
+		return r.ResponseWriter.Write(bytes)
+	}
+	if _, err := r.ResponseWriter.Write(r.measured.passResponse(bytes, false)); err != nil {
+		return 0, err
+	}
+	return len(bytes), nil
+}
+
+// end is for a handler that has returned, which it also does when its client leaves.
+func (r *response) end() {
+	if r.measured != nil && r.ctx.Err() == nil {
+		if rest := r.measured.passResponse(nil, true); len(rest) > 0 {
+			_, _ = r.ResponseWriter.Write(rest)
+		}
+	}
 }
 
 func (r *response) WriteString(text string) (int, error) {
+	if r.measured != nil {
+		return r.Write([]byte(text))
+	}
 	r.note(http.StatusOK)
 	return io.WriteString(r.ResponseWriter, text)
 }
 
 func (r *response) ReadFrom(reader io.Reader) (int64, error) {
+	if r.measured != nil {
+		return io.Copy(struct{ io.Writer }{r}, reader)
+	}
 	r.note(http.StatusOK)
 	return io.Copy(r.ResponseWriter, reader)
 }

@@ -189,7 +189,7 @@ static enum json_token read_string(struct json *json, struct text *input, struct
     if (json->high_surrogate && input->bytes[0] != '\\')
         return give_piece(json, (struct text){json->character, write_lone_surrogate(json)}, text);
     enum json_token token = give_piece(json, take(input, json_plain_size(*input)), text);
-    if (!input->size)
+    if (!input->size || (token && (unsigned char)input->bytes[0] < ' '))
         return token;
     char c = take(input, 1).bytes[0];
     if (c == '\\') {

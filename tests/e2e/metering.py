@@ -6,11 +6,13 @@ import json
 import re
 import socket
 
+from hosts import APPS, ENVIRONMENT
 from model_server import APIS, ModelServer
-from serving import connect, eventually, fetch, free_port
+from serving import accepts, connect, eventually, fetch, free_port
 
 CHAT = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}
+GATEWAYS = APPS / "gateways"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 CUSTOMERS = "key,id\nsk-a,acme\nsk-b,bolt\n"
 TOTAL = 10**9
@@ -39,6 +41,8 @@ def call(**fields):
 
 
 class Metering:
+    sees_a_client_leave = True
+
     def serve(self, rules):
         """Returns the port. The rules' folder gets CUSTOMERS as customers.csv."""
         raise NotImplementedError
@@ -121,6 +125,18 @@ class Metering:
         connection.close()
         self.await_used(107)
 
+    def test_a_hang_up_before_the_response_is_not_free(self):
+        self.begin()
+        connection = connect(self.port)
+        connection.request("POST", CHAT, call(), self.headers(pause_after=-1))
+        eventually(lambda: self.model.paused, "the call")
+        connection.close()
+        if not self.sees_a_client_leave:
+            self.model.go_on()
+        # It pays the input's estimate, or else what the response states.
+        costs = {100} if self.sees_a_client_leave else {100, 53}
+        eventually(lambda: TOTAL - self.left() in costs, "the charge")
+
     def test_an_error_is_free_and_a_response_without_usage_keeps_its_estimate(self):
         self.begin()
         self.assertEqual(self.post(call(), status=500).status, 500)
@@ -193,3 +209,24 @@ class Metering:
         multipart = {"Content-Type": "multipart/form-data; boundary=b"}
         self.assertEqual(self.post(part, "/login", multipart).status, 429)
         self.assertEqual(self.post(part.replace(b"ann", b"bob"), "/login", multipart).status, 200)
+
+
+class InGateway(Metering):
+    """For middleware. A test class gives `words`, which returns the command for a port."""
+
+    def serve(self, rules):
+        port, env = free_port(), ENVIRONMENT | {"MODEL": str(self.model.port)}
+        env |= {"RULES": str(self.write("rules.yaml", rules))}
+        env["PYTHONPATH"] += f":{GATEWAYS}"
+        self.write("customers.csv", CUSTOMERS)
+        process, log = self.start(*self.words(port), env=env)
+        eventually(lambda: process.poll() is not None or accepts(port), "the gateway", 60)
+        self.assertIsNone(process.poll(), log.read_text())
+        self.addCleanup(lambda: self.assertNotRegex(log.read_text(), "Traceback|DATA RACE|Error"))
+        self.addCleanup(self.model.go_on)
+        return port
+
+    def test_a_request_can_wait_for_redis_before_and_after_its_body(self):
+        self.begin(rules=f"store: {self.redis().url}?timeout=5s\n{RULES}")
+        self.assertEqual(self.post(call(stream=True)).status, 200)
+        self.await_used(53)

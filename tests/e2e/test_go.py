@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from auto_hosts import Auto
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Host, Middleware
+from metering import FORM, GATEWAYS, InGateway
 from serving import eventually, fetch
 from support import BUILD, PENSTOCK, ROOT
 from transcripts import TranscriptCase
@@ -99,6 +100,22 @@ class NetHttp(Auto, Middleware, FleetCase):
 
     def words(self, port, _):
         return [APP, "serve", f"127.0.0.1:{port}"]
+
+
+class Gateway(InGateway, FleetCase):
+    @classmethod
+    def setUpClass(cls):
+        words = ["go", "build", "-race", "-o", FOLDER / "gateway"]
+        subprocess.run(words, check=True, cwd=GATEWAYS, env=GO_ENVIRONMENT)
+
+    def words(self, port):
+        return [FOLDER / "gateway", port]
+
+    def test_a_form_that_is_parsed_already_counts(self):
+        self.begin()
+        forms = [f"user.email={name}".encode() for name in "aaab"]
+        statuses = [self.post(form, "/login", FORM | {"X-Parse": 1}).status for form in forms]
+        self.assertEqual(statuses, [200, 200, 429, 200])
 
 
 class Readme(TranscriptCase):

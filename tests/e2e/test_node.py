@@ -6,6 +6,7 @@ import shutil
 from auto_hosts import Auto
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Middleware
+from metering import GATEWAYS, RULES, InGateway, call
 from serving import eventually
 from support import BUILD, ROOT
 from transcripts import TranscriptCase
@@ -112,6 +113,28 @@ class Express(Auto, Middleware, FleetCase):
 class Fastify(Express):
     framework = "fastify"
     reads_bodies_first = True
+
+
+class Gateway(InGateway, FleetCase):
+    kind = "express"
+
+    def words(self, port):
+        return [self.program("node"), GATEWAYS / "node-gateway.js", self.kind, port]
+
+    def test_a_body_is_parsed_before_or_after_the_rules(self):
+        for kind in "parsed", "fastify":
+            with self.subTest(kind):
+                self.kind = kind
+                self.begin(rules=RULES.replace("name: api", "store: 'memory:'"))
+                self.assertEqual(self.post(call(model="free")).status, 400)
+                for count, image in enumerate(["", "A" * 3_000_000], 1):
+                    self.assertNotIn("usage", self.post(call(stream=True, image=image)).text)
+                    self.await_used(53 * count)
+
+
+class LateGateway(InGateway, FleetCase):
+    def words(self, port):
+        return [self.program("node"), GATEWAYS / "node-gateway.js", "late", port]
 
 
 class Readme(TranscriptCase):

@@ -15,6 +15,17 @@ export type Answer = [
   flags?: number,
 ];
 
+export type Edit = [offset: number, size: number, text: string];
+export type Description = [
+  method: string,
+  host: string,
+  target: string,
+  peer: string,
+  headers: string[],
+  variables: string[],
+  earlier: RequestHandle[] | undefined,
+];
+
 export interface Addon {
   results: ArrayBuffer;
   /** What addon.js keeps here, for every copy of itself. */
@@ -48,17 +59,11 @@ export interface Addon {
   metrics(rules: RulesHandle): string;
   reload(rules: RulesHandle, onlyIfChanged: boolean): Promise<true>;
 
-  startRequest(
-    rules: RulesHandle,
-    method: string,
-    host: string,
-    target: string,
-    peer: string,
-    headers: string[],
-    variables: string[],
-    token: number,
-    earlier: RequestHandle[] | undefined,
-  ): RequestHandle;
+  startRequest(rules: RulesHandle, token: number, ...request: Description): RequestHandle;
+  addBody(request: RequestHandle, bytes: Uint8Array): boolean;
+  endBody(request: RequestHandle, ...description: Description): void;
+  editOf(request: RequestHandle): Edit | undefined;
+  passResponse(request: RequestHandle, bytes: Uint8Array, isLast: 0 | 1): Buffer | undefined;
   stepRequest(request: RequestHandle): Answer | number;
   reportUpload(request: RequestHandle, isUnderWay: 0 | 1): void;
   reportStatus(request: RequestHandle, status: number): void;

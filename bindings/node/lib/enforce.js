@@ -4,17 +4,18 @@
 
 const { Socket } = require("node:net");
 const { addon, complete, newToken } = require("./addon");
+const { measure, readBody } = require("./body");
 const { handleOf, originOf } = require("./rules");
 const { reportSlot } = require("./slot");
 const { currentVariables, variableTexts } = require("./variables");
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Answer, RequestHandle } from "./addon-types" */
+/** @import { Answer, Description, RequestHandle } from "./addon-types" */
 /** @import { Rules } from "./rules" */
 /** @import * as api from "./index" */
 
 // As in penstock-rules.h.
-const Flag = Object.freeze({ SHED: 8, AUTO: 16 });
+const Flag = Object.freeze({ SHED: 8, AUTO: 16, MEASURED: 32 });
 
 /** Where a response keeps the transactions that have let its request through. */
 const PASSED = Symbol("penstock");
@@ -92,36 +93,64 @@ function watchEnd({ socket }, response, ended) {
  * @param {Rules} rules
  * @param {Request} request
  * @param {Response} response
+ * @param {object} holder
  * @param {string[]} variables names and values in turn
  * @param {(answer: Answer) => void} answered
  * @param {(error: unknown) => void} failed
  */
-function decide(rules, request, response, variables, answered, failed) {
+function decide(rules, request, response, holder, variables, answered, failed) {
   // Such a request may have no address any more, and its end would never be reported.
   if (response.destroyed || response.writableEnded || request.socket?.destroyed) return;
   const origin = originOf(rules);
   const token = newToken();
-  const transaction = addon.startRequest(
-    handleOf(rules),
+  /** @type {Description} */
+  const description = [
     String(request.method),
     String(request.headers.host ?? request.headers[":authority"] ?? ""),
     String(request.originalUrl ?? request.url),
     peerOf(request.socket),
     request.rawHeaders?.length ? request.rawHeaders : headerTexts(request.headers),
     currentVariables(request, variables),
-    token,
     response[PASSED]?.filter((each) => each.origin === origin).map((each) => each.transaction),
-  );
+  ];
+  const transaction = addon.startRequest(handleOf(rules), token, ...description);
   const upgrades = isUpgrade(request, response);
   let stop = () => {};
   let isAllowed = false;
   /** @type {object | undefined} */
   let writtenHeaders;
+  /** @type {import("./body").Body | undefined} */
+  let body;
+  let hasEnded = false;
 
+  const step = () => addon.stepRequest(transaction);
+  function endBody() {
+    if (hasEnded) return;
+    description[4] = body?.headers ?? description[4];
+    try {
+      addon.endBody(transaction, ...description);
+    } catch (error) {
+      return failed(error);
+    }
+    stop = complete(token, step, succeed, failed);
+  }
+  function awaitBody() {
+    try {
+      body = readBody(request, holder, transaction, description[4], endBody, failed);
+    } catch (error) {
+      failed(error);
+    }
+  }
   /** @param {Answer} answer */
   function succeed(answer) {
     const [status, headers, , , flags = 0] = answer;
+    if (status === 100) return awaitBody();
     isAllowed = status === 200;
+    if (isAllowed && body) {
+      const edit = addon.editOf(transaction);
+      body.handOver(edit);
+      if (flags & Flag.MEASURED && !upgrades) measure(request, response, transaction, !!edit);
+    }
     if (isAllowed) {
       (response[PASSED] ??= []).push({ origin, transaction });
       if (!headers.length && !upgrades) watchWriteHead(response, (all) => (writtenHeaders = all));
@@ -137,12 +166,14 @@ function decide(rules, request, response, variables, answered, failed) {
     return response.headersSent ? response.statusCode : 0;
   }
   watchEnd(request, response, () => {
+    hasEnded = true;
     stop();
+    body?.close();
     const headers = headerTexts(response.getHeaders?.());
     if (writtenHeaders) headers.unshift(...headerTexts(writtenHeaders));
     addon.finishRequest(transaction, status(), headers, currentVariables(request, variables));
   });
-  stop = complete(token, () => addon.stepRequest(transaction), succeed, failed);
+  stop = complete(token, step, succeed, failed);
 }
 
 /**
@@ -150,22 +181,23 @@ function decide(rules, request, response, variables, answered, failed) {
  * @param {Rules} rules
  * @param {Request} request
  * @param {Response} response
+ * @param {object} holder whose `body` is the parsed body, if the framework has read that
  * @param {api.Variables | PromiseLike<api.Variables> | undefined} variables
  * @param {(answer: Answer) => void} answered
  * @param {(error: unknown) => void} failed
  */
-function enforce(rules, request, response, variables, answered, failed) {
+function enforce(rules, request, response, holder, variables, answered, failed) {
   // Node stops listening for the errors of a socket that it hands over, so a client that left
   // before the answer would end the process.
   if (isUpgrade(request, response)) request.socket.on("error", () => {});
   if (typeof variables?.then !== "function") {
     const texts = variableTexts(/** @type {api.Variables | undefined} */ (variables));
-    return decide(rules, request, response, texts, answered, failed);
+    return decide(rules, request, response, holder, texts, answered, failed);
   }
   Promise.resolve(variables)
     .then(variableTexts)
     .then(
-      (texts) => decide(rules, request, response, texts, answered, failed),
+      (texts) => decide(rules, request, response, holder, texts, answered, failed),
       // Without an error, the framework would take the request for allowed.
       (error) => failed(error || new Error("the variables were rejected")),
     );

@@ -48,6 +48,7 @@ function middleware(rulesOrPath, options = {}) {
       rules,
       request,
       response,
+      request,
       options.variables?.(request),
       (answer) => {
         const [status, headers, type, body] = answer;
@@ -75,6 +76,7 @@ async function fastifyPlugin(fastify, options) {
         rules,
         request.raw,
         reply.raw,
+        request,
         options.variables?.(request),
         ([status, headers, type, body]) => {
           if (reply.sent) return;

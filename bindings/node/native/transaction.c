@@ -108,8 +108,28 @@ static size_t read_earlier(napi_env env, napi_value array, uint32_t length,
     return count;
 }
 
-/* (rules, method, host, target, peer, headers, variables, token, earlier transactions or undefined)
- */
+/* The arguments are the method, host, target, peer, headers, variables, and the earlier
+ * transactions or undefined. The caller frees `earlier`, and the copies. */
+static penstock_request read_request(struct lookups *lookups, const napi_value *arguments)
+{
+    lookups->headers = arguments[4];
+    lookups->variables = arguments[5];
+    penstock_request request = {.find_header = find_header,
+                                .find_variable = find_variable,
+                                .context = lookups,
+                                .flags = PENSTOCK_REQUEST_OFFERS_BODY};
+    penstock_text *texts[] = {&request.method, &request.host, &request.target, &request.peer_text};
+    for (size_t i = 0; i < 4; i++)
+        *texts[i] = keep_text(lookups, arguments[i], true);
+    uint32_t length = length_of(lookups->env, arguments[6]);
+    const penstock_transaction **earlier = length ? calloc(length, sizeof(void *)) : NULL;
+    lookups->lacks_memory |= length && !earlier;
+    request.earlier = earlier;
+    request.earlier_count = earlier ? read_earlier(lookups->env, arguments[6], length, earlier) : 0;
+    return request;
+}
+
+/* (rules, token, the request) */
 static napi_value start(napi_env env, napi_callback_info call)
 {
     napi_value arguments[9];
@@ -118,21 +138,12 @@ static napi_value start(napi_env env, napi_callback_info call)
     struct transaction *self = rules ? malloc(sizeof *self) : NULL;
     if (!self)
         return throw_status(env, PENSTOCK_NO_MEMORY);
-    struct lookups lookups = {.env = env, .headers = arguments[5], .variables = arguments[6]};
-    penstock_request request = {
-        .find_header = find_header, .find_variable = find_variable, .context = &lookups};
-    penstock_text *texts[] = {&request.method, &request.host, &request.target, &request.peer_text};
-    for (size_t i = 0; i < 4; i++)
-        *texts[i] = keep_text(&lookups, arguments[1 + i], true);
-    uint32_t length = length_of(env, arguments[8]);
-    const penstock_transaction **earlier = length ? calloc(length, sizeof(void *)) : NULL;
-    lookups.lacks_memory |= length && !earlier;
-    request.earlier = earlier;
-    request.earlier_count = earlier ? read_earlier(env, arguments[8], length, earlier) : 0;
+    struct lookups lookups = {.env = env};
+    penstock_request request = read_request(&lookups, arguments + 2);
     rules->references++;
-    *self = (struct transaction){.rules = rules, .wakeup = wakeup_begin(env, arguments[7])};
+    *self = (struct transaction){.rules = rules, .wakeup = wakeup_begin(env, arguments[1])};
     self->transaction = penstock_rules_start(rules->rules, &request, wakeup_send, &self->wakeup);
-    free(earlier);
+    free((void *)request.earlier);
     free_copies(&lookups);
     if (!lookups.lacks_memory)
         return new_handle(env, self, finalize);
@@ -206,6 +217,69 @@ static napi_value undo(napi_env env, napi_callback_info call)
     return NULL;
 }
 
+/* NULL if it is finished. */
+static penstock_transaction *unfinished(napi_env env, napi_value value)
+{
+    const struct transaction *self = handle_in(env, value);
+    return self && self->rules ? self->transaction : NULL;
+}
+
+static penstock_text bytes_in(napi_env env, napi_value array)
+{
+    void *bytes = NULL;
+    size_t size = 0;
+    napi_get_typedarray_info(env, array, NULL, &size, &bytes, NULL, NULL);
+    return (penstock_text){bytes, size};
+}
+
+/* (transaction, bytes) gives whether more is wanted. */
+static napi_value add_body(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[2];
+    get_arguments(env, call, arguments, 2);
+    return new_boolean(env, penstock_transaction_add_body(unfinished(env, arguments[0]),
+                                                          bytes_in(env, arguments[1])));
+}
+
+/* (transaction, the request) */
+static napi_value end_body(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[8];
+    get_arguments(env, call, arguments, 8);
+    struct lookups lookups = {.env = env};
+    penstock_request request = read_request(&lookups, arguments + 1);
+    penstock_transaction_end_body(unfinished(env, arguments[0]), &request);
+    free((void *)request.earlier);
+    free_copies(&lookups);
+    return lookups.lacks_memory ? throw_status(env, PENSTOCK_NO_MEMORY) : NULL;
+}
+
+/* (transaction) gives the answer's edit as [offset, size, text], if it has one. */
+static napi_value edit(napi_env env, napi_callback_info call)
+{
+    const penstock_answer *answer = penstock_transaction_answer(transaction_in(env, call, NULL));
+    if (!answer || !answer->edit_text.size)
+        return NULL;
+    napi_value items[] = {new_number(env, (double)answer->edit_offset),
+                          new_number(env, (double)answer->edit_size),
+                          new_latin1(env, answer->edit_text)};
+    return new_array(env, items, 3);
+}
+
+/* (transaction, bytes, 1 if they are the last or else 0) gives other bytes to send, if they differ.
+ */
+static napi_value pass_response(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[3], copy = NULL;
+    get_arguments(env, call, arguments, 3);
+    penstock_text bytes = bytes_in(env, arguments[1]);
+    penstock_text sent = penstock_transaction_pass_response(unfinished(env, arguments[0]), bytes,
+                                                            number_in(env, arguments[2]) > 0);
+    if (sent.size != bytes.size || (sent.size && sent.bytes != bytes.bytes))
+        napi_create_buffer_copy(env, sent.size, sent.size ? sent.bytes : "", NULL, &copy);
+    return copy;
+}
+
 /* (transaction, status or 0 for no response, headers, variables) */
 static napi_value finish(napi_env env, napi_callback_info call)
 {
@@ -228,5 +302,9 @@ const struct function transaction_functions[] = {{"startRequest", start},
                                                  {"reportUpload", report_upload},
                                                  {"reportStatus", report_status},
                                                  {"undoRequest", undo},
+                                                 {"addBody", add_body},
+                                                 {"endBody", end_body},
+                                                 {"editOf", edit},
+                                                 {"passResponse", pass_response},
                                                  {"finishRequest", finish},
                                                  {0}};

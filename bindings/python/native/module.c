@@ -90,6 +90,7 @@ static bool add_constants(PyObject *module)
             return false;
     return PyModule_AddIntConstant(module, "ANSWER_SHED", PENSTOCK_ANSWER_SHED) == 0 &&
            PyModule_AddIntConstant(module, "ANSWER_AUTO", PENSTOCK_ANSWER_AUTO) == 0 &&
+           PyModule_AddIntConstant(module, "ANSWER_MEASURED", PENSTOCK_ANSWER_MEASURED) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
 }
 

@@ -26,9 +26,12 @@ PyObject *pending_wake_through(struct pending *self, PyObject *pipe)
     int descriptor = PyObject_AsFileDescriptor(pipe);
     if (descriptor < 0)
         return NULL;
-    if (self->pipe)
-        return PyErr_Format(PyExc_ValueError, "it has a pipe already");
-    self->pipe = Py_NewRef(pipe);
+    /* A transaction waits again once it has its body. A wake-up may still be using the old pipe. */
+    PyObject *pipes = self->pipe ? PyTuple_Pack(2, self->pipe, pipe) : Py_NewRef(pipe);
+    if (!pipes)
+        return NULL;
+    Py_XDECREF(self->pipe);
+    self->pipe = pipes;
     atomic_store(&self->descriptor, descriptor);
     Py_RETURN_NONE;
 }

@@ -98,24 +98,34 @@ static bool end_call(const struct rules *rules, struct lookups *lookups)
     return !type;
 }
 
-PyObject *transaction_start(struct rules *rules, PyObject *arguments)
+/* The arguments are the method, host, target, peer, headers and variables, and whether the request
+ * can queue. */
+static bool read_request(PyObject *arguments, struct lookups *lookups, penstock_request *request)
 {
     PyObject *method, *host, *target, *peer;
-    struct lookups lookups = {0};
     int can_queue = true;
-    if (!PyArg_ParseTuple(arguments, "OOOOOO!|p", &method, &host, &target, &peer, &lookups.headers,
-                          &PyList_Type, &lookups.variables, &can_queue))
-        return NULL;
-    if (!PyList_Check(lookups.headers) && !PyDict_Check(lookups.headers))
+    if (!PyArg_ParseTuple(arguments, "OOOOOO!|p", &method, &host, &target, &peer, &lookups->headers,
+                          &PyList_Type, &lookups->variables, &can_queue))
+        return false;
+    if (!PyList_Check(lookups->headers) && !PyDict_Check(lookups->headers))
         return PyErr_Format(PyExc_TypeError, "the headers are a list of pairs, or a WSGI environ");
+    *request = (penstock_request){.find_header = find_header,
+                                  .find_variable = find_variable,
+                                  .context = lookups,
+                                  .flags = PENSTOCK_REQUEST_OFFERS_BODY |
+                                           (can_queue ? 0 : PENSTOCK_REQUEST_CANNOT_QUEUE)};
+    return read_text(lookups, method, &request->method) &&
+           read_text(lookups, host, &request->host) &&
+           read_text(lookups, target, &request->target) &&
+           read_text(lookups, peer, &request->peer_text);
+}
+
+PyObject *transaction_start(struct rules *rules, PyObject *arguments)
+{
+    struct lookups lookups = {0};
+    penstock_request request;
     struct transaction *self = (struct transaction *)pending_new(transaction_type);
-    penstock_request request = {.find_header = find_header,
-                                .find_variable = find_variable,
-                                .context = &lookups,
-                                .flags = can_queue ? 0 : PENSTOCK_REQUEST_CANNOT_QUEUE};
-    if (self && read_text(&lookups, method, &request.method) &&
-        read_text(&lookups, host, &request.host) && read_text(&lookups, target, &request.target) &&
-        read_text(&lookups, peer, &request.peer_text)) {
+    if (self && read_request(arguments, &lookups, &request)) {
         self->rules = (struct rules *)Py_NewRef(&rules->ob_base);
         self->transaction = penstock_rules_start(rules->rules, &request, pending_wake, self);
     }
@@ -200,6 +210,53 @@ static PyObject *transaction_undo(struct transaction *self, PyObject *Py_UNUSED(
     Py_RETURN_NONE;
 }
 
+static PyObject *transaction_add_body(struct transaction *self, PyObject *arguments)
+{
+    PyObject *piece;
+    if (!PyArg_ParseTuple(arguments, "S", &piece))
+        return NULL;
+    penstock_text bytes = {PyBytes_AsString(piece), (size_t)PyBytes_Size(piece)};
+    return PyBool_FromLong(is_usable(self) &&
+                           penstock_transaction_add_body(self->transaction, bytes));
+}
+
+static PyObject *transaction_end_body(struct transaction *self, PyObject *arguments)
+{
+    struct lookups lookups = {0};
+    penstock_request request;
+    if (!is_usable(self))
+        Py_RETURN_NONE;
+    if (read_request(arguments, &lookups, &request))
+        penstock_transaction_end_body(self->transaction, &request);
+    return end_call(self->rules, &lookups) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *transaction_edit(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    static const penstock_answer none;
+    const penstock_answer *answer =
+        is_usable(self) ? penstock_transaction_answer(self->transaction) : NULL;
+    answer = answer ? answer : &none;
+    return Py_BuildValue(
+        "(KKN)", (unsigned long long)answer->edit_offset, (unsigned long long)answer->edit_size,
+        PyBytes_FromStringAndSize(answer->edit_text.bytes, (Py_ssize_t)answer->edit_text.size));
+}
+
+static PyObject *transaction_pass_response(struct transaction *self, PyObject *arguments)
+{
+    PyObject *piece;
+    int is_last;
+    if (!PyArg_ParseTuple(arguments, "Sp", &piece, &is_last))
+        return NULL;
+    penstock_text bytes = {PyBytes_AsString(piece), (size_t)PyBytes_Size(piece)};
+    penstock_text sent = is_usable(self)
+                             ? penstock_transaction_pass_response(self->transaction, bytes, is_last)
+                             : bytes;
+    return sent.bytes == bytes.bytes && sent.size == bytes.size
+               ? Py_NewRef(piece)
+               : PyBytes_FromStringAndSize(sent.bytes, (Py_ssize_t)sent.size);
+}
+
 static bool finish(struct transaction *self, unsigned status, struct lookups *lookups)
 {
     if (!is_usable(self))
@@ -245,6 +302,10 @@ static PyMethodDef methods[] = {
     {"report_upload", METHOD(transaction_report_upload), METH_O, NULL},
     {"report_status", METHOD(transaction_report_status), METH_VARARGS, NULL},
     {"undo", METHOD(transaction_undo), METH_NOARGS, NULL},
+    {"add_body", METHOD(transaction_add_body), METH_VARARGS, NULL},
+    {"end_body", METHOD(transaction_end_body), METH_VARARGS, NULL},
+    {"edit", METHOD(transaction_edit), METH_NOARGS, NULL},
+    {"pass_response", METHOD(transaction_pass_response), METH_VARARGS, NULL},
     {"finish", METHOD(transaction_finish), METH_VARARGS, NULL},
     {0},
 };

@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ._native import ANSWER_AUTO, ANSWER_SHED, Transaction
+from ._body import PIECE_BYTES, Body
+from ._native import ANSWER_AUTO, ANSWER_MEASURED, ANSWER_SHED, Transaction
 from ._peer import asgi_peer
 from ._pending import complete
 from ._rules import APPLIED, SHED, Rules, asgi_request
@@ -160,7 +161,7 @@ class _Response:
             self.headers = [*(message.get("headers") or ()), *self.ours]
             self._has_trailers = message.get("trailers", False)
             message = {**message, "headers": self.headers}
-            if self.status == 503 and SHED in self.request.get(VARIABLES, ()):
+            if self.status in (503, 529) and SHED in self.request.get(VARIABLES, ()):
                 self._transaction.undo()
             elif self.is_auto:
                 self._transaction.report_status(self.status)
@@ -178,6 +179,54 @@ class _Response:
             variables = encoded_at_end(self.request[VARIABLES])
             self.request.clear()
             self._transaction.finish(self.status, self.headers, variables)
+
+
+class _Call:
+    """A request whose body the rules read. They may charge by its response too."""
+
+    def __init__(self, transaction: Transaction, receive: Receive, response: _Response) -> None:
+        self._transaction, self._receive, self._response = transaction, receive, response
+        self.body = Body(transaction)
+        self._is_replayed = self.client_left = False
+
+    async def read(self) -> bool:
+        """Returns False if the client has left."""
+        while (message := await self._receive())["type"] == "http.request":
+            if not self.body.add(bytes(message.get("body", b""))) or not message.get("more_body"):
+                return True
+        return False
+
+    def hand_over(self, scope: Scope, is_measured: bool) -> None:
+        self.body.rewind()
+        changes = {b"content-length": b"%d" % self.body.size}
+        if is_measured:
+            changes[b"accept-encoding"] = b"identity"
+        scope["headers"] = [(name, changes.get(name, value)) for name, value in scope["headers"]]
+
+    async def receive(self) -> Message:
+        if self._is_replayed:
+            message = await self._receive()
+            self.client_left |= message["type"] == "http.disconnect"
+            return message
+        piece = self.body.file.read(PIECE_BYTES)
+        self._is_replayed = self.body.file.tell() >= self.body.size
+        return {"type": "http.request", "body": piece, "more_body": not self._is_replayed}
+
+    async def send_measured(self, message: Message) -> None:
+        kind = message["type"]
+        if kind == "http.response.start" and self.client_left:
+            self._response.settle()  # The app's error for that must not make the call free.
+        if kind == "http.response.start" and self.body.is_edited:
+            headers = message.get("headers") or ()
+            kept = [header for header in headers if header[0].lower() != b"content-length"]
+            message = {**message, "headers": kept}
+        elif kind == "http.response.body":
+            is_last = not message.get("more_body") and not self.client_left
+            sent = self._transaction.pass_response(bytes(message.get("body", b"")), is_last)
+            message = {**message, "body": sent}
+        elif kind in ENDINGS and not message.get("more_body"):
+            self._transaction.pass_response(b"", True)
+        await self._response.send(message)
 
 
 class PenstockMiddleware:
@@ -198,14 +247,14 @@ class PenstockMiddleware:
         self.rules = rules if isinstance(rules, Rules) else Rules(rules)
         self.variables = variables
 
-    def _start(self, scope: Scope, receive: Receive, variables: Variables) -> Transaction:
+    def _describe(self, scope: Scope, receive: Receive, variables: Variables) -> tuple[Any, ...]:
         if self.rules._serving_pid != os.getpid():
             self.rules._begin_serving(is_worker())
         headers = list(scope["headers"])
         forwarded_for = b",".join([value for name, value in headers if name == b"x-forwarded-for"])
         path = _route_path(scope, self.app)
         query = scope.get("query_string")
-        return self.rules._engine.start(
+        return (
             scope.get("method", "GET"),
             next((value for name, value in headers if name == b"host"), b""),
             path + b"?" + query if query else path,
@@ -224,13 +273,21 @@ class PenstockMiddleware:
         applied = scope.get(APPLIED, ())
         if self.rules._identity in applied:
             return await self.app(scope, receive, send)
-        transaction = self._start(scope, receive, variables)
+        description = self._describe(scope, receive, variables)
+        transaction, call = self.rules._engine.start(*description), None
         scope[APPLIED] = (*applied, self.rules._identity)
         request = {APPLIED: scope[APPLIED], VARIABLES: variables}
         client, response = _Client(receive), _Response(transaction, send, request)
         asgi_request.set(request)
         try:
             answer = transaction.step() or await _await_answer(transaction, client)
+            if answer and answer[0] == 100:
+                if scope["type"] == "http":
+                    call = _Call(transaction, client.receive, response)
+                if call and not await call.read():
+                    return
+                transaction.end_body(*description)
+                answer = transaction.step() or await _await_answer(transaction, client)
             if answer is None:
                 return
             status, headers, body, flags = answer
@@ -240,14 +297,20 @@ class PenstockMiddleware:
                     variables[SHED] = 1
                 return await _refuse(scope, send, status, ours, body)
             response.ours = ours
-            receive = client.receive
+            receive, send = client.receive, response.send
+            if call:
+                call.hand_over(scope, flags & ANSWER_MEASURED != 0)
+                receive, send = call.receive, call.send_measured if flags & ANSWER_MEASURED else send
             if flags & ANSWER_AUTO:
                 response.is_auto, receive = True, _reporting_upload(receive, transaction)
-            await self.app(scope, receive, response.send)
+            await self.app(scope, receive, send)
         except Exception:
-            response.status = response.status or 500  # which the server sends
+            if not (call and call.client_left):
+                response.status = response.status or 500  # which the server sends
             raise
         finally:
             scope[APPLIED] = applied
             client.close()
+            if call:
+                call.body.file.close()
             response.settle()

@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
 from http.client import responses
 from typing import Any, cast
 from urllib.parse import quote
 
-from ._native import ANSWER_AUTO, ANSWER_SHED, Transaction
+from ._body import PIECE_BYTES, Body
+from ._native import ANSWER_AUTO, ANSWER_MEASURED, ANSWER_SHED, Transaction
 from ._peer import wsgi_peer
 from ._pending import block
 from ._rules import APPLIED, SHED, Rules, asgi_request
@@ -27,6 +29,8 @@ Headers = list[tuple[str, str]]
 Answer = tuple[int, Headers, bytes, int]
 StartResponse = Callable[..., Callable[[bytes], object]]
 App = Callable[[Environ, StartResponse], Iterable[bytes]]
+
+INCOMPLETE_BODY = b"The request's body is incomplete, or was read before the rate limiter got it.\n"
 
 
 def _target(environ: Environ) -> str:
@@ -79,7 +83,7 @@ class _Response:
         self.headers = [*headers, *self.ours]
         write = self.start_response(status, self.headers, exc_info)
         self.status = int(status[:3])
-        if self.status == 503 and SHED in self.variables and self.transaction:
+        if self.status in (503, 529) and SHED in self.variables and self.transaction:
             self.transaction.undo()
         return write
 
@@ -94,18 +98,43 @@ class _Response:
             transaction.finish(self.status, self.headers, variables)
 
 
+<<<<<<< Updated upstream
 class _AutoResponse(_Response):
     """Under `limit: auto`, its header frees the request's slot."""
 
     __slots__ = ()
+=======
+class _ResponseToBody(_Response):
+    """The response to a request whose body the rules have read. They may charge by it too."""
+
+    __slots__ = ("body", "is_measured")
+    body: Body
+    is_measured: bool
+>>>>>>> Stashed changes
 
     def start(
         self, status: str, headers: Headers, exc_info: Any = None
     ) -> Callable[[bytes], object]:
+<<<<<<< Updated upstream
         write = super().start(status, headers, exc_info)
         if self.transaction:
             self.transaction.report_status(self.status)
         return write
+=======
+        if self.body.is_edited:
+            headers = [header for header in headers if header[0].lower() != "content-length"]
+        write = super().start(status, headers, exc_info)
+        return lambda part: write(self.passed(part))
+
+    def passed(self, part: bytes, is_last: bool = False) -> bytes:
+        if self.transaction and self.is_measured:
+            return self.transaction.pass_response(bytes(part), is_last)
+        return part
+
+    def settle(self) -> None:
+        self.body.file.close()
+        super().settle()
+>>>>>>> Stashed changes
 
 
 class _Body:
@@ -128,6 +157,19 @@ class _Body:
                 self.parts.close()
         finally:
             self.response.settle()
+
+
+class _MeasuredBody(_Body):
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[bytes]:
+        response = cast(_ResponseToBody, self.response)
+        for part in self.parts:
+            yield response.passed(part)
+        rest = response.passed(b"", is_last=True)
+        response.settle()
+        if rest:
+            yield rest
 
 
 class _SizedBody(_Body):
@@ -173,6 +215,33 @@ def _await_answer(transaction: Transaction, environ: Environ) -> Answer:
         return 503, [], b"", 0
 
     return block(transaction, give_up)
+
+
+def _read_body(environ: Environ, body: Body) -> bool:
+    """Returns False if the body is shorter than it should be: its client has left, or something
+    else has read it."""
+    length = environ.get("CONTENT_LENGTH") or ""
+    if length.isdecimal():
+        size = int(length)
+    else:
+        has_end = environ.get("wsgi.input_terminated") or "HTTP_TRANSFER_ENCODING" in environ
+        size = sys.maxsize if has_end else 0
+    while body.size < size:
+        if not (piece := environ["wsgi.input"].read(min(PIECE_BYTES, size - body.size))):
+            return not length.isdecimal()
+        if not body.add(piece):
+            break
+    return True
+
+
+def _hand_over(body: Body, environ: Environ, is_measured: bool) -> None:
+    body.rewind()
+    environ["wsgi.input"] = body.file
+    if body.size:
+        environ["CONTENT_LENGTH"] = str(body.size)
+        environ.pop("HTTP_TRANSFER_ENCODING", None)
+    if is_measured:
+        environ["HTTP_ACCEPT_ENCODING"] = "identity"
 
 
 def _read_whole(body: _Body) -> list[bytes]:
@@ -232,7 +301,7 @@ class PenstockMiddleware:
         if self._serving_pid != os.getpid():
             self._begin_serving(environ)
         peer, received = wsgi_peer(environ)
-        transaction = self.rules._engine.start(
+        request = (
             environ["REQUEST_METHOD"],
             environ.get("HTTP_HOST") or environ.get("SERVER_NAME", ""),
             _target(environ),
@@ -241,13 +310,23 @@ class PenstockMiddleware:
             encoded(variables) if variables else [],
             self._can_queue,
         )
+        transaction, read = self.rules._engine.start(*request), None
         try:
             status, headers, body, flags = transaction.step() or _await_answer(transaction, environ)
+            if status == 100 and _read_body(environ, read := Body(transaction)):
+                transaction.end_body(*request)
+                status, headers, body, flags = _await_answer(transaction, environ)
+            elif status == 100:
+                status, headers, body = 400, [("Content-Type", "text/plain")], INCOMPLETE_BODY
+            if read and status == 200:
+                _hand_over(read, environ, flags & ANSWER_MEASURED != 0)
         except BaseException:
             transaction.finish(0, [], [])
             raise
         if status != 200:
             transaction.finish(status, [], [])
+            if read:
+                read.file.close()
             if flags & ANSWER_SHED:
                 variables[SHED] = asgi_request.get({}).get(VARIABLES, {})[SHED] = 1
             headers.append(("Content-Length", str(len(body))))
@@ -256,8 +335,16 @@ class PenstockMiddleware:
         kind = _Response
         if flags & ANSWER_AUTO:
             report_waits_for_client(environ, transaction)
+<<<<<<< Updated upstream
             kind = _AutoResponse
         return self._respond(kind(transaction, headers, environ, start_response), environ)
+=======
+        kind = _ResponseToBody if read else _Response
+        response = kind(transaction, headers, environ, start_response, is_auto)
+        if read and isinstance(response, _ResponseToBody):
+            response.body, response.is_measured = read, flags & ANSWER_MEASURED != 0
+        return self._respond(response, environ)
+>>>>>>> Stashed changes
 
     def _respond(self, response: _Response, environ: Environ) -> Iterable[bytes]:
         environ[APPLIED] = (*response.applied, self.rules._identity)
@@ -268,10 +355,11 @@ class PenstockMiddleware:
             response.status = 500
             response.settle()
             raise
-        if _is_wrapped_file(parts, environ) and _settle_on_close(parts, response):
+        is_measured = isinstance(response, _ResponseToBody) and response.is_measured
+        if not is_measured and _is_wrapped_file(parts, environ) and _settle_on_close(parts, response):
             return parts
         is_sized = hasattr(parts, "__len__")
-        body = (_SizedBody if is_sized else _Body)(parts, response)
+        body = (_MeasuredBody if is_measured else _SizedBody if is_sized else _Body)(parts, response)
         # The test client reads one part, and closes nothing. A stream may have no end, though.
         if is_test and (
             is_sized or any(n.lower() == "content-length" for n, _ in response.headers)

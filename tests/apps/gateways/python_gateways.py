@@ -1,0 +1,48 @@
+import asyncio
+import http.client
+import os
+
+from penstock import asgi, wsgi
+
+MODEL = int(os.environ["MODEL"])
+
+
+def send_on(method, path, headers, body):
+    connection = http.client.HTTPConnection("127.0.0.1", MODEL)
+    kept = {name: value for name, value in headers if name.lower() != "transfer-encoding"}
+    connection.request(method, path, body, kept)
+    response = connection.getresponse()
+    return response, [pair for pair in response.getheaders() if pair[0] != "Connection"]
+
+
+def flask():
+    from flask import Flask, Response, request
+
+    def relay():
+        response, headers = send_on(request.method, request.path, request.headers, request.get_data())
+        return Response(iter(response.read1, b""), response.status, headers)
+
+    app = Flask(__name__)
+    app.before_request(relay)
+    app.wsgi_app = wsgi.PenstockMiddleware(app.wsgi_app, os.environ["RULES"])
+    return app
+
+
+def fastapi():
+    from fastapi import FastAPI
+    from fastapi.responses import StreamingResponse
+
+    async def relay(request):
+        words = request.method, request.url.path, request.headers.items(), await request.body()
+        response, headers = await asyncio.to_thread(send_on, *words)
+
+        async def parts():
+            while part := await asyncio.to_thread(response.read1):
+                yield part
+
+        return StreamingResponse(parts(), response.status, dict(headers))
+
+    app = FastAPI()
+    app.add_route("/{path:path}", relay, ["GET", "POST"])
+    app.add_middleware(asgi.PenstockMiddleware, rules=os.environ["RULES"])
+    return app
