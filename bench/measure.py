@@ -84,7 +84,7 @@ def running(port: int, *command: object) -> Iterator[int]:
     quiet = subprocess.DEVNULL
     with subprocess.Popen([str(word) for word in command], stdout=quiet, stderr=quiet) as process:
         try:
-            for _ in range(1000):
+            for _ in range(6000):
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break

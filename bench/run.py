@@ -8,6 +8,7 @@ from pathlib import Path
 import file_store
 import languages
 import library
+import metering
 import nginx_path
 import overload
 import overload_apps
@@ -27,6 +28,7 @@ SECTIONS = {
     "server": server.run,
     "protocols": protocols.run,
     "nginx": nginx_path.run,
+    "metering": metering.run,
     "overload": overload.run,
     "overload-cost": overload_cost.run,
     "overload-apps": overload_apps.run,

@@ -272,6 +272,7 @@ struct ruleset {
     size_t body_path_count;
     struct model_price *prices;
     size_t price_count;
+    bool has_free_model;
     char currency[4]; /* empty until a limit names one */
 
     bool is_in_host; /* a program enforces these, and warns of proxies only once one asks it */

@@ -29,7 +29,12 @@ class InNginx(Metering):
             {"rules.yaml": rules, "customers.csv": CUSTOMERS},
             main="worker_rlimit_nofile 8192;",
         )
-        self.host.write("nginx.conf", (self.host.folder / "nginx.conf").read_text().replace("connections 1024", "connections 4096"))
+        self.host.write(
+            "nginx.conf",
+            (self.host.folder / "nginx.conf")
+            .read_text()
+            .replace("connections 1024", "connections 4096"),
+        )
         return self.host.start().port
 
 
@@ -117,7 +122,10 @@ class Unbuffered(InNginx, NginxCase):
         self.await_used(53)
 
     def test_two_files_read_one_body_and_a_refusal_by_one_is_free_in_the_other(self):
-        second = self.write("second.yaml", "rules: [{name: b, match: {method: POST}, cost: tokens, limit: 200/month}]")
+        second = self.write(
+            "second.yaml",
+            "rules: [{name: b, match: {method: POST}, cost: tokens, limit: 200/month}]",
+        )
         self.begin(more=f"penstock {second};")
         body = call(stream=True, stream_options=None, pad=[[]] * 20_000)
         for used in 53, 106:
@@ -127,11 +135,21 @@ class Unbuffered(InNginx, NginxCase):
         self.assertEqual(self.left(), TOTAL - 106)
 
     def test_an_edited_body_survives_a_second_upstream(self):
-        self.begin(more="location /v1/chat { proxy_pass http://pair; }", http="upstream pair { server 127.0.0.1:APP; }")
+        self.begin(
+            more="location /v1/chat { proxy_pass http://pair; }",
+            http="upstream pair { server 127.0.0.1:APP; }",
+        )
         servers = f"server 127.0.0.1:APP max_fails=0; server 127.0.0.1:{self.model.port} backup;"
         text = (self.host.folder / "nginx.conf").read_text()
-        text = re.sub("upstream pair {.*?}", f"upstream pair {{ {servers} }}".replace("APP", str(self.host.app)), text)
-        self.host.write("nginx.conf", text.replace("//pair;", "//pair; proxy_next_upstream http_500 non_idempotent;"))
+        text = re.sub(
+            "upstream pair {.*?}",
+            f"upstream pair {{ {servers} }}".replace("APP", str(self.host.app)),
+            text,
+        )
+        self.host.write(
+            "nginx.conf",
+            text.replace("//pair;", "//pair; proxy_next_upstream http_500 non_idempotent;"),
+        )
         self.host.reload()
         for count, size in enumerate([10, 100_000], 1):
             fields = {"stream": True, "stream_options": {"include_usage": False}, "a": "A" * size}
@@ -169,7 +187,9 @@ class Buffered(InNginx, NginxCase):
             connection.connect()
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
             finished = self.model.finished_tokens
-            connection.request("POST", CHAT, body, self.headers(**options) | {"Accept-Encoding": encoding})
+            connection.request(
+                "POST", CHAT, body, self.headers(**options) | {"Accept-Encoding": encoding}
+            )
             eventually(lambda before=finished: self.model.finished_tokens > before, "the backend")
             text = connection.getresponse().read()
             self.assertTrue((gzip.decompress(text) if encoding == "gzip" else text) == direct)

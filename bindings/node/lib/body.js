@@ -197,7 +197,9 @@ function readBody(request, holder, transaction, headers, done, failed) {
   const hasBody = Number(length) > 0 || framing !== undefined || request.readableDidRead;
   if (isUnread && hasBody) return readStream(request, transaction, done, failed);
   if (hasBody && holder.body === undefined) {
-    throw new Error("a rule needs the request's body, which is gone; put Penstock before its reader");
+    throw new Error(
+      "a rule needs the request's body, which is gone; put Penstock before its reader",
+    );
   }
   process.nextTick(done);
   const isParsed = holder.body !== undefined && (hasBody || !("_readableState" in request));
@@ -247,7 +249,9 @@ function measure(request, response, transaction, mayShorten) {
   const { writeHead } = methods;
   methods.writeHead = function (...words) {
     response.removeHeader("content-length");
-    const kept = words.map((word) => (word && typeof word === "object" ? withoutLength(word) : word));
+    const kept = words.map((word) =>
+      word && typeof word === "object" ? withoutLength(word) : word,
+    );
     return Reflect.apply(writeHead, this, kept);
   };
 }

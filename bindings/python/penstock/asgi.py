@@ -300,7 +300,10 @@ class PenstockMiddleware:
             receive, send = client.receive, response.send
             if call:
                 call.hand_over(scope, flags & ANSWER_MEASURED != 0)
-                receive, send = call.receive, call.send_measured if flags & ANSWER_MEASURED else send
+                receive, send = (
+                    call.receive,
+                    call.send_measured if flags & ANSWER_MEASURED else send,
+                )
             if flags & ANSWER_AUTO:
                 response.is_auto, receive = True, _reporting_upload(receive, transaction)
             await self.app(scope, receive, send)

@@ -98,29 +98,30 @@ class _Response:
             transaction.finish(self.status, self.headers, variables)
 
 
-<<<<<<< Updated upstream
 class _AutoResponse(_Response):
     """Under `limit: auto`, its header frees the request's slot."""
 
     __slots__ = ()
-=======
-class _ResponseToBody(_Response):
+
+    def start(
+        self, status: str, headers: Headers, exc_info: Any = None
+    ) -> Callable[[bytes], object]:
+        write = super().start(status, headers, exc_info)
+        if self.transaction:
+            self.transaction.report_status(self.status)
+        return write
+
+
+class _ResponseToBody(_AutoResponse):
     """The response to a request whose body the rules have read. They may charge by it too."""
 
     __slots__ = ("body", "is_measured")
     body: Body
     is_measured: bool
->>>>>>> Stashed changes
 
     def start(
         self, status: str, headers: Headers, exc_info: Any = None
     ) -> Callable[[bytes], object]:
-<<<<<<< Updated upstream
-        write = super().start(status, headers, exc_info)
-        if self.transaction:
-            self.transaction.report_status(self.status)
-        return write
-=======
         if self.body.is_edited:
             headers = [header for header in headers if header[0].lower() != "content-length"]
         write = super().start(status, headers, exc_info)
@@ -134,7 +135,6 @@ class _ResponseToBody(_Response):
     def settle(self) -> None:
         self.body.file.close()
         super().settle()
->>>>>>> Stashed changes
 
 
 class _Body:
@@ -335,16 +335,12 @@ class PenstockMiddleware:
         kind = _Response
         if flags & ANSWER_AUTO:
             report_waits_for_client(environ, transaction)
-<<<<<<< Updated upstream
             kind = _AutoResponse
-        return self._respond(kind(transaction, headers, environ, start_response), environ)
-=======
-        kind = _ResponseToBody if read else _Response
-        response = kind(transaction, headers, environ, start_response, is_auto)
-        if read and isinstance(response, _ResponseToBody):
-            response.body, response.is_measured = read, flags & ANSWER_MEASURED != 0
+        if not read:
+            return self._respond(kind(transaction, headers, environ, start_response), environ)
+        response = _ResponseToBody(transaction, headers, environ, start_response)
+        response.body, response.is_measured = read, flags & ANSWER_MEASURED != 0
         return self._respond(response, environ)
->>>>>>> Stashed changes
 
     def _respond(self, response: _Response, environ: Environ) -> Iterable[bytes]:
         environ[APPLIED] = (*response.applied, self.rules._identity)
@@ -356,10 +352,16 @@ class PenstockMiddleware:
             response.settle()
             raise
         is_measured = isinstance(response, _ResponseToBody) and response.is_measured
-        if not is_measured and _is_wrapped_file(parts, environ) and _settle_on_close(parts, response):
+        if (
+            not is_measured
+            and _is_wrapped_file(parts, environ)
+            and _settle_on_close(parts, response)
+        ):
             return parts
         is_sized = hasattr(parts, "__len__")
-        body = (_MeasuredBody if is_measured else _SizedBody if is_sized else _Body)(parts, response)
+        body = (_MeasuredBody if is_measured else _SizedBody if is_sized else _Body)(
+            parts, response
+        )
         # The test client reads one part, and closes nothing. A stream may have no end, though.
         if is_test and (
             is_sized or any(n.lower() == "content-length" for n, _ in response.headers)

@@ -9,7 +9,8 @@ enum {
     CURRENCY_SIZE = 3,
 };
 
-#define AMOUNT_MAX (UINT64_C(1000000000) * AMOUNT_UNIT)
+#define PRICE_MAX UINT64_C(1000000000000000000)
+#define AMOUNT_MAX (50000000 * AMOUNT_UNIT)
 
 uint32_t load_body_path(struct loader *loader, unsigned line, struct text path, bool is_json)
 {
@@ -63,7 +64,7 @@ static uint64_t load_price(struct loader *loader, const struct node *node, const
 {
     uint64_t price = otherwise;
     if (node && (!read_exactly(text_trim(load_text(loader, node, what)), PRICE_DECIMALS, &price) ||
-                 price > AMOUNT_MAX * 1000))
+                 price > PRICE_MAX))
         load_fail(loader, node->line,
                   "%s is %s; write the price of a million tokens as a number with up to 9 "
                   "decimals, such as 0.15",
@@ -106,6 +107,7 @@ void load_prices(struct loader *loader, const struct node *map)
                           "the price of %s never applies, since %s comes first; move it up",
                           pk_quote(name->text.bytes).text,
                           pk_quote(ruleset->prices[i].lower_pattern.bytes).text);
+        ruleset->has_free_model |= !price.price.input && !price.price.output;
         ruleset->prices[ruleset->price_count++] = price;
     }
 }
@@ -147,7 +149,7 @@ static void add_amount(struct loader *loader, const struct node *node, struct te
     uint64_t amount;
     if (!read_exactly(text, AMOUNT_DECIMALS, &amount) || amount > AMOUNT_MAX)
         load_fail(loader, node->line,
-                  "the amount in %s must be at most 1000000000, with up to 6 decimals",
+                  "the amount in %s must be at most 50000000, with up to 6 decimals",
                   pk_quote(node->text.bytes).text);
     buffer_add_number(&loader->scratch, amount);
 }
@@ -182,9 +184,15 @@ bool load_limit_in_currency(struct loader *loader, const struct node *node, pens
             set_currency(loader, node->line, code);
     }
     penstock_error error;
-    if (penstock_limit_parse(load_copy_scratch(loader).bytes, limit, &error))
-        load_fail(loader, node->line, "%s, counted in millionths, is the %s",
-                  pk_quote(node->text.bytes).text, error.message);
+    if (penstock_limit_parse(load_copy_scratch(loader).bytes, limit, &error)) {
+        const char *cause = strstr(error.message, "\": ");
+        load_fail(
+            loader, node->line, "limit %s: %s", pk_quote(node->text.bytes).text,
+            strstr(error.message, "too large")
+                ? "only a fixed window, such as a month, can have that amount; use at most 1000000"
+            : cause ? cause + 3
+                    : error.message);
+    }
     if (limit->algorithm == PENSTOCK_CONCURRENT)
         load_fail(loader, node->line, "a cap counts requests; remove its currency");
     return true;

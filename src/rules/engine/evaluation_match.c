@@ -209,6 +209,17 @@ static enum value_result read_key_without_body(struct evaluation *evaluation,
     return worst;
 }
 
+/* So that a quota which is spent exactly refuses before the body is read. */
+static bool is_sure_to_cost(const struct rule *rule, const struct prepared_request *prepared)
+{
+    const struct header *length = request_header(prepared->request, TEXT("Content-Length"));
+    const struct choice *cost = rule->costs.items;
+    uint64_t size;
+    return length && text_to_u64(length->value, &size) && size && rule->is_measured &&
+           cost->measure && match_is_empty(&cost->match) &&
+           !(cost->measure == MEASURE_PRICE && prepared->ruleset->has_free_model);
+}
+
 /* For a rule that needs the body. `is_sure` says that it applies whatever is in there. */
 static void await_body(struct evaluation *evaluation, const struct rule *rule, bool is_sure,
                        struct prepared_request *prepared)
@@ -231,7 +242,7 @@ static void await_body(struct evaluation *evaluation, const struct rule *rule, b
         return;
     add_rule(evaluation, rule, prepared);
     if (evaluation->matched_rules.count > count)
-        evaluation->matched_rules.items[count].cost = 0;
+        evaluation->matched_rules.items[count].cost = is_sure_to_cost(rule, prepared);
 }
 
 /* A request with no body calls no model. */

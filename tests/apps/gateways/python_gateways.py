@@ -19,7 +19,9 @@ def flask():
     from flask import Flask, Response, request
 
     def relay():
-        response, headers = send_on(request.method, request.path, request.headers, request.get_data())
+        response, headers = send_on(
+            request.method, request.path, request.headers, request.get_data()
+        )
         return Response(iter(response.read1, b""), response.status, headers)
 
     app = Flask(__name__)
