@@ -50,8 +50,8 @@ test:
 bench:
 	@tools/need build nginx python test bindings bench
 	@tools/need-npm
-	@tools/need-conda limits flask-limiter redis-py litellm apscheduler backoff cryptography email-validator \
-		fastapi fastapi-sso orjson pyjwt python-multipart pyyaml rich uvicorn uvloop websockets
+	@tools/need-conda limits flask-limiter redis-py litellm apscheduler backoff boto3 cryptography email-validator \
+		fastapi orjson pyjwt python-multipart pyyaml rich uvicorn uvloop websockets
 	$(call build,$(EVERYTHING))
 	python3 bench/run.py $(BUILD) $(ONLY)
 

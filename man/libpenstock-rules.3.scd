@@ -58,6 +58,13 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_transaction_answer*
 	Read the answer's status, headers and body.
 
+*penstock_transaction_add_body*, *penstock_transaction_end_body*, *penstock_transaction_decide_body*
+	Pass the body of a request with *PENSTOCK_REQUEST_OFFERS_BODY*, if its answer has
+	the status 100. The last of these also waits for the new answer.
+
+*penstock_transaction_pass_response*
+	Pass the response's body, if the answer has *PENSTOCK_ANSWER_MEASURED*.
+
 *penstock_transaction_finish*, *penstock_transaction_settle*
 	Report how the request ended. The first also frees the transaction.
 

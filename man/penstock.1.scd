@@ -119,6 +119,9 @@ cost and limits. It needs no server and no store.
 *-X*, *--request* _METHOD_; *-H*, *--header* '_NAME_: _TEXT_'
 	The request's method, and one of its headers.
 
+*-d*, *--data* _TEXT_
+	Its body, or with @_FILE_ that file's. The method is then POST by default.
+
 *--ip* _ADDRESS_, *--var* _NAME_=_TEXT_
 	Where the request comes from, and the value of var:NAME.
 

@@ -51,11 +51,24 @@ the request spends nothing under the others.
 
 *customers*
 	A CSV *file*, and the source to look its rows up *by*. The column key holds
-	that value, or the column key_sha256 holds its SHA-256.
+	that value, or the column key_sha256 holds its SHA-256. Of a list of sources, the
+	first that a request has applies.
 
 *refusal*
 	The *status* (400 to 499), *content_type* and *body* of a refusal. The body can
-	have {rule}, {limit}, {plan} and {retry_after}. A rule can have its own.
+	have {rule}, {limit}, {plan} and {retry_after}. A rule can have its own. It can also
+	have *headers*, or the *style* openai or anthropic.
+
+*unknown_key*
+	The same fields, for a request that lacks its key under *if_missing: deny*. The
+	status is then 401 by default.
+
+*prices*
+	For each pattern of models, the price of a million tokens: *input*, and if they
+	differ *cached_input*, *cache_write* and *output*. The first that fits applies.
+
+*max_body*
+	The largest body that a rule reads. The default is 64MiB.
 
 *watch*
 	Make a server reload by itself when the rules or their files change. The nginx
@@ -115,17 +128,18 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 	The name that the rule's counts are kept under.
 
 *limit*
-	A limit, a list of them, or unlimited.
+	A limit, a list of them, or unlimited. It can name a currency, as in
+	50 USD/month.
 
 *match*, *unless*
 	The requests that the rule applies to, and those that it leaves out. A match
-	can have method, host, path, ip, header and var (both maps of names). Each
+	can have method, host, path, ip, and the maps header, var, json and form. Each
 	takes a value or a list, and a request must fit all of them. A star stands for any text.
 
 *key*
 	What the rule counts by: ip (the default), network, header:NAME, cookie:NAME,
 	query:NAME, var:NAME, bearer, auth:SCHEME, basic_user, customer:COLUMN, host,
-	path, global or caller. It can also be a list of those. In the nginx module,
+	json:PATH, form:NAME, model, path, global or caller. It can also be a list of those. In the nginx module,
 	var:NAME is nginx's $NAME. network is the client's /24, or its /48 in IPv6;
 	network:16/32 gives other lengths.
 
@@ -143,7 +157,8 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *cost*
 	What a request spends: a number, a source such as var:NAME, or a list of items
-	that each have a *match* and a *cost*. The default is 1.
+	that each have a *match* and a *cost*. The default is 1. With tokens, input_tokens,
+	output_tokens or price, it is what a model's response says that it used.
 
 *plan*, *billing_day*
 	The sources of the name of the override to use, and of the day on which the
