@@ -51,8 +51,7 @@ bench:
 	@tools/need build nginx python test bindings bench
 	@tools/need-npm
 	@tools/need-conda limits flask-limiter redis-py litellm apscheduler backoff boto3 cryptography email-validator \
-		fastapi orjson pyjwt python-multipart pyyaml rich uvicorn uvloop websockets pip
-	@build/conda/bin/python -m pip install --quiet fastapi-sso # which LiteLLM needs, and conda-forge lacks
+		fastapi orjson pyjwt python-multipart pyyaml rich uvicorn uvloop websockets
 	$(call build,$(EVERYTHING))
 	python3 bench/run.py $(BUILD) $(ONLY)
 

@@ -138,6 +138,13 @@ def litellm(folder: Path, model_port: int) -> Iterator[tuple[int, int]]:
     )
     settings = ["LITELLM_LOCAL_MODEL_COST_MAP=True", "NO_PROXY=127.0.0.1", "no_proxy=127.0.0.1"]
     flags = ["--config", config, "--host", "127.0.0.1", "--port", port, "--telemetry", "False"]
+    # Its login page imports fastapi-sso, which conda-forge lacks. No call to a model uses that.
+    (sso := folder / "fastapi_sso/sso").mkdir(parents=True)
+    (sso / "microsoft.py").write_text("class MicrosoftSSO: pass")
+    (sso / "base.py").write_text(
+        "from pydantic import BaseModel as OpenID\nDiscoveryDocument = dict"
+    )
+    settings.append(f"PYTHONPATH={folder}")
     program = ROOT / "build/conda/bin/litellm"
     with running(port, "env", *settings, "taskset", "-c", 0, program, *flags) as pid:
         yield port, pid

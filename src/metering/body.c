@@ -131,7 +131,7 @@ bool body_add(struct body *body, struct text bytes)
     else if (body->declared == FORMAT_FORM)
         form_add(body, bytes);
     if (is_too_large)
-        body_fail(body, BODY_TOO_LARGE);
+        body->problem = BODY_TOO_LARGE;
     return !body->problem;
 }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from metering import CHAT, CUSTOMERS, RULES, TOTAL, Metering, call
 from nginx_host import NewNginxCase, NginxCase, site
-from serving import connect, eventually, fetch
+from serving import connect, eventually, fetch, free_port
 
 
 class InNginx(Metering):
@@ -98,6 +98,27 @@ class Unbuffered(InNginx, NginxCase):
             raw.shutdown(socket.SHUT_WR)
             reply = b"".join(iter(lambda: raw.recv(9999), b""))
         self.assertRegex(reply.decode(), r'(?s)^HTTP/1.1 413 .*\r\n\r\n{"error":.*too large.*}\n$')
+
+    def test_a_shadow_rule_lets_a_doubtful_body_through_unchanged(self):
+        self.begin(
+            rules="max_body: 1KiB\nrules: [{name: a, key: 'json:u', limit: 0/h, shadow: true}]"
+        )
+        for body in b'{"u": 1}', b'{"u": 1, "u": 2}', b"{{{", b"A" * 9999:
+            self.assertEqual(self.post(body, "/").status, 200)
+            self.assertEqual(self.model.requests[-1][1], body)
+
+    def test_a_body_over_http2(self):
+        port = free_port()
+        self.begin(more=f"listen 127.0.0.1:{port} http2;")
+        words = [self.program("curl"), "-s", "--noproxy", "*", "--http2-prior-knowledge"]
+        words += ["-HX-Api-Key: sk-a", "-w%{http_code}", f"127.0.0.1:{port}{CHAT}"]
+        for count, size in enumerate([1, 500_000], 1):
+            body = self.write("body", call(stream=True, image="A" * size))
+            self.assertRegex(
+                self.command(*words, f"-d@{body}").stdout, r"(?s)^(?!.*usage).*DONE.*200$"
+            )
+            self.await_used(53 * count)
+        self.assertRegex(self.command(*words, "-d{{").stdout, r"not one valid JSON.*\n400$")
 
     def test_a_large_body_takes_no_memory(self):
         self.begin(rules=RULES.replace("max_body: 20MiB", ""))

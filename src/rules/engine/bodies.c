@@ -1,11 +1,19 @@
 /* The public calls that pass a request's body, and a model's response, through a transaction. */
 #include "rules/engine/state.h"
 
+/* A shadow rule refuses nothing, except that no host may be made to keep a body without an end. */
+static bool is_refused(const struct body *body, const struct rule *wanted_by)
+{
+    enum body_problem problem = body_whole_problem(body);
+    return wanted_by->shadow ? problem == BODY_TOO_LARGE : problem != BODY_IS_FINE;
+}
+
 bool penstock_transaction_add_body(penstock_transaction *transaction, penstock_text bytes)
 {
-    return transaction && transaction->body &&
-           (body_add(transaction->body, text_from_public(bytes)) ||
-            transaction->evaluation.body_wanted_by->shadow);
+    if (!transaction || !transaction->body)
+        return false;
+    body_add(transaction->body, text_from_public(bytes));
+    return !is_refused(transaction->body, transaction->evaluation.body_wanted_by);
 }
 
 void penstock_transaction_end_body(penstock_transaction *transaction,
@@ -19,7 +27,7 @@ void penstock_transaction_end_body(penstock_transaction *transaction,
     body_end(body);
     evaluation_begin_again(evaluation);
     transaction->is_evaluated = transaction->is_decided = transaction->has_answer = false;
-    if (body_whole_problem(body) && !wanted_by->shadow)
+    if (is_refused(body, wanted_by))
         evaluation_forbid_body(evaluation, wanted_by,
                                (struct body_field){.problem = body_whole_problem(body)});
     else if (request)

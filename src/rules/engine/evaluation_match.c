@@ -43,8 +43,6 @@ void evaluation_begin_again(struct evaluation *evaluation)
 void evaluation_forbid_body(struct evaluation *evaluation, const struct rule *rule,
                             struct body_field trouble)
 {
-    if (rule->shadow)
-        return;
     evaluation->forbidden = FORBIDDEN_BODY;
     evaluation->forbidding_rule = rule;
     evaluation->trouble = trouble;
@@ -233,7 +231,9 @@ static void await_body(struct evaluation *evaluation, const struct rule *rule, b
     } else if (is_sure && result == VALUE_MISSING && rule->if_missing == MISSING_DENY) {
         deny_for_missing_key(evaluation, rule);
     } else if (prepared->request->body_access == BODY_IS_WITHHELD) {
-        evaluation_forbid_body(evaluation, rule, (struct body_field){.problem = BODY_NOT_PASSED});
+        if (!rule->shadow)
+            evaluation_forbid_body(evaluation, rule,
+                                   (struct body_field){.problem = BODY_NOT_PASSED});
     } else if (!evaluation->body_wanted_by || evaluation->body_wanted_by->shadow) {
         evaluation->body_wanted_by = rule;
     }
@@ -266,7 +266,7 @@ static void try_rule_with_bodies(struct evaluation *evaluation, const struct rul
                !counts_nothing(rule, request->body)) {
         add_rule(evaluation, rule, prepared);
     }
-    if (prepared->trouble.problem)
+    if (prepared->trouble.problem && !rule->shadow)
         evaluation_forbid_body(evaluation, rule, prepared->trouble);
 }
 

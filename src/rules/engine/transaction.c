@@ -55,6 +55,20 @@ static void find_applied_rules(const struct ruleset *ruleset, const penstock_req
     }
 }
 
+/* If the headers show that it cannot be read, shadow rules do without it. */
+static void open_body(penstock_transaction *transaction, struct request *request)
+{
+    struct evaluation *evaluation = &transaction->evaluation;
+    request->body = transaction->body = request_open_body(request, transaction->ruleset);
+    if (!request->body) {
+        evaluation->status = PENSTOCK_NO_MEMORY;
+    } else if (body_whole_problem(request->body) && evaluation->body_wanted_by->shadow) {
+        evaluation_begin_again(evaluation);
+        evaluation_add_request(evaluation, transaction->ruleset, request);
+        transaction_drop_body(transaction);
+    }
+}
+
 void transaction_add_request(penstock_transaction *transaction, const penstock_request *request)
 {
     const struct ruleset *ruleset = transaction->ruleset;
@@ -82,13 +96,11 @@ void transaction_add_request(penstock_transaction *transaction, const penstock_r
         transaction->evaluation.left_out = &applied;
     }
     evaluation_add_request(&transaction->evaluation, ruleset, &read);
+    if (transaction->evaluation.is_preview)
+        open_body(transaction, &read);
     transaction->evaluation.left_out = NULL;
-    if (transaction->evaluation.is_preview) {
-        transaction->body = request_open_body(&read, ruleset);
-        if (!transaction->body)
-            transaction->evaluation.status = PENSTOCK_NO_MEMORY;
-    } else if (ruleset->has_auto && transaction->evaluation.ending == ENDING_REPORTED &&
-               !ruleset->has_own_clock)
+    if (ruleset->has_auto && !transaction->evaluation.is_preview &&
+        transaction->evaluation.ending == ENDING_REPORTED && !ruleset->has_own_clock)
         slots_prepare(transaction, &read, is_from_proxy, request->flags);
 }
 

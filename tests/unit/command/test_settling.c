@@ -134,9 +134,29 @@ TEST(a_final_cost_goes_to_the_window_of_its_take)
     }
 }
 
+TEST(a_host_has_to_pass_the_body_that_a_rule_reads)
+{
+    penstock_rules *rules = open_rule("limit: 1/h, key: 'json:user'");
+    penstock_transaction *transaction = begin(rules);
+    assert_int_equal(penstock_transaction_answer(transaction)->status, 501);
+    end(transaction, 501, NULL);
+    penstock_request request = {.target = TEXT_OF("/"), .flags = PENSTOCK_REQUEST_OFFERS_BODY};
+    const unsigned statuses[] = {100, 200, 429};
+    for (size_t i = 0; i < 3; i++) {
+        transaction = penstock_rules_decide(rules, &request);
+        assert_true(penstock_transaction_add_body(transaction, TEXT_OF("{\"user\": 1}")));
+        if (i) /* The first client leaves before its body's end, and spends nothing. */
+            penstock_transaction_decide_body(transaction, &request);
+        assert_int_equal(penstock_transaction_answer(transaction)->status, statuses[i]);
+        penstock_transaction_finish(transaction, NULL);
+    }
+    penstock_rules_close(rules);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_host_has_to_pass_the_body_that_a_rule_reads),
         cmocka_unit_test(six_right_passwords_at_once_start_no_ban),
         cmocka_unit_test(six_wrong_passwords_at_once_start_a_ban_without_a_seventh),
         cmocka_unit_test(guesses_that_hang_up_start_a_ban_too),
