@@ -1,6 +1,7 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
+#include <endian.h>
 #include <netinet/in.h>
 
 #include "base/error.h"
@@ -89,9 +90,11 @@ struct address_text address_key(const struct address *address, unsigned ipv6_pre
 struct network network_around(const struct address *address, unsigned bits)
 {
     struct network network = {.bits = bits};
-    memcpy(network.base.bytes, address->bytes, bits / 8);
-    if (bits % 8)
-        network.base.bytes[bits / 8] = address->bytes[bits / 8] & (uint8_t)(0xff00 >> bits % 8);
+    uint64_t halves[2];
+    memcpy(halves, address->bytes, sizeof halves);
+    halves[0] &= htobe64(bits >= 64 ? UINT64_MAX : ~(UINT64_MAX >> bits));
+    halves[1] &= htobe64(bits <= 64 ? 0 : UINT64_MAX << (128 - bits));
+    memcpy(network.base.bytes, halves, sizeof halves);
     return network;
 }
 

@@ -141,17 +141,26 @@ enum {
 static inline size_t decimal_size(uint64_t number)
 {
     size_t size = 1;
-    for (uint64_t power = 10; size < DECIMAL_SIZE_MAX && number >= power; power *= 10)
-        size++;
-    return size;
+    for (; number >= 10000; number /= 10000)
+        size += 4;
+    return size + (number >= 10) + (number >= 100) + (number >= 1000);
 }
 
 /* These three write where the caller has made room, and return the end. */
 static inline char *write_decimal(char *at, uint64_t number)
 {
+    static const char pairs[] = "000102030405060708091011121314151617181920212223242526272829"
+                                "303132333435363738394041424344454647484950515253545556575859"
+                                "6061626364656667686970717273747576777879"
+                                "8081828384858687888990919293949596979899";
     char *end = at + decimal_size(number);
-    for (char *digit = end; digit > at; number /= 10)
-        *--digit = (char)('0' + number % 10);
+    char *digit = end;
+    for (; number >= 100; number /= 100)
+        memcpy(digit -= 2, pairs + number % 100 * 2, 2);
+    if (number >= 10)
+        memcpy(at, pairs + number * 2, 2);
+    else
+        *at = (char)('0' + number);
     return end;
 }
 

@@ -158,8 +158,8 @@ static void deny_for_missing_key(struct evaluation *evaluation, const struct rul
         evaluation->lacks_customer = rule;
 }
 
-static void add_rule(struct evaluation *evaluation, const struct rule *rule,
-                     struct prepared_request *prepared)
+__attribute__((always_inline)) static inline void
+add_rule(struct evaluation *evaluation, const struct rule *rule, struct prepared_request *prepared)
 {
     size_t key_start = evaluation->keys.size;
     const struct plan *plan;
@@ -252,8 +252,10 @@ static bool counts_nothing(const struct rule *rule, const struct body *body)
 }
 
 /* For a file that reads bodies. `may_be_exempt` says that its own `unless` depends on this one. */
-static void try_rule_with_bodies(struct evaluation *evaluation, const struct rule *rule,
-                                 bool may_be_exempt, struct prepared_request *prepared)
+__attribute__((noinline)) static void try_rule_with_bodies(struct evaluation *evaluation,
+                                                           const struct rule *rule,
+                                                           bool may_be_exempt,
+                                                           struct prepared_request *prepared)
 {
     const struct request *request = prepared->request;
     prepared->lacks_body = false;
