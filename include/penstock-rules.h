@@ -385,19 +385,10 @@ void penstock_transaction_finish(penstock_transaction *transaction,
 
 /* ---- Bodies --------------------------------------------------------------------------------- */
 
-/*
- * If a rule needs the body of a request with PENSTOCK_REQUEST_OFFERS_BODY, and no other rule
- * refuses that request, the answer has the status 100. Nothing has been spent by then. Pass the
- * body, even an empty one, and keep it for the app:
- *
- *     while (read_more(&bytes) && penstock_transaction_add_body(transaction, bytes))
- *         continue;
- *     penstock_transaction_end_body(transaction, &request);
- *
- * The transaction is then pending again. Step it, and get its answer anew. If that has
- * PENSTOCK_ANSWER_MEASURED, make its edit to the body, set the request's Accept-Encoding to
- * "identity", and send the response's body through penstock_transaction_pass_response.
- */
+/* If a rule needs the body of a request with PENSTOCK_REQUEST_OFFERS_BODY, and no other refuses it,
+ * the answer has the status 100, and nothing is spent. Pass the body, even an empty one, and keep
+ * it for the app. Then step the transaction again. If the new answer has PENSTOCK_ANSWER_MEASURED,
+ * make its edit to the body, set Accept-Encoding to "identity", and pass the response's body. */
 
 /* Takes the next bytes, without the framing of chunks. Returns false once the request is sure to be
  * refused, so that the rest need not be read. */

@@ -160,7 +160,7 @@ struct call_usage {
     struct tokens tokens;
 };
 
-/* `reader` is NULL, and `status` 0, if no response has begun. */
+/* `status` is 0 if no response has begun. */
 struct call_usage usage_so_far(const struct usage_reader *reader, unsigned status,
                                uint64_t input_estimate);
 

@@ -12,6 +12,23 @@ enum state {
     AT_END,
 };
 
+/* Takes a parameter's value off the front, and its semicolon. False if its quotes are wrong. */
+static bool cut_value(struct text *rest, struct text *value)
+{
+    if (!text_cut_one_of(rest, "\"")) {
+        *value = text_trim(text_cut(rest, ';'));
+        return true;
+    }
+    size_t size = 0;
+    while (size < rest->size && rest->bytes[size] != '"')
+        size += rest->bytes[size] == '\\' ? 2 : 1;
+    if (size >= rest->size)
+        return false;
+    *value = (struct text){rest->bytes, size};
+    *rest = text_from(*rest, size + 1);
+    return !text_trim(text_cut(rest, ';')).size;
+}
+
 unsigned header_parameter(struct text header, struct text name, struct text *value)
 {
     unsigned count = 0;
@@ -19,19 +36,8 @@ unsigned header_parameter(struct text header, struct text name, struct text *val
         struct text own = text_cut(&header, '='), found;
         while (text_cut_one_of(&own, " \t"))
             continue;
-        if (text_cut_one_of(&header, "\"")) {
-            size_t size = 0;
-            while (size < header.size && header.bytes[size] != '"')
-                size += header.bytes[size] == '\\' ? 2 : 1;
-            if (size >= header.size)
-                return 2;
-            found = (struct text){header.bytes, size};
-            header = text_from(header, size + 1);
-            if (text_trim(text_cut(&header, ';')).size)
-                return 2;
-        } else {
-            found = text_trim(text_cut(&header, ';'));
-        }
+        if (!cut_value(&header, &found))
+            return 2;
         struct text bare = text_trim((struct text){own.bytes, text_find(own, '*')});
         bool is_wanted = text_equal_nocase(bare, name);
         if (text_has(own, ';') || (is_wanted && (bare.size < own.size || text_has(found, '\\'))))

@@ -374,7 +374,7 @@ struct text usage_reader_pass(struct usage_reader *reader, struct text bytes, bo
 static enum api api_of(const struct usage_reader *reader)
 {
     enum api best = APIS;
-    for (enum api api = 0; reader && api < APIS; api++)
+    for (enum api api = 0; api < APIS; api++)
         if (reader->stated[api] & (1U << INPUT | 1U << OUTPUT) &&
             (best == APIS ||
              __builtin_popcount(reader->stated[api]) > __builtin_popcount(reader->stated[best])))
@@ -387,7 +387,7 @@ struct call_usage usage_so_far(const struct usage_reader *reader, unsigned statu
 {
     static const uint64_t none[FIGURES];
     enum api api = api_of(reader);
-    bool has_ended = reader && reader->has_ended;
+    bool has_ended = reader->has_ended;
     if (api == APIS && (status >= 300 || has_ended))
         return (struct call_usage){.basis = status >= 300 ? USAGE_OF_ERROR : USAGE_UNKNOWN};
     const uint64_t *figures = api == APIS ? none : reader->figures[api];
@@ -397,7 +397,7 @@ struct call_usage usage_so_far(const struct usage_reader *reader, unsigned statu
                             cached + figures[CACHED_BESIDE_INPUT],
                             written + figures[WRITTEN_BESIDE_INPUT],
                             figures[OUTPUT] + figures[MORE_OUTPUT]};
-    if (reader && !reader->states_output)
+    if (!reader->states_output)
         tokens.output += reader->unstated_output + tokens_in(reader->text_bytes);
     if (!has_ended && (api == APIS || !(reader->stated[api] & 1U << INPUT)))
         tokens.input = input_estimate;

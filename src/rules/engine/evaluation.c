@@ -318,6 +318,7 @@ static bool find_banning_limits(struct evaluation *evaluation, struct matched_ru
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     penstock_decision all, each[PENSTOCK_GROUP_MAX];
+    checks[0].limiter = NULL;
     matched_write_checks(evaluation, matched, PENSTOCK_PEEK, checks);
     penstock_status status =
         ask(evaluation, PENSTOCK_PEEK, checks, matched_keep_settled(matched, checks), &all, each);
@@ -338,6 +339,7 @@ static bool start_bans(struct evaluation *evaluation, struct matched_rule *match
     penstock_check checks[PENSTOCK_GROUP_MAX];
     penstock_decision all, each[PENSTOCK_GROUP_MAX];
     size_t count = matched_rate_count(matched);
+    checks[0].limiter = NULL;
     matched_write_checks(evaluation, matched, PENSTOCK_TAKE, checks);
     for (size_t i = 0; i < count; i++)
         checks[i].flags = (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0) |
