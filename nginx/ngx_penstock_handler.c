@@ -243,13 +243,15 @@ ngx_int_t ngx_penstock_before_content(ngx_http_request_t *r)
         return state || !block->automatic.instance ? NGX_DECLINED : NGX_HTTP_INTERNAL_SERVER_ERROR;
 
     ngx_int_t result = state->pending ? step(state, state->pending) : NGX_DECLINED;
-    for (struct decision *each = state->earliest; result == NGX_DECLINED && each;
-         each = each->later)
-        if (penstock_transaction_ask_for_slot(each->transaction))
-            result = step(state, each);
+    if (result != NGX_DECLINED)
+        return result; /* A refusal may have ended the request, and freed its state. */
+    for (struct decision *each = state->earliest; each; each = each->later)
+        if (penstock_transaction_ask_for_slot(each->transaction) &&
+            (result = step(state, each)) != NGX_DECLINED)
+            return result;
     const struct instance *instance =
         state->auto_instance ? state->auto_instance : block->automatic.instance;
-    if (result == NGX_DECLINED && instance && !was_applied(state, instance))
+    if (instance && !was_applied(state, instance))
         result = decide(state, instance);
     if (result == NGX_DECLINED) {
         state->has_slots = true;

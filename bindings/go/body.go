@@ -115,7 +115,7 @@ func (p *pass) handOver(request *http.Request, body *spool, answer *C.penstock_a
 	if answer.flags&C.PENSTOCK_ANSWER_MEASURED == 0 {
 		return
 	}
-	p.measured, p.mayShorten = p, text != ""
+	p.measured, p.mayShorten = p.passResponse, text != ""
 	request.Header = request.Header.Clone()
 	request.Header.Set("Accept-Encoding", "identity")
 	if request.ContentLength > 0 {

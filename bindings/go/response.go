@@ -16,7 +16,7 @@ type response struct {
 	status int
 	noted  func(status int) // may be nil
 
-	measured    *pass // which reads the response; nil unless its cost is in there
+	measured    func(piece []byte, isLast bool) []byte // gives what to send; nil unless its cost is in there
 	mayShorten  bool
 	isAbandoned bool // its client left before it began, so its error must not make it free
 }
@@ -60,7 +60,7 @@ func (r *response) Write(bytes []byte) (int, error) {
 	if r.measured == nil {
 		return r.ResponseWriter.Write(bytes)
 	}
-	if _, err := r.ResponseWriter.Write(r.measured.passResponse(bytes, false)); err != nil {
+	if _, err := r.ResponseWriter.Write(r.measured(bytes, false)); err != nil {
 		return 0, err
 	}
 	return len(bytes), nil
@@ -69,7 +69,7 @@ func (r *response) Write(bytes []byte) (int, error) {
 // end is for a handler that has returned, which it also does when its client leaves.
 func (r *response) end() {
 	if r.measured != nil && r.ctx.Err() == nil {
-		if rest := r.measured.passResponse(nil, true); len(rest) > 0 {
+		if rest := r.measured(nil, true); len(rest) > 0 {
 			_, _ = r.ResponseWriter.Write(rest)
 		}
 	}
