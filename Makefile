@@ -50,7 +50,8 @@ test:
 bench:
 	@tools/need build nginx python test bindings bench
 	@tools/need-npm
-	@tools/need-conda limits flask-limiter redis-py litellm apscheduler backoff boto3 cryptography email-validator \
+	@tools/need-conda limits flask-limiter redis-py
+	@INTO=build/litellm tools/need-conda litellm apscheduler backoff boto3 cryptography email-validator \
 		fastapi orjson pyjwt python-multipart pyyaml rich uvicorn uvloop websockets
 	$(call build,$(EVERYTHING))
 	python3 bench/run.py $(BUILD) $(ONLY)

@@ -145,7 +145,7 @@ def litellm(folder: Path, model_port: int) -> Iterator[tuple[int, int]]:
         "from pydantic import BaseModel as OpenID\nDiscoveryDocument = dict"
     )
     settings.append(f"PYTHONPATH={folder}")
-    program = ROOT / "build/conda/bin/litellm"
+    program = ROOT / "build/litellm/bin/litellm"
     with running(port, "env", *settings, "taskset", "-c", 0, program, *flags) as pid:
         yield port, pid
 
