@@ -16,6 +16,10 @@ static const double low_share = 0.65;   /* of the cap, in the low phase */
 static const double target_slope = 0.5; /* of the latency against the cap, both as logarithms */
 static const double headroom = 1.25;    /* the cap over the capacity, at that slope */
 
+/* Below this latency, a server's own loop makes the latency rise with the load, and a lower cap
+ * would only cost throughput. */
+static const double harmless_ns = 10 * MS_NS;
+
 static double clamp(double value, double least, double most)
 {
     return value < least ? least : value > most ? most : value;
@@ -227,7 +231,8 @@ static void adjust_cap(struct controller *controller)
     double step = step_between(low, high);
     if (step < 0.1)
         return;
-    double slope = clamp((cost_of(high) - cost_of(low)) / step, -0.2, 1.3);
+    bool is_harmless = controller->in_flight_ns < harmless_ns * controller->endings;
+    double slope = is_harmless ? 0 : clamp((cost_of(high) - cost_of(low)) / step, -0.2, 1.3);
     double failed = (low->failures + high->failures) / (low->count + high->count);
     double noise = sqrt((fmin(controller->spread * controller->spread, 1) + failed) *
                         (1 / low->count + 1 / high->count)) /
@@ -356,7 +361,7 @@ void controller_note_ending(struct controller *controller, const struct sample *
         if (!controller->evidence)
             controller->before = (struct phase_samples){0};
         add_sample(&controller->before, log_in_flight, slowdown, weight);
-        watch(controller, slowdown, log_in_flight, in_flight);
+        watch(controller, fmin(slowdown, log_latency - log(harmless_ns)), log_in_flight, in_flight);
     } else if (controller->started_ns && !controller->is_shadow &&
                sample->ending == ENDED_ANSWERED) {
         bool is_after = controller->now_ns - sample->latency_ns >= controller->started_ns;

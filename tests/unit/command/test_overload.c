@@ -146,6 +146,16 @@ TEST(other_kinds_of_backend)
     expect("  mean latency", 0, range.most.mean_latency, 0, 0.1);
 }
 
+TEST(a_queue_of_a_few_milliseconds_is_left_to_the_backend)
+{
+    struct site site = {
+        {{500, NORMAL, 0.001}, {5500, 5, NORMAL, 0.001}}, {{.workers = 2}}, .from = 8, .until = 12};
+    struct range range = run(site);
+    expect("work of 1 ms, at 3x, goodput", 0, range.least.busy / 2, 0.99, 1.05);
+    expect("  least mean latency", 0, range.least.mean_latency, 0.005, 0.03);
+    expect("  most", 0, range.most.mean_latency, 0.005, 0.03);
+}
+
 TEST(workers_come_and_go)
 {
     FOR_EACH_SPREAD
@@ -319,6 +329,7 @@ int main(int argc, char **argv)
         FIGURES(an_overload_from_the_first_request_and_a_slight_one),
         FIGURES(a_backend_that_slows_as_its_queue_grows),
         FIGURES(other_kinds_of_backend),
+        FIGURES(a_queue_of_a_few_milliseconds_is_left_to_the_backend),
         FIGURES(workers_come_and_go),
         FIGURES(a_dependency_gets_slower),
         FIGURES(light_clients_and_high_priorities_hardly_notice_a_flood),
