@@ -22,6 +22,12 @@ class Wsgi(InGateway, FleetCase):
         used = eventually(lambda: {TOTAL - self.left()} - {1124}, "the charge").pop()
         self.assertIn(used, range(107, 50_000))
 
+    def test_a_body_that_was_read_earlier_is_counted_or_refused(self):
+        self.begin()
+        self.assertEqual(self.post(call(), headers={"X-Read": "lost"}).status, 400)
+        self.assertEqual(self.post(call(stream=True), headers={"X-Read": "kept"}).status, 200)
+        self.await_used(53)
+
 
 class Asgi(InGateway, FleetCase):
     sees_a_client_leave = False

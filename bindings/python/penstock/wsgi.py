@@ -220,6 +220,9 @@ def _await_answer(transaction: Transaction, environ: Environ) -> Answer:
 def _read_body(environ: Environ, body: Body) -> bool:
     """Returns False if the body is shorter than it should be: its client has left, or something
     else has read it."""
+    if (data := getattr(environ.get("werkzeug.request"), "_cached_data", None)) is not None:
+        body.add(data)
+        return True
     length = environ.get("CONTENT_LENGTH") or ""
     if length.isdecimal():
         size = int(length)

@@ -15,6 +15,16 @@ def send_on(method, path, headers, body):
     return response, [pair for pair in response.getheaders() if pair[0] != "Connection"]
 
 
+def read_early(environ):
+    from flask import Request
+
+    if environ.get("HTTP_X_READ") == "kept":
+        Request(environ).get_data()
+    elif environ.get("HTTP_X_READ") == "lost":
+        environ["wsgi.input"].read()
+    return {}
+
+
 def flask():
     from flask import Flask, Response, request
 
@@ -26,7 +36,7 @@ def flask():
 
     app = Flask(__name__)
     app.before_request(relay)
-    app.wsgi_app = wsgi.PenstockMiddleware(app.wsgi_app, os.environ["RULES"])
+    app.wsgi_app = wsgi.PenstockMiddleware(app.wsgi_app, os.environ["RULES"], variables=read_early)
     return app
 
 
