@@ -14,7 +14,7 @@
 #include "limit/words.h"
 
 #define COUNT_MAX UINT64_C(1000000000000)
-#define WINDOW_COUNT_MAX (50 * COUNT_MAX) /* a fixed window only has to stay below USAGE_MAX */
+#define WINDOW_COUNT_MAX UINT64_C(50000000000000) /* a fixed window only has to fit USAGE_MAX */
 #define DURATION_MAX_NS (DAY_NS * 366)
 #define DECIMALS_MAX 12
 

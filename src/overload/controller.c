@@ -162,7 +162,7 @@ static void watch(struct controller *controller, double slowdown, double log_in_
     if (controller->evidence < enough || !controller->rounds)
         return;
     double throughput_per_ns =
-        controller->endings < WATCHED_ROUND_SAMPLES / 2 ? 0 : round_throughput_per_ns(controller);
+        2 * controller->endings < WATCHED_ROUND_SAMPLES ? 0 : round_throughput_per_ns(controller);
     double expected =
         fmax(controller->throughput_per_ns, throughput_per_ns) * controller->latency_ns;
     if (in_flight < 2 * expected + 2 * sqrt(expected) + 2)

@@ -100,15 +100,16 @@ static bool read_check(struct check_reader *in, penstock_transaction *transactio
                                                  : "rule, key, ip, cost, override, vars";
     if (!has_only(in->json, "a check", fields, in->error))
         return false;
-    in->check.rule = text_to_public(text_in(member(in->json, "rule")));
-    if (!in->check.rule.bytes)
+    struct text name = text_in(member(in->json, "rule"));
+    in->check.rule = text_to_public(name);
+    if (!name.bytes)
         return pk_fail(in->error, PENSTOCK_INVALID, "a check needs \"rule\", the name of a rule");
     struct scalar scalars[KEY_PARTS_MAX];
     penstock_text parts[KEY_PARTS_MAX];
     struct variables variables;
     if (!read_key(in, scalars, parts) ||
-        !read_terms(in, ruleset_find(transaction->ruleset, text_from_public(in->check.rule))) ||
-        !read_times(in) || !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
+        !read_terms(in, ruleset_find(transaction->ruleset, name)) || !read_times(in) ||
+        !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
         return false;
     in->check.variables = variables.items;
     in->check.variable_count = variables.list.count;
@@ -137,11 +138,11 @@ static bool read_checks(json_t *json, penstock_operation operation,
     if (operation == PENSTOCK_REFUND && member(json_array_get(checks, 0), "time"))
         operation = PENSTOCK_REFUND_TAKE;
     evaluation_begin(&transaction->evaluation, operation, operation == PENSTOCK_TAKE);
-    for (size_t i = 0; i < count; i++)
-        if (!read_check(
-                &(struct check_reader){json, json_array_get(checks, i), operation, .error = error},
-                transaction))
+    for (size_t i = 0; i < count; i++) {
+        struct check_reader in = {json, json_array_get(checks, i), operation, .error = error};
+        if (!read_check(&in, transaction))
             return false;
+    }
     return true;
 }
 

@@ -205,7 +205,8 @@ TEST(light_clients_and_high_priorities_hardly_notice_a_flood)
 
 TEST(quick_and_slow_routes_together)
 {
-    for (double slow_share = 0.1; slow_share < 1; slow_share += 0.4) {
+    for (int tenths = 1; tenths < 10; tenths += 4) {
+        double slow_share = tenths / 10.0;
         double capacity = 16 / (slow_share * 0.5 + (1 - slow_share) * 0.005);
         struct site site = {{{2 * capacity * slow_share, NORMAL, 0.5},
                              {2 * capacity * (1 - slow_share), NORMAL, 0.005}},
@@ -236,8 +237,8 @@ TEST(failures_are_no_overload)
 
 TEST(long_polls_are_no_overload)
 {
-    for (double ramp = 1; ramp <= 30; ramp *= 30) {
-        struct traffic polls = {2000 / ramp, .until = ramp < 30 ? ramp : 0, NORMAL, 30,
+    for (int ramp = 1; ramp <= 30; ramp *= 30) {
+        struct traffic polls = {2000.0 / ramp, .until = ramp < 30 ? ramp : 0, NORMAL, 30,
                                 .is_poll = true};
         expect("2,000 long polls, served", 0,
                run((struct site){{polls}, .until = 100}).least.served[0], 0.999, 1);
