@@ -24,12 +24,19 @@ enum {
     LEASE_KEYS_MAX_BYTES = 16 << 10 /* so that a lease fits in a request's body */
 };
 
+struct check_texts {
+    struct scalar scalars[KEY_PARTS_MAX];
+    penstock_text parts[KEY_PARTS_MAX];
+    struct variables variables;
+};
+
 /* One check, as far as it has been read. */
 struct check_reader {
     json_t *body, *json;
     penstock_operation operation;
     penstock_error *error;
     penstock_rule_check check;
+    struct check_texts *texts; /* which `check` points into */
 };
 
 /* What the body gives applies to each check that does not give its own. */
@@ -38,8 +45,10 @@ static json_t *own_or_bodys(const struct check_reader *in, const char *name)
     return member(in->json, name) ? member(in->json, name) : member(in->body, name);
 }
 
-static bool read_key(struct check_reader *in, struct scalar *scalars, penstock_text *parts)
+static bool read_key(struct check_reader *in)
 {
+    struct scalar *scalars = in->texts->scalars;
+    penstock_text *parts = in->texts->parts;
     const json_t *key = member(in->json, "key"), *ip = member(in->json, "ip");
     in->check.key = parts;
     in->check.key_parts = json_is_array(key) ? json_array_size(key) : key != NULL;
@@ -104,15 +113,12 @@ static bool read_check(struct check_reader *in, penstock_transaction *transactio
     in->check.rule = text_to_public(name);
     if (!name.bytes)
         return pk_fail(in->error, PENSTOCK_INVALID, "a check needs \"rule\", the name of a rule");
-    struct scalar scalars[KEY_PARTS_MAX];
-    penstock_text parts[KEY_PARTS_MAX];
-    struct variables variables;
-    if (!read_key(in, scalars, parts) ||
-        !read_terms(in, ruleset_find(transaction->ruleset, name)) || !read_times(in) ||
-        !read_variables(own_or_bodys(in, "vars"), &variables, in->error))
+    struct variables *variables = &in->texts->variables;
+    if (!read_key(in) || !read_terms(in, ruleset_find(transaction->ruleset, name)) ||
+        !read_times(in) || !read_variables(own_or_bodys(in, "vars"), variables, in->error))
         return false;
-    in->check.variables = variables.items;
-    in->check.variable_count = variables.list.count;
+    in->check.variables = variables->items;
+    in->check.variable_count = variables->list.count;
     if (!evaluation_add_check(evaluation, transaction->ruleset, &in->check, "\"override\"",
                               in->error))
         return false;
@@ -139,7 +145,9 @@ static bool read_checks(json_t *json, penstock_operation operation,
         operation = PENSTOCK_REFUND_TAKE;
     evaluation_begin(&transaction->evaluation, operation, operation == PENSTOCK_TAKE);
     for (size_t i = 0; i < count; i++) {
-        struct check_reader in = {json, json_array_get(checks, i), operation, .error = error};
+        struct check_texts texts;
+        struct check_reader in = {json, json_array_get(checks, i), operation, error,
+                                  .texts = &texts};
         if (!read_check(&in, transaction))
             return false;
     }
