@@ -287,10 +287,12 @@ static uint64_t hash_of_limits(const struct load_options *options)
 {
     penstock_limit limits[PENSTOCK_GROUP_MAX];
     struct hash_key key = {0};
-    memcpy(limits, options->limits, options->limit_count * sizeof *limits);
-    for (size_t i = 0; i < options->limit_count; limits[i++].zone = NULL)
+    for (size_t i = 0; i < options->limit_count; i++) {
+        memcpy(&limits[i], &options->limits[i], sizeof *limits);
         if (limits[i].zone)
             key.k0 = siphash(key, limits[i].zone, strlen(limits[i].zone));
+        limits[i].zone = NULL;
+    }
     return siphash(key, limits, options->limit_count * sizeof *limits);
 }
 
