@@ -64,7 +64,7 @@ def sanitizer_environment():
     path = subprocess.check_output(["clang", f"-print-file-name={runtime}"], text=True).strip()
     suppressions = Path(__file__).with_name("nginx-leaks.txt")
     return {
-        "LD_PRELOAD": path,
+        "LD_PRELOAD": f"{path} {BUILD}/tests/libquiet-fork.so",
         "LSAN_OPTIONS": f"suppressions={suppressions}:print_suppressions=0",
     }
 

@@ -8,6 +8,7 @@ from transcripts import TranscriptCase
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_C_PROGRAMS = ["docs/library.md", "docs/embedding.md"]
+WITH_NGINX_MODULE = ["docs/nginx.md", "docs/sell-an-api.md", "docs/budget-a-model.md"]
 
 
 class Transcripts(TranscriptCase):
@@ -27,7 +28,7 @@ class Transcripts(TranscriptCase):
         for name in ("curl", "jq", "nginx", "redis-server"):
             if re.search(rf"^(\$|.* \|) {name} ", (ROOT / page).read_text(), re.M):
                 self.program(name)
-        if SANITIZED and page in [*WITH_C_PROGRAMS, "docs/nginx.md", "docs/sell-an-api.md"]:
+        if SANITIZED and page in WITH_C_PROGRAMS + WITH_NGINX_MODULE:
             self.skipTest("a sanitized library needs its runtime")
         if page in WITH_C_PROGRAMS:
             self.install()
