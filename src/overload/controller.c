@@ -149,6 +149,12 @@ static void start_limiting(struct controller *controller, double capacity, uint3
     start_round(controller, false);
 }
 
+static double harmless_slowdown(const struct controller *controller)
+{
+    double usual_ns = controller->latency_ns;
+    return usual_ns > 0 && usual_ns < harmless_ns ? log(harmless_ns / usual_ns) : 0;
+}
+
 /* A cumulative sum, which small and scattered rises do not build up. */
 static void watch(struct controller *controller, double slowdown, double log_in_flight,
                   uint32_t in_flight)
@@ -361,7 +367,7 @@ void controller_note_ending(struct controller *controller, const struct sample *
         if (!controller->evidence)
             controller->before = (struct phase_samples){0};
         add_sample(&controller->before, log_in_flight, slowdown, weight);
-        watch(controller, fmin(slowdown, log_latency - log(harmless_ns)), log_in_flight, in_flight);
+        watch(controller, slowdown - harmless_slowdown(controller), log_in_flight, in_flight);
     } else if (controller->started_ns && !controller->is_shadow &&
                sample->ending == ENDED_ANSWERED) {
         bool is_after = controller->now_ns - sample->latency_ns >= controller->started_ns;
