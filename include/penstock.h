@@ -673,6 +673,26 @@ typedef struct penstock_topic_result {
     uint64_t reserved[4];
 } penstock_topic_result;
 
+/*
+ * A topic whose name ends in "log" is a stream, which may grow large. Redis never expires one.
+ *
+ * Each append becomes a piece, stamped with the store's time in microseconds. A stream's stamps
+ * always rise. A read gives a page of whole pieces, each as this header and then its bytes. A read
+ * that reaches the end finishes with an empty piece, which has the store's present time. A read is
+ * from the start if it is the handle's first, or if the store has lost some of what was read.
+ *
+ * Compacting takes a uint64_t, and drops the pieces up to that stamp. It may stop after a page.
+ */
+typedef struct penstock_piece {
+    uint64_t stamp_us;
+    uint32_t size;
+    uint32_t reserved;
+} penstock_piece;
+
+#define PENSTOCK_STREAM_SUFFIX "log"
+#define PENSTOCK_STREAM_MAX_BYTES (1 << 30)
+#define PENSTOCK_PIECE_MAX_BYTES (32 << 10)
+
 /* The name has up to 15 lower-case letters. For a file store this opens or creates PATH.NAME, with
  * the state file's owner and mode. If that fails, each call tries again and reports the cause. */
 penstock_topic *penstock_topic_open(penstock_store *store, const char *name, penstock_error *error);

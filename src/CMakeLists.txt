@@ -117,6 +117,7 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
             redis/lua/group.lua redis/lua/main.lua)
   embed_lua(pk_redis_sweep redis/lua/sweep.lua)
   embed_lua(pk_redis_topic redis/lua/topic.lua)
+  embed_lua(pk_redis_stream redis/lua/stream.lua)
   embed_lua(pk_redis_probe redis/lua/probe.lua)
   embed_lua(pk_redis_heartbeat redis/lua/heartbeat.lua)
 
@@ -125,6 +126,7 @@ if(PENSTOCK_REDIS OR PENSTOCK_RULES OR PENSTOCK_COMMAND)
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_probe.c
                    ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_heartbeat.c
                       ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_sweep.c
+                      ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_stream.c
                       ${CMAKE_CURRENT_BINARY_DIR}/pk_redis_topic.c)
   set(objects $<TARGET_OBJECTS:penstock-redis-objects>)
   add_library_pair(penstock-redis SHARED ${objects} ${base} STATIC ${objects})

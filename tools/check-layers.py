@@ -44,6 +44,8 @@ ONLY_HEADER = {
     "fleet": "fleet.h",
     "fleet/oncall": "oncall.h",
 }
+# These are exceptions to that.
+SECOND_HEADERS = {"fleet/events.h"}
 # These live in other programs, and see only the public headers.
 FRONT_ENDS = ["examples", "nginx", "bindings"]
 FILES_MAX = 40
@@ -111,7 +113,11 @@ def mistakes(root: Path) -> Iterator[str]:
         user, used = layer_of(src, path), layer_of(src, header)
         if used not in {user, "base", *MAY_USE.get(user, ())}:
             yield f"{place}: {user} may not use {used}"
-        elif user != used and header.name != ONLY_HEADER.get(used, header.name):
+        elif (
+            user != used
+            and header.name != ONLY_HEADER.get(used, header.name)
+            and header.relative_to(src).as_posix() not in SECOND_HEADERS
+        ):
             yield f"{place}: of {used}, others may include only {ONLY_HEADER[used]}"
         headers.setdefault(path, set()).add(header)
         if path.parent != header.parent:

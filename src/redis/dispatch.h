@@ -148,7 +148,7 @@ extern const struct topic_ops pk_redis_topics;
 struct topic_job {
     struct topic_call call;
     struct key_name key;
-    bool is_grants;
+    bool is_grants, is_stream;
     penstock_error outcome; /* PENSTOCK_PENDING until it is done */
     bool is_abandoned;      /* so the thread frees it */
     TAILQ_ENTRY(topic_job) link;

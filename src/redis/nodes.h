@@ -142,7 +142,7 @@ static inline uint64_t clock_offset_of(const struct node *node)
 
 /* The build makes these from lua/. */
 extern const unsigned char pk_redis_script[], pk_redis_probe[], pk_redis_heartbeat[],
-    pk_redis_topic[], pk_redis_sweep[];
+    pk_redis_topic[], pk_redis_stream[], pk_redis_sweep[];
 
 /* Adds one call for `count` consecutive parts of a list, which are all in one slot and have one
  * receipt. If `sha` is

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "core/stream.h"
 #include "redis/store.h"
 
 struct redis_topic {
@@ -21,12 +22,15 @@ static penstock_status start(penstock_topic *base)
 {
     struct redis_topic *topic = (struct redis_topic *)base;
     struct redis_store *redis = (struct redis_store *)base->store;
+    if (!topic_call_is_valid(base))
+        return PENSTOCK_INVALID;
     redis_lock_running(redis);
     struct topic_job *job = pk_redis_start_topic_thread(redis) ? malloc(sizeof *job) : NULL;
     if (job) {
         *job = (struct topic_job){.call = base->call,
                                   .key = pk_key_name_shared(redis->config.prefix, base->name, 0),
                                   .is_grants = strcmp(base->name, GRANTS_NAME) == 0,
+                                  .is_stream = topic_is_stream(base),
                                   .outcome.status = PENSTOCK_PENDING};
         base->call.bytes = NULL;
         topic->job = job;

@@ -39,15 +39,17 @@ static void add_call(struct connection *connection, const struct topic_job *job)
 {
     const struct topic_call *call = &job->call;
     const uint64_t numbers[] = {call->operation, call->cursor.generation, call->cursor.position,
-                                PENSTOCK_TOPIC_MAX_BYTES};
+                                job->is_stream ? PENSTOCK_STREAM_MAX_BYTES
+                                               : PENSTOCK_TOPIC_MAX_BYTES};
     char texts[COUNT_OF(numbers)][24];
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         snprintf(texts[i], sizeof texts[i], "%" PRIu64, numbers[i]);
-    const char *words[] = {"EVAL",      (const char *)pk_redis_topic,
-                           "1",         job->key.text,
-                           texts[0],    texts[1],
-                           texts[2],    texts[3],
-                           call->bytes, job->is_grants ? "1" : "0"};
+    const char *words[] = {
+        "EVAL",      (const char *)(job->is_stream ? pk_redis_stream : pk_redis_topic),
+        "1",         job->key.text,
+        texts[0],    texts[1],
+        texts[2],    texts[3],
+        call->bytes, job->is_grants ? "1" : "0"};
     size_t sizes[COUNT_OF(words)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
         sizes[i] = words[i] == call->bytes ? call->size : strlen(words[i]);
@@ -98,7 +100,8 @@ static penstock_status read_reply(struct topic_job *job, const redisReply *reply
 }
 
 /* A Redis that has restarted or taken over may hold an older topic than was read. So a cursor is
- * good only on its own connection, which `opened_ns` stands for. */
+ * good only on its own connection, which `opened_ns` stands for. A stream's script checks its
+ * cursor itself. */
 static penstock_status carry_out(struct topic_job *job, struct connection *connection,
                                  uint64_t *opened_ns, const struct host *host,
                                  penstock_error *error)
@@ -108,7 +111,7 @@ static penstock_status carry_out(struct topic_job *job, struct connection *conne
     if (!is_open && !pk_connection_open_database(connection, host))
         return pk_report(error, connection->error.status, "%s", connection->error.message);
     *opened_ns = is_open ? *opened_ns : clock_ns();
-    if (job->call.cursor.connection != *opened_ns)
+    if (!job->is_stream && job->call.cursor.connection != *opened_ns)
         job->call.cursor =
             (struct topic_cursor){.generation = NO_GENERATION, .connection = *opened_ns};
     add_call(connection, job);

@@ -236,6 +236,7 @@ struct ruleset {
     const char *store_variable; /* the NAME, or NULL */
     const char *default_store;  /* the name of its file, if that replaces `store`; else NULL */
     const char *name;           /* may be NULL */
+    const char *webhook;        /* may be NULL, and may hold a password */
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;

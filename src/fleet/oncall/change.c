@@ -1,6 +1,7 @@
 /* Banning, unbanning and resetting by hand, from a command, the page or the API. Keys are reached
  * by their fingerprints, since that may be all that an operator knows. */
 #include "base/clock.h"
+#include "fleet/events.h"
 #include "fleet/oncall/call.h"
 
 struct subject subject_of(const struct ruleset *ruleset, const struct rule *rule, struct text key)
@@ -96,6 +97,18 @@ void change_note(const struct change *change, struct subject *subject, const str
     subject->has_changed = true;
 }
 
+static bool log_bans(penstock_store *store, const action_array *done, penstock_error *error)
+{
+    struct event_batch batch = {0};
+    for (const struct action *action = done->items; action < done->items + done->count; action++)
+        if (action->kind == ACTION_BAN)
+            event_batch_add(&batch, &(struct logged_event){
+                                        EVENT_BAN_STARTED, event_new_id(), action->time_ns,
+                                        short_text(&action->rule), short_text(&action->client.name),
+                                        .until_ns = action_until_ns(action)});
+    return event_batch_append(&batch, store, error);
+}
+
 bool actions_announce(penstock_store *store, const action_array *done, penstock_error *error)
 {
     if (done->failed || !done->count)
@@ -109,7 +122,8 @@ bool actions_announce(penstock_store *store, const action_array *done, penstock_
     if (bans.failed)
         ok = pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     else if (bans.count)
-        ok = bans_publish(store, bans.items, bans.count, error) && ok;
+        ok = bans_publish(store, bans.items, bans.count, error) && log_bans(store, done, error) &&
+             ok;
     array_free(&bans);
     return ok;
 }

@@ -46,6 +46,7 @@ static penstock_rules *allocate(const struct load_options *how,
     pthread_mutex_init(&rules->renewals.mutex, NULL);
     pthread_mutex_init(&rules->deferred_bans.mutex, NULL);
     pthread_mutex_init(&rules->names.mutex, NULL);
+    pthread_mutex_init(&rules->events.mutex, NULL);
     hold_counts_init(&rules->holds);
 
     rules->load_options = *how;
@@ -159,6 +160,8 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
         rules->has_private_store = !given && store_is_private(rules->storage.url);
+        if (rules->load_options.copies)
+            events_open(rules, options.store);
         if (rules->storage.fallback_cause.status != PENSTOCK_OK)
             health_log_changes(rules);
         /* So that grants apply from the first request. If Redis is away, a tick fetches them. */
@@ -254,8 +257,11 @@ void penstock_rules_close(penstock_rules *rules)
     if (!rules)
         return;
     deferred_bans_free(&rules->deferred_bans);
-    if (rules->limiter_options.store && !rules->has_private_store)
+    if (rules->limiter_options.store && !rules->has_private_store) {
+        events_flush(rules);
         recorder_flush(rules);
+    }
+    events_free(&rules->events);
     recorder_free(&rules->recorder);
     grant_poller_free(&rules->grant_poller);
     rules_publish(rules, NULL);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
+#include "fleet/events.h"
 #include "rules/config/config.h"
 #include "rules/engine/answer.h"
 
@@ -61,6 +62,18 @@ bool rules_may_warn(const penstock_rules *rules, struct text topic);
 
 /* Reads the new grants and actions at once, and waits for that. */
 void grant_poller_catch_up(penstock_rules *rules);
+
+/* ---- Events ---------------------------------------------------------------------------------- */
+
+/* Has the tick append a usage.threshold event, or closing the rules. Any thread may call it, and it
+ * never waits for the store. An alert that is raised twice is read once. */
+void events_raise_alert(penstock_rules *rules, const struct usage_alert *alert);
+
+/* What keeps events from the webhook. The status is PENSTOCK_OK if nothing does. */
+penstock_error events_webhook_problem(penstock_rules *rules);
+
+/* For a server: what its own posting thread knows, which the store may not be able to tell. */
+void events_set_poster_problem(penstock_rules *rules, const penstock_error *problem);
 
 /* ---- Health ---------------------------------------------------------------------------------- */
 

@@ -53,6 +53,18 @@ static void note_ban(struct new_bans *bans, const penstock_transaction *transact
         bans->unlisted_until_ns = max_u64(bans->unlisted_until_ns, ban.until_ns);
 }
 
+static void raise_ban(const penstock_transaction *transaction, const struct matched_rule *matched)
+{
+    struct short_text rule = recorded_name(transaction->rules, matched->rule), name = {0};
+    if (transaction->ruleset->name_clients)
+        name = key_public_name(transaction->ruleset, matched->rule,
+                               matched_key(&transaction->evaluation, matched));
+    events_raise(transaction->rules, transaction->ruleset,
+                 (struct logged_event){
+                     EVENT_BAN_STARTED, .rule = short_text(&rule), .client = short_text(&name),
+                     .until_ns = wall_clock_ns() + (uint64_t)matched->decision.banned_ns});
+}
+
 void recorder_note(const penstock_transaction *transaction)
 {
     const struct evaluation *evaluation = &transaction->evaluation;
@@ -61,7 +73,9 @@ void recorder_note(const penstock_transaction *transaction)
         const struct matched_rule *matched = &evaluation->matched_rules.items[i];
         bool refuses = matched_refuses(evaluation, matched);
         bool bans = matched->decision.flags & PENSTOCK_FLAG_BAN_STARTED && !matched->rule->shadow;
-        if (!refuses && !bans)
+        if (bans)
+            raise_ban(transaction, matched);
+        if ((!refuses && !bans) || !transaction->ruleset->record_activity)
             continue;
         uint64_t fingerprint = key_fingerprint(matched->rule, matched_key(evaluation, matched));
         pthread_mutex_lock(&shard->mutex);

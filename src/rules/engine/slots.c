@@ -59,6 +59,11 @@ void auto_caps_tick(penstock_rules *rules)
                       rule->shadow ? "would-limit" : "limiting", rule->name, figures.cap);
         else
             rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "recovered rule=%s", rule->name);
+        if (!rule->shadow)
+            events_raise(rules, ruleset,
+                         (struct logged_event){.type = figures.is_limiting ? EVENT_OVERLOAD_STARTED
+                                                                           : EVENT_OVERLOAD_ENDED,
+                                               .rule = text_of(rule->name)});
     }
     rules_release(rules, reference, NULL);
 }

@@ -173,6 +173,39 @@ uint64_t grant_poller_step(penstock_rules *rules, bool waits);
 
 void grant_poller_free(struct grant_poller *poller);
 
+/* ---- Events ---------------------------------------------------------------------------------- */
+
+/* Appends a process's events to the store's log, and watches whether they are being posted. */
+
+struct event_outbox {
+    pthread_mutex_t mutex; /* guards these three */
+    struct event_batch raised;
+    penstock_error problem, poster_problem;
+
+    /* The rest is under the tick mutex. */
+    struct event_writer writers[EVENT_LANES];
+    bool has_warned[EVENT_LANES];
+    struct topic_writer notices; /* to the webhook's topic */
+    bool owes_notice;
+    penstock_topic *webhook_topic;
+    struct webhook_state webhook;
+    uint64_t read_due_ns; /* on clock_ns */
+    bool is_watching, is_reading;
+};
+
+/* For a ban or an overload. Any thread may call it. */
+void events_raise(penstock_rules *rules, const struct ruleset *ruleset, struct logged_event event);
+
+/* The workers of a pre-fork host may lack the right to open files, so its master opens the topics.
+ * Other processes open each one when they first need it. */
+void events_open(penstock_rules *rules, penstock_store *store);
+
+/* As recorder_step and recorder_flush. */
+uint64_t events_step(penstock_rules *rules);
+void events_flush(penstock_rules *rules);
+
+void events_free(struct event_outbox *outbox);
+
 /* ---- Renewals -------------------------------------------------------------------------------- */
 
 /* The requests in flight that hold leases, which the engine renews until they end. */
@@ -294,6 +327,7 @@ struct penstock_rules {
     bool keeps_names;       /* in `names`, since its store may not have them */
     struct client_names names;
     bool borrows_store; /* from other rules, which report its health */
+    struct event_outbox events;
 
     pthread_mutex_t tick_mutex; /* guards these four */
     struct metrics_reporter reporter;

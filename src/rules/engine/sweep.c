@@ -28,15 +28,25 @@ static bool may_have_grants(const char *path, const char *url)
     return may_have;
 }
 
+static bool may_have_alerts(const char *path)
+{
+    char topic_path[PATH_MAX + sizeof ALERTS_TOPIC];
+    struct stat status;
+    snprintf(topic_path, sizeof topic_path, "%s." ALERTS_TOPIC, path);
+    return lstat(topic_path, &status) == 0 && status.st_size &&
+           time(NULL) - status.st_mtime < ALERT_KEPT_NS / PENSTOCK_SECOND;
+}
+
 static bool remove_if_expired(const char *path)
 {
-    static const char *const topics[] = {GRANTS_TOPIC, ACTIVITY_TOPIC};
+    static const char *const topics[] = {GRANTS_TOPIC, ACTIVITY_TOPIC, ALERTS_TOPIC, EVENTS_TOPIC,
+                                         WEBHOOK_TOPIC};
     struct buffer url = {0};
     struct stat status;
     store_url_of_file(&url, text_of(path));
     bool is_removed = lstat(path, &status) == 0 && S_ISREG(status.st_mode) &&
                       status.st_uid == geteuid() && !url.failed &&
-                      !may_have_grants(path, buffer_string(&url)) &&
+                      !may_have_grants(path, buffer_string(&url)) && !may_have_alerts(path) &&
                       penstock_store_remove_if_expired(buffer_string(&url));
     for (size_t i = 0; is_removed && i < COUNT_OF(topics); i++) {
         char topic_path[PATH_MAX + sizeof ACTIVITY_TOPIC];

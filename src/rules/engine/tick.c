@@ -10,6 +10,17 @@ static uint64_t renew_leases(penstock_rules *rules)
     return renewals_run(rules, lease_ns);
 }
 
+/* A process that also watches the webhook looks for grants a little less often, so that it still
+ * sends Redis at most one command a second. */
+static uint64_t poll_grants(penstock_rules *rules)
+{
+    uint64_t due_ns = rules->grant_poller.due_ns, wait_ns = grant_poller_step(rules, false);
+    if (rules->events.is_watching && rules->grant_poller.due_ns != due_ns &&
+        penstock_store_is_remote(penstock_rules_store(rules)))
+        rules->grant_poller.due_ns += TOPIC_INTERVAL_NS / 8;
+    return wait_ns;
+}
+
 int penstock_rules_tick(penstock_rules *rules)
 {
     uint64_t wait_ns = rules ? min_u64(renew_leases(rules), PENSTOCK_SECOND) : PENSTOCK_SECOND;
@@ -18,10 +29,11 @@ int penstock_rules_tick(penstock_rules *rules)
             health_log_changes(rules);
             disk_sync_step(&rules->storage.sync, penstock_rules_store(rules), &rules->log);
         }
-        wait_ns = min_u64(wait_ns, grant_poller_step(rules, false));
+        wait_ns = min_u64(wait_ns, poll_grants(rules));
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
         auto_caps_tick(rules);
+        wait_ns = min_u64(wait_ns, events_step(rules));
         shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);
     }

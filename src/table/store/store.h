@@ -123,6 +123,11 @@ bool pk_topic_file_open(const struct local_store *store, const struct table *tab
 bool pk_topic_file_fail(const struct local_store *store, const struct topic_file *file,
                         penstock_status status, const char *cause, penstock_error *error);
 
+/* Carries out a call on a stream whose file has been opened. Needs the topic_lock. */
+bool pk_stream_call(const struct local_store *store, const struct table *table,
+                    const struct topic_file *file, struct topic_call *call, bool is_durable,
+                    penstock_error *error);
+
 void pk_topic_files_close(struct local_store *store);
 
 #endif

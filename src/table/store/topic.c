@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "core/stream.h"
 #include "table/store/store.h"
 
 enum {
@@ -195,6 +196,8 @@ static bool finish_locked(const struct local_store *store, const struct table *t
                                   "it cannot be changed until its state file can", error);
     if (!pk_topic_file_open(store, table, topic->file, error))
         return false;
+    if (topic_is_stream(&topic->base))
+        return pk_stream_call(store, table, file, call, waits, error);
     struct access access = {table, store->base.base.hash_key, file->fd,
                             .is_durable = waits && store->path};
     ssize_t header_size =
@@ -236,7 +239,7 @@ static bool lock(struct table *table, bool waits)
 static penstock_status start(penstock_topic *topic)
 {
     ((struct table_topic *)topic)->first_try_ns = clock_ns();
-    return PENSTOCK_OK;
+    return topic_call_is_valid(topic) ? PENSTOCK_OK : PENSTOCK_INVALID;
 }
 
 static penstock_status finish(penstock_topic *base, bool waits, penstock_error *error)
