@@ -108,7 +108,7 @@ static bool append(penstock_rules *rules, bool waits)
         struct event_writer *writer = &outbox->writers[lane];
         is_busy |= event_writer_step(writer, store, waits);
         if (!writer->is_busy)
-            rules_log_topic(&rules->log, store, "events are not being recorded", &writer->outcome,
+            rules_log_topic(&rules->log, store, "events cannot be logged", &writer->outcome,
                             &outbox->has_warned[lane]);
         outbox->owes_notice |= writer->has_appended && has_webhook(rules);
         writer->has_appended = false;
