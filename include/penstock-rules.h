@@ -150,9 +150,13 @@ penstock_status penstock_rules_open_same_store(penstock_rules *rules, penstock_r
 penstock_status penstock_rules_reload(penstock_rules *rules, penstock_error *error);
 
 /* Reloads if the rules say `watch: true`, and a file that they came from has changed and has then
- * been still for half a second. Call it about five times a second, as you would the reload itself.
- */
+ * been still for half a second. A file that keeps growing, or keeps being replaced, is read once a
+ * second. Call it about five times a second, as you would the reload itself. */
 penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock_error *error);
+
+/* For a process that may fork workers, which reload the rules file too. If the rules say `watch:
+ * true`, the workers then keep the last good files in shared memory, as with `is_prefork`. */
+penstock_status penstock_rules_share_reloads(penstock_rules *rules, penstock_error *error);
 
 /*
  * Does the engine's periodic work, and returns the milliseconds within which to call it again,
@@ -382,6 +386,48 @@ void penstock_transaction_settle(penstock_transaction *transaction,
  * `wake` is not called after this returns. */
 void penstock_transaction_finish(penstock_transaction *transaction,
                                  const penstock_response *response);
+
+/* ---- The decision, for the app -------------------------------------------------------------- */
+
+/* A column's name is in lower case, with _ for a space or a hyphen. A value can hold a line break,
+ * so check it before you put it in a header. */
+typedef struct penstock_cell {
+    const char *column, *value;
+} penstock_cell;
+
+typedef struct penstock_rule_decision {
+    const char *name;
+    const char *plan; /* whose limits applied; NULL if it has no name */
+
+    /* The least that any of the rule's limits has left after this request, such as "41" or "49.25".
+     * A cap counts only if it is the rule's one limit. NULL if there is no limit, or no figure. */
+    const char *remaining;
+    const char *currency; /* of that; NULL unless it is money */
+} penstock_rule_decision;
+
+/* Later versions may add members at the end. */
+typedef struct penstock_request_decision {
+    /* The customer's row, without `key` and `key_sha256`. NULL if the request has no known key. */
+    const penstock_cell *customer;
+    size_t cell_count;
+
+    /* The enforced rules that applied: those that count by customer, and then the others. */
+    const penstock_rule_decision *rules;
+    size_t rule_count;
+
+    const char *plan;                 /* of the first of those that has one, or NULL */
+    const char *remaining, *currency; /* likewise, but never of a hidden rule */
+} penstock_request_decision;
+
+/* Copies what the rules have found out about a request. The copy outlasts the transaction and the
+ * rules, and any thread may read it. Returns NULL until the limits have decided, and without
+ * memory.
+ */
+penstock_request_decision *
+penstock_transaction_copy_decision(const penstock_transaction *transaction);
+
+/* NULL is ignored. */
+void penstock_request_decision_free(penstock_request_decision *decision);
 
 /* ---- Bodies --------------------------------------------------------------------------------- */
 

@@ -58,6 +58,9 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_transaction_answer*
 	Read the answer's status, headers and body.
 
+*penstock_transaction_copy_decision*, *penstock_request_decision_free*
+	Copy the customer's row, the plan and what is left, for the app to read.
+
 *penstock_transaction_add_body*, *penstock_transaction_end_body*, *penstock_transaction_decide_body*
 	Pass the body of a request with *PENSTOCK_REQUEST_OFFERS_BODY*, if its answer has
 	the status 100. The last of these also waits for the new answer.
@@ -88,6 +91,10 @@ writes the answer's status, headers and body. These are the same answers that
 
 *penstock_rules_reload_if_changed*, *penstock_rules_metrics*
 	Reload rules that have *watch*, and write metrics for Prometheus.
+
+*penstock_rules_share_reloads*
+	Before a fork, let later workers start from the last good files that others
+	have loaded.
 
 *penstock_shared_metrics_new*, *penstock_shared_metrics_write*, *penstock_shared_metrics_free*
 	Keep and write one set of metrics for all the workers of a pre-fork host.

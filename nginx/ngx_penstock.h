@@ -8,9 +8,11 @@
  *     ngx_penstock_stores.c    the stores of those rules
  *     ngx_penstock_request.c   describing a request, and its response, to the engine
  *     ngx_penstock_handler.c   a request's way through the rules of its locations
- *     ngx_penstock_body.c      passing a request's body to the rules, and changing a call to a
- * model ngx_penstock_usage.c     passing the model's response to them ngx_penstock_auto.c automatic
- * caps ngx_penstock_return.c    the same for a request that `return` answers
+ *     ngx_penstock_return.c    the same for a request that `return` answers
+ *     ngx_penstock_body.c      passing a request's body to the rules, and editing a model's call
+ *     ngx_penstock_usage.c     passing the model's response to them
+ *     ngx_penstock_auto.c      automatic caps
+ *     ngx_penstock_variables.c the variables for the customer, the plan and what is left
  *     ngx_penstock_response.c  delivering an answer, and the variables that report it
  *     ngx_penstock_worker.c    a worker's timer, and waking it from other threads
  *     ngx_penstock_watch.c     a worker's threads, which reload customers and keys files
@@ -280,6 +282,7 @@ void ngx_penstock_add_request_filter(void);
 void ngx_penstock_add_response_filter(void);
 void ngx_penstock_add_header_filter(void);
 ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf);
+ngx_int_t ngx_penstock_add_decision_variables(ngx_conf_t *cf);
 
 #pragma GCC visibility pop
 

@@ -223,5 +223,5 @@ ngx_int_t ngx_penstock_add_variables(ngx_conf_t *cf)
             return NGX_ERROR;
         added->get_handler = variables[i].get;
     }
-    return NGX_OK;
+    return ngx_penstock_add_decision_variables(cf);
 }

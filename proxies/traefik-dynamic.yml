@@ -22,8 +22,8 @@ http:
       forwardAuth:
         address: http://127.0.0.1:4299/check  # to fail closed, use Penstock's own port, 4290
         maxResponseBodySize: 16384
-        # These reach the app, not the client.
-        authResponseHeaders: [RateLimit, RateLimit-Policy, Penstock-Degraded]
+        # These reach the app, not the client, whose own are removed. Some apps read _ as a hyphen.
+        authResponseHeaders: [RateLimit, RateLimit-Policy, Penstock-Degraded, Penstock-Customer, Penstock_Customer]
         #cdn trustForwardHeader: true
     # A CDN passes on whatever else a client has put into X-Forwarded-*.
     only-the-address:

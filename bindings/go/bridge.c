@@ -173,6 +173,48 @@ void bridge_finish(penstock_transaction *transaction, unsigned status, const cha
     free(fields.pairs);
 }
 
+struct output {
+    char *room;
+    size_t room_size, size;
+};
+
+static void write_string(struct output *out, const char *text)
+{
+    size_t size = (text ? strlen(text) : 0) + 1;
+    if (out->size + size <= out->room_size)
+        memcpy(out->room + out->size, text ? text : "", size);
+    out->size += size;
+}
+
+static void write_rule(struct output *out, penstock_rule_decision rule)
+{
+    write_string(out, rule.name);
+    write_string(out, rule.plan);
+    write_string(out, rule.remaining);
+    write_string(out, rule.currency);
+}
+
+size_t bridge_decision(const penstock_transaction *transaction, char *room, size_t room_size)
+{
+    penstock_request_decision *decision = penstock_transaction_copy_decision(transaction);
+    if (!decision)
+        return 0;
+    struct output out = {.room_size = room_size};
+    out.room = room;
+    for (size_t i = 0; i < decision->rule_count; i++)
+        write_rule(&out, decision->rules[i]);
+    write_rule(&out, (penstock_rule_decision){"*", decision->plan, decision->remaining,
+                                              decision->currency});
+    if (decision->customer)
+        write_string(&out, "");
+    for (size_t i = 0; decision->customer && i < decision->cell_count; i++) {
+        write_string(&out, decision->customer[i].column);
+        write_string(&out, decision->customer[i].value);
+    }
+    penstock_request_decision_free(decision);
+    return out.size;
+}
+
 static void copy_text(void *copy, penstock_text text)
 {
     *(char **)copy = strndup(text.bytes, text.size);

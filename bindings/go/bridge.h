@@ -47,6 +47,11 @@ struct bridge_sent bridge_pass_response(penstock_transaction *transaction, const
 void bridge_finish(penstock_transaction *transaction, unsigned status, const char *texts,
                    const size_t *sizes, size_t header_count, size_t variable_count);
 
+/* Writes texts with a NUL after each: the name, plan, remaining and currency of each rule, and of
+ * the summary, whose name is *. For a customer, an empty text and the columns with their values
+ * follow. Returns the size of it all, which may be more than there was room for. */
+size_t bridge_decision(const penstock_transaction *transaction, char *room, size_t room_size);
+
 /* The caller frees the text. NULL without memory. */
 char *bridge_metrics(penstock_rules *rules);
 

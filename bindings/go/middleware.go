@@ -54,6 +54,7 @@ type pass struct {
 	lock        sync.Mutex
 	variables   map[string]string
 	transaction *C.penstock_transaction // nil once it is finished
+	decision    []byte                  // nil until it is read, or the transaction is finished
 }
 
 type passKey struct{}
@@ -157,6 +158,7 @@ func (p *pass) finish() {
 	if p.isAbandoned {
 		status = 0
 	}
+	p.keepDecision()
 	C.bridge_finish(p.transaction, C.uint(status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
 	p.transaction = nil
 }

@@ -28,6 +28,23 @@ uint32_t customers_find_id(const struct customers *customers, struct text id)
     return number < customers->rows_by_id.count ? customers->rows_by_id.items[number] : NO_CUSTOMER;
 }
 
+bool customer_next_cell(struct customer_cursor *cursor, struct text *column, struct text *value)
+{
+    const struct customers *customers = cursor->customers;
+    if (cursor->row == NO_CUSTOMER || cursor->column == customers->shown_columns.count)
+        return false;
+    *column = string_table_text(&customers->shown_columns, cursor->column);
+    uint32_t read_column = customers->read_columns[cursor->column++];
+    if (read_column != NO_STRING) {
+        *value = customer_cell(customers, cursor->row, read_column);
+        return true;
+    }
+    *value = text_of(customers->other_cells.bytes + customers->other_starts.items[cursor->row] +
+                     cursor->offset);
+    cursor->offset += value->size + 1;
+    return true;
+}
+
 void customers_free(struct customers *customers)
 {
     if (!customers)
@@ -38,6 +55,9 @@ void customers_free(struct customers *customers)
     string_table_free(&customers->texts);
     array_free(&customers->cells);
     array_free(&customers->rows_by_id);
+    string_table_free(&customers->shown_columns);
+    buffer_free(&customers->other_cells);
+    array_free(&customers->other_starts);
 }
 
 void customer_groups_free(struct customer_groups *groups)

@@ -1,5 +1,6 @@
-/* The customers file, as it is kept: for each row, a hash of its key, and its cells in the columns
- * that the rules read. */
+/* The customers file, as it is kept: for each row, a hash of its key, and its cells. Those that the
+ * rules read can be looked up. The others are only for the app, and take no more than their text.
+ */
 #ifndef PENSTOCK_RULES_CUSTOMERS_H
 #define PENSTOCK_RULES_CUSTOMERS_H
 
@@ -71,7 +72,7 @@ struct customers {
     const char *path;                             /* printable */
     struct value_source by[CUSTOMER_SOURCES_MAX]; /* the first that a request has applies */
     size_t by_count;
-    struct string_table columns; /* the names of those that are kept */
+    struct string_table columns; /* the names of those that the rules read */
     uint32_t id_column;
     bool ends_in_newline;
 
@@ -81,6 +82,11 @@ struct customers {
     struct string_table texts;      /* of the cells, each once */
     ARRAY_OF(uint32_t) cells;       /* row by row: a number among `texts` */
     ARRAY_OF(uint32_t) rows_by_id;  /* for each of `texts`, the first row with that id, if any */
+
+    struct string_table shown_columns; /* the names of all that the app may read */
+    uint32_t *read_columns;            /* for each of those, its number in `columns` or NO_STRING */
+    struct buffer other_cells;         /* row by row, each with a NUL after it */
+    ARRAY_OF(uint32_t) other_starts;   /* of each row's; empty if the rules read every column */
 };
 
 /* The rows that share one rule's key, as an organisation's do. */
@@ -126,6 +132,16 @@ static inline struct text customer_cell(const struct customers *customers, uint3
 {
     return string_table_text(&customers->texts, customer_cells(customers, row)[column]);
 }
+
+/* Goes through the cells of a row that the app may read. Set only the first two members. */
+struct customer_cursor {
+    const struct customers *customers;
+    uint32_t row; /* may be NO_CUSTOMER */
+    uint32_t column;
+    size_t offset;
+};
+
+bool customer_next_cell(struct customer_cursor *cursor, struct text *column, struct text *value);
 
 /* Frees what it holds. NULL is ignored. */
 void customers_free(struct customers *customers);

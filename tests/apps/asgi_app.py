@@ -2,6 +2,7 @@ import asyncio
 import functools
 import os
 
+from decisions import decision_as_json
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.responses import StreamingResponse
 from penstock import Rules
@@ -67,6 +68,8 @@ async def stream(request: Request):
 
 
 async def other(request):
+    if (path := request.scope["path"]).endswith("decision"):
+        return Response(decision_as_json(request.scope, path, "x-keep" in request.headers))
     headers = {"X-Used": request.headers.get("x-used", ""), "X-Worker": str(os.getpid())}
     return Response(await request.body(), int(request.headers.get("x-status", 200)), headers)
 

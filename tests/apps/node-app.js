@@ -30,6 +30,15 @@ async function wait({ headers }) {
   return "";
 }
 
+const kept = [];
+const DECISIONS = ["/decision", "/free/decision", "/kept-decision"];
+
+function decisionAsJson(request) {
+  const decision = request.url === "/kept-decision" ? kept.pop() : request.penstock;
+  if (request.headers["x-keep"]) kept.push(decision);
+  return JSON.stringify(request.headers["x-keep"] ? null : decision);
+}
+
 function fail() {
   throw new Error("the handler failed");
 }
@@ -55,6 +64,7 @@ function express(files) {
   const app = require("express")();
   for (const rules of files) app.use(middleware(rules, { variables }));
   app.all("/wait", async (request, response) => response.end(await wait(request)));
+  app.get(DECISIONS, (request, response) => response.end(decisionAsJson(request)));
   app.get("/fail", fail);
   app.get("/stream", (request, response) => Readable.from(parts(request)).pipe(response));
   app.post("/upload", require("express").raw({ type: () => true }), (request, response) =>
@@ -73,6 +83,7 @@ async function fastify(files) {
   app.all("/wait", wait);
   app.addContentTypeParser("*", { parseAs: "buffer" }, async (_, body) => body);
   app.get("/fail", fail);
+  for (const path of DECISIONS) app.get(path, decisionAsJson);
   app.get("/stream", (request) => Readable.from(parts(request)));
   app.all("/*", (request, reply) =>
     reply.code(statusFor(request)).headers(headersFor(request)).send(request.body),

@@ -2,6 +2,7 @@ import functools
 import os
 import time
 
+from decisions import decision_as_json
 from penstock import Rules
 from penstock.wsgi import PenstockMiddleware
 
@@ -34,6 +35,8 @@ def respond(environ, read_body):
         while os.path.exists(mark.name):
             time.sleep(0.01)
         return [], 200, {}
+    if environ["PATH_INFO"].endswith("decision"):
+        return [decision_as_json(environ, environ["PATH_INFO"], "HTTP_X_KEEP" in environ)], 200, {}
     if environ["PATH_INFO"] == "/fail":
         raise RuntimeError("the handler failed")
 

@@ -30,7 +30,10 @@ class Scenarios:
     """A front end gives `abilities`, and `begin`, which returns a function that sends a request."""
 
     def play(self, scenario, store):
-        send = self.begin(f"store: '{store}'\n{scenario['rules']}")
+        for name, text in scenario.get("files", {}).items():
+            self.write(name, text)
+        rules = scenario["rules"].replace("FOLDER", str(self.folder))
+        send = self.begin(f"store: '{store}'\n{rules}")
         for number, step in enumerate(scenario["steps"], 1):
             if not self.abilities >= set(step.get("needs", [])):
                 continue

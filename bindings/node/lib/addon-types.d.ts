@@ -15,6 +15,13 @@ export type Answer = [
   flags?: number,
 ];
 
+export type RuleFields = [
+  name: string,
+  plan: string | null,
+  remaining: string | null,
+  currency: string | null,
+];
+
 export type Edit = [offset: number, size: number, text: string];
 export type Description = [
   method: string,
@@ -68,6 +75,9 @@ export interface Addon {
   reportUpload(request: RequestHandle, isUnderWay: 0 | 1): void;
   reportStatus(request: RequestHandle, status: number): void;
   undoRequest(request: RequestHandle): void;
+  decisionOf(
+    request: RequestHandle,
+  ): [cells: [string, string][] | null, summary: RuleFields, rules: RuleFields[]];
   finishRequest(
     request: RequestHandle,
     status: number,

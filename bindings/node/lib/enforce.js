@@ -5,6 +5,7 @@
 const { Socket } = require("node:net");
 const { addon, complete, newToken } = require("./addon");
 const { measure, readBody } = require("./body");
+const { RequestDecision } = require("./request-decision");
 const { handleOf, originOf } = require("./rules");
 const { reportSlot } = require("./slot");
 const { currentVariables, variableTexts } = require("./variables");
@@ -152,7 +153,9 @@ function decide(rules, request, response, holder, variables, answered, failed) {
       if (flags & Flag.MEASURED && !upgrades) measure(request, response, transaction, !!edit);
     }
     if (isAllowed) {
-      (response[PASSED] ??= []).push({ origin, transaction });
+      const passed = (response[PASSED] ??= []);
+      passed.push({ origin, transaction });
+      /** @type {Request} */ (holder).penstock = request.penstock = new RequestDecision(passed);
       if (!headers.length && !upgrades) watchWriteHead(response, (all) => (writtenHeaders = all));
     }
     if (flags & Flag.SHED) response[PASSED]?.forEach((each) => addon.undoRequest(each.transaction));

@@ -124,6 +124,31 @@ export class Rules {
   metrics(): string;
 }
 
+/** What one rule has found out about a request. */
+export interface RuleDecision {
+  /** The plan whose limits applied, or null if it has no name. */
+  readonly plan: string | null;
+  /** The least that any of the limits has left after this request, or null without a limit. */
+  readonly remaining: number | null;
+  /** Of `remaining`, or null if the limit is not one of money. */
+  readonly currency: string | null;
+}
+
+/** Its plan, and what is left, are of the first rule that has one. Rules by customer come first. */
+export interface RequestDecision extends RuleDecision {
+  /** The row of the customers file, without its key, or null if the request has no known key. */
+  readonly customer: Readonly<Record<string, string>> | null;
+  /** The enforced rules that applied, by name. */
+  readonly rules: Readonly<Record<string, RuleDecision>>;
+}
+
+declare module "http" {
+  interface IncomingMessage {
+    /** Set once the rules have let the request through. Fastify's request has it too. */
+    penstock?: RequestDecision;
+  }
+}
+
 /** The values of the rules' var:NAME sources. A value that is an object is a TypeError. */
 export type Variables = Record<string, string | number | bigint | null | undefined>;
 

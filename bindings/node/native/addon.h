@@ -94,6 +94,11 @@ void write_result(struct result *result, const penstock_decision *decision);
 /* Sets what an operation needs besides: a take's time, a ban's length or a lease, as a BigInt. */
 void set_amount(napi_env env, penstock_check *check, napi_value amount);
 
+/* ---- request_decision.c ---- */
+
+/* Gives [cells or null, summary, rules]. NULL stands for a lack of memory. */
+napi_value new_request_decision(napi_env env, const penstock_request_decision *decision);
+
 /* ---- rules.c ---- */
 
 struct rules {

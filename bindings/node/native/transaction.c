@@ -5,6 +5,7 @@
 struct transaction {
     struct rules *rules; /* NULL once it is finished */
     penstock_transaction *transaction;
+    penstock_request_decision *decision; /* once it has been read, or the transaction finished */
     struct wakeup wakeup;
 };
 
@@ -79,10 +80,17 @@ static bool find_variable(void *lookups, penstock_text name, size_t *cursor, pen
     return find(lookups, false, name, cursor, value);
 }
 
+static void keep_decision(struct transaction *self)
+{
+    if (self->rules && !self->decision)
+        self->decision = penstock_transaction_copy_decision(self->transaction);
+}
+
 static void end(struct transaction *self, const penstock_response *response)
 {
     if (!self->rules)
         return;
+    keep_decision(self);
     penstock_transaction_finish(self->transaction, response);
     rules_release(self->rules);
     self->rules = NULL;
@@ -92,6 +100,7 @@ static void finalize(UNUSED napi_env env, void *transaction, UNUSED void *hint)
 {
     end(transaction, NULL);
     wakeup_end(&((struct transaction *)transaction)->wakeup);
+    penstock_request_decision_free(((struct transaction *)transaction)->decision);
     free(transaction);
 }
 
@@ -280,6 +289,17 @@ static napi_value pass_response(napi_env env, napi_callback_info call)
     return copy;
 }
 
+/* (transaction) */
+static napi_value decision_of(napi_env env, napi_callback_info call)
+{
+    napi_value argument;
+    get_arguments(env, call, &argument, 1);
+    struct transaction *self = handle_in(env, argument);
+    if (self)
+        keep_decision(self);
+    return new_request_decision(env, self ? self->decision : NULL);
+}
+
 /* (transaction, status or 0 for no response, headers, variables) */
 static napi_value finish(napi_env env, napi_callback_info call)
 {
@@ -297,14 +317,8 @@ static napi_value finish(napi_env env, napi_callback_info call)
     return NULL;
 }
 
-const struct function transaction_functions[] = {{"startRequest", start},
-                                                 {"stepRequest", step},
-                                                 {"reportUpload", report_upload},
-                                                 {"reportStatus", report_status},
-                                                 {"undoRequest", undo},
-                                                 {"addBody", add_body},
-                                                 {"endBody", end_body},
-                                                 {"editOf", edit},
-                                                 {"passResponse", pass_response},
-                                                 {"finishRequest", finish},
-                                                 {0}};
+const struct function transaction_functions[] = {
+    {"startRequest", start},         {"stepRequest", step},     {"reportUpload", report_upload},
+    {"reportStatus", report_status}, {"undoRequest", undo},     {"addBody", add_body},
+    {"endBody", end_body},           {"editOf", edit},          {"passResponse", pass_response},
+    {"decisionOf", decision_of},     {"finishRequest", finish}, {0}};

@@ -56,6 +56,8 @@ struct timer {
 bool timer_start(struct timer *timer, enum timer_thread_id id, timer_function *run, void *context,
                  int64_t wait_ns);
 
+bool timer_is_started(const struct timer *timer);
+
 /* If the timer's function is running, this waits for it without the GIL. */
 void timer_stop(struct timer *timer);
 
@@ -147,6 +149,11 @@ struct rules {
     PyObject *log;
     struct timer tick, watch;
 };
+
+/* ---- request_decision.c ---- */
+
+/* Gives the cells or None, the summary and the rules. NULL stands for a lack of memory. */
+PyObject *request_decision_tuple(const penstock_request_decision *decision);
 
 /* ---- transaction.c ---- */
 

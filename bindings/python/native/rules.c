@@ -36,7 +36,8 @@ static PyObject *rules_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
     penstock_error error;
     PyThreadState *thread = PyEval_SaveThread();
     self->rules = penstock_rules_load(path, &options, &error);
-    bool ok = self->rules && open_store(self->rules, &error);
+    bool ok = self->rules && open_store(self->rules, &error) &&
+              penstock_rules_share_reloads(self->rules, &error) == PENSTOCK_OK;
     PyEval_RestoreThread(thread);
     log_deliver(self->log);
     if (ok)
@@ -76,11 +77,39 @@ static int64_t watch(void *rules)
     return WATCH_INTERVAL_NS;
 }
 
+/* It first reads what has changed while nobody watched: the copy that other workers have made, and
+ * then any files that are newer still. */
+static bool start_watching(struct rules *self)
+{
+    if (timer_is_started(&self->watch))
+        return true;
+    if (penstock_rules_flags(self->rules) & PENSTOCK_RULES_WATCH) {
+        PyThreadState *thread = begin_long_call();
+        watch(self->rules);
+        watch(self->rules);
+        end_long_call(thread);
+    }
+    return timer_start(&self->watch, RELOAD_THREAD, watch, self->rules, 0);
+}
+
 static PyObject *rules_start_timers(struct rules *self, PyObject *Py_UNUSED(unused))
 {
-    bool ok = timer_start(&self->tick, RENEWAL_THREAD, tick, self->rules, 0) &&
-              timer_start(&self->watch, RELOAD_THREAD, watch, self->rules, 0);
+    bool ok =
+        start_watching(self) && timer_start(&self->tick, RENEWAL_THREAD, tick, self->rules, 0);
     return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+/* It does nothing unless the rules say `watch: true`. */
+static PyObject *rules_start_watching(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    bool ok = !(penstock_rules_flags(self->rules) & PENSTOCK_RULES_WATCH) || start_watching(self);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *rules_stop_watching(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    timer_stop(&self->watch);
+    Py_RETURN_NONE;
 }
 
 static void keep_text(void *result, penstock_text text)
@@ -104,6 +133,8 @@ static PyMethodDef methods[] = {
     {"start", METHOD(transaction_start), METH_VARARGS, NULL},
     {"reload", METHOD(rules_reload), METH_NOARGS, NULL},
     {"start_timers", METHOD(rules_start_timers), METH_NOARGS, NULL},
+    {"start_watching", METHOD(rules_start_watching), METH_NOARGS, NULL},
+    {"stop_watching", METHOD(rules_stop_watching), METH_NOARGS, NULL},
     {"metrics", METHOD(rules_metrics), METH_NOARGS, NULL},
     {"is_in_memory", METHOD(rules_is_in_memory), METH_NOARGS, NULL},
     {0},

@@ -160,7 +160,7 @@ static int start_thread(struct timer_thread *thread)
     return cause;
 }
 
-static bool is_started(const struct timer *timer)
+bool timer_is_started(const struct timer *timer)
 {
     return timer->thread && timer->fork_generation == fork_generation;
 }
@@ -168,7 +168,7 @@ static bool is_started(const struct timer *timer)
 bool timer_start(struct timer *timer, enum timer_thread_id id, timer_function *run, void *context,
                  int64_t wait_ns)
 {
-    if (is_started(timer))
+    if (timer_is_started(timer))
         return true;
     struct timer_thread *thread = &threads[id];
     pthread_mutex_lock(&mutex);
@@ -187,7 +187,7 @@ bool timer_start(struct timer *timer, enum timer_thread_id id, timer_function *r
 
 void timer_stop(struct timer *timer)
 {
-    if (!is_started(timer))
+    if (!timer_is_started(timer))
         return;
     struct timer_thread *thread = timer->thread;
     timer->thread = NULL;

@@ -6,6 +6,7 @@ struct transaction {
     struct pending pending;
     struct rules *rules; /* NULL once it is finished */
     penstock_transaction *transaction;
+    penstock_request_decision *decision; /* once it has been read, or the transaction finished */
 };
 
 /* What the engine looks names up in during one call. */
@@ -257,11 +258,24 @@ static PyObject *transaction_pass_response(struct transaction *self, PyObject *a
                : PyBytes_FromStringAndSize(sent.bytes, (Py_ssize_t)sent.size);
 }
 
+static void keep_decision(struct transaction *self)
+{
+    if (self->rules && !self->decision)
+        self->decision = penstock_transaction_copy_decision(self->transaction);
+}
+
+static PyObject *transaction_decision(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    keep_decision(self);
+    return request_decision_tuple(self->decision);
+}
+
 static bool finish(struct transaction *self, unsigned status, struct lookups *lookups)
 {
     if (!is_usable(self))
         return true;
     struct rules *rules = self->rules;
+    keep_decision(self);
     self->rules = NULL;
     penstock_response response = {.status = status,
                                   .find_header = find_header,
@@ -290,6 +304,7 @@ static void transaction_dealloc(struct transaction *self)
     if (self->rules && pending_is_inherited(&self->pending))
         return; /* The library's copy of the transaction still points here. */
     finish(self, 0, &(struct lookups){0});
+    penstock_request_decision_free(self->decision);
     Py_XDECREF(self->pending.pipe);
     free_object(&self->pending.ob_base);
 }
@@ -306,6 +321,7 @@ static PyMethodDef methods[] = {
     {"end_body", METHOD(transaction_end_body), METH_VARARGS, NULL},
     {"edit", METHOD(transaction_edit), METH_NOARGS, NULL},
     {"pass_response", METHOD(transaction_pass_response), METH_VARARGS, NULL},
+    {"decision", METHOD(transaction_decision), METH_NOARGS, NULL},
     {"finish", METHOD(transaction_finish), METH_VARARGS, NULL},
     {0},
 };

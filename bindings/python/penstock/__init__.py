@@ -3,6 +3,7 @@
 For middleware that enforces a rules file, see penstock.wsgi and penstock.asgi.
 """
 
+from ._decision import RequestDecision, RuleDecision
 from ._group import Check, Group, Hold
 from ._limiter import Limiter
 from ._native import VERSION as __version__
@@ -16,6 +17,8 @@ __all__ = [
     "Group",
     "Hold",
     "Limiter",
+    "RequestDecision",
+    "RuleDecision",
     "Rules",
     "Store",
     "StoreError",

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,8 +14,8 @@ from . import _native
 # Under this key, a WSGI environ or an ASGI scope lists the rules that are deciding its request.
 APPLIED = "penstock.applied"
 
-# What ASGI middleware has under that key and the variables' key, until the response ends. A WSGI app
-# that is mounted in an ASGI app gets a new environ, but runs in the same context.
+# What ASGI middleware has under that key, the variables' and the decision's, until the response
+# ends. A WSGI app that is mounted in an ASGI app gets a new environ, but runs in the same context.
 asgi_request: ContextVar[dict[str, Any]] = ContextVar("penstock.asgi_request")
 
 # Middleware that sheds a request sets this variable, which tells those further out to undo it.
@@ -61,6 +62,9 @@ class Rules:
         self._identity = (os.path.realpath(path), store)
         self._opening_pid = os.getpid()
         self._serving_pid = 0
+        _not_serving.add(self)
+        if not _is_before_uwsgi_forks():
+            self._engine.start_watching()
 
     def reload(self) -> None:
         """Reads the file again, in this process. If it is wrong, the old rules stay in force."""
@@ -71,9 +75,10 @@ class Rules:
         return self._engine.metrics()
 
     def _begin_serving(self, is_one_of_several: bool) -> None:
-        """The threads start at a process's first request, so that a pre-fork parent has none."""
+        """The tick starts at a process's first request, so that a pre-fork parent has none."""
         if _is_before_uwsgi_forks():
             return
+        _not_serving.discard(self)
         self._engine.start_timers()
         self._serving_pid = os.getpid()
         _start_logging()
@@ -82,3 +87,21 @@ class Rules:
                 "the rules count in this worker's memory, so each worker allows the whole limit; "
                 "leave the store out, or give one such as file:PATH, to share it"
             )
+
+
+# A process that forks before its first request is a master, and leaves the watching to its workers.
+# They must not wait for a request to begin, or that request would wait for the files.
+_not_serving: weakref.WeakSet[Rules] = weakref.WeakSet()
+
+
+def _stop_watching() -> None:
+    for rules in list(_not_serving):
+        rules._engine.stop_watching()
+
+
+def _start_watching() -> None:
+    for rules in list(_not_serving):
+        rules._engine.start_watching()
+
+
+os.register_at_fork(after_in_parent=_stop_watching, after_in_child=_start_watching)

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ._body import PIECE_BYTES, Body
+from ._decision import DECISION, RequestDecision
 from ._native import ANSWER_AUTO, ANSWER_MEASURED, ANSWER_SHED, Transaction
 from ._peer import asgi_peer
 from ._pending import complete
@@ -233,7 +234,8 @@ class PenstockMiddleware:
     """`variables` gets the scope, and returns the values of the rules' var:NAME sources.
     It may be an async function.
 
-    The app can add to those in scope["penstock.variables"], such as for a final_cost.
+    The app can add to those in scope["penstock.variables"], such as for a final_cost. It finds a
+    RequestDecision in scope["penstock.decision"].
     """
 
     def __init__(
@@ -275,6 +277,7 @@ class PenstockMiddleware:
             return await self.app(scope, receive, send)
         description = self._describe(scope, receive, variables)
         transaction, call = self.rules._engine.start(*description), None
+        outer = scope.get(DECISION) if applied else None
         scope[APPLIED] = (*applied, self.rules._identity)
         request = {APPLIED: scope[APPLIED], VARIABLES: variables}
         client, response = _Client(receive), _Response(transaction, send, request)
@@ -297,6 +300,7 @@ class PenstockMiddleware:
                     variables[SHED] = 1
                 return await _refuse(scope, send, status, ours, body)
             response.ours = ours
+            scope[DECISION] = request[DECISION] = RequestDecision(transaction, outer)
             receive, send = client.receive, response.send
             if call:
                 call.hand_over(scope, flags & ANSWER_MEASURED != 0)

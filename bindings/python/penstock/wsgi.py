@@ -10,6 +10,7 @@ from typing import Any, cast
 from urllib.parse import quote
 
 from ._body import PIECE_BYTES, Body
+from ._decision import DECISION, RequestDecision
 from ._native import ANSWER_AUTO, ANSWER_MEASURED, ANSWER_SHED, Transaction
 from ._peer import wsgi_peer
 from ._pending import block
@@ -258,7 +259,8 @@ class PenstockMiddleware:
     """`variables` gets the environ, and returns the values of the rules' var:NAME sources.
     If it is an async function, each request runs it in an event loop of its own.
 
-    The app can add to those in environ["penstock.variables"], such as for a final_cost.
+    The app can add to those in environ["penstock.variables"], such as for a final_cost. It finds a
+    RequestDecision in environ["penstock.decision"].
     """
 
     def __init__(
@@ -288,6 +290,7 @@ class PenstockMiddleware:
         outer = asgi_request.get(None)
         if outer and self.rules._identity in outer.get(APPLIED, ()):
             environ[VARIABLES] = outer.get(VARIABLES, {})
+            environ.setdefault(DECISION, outer.get(DECISION))
             return True
         return False
 
@@ -335,6 +338,8 @@ class PenstockMiddleware:
             headers.append(("Content-Length", str(len(body))))
             start_response(f"{status} {responses.get(status, 'Refused')}", headers)
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+        outer = environ.get(DECISION) if APPLIED in environ else None
+        environ[DECISION] = RequestDecision(transaction, outer)
         kind = _Response
         if flags & ANSWER_AUTO:
             report_waits_for_client(environ, transaction)

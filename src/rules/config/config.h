@@ -20,19 +20,34 @@
 /* Noticing that a rules file, or a file that it names, has changed. Looking at the files by their
  * paths also sees a rename into place, and a symbolic link that is swapped. */
 
+/* All zeros for a file that is not there. */
+struct file_version {
+    uint64_t device, inode;
+    int64_t birth_ns, size, changed_ns;
+};
+
+struct watched_file {
+    struct file_version latest;
+    bool is_replaced; /* since it was read */
+};
+
 /* All zeros watches nothing. A stamp is a hash of the files' identities, sizes and times. */
 struct watch {
     struct string_table paths; /* each with its NUL */
     uint64_t read_stamp;       /* as they were when they were read */
-    uint64_t latest_stamp;
-    uint64_t latest_since_ns; /* on clock_ns */
+    ARRAY_OF(struct watched_file) files;
+    uint64_t looked_ns, latest_since_ns, unread_since_ns; /* on clock_ns */
+    bool is_being_written; /* or may be, so it must be still before it is read */
 };
 
 /* Call it just before a file is opened, whether or not that will work. */
 void watch_add(struct watch *watch, const char *path);
 
-/* Whether the files differ from what was read, and have been still for half a second. */
+/* Whether the files differ from what was read, and it is time to read them. */
 bool watch_sees_change(struct watch *watch);
+
+/* After a load: a file that has been overwritten since it was opened, or NULL. */
+const char *watch_overwritten_path(const struct watch *watch);
 
 /* Forgets the files. */
 void watch_clear(struct watch *watch);
@@ -73,6 +88,7 @@ struct file_copies {
     uint64_t seen_generation;
     struct shared_copy *shared; /* NULL until file_copies_share */
     int fds[2];
+    pid_t master; /* which made those */
 };
 
 /* For the loader: opens the copy of a file, or else the file. NULL with errno on failure. */

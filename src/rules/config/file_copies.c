@@ -40,7 +40,7 @@ static bool find_copy(const struct buffer *series, const char *path, struct text
 FILE *file_copies_open(struct file_copies *copies, const char *path, struct watch *watch)
 {
     struct text content;
-    bool is_first = !copies->rules_file.size;
+    bool is_first = !copies->shared && !copies->rules_file.size;
     bool has_copy = find_copy(&copies->rules_file, path, &content);
     copies->growing = NULL;
     if (watch && !is_first && !has_copy)
@@ -81,6 +81,7 @@ bool file_copies_share(struct file_copies *copies)
     if (shared == MAP_FAILED)
         return false;
     copies->shared = shared;
+    copies->master = getpid();
     for (size_t i = 0; i < 2; i++)
         copies->fds[i] = memfd_create("penstock-files", MFD_CLOEXEC);
     return copies->fds[0] >= 0 && copies->fds[1] >= 0;
@@ -156,14 +157,17 @@ void file_copies_begin_load(struct file_copies *copies)
 {
     if (!copies->shared || copies->mode == COPIES_REPLAYING)
         return;
-    copies->mode = COPIES_RECORDING;
+    /* A worker inherits what its master has read. */
+    copies->mode = getpid() == copies->master ? COPIES_UNUSED : COPIES_RECORDING;
     copies->loading.at_ns = clock_ns();
 }
 
 bool file_copies_put_in_force(struct file_copies *copies, struct watch *watch)
 {
-    if (copies->mode == COPIES_REPLAYING)
-        watch->read_stamp = watch->latest_stamp = copies->loading.stamp;
+    if (copies->mode == COPIES_REPLAYING) {
+        watch->is_being_written = watch->read_stamp != copies->loading.stamp;
+        watch->read_stamp = copies->loading.stamp;
+    }
     copies->loading.stamp = watch->read_stamp;
     if (copies->mode == COPIES_RECORDING && !publish(copies))
         return false;

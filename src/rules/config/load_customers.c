@@ -27,7 +27,8 @@ struct reader {
     size_t width;        /* of the header; 0 until that is found */
     size_t padded_width; /* with the empty cells that a spreadsheet puts after it */
     size_t key_position, digest_position;
-    size_t *positions; /* in a row of the file, of each column that is kept */
+    size_t *positions; /* in a row of the file, of each column that the rules read */
+    size_t *other_positions, other_count; /* of those that only the app reads */
     bool has_warned_of_key;
 };
 
@@ -112,6 +113,28 @@ static _Noreturn void fail_for_column(struct reader *reader, uint32_t column)
               buffer_string(&loader->scratch));
 }
 
+/* Of two columns with one name, the app gets the first. */
+static void list_shown_columns(struct reader *reader)
+{
+    struct loader *loader = reader->loader;
+    struct customers *customers = reader->customers;
+    customers->read_columns = load_allocate(loader, reader->width, sizeof(uint32_t));
+    reader->other_positions = load_allocate(loader, reader->width, sizeof(size_t));
+    for (size_t i = 0; i < reader->width; i++, buffer_clear(&loader->scratch)) {
+        column_name_normalized(&loader->scratch, csv_rows_cell(reader->row, i));
+        load_require_memory(loader, !loader->scratch.failed);
+        struct text name = buffer_text(&loader->scratch);
+        if (!name.size || i == reader->key_position || i == reader->digest_position ||
+            string_table_find(&customers->shown_columns, name) != NO_STRING)
+            continue;
+        uint32_t number = string_table_add(&customers->shown_columns, name);
+        load_require_memory(loader, number != NO_STRING);
+        customers->read_columns[number] = string_table_find(&customers->columns, name);
+        if (customers->read_columns[number] == NO_STRING)
+            reader->other_positions[reader->other_count++] = i;
+    }
+}
+
 static void read_header(struct reader *reader)
 {
     struct customers *customers = reader->customers;
@@ -125,6 +148,7 @@ static void read_header(struct reader *reader)
         if (reader->positions[i] == NO_POSITION && reader->loader->column_lines.items[i])
             fail_for_column(reader, i);
     }
+    list_shown_columns(reader);
     if (reader->digest_position == NO_POSITION)
         return;
     customers->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
@@ -200,6 +224,20 @@ static void add_cells(struct reader *reader)
     }
 }
 
+/* They take no more room than in the file, so their offsets fit. */
+static void add_other_cells(struct reader *reader)
+{
+    struct customers *customers = reader->customers;
+    if (reader->other_count)
+        array_add(&customers->other_starts, (uint32_t)customers->other_cells.size);
+    for (size_t i = 0; i < reader->other_count; i++) {
+        buffer_add(&customers->other_cells, cell_at(reader, reader->other_positions[i]));
+        buffer_add_byte(&customers->other_cells, '\0');
+    }
+    load_require_memory(reader->loader,
+                        !customers->other_starts.failed && !customers->other_cells.failed);
+}
+
 static void register_id(struct reader *reader, uint32_t row)
 {
     struct customers *customers = reader->customers;
@@ -246,6 +284,7 @@ static void read_row(struct reader *reader)
         load_fail(loader, reader->line, "a customers file may have %d rows", ROWS_MAX);
     array_add(&loader->customer_rows, read);
     add_cells(reader);
+    add_other_cells(reader);
     register_id(reader, row);
 }
 

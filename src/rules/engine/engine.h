@@ -190,4 +190,7 @@ void metric_describe(struct buffer *out, const char *name, const char *type, con
 /* A whole metric without labels: a counter if its name has _total, else a gauge. */
 void metric_add(struct buffer *out, const char *name, uint64_t value, const char *help);
 
+/* For a proxy that asks: the answer, with the customer's id in a header that is for its backend. */
+const penstock_answer *transaction_answer_for_proxy(penstock_transaction *transaction);
+
 #endif

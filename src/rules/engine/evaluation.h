@@ -104,6 +104,8 @@ struct evaluation {
     penstock_wake *wake; /* asks for a step before due_ns */
     void *context;
 
+    uint32_t customer; /* the request's row in the customers file, or NO_CUSTOMER */
+
     enum forbidden forbidden;
     const struct rule *forbidding_rule;
     /* A rule that forbids the request for lack of a customer, but only if no other refuses it. */

@@ -12,6 +12,7 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->ending = ENDING_BY_CALLER;
     evaluation->forbidden = NOT_FORBIDDEN;
     evaluation->lacks_customer = NULL;
+    evaluation->customer = NO_CUSTOMER;
     evaluation->shed_by = NULL;
     evaluation->body_wanted_by = NULL;
     evaluation->is_preview = false;
@@ -296,6 +297,15 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
     }
 }
 
+/* The app can ask for the customer even if no rule has. */
+static void note_customer(struct evaluation *evaluation, struct prepared_request *prepared)
+{
+    if (request_has_customer(prepared, &evaluation->values))
+        evaluation->customer = prepared->customer;
+    for (size_t i = 0; prepared->names_two_customers && i < evaluation->matched_rules.count; i++)
+        forbid(evaluation, evaluation->matched_rules.items[i].rule, FORBIDDEN_TWO_KEYS);
+}
+
 static void add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
                         const struct request *request)
 {
@@ -306,6 +316,8 @@ static void add_request(struct evaluation *evaluation, const struct ruleset *rul
     }
     if (prepared.has_too_many_methods || !is_exempt(&ruleset->unless, &prepared))
         add_matching_rules(evaluation, ruleset, &prepared);
+    if (ruleset->customers)
+        note_customer(evaluation, &prepared);
     prepared_request_free(&prepared);
 }
 

@@ -109,7 +109,13 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
     if (!version)
         return NULL;
     const char *field = field_that_needs_a_restart(rules, ruleset);
-    if (field)
+    const char *path =
+        rules->file_copies.mode == COPIES_REPLAYING ? NULL : watch_overwritten_path(&rules->watch);
+    if (path)
+        pk_fail(error, PENSTOCK_INVALID,
+                "%s changed while it was being read; write a new file, and rename it",
+                pk_quote(path).text);
+    else if (field)
         pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
     else if (!rules->limiter_options.store ||
              (storage_resize(&rules->storage, rules->limiter_options.store, ruleset, error) &&
@@ -140,7 +146,9 @@ penstock_error rules_reload_failure(penstock_rules *rules)
 static bool reload(penstock_rules *rules, penstock_error *error)
 {
     file_copies_begin_load(&rules->file_copies);
+    bool was_being_written = rules->watch.is_being_written;
     struct rules_version *version = load_next_version(rules, error);
+    rules->watch.is_being_written = was_being_written && !version; /* Its writer may only pause. */
     if (version && !file_copies_put_in_force(&rules->file_copies, &rules->watch))
         rules_log(&rules->log, PENSTOCK_LOG_ERROR,
                   "cannot keep the new files for workers that start later: %s",
@@ -185,4 +193,21 @@ penstock_status penstock_rules_reload_if_changed(penstock_rules *rules, penstock
               reload(rules, &cause);
     pthread_mutex_unlock(&rules->reload_mutex);
     return pk_report_outcome(ok, &cause, error);
+}
+
+penstock_status penstock_rules_share_reloads(penstock_rules *rules, penstock_error *error)
+{
+    if (!rules)
+        return pk_report(error, PENSTOCK_INVALID, "the rules are NULL");
+    penstock_status status = PENSTOCK_OK;
+    pthread_mutex_lock(&rules->reload_mutex);
+    if (ruleset_in_force(rules)->watch && !rules->file_copies.shared) {
+        if (file_copies_share(&rules->file_copies))
+            rules->load_options.copies = &rules->file_copies;
+        else
+            status = pk_report(error, PENSTOCK_NO_MEMORY, "no shared memory for watch: %s",
+                               pk_errno_text(errno));
+    }
+    pthread_mutex_unlock(&rules->reload_mutex);
+    return status;
 }

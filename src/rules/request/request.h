@@ -167,6 +167,7 @@ struct prepared_request {
     struct searched_texts *variables; /* one for each, once any has had a long value; else NULL */
 
     bool has_sought_customer;
+    bool names_two_customers; /* in two of the sources that they are found by */
     enum value_result customer_result;
     uint32_t customer;                          /* the row, if that result is VALUE_FOUND */
     const struct value_source *customer_source; /* which found it; NULL for a named key */

@@ -191,24 +191,28 @@ static void seek_customer(struct prepared_request *prepared, struct buffer *out)
 {
     const struct customers *customers = prepared->ruleset->customers;
     size_t start = out->size;
+    uint32_t named = NO_CUSTOMER;
+    bool is_ambiguous = false;
     prepared->has_sought_customer = true;
-    prepared->customer_result = VALUE_MISSING;
+    prepared->customer = NO_CUSTOMER;
     for (size_t i = 0; i < customers->by_count; i++, out->size = start) {
         enum value_result result = read_from_request(&customers->by[i], prepared, false, out);
-        uint32_t row = result == VALUE_FOUND
-                           ? customers_find(customers, text_from(buffer_text(out), start))
-                           : NO_CUSTOMER;
-        if (result == VALUE_FOUND && !prepared->customer_source) {
+        is_ambiguous |= result == VALUE_AMBIGUOUS;
+        if (result != VALUE_FOUND)
+            continue;
+        uint32_t row = customers_find(customers, text_from(buffer_text(out), start));
+        if (!prepared->customer_source) {
             prepared->customer_source = &customers->by[i];
             prepared->customer = row;
-            if (row != NO_CUSTOMER && prepared->customer_result == VALUE_MISSING)
-                prepared->customer_result = VALUE_FOUND;
-        } else if (result == VALUE_AMBIGUOUS ||
-                   (row != NO_CUSTOMER && prepared->customer_result == VALUE_FOUND &&
-                    !is_one_customer(customers, row, prepared->customer))) {
-            prepared->customer_result = VALUE_AMBIGUOUS;
         }
+        if (named == NO_CUSTOMER)
+            named = row;
+        else if (row != NO_CUSTOMER && !is_one_customer(customers, row, named))
+            prepared->names_two_customers = true;
     }
+    prepared->customer_result = is_ambiguous || prepared->names_two_customers ? VALUE_AMBIGUOUS
+                                : prepared->customer == NO_CUSTOMER           ? VALUE_MISSING
+                                                                              : VALUE_FOUND;
 }
 
 bool request_has_customer(struct prepared_request *prepared, struct buffer *scratch)

@@ -5,7 +5,7 @@ static void write_answer(void *context, penstock_transaction *transaction)
 {
     struct http_session *session = context;
     http_write_answer(connection_output(session->connection), http_session_framing(session),
-                      penstock_transaction_answer(transaction));
+                      transaction_answer_for_proxy(transaction));
     http_session_answered(session);
 }
 

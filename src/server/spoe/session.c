@@ -93,7 +93,7 @@ static void write_answer(void *context, penstock_transaction *transaction)
         ticket_write(ticket, &transaction->evaluation);
     size_t start = spoe_begin_frame(out, SPOE_ACK, task->request_id[0], task->request_id[1]);
     spoe_write_answer(out, start + session->frame_max_bytes,
-                      penstock_transaction_answer(transaction),
+                      transaction_answer_for_proxy(transaction),
                       ticket->failed ? TEXT("") : buffer_text(ticket));
     spoe_end_frame(out, start);
     session->pending--;

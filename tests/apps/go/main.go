@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log"
@@ -30,8 +31,44 @@ func number(request *http.Request, header string, otherwise int) int {
 	return otherwise
 }
 
+var kept = make(chan context.Context, 1)
+
+func fieldsOf(rule penstock.RuleDecision) map[string]any {
+	fields := map[string]any{"plan": nil, "remaining": nil, "currency": nil}
+	if rule.Plan != "" {
+		fields["plan"] = rule.Plan
+	}
+	if rule.Limited {
+		fields["remaining"] = rule.Remaining
+	}
+	if rule.Currency != "" {
+		fields["currency"] = rule.Currency
+	}
+	return fields
+}
+
+func decisionOf(request *http.Request) map[string]any {
+	ctx := request.Context()
+	if request.Header.Get("X-Keep") != "" {
+		kept <- ctx
+		return nil
+	}
+	if request.URL.Path == "/kept-decision" {
+		ctx = <-kept
+	}
+	decision, _ := penstock.FromContext(ctx)
+	fields, rules := fieldsOf(decision.RuleDecision), map[string]any{}
+	for name, rule := range decision.Rules {
+		rules[name] = fieldsOf(rule)
+	}
+	fields["customer"], fields["rules"] = decision.Customer, rules
+	return fields
+}
+
 func respond(writer http.ResponseWriter, request *http.Request) {
 	switch request.URL.Path {
+	case "/decision", "/free/decision", "/kept-decision":
+		fmt.Fprintf(writer, "%s", must(json.Marshal(decisionOf(request))))
 	case "/fail":
 		panic("the handler failed")
 	case "/wait":
