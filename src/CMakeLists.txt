@@ -212,7 +212,7 @@ ${declarations}const struct page_file page_files[] = {\n${rows}    {0}};\n")
   list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
   add_library(penstock-parts STATIC ${command_sources} base/timestamp.c
               $<TARGET_OBJECTS:penstock-rules-objects> ${embedded})
-  target_include_directories(penstock-parts INTERFACE . ${curl_INCLUDE_DIRS})
+  target_include_directories(penstock-parts INTERFACE . PUBLIC ${curl_INCLUDE_DIRS})
   target_link_libraries(penstock-parts PUBLIC penstock-redis-static PkgConfig::rules_libraries
                         penstock-messages llhttp m ${CMAKE_DL_LIBS})
 

@@ -1,38 +1,15 @@
 #include "cli/oncall.h"
 
-#include <curl/curl.h>
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/un.h>
 
+#include "server/events/libcurl.h"
 #include "json/fields.h"
 
 enum {
     TIMEOUT_S = 10,
     ANSWER_MAX_BYTES = 64 << 20
 };
-
-/* libcurl is loaded when it is first needed. Linking it, with all that it links itself,
- * would add milliseconds to the start of every `penstock take`. */
-static struct {
-    __typeof__(curl_easy_init) *init;
-    __typeof__(curl_easy_setopt) *setopt;
-    __typeof__(curl_easy_perform) *perform;
-    __typeof__(curl_easy_getinfo) *getinfo;
-    __typeof__(curl_easy_strerror) *strerror;
-    __typeof__(curl_easy_cleanup) *cleanup;
-} curl;
-
-#define LOAD(library, name) (*(void **)&curl.name = dlsym(library, "curl_easy_" #name))
-
-/* Returns the cause of a failure, or NULL. */
-static const char *load_curl(void)
-{
-    void *library = dlopen("libcurl.so.4", RTLD_LAZY);
-    bool ok = library && LOAD(library, init) && LOAD(library, setopt) && LOAD(library, perform) &&
-              LOAD(library, getinfo) && LOAD(library, strerror) && LOAD(library, cleanup);
-    return ok ? NULL : dlerror();
-}
 
 struct call {
     struct buffer url, body, authorization; /* a GET has no body */
@@ -112,7 +89,7 @@ static const char *cause_of(CURLcode code, long os_errno)
         return "it does not speak HTTP";
     return code == CURLE_SEND_ERROR    ? "it did not take the request"
            : code == CURLE_WRITE_ERROR ? "its answer is too large"
-                                       : curl.strerror(code);
+                                       : libcurl.easy_strerror(code);
 }
 
 /* Returns the cause of a failure, or NULL. No proxy or redirect may take the token elsewhere. */
@@ -122,27 +99,27 @@ static const char *perform(struct call *call)
     struct curl_slist host_and_port = {call->destination.bytes, NULL};
     bool has_memory = !(call->url.failed || call->body.failed || call->authorization.failed ||
                         call->destination.failed);
-    CURL *easy = has_memory ? curl.init() : NULL;
+    CURL *easy = has_memory ? libcurl.easy_init() : NULL;
     if (!easy)
         return "out of memory";
-    curl.setopt(easy, CURLOPT_URL, buffer_string(&call->url));
-    curl.setopt(easy, CURLOPT_HTTPHEADER, authorization.data ? &authorization : NULL);
+    libcurl.easy_setopt(easy, CURLOPT_URL, buffer_string(&call->url));
+    libcurl.easy_setopt(easy, CURLOPT_HTTPHEADER, authorization.data ? &authorization : NULL);
     if (call->body.size)
-        curl.setopt(easy, CURLOPT_POSTFIELDS, buffer_string(&call->body));
-    curl.setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-    curl.setopt(easy, CURLOPT_WRITEDATA, &call->answer);
-    curl.setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
-    curl.setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
-    curl.setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    CURLcode code = call->is_unix ? curl.setopt(easy, CURLOPT_UNIX_SOCKET_PATH,
-                                                buffer_string(&call->destination))
-                                  : curl.setopt(easy, CURLOPT_CONNECT_TO, &host_and_port);
-    code = code ? code : curl.setopt(easy, CURLOPT_PROXY, "");
-    code = code ? code : curl.perform(easy);
+        libcurl.easy_setopt(easy, CURLOPT_POSTFIELDS, buffer_string(&call->body));
+    libcurl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    libcurl.easy_setopt(easy, CURLOPT_WRITEDATA, &call->answer);
+    libcurl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
+    libcurl.easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
+    libcurl.easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    CURLcode code = call->is_unix ? libcurl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH,
+                                                        buffer_string(&call->destination))
+                                  : libcurl.easy_setopt(easy, CURLOPT_CONNECT_TO, &host_and_port);
+    code = code ? code : libcurl.easy_setopt(easy, CURLOPT_PROXY, "");
+    code = code ? code : libcurl.easy_perform(easy);
     long os_errno = 0;
-    curl.getinfo(easy, CURLINFO_OS_ERRNO, &os_errno);
-    curl.getinfo(easy, CURLINFO_RESPONSE_CODE, &call->status);
-    curl.cleanup(easy);
+    libcurl.easy_getinfo(easy, CURLINFO_OS_ERRNO, &os_errno);
+    libcurl.easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &call->status);
+    libcurl.easy_cleanup(easy);
     return code ? cause_of(code, os_errno) : NULL;
 }
 
@@ -173,7 +150,7 @@ json_t *api_call(const char *address, const char *route, bool is_get, json_t *re
     struct call call = {0};
     set_request(&call, route, is_get, request);
     const char *cause =
-        set_destination(&call, text_of(address)) ? load_curl() : "write HOST:PORT or unix:PATH";
+        set_destination(&call, text_of(address)) ? libcurl_load() : "write HOST:PORT or unix:PATH";
     cause = cause ? cause : perform(&call);
     if (cause)
         pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot reach the server at %s: %s",

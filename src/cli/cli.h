@@ -71,6 +71,8 @@ bool cli_add_named_option(struct named_options *options, char separator, const c
 
 int check_main(int argc, char **argv);
 
+int events_main(int argc, char **argv);
+
 int explain_main(int argc, char **argv);
 
 /* top, bans, grants, status, unban, ban, reset and grant */

@@ -24,6 +24,7 @@ static const struct {
     {"unban", oncall_main, "lift a client's bans, and keep their use"},
     {"grant", oncall_main, "give a client another plan for a time"},
     {"grants", oncall_main, "list the grants, and what was last done by hand"},
+    {"events", events_main, "print alerts, bans and overloads as JSON lines"},
     {"take", take_main, "spend of a limit that scripts share, or say how long to wait"},
     {"peek", peek_main, "say what take would, and spend nothing"},
     {"wait", wait_main, "wait until a limit allows it, and then run a command"},

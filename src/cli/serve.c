@@ -25,7 +25,8 @@ static const char help[] =
     "  --threads N    (default: the number of cores)\n"
     "\n"
     "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"
-    "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n";
+    "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n"
+    "Events are posted to the rules' webhook, signed with PENSTOCK_WEBHOOK_SECRET.\n";
 
 static const struct listener_config listeners[] = {
     {ENDPOINT_CHECKS, &http_proxy_protocol, .is_privileged = false},

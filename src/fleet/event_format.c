@@ -12,6 +12,13 @@
 #define MS_NS ((uint64_t)PENSTOCK_MILLISECOND)
 #define TIME_MAX_NS ((uint64_t)2 * CENTURY_NS)
 
+/* These numbers are stored. */
+enum {
+    FLAG_HAS_WEBHOOK = 1,
+    FLAG_IS_RESTORED = 2,
+    FLAG_IS_ABOUT_ALERT = 4
+};
+
 static struct text front_of(struct text text, size_t size)
 {
     return (struct text){text.bytes, min_u64(text.size, size)};
@@ -29,6 +36,11 @@ struct logged_event event_of_alert(const struct usage_alert *alert, bool has_web
         alert->client,
         has_webhook,
         .alert = *alert};
+}
+
+struct logged_event event_note(enum event_type type, uint64_t id, enum event_lane lane)
+{
+    return (struct logged_event){type, id, wall_clock_ns(), .is_about_alert = lane == LANE_ALERTS};
 }
 
 uint64_t event_new_id(void)
@@ -80,8 +92,10 @@ void event_pack(struct buffer *out, const struct logged_event *event)
     size_t mark = pack_entry(out, event->type);
     pack_number(out, event->id);
     pack_number(out, event->time_ns / MS_NS);
+    pack_number(out, (event->has_webhook ? FLAG_HAS_WEBHOOK : 0u) |
+                         (event->is_restored ? FLAG_IS_RESTORED : 0u) |
+                         (event->is_about_alert ? FLAG_IS_ABOUT_ALERT : 0u));
     if (!event_is_note(event)) {
-        pack_number(out, event->has_webhook);
         pack_text(out, front_of(event->rule, EVENT_RULE_MAX_BYTES));
         pack_text(out, front_of(event->client, EVENT_CLIENT_MAX_BYTES));
     }
@@ -118,7 +132,10 @@ bool event_unpack(unsigned kind, struct text entry, struct logged_event *event)
     event->type = kind;
     event->id = unpack_number(&entry);
     event->time_ns = unpack_time(&entry, MS_NS);
-    event->has_webhook = unpack_number(&entry);
+    uint64_t flags = unpack_number(&entry);
+    event->has_webhook = flags & FLAG_HAS_WEBHOOK;
+    event->is_restored = flags & FLAG_IS_RESTORED;
+    event->is_about_alert = flags & FLAG_IS_ABOUT_ALERT && event_is_note(event);
     event->rule = front_of(unpack_text(&entry), EVENT_RULE_MAX_BYTES);
     event->client = front_of(unpack_text(&entry), EVENT_CLIENT_MAX_BYTES);
     if (kind == EVENT_USAGE_THRESHOLD)

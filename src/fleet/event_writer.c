@@ -46,7 +46,7 @@ void ban_tally_finish(struct ban_tally *tally, event_visitor *visit, void *conte
         struct ban_group *group = &tally->groups.items[i];
         group->rest.rule = short_text(&group->rule);
         if (group->rest.count)
-            visit(context, LANE_OTHERS, &group->rest);
+            visit(context, &group->rest);
     }
     hash_map_free(&tally->positions);
     array_free(&tally->groups);
@@ -54,10 +54,10 @@ void ban_tally_finish(struct ban_tally *tally, event_visitor *visit, void *conte
 
 /* ---- Batches --------------------------------------------------------------------------------- */
 
-static void add_entry(void *context, enum event_lane lane, const struct logged_event *event)
+static void add_entry(void *context, const struct logged_event *event)
 {
     struct event_batch *batch = context;
-    struct buffer *entries = &batch->entries[lane];
+    struct buffer *entries = &batch->entries[event_lane(event)];
     size_t size = entries->size;
     if (size < BATCH_MAX_BYTES)
         event_pack(entries, event);
@@ -72,7 +72,7 @@ void event_batch_add(struct event_batch *batch, const struct logged_event *event
     if (is_ban && !batch->first_ban_ns)
         batch->first_ban_ns = event->time_ns;
     if (!is_ban || ban_tally_add(&batch->bans, event))
-        add_entry(batch, event_lane(event), event);
+        add_entry(batch, event);
 }
 
 void event_writer_take(struct event_writer *writer, struct event_batch *batch)
@@ -204,6 +204,10 @@ static bool start_next(struct event_writer *writer, bool may_append)
 
 bool event_writer_step(struct event_writer *writer, penstock_store *store, bool waits)
 {
+    if (writer->unsent.failed) {
+        pk_fail_plainly(&writer->outcome, PENSTOCK_NO_MEMORY);
+        return false;
+    }
     if (!writer->topic && event_writer_has_unsent(writer))
         writer->topic = event_lane_open(store, writer->lane, &writer->outcome);
     if (waits)
@@ -245,11 +249,7 @@ bool event_batch_append(struct event_batch *batch, penstock_store *store, pensto
         buffer_free(&batch->entries[lane]);
     }
     batch->dropped = 0;
-    if (has_appended) {
-        struct buffer notice = {0};
-        webhook_pack_notice(&notice, wall_clock_ns());
-        topic_append(store, WEBHOOK_TOPIC, webhook_summarize, &notice, NULL);
-        buffer_free(&notice);
-    }
+    if (has_appended)
+        webhook_append_notice(store);
     return outcome.status == PENSTOCK_OK || pk_fail(error, outcome.status, "%s", outcome.message);
 }

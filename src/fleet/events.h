@@ -62,6 +62,8 @@ struct logged_event {
     uint64_t id, time_ns; /* on the wall clock */
     struct text rule, client;
     bool has_webhook;         /* the rules that raised it had one */
+    bool is_restored;         /* from a backup, so it is joined with no other */
+    bool is_about_alert;      /* for a note */
     uint64_t count;           /* of the bans that it stands for; 0 for a single one */
     uint64_t until_ns;        /* of a single ban */
     struct usage_alert alert; /* without its texts */
@@ -80,13 +82,16 @@ static inline bool event_is_note(const struct logged_event *event)
 
 static inline enum event_lane event_lane(const struct logged_event *event)
 {
-    return event->type == EVENT_USAGE_THRESHOLD ? LANE_ALERTS : LANE_OTHERS;
+    return event->type == EVENT_USAGE_THRESHOLD || event->is_about_alert ? LANE_ALERTS
+                                                                         : LANE_OTHERS;
 }
 
 /* Its id depends only on the rule, the client, the period's end and the share. */
 struct logged_event event_of_alert(const struct usage_alert *alert, bool has_webhook);
 
-/* For any other event. */
+struct logged_event event_note(enum event_type type, uint64_t id, enum event_lane lane);
+
+/* For a ban or an overload. */
 uint64_t event_new_id(void);
 
 /* 0 for a note. */
@@ -126,7 +131,7 @@ struct ban_tally {
 /* Returns whether the ban stays an event of its own. */
 bool ban_tally_add(struct ban_tally *tally, const struct logged_event *ban);
 
-typedef void event_visitor(void *context, enum event_lane lane, const struct logged_event *event);
+typedef void event_visitor(void *context, const struct logged_event *event);
 
 /* Gives one event for the rest of each group, and leaves the tally empty. */
 void ban_tally_finish(struct ban_tally *tally, event_visitor *visit, void *context);
@@ -174,6 +179,64 @@ void event_writer_free(struct event_writer *writer);
 /* Appends a batch, and waits for that. It leaves the batch empty. */
 bool event_batch_append(struct event_batch *batch, penstock_store *store, penstock_error *error);
 
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+struct lane_reader {
+    penstock_topic *topic;
+    struct text page;     /* what is left of the latest read */
+    uint64_t read_number; /* of that read, among both lanes' */
+    bool is_at_end;
+    uint64_t end_us; /* the store's time when it reached the end */
+};
+
+/* Gives each event once, in an order that is the same for all readers. It takes about 30 bytes of
+ * memory for each event in the log. Set the first members, and zero the rest. */
+struct event_reader {
+    penstock_store *store;
+    event_visitor *visit; /* which also gets the notes about those events */
+    void *context;
+    const atomic_bool *must_stop; /* may be NULL */
+
+    bool found_damage; /* and passed over it; for the caller to clear */
+    struct lane_reader lanes[EVENT_LANES];
+    uint64_t reads, now_ns, pruned_day;
+    struct hash_map seen; /* by id: the day of its expiry, and flags */
+    bool lacks_memory;
+    struct ban_tally bans;
+    uint64_t bans_second; /* of the stamps that the tally covers */
+};
+
+/* Visits what is new, and waits for the store. After a failure it can be called again. */
+bool event_reader_read(struct event_reader *reader, penstock_error *error);
+
+/* Whether it holds back a count of bans, which a read gives once its second is over. */
+bool event_reader_holds_bans(const struct event_reader *reader);
+
+/* As alerts_list: it visits every threshold that is passed in the store's recent periods. */
+typedef bool alert_lister(const struct ruleset *ruleset,
+                          void (*visit)(const struct usage_alert *, void *), void *context,
+                          penstock_error *error);
+
+/* Appends the listed alerts that the log lacks, and reads on. The reader must have just read. */
+bool event_reader_complete(struct event_reader *reader, const struct ruleset *ruleset,
+                           alert_lister *list, penstock_error *error);
+
+/* How long to wait before doing that again, so that it takes a twentieth of the time at most. */
+static inline uint64_t completing_interval_ns(uint64_t took_ns)
+{
+    return max_u64(60 * PENSTOCK_SECOND, 20 * took_ns);
+}
+
+void event_reader_free(struct event_reader *reader);
+
+/* ---- Backups --------------------------------------------------------------------------------- */
+
+/* Adds the whole log to `out`, with what has been posted. Both calls wait for the store. */
+bool events_backup(penstock_store *store, struct buffer *out, penstock_error *error);
+
+/* Appends that to the log of a store of any kind. If the bytes are damaged, it appends nothing. */
+bool events_restore(penstock_store *store, struct text backup, penstock_error *error);
+
 /* ---- The webhook's state --------------------------------------------------------------------- */
 
 /* A small topic in which front ends say that they have appended events, and in which one server at
@@ -200,11 +263,22 @@ struct webhook_state {
 void webhook_pack_notice(struct buffer *out, uint64_t time_ns);
 void webhook_pack_report(struct buffer *out, const struct poster_report *report);
 
+/* Waits for the store. If it fails, the server still finds the events within ten seconds. */
+void webhook_append_notice(penstock_store *store);
+
 /* Takes in what a read of the topic gave. */
 void webhook_state_read(struct webhook_state *state, const penstock_topic_result *result);
 
 /* The topic_summarizer for it. */
 bool webhook_summarize(struct text topic, struct buffer *out);
+
+/* Whether another server's bid would be refused. A lease from the future was taken before a clock
+ * was put right. */
+static inline bool webhook_is_held(const struct webhook_state *state, uint64_t now_ns)
+{
+    return now_ns < state->holder.until_ns &&
+           sub_floored(state->holder.time_ns, now_ns) < 6 * POSTER_LEASE_NS;
+}
 
 /* The holder's problem, or that events have waited a minute with no holder. */
 penstock_error webhook_state_problem(const struct webhook_state *state, uint64_t now_ns);

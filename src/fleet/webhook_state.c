@@ -1,6 +1,7 @@
 /* Who posts the events, and whether any are waiting. */
 #include "fleet/events.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/packing.h"
 
@@ -40,16 +41,13 @@ static void read_report(struct webhook_state *state, struct text entry)
     report.until_ns = min_u64(unpack_number(&entry), add_capped(report.time_ns, POSTER_LEASE_NS));
     report.read_ns = unpack_number(&entry);
     report.has_backlog = unpack_number(&entry);
-    /* A lease from the future was taken before a clock was put right. */
-    if (report.poster != state->holder.poster && report.time_ns < state->holder.until_ns &&
-        add_capped(report.time_ns, UNATTENDED_NS) > state->holder.time_ns)
+    if (report.poster != state->holder.poster && webhook_is_held(state, report.time_ns))
         return;
     struct buffer problem = {0};
     buffer_add_printable(&problem, unpack_text(&entry));
     if (problem.size)
         pk_fail(&report.problem, PENSTOCK_UNAVAILABLE, "%s", buffer_string(&problem));
     buffer_free(&problem);
-    report.has_backlog |= !report.read_ns && state->holder.has_backlog;
     state->holder = report;
     if (state->last_notice_ns <= report.read_ns)
         state->first_notice_ns = state->last_notice_ns = 0;
@@ -87,10 +85,18 @@ bool webhook_summarize(struct text topic, struct buffer *out)
     return is_sound;
 }
 
+void webhook_append_notice(penstock_store *store)
+{
+    struct buffer notice = {0};
+    webhook_pack_notice(&notice, wall_clock_ns());
+    topic_append(store, WEBHOOK_TOPIC, webhook_summarize, &notice, NULL);
+    buffer_free(&notice);
+}
+
 penstock_error webhook_state_problem(const struct webhook_state *state, uint64_t now_ns)
 {
     const struct poster_report *holder = &state->holder;
-    if (now_ns < holder->until_ns)
+    if (webhook_is_held(state, now_ns))
         return holder->problem;
     penstock_error problem = {.status = PENSTOCK_OK};
     uint64_t since_ns = holder->has_backlog ? holder->time_ns : state->first_notice_ns;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "rules/config/config.h"
+#include "server/events/events.h"
 #include "server/main_thread.h"
 
 enum {
@@ -25,6 +26,7 @@ struct main_thread {
     struct ruleset_extension extension;
     struct oncall oncall;
     struct reloader reloader;
+    struct poster *poster;
     ARRAY_OF(struct listener) listeners;
     struct worker *workers;
     size_t workers_started, next_worker;
@@ -157,7 +159,8 @@ static bool start_threads(struct main_thread *self, size_t worker_count, penstoc
     if (self->workers_started < worker_count || !reloader_start(&self->reloader, server->rules))
         return pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot start %zu threads; try fewer",
                        worker_count);
-    return true;
+    self->poster = poster_start(server->rules, log_line, error);
+    return self->poster;
 }
 
 static bool prepare(struct main_thread *self, const struct server_config *config,
@@ -217,6 +220,7 @@ static void finish(struct main_thread *self)
     for (size_t i = 0; i < self->workers_started; i++)
         worker_stop(&self->workers[i]);
     reloader_stop(&self->reloader);
+    poster_stop(self->poster);
     for (size_t i = 0; i < self->workers_started; i++)
         worker_join(&self->workers[i]);
     uv_walk(&self->loop, close_handle, NULL);

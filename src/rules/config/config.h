@@ -205,6 +205,9 @@ struct text store_url_variable(const char *url);
 /* Whether the store is visible only to the process that opens it. */
 bool store_is_private(const char *url);
 
+/* The host and port of an http or https URL, which may be shown. Empty for any other text. */
+struct text webhook_host(struct text url);
+
 /* Whether the URL names a state file that does not exist. */
 bool store_is_missing_file(const char *url);
 

@@ -307,6 +307,11 @@ void ruleset_describe(const struct ruleset *ruleset, FILE *out)
     buffer_add(&text,
                ruleset->trusted.count ? TEXT(".\n") : TEXT("No address is a trusted proxy.\n"));
     add_settings(&text, ruleset);
+    if (ruleset->webhook) {
+        buffer_add(&text, TEXT("penstock serve posts events to a webhook at "));
+        buffer_add_printable(&text, webhook_host(text_of(ruleset->webhook)));
+        buffer_add(&text, TEXT(".\n"));
+    }
     add_unless(&text, "Exempt from every rule: ", &ruleset->unless);
     for (size_t i = 0; i < ruleset->rule_count; i++)
         add_rule(&text, ruleset, &ruleset->rules[i]);

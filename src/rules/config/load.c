@@ -153,6 +153,34 @@ static bool load_forwarded_headers(struct loader *loader, const struct node *nod
                        "a value of forwarded_headers", names);
 }
 
+struct text webhook_host(struct text url)
+{
+    struct text scheme = text_cut(&url, ':');
+    if (!(text_equal_nocase(scheme, TEXT("http")) || text_equal_nocase(scheme, TEXT("https"))) ||
+        !text_starts_with(url, TEXT("//")))
+        return TEXT("");
+    struct text host = text_from(url, 2);
+    host.size = min_u64(text_find(host, '/'), min_u64(text_find(host, '?'), text_find(host, '#')));
+    while (text_has(host, '@'))
+        text_cut(&host, '@');
+    return host;
+}
+
+/* The message does not quote the URL, which may hold a password. */
+static const char *load_webhook(struct loader *loader, const struct node *node)
+{
+    struct text url = load_copy(loader, text_trim(load_text(loader, node, "webhook")));
+    bool is_valid = webhook_host(url).size;
+    for (size_t i = 0; i < url.size; i++)
+        is_valid &= (unsigned char)url.bytes[i] > ' ' && url.bytes[i] != 0x7f;
+    if (!is_valid)
+        load_fail(loader, node->line,
+                  "webhook needs a URL with no blanks, such as https://example.com/hooks/penstock");
+    if (strstr(url.bytes, "${"))
+        load_fail(loader, node->line, "${...} is not expanded in webhook; write the URL out");
+    return url.bytes;
+}
+
 static void load_extension(struct loader *loader, const struct ruleset_extension *extension,
                            const struct node *const *fields)
 {
@@ -194,6 +222,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
         PRICES,
         MAX_BODY,
         UNKNOWN_KEY,
+        WEBHOOK,
         FIELDS
     };
     static const char *const names[] = {"rules",
@@ -226,6 +255,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
                                         "prices",
                                         "max_body",
                                         "unknown_key",
+                                        "webhook",
                                         NULL};
     const struct node *fields[FIELDS];
     struct ruleset *ruleset = loader->ruleset;
@@ -274,6 +304,8 @@ static void load_top_level(struct loader *loader, const struct node *file,
         ruleset->unknown_key = (struct refusal){401, .style = ruleset->refusal.style};
     load_refusal(loader, fields[UNKNOWN_KEY], "unknown_key", &ruleset->unknown_key);
     load_max_body(loader, fields[MAX_BODY]);
+    if (fields[WEBHOOK])
+        ruleset->webhook = load_webhook(loader, fields[WEBHOOK]);
     const struct node *customers_file =
         fields[CUSTOMERS] ? load_customers_field(loader, fields[CUSTOMERS]) : NULL;
     load_rules(loader, file, fields[RULES]);

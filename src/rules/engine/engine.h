@@ -72,8 +72,8 @@ void events_raise_alert(penstock_rules *rules, const struct usage_alert *alert);
 /* What keeps events from the webhook. The status is PENSTOCK_OK if nothing does. */
 penstock_error events_webhook_problem(penstock_rules *rules);
 
-/* For a server: what its own posting thread knows, which the store may not be able to tell. */
-void events_set_poster_problem(penstock_rules *rules, const penstock_error *problem);
+/* Sets and logs that. A server's posting thread calls it, and in any other host the tick does. */
+void events_set_webhook_problem(penstock_rules *rules, penstock_error problem);
 
 /* ---- Health ---------------------------------------------------------------------------------- */
 

@@ -87,7 +87,8 @@ static bool send_notice(struct event_outbox *outbox, penstock_store *store, bool
     struct topic_writer *notices = &outbox->notices;
     if (!topic_writer_step(notices, waits))
         return true;
-    if (!outbox->owes_notice || !open_topic(&notices->topic, store))
+    bool is_retry = notices->outcome.status && (waits || clock_ns() >= outbox->notice_retry_ns);
+    if (!(outbox->owes_notice || is_retry) || !open_topic(&notices->topic, store))
         return false;
     struct buffer message = {0};
     webhook_pack_notice(&message, wall_clock_ns());
@@ -95,6 +96,7 @@ static bool send_notice(struct event_outbox *outbox, penstock_store *store, bool
     topic_writer_start(notices, &message);
     buffer_free(&message);
     outbox->owes_notice = false;
+    outbox->notice_retry_ns = clock_ns() + WEBHOOK_READ_INTERVAL_NS;
     return !topic_writer_step(notices, waits);
 }
 
@@ -120,33 +122,30 @@ static bool append(penstock_rules *rules, bool waits)
 
 penstock_error events_webhook_problem(penstock_rules *rules)
 {
-    struct event_outbox *outbox = &rules->events;
-    pthread_mutex_lock(&outbox->mutex);
-    penstock_error problem =
-        outbox->poster_problem.status ? outbox->poster_problem : outbox->problem;
-    pthread_mutex_unlock(&outbox->mutex);
+    pthread_mutex_lock(&rules->events.mutex);
+    penstock_error problem = rules->events.problem;
+    pthread_mutex_unlock(&rules->events.mutex);
     return problem;
 }
 
-void events_set_poster_problem(penstock_rules *rules, const penstock_error *problem)
-{
-    pthread_mutex_lock(&rules->events.mutex);
-    rules->events.poster_problem = *problem;
-    pthread_mutex_unlock(&rules->events.mutex);
-}
-
-static void set_problem(penstock_rules *rules, penstock_error problem)
+/* Each message is logged once a minute at most, so a webhook that comes and goes floods no log. */
+void events_set_webhook_problem(penstock_rules *rules, penstock_error problem)
 {
     struct event_outbox *outbox = &rules->events;
     pthread_mutex_lock(&outbox->mutex);
-    bool had_one = outbox->problem.status;
     outbox->problem = problem;
     pthread_mutex_unlock(&outbox->mutex);
-    if (problem.status && !had_one)
-        rules_log(&rules->log, PENSTOCK_LOG_ERROR,
-                  "events are not being posted: %s (cause=webhook)", problem.message);
-    if (had_one && !problem.status)
+    bool is_logged = outbox->logged_problem.status;
+    if (!problem.status && is_logged) {
         rules_log(&rules->log, PENSTOCK_LOG_NOTICE, "webhook recovered");
+        outbox->logged_problem = problem;
+    } else if (problem.status &&
+               (!is_logged || strcmp(problem.message, outbox->logged_problem.message) != 0) &&
+               rules_log_may_warn(&rules->log, text_of(problem.message))) {
+        rules_log(&rules->log, PENSTOCK_LOG_ERROR, "webhook degraded: %s (cause=webhook)",
+                  problem.message);
+        outbox->logged_problem = problem;
+    }
 }
 
 /* A server's posting thread reads the topic for it. Returns whether a read is under way. */
@@ -157,7 +156,7 @@ static bool watch_webhook(penstock_rules *rules)
         outbox->read_due_ns = clock_ns() + WEBHOOK_READ_INTERVAL_NS;
         outbox->is_watching = has_webhook(rules);
         if (!outbox->is_watching)
-            set_problem(rules, (penstock_error){.status = PENSTOCK_OK});
+            events_set_webhook_problem(rules, (penstock_error){.status = PENSTOCK_OK});
         else if (open_topic(&outbox->webhook_topic, penstock_rules_store(rules)))
             outbox->is_reading = penstock_topic_start(outbox->webhook_topic, PENSTOCK_TOPIC_READ,
                                                       NULL, 0) == PENSTOCK_OK;
@@ -169,7 +168,7 @@ static bool watch_webhook(penstock_rules *rules)
     outbox->is_reading = status == PENSTOCK_PENDING;
     if (status == PENSTOCK_OK) {
         webhook_state_read(&outbox->webhook, &result);
-        set_problem(rules, webhook_state_problem(&outbox->webhook, wall_clock_ns()));
+        events_set_webhook_problem(rules, webhook_state_problem(&outbox->webhook, wall_clock_ns()));
     }
     return outbox->is_reading;
 }

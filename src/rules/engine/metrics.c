@@ -293,6 +293,15 @@ static void add_stores(struct report *report)
                "New keys refused because the store was full, and nothing could be evicted.");
 }
 
+static void add_webhook(struct report *report)
+{
+    bool has_problem = false;
+    for (size_t i = 0; i < report->count; i++)
+        has_problem |= events_webhook_problem(report->rules[i]).status != PENSTOCK_OK;
+    metric_add(&report->out, "webhook_problem", has_problem,
+               "Whether something keeps events from the webhook.");
+}
+
 static penstock_status write_report(struct report *report, penstock_text_sink *sink, void *context)
 {
     for (size_t i = 0; i < report->count; i++)
@@ -302,6 +311,7 @@ static penstock_status write_report(struct report *report, penstock_text_sink *s
     add_loads(report);
     add_requests(report);
     add_stores(report);
+    add_webhook(report);
     penstock_status status = report->out.failed ? PENSTOCK_NO_MEMORY : PENSTOCK_OK;
     if (status == PENSTOCK_OK)
         sink(context, text_to_public(buffer_text(&report->out)));

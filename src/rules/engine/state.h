@@ -178,9 +178,10 @@ void grant_poller_free(struct grant_poller *poller);
 /* Appends a process's events to the store's log, and watches whether they are being posted. */
 
 struct event_outbox {
-    pthread_mutex_t mutex; /* guards these three */
+    pthread_mutex_t mutex; /* guards these two */
     struct event_batch raised;
-    penstock_error problem, poster_problem;
+    penstock_error problem;
+    penstock_error logged_problem; /* only for the thread that sets the problem */
 
     /* The rest is under the tick mutex. */
     struct event_writer writers[EVENT_LANES];
@@ -189,7 +190,7 @@ struct event_outbox {
     bool owes_notice;
     penstock_topic *webhook_topic;
     struct webhook_state webhook;
-    uint64_t read_due_ns; /* on clock_ns */
+    uint64_t notice_retry_ns, read_due_ns; /* on clock_ns */
     bool is_watching, is_reading;
 };
 

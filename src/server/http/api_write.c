@@ -231,6 +231,9 @@ void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote
                     "a reload failed, so the old rules are in force: ");
         buffer_add_printable(&detail, text_of(may_quote_files ? failure.message : "see the log"));
     }
+    failure = events_webhook_problem(rules);
+    if (failure.status != PENSTOCK_OK)
+        add_problem(&causes, &detail, "webhook", failure.message);
     body->failed |= !causes || detail.failed;
     bool is_degraded = json_array_size(causes);
     buffer_add_json(body, json_pack("{ss sO* ss* so*}", "status", is_degraded ? "degraded" : "ok",
