@@ -20,7 +20,7 @@ napi_value new_request_decision(napi_env env, const penstock_request_decision *d
     if (!decision)
         return throw_status(env, PENSTOCK_NO_MEMORY);
     napi_value cells = decision->customer ? new_array(env, NULL, 0) : new_optional(env, NULL);
-    for (uint32_t i = 0; i < decision->cell_count; i++) {
+    for (uint32_t i = 0; decision->customer && i < decision->cell_count; i++) {
         napi_value pair[] = {new_string(env, decision->customer[i].column),
                              new_string(env, decision->customer[i].value)};
         napi_set_element(env, cells, i, new_array(env, pair, 2));

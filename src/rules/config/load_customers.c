@@ -210,12 +210,12 @@ static uint64_t hash_of_cells(const struct reader *reader)
     return chained.k0;
 }
 
-static void add_cells(struct reader *reader)
+static void add_cells(struct reader *reader, const struct hashed_text *id)
 {
     struct customers *customers = reader->customers;
     for (uint32_t i = 0; i < customers->columns.count; i++) {
         struct text cell = cell_at(reader, reader->positions[i]);
-        uint32_t number = string_table_add(&customers->texts, cell);
+        uint32_t number = string_table_add_prefetched(&customers->texts, cell, id);
         array_add(&customers->cells, number);
         if (number == customers->rows_by_id.count)
             array_add(&customers->rows_by_id, NO_CUSTOMER);
@@ -270,8 +270,14 @@ static void read_row(struct reader *reader)
     check_width(reader);
     if (!read_key(reader, &hash))
         return;
+    /* Much of a large file's time goes to these two cache misses, so they overlap. */
+    struct text key = {(char *)&hash, sizeof hash};
+    struct hashed_text hashed_key = string_table_prefetch(key_hashes, key);
+    struct hashed_text id =
+        string_table_prefetch(&reader->customers->texts,
+                              cell_at(reader, reader->positions[reader->customers->id_column]));
     struct customer_row read = {hash_of_cells(reader), reader->line};
-    uint32_t row = string_table_add(key_hashes, (struct text){(char *)&hash, sizeof hash});
+    uint32_t row = string_table_add_prefetched(key_hashes, key, &hashed_key);
     load_require_memory(loader, row != NO_STRING && array_reserve(&loader->customer_rows, 1));
     if (row < loader->customer_rows.count) {
         if (loader->customer_rows.items[row].cells_hash != read.cells_hash)
@@ -283,7 +289,7 @@ static void read_row(struct reader *reader)
     if (row == ROWS_MAX)
         load_fail(loader, reader->line, "a customers file may have %d rows", ROWS_MAX);
     array_add(&loader->customer_rows, read);
-    add_cells(reader);
+    add_cells(reader, &id);
     add_other_cells(reader);
     register_id(reader, row);
 }
