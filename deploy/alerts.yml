@@ -62,3 +62,11 @@ groups:
         annotations:
           summary: Rule {{ $labels.rule }} keeps having to cap the requests to its backend.
           description: penstock top shows the cap, the latency and who is being shed.
+
+      - alert: PenstockWebhookFailing
+        expr: max by (job) (penstock_webhook_problem) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Events are not reaching the webhook, and each is tried for a day.
+          description: /healthz and the log name the cause.

@@ -2,8 +2,28 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "cli/limit_command.h"
 #include <errno.h>
+
+static void log_ban(const struct limit_command *command, penstock_store *store, int64_t banned_ns)
+{
+    const struct matched_rule *matched = command->evaluation.matched_rules.items;
+    const struct ruleset *ruleset = command->ruleset;
+    if (!ruleset->path || !ruleset_has_events(ruleset) || matched->rule->shadow)
+        return;
+    struct short_text name = {0};
+    if (ruleset->name_clients)
+        name = key_public_name(ruleset, matched->rule, matched_key(&command->evaluation, matched));
+    struct event_batch batch = {0};
+    penstock_error error;
+    event_batch_add(&batch, &(struct logged_event){
+                                EVENT_BAN_STARTED, event_new_id(), wall_clock_ns(),
+                                text_of(matched->rule->name), short_text(&name), ruleset->webhook,
+                                .until_ns = wall_clock_ns() + (uint64_t)banned_ns});
+    if (!event_batch_append(&batch, store, &error))
+        cli_fail("warning: the ban is not in the log of events: %s", error.message);
+}
 
 static int decide_and_print(const struct limit_command *command)
 {
@@ -22,6 +42,8 @@ static int decide_and_print(const struct limit_command *command)
         return limit_command_fail(command, status);
     if (decision.verdict == PENSTOCK_ALLOW)
         return EXIT_DONE;
+    if (decision.flags & PENSTOCK_FLAG_BAN_STARTED)
+        log_ban(command, store, decision.banned_ns);
     if (decision.verdict == PENSTOCK_NEVER)
         limit_command_fail(command, PENSTOCK_TOO_COSTLY);
     struct buffer retry = {0};

@@ -72,7 +72,9 @@ class InRedis(InAFile):
         with frozen(self.server.process):
             self.ban(server, 1, 2)
             server.await_log("store degraded")
-        self.assertEqual([event["client"] for event in self.await_bans(server.rules_path, 2)], [None] * 2)
+        self.assertEqual(
+            [event["client"] for event in self.await_bans(server.rules_path, 2)], [None] * 2
+        )
         self.assertEqual(self.server("PTTL", webhooks.key_of("eventlog")), -1)
 
     def test_an_alert_that_was_raised_twice_is_printed_once(self):
@@ -105,6 +107,14 @@ class Elsewhere(EventsCase):
         done = self.penstock("events", "--rules", path)
         self.assertEqual(re.findall(r"192\.0\.2\.(\d)", done.stdout), ["0", "2"])
         self.assertIn("damaged", done.stderr)
+
+    def test_a_ban_that_a_script_starts(self):
+        path = self.write("rules.yaml", "store: file:state\nname_clients: true\n" + RULES)
+        for status in (0, 1, 1):
+            self.penstock(
+                "take", "--rules", path, "--rule", "login", "--key", "192.0.2.1", status=status
+            )
+        self.assertEqual([event["client"] for event in self.events(path)], ["192.0.2.1"])
 
     def test_wrong_calls(self):
         self.assertIn("--rules", self.penstock("events", status=2).stderr)

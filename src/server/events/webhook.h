@@ -34,8 +34,8 @@ struct backlog {
     bool lacks_memory;          /* so an event is missing from it */
 };
 
-/* The event_visitor that keeps a backlog in step with the log. */
-void backlog_visit(void *backlog, const struct logged_event *event);
+/* The event_visitor that keeps a backlog, its context, in step with the log. */
+void backlog_visit(void *context, const struct logged_event *event);
 
 /* Takes out the next of a lane's untried events, or of its failed ones that are due; or NULL. The
  * caller gives it back with one of the next two calls. */
