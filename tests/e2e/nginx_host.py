@@ -1,5 +1,6 @@
 """Debian's nginx with the module, as a master and several workers on loopback."""
 
+import functools
 import os
 import re
 import signal
@@ -56,6 +57,7 @@ def is_built_with(sanitizer):
     return re.search(rf"^CMAKE_C_FLAGS:.*-fsanitize={sanitizer}", cache, re.M)
 
 
+@functools.cache
 def sanitizer_environment():
     """nginx itself is not instrumented, so a sanitized module needs its runtime loaded first."""
     if not is_built_with("address"):

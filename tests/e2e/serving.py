@@ -16,12 +16,12 @@ from support import PENSTOCK, ROOT, Case
 
 
 def eventually(probe, what, seconds=20):
-    """Returns the first true value of probe()."""
-    deadline = time.monotonic() + seconds
+    """Returns the first true value of probe(). A long wait probes less often."""
+    start = time.monotonic()
     while not (value := probe()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > seconds:
             raise AssertionError(f"timed out waiting for {what}")
-        time.sleep(0.01)
+        time.sleep(min(max(waited / 25, 0.01), 0.05))
     return value
 
 

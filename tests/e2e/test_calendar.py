@@ -4,7 +4,9 @@ import calendar
 import os
 import zoneinfo
 from array import array
+from bisect import bisect_left, bisect_right
 from datetime import UTC, date, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 
 from fleet import PATIENT, FleetCase
@@ -30,22 +32,26 @@ def first_instant(zone, midnight):
 
 
 def day_starts(zone):
-    offsets = list(map(zone.utcoffset, MIDNIGHTS))
-    seconds = {offset: offset // SECOND for offset in set(offsets)}
-    return [
-        day * 86400 - seconds[offset] if offset == later else first_instant(zone, MIDNIGHTS[day])
-        for day, (offset, later) in enumerate(zip(offsets, offsets[1:], strict=False))
-    ]
+    """Days are 86,400 s apart, up to the last before the offset changes."""
+    starts = []
+    for offset, days in groupby(map(zone.utcoffset, MIDNIGHTS)):
+        first = len(starts) * 86400 - offset // SECOND
+        starts += range(first, first + (len(list(days)) - 1) * 86400, 86400)
+        starts.append(first_instant(zone, MIDNIGHTS[len(starts)]))
+    return starts
 
 
 def days_that(is_start):
     return [day for day, midnight in enumerate(MIDNIGHTS[:-1]) if is_start(midnight.date())]
 
 
+FIRSTS = days_that(lambda day: day.day == 1)
+
+
 def billing_days(number):
-    return days_that(
-        lambda day: day.day == min(number, calendar.monthrange(day.year, day.month)[1])
-    )
+    months = ((first, MIDNIGHTS[first]) for first in FIRSTS)
+    days = (first + min(number, calendar.monthrange(m.year, m.month)[1]) - 1 for first, m in months)
+    return [day for day in days if day < len(MIDNIGHTS) - 1]
 
 
 PERIODS = {
@@ -70,7 +76,8 @@ class Windows(FleetCase):
             BUILD / "tests/calendar-windows", limit, FROM, UNTIL, text=False, **options
         )
         ours = array("q", done.stdout).tolist()
-        theirs = [start for start in dict.fromkeys(expected) if FROM < start < UNTIL]
+        between = expected[bisect_right(expected, FROM) : bisect_left(expected, UNTIL)]
+        theirs = list(dict.fromkeys(between))
         if ours != theirs:
             self.fail(f"{limit} differs at {sorted(set(ours) ^ set(theirs))[:4]}")
 

@@ -16,22 +16,22 @@ FOLDER = BUILD / "go"
 APP = FOLDER / "app"
 GO_SETTINGS = {
     "PKG_CONFIG_PATH": f"{FOLDER}/lib/pkgconfig",
-    "CGO_LDFLAGS": f"-Wl,-rpath,{FOLDER}/lib",
     "GOCACHE": f"{FOLDER}/cache",
     "GOPATH": f"{FOLDER}/path",
-    "GOFLAGS": "-buildvcs=false",
+    # With CGO_LDFLAGS instead of -r, Go would compile its own net and net/http again.
+    "GOFLAGS": f"-buildvcs=false -ldflags=-r={FOLDER}/lib",
     "GOPROXY": "off",
 }
 GO_ENVIRONMENT = ENVIRONMENT | GO_SETTINGS
+# The compiler is faster when it seldom collects garbage. Our own programs keep Go's default.
+COMPILING = GO_ENVIRONMENT | {"GOGC": "800"}
 
 
 def setUpModule():
     subprocess.run(
         ["cmake", "--install", BUILD, "--prefix", FOLDER], check=True, capture_output=True
     )
-    subprocess.run(
-        ["go", "build", "-race", "-o", APP], check=True, cwd=APPS / "go", env=GO_ENVIRONMENT
-    )
+    subprocess.run(["go", "build", "-race", "-o", APP], check=True, cwd=APPS / "go", env=COMPILING)
 
 
 class Package(FleetCase):
@@ -45,10 +45,10 @@ class Package(FleetCase):
     def test_vet(self):
         """It needs the built libraries, so it runs here and not with the other linters."""
         for folder in (ROOT / "bindings/go", APPS / "go"):
-            self.command("go", "vet", "-race", cwd=folder, env=GO_ENVIRONMENT)
+            self.command("go", "vet", "-race", cwd=folder, env=COMPILING)
 
     def test_a_build_without_cgo_says_that_it_needs_it(self):
-        env = GO_ENVIRONMENT | {"CGO_ENABLED": "0"}
+        env = COMPILING | {"CGO_ENABLED": "0"}
         done = self.command("go", "build", "-o", self.folder, cwd=APPS / "go", env=env, status=2)
         self.assertIn("Penstock needs cgo: set CGO_ENABLED=1", done.stderr)
         self.assertNotIn("undefined", done.stderr)
@@ -65,7 +65,7 @@ class Routers(Host, FleetCase):
         link.parent.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(ROOT / "bindings/go")
-        env = GO_ENVIRONMENT | {"GO111MODULE": "off", "GOPATH": f"{FOLDER}/path:/usr/share/gocode"}
+        env = COMPILING | {"GO111MODULE": "off", "GOPATH": f"{FOLDER}/path:/usr/share/gocode"}
         words = ["go", "build", "-tags=nomsgpack", "-o", cls.PROGRAM]
         subprocess.run(words, check=True, cwd=APPS / "go-routers", env=env)
 
@@ -106,7 +106,7 @@ class Gateway(InGateway, FleetCase):
     @classmethod
     def setUpClass(cls):
         words = ["go", "build", "-race", "-o", FOLDER / "gateway"]
-        subprocess.run(words, check=True, cwd=GATEWAYS, env=GO_ENVIRONMENT)
+        subprocess.run(words, check=True, cwd=GATEWAYS, env=COMPILING)
 
     def words(self, port):
         return [FOLDER / "gateway", port]

@@ -1,5 +1,6 @@
 """The nginx module's directives: where they apply, and what nginx -t says of them."""
 
+import os
 import shutil
 import socket
 import unittest
@@ -221,7 +222,9 @@ class Testing(NginxCase):
 class Building(NginxCase):
     def test_nginx_builds_the_module_and_its_libraries_from_the_checkout_alone(self):
         tree = shutil.copytree("/usr/share/nginx/src", self.folder / "tree")
-        self.command("./configure", "--with-compat", f"--add-dynamic-module={ROOT}/nginx", cwd=tree)
+        configure = ["./configure", "--with-compat", f"--add-dynamic-module={ROOT}/nginx"]
+        # The other tests have the optimized libraries, which take much longer to compile.
+        self.command(*configure, cwd=tree, env=os.environ | {"CMAKE_BUILD_TYPE": "None"})
         self.command("make", "-f", "objs/Makefile", "modules", cwd=tree)
         module = tree / "objs" / MODULE.name
         self.assertNotIn("libpenstock", self.command("ldd", module).stdout)
