@@ -10,7 +10,7 @@ option(PENSTOCK_NGINX "Build the nginx module for Debian's nginx; it needs the r
 option(PENSTOCK_PYTHON "Build the Python package; it needs the rules" OFF)
 option(PENSTOCK_NODE "Build the Node package; it needs the rules" OFF)
 option(PENSTOCK_TESTS "Build the tests, examples and benchmarks" OFF)
-option(PENSTOCK_FUZZ "Build the fuzzers, with the flags that fuzz/run gives" OFF)
+option(PENSTOCK_FUZZ "Build the fuzzers, with clang; the tests then run their corpus" OFF)
 option(PENSTOCK_INSTALL "Install with cmake --install" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -3,7 +3,7 @@ BUILD ?= build/default
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 # Many tests spend most of their time waiting.
-TEST_JOBS ?= $(shell expr 2 \* $(JOBS))
+TEST_JOBS ?= $(shell expr 3 \* $(JOBS))
 MAKEFLAGS += --no-print-directory
 
 # $(call build,OPTIONS) configures and builds in $(BUILD).

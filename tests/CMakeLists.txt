@@ -1,6 +1,10 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
-find_program(python python3 REQUIRED)
+# Debian's Python has Debian's gRPC, and is faster than one that a version manager has built.
+if(EXISTS /etc/debian_version)
+  find_program(PENSTOCK_TEST_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH)
+endif()
+find_program(PENSTOCK_TEST_PYTHON python3 REQUIRED)
 
 # The sanitizers are slow and use memory of their own, so a few tests do less under them.
 string(FIND "${CMAKE_C_FLAGS}" "-fsanitize" sanitize_at)
@@ -59,8 +63,8 @@ if(PENSTOCK_COMMAND)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
   target_sources(test_overload PRIVATE unit/command/simulated_site.c)
-  file(GLOB cli_sources CONFIGURE_DEPENDS ../src/cli/*.c)
-  add_executable(failing-penstock failing_allocations.c ${cli_sources})
+  add_executable(failing-penstock failing_allocations.c $<TARGET_OBJECTS:penstock-command>)
+  add_dependencies(failing-penstock penstock-command)
   target_link_libraries(failing-penstock PRIVATE penstock-parts)
   target_link_options(failing-penstock PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
   foreach(name odd-disk quiet-fork shifted-clock slow-resolver) # which the tests preload
@@ -78,14 +82,19 @@ if(PENSTOCK_COMMAND)
 endif()
 foreach(source ${end_to_end_tests})
   get_filename_component(name ${source} NAME_WE)
-  set(interpreter ${python})
-  if(name STREQUAL test_envoy AND EXISTS /usr/bin/python3) # which has Debian's gRPC
-    set(interpreter /usr/bin/python3)
-  endif()
-  add_test(NAME ${name} COMMAND ${interpreter} -B -m unittest -v ${name}
+  add_test(NAME ${name} COMMAND ${PENSTOCK_TEST_PYTHON} -B -m unittest -v ${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
                        "PENSTOCK_BUILD=${PROJECT_BINARY_DIR};SANITIZED=${sanitized}")
+endforeach()
+
+if(PENSTOCK_FUZZ)
+  file(GLOB fuzzers CONFIGURE_DEPENDS ../fuzz/*.c)
+endif()
+foreach(source ${fuzzers})
+  get_filename_component(name ${source} NAME_WE)
+  add_test(NAME corpus_${name} COMMAND ${PROJECT_SOURCE_DIR}/tools/run-corpus
+           $<TARGET_FILE:fuzz-${name}> ${PROJECT_SOURCE_DIR}/fuzz/corpus/${name}.tar.gz)
 endforeach()
 
 get_directory_property(tests TESTS)
@@ -94,6 +103,14 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STATE_DIRECTORY=${CMAKE_C
 if(PENSTOCK_COMMAND)
   set_tests_properties(test_redis PROPERTIES TIMEOUT 600)
   # The longest tests start first.
-  list(FILTER tests INCLUDE REGEX "^test_(redis|redis_counts|redis_lost_data|redis_faults|redis_outages|proxies|calendar|on_call|haproxy|manual|go|node|python_hosts)$")
-  set_tests_properties(${tests} PROPERTIES COST 100)
+  set(long calendar faults haproxy manual nginx_auto nginx_config nginx_stores overload page_parts
+           proxies python_metering "redis_(counts|faults|lost_data|outages)" "space(_in_file)?")
+  list(JOIN long | long)
+  foreach(name ${tests})
+    if(name MATCHES "^test_(go|node|on_call|python_hosts|redis)$")
+      set_tests_properties(${name} PROPERTIES COST 200)
+    elseif(name MATCHES "^test_(${long})$")
+      set_tests_properties(${name} PROPERTIES COST 100)
+    endif()
+  endforeach()
 endif()
