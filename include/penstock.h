@@ -173,7 +173,9 @@ penstock_store *penstock_store_open(const char *url, penstock_error *error);
 typedef struct penstock_store_options {
     /* No file is created or converted. One of an earlier format opens as a copy in memory. */
     bool must_exist;
-    uint64_t reserved[8];
+    /* Unless it is all zeros, a file that is created gets this secret in place of a random one. */
+    uint64_t secret[2];
+    uint64_t reserved[6];
 } penstock_store_options;
 
 penstock_store *penstock_store_open_with(const char *url, const penstock_store_options *options,
@@ -185,6 +187,10 @@ enum {
 };
 
 unsigned penstock_store_flags(const penstock_store *store);
+
+/* Gives the secret with which a store in memory or in a file hashes its keys, or else zeros. Files
+ * that have the same secret give a key the same fingerprint. */
+void penstock_store_secret(const penstock_store *store, uint64_t secret[2]);
 
 /* Changes the ceiling of a store in memory or in a file, for all that use it. 0 is the default,
  * which protected keys may exceed. Going below what is in use stops growth, and drops nothing. */
@@ -356,6 +362,21 @@ penstock_status penstock_clear(penstock_limiter *limiter);
 /* The limiter's store, valid for as long as the limiter is open. The caller does not close it. */
 penstock_store *penstock_get_store(penstock_limiter *limiter);
 
+/* A key's count in a fixed window, or else its ban. */
+typedef struct penstock_entry {
+    uint64_t fingerprint; /* see penstock_fingerprint */
+    uint64_t used;        /* 0 for a ban */
+    int64_t left_ns;      /* until the window or the ban ends */
+    bool is_protected;
+    uint64_t reserved[4];
+} penstock_entry;
+
+/* Gives the bans under the limiter's name and, for a fixed window, its counts. Decisions go on
+ * meanwhile. `visit` may run on another thread, and may get an entry twice. */
+penstock_status penstock_list(penstock_limiter *limiter,
+                              void (*visit)(void *context, const penstock_entry *entry),
+                              void *context, penstock_error *error);
+
 /* Reads the limiter's clock, or returns -1 for NULL. A store's clock is monotonic, and counts the
  * time that the machine is suspended. It is set by the wall clock once: when a memory store opens,
  * or at a file's first use after a boot. Windows follow later corrections of the wall clock by
@@ -497,7 +518,10 @@ enum {
     PENSTOCK_CHECK_PROTECTED = 64,
     /* The program chose the key, and no client did. As for a protected key, Redis keeps its
      * calendar count without an expiry, so that no volatile-* policy evicts it. */
-    PENSTOCK_CHECK_CALLERS_KEY = 128
+    PENSTOCK_CHECK_CALLERS_KEY = 128,
+    /* The check's `count` replaces the limit's, which must not be 0. So one limiter can give every
+     * key an amount of its own. A burst that the limit names stays. */
+    PENSTOCK_CHECK_OWN_COUNT = 256
 };
 
 /* The store's own hash of the limiter's name and a key. It is the same in all that share the store,
@@ -511,7 +535,10 @@ typedef struct penstock_check {
     uint64_t cost;    /* one request is 1; a cost of 0 spends nothing */
     int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE and PENSTOCK_CHECK_ADDS_TO_TAKE */
     int64_t ban_ns;   /* for PENSTOCK_BAN */
-    uint64_t lease;   /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
+    union {
+        uint64_t lease; /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
+        uint64_t count; /* for PENSTOCK_CHECK_OWN_COUNT, in any other operation */
+    };
     uint16_t flags;
     uint16_t billing_day; /* from 1 to 31, in place of a monthly limit's; or 0 */
     uint32_t reserved[1];
@@ -637,6 +664,86 @@ int penstock_waiter_timeout_ms(const penstock_waiter *waiter);
 
 /* Frees a waiter, which cancels it if it is pending. `wake` is not called after this returns. */
 void penstock_waiter_free(penstock_waiter *waiter);
+
+/* ---- Meters --------------------------------------------------------------------------------- */
+
+/*
+ * A meter keeps what each key has used in each period, for a bill. Unlike a limiter it keeps the
+ * key itself, and it keeps a period for at least 13 more of that length. Nothing evicts, resets or
+ * clears it. The rules engine uses it for `meter` and `alert_at`.
+ */
+typedef struct penstock_meter penstock_meter;
+
+#define PENSTOCK_METER_KEY_MAX 112
+#define PENSTOCK_NO_LIMIT UINT64_MAX
+
+/* A share of a limit is in hundredths of a percent. */
+#define PENSTOCK_WHOLE_SHARE 10000
+
+/* Its times are whole minutes on the wall clock. A key's periods are told apart by their ends. */
+typedef struct penstock_period {
+    int64_t start_ns, end_ns;
+    int64_t next_end_ns; /* of the period that follows it */
+    uint64_t limit;      /* or PENSTOCK_NO_LIMIT */
+    uint64_t used;       /* up to 2^46 - 1 */
+} penstock_period;
+
+typedef struct penstock_usage {
+    const void *key;
+    size_t key_size;
+    int64_t amount;  /* negative for a refund, which stops at 0 */
+    int64_t time_ns; /* at which the work began, on the wall clock */
+
+    /* Its `used` is ignored. If the period is new, it starts no earlier than the end of one that
+     * was over by `time_ns`. Otherwise it only gets the limit. */
+    penstock_period period;
+
+    bool keeps_limit;   /* a period that is known keeps the limit that it has */
+    bool must_be_known; /* a new period is PENSTOCK_EXPIRED; on Redis, one new to this machine */
+    uint16_t flags;     /* PENSTOCK_CHECK_PROTECTED and PENSTOCK_CHECK_CALLERS_KEY */
+    uint64_t reserved[4];
+} penstock_usage;
+
+/* On Redis these are what this machine knows. */
+typedef struct penstock_reading {
+    penstock_period period;
+    uint32_t peak, earlier_peak; /* the highest share of its limit, after and before this call */
+    bool
+        is_pending; /* Redis has yet to answer, so a later call with an amount of 0 may find more */
+    uint64_t reserved[4];
+} penstock_reading;
+
+/* The options need a store, and a name that no limiter has. Returns NULL on failure. */
+penstock_meter *penstock_meter_open(const penstock_options *options, penstock_error *error);
+void penstock_meter_close(penstock_meter *meter);
+
+/* Adds to a key's period. It never waits for the network, and what it adds reaches Redis exactly
+ * once. Keys that are not protected have a share of the store, past which a new one is
+ * PENSTOCK_FULL. `reading` may be NULL. */
+penstock_status penstock_meter_add(penstock_meter *meter, const penstock_usage *usage,
+                                   penstock_reading *reading);
+
+/* Waits until Redis has all that was added, for as long as Redis answers. */
+penstock_status penstock_meter_flush(penstock_meter *meter, penstock_error *error);
+
+typedef struct penstock_account {
+    penstock_key key;
+    const penstock_period *periods; /* in no order */
+    size_t period_count;
+    bool is_protected; /* on Redis it is always false */
+} penstock_account;
+
+typedef struct penstock_meter_query {
+    const penstock_key *key; /* NULL for all */
+    int64_t since_ns;        /* periods whose next one had ended by then are left out */
+    void (*visit)(void *context, const penstock_account *account);
+    void *context;
+    uint64_t reserved[4];
+} penstock_meter_query;
+
+/* Gives each key with its periods, as penstock_list does. It fails if the store is failing. */
+penstock_status penstock_meter_list(penstock_meter *meter, const penstock_meter_query *query,
+                                    penstock_error *error);
 
 /* ---- Topics --------------------------------------------------------------------------------- */
 

@@ -177,6 +177,8 @@ static bool open_checks(struct limit_command *command)
                         text_of(arguments->given[OPTION_COST]), &check.cost);
     if (!evaluation_add_check(evaluation, command->ruleset, &check, "--plan", &error))
         return cli_reject("%s", error.message);
+    if (evaluation->forbidden)
+        return cli_reject("%s", forbidden_text(evaluation->forbidden));
     const struct matched_rule *matched = evaluation->matched_rules.items;
     warn_of_terms(matched);
     matched_write_checks(evaluation, matched, evaluation->operation, command->checks);
@@ -195,7 +197,7 @@ static void sync_lasting_counts(const struct limit_command *command, bool goes_o
     for (size_t i = 0; i < command->count; i++) {
         const penstock_limit *limit =
             &command->evaluation.matched_rules.items->plan->limits[i].limit;
-        may_last |= limit->calendar || limit->ban_ns;
+        may_last |= limit_is_quota(limit) || limit->ban_ns;
     }
     penstock_store *store = may_last ? penstock_get_store(command->checks->limiter) : NULL;
     penstock_error error;
@@ -242,6 +244,27 @@ int limit_command_fail(const struct limit_command *command, penstock_status stat
     return cli_fail("%s", error.message);
 }
 
+int limit_command_record(const struct limit_command *command, const penstock_decision *each)
+{
+    struct evaluation evaluation = command->evaluation;
+    struct matched_rule matched = *evaluation.matched_rules.items;
+    penstock_decision results[PENSTOCK_GROUP_MAX];
+    penstock_error error;
+    evaluation.matched_rules.items = &matched;
+    evaluation.results.items = memcpy(results, each, command->count * sizeof *each);
+    evaluation.decision = matched.decision = penstock_combine(each, command->count);
+    if (matched.rule->meter) {
+        matched_correct_results(&matched, PENSTOCK_TAKE, results);
+        evaluation_meter(&evaluation);
+    }
+    if (evaluation.decision.verdict != PENSTOCK_ALLOW)
+        return limit_command_fail(command, PENSTOCK_FULL);
+    evaluation_repeat_on_settled(&evaluation);
+    if (matched.rule->meter && penstock_meter_flush(matched.rule->meter, &error) != PENSTOCK_OK)
+        cli_fail("warning: the bill may lack this: %s", error.message);
+    return EXIT_DONE;
+}
+
 int limit_command_reject_cap(void)
 {
     return cli_fail(
@@ -255,14 +278,15 @@ int limit_command_wait(const struct limit_command *command, uint64_t *lease)
     if (!command->count)
         return EXIT_DONE;
     int64_t deadline_ns = later_by(penstock_now(command->checks[0].limiter), command->timeout_ns);
-    penstock_decision decision;
+    penstock_decision decision, each[PENSTOCK_GROUP_MAX];
     penstock_status status =
-        penstock_wait_until(command->checks, command->count, deadline_ns, NULL, &decision, NULL);
+        penstock_wait_until(command->checks, command->count, deadline_ns, NULL, &decision, each);
+    int recorded = status == PENSTOCK_OK ? limit_command_record(command, each) : EXIT_DONE;
     if (lease)
         *lease = decision.lease;
     sync_lasting_counts(command, true);
     if (status == PENSTOCK_OK)
-        return EXIT_DONE;
+        return recorded;
     limit_command_fail(command, status);
     return status == PENSTOCK_TIMED_OUT || status == PENSTOCK_TOO_COSTLY ? EXIT_REFUSED
                                                                          : EXIT_ERROR;

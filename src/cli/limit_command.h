@@ -81,6 +81,10 @@ int limit_command_run(const struct arguments *arguments, const char *usage,
 int limit_command_main(int argc, char **argv, const char *usage, penstock_operation operation,
                        unsigned more_options, limit_action *action);
 
+/* For a take that has passed, with the checks' results: does what else the rule keeps of it.
+ * Returns the exit status. */
+int limit_command_record(const struct limit_command *command, const penstock_decision *each);
+
 /* Reports a failure of the store, and returns EXIT_ERROR. */
 int limit_command_fail(const struct limit_command *command, penstock_status status);
 

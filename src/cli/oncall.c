@@ -230,6 +230,7 @@ static int change_one_key(const struct limit_command *command)
     subject.plan = matched->usual_plan;
     subject.is_protected = matched->is_protected;
     subject.billing_day = matched->billing_day;
+    subject.own_limit = matched->own_limit;
     subject.has_unknown_plan = matched->plan_is_guessed;
     subject.is_spared = bans && lacks_customer; /* One who has left the file can still be reset. */
     if (bans && !lacks_customer && !arguments->limit && subject.sharing.is_shared &&

@@ -116,7 +116,7 @@ static int run_test(struct ruleset *ruleset, const struct rules_test *test)
 int run_tests(struct ruleset *ruleset)
 {
     size_t passed = 0, count = ruleset->test_count;
-    ruleset->leases_never_expire = true;
+    ruleset->is_simulated = true;
     for (size_t i = 0; i < count; i++) {
         int status = run_test(ruleset, &ruleset->tests[i]);
         if (status == EXIT_ERROR)

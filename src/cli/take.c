@@ -27,11 +27,11 @@ static void log_ban(const struct limit_command *command, penstock_store *store, 
 
 static int decide_and_print(const struct limit_command *command)
 {
-    penstock_decision decision;
+    penstock_decision decision, each[PENSTOCK_GROUP_MAX];
     if (!command->count)
         return EXIT_DONE;
     penstock_status status = penstock_decide(command->evaluation.operation, command->checks,
-                                             command->count, PENSTOCK_NOW, &decision, NULL);
+                                             command->count, PENSTOCK_NOW, &decision, each);
     penstock_store *store = penstock_get_store(command->checks->limiter);
     penstock_error problem;
     if (decision.flags & PENSTOCK_FLAG_DEGRADED && penstock_store_is_remote(store))
@@ -41,7 +41,8 @@ static int decide_and_print(const struct limit_command *command)
     if (status != PENSTOCK_OK)
         return limit_command_fail(command, status);
     if (decision.verdict == PENSTOCK_ALLOW)
-        return EXIT_DONE;
+        return command->evaluation.operation == PENSTOCK_TAKE ? limit_command_record(command, each)
+                                                              : EXIT_DONE;
     if (decision.flags & PENSTOCK_FLAG_BAN_STARTED)
         log_ban(command, store, decision.banned_ns);
     if (decision.verdict == PENSTOCK_NEVER)

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "core/store.h"
-#include "limit/calendar.h"
+#include "limit/rate.h"
 
 static bool is_valid(penstock_operation operation, const penstock_check *check)
 {
@@ -11,6 +11,8 @@ static bool is_valid(penstock_operation operation, const penstock_check *check)
            (!check_corrects_take(operation, check) || check->taken_ns >= 0) &&
            (!(check->flags & PENSTOCK_CHECK_FINGERPRINT) || check->key_size == sizeof(uint64_t)) &&
            check->billing_day <= BILLING_DAY_MAX &&
+           (!(check->flags & PENSTOCK_CHECK_OWN_COUNT) ||
+            (check->count <= USAGE_MAX && !operation_is_on_lease(operation))) &&
            !(check->limiter->is_cap && check->cost && operation_adjusts_usage(operation));
 }
 

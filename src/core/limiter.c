@@ -192,6 +192,16 @@ penstock_status penstock_clear(penstock_limiter *limiter)
     return status;
 }
 
+penstock_status penstock_list(penstock_limiter *limiter, entry_visitor *visit, void *context,
+                              penstock_error *error)
+{
+    if (!limiter || !visit)
+        return pk_report(error, PENSTOCK_INVALID, "the limiter or the function is NULL");
+    penstock_error cause;
+    return pk_report_outcome(limiter->store->ops->list(limiter, visit, context, &cause), &cause,
+                             error);
+}
+
 uint64_t penstock_fingerprint(const penstock_limiter *limiter, const void *key, size_t key_size)
 {
     if (!limiter || (!key && key_size))

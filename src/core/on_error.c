@@ -29,11 +29,12 @@ static penstock_decision uncounted(const penstock_check *check, bool denies, int
 {
     penstock_limit limit;
     penstock_get_limit(check->limiter, &limit);
-    struct availability allowing = {.remaining = limit.capacity};
+    struct rate rate = rate_of_check(&limit, check);
+    struct availability allowing = {.remaining = rate.capacity};
     struct availability denying = {0, PENSTOCK_SECOND, PENSTOCK_SECOND, PENSTOCK_SECOND};
     penstock_decision decision =
-        decision_from(&(struct rate){.capacity = limit.capacity}, denies ? denying : allowing,
-                      limiter_cost(check->limiter, check->cost), 0, (uint64_t)now_ns);
+        decision_from(&rate, denies ? denying : allowing, limiter_cost(check->limiter, check->cost),
+                      0, (uint64_t)now_ns);
     decision.flags |= decision.verdict == PENSTOCK_DENY ? PENSTOCK_FLAG_FAILED_CLOSED : 0;
     return decision;
 }

@@ -9,6 +9,7 @@
 
 #include "base/siphash.h"
 #include "core/wait_queue.h"
+#include "limit/rate.h"
 
 /* ---- Health ---------------------------------------------------------------------------------- */
 
@@ -61,6 +62,17 @@ struct limit_change {
 
 struct topic_ops;
 
+typedef void entry_visitor(void *context, const penstock_entry *entry);
+
+/* A meter is a limiter of its own kind; see limit/meter.h. These are the public calls on it, whose
+ * arguments the core has checked. `flush` may be NULL. */
+struct meter_ops {
+    penstock_status (*add)(penstock_limiter *meter, const penstock_usage *usage,
+                           penstock_reading *reading);
+    bool (*flush)(penstock_limiter *meter, penstock_error *error);
+    bool (*list)(penstock_limiter *meter, const penstock_meter_query *query, penstock_error *error);
+};
+
 struct store_ops {
     size_t limiter_size;
 
@@ -103,6 +115,10 @@ struct store_ops {
     uint64_t (*hash)(const penstock_limiter *limiter, const void *key, size_t key_size);
 
     const struct topic_ops *topics;
+    const struct meter_ops *meters;
+
+    bool (*list)(penstock_limiter *limiter, entry_visitor *visit, void *context,
+                 penstock_error *error);
 
     penstock_status (*clear)(penstock_limiter *limiter);
     int64_t (*now)(penstock_store *store);
@@ -187,6 +203,13 @@ static inline uint64_t hash_in_fingerprint(const penstock_check *check)
 static inline uint64_t limiter_cost(const penstock_limiter *limiter, uint64_t cost)
 {
     return limiter->is_cap ? cost > 0 : cost;
+}
+
+/* The rate of a limiter's limit, as one check wants it applied. */
+static inline struct rate rate_of_check(const penstock_limit *limit, const penstock_check *check)
+{
+    return check->flags & PENSTOCK_CHECK_OWN_COUNT ? rate_with_count(rate_of(limit), check->count)
+                                                   : rate_of(limit);
 }
 
 /* Checks on one state can be merged only if they agree in all but their costs and bans. */

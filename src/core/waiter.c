@@ -147,10 +147,19 @@ static void leave_queues(penstock_waiter *waiter, size_t kept)
             pk_wait_queue_leave(&waiter->store->queues, &waiter->entries[i]);
 }
 
+static penstock_limit limit_of(const penstock_check *check)
+{
+    penstock_limit limit = check->limiter->limit;
+    struct rate rate = rate_of_check(&limit, check);
+    limit.count = rate.count;
+    limit.capacity = rate.capacity;
+    return limit;
+}
+
 static int64_t longest_wait_ns(const penstock_check *check)
 {
-    const penstock_limit *limit = &check->limiter->limit;
-    return pk_algorithm_traits(limit->algorithm)->longest_wait_ns(limit, check->cost);
+    penstock_limit limit = limit_of(check);
+    return pk_algorithm_traits(limit.algorithm)->longest_wait_ns(&limit, check->cost);
 }
 
 /* While it waits for check `slow`, a waiter need not block the queue of a limit that recovers
@@ -184,7 +193,8 @@ static void add_waiters_ahead(penstock_waiter *waiter)
             continue;
         uint64_t cost = add_capped(pk_wait_queue_cost_ahead(queue, &waiter->entries[i]),
                                    waiter->checks[i].cost);
-        int64_t wait_ns = shortest_wait_ns(&waiter->checks[i].limiter->limit, result, cost);
+        penstock_limit limit = limit_of(&waiter->checks[i]);
+        int64_t wait_ns = shortest_wait_ns(&limit, result, cost);
         result->verdict = PENSTOCK_DENY;
         result->retry_after_ns = max_i64(max_i64(result->retry_after_ns, wait_ns), 1);
     }

@@ -47,6 +47,7 @@ enum algorithm {
 struct rate {
     enum algorithm algorithm; /* means nothing in a cap */
     bool is_cap;
+    bool has_own_count; /* see rate_with_count */
     uint64_t count;
     uint64_t period_ns; /* see stored_period_ns */
     uint64_t capacity;
@@ -122,6 +123,21 @@ static inline struct rate rate_of(const penstock_limit *limit)
         .calendar = calendar_of(limit),
         .lease_ns = limit_is_cap(limit) ? (uint64_t)limit->period_ns : 0,
     };
+}
+
+/* The rate as PENSTOCK_CHECK_OWN_COUNT makes it. No fast path may use it, as its spans are stale.
+ */
+static inline struct rate rate_with_count(struct rate rate, uint64_t count)
+{
+    if (!rate.count)
+        return rate;
+    uint64_t in_century =
+        (uint64_t)min_u128((uint128)count * CENTURY_NS / rate.period_ns, USAGE_MAX);
+    rate.capacity = rate.capacity == rate.count ? count : min_u64(rate.capacity, in_century);
+    rate.count = count;
+    rate.usage_max = min_u64(rate.capacity + in_century, USAGE_MAX);
+    rate.has_own_count = true;
+    return rate;
 }
 
 /* So many doublings take the shortest ban past the longest. */

@@ -20,11 +20,14 @@ static inline uint128 scaled(const struct rate *rate, uint64_t tokens)
     return (uint128)tokens * rate->period_ns;
 }
 
-/* The scaled amount that is missing from a full bucket, if it refills at `count` a period. */
+/* The scaled amount that is missing from a full bucket, if it refills at `count` a period. The
+ * excess may date from a higher count that a check brought. */
 static inline uint128 token_bucket_deficit(uint64_t count, struct token_bucket bucket,
                                            uint64_t now_ns)
 {
-    return bucket.full_ns > now_ns ? (uint128)(bucket.full_ns - now_ns) * count - bucket.excess : 0;
+    return bucket.full_ns > now_ns
+               ? (uint128)(bucket.full_ns - now_ns) * count - min_u64(bucket.excess, count)
+               : 0;
 }
 
 /* The bucket that has this deficit at `now_ns`. Debt is capped at a century's refill. */

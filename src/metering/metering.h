@@ -21,6 +21,7 @@ enum {
     AMOUNT_DECIMALS = 6, /* an amount of money is a number of millionths */
     PRICE_DECIMALS = 9,
     AMOUNT_TEXT_SIZE = 24,
+    CURRENCY_SIZE = 3,
 };
 
 #define AMOUNT_UNIT UINT64_C(1000000)
@@ -49,6 +50,14 @@ bool decimal_parse(struct text text, unsigned decimals, uint64_t *number);
 
 /* Writes an amount with as many decimals as it needs, and returns `text`. */
 char *amount_format(uint64_t amount, char text[AMOUNT_TEXT_SIZE]);
+
+/* Like decimal_parse, but false unless the number has at most that many decimals. */
+bool decimal_parse_exactly(struct text text, unsigned decimals, uint64_t *number);
+
+/* These take the amount off the front of a limit, and then its currency. That is empty unless three
+ * letters come next, other than the words that a limit has there. */
+struct text amount_cut(struct text *rest);
+struct text currency_cut(struct text *rest);
 
 /* ---- Request bodies -------------------------------------------------------------------------- */
 

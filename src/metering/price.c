@@ -65,3 +65,31 @@ char *amount_format(uint64_t amount, char text[AMOUNT_TEXT_SIZE])
     end[end[-1] == '.' ? -1 : 0] = '\0';
     return text;
 }
+
+bool decimal_parse_exactly(struct text text, unsigned decimals, uint64_t *number)
+{
+    uint64_t finer;
+    return decimal_parse(text, decimals, number) && decimal_parse(text, decimals + 1, &finer) &&
+           finer % 10 == 0 && finer / 10 == *number;
+}
+
+struct text amount_cut(struct text *rest)
+{
+    struct text amount = *rest = text_trim(*rest);
+    while (text_cut_one_of(rest, "0123456789."))
+        continue;
+    amount.size -= rest->size;
+    return amount;
+}
+
+struct text currency_cut(struct text *rest)
+{
+    struct text text = text_trim(*rest), code = {text.bytes, 0};
+    while (code.size < text.size && ascii_is_letter(text.bytes[code.size]))
+        code.size++;
+    bool is_code = code.size == CURRENCY_SIZE && !text_equal_nocase(code, TEXT("req")) &&
+                   !text_equal_nocase(code, TEXT("per")) && !text_equal_nocase(code, TEXT("ban"));
+    if (is_code)
+        *rest = text_from(text, code.size);
+    return is_code ? code : TEXT("");
+}

@@ -5,10 +5,6 @@
 
 #include "base/clock.h"
 
-enum {
-    RECORD_NAME_END = 34 /* from its first brace on; an extra key's name is longer */
-};
-
 static bool await_integers(struct connection *connection, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -25,14 +21,16 @@ static bool await_integers(struct connection *connection, size_t count)
 static bool visit_page(struct connection *connection, const char *pattern, char cursor[32],
                        bool sweeps)
 {
-    redisReply *page = pk_connection_call_for(
-        connection, REDIS_REPLY_ARRAY,
-        (const char *[]){"SCAN", cursor, "MATCH", pattern, "COUNT", sweeps ? "100" : "1000", NULL});
-    bool ok = page && page->elements == 2 && page->element[0]->type == REDIS_REPLY_STRING;
+    redisReply *page = pk_scan_page(connection, pattern, cursor, sweeps ? "100" : "1000");
+    if (!page)
+        return false;
     size_t count = 0;
-    for (size_t i = 0; ok && i < page->element[1]->elements; i++) {
-        const char *key = page->element[1]->element[i]->str, *brace = key ? strchr(key, '{') : NULL;
-        if (!brace || (sweeps && strlen(brace) != RECORD_NAME_END))
+    for (size_t i = 0; i < page->element[1]->elements; i++) {
+        const char *key = page->element[1]->element[i]->str,
+                   *suffix = pk_key_name_suffix(key, NULL);
+        bool is_of_meter =
+            suffix && (!strcmp(suffix, METER_SUFFIX) || !strcmp(suffix, ACCOUNT_SUFFIX));
+        if (!suffix || (sweeps ? *suffix && !is_of_meter : is_of_meter))
             continue;
         if (sweeps)
             pk_connection_add(connection, 4,
@@ -42,10 +40,8 @@ static bool visit_page(struct connection *connection, const char *pattern, char 
             pk_connection_add(connection, 2, (const char *[]){"UNLINK", key}, NULL);
         count++;
     }
-    if (ok)
-        snprintf(cursor, 32, "%s", page->element[0]->str);
     freeReplyObject(page);
-    return ok && await_integers(connection, count);
+    return await_integers(connection, count);
 }
 
 bool pk_sweep_step(struct sweep *sweep, struct node_pool *pool)
@@ -72,12 +68,11 @@ bool pk_sweep_step(struct sweep *sweep, struct node_pool *pool)
     return true;
 }
 
-static bool clear_at(struct connection *connection, const struct host *host, uint64_t name_hash,
-                     bool has_topics)
+static bool clear_at(struct connection *connection, bool has_topics, void *context)
 {
+    uint64_t name_hash = *(const uint64_t *)context;
     const char *prefix = connection->connector->config->prefix;
     char cursor[32] = "0";
-    pk_connection_open_database(connection, host);
     do {
         if (!visit_page(connection, pk_key_name_pattern(prefix, name_hash).text, cursor, false))
             return false;
@@ -89,43 +84,8 @@ static bool clear_at(struct connection *connection, const struct host *host, uin
     return await_integers(connection, 1);
 }
 
-struct clearing {
-    struct node_pool *pool;
-    uint64_t name_hash;
-    bool ok;
-};
-
-static void *clear_everywhere(void *argument)
-{
-    struct clearing *clearing = argument;
-    struct node_pool *pool = clearing->pool;
-    struct connection connection = {.connector = pool->connector};
-    pthread_mutex_lock(&pool->monitor->mutex);
-    clearing->ok = true;
-    for (size_t i = 0; i < pool->node_count; i++) {
-        struct host host = pool->nodes[i]->host;
-        if (!pool->nodes[i]->slot_count)
-            continue;
-        bool has_topics = pool->nodes[i] == node_of_key(pool, 0);
-        pthread_mutex_unlock(&pool->monitor->mutex);
-        clearing->ok = *host.name &&
-                       clear_at(&connection, &host, clearing->name_hash, has_topics) &&
-                       clearing->ok;
-        pthread_mutex_lock(&pool->monitor->mutex);
-    }
-    pthread_mutex_unlock(&pool->monitor->mutex);
-    pk_connection_close(&connection);
-    pk_connector_end_thread(pool->connector);
-    return NULL;
-}
-
-/* The work is done on a thread of ours, because there a broken TLS connection raises no SIGPIPE. */
 penstock_status pk_redis_clear(struct node_pool *pool, uint64_t name_hash)
 {
-    struct clearing clearing = {.pool = pool, .name_hash = name_hash};
-    pthread_t thread;
-    if (!pk_thread_start(&thread, clear_everywhere, &clearing))
-        return PENSTOCK_NO_MEMORY;
-    pthread_join(thread, NULL);
-    return clearing.ok ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
+    penstock_error error;
+    return pk_visit_nodes(pool, NULL, clear_at, &name_hash, &error) ? PENSTOCK_OK : error.status;
 }

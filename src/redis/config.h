@@ -87,6 +87,8 @@ struct local_name pk_redis_local_name(const struct redis_config *config, struct 
  *     PREFIX:1:{KEY}NAME          a client's record; see lua/record.lua
  *     PREFIX:1:{KEY}NAME:PERIOD   its extra key under one limit, such as a sliding log's entries
  *     PREFIX:1:{KEY}NAME:leases   the same for a cap, which has no period to speak of
+ *     PREFIX:1:{KEY}NAME:account  a meter's key and its periods; see meter.c
+ *     PREFIX:1:{KEY}NAME:meter    the record that counts one of those periods
  *     PREFIX:1:secrets:{NUMBER}   the key secrets in use; see lua/heartbeat.lua
  *     PREFIX:1:marker:{NUMBER}    shows whether a Redis has kept its data; see there too
  *     PREFIX:1:call:{TAG}SESSION-INDEX    a receipt; see lua/prelude.lua
@@ -97,6 +99,8 @@ struct local_name pk_redis_local_name(const struct redis_config *config, struct 
  */
 
 #define KEY_LAYOUT "1"
+#define ACCOUNT_SUFFIX ":account"
+#define METER_SUFFIX ":meter"
 
 /* The one topic that has no expiry, and that is put back. */
 #define GRANTS_NAME "grants"
@@ -119,6 +123,9 @@ size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t perio
 struct key_name {
     char text[KEY_NAME_BYTES];
 };
+
+struct key_name pk_key_name_with(const char *prefix, uint64_t key_hash, uint64_t name_hash,
+                                 const char *suffix);
 
 /* A key that belongs to no client: the secrets, or a topic. */
 struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number);

@@ -63,6 +63,14 @@ size_t pk_key_name_extend(char name[KEY_NAME_BYTES], size_t size, uint64_t perio
                                    period_ns / PENSTOCK_MILLISECOND);
 }
 
+struct key_name pk_key_name_with(const char *prefix, uint64_t key_hash, uint64_t name_hash,
+                                 const char *suffix)
+{
+    struct key_name name;
+    stpcpy(name.text + pk_key_name_record(name.text, prefix, key_hash, name_hash), suffix);
+    return name;
+}
+
 struct key_name pk_key_name_shared(const char *prefix, const char *word, uint64_t number)
 {
     struct key_name name;

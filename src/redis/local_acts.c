@@ -74,7 +74,8 @@ static void wipe(struct local_state *local, struct wipe wipe)
     struct local_table *table = &local->table;
     const struct local_entry *entry;
     for (uint32_t number = 1; (entry = pk_local_at(table, number)); number++) {
-        if (entry->type == ENTRY_FREE || (wipe.name_hash && entry->name_hash != wipe.name_hash))
+        if (entry->type == ENTRY_FREE || entry_is_of_meter(entry) ||
+            (wipe.name_hash && entry->name_hash != wipe.name_hash))
             continue;
         if (entry->on_callers_clock || (wipe.time_ns && entry->type == ENTRY_LEASE) ||
             (entry->type == ENTRY_CALL && entry->seen_ns <= wipe.time_ns))
@@ -140,7 +141,7 @@ static void forget_what_was_seen(struct local_state *local)
         changed->restore_after = 0;
         if (entry->type == ENTRY_BAN)
             changed->ban = (struct ban_times){0};
-        else
+        else if (entry->type == ENTRY_USAGE)
             changed->usage.history.count = 0;
         pk_local_commit(table);
     }
@@ -234,7 +235,8 @@ static void choose_audited(struct local_state *local, struct heartbeat *heartbea
             *next = 0;
             return;
         }
-        if (!entry->seen_ns || entry_has_work(entry) || !pk_entry_is_restorable(entry, soon_ns))
+        if (!entry->seen_ns || entry_has_work(entry) || entry_is_of_meter(entry) ||
+            !pk_entry_is_restorable(entry, soon_ns))
             continue;
         struct history history =
             entry->type == ENTRY_USAGE ? entry->usage.history : (struct history){0};

@@ -26,6 +26,11 @@ struct local_entry *pk_local_add_call(struct local_state *local, const struct lo
     return call;
 }
 
+static uint64_t wiped_ns_of(const struct local_state *local, const struct local_entry *entry)
+{
+    return entry_is_of_meter(entry) ? 0 : pk_local_wiped_ns(local, entry->name_hash);
+}
+
 static void settle_usage(struct local_state *local, const struct local_entry *call,
                          struct local_entry *entry, uint64_t ran_ns)
 {
@@ -37,8 +42,7 @@ static void settle_usage(struct local_state *local, const struct local_entry *ca
     pk_usage_reset(entry, now_ns, call->call.reset_ns);
     if (call->call.was_direct)
         backlog.last_ns = ran_ns;
-    if (backlog.last_ns <=
-        max_u64(entry->usage.reset_ns, pk_local_wiped_ns(local, call->name_hash)))
+    if (backlog.last_ns <= max_u64(entry->usage.reset_ns, wiped_ns_of(local, call)))
         return;
     if (call->call.was_direct || is_new)
         pk_local_add(local, entry, &rate, now_ns, backlog);
@@ -62,7 +66,7 @@ void pk_local_settle_call(struct local_state *local, const struct local_entry *s
         settle_usage(local, &call, entry, ran_ns);
     else if (entry->type == ENTRY_BAN)
         ban_merge(&entry->ban, call.call.ban, local_now_ns(local, call.key_hash));
-    else
+    else if (entry->type == ENTRY_LEASE)
         entry->lease_until_ns = call.call.backlog.end_ns;
     entry->is_unsent |= call.is_unsent;
     entry->must_announce |= call.must_announce;
@@ -120,7 +124,7 @@ static void learn_history(struct local_state *local, struct local_entry *entry,
 {
     struct local_usage *usage = &entry->usage;
     uint64_t now_ns = local_now_ns(local, check->key_hash);
-    uint64_t wiped_ns = pk_local_wiped_ns(local, check->name_hash);
+    uint64_t wiped_ns = wiped_ns_of(local, entry);
     struct history history = check->history;
     pk_history_reset(&history, max_u64(wiped_ns, usage->reset_ns));
     if (check->usage.window.end_ns <= now_ns)
@@ -150,6 +154,22 @@ static void learn_history(struct local_state *local, struct local_entry *entry,
         note_loss(local, entry);
 }
 
+/* A Redis that has lost the count that was known here may have lost its label too. */
+static void check_label(struct local_state *local, const struct local_entry *entry,
+                        const struct redis_check *check)
+{
+    struct history history = check->history;
+    struct local_entry *label =
+        pk_history_merge(&history, &entry->usage.history)
+            ? pk_local_edit(&local->table, pk_local_find(&local->table, label_id(entry->key_hash,
+                                                                                 entry->name_hash)))
+            : NULL;
+    if (label) {
+        label->is_unsent = true;
+        local_set_due(local);
+    }
+}
+
 static void learn_usage(struct local_state *local, const struct request_part *part,
                         const struct redis_check *check)
 {
@@ -167,6 +187,8 @@ static void learn_usage(struct local_state *local, const struct request_part *pa
         pk_usage_reset(entry, now_ns, rate->calendar.unit ? check->reset_ns : check->usage.now_ns);
         entry->must_announce = true;
     }
+    if (entry_is_of_meter(entry))
+        check_label(local, entry, check);
     if (rate->calendar.unit)
         learn_history(local, entry, check, task);
     else if (is_overtaken(entry, check) || has_unsent_act(table, entry))

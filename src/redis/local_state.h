@@ -71,6 +71,11 @@ static inline struct entry_id lease_id(const struct redis_check *check)
     return (struct entry_id){check->key_hash, check->name_hash, check->lease, ENTRY_LEASE, false};
 }
 
+static inline struct entry_id label_id(uint64_t key_hash, uint64_t name_hash)
+{
+    return (struct entry_id){key_hash, name_hash, 0, ENTRY_LABEL, false};
+}
+
 static inline bool has_usage(const struct redis_check *check)
 {
     return check->rate.count && !check->rate.is_cap;

@@ -166,6 +166,24 @@ static void report(struct local_state *local, struct local_entry *entry, struct 
     entry->is_unsent = entry->wants_total = false;
 }
 
+/* Nothing removes a label on purpose, so it is put back without waiting for a heartbeat. */
+static void send_label(struct local_state *local, struct local_entry *entry,
+                       struct task_list *tasks)
+{
+    entry->is_unsent |= entry->restore_after && local->config->restores;
+    entry->restore_after = 0;
+    struct redis_request *request = entry->is_unsent ? new_task(TASK_LABEL, entry) : NULL;
+    if (!request)
+        return;
+    request->checks->name_hash -= (uint64_t)entry->label.period.end_ns;
+    request->task->label = entry->label;
+    struct local_entry *call = add_with_call(local, tasks, request, entry);
+    if (call) {
+        call->is_unsent = true;
+        entry->is_unsent = false;
+    }
+}
+
 static bool can_send(const struct local_state *local, uint64_t key_hash)
 {
     return node_of_key(local->pool, key_hash)->state != NODE_DOWN;
@@ -192,7 +210,11 @@ static void make_tasks(struct local_state *local, struct local_entry *entry,
     case ENTRY_CALL:
         resolve(local, entry, tasks);
         break;
+    case ENTRY_LABEL:
+        send_label(local, entry, tasks);
+        break;
     case ENTRY_FREE:
+    case ENTRY_TYPES:
         break;
     }
 }

@@ -229,13 +229,30 @@ bool pk_probe_found_other_secret(const struct probe *probe, const struct connect
 /* Whether this Redis accepts writes. Asking with ROLE would need another ACL permission. */
 bool pk_probe_is_primary(struct connection *connection);
 
-/* ---- Clearing -------------------------------------------------------------------------------- */
+/* ---- Many keys ------------------------------------------------------------------------------- */
 
-/* Removing many keys. That can take a while, so it has its own connections, and holds up no
+/* Going through many keys can take a while, so it has its own connections, and holds up no
  * decision. */
 
+/* Gets a connection that is open, and returns false if that has failed. */
+typedef bool node_visitor(struct connection *connection, bool has_topics, void *context);
+
+/* Visits each node that has slots, or only that of `key_hash` unless that is NULL. It blocks, and
+ * goes on past a failure. Call it without the store's mutex. */
+bool pk_visit_nodes(struct node_pool *pool, const uint64_t *key_hash, node_visitor *visit,
+                    void *context, penstock_error *error);
+
+/* The next page of SCAN, whose second element has the names. `cursor` is "0" at the start and at
+ * the end. NULL if the connection has failed. */
+redisReply *pk_scan_page(struct connection *connection, const char *pattern, char cursor[32],
+                         const char *count);
+
+/* What follows the record's own name in a client's key, or NULL if it is no such key. It also reads
+ * the hash between the braces, unless `key_hash` is NULL. */
+const char *pk_key_name_suffix(const char *name, uint64_t *key_hash);
+
 /* Removes all the keys under a limiter's name. For a hash of 0 it removes those of every name, and
- * the grants. Blocks until it is done. Call it without the store's mutex. */
+ * the grants, but no meter's. Blocks until it is done. Call it without the store's mutex. */
 penstock_status pk_redis_clear(struct node_pool *pool, uint64_t name_hash);
 
 /* A search for the records that have no expiry, and have ended. Set the connection's `connector`.

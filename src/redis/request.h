@@ -63,6 +63,7 @@ enum task_kind {
     TASK_RESOLVE,    /* asks whether an earlier call has run */
     TASK_ANNOUNCE,
     TASK_RELEASE,
+    TASK_LABEL,
 };
 
 struct task {
@@ -75,6 +76,7 @@ struct task {
     struct ban_times ban;
     struct receipt asked;
     struct act act;
+    struct label label;
 };
 
 /* ---- Requests -------------------------------------------------------------------------------- */
@@ -209,7 +211,7 @@ union script_more {
 };
 
 enum {
-    SCRIPT_TASK_BYTES_MAX = (8 + 3 * SEGMENTS_MAX) * sizeof(double)
+    SCRIPT_TASK_BYTES_MAX = 7 * sizeof(double) + PENSTOCK_METER_KEY_MAX /* a label is the largest */
 };
 
 /* How long Redis keeps a receipt. A sharded one has a receipt in each slot for each connection. */
@@ -238,6 +240,17 @@ bool pk_script_has_extra_key(const struct rate *rate);
 
 /* Writes what follows the check of a task, and returns its size. */
 size_t pk_script_encode_task(const struct redis_request *request, char *bytes);
+
+/* What a record holds for one check's limit. */
+struct stored_record {
+    uint64_t banned_until_ns;
+    struct fixed_window window;
+    bool is_lasting;
+};
+
+/* Reads a record as Redis stores it. Returns false if it is none of ours. */
+bool pk_script_decode_stored(const char *bytes, size_t size, const struct rate *rate,
+                             struct stored_record *stored);
 
 /* Reads one check's result, and sets the part's `passed`. Returns where the result ends, or NULL if
  * it makes no sense. */

@@ -42,6 +42,8 @@ static void add_keys(struct call *call, const char *prefix, const struct request
         char *name = call->next_key_name;
         call->next_key_name += KEY_NAME_BYTES;
         size_t size = pk_key_name_record(name, prefix, check->key_hash, check->name_hash);
+        if (check->rate.period_ns == METER_PERIOD_NS)
+            size = (size_t)(stpcpy(name + size, METER_SUFFIX) - name);
         add_word(call, name, size);
         /* The extra key's name starts with the record's, so the two words share their bytes. */
         if (pk_script_has_extra_key(&check->rate))
@@ -52,6 +54,9 @@ static void add_keys(struct call *call, const char *prefix, const struct request
         add_key(call, pk_key_name_receipt(prefix, &task->asked));
     else if (task && task->kind == TASK_ANNOUNCE)
         add_key(call, pk_key_name_shared(prefix, "acts", 0));
+    else if (task && task->kind == TASK_LABEL)
+        add_key(call, pk_key_name_with(prefix, part->request->checks->key_hash,
+                                       part->request->checks->name_hash, ACCOUNT_SUFFIX));
 }
 
 static void add_argument(struct call *call, const struct request_part *part)

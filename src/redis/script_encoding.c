@@ -25,6 +25,7 @@ enum script_operation {
     SCRIPT_REPORT_BAN = 13,
     SCRIPT_RESOLVE = 14,
     SCRIPT_ANNOUNCE = 15,
+    SCRIPT_LABEL = 16,
 };
 
 enum script_flag {
@@ -47,11 +48,10 @@ enum script_algorithm {
 
 static enum script_operation encode_operation(const struct request_part *part)
 {
-    static const enum script_operation tasks[] = {[TASK_REPORT] = SCRIPT_REPORT,
-                                                  [TASK_REPORT_BAN] = SCRIPT_REPORT_BAN,
-                                                  [TASK_RESOLVE] = SCRIPT_RESOLVE,
-                                                  [TASK_ANNOUNCE] = SCRIPT_ANNOUNCE,
-                                                  [TASK_RELEASE] = SCRIPT_RELEASE};
+    static const enum script_operation tasks[] = {
+        [TASK_REPORT] = SCRIPT_REPORT,   [TASK_REPORT_BAN] = SCRIPT_REPORT_BAN,
+        [TASK_RESOLVE] = SCRIPT_RESOLVE, [TASK_ANNOUNCE] = SCRIPT_ANNOUNCE,
+        [TASK_RELEASE] = SCRIPT_RELEASE, [TASK_LABEL] = SCRIPT_LABEL};
     if (part->request->task)
         return tasks[part->request->task->kind];
     switch (part->operation) {
@@ -194,6 +194,23 @@ static size_t encode_report(const struct task *task, const struct rate *rate, do
     return count;
 }
 
+_Static_assert((8 + 3 * SEGMENTS_MAX) * sizeof(double) <= SCRIPT_TASK_BYTES_MAX, "a report fits");
+
+static size_t encode_label(const struct label *label, char *bytes)
+{
+    const penstock_period *period = &label->period;
+    const double numbers[] = {encode_time(period->start_ns),
+                              encode_time(period->end_ns),
+                              encode_time(period->next_end_ns),
+                              encode_time(period_kept_until_ns(period)),
+                              period->limit == PENSTOCK_NO_LIMIT ? -1 : (double)period->limit,
+                              encode_instant(label->limit_ns),
+                              encode_time(label->opened_ns)};
+    size_t key_size = min_u64(label->key_size, sizeof label->key);
+    memcpy(mempcpy(bytes, numbers, sizeof numbers), label->key, key_size);
+    return sizeof numbers + key_size;
+}
+
 size_t pk_script_encode_task(const struct redis_request *request, char *bytes)
 {
     const struct task *task = request->task;
@@ -216,6 +233,8 @@ size_t pk_script_encode_task(const struct redis_request *request, char *bytes)
     case TASK_ANNOUNCE:
         memcpy(bytes, &task->act, sizeof task->act);
         return sizeof task->act;
+    case TASK_LABEL:
+        return encode_label(&task->label, bytes);
     case TASK_RELEASE:
         break;
     }
@@ -377,6 +396,29 @@ static void decode_record(const char *states, const char *end, struct redis_chec
     history->segments[history->count++] = open;
     if (!open.last_ns)
         *history = (struct history){0};
+}
+
+bool pk_script_decode_stored(const char *bytes, size_t size, const struct rate *rate,
+                             struct stored_record *stored)
+{
+    const size_t state_bytes = 5 * sizeof(double);
+    uint64_t own_tag = rate->period_ns / US + SCRIPT_FIXED_WINDOW, banned_until_us;
+    double header;
+    if (size % state_bytes != RECORD_HEADER_BYTES || memcmp(bytes, "P1", 2) != 0)
+        return false;
+    memcpy(&header, bytes + 2, sizeof header);
+    if (!decode_number(header, &banned_until_us))
+        return false;
+    *stored = (struct stored_record){.banned_until_ns = banned_until_us * US};
+    for (size_t at = RECORD_HEADER_BYTES; rate_stored_id(rate) == FIXED_WINDOW && at < size;
+         at += state_bytes) {
+        struct stored_state state = decode_state(bytes + at);
+        if (state.tag == own_tag)
+            stored->window =
+                (struct fixed_window){(state.since_us + state.span_us) * US, state.value1};
+        stored->is_lasting |= state.tag == own_tag + OPEN_TAG && state.value2;
+    }
+    return true;
 }
 
 const char *pk_script_decode_result(const char *at, const char *end, struct request_part *part,

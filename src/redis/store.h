@@ -94,6 +94,17 @@ uint64_t pk_redis_hash(const penstock_limiter *limiter, const void *key, size_t 
 
 penstock_status pk_redis_decide(penstock_store *store, const struct store_request *input);
 
+/* ---- Meters and listing ---------------------------------------------------------------------- */
+
+/* As struct store_ops and struct meter_ops describe them. */
+
+extern const struct meter_ops pk_redis_meters;
+
+bool pk_redis_list(penstock_limiter *limiter, entry_visitor *visit, void *context,
+                   penstock_error *error);
+bool pk_redis_list_accounts(penstock_limiter *meter, const penstock_meter_query *query,
+                            penstock_error *error);
+
 /* ---- A node's thread ------------------------------------------------------------------------- */
 
 /* A node's thread: it connects, runs the pipeline, and connects again when Redis fails. */

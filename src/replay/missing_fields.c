@@ -101,7 +101,8 @@ static bool terms_lack(const struct ruleset *ruleset, const struct rule *rule,
             source_lacks(ruleset, rule->costs.items[i].source, entry, field))
             return true;
     return source_lacks(ruleset, rule->plan_source, entry, field) ||
-           source_lacks(ruleset, rule->billing_day, entry, field);
+           source_lacks(ruleset, rule->billing_day, entry, field) ||
+           source_lacks(ruleset, rule->limit_from, entry, field);
 }
 
 static bool rule_lacks(const struct ruleset *ruleset, const struct rule *rule,

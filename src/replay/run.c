@@ -74,7 +74,7 @@ static bool run_on(penstock_store *store, struct simulation *simulation, struct 
     if (getentropy(&random, sizeof random) != 0)
         return pk_fail_plainly(error, PENSTOCK_UNAVAILABLE);
     snprintf(name, sizeof name, "replay:%016" PRIx64 ":", random);
-    ruleset->leases_never_expire = true; /* as if they were renewed */
+    ruleset->is_simulated = true;
     if (!ruleset_open(ruleset,
                       (penstock_options){.store = store,
                                          .name = name,

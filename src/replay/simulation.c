@@ -235,6 +235,7 @@ static void add_match(const struct simulation *simulation, struct evaluation *ev
     if (matched) {
         matched->cost = (uint64_t)min_u128((uint128)cost * match.cost, UINT64_MAX);
         matched->billing_day = (uint16_t)match.billing_day;
+        matched->own_limit = match.own_limit;
     }
 }
 

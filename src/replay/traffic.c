@@ -157,7 +157,9 @@ static bool encode_matches(struct traffic *traffic, struct text client)
                                      (uint16_t)(matched->plan - matched->rule->plans),
                                      is_client ? KEY_IS_CLIENT
                                                : string_table_add(&traffic->keys, key),
-                                     matched->cost, matched->billing_day};
+                                     matched->cost,
+                                     matched->billing_day,
+                                     matched->own_limit};
         if (!is_client && match.key == NO_STRING)
             return false;
         buffer_add(&traffic->scratch, (struct text){(const char *)&match, sizeof match});

@@ -114,6 +114,7 @@ struct logged_match {
     uint16_t rule, plan; /* as indexes */
     uint32_t key;        /* its number in traffic->keys, or KEY_IS_CLIENT */
     uint64_t cost, billing_day;
+    struct own_limit own_limit;
 };
 
 struct traffic {

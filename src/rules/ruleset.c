@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
+
 void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
 {
     void *memory = arena_allocate(&ruleset->arena, count * size);
@@ -16,6 +18,8 @@ void ruleset_close(struct ruleset *ruleset)
          rule++) {
         shared_cap_close(rule->auto_cap);
         penstock_close(rule->hashing_limiter);
+        penstock_meter_close(rule->meter);
+        rule->meter = NULL;
         rule->auto_cap = NULL;
         rule->limiter = rule->hashing_limiter = NULL;
         for (size_t s = 0; s < rule->plan_count; s++) {
@@ -94,6 +98,16 @@ const struct plan *rule_find_plan(const struct rule *rule, struct text name)
     return NULL;
 }
 
+struct rule_limit *plan_longest_quota(const struct plan *plan)
+{
+    struct rule_limit *longest = NULL;
+    for (size_t i = 0; i < plan->count; i++)
+        if (limit_is_quota(&plan->limits[i].limit) &&
+            (!longest || plan->limits[i].limit.period_ns > longest->limit.period_ns))
+            longest = &plan->limits[i];
+    return longest;
+}
+
 char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
     char amount[AMOUNT_TEXT_SIZE];
@@ -108,6 +122,8 @@ char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOC
 char *rule_limit_format(const struct rule *rule, const penstock_limit *limit,
                         char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
+    if (limit->count == PENSTOCK_NO_LIMIT)
+        return memcpy(text, "unlimited", sizeof "unlimited");
     if (!rule->currency || limit->algorithm == PENSTOCK_CONCURRENT)
         return penstock_limit_format(limit, text);
     char plain[PENSTOCK_LIMIT_TEXT_SIZE], burst[AMOUNT_TEXT_SIZE] = "";
@@ -122,6 +138,28 @@ char *rule_limit_format(const struct rule *rule, const penstock_limit *limit,
     snprintf(text + start, PENSTOCK_LIMIT_TEXT_SIZE - start, "%.*s%s%s", (int)size, period, burst,
              rest);
     return text;
+}
+
+/* What a limit allows in its period once that is rounded up to whole seconds. */
+static uint64_t quota_of(const penstock_limit *limit)
+{
+    const uint64_t greatest_integer = UINT64_C(999999999999999); /* of a structured field */
+    if (limit->period_ns % PENSTOCK_SECOND == 0)
+        return limit->count;
+    uint128 window_ns = (uint128)whole_seconds(limit->period_ns) * PENSTOCK_SECOND;
+    return (uint64_t)min_u128(limit->count * window_ns / (uint64_t)limit->period_ns,
+                              greatest_integer);
+}
+
+void rule_limit_add_policy(struct buffer *out, const struct rule_limit *limit)
+{
+    buffer_add_byte(out, '"');
+    buffer_add(out, limit->policy);
+    buffer_add(out, TEXT("\";q="));
+    buffer_add_number(out, limit->is_cap ? limit->limit.count : quota_of(&limit->limit));
+    buffer_add(out, limit->is_cap ? TEXT(";qu=\"concurrent-requests\"") : TEXT(";w="));
+    if (!limit->is_cap && !limit->limit.calendar)
+        buffer_add_number(out, whole_seconds(limit->limit.period_ns));
 }
 
 bool rule_has_part(const struct rule *rule, enum source_kind kind)
@@ -186,6 +224,7 @@ bool ruleset_each_source(const struct ruleset *ruleset,
         const struct rule *rule = &ruleset->rules[r];
         goes_on = (!rule->plan_source || visit(rule->plan_source, context)) &&
                   (!rule->billing_day || visit(rule->billing_day, context)) &&
+                  (!rule->limit_from || visit(rule->limit_from, context)) &&
                   (!rule->request_start || visit(rule->request_start, context));
         for (size_t i = 0; goes_on && i < rule->key_parts; i++)
             goes_on = visit(&rule->key[i], context);

@@ -17,6 +17,7 @@
 enum {
     IPV6_PREFIX_DEFAULT = 64,
     RULES_MAX = 10000,
+    RULE_NAME_MAX_BYTES = 64,
     KEY_PARTS_MAX = 8,
     STATUS_MIN = 100,
     STATUS_MAX = 599,
@@ -128,13 +129,20 @@ struct refusal {
 };
 
 struct rule_limit {
-    penstock_limit limit;
+    penstock_limit limit;    /* its count is PENSTOCK_NO_LIMIT if it is there only to be metered */
     struct text policy;      /* its name in the RateLimit fields; a NUL follows it */
     struct text policy_item; /* of RateLimit-Policy; a calendar window's lacks its length */
     bool is_cap, is_hidden, is_money;
+    bool allows_overage;
     uint16_t check_flags; /* that its key gives every check; set with the limiter */
     penstock_limiter *limiter;
     penstock_limiter *settled; /* NULL unless limit_counts_settled */
+};
+
+/* A client's own count for one of its plan's limits. All zeros is none. */
+struct own_limit {
+    uint64_t count;
+    uint64_t number; /* that limit's index, plus 1 */
 };
 
 /* The limits that apply together to a key: a rule's own, or an override's. */
@@ -142,8 +150,9 @@ struct plan {
     const char *name; /* of its plan; may be NULL */
     struct rule_limit *limits;
     size_t count;
-    bool has_cap;      /* it can have only one, which is then the last */
-    bool is_unlimited; /* so not even the rule's automatic cap applies */
+    bool has_cap;                     /* it can have only one, which is then the last */
+    bool is_unlimited;                /* so not even the rule's automatic cap applies */
+    const struct rule_limit *metered; /* its longest quota, if the rule has a meter; else NULL */
     struct choices priorities;
     size_t key_count;
     unsigned line;
@@ -188,6 +197,8 @@ struct rule {
     bool reads_body;
     const struct value_source *plan_source, *billing_day, *final_cost; /* each may be NULL */
     const struct status_set *refund_on, *count_on;                     /* and so may these */
+    const struct value_source *limit_from;                             /* and this */
+    bool varies_counts;              /* some check brings a count of its own; see engine/counts.c */
     const struct zone *billing_zone; /* the first that a monthly limit has; NULL for UTC */
     int64_t wait_ns;
     bool shadow, hidden;
@@ -201,6 +212,12 @@ struct rule {
     struct plan_index plan_index;
     struct customer_groups customer_groups;
     penstock_limiter *limiter; /* its first, for fingerprints; NULL if it has none or is not open */
+
+    bool is_billed;               /* it says `meter`; a rule with only alerts has a meter too */
+    const uint32_t *alert_shares; /* in rising order; see PENSTOCK_WHOLE_SHARE */
+    size_t alert_count;
+    penstock_meter *meter;  /* NULL if it has none, is not open, or is simulated */
+    bool is_on_local_clock; /* its decisions' times may differ from the wall clock */
 
     struct auto_bounds auto_bounds;
     const struct value_source *request_start; /* may be NULL */
@@ -237,6 +254,7 @@ struct ruleset {
     const char *default_store;  /* the name of its file, if that replaces `store`; else NULL */
     const char *name;           /* may be NULL */
     const char *webhook;        /* may be NULL, and may hold a password */
+    bool names_store;           /* the file has the field `store` */
     enum ratelimit_headers ratelimit_headers;
     bool x_ratelimit_headers;
     uint64_t max_held, max_held_per_key;
@@ -281,8 +299,7 @@ struct ruleset {
     bool need_ends;            /* some rule counts by the response, or has a cap */
     int64_t shortest_lease_ns; /* PENSTOCK_FOREVER without caps */
 
-    /* These two are for a simulation. Set the first before the limiters are opened. */
-    bool leases_never_expire;
+    bool is_simulated; /* so leases never expire, and nothing is metered; set it before opening */
     bool has_own_clock;
 
     bool need_url;    /* some match or key looks at the host or the path */
@@ -311,6 +328,9 @@ const struct plan *rule_find_plan(const struct rule *rule, struct text name);
 char *rule_limit_format(const struct rule *rule, const penstock_limit *limit,
                         char text[PENSTOCK_LIMIT_TEXT_SIZE]);
 char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOCK_LIMIT_TEXT_SIZE]);
+
+/* Adds a limit's policy_item, such as "login";q=5;w=60. */
+void rule_limit_add_policy(struct buffer *out, const struct rule_limit *limit);
 
 /* Reads a cost, and rounds it up. `rule` may be NULL. */
 static inline bool rule_cost_parse(const struct rule *rule, struct text text, uint64_t *cost)
@@ -369,11 +389,34 @@ static inline bool rule_is_only_called(const struct rule *rule)
     return rule->is_for_envoy || rule_has_part(rule, SOURCE_CALLER);
 }
 
-/* Whether a request's plan, billing day or cost has to be looked up. */
+/* Whether a request's plan, own limit, billing day or cost has to be looked up. */
 static inline bool rule_has_terms(const struct rule *rule)
 {
-    return rule->plan_source || rule->billing_day || rule->costs.count;
+    return rule->plan_source || rule->billing_day || rule->costs.count || rule->limit_from;
 }
+
+static inline bool rule_has_meter(const struct rule *rule)
+{
+    return rule->is_billed || rule->alert_count;
+}
+
+/* A quota is a limit by the calendar. A day in UTC is a plain fixed window. */
+static inline bool limit_is_quota(const penstock_limit *limit)
+{
+    return limit->calendar || (limit->algorithm == PENSTOCK_FIXED_WINDOW &&
+                               limit->period_ns == 86400 * PENSTOCK_SECOND);
+}
+
+/* A limiter whose count is 0 keeps no usage, whatever count a check brings. */
+static inline penstock_limit limit_as_opened(const struct rule *rule, penstock_limit limit)
+{
+    if (rule->varies_counts && (!limit.count || limit.count == PENSTOCK_NO_LIMIT))
+        limit.count = limit.capacity = 1;
+    return limit;
+}
+
+/* The one with the longest period, or NULL. */
+struct rule_limit *plan_longest_quota(const struct plan *plan);
 
 static inline bool rule_counts_by_response(const struct rule *rule)
 {

@@ -16,7 +16,7 @@ static struct state blank_state(const struct table_check *check)
 /* The fixed window that a key without one joins at this time. */
 static struct time_span window_at(const struct table_check *check, uint64_t time_ns)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     if (!rate->calendar.unit) {
         uint64_t end_ns = window_end(rate, time_ns);
         return (struct time_span){sub_floored(end_ns, rate->period_ns), end_ns};
@@ -33,7 +33,7 @@ static struct time_span window_at(const struct table_check *check, uint64_t time
 static void read_usage(struct usage *usage, const struct table *table,
                        const struct table_check *check, uint64_t now_ns)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     pk_state_read(usage, table, rate, check->slot, now_ns);
     if (rate->algorithm != FIXED_WINDOW)
         return;
@@ -54,7 +54,7 @@ static struct state_writer writer_for(const struct change *change, const struct 
 static void evaluate_usage(const struct change *change, struct table_check *check, uint64_t now_ns)
 {
     const struct table *table = change->table;
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     struct usage usage;
     read_usage(&usage, table, check, now_ns);
     check->is_over_limit = !pk_usage_fits(&usage, min_u64(check->cost, rate->capacity));
@@ -72,7 +72,7 @@ static void evaluate_usage(const struct change *change, struct table_check *chec
 
 void pk_check_evaluate(const struct change *change, struct table_check *check, uint64_t now_ns)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     if (check_has_state(check) && rate->is_cap)
         check->is_over_limit =
             !cap_fits(rate, pk_leases_count(change->table, check->slot, now_ns), check->cost);
@@ -91,7 +91,7 @@ void pk_check_evaluate(const struct change *change, struct table_check *check, u
 /* How many windows have ended since the take that a charge adds to. For a calendar it is 0 or 1. */
 static uint64_t windows_since_take(const struct table_check *check, uint64_t now_ns)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     if (check->taken_ns >= now_ns || !rate_windows_counted(rate))
         return 0;
     if (rate->calendar.unit)
@@ -106,7 +106,7 @@ void pk_check_spend(const struct change *change, struct table_check *check, uint
     if (!check_spends(check) || check_is_cap(check) || !check->slot)
         return;
     uint64_t windows_ago = windows_since_take(check, now_ns);
-    if (windows_ago && windows_ago >= rate_windows_counted(&check->limiter->rate))
+    if (windows_ago && windows_ago >= rate_windows_counted(check->rate))
         return;
     struct usage usage;
     read_usage(&usage, change->table, check, now_ns);
@@ -161,7 +161,7 @@ static struct lease_list leases_of(const struct change *change, const struct tab
 
 static struct lease lease_from_now(const struct table_check *check, uint64_t id, uint64_t now_ns)
 {
-    return (struct lease){id, now_ns + check->limiter->rate.lease_ns};
+    return (struct lease){id, now_ns + check->rate->lease_ns};
 }
 
 uint64_t pk_check_new_lease_id(const struct table *table, const struct table_check *check,
@@ -247,7 +247,7 @@ void pk_check_reserve_chunk(struct change *change, const struct table_check *che
 
 void pk_check_choose_ban(const struct table *table, struct table_check *check, uint64_t now_ns)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     const struct state *past =
         rate->ban_max_ns ? table_find(table, past_bans_tag(check->key_hash)) : NULL;
     uint64_t count = past && past->until_ns > now_ns ? min_u64(past->value, PAST_BANS_MAX) : 0;
@@ -279,8 +279,7 @@ static void count_ban(const struct change *change, const struct table_check *che
         pk_slot_protect(change, past);
     change_save(change, past, sizeof *past);
     past->value = check->ban_count;
-    past->until_ns =
-        max_u64(past->until_ns, now_ns + check->ban_ns + check->limiter->rate.ban_max_ns);
+    past->until_ns = max_u64(past->until_ns, now_ns + check->ban_ns + check->rate->ban_max_ns);
 }
 
 void pk_check_ban(const struct change *change, struct table_check *check, uint64_t now_ns)
@@ -332,7 +331,7 @@ void pk_check_reset(const struct change *change, struct table_check *check, uint
 penstock_decision pk_check_report(const struct table *table, const struct table_check *check,
                                   uint64_t now_ns, uint64_t cost)
 {
-    const struct rate *rate = &check->limiter->rate;
+    const struct rate *rate = check->rate;
     uint64_t banned_ns = check_ban_left_ns(table, check, now_ns);
     struct availability availability = {0};
     if (check->is_declined) {

@@ -7,6 +7,7 @@
 struct table_check {
     struct table_limiter *limiter;
     const penstock_check *given;
+    const struct rate *rate; /* the limiter's, or that with the check's count; see group.c */
     const struct table_check *same_as; /* an earlier check that took over this one's cost */
     uint64_t key_hash;
     uint32_t stripe;
@@ -44,7 +45,7 @@ static inline bool check_is_protected(const struct table_check *check)
 /* A limit with a count of 0 stores nothing: it admits a cost of 0 and no other. */
 static inline bool check_has_state(const struct table_check *check)
 {
-    return check->limiter->rate.count > 0;
+    return check->rate->count > 0;
 }
 
 /* Whether a take that passes, or a charge, has something to record. */
@@ -122,6 +123,9 @@ static inline void find_slots(const struct group *group)
     for (struct table_check *check = group->checks; check < group->end; check++)
         check_find_slot(group->table, check);
 }
+
+/* For a group of one check: locks its stripe, begins the change, and chooses the time. */
+penstock_status pk_table_lock_key(struct group *group);
 
 /* Does the request, once the stripes are locked, the time is chosen and the slots are found. */
 penstock_status pk_table_decide_group(struct group *group);

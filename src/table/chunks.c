@@ -35,8 +35,11 @@ uint32_t pk_chunks_count(const struct table *table, const struct state *state)
 
 static void count_chunks(const struct table *table, const struct state *owner, int32_t count)
 {
-    bool is_cap = limit_of(table, owner)->algorithm_id == PENSTOCK_CONCURRENT;
-    count_units(table, owner, is_cap ? SLOT_LEASES : SLOT_USAGE, count * CHUNK_UNITS);
+    const struct limit_record *limit = limit_of(table, owner);
+    enum slot_kind kind = limit->algorithm_id == PENSTOCK_CONCURRENT ? SLOT_LEASES
+                          : record_is_of_meter(limit)                ? SLOT_ACCOUNT
+                                                                     : SLOT_USAGE;
+    count_units(table, owner, kind, count * CHUNK_UNITS);
 }
 
 static struct chunk_page *page_to_change(const struct change *change, uint32_t number)

@@ -44,7 +44,7 @@ static bool lock_stripes(const struct group *group)
 
 /* Locks the stripes of the first limiter's table. If a limiter turns out not to be bound to that,
  * it binds it and starts again. */
-static penstock_status lock_group(struct group *group)
+FAST penstock_status lock_group(struct group *group)
 {
     struct table_store *store = store_of(&group->checks->limiter->base);
     for (size_t tries = 0; tries <= 4 * group->request->count; tries++) {
@@ -101,7 +101,7 @@ static penstock_status merge_duplicates(struct group *group)
 
 /* The clock was read before the locks were taken, and a caller's time may be stale. So this moves
  * the group's time up to the latest that has been seen, and records it. */
-static void choose_time(struct group *group)
+FAST void choose_time(struct group *group)
 {
     bool on_clock = group->request->time_ns == PENSTOCK_NOW;
     bool advances_name = group->request->operation != PENSTOCK_PEEK;
@@ -121,6 +121,16 @@ static void choose_time(struct group *group)
             name_advance(check->limiter->name, group->now_ns);
 }
 
+penstock_status pk_table_lock_key(struct group *group)
+{
+    penstock_status status = lock_group(group);
+    if (status != PENSTOCK_OK)
+        return status;
+    group->change = change_begin(group->table, group->checks->stripe);
+    choose_time(group);
+    return PENSTOCK_OK;
+}
+
 /* ---- The whole decision --------------------------------------------------------------------- */
 
 /* Decides the usual take: each cost is 1, and each key has a state in its slot and no ban. Returns
@@ -137,9 +147,8 @@ static bool take_fast(struct group *group)
     for (size_t i = 0; i < count; i++) {
         const struct table_check *check = &group->checks[i];
         if (!check->slot || check->cost != 1 || check->same_as || check_is_cap(check) ||
-            check->given->flags &
-                (check->slot->is_protected ? PENSTOCK_CHECK_NO_SPEND
-                                           : PENSTOCK_CHECK_NO_SPEND | PENSTOCK_CHECK_PROTECTED) ||
+            check->given->flags & (PENSTOCK_CHECK_NO_SPEND | PENSTOCK_CHECK_OWN_COUNT |
+                                   (check->slot->is_protected ? 0 : PENSTOCK_CHECK_PROTECTED)) ||
             check_ban_left_ns(group->table, check, group->now_ns))
             return false;
         enum outcome outcome =

@@ -5,7 +5,7 @@ static struct token_bucket read_bucket(const struct table *table, const struct r
 {
     struct token_bucket bucket = {state.until_ns, state.value};
     uint64_t count = limit_of(table, &state)->count;
-    if (!state.until_ns || count == rate->count)
+    if (!state.until_ns || count == rate->count || rate->has_own_count)
         return bucket;
     return token_bucket_convert(rate, bucket, now_ns, count);
 }

@@ -61,7 +61,7 @@ static void write_check(const struct group *group, const struct change *change,
     case PENSTOCK_RENEW:
         break;
     }
-    if (check->limiter->rate.calendar.unit ||
+    if (check->rate->calendar.unit ||
         check->flags & (PENSTOCK_FLAG_BAN_STARTED | PENSTOCK_FLAG_FOUND))
         mark_for_sync(&group->table->stripes[check->stripe]);
 }
@@ -243,10 +243,16 @@ static void report(const struct group *group)
 penstock_status pk_table_decide_group(struct group *group)
 {
     uint64_t kept_tags[3 * PENSTOCK_GROUP_MAX];
-    for (const struct table_check *check = group->checks; check < group->end; check++) {
+    struct rate own_rates[PENSTOCK_GROUP_MAX];
+    for (struct table_check *check = group->checks; check < group->end; check++) {
+        check->rate = &check->limiter->rate;
+        if (check->given->flags & PENSTOCK_CHECK_OWN_COUNT) {
+            own_rates[check - group->checks] = rate_with_count(*check->rate, check->given->count);
+            check->rate = &own_rates[check - group->checks];
+        }
         kept_tags[group->change.kept_count++] = tag_of(check->limiter, check->key_hash);
         kept_tags[group->change.kept_count++] = tag_for(check->key_hash, 0);
-        if (check->limiter->rate.ban_max_ns)
+        if (check->rate->ban_max_ns)
             kept_tags[group->change.kept_count++] = past_bans_tag(check->key_hash);
     }
     group->change.kept_tags = kept_tags;

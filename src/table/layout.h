@@ -19,6 +19,7 @@
 #include <string.h>
 
 #include "base/siphash.h"
+#include "limit/meter.h"
 #include "limit/sliding_log.h"
 
 enum {
@@ -58,6 +59,7 @@ enum slot_kind {
     SLOT_BAN,       /* its state has only an end */
     SLOT_LEASES,    /* a key's leases under a cap */
     SLOT_PAST_BANS, /* how many bans a key has had, if they grow; it may be evicted */
+    SLOT_ACCOUNT,   /* a meter's key and its periods; see account.h */
     SLOT_KINDS
 };
 
@@ -147,7 +149,11 @@ enum {
  * off. */
 struct name_space {
     _Atomic int32_t units;
-    _Atomic int32_t ban_units, lease_units; /* which are part of those */
+    _Atomic int32_t ban_units; /* this and the leases' are part of those */
+    union {
+        _Atomic int32_t lease_units;
+        _Atomic int32_t account_units; /* of a meter, which has no others */
+    };
     _Atomic uint32_t evicted_rank; /* the highest, when its keys were last evicted; see space.c */
 };
 
@@ -164,6 +170,11 @@ struct limit_record {
     uint32_t name;
     uint32_t algorithm_id; /* see rate_stored_id; a damaged file may have any number */
 };
+
+static inline bool record_is_of_meter(const struct limit_record *limit)
+{
+    return limit->period_ns == (uint64_t)METER_PERIOD_NS;
+}
 
 /* ---- Stripes -------------------------------------------------------------------------------- */
 
@@ -255,6 +266,7 @@ struct table_header {
     _Alignas(64) _Atomic int32_t protected_units, ban_units, lease_units;
     _Atomic uint32_t next_stripe, stripes_searched; /* for idle pages, and in vain */
     _Atomic uint64_t declined_bans, declined_leases, declined_keys;
+    _Atomic int32_t account_units;
 
     _Alignas(64) _Atomic uint64_t size_bytes; /* the ceiling; 0 for the default */
     _Atomic uint64_t searched_ns;   /* when a search of every stripe last found no idle page */

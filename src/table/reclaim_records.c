@@ -1,8 +1,8 @@
 /*
  * Freeing limit records for a new set of limits, in a table that no other process is using.
  *
- * A record is kept if a wanted limit already has it, or if an open limiter will go on using it. Of
- * the others:
+ * A record is kept if it is a meter's, if a wanted limit already has it, or if an open limiter will
+ * go on using it. Of the others:
  *
  * - A record with the name, algorithm and period of a wanted limit transfers its keys to that
  *   limit, its successor. A successor that has no record takes this one over. No usage is lost.
@@ -128,8 +128,9 @@ static size_t find_records(struct handover *handover)
             bsearch(&held, handover->wanted, handover->wanted_count, sizeof held, compare_limits);
         bool is_wanted = same && same->record == NO_RECORD;
         handover->records[i].action = !held.rate.period_ns ? RECORD_FREE
-                                      : is_wanted          ? RECORD_KEPT
-                                                           : RECORD_EVICTABLE;
+                                      : is_wanted || record_is_of_meter(limit_at(table, i))
+                                          ? RECORD_KEPT
+                                          : RECORD_EVICTABLE;
         if (is_wanted)
             same->record = i;
         available += is_wanted || !held.rate.period_ns;

@@ -19,6 +19,11 @@ static inline void count_units(const struct table *table, const struct state *st
         return;
     }
     struct name_space *space = space_of(table, name_of(table, state));
+    if (kind == SLOT_ACCOUNT) { /* It cannot be evicted, so it has no part in choosing a victim. */
+        space->account_units += units;
+        header->account_units += units;
+        return;
+    }
     space->units += units;
     if (kind == SLOT_BAN) {
         space->ban_units += units;
@@ -200,8 +205,8 @@ struct state *pk_slot_add(struct change *change, const struct new_slot *new);
 void pk_reserve_chunks(struct change *change, uint32_t stripe, const struct state *owner,
                        enum slot_kind kind, uint32_t count);
 
-/* Bans and leases are never evicted, so they have shares. This says whether the state's name may
- * have one more, and may move. A ban that a caller asks for has a larger share. */
+/* Bans, leases and accounts are never evicted, so they have shares. This says whether the state's
+ * name may have one more, and may move. A ban that a caller asks for has a larger share. */
 bool pk_share_admits(struct change *change, uint32_t stripe, const struct state *state,
                      enum slot_kind kind, bool is_asked_for);
 

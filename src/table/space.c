@@ -6,8 +6,8 @@
  *   3. the slot of an evicted key, of the name that takes the most space
  *
  * So a flood evicts its own keys. Of those, the ones that have used the least of their limit go
- * first, and the ones that are being refused go last. A ban, a lease and a protected key never go.
- * The count of a key's past bans ranks as a key that has used nothing.
+ * first, and the ones that are being refused go last. A ban, a lease, an account and a protected
+ * key never go. The count of a key's past bans ranks as a key that has used nothing.
  */
 #include "table/encoding.h"
 
@@ -449,6 +449,7 @@ void pk_reserve_chunks(struct change *change, uint32_t stripe_number, const stru
 /*
  * The first name's bans can take a quarter of the table, the next one's an eighth, and all of them
  * less than half. The first name's leases can take a quarter too, and all leases three eighths.
+ * The first meter's accounts can take a third, and all of them less than two thirds.
  */
 static bool is_within_share(const struct table *table, const struct state *state,
                             enum slot_kind kind, bool is_asked_for)
@@ -456,6 +457,8 @@ static bool is_within_share(const struct table *table, const struct state *state
     const struct name_space *own = space_of(table, name_of(table, state));
     int64_t capacity = pk_pool_room(table).capacity_units;
     int64_t bans = table->header->ban_units, leases = table->header->lease_units;
+    if (kind == SLOT_ACCOUNT)
+        return own->account_units + table->header->account_units < capacity * 2 / 3;
     if (is_asked_for)
         return bans + leases < capacity * 3 / 4;
     return kind == SLOT_BAN ? own->ban_units + bans < capacity / 2

@@ -15,10 +15,9 @@ struct act {
 /* ---- Status --------------------------------------------------------------------------------- */
 
 static json_t *describe_limit(const struct subject *subject, const struct rule_limit *limit,
-                              const penstock_decision *decision)
+                              penstock_limit shown, const penstock_decision *decision)
 {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    penstock_limit shown = limit_from_day(limit->limit, subject->billing_day);
     return json_pack("{ss ss ss so so sb so so}", "name", limit->policy.bytes, "limit",
                      rule_limit_format(subject->rule, &shown, text), "verdict",
                      verdict_name(decision->verdict), "remaining",
@@ -65,8 +64,11 @@ static json_t *describe_limits(const struct act *act, const struct subject *subj
         return NULL;
     *is_banned |= set->count && each[0].flags & PENSTOCK_FLAG_BANNED;
     json_t *limits = json_array();
+    struct matched_rule matched = subject_matched(subject, set);
     for (size_t i = 0; i < set->count; i++)
-        add_item(&limits, describe_limit(subject, &set->limits[i], &each[i]));
+        if (matched_limit(&matched, i).count != PENSTOCK_NO_LIMIT)
+            add_item(&limits, describe_limit(subject, &set->limits[i], matched_limit(&matched, i),
+                                             &each[i]));
     return limits;
 }
 

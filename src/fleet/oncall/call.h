@@ -56,6 +56,9 @@ static inline penstock_check check_for(penstock_limiter *limiter, const struct c
                             .flags = PENSTOCK_CHECK_FINGERPRINT};
 }
 
+/* The subject under one of its rule's plans, by its fingerprint. */
+struct matched_rule subject_matched(const struct subject *subject, const struct plan *plan);
+
 /* These fail unless the store itself has decided. The status is PENSTOCK_PENDING for a change that
  * this machine has kept for the store. The second decides each of a plan's limits. */
 bool decide_in_store(penstock_operation operation, const penstock_check *checks, size_t count,

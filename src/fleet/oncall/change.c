@@ -25,19 +25,29 @@ bool decide_in_store(penstock_operation operation, const penstock_check *checks,
     return false;
 }
 
+struct matched_rule subject_matched(const struct subject *subject, const struct plan *plan)
+{
+    return (struct matched_rule){.rule = subject->rule,
+                                 .plan = plan,
+                                 .limit_count = plan->count,
+                                 .cost = subject->rule->cost,
+                                 .check_flags = PENSTOCK_CHECK_FINGERPRINT,
+                                 .billing_day = subject->billing_day,
+                                 .own_limit = plan == subject->plan ? subject->own_limit
+                                                                    : (struct own_limit){0},
+                                 .is_protected = subject->is_protected};
+}
+
 bool subject_decide(const struct subject *subject, const struct plan *plan,
                     penstock_operation operation, penstock_decision *each, penstock_error *error)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     struct text key = {(const char *)&subject->client.fingerprint, sizeof(uint64_t)};
-    struct matched_rule matched = {.plan = plan,
-                                   .limit_count = plan->count,
-                                   .cost = subject->rule->cost,
-                                   .check_flags = PENSTOCK_CHECK_FINGERPRINT,
-                                   .billing_day = subject->billing_day,
-                                   .is_protected = subject->is_protected};
+    struct matched_rule matched = subject_matched(subject, plan);
     matched_write_checks_on(key, &matched, operation, checks);
     bool ok = !plan->count || decide_in_store(operation, checks, plan->count, each, error);
+    if (ok && subject->rule->varies_counts)
+        matched_correct_results(&matched, operation, each);
     size_t settled = operation == PENSTOCK_RESET && subject->rule->is_measured
                          ? matched_keep_settled(&matched, checks)
                          : 0;

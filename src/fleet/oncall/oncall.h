@@ -109,6 +109,7 @@ struct subject {
     const struct plan *plan; /* that it has without a grant */
     struct client client;
     uint16_t billing_day;
+    struct own_limit own_limit; /* under that plan */
     bool is_protected;
     bool has_unknown_plan; /* it depends on the request; `plan` is then only a stand-in */
     bool is_implied; /* a client was named, and this is the key of their organisation or network */

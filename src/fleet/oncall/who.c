@@ -81,6 +81,7 @@ static void set_terms(struct subject *subject, const struct named_terms *found)
     subject->plan = found->terms.plan;
     subject->is_protected = found->terms.is_protected;
     subject->billing_day = found->terms.billing_day;
+    subject->own_limit = found->terms.own_limit;
     subject->has_unknown_plan = found->certainty != PLAN_IS_KNOWN;
 }
 

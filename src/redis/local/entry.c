@@ -89,7 +89,10 @@ uint64_t pk_entry_expiry_ns(const struct local_entry *entry)
         return entry->lease_until_ns;
     case ENTRY_CALL:
         return entry->seen_ns + CALL_KEPT_NS;
+    case ENTRY_LABEL:
+        return (uint64_t)period_kept_until_ns(&entry->label.period);
     case ENTRY_FREE:
+    case ENTRY_TYPES:
         break;
     }
     return 0;
@@ -100,7 +103,7 @@ bool pk_entry_is_restorable(const struct local_entry *entry, uint64_t now_ns)
     const struct local_usage *usage = &entry->usage;
     if (entry->on_callers_clock)
         return false;
-    if (entry->type == ENTRY_BAN)
+    if (entry->type == ENTRY_BAN || entry->type == ENTRY_LABEL)
         return pk_entry_expiry_ns(entry) > now_ns;
     return entry->type == ENTRY_USAGE && entry->is_calendar &&
            ((usage->history.count && usage->window.end_ns > now_ns) ||

@@ -8,6 +8,7 @@
 #define PENSTOCK_REDIS_LOCAL_ENTRY_H
 
 #include "limit/algorithm.h"
+#include "limit/meter.h"
 
 /* Redis keeps times in whole ones. So does an entry, for all that is compared with Redis's. */
 #define MICROSECOND_NS UINT64_C(1000)
@@ -86,6 +87,8 @@ enum entry_type {
     ENTRY_BAN,   /* under one name */
     ENTRY_LEASE, /* that was given here in an outage, or that Redis has yet to release */
     ENTRY_CALL,  /* something that has gone to Redis, and that Redis has not confirmed */
+    ENTRY_LABEL, /* whose period a meter's count is; see meter.c */
+    ENTRY_TYPES
 };
 
 struct entry_id {
@@ -143,6 +146,15 @@ struct local_call {
     uint64_t due_ns; /* on the wall clock: until then, its sender is waiting for the reply */
 };
 
+struct label {
+    penstock_period period; /* without its count */
+    int64_t opened_ns;      /* when the work began that opened it */
+    uint64_t limit_ns;      /* when it was given its limit; 0 if any other machine knows better */
+    uint32_t peak;
+    uint8_t key_size;
+    char key[PENSTOCK_METER_KEY_MAX];
+};
+
 struct local_entry {
     uint64_t key_hash, name_hash, detail;
     uint64_t seen_ns; /* when Redis last answered for it; on a caller's clock, its last use */
@@ -155,7 +167,7 @@ struct local_entry {
     bool is_calendar : 1;
     bool is_lasting : 1;    /* it is never evicted, and its calendar count has no expiry in Redis */
     bool was_refused : 1;   /* by Redis at `seen_ns`, or here in local-first mode */
-    bool is_unsent : 1;     /* it has a reset, a ban, an unban or a release for Redis */
+    bool is_unsent : 1;     /* it has a reset, a ban, an unban, a release or a label for Redis */
     bool must_announce : 1; /* its reset or unban, to the other machines */
     bool wants_total : 1;   /* local-first mode has used it since the last sync */
     bool was_put_back : 1;
@@ -165,6 +177,7 @@ struct local_entry {
         struct ban_times ban;
         uint64_t lease_until_ns;
         struct local_call call;
+        struct label label;
     };
 };
 
@@ -178,6 +191,13 @@ static inline struct entry_id subject_id(const struct local_entry *call)
 {
     return (struct entry_id){call->key_hash, call->name_hash, call->call.subject_detail,
                              call->call.subject_type, false};
+}
+
+static inline bool entry_is_of_meter(const struct local_entry *entry)
+{
+    struct entry_id id = entry->type == ENTRY_CALL ? subject_id(entry) : id_of(entry);
+    return id.type == ENTRY_LABEL ||
+           (id.type == ENTRY_USAGE && id.detail == METER_PERIOD_NS + FIXED_WINDOW);
 }
 
 /* Whether something has happened here that has not been sent to Redis. */
@@ -200,7 +220,7 @@ uint64_t pk_entry_expiry_ns(const struct local_entry *entry);
 /* The rate to send the entry under. Of a calendar, it only says that there is one. */
 struct rate pk_entry_rate(const struct local_entry *entry);
 
-/* Whether it has a calendar count, a ban, or a reset or an unban, that Redis ought to have. */
+/* Whether it has a calendar count, a ban, a reset, an unban or a label that Redis ought to have. */
 bool pk_entry_is_restorable(const struct local_entry *entry, uint64_t now_ns);
 
 /* ---- Usage ----------------------------------------------------------------------------------- */

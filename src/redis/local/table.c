@@ -135,7 +135,7 @@ void pk_local_rebuild(struct local_table *table)
         memset(table->buckets, 0, table->bucket_count * sizeof *table->buckets);
     for (struct local_slot *slot = table->slots; slot < table->slots + slots_used(table); slot++) {
         slot->next_queued = 0;
-        if (slot->entry.type == ENTRY_FREE || slot->entry.type > ENTRY_CALL ||
+        if (slot->entry.type == ENTRY_FREE || slot->entry.type >= ENTRY_TYPES ||
             slot->checksum != checksum_of(&slot->entry))
             add_to_free_slots(table, slot);
         else

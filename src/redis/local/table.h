@@ -58,6 +58,7 @@ struct local_facts {
     uint64_t last_call;                     /* for the numbers of calls */
     uint64_t verify_after_ns;               /* see local_acts.c */
     uint64_t past_bans_debt_ns;             /* when it is paid off; see local_state.h */
+    uint64_t accounts_debt_ns;              /* likewise; see meter.c */
     bool wants_verifying;
     bool wants_flush; /* the disk lacks something that Redis lacks too */
     uint8_t verified_in_a_row;

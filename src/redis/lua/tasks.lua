@@ -2,7 +2,7 @@
 -- followed by numbers of its own; script_encoding.c lists them. Each function here takes the check,
 -- the argument and where those numbers start. It returns the check's outcome. FLAG_FOUND says that
 -- Redis lacked a calendar count's reset, or an unban.
-local REPORT, REPORT_BAN, RESOLVE, ANNOUNCE = 12, 13, 14, 15
+local REPORT, REPORT_BAN, RESOLVE, ANNOUNCE, LABEL = 12, 13, 14, 15, 16
 
 local function make_tasks()
   local edit = edits()
@@ -96,5 +96,29 @@ local function make_tasks()
     return 0
   end
 
-  return {[REPORT] = report, [REPORT_BAN] = report_ban, [RESOLVE] = resolve, [ANNOUNCE] = announce}
+  -- Lists a period in a meter's account, which is the next key. meter.c has the layout. A period
+  -- that is there keeps its times, and the later of the two limits.
+  local function label(_, argument, at)
+    local PERIOD_FORMAT, PERIOD_SIZE, key = '<dddddd', 48, KEYS[next_key - 1]
+    local start, ends, next_end, kept_until, limit, limit_at, opened_at, key_at = unpack_from('<ddddddd', argument, at)
+    local name, old, others, last_kept = string.sub(argument, key_at), try('GET', key), '', 0
+    local first = HEADER_SIZE + 2 + #name
+    if type(old) ~= 'string' or string.sub(old, 1, 2) ~= 'M1' then old = '' end
+    local known_start
+    for i = first, #old - PERIOD_SIZE + 1, PERIOD_SIZE do
+      local its_start, its_end, its_next, its_kept, its_limit, its_limit_at = unpack_from(PERIOD_FORMAT, old, i)
+      if its_end == ends then
+        known_start, next_end, kept_until = its_start, its_next, its_kept
+        if its_limit_at >= limit_at then limit, limit_at = its_limit, its_limit_at end
+      elseif its_kept > now or #old - i < 14 * PERIOD_SIZE then
+        others, last_kept = others .. string.sub(old, i, i + PERIOD_SIZE - 1), max(last_kept, its_kept)
+        if its_end <= opened_at and its_end < ends then start = max(start, its_end) end
+      end
+    end
+    call('SET', key, pack('<c2dB', 'M1', max(last_kept, kept_until), #name) .. name .. string.sub(others, -63 * PERIOD_SIZE)
+      .. pack(PERIOD_FORMAT, known_start or start, ends, next_end, kept_until, limit, limit_at))
+    return 0
+  end
+
+  return {[REPORT] = report, [REPORT_BAN] = report_ban, [RESOLVE] = resolve, [ANNOUNCE] = announce, [LABEL] = label}
 end

@@ -62,17 +62,21 @@ static void add_unless(struct buffer *out, const char *before, const struct matc
 static void add_limit_set(struct buffer *out, const struct rule *rule, const struct plan *plan)
 {
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    const char *before = "";
     for (size_t i = 0; i < plan->count; i++) {
-        buffer_add(out, i ? TEXT("; and ") : TEXT(""));
-        buffer_add(out, text_of(plan->limits[i].is_money
-                                    ? rule_limit_format(rule, &plan->limits[i].limit, text)
-                                    : penstock_limit_describe(&plan->limits[i].limit, text)));
+        const struct rule_limit *limit = &plan->limits[i];
+        if (limit->limit.count == PENSTOCK_NO_LIMIT)
+            continue;
+        buffer_printf(out, "%s%s%s", before,
+                      limit->is_money ? rule_limit_format(rule, &limit->limit, text)
+                                      : penstock_limit_describe(&limit->limit, text),
+                      limit->allows_overage ? ", which may be exceeded" : "");
+        before = "; and ";
     }
-    if (rule_has_auto(rule) && !plan->is_unlimited)
-        buffer_printf(out, "%sa fair share of the backend", plan->count ? "; and " : "");
-    buffer_add(out, plan->count || (rule_has_auto(rule) && !plan->is_unlimited)
-                        ? TEXT(".\n")
-                        : TEXT("no limit.\n"));
+    bool has_share = rule_has_auto(rule) && !plan->is_unlimited;
+    if (has_share)
+        buffer_printf(out, "%sa fair share of the backend", before);
+    buffer_add(out, *before || has_share ? TEXT(".\n") : TEXT("no limit.\n"));
 }
 
 static void add_source(struct buffer *out, const char *before, const struct value_source *source)
@@ -160,6 +164,7 @@ static void add_overrides(struct buffer *out, const struct rule *rule)
             add_choice_list(out, rule, "    ", plan_number->priorities, true);
     }
     add_sentence_with(out, "  A month starts on the day that is the ", rule->billing_day);
+    add_sentence_with(out, "  A client's own limit is the ", rule->limit_from);
 }
 
 static void add_statuses(struct buffer *out, const char *before, const struct status_set *set)
@@ -188,6 +193,18 @@ static void add_costs(struct buffer *out, const struct rule *rule)
     add_statuses(out, "  The cost is given back if the status is ", rule->refund_on);
     add_statuses(out, "  A request counts only if its status is ", rule->count_on);
     add_sentence_with(out, "  After the response, the cost is corrected to its ", rule->final_cost);
+}
+
+static void add_meter(struct buffer *out, const struct rule *rule)
+{
+    char text[AMOUNT_TEXT_SIZE];
+    if (rule->is_billed)
+        buffer_add(out, TEXT("  Each client's usage is kept for 14 periods.\n"));
+    for (size_t i = 0; i < rule->alert_count; i++)
+        buffer_printf(
+            out, "%s%s%%%s", i ? " and " : "  An event is raised at ",
+            amount_format(rule->alert_shares[i] * (100 * AMOUNT_UNIT / PENSTOCK_WHOLE_SHARE), text),
+            i + 1 < rule->alert_count ? "" : " of the limit.\n");
 }
 
 static void add_refusal(struct buffer *out, const struct rule *rule)
@@ -229,6 +246,7 @@ static void add_rule(struct buffer *out, const struct ruleset *ruleset, const st
         add_auto(out, rule);
     add_overrides(out, rule);
     add_costs(out, rule);
+    add_meter(out, rule);
     bool may_lack_key = !by_caller && rule_has_part_that(rule, source_is_optional);
     if (may_lack_key && rule->if_missing == MISSING_DENY)
         buffer_printf(out, "  A request without the key gets %u.\n",

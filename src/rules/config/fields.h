@@ -93,6 +93,18 @@ bool load_limit_in_currency(struct loader *loader, const struct node *node, pens
 /* Once a rule is read: notes whether it needs a request's body. */
 void load_note_bodies(struct loader *loader, struct rule *rule);
 
+/* ---- Bills ----------------------------------------------------------------------------------- */
+
+/* These come after the limits, and take nodes of NULL. */
+
+/* `needs_quota` is false for a rule's own field, which may be meant for only some of its plans. */
+void load_overage(struct loader *loader, const struct node *node, bool needs_quota,
+                  struct rule *rule, struct plan *plan);
+void load_meter(struct loader *loader, const struct node *meter, const struct node *alert_at,
+                struct rule *rule);
+
+bool source_is_credential(const struct value_source *source);
+
 /* ---- Customers ------------------------------------------------------------------------------- */
 
 /* Reading the field `customers`, and the CSV file that it names. The field comes before the rules,

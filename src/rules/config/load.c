@@ -270,6 +270,7 @@ static void load_top_level(struct loader *loader, const struct node *file,
         ruleset->ratelimit_headers = load_ratelimit_headers(loader, fields[HEADERS]);
     if (fields[NAME])
         ruleset->name = load_name(loader, fields[NAME]);
+    ruleset->names_store = fields[STORE];
     if (fields[STORE])
         load_store(loader, fields[STORE]);
     else

@@ -6,7 +6,6 @@
 
 enum {
     PRICES_MAX = 10000,
-    CURRENCY_SIZE = 3,
 };
 
 #define PRICE_MAX UINT64_C(1000000000000000000)
@@ -51,20 +50,13 @@ void load_max_body(struct loader *loader, const struct node *node)
     loader->ruleset->max_body_bytes = number << 10 * unit;
 }
 
-/* False unless the number has at most that many decimals. */
-static bool read_exactly(struct text text, unsigned decimals, uint64_t *number)
-{
-    uint64_t finer;
-    return decimal_parse(text, decimals, number) && decimal_parse(text, decimals + 1, &finer) &&
-           finer % 10 == 0 && finer / 10 == *number;
-}
-
 static uint64_t load_price(struct loader *loader, const struct node *node, const char *what,
                            uint64_t otherwise)
 {
     uint64_t price = otherwise;
-    if (node && (!read_exactly(text_trim(load_text(loader, node, what)), PRICE_DECIMALS, &price) ||
-                 price > PRICE_MAX))
+    if (node &&
+        (!decimal_parse_exactly(text_trim(load_text(loader, node, what)), PRICE_DECIMALS, &price) ||
+         price > PRICE_MAX))
         load_fail(loader, node->line,
                   "%s is %s; write the price of a million tokens as a number with up to 9 "
                   "decimals, such as 0.15",
@@ -122,32 +114,10 @@ void load_require_prices(struct loader *loader, unsigned line, const char *what)
 
 /* ---- Limits in a currency -------------------------------------------------------------------- */
 
-static struct text cut_amount(struct text *rest)
-{
-    struct text amount = *rest = text_trim(*rest);
-    while (text_cut_one_of(rest, "0123456789."))
-        continue;
-    amount.size -= rest->size;
-    return amount;
-}
-
-/* Empty unless three capitals come next, other than the words that a limit has there. */
-static struct text cut_currency(struct text *rest)
-{
-    struct text text = text_trim(*rest), code = {text.bytes, 0};
-    while (code.size < text.size && ascii_is_letter(text.bytes[code.size]))
-        code.size++;
-    bool is_code = code.size == CURRENCY_SIZE && !text_equal_nocase(code, TEXT("req")) &&
-                   !text_equal_nocase(code, TEXT("per")) && !text_equal_nocase(code, TEXT("ban"));
-    if (is_code)
-        *rest = text_from(text, code.size);
-    return is_code ? code : TEXT("");
-}
-
 static void add_amount(struct loader *loader, const struct node *node, struct text text)
 {
     uint64_t amount;
-    if (!read_exactly(text, AMOUNT_DECIMALS, &amount) || amount > AMOUNT_MAX)
+    if (!decimal_parse_exactly(text, AMOUNT_DECIMALS, &amount) || amount > AMOUNT_MAX)
         load_fail(loader, node->line,
                   "the amount in %s must be at most 50000000, with up to 6 decimals",
                   pk_quote(node->text.bytes).text);
@@ -167,7 +137,7 @@ static void set_currency(struct loader *loader, unsigned line, struct text code)
 bool load_limit_in_currency(struct loader *loader, const struct node *node, penstock_limit *limit)
 {
     struct text rest = load_text(loader, node, "limit");
-    struct text amount = cut_amount(&rest), code = cut_currency(&rest);
+    struct text amount = amount_cut(&rest), code = currency_cut(&rest);
     if (!amount.size || !code.size)
         return false;
     set_currency(loader, node->line, code);
@@ -179,8 +149,8 @@ bool load_limit_in_currency(struct loader *loader, const struct node *node, pens
         if (!text_equal_nocase(word, TEXT("burst")))
             continue;
         buffer_add_byte(&loader->scratch, ' ');
-        add_amount(loader, node, cut_amount(&rest));
-        if ((code = cut_currency(&rest)).size)
+        add_amount(loader, node, amount_cut(&rest));
+        if ((code = currency_cut(&rest)).size)
             set_currency(loader, node->line, code);
     }
     penstock_error error;
@@ -209,7 +179,8 @@ void load_note_bodies(struct loader *loader, struct rule *rule)
 {
     struct ruleset *ruleset = loader->ruleset;
     rule->reads_body = rule->match.field_count || rule_has_part_that(rule, is_of_body) ||
-                       is_of_body(rule->plan_source) || is_of_body(rule->billing_day);
+                       is_of_body(rule->plan_source) || is_of_body(rule->billing_day) ||
+                       is_of_body(rule->limit_from);
     for (size_t i = 0; i < rule->unless.count; i++)
         rule->reads_body |= rule->unless.items[i].field_count > 0;
     struct choice_cursor cursor = {0};

@@ -44,14 +44,6 @@ static bool is_shared_by_all(const struct rule *rule)
     return true;
 }
 
-static bool is_credential(const struct value_source *source)
-{
-    return source->kind == SOURCE_AUTH ||
-           (source->kind == SOURCE_HEADER &&
-            (text_equal_nocase(source->name, TEXT("Authorization")) ||
-             text_equal_nocase(source->name, TEXT("Proxy-Authorization"))));
-}
-
 /* What tells a limit from its rule's others in a policy's name, such as "1min" or "month". */
 static const char *period_name(const struct rule_limit *limit, char text[PENSTOCK_LIMIT_TEXT_SIZE])
 {
@@ -63,29 +55,6 @@ static const char *period_name(const struct rule_limit *limit, char text[PENSTOC
         return penstock_algorithm_name(limit->limit.algorithm);
     return limit->limit.calendar ? calendars[limit->limit.calendar]
                                  : penstock_duration_format(limit->limit.period_ns, text);
-}
-
-/* What a limit allows in its period once that is rounded up to whole seconds. */
-static uint64_t quota_of(const penstock_limit *limit)
-{
-    const uint64_t greatest_integer = UINT64_C(999999999999999); /* of a structured field */
-    if (limit->period_ns % PENSTOCK_SECOND == 0)
-        return limit->count;
-    uint128 window_ns = (uint128)whole_seconds(limit->period_ns) * PENSTOCK_SECOND;
-    return (uint64_t)min_u128(limit->count * window_ns / (uint64_t)limit->period_ns,
-                              greatest_integer);
-}
-
-/* Adds a limit's item of RateLimit-Policy, such as "login";q=5;w=60. */
-static void policy_item_write(struct buffer *out, const struct rule_limit *limit)
-{
-    buffer_add_byte(out, '"');
-    buffer_add(out, limit->policy);
-    buffer_add(out, TEXT("\";q="));
-    buffer_add_number(out, limit->is_cap ? limit->limit.count : quota_of(&limit->limit));
-    buffer_add(out, limit->is_cap ? TEXT(";qu=\"concurrent-requests\"") : TEXT(";w="));
-    if (!limit->is_cap && !limit->limit.calendar)
-        buffer_add_number(out, whole_seconds(limit->limit.period_ns));
 }
 
 static void name_policy(struct loader *loader, const struct rule *rule, const struct plan *plan,
@@ -102,7 +71,7 @@ static void name_policy(struct loader *loader, const struct rule *rule, const st
     if (with_same_period > 1)
         buffer_printf(&loader->scratch, "-%s", penstock_algorithm_name(limit->limit.algorithm));
     limit->policy = load_copy_scratch(loader);
-    policy_item_write(&loader->scratch, limit);
+    rule_limit_add_policy(&loader->scratch, limit);
     limit->policy_item = load_copy_scratch(loader);
 }
 
@@ -176,9 +145,10 @@ void load_limits(struct loader *loader, const struct node *owner, const struct n
         load_fail(loader, node->line, "at most %d limits can apply together", PENSTOCK_GROUP_MAX);
     plan->is_unlimited =
         items.count == 1 && text_equal_nocase(text_trim(items.first->text), TEXT("unlimited"));
+    /* A meter may add one. */
+    plan->limits = load_allocate(loader, items.count + 1, sizeof *plan->limits);
     if (plan->is_unlimited)
         return;
-    plan->limits = load_allocate(loader, items.count, sizeof *plan->limits);
     for (const struct node *item = items.first; items.count--; item = item->next) {
         if (limit_is_auto(item->text))
             load_auto(loader, item, rule, plan);
@@ -202,7 +172,8 @@ static void register_override(struct loader *loader, unsigned line, struct rule 
 }
 
 static struct listed_keys load_override(struct loader *loader, const struct node *node,
-                                        const struct node *own_limit, struct rule *rule)
+                                        const struct node *own_limit,
+                                        const struct node *own_overage, struct rule *rule)
 {
     enum {
         KEYS,
@@ -210,9 +181,11 @@ static struct listed_keys load_override(struct loader *loader, const struct node
         NAME,
         LIMIT,
         PRIORITY,
+        OVERAGE,
         FIELDS
     };
-    static const char *const names[] = {"keys", "keys_file", "name", "limit", "priority", NULL};
+    static const char *const names[] = {"keys",     "keys_file", "name", "limit",
+                                        "priority", "overage",   NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "an override", names, fields);
     if (!fields[KEYS] && !fields[KEYS_FILE] && !fields[NAME])
@@ -223,8 +196,11 @@ static struct listed_keys load_override(struct loader *loader, const struct node
     struct plan *plan = &rule->plans[rule->plan_count++];
     plan->name = name;
     load_priority(loader, fields[PRIORITY], rule, plan);
-    load_limits(loader, node, fields[LIMIT] || !fields[PRIORITY] ? fields[LIMIT] : own_limit, rule,
-                plan);
+    load_limits(loader, node,
+                fields[LIMIT] || !(fields[PRIORITY] || fields[OVERAGE]) ? fields[LIMIT] : own_limit,
+                rule, plan);
+    load_overage(loader, fields[OVERAGE] ? fields[OVERAGE] : own_overage, fields[OVERAGE], rule,
+                 plan);
     return (struct listed_keys){fields[KEYS], fields[KEYS_FILE]};
 }
 
@@ -265,13 +241,18 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         BASE_PLAN,
         PRIORITY,
         REQUEST_START,
+        METER,
+        ALERT_AT,
+        OVERAGE,
+        LIMIT_FROM,
         FIELDS
     };
     static const char *const names[] = {
-        "name",        "limit",     "match",     "unless",     "key",           "if_missing",
-        "cost",        "wait",      "shadow",    "overrides",  "ignore_case",   "plan",
-        "billing_day", "refund_on", "count_on",  "final_cost", "refusal",       "hidden",
-        "on_error",    "show_key",  "base_plan", "priority",   "request_start", NULL};
+        "name",        "limit",     "match",      "unless",     "key",           "if_missing",
+        "cost",        "wait",      "shadow",     "overrides",  "ignore_case",   "plan",
+        "billing_day", "refund_on", "count_on",   "final_cost", "refusal",       "hidden",
+        "on_error",    "show_key",  "base_plan",  "priority",   "request_start", "meter",
+        "alert_at",    "overage",   "limit_from", NULL};
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
@@ -305,7 +286,7 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     load_boolean(loader, fields[SHADOW], "shadow", &rule->shadow);
     load_boolean(loader, fields[IGNORE_CASE], "ignore_case", &rule->ignore_case);
     load_boolean(loader, fields[SHOW_KEY], "show_key", &rule->show_key);
-    if (rule->show_key && rule_has_part_that(rule, is_credential))
+    if (rule->show_key && rule_has_part_that(rule, source_is_credential))
         load_fail(loader, fields[SHOW_KEY]->line,
                   "this rule's key is a credential, which is never shown; remove show_key, or "
                   "count by customer:id");
@@ -315,6 +296,7 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
         load_fail(loader, node->line, "a rule may have %d overrides", OVERRIDES_MAX);
     rule->plans = load_allocate(loader, 1 + overrides.count, sizeof *rule->plans);
     load_limits(loader, node, fields[LIMIT], rule, &rule->plans[rule->plan_count++]);
+    load_overage(loader, fields[OVERAGE], !overrides.count, rule, rule->plans);
     load_priority(loader, fields[PRIORITY], rule, rule->plans);
     load_request_start(loader, fields[REQUEST_START], rule);
     if (fields[BASE_PLAN])
@@ -322,10 +304,13 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     struct listed_keys listed[OVERRIDES_MAX];
     const struct node *item = overrides.first;
     for (size_t i = 0; i < overrides.count; i++, item = item->next)
-        listed[i] = load_override(loader, item, fields[LIMIT], rule);
+        listed[i] = load_override(loader, item, fields[LIMIT], fields[OVERAGE], rule);
     if (overrides.count)
         load_plan_keys(loader, rule, listed);
     check_currency(loader, rule);
     load_cost(loader, fields[COST], rule);
+    load_meter(loader, fields[METER], fields[ALERT_AT], rule);
+    rule->limit_from = load_source(loader, fields[LIMIT_FROM], "limit_from");
+    rule->varies_counts |= rule->limit_from != NULL;
     load_note_bodies(loader, rule);
 }

@@ -182,7 +182,7 @@ const char *load_name(struct loader *loader, const struct node *node);
 /* Names go unescaped into headers, metrics and logs, so few characters are allowed. */
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 enum {
-    NAME_MAX_BYTES = 64
+    NAME_MAX_BYTES = RULE_NAME_MAX_BYTES
 };
 
 /* Reads the value of a field `limit`, which `owner` has or lacks. */

@@ -9,6 +9,7 @@ static bool reads_variable(const struct ruleset *ruleset, const struct rule *rul
 {
     bool reads = rule->match.variable_count || rule_has_part(rule, SOURCE_VARIABLE) ||
                  is_variable(rule->plan_source) || is_variable(rule->billing_day) ||
+                 is_variable(rule->limit_from) ||
                  (rule_has_part(rule, SOURCE_CUSTOMER) && is_variable(ruleset->customers->by));
     for (size_t i = 0; i < rule->unless.count; i++)
         reads = reads || rule->unless.items[i].variable_count;

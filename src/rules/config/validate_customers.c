@@ -117,6 +117,65 @@ static struct billing_day billing_day_of(const struct checker *checker, uint32_t
                             checker->rule->billing_zone);
 }
 
+/* Returns what is wrong with the row's own limit, or NULL. If the file does not give the plan, the
+ * limit has to fit any of them. */
+static const char *read_own_limit(const struct checker *checker, uint32_t row,
+                                  struct own_limit *own)
+{
+    const struct rule *rule = checker->rule;
+    struct text cell = cell_of(checker, row, rule->limit_from);
+    const char *problem = cell.size ? own_limit_read(rule, plan_of(checker, row), cell, own) : NULL;
+    bool has_plan = rule->plan_source && rule->plan_source->kind == SOURCE_CUSTOMER;
+    for (size_t i = 1; problem && !has_plan && i < rule->plan_count; i++)
+        problem = own_limit_read(rule, &rule->plans[i], cell, own) ? problem : NULL;
+    return problem;
+}
+
+static bool limits_differ(const struct checker *checker, uint32_t row, uint32_t other)
+{
+    struct own_limit own = {0}, others = {0};
+    read_own_limit(checker, row, &own);
+    read_own_limit(checker, other, &others);
+    return own.count != others.count || own.number != others.number;
+}
+
+static void check_own_limit(const struct checker *checker, uint32_t row)
+{
+    const struct customers *customers = checker->customers;
+    const struct rule *rule = checker->rule;
+    const struct plan *plan = plan_of(checker, row);
+    const struct rule_limit *example =
+        plan_longest_quota(plan) ? plan_longest_quota(plan) : plan->limits;
+    struct text cell = cell_of(checker, row, rule->limit_from),
+                id = customer_cell(customers, row, customers->id_column);
+    const char *problem = read_own_limit(checker, row, &(struct own_limit){0});
+    char text[PENSTOCK_LIMIT_TEXT_SIZE];
+    if (problem)
+        load_fail(checker->loader, line_of(checker, row),
+                  "the limit %s %s; under rule %s the plan has %s",
+                  pk_quote_part(cell.bytes, cell.size).text, problem, rule->name,
+                  plan->count ? rule_limit_format(rule, &example->limit, text) : "no limit");
+    uint32_t first =
+        customers->rows_by_id.items[customer_cells(customers, row)[customers->id_column]];
+    if (first != NO_CUSTOMER && first != row && limits_differ(checker, row, first))
+        load_fail(checker->loader, line_of(checker, row),
+                  "the id %s has another limit on line %u; rows with one id must agree on it",
+                  pk_quote_part(id.bytes, id.size).text, line_of(checker, first));
+}
+
+static void check_metered_key(const struct checker *checker, uint32_t row)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < checker->rule->key_parts; i++) {
+        size_t part = cell_of(checker, row, &checker->rule->key[i]).size;
+        size += part + decimal_size(part) + strlen(":,");
+    }
+    if (size > PENSTOCK_METER_KEY_MAX)
+        load_fail(checker->loader, line_of(checker, row),
+                  "this row's id is too long for rule %s to meter; keep it within 100 bytes",
+                  checker->rule->name);
+}
+
 /* What two rows disagree about, or NULL. */
 static const char *difference_between(const struct checker *checker, uint32_t row, uint32_t other)
 {
@@ -124,6 +183,8 @@ static const char *difference_between(const struct checker *checker, uint32_t ro
         return "plan";
     if (billing_day_of(checker, row).day != billing_day_of(checker, other).day)
         return "billing day";
+    if (limits_differ(checker, row, other))
+        return "limit";
     for (size_t i = 0; i < checker->rule->costs.count; i++) {
         const struct value_source *cost = checker->rule->costs.items[i].source;
         if (!text_equal(cell_of(checker, row, cost), cell_of(checker, other, cost)))
@@ -223,6 +284,13 @@ void validate_customers(struct loader *loader)
             check_column(&checker, rule->costs.items[i].source, "cost", check_cost, &cost_columns);
         if (plan_columns != plans_before || day_columns != days_before)
             check_ids(&checker);
+        for (uint32_t row = 0; rule->varies_counts && row < checker.customers->key_hashes.count;
+             row++) {
+            if (rule->limit_from)
+                check_own_limit(&checker, row);
+            if (rule_has_meter(rule))
+                check_metered_key(&checker, row);
+        }
         checker.warnings = 0;
         uint32_t rows =
             rule_groups_customers(ruleset, rule) ? checker.customers->key_hashes.count : 0;

@@ -58,12 +58,14 @@ static void check_limit_set(const struct checker *checker, const struct rule *ru
                             const struct plan *plan)
 {
     const struct plan *own = rule->plans;
-    bool shares_a_count = !plan->count || !own->count;
+    bool shares_a_count = !plan->count || !own->count || own->is_unlimited;
     for (size_t i = 0; i < plan->count; i++) {
         const penstock_limit *limit = &plan->limits[i].limit;
+        shares_a_count |= limit->count == PENSTOCK_NO_LIMIT;
         char text[PENSTOCK_LIMIT_TEXT_SIZE];
         rule_limit_format(rule, limit, text);
-        if (limit->count && !plan->limits[i].is_cap && greatest_cost(rule) > limit->capacity)
+        if (limit->count && !plan->limits[i].is_cap && !plan->limits[i].allows_overage &&
+            greatest_cost(rule) > limit->capacity)
             add_warning(checker, plan->line, "rule %s costs more than %s can ever allow",
                         rule->name, text);
         const char *warning = penstock_limit_warning(limit);
@@ -164,6 +166,7 @@ static void check_terms(const struct checker *checker, const struct rule *rule)
                     "rule %s reads a billing day, but has no limit by the month", rule->name);
     check_source(checker, rule, "plan", rule->plan_source);
     check_source(checker, rule, "billing day", rule->billing_day);
+    check_source(checker, rule, "limit", rule->limit_from);
     struct choice_cursor cursor = {0};
     for (const struct choice *choice; (choice = rule_next_choice(rule, &cursor));)
         check_source(checker, rule, cursor.list ? "priority" : "cost", choice->source);

@@ -8,7 +8,7 @@ static size_t limit_below_cost(const struct evaluation *evaluation,
     size_t found = matched->limit_count;
     for (size_t i = 0; i < matched->limit_count; i++)
         if (matched_results(evaluation, matched)[i].verdict == PENSTOCK_NEVER &&
-            (found == matched->limit_count || matched->plan->limits[i].limit.count))
+            (found == matched->limit_count || matched_limit(matched, i).count))
             found = i;
     return found;
 }
@@ -21,9 +21,8 @@ enum refusal_cause matched_refusal_cause(const struct evaluation *evaluation,
     if (matched->decision.verdict != PENSTOCK_NEVER)
         return matched->decision.flags & PENSTOCK_FLAG_FAILED_CLOSED ? REFUSED_FOR_STORE
                                                                      : REFUSED_PAST_LIMIT;
-    return matched->plan->limits[limit_below_cost(evaluation, matched)].limit.count
-               ? REFUSED_FOR_COST
-               : REFUSED_PAST_LIMIT;
+    return matched_limit(matched, limit_below_cost(evaluation, matched)).count ? REFUSED_FOR_COST
+                                                                               : REFUSED_PAST_LIMIT;
 }
 
 void matched_describe_refusal(const struct evaluation *evaluation,
@@ -45,10 +44,9 @@ void matched_describe_refusal(const struct evaluation *evaluation,
         buffer_printf(
             out, "it costs %s, and the limit allows at most %s at once",
             rule_cost_format(matched->rule, matched->cost, texts[0]),
-            rule_cost_format(
-                matched->rule,
-                matched->plan->limits[limit_below_cost(evaluation, matched)].limit.capacity,
-                texts[1]));
+            rule_cost_format(matched->rule,
+                             matched_limit(matched, limit_below_cost(evaluation, matched)).capacity,
+                             texts[1]));
 }
 
 const struct matched_rule *evaluation_refuser(const struct evaluation *evaluation)

@@ -19,6 +19,23 @@ static bool suits_operation(const struct matched_rule *matched, penstock_operati
     return true;
 }
 
+/* A meter keeps the key's text, and a caller may have given a secret by mistake. One who has left
+ * the file can still be charged and refunded. */
+static bool suits_meter(const struct customers *customers, const struct rule *rule,
+                        struct texts parts, penstock_operation operation, penstock_error *error)
+{
+    for (size_t i = 0; rule_has_meter(rule) && i < parts.count; i++) {
+        if (rule->key[i].kind != SOURCE_CUSTOMER ||
+            string_table_find(&customers->texts, parts.items[i]) != NO_STRING)
+            continue;
+        if (operation == PENSTOCK_TAKE || customers_find(customers, parts.items[i]) != NO_CUSTOMER)
+            return pk_fail(error, PENSTOCK_INVALID,
+                           "rule %s meters customers, and none has that %.*s", rule->name,
+                           (int)rule->key[i].name.size, rule->key[i].name.bytes);
+    }
+    return true;
+}
+
 bool evaluation_add_check(struct evaluation *evaluation, const struct ruleset *ruleset,
                           const penstock_rule_check *check, const char *plan_option,
                           penstock_error *error)
@@ -40,7 +57,9 @@ bool evaluation_add_check(struct evaluation *evaluation, const struct ruleset *r
                             .variables = &variables};
     struct named_terms found;
     size_t key_start = evaluation->keys.size;
-    if (!named_key_read(ruleset, rule, &key, &evaluation->keys, &evaluation->values, &found, error))
+    if (!named_key_read(ruleset, rule, &key, &evaluation->keys, &evaluation->values, &found,
+                        error) ||
+        !suits_meter(ruleset->customers, rule, key.parts, operation, error))
         return false;
     if (found.certainty == PLAN_DIFFERS_BY_ROW && operation != PENSTOCK_BAN &&
         operation != PENSTOCK_UNBAN && operation != PENSTOCK_RESET)

@@ -10,6 +10,7 @@
 #include "fleet/events.h"
 #include "rules/config/config.h"
 #include "rules/engine/answer.h"
+#include "rules/engine/meter.h"
 
 /* ---- The rules ------------------------------------------------------------------------------- */
 

@@ -2,6 +2,7 @@
 #include "rules/engine/evaluation.h"
 
 #include "base/numbers.h"
+#include "rules/engine/meter.h"
 
 static const penstock_decision unlimited = {.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX};
 
@@ -25,8 +26,21 @@ static void write_enforced_checks(const struct evaluation *evaluation, penstock_
     }
 }
 
+static void correct_results(struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (is_enforced(matched) && matched->rule->varies_counts)
+            matched_correct_results(matched, evaluation->operation,
+                                    matched_results(evaluation, matched));
+    }
+    evaluation->decision = penstock_combine(evaluation->results.items, evaluation->enforced_limits);
+}
+
 static void combine_enforced_rules(struct evaluation *evaluation)
 {
+    if (evaluation->varies_counts)
+        correct_results(evaluation);
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[i];
         const penstock_decision *results = matched_results(evaluation, matched);
@@ -164,6 +178,13 @@ static bool may_start_ban(const struct evaluation *evaluation)
     return false;
 }
 
+static void end_enforcing(struct evaluation *evaluation)
+{
+    evaluation->phase = PHASE_SHADOW;
+    if (evaluation->varies_counts)
+        evaluation_meter(evaluation);
+}
+
 /* A request that cannot be held gets a plain take, so that its refusal starts bans as usual. But a
  * take that the store did not answer may have been counted, and so is not repeated. The exception
  * is a degraded refusal under a ban, which the store's fallback has to see. */
@@ -176,7 +197,7 @@ static void end_hold(struct evaluation *evaluation, penstock_status status)
     if (status == PENSTOCK_NO_MEMORY || (refused && (!degraded || may_start_ban(evaluation)))) {
         evaluation->phase = PHASE_ENFORCE;
     } else if (refused || status == PENSTOCK_OK) {
-        evaluation->phase = PHASE_SHADOW;
+        end_enforcing(evaluation);
     } else {
         evaluation->status = status;
         evaluation->phase = PHASE_DONE;
@@ -237,7 +258,9 @@ static bool enforce(struct evaluation *evaluation)
     } while (evaluation->call.is_measured && status == PENSTOCK_OK &&
              evaluation->decision.verdict != PENSTOCK_ALLOW && reservations_shrink(evaluation));
     evaluation->status = status;
-    evaluation->phase = status == PENSTOCK_OK ? PHASE_SHADOW : PHASE_DONE;
+    evaluation->phase = PHASE_DONE;
+    if (status == PENSTOCK_OK)
+        end_enforcing(evaluation);
     return true;
 }
 
@@ -275,6 +298,11 @@ static bool shadow(struct evaluation *evaluation)
         if (ask(evaluation, operation, checks, matched->limit_count, &matched->decision,
                 matched_results(evaluation, matched)) == PENSTOCK_PENDING)
             return false;
+        if (matched->rule->varies_counts) {
+            matched_correct_results(matched, operation, matched_results(evaluation, matched));
+            matched->decision =
+                penstock_combine(matched_results(evaluation, matched), matched->limit_count);
+        }
         evaluation->shadow_peeked = operation == PENSTOCK_PEEK &&
                                     evaluation->operation == PENSTOCK_TAKE &&
                                     shadow_may_spend(evaluation, matched);
@@ -342,9 +370,10 @@ static bool start_bans(struct evaluation *evaluation, struct matched_rule *match
     checks[0].limiter = NULL;
     matched_write_checks(evaluation, matched, PENSTOCK_TAKE, checks);
     for (size_t i = 0; i < count; i++)
-        checks[i].flags = (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0) |
-                          PENSTOCK_CHECK_NO_SPEND |
-                          (evaluation->banning_limits >> i & 1 ? 0 : PENSTOCK_CHECK_NO_BAN);
+        checks[i].flags =
+            (checks[i].flags & (PENSTOCK_CHECK_PROTECTED | PENSTOCK_CHECK_OWN_COUNT)) |
+            PENSTOCK_CHECK_NO_SPEND |
+            (evaluation->banning_limits >> i & 1 ? 0 : PENSTOCK_CHECK_NO_BAN);
     penstock_status status = ask(evaluation, PENSTOCK_TAKE, checks, count, &all, each);
     if (status == PENSTOCK_OK && all.flags & PENSTOCK_FLAG_BANNED) {
         memcpy(matched_results(evaluation, matched), each, count * sizeof *each);
@@ -410,7 +439,7 @@ static void refuse_zero_counts(struct evaluation *evaluation)
          m++) {
         struct matched_rule *matched = &evaluation->matched_rules.items[m];
         for (size_t i = 0; matched->cost && i < matched->limit_count; i++) {
-            if (matched->plan->limits[i].limit.count)
+            if (matched->plan->limits[i].limit.count || matched->rule->varies_counts)
                 continue;
             matched->decision.verdict = matched_results(evaluation, matched)[i].verdict =
                 PENSTOCK_NEVER;

@@ -28,6 +28,11 @@ struct matched_rule {
     uint64_t cost, lease;
     int64_t taken_ns, ban_ns;
     uint16_t check_flags, billing_day;
+    struct own_limit own_limit;
+
+    /* See meter.h. The first two are on the wall clock. */
+    int64_t began_ns, period_end_ns;
+    uint64_t metered; /* what the meter has of this request so far */
 
     enum measure measure;            /* see reservations.c */
     uint64_t least_cost, whole_cost; /* without and with its output; only with a measure */
@@ -56,6 +61,7 @@ enum forbidden {
     FORBIDDEN_TOO_MANY_LIMITS,
     FORBIDDEN_TOO_MANY_METHODS,
     FORBIDDEN_WRONG_COST,
+    FORBIDDEN_LONG_KEY,
     FORBIDDEN_BODY,
 };
 
@@ -100,6 +106,7 @@ struct evaluation {
     const struct rule_mask *left_out;
 
     struct grants_in_force *grants; /* may be NULL */
+    struct meter_watch *watch;      /* may be NULL */
 
     penstock_wake *wake; /* asks for a step before due_ns */
     void *context;
@@ -121,7 +128,7 @@ struct evaluation {
     penstock_status status;     /* of the store, for the enforced rules */
     penstock_decision decision; /* of the enforced rules together */
     size_t enforced_limits;
-    bool has_shadows;
+    bool has_shadows, varies_counts;
     struct matched_rule *held_by; /* while it is held */
     bool was_held, is_undone;
     const struct matched_rule *shed_by; /* or NULL */
@@ -300,11 +307,24 @@ static inline struct text matched_unknown_plan(const struct evaluation *evaluati
         matched->unknown_plan_size};
 }
 
-/* One of its limits, with the request's billing day in it. */
+/* One of its limits, with the request's billing day and the client's own count in it. */
 static inline penstock_limit matched_limit(const struct matched_rule *matched, size_t index)
 {
-    return limit_from_day(matched->plan->limits[index].limit, matched->billing_day);
+    penstock_limit limit = limit_from_day(matched->plan->limits[index].limit, matched->billing_day);
+    if (matched->own_limit.number == index + 1) {
+        uint64_t count = matched->own_limit.count;
+        limit.capacity = limit.capacity == limit.count || !count ? count : limit.capacity;
+        limit.count = count;
+    }
+    return limit;
 }
+
+/* These two are for a rule that varies its counts. The first gives its checks their counts, and the
+ * second then makes the store's results those of the client's real limits. */
+void matched_set_counts(const struct matched_rule *matched, penstock_operation operation,
+                        penstock_check *checks);
+void matched_correct_results(struct matched_rule *matched, penstock_operation operation,
+                             penstock_decision *results);
 
 /* Writes a check for each of its limits. A request takes one lease, whatever its cost. */
 static inline void matched_write_checks_on(struct text key, const struct matched_rule *matched,
@@ -328,6 +348,8 @@ static inline void matched_write_checks_on(struct text key, const struct matched
             checks[i].flags &= PENSTOCK_CHECK_FINGERPRINT | PENSTOCK_CHECK_PROTECTED;
         }
     }
+    if (matched->rule->varies_counts)
+        matched_set_counts(matched, operation, checks);
 }
 
 static inline void matched_write_checks(const struct evaluation *evaluation,

@@ -25,6 +25,7 @@ void evaluation_begin(struct evaluation *evaluation, penstock_operation operatio
     evaluation->enforced_limits = evaluation->next_shadow = evaluation->next_ban = 0;
     evaluation->banning_limits = evaluation->next_reserved = 0;
     evaluation->has_shadows = evaluation->was_held = evaluation->shadow_peeked = false;
+    evaluation->varies_counts = false;
     evaluation->phase = PHASE_START;
     array_clear(&evaluation->matched_rules);
     buffer_clear(&evaluation->keys);
@@ -99,6 +100,9 @@ struct matched_rule *evaluation_add(struct evaluation *evaluation, const struct 
                                   (evaluation->is_preview || evaluation->ending == ENDING_UNKNOWN ||
                                    evaluation->ending == ENDING_BY_TICKET));
     evaluation->has_shadows |= rule->shadow;
+    evaluation->varies_counts |= rule->varies_counts;
+    if (rule->is_billed && evaluation->keys.size - key_start > PENSTOCK_METER_KEY_MAX)
+        forbid(evaluation, rule, FORBIDDEN_LONG_KEY);
     for (size_t i = 0; !rule->shadow && i < count; i++, evaluation->enforced_limits++)
         array_add(&evaluation->limits, &plan->limits[i]);
     if (evaluation->enforced_limits > PENSTOCK_GROUP_MAX)
@@ -129,6 +133,8 @@ struct matched_rule *evaluation_add_on_terms(struct evaluation *evaluation, cons
     if (matched) {
         matched->cost = terms->cost;
         matched->billing_day = terms->billing_day;
+        if (matched->plan == terms->plan)
+            matched->own_limit = terms->own_limit;
         matched->unknown_plan_start = (uint32_t)terms->unknown_plan_start;
         matched->unknown_plan_size = (uint16_t)terms->unknown_plan_size;
         matched->unreadable = terms->unreadable;
@@ -239,7 +245,8 @@ static void await_body(struct evaluation *evaluation, const struct rule *rule, b
         evaluation->body_wanted_by = rule;
     }
     if (!evaluation->is_preview || !is_sure || rule_has_part_that(rule, source_is_of_body) ||
-        rule->shadow || (rule->plan_source && source_is_of_body(rule->plan_source)))
+        rule->shadow || (rule->plan_source && source_is_of_body(rule->plan_source)) ||
+        (rule->limit_from && source_is_of_body(rule->limit_from)))
         return;
     add_rule(evaluation, rule, prepared);
     if (evaluation->matched_rules.count > count)
@@ -370,6 +377,7 @@ const char *forbidden_text(enum forbidden forbidden)
         [FORBIDDEN_TOO_MANY_LIMITS] = "more than 64 limits apply to the request",
         [FORBIDDEN_TOO_MANY_METHODS] = "the request asks for more than 8 other methods",
         [FORBIDDEN_WRONG_COST] = "the cost that the request gives is negative, or is no number",
+        [FORBIDDEN_LONG_KEY] = "the key that the request is metered by is longer than 100 bytes",
         [FORBIDDEN_BODY] = "the request's body cannot be read",
     };
     return texts[forbidden];

@@ -59,12 +59,28 @@ static const char *name_at(const struct place *place, const char *prefix, struct
 static const char *limit_at(const struct ruleset *ruleset, const struct place *place,
                             struct limit_text *text)
 {
-    penstock_limit limit = place->limit->limit;
-    if (place->limit->is_cap && ruleset->leases_never_expire)
+    penstock_limit limit = limit_as_opened(place->rule, place->limit->limit);
+    if (place->limit->is_cap && ruleset->is_simulated)
         limit.period_ns = 366 * DAY_NS;
     if (place->is_settled)
         limit.ban_ns = limit.ban_max_ns = 0;
     return penstock_limit_format(&limit, text->text);
+}
+
+/* A table holds only as many billed keys as the meter admits, so their quotas can be protected. */
+static bool open_meter(struct rule *rule, penstock_options options, const char *prefix,
+                       penstock_error *error)
+{
+    struct stored_name name;
+    penstock_error cause;
+    bool is_local = !penstock_store_is_remote(options.store);
+    rule->is_on_local_clock = is_local && !options.clock;
+    for (size_t i = 0; is_local && rule->is_billed && i < rule->plan_count; i++)
+        plan_longest_quota(&rule->plans[i])->check_flags |= PENSTOCK_CHECK_PROTECTED;
+    snprintf(name.text, sizeof name.text, "%smeter:%s", prefix ? prefix : "", rule->name);
+    options.name = name.text;
+    rule->meter = penstock_meter_open(&options, &cause);
+    return rule->meter || pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
 }
 
 bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_options options,
@@ -85,6 +101,8 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
         if (rule_has_part(rule, SOURCE_CALLER) && !rule->is_for_envoy)
             place.limit->check_flags = PENSTOCK_CHECK_CALLERS_KEY;
     }
+    if (rule_has_meter(rule) && !ruleset->is_simulated)
+        return open_meter(rule, options, prefix, error);
     if (rule->limiter || !rule_has_auto(rule))
         return true;
     struct stored_name name;
@@ -177,7 +195,7 @@ static void add_changes(struct changes *changes, const struct plan *old, const s
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
             if (!penstock_limits_share_usage(&from->limit, &to->limit) ||
-                from->limit.count == to->limit.count)
+                from->limit.count == to->limit.count || limit_is_quota(&to->limit))
                 continue;
             size_t i = changes->count++;
             changes->limiters[i] = from->limiter;

@@ -5,10 +5,27 @@
 
 #include "base/numbers.h"
 
-/* The fields have only whole numbers, and no unit for money. */
-static bool is_shown(const struct rule_limit *limit)
+static const struct matched_rule *rule_at(const struct evaluation *evaluation, size_t index)
 {
-    return !limit->is_hidden && !limit->is_money;
+    const struct matched_rule *matched = evaluation->matched_rules.items;
+    while (matched->rule->shadow || index >= matched->first_result + matched->limit_count)
+        matched++;
+    return matched;
+}
+
+/* One of the enforced limits, as the client has it. */
+static penstock_limit limit_at(const struct evaluation *evaluation, size_t index)
+{
+    const struct matched_rule *matched = rule_at(evaluation, index);
+    return matched_limit(matched, index - matched->first_result);
+}
+
+/* The fields have only whole numbers, and no unit for money. */
+static bool is_shown(const struct evaluation *evaluation, size_t index)
+{
+    const struct rule_limit *limit = evaluation->limits.items[index];
+    return !limit->is_hidden && !limit->is_money &&
+           (!evaluation->varies_counts || limit_at(evaluation, index).count != PENSTOCK_NO_LIMIT);
 }
 
 /* When a calendar window was decided, on the clock that it follows. That is the wall clock, even
@@ -27,12 +44,10 @@ static int64_t calendar_time_ns(const struct ruleset *ruleset, const struct eval
 static uint64_t calendar_window_s(const struct ruleset *ruleset,
                                   const struct evaluation *evaluation, size_t index)
 {
-    const struct matched_rule *matched = evaluation->matched_rules.items;
-    while (matched->rule->shadow || index >= matched->first_result + matched->limit_count)
-        matched++;
+    penstock_limit limit = limit_at(evaluation, index);
     int64_t start_ns = 0, end_ns = 0;
-    penstock_limit_window(&evaluation->limits.items[index]->limit, matched->billing_day,
-                          calendar_time_ns(ruleset, evaluation, index), &start_ns, &end_ns);
+    penstock_limit_window(&limit, 0, calendar_time_ns(ruleset, evaluation, index), &start_ns,
+                          &end_ns);
     return whole_seconds(end_ns - start_ns);
 }
 
@@ -46,15 +61,21 @@ static bool add_policy_field(struct answer_headers *headers, const struct rulese
     size_t start = values->size;
     for (size_t i = 0; i < evaluation->enforced_limits; i++) {
         const struct rule_limit *limit = evaluation->limits.items[i];
-        if (!is_shown(limit))
+        if (!is_shown(evaluation, i))
             continue;
-        if (evaluation->enforced_limits == 1 && !limit->limit.calendar) {
+        if (evaluation->enforced_limits == 1 && !limit->limit.calendar &&
+            !evaluation->varies_counts) {
             add_fixed_header(headers, name, limit->policy_item);
             return true;
         }
         if (values->size > start)
             buffer_add(values, TEXT(", "));
-        buffer_add(values, limit->policy_item);
+        if (evaluation->varies_counts && limit_at(evaluation, i).count != limit->limit.count)
+            rule_limit_add_policy(values,
+                                  &(struct rule_limit){limit_at(evaluation, i), limit->policy,
+                                                       .is_cap = limit->is_cap});
+        else
+            buffer_add(values, limit->policy_item);
         if (limit->limit.calendar)
             buffer_add_number(values, calendar_window_s(ruleset, evaluation, i));
     }
@@ -76,7 +97,7 @@ static void add_fields(struct answer_headers *headers, const struct ruleset *rul
         const struct rule_limit *limit = evaluation->limits.items[i];
         char *at = buffer_reserve(values, sizeof ", \"\";r=;t=" + limit->policy.size +
                                               (size_t)2 * DECIMAL_SIZE_MAX);
-        if (!at || !is_shown(limit))
+        if (!at || !is_shown(evaluation, i))
             continue;
         at = write_text(at, values->size > start ? TEXT(", \"") : TEXT("\""));
         at = write_text(at, limit->policy);
@@ -111,15 +132,15 @@ void add_x_ratelimit_fields(struct answer_headers *headers, const struct ruleset
     const penstock_decision *results = evaluation->results.items;
     size_t count = evaluation->enforced_limits, least = count;
     for (size_t i = 0; i < count; i++)
-        if (is_shown(evaluation->limits.items[i]) &&
+        if (is_shown(evaluation, i) &&
             (least == count || results[i].remaining < results[least].remaining))
             least = i;
     if (least == count)
         return;
-    const penstock_limit *limit = &evaluation->limits.items[least]->limit;
+    penstock_limit limit = limit_at(evaluation, least);
     int64_t time_ns =
-        limit->calendar ? calendar_time_ns(ruleset, evaluation, least) : results[least].time_ns;
-    add_number_header(headers, TEXT("X-RateLimit-Limit"), limit->count);
+        limit.calendar ? calendar_time_ns(ruleset, evaluation, least) : results[least].time_ns;
+    add_number_header(headers, TEXT("X-RateLimit-Limit"), limit.count);
     add_number_header(headers, TEXT("X-RateLimit-Remaining"), results[least].remaining);
     add_number_header(headers, TEXT("X-RateLimit-Reset"),
                       whole_seconds(later_by(time_ns, results[least].reset_ns)));

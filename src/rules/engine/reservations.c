@@ -25,7 +25,7 @@ void matched_measure(struct evaluation *evaluation, struct matched_rule *matched
     matched->measure = terms->measure;
     matched->least_cost = max_u64(max_u64(input, whole > 0), terms->cost);
     for (size_t i = 0; i < matched_rate_count(matched); i++)
-        whole = min_u64(whole, matched->plan->limits[i].limit.capacity);
+        whole = min_u64(whole, matched_limit(matched, i).capacity);
     matched->whole_cost = max_u64(matched->rule->count_on ? 0 : whole, matched->least_cost);
     matched->cost = matched->rule->shadow ? matched->least_cost : matched->whole_cost;
     if (!evaluation->call.is_measured)

@@ -2,6 +2,7 @@
 #include "rules/engine/evaluation.h"
 
 #include "base/numbers.h"
+#include "rules/engine/meter.h"
 
 /* Writes the checks of a call that follows the rule's take. */
 static void write_checks(const struct evaluation *evaluation, const struct matched_rule *matched,
@@ -115,6 +116,8 @@ void evaluation_settle(struct evaluation *evaluation, const penstock_response *r
                                    : matched->cost;
             if (rule_may_refund(matched->rule))
                 post_settled(evaluation, matched, cost);
+            bool is_uncounted = matched->rule->count_on && !(response && response->status);
+            matched_meter_cost(evaluation, matched, is_uncounted ? 0 : cost);
         }
         if (matched->decision.lease)
             matched_post(evaluation, matched, PENSTOCK_RELEASE, 0);
@@ -154,9 +157,10 @@ void evaluation_undo(struct evaluation *evaluation)
         return;
     evaluation->is_undone = true;
     for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
-        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        struct matched_rule *matched = &evaluation->matched_rules.items[i];
         if (!matched->rule->shadow && !(matched->check_flags & PENSTOCK_CHECK_NO_SPEND))
             matched_post(evaluation, matched, PENSTOCK_REFUND_TAKE, matched->cost);
+        matched_meter_cost(evaluation, matched, 0);
     }
 }
 

@@ -49,9 +49,9 @@ enum error_kind style_kind_of_refusal(const struct evaluation *evaluation,
 {
     for (size_t i = 0; !advises_retry && i < matched_rate_count(refuser); i++) {
         const penstock_decision *result = &matched_results(evaluation, refuser)[i];
-        const penstock_limit *limit = &refuser->plan->limits[i].limit;
+        penstock_limit limit = matched_limit(refuser, i);
         if (result->verdict != PENSTOCK_ALLOW && !(result->flags & PENSTOCK_FLAG_BANNED) &&
-            (refuser->rule->currency || limit->period_ns >= DAY_NS || !limit->count))
+            (refuser->rule->currency || limit.period_ns >= DAY_NS || !limit.count))
             return ERROR_QUOTA;
     }
     return ERROR_RATE_LIMIT;
@@ -77,7 +77,7 @@ static const char *const header_names[][MEASURE_PRICE][3] = {
 
 struct shown_limit {
     enum refusal_style style;
-    const penstock_limit *limit;
+    uint64_t count;
     const penstock_decision *result;
 };
 
@@ -113,15 +113,17 @@ void add_style_fields(struct answer_headers *headers, const struct evaluation *e
         struct shown_limit *shown = &least[style == STYLE_OPENAI ? kind > 0 : kind];
         for (size_t i = 0; i < matched_rate_count(matched); i++) {
             const penstock_decision *result = &matched_results(evaluation, matched)[i];
-            if (!shown->result || result->remaining < shown->result->remaining)
-                *shown = (struct shown_limit){style, &matched->plan->limits[i].limit, result};
+            uint64_t count = matched_limit(matched, i).count;
+            if (count != PENSTOCK_NO_LIMIT &&
+                (!shown->result || result->remaining < shown->result->remaining))
+                *shown = (struct shown_limit){style, count, result};
         }
     }
     for (size_t kind = 0; kind < COUNT_OF(least); kind++) {
         const char *const *names = header_names[least[kind].style][kind];
         if (!least[kind].result)
             continue;
-        add_number_header(headers, text_of(names[0]), least[kind].limit->count);
+        add_number_header(headers, text_of(names[0]), least[kind].count);
         add_number_header(headers, text_of(names[1]), least[kind].result->remaining);
         size_t start = headers->values.size;
         add_reset(&headers->values, least[kind]);

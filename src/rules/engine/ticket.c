@@ -21,6 +21,10 @@ void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
     pack_number(out, (matched->decision.flags & PENSTOCK_FLAG_DEGRADED) |
                          (matched->is_protected ? KEY_IS_PROTECTED : 0));
     pack_number(out, matched->decision.lease);
+    pack_number(out, matched->own_limit.number);
+    pack_number(out, matched->own_limit.count);
+    pack_number(out, (uint64_t)matched->period_end_ns / PENSTOCK_SECOND);
+    pack_number(out, matched->metered);
 }
 
 void ticket_write(struct buffer *out, const struct evaluation *evaluation)
@@ -40,7 +44,8 @@ struct entry {
     struct text key;
     struct terms terms;
     penstock_decision decision;
-    uint64_t lease;
+    uint64_t lease, metered;
+    int64_t period_end_ns;
 };
 
 static struct entry unpack_entry(struct text *ticket, const struct ruleset *ruleset)
@@ -57,6 +62,10 @@ static struct entry unpack_entry(struct text *ticket, const struct ruleset *rule
     entry.decision.flags = flags & PENSTOCK_FLAG_DEGRADED;
     entry.terms.is_protected = flags & KEY_IS_PROTECTED;
     entry.lease = unpack_number(ticket);
+    entry.terms.own_limit.number = unpack_number(ticket);
+    entry.terms.own_limit.count = unpack_number(ticket);
+    entry.period_end_ns = (int64_t)min_u64(unpack_number(ticket), UINT32_MAX) * PENSTOCK_SECOND;
+    entry.metered = unpack_number(ticket);
     return entry;
 }
 
@@ -66,8 +75,11 @@ struct matched_rule *ticket_read_rule(struct text *ticket, const struct ruleset 
     struct entry entry = unpack_entry(ticket, ruleset);
     struct matched_rule *matched =
         entry.rule ? evaluation_add_key(evaluation, entry.rule, &entry.terms, entry.key) : NULL;
-    if (matched)
-        matched->decision = entry.decision;
+    if (!matched)
+        return NULL;
+    matched->decision = entry.decision;
+    matched->period_end_ns = entry.period_end_ns;
+    matched->metered = entry.metered;
     return matched;
 }
 

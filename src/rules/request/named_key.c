@@ -9,7 +9,8 @@ static bool is_cell(const struct value_source *source)
 
 bool rule_groups_customers(const struct ruleset *ruleset, const struct rule *rule)
 {
-    bool reads_cell = is_cell(rule->plan_source) || is_cell(rule->billing_day);
+    bool reads_cell =
+        is_cell(rule->plan_source) || is_cell(rule->billing_day) || is_cell(rule->limit_from);
     for (size_t i = 0; i < rule->costs.count; i++)
         reads_cell |= is_cell(rule->costs.items[i].source);
     for (size_t i = 0; i < rule->key_parts && !rule->ignore_case; i++)
@@ -159,6 +160,8 @@ static bool read_terms(struct reader *reader, const struct plan *listed, struct 
     found->terms.is_protected = reader->is_protected;
     found->certainty = certainty_of(reader, listed);
     if (reader->plan) {
+        if (reader->plan != found->terms.plan)
+            found->terms.own_limit = (struct own_limit){0};
         found->terms.plan = reader->plan;
         found->terms.unknown_plan_size = 0;
     }

@@ -394,6 +394,7 @@ struct terms {
     const struct plan *plan;
     uint64_t cost;
     uint16_t billing_day; /* 0 for the limits' own */
+    struct own_limit own_limit;
 
     /* A plan that the request names and the rule does not have. It lies in the caller's buffer. */
     size_t unknown_plan_start, unknown_plan_size;
@@ -415,6 +416,10 @@ struct terms terms_of(const struct rule *rule, const struct plan *listed,
 /* Says which of a rule's values could not be read, and what was used in its place. */
 void describe_unreadable(const struct rule *rule, const struct value_source *source,
                          struct buffer *out);
+
+/* Reads a value of limit_from, such as "200 USD/month". Returns what is wrong with it, or NULL. */
+const char *own_limit_read(const struct rule *rule, const struct plan *plan, struct text text,
+                           struct own_limit *own);
 
 static inline penstock_limit limit_from_day(penstock_limit limit, uint16_t billing_day)
 {

@@ -211,6 +211,15 @@ static void read_plan(struct reader *reader)
     }
 }
 
+static void read_own_limit(struct reader *reader)
+{
+    const struct rule *rule = reader->rule;
+    struct text value;
+    if (read_value(reader, rule->limit_from, &value) == VALUE_AMBIGUOUS ||
+        (value.size && own_limit_read(rule, reader->terms.plan, value, &reader->terms.own_limit)))
+        reader->terms.unreadable = rule->limit_from;
+}
+
 struct terms terms_of(const struct rule *rule, const struct plan *listed,
                       struct prepared_request *prepared, struct buffer *values)
 {
@@ -220,6 +229,8 @@ struct terms terms_of(const struct rule *rule, const struct plan *listed,
         read_billing_day(&reader);
     if (rule->plan_source && listed == rule->plans)
         read_plan(&reader);
+    if (rule->limit_from)
+        read_own_limit(&reader);
     return reader.terms;
 }
 
@@ -228,13 +239,16 @@ void describe_unreadable(const struct rule *rule, const struct value_source *sou
 {
     buffer_printf(out, "its %s, the ", source->field);
     source_describe(source, out);
-    buffer_add(out, source == rule->plan_source
-                        ? TEXT(", was sent twice, so the rule's own limit applies")
-                    : source == rule->billing_day
-                        ? TEXT(", is not one day or date, so the limit's own day applies")
-                    : strcmp(source->field, "priority") == 0
-                        ? TEXT(", is not one of high, normal and low, so it is normal")
-                    : source == rule->final_cost
-                        ? TEXT(", is negative, too large or no number, so the first cost stands")
-                        : TEXT(", is negative or no number, so the cost is 1"));
+    buffer_add(
+        out,
+        source == rule->plan_source ? TEXT(", was sent twice, so the rule's own limit applies")
+        : source == rule->limit_from
+            ? TEXT(", is not one of the plan's limits with another amount, so the plan's applies")
+        : source == rule->billing_day
+            ? TEXT(", is not one day or date, so the limit's own day applies")
+        : strcmp(source->field, "priority") == 0
+            ? TEXT(", is not one of high, normal and low, so it is normal")
+        : source == rule->final_cost
+            ? TEXT(", is negative, too large or no number, so the first cost stands")
+            : TEXT(", is negative or no number, so the cost is 1"));
 }

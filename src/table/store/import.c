@@ -146,9 +146,35 @@ static bool is_later(struct state a, struct state b)
                                     : !a.chunked && !b.chunked && a.value > b.value;
 }
 
+/* Each period that can still be read is kept. Of two copies of one, the higher count stands. */
+static bool add_account(struct arrival *arrival, bool adds)
+{
+    struct account account;
+    struct state blank = {.limit = arrival->state.limit,
+                          .is_protected = arrival->state.is_protected};
+    struct account_place place = {&arrival->change,
+                                  arrival->stripe,
+                                  {arrival->key->tag, SLOT_ACCOUNT, blank},
+                                  arrival->change.table->header->wall_clock.shift_ns,
+                                  arrival->now_ns};
+    size_t count = pk_stored_account(arrival->key, &account) ? account.count : 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        penstock_usage usage = {account.key, account.key_size, .period = account.periods[i]};
+        penstock_reading known;
+        ok = pk_account_add(&place, &usage, &known) == PENSTOCK_OK;
+        usage.amount =
+            ok ? (int64_t)sub_floored(usage.period.used, adds ? 0 : known.period.used) : 0;
+        ok = ok && pk_account_add(&place, &usage, &known) == PENSTOCK_OK;
+    }
+    return ok;
+}
+
 static bool add_key(struct arrival *arrival, bool adds)
 {
     const struct stored_key *key = arrival->key;
+    if (key->kind == SLOT_ACCOUNT)
+        return add_account(arrival, adds);
     struct state *slot = slot_of(arrival);
     adds = adds && key->kind != SLOT_BAN && key->kind != SLOT_PAST_BANS;
     if (slot && !adds && !is_later(arrival->state, *slot))

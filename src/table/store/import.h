@@ -2,6 +2,7 @@
 #ifndef PENSTOCK_TABLE_STORE_IMPORT_H
 #define PENSTOCK_TABLE_STORE_IMPORT_H
 
+#include "table/account.h"
 #include "table/limiter.h"
 
 /* What a file says about its clock. */
@@ -36,6 +37,9 @@ struct stored_key pk_stored_key(const struct table *table, const struct state *s
  */
 bool pk_stored_key_is_valid(const struct stored_key *key);
 bool pk_stored_key_has_its_chunks(const struct stored_key *key);
+
+/* pk_account_read, for a key of that kind. */
+bool pk_stored_account(const struct stored_key *key, struct account *account);
 
 /* Finds out whether every key is where it belongs. If so, it works out all that follows from the
  * keys anew: the free pages and chunks, the counts of space, and the filters of bans. No process

@@ -223,6 +223,8 @@ static bool create(struct attempt *attempt)
         return refuse(attempt, "is empty");
     if (!opening->has_seed && !pk_table_seed(&contents.seed, opening->size_bytes, attempt->error))
         return false;
+    if (opening->secret.k0 || opening->secret.k1)
+        contents.seed.hash_key = opening->secret;
     opening->flags |= PENSTOCK_STORE_IS_NEW;
     if (attempt->is_in_use)
         return replace(attempt, &contents, NULL);

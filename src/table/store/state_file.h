@@ -14,6 +14,7 @@ struct file_opening {
     /* For a new file. It is drawn at random unless `has_seed` is set. */
     struct table_seed seed;
     bool has_seed;
+    struct hash_key secret; /* unless it is zeros, it replaces the one that is drawn */
 
     unsigned flags;    /* receives those of penstock_store_flags */
     bool has_imported; /* is set if it went through the keys, which can take long */

@@ -97,6 +97,8 @@ static const struct store_ops table_ops = {
     .prefetch = pk_table_prefetch,
     .hash = limiter_hash,
     .topics = &pk_table_topics,
+    .meters = &pk_table_meters,
+    .list = pk_store_list,
     .clear = pk_table_clear,
     .now = now,
     .stats = read_stats,
@@ -122,8 +124,8 @@ penstock_store *penstock_store_open_with(const char *url, const penstock_store_o
         return NULL;
     if (!parsed.path[0])
         return open_private(parsed.size_bytes, true, error);
-    return (penstock_store *)pk_store_open_file(&table_ops, &parsed, options && options->must_exist,
-                                                error);
+    return (penstock_store *)pk_store_open_file(
+        &table_ops, &parsed, options ? options : &(penstock_store_options){0}, error);
 }
 
 penstock_store *penstock_store_open(const char *url, penstock_error *error)
@@ -175,6 +177,12 @@ static struct local_store *as_local(const penstock_store *store)
 unsigned penstock_store_flags(const penstock_store *store)
 {
     return as_local(store) ? as_local(store)->flags : 0;
+}
+
+void penstock_store_secret(const penstock_store *store, uint64_t secret[2])
+{
+    secret[0] = as_local(store) ? store->hash_key.k0 : 0;
+    secret[1] = as_local(store) ? store->hash_key.k1 : 0;
 }
 
 penstock_status penstock_store_set_size(penstock_store *store, uint64_t size_bytes,

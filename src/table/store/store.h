@@ -62,7 +62,8 @@ bool pk_table_url_parse(const char *text, struct table_url *url, penstock_error 
 
 /* A file that this process has open already gives the same store again. */
 struct local_store *pk_store_open_file(const struct store_ops *ops, const struct table_url *url,
-                                       bool must_exist, penstock_error *error);
+                                       const penstock_store_options *options,
+                                       penstock_error *error);
 struct local_store *pk_store_open_shared(const struct store_ops *ops, uint64_t size_bytes,
                                          penstock_error *error);
 bool pk_store_remove_if_expired(const char *path);
@@ -74,6 +75,13 @@ struct table *pk_store_checked_table(struct local_store *store);
 
 /* As struct table_store describes it. */
 void pk_store_upkeep(struct table_store *base);
+
+/* ---- Listing --------------------------------------------------------------------------------- */
+
+/* As struct store_ops describes them. */
+bool pk_store_list(penstock_limiter *limiter, entry_visitor *visit, void *context,
+                   penstock_error *error);
+extern const struct meter_ops pk_table_meters;
 
 /* ---- Problems ------------------------------------------------------------------------------- */
 

@@ -309,14 +309,15 @@ static struct local_store *add_store(const struct store_ops *ops, struct table *
 }
 
 static struct local_store *open_anew(const struct store_ops *ops, const struct table_url *url,
-                                     bool must_exist, penstock_error *error)
+                                     const penstock_store_options *options, penstock_error *error)
 {
-    struct file_opening opening = {url->path, url->size_bytes, must_exist, .flags = 0};
+    struct file_opening opening = {url->path, url->size_bytes, options->must_exist,
+                                   .secret = {options->secret[0], options->secret[1]}};
     penstock_error cause;
     struct table *table = pk_state_file_open(&opening, &cause);
     struct shared_file file = table ? table->file : opening.in_older_use;
     struct path path = pk_path_resolved(url->path);
-    if (table && !must_exist)
+    if (table && !options->must_exist)
         collect_standby(path.text, table);
     if (opening.in_older_use.fd >= 0)
         table = open_standby(path.text, &opening, &cause);
@@ -338,16 +339,16 @@ static struct local_store *open_anew(const struct store_ops *ops, const struct t
 }
 
 struct local_store *pk_store_open_file(const struct store_ops *ops, const struct table_url *url,
-                                       bool must_exist, penstock_error *error)
+                                       const penstock_store_options *options, penstock_error *error)
 {
     begin_opening();
     struct local_store *store = retain_if_open(url->path);
-    if (store && !must_exist) {
+    if (store && !options->must_exist) {
         check_file(store);
         if (url->size_bytes)
             store->base.table->header->size_bytes = url->size_bytes;
     }
-    store = store ? store : open_anew(ops, url, must_exist, error);
+    store = store ? store : open_anew(ops, url, options, error);
     unlock_stores();
     return store;
 }

@@ -37,6 +37,8 @@ bool pk_stored_key_is_valid(const struct stored_key *key)
         return !key->state.chunked;
     case SLOT_LEASES:
         return is_cap;
+    case SLOT_ACCOUNT:
+        return record_is_of_meter(limit);
     case SLOT_EMPTY:
     case SLOT_KINDS:
         break;
@@ -44,11 +46,20 @@ bool pk_stored_key_is_valid(const struct stored_key *key)
     return false;
 }
 
+bool pk_stored_account(const struct stored_key *key, struct account *account)
+{
+    struct chunk_area chunks = {(struct chunk *)key->chunk_0, key->chunk_count};
+    return key->chunk_step == 1 && pk_account_read(account, chunks, key->tag, &key->state);
+}
+
 bool pk_stored_key_has_its_chunks(const struct stored_key *key)
 {
     bool is_log = key->limit->algorithm_id == SLIDING_LOG, are_leases = key->kind == SLOT_LEASES;
     const struct chunk *first = stored_chunk(key, key->state.value), *chunk = first;
     uint64_t used = 0, expiry_ns = 0, number = key->state.value;
+    struct account account;
+    if (key->kind == SLOT_ACCOUNT)
+        return pk_stored_account(key, &account) && account.is_whole;
     if (first && !is_log && !are_leases)
         return first->previous == number && first->end == 0;
     /* Each chunk names the one before it, so the list cannot run in a circle but through its first.
@@ -196,7 +207,7 @@ static void recount(const struct survey *survey)
     struct table *table = survey->table;
     struct table_header *header = table->header;
     header->page_count = table->page_count;
-    header->protected_units = header->ban_units = header->lease_units = 0;
+    header->protected_units = header->ban_units = header->lease_units = header->account_units = 0;
     for (uint32_t name = 0; name < name_count(table); name++)
         *space_of(table, name) = (struct name_space){0};
     for (uint32_t stripe = 0; stripe < table->stripe_count; stripe++)

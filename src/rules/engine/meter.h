@@ -1,0 +1,57 @@
+/*
+ * A rule's meter: each client's usage in each period, for bills and alerts.
+ *
+ * The meter follows the rule's quota. Whatever the quota counts goes to the meter too, in the very
+ * window that the store has put it in. But a reset leaves the meter alone, and a cost that depends
+ * on the response is added only once it is known.
+ */
+#ifndef PENSTOCK_RULES_ENGINE_METER_H
+#define PENSTOCK_RULES_ENGINE_METER_H
+
+#include "rules/engine/evaluation.h"
+
+/* ---- Adding ---------------------------------------------------------------------------------- */
+
+/* For an operation that has gone through, and whose results are corrected. If a billed rule has no
+ * room for the key of a take, this undoes the take and makes it a refusal. */
+void evaluation_meter(struct evaluation *evaluation);
+
+/* Makes the meter have this much of the rule's request. */
+void matched_meter_cost(const struct evaluation *evaluation, struct matched_rule *matched,
+                        uint64_t cost);
+
+/* The period of a quota that holds an instant, without its count. */
+penstock_period quota_period_at(const penstock_limit *quota, int64_t time_ns);
+
+/* Adds a metered key as a bill names it. */
+void metered_key_describe(const struct rule *rule, struct text key, struct buffer *out);
+
+/* ---- Watching -------------------------------------------------------------------------------- */
+
+/* The periods that the tick has to look at: those that have passed a share in alert_at, those whose
+ * totals Redis has yet to give, and those with an amount that the store could not take. */
+
+struct watched_period {
+    char rule[RULE_NAME_MAX_BYTES + 1];
+    char key[PENSTOCK_METER_KEY_MAX];
+    penstock_usage usage; /* without its key, and with the amount that is still to be added */
+    uint32_t peak;        /* up to which it has had its alerts */
+};
+
+typedef ARRAY_OF(struct watched_period) period_array;
+
+struct meter_watch {
+    pthread_mutex_t mutex; /* guards the next three */
+    period_array noted;
+    struct hash_map positions; /* in `noted`, plus 1 */
+    uint64_t lost;             /* amounts that found the list full */
+
+    period_array due; /* this and the next are the tick's */
+    uint64_t round_ns;
+};
+
+/* Lists a period, or adds to its item. `peak` is UINT32_MAX if it is not known. */
+void meter_watch_note(struct meter_watch *watch, const struct rule *rule,
+                      const penstock_usage *usage, uint32_t peak);
+
+#endif
