@@ -730,7 +730,7 @@ typedef struct penstock_account {
     penstock_key key;
     const penstock_period *periods; /* in no order */
     size_t period_count;
-    bool is_protected; /* on Redis it is always false */
+    uint64_t reserved[4];
 } penstock_account;
 
 typedef struct penstock_meter_query {

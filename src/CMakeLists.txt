@@ -192,7 +192,7 @@ if(PENSTOCK_COMMAND)
   target_link_libraries(penstock-messages PUBLIC PkgConfig::command_libraries)
 
   # All of the command but its front end, so that tests can link to it.
-  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c fleet/oncall/*.c server/*.c replay/*.c)
+  file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS json/*.c billing/*.c fleet/oncall/*.c server/*.c replay/*.c)
   embed(replay/page.css page_style)
   set(embedded page_style.c page_files.c)
   file(GLOB page_files CONFIGURE_DEPENDS server/page/*.html server/page/*.css server/page/*.js

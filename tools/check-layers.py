@@ -29,9 +29,10 @@ MAY_USE = {
     "rules/engine": RULES | {"fleet"},
     "json": set[str](),
     "fleet/oncall": RULES | {"fleet", "json"},
-    "server": RULES | {"fleet", "fleet/oncall", "json"},
+    "billing": RULES | {"json"},
+    "server": RULES | {"billing", "fleet", "fleet/oncall", "json"},
     "replay": RULES | {"fleet"},
-    "cli": RULES | {"fleet", "fleet/oncall", "json", "server", "replay"},
+    "cli": RULES | {"billing", "fleet", "fleet/oncall", "json", "server", "replay"},
 }
 # Of these folders, others may include just one header.
 ONLY_HEADER = {

@@ -14,6 +14,8 @@ static const struct option options[] = {
     [OPTION_JSON] = {"json", no_argument, NULL, OPTION_JSON},
     [OPTION_YES] = {"yes", no_argument, NULL, OPTION_YES},
     [OPTION_ALL] = {"all", no_argument, NULL, OPTION_ALL},
+    [OPTION_PERIOD] = {"period", required_argument, NULL, OPTION_PERIOD},
+    [OPTION_CSV] = {"csv", no_argument, NULL, OPTION_CSV},
     [OPTION_RULE] = {"rule", required_argument, NULL, OPTION_RULE},
     [OPTION_KEY] = {"key", required_argument, NULL, OPTION_KEY},
     [OPTION_IP] = {"ip", required_argument, NULL, OPTION_IP},
@@ -50,7 +52,7 @@ bool arguments_read(struct arguments *arguments, int argc, char **argv)
         arguments->given[option] = options[option].has_arg ? optarg : "true";
     }
     arguments->operand_count = argc - optind;
-    arguments->limit = optind < argc ? argv[optind] : NULL;
+    arguments->operand = optind < argc ? argv[optind] : NULL;
     return true;
 }
 

@@ -73,6 +73,11 @@ int check_main(int argc, char **argv);
 
 int events_main(int argc, char **argv);
 
+int backup_main(int argc, char **argv);
+int restore_main(int argc, char **argv);
+
+int usage_main(int argc, char **argv);
+
 int explain_main(int argc, char **argv);
 
 /* top, bans, grants, status, unban, ban, reset and grant */
@@ -111,10 +116,14 @@ struct store_request {
     enum store_use use;
     enum store_purpose purpose;
     bool may_precede_use; /* a state file that the user has named is created if it is missing */
+    uint64_t secret[2];   /* as in penstock_store_options */
 };
 
 /* Opens it, wherever a default store is. It prints why it has failed. */
 penstock_store *cli_open_rules_store(const struct ruleset *ruleset,
                                      const struct store_request *request);
+
+/* Opens all the limiters of rules on that store, and returns it. It prints why it has failed. */
+penstock_store *cli_open_rules(struct ruleset *ruleset, const struct store_request *request);
 
 #endif

@@ -260,7 +260,8 @@ static penstock_store *open_url(const char *url, const struct store_request *req
     bool is_missing = store_is_missing_file(url);
     struct store_options options = {request->use,
                                     .must_exist = request->purpose != STORE_TO_COUNT &&
-                                                  !(is_missing && request->may_precede_use)};
+                                                  !(is_missing && request->may_precede_use),
+                                    .secret = {request->secret[0], request->secret[1]}};
     if (is_missing && options.must_exist) {
         cli_fail("the store %s does not exist, so nothing has used these rules yet",
                  pk_quote(url).text);
@@ -291,6 +292,24 @@ penstock_store *cli_open_rules_store(const struct ruleset *ruleset,
             : NULL;
     buffer_free(&url);
     return store;
+}
+
+penstock_store *cli_open_rules(struct ruleset *ruleset, const struct store_request *request)
+{
+    penstock_error error;
+    if (request->url ? store_is_private(request->url)
+                     : !ruleset->default_store && store_is_private(ruleset->store)) {
+        cli_fail("the store of %s is memory:, which no command can reach; give it a store such as "
+                 "file:PATH",
+                 ruleset->path);
+        return NULL;
+    }
+    penstock_store *store = cli_open_rules_store(ruleset, request);
+    if (!store || ruleset_open(ruleset, (penstock_options){.store = store}, &error))
+        return store;
+    cli_fail("%s", error.message);
+    penstock_store_close(store);
+    return NULL;
 }
 
 /* Unlike a default store, it does not follow STATE_DIRECTORY, so that a service's scripts and the

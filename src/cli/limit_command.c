@@ -25,11 +25,11 @@ static bool are_valid(const struct arguments *arguments, unsigned more_options)
     if (arguments->operand_count > 1)
         return cli_reject("%s takes one limit; put quotes round it%s", command,
                           more_options & 1 << OPTION_TIMEOUT ? ", and -- before a command" : "");
-    if (arguments->limit ? given[OPTION_RULES] || given[OPTION_RULE]
-                         : !given[OPTION_RULES] || !given[OPTION_RULE] || given[OPTION_NAME])
+    if (arguments->operand ? given[OPTION_RULES] || given[OPTION_RULE]
+                           : !given[OPTION_RULES] || !given[OPTION_RULE] || given[OPTION_NAME])
         return cli_reject("%s needs either a limit, or --rules and --rule; see penstock %s --help",
                           command, command);
-    if (arguments->limit && (given[OPTION_PLAN] || given[OPTION_VAR]))
+    if (arguments->operand && (given[OPTION_PLAN] || given[OPTION_VAR]))
         return cli_reject("--plan and --var go with --rules and --rule");
     if (given[OPTION_IP] && given[OPTION_KEY])
         return cli_reject("give --key or --ip, not both");
@@ -62,7 +62,7 @@ static bool open_limit(struct limit_command *command, penstock_rule_check *check
     struct limit_list limits = {.count = 0};
     struct buffer default_url = {0};
     penstock_error error;
-    if (!cli_add_limit(&limits, arguments->limit))
+    if (!cli_add_limit(&limits, arguments->operand))
         return false;
     command->ruleset = cli_load_rules(NULL, &limits, &error);
     if (!command->ruleset)
@@ -80,7 +80,7 @@ static bool open_limit(struct limit_command *command, penstock_rule_check *check
                                    (struct store_options){.use = STORE_FOR_COMMAND}, &error);
     if (options.store)
         rule->limiter = rule->plans->limits->limiter =
-            penstock_open(arguments->limit, &options, &error);
+            penstock_open(arguments->operand, &options, &error);
     penstock_store_close(options.store);
     buffer_free(&default_url);
     return rule->limiter || (has_url && cli_reject("%s", error.message));
@@ -170,7 +170,7 @@ static bool open_checks(struct limit_command *command)
                                  .variable_count = arguments->variables.list.count};
     penstock_error error;
     if (!read_numbers(command, &check) ||
-        !(arguments->limit ? open_limit(command, &check) : open_rule(command)))
+        !(arguments->operand ? open_limit(command, &check) : open_rule(command)))
         return false;
     if (check.has_cost) /* The rule may have a currency. */
         rule_cost_parse(ruleset_find(command->ruleset, text_from_public(check.rule)),
@@ -191,7 +191,7 @@ static bool open_checks(struct limit_command *command)
  * only as often as a server would. */
 static void sync_lasting_counts(const struct limit_command *command, bool goes_on)
 {
-    if (command->arguments->limit || purpose_of(command->evaluation.operation) != STORE_TO_COUNT)
+    if (command->arguments->operand || purpose_of(command->evaluation.operation) != STORE_TO_COUNT)
         return;
     bool may_last = false;
     for (size_t i = 0; i < command->count; i++) {

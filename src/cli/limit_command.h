@@ -19,6 +19,8 @@ enum {
     OPTION_JSON,
     OPTION_YES,
     OPTION_ALL,
+    OPTION_PERIOD,
+    OPTION_CSV,
     OPTION_RULE, /* This and the rest are members of an operator's request. */
     OPTION_KEY,
     OPTION_IP,
@@ -41,9 +43,9 @@ enum {
 };
 
 struct arguments {
-    const char *command, *limit;
-    const char *given[OPTIONS]; /* each one's last value, or NULL */
-    unsigned repeated;          /* the set of those that had several, and take only one */
+    const char *command, *operand; /* the first word that is no option, such as a limit */
+    const char *given[OPTIONS];    /* each one's last value, or NULL */
+    unsigned repeated;             /* the set of those that had several, and take only one */
     int operand_count;
     bool wants_help; /* the rest has then not been read */
     struct text keys[KEY_PARTS_MAX];

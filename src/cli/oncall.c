@@ -233,16 +233,16 @@ static int change_one_key(const struct limit_command *command)
     subject.own_limit = matched->own_limit;
     subject.has_unknown_plan = matched->plan_is_guessed;
     subject.is_spared = bans && lacks_customer; /* One who has left the file can still be reset. */
-    if (bans && !lacks_customer && !arguments->limit && subject.sharing.is_shared &&
+    if (bans && !lacks_customer && !arguments->operand && subject.sharing.is_shared &&
         !given[OPTION_YES] && !confirm_shared_ban(matched->rule->name, subject.sharing.customers))
         return EXIT_ERROR;
     penstock_error error, warning = {0};
     struct change change = {bans ? ACTION_BAN : ACTION_RESET,
                             matched->ban_ns,
                             &command->grants,
-                            .names_clients = !arguments->limit && command->ruleset->name_clients,
+                            .names_clients = !arguments->operand && command->ruleset->name_clients,
                             .is_private =
-                                arguments->limit && !(given[OPTION_NAME] && given[OPTION_STORE]),
+                                arguments->operand && !(given[OPTION_NAME] && given[OPTION_STORE]),
                             .warning = &warning};
     if (!oncall_change(&change, &subject, 1, &error))
         return cli_fail("%s", error.message);

@@ -98,6 +98,14 @@ const struct plan *rule_find_plan(const struct rule *rule, struct text name)
     return NULL;
 }
 
+bool ruleset_is_billed(const struct ruleset *ruleset)
+{
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        if (ruleset->rules[i].is_billed)
+            return true;
+    return false;
+}
+
 struct rule_limit *plan_longest_quota(const struct plan *plan)
 {
     struct rule_limit *longest = NULL;
@@ -112,8 +120,8 @@ char *rule_cost_format(const struct rule *rule, uint64_t cost, char text[PENSTOC
 {
     char amount[AMOUNT_TEXT_SIZE];
     if (rule->currency)
-        snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "%s %s", amount_format(cost, amount),
-                 rule->currency);
+        snprintf(text, PENSTOCK_LIMIT_TEXT_SIZE, "%s%s%s", amount_format(cost, amount),
+                 *rule->currency ? " " : "", rule->currency);
     else
         *write_decimal(text, cost) = '\0';
     return text;

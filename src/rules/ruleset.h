@@ -400,6 +400,9 @@ static inline bool rule_has_meter(const struct rule *rule)
     return rule->is_billed || rule->alert_count;
 }
 
+/* Whether some rule says `meter`. */
+bool ruleset_is_billed(const struct ruleset *ruleset);
+
 /* A quota is a limit by the calendar. A day in UTC is a plain fixed window. */
 static inline bool limit_is_quota(const penstock_limit *limit)
 {

@@ -25,6 +25,7 @@ struct main_thread {
     struct server_overrides overrides;
     struct ruleset_extension extension;
     struct oncall oncall;
+    struct bill_cache bills;
     struct reloader reloader;
     struct poster *poster;
     ARRAY_OF(struct listener) listeners;
@@ -112,6 +113,8 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     self->server.rules = rules_new(
         &source, &(penstock_rules_options){.store = config->store, .log = log_for_rules}, error);
     self->server.oncall = &self->oncall;
+    self->server.bills = &self->bills;
+    pthread_mutex_init(&self->bills.mutex, NULL);
     return self->server.rules &&
            penstock_rules_open(self->server.rules, NULL, error) == PENSTOCK_OK &&
            oncall_open(&self->oncall, self->server.rules, error);
@@ -227,6 +230,7 @@ static void finish(struct main_thread *self)
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
     oncall_close(&self->oncall);
+    bill_cache_free(&self->bills);
     penstock_rules_close(self->server.rules);
     array_free(&self->listeners);
     free(self->server.counters);

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+#include "billing/billing.h"
 #include "fleet/oncall/oncall.h"
 #include "server/protocol.h"
 #include "server/settings.h"
@@ -29,6 +30,7 @@ struct worker_counters {
 struct server {
     penstock_rules *rules;
     struct oncall *oncall;
+    struct bill_cache *bills;
     const char *token; /* that /v1 demands; may be NULL */
     size_t worker_count;
     struct worker_counters *counters; /* one for each worker */

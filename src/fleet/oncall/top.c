@@ -172,7 +172,7 @@ static json_t *describe(const struct call *call, struct top *top, uint64_t limit
     top->rules = json_array();
     add_rules(top);
     uint64_t now_s = top->activity->now_ns / PENSTOCK_SECOND;
-    return json_pack("{so sI sb so so sb sI sI sb sb sb}", "clients", list_clients(top, limit),
+    return json_pack("{so sI sb so so sb sI sI sb sb sb sb}", "clients", list_clients(top, limit),
                      "more", json_count(sub_floored(top->clients.count, limit)), "unlisted",
                      top->has_unlisted, "requests", count_requests(top->activity), "rules",
                      top->rules, "shadow", top->is_shadow, "time", json_count(now_s), "window",
@@ -180,7 +180,8 @@ static json_t *describe(const struct call *call, struct top *top, uint64_t limit
                      call->ruleset->record_activity, "name_clients",
                      rules_name_clients(call->oncall->rules, call->ruleset) ||
                          rules_own_names(call->oncall->rules, call->ruleset),
-                     "complete", !call->oncall->is_damaged && !top->activity->lacks_rules);
+                     "metering", ruleset_is_billed(call->ruleset), "complete",
+                     !call->oncall->is_damaged && !top->activity->lacks_rules);
 }
 
 json_t *call_top(const struct call *call)

@@ -238,6 +238,7 @@ struct store_options {
     enum store_use use;
     bool must_exist;          /* as in penstock_store_options */
     const char *local_folder; /* as in penstock_redis_options */
+    uint64_t secret[2];       /* as in penstock_store_options */
 };
 
 penstock_store *store_open(const char *url, struct store_options options, penstock_error *error);

@@ -85,8 +85,14 @@ void load_cost(struct loader *loader, const struct node *node, struct rule *rule
     if (!node)
         return;
     struct choices costs = load_choices(loader, node, "cost", "10", load_amount);
-    for (size_t i = 0; i < costs.count; i++)
+    for (size_t i = 0; i < costs.count; i++) {
         rule->is_measured |= costs.items[i].measure != MEASURE_NONE;
+        /* The rule has no limit to name the currency, and all its costs are money too. */
+        if (costs.items[i].measure == MEASURE_PRICE && !rule->currency) {
+            rule->currency = loader->ruleset->currency;
+            costs = load_choices(loader, node, "cost", "10", load_amount);
+        }
+    }
     if (node->type == NODE_LIST || costs.items->source || rule->is_measured)
         rule->costs = costs;
     else

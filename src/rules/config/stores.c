@@ -120,7 +120,10 @@ penstock_store *store_open(const char *url, struct store_options options, pensto
     }
     if (!penstock_redis_has_scheme(url))
         return penstock_store_open_with(
-            url, &(penstock_store_options){.must_exist = options.must_exist}, error);
+            url,
+            &(penstock_store_options){.must_exist = options.must_exist,
+                                      .secret = {options.secret[0], options.secret[1]}},
+            error);
     penstock_redis_options for_redis = {
         .one_shot = options.use != STORE_FOR_SERVER,
         .operator_timeout_ns = options.use == STORE_FOR_OPERATOR ? 2 * PENSTOCK_SECOND : 0,

@@ -8,8 +8,6 @@
 #include "base/clock.h"
 #include "rules/engine/evaluation.h"
 
-#define UNBOUNDED_COUNT ((UINT64_C(1) << 46) - 1)
-
 /* Every zone is a whole number of these from UTC, so every period ends on one. */
 #define QUARTER_HOUR_NS (900 * PENSTOCK_SECOND)
 

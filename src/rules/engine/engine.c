@@ -47,6 +47,7 @@ static penstock_rules *allocate(const struct load_options *how,
     pthread_mutex_init(&rules->deferred_bans.mutex, NULL);
     pthread_mutex_init(&rules->names.mutex, NULL);
     pthread_mutex_init(&rules->events.mutex, NULL);
+    pthread_mutex_init(&rules->meters.mutex, NULL);
     hold_counts_init(&rules->holds);
 
     rules->load_options = *how;
@@ -258,9 +259,11 @@ void penstock_rules_close(penstock_rules *rules)
         return;
     deferred_bans_free(&rules->deferred_bans);
     if (rules->limiter_options.store && !rules->has_private_store) {
+        meters_flush(rules);
         events_flush(rules);
         recorder_flush(rules);
     }
+    meter_watch_free(&rules->meters);
     events_free(&rules->events);
     recorder_free(&rules->recorder);
     grant_poller_free(&rules->grant_poller);

@@ -319,6 +319,9 @@ static inline penstock_limit matched_limit(const struct matched_rule *matched, s
     return limit;
 }
 
+/* The most that a store can count. */
+#define UNBOUNDED_COUNT ((UINT64_C(1) << 46) - 1)
+
 /* These two are for a rule that varies its counts. The first gives its checks their counts, and the
  * second then makes the store's results those of the client's real limits. */
 void matched_set_counts(const struct matched_rule *matched, penstock_operation operation,

@@ -8,6 +8,7 @@
 #ifndef PENSTOCK_RULES_ENGINE_METER_H
 #define PENSTOCK_RULES_ENGINE_METER_H
 
+#include "fleet/events.h"
 #include "rules/engine/evaluation.h"
 
 /* ---- Adding ---------------------------------------------------------------------------------- */
@@ -25,6 +26,15 @@ penstock_period quota_period_at(const penstock_limit *quota, int64_t time_ns);
 
 /* Adds a metered key as a bill names it. */
 void metered_key_describe(const struct rule *rule, struct text key, struct buffer *out);
+
+/* ---- Alerts ---------------------------------------------------------------------------------- */
+
+typedef void alert_visitor(const struct usage_alert *alert, void *context);
+
+/* Gives every share that has been passed, in the periods that are running or have ended within a
+ * day. It reads the whole store, and `visit` may run on another thread. */
+bool alerts_list(const struct ruleset *ruleset, alert_visitor *visit, void *context,
+                 penstock_error *error);
 
 /* ---- Watching -------------------------------------------------------------------------------- */
 

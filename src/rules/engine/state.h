@@ -207,6 +207,14 @@ void events_flush(penstock_rules *rules);
 
 void events_free(struct event_outbox *outbox);
 
+/* ---- Meters ---------------------------------------------------------------------------------- */
+
+/* As recorder_step and recorder_flush. They look at the watched periods, and raise their alerts. */
+uint64_t meters_step(penstock_rules *rules);
+void meters_flush(penstock_rules *rules);
+
+void meter_watch_free(struct meter_watch *watch);
+
 /* ---- Renewals -------------------------------------------------------------------------------- */
 
 /* The requests in flight that hold leases, which the engine renews until they end. */
@@ -329,6 +337,7 @@ struct penstock_rules {
     struct client_names names;
     bool borrows_store; /* from other rules, which report its health */
     struct event_outbox events;
+    struct meter_watch meters;
 
     pthread_mutex_t tick_mutex; /* guards these four */
     struct metrics_reporter reporter;

@@ -33,6 +33,7 @@ int penstock_rules_tick(penstock_rules *rules)
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
         auto_caps_tick(rules);
+        wait_ns = min_u64(wait_ns, meters_step(rules));
         wait_ns = min_u64(wait_ns, events_step(rules));
         shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);

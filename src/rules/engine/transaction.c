@@ -28,6 +28,7 @@ penstock_transaction *transaction_begin(penstock_rules *rules, penstock_wake *wa
     array_clear(&transaction->slots.list);
     transaction->evaluation.ending = ENDING_BY_CALLER;
     transaction->evaluation.grants = &rules->shards[reference.shard].grants;
+    transaction->evaluation.watch = &rules->meters;
     transaction->evaluation.wake = wake;
     transaction->evaluation.context = context;
     transaction->evaluation.may_block = false;

@@ -7,6 +7,7 @@ enum handler {
     DECIDE,
     EXPLAIN,
     ON_CALL,
+    USAGE,
     ENVOY_CALL,
     ENVOY_HEALTH,
     METRICS,
@@ -32,6 +33,7 @@ static const struct route {
     {"GET", "/v1/top", ON_CALL, .command = ONCALL_TOP},
     {"GET", "/v1/bans", ON_CALL, .command = ONCALL_BANS},
     {"GET", "/v1/grants", ON_CALL, .command = ONCALL_GRANTS},
+    {"GET", "/v1/usage", .handler = USAGE},
     {"POST", "/v1/status", ON_CALL, .command = ONCALL_STATUS},
     {"POST", "/v1/unban", ON_CALL, .command = ONCALL_UNBAN},
     {"POST", "/v1/grant", ON_CALL, .command = ONCALL_GRANT},
@@ -93,7 +95,7 @@ static bool may_be_from_another_site(const penstock_request *request, struct buf
 static bool needs_token(const struct route *route)
 {
     return route->handler == DECIDE || route->handler == EXPLAIN || route->handler == ON_CALL ||
-           route->handler == ENVOY_CALL;
+           route->handler == USAGE || route->handler == ENVOY_CALL;
 }
 
 static void refuse_with_header(struct http_session *session, unsigned status, const char *name,
@@ -190,6 +192,9 @@ static void handle(struct http_session *session, penstock_request *request, stru
         break;
     case ON_CALL:
         api_run_command(session, route->command, oncall_only_lists(route->command) ? target : body);
+        break;
+    case USAGE:
+        api_run_usage(session, target);
         break;
     case ENVOY_CALL:
         api_call_envoy((struct api_session *)session, body);

@@ -37,6 +37,7 @@ void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote
 void api_run_command(struct http_session *session, enum oncall_command command,
                      struct text arguments);
 
+void api_run_usage(struct http_session *session, struct text query);
 void api_run_metrics(struct http_session *session);
 
 /* Whether a body for /v1/ban names a client as /v1/unban does, in place of having checks. */

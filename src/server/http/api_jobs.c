@@ -9,18 +9,32 @@ struct api_job {
     struct job base;
     const struct server *server;
     enum oncall_command command;
-    json_t *request; /* NULL for the metrics */
+    json_t *request;     /* for a command */
+    struct buffer query; /* for the usage */
     struct buffer body;
+    struct text content_type;
     penstock_error error;
 };
 
-static void run(struct job *base)
+static void run_metrics(struct job *base)
 {
     struct api_job *job = (struct api_job *)base;
-    if (!job->request) {
-        metrics_write(&job->body, job->server);
-        return;
-    }
+    job->content_type = TEXT("text/plain; version=0.0.4; charset=utf-8");
+    metrics_write(&job->body, job->server);
+}
+
+static void run_usage(struct job *base)
+{
+    struct api_job *job = (struct api_job *)base;
+    job->body.failed = job->query.failed;
+    bill_answer(job->server->rules, job->server->bills, buffer_text(&job->query), &job->body,
+                &job->content_type, &job->error);
+}
+
+static void run_command(struct job *base)
+{
+    struct api_job *job = (struct api_job *)base;
+    job->content_type = TEXT("application/json");
     json_t *answer = oncall_run(job->server->oncall, job->command, job->request, &job->error);
     if (answer) {
         job->error.status = PENSTOCK_OK;
@@ -33,6 +47,7 @@ static void free_job(struct job *base)
 {
     struct api_job *job = (struct api_job *)base;
     json_decref(job->request);
+    buffer_free(&job->query);
     buffer_free(&job->body);
     free(job);
 }
@@ -49,26 +64,24 @@ static void write_answer(void *context, __attribute__((unused)) penstock_transac
     if (job->error.status != PENSTOCK_OK)
         refuse(session, &job->error);
     else
-        http_session_answer(session,
-                            job->request ? TEXT("application/json")
-                                         : TEXT("text/plain; version=0.0.4; charset=utf-8"),
-                            &job->body);
+        http_session_answer(session, job->content_type, &job->body);
 }
 
-static void start(struct http_session *session, enum oncall_command command, json_t *request)
+/* It takes over what `given` holds. */
+static void start(struct http_session *session, struct api_job given)
 {
-    struct api_job *job = calloc(1, sizeof *job);
+    struct api_job *job = malloc(sizeof *job);
     struct task *task = job ? task_new(session->connection, write_answer, session) : NULL;
     if (!task) {
         free(job);
-        json_decref(request);
+        json_decref(given.request);
+        buffer_free(&given.query);
         http_session_refuse(session, 503, "out of memory");
         return;
     }
-    *job = (struct api_job){{.run = run, .free = free_job},
-                            session->connection->worker->server,
-                            command,
-                            .request = request};
+    *job = given;
+    job->base.free = free_job;
+    job->server = session->connection->worker->server;
     session->job = &job->base;
     task_run_job(task, &job->base);
 }
@@ -103,14 +116,22 @@ void api_run_command(struct http_session *session, enum oncall_command command,
     penstock_error error;
     json_t *request = (oncall_only_lists(command) ? parse_query : parse_body)(arguments, &error);
     if (request)
-        start(session, command, request);
+        start(session,
+              (struct api_job){.base.run = run_command, .command = command, .request = request});
     else
         refuse(session, &error);
 }
 
+void api_run_usage(struct http_session *session, struct text query)
+{
+    struct api_job job = {.base.run = run_usage};
+    buffer_add(&job.query, query);
+    start(session, job);
+}
+
 void api_run_metrics(struct http_session *session)
 {
-    start(session, ONCALL_TOP, NULL);
+    start(session, (struct api_job){.base.run = run_metrics});
 }
 
 bool api_names_one_client(struct text body)

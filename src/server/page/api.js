@@ -6,7 +6,7 @@
  * @typedef {{allowed: number, refused: number}} Counts
  * @typedef {{machines: number, limiting: number, cap: number | null, in_flight: number, queued: number, latency: number | null}} Auto
  * @typedef {Counts & {rule: string, shadow: boolean, limits: string[], history: number[][], auto?: Auto}} Rule
- * @typedef {{clients: Hitter[], more: number, unlisted: boolean, requests: Counts, rules: Rule[], shadow: boolean, time: number, window: number, recording: boolean, name_clients: boolean, complete: boolean, unenforced?: {rule: string, reason: string}[]}} Top
+ * @typedef {{clients: Hitter[], more: number, unlisted: boolean, requests: Counts, rules: Rule[], shadow: boolean, time: number, window: number, recording: boolean, name_clients: boolean, metering: boolean, complete: boolean, unenforced?: {rule: string, reason: string}[]}} Top
  * @typedef {{bans: (Client & {remaining: number})[], more: number, complete: boolean}} Bans
  * @typedef {Client & {action: string, time: number, plan: string | null, for: number | null}} Action
  * @typedef {{plan: string, remaining: number}} Grant
@@ -16,6 +16,8 @@
  * @typedef {{customers: number | null}} Sharing
  * @typedef {Client & {plan: string | null, banned: boolean, shadow: boolean, limits: Limit[], by_plan: Plan[] | null, grant: Grant | null, plans: string[], shared: Sharing | null, changed: boolean}} Status
  * @typedef {{rules: Status[], warning?: string}} Statuses
+ * @typedef {{rule: string, customer: string, from: string, to: string, used: number, limit: number | null, over: number, unit: string}} UsageRow
+ * @typedef {{usage: UsageRow[], more: number}} Usage
  * @typedef {{status: string, detail: string}} Health
  * @typedef {Record<string, string | boolean>} Request
  */
@@ -30,19 +32,21 @@ export class ApiError extends Error {
   }
 }
 
-/** @param {string} route @param {Request} [request] makes it a POST */
-export async function call(route, request) {
+/** @param {string} route @param {Request | undefined} request makes it a POST @param {number} timeoutMs */
+export async function send(route, request, timeoutMs) {
   const token = sessionStorage.getItem("token");
   const response = await fetch(route, {
     method: request ? "POST" : "GET",
     headers: token === null ? {} : { Authorization: `Bearer ${token}` },
     body: request && JSON.stringify(request),
-    signal: AbortSignal.timeout(TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeoutMs),
   });
-  const answer = await response.json();
-  if (!response.ok) throw new ApiError(response.status, answer.detail);
-  return answer;
+  if (!response.ok) throw new ApiError(response.status, (await response.json()).detail);
+  return response;
 }
+
+/** @param {string} route @param {Request} [request] */
+export const call = async (route, request) => (await send(route, request, TIMEOUT_MS)).json();
 
 /** @param {unknown} error @param {number} status */
 export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;

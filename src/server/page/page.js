@@ -10,6 +10,7 @@ import { showActions, showBans, showGrants } from "./lists.js";
 import { askForToken, hideLogin } from "./login.js";
 import { offerRules, refreshLookup } from "./lookup.js";
 import { showAllRules, showOneRule, showTotals } from "./refused.js";
+import { offerUsage } from "./usage.js";
 import { explain } from "./words.js";
 
 const REFRESH_MS = 1000;
@@ -49,6 +50,7 @@ async function refreshFigures() {
   showBans(bans);
   showGrants(grants);
   showActions(grants);
+  offerUsage(top.metering);
   showHealth(health, top);
   hideLogin();
   byId("content").hidden = false;

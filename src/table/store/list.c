@@ -27,16 +27,15 @@ static bool is_listed(const struct listing *listing, const struct state *slot)
             rate_stored_id(rate) == FIXED_WINDOW && limit->period_ns == rate->period_ns);
 }
 
-static void give_account(const penstock_meter_query *query, struct account *account,
-                         bool is_protected)
+static void give_account(const penstock_meter_query *query, struct account *account)
 {
     size_t count = 0;
     for (size_t i = 0; i < account->count; i++)
         if (account->periods[i].next_end_ns > query->since_ns)
             account->periods[count++] = account->periods[i];
-    query->visit(query->context,
-                 &(penstock_account){
-                     {account->key, account->key_size}, account->periods, count, is_protected});
+    query->visit(query->context, &(penstock_account){{account->key, account->key_size},
+                                                     account->periods,
+                                                     .period_count = count});
 }
 
 static bool list_key(const struct listing *listing, uint64_t tag)
@@ -62,7 +61,7 @@ static bool list_key(const struct listing *listing, uint64_t tag)
     }
     lock_release(table, &stripe->lock);
     if (is_there && listing->query)
-        give_account(listing->query, &account, entry.is_protected);
+        give_account(listing->query, &account);
     else if (is_there)
         listing->visit(listing->context, &entry);
     return true;
