@@ -69,7 +69,7 @@ if(PENSTOCK_COMMAND)
   add_dependencies(failing-penstock penstock-command)
   target_link_libraries(failing-penstock PRIVATE penstock-parts)
   target_link_options(failing-penstock PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
-  foreach(name odd-disk quiet-fork shifted-clock slow-resolver) # which the tests preload
+  foreach(name odd-disk quiet-fork shifted-clock shifted-date slow-resolver) # which the tests preload
     string(REPLACE - _ source ${name}.c)
     add_library(${name} MODULE ${source})
     target_compile_options(${name} PRIVATE -fno-sanitize=all)

@@ -247,7 +247,7 @@ static bool write_rule(struct writer *writer, penstock_error *error)
     write_grants(writer);
     if (ok && writer->unnamed)
         printf("Rule %s: %" PRIu64 " counts, bans or grants are known only by a hash, and cannot "
-                                   "move to another kind of store.\n",
+               "move to another kind of store.\n",
                rule->name, writer->unnamed);
     string_table_free(&writer->keys);
     writer->keys = (struct string_table){0};
@@ -259,7 +259,7 @@ static bool write_rule(struct writer *writer, penstock_error *error)
 static bool write_events(struct writer *writer, penstock_store *store, penstock_error *error)
 {
     struct buffer log = {0};
-    bool ok = events_export(store, &log, error);
+    bool ok = events_backup(store, &log, error);
     for (struct text rest = buffer_text(&log); ok && rest.size;
          rest = text_from(rest, PIECE_BYTES)) {
         buffer_add(begin_entry(writer, BACKUP_EVENTS),

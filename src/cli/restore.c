@@ -307,7 +307,7 @@ static bool fill_store(struct reader *reader, struct text messages)
                actions_publish(reader->store, reader->grants.items, reader->grants.count, error)) &&
               (!reader->bans.count ||
                bans_publish(reader->store, reader->bans.items, reader->bans.count, error)) &&
-              events_import(reader->store, buffer_text(&reader->events), error) &&
+              events_restore(reader->store, buffer_text(&reader->events), error) &&
               penstock_store_sync(reader->store, error) == PENSTOCK_OK;
     if (ok)
         backup_print_tally("Restored", reader->tally);

@@ -104,19 +104,27 @@ static int64_t find_earlier_end_ns(const struct evaluation *evaluation,
     return first_ns < INT64_MAX ? first_ns : 0;
 }
 
-static void describe_period(const struct matched_rule *matched, penstock_usage *usage)
+/* A window that the calendar does not give began under another billing day, and only on Redis can
+ * it be new to the meter. Elsewhere the wall clock has just stepped, and the store has yet to
+ * follow. */
+static void describe_period(struct matched_rule *matched, bool is_new, penstock_usage *usage)
 {
     penstock_limit quota = quota_of(matched);
     usage->period = quota_period_at(&quota, matched->period_end_ns - 1);
     usage->must_be_known = false;
     if (usage->period.end_ns == matched->period_end_ns)
         return;
+    if (is_new && matched->rule->is_on_local_clock) {
+        usage->period = quota_period_at(&quota, matched->began_ns);
+        matched->period_end_ns = usage->period.end_ns;
+        return;
+    }
     usage->period.end_ns = matched->period_end_ns;
     usage->period.next_end_ns = matched->period_end_ns + quota.period_ns;
 }
 
 /* An amount that the store cannot take is tried again, unless its take can still be refused. */
-static penstock_status add(const struct evaluation *evaluation, const struct matched_rule *matched,
+static penstock_status add(const struct evaluation *evaluation, struct matched_rule *matched,
                            int64_t amount, bool is_take)
 {
     const struct rule *rule = matched->rule;
@@ -126,7 +134,7 @@ static penstock_status add(const struct evaluation *evaluation, const struct mat
     usage.keeps_limit = !is_take;
     penstock_status status = penstock_meter_add(rule->meter, &usage, &reading);
     if (status != PENSTOCK_OK)
-        describe_period(matched, &usage);
+        describe_period(matched, status == PENSTOCK_EXPIRED, &usage);
     if (status == PENSTOCK_EXPIRED)
         status = penstock_meter_add(rule->meter, &usage, &reading);
     if (!evaluation->watch)

@@ -1,0 +1,47 @@
+/* Preloaded, this adds seconds to the wall clock. They are the int64_t in the file that
+ * DATE_SHIFT_FILE names, so that a test can move the date of all its programs while they run. */
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+static const volatile int64_t *shift_s;
+
+__attribute__((constructor)) static void map_shift(void)
+{
+    const char *path = getenv("DATE_SHIFT_FILE");
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    shift_s = mmap(NULL, sizeof *shift_s, PROT_READ, MAP_SHARED, fd, 0);
+    if (shift_s == MAP_FAILED)
+        abort();
+    close(fd);
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved */
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
+    if (shift_s && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
+        now->tv_sec += *shift_s;
+    return result;
+}
+
+int gettimeofday(struct timeval *restrict time, __attribute__((unused)) void *restrict zone)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    *time = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
+    return 0;
+}
+
+time_t time(time_t *seconds)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return seconds ? *seconds = now.tv_sec : now.tv_sec;
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
