@@ -3,13 +3,17 @@
 #define PENSTOCK_SERVER_EVENTS_EVENTS_H
 
 #include "rules/engine/engine.h"
+#include "rules/engine/meter.h"
 
 /* Adds one line of ASCII, without its end. */
 void event_write_json(struct buffer *out, const struct logged_event *event);
 
 /* What finds these rules' alerts in their store. NULL if they raise none. */
-static inline alert_lister *alert_lister_of(__attribute__((unused)) const struct ruleset *ruleset)
+static inline alert_lister *alert_lister_of(const struct ruleset *ruleset)
 {
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        if (ruleset->rules[i].alert_count)
+            return alerts_list;
     return NULL;
 }
 
