@@ -1,5 +1,6 @@
-/* Preloaded, this adds seconds to the wall clock. They are the int64_t in the file that
- * DATE_SHIFT_FILE names, so that a test can move the date of all its programs while they run. */
+/* Preloaded, this adds seconds to the wall clock and the time since boot, as a suspension does.
+ * They are the int64_t in the file that DATE_SHIFT_FILE names, so that a test can let days pass for
+ * all its programs while they run. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -25,7 +26,8 @@ __attribute__((constructor)) static void map_shift(void)
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int result = (int)syscall(SYS_clock_gettime, clock, now);
-    if (shift_s && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
+    if (shift_s &&
+        (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_BOOTTIME))
         now->tv_sec += *shift_s;
     return result;
 }

@@ -1,6 +1,7 @@
 #include "redis/config.h"
 
 #include <inttypes.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -343,4 +344,31 @@ bool penstock_redis_urls_match(const char *url, const char *other)
     explicit_bzero(&a, sizeof a);
     explicit_bzero(&b, sizeof b);
     return match;
+}
+
+/* ---- Hosts ----------------------------------------------------------------------------------- */
+
+struct host_text pk_host_text(const struct host *host)
+{
+    struct host_text text;
+    snprintf(text.text, sizeof text.text, "%s%s%s", host->name, *host->port ? ":" : "", host->port);
+    return text;
+}
+
+bool pk_host_equals(const struct host *one, const struct host *other)
+{
+    return strcmp(one->name, other->name) == 0 && strcmp(one->port, other->port) == 0;
+}
+
+bool pk_host_from_text(struct host *host, const char *name, size_t name_size, long long port)
+{
+    if (name_size >= sizeof host->name || port < 1 || port > UINT16_MAX)
+        return false;
+    for (size_t i = 0; i < name_size; i++)
+        if (name[i] <= ' ' || name[i] > '~')
+            return false;
+    if (name_size)
+        snprintf(host->name, sizeof host->name, "%.*s", (int)name_size, name);
+    snprintf(host->port, sizeof host->port, "%u", (uint16_t)port);
+    return true;
 }

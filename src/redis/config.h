@@ -113,6 +113,9 @@ enum {
 /* The cluster's hash slot for the keys that have this hash between their braces. */
 uint16_t pk_hash_slot(uint64_t key_hash);
 
+/* The search takes some milliseconds. */
+uint64_t pk_first_hash_in(uint16_t slot);
+
 /* Writes the name of a record, and returns its size. */
 size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_t key_hash,
                           uint64_t name_hash);

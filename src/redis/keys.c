@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* CRC-16/XMODEM of the text between the braces, as the cluster specification has it. */
@@ -44,6 +45,14 @@ static char *put_hex(char *at, uint64_t number)
     for (int shift = 60; shift >= 0; shift -= 4)
         *at++ = "0123456789abcdef"[number >> shift & 15];
     return at;
+}
+
+uint64_t pk_first_hash_in(uint16_t slot)
+{
+    uint64_t key_hash = 0;
+    while (pk_hash_slot(key_hash) != slot)
+        key_hash++;
+    return key_hash;
 }
 
 size_t pk_key_name_record(char name[KEY_NAME_BYTES], const char *prefix, uint64_t key_hash,
@@ -99,4 +108,37 @@ struct key_name pk_key_name_pattern(const char *prefix, uint64_t name_hash)
         put_hex(hash, name_hash);
     snprintf(name.text, sizeof name.text, "%s:" KEY_LAYOUT ":{*}%s*", prefix, hash);
     return name;
+}
+
+/* ---- The key secret -------------------------------------------------------------------------- */
+
+static struct hash_key hash_key_of(const char *secret)
+{
+    return (struct hash_key){siphash((struct hash_key){0, 0}, secret, strlen(secret)),
+                             siphash((struct hash_key){0, 1}, secret, strlen(secret))};
+}
+
+struct hash_key pk_secret_hash_key(void)
+{
+    const char *secret = secure_getenv("PENSTOCK_KEY_SECRET");
+    return hash_key_of(secret ? secret : "");
+}
+
+struct fingerprint pk_secret_fingerprint(struct hash_key key)
+{
+    static const char label[] = "the fingerprint of a key secret";
+    struct fingerprint fingerprint;
+    snprintf(fingerprint.text, sizeof fingerprint.text, "%016" PRIx64,
+             siphash(key, label, strlen(label)));
+    return fingerprint;
+}
+
+const char *pk_secret_difference(const char *own_fingerprint, const char *other_fingerprint)
+{
+    struct fingerprint none = pk_secret_fingerprint(hash_key_of(""));
+    if (strcmp(own_fingerprint, none.text) == 0)
+        return "PENSTOCK_KEY_SECRET is not set here, but a server on this Redis has one";
+    if (strcmp(other_fingerprint, none.text) == 0)
+        return "PENSTOCK_KEY_SECRET is set here, but a server on this Redis has none";
+    return "PENSTOCK_KEY_SECRET differs from that of a server on this Redis";
 }

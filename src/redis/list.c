@@ -1,6 +1,4 @@
-/* Listing a name's counts and bans, and a meter's accounts. It only reads, a page of keys at a
- * time.
- */
+/* Listing a name's counts and bans, and a meter's accounts. It only reads. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,11 +10,15 @@ enum {
     ACCOUNT_HEADER_BYTES = 11, /* meter.c has the layout */
 };
 
+/* For this long after Redis has lost its data, the machines may still be putting it back. */
+#define PUT_BACK_NS (60 * PENSTOCK_SECOND)
+
 struct listing {
     penstock_limiter *limiter;
     const char *prefix;
     struct rate rate;
     uint64_t now_ns;
+    uint64_t marker_ns;   /* when the node's marker was made, or 0 */
     entry_visitor *visit; /* this and the next are for a limiter */
     void *context;
     const penstock_meter_query *query; /* for a meter */
@@ -127,6 +129,29 @@ static struct key_name name_of_count(const struct listing *listing, uint64_t key
                             METER_SUFFIX);
 }
 
+/* A period that is older than the marker has been put back. */
+static bool is_being_put_back(const struct listing *listing, const redisReply *reply,
+                              const penstock_account *account)
+{
+    struct stored_period stored;
+    bool is_older = false;
+    for (size_t at = ACCOUNT_HEADER_BYTES + account->key.size;
+         listing->now_ns < listing->marker_ns + PUT_BACK_NS && at < reply->len;
+         at += sizeof stored) {
+        memcpy(&stored, reply->str + at, sizeof stored);
+        is_older |= stored.limit_us > 0 &&
+                    (uint64_t)time_of(stored.limit_us) + PENSTOCK_SECOND < listing->marker_ns;
+    }
+    return is_older;
+}
+
+static bool fail_for_loss(struct connection *connection)
+{
+    return pk_connection_fail(connection, PENSTOCK_UNAVAILABLE,
+                              "it has just lost its data, and the machines may still be putting "
+                              "usage back; try again in a minute");
+}
+
 static bool ask_for_counts(struct connection *connection, const struct listing *listing,
                            uint64_t key_hash, const redisReply *reply)
 {
@@ -134,6 +159,8 @@ static bool ask_for_counts(struct connection *connection, const struct listing *
     penstock_period periods[METER_PERIODS_MAX];
     if (!decode_account(listing, reply, &account, periods))
         return fail_for_damage(connection, name_of(listing, key_hash));
+    if (is_being_put_back(listing, reply, &account))
+        return fail_for_loss(connection);
     for (size_t i = 0; i < account.period_count; i++)
         ask_for(connection, name_of_count(listing, key_hash, &periods[i]));
     return true;
@@ -199,10 +226,8 @@ static bool list_page(struct connection *connection, const struct listing *listi
     return list_keys(connection, listing, key_hashes, count);
 }
 
-static bool list_node(struct connection *connection, __attribute__((unused)) bool has_topics,
-                      void *context)
+static bool list_all_keys(struct connection *connection, const struct listing *listing)
 {
-    const struct listing *listing = context;
     const penstock_key *key = listing->query ? listing->query->key : NULL;
     if (key)
         return list_keys(connection, listing,
@@ -216,6 +241,26 @@ static bool list_node(struct connection *connection, __attribute__((unused)) boo
         freeReplyObject(page);
     } while (ok && strcmp(cursor, "0") != 0);
     return ok;
+}
+
+static bool read_marker(struct connection *connection, struct key_name name, uint64_t *marker_ns)
+{
+    ask_for(connection, name);
+    redisReply *reply = next_value(connection);
+    *marker_ns = reply && reply->str ? strtoull(reply->str, NULL, 10) * MICROSECOND_NS : 0;
+    freeReplyObject(reply);
+    return connection->reader;
+}
+
+static bool list_node(struct connection *connection, uint64_t number, void *context)
+{
+    struct listing *listing = context;
+    struct key_name marker = pk_key_name_shared(listing->prefix, "marker", number);
+    uint64_t last_marker_ns;
+    return read_marker(connection, marker, &listing->marker_ns) &&
+           list_all_keys(connection, listing) && read_marker(connection, marker, &last_marker_ns) &&
+           (!listing->marker_ns || last_marker_ns == listing->marker_ns ||
+            fail_for_loss(connection));
 }
 
 /* A node's own connection finds out whether it is the primary, and whether it has our key secret.

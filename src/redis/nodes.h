@@ -234,8 +234,9 @@ bool pk_probe_is_primary(struct connection *connection);
 /* Going through many keys can take a while, so it has its own connections, and holds up no
  * decision. */
 
-/* Gets a connection that is open, and returns false if that has failed. */
-typedef bool node_visitor(struct connection *connection, bool has_topics, void *context);
+/* Gets a connection that is open, and returns false if that has failed. `number` is the one in the
+ * name of the node's marker, which is 0 on the node that has the topics. */
+typedef bool node_visitor(struct connection *connection, uint64_t number, void *context);
 
 /* Visits each node that has slots, or only that of `key_hash` unless that is NULL. It blocks, and
  * goes on past a failure. Call it without the store's mutex. */

@@ -13,13 +13,11 @@ static struct key_name key_name(const struct connection *connection, uint64_t ke
     return pk_key_name_shared(connection->connector->config->prefix, "secrets", key_hash);
 }
 
-/* The first such key that is in this slot, so that every process finds the same one. The search
- * takes some milliseconds, and is repeated only when the slot has changed. */
+/* The first such key that is in this slot, so that every process finds the same one. */
 static struct key_name key_in(struct probe *probe, const struct connection *connection, int slot)
 {
     if (connection->connector->config->topology == CLUSTER && pk_hash_slot(probe->key_hash) != slot)
-        for (probe->key_hash = 0; pk_hash_slot(probe->key_hash) != slot;)
-            probe->key_hash++;
+        probe->key_hash = pk_first_hash_in((uint16_t)slot);
     return key_name(connection, probe->key_hash);
 }
 

@@ -41,11 +41,6 @@ class BillingCase(FleetCase):
         with self.shift.open("r+b") as file:
             file.write(struct.pack("q", int(date.timestamp() - time.time())))
 
-    def move_to(self, date):
-        """Returns once the servers' stores have followed."""
-        self.set_date(date)
-        time.sleep(0.26 if not self.store else 0)  # A table looks at the wall clock this often.
-
     def text_of(self, rules):
         """A timeout that no busy machine misses keeps the verdicts exact."""
         return f"store: '{self.url}{f'?{PATIENT}' if self.store else ''}'\n{rules}"

@@ -263,7 +263,7 @@ class OnAFile(BillingCase):
 
     def advance(self, step):
         self.now += step
-        self.move_to(self.now)
+        self.set_date(self.now)
 
     def play_fault(self, step):
         if step % 3 == 2:
@@ -314,6 +314,11 @@ class OnRedis(OnAFile):
         if step == 12:
             self.check_bills()
             self.store("FLUSHALL")
+            for server in self.servers:
+                server.await_log("Redis has lost data")
+            refusal = self.operate("usage", status=2).stderr
+            self.assertIn("may still be putting usage back", refusal)
+            self.advance(timedelta(minutes=10))
             self.check_date("2031-02-28")
 
     def play_outage(self):

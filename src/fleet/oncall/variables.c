@@ -2,8 +2,9 @@
 
 bool read_scalar(const json_t *value, struct scalar *scalar)
 {
+    /* More digits would make 0.877348 a little more than was written, and a cost is rounded up. */
     if (json_is_real(value))
-        snprintf(scalar->digits, sizeof scalar->digits, "%.17g", json_real_value(value));
+        snprintf(scalar->digits, sizeof scalar->digits, "%.15g", json_real_value(value));
     else
         snprintf(scalar->digits, sizeof scalar->digits, "%" JSON_INTEGER_FORMAT,
                  json_integer_value(value));

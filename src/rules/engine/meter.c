@@ -170,21 +170,7 @@ static uint64_t cost_known_now(const struct evaluation *evaluation,
                : matched->cost;
 }
 
-/* It is refused as a key for which the store has no slot would be. */
-static void refuse(struct evaluation *evaluation, struct matched_rule *refuser)
-{
-    evaluation_undo(evaluation);
-    penstock_decision *result =
-        &matched_results(evaluation, refuser)[refuser->plan->metered - refuser->plan->limits];
-    *result = (penstock_decision){.flags = PENSTOCK_FLAG_FAILED_CLOSED,
-                                  .retry_after_ns = PENSTOCK_SECOND,
-                                  .time_ns = result->time_ns};
-    refuser->decision =
-        penstock_combine(matched_results(evaluation, refuser), refuser->limit_count);
-    evaluation->decision = penstock_combine(evaluation->results.items, evaluation->enforced_limits);
-}
-
-static penstock_status meter_rule(struct evaluation *evaluation, struct matched_rule *matched)
+penstock_status matched_meter(const struct evaluation *evaluation, struct matched_rule *matched)
 {
     penstock_operation operation = evaluation->operation;
     bool is_take = operation == PENSTOCK_TAKE;
@@ -198,21 +184,4 @@ static penstock_status meter_rule(struct evaluation *evaluation, struct matched_
         add(evaluation, matched, is_take || operation == PENSTOCK_CHARGE ? cost : -cost, is_take);
     matched->metered = status == PENSTOCK_OK ? (uint64_t)cost : 0;
     return status;
-}
-
-void evaluation_meter(struct evaluation *evaluation)
-{
-    bool is_take = evaluation->operation == PENSTOCK_TAKE;
-    if (evaluation->is_preview || evaluation->rechecks_ban ||
-        (is_take ? evaluation->decision.verdict != PENSTOCK_ALLOW
-                 : !operation_corrects_cost(evaluation->operation)))
-        return;
-    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
-        struct matched_rule *matched = &evaluation->matched_rules.items[i];
-        if (matched->rule->meter && meter_rule(evaluation, matched) == PENSTOCK_FULL && is_take &&
-            matched->rule->is_billed) {
-            refuse(evaluation, matched);
-            return;
-        }
-    }
 }

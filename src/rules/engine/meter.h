@@ -17,6 +17,9 @@
  * room for the key of a take, this undoes the take and makes it a refusal. */
 void evaluation_meter(struct evaluation *evaluation);
 
+/* One rule's part of that. */
+penstock_status matched_meter(const struct evaluation *evaluation, struct matched_rule *matched);
+
 /* Makes the meter have this much of the rule's request. */
 void matched_meter_cost(const struct evaluation *evaluation, struct matched_rule *matched,
                         uint64_t cost);

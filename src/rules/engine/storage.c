@@ -1,9 +1,10 @@
-/* The engine's store: choosing it, opening it or its fallback, and sizing it. */
+/* The engine's store: choosing it, opening it or its fallback, sizing it and looking after it. */
 #include "rules/engine/state.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -211,4 +212,112 @@ void storage_close(struct storage *storage, penstock_store *store)
     free(storage->url);
     free(storage->folder);
     free(storage->default_name);
+}
+
+/* ---- Getting a state file to the disk, on a thread that no request waits for ----------------- */
+
+static void *run_sync(void *context)
+{
+    struct disk_sync *sync = context;
+    sync->has_failed = penstock_store_sync(sync->store, &sync->failure) != PENSTOCK_OK;
+    sync->is_done = true;
+    return NULL;
+}
+
+/* A thread that a parent had started does not exist in its child. */
+void disk_sync_finish(struct disk_sync *sync)
+{
+    if (sync->process == getpid())
+        pthread_join(sync->thread, NULL);
+    sync->process = 0;
+}
+
+/* The thread blocks every signal, since those are the host's. */
+static void start_sync(struct disk_sync *sync, penstock_store *store)
+{
+    sigset_t all, usual;
+    *sync = (struct disk_sync){.store = store};
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &usual);
+    bool has_thread = pthread_create(&sync->thread, NULL, run_sync, sync) == 0;
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    if (has_thread)
+        sync->process = getpid();
+    else
+        run_sync(sync);
+}
+
+void disk_sync_step(struct disk_sync *sync, penstock_store *store, const struct rules_log *log)
+{
+    if (sync->process == getpid() && !sync->is_done)
+        return;
+    disk_sync_finish(sync);
+    if (sync->has_failed && rules_log_may_warn(log, TEXT("sync")))
+        rules_log(log, PENSTOCK_LOG_ERROR, "a power cut would lose recent counts: %s",
+                  sync->failure.message);
+    sync->has_failed = false;
+    if (penstock_store_needs_sync(store))
+        start_sync(sync, store);
+}
+
+/* ---- Health ---------------------------------------------------------------------------------- */
+
+const struct health_cause health_causes[] = {
+    {PENSTOCK_UNAVAILABLE, "unavailable"}, {PENSTOCK_INVALID, "misconfigured"},
+    {PENSTOCK_DAMAGED, "damaged"},         {PENSTOCK_FULL, "full"},
+    {PENSTOCK_WRONG_CLOCK, "wrong_clock"},
+};
+
+void health_read(const penstock_rules *rules, struct health_report *report)
+{
+    penstock_error problems[PENSTOCK_PROBLEMS_MAX + 1];
+    report->count = penstock_store_problems(penstock_rules_store(rules), problems);
+    if (rules->storage.fallback_cause.status != PENSTOCK_OK)
+        problems[report->count++] = rules->storage.fallback_cause;
+    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
+        report->problems[cause].status = PENSTOCK_OK;
+        for (size_t i = 0; i < report->count; i++)
+            if (problems[i].status == health_causes[cause].status)
+                report->problems[cause] = problems[i];
+    }
+}
+
+/* Two messages that differ only in their figures tell of the same problem. */
+static uint64_t hash_of_words(const char *message)
+{
+    char words[sizeof(penstock_error)];
+    size_t size = 0;
+    for (; *message; message++)
+        if (*message < '0' || *message > '9')
+            words[size++] = *message;
+    return siphash((struct hash_key){0}, words, size) | 1;
+}
+
+void health_log_changes(penstock_rules *rules)
+{
+    struct health_log *state = &rules->health_log;
+    const struct rules_log *log = &rules->log;
+    struct health_report report;
+    bool one_ended = false;
+    health_read(rules, &report);
+    for (size_t cause = 0; cause < HEALTH_CAUSES; cause++) {
+        const penstock_error *problem = &report.problems[cause];
+        const char *name = health_causes[cause].name;
+        uint64_t logged = state->logged[cause];
+        uint64_t hash = problem->status == PENSTOCK_OK ? 0 : hash_of_words(problem->message);
+        /* A cause whose message goes back and forth has each logged once a minute. */
+        struct text topic = {(const char *)&hash, sizeof hash};
+        bool is_news = hash && hash != logged && (rules_log_may_warn(log, topic) || !logged);
+        if (is_news)
+            rules_log(log, PENSTOCK_LOG_ERROR, "store degraded: %s (cause=%s)", problem->message,
+                      name);
+        if (logged && !hash && report.count)
+            rules_log(log, PENSTOCK_LOG_NOTICE, "store problem ended, others remain (cause=%s)",
+                      name);
+        one_ended = one_ended || (logged && !hash);
+        if (is_news || !hash)
+            state->logged[cause] = hash;
+    }
+    if (one_ended && !report.count)
+        rules_log(log, PENSTOCK_LOG_NOTICE, "store recovered");
 }

@@ -3,7 +3,6 @@
 #define PENSTOCK_SERVER_EVENTS_EVENTS_H
 
 #include "rules/engine/engine.h"
-#include "rules/engine/meter.h"
 
 /* Adds one line of ASCII, without its end. */
 void event_write_json(struct buffer *out, const struct logged_event *event);
