@@ -25,7 +25,13 @@ def race(servers, path=b"/"):
 class Exact(FleetCase):
     def test_the_model_and_the_c_interface(self):
         env = os.environ | {"TEST_IN_REDIS": self.redis().url}
-        for program in ("test_model", "test_quotas", "test_topics", "test_redis_calls"):
+        for program in (
+            "test_model",
+            "test_quotas",
+            "test_topics",
+            "test_event_log",
+            "test_redis_calls",
+        ):
             self.assertIn("PASSED", self.command(BUILD / "tests" / program, env=env).stderr)
 
     def test_every_case_decides_as_in_memory_at_the_epoch_today_and_in_2100(self):

@@ -129,6 +129,12 @@ class Webhook(NginxCase):
         self.assertEqual(self.await_clients(receiver, 1), ["192.0.2.2"])
         released.set()
 
+    def test_bans_are_posted_without_the_record_of_activity(self):
+        receiver = Receiver(self)
+        self.store += "\nrecord_activity: false"
+        self.assertEqual(self.poster(receiver.url).statuses(2, client="192.0.2.1"), [200, 429])
+        self.assertEqual(self.await_clients(receiver, 1), ["192.0.2.1"])
+
     def test_three_servers_post_each_event_once(self):
         receiver = Receiver(self)
         servers = [self.poster(receiver.url) for _ in range(3)]

@@ -251,7 +251,7 @@ static void count_and_log(penstock_transaction *transaction)
         defer_bans(transaction);
     request_counter_add(counters, &counters->degraded,
                         has_verdicts && evaluation->decision.flags & PENSTOCK_FLAG_DEGRADED);
-    if (has_verdicts && transaction->ruleset->record_activity &&
+    if (has_verdicts && ruleset_has_events(transaction->ruleset) &&
         (result == EVALUATION_REFUSED || evaluation->has_shadows))
         recorder_note(transaction);
     rules_log_evaluation(&transaction->rules->log, evaluation,
