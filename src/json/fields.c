@@ -84,8 +84,8 @@ static int add_to_buffer(const char *bytes, size_t size, void *out)
 /* json_dumps would go on without an object's key that it had no memory for. */
 void buffer_add_json(struct buffer *buffer, json_t *json)
 {
-    if (json_dump_callback(json, add_to_buffer, buffer, JSON_COMPACT | JSON_REAL_PRECISION(15)) !=
-        0)
+    if (json_dump_callback(json, add_to_buffer, buffer,
+                           JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) != 0)
         buffer->failed = true;
     json_decref(json);
 }

@@ -1,5 +1,6 @@
 """Servers and commands on a date that the test sets, and reading their bills."""
 
+import contextlib
 import csv
 import io
 import json
@@ -9,16 +10,21 @@ import time
 from datetime import UTC, datetime
 from unittest import mock
 
-from fleet import PATIENT, FleetCase
+from fleet import PATIENT
+from nginx_host import NginxCase
 from serving import accepts, eventually, fetch
 from support import BUILD
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
 
 
 def utc(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-class BillingCase(FleetCase):
+class BillingCase(NginxCase):
     """`self.rules` is a file with a state file as its store, unless `on_redis` is set."""
 
     on_redis = False
@@ -27,7 +33,7 @@ class BillingCase(FleetCase):
         super().setUp()
         self.shift = self.write("date-shift", bytes(8))
         self.set_date(utc("2031-03-10T12:00"))
-        shifted = {
+        self.shifted = shifted = {
             "LD_PRELOAD": str(BUILD / "tests/libshifted-date.so"),
             "DATE_SHIFT_FILE": str(self.shift),
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
@@ -65,6 +71,16 @@ class BillingCase(FleetCase):
             found = self.bill(*words)
             self.assertEqual([r for r in found if r not in rows][:5], [r for r in rows if r not in found][:5])
             self.assertEqual(found, rows)
+
+    def await_used(self, used, *words):
+        """`used` maps each customer to that column."""
+
+        def found():
+            return {row[1]: row[4] for row in self.bill(*words)}
+
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: found() == used, "the bill", 10 if self.store else 2)
+        self.assertEqual(found(), used)
 
     def events(self, *words):
         return [json.loads(line) for line in self.operate("events", *words).stdout.splitlines()]

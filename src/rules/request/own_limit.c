@@ -61,10 +61,12 @@ const char *own_limit_read(const struct rule *rule, const struct plan *plan, str
     uint64_t count = PENSTOCK_NO_LIMIT;
     if (is_unlimited && !limit_is_quota(&meant->limit))
         return "can lift only a quota; give an amount";
-    if (!is_unlimited && !decimal_parse_exactly(amount, is_money ? AMOUNT_DECIMALS : 0, &count))
-        return is_money ? "is no amount with up to 6 decimals" : "is no whole number";
-    if (!is_unlimited && count > (is_window ? WINDOW_COUNT_MAX : COUNT_MAX))
+    unsigned decimals = is_money ? AMOUNT_DECIMALS : 0;
+    if (!is_unlimited && decimal_parse(amount, decimals, &count) &&
+        count > (is_window ? WINDOW_COUNT_MAX : COUNT_MAX))
         return "is too large";
+    if (!is_unlimited && !decimal_parse_exactly(amount, decimals, &count))
+        return is_money ? "is no amount with up to 6 decimals" : "is no whole number";
     *own = (struct own_limit){count, (uint64_t)(meant - plan->limits) + 1};
     return NULL;
 }
