@@ -94,6 +94,13 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_address_key*, *penstock_fingerprint*
 	Make the key for a client's address, and get the store's hash of a key.
 
+*penstock_meter_open*, *penstock_meter_add*, *penstock_meter_flush*, *penstock_meter_list*, *penstock_meter_close*
+	Keep each key's total for each period, to bill from.
+
+*penstock_list*, *penstock_store_secret*
+	List a limiter's bans and its counts in fixed windows, and get the secret that
+	hashes a file's keys.
+
 *penstock_topic_open*, *penstock_topic_start*, *penstock_topic_finish*, *penstock_topic_rewind*, *penstock_topic_close*
 	Append to, read and compact a string of bytes that all users of a store share.
 

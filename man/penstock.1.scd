@@ -24,6 +24,12 @@ penstock - decide who may go ahead and who must wait
 
 *penstock grant* _WHERE_ _WHO_ (*--plan* _NAME_ *--for* _DURATION_ | *--revoke*)
 
+*penstock usage --rules* _RULES_ [*--period* _PERIOD_] [*--rule* _NAME_] [*--key* _ID_] [*--csv* | *--json*]
+
+*penstock events --rules* _RULES_ [*--follow*] [*--after* _ID_]
+
+*penstock* (*backup* | *restore*) _FILE_ *--rules* _RULES_ [*--store* _STORE_]
+
 *penstock* (*take* | *peek* | *reset* | *pace*) _WHAT_ [*--cost* _N_]
 
 *penstock ban* (_WHAT_ | _WHERE_ _WHO_) *--for* _DURATION_ [*--yes*]
@@ -186,6 +192,21 @@ a network only if it or its rule is named.
 If the rules have a customers file, a _KEY_ that is not in it, and that no rule has
 counted lately, is an error: "no such customer". Add *--rule* for a key of another kind.
 
+## usage, events, backup and restore
+
+```
+penstock usage --rules rules.yaml --period previous --csv
+```
+
+*usage* prints what each customer has used under the rules that have *meter: true*.
+_PERIOD_ is *current* (the default), *previous*, or a date that the period contains.
+
+*events* prints alerts, bans and overloads as JSON lines. *--follow* keeps printing
+new ones, and *--after* _ID_ starts after that event.
+
+*backup* saves the rules' quotas, metered usage, bans and grants, and the events,
+while requests go on. *restore* loads them into an empty state file or Redis.
+
 ## take, peek, wait, pace, ban and reset
 
 ```
@@ -229,6 +250,9 @@ refused or the wait timed out, and 2 after an error. When it has a command to ru
 *PENSTOCK_KEY_SECRET*
 	A secret for the hashes in the names of Redis keys. It keeps those who can
 	read Redis from finding clients' addresses.
+
+*PENSTOCK_WEBHOOK_SECRET*
+	The secret with which *serve* signs what it posts to the rules' webhook.
 
 *PENSTOCK_STORE*
 	The store of a rules file that names none.

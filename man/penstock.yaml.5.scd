@@ -74,6 +74,9 @@ the request spends nothing under the others.
 	Make a server reload by itself when the rules or their files change. The nginx
 	module reloads only the customers and keys files.
 
+*webhook*
+	A URL to which *penstock serve* posts events.
+
 *spoe*, *envoy_config*, *grpc*
 	The same as those options of *penstock serve*. Changing *spoe* or *grpc* needs a
 	restart.
@@ -173,6 +176,18 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *final_cost*
 	The response's header:NAME, or a var:NAME, that corrects the cost afterwards.
+
+*meter*
+	Keep each client's total for 14 periods of the rule's quota, for *penstock usage*.
+
+*alert_at*
+	Shares of the quota, such as [80%, 100%], at which an event is raised.
+
+*overage*
+	With *allow*, requests pass beyond the quota. An override can have it too.
+
+*limit_from*
+	The source of a client's own limit, in which only the amount may differ.
 
 *hidden*
 	Never name the rule to a client.

@@ -18,9 +18,11 @@ rules:
     plan: customer:plan
     billing_day: customer:billing_day
     overrides:
-      - {name: pro, limit: 1000000/month}
+      - {name: pro, limit: 1000000/month, overage: allow}
     cost: [{match: {path: /v1/images}, cost: 10}, {cost: 1}]
     refund_on: [5xx]
+    meter: true
+    alert_at: [80%, 100%]
   - name: tokens
     match: {path: /v1/chat}
     key: customer:org
