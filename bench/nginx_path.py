@@ -158,7 +158,8 @@ class RunningVariant:
         config.write_text(NGINX.format(main=self.setup.main, http=self.setup.http))
         nginx = site.start(site.port, "/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", config)
         self.pids = [nginx, *self.setup.other_pids]
-        with DIRECT.open(f"http://127.0.0.1:{self.port}/v1/0/item") as response:
+        url, client = f"http://127.0.0.1:{self.port}/v1/0/item", {"X-Forwarded-For": "10.0.0.0"}
+        with DIRECT.open(urllib.request.Request(url, headers=client)) as response:
             reported = response.getheader("RateLimit", "").count(";r=")
         require(reported == self.setup.limits_reported, "other rules applied than were meant to")
         self.requests = 0

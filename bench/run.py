@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import billing
 import file_store
 import languages
 import library
@@ -29,6 +30,7 @@ SECTIONS = {
     "protocols": protocols.run,
     "nginx": nginx_path.run,
     "metering": metering.run,
+    "billing": billing.run,
     "overload": overload.run,
     "overload-cost": overload_cost.run,
     "overload-apps": overload_apps.run,
