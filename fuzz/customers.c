@@ -7,14 +7,14 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static char rules[256];
+    static char rules[512];
     static int fd;
     if (!*rules) {
         fd = memfd_create("customers", 0);
         snprintf(rules, sizeof rules,
                  "customers: {file: /proc/self/fd/%d, by: bearer}\n"
                  "rules: [{name: a, limit: 1/month, key: customer:id, plan: customer:plan, "
-                 "billing_day: customer:day}]",
+                 "billing_day: customer:day, limit_from: customer:limit, alert_at: 80%%}]",
                  fd);
     }
     require(ftruncate(fd, 0) == 0 && pwrite(fd, data, size, 0) == (ssize_t)size);

@@ -33,6 +33,29 @@ static void free_own_locks(struct table *table)
         table->header->recovery_lock = 0;
 }
 
+static void read_account(__attribute__((unused)) void *context, const penstock_account *account)
+{
+    require(account->key.size <= PENSTOCK_METER_KEY_MAX);
+}
+
+static void use_a_meter(penstock_store *store, unsigned calls)
+{
+    const int64_t day_ns = 86400 * PENSTOCK_SECOND;
+    penstock_meter *meter = penstock_meter_open(
+        &(penstock_options){.store = store, .name = "meter", .clock = read_now}, NULL);
+    for (unsigned n = 0; n < calls / 4; n++) {
+        unsigned key = n % 7;
+        int64_t start_ns = n % 9 * day_ns;
+        penstock_meter_add(
+            meter,
+            &(penstock_usage){&key, sizeof key, 1, start_ns,
+                              .period = {start_ns, start_ns + day_ns, start_ns + 2 * day_ns}},
+            NULL);
+    }
+    penstock_meter_list(meter, &(penstock_meter_query){.visit = read_account}, NULL);
+    penstock_meter_close(meter);
+}
+
 static void use(const char *url, unsigned calls)
 {
     static const char *const limits[] = {"9/s ban 1s",
@@ -64,6 +87,8 @@ static void use(const char *url, unsigned calls)
         now_ns -= calls * PENSTOCK_MILLISECOND;
         penstock_close(limiter);
     }
+    if (store)
+        use_a_meter(store, calls);
     penstock_store_close(store);
 }
 

@@ -519,8 +519,7 @@ enum {
     /* The program chose the key, and no client did. As for a protected key, Redis keeps its
      * calendar count without an expiry, so that no volatile-* policy evicts it. */
     PENSTOCK_CHECK_CALLERS_KEY = 128,
-    /* The check's `count` replaces the limit's, which must not be 0. So one limiter can give every
-     * key an amount of its own. A burst that the limit names stays. */
+    /* Set by penstock_check_set_count. */
     PENSTOCK_CHECK_OWN_COUNT = 256
 };
 
@@ -535,14 +534,20 @@ typedef struct penstock_check {
     uint64_t cost;    /* one request is 1; a cost of 0 spends nothing */
     int64_t taken_ns; /* for PENSTOCK_REFUND_TAKE and PENSTOCK_CHECK_ADDS_TO_TAKE */
     int64_t ban_ns;   /* for PENSTOCK_BAN */
-    union {
-        uint64_t lease; /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
-        uint64_t count; /* for PENSTOCK_CHECK_OWN_COUNT, in any other operation */
-    };
+    uint64_t lease;   /* for PENSTOCK_RELEASE and PENSTOCK_RENEW */
     uint16_t flags;
     uint16_t billing_day; /* from 1 to 31, in place of a monthly limit's; or 0 */
     uint32_t reserved[1];
 } penstock_check;
+
+/* Gives a check a count in place of its limit's, which must not be 0. So one limiter can give every
+ * key an amount of its own. A burst that the limit names stays. It is not for a release or a
+ * renewal, as the count takes the place of `lease`. */
+static inline void penstock_check_set_count(penstock_check *check, uint64_t count)
+{
+    check->flags |= PENSTOCK_CHECK_OWN_COUNT;
+    check->lease = count;
+}
 
 #define PENSTOCK_GROUP_MAX 64
 #define PENSTOCK_NOW INT64_C(-1)
@@ -722,6 +727,9 @@ void penstock_meter_close(penstock_meter *meter);
  * PENSTOCK_FULL. `reading` may be NULL. */
 penstock_status penstock_meter_add(penstock_meter *meter, const penstock_usage *usage,
                                    penstock_reading *reading);
+
+/* Starts fetching the key's memory, so that an addition a moment later is faster. */
+void penstock_meter_prefetch(penstock_meter *meter, const void *key, size_t key_size);
 
 /* Waits until Redis has all that was added, for as long as Redis answers. */
 penstock_status penstock_meter_flush(penstock_meter *meter, penstock_error *error);

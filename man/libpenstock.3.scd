@@ -94,7 +94,7 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_address_key*, *penstock_fingerprint*
 	Make the key for a client's address, and get the store's hash of a key.
 
-*penstock_meter_open*, *penstock_meter_add*, *penstock_meter_flush*, *penstock_meter_list*, *penstock_meter_close*
+*penstock_meter_open*, *penstock_meter_add*, *penstock_meter_prefetch*, *penstock_meter_flush*, *penstock_meter_list*, *penstock_meter_close*
 	Keep each key's total for each period, to bill from.
 
 *penstock_list*, *penstock_store_secret*

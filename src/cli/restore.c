@@ -135,9 +135,9 @@ static void restore_count(struct reader *reader, uint64_t fingerprint, uint16_t 
                           uint64_t end_ns, uint64_t used)
 {
     const struct rule_limit *limit = reader->limit;
-    penstock_check check = {limit->limiter, .cost = used, .count = UNBOUNDED_COUNT,
-                            .flags = flags | limit->check_flags | PENSTOCK_CHECK_OWN_COUNT,
+    penstock_check check = {limit->limiter, .cost = used, .flags = flags | limit->check_flags,
                             .billing_day = billing_day_for(&limit->limit, end_ns)};
+    penstock_check_set_count(&check, UNBOUNDED_COUNT);
     add_check(reader, PENSTOCK_CHARGE, fingerprint, check);
     if (limit->settled) {
         /* Another name gives the same key another fingerprint. */

@@ -12,7 +12,7 @@ static bool is_valid(penstock_operation operation, const penstock_check *check)
            (!(check->flags & PENSTOCK_CHECK_FINGERPRINT) || check->key_size == sizeof(uint64_t)) &&
            check->billing_day <= BILLING_DAY_MAX &&
            (!(check->flags & PENSTOCK_CHECK_OWN_COUNT) ||
-            (check->count <= USAGE_MAX && !operation_is_on_lease(operation))) &&
+            (own_count_of(check) <= USAGE_MAX && !operation_is_on_lease(operation))) &&
            !(check->limiter->is_cap && check->cost && operation_adjusts_usage(operation));
 }
 

@@ -56,6 +56,13 @@ penstock_status penstock_meter_add(penstock_meter *meter, const penstock_usage *
     return ops_of(meter)->add(as_limiter(meter), usage, reading ? reading : &ignored);
 }
 
+void penstock_meter_prefetch(penstock_meter *meter, const void *key, size_t key_size)
+{
+    if (meter && key && as_limiter(meter)->store->ops->prefetch)
+        as_limiter(meter)->store->ops->prefetch(
+            &(penstock_check){as_limiter(meter), key, .key_size = key_size});
+}
+
 penstock_status penstock_meter_flush(penstock_meter *meter, penstock_error *error)
 {
     if (!meter)

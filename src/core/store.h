@@ -205,11 +205,18 @@ static inline uint64_t limiter_cost(const penstock_limiter *limiter, uint64_t co
     return limiter->is_cap ? cost > 0 : cost;
 }
 
+/* What penstock_check_set_count has stored. */
+static inline uint64_t own_count_of(const penstock_check *check)
+{
+    return check->lease;
+}
+
 /* The rate of a limiter's limit, as one check wants it applied. */
 static inline struct rate rate_of_check(const penstock_limit *limit, const penstock_check *check)
 {
-    return check->flags & PENSTOCK_CHECK_OWN_COUNT ? rate_with_count(rate_of(limit), check->count)
-                                                   : rate_of(limit);
+    return check->flags & PENSTOCK_CHECK_OWN_COUNT
+               ? rate_with_count(rate_of(limit), own_count_of(check))
+               : rate_of(limit);
 }
 
 /* Checks on one state can be merged only if they agree in all but their costs and bans. */

@@ -23,7 +23,7 @@ static void set_rate(struct redis_check *check, const penstock_check *given)
 {
     check->rate = limiter_of(given)->rate;
     if (given->flags & PENSTOCK_CHECK_OWN_COUNT)
-        check->rate = rate_with_count(check->rate, given->count);
+        check->rate = rate_with_count(check->rate, own_count_of(given));
     if (given->flags & PENSTOCK_CHECK_NO_BAN)
         check->rate.ban_ns = 0;
     if (given->flags & (PENSTOCK_CHECK_WHOLE_REFUND | PENSTOCK_CHECK_ADDS_TO_TAKE))

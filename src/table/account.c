@@ -194,14 +194,33 @@ static struct stored_period *open_period(const struct account_place *place,
     change_save(place->change, slot, sizeof *slot);
     slot->until_ns = max_u64(slot->until_ns, (uint64_t)period_kept_until_ns(&usage->period) -
                                                  (uint64_t)place->shift_ns);
+    account_set_recent_chunk(slot, 0);
     return opened;
 }
 
-static struct stored_period *find_period(struct period_walk *walk, int64_t end_ns)
+/* Each chunk of a walk is a cache miss, so this first tries the one that was used last. */
+static struct stored_period *find_period(const struct account_place *place, struct state *slot,
+                                         int64_t end_ns)
 {
+    struct period_walk walk = {chunks_of(place->change->table), .tag = place->new.tag};
+    uint32_t recent = (uint32_t)slot->until_ns;
+    __builtin_prefetch((char *)chunk_at(walk.chunks, recent) + sizeof(struct chunk) - 1, 1);
+    if (slot->chunked && recent != slot->value && is_chunk_of(&walk, recent)) {
+        struct chunk *chunk = chunk_at(walk.chunks, recent);
+        struct stored_period *periods = (struct stored_period *)chunk->entries;
+        for (size_t i = 0; i < min_u64(chunk->end, CHUNK_PERIODS); i++)
+            if (periods[i].end == end_ns / MINUTE_NS)
+                return &periods[i];
+    }
+    walk = walk_of(place, slot);
     struct stored_period *stored;
-    while ((stored = next_period(walk)) && stored->end != end_ns / MINUTE_NS)
+    while ((stored = next_period(&walk)) && stored->end != end_ns / MINUTE_NS)
         continue;
+    if (stored) {
+        change_save(place->change, slot, sizeof *slot);
+        account_set_recent_chunk(slot, walk.number);
+        change_commit(place->change);
+    }
     return stored;
 }
 
@@ -214,11 +233,10 @@ penstock_status pk_account_add(const struct account_place *place, const penstock
         pk_slot_protect(change, slot);
         change_commit(change);
     }
-    struct period_walk walk = walk_of(place, slot ? slot : &place->new.state);
-    struct stored_period *stored = find_period(&walk, usage->period.end_ns);
+    struct stored_period *stored = slot ? find_period(place, slot, usage->period.end_ns) : NULL;
     if (!stored && usage->must_be_known)
         return PENSTOCK_EXPIRED;
-    if (!stored && (walk.number || open_account(place, usage)))
+    if (!stored && ((slot && walk_of(place, slot).number) || open_account(place, usage)))
         stored = open_period(place, usage);
     if (!stored) {
         change->table->header->declined_keys += !change->has_failed;

@@ -174,12 +174,13 @@ static uint32_t pack_chunk(const struct change *common, uint32_t stripe_number, 
         bool is_last = chunk_of(common, (uint32_t)slot->value)->previous == from;
         struct chunk *moved = chunk_of(common, to);
         *moved = *chunk_of(common, from);
-        if (slot->value == from) {
-            change_save(common, slot, sizeof *slot);
+        change_save(common, slot, sizeof *slot);
+        if (slot_kind(slot) == SLOT_ACCOUNT)
+            account_set_recent_chunk(slot, 0);
+        if (slot->value == from)
             slot->value = to;
-        } else {
+        else
             chunk_to_relink(common, moved->previous)->next = to;
-        }
         chunk_to_relink(common, is_last ? slot->value : moved->next)->previous = to;
         mark_free(common, stripe, from);
     }

@@ -247,7 +247,8 @@ penstock_status pk_table_decide_group(struct group *group)
     for (struct table_check *check = group->checks; check < group->end; check++) {
         check->rate = &check->limiter->rate;
         if (check->given->flags & PENSTOCK_CHECK_OWN_COUNT) {
-            own_rates[check - group->checks] = rate_with_count(*check->rate, check->given->count);
+            own_rates[check - group->checks] =
+                rate_with_count(*check->rate, own_count_of(check->given));
             check->rate = &own_rates[check - group->checks];
         }
         kept_tags[group->change.kept_count++] = tag_of(check->limiter, check->key_hash);

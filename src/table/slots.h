@@ -75,6 +75,13 @@ static inline struct chunk *chunk_to_rewrite(const struct change *change, uint32
     return chunk;
 }
 
+/* The low half of an account's expiry is the number of the chunk that it last used, or 0. Whoever
+ * may leave a stale copy of a chunk behind has to clear that. */
+static inline void account_set_recent_chunk(struct state *slot, uint32_t number)
+{
+    slot->until_ns = (slot->until_ns & ~(uint64_t)UINT32_MAX) | number;
+}
+
 static inline void chunk_remove_entry(struct chunk *chunk, unsigned index)
 {
     for (; index + 1 < CHUNK_ENTRIES; index++)

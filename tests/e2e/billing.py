@@ -69,7 +69,9 @@ class BillingCase(NginxCase):
             eventually(lambda: self.bill(*words) == rows, "the bill", 10 if self.store else 0)
         except AssertionError:
             found = self.bill(*words)
-            self.assertEqual([r for r in found if r not in rows][:5], [r for r in rows if r not in found][:5])
+            self.assertEqual(
+                [r for r in found if r not in rows][:5], [r for r in rows if r not in found][:5]
+            )
             self.assertEqual(found, rows)
 
     def await_used(self, used, *words):

@@ -87,10 +87,9 @@ class InGo(InApp):
         subprocess.run(words, check=True, capture_output=True)
         env = ENVIRONMENT | {
             "PKG_CONFIG_PATH": f"{cls.FOLDER}/lib/pkgconfig",
-            "CGO_LDFLAGS": f"-Wl,-rpath,{cls.FOLDER}/lib",
             "GOCACHE": f"{BUILD}/go/cache",
             "GOPATH": f"{BUILD}/go/path",
-            "GOFLAGS": "-buildvcs=false",
+            "GOFLAGS": f"-buildvcs=false -ldflags=-r={cls.FOLDER}/lib",
             "GOPROXY": "off",
         }
         words = ["go", "build", "-o", cls.FOLDER / "app"]

@@ -188,7 +188,8 @@ class Api(ServerCase):
             self.assert_fits(item, schema["items"])
 
     def test_the_openapi_file_matches_the_routes(self):
-        cap = "  - {name: jobs, key: caller, limit: 9 concurrent}"
+        cap = "  - {name: jobs, key: caller, limit: 9 concurrent}\n"
+        cap += "  - {name: bill, key: global, limit: unlimited, meter: true}\nname: api"
         envoy = ["--envoy-config", ROOT / "proxies/envoy-limits.yaml", "--grpc", "127.0.0.1:0"]
         server = self.serve((ROOT / "examples/rules.yaml").read_text() + cap, *envoy)
         served = set(re.findall(r"(GET|POST) (/[\w/]+)", fetch(server.api, "/none").text))

@@ -103,20 +103,26 @@ class Moving(BillingCase):
             (whole.replace(b"backup 1", b"backup 9"), "not a backup that this release can read"),
             (b"", "not a backup"),
         ):
-            self.assertIn(message, self.operate("restore", self.write("bad", content), status=2).stderr)
+            self.assertIn(
+                message, self.operate("restore", self.write("bad", content), status=2).stderr
+            )
         self.rules.write_text(self.text_of(RULES.replace("daily,", "nightly,")))
         self.assertIn('rule "daily"', self.operate("restore", self.backup, status=2).stderr)
         self.assertEqual(list(self.folder.glob(self.url.rpartition("/")[2] + "*")), [])
 
     def test_requests_go_on_while_the_table_grows_and_the_copy_is_whole(self):
         count = 6000
-        self.write("customers.csv", "key,id,day\n" + "".join(f"k{n},c{n},1\n" for n in range(count)))
+        self.write(
+            "customers.csv", "key,id,day\n" + "".join(f"k{n},c{n},1\n" for n in range(count))
+        )
         self.use_store("file")
         server, done = self.start_server(RULES), [0]
 
         def send():
             for start in range(0, count, 10):
-                checks = [{"rule": "calls", "key": f"c{n}", "cost": 2} for n in range(start, start + 10)]
+                checks = [
+                    {"rule": "calls", "key": f"c{n}", "cost": 2} for n in range(start, start + 10)
+                ]
                 done[0] += 10 * (server.post("/v1/take", {"checks": checks}).status == 200)
 
         sender, copies = threading.Thread(target=send), []

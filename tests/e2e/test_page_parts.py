@@ -72,6 +72,29 @@ class Parts(BrowserCase):
         page.click("#to-all-rules")
         page.await_text("main", "Refused most")
 
+    def test_usage_is_shown_as_text_and_offered_as_a_file(self):
+        self.assertTrue(self.open().run("return document.getElementById('usage').hidden"))
+        self.write("customers.csv", CUSTOMERS + "k6,<img src=x>,other\n")
+        self.server = self.serve(
+            "name: api\ncustomers: {file: customers.csv, by: bearer}\n"
+            "rules: [{name: budget, key: 'customer:id', if_missing: deny, limit: 50 USD/month,"
+            " overage: allow, meter: true}]"
+        )
+        for key, cost in (("ann", 1061.20431), ("<img src=x>", 2), (LONG_NAME, 3)):
+            self.server.call("take", rule="budget", key=key, cost=cost)
+        page = self.open()
+        page.await_text("#usage-rows", "1,011.20431 USD", 5)
+        self.assertIn("<img src=x>", page.text("#usage-rows"))
+        self.check_looks(page, "usage")
+        page.devtools(
+            "Browser.setDownloadBehavior", behavior="allow", downloadPath=str(self.folder)
+        )
+        page.click("#download")
+        file = self.folder / "usage-current.csv"
+        eventually(lambda: file.exists() and ",1061.204310,50," in file.read_text(), "the file", 5)
+        page.type("#customer", "anne" + ENTER)
+        page.await_text("#usage-rows", 'no customer "anne"', 5)
+
     def test_totals_count_requests(self):
         self.server.statuses(2, "/v1", headers={"Authorization": "Bearer k1"})
         self.server.statuses(10, "/login", "192.0.2.1")

@@ -114,10 +114,18 @@ class Customer:
         return periods[-1]
 
     def row(self, rule, period):
-        limit, over = period.limit, max(period.used - (period.used if period.limit is None else period.limit), 0)
+        limit, over = (
+            period.limit,
+            max(period.used - (period.used if period.limit is None else period.limit), 0),
+        )
         amounts = [str(period.used), "" if limit is None else str(limit), str(over), ""]
         if rule == "budget":
-            amounts = [f"{Decimal(period.used) / 10**6:.6f}", "2.5", f"{Decimal(over) / 10**6:.6f}", "USD"]
+            amounts = [
+                f"{Decimal(period.used) / 10**6:.6f}",
+                "2.5",
+                f"{Decimal(over) / 10**6:.6f}",
+                "USD",
+            ]
         return [rule, self.id, stamp(period.start), stamp(period.end), *amounts]
 
 
@@ -127,7 +135,9 @@ def pipeline(server, port, requests):
     for start in range(0, len(requests), 200):
         *first, (head, body) = requests[start : start + 200]
         with server.raw(port) as connection:
-            text = "".join(f"{h}\r\n{b}" for h, b in first) + f"{head}Connection: close\r\n\r\n{body}"
+            text = (
+                "".join(f"{h}\r\n{b}" for h, b in first) + f"{head}Connection: close\r\n\r\n{body}"
+            )
             connection.sendall(text.encode())
             answers += read_to_end(connection)
     return re.findall(r"HTTP/1.1 (\d+)(.*?)(?=HTTP/1.1 |$)", answers.decode(), re.S)
@@ -148,7 +158,9 @@ class OnAFile(BillingCase):
         self.write("customers.csv", "key,id,plan,day,limit\n" + "".join(rows))
 
     def start_servers(self):
-        environments = [os.environ | {"STATE_DIRECTORY": str(self.folder / f"machine-{i}")} for i in (0, 1)]
+        environments = [
+            os.environ | {"STATE_DIRECTORY": str(self.folder / f"machine-{i}")} for i in (0, 1)
+        ]
         self.servers = [self.start_server(RULES, env=environment) for environment in environments]
 
     def kill_servers(self):
@@ -158,7 +170,9 @@ class OnAFile(BillingCase):
 
     def choose(self, count):
         """A tenth of the customers make half of the requests."""
-        numbers = (self.rng.randrange(self.rng.choice((CUSTOMERS // 10, CUSTOMERS))) for _ in range(count))
+        numbers = (
+            self.rng.randrange(self.rng.choice((CUSTOMERS // 10, CUSTOMERS))) for _ in range(count)
+        )
         return [self.customers[number] for number in numbers]
 
     def machine_of(self, customer):
@@ -168,7 +182,10 @@ class OnAFile(BillingCase):
     def by_machine(self, customers):
         machines = [self.machine_of(customer) for customer in customers]
         for i, server in enumerate(self.servers):
-            yield server, [c for c, machine in zip(customers, machines, strict=True) if machine == i]
+            yield (
+                server,
+                [c for c, machine in zip(customers, machines, strict=True) if machine == i],
+            )
 
     def judge_call(self, customer, cost, status):
         period, limit = customer.running("calls", self.now), customer.limit()
@@ -187,7 +204,10 @@ class OnAFile(BillingCase):
         for server, customers in self.by_machine(self.choose(REQUESTS_A_STEP)):
             costs = [self.rng.randint(1, 60) for _ in customers]
             heads = [
-                (f"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer key-{c.id}\r\nX-Cost: {cost}\r\n", "")
+                (
+                    f"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer key-{c.id}\r\nX-Cost: {cost}\r\n",
+                    "",
+                )
                 for c, cost in zip(customers, costs, strict=True)
             ]
             answers = pipeline(server, server.port, heads)
@@ -196,22 +216,34 @@ class OnAFile(BillingCase):
 
     def send_spends(self):
         """A third of them are partly refunded in a later step, which may be in another period."""
-        for server, customers in self.by_machine([c for c in self.choose(SPENDS_A_STEP) if not c.has_left]):
+        for server, customers in self.by_machine(
+            [c for c in self.choose(SPENDS_A_STEP) if not c.has_left]
+        ):
             costs = [self.rng.randint(2, 1_900_000) for _ in customers]
-            takes = [api_request("take", rule="budget", key=c.id, cost=cost / 1e6) for c, cost in zip(customers, costs, strict=True)]
+            takes = [
+                api_request("take", rule="budget", key=c.id, cost=cost / 1e6)
+                for c, cost in zip(customers, costs, strict=True)
+            ]
             answers = pipeline(server, server.api, takes)
             for customer, cost, (status, text) in zip(customers, costs, answers, strict=True):
                 self.assertEqual(status, "200", text)
                 period = customer.spend("budget", self.now, cost, BUDGET)
                 if self.rng.random() < 0.3:
                     time = re.search(r'"time":"([\d.]+)"', text)[1]
-                    self.refundable.append((self.servers.index(server), customer, period, cost // 2, time))
+                    self.refundable.append(
+                        (self.servers.index(server), customer, period, cost // 2, time)
+                    )
 
     def send_refunds(self):
         for i, server in enumerate(self.servers):
             due = [item for machine, *item in self.refundable if machine == i]
-            refunds = [api_request("refund", rule="budget", key=c.id, cost=cost / 1e6, time=time) for c, _, cost, time in due]
-            for (_, period, cost, _), (status, text) in zip(due, pipeline(server, server.api, refunds), strict=True):
+            refunds = [
+                api_request("refund", rule="budget", key=c.id, cost=cost / 1e6, time=time)
+                for c, _, cost, time in due
+            ]
+            for (_, period, cost, _), (status, text) in zip(
+                due, pipeline(server, server.api, refunds), strict=True
+            ):
                 self.assertEqual(status, "200", text)
                 period.used -= cost
                 self.seen["late refund"] += period.end <= self.now
@@ -237,7 +269,9 @@ class OnAFile(BillingCase):
             period = customer.running("calls", self.now)
             if period and customer.number % 3 and not customer.has_left:
                 for server in self.servers:  # Neither then repeats a refusal that it remembers.
-                    self.assertEqual(server.call("reset", rule="calls", key=customer.id).status, 200)
+                    self.assertEqual(
+                        server.call("reset", rule="calls", key=customer.id).status, 200
+                    )
                 period.forgiven = period.used
                 self.seen["reset"] += 1
 
@@ -257,7 +291,11 @@ class OnAFile(BillingCase):
 
     def check_date(self, date):
         def holds_date(rule, period):
-            return period.start <= datetime.fromisoformat(date).replace(tzinfo=ZONES[rule]) < period.end
+            return (
+                period.start
+                <= datetime.fromisoformat(date).replace(tzinfo=ZONES[rule])
+                < period.end
+            )
 
         self.await_bill(self.rows_where(holds_date), "--period", date)
 
@@ -272,7 +310,12 @@ class OnAFile(BillingCase):
     def test_the_bills_are_the_models_and_each_alert_comes_once(self):
         self.rng = rng = random.Random(int(os.environ.get("FAULT_SEED", "1")))
         self.customers = [
-            Customer(n, rng.choice(list(PLANS)), rng.randint(1, 31), rng.choice([None, None, 10 + n % 290]))
+            Customer(
+                n,
+                rng.choice(list(PLANS)),
+                rng.randint(1, 31),
+                rng.choice([None, None, 10 + n % 290]),
+            )
             for n in range(CUSTOMERS)
         ]
         self.now, self.is_exact, self.seen = START, True, Counter()
@@ -301,7 +344,9 @@ class OnAFile(BillingCase):
         self.assertEqual(len(alerts), len(self.alerts))
         self.assertGreater(len(self.alerts), 1000)
         self.assertGreater(len(invoiced), CUSTOMERS)
-        self.assertGreater(min(self.seen[what] for what in ("200", "403", "429", "reset", "late refund")), 50)
+        self.assertGreater(
+            min(self.seen[what] for what in ("200", "403", "429", "reset", "late refund")), 50
+        )
 
 
 class OnRedis(OnAFile):

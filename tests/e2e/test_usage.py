@@ -360,5 +360,3 @@ class Loading(Case):
                 self.assertRegex(refusal, f"customers.csv:4: .*{message}")
         refusal = self.refusal("name: api\n" + RULES, CUSTOMERS + "ke,cy,,1,6/month\n")
         self.assertRegex(refusal, "customers.csv:6: .* another limit on line 4")
-
-

@@ -21,7 +21,9 @@ SERVERS = {"penstock": "4291", "nginx": "8080", "redis-server": "6379", "./serve
 SERVERS |= dict.fromkeys(["gunicorn", "node"], "8080")
 
 # These commands change nothing, and what they read may lag, so they are repeated until they match.
-OBSERVERS = re.compile(r"^(cat|grep|tail|penstock top|penstock usage|penstock events) |/healthz|/metrics")
+OBSERVERS = re.compile(
+    r"^(cat|grep|tail|penstock top|penstock usage|penstock events) |/healthz|/metrics"
+)
 
 # What differs from run to run: times, a bucket that refills each second, hashes and the machine.
 VARYING = re.compile(

@@ -145,8 +145,7 @@ TEST(a_check_can_bring_its_own_count)
         penstock_limiter *limiter = open_limiter(NULL, NULL, text);
         penstock_check check = check_of(limiter, "own", 1);
         penstock_decision decision;
-        check.flags = PENSTOCK_CHECK_OWN_COUNT;
-        check.count = 8;
+        penstock_check_set_count(&check, 8);
         for (unsigned n = 1; n <= 9; n++) {
             assert_ok(penstock_decide(PENSTOCK_TAKE, &check, 1, PENSTOCK_NOW, &decision, NULL));
             assert_int_equal(decision.verdict, n <= 8 ? PENSTOCK_ALLOW : PENSTOCK_DENY);

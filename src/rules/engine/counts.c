@@ -25,13 +25,13 @@ void matched_set_counts(const struct matched_rule *matched, penstock_operation o
 {
     if (operation == PENSTOCK_RELEASE || operation == PENSTOCK_RENEW)
         return;
+    if (matched->rule->meter)
+        penstock_meter_prefetch(matched->rule->meter, checks->key, checks->key_size);
     for (size_t i = 0; i < matched->limit_count; i++) {
         uint64_t count =
             is_unbounded(matched, i, operation) ? UNBOUNDED_COUNT : matched_limit(matched, i).count;
-        if (count != limit_as_opened(matched->rule, matched->plan->limits[i].limit).count) {
-            checks[i].flags |= PENSTOCK_CHECK_OWN_COUNT;
-            checks[i].count = count;
-        }
+        if (count != limit_as_opened(matched->rule, matched->plan->limits[i].limit).count)
+            penstock_check_set_count(&checks[i], count);
     }
 }
 

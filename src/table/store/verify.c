@@ -181,11 +181,13 @@ static void recount_stripe(struct table *table, uint32_t number)
     for (uint32_t index = 0; index < segment_count(table, number); index++) {
         struct slot_walk walk = {table, segment_at(table, number, index), .bucket = NULL};
         uint32_t count = 0;
-        for (const struct state *slot; (slot = next_slot(&walk)); count++) {
+        for (struct state *slot; (slot = next_slot(&walk)); count++) {
             count_units(table, slot, slot_kind(slot),
                         1 + CHUNK_UNITS * (int32_t)pk_chunks_count(table, slot));
             if (slot_kind(slot) == SLOT_BAN)
                 note_ban(table, slot_tag(slot), slot->until_ns);
+            if (slot_kind(slot) == SLOT_ACCOUNT && (uint32_t)slot->until_ns)
+                account_set_recent_chunk(slot, 0);
         }
         stripe->slots_used += *slots_used(walk.segment) = count;
     }
