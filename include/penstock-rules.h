@@ -125,6 +125,12 @@ penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t cou
                                            const penstock_rules_options *options,
                                            penstock_error *error);
 
+/* The same for an app that has no file, and so has only the rules that it adds beside its routes.
+ * Its default store is named after `name`. Characters other than letters, digits, - _ and . become
+ * hyphens. */
+penstock_rules *penstock_rules_for_app(const char *name, const penstock_rules_options *options,
+                                       penstock_error *error);
+
 /* For a host that uses several files. Fails if the two name one store and have a rule's name in
  * common, since those rules would share their counts. Any "memory:" is taken for the same store. */
 penstock_status penstock_rules_check_conflicts(penstock_rules *rules, penstock_rules *other,
@@ -171,6 +177,10 @@ penstock_status penstock_rules_share_reloads(penstock_rules *rules, penstock_err
  */
 int penstock_rules_tick(penstock_rules *rules);
 
+/* For a test suite: forgets the counts and bans of all the rules, in every process that shares the
+ * store. A route that is added afterwards is cleared as it is added. It waits for Redis. */
+penstock_status penstock_rules_clear(penstock_rules *rules, penstock_error *error);
+
 /* Frees the rules, whose transactions must have finished. It first records their last activity, and
  * waits for Redis or the disk. NULL is ignored. */
 void penstock_rules_close(penstock_rules *rules);
@@ -213,6 +223,46 @@ penstock_status penstock_shared_metrics_write(penstock_shared_metrics *metrics,
 
 /* Frees this process's handle. NULL is ignored. */
 void penstock_shared_metrics_free(penstock_shared_metrics *metrics);
+
+/* ---- Limits beside routes ------------------------------------------------------------------- */
+
+/* A rule that an app writes beside a route. It has the file's store, proxies, refusal and
+ * customers, and applies only to a request that names it. */
+typedef struct penstock_route {
+    /* The rule is named after these, as in POST:/users/{id}, so its counts outlast a deploy. The
+     * method may be empty for any, or a list such as GET,POST. A route's second limit gets #2. */
+    penstock_text method, pattern;
+
+    /* Unless it is empty, the rule has this name instead. Routes with one name share their counts,
+     * and must have the same fields. */
+    penstock_text name;
+
+    /* A JSON object with the rule's fields, such as {"limit": ["5/min"], "wait": "1s"}. It cannot
+     * have match, unless, meter, alert_at, auto, a list of costs or a source in the body. */
+    penstock_text fields;
+
+    bool has_key; /* the host gives each request's key, in place of the field `key` */
+
+    uint64_t reserved[4];
+} penstock_route;
+
+/* Adds the rule to open rules, and gives the number by which requests name it. Adding it again
+ * gives the same number. It reads no file and never waits for the network, so it can be called at a
+ * route's first request; but it does wait for a reload that is under way. The rule outlasts
+ * reloads. */
+penstock_status penstock_rules_add_route(penstock_rules *rules, const penstock_route *route,
+                                         uint64_t *number, penstock_error *error);
+
+typedef struct penstock_route_call {
+    uint64_t number;
+
+    /* For `has_key`: any number of parts. One that is an IP address counts as a client's address
+     * does, so an IPv6 network is one client. If all are empty, the rule's if_missing applies. */
+    const penstock_text *key;
+    size_t key_parts;
+
+    uint64_t reserved[4];
+} penstock_route_call;
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
@@ -290,7 +340,12 @@ typedef struct penstock_request {
     size_t earlier_count;
 
     uint64_t flags;
-    uint64_t reserved[3];
+
+    /* If it is not NULL, only that route's rule applies. Give the request's other transactions as
+     * `earlier`, and undo them if this one refuses it. */
+    const penstock_route_call *route;
+
+    uint64_t reserved[2];
 } penstock_request;
 
 enum {
@@ -475,7 +530,7 @@ void penstock_transaction_report_status(penstock_transaction *transaction, unsig
 bool penstock_transaction_ask_for_slot(penstock_transaction *transaction);
 
 /* Gives back all that an allowed request has taken. Call it if another transaction sheds the
- * request. */
+ * request, or if a route's rule refuses it. */
 void penstock_transaction_undo(penstock_transaction *transaction);
 
 /* ---- Deciding by a rule and a key ----------------------------------------------------------- */

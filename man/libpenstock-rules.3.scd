@@ -33,6 +33,12 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_load*, *penstock_rules_from_limits*
 	Read and check rules. They touch no store.
 
+*penstock_rules_for_app*, *penstock_rules_add_route*
+	Make rules for an app that has no file, and add a limit that is written beside a route.
+
+*penstock_rules_clear*
+	Forget all counts and bans, in a test suite.
+
 *penstock_rules_check_conflicts*
 	Make sure that two files on one store have no rule's name in common.
 

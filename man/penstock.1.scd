@@ -182,7 +182,8 @@ what a client has left under each rule. *unban* lifts their bans, and keeps thei
 usage. *grant* gives them the limits of a named override for a time. *grants* lists
 those, and what was last done by hand.
 
-_WHERE_ is *--rules* _RULES_ for a state file or Redis, or *--api* _ADDR_ for a running
+_WHERE_ is *--rules* _RULES_ for a state file or Redis, *--app* _NAME_ for an app with no
+rules file, or *--api* _ADDR_ for a running
 server. _WHO_ is *--ip* _ADDRESS_, *--key* _KEY_ or *--fingerprint* _HEX_, and optionally
 *--rule* _NAME_. *--var* _NAME_=_TEXT_ gives a variable of the client's requests, and
 *status* also takes *--plan* _NAME_. With *--rules*, *--store* _STORE_ replaces the file's store.

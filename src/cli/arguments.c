@@ -16,6 +16,7 @@ static const struct option options[] = {
     [OPTION_ALL] = {"all", no_argument, NULL, OPTION_ALL},
     [OPTION_PERIOD] = {"period", required_argument, NULL, OPTION_PERIOD},
     [OPTION_CSV] = {"csv", no_argument, NULL, OPTION_CSV},
+    [OPTION_APP] = {"app", required_argument, NULL, OPTION_APP},
     [OPTION_RULE] = {"rule", required_argument, NULL, OPTION_RULE},
     [OPTION_KEY] = {"key", required_argument, NULL, OPTION_KEY},
     [OPTION_IP] = {"ip", required_argument, NULL, OPTION_IP},

@@ -21,6 +21,7 @@ enum {
     OPTION_ALL,
     OPTION_PERIOD,
     OPTION_CSV,
+    OPTION_APP,
     OPTION_RULE, /* This and the rest are members of an operator's request. */
     OPTION_KEY,
     OPTION_IP,
@@ -35,7 +36,8 @@ enum {
 
 /* Sets of options, as the help names them. */
 enum {
-    WHERE = 1 << OPTION_RULES | 1 << OPTION_API | 1 << OPTION_STORE | 1 << OPTION_JSON,
+    WHERE = 1 << OPTION_RULES | 1 << OPTION_APP | 1 << OPTION_API | 1 << OPTION_STORE |
+            1 << OPTION_JSON,
     WHO = 1 << OPTION_RULE | 1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_FINGERPRINT |
           1 << OPTION_VAR,
     WHAT = 1 << OPTION_RULES | 1 << OPTION_RULE | 1 << OPTION_STORE | 1 << OPTION_NAME |

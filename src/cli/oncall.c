@@ -18,6 +18,7 @@ static const char where_help[] =
     "WHERE is one of:\n"
     "  --rules FILE       the rules of servers, nginx or apps that share a state file or Redis\n"
     "                     (with --store STORE, if they override the file's)\n"
+    "  --app NAME         an app that has no rules file, and only limits beside its routes\n"
     "  --api ADDR         a running server's API; its token is read from PENSTOCK_API_TOKEN\n"
     "\n"
     "  --json             print one JSON object\n";
@@ -83,6 +84,7 @@ struct session {
     struct server_overrides overrides;
     penstock_rules *rules;
     struct oncall oncall;
+    const char *app_name;
 };
 
 static bool open_store(struct session *session)
@@ -90,11 +92,13 @@ static bool open_store(struct session *session)
     penstock_error error;
     enum oncall_command command = session->command;
     session->extension = server_extension(&session->overrides);
-    session->rules = rules_new(
-        &(struct load_options){.path = session->rules_path, .extension = &session->extension},
-        &(penstock_rules_options){.store = session->store}, &error);
+    session->rules = rules_new(&(struct load_options){.path = session->rules_path,
+                                                      .app_name = session->app_name,
+                                                      .extension = &session->extension},
+                               &(penstock_rules_options){.store = session->store}, &error);
     if (!session->rules)
         return cli_reject("%s", error.message);
+    session->rules_path = session->rules_path ? session->rules_path : session->app_name;
     if (store_is_private(penstock_rules_store_url(session->rules)))
         return cli_reject("the store of %s is memory:, which no command can reach; use --api, "
                           "or give it a store such as file:PATH",
@@ -260,10 +264,11 @@ static int run(enum oncall_command command, const struct arguments *arguments)
     const char *const *given = arguments->given;
     if (!arguments_have_only(arguments, WHERE | commands[command].options))
         return EXIT_ERROR;
-    if (arguments->operand_count || !given[OPTION_API] == !given[OPTION_RULES] ||
+    if (arguments->operand_count ||
+        !!given[OPTION_API] + !!given[OPTION_RULES] + !!given[OPTION_APP] != 1 ||
         (given[OPTION_API] && given[OPTION_STORE]))
         return cli_fail(
-            "%s needs either --rules or --api, and no other words; see penstock %s --help",
+            "%s needs one of --rules, --app and --api, and no other words; see penstock %s --help",
             arguments->command, arguments->command);
     struct session session = {command,
                               given[OPTION_RULES],
@@ -271,7 +276,8 @@ static int run(enum oncall_command command, const struct arguments *arguments)
                               given[OPTION_STORE],
                               given[OPTION_JSON],
                               given[OPTION_YES],
-                              .request = json_object()};
+                              .request = json_object(),
+                              .app_name = given[OPTION_APP]};
     int status = arguments_fill_request(arguments, session.request) ? answer_and_print(&session)
                                                                     : EXIT_ERROR;
     oncall_close(&session.oncall);
@@ -283,10 +289,9 @@ static int run(enum oncall_command command, const struct arguments *arguments)
 /* A state file may serve other rules too, so only the counts of these rules go. */
 static bool clear_rules(penstock_rules *rules, penstock_error *error)
 {
-    struct version_reference reference = rules_acquire(rules, NULL);
-    ruleset_clear(reference.version->ruleset);
-    rules_release(rules, reference, NULL);
-    return grants_revoke_all(penstock_rules_store(rules), error) &&
+    routes_catch_up(rules);
+    return penstock_rules_clear(rules, error) == PENSTOCK_OK &&
+           grants_revoke_all(penstock_rules_store(rules), error) &&
            penstock_store_sync(penstock_rules_store(rules), error) == PENSTOCK_OK;
 }
 
@@ -301,20 +306,21 @@ static bool clear_redis(penstock_store *store, penstock_error *error)
 static int reset_all(const struct arguments *arguments)
 {
     const char *const *given = arguments->given;
-    if (!arguments_have_only(arguments, 1 << OPTION_ALL | 1 << OPTION_RULES | 1 << OPTION_STORE |
-                                            1 << OPTION_YES))
+    if (!arguments_have_only(arguments, 1 << OPTION_ALL | 1 << OPTION_RULES | 1 << OPTION_APP |
+                                            1 << OPTION_STORE | 1 << OPTION_YES))
         return EXIT_ERROR;
     if (arguments->operand_count ||
-        (!given[OPTION_RULES] &&
+        (!given[OPTION_RULES] && !given[OPTION_APP] &&
          !(given[OPTION_STORE] && penstock_redis_has_scheme(given[OPTION_STORE]))))
         return cli_fail(
             "reset --all needs --rules FILE, or --store with a Redis URL, and no other words");
     if (!given[OPTION_YES] && can_ask() && !user_agrees("Forget every count, ban and grant?"))
         return cli_fail("nothing was reset");
-    struct session session = {ONCALL_RESET, given[OPTION_RULES], .store = given[OPTION_STORE]};
+    struct session session = {ONCALL_RESET, given[OPTION_RULES], .store = given[OPTION_STORE],
+                              .app_name = given[OPTION_APP]};
     penstock_store *store = NULL;
     penstock_error error = {0};
-    if (!session.rules_path)
+    if (!session.rules_path && !session.app_name)
         store =
             store_open(session.store, (struct store_options){.use = STORE_FOR_OPERATOR}, &error);
     else if (open_store(&session))
@@ -330,11 +336,13 @@ static int reset_all(const struct arguments *arguments)
     return EXIT_DONE;
 }
 
-/* Whether the arguments are WHAT, and not WHERE and WHO. Those that are both count as WHAT. */
+/* Whether the arguments are WHAT, and not WHERE and WHO. Those that are both count as WHAT,
+ * unless they name a route's rule, which only the store knows. */
 static bool name_one_key(const char *const *given)
 {
-    return !given[OPTION_API] && !given[OPTION_FINGERPRINT] && !given[OPTION_JSON] &&
-           (given[OPTION_RULE] || !given[OPTION_RULES]);
+    return !given[OPTION_API] && !given[OPTION_APP] &&
+           !(given[OPTION_RULE] && strchr(given[OPTION_RULE], '/')) && !given[OPTION_FINGERPRINT] &&
+           !given[OPTION_JSON] && (given[OPTION_RULE] || !given[OPTION_RULES]);
 }
 
 int oncall_main(int argc, char **argv)

@@ -117,6 +117,28 @@ static inline struct text topic_text(const penstock_topic_result *result)
     return (struct text){result->bytes, result->size};
 }
 
+/* ---- Routes ---------------------------------------------------------------------------------- */
+
+#define ROUTES_TOPIC "routes"
+
+typedef ARRAY_OF(struct route_rule) route_array;
+
+/* The index of the route with this name, or the count. */
+size_t route_list_find(const route_array *routes, struct text name);
+
+/* Replaces the route at `index`, or adds one if that is the count. False without memory. */
+bool route_list_set(route_array *routes, size_t index, struct text name, struct text fields,
+                    bool has_key);
+
+void route_list_free(route_array *routes);
+
+/* Adds one entry. */
+void route_pack(struct buffer *out, const struct route_rule *route);
+
+/* Keeps the latest of each name. Returns whether all of the topic was sound. */
+bool routes_read(route_array *routes, struct text topic);
+bool routes_summarize(struct text topic, struct buffer *out);
+
 /* ---- The most refused clients ---------------------------------------------------------------- */
 
 /*

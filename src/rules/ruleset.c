@@ -12,10 +12,15 @@ void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
     return memory ? memset(memory, 0, count * size) : NULL;
 }
 
+static size_t first_own_rule(const struct ruleset *ruleset)
+{
+    return ruleset->base ? ruleset->base->rule_count : 0;
+}
+
 void ruleset_close(struct ruleset *ruleset)
 {
-    for (struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count;
-         rule++) {
+    for (size_t r = first_own_rule(ruleset); r < ruleset->rule_count; r++) {
+        struct rule *rule = &ruleset->rules[r];
         shared_cap_close(rule->auto_cap);
         penstock_close(rule->hashing_limiter);
         penstock_meter_close(rule->meter);
@@ -41,29 +46,39 @@ static void release_free_memory(void)
 #endif
 }
 
-void ruleset_free(struct ruleset *ruleset)
+static void free_own_parts(struct ruleset *ruleset)
 {
-    if (!ruleset)
-        return;
-    bool had_many_customers = ruleset_customer_count(ruleset) >= 10000;
-    if (ruleset->free_extension)
-        ruleset->free_extension(ruleset->extension);
     ruleset_close(ruleset);
-    for (size_t r = 0; r < ruleset->rule_count; r++) {
+    for (size_t r = first_own_rule(ruleset); r < ruleset->rule_count; r++) {
         struct rule *rule = &ruleset->rules[r];
         key_map_free(&rule->plan_index.keys);
         string_table_free(&rule->plan_index.names);
         customer_groups_free(&rule->customer_groups);
     }
     string_table_free(&ruleset->names);
-    string_table_free(&ruleset->index.prefixes);
     string_table_free(&ruleset->warnings);
     string_table_free(&ruleset->header_names);
     string_table_free(&ruleset->variable_names);
-    customers_free(ruleset->customers);
-    substring_index_free(&ruleset->substrings);
     arena_free(&ruleset->arena);
     free(ruleset);
+}
+
+void ruleset_free(struct ruleset *ruleset)
+{
+    if (ruleset && ruleset->base) {
+        struct ruleset *base = ruleset->base;
+        free_own_parts(ruleset);
+        ruleset = base;
+    }
+    if (!ruleset || (ruleset->borrowers && atomic_fetch_sub(ruleset->borrowers, 1) > 0))
+        return;
+    bool had_many_customers = ruleset_customer_count(ruleset) >= 10000;
+    if (ruleset->free_extension)
+        ruleset->free_extension(ruleset->extension);
+    string_table_free(&ruleset->index.prefixes);
+    customers_free(ruleset->customers);
+    substring_index_free(&ruleset->substrings);
+    free_own_parts(ruleset);
     if (had_many_customers)
         release_free_memory();
 }

@@ -13,6 +13,8 @@
 #include "metering/metering.h"
 #include "overload/overload.h"
 #include "rules/customers.h"
+#include <stdatomic.h>
+#include <stdlib.h>
 
 enum {
     IPV6_PREFIX_DEFAULT = 64,
@@ -203,6 +205,7 @@ struct rule {
     int64_t wait_ns;
     bool shadow, hidden;
     bool is_for_envoy; /* a descriptor finds it, and gives its key as it is */
+    bool is_for_route; /* an app has added it, and a request names it */
     bool has_cap;      /* in any of its plans */
     penstock_on_error on_error;
     struct refusal refusal;
@@ -305,7 +308,27 @@ struct ruleset {
     bool need_url;    /* some match or key looks at the host or the path */
     bool need_method; /* some match looks at the method */
     struct arena arena;
+
+    /* If it has routes, the ruleset whose rules come before theirs; see config/load_routes.c. */
+    struct ruleset *base;
+    atomic_size_t *borrowers; /* the rulesets that have this one as their base */
 };
+
+/* What an app has written beside a route. */
+struct route_rule {
+    char *name, *fields;
+    bool has_key;
+    uint64_t listed_ns; /* when the store was last told of it, on the wall clock */
+};
+
+/* No rule can name this variable, as it has a space. */
+#define ROUTE_KEY TEXT("route key")
+
+static inline void route_free(struct route_rule *route)
+{
+    free(route->name);
+    free(route->fields);
+}
 
 /* Closes the limiters that are open. */
 void ruleset_close(struct ruleset *ruleset);
@@ -386,7 +409,7 @@ static inline bool rule_has_auto(const struct rule *rule)
 /* Whether it is applied by name, and so matches no request. */
 static inline bool rule_is_only_called(const struct rule *rule)
 {
-    return rule->is_for_envoy || rule_has_part(rule, SOURCE_CALLER);
+    return rule->is_for_envoy || rule->is_for_route || rule_has_part(rule, SOURCE_CALLER);
 }
 
 /* Whether a request's plan, own limit, billing day or cost has to be looked up. */

@@ -46,6 +46,7 @@ static void add_names(json_t *answer, struct client_names *names)
 json_t *oncall_run(struct oncall *oncall, enum oncall_command command, json_t *request,
                    penstock_error *error)
 {
+    routes_catch_up(oncall->rules);
     struct version_reference reference = rules_acquire(oncall->rules, NULL);
     pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
     json_t *answer =

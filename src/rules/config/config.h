@@ -163,6 +163,14 @@ struct load_options {
     struct file_copies *copies;                /* files are opened through it; may be NULL */
     const struct ruleset *in_force;            /* during a reload; otherwise NULL */
 
+    /* If this is not NULL, the result is a copy of it with the routes' rules, and no file is read.
+     */
+    struct ruleset *base;
+    const struct route_rule *routes;
+    size_t route_count;
+
+    const char *app_name; /* for an app that has no file; it replaces `path` */
+
     bool has_page;      /* the host shows clients to operators */
     bool has_own_clock; /* whose counts would mean nothing to another process */
 
@@ -174,6 +182,12 @@ struct load_options {
 
 /* NULL on failure. */
 struct ruleset *ruleset_load(const struct load_options *options, penstock_error *error);
+
+/* Whether it can be the name of a rule in a file, or of an app. */
+bool name_is_valid(struct text name);
+
+/* Adds the name of a route's first rule, or a later one's, to an empty buffer. */
+void route_name(struct buffer *out, struct text method, struct text pattern, unsigned ordinal);
 
 /* ---- Lists of limits ------------------------------------------------------------------------- */
 

@@ -93,6 +93,11 @@ bool load_limit_in_currency(struct loader *loader, const struct node *node, pens
 /* Once a rule is read: notes whether it needs a request's body. */
 void load_note_bodies(struct loader *loader, struct rule *rule);
 
+/* ---- Routes ---------------------------------------------------------------------------------- */
+
+void load_routes(struct loader *loader, struct ruleset *base, const struct route_rule *routes,
+                 size_t count);
+
 /* ---- Bills ----------------------------------------------------------------------------------- */
 
 /* These come after the limits, and take nodes of NULL. */

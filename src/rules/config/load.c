@@ -12,6 +12,7 @@
 static void set_defaults(struct loader *loader)
 {
     struct ruleset *ruleset = loader->ruleset;
+    ruleset->borrowers = load_allocate(loader, 1, sizeof *ruleset->borrowers);
     ruleset->store = "memory:";
     ruleset->ipv6_prefix = IPV6_PREFIX_DEFAULT;
     ruleset->trusted = (struct networks){load_allocate(loader, 2, sizeof(struct network)), 2};
@@ -345,8 +346,7 @@ static void make_default_rule(struct loader *loader, const struct load_options *
                           .name_by_limit_text = options->name_by_limit_text && options->limit_count,
                           .plans = plan,
                           .plan_count = 1};
-    if (!*rule->name || strlen(rule->name) > NAME_MAX_BYTES ||
-        rule->name[strspn(rule->name, NAME_CHARACTERS)])
+    if (!name_is_valid(text_of(rule->name)))
         load_fail(loader, 0, "the name %s may have up to %d letters, digits, - _ and .",
                   pk_quote(rule->name).text, NAME_MAX_BYTES);
     loader->ruleset->need_ends = loader->ruleset->has_auto = rule_has_auto(rule);
@@ -357,13 +357,36 @@ static void make_default_rule(struct loader *loader, const struct load_options *
     register_name(loader, rule);
 }
 
+static void load_app(struct loader *loader, const struct load_options *options)
+{
+    struct text given = text_of(options->app_name);
+    given.size = min_u64(given.size, NAME_MAX_BYTES);
+    char *name = load_allocate(loader, given.size + 1, 1);
+    for (size_t i = 0; i < given.size; i++)
+        name[i] = (char)(strchr(NAME_CHARACTERS, given.bytes[i]) ? given.bytes[i] : '-');
+    if (!*name)
+        load_fail(loader, 0, "the app needs a name, for its store to be named after");
+    buffer_printf(&loader->scratch, "the app %s", name);
+    loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
+    loader->ruleset->name = name;
+    load_default_store(loader);
+    load_extension(loader, options->extension, (const struct node *[SERVER_FIELDS]){0});
+}
+
 static bool load_into(struct loader *loader, const struct load_options *options)
 {
     if (setjmp(loader->on_failure))
         return false;
+    if (options->base) {
+        loader->shown_path = options->base->path;
+        load_routes(loader, options->base, options->routes, options->route_count);
+        return true;
+    }
     set_defaults(loader);
     loader->ruleset->is_in_host = options->is_in_host;
-    if (options->path) {
+    if (options->app_name) {
+        load_app(loader, options);
+    } else if (options->path) {
         loader->shown_path = loader->ruleset->path = load_printable(loader, options->path);
         load_top_level(loader,
                        load_document(loader,

@@ -11,10 +11,18 @@ enum {
     OVERRIDES_MAX = 1000,
 };
 
+bool name_is_valid(struct text name)
+{
+    while (name.size <= NAME_MAX_BYTES && name.size && text_cut_one_of(&name, NAME_CHARACTERS))
+        if (!name.size)
+            return true;
+    return false;
+}
+
 const char *load_name(struct loader *loader, const struct node *node)
 {
     struct text name = load_text(loader, node, "name");
-    if (name.size > NAME_MAX_BYTES || strspn(name.bytes, NAME_CHARACTERS) < name.size)
+    if (!name_is_valid(name))
         load_fail(loader, node->line, "the name %s may have up to %d letters, digits, - _ and .",
                   pk_quote(name.bytes).text, NAME_MAX_BYTES);
     return name.bytes;
@@ -23,6 +31,11 @@ const char *load_name(struct loader *loader, const struct node *node)
 static void load_key(struct loader *loader, const struct node *node, struct rule *rule)
 {
     struct items items = items_of(node);
+    if (loader->route && loader->route->has_key) {
+        rule->key[rule->key_parts++] =
+            (struct value_source){SOURCE_VARIABLE, .name = ROUTE_KEY, .field = "key"};
+        return;
+    }
     if (!node) {
         rule->key[rule->key_parts++].kind = SOURCE_IP;
         return;
@@ -256,12 +269,14 @@ void load_rule(struct loader *loader, const struct node *node, struct rule *rule
     static const char *const if_missing[] = {"ip", "skip", "deny", NULL};
     const struct node *fields[FIELDS];
     load_fields(loader, node, "a rule", names, fields);
-    if (!fields[NAME])
+    if (!fields[NAME] && !loader->route)
         load_fail(loader, node->line, "this rule has no name; its counts are kept under one");
-    *rule = (struct rule){.name = load_name(loader, fields[NAME]),
-                          .line = node->line,
-                          .cost = 1,
-                          .refusal = loader->ruleset->refusal};
+    *rule =
+        (struct rule){.name = loader->route ? load_copy(loader, text_of(loader->route->name)).bytes
+                                            : load_name(loader, fields[NAME]),
+                      .line = node->line,
+                      .cost = 1,
+                      .refusal = loader->ruleset->refusal};
     if (fields[MATCH])
         rule->match = load_match(loader, fields[MATCH], "match");
     rule->unless = load_unless(loader, fields[UNLESS]);

@@ -35,6 +35,13 @@ uint32_t load_column(struct loader *loader, unsigned line, struct text name)
                   "a column can be read only once there is a file, as in \"customers: {file: "
                   "customers.csv, by: bearer}\"");
     column_name_normalized(&loader->scratch, name);
+    if (loader->route) {
+        uint32_t column = string_table_find(&customers->columns, load_copy_scratch(loader));
+        if (column == NO_STRING)
+            load_fail(loader, line, "it can use the column %s only if a rule in the file does",
+                      pk_quote_part(name.bytes, name.size).text);
+        return column;
+    }
     uint32_t column = string_table_add(&customers->columns, load_copy_scratch(loader));
     if (column == loader->column_lines.count)
         array_add(&loader->column_lines, 0);

@@ -19,7 +19,9 @@ void load_fail(struct loader *loader, unsigned line, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    if (line)
+    if (loader->route)
+        pk_fail(loader->error, PENSTOCK_INVALID, "the limit of %s: %s", loader->route->name, cause);
+    else if (line)
         pk_fail(loader->error, PENSTOCK_INVALID, "%s:%u: %s", loader->shown_path, line, cause);
     else
         pk_fail(loader->error, PENSTOCK_INVALID, "%s", cause);

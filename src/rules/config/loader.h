@@ -37,7 +37,8 @@ struct loader {
     struct buffer file, scratch;
     size_t keys_bytes; /* read from keys files so far */
     uint64_t test_requests;
-    const struct rule *rule; /* whose cost is being read */
+    const struct route_rule *route; /* whose rule is being read, or NULL */
+    const struct rule *rule;        /* whose cost is being read */
 
     ARRAY_OF(unsigned)
     column_lines; /* for each of the customers' columns, the first that reads it */

@@ -59,6 +59,7 @@ static penstock_rules *allocate(const struct load_options *how,
     rules->load_options.declare_variable = options->declare_variable;
     rules->load_options.variable_context = options->variable_context;
     rules->load_options.path = keep_string(rules, how->path);
+    rules->load_options.app_name = keep_string(rules, how->app_name);
     rules->load_options.rule_name = keep_string(rules, options->rule_name);
     rules->load_options.limits = keep(rules, how->limits, how->limit_count * sizeof *how->limits);
     rules->limiter_options = (penstock_options){.name = keep_string(rules, options->name_prefix),
@@ -113,6 +114,13 @@ penstock_rules *penstock_rules_load(const char *path, const penstock_rules_optio
         return rules_new(&(struct load_options){.path = path, .is_in_host = true}, options, error);
     pk_fail(error, PENSTOCK_INVALID, "the path of the rules file is NULL");
     return NULL;
+}
+
+penstock_rules *penstock_rules_for_app(const char *name, const penstock_rules_options *options,
+                                       penstock_error *error)
+{
+    return rules_new(&(struct load_options){.app_name = name ? name : "", .is_in_host = true},
+                     options, error);
 }
 
 penstock_rules *penstock_rules_from_limits(const char *const *limits, size_t count,
@@ -262,7 +270,10 @@ void penstock_rules_close(penstock_rules *rules)
         meters_flush(rules);
         events_flush(rules);
         recorder_flush(rules);
+        route_lister_flush(rules);
     }
+    penstock_topic_close(rules->route_lister.writer.topic);
+    route_list_free(&rules->routes);
     meter_watch_free(&rules->meters);
     events_free(&rules->events);
     recorder_free(&rules->recorder);

@@ -64,6 +64,10 @@ bool rules_may_warn(const penstock_rules *rules, struct text topic);
 /* Reads the new grants and actions at once, and waits for that. */
 void grant_poller_catch_up(penstock_rules *rules);
 
+/* For an operator's command or a server: adds the rules that apps have listed in the store as their
+ * routes', until the next reload. It waits for the store. */
+void routes_catch_up(penstock_rules *rules);
+
 /* ---- Events ---------------------------------------------------------------------------------- */
 
 /* Has the tick append a usage.threshold event, or closing the rules. Any thread may call it, and it
@@ -179,8 +183,9 @@ bool ruleset_open_after(struct ruleset *ruleset, const struct ruleset *old,
 /* Makes the keys that were counted under `old` refill at the rates of `ruleset` from now on. */
 void ruleset_apply_new_rates(const struct ruleset *ruleset, struct ruleset *old);
 
-/* Forgets every key and ban of rules that are open. */
-void ruleset_clear(const struct ruleset *ruleset);
+/* These forget every key and ban of rules that are open, and stop at a failure. */
+penstock_status ruleset_clear(const struct ruleset *ruleset);
+penstock_status rule_clear(const struct rule *rule);
 
 /* ---- Metrics --------------------------------------------------------------------------------- */
 

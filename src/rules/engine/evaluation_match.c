@@ -304,6 +304,17 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
     }
 }
 
+static void add_route_rule(struct evaluation *evaluation, const struct ruleset *ruleset,
+                           struct prepared_request *prepared)
+{
+    uint64_t first = ruleset->base ? ruleset->base->rule_count : ruleset->rule_count;
+    uint64_t number = prepared->request->route->number, index = first + number - 1;
+    if (!number || number > ruleset->rule_count - first)
+        evaluation->status = PENSTOCK_INVALID;
+    else if (!evaluation->left_out || !(evaluation->left_out->words[index / 64] >> index % 64 & 1))
+        add_rule(evaluation, &ruleset->rules[index], prepared);
+}
+
 /* The app can ask for the customer even if no rule has. */
 static void note_customer(struct evaluation *evaluation, struct prepared_request *prepared)
 {
@@ -322,7 +333,7 @@ static void add_request(struct evaluation *evaluation, const struct ruleset *rul
         return;
     }
     if (prepared.has_too_many_methods || !is_exempt(&ruleset->unless, &prepared))
-        add_matching_rules(evaluation, ruleset, &prepared);
+        (request->route ? add_route_rule : add_matching_rules)(evaluation, ruleset, &prepared);
     if (ruleset->customers)
         note_customer(evaluation, &prepared);
     prepared_request_free(&prepared);

@@ -110,16 +110,24 @@ bool rule_open(const struct ruleset *ruleset, struct rule *rule, penstock_option
     return (rule->hashing_limiter = penstock_open("0/s", &options, error));
 }
 
-void ruleset_clear(const struct ruleset *ruleset)
+penstock_status rule_clear(const struct rule *rule)
 {
-    for (size_t r = 0; r < ruleset->rule_count; r++) {
-        bool is_cleared[2] = {false, false}; /* One limiter clears all that have its name. */
-        for (struct place place = {.rule = &ruleset->rules[r]}; next_place(&place);) {
-            if (!is_cleared[place.is_settled])
-                penstock_clear(*limiter_at(&place));
-            is_cleared[place.is_settled] = true;
-        }
+    penstock_status status = PENSTOCK_OK;
+    bool is_cleared[2] = {false, false}; /* One limiter clears all that have its name. */
+    for (struct place place = {.rule = rule}; status == PENSTOCK_OK && next_place(&place);) {
+        if (!is_cleared[place.is_settled])
+            status = penstock_clear(*limiter_at(&place));
+        is_cleared[place.is_settled] = true;
     }
+    return status;
+}
+
+penstock_status ruleset_clear(const struct ruleset *ruleset)
+{
+    penstock_status status = PENSTOCK_OK;
+    for (size_t r = 0; status == PENSTOCK_OK && r < ruleset->rule_count; r++)
+        status = rule_clear(&ruleset->rules[r]);
+    return status;
 }
 
 bool ruleset_open(struct ruleset *ruleset, penstock_options options, penstock_error *error)

@@ -97,6 +97,23 @@ static const char *field_that_needs_a_restart(const penstock_rules *rules,
                : extension->field_that_needs_a_restart(ruleset_in_force(rules), ruleset);
 }
 
+static bool open_successor(penstock_rules *rules, struct ruleset *ruleset, penstock_error *error)
+{
+    const char *field = field_that_needs_a_restart(rules, ruleset);
+    const char *path =
+        rules->file_copies.mode == COPIES_REPLAYING ? NULL : watch_overwritten_path(&rules->watch);
+    if (path)
+        return pk_fail(error, PENSTOCK_INVALID,
+                       "%s changed while it was being read; write a new file, and rename it",
+                       pk_quote(path).text);
+    if (field)
+        return pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
+    return !rules->limiter_options.store ||
+           (storage_resize(&rules->storage, rules->limiter_options.store, ruleset, error) &&
+            ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error) &&
+            auto_caps_open(rules, rules->limiter_options.store, ruleset, error));
+}
+
 static struct rules_version *load_next_version(penstock_rules *rules, penstock_error *error)
 {
     struct load_options how = rules->load_options;
@@ -104,26 +121,14 @@ static struct rules_version *load_next_version(penstock_rules *rules, penstock_e
     if (rules->file_copies.mode == COPIES_REPLAYING)
         how.in_force = NULL; /* Another worker has accepted these files. */
     watch_clear(&rules->watch);
-    struct ruleset *ruleset = ruleset_load(&how, error);
-    struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
-    if (!version)
-        return NULL;
-    const char *field = field_that_needs_a_restart(rules, ruleset);
-    const char *path =
-        rules->file_copies.mode == COPIES_REPLAYING ? NULL : watch_overwritten_path(&rules->watch);
-    if (path)
-        pk_fail(error, PENSTOCK_INVALID,
-                "%s changed while it was being read; write a new file, and rename it",
-                pk_quote(path).text);
-    else if (field)
-        pk_fail(error, PENSTOCK_INVALID, "a change of %s needs a restart", field);
-    else if (!rules->limiter_options.store ||
-             (storage_resize(&rules->storage, rules->limiter_options.store, ruleset, error) &&
-              ruleset_open_after(ruleset, ruleset_in_force(rules), rules->limiter_options, error) &&
-              auto_caps_open(rules, rules->limiter_options.store, ruleset, error)))
-        return version;
-    version_free(version);
-    return NULL;
+    struct ruleset *loaded = ruleset_load(&how, error);
+    struct ruleset *ruleset = loaded && open_successor(rules, loaded, error) ? loaded : NULL;
+    if (ruleset && rules->routes.count)
+        ruleset = ruleset_with_routes(rules, loaded, &rules->routes, error);
+    if (ruleset != loaded)
+        ruleset_free(loaded);
+    rules->learned_routes_hash = 0;
+    return ruleset ? version_new(rules, ruleset, error) : NULL;
 }
 
 static void set_reload_failure(penstock_rules *rules, const penstock_error *failure)
@@ -164,7 +169,7 @@ static bool reload(penstock_rules *rules, penstock_error *error)
     if (rules->limiter_options.store)
         ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
     count_reload(rules, true);
-    log_warnings(rules, version->ruleset);
+    log_warnings(rules, version->ruleset->base ? version->ruleset->base : version->ruleset);
     uint32_t customers_before = ruleset_customer_count(old.version->ruleset);
     rules_release(rules, old, NULL);
     log_reload(rules, version->ruleset, customers_before);

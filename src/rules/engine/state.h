@@ -300,6 +300,23 @@ void slots_end_wait(penstock_transaction *transaction);
 /* Gives up those that it has, and any that it has yet to get. */
 void slots_release(penstock_transaction *transaction, enum ending_kind ending);
 
+/* ---- Routes ---------------------------------------------------------------------------------- */
+
+/* Tells the store of this process's routes. */
+struct route_lister {
+    struct topic_writer writer;
+    atomic_bool is_due;
+    uint64_t due_ns; /* on clock_ns */
+};
+
+/* Returns how soon it wants its next step. */
+uint64_t route_lister_step(penstock_rules *rules, bool waits);
+void route_lister_flush(penstock_rules *rules);
+
+/* A copy of open rules with the routes' rules, which are open too. NULL on failure. */
+struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *base,
+                                    const route_array *routes, penstock_error *error);
+
 /* ---- The rules ------------------------------------------------------------------------------- */
 
 struct shard {
@@ -322,6 +339,9 @@ struct penstock_rules {
     struct counters_by_name counters_by_name; /* under reload_mutex */
     struct watch watch;                       /* likewise */
     struct file_copies file_copies;           /* likewise; used only for a pre-fork host */
+    route_array routes;                       /* likewise */
+    uint64_t learned_routes_hash;             /* likewise; of the topic, for routes_catch_up */
+    bool was_cleared;                         /* likewise */
     atomic_counter reloads, failed_reloads;
     penstock_shared_metrics *shared_metrics; /* may be NULL */
     penstock_error reload_failure;           /* under the first shard's mutex */
@@ -339,7 +359,8 @@ struct penstock_rules {
     struct event_outbox events;
     struct meter_watch meters;
 
-    pthread_mutex_t tick_mutex; /* guards these four */
+    pthread_mutex_t tick_mutex; /* guards these five */
+    struct route_lister route_lister;
     struct metrics_reporter reporter;
     struct health_log health_log;
     struct recorder recorder;

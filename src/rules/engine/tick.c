@@ -35,6 +35,8 @@ int penstock_rules_tick(penstock_rules *rules)
         auto_caps_tick(rules);
         wait_ns = min_u64(wait_ns, meters_step(rules));
         wait_ns = min_u64(wait_ns, events_step(rules));
+        if (!rules->has_private_store)
+            wait_ns = min_u64(wait_ns, route_lister_step(rules, false));
         shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);
     }

@@ -50,7 +50,8 @@ bool request_read(struct request *request, const struct ruleset *ruleset,
                                 .headers = headers->items,
                                 .header_count = headers->count,
                                 .find_variable = given->find_variable,
-                                .variable_context = given->context};
+                                .variable_context = given->context,
+                                .route = given->route};
     read_peer(request, given);
     return !headers->failed;
 }

@@ -33,6 +33,7 @@ struct request {
     bool is_from_unix_socket;
     penstock_lookup *find_variable; /* may be NULL */
     void *variable_context;
+    const penstock_route_call *route; /* may be NULL */
     enum body_access body_access;
     const struct body *body; /* NULL until it has been read to its end */
 };
