@@ -56,7 +56,7 @@ if(PENSTOCK_COMMAND)
   target_link_options(test_answers PRIVATE -Wl,--wrap=calloc,--wrap=realloc)
   add_test(NAME test_answers COMMAND test_answers)
   foreach(name test_activity test_base test_event_log test_metering test_overload test_renewals
-               test_rules_calls test_settling test_shared_cap)
+               test_routes test_rules_calls test_settling test_shared_cap)
     add_executable(${name} unit/command/${name}.c)
     target_include_directories(${name} PRIVATE unit)
     target_link_libraries(${name} PRIVATE test-support penstock-parts)

@@ -89,3 +89,18 @@ tests:
             exp_annotations:
               summary: Rule lasting keeps having to cap the requests to its backend.
               description: penstock top shows the cap, the latency and who is being shed.
+
+  - interval: 1m
+    input_series:
+      - series: 'penstock_webhook_problem{job="lasting"}'
+        values: 1x20
+      - series: 'penstock_webhook_problem{job="brief"}'
+        values: 0x10 1x5
+    alert_rule_test:
+      - alertname: PenstockWebhookFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: lasting, severity: warning}
+            exp_annotations:
+              summary: Events are not reaching the webhook, and each is tried for a day.
+              description: /healthz and the log name the cause.

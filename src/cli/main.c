@@ -26,14 +26,14 @@ static const struct {
     {"grants", oncall_main, "list the grants, and what was last done by hand"},
     {"events", events_main, "print alerts, bans and overloads as JSON lines"},
     {"usage", usage_main, "print what each customer has used in a period, to bill from"},
-    {"backup", backup_main, "write a store's quotas, bills, bans, grants and events to a file"},
-    {"restore", restore_main, "load such a file into an empty store"},
     {"take", take_main, "spend of a limit that scripts share, or say how long to wait"},
     {"peek", peek_main, "say what take would, and spend nothing"},
     {"wait", wait_main, "wait until a limit allows it, and then run a command"},
     {"pace", pace_main, "copy lines at a limit's rate"},
     {"ban", oncall_main, "refuse a key for a time"},
     {"reset", oncall_main, "forget a key's use and its ban"},
+    {"backup", backup_main, "write a store's quotas, bills, bans, grants and events to a file"},
+    {"restore", restore_main, "load such a file into an empty store"},
 };
 
 static void print_help(FILE *out)

@@ -163,6 +163,25 @@ static bool ask_for_counts(struct connection *connection, const struct listing *
         return fail_for_loss(connection);
     for (size_t i = 0; i < account.period_count; i++)
         ask_for(connection, name_of_count(listing, key_hash, &periods[i]));
+    ask_for(connection, name_of(listing, key_hash));
+    return true;
+}
+
+/* A limit may have been raised before the counts were read. */
+static bool update_limits(struct connection *connection, const struct listing *listing,
+                          penstock_period *periods, size_t count)
+{
+    penstock_account account;
+    penstock_period latest[METER_PERIODS_MAX];
+    redisReply *reply = next_value(connection);
+    if (!reply)
+        return false;
+    size_t known = decode_account(listing, reply, &account, latest) ? account.period_count : 0;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < known; j++)
+            periods[i].limit =
+                latest[j].end_ns == periods[i].end_ns ? latest[j].limit : periods[i].limit;
+    freeReplyObject(reply);
     return true;
 }
 
@@ -179,6 +198,8 @@ static bool give_account(struct connection *connection, const struct listing *li
             return false;
         periods[i].used = stored.window.used;
     }
+    if (!update_limits(connection, listing, periods, account.period_count))
+        return false;
     listing->query->visit(listing->query->context, &account);
     return true;
 }

@@ -128,13 +128,14 @@ static void take_in_act(struct local_state *local, const struct act *act)
     pk_local_commit(table);
 }
 
-/* Drops what Redis has said, since acts may have been missed. What it has yet to be told stays. */
+/* Drops what Redis has said, since acts may have been missed. What it has yet to be told stays,
+ * and so do meters, which no act changes. */
 static void forget_what_was_seen(struct local_state *local)
 {
     struct local_table *table = &local->table;
     const struct local_entry *entry;
     for (uint32_t number = 1; (entry = pk_local_at(table, number)); number++) {
-        if (entry->is_unsent || entry->must_announce ||
+        if (entry->is_unsent || entry->must_announce || entry_is_of_meter(entry) ||
             !pk_entry_is_restorable(entry, table->now_ns))
             continue;
         struct local_entry *changed = pk_local_edit(table, entry);

@@ -79,12 +79,14 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
     if (!is_known && usage->must_be_known)
         return PENSTOCK_EXPIRED;
     struct entry_id id = {key_hash, name_hash, rate_state_kind(&meter_rate), ENTRY_USAGE, false};
-    struct local_entry *count = is_known || admits(table, usage, key_hash, meter_hash)
-                                    ? pk_local_obtain(table, id, true)
-                                    : NULL;
-    struct local_entry *labelled =
-        count ? pk_local_obtain(table, label_id(key_hash, name_hash), true) : NULL;
-    if (!labelled)
+    /* The label is queued first, so that Redis never has a new count under an old limit. */
+    struct local_entry *labelled = is_known || admits(table, usage, key_hash, meter_hash)
+                                       ? pk_local_obtain(table, label_id(key_hash, name_hash), true)
+                                       : NULL;
+    struct local_entry *count = labelled ? pk_local_obtain(table, id, true) : NULL;
+    if (labelled && !count && !is_known)
+        pk_local_remove(table, labelled);
+    if (!count)
         return PENSTOCK_FULL;
     write_label(labelled, usage, now_ns);
     penstock_period period = labelled->label.period;

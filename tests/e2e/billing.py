@@ -65,8 +65,13 @@ class BillingCase(NginxCase):
 
     def await_bill(self, rows, *words):
         """Redis gets what a machine has metered a moment later."""
+
+        def is_there():
+            with contextlib.suppress(AssertionError):  # There is no bill until Redis has a row.
+                return self.bill(*words) == rows
+
         try:
-            eventually(lambda: self.bill(*words) == rows, "the bill", 10 if self.store else 0)
+            eventually(is_there, "the bill", 30 if self.store else 0)
         except AssertionError:
             found = self.bill(*words)
             self.assertEqual(

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import os
 import re
 from urllib.parse import quote
@@ -46,8 +47,8 @@ class Monitoring(NginxCase):
         dashboard = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
         queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
         self.assertGreater(len(queries), 10)
-        alerts = (DEPLOY / "alerts.yml").read_text().replace("(", " ").replace("[", " ").split()
-        queries += {word.split("{")[0] for word in alerts if word.startswith("penstock_")}
+        alerts = (DEPLOY / "alerts.yml").read_text()
+        queries += set(re.findall(r"\bpenstock_\w+", alerts))
         for query in queries:
             query = query.replace("$job", "penstock")
             query = query.replace("$__rate_interval", "1m").replace("$__range", "1h")

@@ -85,7 +85,7 @@ class Installed(Case):
     def test_the_libraries_export_just_their_headers_calls_and_the_core_needs_only_libc(self):
         for name in ("penstock", "penstock-redis"):
             header = re.sub(
-                r"/\*.*?\*/|typedef void.*?;",
+                r"/\*.*?\*/|typedef void.*?;|static inline.*?}",
                 "",
                 (ROOT / f"include/{name}.h").read_text(),
                 flags=re.S,
@@ -109,7 +109,7 @@ class Installed(Case):
     def test_completion(self):
         script = '. share/bash-completion/completions/penstock; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _penstock penstock; echo "${COMPREPLY[@]}"'
         for words, expected in (
-            (["re"], "replay reset\n"),
+            (["re"], "replay reset restore\n"),
             (["replay", "--s"], "--store --suggest\n"),
             (["serve", "--en"], "--envoy-config\n"),
         ):

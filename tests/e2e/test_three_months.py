@@ -340,7 +340,8 @@ class OnAFile(BillingCase):
             self.check_date(date)
 
         alerts = [(e["client"], e["to"], e["threshold"]) for e in self.events_seen]
-        self.assertEqual(set(alerts) ^ self.alerts, set())
+        differences = set(alerts) ^ self.alerts
+        self.assertEqual([(*a, self.customers[int(a[0][1:])]) for a in differences][:3], [])
         self.assertEqual(len(alerts), len(self.alerts))
         self.assertGreater(len(self.alerts), 1000)
         self.assertGreater(len(invoiced), CUSTOMERS)
@@ -356,7 +357,7 @@ class OnRedis(OnAFile):
         super().play_fault(step)
         if step in (4, 9):
             self.play_outage()
-        if step == 12:
+        if step == STEPS - 1:
             self.check_bills()
             self.store("FLUSHALL")
             for server in self.servers:

@@ -200,6 +200,20 @@ class OnRedis(OnAFile):
         self.start_server(RULES)
         self.await_used({"bob": "5"})
 
+    def test_past_periods_are_put_back_when_redis_loses_them(self):
+        server = self.start_server(RULES)
+        self.take(server, "bob", 7)
+        self.await_used({"bob": "7"})
+        self.set_date(utc("2031-04-10"))
+        self.take(server, "bob", 2)
+        self.await_used({"bob": "2"})
+        self.store("FLUSHALL")
+        server.await_log("Redis has lost data")
+        self.assertIn("may still be putting usage back", self.operate("usage", status=2).stderr)
+        self.set_date(utc("2031-04-11"))
+        self.await_used({"bob": "2"})
+        self.await_used({"bob": "7"}, "--period", "previous")
+
     def test_a_cluster_and_the_documented_permissions(self):
         nodes, url = self.cluster()
         for node in nodes:

@@ -97,7 +97,8 @@ local function make_tasks()
   end
 
   -- Lists a period in a meter's account, which is the next key. meter.c has the layout. A period
-  -- that is there keeps its times, and the later of the two limits.
+  -- that is there keeps its times, and the later of the two limits. Whichever of two periods comes
+  -- first, the later one starts no earlier than the other has ended.
   local function label(_, argument, at)
     local PERIOD_FORMAT, PERIOD_SIZE, key = '<dddddd', 48, KEYS[next_key - 1]
     local start, ends, next_end, kept_until, limit, limit_at, opened_at, key_at = unpack_from('<ddddddd', argument, at)
@@ -111,7 +112,9 @@ local function make_tasks()
         known_start, next_end, kept_until = its_start, its_next, its_kept
         if its_limit_at >= limit_at then limit, limit_at = its_limit, its_limit_at end
       elseif its_kept > now or #old - i < 14 * PERIOD_SIZE then
-        others, last_kept = others .. string.sub(old, i, i + PERIOD_SIZE - 1), max(last_kept, its_kept)
+        if ends <= now and ends < its_end then its_start = max(its_start, ends) end
+        others = others .. pack(PERIOD_FORMAT, its_start, its_end, its_next, its_kept, its_limit, its_limit_at)
+        last_kept = max(last_kept, its_kept)
         if its_end <= opened_at and its_end < ends then start = max(start, its_end) end
       end
     end

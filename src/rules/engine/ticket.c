@@ -20,11 +20,11 @@ void ticket_write_rule(struct buffer *out, const struct evaluation *evaluation,
     pack_number(out, (uint64_t)matched->decision.time_ns);
     pack_number(out, (matched->decision.flags & PENSTOCK_FLAG_DEGRADED) |
                          (matched->is_protected ? KEY_IS_PROTECTED : 0));
-    pack_number(out, matched->decision.lease);
     pack_number(out, matched->own_limit.number);
     pack_number(out, matched->own_limit.count);
     pack_number(out, (uint64_t)matched->period_end_ns / PENSTOCK_SECOND);
     pack_number(out, matched->metered);
+    pack_number(out, matched->decision.lease);
 }
 
 void ticket_write(struct buffer *out, const struct evaluation *evaluation)
@@ -61,11 +61,11 @@ static struct entry unpack_entry(struct text *ticket, const struct ruleset *rule
     uint64_t flags = unpack_number(ticket);
     entry.decision.flags = flags & PENSTOCK_FLAG_DEGRADED;
     entry.terms.is_protected = flags & KEY_IS_PROTECTED;
-    entry.lease = unpack_number(ticket);
     entry.terms.own_limit.number = unpack_number(ticket);
     entry.terms.own_limit.count = unpack_number(ticket);
     entry.period_end_ns = (int64_t)min_u64(unpack_number(ticket), UINT32_MAX) * PENSTOCK_SECOND;
     entry.metered = unpack_number(ticket);
+    entry.lease = unpack_number(ticket);
     return entry;
 }
 
