@@ -18,7 +18,7 @@ from functools import cache
 from zoneinfo import ZoneInfo
 
 from billing import BillingCase, utc
-from serving import read_to_end
+from serving import eventually, read_to_end
 
 CUSTOMERS = 10_000
 REQUESTS_A_STEP, SPENDS_A_STEP = 2_500, 400
@@ -307,6 +307,10 @@ class OnAFile(BillingCase):
         if step % 3 == 2:
             self.kill_servers()
 
+    def play_the_end(self):
+        self.kill_servers()
+        self.check_date("2031-02-28")
+
     def test_the_bills_are_the_models_and_each_alert_comes_once(self):
         self.rng = rng = random.Random(int(os.environ.get("FAULT_SEED", "1")))
         self.customers = [
@@ -348,6 +352,7 @@ class OnAFile(BillingCase):
         self.assertGreater(
             min(self.seen[what] for what in ("200", "403", "429", "reset", "late refund")), 50
         )
+        self.play_the_end()
 
 
 class OnRedis(OnAFile):
@@ -357,15 +362,18 @@ class OnRedis(OnAFile):
         super().play_fault(step)
         if step in (4, 9):
             self.play_outage()
-        if step == STEPS - 1:
-            self.check_bills()
-            self.store("FLUSHALL")
-            for server in self.servers:
-                server.await_log("Redis has lost data")
-            refusal = self.operate("usage", status=2).stderr
-            self.assertIn("may still be putting usage back", refusal)
-            self.advance(timedelta(minutes=10))
-            self.check_date("2031-02-28")
+
+    def play_the_end(self):
+        """The alerts of the running periods come back under the ids that they had."""
+        self.store("FLUSHALL")
+        eventually(lambda: self.store("DBSIZE") > 1000, "the servers to notice")
+        self.assertIn("may still be putting usage back", self.operate("usage", status=2).stderr)
+        self.advance(timedelta(minutes=10))
+        self.check_date("2031-02-28")
+        self.await_bill(self.rows_where(lambda _, p: p.end > self.now))
+        ids = {event["id"] for event in self.events()}
+        self.assertLessEqual(ids, {event["id"] for event in self.events_seen})
+        self.assertGreater(len(ids), 100)
 
     def play_outage(self):
         """Many periods end in it. In an outage, each machine may admit what was left."""

@@ -365,6 +365,7 @@ class Loading(Case):
             ("5/day", "is none of the plan's limits"),
             ("5 EUR/month", "has a currency"),
             ("1.5/month", "is no whole number"),
+            ("1.000/month", "may have a point between its thousands"),
             ("lots", "does not start with an amount"),
             ("-1", "does not start with an amount"),
             ("99999999999999999999999", "is too large"),

@@ -61,6 +61,8 @@ const char *own_limit_read(const struct rule *rule, const struct plan *plan, str
     uint64_t count = PENSTOCK_NO_LIMIT;
     if (is_unlimited && !limit_is_quota(&meant->limit))
         return "can lift only a quota; give an amount";
+    if (!is_money && amount.size >= 5 && amount.size <= 7 && amount.bytes[amount.size - 4] == '.')
+        return "may have a point between its thousands; leave that out";
     unsigned decimals = is_money ? AMOUNT_DECIMALS : 0;
     if (!is_unlimited && decimal_parse(amount, decimals, &count) &&
         count > (is_window ? WINDOW_COUNT_MAX : COUNT_MAX))
