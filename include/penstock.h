@@ -681,16 +681,19 @@ typedef struct penstock_meter penstock_meter;
 
 #define PENSTOCK_METER_KEY_MAX 112
 #define PENSTOCK_NO_LIMIT UINT64_MAX
+#define PENSTOCK_PERIOD_KINDS (1 << 18)
 
 /* A share of a limit is in hundredths of a percent. */
 #define PENSTOCK_WHOLE_SHARE 10000
 
-/* Its times are whole minutes on the wall clock. A key's periods are told apart by their ends. */
+/* Its times are whole minutes on the wall clock. A key's periods are told apart by their ends and
+ * their kinds. */
 typedef struct penstock_period {
     int64_t start_ns, end_ns;
     int64_t next_end_ns; /* of the period that follows it */
     uint64_t limit;      /* or PENSTOCK_NO_LIMIT */
     uint64_t used;       /* up to 2^46 - 1 */
+    uint32_t kind;       /* a number of yours, such as for its unit; below PENSTOCK_PERIOD_KINDS */
 } penstock_period;
 
 typedef struct penstock_usage {
@@ -699,8 +702,8 @@ typedef struct penstock_usage {
     int64_t amount;  /* negative for a refund, which stops at 0 */
     int64_t time_ns; /* at which the work began, on the wall clock */
 
-    /* Its `used` is ignored. If the period is new, it starts no earlier than the end of one that
-     * was over by `time_ns`. Otherwise it only gets the limit. */
+    /* Its `used` is ignored. If the period is new, it starts no earlier than the end of one of
+     * its kind that was over by `time_ns`. Otherwise it only gets the limit. */
     penstock_period period;
 
     bool keeps_limit;   /* a period that is known keeps the limit that it has */

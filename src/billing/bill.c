@@ -18,7 +18,7 @@ struct reader {
 
     /* Of the rule that is being read. */
     const struct rule *rule;
-    const char *name, *unit;
+    const char *name;
     int64_t time_ns;
 };
 
@@ -34,7 +34,8 @@ int bill_row_compare(const void *a, const void *b)
     const struct bill_row *first = a, *second = b;
     int order = first->rule == second->rule ? 0 : strcmp(first->rule, second->rule);
     order = order ? order : strcmp(first->customer, second->customer);
-    return order ? order : compare_u64((uint64_t)first->to_ns, (uint64_t)second->to_ns);
+    order = order ? order : compare_u64((uint64_t)first->to_ns, (uint64_t)second->to_ns);
+    return order ? order : compare_u64(first->id, second->id);
 }
 
 static const char *keep_text(struct bill *bill, struct text text)
@@ -46,7 +47,8 @@ static const char *keep_text(struct bill *bill, struct text text)
     return copy;
 }
 
-static void add_row(struct reader *reader, struct text key, const penstock_period *period)
+static void add_row(struct reader *reader, struct text key, const penstock_period *period,
+                    uint64_t granted)
 {
     struct buffer *text = &reader->customer;
     buffer_clear(text);
@@ -55,11 +57,16 @@ static void add_row(struct reader *reader, struct text key, const penstock_perio
     if (buffer_reserve(text, 4 * size)) /* so that the source does not move */
         buffer_add_printable(text, (struct text){text->bytes, size});
     reader->bill->rows.failed |= text->failed;
-    struct bill_row row = {
-        reader->name,   keep_text(reader->bill, text_from(buffer_text(text), size)),
-        reader->unit,   period->start_ns,
-        period->end_ns, period->used,
-        period->limit};
+    struct bill_row row = {reader->name,
+                           keep_text(reader->bill, text_from(buffer_text(text), size)),
+                           period->start_ns,
+                           period->end_ns,
+                           siphash((struct hash_key){0}, key.size ? key.bytes : "", key.size) +
+                               period->kind,
+                           period->used,
+                           period->limit,
+                           .over = sub_floored(sub_floored(period->used, period->limit), granted)};
+    row.is_money = period_kind_currency(period->kind, row.unit);
     array_add(&reader->bill->rows, row);
 }
 
@@ -123,14 +130,29 @@ static bool read_date(struct reader *reader, penstock_error *error)
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
+/* Fewer parts than the key has are its first ones, except that one alone is the customer's. */
 static bool has_parts(const struct rule *rule, struct text key, struct texts wanted)
 {
+    bool wants_customer = wanted.count == 1 && rule_has_part(rule, SOURCE_CUSTOMER);
     size_t found = 0;
-    for (struct text part; key.size && found < wanted.count;) {
+    for (size_t i = 0; key.size && i < rule->key_parts && found < wanted.count; i++) {
+        struct text part;
         key_cut_part(rule, &key, &part);
-        found += (rule->ignore_case ? text_equal_nocase : text_equal)(part, wanted.items[found]);
+        if (wants_customer && rule->key[i].kind != SOURCE_CUSTOMER)
+            continue;
+        if (!(rule->ignore_case ? text_equal_nocase : text_equal)(part, wanted.items[found++]))
+            return false;
     }
     return found == wanted.count;
+}
+
+static uint64_t granted_part(const penstock_account *account, const penstock_period *period)
+{
+    for (size_t i = 0; i < account->period_count; i++)
+        if (account->periods[i].end_ns == period->end_ns &&
+            account->periods[i].kind == (period->kind | KIND_GRANTED))
+            return account->periods[i].used;
+    return 0;
 }
 
 static void read_account(void *context, const penstock_account *account)
@@ -140,9 +162,10 @@ static void read_account(void *context, const penstock_account *account)
     if (!reader->key.size && !has_parts(reader->rule, key, reader->query->key))
         return;
     reader->knows_key = true;
-    for (size_t i = 0; i < account->period_count; i++)
-        if (account->periods[i].used && is_wanted(reader, &account->periods[i]))
-            add_row(reader, key, &account->periods[i]);
+    for (const penstock_period *period = account->periods;
+         period < account->periods + account->period_count; period++)
+        if (period->used && !(period->kind & KIND_GRANTED) && is_wanted(reader, period))
+            add_row(reader, key, period, granted_part(account, period));
 }
 
 static bool is_customer(const struct ruleset *ruleset, struct text id)
@@ -161,7 +184,8 @@ static void add_empty_row(struct reader *reader, const struct terms *terms)
     if (reader->wants_previous)
         period = quota_period_at(&quota, period.start_ns - 1);
     reader->knows_key = true;
-    add_row(reader, buffer_text(&reader->key), &period);
+    period.kind = period_kind_of(reader->rule, &quota);
+    add_row(reader, buffer_text(&reader->key), &period, 0);
 }
 
 static bool read_rule(struct reader *reader, penstock_error *error)
@@ -173,7 +197,6 @@ static bool read_rule(struct reader *reader, penstock_error *error)
     if (reader->has_date && !read_date(reader, error))
         return false;
     reader->name = keep_text(reader->bill, text_of(rule->name));
-    reader->unit = rule->currency ? keep_text(reader->bill, text_of(rule->currency)) : NULL;
     buffer_clear(&reader->key);
     bool is_whole_key = parts.count && parts.count == rule->key_parts;
     if (is_whole_key && !named_key_read(reader->ruleset, rule, &(struct named_key){.parts = parts},

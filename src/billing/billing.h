@@ -14,9 +14,11 @@ struct bill_query {
 
 struct bill_row {
     const char *rule, *customer;
-    const char *unit; /* NULL unless the amounts are money */
     int64_t from_ns, to_ns;
-    uint64_t used, limit;
+    uint64_t id; /* tells rows apart whose rule, customer and end look the same */
+    uint64_t used, limit, over;
+    bool is_money;
+    char unit[4];
 };
 
 /* All zeros is empty. It does not refer to the rules. */
@@ -32,7 +34,7 @@ bool bill_read(struct bill *bill, const struct ruleset *ruleset, const struct bi
 
 void bill_free(struct bill *bill);
 
-/* By rule, customer and the period's end. */
+/* By rule, customer, the period's end and the id. */
 int bill_row_compare(const void *a, const void *b);
 
 /* ---- Writing --------------------------------------------------------------------------------- */

@@ -75,6 +75,7 @@ static void add_cursor(struct buffer *out, int64_t now_ns, const struct bill_row
     struct buffer cursor = {0};
     pack_number(&cursor, (uint64_t)now_ns);
     pack_number(&cursor, (uint64_t)row->to_ns);
+    pack_number(&cursor, row->id);
     buffer_printf(&cursor, "%s%c%s%c", row->rule, '\0', row->customer, '\0');
     for (size_t i = 0; i < cursor.size; i++)
         buffer_printf(out, "%02x", (unsigned char)cursor.bytes[i]);
@@ -89,6 +90,7 @@ static bool read_cursor(struct page_request *request, struct text hex, penstock_
     struct text rest = buffer_text(&request->cursor);
     uint64_t now_ns = unpack_number(&rest);
     request->after.to_ns = capped_i64(unpack_number(&rest));
+    request->after.id = unpack_number(&rest);
     request->after.rule = text_cut(&rest, '\0').bytes;
     request->after.customer = rest.bytes;
     bool is_ours = hex.size == 2 * request->cursor.size && rest.size &&

@@ -34,9 +34,9 @@ struct bill_cells bill_row_cells(const struct bill_row *row)
     struct bill_cells cells = {0};
     write_time(cells.from, row->from_ns);
     write_time(cells.to, row->to_ns);
-    write_amount(cells.used, row->used, row->unit);
-    write_amount(cells.over, sub_floored(row->used, row->limit), row->unit);
-    if (row->limit != PENSTOCK_NO_LIMIT && row->unit)
+    write_amount(cells.used, row->used, row->is_money);
+    write_amount(cells.over, row->over, row->is_money);
+    if (row->limit != PENSTOCK_NO_LIMIT && row->is_money)
         amount_format(row->limit, cells.limit);
     else if (row->limit != PENSTOCK_NO_LIMIT)
         write_amount(cells.limit, row->limit, false);
@@ -78,7 +78,7 @@ void bill_row_add_csv(struct buffer *out, const struct bill_row *row)
     add_csv_text(out, row->rule);
     add_csv_text(out, row->customer);
     buffer_printf(out, "%s,%s,%s,%s,%s,%s\n", cells.from, cells.to, cells.used, cells.limit,
-                  cells.over, row->unit ? row->unit : "");
+                  cells.over, row->unit);
 }
 
 /* jansson would write an amount as a double, with digits that it never had. */
@@ -90,5 +90,5 @@ void bill_row_add_json(struct buffer *out, const struct bill_row *row)
     buffer_printf(
         out, ",\"from\":\"%s\",\"to\":\"%s\",\"used\":%s,\"limit\":%s,\"over\":%s,\"unit\":\"%s\"}",
         cells.from, cells.to, cells.used, *cells.limit ? cells.limit : "null", cells.over,
-        row->unit ? row->unit : "");
+        row->unit);
 }

@@ -157,6 +157,7 @@ static void write_account(void *context, const penstock_account *account)
         pack_number(out, (uint64_t)period->end_ns / PENSTOCK_SECOND);
         pack_number(out, (uint64_t)period->next_end_ns / PENSTOCK_SECOND);
         pack_number(out, period->limit);
+        pack_number(out, period->kind);
         pack_number(out, period->used);
     }
     end_entry(writer);

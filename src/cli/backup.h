@@ -21,9 +21,9 @@ enum backup_entry {
     BACKUP_COUNT,     /* a key, the window's end, and the count */
     BACKUP_BAN,       /* a key, and the end */
     BACKUP_GRANT,     /* a key, the end, the plan and the start */
-    BACKUP_ACCOUNT, /* a key's text, and for each period its three times, its limit and its count */
-    BACKUP_EVENTS,  /* a piece of the log */
-    BACKUP_END,     /* how many entries came before it */
+    BACKUP_ACCOUNT,   /* a key's text, and for each period three times, its limit, kind and count */
+    BACKUP_EVENTS,    /* a piece of the log */
+    BACKUP_END,       /* how many entries came before it */
 };
 
 struct backup_tally {

@@ -195,6 +195,7 @@ static void restore_account(struct reader *reader, struct text entry)
         usage.period.end_ns = unpack_time(&entry);
         usage.period.next_end_ns = unpack_time(&entry);
         usage.period.limit = unpack_number(&entry);
+        usage.period.kind = (uint32_t)unpack_number(&entry);
         usage.amount = capped_i64(unpack_number(&entry));
         penstock_status status = penstock_meter_add(reader->rule->meter, &usage, NULL);
         if (status != PENSTOCK_OK)

@@ -22,9 +22,8 @@ static void print_table(const struct bill *bill)
     for (const struct bill_row *row = bill->rows.items; row < bill->rows.items + bill->rows.count;
          row++) {
         struct bill_cells cells = bill_row_cells(row);
-        const char *const texts[] = {
-            row->rule,  row->customer, cells.from, cells.to,
-            cells.used, cells.limit,   cells.over, row->unit ? row->unit : ""};
+        const char *const texts[] = {row->rule,  row->customer, cells.from, cells.to,
+                                     cells.used, cells.limit,   cells.over, row->unit};
         for (size_t i = 0; i < COUNT_OF(texts); i++)
             table_add(&table, "%s", texts[i]);
     }
@@ -63,7 +62,7 @@ static bool print_bill(const struct ruleset *ruleset, penstock_store *store,
     if (ok && penstock_store_health(store, &error) != PENSTOCK_OK)
         cli_fail("warning: %s", error.message);
     if (ok && !bill.rows.count)
-        cli_fail("warning: no usage is on record for that period");
+        cli_fail("warning: no usage is on record for that period under these rules' names");
     if (ok && (given[OPTION_CSV] || given[OPTION_JSON]))
         ok = print_rows(&bill, given[OPTION_JSON]);
     else if (ok && bill.rows.count)

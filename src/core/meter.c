@@ -43,7 +43,8 @@ static bool is_period(const penstock_period *period)
            period->end_ns < period->next_end_ns && period->start_ns % MINUTE_NS == 0 &&
            period->end_ns % MINUTE_NS == 0 && period->next_end_ns % MINUTE_NS == 0 &&
            period->next_end_ns - period->end_ns <= 370 * DAY_NS &&
-           (period->limit <= USAGE_MAX || period->limit == PENSTOCK_NO_LIMIT);
+           period->kind < PENSTOCK_PERIOD_KINDS &&
+           (period->limit < USAGE_MAX || period->limit == PENSTOCK_NO_LIMIT);
 }
 
 penstock_status penstock_meter_add(penstock_meter *meter, const penstock_usage *usage,

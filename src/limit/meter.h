@@ -16,6 +16,12 @@ enum {
     SHARE_BITS = 18,
 };
 
+/* Tells a key's periods apart. An end is a whole minute, which leaves room for the kind. */
+static inline uint64_t period_id(const penstock_period *period)
+{
+    return (uint64_t)period->end_ns + period->kind;
+}
+
 /* Fifteen Februaries are longer than any thirteen months. */
 static inline int64_t period_kept_until_ns(const penstock_period *period)
 {

@@ -89,7 +89,7 @@ static bool list_entries(struct connection *connection, const struct listing *li
 /* ---- Accounts -------------------------------------------------------------------------------- */
 
 struct stored_period {
-    double start_us, end_us, next_end_us, kept_until_us, limit, limit_us;
+    double start_us, end_us, next_end_us, kept_until_us, limit, limit_us, kind;
 };
 
 static int64_t time_of(double time_us)
@@ -116,7 +116,10 @@ static bool decode_account(const struct listing *listing, const redisReply *repl
             periods[account->period_count++] = (penstock_period){
                 time_of(stored.start_us), time_of(stored.end_us), time_of(stored.next_end_us),
                 .limit = stored.limit >= 0 && stored.limit <= USAGE_MAX ? (uint64_t)stored.limit
-                                                                        : PENSTOCK_NO_LIMIT};
+                                                                        : PENSTOCK_NO_LIMIT,
+                .kind = stored.kind > 0 && stored.kind < PENSTOCK_PERIOD_KINDS
+                            ? (uint32_t)stored.kind
+                            : 0};
     }
     return at == reply->len && account->key.size <= PENSTOCK_METER_KEY_MAX;
 }
@@ -125,8 +128,7 @@ static struct key_name name_of_count(const struct listing *listing, uint64_t key
                                      const penstock_period *period)
 {
     return pk_key_name_with(listing->prefix, key_hash,
-                            listing->limiter->keyless_hash + (uint64_t)period->end_ns,
-                            METER_SUFFIX);
+                            listing->limiter->keyless_hash + period_id(period), METER_SUFFIX);
 }
 
 /* A period that is older than the marker has been put back. */
@@ -179,8 +181,8 @@ static bool update_limits(struct connection *connection, const struct listing *l
     size_t known = decode_account(listing, reply, &account, latest) ? account.period_count : 0;
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < known; j++)
-            periods[i].limit =
-                latest[j].end_ns == periods[i].end_ns ? latest[j].limit : periods[i].limit;
+            periods[i].limit = period_id(&latest[j]) == period_id(&periods[i]) ? latest[j].limit
+                                                                               : periods[i].limit;
     freeReplyObject(reply);
     return true;
 }

@@ -2,7 +2,7 @@
  * Adding to a meter on Redis.
  *
  * Each period of a key is a calendar count of its own, whose window is the time for which the
- * period is kept. Its name's hash is the meter's plus the period's end. An addition only joins that
+ * period is kept. Its name's hash is the meter's plus the period's id. An addition only joins that
  * count's backlog in the local table. So it outlasts a kill and an outage, reaches Redis exactly
  * once, and is put back if Redis loses it, all as other counts are.
  *
@@ -11,7 +11,7 @@
  *   "M1", and the time until which its last period is kept
  *   a byte with the size of the key, and the key
  *   for each period: its start, its end, the next one's end, the time until which it is kept, its
- *   limit or -1, and when it got that limit
+ *   limit or -1, when it got that limit, and its kind
  *
  * The numbers are doubles, and the times microseconds.
  */
@@ -38,7 +38,8 @@ static bool admits(struct local_table *table, const penstock_usage *usage, uint6
     uint64_t *debt_ns = &table->header->facts.accounts_debt_ns;
     uint64_t length_ns = (uint64_t)(usage->period.end_ns - usage->period.start_ns);
     if (usage->flags & (PENSTOCK_CHECK_PROTECTED | PENSTOCK_CHECK_CALLERS_KEY) ||
-        pk_local_find(table, label_id(key_hash, meter_hash + (uint64_t)usage->period.start_ns)))
+        pk_local_find(table, label_id(key_hash, meter_hash + (uint64_t)usage->period.start_ns +
+                                                    usage->period.kind)))
         return true;
     if (*debt_ns >= table->now_ns + length_ns) {
         pk_fail(&table->growth_problem, PENSTOCK_FULL,
@@ -73,7 +74,7 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
                                   const penstock_usage *usage, penstock_reading *reading)
 {
     struct local_table *table = &local->table;
-    uint64_t name_hash = meter_hash + (uint64_t)usage->period.end_ns,
+    uint64_t name_hash = meter_hash + period_id(&usage->period),
              now_ns = local_now_ns(local, key_hash);
     bool is_known = pk_local_find(table, label_id(key_hash, name_hash));
     if (!is_known && usage->must_be_known)

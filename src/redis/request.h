@@ -211,7 +211,7 @@ union script_more {
 };
 
 enum {
-    SCRIPT_TASK_BYTES_MAX = 7 * sizeof(double) + PENSTOCK_METER_KEY_MAX /* a label is the largest */
+    SCRIPT_TASK_BYTES_MAX = 8 * sizeof(double) + PENSTOCK_METER_KEY_MAX /* a label is the largest */
 };
 
 /* How long Redis keeps a receipt. A sharded one has a receipt in each slot for each connection. */

@@ -205,6 +205,7 @@ static size_t encode_label(const struct label *label, char *bytes)
                               encode_time(period_kept_until_ns(period)),
                               period->limit == PENSTOCK_NO_LIMIT ? -1 : (double)period->limit,
                               encode_instant(label->limit_ns),
+                              period->kind,
                               encode_time(label->opened_ns)};
     size_t key_size = min_u64(label->key_size, sizeof label->key);
     memcpy(mempcpy(bytes, numbers, sizeof numbers), label->key, key_size);

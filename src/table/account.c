@@ -6,7 +6,8 @@
 struct __attribute__((packed, aligned(4), may_alias)) stored_period {
     uint64_t used : VALUE_BITS;
     uint64_t peak : SHARE_BITS;
-    uint64_t limit;
+    uint64_t limit : VALUE_BITS; /* all ones for none */
+    uint64_t kind : 64 - VALUE_BITS;
     uint32_t start, end, next_end; /* in minutes */
 };
 
@@ -29,9 +30,17 @@ static int64_t time_of(uint32_t minutes)
 
 static penstock_period period_of(const struct stored_period *stored)
 {
-    return (penstock_period){time_of(stored->start), time_of(stored->end),
+    return (penstock_period){time_of(stored->start),
+                             time_of(stored->end),
                              max_i64(time_of(stored->next_end), time_of(stored->end)),
-                             stored->limit, stored->used};
+                             stored->limit == USAGE_MAX ? PENSTOCK_NO_LIMIT : stored->limit,
+                             stored->used,
+                             stored->kind};
+}
+
+static bool is_period(const struct stored_period *stored, const penstock_period *period)
+{
+    return stored->end == period->end_ns / MINUTE_NS && stored->kind == period->kind;
 }
 
 /* ---- Reading --------------------------------------------------------------------------------- */
@@ -175,7 +184,8 @@ static struct stored_period *open_period(const struct account_place *place,
     int64_t start_ns = usage->period.start_ns, oldest_until_ns = INT64_MAX;
     for (struct stored_period *stored; (stored = next_period(&walk));) {
         penstock_period period = period_of(stored);
-        if (period.end_ns <= usage->time_ns && period.end_ns < usage->period.end_ns)
+        if (period.kind == usage->period.kind && period.end_ns <= usage->time_ns &&
+            period.end_ns < usage->period.end_ns)
             start_ns = max_i64(start_ns, period.end_ns);
         oldest = period_kept_until_ns(&period) <= oldest_until_ns ? stored : oldest;
         oldest_until_ns = min_i64(oldest_until_ns, period_kept_until_ns(&period));
@@ -187,7 +197,8 @@ static struct stored_period *open_period(const struct account_place *place,
     if (!opened)
         return NULL;
     change_save(place->change, opened, sizeof *opened);
-    *opened = (struct stored_period){.limit = usage->period.limit,
+    *opened = (struct stored_period){.limit = usage->period.limit & USAGE_MAX,
+                                     .kind = usage->period.kind & (PENSTOCK_PERIOD_KINDS - 1),
                                      .start = (uint32_t)(start_ns / MINUTE_NS),
                                      .end = (uint32_t)(usage->period.end_ns / MINUTE_NS),
                                      .next_end = (uint32_t)(usage->period.next_end_ns / MINUTE_NS)};
@@ -200,7 +211,7 @@ static struct stored_period *open_period(const struct account_place *place,
 
 /* Each chunk of a walk is a cache miss, so this first tries the one that was used last. */
 static struct stored_period *find_period(const struct account_place *place, struct state *slot,
-                                         int64_t end_ns)
+                                         const penstock_period *period)
 {
     struct period_walk walk = {chunks_of(place->change->table), .tag = place->new.tag};
     uint32_t recent = (uint32_t)slot->until_ns;
@@ -209,12 +220,12 @@ static struct stored_period *find_period(const struct account_place *place, stru
         struct chunk *chunk = chunk_at(walk.chunks, recent);
         struct stored_period *periods = (struct stored_period *)chunk->entries;
         for (size_t i = 0; i < min_u64(chunk->end, CHUNK_PERIODS); i++)
-            if (periods[i].end == end_ns / MINUTE_NS)
+            if (is_period(&periods[i], period))
                 return &periods[i];
     }
     walk = walk_of(place, slot);
     struct stored_period *stored;
-    while ((stored = next_period(&walk)) && stored->end != end_ns / MINUTE_NS)
+    while ((stored = next_period(&walk)) && !is_period(stored, period))
         continue;
     if (stored) {
         change_save(place->change, slot, sizeof *slot);
@@ -233,7 +244,7 @@ penstock_status pk_account_add(const struct account_place *place, const penstock
         pk_slot_protect(change, slot);
         change_commit(change);
     }
-    struct stored_period *stored = slot ? find_period(place, slot, usage->period.end_ns) : NULL;
+    struct stored_period *stored = slot ? find_period(place, slot, &usage->period) : NULL;
     if (!stored && usage->must_be_known)
         return PENSTOCK_EXPIRED;
     if (!stored && ((slot && walk_of(place, slot).number) || open_account(place, usage)))
@@ -250,7 +261,7 @@ penstock_status pk_account_add(const struct account_place *place, const penstock
     change_save(change, stored, sizeof *stored);
     stored->used = period.used & USAGE_MAX;
     stored->peak = reading->peak & ((1 << SHARE_BITS) - 1);
-    stored->limit = period.limit;
+    stored->limit = period.limit & USAGE_MAX;
     change_commit(change);
     atomic_store_explicit(&change->table->stripes[place->stripe].needs_sync, true,
                           memory_order_relaxed);

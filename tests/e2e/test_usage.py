@@ -102,6 +102,38 @@ class OnAFile(UsageCase):
         refusal = self.operate("usage", "--period", months[-15], status=2).stderr
         self.assertIn("is no longer kept", refusal)
 
+    def test_a_change_of_unit_or_of_period_starts_a_row_of_its_own(self):
+        self.set_date(utc("2031-12-31T12:00"))
+        server = self.start_server(rule("limit: 100/year, meter: true"))
+        self.take(server, "bob", 90)
+        for limit in ("20/month", "20/day fixed-window", "20 USD/month", "20 EUR/month"):
+            server.reload(self.text_of(rule(f"limit: {limit}, overage: allow, meter: true")))
+            self.assertEqual(self.take(server, "bob", 3).status, 200)
+        eventually(lambda: len(self.bill()) == 5, "five rows")
+        self.assertEqual(
+            {(row[2][:10], *row[4:]) for row in self.bill()},
+            {
+                ("2031-01-01", "90", "100", "0", ""),
+                ("2031-12-01", "3", "20", "0", ""),
+                ("2031-12-31", "3", "20", "0", ""),
+                ("2031-12-01", "3.000000", "20", "0.000000", "USD"),
+                ("2031-12-01", "3.000000", "20", "0.000000", "EUR"),
+            },
+        )
+        server.reload(self.text_of(rule("limit: 1/month, meter: true").replace("calls", "new")))
+        self.assertIn("the meter of rule calls is gone", server.log())
+
+    def test_what_a_grant_has_allowed_is_not_over_once_it_has_ended(self):
+        fields = "limit: 20/month, overage: allow, overrides: {name: pro, limit: 500/month}"
+        server = self.start_server(rule(f"{fields}, meter: true"))
+        self.take(server, "bob", 20)
+        server.post("/v1/grant", {"rule": "calls", "key": "bob", "plan": "pro", "for": "2d"})
+        self.assertEqual(self.take(server, "bob", 280).json["remaining"], 200)
+        self.await_bill([["calls", "bob", *MARCH, "300", "500", "0", ""]])
+        self.set_date(utc("2031-03-13"))
+        self.take(server, "bob")
+        self.await_bill([["calls", "bob", *MARCH, "301", "20", "1", ""]])
+
     def test_a_request_that_another_rule_refuses_is_not_billed(self):
         server = self.start_server(RULES + "  - {name: burst, limit: 2/h}\n")
         self.assertEqual(server.statuses(4, headers=bearer("kb")), [200, 200, 429, 429])
@@ -285,6 +317,18 @@ class Reading(UsageCase):
                 self.assertEqual(response.status, 400)
                 self.assertIn(message, json.loads(response.text)["detail"])
         self.assertEqual(self.bill("--key", "cy"), [["calls", "cy", *MARCH, "0", "5", "0", ""]])
+
+    def test_keys_of_several_parts_are_kept_apart_and_matched_by_position(self):
+        server = self.start_server(
+            "rules: [{name: calls, key: ['header:A', 'header:B'], show_key: true,"
+            " if_missing: deny, limit: 9/month, meter: true}]"
+        )
+        for count, (a, b) in enumerate(
+            [("x + y", "z"), ("x", "y + z"), ("12", "9"), ("7", "12")], 1
+        ):
+            server.statuses(count, headers={"A": a, "B": b})
+        self.assertEqual(sorted(row[4] for row in self.bill()), ["1", "2", "3", "4"])
+        self.assertEqual([row[1] for row in self.bill("--key", "12")], ["'12 + 9"])
 
     def test_a_store_that_was_never_used_gives_no_bill(self):
         self.rules = self.write("rules.yaml", self.text_of(RULES))

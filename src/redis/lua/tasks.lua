@@ -100,26 +100,27 @@ local function make_tasks()
   -- that is there keeps its times, and the later of the two limits. Whichever of two periods comes
   -- first, the later one starts no earlier than the other has ended.
   local function label(_, argument, at)
-    local PERIOD_FORMAT, PERIOD_SIZE, key = '<dddddd', 48, KEYS[next_key - 1]
-    local start, ends, next_end, kept_until, limit, limit_at, opened_at, key_at = unpack_from('<ddddddd', argument, at)
+    local PERIOD_FORMAT, PERIOD_SIZE, key = '<ddddddd', 56, KEYS[next_key - 1]
+    local start, ends, next_end, kept_until, limit, limit_at, kind, opened_at, key_at =
+      unpack_from(PERIOD_FORMAT .. 'd', argument, at)
     local name, old, others, last_kept = string.sub(argument, key_at), try('GET', key), '', 0
     local first = HEADER_SIZE + 2 + #name
     if type(old) ~= 'string' or string.sub(old, 1, 2) ~= 'M1' then old = '' end
     local known_start
     for i = first, #old - PERIOD_SIZE + 1, PERIOD_SIZE do
-      local its_start, its_end, its_next, its_kept, its_limit, its_limit_at = unpack_from(PERIOD_FORMAT, old, i)
-      if its_end == ends then
+      local its_start, its_end, its_next, its_kept, its_limit, its_limit_at, its_kind = unpack_from(PERIOD_FORMAT, old, i)
+      if its_end == ends and its_kind == kind then
         known_start, next_end, kept_until = its_start, its_next, its_kept
         if its_limit_at >= limit_at then limit, limit_at = its_limit, its_limit_at end
       elseif its_kept > now or #old - i < 14 * PERIOD_SIZE then
-        if ends <= now and ends < its_end then its_start = max(its_start, ends) end
-        others = others .. pack(PERIOD_FORMAT, its_start, its_end, its_next, its_kept, its_limit, its_limit_at)
+        if its_kind == kind and ends <= now and ends < its_end then its_start = max(its_start, ends) end
+        if its_kind == kind and its_end <= opened_at and its_end < ends then start = max(start, its_end) end
+        others = others .. pack(PERIOD_FORMAT, its_start, its_end, its_next, its_kept, its_limit, its_limit_at, its_kind)
         last_kept = max(last_kept, its_kept)
-        if its_end <= opened_at and its_end < ends then start = max(start, its_end) end
       end
     end
     call('SET', key, pack('<c2dB', 'M1', max(last_kept, kept_until), #name) .. name .. string.sub(others, -63 * PERIOD_SIZE)
-      .. pack(PERIOD_FORMAT, known_start or start, ends, next_end, kept_until, limit, limit_at))
+      .. pack(PERIOD_FORMAT, known_start or start, ends, next_end, kept_until, limit, limit_at, kind))
     return 0
   end
 

@@ -144,6 +144,13 @@ static void choose_quotas(struct loader *loader, unsigned line, const char *fiel
         if (!plan_longest_quota(plan))
             add_quota(loader, rule, plan, calendar);
         plan->metered = plan_longest_quota(plan);
+        if (rule->is_billed &&
+            plan->metered->limit.period_ns != rule->plans->metered->limit.period_ns)
+            load_warn(
+                loader, plan->line,
+                "this plan's period differs from that of rule %s, so export the usage once in "
+                "each of the shorter periods",
+                rule->name);
     }
 }
 

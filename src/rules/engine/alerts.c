@@ -26,7 +26,7 @@ static void visit_shares(const struct rule *rule, struct text key, const penstoc
         struct usage_alert alert = {
             text_of(rule->name), buffer_text(&client),        rule->alert_shares[i],  period->used,
             period->limit,       .from_ns = period->start_ns, .to_ns = period->end_ns};
-        write_text(alert.currency, text_of(rule->currency));
+        period_kind_currency(period->kind, alert.currency);
         if (!client.failed)
             visit(&alert, context);
     }

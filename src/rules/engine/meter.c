@@ -3,9 +3,28 @@
 enum {
     WATCHED_MAX = 1 << 17,
     BILLING_DAYS = 31,
+    LETTER_MASK = 31, /* as a first letter, this stands for money in no named currency */
 };
 
 #define MINUTE_NS (60 * PENSTOCK_SECOND)
+
+uint32_t period_kind_of(const struct rule *rule, const penstock_limit *quota)
+{
+    uint32_t unit = rule->currency && !*rule->currency ? LETTER_MASK : 0;
+    for (size_t i = 0; rule->currency && i < 3 && rule->currency[i]; i++)
+        unit |= (uint32_t)(rule->currency[i] & LETTER_MASK) << 5 * i;
+    int64_t days = quota->period_ns / (int64_t)DAY_NS;
+    return unit << KIND_UNIT_SHIFT | (uint32_t)((days > 1) + (days > 27) + (days > 62));
+}
+
+bool period_kind_currency(uint32_t kind, char currency[4])
+{
+    uint32_t unit = kind >> KIND_UNIT_SHIFT;
+    memset(currency, 0, 4);
+    for (size_t i = 0; unit && unit != LETTER_MASK && i < 3; i++)
+        currency[i] = (char)('A' - 1 + min_u64(max_u64(unit >> 5 * i & LETTER_MASK, 1), 26));
+    return unit;
+}
 
 penstock_period quota_period_at(const penstock_limit *quota, int64_t time_ns)
 {
@@ -30,7 +49,7 @@ void meter_watch_note(struct meter_watch *watch, const struct rule *rule,
                       const penstock_usage *usage, uint32_t peak)
 {
     uint64_t hash = key_fingerprint(rule, (struct text){usage->key, usage->key_size}) +
-                    (uint64_t)usage->period.end_ns;
+                    (uint64_t)usage->period.end_ns + usage->period.kind;
     pthread_mutex_lock(&watch->mutex);
     period_array *noted = &watch->noted;
     uint32_t position = hash_map_get(&watch->positions, hash);
@@ -72,16 +91,17 @@ static penstock_usage usage_ending_at(const struct evaluation *evaluation,
                                       const struct matched_rule *matched, int64_t end_ns)
 {
     struct text key = matched_key(evaluation, matched);
-    return (penstock_usage){key.bytes,
-                            key.size,
-                            .time_ns = matched->began_ns,
-                            .period = {end_ns - MINUTE_NS, end_ns, end_ns + MINUTE_NS,
-                                       .limit = quota_of(matched).count},
-                            .keeps_limit = true,
-                            .must_be_known = true,
-                            .flags =
-                                (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0) |
-                                (matched->plan->metered->check_flags & PENSTOCK_CHECK_CALLERS_KEY)};
+    penstock_limit quota = quota_of(matched);
+    return (penstock_usage){
+        key.bytes,
+        key.size,
+        .time_ns = matched->began_ns,
+        .period = {end_ns - MINUTE_NS, end_ns, end_ns + MINUTE_NS, .limit = quota.count,
+                   .kind = period_kind_of(matched->rule, &quota)},
+        .keeps_limit = true,
+        .must_be_known = true,
+        .flags = (matched->is_protected ? PENSTOCK_CHECK_PROTECTED : 0) |
+                 (matched->plan->metered->check_flags & PENSTOCK_CHECK_CALLERS_KEY)};
 }
 
 /* The billing day may have changed since the work began. So a month that the meter has, and that
@@ -123,6 +143,17 @@ static void describe_period(struct matched_rule *matched, bool is_new, penstock_
     usage->period.next_end_ns = matched->period_end_ns + quota.period_ns;
 }
 
+/* The bill's limit is the period's last, so what a grant has allowed must not become overage. */
+static void add_granted(const struct evaluation *evaluation, const struct rule *rule,
+                        penstock_usage usage)
+{
+    usage.period.kind |= KIND_GRANTED;
+    usage.period.limit = PENSTOCK_NO_LIMIT;
+    usage.must_be_known = usage.amount < 0;
+    if (penstock_meter_add(rule->meter, &usage, NULL) == PENSTOCK_UNAVAILABLE && evaluation->watch)
+        meter_watch_note(evaluation->watch, rule, &usage, UINT32_MAX);
+}
+
 /* An amount that the store cannot take is tried again, unless its take can still be refused. */
 static penstock_status add(const struct evaluation *evaluation, struct matched_rule *matched,
                            int64_t amount, bool is_take)
@@ -133,14 +164,19 @@ static penstock_status add(const struct evaluation *evaluation, struct matched_r
     usage.amount = amount;
     usage.keeps_limit = !is_take;
     penstock_status status = penstock_meter_add(rule->meter, &usage, &reading);
+    uint32_t kind = usage.period.kind;
     if (status != PENSTOCK_OK)
         describe_period(matched, status == PENSTOCK_EXPIRED, &usage);
+    usage.period.kind = kind;
     if (status == PENSTOCK_EXPIRED)
         status = penstock_meter_add(rule->meter, &usage, &reading);
+    usage.period = status == PENSTOCK_OK ? reading.period : usage.period;
+    if (matched->plan != matched->usual_plan && rule->is_billed && amount &&
+        status != PENSTOCK_FULL)
+        add_granted(evaluation, rule, usage);
     if (!evaluation->watch)
         return status;
     if (status == PENSTOCK_OK && may_alert(rule, &reading)) {
-        usage.period = reading.period;
         usage.amount = 0;
         meter_watch_note(evaluation->watch, rule, &usage, reading.earlier_peak);
     } else if (amount && (status == PENSTOCK_UNAVAILABLE ||

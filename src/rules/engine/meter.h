@@ -24,6 +24,18 @@ penstock_status matched_meter(const struct evaluation *evaluation, struct matche
 void matched_meter_cost(const struct evaluation *evaluation, struct matched_rule *matched,
                         uint64_t cost);
 
+/* A period's kind, which is stored, keeps totals apart that must not be added up. */
+enum {
+    KIND_LENGTH = 3,     /* a mask, for about a day, a week, a month and a year */
+    KIND_GRANTED = 4,    /* not a period of its own, but the part of one that a grant has covered */
+    KIND_UNIT_SHIFT = 3, /* 0 for a count; for money, 5 bits for each letter of the currency */
+};
+
+uint32_t period_kind_of(const struct rule *rule, const penstock_limit *quota);
+
+/* Returns whether the amounts are money. */
+bool period_kind_currency(uint32_t kind, char currency[4]);
+
 /* The period of a quota that holds an instant, without its count. */
 penstock_period quota_period_at(const penstock_limit *quota, int64_t time_ns);
 

@@ -146,6 +146,21 @@ penstock_error rules_reload_failure(penstock_rules *rules)
     return failure;
 }
 
+static void warn_of_lost_meters(penstock_rules *rules, const struct ruleset *old,
+                                const struct ruleset *ruleset)
+{
+    for (const struct rule *rule = old->rules; rule < old->rules + old->rule_count; rule++) {
+        const struct rule *successor =
+            rule->is_billed ? ruleset_find(ruleset, text_of(rule->name)) : NULL;
+        if (rule->is_billed && (!successor || !successor->is_billed))
+            rules_log(
+                &rules->log, PENSTOCK_LOG_WARNING,
+                "warning: the meter of rule %s is gone; its bills stay in the store, but only "
+                "a rule of that name can read them or back them up",
+                rule->name);
+    }
+}
+
 /* It keeps a reference to the old rules to the end, so that it is seldom a request that has to free
  * them. */
 static bool reload(penstock_rules *rules, penstock_error *error)
@@ -170,6 +185,7 @@ static bool reload(penstock_rules *rules, penstock_error *error)
         ruleset_apply_new_rates(version->ruleset, old.version->ruleset);
     count_reload(rules, true);
     log_warnings(rules, version->ruleset->base ? version->ruleset->base : version->ruleset);
+    warn_of_lost_meters(rules, old.version->ruleset, version->ruleset);
     uint32_t customers_before = ruleset_customer_count(old.version->ruleset);
     rules_release(rules, old, NULL);
     log_reload(rules, version->ruleset, customers_before);
