@@ -9,6 +9,14 @@
 
 #include "base/numbers.h"
 
+/* glibc and musl cannot share a mutex. So a file that holds one has this in its name's hash, and
+ * containers that share a folder share the file only if they have the same C library. */
+#ifdef __GLIBC__
+#define MUTEX_LAYOUT 0
+#else
+#define MUTEX_LAYOUT 1
+#endif
+
 /* ---- Conditions ------------------------------------------------------------------------------ */
 
 /* Condition variables whose waits are timed by the monotonic clock. */

@@ -1,7 +1,7 @@
 #include "base/key_map.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 

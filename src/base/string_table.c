@@ -1,7 +1,7 @@
 #include "base/string_table.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 static inline uint32_t add_with_hash(struct string_table *table, struct text text, uint64_t hash)
 {

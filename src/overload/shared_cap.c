@@ -16,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/event.h"
 #include "base/numbers.h"
 #include "base/siphash.h"
 #include "overload/cap_memory.h"
@@ -429,8 +430,8 @@ struct shared_cap *shared_cap_open(const struct shared_cap_options *options,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct shared_cap *new = calloc(1, sizeof *new);
     /* A release whose memory has another layout gets another file. */
-    uint64_t name_hash = siphash((struct hash_key){sizeof(struct cap_memory), options->is_shadow},
-                                 options->name, strlen(options->name));
+    struct hash_key layout = {sizeof(struct cap_memory) + MUTEX_LAYOUT, options->is_shadow};
+    uint64_t name_hash = siphash(layout, options->name, strlen(options->name));
     warning->status = PENSTOCK_OK;
     if (!new || (options->path && asprintf(&new->path, "%s" CAP_FILE_MARK "%016" PRIx64,
                                            options->path, name_hash) < 0)) {

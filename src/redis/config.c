@@ -8,6 +8,7 @@
 #include <sys/un.h>
 
 #include "base/error.h"
+#include "base/event.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/url.h"
@@ -314,7 +315,7 @@ static uint64_t hash_of_text(struct hash_key key, uint64_t before, const char *t
 /* The order of the hosts does not matter. */
 struct local_name pk_redis_local_name(const struct redis_config *config, struct hash_key key)
 {
-    uint64_t hash = 0;
+    uint64_t hash = MUTEX_LAYOUT;
     for (size_t i = 0; i < config->seed_count; i++)
         hash += hash_of_text(key, 0, pk_host_text(&config->seeds[i]).text);
     const char *texts[] = {config->service, config->database, config->prefix};

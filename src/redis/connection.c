@@ -353,7 +353,8 @@ static bool set_up_tls(struct connection *connection)
     SSL *tls = connection->tls = pk_connector_new_tls(connection->connector);
     if (!tls || !SSL_set_fd(tls, connection->fd) ||
         (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), name) &&
-         (!SSL_set1_host(tls, name) || !SSL_set_tlsext_host_name(tls, name))))
+         (!X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls), name, 0) ||
+          !SSL_set_tlsext_host_name(tls, name))))
         return pk_connection_fail(connection, PENSTOCK_UNAVAILABLE, "TLS failed: %s",
                                   pk_tls_cause());
     BIO_set_callback_ex(SSL_get_wbio(tls), ignore_reset_on_write);

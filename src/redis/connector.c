@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
@@ -32,12 +33,29 @@ const char *pk_tls_cause(void)
     return reason ? reason : "the connection was closed";
 }
 
+/* An OpenSSL that comes with a package was not built for this system. By itself it looks only in
+ * /etc/ssl/cert.pem, and for hashed names in /etc/ssl/certs. */
+static bool trust_system_certificates(SSL_CTX *tls)
+{
+#ifdef BUNDLED_OPENSSL
+    static const char *const bundles[] = {
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Red Hat, Fedora and Amazon */
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Alpine and NixOS */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    };
+    if (!secure_getenv(X509_get_default_cert_file_env()))
+        for (size_t i = 0; i < COUNT_OF(bundles) && !SSL_CTX_load_verify_file(tls, bundles[i]); i++)
+            ERR_clear_error();
+#endif
+    return SSL_CTX_set_default_verify_paths(tls);
+}
+
 /* Returns the name of a file that cannot be used, or NULL. */
 static const char *read_certificates(SSL_CTX *tls, const struct redis_config *config)
 {
     const char *key = *config->tls_key ? config->tls_key : config->tls_cert;
     if (*config->tls_ca ? !SSL_CTX_load_verify_locations(tls, config->tls_ca, NULL)
-                        : !SSL_CTX_set_default_verify_paths(tls))
+                        : !trust_system_certificates(tls))
         return config->tls_ca;
     if (*config->tls_cert && !SSL_CTX_use_certificate_chain_file(tls, config->tls_cert))
         return config->tls_cert;

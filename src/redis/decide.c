@@ -1,7 +1,7 @@
 #include "redis/store.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/event.h"

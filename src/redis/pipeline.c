@@ -19,7 +19,7 @@
 #include "redis/dispatch.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "redis/nodes.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/numbers.h"

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 enum {
     STRIPE_BYTES = 128 << 10, /* of the first ceiling */

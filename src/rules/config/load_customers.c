@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 #include <openssl/evp.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "rules/config/config.h"

@@ -1,6 +1,6 @@
 #include "rules/engine/evaluation.h"
 
-#include <sys/random.h>
+#include <unistd.h>
 
 void hold_counts_init(struct hold_counts *counts)
 {
