@@ -73,9 +73,9 @@ deb:
 	cd build/deb/source && dpkg-buildpackage --build=binary --no-sign
 	lintian --fail-on error build/deb/*.changes
 
-# The wheel, the sdist and the npm package land in build/packages.
+# The wheels, the sdist and the npm package land in build/packages. TARGETS=x86_64-glibc builds fewer.
 packages:
-	tools/build-packages
+	tools/build-packages $(TARGETS)
 
 lint:
 	tools/lint

@@ -12,7 +12,7 @@ set_target_properties(penstock-node PROPERTIES PREFIX "" OUTPUT_NAME penstock SU
 target_include_directories(penstock-node SYSTEM PRIVATE ${PENSTOCK_NODE_HEADERS})
 target_compile_definitions(penstock-node PRIVATE NAPI_VERSION=8)
 link_into_package(penstock-node)
-install_package(penstock-node build node)
+install(TARGETS penstock-node DESTINATION build COMPONENT node EXCLUDE_FROM_ALL)
 
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lib/*)
 foreach(module ${modules})

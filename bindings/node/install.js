@@ -1,6 +1,5 @@
 "use strict";
-// Builds the addon, unless the package came with one that loads here. With --bundle it always
-// builds, and puts the libraries that the addon needs beside it.
+// Builds the addon, unless the package has one that loads here.
 //
 // npm runs this before it packs the package, which includes an install from git. It is not an
 // install script, because pnpm and Bun do not run those.
@@ -9,31 +8,16 @@ const { execFileSync } = require("node:child_process");
 const { mkdtempSync, rmSync } = require("node:fs");
 const { cpus, tmpdir } = require("node:os");
 const { join } = require("node:path");
-
-const bundles = process.argv.includes("--bundle");
-
-function loads() {
-  try {
-    return Boolean(require(join(__dirname, "build/penstock.node")));
-  } catch {
-    return false;
-  }
-}
+const { isLoaded } = require("./lib/addon");
 
 /** @param {string[]} words */
 function cmake(...words) {
   execFileSync("cmake", words, { stdio: "inherit" });
 }
 
-if (process.platform === "linux" && (bundles || !loads())) {
+if (process.platform === "linux" && !isLoaded) {
   const folder = mkdtempSync(join(tmpdir(), "penstock-"));
-  const options = [
-    "NODE=ON",
-    "COMMAND=OFF",
-    "INSTALL=OFF",
-    `BUNDLE=${bundles}`,
-    `NODE_PROGRAM=${process.execPath}`,
-  ];
+  const options = ["NODE=ON", "COMMAND=OFF", "INSTALL=OFF", `NODE_PROGRAM=${process.execPath}`];
   try {
     cmake(
       "-S",

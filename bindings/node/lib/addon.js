@@ -1,24 +1,64 @@
 "use strict";
 // The compiled addon, and the steps of whatever is pending in it.
 
+const { closeSync, openSync, readSync } = require("node:fs");
 const { join } = require("node:path");
+
+/** @import { Addon } from "./addon-types" */
 
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
-/** @returns {import("./addon-types").Addon} */
-function loadAddon() {
-  if (process.platform !== "linux") throw new Error("Penstock runs only on Linux.");
+/** The runtime's executable names its loader near its start. */
+function usesMusl() {
+  const start = Buffer.alloc(4096);
   try {
-    // @ts-expect-error: the build makes it.
-    return require("../build/penstock.node");
-  } catch (cause) {
-    const command = `node ${join(__dirname, "../install.js")}`;
-    const message = `Penstock has no addon that loads on this system. To build one, run: ${command}`;
-    throw new Error(message, { cause });
+    const file = openSync(process.execPath, "r");
+    readSync(file, start);
+    closeSync(file);
+  } catch {
+    return false; // Deno may forbid the read, and it runs on glibc.
   }
+  return start.includes("/ld-musl-");
 }
 
-const addon = loadAddon();
+/** @returns {Addon | Error} the addon that was built here, or else the one that came built */
+function loadAddon() {
+  if (process.platform !== "linux") {
+    return new Error(
+      `Penstock limits only on Linux, and this is ${process.platform}. Run the app in a Linux container, or turn limiting off.`,
+    );
+  }
+  const system = `linux-${process.arch}-${usesMusl() ? "musl" : "glibc"}`;
+  let cause;
+  for (const folder of ["build", `prebuilds/${system}`]) {
+    try {
+      return require(`../${folder}/penstock.node`);
+    } catch (error) {
+      if (/** @type {{code?: string}} */ (error).code !== "MODULE_NOT_FOUND") cause ??= error;
+    }
+  }
+  const command = `node ${join(__dirname, "../install.js")}`;
+  const message = `Penstock has no addon that loads on this system (${system}). To build one, run: ${command}`;
+  return new Error(message, { cause });
+}
+
+/**
+ * Stands in for the addon, so that the package can be imported anywhere. Every call throws.
+ * @param {Error} error
+ * @returns {Addon}
+ */
+function missingAddon(error) {
+  const fail = () => {
+    throw new Error(error.message, error.cause ? { cause: error.cause } : {});
+  };
+  /** @type {any} */
+  const values = { results: new ArrayBuffer(0), wakeups: { sleepers: new Map(), lastToken: 0 } };
+  return new Proxy(values, { get: (_, name) => values[name] ?? fail });
+}
+
+const loaded = loadAddon();
+const isLoaded = !(loaded instanceof Error);
+const addon = isLoaded ? loaded : missingAddon(loaded);
 
 function listenForWakeups() {
   /** @type {Map<number, () => void>} */
@@ -86,4 +126,4 @@ function complete(token, step, succeed, fail) {
   };
 }
 
-module.exports = { addon, complete, newToken };
+module.exports = { addon, complete, isLoaded, newToken };
