@@ -8,14 +8,21 @@ const { execFileSync } = require("node:child_process");
 const { mkdtempSync, rmSync } = require("node:fs");
 const { cpus, tmpdir } = require("node:os");
 const { join } = require("node:path");
-const { isLoaded } = require("./lib/addon");
+
+function loads() {
+  try {
+    return Boolean(require("./lib/addon"));
+  } catch {
+    return false;
+  }
+}
 
 /** @param {string[]} words */
 function cmake(...words) {
   execFileSync("cmake", words, { stdio: "inherit" });
 }
 
-if (process.platform === "linux" && !isLoaded) {
+if (process.platform === "linux" && !loads()) {
   const folder = mkdtempSync(join(tmpdir(), "penstock-"));
   const options = ["NODE=ON", "COMMAND=OFF", "INSTALL=OFF", `NODE_PROGRAM=${process.execPath}`];
   try {

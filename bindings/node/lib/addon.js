@@ -4,8 +4,6 @@
 const { closeSync, openSync, readSync } = require("node:fs");
 const { join } = require("node:path");
 
-/** @import { Addon } from "./addon-types" */
-
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 /** The runtime's executable names its loader near its start. */
@@ -21,10 +19,10 @@ function usesMusl() {
   return start.includes("/ld-musl-");
 }
 
-/** @returns {Addon | Error} the addon that was built here, or else the one that came built */
+/** @returns {import("./addon-types").Addon} one that was built here, or else a prebuilt one */
 function loadAddon() {
   if (process.platform !== "linux") {
-    return new Error(
+    throw new Error(
       `Penstock limits only on Linux, and this is ${process.platform}. Run the app in a Linux container, or turn limiting off.`,
     );
   }
@@ -39,26 +37,10 @@ function loadAddon() {
   }
   const command = `node ${join(__dirname, "../install.js")}`;
   const message = `Penstock has no addon that loads on this system (${system}). To build one, run: ${command}`;
-  return new Error(message, { cause });
+  throw new Error(message, { cause });
 }
 
-/**
- * Stands in for the addon, so that the package can be imported anywhere. Every call throws.
- * @param {Error} error
- * @returns {Addon}
- */
-function missingAddon(error) {
-  const fail = () => {
-    throw new Error(error.message, error.cause ? { cause: error.cause } : {});
-  };
-  /** @type {any} */
-  const values = { results: new ArrayBuffer(0), wakeups: { sleepers: new Map(), lastToken: 0 } };
-  return new Proxy(values, { get: (_, name) => values[name] ?? fail });
-}
-
-const loaded = loadAddon();
-const isLoaded = !(loaded instanceof Error);
-const addon = isLoaded ? loaded : missingAddon(loaded);
+const addon = loadAddon();
 
 function listenForWakeups() {
   /** @type {Map<number, () => void>} */
@@ -126,4 +108,4 @@ function complete(token, step, succeed, fail) {
   };
 }
 
-module.exports = { addon, complete, isLoaded, newToken };
+module.exports = { addon, complete, newToken };
