@@ -35,7 +35,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     write_file(backup, buffer_text(&file));
     buffer_free(&file);
     optind = 0;
-    int status = restore_main(4, (char *[]){"restore", backup, "--rules", rules, NULL});
+    int status =
+        restore_main(4, (char *[]){(char[]){"restore"}, backup, (char[]){"--rules"}, rules, NULL});
     require(status == EXIT_DONE || status == EXIT_ERROR);
     require(nftw(folder, remove_file, 4, FTW_DEPTH | FTW_PHYS) == 0);
     return 0;

@@ -46,11 +46,11 @@ static void use_a_meter(penstock_store *store, unsigned calls)
     for (unsigned n = 0; n < calls / 4; n++) {
         unsigned key = n % 7;
         int64_t start_ns = n % 9 * day_ns;
-        penstock_meter_add(
-            meter,
-            &(penstock_usage){&key, sizeof key, 1, start_ns,
-                              .period = {start_ns, start_ns + day_ns, start_ns + 2 * day_ns}},
-            NULL);
+        penstock_meter_add(meter,
+                           &(penstock_usage){&key, sizeof key, 1, start_ns,
+                                             .period = {start_ns, start_ns + day_ns,
+                                                        start_ns + 2 * day_ns, .limit = 9}},
+                           NULL);
     }
     penstock_meter_list(meter, &(penstock_meter_query){.visit = read_account}, NULL);
     penstock_meter_close(meter);

@@ -32,7 +32,7 @@ struct backup_tally {
 
 /* Reads the arguments, which name the file and the rules. Returns the rules, or NULL with the exit
  * status in `*status`. */
-struct ruleset *backup_read_arguments(int argc, char **argv, const char *help,
+struct ruleset *backup_read_arguments(int argc, char **argv, const char *usage,
                                       struct arguments *arguments, int *status);
 
 /* Prints a line such as "saved 3 counts, 5 periods of usage, 0 bans and 0 grants". */

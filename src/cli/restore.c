@@ -256,7 +256,8 @@ static void read_entry(void *context, unsigned kind, struct text entry)
         restore_entry(reader, (enum backup_entry)kind, entry);
         break;
     case BACKUP_EVENTS:
-        buffer_add(&reader->events, reader->store ? entry : TEXT(""));
+        if (reader->store)
+            buffer_add(&reader->events, entry);
         break;
     case BACKUP_END:
         end_rule(reader);
@@ -355,6 +356,10 @@ int restore_main(int argc, char **argv)
     ok = ok && bytes != MAP_FAILED
              ? restore((struct text){bytes, size}, ruleset, &arguments)
              : cli_reject("cannot read %s: %s", pk_quote(arguments.operand).text, strerror(errno));
+    if (bytes && bytes != MAP_FAILED)
+        munmap(bytes, size);
+    if (fd >= 0)
+        close(fd);
     ruleset_free(ruleset);
     return ok ? EXIT_DONE : EXIT_ERROR;
 }

@@ -25,7 +25,7 @@ static uint64_t mark_of(uint64_t tag)
 
 static int64_t time_of(uint32_t minutes)
 {
-    return capped_i64((uint128)minutes * MINUTE_NS);
+    return capped_i64((uint128)minutes * (uint64_t)MINUTE_NS);
 }
 
 static penstock_period period_of(const struct stored_period *stored)

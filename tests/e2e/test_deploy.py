@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import os
 import re
 from urllib.parse import quote

@@ -19,9 +19,10 @@ from zoneinfo import ZoneInfo
 
 from billing import BillingCase, utc
 from serving import eventually, read_to_end
+from support import SANITIZED
 
-CUSTOMERS = 10_000
-REQUESTS_A_STEP, SPENDS_A_STEP = 2_500, 400
+CUSTOMERS = 2_000 if SANITIZED else 10_000
+REQUESTS_A_STEP, SPENDS_A_STEP = CUSTOMERS // 4, CUSTOMERS // 25
 STEPS, STEP = 16, timedelta(days=6, hours=1)
 START = utc("2031-01-27T09:30")  # A short month follows, and both zones change their clocks.
 ZONES = {"calls": ZoneInfo("Europe/Berlin"), "budget": ZoneInfo("America/Los_Angeles")}
@@ -250,7 +251,7 @@ class OnAFile(BillingCase):
         self.refundable = []
 
     def change_customers(self):
-        for customer in self.choose(300):
+        for customer in self.choose(CUSTOMERS * 3 // 100):
             change = self.rng.choice(["plan", "limit", "day", "leave"])
             if change == "plan":
                 customer.plan = self.rng.choice(list(PLANS))
@@ -347,10 +348,11 @@ class OnAFile(BillingCase):
         differences = set(alerts) ^ self.alerts
         self.assertEqual([(*a, self.customers[int(a[0][1:])]) for a in differences][:3], [])
         self.assertEqual(len(alerts), len(self.alerts))
-        self.assertGreater(len(self.alerts), 1000)
+        self.assertGreater(len(self.alerts), CUSTOMERS // 10)
         self.assertGreater(len(invoiced), CUSTOMERS)
         self.assertGreater(
-            min(self.seen[what] for what in ("200", "403", "429", "reset", "late refund")), 50
+            min(self.seen[what] for what in ("200", "403", "429", "reset", "late refund")),
+            CUSTOMERS // 200,
         )
         self.play_the_end()
 
@@ -373,7 +375,7 @@ class OnRedis(OnAFile):
         self.await_bill(self.rows_where(lambda _, p: p.end > self.now))
         ids = {event["id"] for event in self.events()}
         self.assertLessEqual(ids, {event["id"] for event in self.events_seen})
-        self.assertGreater(len(ids), 100)
+        self.assertGreater(len(ids), CUSTOMERS // 100)
 
     def play_outage(self):
         """Many periods end in it. In an outage, each machine may admit what was left."""

@@ -364,10 +364,9 @@ static bool find_banning_limits(struct evaluation *evaluation, struct matched_ru
 /* A take that spends nothing starts the bans, so that they keep to their share of the store. */
 static bool start_bans(struct evaluation *evaluation, struct matched_rule *matched)
 {
-    penstock_check checks[PENSTOCK_GROUP_MAX];
+    penstock_check checks[PENSTOCK_GROUP_MAX] = {0};
     penstock_decision all, each[PENSTOCK_GROUP_MAX];
     size_t count = matched_rate_count(matched);
-    checks[0].limiter = NULL;
     matched_write_checks(evaluation, matched, PENSTOCK_TAKE, checks);
     for (size_t i = 0; i < count; i++)
         checks[i].flags =

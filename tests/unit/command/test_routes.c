@@ -89,10 +89,10 @@ TEST(a_route_is_named_after_its_pattern_and_applies_only_when_it_is_called)
     assert_int_equal(passing(rules, add(rules, post("a \"b\"\\\n", "{limit: 0/h}")), NULL, NULL),
                      0);
     assert_contains(answered, "POST:/a%20%22b%22%5C%0A ");
-    for (char last = 'a'; last <= 'b'; last++) {
+    for (const char *last = "ab"; *last; last++) {
         char pattern[200] = "";
         memset(pattern, 'x', 150);
-        pattern[150] = last;
+        pattern[150] = *last;
         assert_int_equal(passing(rules, add(rules, post(pattern, "{limit: 1/h}")), NULL, NULL), 1);
     }
     assert_int_equal(call(rules, 99, NULL, NULL), 503);
