@@ -30,6 +30,21 @@ class Proxy(test_proxies.Scenarios, HaproxyCase):
         self.assertEqual(self.statuses(4)[-1], 429)
         self.assertEqual(self.get(headers={"Host": "a" * 9000}).status, 431)
 
+    def test_the_bill_follows_the_response(self):
+        rule = "key: global, limit: unlimited, meter: true, match: {path: /paid}"
+        self.begin(
+            rules=f"name: api\nrules: [{{name: a, {rule}, refund_on: 5xx}}, {{name: b, {rule}, count_on: 500}}]"
+        )
+        for status in (500, 200, 200, 200, 500):
+            self.get("/paid", headers={"X-Status": status})
+
+        def used():
+            return [
+                row["used"] for row in json.loads(fetch(self.server.api, "/v1/usage").text)["usage"]
+            ]
+
+        eventually(lambda: used() == [3, 2], "the bill", 5)
+
     def test_a_comma_does_not_hide_the_host(self):
         self.begin(rules="rules: [{name: r, limit: 1/h, match: {host: shop.example}}]")
         hosts = "shop.example", "shop.example:80,x"

@@ -246,6 +246,16 @@ class OnRedis(OnAFile):
         self.await_used({"bob": "2"})
         self.await_used({"bob": "7"}, "--period", "previous")
 
+    def test_local_first_machines_add_up_to_the_bill(self):
+        text = self.text_of(RULES).replace(PATIENT, f"{PATIENT}&sync=50ms")
+        servers = [
+            self.serve(text, env=os.environ | {"STATE_DIRECTORY": str(self.folder / name)})
+            for name in "ab"
+        ]
+        self.rules = servers[0].rules_path
+        passed = [server.statuses(9, headers=bearer("kc")).count(200) for server in servers * 2]
+        self.await_used({"cy": str(sum(passed))})
+
     def test_a_cluster_and_the_documented_permissions(self):
         nodes, url = self.cluster()
         for node in nodes:
