@@ -21,6 +21,14 @@ from measure import (
 
 KEYS = 10_000
 MILLION = 1_000_000
+REQUESTS = (
+    "flask",
+    "middleware",
+    "extension",
+    "extension-route",
+    "flask-limiter",
+    "flask-limiter-route",
+)
 
 
 def timed(*command: object) -> Figures:
@@ -39,13 +47,18 @@ def python(build: Path, folder: str, redis: str) -> None:
         "limits": partial(calls, "limits", "memory://", 100_000),
         "file": partial(calls, "allow", f"file:{folder}/state", MILLION),
         "redis": partial(calls, "limits", redis, 5000),
-    } | {work: partial(calls, work, "", 5000) for work in ("flask", "middleware", "flask-limiter")}
+    } | {work: partial(calls, work, "", 5000) for work in REQUESTS}
     ns = {name: figures["ns"] for name, figures in interleave(trials).items()}
     row("Python: allow", ns["allow"], "limits", ns["limits"], least=15)
     row("  take", ns["take"], "limits", ns["limits"], least=8)
     row("  allow on a file", ns["file"], "limits on Redis", ns["redis"], least=100)
-    ours, theirs = (ns[name] - ns["flask"] for name in ("middleware", "flask-limiter"))
-    row(f"  added to Flask's {ns['flask']:,.0f}", ours, "Flask-Limiter", theirs, most=0.25)
+    added = {name: ns[name] - ns["flask"] for name in REQUESTS}
+    for title, ours, theirs, most in (
+        (f"  added to Flask's {ns['flask']:,.0f}", "middleware", "flask-limiter", 0.05),
+        ("    by the extension", "extension", "flask-limiter", 0.15),
+        ("    by its decorator", "extension-route", "flask-limiter-route", 0.15),
+    ):
+        row(title, added[ours], "Flask-Limiter", added[theirs], most=most)
 
 
 def node(build: Path) -> None:

@@ -8,13 +8,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 KEYS = [f"10.0.{i // 250}.{i % 250}" for i in range(10_000)]
 LIMIT = "100000/hour"
 
 # The type checker has none of these.
-flask, flask_limiter, limits, penstock, wsgi = map(
-    importlib.import_module, ["flask", "flask_limiter", "limits", "penstock", "penstock.wsgi"]
+flask, flask_limiter, limits, penstock = map(
+    importlib.import_module, ["flask", "flask_limiter", "limits", "penstock"]
 )
 
 Call = Callable[[str], object]
@@ -26,19 +27,40 @@ def hit(store: str) -> Call:
     return lambda key: limiter.hit(limit, key)
 
 
+def add_flask_limiter(app: Any, default_limits: list[str]) -> Any:
+    options = {
+        "default_limits": default_limits,
+        "storage_uri": "memory://",
+        "headers_enabled": True,
+    }
+    app.limiter = flask_limiter.Limiter(flask_limiter.util.get_remote_address, app=app, **options)
+    return app.limiter
+
+
+def decorator(work: str, app: Any) -> Any:
+    """The same limit beside the route, with no other."""
+    if work == "flask-limiter-route":
+        return add_flask_limiter(app, []).limit(LIMIT)
+    return penstock.flask.Penstock(app, name="benchmark").limit(f"{LIMIT} fixed-window")
+
+
 def request(work: str) -> Call:
     """Sends a request through Flask, as a WSGI server would. Both limiters send their headers."""
     app = flask.Flask(__name__)
-    app.get("/")(lambda: "Hello.")
+    view = lambda: "Hello."  # noqa: E731
+    if work in ("flask-limiter-route", "extension-route"):
+        view = decorator(work, app)(view)
+    app.get("/")(view)
     if work == "flask-limiter":
-        address = flask_limiter.util.get_remote_address
-        options = {"default_limits": [LIMIT], "storage_uri": "memory://", "headers_enabled": True}
-        app.limiter = flask_limiter.Limiter(address, app=app, **options)
-    if work == "middleware":
+        add_flask_limiter(app, [LIMIT])
+    if work in ("middleware", "extension"):
         with tempfile.TemporaryDirectory() as folder:
             with open(path := os.path.join(folder, "rules.yaml"), "w") as file:
                 file.write(f"rules: [{{name: clients, limit: {LIMIT} fixed-window}}]")
-            app.wsgi_app = wsgi.PenstockMiddleware(app.wsgi_app, path)
+            if work == "middleware":
+                app.wsgi_app = penstock.wsgi.PenstockMiddleware(app.wsgi_app, path)
+            else:
+                penstock.flask.Penstock(app, path)
     environ = {
         "REQUEST_METHOD": "GET",
         "PATH_INFO": "/",

@@ -280,8 +280,8 @@ class Misuse(FleetCase):
                 lambda wrong: limiter.wait("k", timeout=wrong),
                 lambda wrong: limiter.release("k", wrong),
                 lambda wrong: Group([(limiter, "k"), (wrong, "k")]).take(),
-                lambda wrong: engine.start("GET", "", wrong, "", [], []),
-                lambda wrong: engine.start("GET", "", "/", "", [(b"k", wrong)], []),
+                lambda wrong: engine.start(("GET", "", wrong, "", [], True), []),
+                lambda wrong: engine.start(("GET", "", "/", "", [(b"k", wrong)], True), []),
             ):
                 self.assertRaises((TypeError, ValueError), call, wrong)
         for cost in (-1, 2**64):

@@ -6,11 +6,12 @@ from serving import eventually
 
 
 class Wsgi(InGateway, FleetCase):
+    app = "flask()"
     sees_a_client_leave = False
 
     def words(self, port):
         flags = ["--bind", f"127.0.0.1:{port}", "--threads", 4, "--graceful-timeout", 1]
-        return [self.program("gunicorn"), *flags, "python_gateways:flask()"]
+        return [self.program("gunicorn"), *flags, f"python_gateways:{self.app}"]
 
     def test_a_hang_up_pays_for_the_input_and_the_output_so_far(self):
         """A WSGI server learns that its client has left only when a write fails."""

@@ -7,7 +7,7 @@ struct decision {
     PyObject ob_base;
     char allowed, banned, found, degraded;
     unsigned long long remaining, lease;
-    double retry_after, reset_after;
+    double retry_after, reset_after, banned_for;
     long long time_ns;
     PyObject *each;
 };
@@ -33,6 +33,7 @@ static struct decision *allocate(const penstock_decision *decision, size_t count
         .lease = decision->lease,
         .retry_after = seconds_of(decision->retry_after_ns),
         .reset_after = seconds_of(decision->reset_ns),
+        .banned_for = seconds_of(decision->banned_ns),
         .time_ns = decision->time_ns,
         .each = PyTuple_New((Py_ssize_t)count),
     };
@@ -87,6 +88,7 @@ static PyMemberDef members[] = {
     MEMBER(retry_after, T_DOUBLE, "Seconds until the same call passes; inf if it never can."),
     MEMBER(reset_after, T_DOUBLE, "Seconds until the key has its full capacity again."),
     MEMBER(banned, T_BOOL, "Whether the key is banned."),
+    MEMBER(banned_for, T_DOUBLE, "Seconds until the key's ban ends, or 0."),
     MEMBER(found, T_BOOL, "Whether a reset or unban had an effect, or the lease was held."),
     MEMBER(degraded, T_BOOL, "Whether the store was failing, so that on_error decided."),
     MEMBER(lease, T_ULONGLONG, "The id of the lease that a take got under a cap, or 0."),

@@ -7,26 +7,34 @@ static PyObject *raise_closed(void)
 
 static bool begin_use(struct limiter *self)
 {
-    if (self->warns_after_fork && self->fork_generation != fork_generation) {
+    bool warns, is_open;
+    BEGIN_LOCKED(self);
+    warns = self->warns_after_fork && self->fork_generation != fork_generation;
+    if (warns)
         self->warns_after_fork = false;
-        if (PyErr_WarnEx(PyExc_RuntimeWarning,
-                         "this limiter's memory store was copied by fork(), so each process now "
-                         "allows the whole limit; use store=\"file:PATH\" to share it",
-                         1) != 0)
-            return false;
-    }
-    if (!self->is_open)
+    is_open = self->is_open;
+    self->uses += is_open;
+    END_LOCKED();
+    if (!is_open)
         return raise_closed();
-    self->uses++;
-    return true;
+    if (!warns ||
+        PyErr_WarnEx(PyExc_RuntimeWarning,
+                     "this limiter's memory store was copied by fork(), so each process now "
+                     "allows the whole limit; use store=\"file:PATH\" to share it",
+                     1) == 0)
+        return true;
+    limiter_end_use(self);
+    return false;
 }
 
 void limiter_end_use(struct limiter *limiter)
 {
-    if (--limiter->uses || limiter->is_open)
-        return;
-    penstock_close(limiter->limiter);
-    limiter->limiter = NULL;
+    BEGIN_LOCKED(limiter);
+    if (!--limiter->uses && !limiter->is_open) {
+        penstock_close(limiter->limiter);
+        limiter->limiter = NULL;
+    }
+    END_LOCKED();
 }
 
 /* Returns a new reference to the object that has the bytes. */
@@ -96,7 +104,7 @@ PyObject *check_read(penstock_check *check, PyObject *const items[4])
     PyObject *key = read_key(items[1], check);
     if (key && !begin_use(limiter))
         Py_CLEAR(key);
-    check->limiter = limiter->limiter;
+    check->limiter = key ? limiter->limiter : NULL;
     return key;
 }
 
@@ -140,7 +148,7 @@ static PyObject *limiter_allow(struct limiter *self, PyObject *const *arguments,
     PyObject *key = count ? read_key(arguments[0], &check) : Py_NewRef(Py_None);
     penstock_decision decision;
     bool ok = key && begin_use(self), allowed = false;
-    check.limiter = self->limiter;
+    check.limiter = ok ? self->limiter : NULL;
     if (ok && self->is_remote) {
         ok = decide(self, PENSTOCK_TAKE, &check, &decision);
         allowed = decision.verdict == PENSTOCK_ALLOW;
@@ -203,11 +211,20 @@ static PyObject *limiter_close(struct limiter *self, PyObject *Py_UNUSED(unused)
     Py_RETURN_NONE;
 }
 
+static bool get_limit(struct limiter *self, penstock_limit *limit)
+{
+    penstock_status status;
+    BEGIN_LOCKED(self);
+    status = penstock_get_limit(self->limiter, limit);
+    END_LOCKED();
+    return status == PENSTOCK_OK;
+}
+
 static PyObject *limiter_limit(struct limiter *self, void *Py_UNUSED(unused))
 {
     penstock_limit limit;
     char text[PENSTOCK_LIMIT_TEXT_SIZE];
-    if (penstock_get_limit(self->limiter, &limit) != PENSTOCK_OK)
+    if (!get_limit(self, &limit))
         return raise_closed();
     return PyUnicode_FromString(penstock_limit_format(&limit, text));
 }
@@ -215,7 +232,7 @@ static PyObject *limiter_limit(struct limiter *self, void *Py_UNUSED(unused))
 static PyObject *limiter_lease_ns(struct limiter *self, void *Py_UNUSED(unused))
 {
     penstock_limit limit;
-    bool has_leases = self->is_cap && penstock_get_limit(self->limiter, &limit) == PENSTOCK_OK;
+    bool has_leases = self->is_cap && get_limit(self, &limit);
     return PyLong_FromLongLong(has_leases ? limit.period_ns : 0);
 }
 
@@ -225,16 +242,19 @@ static void limiter_dealloc(struct limiter *self)
     free_object(&self->ob_base);
 }
 
+DEFINE_LOCKED(limiter_close)
+DEFINE_LOCKED(limiter_open)
+
 static PyMethodDef methods[] = {
     {"allow", METHOD(limiter_allow), METH_FASTCALL,
      "allow($self, key='', /)\n--\n\nTakes a cost of 1, and returns whether that was allowed."},
     {"set_limit", METHOD(limiter_set_limit), METH_VARARGS,
      "set_limit($self, limit, /)\n--\n\nChanges the limit. Usage stays unless the algorithm or "
      "the period changes."},
-    {"close", METHOD(limiter_close), METH_NOARGS,
+    {"close", LOCKED(limiter_close), METH_NOARGS,
      "close($self, /)\n--\n\nEnds the limiter's waits. A slot that is still held then stays full "
      "until its lease expires."},
-    {"_open", METHOD(limiter_open), METH_VARARGS, NULL},
+    {"_open", LOCKED(limiter_open), METH_VARARGS, NULL},
     {"_decide", METHOD(limiter_decide), METH_FASTCALL, NULL},
     {0},
 };

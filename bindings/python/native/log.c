@@ -22,6 +22,11 @@ void log_keep(void *Py_UNUSED(context), penstock_log_level level, const char *te
         continue;
 }
 
+bool log_has_lines(void)
+{
+    return atomic_load(&newest);
+}
+
 /* Returns the oldest line, which leads to the others. */
 static struct log_line *take_lines(void)
 {

@@ -88,7 +88,12 @@ static bool add_constants(PyObject *module)
     for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
         if (PyModule_AddIntConstant(module, operations[i], (long)i) != 0)
             return false;
-    return PyModule_AddIntConstant(module, "ANSWER_SHED", PENSTOCK_ANSWER_SHED) == 0 &&
+    PyObject *unlimited = decision_new(
+        &(penstock_decision){.verdict = PENSTOCK_ALLOW, .remaining = UINT64_MAX}, NULL, 0);
+    bool has_unlimited = PyModule_AddObjectRef(module, "UNLIMITED", unlimited) == 0;
+    Py_XDECREF(unlimited);
+    return has_unlimited && PyModule_AddObjectRef(module, "IS_BUILT", Py_True) == 0 &&
+           PyModule_AddIntConstant(module, "ANSWER_SHED", PENSTOCK_ANSWER_SHED) == 0 &&
            PyModule_AddIntConstant(module, "ANSWER_AUTO", PENSTOCK_ANSWER_AUTO) == 0 &&
            PyModule_AddIntConstant(module, "ANSWER_MEASURED", PENSTOCK_ANSWER_MEASURED) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", penstock_version()) == 0;
@@ -123,6 +128,7 @@ static PyMethodDef functions[] = {
     {"submit", submit, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},
     {"start_renewal", start_renewal, METH_VARARGS, NULL},
+    {"check_route", check_route, METH_VARARGS, NULL},
     {"deliver_log", deliver_log, METH_O, NULL},
     {"before_fork", before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
@@ -148,14 +154,18 @@ PyMODINIT_FUNC PyInit__native(void)
                                             "The store cannot be opened, or cannot decide.",
                                             PyExc_OSError, NULL);
     PyObject *module = store_error ? PyModule_Create(&definition) : NULL;
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) != 0)
+        Py_CLEAR(module);
+#endif
     if (module && PyModule_AddObjectRef(module, "StoreError", store_error) == 0 &&
-        add_constants(module) && add_type(module, &store_spec, &store_type) &&
+        add_type(module, &store_spec, &store_type) &&
         add_type(module, &limiter_spec, &limiter_type) &&
         add_type(module, &decision_spec, &decision_type) &&
         add_type(module, &waiter_spec, &waiter_type) &&
         add_type(module, &renewal_spec, &renewal_type) &&
         add_type(module, &rules_spec, &rules_type) &&
-        add_type(module, &transaction_spec, &transaction_type))
+        add_type(module, &transaction_spec, &transaction_type) && add_constants(module))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -1,8 +1,9 @@
 /*
  * penstock._native: the C libraries as Python objects. The package's Python code adds the waiting.
  *
- * Only calls that can take long release the GIL, so the GIL guards everything here. An object that
- * is closed while a call or a waiter uses it is freed when the last of those ends.
+ * Only calls that can take long release the GIL, so the GIL guards everything here. Free-threaded
+ * Python has a critical section for each object in its place, which is released at the same points.
+ * An object that is closed while a call or a waiter uses it is freed when the last of those ends.
  */
 #ifndef PENSTOCK_NATIVE_H
 #define PENSTOCK_NATIVE_H
@@ -22,6 +23,25 @@ extern PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *r
 extern unsigned fork_generation;
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* LOCKED(function) is a method that runs in its object's critical section. */
+#ifdef Py_GIL_DISABLED
+#define BEGIN_LOCKED(object) Py_BEGIN_CRITICAL_SECTION((PyObject *)(object))
+#define END_LOCKED() Py_END_CRITICAL_SECTION()
+#else
+#define BEGIN_LOCKED(object) {
+#define END_LOCKED() }
+#endif
+#define LOCKED(function) function##_locked
+#define DEFINE_LOCKED(function)                                             \
+    static PyObject *LOCKED(function)(PyObject * self, PyObject * argument) \
+    {                                                                       \
+        PyObject *result;                                                   \
+        BEGIN_LOCKED(self);                                                 \
+        result = function((void *)self, argument);                          \
+        END_LOCKED();                                                       \
+        return result;                                                      \
+    }
 
 /* These set the exception that stands for a status, and return NULL. */
 PyObject *raise_error(const penstock_error *error);
@@ -76,6 +96,8 @@ PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
 
 /* Any thread may keep a line, and needs no GIL for it. */
 penstock_log log_keep;
+
+bool log_has_lines(void);
 
 /* Calls `log` with the level and the text of each line that has been kept. */
 void log_deliver(PyObject *log);
@@ -148,15 +170,44 @@ struct rules {
     penstock_rules *rules;
     PyObject *log;
     struct timer tick, watch;
+    atomic_uint serving_generation; /* one more than the fork_generation in which the tick began */
+    atomic_bool reads_user;         /* some rule has, or once had, the source var:user */
 };
+
+/* ---- routes.c ---- */
+
+PyObject *rules_add_route(struct rules *self, PyObject *arguments);
+PyObject *check_route(PyObject *module, PyObject *arguments);
+
+/* The bytes of a tuple's items. There are at most KEY_PARTS_MAX. */
+enum {
+    KEY_PARTS_MAX = 8
+};
+bool read_key_parts(PyObject *tuple, penstock_text parts[KEY_PARTS_MAX], size_t *count);
 
 /* ---- request_decision.c ---- */
 
-/* Gives the cells or None, the summary and the rules. NULL stands for a lack of memory. */
+/* Gives the cells or None, the summary and the rules. Gives None for NULL. */
 PyObject *request_decision_tuple(const penstock_request_decision *decision);
+
+/* ---- request.c ---- */
+
+/* What the engine looks names up in during one call. */
+struct lookups {
+    PyObject *headers;   /* a list of names with their values, or a WSGI environ */
+    PyObject *variables; /* such a list */
+    PyObject *kept;      /* a list of the objects that must outlast the call, or NULL */
+};
+
+penstock_lookup find_header, find_variable;
+
+/* `description` has the method, host, target, peer and headers, and whether it can queue. */
+bool read_request(PyObject *description, PyObject *variables, struct lookups *lookups,
+                  penstock_request *request);
 
 /* ---- transaction.c ---- */
 
-PyObject *transaction_start(struct rules *rules, PyObject *arguments);
+PyObject *transaction_start(struct rules *rules, PyObject *const *arguments, Py_ssize_t count);
+PyObject *transaction_start_check(struct rules *rules, PyObject *arguments);
 
 #endif

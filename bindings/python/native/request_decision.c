@@ -42,7 +42,7 @@ static PyObject *rules_of(const penstock_request_decision *decision)
 PyObject *request_decision_tuple(const penstock_request_decision *decision)
 {
     if (!decision)
-        return PyErr_NoMemory();
+        Py_RETURN_NONE;
     return Py_BuildValue("(N(Nzz)N)", cells_of(decision), optional_str_of(decision->plan),
                          decision->remaining, decision->currency, rules_of(decision));
 }

@@ -22,20 +22,31 @@ static bool open_store(penstock_rules *rules, penstock_error *error)
     return ok;
 }
 
+/* Finding a Django request's user takes queries, which most rules have no need of. */
+static bool note_variable(void *rules, penstock_text name)
+{
+    if (name.size == strlen("user") && memcmp(name.bytes, "user", name.size) == 0)
+        atomic_store(&((struct rules *)rules)->reads_user, true);
+    return true;
+}
+
+/* The first argument is a file's path or, if the second is true, an app's name. */
 static PyObject *rules_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     const char *path;
     PyObject *log;
-    penstock_rules_options options = {.log = log_keep};
-    if (!PyArg_ParseTuple(arguments, "yzO:Rules", &path, &options.store, &log))
+    int is_app;
+    penstock_rules_options options = {.log = log_keep, .declare_variable = note_variable};
+    if (!PyArg_ParseTuple(arguments, "ypzO:Rules", &path, &is_app, &options.store, &log))
         return NULL;
     struct rules *self = (struct rules *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->log = Py_NewRef(log);
+    options.variable_context = self;
     penstock_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    self->rules = penstock_rules_load(path, &options, &error);
+    self->rules = (is_app ? penstock_rules_for_app : penstock_rules_load)(path, &options, &error);
     bool ok = self->rules && open_store(self->rules, &error) &&
               penstock_rules_share_reloads(self->rules, &error) == PENSTOCK_OK;
     PyEval_RestoreThread(thread);
@@ -55,14 +66,25 @@ static void rules_dealloc(struct rules *self)
     free_object(&self->ob_base);
 }
 
-static PyObject *rules_reload(struct rules *self, PyObject *Py_UNUSED(unused))
+static PyObject *call_slowly(struct rules *self,
+                             penstock_status (*call)(penstock_rules *, penstock_error *))
 {
     penstock_error error;
     PyThreadState *thread = begin_long_call();
-    penstock_status status = penstock_rules_reload(self->rules, &error);
+    penstock_status status = call(self->rules, &error);
     end_long_call(thread);
     log_deliver(self->log);
     return status == PENSTOCK_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+static PyObject *rules_reload(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    return call_slowly(self, penstock_rules_reload);
+}
+
+static PyObject *rules_clear(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    return call_slowly(self, penstock_rules_clear);
 }
 
 static int64_t tick(void *rules)
@@ -96,7 +118,20 @@ static PyObject *rules_start_timers(struct rules *self, PyObject *Py_UNUSED(unus
 {
     bool ok =
         start_watching(self) && timer_start(&self->tick, RENEWAL_THREAD, tick, self->rules, 0);
+    if (ok)
+        atomic_store(&self->serving_generation, fork_generation + 1);
     return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *rules_is_serving(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    return Py_NewRef(atomic_load(&self->serving_generation) == fork_generation + 1 ? Py_True
+                                                                                   : Py_False);
+}
+
+static PyObject *rules_reads_user(struct rules *self, PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(atomic_load(&self->reads_user));
 }
 
 /* It does nothing unless the rules say `watch: true`. */
@@ -129,12 +164,21 @@ static PyObject *rules_is_in_memory(struct rules *self, PyObject *Py_UNUSED(unus
     return PyBool_FromLong(names_memory(self->rules));
 }
 
+DEFINE_LOCKED(rules_start_timers)
+DEFINE_LOCKED(rules_start_watching)
+DEFINE_LOCKED(rules_stop_watching)
+
 static PyMethodDef methods[] = {
-    {"start", METHOD(transaction_start), METH_VARARGS, NULL},
+    {"start", METHOD(transaction_start), METH_FASTCALL, NULL},
+    {"start_check", METHOD(transaction_start_check), METH_VARARGS, NULL},
+    {"add_route", METHOD(rules_add_route), METH_VARARGS, NULL},
+    {"clear", METHOD(rules_clear), METH_NOARGS, NULL},
+    {"is_serving", METHOD(rules_is_serving), METH_NOARGS, NULL},
+    {"reads_user", METHOD(rules_reads_user), METH_NOARGS, NULL},
     {"reload", METHOD(rules_reload), METH_NOARGS, NULL},
-    {"start_timers", METHOD(rules_start_timers), METH_NOARGS, NULL},
-    {"start_watching", METHOD(rules_start_watching), METH_NOARGS, NULL},
-    {"stop_watching", METHOD(rules_stop_watching), METH_NOARGS, NULL},
+    {"start_timers", LOCKED(rules_start_timers), METH_NOARGS, NULL},
+    {"start_watching", LOCKED(rules_start_watching), METH_NOARGS, NULL},
+    {"stop_watching", LOCKED(rules_stop_watching), METH_NOARGS, NULL},
     {"metrics", METHOD(rules_metrics), METH_NOARGS, NULL},
     {"is_in_memory", METHOD(rules_is_in_memory), METH_NOARGS, NULL},
     {0},

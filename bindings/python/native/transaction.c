@@ -1,5 +1,4 @@
-/* One request's way through the rules. Its texts are bytes, as in ASGI, or str that stands for
- * bytes in Latin-1, as in WSGI. */
+/* One request's way through the rules, or one decision by a rule and a key. */
 #include "native.h"
 
 struct transaction {
@@ -7,90 +6,14 @@ struct transaction {
     struct rules *rules; /* NULL once it is finished */
     penstock_transaction *transaction;
     penstock_request_decision *decision; /* once it has been read, or the transaction finished */
+    bool is_check;
 };
-
-/* What the engine looks names up in during one call. */
-struct lookups {
-    PyObject *headers;   /* a list of names with their values, or a WSGI environ */
-    PyObject *variables; /* such a list */
-    PyObject *kept;      /* a list of the bytes that were encoded for the call, or NULL */
-};
-
-static bool read_text(struct lookups *lookups, PyObject *object, penstock_text *text)
-{
-    if (!PyBytes_Check(object)) {
-        object = PyUnicode_AsEncodedString(object, "latin-1", "backslashreplace");
-        lookups->kept = lookups->kept || !object ? lookups->kept : PyList_New(0);
-        bool is_kept = object && lookups->kept && PyList_Append(lookups->kept, object) == 0;
-        Py_XDECREF(object);
-        if (!is_kept)
-            return false;
-    }
-    *text = (penstock_text){PyBytes_AsString(object), (size_t)PyBytes_Size(object)};
-    return true;
-}
-
-static bool find_in_list(struct lookups *lookups, PyObject *list, penstock_text name,
-                         int (*compare)(const char *, const char *, size_t), size_t *cursor,
-                         penstock_text *value)
-{
-    while (!PyErr_Occurred() && (Py_ssize_t)*cursor < PyList_Size(list)) {
-        PyObject *pair = PyList_GetItem(list, (Py_ssize_t)(*cursor)++);
-        PyObject *(*item)(PyObject *, Py_ssize_t) =
-            PyList_Check(pair) ? PyList_GetItem : PyTuple_GetItem;
-        PyObject *second = item(pair, 1);
-        penstock_text found;
-        if (second && read_text(lookups, item(pair, 0), &found) && found.size == name.size &&
-            compare(found.bytes, name.bytes, name.size) == 0)
-            return read_text(lookups, second, value);
-    }
-    return false;
-}
-
-static int ascii_upper(char c)
-{
-    return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c;
-}
-
-/* strncasecmp follows the locale. */
-static int compare_header_names(const char *a, const char *b, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        if (ascii_upper(a[i]) != ascii_upper(b[i]))
-            return 1;
-    return 0;
-}
-
-static bool find_in_environ(struct lookups *lookups, penstock_text name, penstock_text *value)
-{
-    char key[512] = "HTTP_", *unprefixed = key + strlen(key);
-    if (name.size >= sizeof key - strlen(key))
-        return false;
-    for (size_t i = 0; i < name.size; i++)
-        unprefixed[i] = (char)(name.bytes[i] == '-' ? '_' : ascii_upper(name.bytes[i]));
-    bool has_prefix =
-        strcmp(unprefixed, "CONTENT_TYPE") != 0 && strcmp(unprefixed, "CONTENT_LENGTH") != 0;
-    PyObject *found = PyDict_GetItemString(lookups->headers, has_prefix ? key : unprefixed);
-    return found && read_text(lookups, found, value);
-}
-
-static bool find_header(void *context, penstock_text name, size_t *cursor, penstock_text *value)
-{
-    struct lookups *lookups = context;
-    if (PyDict_Check(lookups->headers))
-        return !PyErr_Occurred() && !(*cursor)++ && find_in_environ(lookups, name, value);
-    return find_in_list(lookups, lookups->headers, name, compare_header_names, cursor, value);
-}
-
-static bool find_variable(void *context, penstock_text name, size_t *cursor, penstock_text *value)
-{
-    struct lookups *lookups = context;
-    return find_in_list(lookups, lookups->variables, name, strncmp, cursor, value);
-}
 
 /* Delivers the log even if a lookup has failed. Returns whether none has. */
 static bool end_call(const struct rules *rules, struct lookups *lookups)
 {
+    if (!lookups->kept && !log_has_lines())
+        return !PyErr_Occurred();
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     Py_XDECREF(lookups->kept);
@@ -99,50 +22,125 @@ static bool end_call(const struct rules *rules, struct lookups *lookups)
     return !type;
 }
 
-/* The arguments are the method, host, target, peer, headers and variables, and whether the request
- * can queue. */
-static bool read_request(PyObject *arguments, struct lookups *lookups, penstock_request *request)
+static bool is_usable(const struct transaction *self)
 {
-    PyObject *method, *host, *target, *peer;
-    int can_queue = true;
-    if (!PyArg_ParseTuple(arguments, "OOOOOO!|p", &method, &host, &target, &peer, &lookups->headers,
-                          &PyList_Type, &lookups->variables, &can_queue))
-        return false;
-    if (!PyList_Check(lookups->headers) && !PyDict_Check(lookups->headers))
-        return PyErr_Format(PyExc_TypeError, "the headers are a list of pairs, or a WSGI environ");
-    *request = (penstock_request){.find_header = find_header,
-                                  .find_variable = find_variable,
-                                  .context = lookups,
-                                  .flags = PENSTOCK_REQUEST_OFFERS_BODY |
-                                           (can_queue ? 0 : PENSTOCK_REQUEST_CANNOT_QUEUE)};
-    return read_text(lookups, method, &request->method) &&
-           read_text(lookups, host, &request->host) &&
-           read_text(lookups, target, &request->target) &&
-           read_text(lookups, peer, &request->peer_text);
+    return self->rules && !pending_is_inherited(&self->pending);
 }
 
-PyObject *transaction_start(struct rules *rules, PyObject *arguments)
+static struct transaction *transaction_new(struct rules *rules)
 {
+    struct transaction *self = (struct transaction *)pending_new(transaction_type);
+    if (self)
+        self->rules = (struct rules *)Py_NewRef(&rules->ob_base);
+    return self;
+}
+
+/* `route` has the route's number, its key, and the request's first transaction or None. */
+static void start_route(struct transaction *self, penstock_request request, PyObject *route)
+{
+    unsigned long long number;
+    PyObject *key, *first;
+    penstock_text parts[KEY_PARTS_MAX];
+    penstock_route_call call = {.key = parts};
+    if (!PyArg_Parse(route, "(KO!O)", &number, &PyTuple_Type, &key, &first) ||
+        !read_key_parts(key, parts, &call.key_parts))
+        return;
+    call.number = number;
+    request.route = &call;
+    BEGIN_LOCKED(first);
+    struct transaction *earlier = (struct transaction *)first;
+    if (Py_IS_TYPE(first, transaction_type) && is_usable(earlier)) {
+        request.earlier = (const penstock_transaction *const *)&earlier->transaction;
+        request.earlier_count = 1;
+    }
+    self->transaction = penstock_rules_start(self->rules->rules, &request, pending_wake, self);
+    END_LOCKED();
+}
+
+/* The arguments are those of read_request, and then perhaps a route. */
+PyObject *transaction_start(struct rules *rules, PyObject *const *arguments, Py_ssize_t count)
+{
+    if (count != 2 && count != 3)
+        return PyErr_Format(PyExc_TypeError, "start() takes 2 or 3 arguments");
     struct lookups lookups = {0};
     penstock_request request;
-    struct transaction *self = (struct transaction *)pending_new(transaction_type);
-    if (self && read_request(arguments, &lookups, &request)) {
-        self->rules = (struct rules *)Py_NewRef(&rules->ob_base);
-        self->transaction = penstock_rules_start(rules->rules, &request, pending_wake, self);
+    struct transaction *self = transaction_new(rules);
+    if (self && read_request(arguments[0], arguments[1], &lookups, &request)) {
+        if (count == 3)
+            start_route(self, request, arguments[2]);
+        else
+            self->transaction = penstock_rules_start(rules->rules, &request, pending_wake, self);
     }
     if (!end_call(rules, &lookups))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-static bool is_usable(const struct transaction *self)
+/* The variables are a tuple of bytes, in which each name is followed by its value. */
+static penstock_header *read_variables(PyObject *tuple, size_t *count)
 {
-    return self->rules && !pending_is_inherited(&self->pending);
+    *count = (size_t)PyTuple_Size(tuple) / 2;
+    penstock_header *variables = PyMem_Calloc(*count + 1, sizeof *variables);
+    if (!variables)
+        PyErr_NoMemory();
+    for (size_t i = 0; variables && i < 2 * *count; i++) {
+        PyObject *item = PyTuple_GetItem(tuple, (Py_ssize_t)i);
+        *(i % 2 ? &variables[i / 2].value : &variables[i / 2].name) =
+            (penstock_text){PyBytes_AsString(item), (size_t)PyBytes_Size(item)};
+    }
+    return variables;
+}
+
+/* The arguments are the operation, rule, key, address, plan, variables and cost, and the time that
+ * the operation needs: a take's wait, a ban's length or a refunded take's time. */
+PyObject *transaction_start_check(struct rules *rules, PyObject *arguments)
+{
+    int operation;
+    const char *rule, *address, *plan;
+    PyObject *key, *given, *cost;
+    long long time_ns;
+    penstock_text parts[KEY_PARTS_MAX];
+    penstock_rule_check check = {.key = parts};
+    if (!PyArg_ParseTuple(arguments, "isO!zzO!OL", &operation, &rule, &PyTuple_Type, &key, &address,
+                          &plan, &PyTuple_Type, &given, &cost, &time_ns) ||
+        !read_key_parts(key, parts, &check.key_parts))
+        return NULL;
+    check.rule = (penstock_text){rule, strlen(rule)};
+    check.address = (penstock_text){address, address ? strlen(address) : 0};
+    check.plan = (penstock_text){plan, plan ? strlen(plan) : 0};
+    check.has_cost = cost != Py_None;
+    check.cost = check.has_cost ? PyLong_AsUnsignedLongLong(cost) : 0;
+    check.wait_ns = operation == PENSTOCK_TAKE ? time_ns : 0;
+    check.taken_ns = operation == PENSTOCK_REFUND_TAKE ? time_ns : 0;
+    check.ban_ns = time_ns;
+    penstock_header *variables = read_variables(given, &check.variable_count);
+    check.variables = variables;
+    struct transaction *self = PyErr_Occurred() ? NULL : transaction_new(rules);
+    penstock_error error;
+    if (self) {
+        self->is_check = true;
+        self->transaction = penstock_rules_start_checks(rules->rules, (penstock_operation)operation,
+                                                        &check, 1, pending_wake, self, &error);
+    }
+    PyMem_Free(variables);
+    if (!self || self->transaction)
+        return (PyObject *)self;
+    Py_DECREF(&self->pending.ob_base);
+    return raise_error(&error);
 }
 
 static PyObject *str_of(penstock_text text)
 {
     return PyUnicode_DecodeLatin1(text.bytes, (Py_ssize_t)text.size, NULL);
+}
+
+/* Takes the references to both, either of which may be NULL. */
+static PyObject *pair_of(PyObject *first, PyObject *second)
+{
+    PyObject *pair = first && second ? PyTuple_Pack(2, first, second) : NULL;
+    Py_XDECREF(first);
+    Py_XDECREF(second);
+    return pair;
 }
 
 static PyObject *tuple_of(const penstock_answer *answer)
@@ -152,7 +150,7 @@ static PyObject *tuple_of(const penstock_answer *answer)
     PyObject *headers = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; headers && i < count; i++) {
         penstock_header header = i < answer->header_count ? answer->headers[i] : type;
-        PyObject *pair = Py_BuildValue("(NN)", str_of(header.name), str_of(header.value));
+        PyObject *pair = pair_of(str_of(header.name), str_of(header.value));
         if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) != 0)
             Py_CLEAR(headers);
     }
@@ -162,7 +160,15 @@ static PyObject *tuple_of(const penstock_answer *answer)
         answer->flags);
 }
 
-/* Returns None, or the answer's status, headers, body and flags. */
+static PyObject *decision_of(const struct transaction *self)
+{
+    penstock_decision decision;
+    penstock_status status = penstock_transaction_decision(self->transaction, &decision, NULL, 0);
+    return status == PENSTOCK_OK ? decision_new(&decision, NULL, 0)
+                                 : raise_status(status, penstock_rules_store(self->rules->rules));
+}
+
+/* Returns None, or a check's Decision, or the answer's status, headers, body and flags. */
 static PyObject *transaction_step(struct transaction *self, PyObject *Py_UNUSED(unused))
 {
     if (!is_usable(self))
@@ -170,7 +176,8 @@ static PyObject *transaction_step(struct transaction *self, PyObject *Py_UNUSED(
     struct rules *rules = (struct rules *)Py_NewRef(&self->rules->ob_base);
     PyObject *result = penstock_transaction_step(self->transaction) == PENSTOCK_PENDING
                            ? Py_NewRef(Py_None)
-                           : tuple_of(penstock_transaction_answer(self->transaction));
+                       : self->is_check ? decision_of(self)
+                                        : tuple_of(penstock_transaction_answer(self->transaction));
     end_call(rules, &(struct lookups){0});
     Py_DECREF(&rules->ob_base);
     return result;
@@ -223,21 +230,36 @@ static PyObject *transaction_add_body(struct transaction *self, PyObject *argume
 
 static PyObject *transaction_end_body(struct transaction *self, PyObject *arguments)
 {
+    PyObject *description, *variables;
     struct lookups lookups = {0};
     penstock_request request;
+    if (!PyArg_ParseTuple(arguments, "OO", &description, &variables))
+        return NULL;
     if (!is_usable(self))
         Py_RETURN_NONE;
-    if (read_request(arguments, &lookups, &request))
+    if (read_request(description, variables, &lookups, &request))
         penstock_transaction_end_body(self->transaction, &request);
     return end_call(self->rules, &lookups) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *transaction_edit(struct transaction *self, PyObject *Py_UNUSED(unused))
+static const penstock_answer *answer_of(const struct transaction *self)
 {
     static const penstock_answer none;
     const penstock_answer *answer =
         is_usable(self) ? penstock_transaction_answer(self->transaction) : NULL;
-    answer = answer ? answer : &none;
+    return answer ? answer : &none;
+}
+
+/* The refusing rule's name, and the seconds of Retry-After. */
+static PyObject *transaction_refusal(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    const penstock_answer *answer = answer_of(self);
+    return Py_BuildValue("(zK)", answer->rule, (unsigned long long)answer->retry_after_s);
+}
+
+static PyObject *transaction_edit(struct transaction *self, PyObject *Py_UNUSED(unused))
+{
+    const penstock_answer *answer = answer_of(self);
     return Py_BuildValue(
         "(KKN)", (unsigned long long)answer->edit_offset, (unsigned long long)answer->edit_size,
         PyBytes_FromStringAndSize(answer->edit_text.bytes, (Py_ssize_t)answer->edit_text.size));
@@ -260,7 +282,7 @@ static PyObject *transaction_pass_response(struct transaction *self, PyObject *a
 
 static void keep_decision(struct transaction *self)
 {
-    if (self->rules && !self->decision)
+    if (self->rules && !self->decision && !self->is_check)
         self->decision = penstock_transaction_copy_decision(self->transaction);
 }
 
@@ -309,20 +331,36 @@ static void transaction_dealloc(struct transaction *self)
     free_object(&self->pending.ob_base);
 }
 
+DEFINE_LOCKED(transaction_step)
+DEFINE_LOCKED(transaction_timeout_ms)
+DEFINE_LOCKED(pending_wake_through)
+DEFINE_LOCKED(transaction_is_held)
+DEFINE_LOCKED(transaction_report_upload)
+DEFINE_LOCKED(transaction_report_status)
+DEFINE_LOCKED(transaction_undo)
+DEFINE_LOCKED(transaction_add_body)
+DEFINE_LOCKED(transaction_end_body)
+DEFINE_LOCKED(transaction_refusal)
+DEFINE_LOCKED(transaction_edit)
+DEFINE_LOCKED(transaction_pass_response)
+DEFINE_LOCKED(transaction_decision)
+DEFINE_LOCKED(transaction_finish)
+
 static PyMethodDef methods[] = {
-    {"step", METHOD(transaction_step), METH_NOARGS, NULL},
-    {"timeout_ms", METHOD(transaction_timeout_ms), METH_NOARGS, NULL},
-    {"wake_through", METHOD(pending_wake_through), METH_O, NULL},
-    {"is_held", METHOD(transaction_is_held), METH_NOARGS, NULL},
-    {"report_upload", METHOD(transaction_report_upload), METH_O, NULL},
-    {"report_status", METHOD(transaction_report_status), METH_VARARGS, NULL},
-    {"undo", METHOD(transaction_undo), METH_NOARGS, NULL},
-    {"add_body", METHOD(transaction_add_body), METH_VARARGS, NULL},
-    {"end_body", METHOD(transaction_end_body), METH_VARARGS, NULL},
-    {"edit", METHOD(transaction_edit), METH_NOARGS, NULL},
-    {"pass_response", METHOD(transaction_pass_response), METH_VARARGS, NULL},
-    {"decision", METHOD(transaction_decision), METH_NOARGS, NULL},
-    {"finish", METHOD(transaction_finish), METH_VARARGS, NULL},
+    {"step", LOCKED(transaction_step), METH_NOARGS, NULL},
+    {"timeout_ms", LOCKED(transaction_timeout_ms), METH_NOARGS, NULL},
+    {"wake_through", LOCKED(pending_wake_through), METH_O, NULL},
+    {"is_held", LOCKED(transaction_is_held), METH_NOARGS, NULL},
+    {"report_upload", LOCKED(transaction_report_upload), METH_O, NULL},
+    {"report_status", LOCKED(transaction_report_status), METH_VARARGS, NULL},
+    {"undo", LOCKED(transaction_undo), METH_NOARGS, NULL},
+    {"add_body", LOCKED(transaction_add_body), METH_VARARGS, NULL},
+    {"end_body", LOCKED(transaction_end_body), METH_VARARGS, NULL},
+    {"refusal", LOCKED(transaction_refusal), METH_NOARGS, NULL},
+    {"edit", LOCKED(transaction_edit), METH_NOARGS, NULL},
+    {"pass_response", LOCKED(transaction_pass_response), METH_VARARGS, NULL},
+    {"decision", LOCKED(transaction_decision), METH_NOARGS, NULL},
+    {"finish", LOCKED(transaction_finish), METH_VARARGS, NULL},
     {0},
 };
 

@@ -166,11 +166,16 @@ static void waiter_dealloc(struct waiter *self)
     free_object(&self->pending.ob_base);
 }
 
+DEFINE_LOCKED(waiter_step)
+DEFINE_LOCKED(waiter_timeout_ms)
+DEFINE_LOCKED(pending_wake_through)
+DEFINE_LOCKED(waiter_close)
+
 static PyMethodDef methods[] = {
-    {"step", METHOD(waiter_step), METH_NOARGS, NULL},
-    {"timeout_ms", METHOD(waiter_timeout_ms), METH_NOARGS, NULL},
-    {"wake_through", METHOD(pending_wake_through), METH_O, NULL},
-    {"close", METHOD(waiter_close), METH_NOARGS, NULL},
+    {"step", LOCKED(waiter_step), METH_NOARGS, NULL},
+    {"timeout_ms", LOCKED(waiter_timeout_ms), METH_NOARGS, NULL},
+    {"wake_through", LOCKED(pending_wake_through), METH_O, NULL},
+    {"close", LOCKED(waiter_close), METH_NOARGS, NULL},
     {0},
 };
 

@@ -39,13 +39,14 @@ class RequestDecision:
     come first.
     """
 
-    def __init__(self, transaction: Transaction, outer: "RequestDecision | None") -> None:
+    def __init__(self, transaction: Transaction | None, outer: "RequestDecision | None") -> None:
         self._transaction, self._outer = transaction, outer
 
     @cached_property
     def _parts(self) -> list[_Part]:
         """From the outermost middleware on, but with those that know the customer first."""
-        cells, summary, rules = self._transaction.decision()
+        found = self._transaction.decision() if self._transaction else None
+        cells, summary, rules = found or (None, (None, None, None), [])
         own = _Part(
             None if cells is None else dict(cells),
             _rule(*summary),
@@ -84,3 +85,7 @@ class RequestDecision:
     def __repr__(self) -> str:
         """Error reports print the environ, so this leaves out the customer's cells."""
         return f"<RequestDecision plan={self.plan!r} remaining={self.remaining!r}>"
+
+
+# For a request that no rule has decided.
+NO_DECISION = RequestDecision(None, None)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ._rules import logger
+from ._variables import logger
 from ._wsgi_server import socket_of
 
 # To the engine, no address is a Unix socket. It trusts that, and so reads X-Forwarded-For.

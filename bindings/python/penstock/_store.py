@@ -17,10 +17,11 @@ class Store(_native.Store):
 
 _by_url: weakref.WeakValueDictionary[tuple[str, str], Store] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
-os.register_at_fork(before=_native.before_fork, after_in_parent=_native.after_fork_in_parent)
+if _native.IS_BUILT:
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+    os.register_at_fork(before=_native.before_fork, after_in_parent=_native.after_fork_in_parent)
 
 
 def store_for(url: str) -> Store:

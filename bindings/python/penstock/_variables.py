@@ -1,5 +1,6 @@
 """The values of the rules' var:NAME sources, on their way from the app to the engine."""
 
+import logging
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
@@ -7,7 +8,7 @@ from ipaddress import IPv4Address, IPv6Address
 from numbers import Integral, Real
 from uuid import UUID
 
-from ._rules import logger
+logger = logging.getLogger("penstock")
 
 Variables = Mapping[str, object]
 
@@ -18,7 +19,7 @@ VARIABLES = "penstock.variables"
 PLAIN_EXPONENT_MAX = 40
 
 
-def _text(name: str, value: object) -> str:
+def _text(what: str, value: object) -> str:
     """Other objects are refused. Their text may be the same for every client, or new each time."""
     if isinstance(value, (str, bool, UUID, IPv4Address, IPv6Address)):
         return str(value)
@@ -29,22 +30,27 @@ def _text(name: str, value: object) -> str:
         return f"{number:f}" if abs(number.adjusted()) <= PLAIN_EXPONENT_MAX else str(number)
     if isinstance(value, Enum):
         return str(value)
-    raise TypeError(
-        f"the variable {name!r} is a {type(value).__name__} object; give a str, bytes or a number"
-    )
+    raise TypeError(f"{what} is a {type(value).__name__} object; give a str, bytes or a number")
+
+
+def _bytes(what: str, value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    return _text(what, value).encode(errors="backslashreplace")
 
 
 def encoded(variables: Variables) -> list[tuple[bytes, bytes]]:
     return [
-        (
-            name.encode(),
-            value
-            if isinstance(value, bytes)
-            else _text(name, value).encode(errors="backslashreplace"),
-        )
+        (name.encode(), _bytes(f"the variable {name!r}", value))
         for name, value in variables.items()
         if value is not None
     ]
+
+
+def key_parts(key: object) -> tuple[bytes, ...]:
+    """A key is a value as for a variable, or a tuple of them."""
+    parts = key if isinstance(key, (tuple, list)) else (key,)
+    return tuple([b"" if part is None else _bytes("the key", part) for part in parts])
 
 
 def encoded_at_end(variables: Variables) -> list[tuple[bytes, bytes]]:

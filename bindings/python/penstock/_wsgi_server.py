@@ -33,7 +33,7 @@ def has_client_left(environ: dict[str, Any]) -> bool:
     return "uwsgi.version" in environ and has_hung_up(sys.modules["uwsgi"].connection_fd())
 
 
-class _Input:
+class ReportingInput:
     """A request's body, which reports the time that the app waits for it as an upload."""
 
     __slots__ = ("_stream", "_transaction")
@@ -62,7 +62,7 @@ class _Input:
 def report_waits_for_client(environ: dict[str, Any], transaction: Transaction) -> None:
     """An app takes a WebSocket over without start_response, so its slot has to end here."""
     if environ.get("CONTENT_LENGTH") or "HTTP_TRANSFER_ENCODING" in environ:
-        environ["wsgi.input"] = _Input(environ["wsgi.input"], transaction)
+        environ["wsgi.input"] = ReportingInput(environ["wsgi.input"], transaction)
     if (
         environ["REQUEST_METHOD"] == "GET"
         and environ.get("HTTP_UPGRADE", "").lower() == "websocket"

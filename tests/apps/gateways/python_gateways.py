@@ -2,9 +2,11 @@ import asyncio
 import http.client
 import os
 
+import penstock
 from penstock import asgi, wsgi
 
 MODEL = int(os.environ["MODEL"])
+urlpatterns = []
 
 
 def send_on(method, path, headers, body):
@@ -25,7 +27,7 @@ def read_early(environ):
     return {}
 
 
-def flask():
+def flask(uses_extension=False):
     from flask import Flask, Response, request
 
     def relay():
@@ -36,8 +38,35 @@ def flask():
 
     app = Flask(__name__)
     app.before_request(relay)
+    if uses_extension:
+        penstock.flask.Penstock(app, os.environ["RULES"])
+        return app
     app.wsgi_app = wsgi.PenstockMiddleware(app.wsgi_app, os.environ["RULES"], variables=read_early)
     return app
+
+
+def django():
+    from django.conf import settings
+    from django.core.wsgi import get_wsgi_application
+    from django.http import StreamingHttpResponse
+    from django.urls import re_path
+
+    def relay(request):
+        sent = {name: value for name, value in request.headers.items() if value}
+        response, headers = send_on(request.method, request.path, sent.items(), request.body)
+        parts = iter(response.read1, b"")
+        return StreamingHttpResponse(parts, status=response.status, headers=dict(headers))
+
+    settings.configure(
+        ROOT_URLCONF=__name__,
+        ALLOWED_HOSTS=["*"],
+        SECRET_KEY="for the tests",
+        MIDDLEWARE=["penstock.django.PenstockMiddleware"],
+        PENSTOCK_RULES=os.environ["RULES"],
+        DATA_UPLOAD_MAX_MEMORY_SIZE=None,
+    )
+    urlpatterns.append(re_path("", relay))
+    return get_wsgi_application()
 
 
 def fastapi():
