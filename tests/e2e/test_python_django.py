@@ -192,11 +192,14 @@ class Asgi(InBothHandlers, Project):
 
 class Wsgi(InBothHandlers, Project):
     def test_the_user_is_looked_up_only_for_a_rule_that_reads_it(self):
-        self.begin({"": limit("9/h")(hello), "user": limit("9/h", key="var:user")(hello)})
+        self.begin(
+            {"": limit("9/h")(hello), "user": limit("9/h", key="var:user")(hello)},
+            "rules: [{name: a, limit: 9/h}]",
+        )
         self.sign_in("ann")
-        for route, count in (("/", 0), ("/user", 1)):
+        for route, count in (("/user", 1), ("/", 0)):
             with CaptureQueriesContext(db.connection) as queries:
-                self.assertEqual(self.get(route).content, b"8")
+                self.assertEqual(self.get(route).status_code, 200)
             self.assertEqual(len(queries), count)
 
     def test_the_store_is_named_after_the_project(self):

@@ -82,6 +82,8 @@ class Extension(InProcess):
         outer = penstock.Rules(self.write("outer.yaml", "rules: [{name: site, limit: 5/day}]"))
         app.wsgi_app = penstock.wsgi.PenstockMiddleware(app.wsgi_app, outer)
         self.assertEqual(self.statuses(3, self.client.get, "/"), [200, 429, 429])
+        as_a_server = {"environ_overrides": {"SERVER_SOFTWARE": "any"}, "buffered": True}
+        self.assertNotIn('"site"', self.client.get("/", **as_a_server).headers["RateLimit"])
         self.assertEqual(outer.peek("site", "127.0.0.1").remaining, 4)
 
     def test_no_order_of_decorators_drops_a_limit(self):

@@ -4,7 +4,8 @@
 #include <pthread.h>
 
 PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *renewal_type, *rules_type,
-    *transaction_type;
+    *transaction_type, *response_type;
+PyObject *name_of_close;
 unsigned fork_generation;
 
 static PyObject *store_error;
@@ -128,6 +129,7 @@ static PyMethodDef functions[] = {
     {"submit", submit, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},
     {"start_renewal", start_renewal, METH_VARARGS, NULL},
+    {"plain_response", METHOD(plain_response), METH_FASTCALL, NULL},
     {"check_route", check_route, METH_VARARGS, NULL},
     {"deliver_log", deliver_log, METH_O, NULL},
     {"before_fork", before_fork, METH_NOARGS, NULL},
@@ -153,7 +155,8 @@ PyMODINIT_FUNC PyInit__native(void)
     store_error = PyErr_NewExceptionWithDoc("penstock.StoreError",
                                             "The store cannot be opened, or cannot decide.",
                                             PyExc_OSError, NULL);
-    PyObject *module = store_error ? PyModule_Create(&definition) : NULL;
+    name_of_close = store_error ? PyUnicode_InternFromString("close") : NULL;
+    PyObject *module = name_of_close ? PyModule_Create(&definition) : NULL;
 #ifdef Py_GIL_DISABLED
     if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) != 0)
         Py_CLEAR(module);
@@ -165,7 +168,8 @@ PyMODINIT_FUNC PyInit__native(void)
         add_type(module, &waiter_spec, &waiter_type) &&
         add_type(module, &renewal_spec, &renewal_type) &&
         add_type(module, &rules_spec, &rules_type) &&
-        add_type(module, &transaction_spec, &transaction_type) && add_constants(module))
+        add_type(module, &transaction_spec, &transaction_type) &&
+        add_type(module, &response_spec, &response_type) && add_constants(module))
         return module;
     Py_XDECREF(module);
     return NULL;

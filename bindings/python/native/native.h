@@ -15,9 +15,10 @@
 #include <sys/queue.h>
 
 extern PyType_Spec store_spec, limiter_spec, decision_spec, waiter_spec, renewal_spec, rules_spec,
-    transaction_spec;
+    transaction_spec, response_spec;
 extern PyTypeObject *store_type, *limiter_type, *decision_type, *waiter_type, *renewal_type,
-    *rules_type, *transaction_type;
+    *rules_type, *transaction_type, *response_type;
+extern PyObject *name_of_close;
 
 /* A child of fork() has a higher number than its parent. */
 extern unsigned fork_generation;
@@ -171,10 +172,12 @@ struct rules {
     PyObject *log;
     struct timer tick, watch;
     atomic_uint serving_generation; /* one more than the fork_generation in which the tick began */
-    atomic_bool reads_user;         /* some rule has, or once had, the source var:user */
+    atomic_bool reads_user;         /* the file has, or once had, the source var:user */
 };
 
 /* ---- routes.c ---- */
+
+extern _Thread_local bool is_adding_route;
 
 PyObject *rules_add_route(struct rules *self, PyObject *arguments);
 PyObject *check_route(PyObject *module, PyObject *arguments);
@@ -209,5 +212,13 @@ bool read_request(PyObject *description, PyObject *variables, struct lookups *lo
 
 PyObject *transaction_start(struct rules *rules, PyObject *const *arguments, Py_ssize_t count);
 PyObject *transaction_start_check(struct rules *rules, PyObject *arguments);
+
+/* Finishes it, with lists of the response's headers and of the variables. */
+bool transaction_end(PyObject *transaction, unsigned status, PyObject *headers,
+                     PyObject *variables);
+
+/* ---- response.c ---- */
+
+PyObject *plain_response(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 #endif

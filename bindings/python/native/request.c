@@ -2,6 +2,10 @@
  * in Latin-1, as in WSGI. */
 #include "native.h"
 
+enum {
+    KNOWN_KEYS_MAX = 64
+};
+
 /* Takes the reference, which may be NULL. Returns the object, which lasts until the call ends. */
 static PyObject *keep(struct lookups *lookups, PyObject *object)
 {
@@ -64,21 +68,52 @@ static int compare_header_names(const char *a, const char *b, size_t size)
     return 0;
 }
 
-static bool find_in_environ(struct lookups *lookups, penstock_text name, penstock_text *value)
+/* Such as HTTP_X_API_KEY for x-api-key. */
+static PyObject *new_environ_key(penstock_text name)
 {
     char key[512] = "HTTP_", *unprefixed = key + strlen(key);
-    if (name.size >= sizeof key - strlen(key))
-        return false;
-    for (size_t i = 0; i < name.size; i++)
+    for (size_t i = 0; i < name.size && name.size < sizeof key - strlen("HTTP_"); i++)
         unprefixed[i] = (char)(name.bytes[i] == '-' ? '_' : ascii_upper(name.bytes[i]));
     bool has_prefix =
         strcmp(unprefixed, "CONTENT_TYPE") != 0 && strcmp(unprefixed, "CONTENT_LENGTH") != 0;
+    return PyUnicode_DecodeLatin1(has_prefix ? key : unprefixed,
+                                  (Py_ssize_t)strlen(has_prefix ? key : unprefixed), NULL);
+}
+
+struct known_key {
+    PyObject *key;
+    size_t size;
+    char name[];
+};
+
+/* The rules ask for the same few names in every request, so the first ones keep their keys. */
+static PyObject *environ_key(struct lookups *lookups, penstock_text name)
+{
+    static struct known_key *_Atomic known[KNOWN_KEYS_MAX];
+    size_t at = 0;
+    for (struct known_key *each; at < KNOWN_KEYS_MAX && (each = atomic_load(&known[at])); at++)
+        if (each->size == name.size && memcmp(each->name, name.bytes, name.size) == 0)
+            return each->key;
+    PyObject *key = new_environ_key(name);
+    struct known_key *new = key &&at < KNOWN_KEYS_MAX ? malloc(sizeof *new + name.size) : NULL;
+    if (new) {
+        *new = (struct known_key){key, name.size};
+        memcpy(new->name, name.bytes, name.size);
+        if (atomic_compare_exchange_strong(&known[at], &(struct known_key *){NULL}, new))
+            return key;
+    }
+    free(new);
+    return keep(lookups, key);
+}
+
+static bool find_in_environ(struct lookups *lookups, penstock_text name, penstock_text *value)
+{
+    PyObject *key = environ_key(lookups, name), *found = NULL;
 #ifdef Py_GIL_DISABLED
-    PyObject *found;
-    PyDict_GetItemStringRef(lookups->headers, has_prefix ? key : unprefixed, &found);
-    found = keep(lookups, found);
+    if (key && PyDict_GetItemRef(lookups->headers, key, &found) == 1)
+        found = keep(lookups, found);
 #else
-    PyObject *found = PyDict_GetItemString(lookups->headers, has_prefix ? key : unprefixed);
+    found = key ? PyDict_GetItemWithError(lookups->headers, key) : NULL;
 #endif
     return found && read_text(lookups, found, value);
 }
@@ -86,7 +121,7 @@ static bool find_in_environ(struct lookups *lookups, penstock_text name, penstoc
 bool find_header(void *context, penstock_text name, size_t *cursor, penstock_text *value)
 {
     struct lookups *lookups = context;
-    if (PyDict_Check(lookups->headers))
+    if (PyDict_CheckExact(lookups->headers) || PyDict_Check(lookups->headers))
         return !PyErr_Occurred() && !(*cursor)++ && find_in_environ(lookups, name, value);
     return find_in_list(lookups, lookups->headers, name, compare_header_names, cursor, value);
 }

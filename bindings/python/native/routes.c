@@ -1,6 +1,8 @@
 /* Limits that are written beside routes. */
 #include "native.h"
 
+_Thread_local bool is_adding_route;
+
 static penstock_text text_of(const char *string)
 {
     return (penstock_text){string, strlen(string)};
@@ -26,7 +28,9 @@ PyObject *rules_add_route(struct rules *self, PyObject *arguments)
     uint64_t number;
     penstock_error error;
     PyThreadState *thread = begin_long_call();
+    is_adding_route = true;
     penstock_status status = penstock_rules_add_route(self->rules, &route, &number, &error);
+    is_adding_route = false;
     end_long_call(thread);
     log_deliver(self->log);
     return status == PENSTOCK_OK ? PyLong_FromUnsignedLongLong(number) : raise_error(&error);

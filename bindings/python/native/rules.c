@@ -25,7 +25,8 @@ static bool open_store(penstock_rules *rules, penstock_error *error)
 /* Finding a Django request's user takes queries, which most rules have no need of. */
 static bool note_variable(void *rules, penstock_text name)
 {
-    if (name.size == strlen("user") && memcmp(name.bytes, "user", name.size) == 0)
+    if (!is_adding_route && name.size == strlen("user") &&
+        memcmp(name.bytes, "user", name.size) == 0)
         atomic_store(&((struct rules *)rules)->reads_user, true);
     return true;
 }

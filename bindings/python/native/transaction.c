@@ -154,10 +154,15 @@ static PyObject *tuple_of(const penstock_answer *answer)
         if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) != 0)
             Py_CLEAR(headers);
     }
-    return Py_BuildValue(
-        "(INNI)", answer->status, headers,
-        PyBytes_FromStringAndSize(answer->body.bytes, (Py_ssize_t)answer->body.size),
-        answer->flags);
+    PyObject *status = PyLong_FromLong(answer->status), *flags = PyLong_FromLong(answer->flags);
+    PyObject *body = PyBytes_FromStringAndSize(answer->body.bytes, (Py_ssize_t)answer->body.size);
+    PyObject *tuple =
+        status && headers && body && flags ? PyTuple_Pack(4, status, headers, body, flags) : NULL;
+    Py_XDECREF(status);
+    Py_XDECREF(headers);
+    Py_XDECREF(body);
+    Py_XDECREF(flags);
+    return tuple;
 }
 
 static PyObject *decision_of(const struct transaction *self)
@@ -319,6 +324,16 @@ static PyObject *transaction_finish(struct transaction *self, PyObject *argument
                           &lookups.variables))
         return NULL;
     return finish(self, status, &lookups) ? Py_NewRef(Py_None) : NULL;
+}
+
+bool transaction_end(PyObject *transaction, unsigned status, PyObject *headers, PyObject *variables)
+{
+    bool ok;
+    BEGIN_LOCKED(transaction);
+    ok = finish((struct transaction *)transaction, status,
+                &(struct lookups){headers, variables, NULL});
+    END_LOCKED();
+    return ok;
 }
 
 static void transaction_dealloc(struct transaction *self)

@@ -49,4 +49,4 @@ class Decision:
 
 Waiter = Renewal = _Absent
 UNLIMITED = Decision()
-has_hung_up = start_wait = submit = _refuse
+has_hung_up = plain_response = start_wait = submit = _refuse

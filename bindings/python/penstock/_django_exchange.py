@@ -12,6 +12,7 @@ from ._body import PIECE_BYTES, Body
 from ._decision import DECISION, NO_DECISION
 from ._exchange import LIST_FIELDS, Answer, Description, Exchange
 from ._native import ANSWER_AUTO, ANSWER_MEASURED, Transaction
+from ._route import RouteLimit
 from ._rules import Rules
 from ._wsgi_server import ReportingInput
 
@@ -44,9 +45,17 @@ class DjangoExchange(Exchange):
     def wait(self, transaction: Transaction) -> Answer:
         return _wsgi_exchange.await_answer(transaction, self._request.META)
 
-    def needs_user(self) -> bool:
-        is_ours = self._has_set_user or "user" not in self.variables
-        return self.rules.enabled and is_ours and self.rules._engine.reads_user()
+    def file_needs_user(self) -> bool:
+        """After a reload, a route's var:user looks like the file's, and must cause no error."""
+        rules = self.rules
+        if not (rules.enabled and rules._has_file) or "user" in self.variables:
+            return False
+        return rules._engine.reads_user() and (
+            rules._began_with_user or hasattr(self._request, "user")
+        )
+
+    def route_needs_user(self, limit: RouteLimit) -> bool:
+        return "var:user" in limit.fields and (self._has_set_user or "user" not in self.variables)
 
     def set_user(self, request: HttpRequest) -> None:
         """Django REST framework knows its user only by the time that a view's method is called."""
@@ -65,8 +74,11 @@ class DjangoExchange(Exchange):
             return True
         if request._read_started:
             return False
+        # Under WSGI, Django itself takes a body without a length for empty.
+        is_chunked = not self._is_asgi and "HTTP_TRANSFER_ENCODING" in request.META
+        stream = request.META["wsgi.input"] if is_chunked else request
         try:
-            while piece := request.read(PIECE_BYTES):
+            while piece := stream.read(PIECE_BYTES):
                 if not body.add(piece):
                     return True
         except OSError:

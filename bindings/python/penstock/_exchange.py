@@ -68,6 +68,10 @@ def _merged(earlier: Headers, later: Headers) -> Headers:
     return list(fields.items())
 
 
+def is_refused_further_in(status: int, variables: dict[str, object]) -> bool:
+    return REFUSED in variables or (status in (503, 529) and SHED in variables)
+
+
 class Exchange:
     """`state` is the WSGI environ or the ASGI scope. A subclass describes the request."""
 
@@ -127,7 +131,10 @@ class Exchange:
         if not self.meets_file():
             return None
         engine, description = self.describe()
-        transaction = engine.start(description, encoded(self.variables) if self.variables else [])
+        variables = encoded(self.variables) if self.variables else []
+        return self.complete(engine.start(description, variables), description)
+
+    def complete(self, transaction: Transaction, description: Description) -> Refusal | None:
         try:
             answer = transaction.step() or self.wait(transaction)
             if answer[0] == 100:
@@ -239,7 +246,7 @@ class Exchange:
 
     def report(self, status: int) -> None:
         """The response's header is ready."""
-        if REFUSED in self.variables or (status in (503, 529) and SHED in self.variables):
+        if is_refused_further_in(status, self.variables):
             self.undo()
             self.ours = self.ours if self.is_refused else []
         elif self.flags & ANSWER_AUTO and self.transactions:

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Protocol, TypeAlias, final
 
@@ -118,6 +118,28 @@ class Transaction:
     def finish(
         self, status: int, headers: list[Any], variables: list[tuple[bytes, bytes]], /
     ) -> None: ...
+
+@final
+class PlainResponse:
+    parts: Iterable[bytes]
+    def __call__(
+        self, status: str, headers: Any, exc_info: Any = None
+    ) -> Callable[[bytes], object]: ...
+    def __iter__(self) -> Iterator[bytes]: ...
+    def end(self) -> None: ...
+    def fail(self) -> None: ...
+    def close(self) -> None: ...
+
+def plain_response(
+    transaction: Transaction,
+    ours: list[tuple[str, str]],
+    start_response: Callable[..., object],
+    variables: dict[str, object],
+    applied: list[Any],
+    undoes: Callable[[Transaction, int, dict[str, object]], bool],
+    encode: Callable[[dict[str, object]], _Variables],
+    /,
+) -> PlainResponse: ...
 
 class _CheckTransaction(Protocol):
     def step(self) -> Decision | None: ...

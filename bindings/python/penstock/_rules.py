@@ -93,12 +93,14 @@ class Rules(Checks):
         self._opening_pid = os.getpid()
         self._named_routes: list[tuple[str, str, bool]] = []
         self._keyed_routes = set()
+        self._began_with_user = False  # whether the file, as it was first loaded, reads var:user
         self._can_queue: bool | None = None  # until a WSGI server has sent a request
         if self.enabled and _native.IS_BUILT:
             self._open()
 
     def _open(self) -> _native.Rules:
         engine = _native.Rules(self._source, not self._has_file, self._store, _log)
+        self._began_with_user = engine.reads_user()
         for name, fields, has_key in self._named_routes:
             engine.add_route("", "", name, fields, has_key)
         with _opening:  # If several threads have come here, all go on with the first one's.

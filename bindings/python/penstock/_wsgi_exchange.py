@@ -158,23 +158,16 @@ class WsgiExchange(Exchange):
         except BaseException:
             self.settle(500, self.headers)
             raise
-        if (
-            "wsgi.file_wrapper" in environ
-            and not self.flags & ANSWER_MEASURED
-            and _is_wrapped_file(parts, environ)
-            and _end_on_close(parts, self.end)
-        ):
-            return parts
-        is_sized = hasattr(parts, "__len__")
         # The test client reads one part, and closes nothing. A stream may have no end, though.
         if IS_TEST in environ and (
-            is_sized or any(name.lower() == "content-length" for name, _ in self.headers)
+            hasattr(parts, "__len__")
+            or any(name.lower() == "content-length" for name, _ in self.headers)
         ):
             try:
                 return list(self)
             finally:
                 self.close()
-        return _SizedBody(self) if is_sized and not self.flags & ANSWER_MEASURED else self
+        return self if self.flags & ANSWER_MEASURED else body_for_server(self, environ)
 
     def end(self) -> None:
         self.settle(self.status, self.headers)
@@ -204,16 +197,29 @@ class WsgiExchange(Exchange):
 class _SizedBody:
     """A server sets Content-Length by itself if it sees that there is only one part."""
 
-    __slots__ = ("_exchange", "close")
+    __slots__ = ("_response", "close")
 
-    def __init__(self, exchange: WsgiExchange) -> None:
-        self._exchange, self.close = exchange, exchange.close
+    def __init__(self, response: "WsgiExchange | _native.PlainResponse") -> None:
+        self._response, self.close = response, response.close
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._exchange)
+        return iter(self._response)
 
     def __len__(self) -> int:
-        return len(cast(Sized, self._exchange.parts))
+        return len(cast(Sized, self._response.parts))
+
+
+def body_for_server(
+    response: "WsgiExchange | _native.PlainResponse", environ: Environ
+) -> Iterable[bytes]:
+    parts = response.parts
+    if (
+        "wsgi.file_wrapper" in environ
+        and _is_wrapped_file(parts, environ)
+        and _end_on_close(parts, response.end)
+    ):
+        return parts
+    return _SizedBody(response) if hasattr(parts, "__len__") else response
 
 
 def note_test_client(environ: Environ) -> None:

@@ -152,7 +152,7 @@ class PenstockMiddleware:
         with DjangoExchange(get_rules(), request) as exchange:
             if exchange.rules.enabled:
                 exchange.variables.update(_call(_settings().variables, request) or {})
-            if exchange.needs_user():
+            if exchange.file_needs_user():
                 exchange.set_user(request)
             refusal = exchange.decide()
             exchange.admit()
@@ -165,7 +165,7 @@ class PenstockMiddleware:
         with DjangoExchange(get_rules(), request) as exchange:
             if exchange.rules.enabled:
                 exchange.variables.update(await _call_async(_settings().variables, request) or {})
-            if exchange.needs_user():
+            if exchange.file_needs_user():
                 await _call_async(exchange.set_user, request)
             refusal = await exchange.decide_async()
             exchange.admit()
@@ -202,7 +202,7 @@ class _LimitedView:
             with DjangoExchange(get_rules(), request) as exchange:
                 return exchange.finish(self.call(request, run))
         if self._is_met(exchange, request) and not _call(limit.unless, request):
-            if exchange.needs_user():
+            if exchange.route_needs_user(limit):
                 exchange.set_user(request)
             refusal = exchange.decide_route(
                 limit, _call(limit.key, request), _call(limit.cost, request)
@@ -218,7 +218,7 @@ class _LimitedView:
             with DjangoExchange(get_rules(), request) as exchange:
                 return exchange.finish(await self.call_async(request, run))
         if self._is_met(exchange, request) and not await _call_async(limit.unless, request):
-            if exchange.needs_user():
+            if exchange.route_needs_user(limit):
                 await _call_async(exchange.set_user, request)
             key, cost = (
                 await _call_async(limit.key, request),

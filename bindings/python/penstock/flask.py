@@ -78,7 +78,11 @@ def _layers(view: object) -> Iterator[object]:
         view = getattr(view, "__wrapped__", None)
 
 
-_route_methods_text = functools.lru_cache(256)(methods_text)
+def _place_of(route: Any) -> tuple[str, str]:
+    """The methods and the pattern that name a route's rules. The route keeps them."""
+    pattern = (route.host or route.subdomain or "") + route.rule
+    place = route._penstock_place = methods_text(route.methods), pattern
+    return place
 
 
 class _AppRules:
@@ -234,12 +238,8 @@ class Penstock:
         if route is None:
             methods, pattern = "", view_name(view)
         else:
-            pattern = (route.host or route.subdomain or "") + route.rule
-            methods = (
-                handler_methods_text(method)
-                if is_handler_method(view)
-                else _route_methods_text(frozenset(route.methods or ()))
-            )
+            methods, pattern = vars(route).get("_penstock_place") or _place_of(route)
+            methods = handler_methods_text(method) if is_handler_method(view) else methods
         return exchange if exchange.meets(limit, method, methods, pattern) else None
 
     def _apply(self, limit: RouteLimit, view: Function | None) -> None:

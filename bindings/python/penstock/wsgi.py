@@ -6,15 +6,33 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from http.client import responses
 
-from ._rules import Rules
-from ._variables import Variables
-from ._wsgi_exchange import App, Environ, StartResponse, WsgiExchange, note_test_client
+from ._decision import DECISION, RequestDecision
+from ._exchange import Refusal, is_refused_further_in
+from ._native import Transaction, plain_response
+from ._rules import APPLIED, Rules, asgi_request
+from ._variables import VARIABLES, Variables, encoded, encoded_at_end
+from ._wsgi_exchange import (
+    IS_TEST,
+    App,
+    Environ,
+    StartResponse,
+    WsgiExchange,
+    body_for_server,
+    describe,
+    note_test_client,
+)
 
 __all__ = ["PenstockMiddleware"]
 
 
 async def _awaited(variables: Awaitable[Variables]) -> Variables:
     return await variables
+
+
+def _undoes(transaction: Transaction, status: int, variables: dict[str, object]) -> bool:
+    if is_refused := is_refused_further_in(status, variables):
+        transaction.undo()
+    return is_refused
 
 
 class PenstockMiddleware:
@@ -37,15 +55,43 @@ class PenstockMiddleware:
         self.variables = variables
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        rules, variables = self.rules, environ.setdefault(VARIABLES, {})
+        is_outermost = not (environ.get(APPLIED) or asgi_request.get(None))
         if "werkzeug.request" in environ:
             note_test_client(environ)
-        exchange = WsgiExchange(self.rules, environ)
         if self.variables:
             values = self.variables(environ)
-            exchange.variables.update(
+            variables.update(
                 asyncio.run(_awaited(values)) if inspect.isawaitable(values) else values
             )
-        refusal = exchange.decide()
+        if not (is_outermost and rules.enabled) or IS_TEST in environ:
+            exchange = WsgiExchange(rules, environ)
+            return self._respond(exchange, exchange.decide(), start_response)
+        engine, description = describe(rules, environ)
+        transaction = engine.start(description, encoded(variables) if variables else [])
+        answer = transaction.step()
+        if not answer or answer[0] != 200 or answer[3]:
+            exchange = WsgiExchange(rules, environ)
+            return self._respond(
+                exchange, exchange.complete(transaction, description), start_response
+            )
+        # Most requests are allowed at once, with nothing to read or report, and need no exchange.
+        environ[DECISION] = RequestDecision(transaction, None)
+        applied = environ[APPLIED] = [rules._identity]
+        response = plain_response(
+            transaction, answer[1], start_response, variables, applied, _undoes, encoded_at_end
+        )
+        try:
+            response.parts = self.app(environ, response)
+        except BaseException:
+            response.fail()
+            raise
+        return body_for_server(response, environ)
+
+    def _respond(
+        self, exchange: WsgiExchange, refusal: Refusal | None, start_response: StartResponse
+    ) -> Iterable[bytes]:
+        environ = exchange.state
         if refusal:
             status, headers, body, *_ = refusal
             exchange.settle(status, [])
@@ -54,6 +100,5 @@ class PenstockMiddleware:
             return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
         if not exchange.transactions:
             return self.app(environ, start_response)
-        if exchange.flags:
-            exchange.report_uploads()
+        exchange.report_uploads()
         return exchange.respond(self.app, start_response)
