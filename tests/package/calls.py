@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import sys
+import sysconfig
 
 import penstock
 import penstock.asgi
@@ -30,4 +31,5 @@ for store in stores:
         assert limiter.allow("k") and asyncio.run(limiter.take_async("k"))
         assert not limiter.allow("k")
 limited = penstock.wsgi.PenstockMiddleware(app, rules)
+assert not sysconfig.get_config_var("Py_GIL_DISABLED") or not sys._is_gil_enabled()
 print(*[status_for(key) for key in ("alice's key", "alice's key", "a stranger's key")])
