@@ -4,6 +4,7 @@ import json
 import shutil
 
 from auto_hosts import Auto
+from fetch_hosts import FetchApp
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Middleware
 from metering import GATEWAYS, RULES, InGateway, call
@@ -38,6 +39,45 @@ class OtherHosts(FleetCase):
         tests = ROOT / "tests/node/middleware.test.js"
         done = self.command(self.program("node"), "--test-reporter=dot", tests, env=env)
         self.assertGreater(done.stdout.count("."), 15)
+
+    def test_limits_beside_routes(self):
+        env = ENVIRONMENT | {"TEST_IN_REDIS": f"{self.redis().url}?{PATIENT}"}
+        for name, count in ("routes", 15), ("fetch", 9):
+            tests = ROOT / f"tests/node/{name}.test.js"
+            done = self.command(self.program("node"), "--test-reporter=dot", tests, env=env)
+            self.assertGreater(done.stdout.count("."), count)
+
+    def test_on_another_system_it_loads_and_works_while_it_is_off(self):
+        program = ROOT / "tests/node/other-system.mjs"
+        shutil.copytree(
+            BUILD / "node/penstock",
+            self.folder / "node_modules/penstock",
+            ignore=shutil.ignore_patterns("*.node"),
+        )
+        done = self.command(
+            self.program("node"), shutil.copy(program, self.folder), env=ENVIRONMENT
+        )
+        self.assertEqual(
+            done.stdout, "express 200 200\nfastify 200 200\nhono 200 200\nfetch 200 200\n"
+        )
+
+    def test_without_a_file_workers_share_the_apps_store_and_top_finds_it(self):
+        self.write("package.json", '{"name": "@acme/shop"}')
+        (self.folder / "dist").mkdir()
+        self.write("dist/package.json", '{"type": "commonjs"}')
+        program = """const cluster = require("node:cluster");
+async function work() {
+  const handler = require("penstock").fetchMiddleware({ address: () => "192.0.2.1" })(
+    () => new Response(), { route: "POST /login", limit: "3/h" });
+  for (let i = 0; i < 3; i++) console.log("%s", (await handler(new Request("http://a/"))).status);
+  cluster.worker.disconnect();
+}
+if (cluster.isPrimary) for (let i = 0; i < 2; i++) cluster.fork();
+else work();"""
+        script = self.write("dist/app.js", program)
+        done = self.command(self.program("node"), script, env=ENVIRONMENT, cwd="/")
+        self.assertEqual(sorted(done.stdout.split()), ["200"] * 3 + ["429"] * 3)
+        self.assertIn("POST:/login", self.penstock("top", "--app", "@acme/shop").stdout)
 
     def test_each_of_jests_files_can_load_it_and_be_woken(self):
         for name in ("first", "second"):
@@ -113,6 +153,13 @@ class Express(Auto, Middleware, FleetCase):
 class Fastify(Express):
     framework = "fastify"
     reads_bodies_first = True
+
+
+class Hono(FetchApp, FleetCase):
+    """soak_fetch.py has the tests that are left out here, and the other runtimes."""
+
+    test_in_a_file = test_in_redis = test_watch_and_a_redis_that_is_away = None
+    test_workers_share_a_month_by_default_and_a_restart_keeps_it = test_the_end_of_a_request = None
 
 
 class Gateway(InGateway, FleetCase):

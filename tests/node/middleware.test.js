@@ -4,13 +4,12 @@
 const assert = require("node:assert/strict");
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { EventEmitter, once } = require("node:events");
-const { mkdtempSync, rmSync, symlinkSync, writeFileSync } = require("node:fs");
+const { symlinkSync } = require("node:fs");
 const http = require("node:http");
 const http2 = require("node:http2");
 const net = require("node:net");
-const { tmpdir } = require("node:os");
 const { text } = require("node:stream/consumers");
-const { after, describe, test } = require("node:test");
+const { describe, test } = require("node:test");
 const { setTimeout: sleep } = require("node:timers/promises");
 const express = require("express");
 const fastify = require("fastify");
@@ -19,39 +18,11 @@ const serverless = require("serverless-http");
 const { Server } = require("socket.io");
 const { io } = require("socket.io-client");
 const { Limiter, Rules, fastifyPlugin, middleware, setVariable } = require("penstock");
-
-const folder = mkdtempSync(`${tmpdir()}/penstock-`);
-after(() => rmSync(folder, { recursive: true }));
-let files = 0;
-
-/** Each file has a store of its own, which all that load the file share. */
-function rulesFile(rules, head = `store: file:state-${files}?size=1MiB`) {
-  const path = `${folder}/rules-${files++}.yaml`;
-  writeFileSync(path, `${head}\nrules: [${rules}]`);
-  return path;
-}
-
-async function listen(t, handler) {
-  const server = http.createServer(handler).listen(0, "127.0.0.1");
-  await once(server, "listening");
-  t.after(() => server.close().closeAllConnections());
-  return Object.assign(server, { url: `http://127.0.0.1:${server.address().port}` });
-}
+const { folder, listen, rulesFile, statuses } = require("./support");
 
 async function listenWithFastify(t, app) {
   await app.ready();
   return listen(t, app.routing);
-}
-
-/** Sends a request for each path in turn. */
-async function statuses(server, paths, headers = {}) {
-  const all = [];
-  for (const path of paths) {
-    const response = await fetch(server.url + path, { headers });
-    await response.text();
-    all.push(response.status);
-  }
-  return all;
 }
 
 async function passing(server, path = "/") {

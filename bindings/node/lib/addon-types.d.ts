@@ -13,6 +13,7 @@ export type Answer = [
   type: string,
   body: string,
   flags?: number,
+  rule?: string,
 ];
 
 export type RuleFields = [
@@ -31,6 +32,26 @@ export type Description = [
   headers: string[],
   variables: string[],
   earlier: RequestHandle[] | undefined,
+  route: number,
+  routeKey: string[] | undefined,
+];
+export type RouteFields = [
+  method: string,
+  pattern: string,
+  name: string,
+  fields: string,
+  hasKey: boolean,
+];
+export type RuleCheck = [
+  rule: string,
+  key: Bytes[],
+  address: string | undefined,
+  plan: string | undefined,
+  variables: string[],
+  /** Negative for the rule's own. */
+  cost: number,
+  /** A take's wait, the time of the take to refund, or a ban's length. */
+  amount: bigint,
 ];
 
 export interface Addon {
@@ -60,11 +81,27 @@ export interface Addon {
   endWaiter(waiter: Handle<"waiter">): void;
   post(operation: number, checks: Checks, amount: bigint): void;
 
-  loadRules(path: string, store: string | undefined): [rules: RulesHandle, isInMemory: boolean];
+  loadRules(
+    path: string | undefined,
+    store: string | undefined,
+    app: string | undefined,
+  ): [rules: RulesHandle, isInMemory: boolean];
+  addRoute(rules: RulesHandle, ...route: RouteFields): number;
+  checkRoute(...route: RouteFields): void;
   tick(rules: RulesHandle): number;
   takeLog(rules: RulesHandle): [level: number, line: string][];
   metrics(rules: RulesHandle): string;
   reload(rules: RulesHandle, onlyIfChanged: boolean): Promise<true>;
+  clear(rules: RulesHandle): void;
+
+  startCheck(
+    rules: RulesHandle,
+    token: number,
+    operation: number,
+    ...check: RuleCheck
+  ): Handle<"check">;
+  stepCheck(check: Handle<"check">): number | boolean;
+  finishCheck(check: Handle<"check">): void;
 
   startRequest(rules: RulesHandle, token: number, ...request: Description): RequestHandle;
   addBody(request: RequestHandle, bytes: Uint8Array): boolean;
@@ -74,6 +111,7 @@ export interface Addon {
   stepRequest(request: RequestHandle): Answer | number;
   reportUpload(request: RequestHandle, isUnderWay: 0 | 1): void;
   reportStatus(request: RequestHandle, status: number): void;
+  awaitsEnd(request: RequestHandle): boolean;
   undoRequest(request: RequestHandle): void;
   decisionOf(
     request: RequestHandle,

@@ -1,7 +1,7 @@
 "use strict";
 // Decisions on groups of checks, in the form that the addon takes.
 
-const { addon, complete, newToken } = require("./addon");
+const { addon, complete, newToken } = require("./native");
 const checked = require("./arguments");
 
 /** @import { Checks } from "./addon-types" */
@@ -23,14 +23,18 @@ const Operation = Object.freeze({
 });
 const Flag = Object.freeze({ BANNED: 1, FOUND: 4, DEGRADED: 8 });
 
-const RESULT_WORDS = 7;
-const numbers = new Float64Array(addon.results);
-const bigints = new BigUint64Array(addon.results);
+const RESULT_WORDS = 8;
+/** @type {Float64Array} */
+let numbers;
+/** @type {BigUint64Array} */
+let bigints;
 
 /** @implements {api.Decision} */
 class Decision {
   /** @param {number} index of one of the results that the addon has just written */
   constructor(index) {
+    numbers ??= new Float64Array(addon.results);
+    bigints ??= new BigUint64Array(addon.results);
     const at = index * RESULT_WORDS;
     const flags = numbers[at + 1];
     this.allowed = numbers[at] === 1;
@@ -38,10 +42,11 @@ class Decision {
     this.retryAfterMs = Math.ceil(numbers[at + 3]);
     this.resetAfterMs = Math.ceil(numbers[at + 4]);
     this.banned = (flags & Flag.BANNED) !== 0;
+    this.bannedForMs = Math.ceil(numbers[at + 5]);
     this.found = (flags & Flag.FOUND) !== 0;
     this.degraded = (flags & Flag.DEGRADED) !== 0;
-    this.lease = bigints[at + 5];
-    this.timeNs = bigints[at + 6];
+    this.lease = bigints[at + 6];
+    this.timeNs = bigints[at + 7];
   }
 
   /** JSON has no BigInt, and a number would lose digits. */

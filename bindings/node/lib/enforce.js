@@ -3,26 +3,25 @@
 // make up their own, which have no connection behind them.
 
 const { Socket } = require("node:net");
-const { addon, complete, newToken } = require("./addon");
+const { asError, gather } = require("./inputs");
+const { addon, complete, newToken } = require("./native");
 const { measure, readBody } = require("./body");
+const { Flag, earlierOf, recordAnswer } = require("./answers");
 const { RequestDecision } = require("./request-decision");
-const { handleOf, originOf } = require("./rules");
+const { engineOf } = require("./rules");
 const { reportSlot } = require("./slot");
-const { currentVariables, variableTexts } = require("./variables");
+const { currentVariables } = require("./variables");
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Answer, Description, RequestHandle } from "./addon-types" */
+/** @import { Answer, Description } from "./addon-types" */
+/** @import { Passed } from "./answers" */
+/** @import { Inputs, Step } from "./inputs" */
 /** @import { Rules } from "./rules" */
-/** @import * as api from "./index" */
-
-// As in penstock-rules.h.
-const Flag = Object.freeze({ SHED: 8, AUTO: 16, MEASURED: 32 });
 
 /** Where a response keeps the transactions that have let its request through. */
 const PASSED = Symbol("penstock");
 
 /** @typedef {IncomingMessage & { originalUrl?: string }} Request */
-/** @typedef {{ origin: string, transaction: RequestHandle }} Passed */
 /** @typedef {ServerResponse & { [PASSED]?: Passed[] }} Response */
 
 /**
@@ -95,14 +94,15 @@ function watchEnd({ socket }, response, ended) {
  * @param {Request} request
  * @param {Response} response
  * @param {object} holder
- * @param {string[]} variables names and values in turn
+ * @param {Inputs} inputs
  * @param {(answer: Answer) => void} answered
  * @param {(error: unknown) => void} failed
  */
-function decide(rules, request, response, holder, variables, answered, failed) {
+function decide(rules, request, response, holder, inputs, answered, failed) {
   // Such a request may have no address any more, and its end would never be reported.
   if (response.destroyed || response.writableEnded || request.socket?.destroyed) return;
-  const origin = originOf(rules);
+  const { handle, origin } = engineOf(rules);
+  const { variables, route, key } = inputs;
   const token = newToken();
   /** @type {Description} */
   const description = [
@@ -112,9 +112,11 @@ function decide(rules, request, response, holder, variables, answered, failed) {
     peerOf(request.socket),
     request.rawHeaders?.length ? request.rawHeaders : headerTexts(request.headers),
     currentVariables(request, variables),
-    response[PASSED]?.filter((each) => each.origin === origin).map((each) => each.transaction),
+    earlierOf(response[PASSED], origin),
+    route,
+    key,
   ];
-  const transaction = addon.startRequest(handleOf(rules), token, ...description);
+  const transaction = addon.startRequest(handle, token, ...description);
   const upgrades = isUpgrade(request, response);
   let stop = () => {};
   let isAllowed = false;
@@ -152,13 +154,15 @@ function decide(rules, request, response, holder, variables, answered, failed) {
       body.handOver(edit);
       if (flags & Flag.MEASURED && !upgrades) measure(request, response, transaction, !!edit);
     }
-    if (isAllowed) {
-      const passed = (response[PASSED] ??= []);
-      passed.push({ origin, transaction });
-      /** @type {Request} */ (holder).penstock = request.penstock = new RequestDecision(passed);
-      if (!headers.length && !upgrades) watchWriteHead(response, (all) => (writtenHeaders = all));
+    const decision = recordAnswer(
+      (response[PASSED] ??= []),
+      { origin, transaction, route },
+      answer,
+    );
+    /** @type {Request} */ (holder).penstock = request.penstock = decision;
+    if (isAllowed && !headers.length && !upgrades) {
+      watchWriteHead(response, (all) => (writtenHeaders = all));
     }
-    if (flags & Flag.SHED) response[PASSED]?.forEach((each) => addon.undoRequest(each.transaction));
     // The app answers an upgrade on the socket, where its header cannot be seen.
     if (flags & Flag.AUTO && (upgrades || response.headersSent)) addon.reportStatus(transaction, 0);
     else if (flags & Flag.AUTO) reportSlot(request, response, transaction);
@@ -181,29 +185,27 @@ function decide(rules, request, response, holder, variables, answered, failed) {
 
 /**
  * Calls `answered` unless the client leaves first, and reports the request's end.
- * @param {Rules} rules
+ * @param {Step} step
  * @param {Request} request
  * @param {Response} response
- * @param {object} holder whose `body` is the parsed body, if the framework has read that
- * @param {api.Variables | PromiseLike<api.Variables> | undefined} variables
+ * @param {object} holder the framework's request. Its `body` is the parsed body, if that is read.
  * @param {(answer: Answer) => void} answered
  * @param {(error: unknown) => void} failed
  */
-function enforce(rules, request, response, holder, variables, answered, failed) {
+function enforce(step, request, response, holder, answered, failed) {
+  const { rules } = step;
+  if (!rules.enabled || !(step.route || rules.hasFile)) {
+    /** @type {Request} */ (holder).penstock ??= request.penstock ??= new RequestDecision([]);
+    return answered([200, [], "", ""]);
+  }
   // Node stops listening for the errors of a socket that it hands over, so a client that left
   // before the answer would end the process.
   if (isUpgrade(request, response)) request.socket.on("error", () => {});
-  if (typeof variables?.then !== "function") {
-    const texts = variableTexts(/** @type {api.Variables | undefined} */ (variables));
-    return decide(rules, request, response, holder, texts, answered, failed);
-  }
-  Promise.resolve(variables)
-    .then(variableTexts)
-    .then(
-      (texts) => decide(rules, request, response, holder, texts, answered, failed),
-      // Without an error, the framework would take the request for allowed.
-      (error) => failed(error || new Error("the variables were rejected")),
-    );
+  const proceed = (/** @type {Inputs} */ inputs) =>
+    decide(rules, request, response, holder, inputs, answered, failed);
+  const inputs = gather(step, holder);
+  if (inputs instanceof Promise) inputs.then(proceed, (error) => failed(asError(error)));
+  else proceed(inputs);
 }
 
-module.exports = { enforce, isUpgrade };
+module.exports = { enforce, isUpgrade, peerOf };

@@ -1,8 +1,19 @@
 "use strict";
 
+const { fastifyPlugin } = require("./fastify");
+const { fetchMiddleware, honoMiddleware } = require("./fetch");
 const { Group, Limiter } = require("./limiter");
-const { fastifyPlugin, middleware } = require("./middleware");
+const { middleware } = require("./middleware");
 const { Rules } = require("./rules");
 const { setVariable } = require("./variables");
 
-module.exports = { Group, Limiter, Rules, fastifyPlugin, middleware, setVariable };
+module.exports = {
+  Group,
+  Limiter,
+  Rules,
+  fastifyPlugin,
+  fetchMiddleware,
+  honoMiddleware,
+  middleware,
+  setVariable,
+};

@@ -1,6 +1,6 @@
 "use strict";
 
-const { addon } = require("./addon");
+const { addon, loadAddon } = require("./native");
 const checked = require("./arguments");
 const { Decision, Operation, decide, hold, refundOf, wait } = require("./decisions");
 
@@ -67,6 +67,7 @@ class Limiter {
     if (!ON_ERROR.includes(onError)) throw new TypeError("onError is local, allow, deny or fail");
     checked.text(limit, "a limit");
     if (name !== undefined) checked.text(name, "a name");
+    loadAddon();
     this.#store = store === undefined ? undefined : storeFor(checked.text(store, "a store"));
     this.#handle = addon.openLimiter(limit, this.#store, name, ON_ERROR.indexOf(onError));
     [this.#limit, this.#isRemote, this.#leaseMs] = addon.describe(this.#handle);

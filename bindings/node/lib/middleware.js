@@ -1,13 +1,18 @@
 "use strict";
+// Middleware for Express, Connect, Socket.IO and node:http.
 
 const { STATUS_CODES } = require("node:http");
+const { refusalOf } = require("./answers");
 const { enforce, isUpgrade } = require("./enforce");
-const { Rules } = require("./rules");
+const { routeFinder } = require("./express-routes");
+const { asError } = require("./inputs");
+const { RouteLimit, limitOptions } = require("./route");
+const { rulesAndOptions } = require("./rules");
 
-/** @import { ServerResponse } from "node:http" */
+/** @import { IncomingMessage, ServerResponse } from "node:http" */
 /** @import { Socket } from "node:net" */
 /** @import { Answer } from "./addon-types" */
-/** @import * as api from "./index" */
+/** @import { Step } from "./inputs" */
 
 /**
  * @param {ServerResponse} response
@@ -32,65 +37,57 @@ function refuseUpgrade(socket, [status, headers, type, body]) {
 }
 
 /**
- * @param {string | api.Rules} rules
- * @param {api.RulesOptions} options
+ * @param {Step} step
+ * @param {Function | undefined} onRefusal
+ * @param {IncomingMessage} request
+ * @param {ServerResponse} response
+ * @param {(error?: unknown) => void} next
  */
-function rulesFrom(rules, options) {
-  return rules instanceof Rules ? rules : new Rules(/** @type {string} */ (rules), options);
+function handle(step, onRefusal, request, response, next) {
+  /** @param {Answer} answer */
+  function answered(answer) {
+    const [status, headers, type, body] = answer;
+    // A timeout may have answered while the request was held.
+    if (response.headersSent) return;
+    if (status !== 200 && isUpgrade(request, response)) {
+      return refuseUpgrade(request.socket, answer);
+    }
+    if ("setHeader" in response) addHeaders(response, headers);
+    if (status === 200) return next();
+    if (onRefusal) {
+      response.statusCode = status;
+      const write = async () => onRefusal(refusalOf(answer), request, response, next);
+      return void write().catch((error) => next(asError(error)));
+    }
+    response.writeHead(status, { "Content-Type": type, "Content-Length": body.length });
+    response.end(body, "latin1");
+  }
+  enforce(step, request, response, request, answered, next);
 }
 
-/** @type {typeof api.middleware} */
-function middleware(rulesOrPath, options = {}) {
-  const rules = rulesFrom(rulesOrPath, options);
-  return function penstock(request, responseOrSocket, next) {
-    const response = /** @type {ServerResponse} */ (responseOrSocket);
-    enforce(
-      rules,
-      request,
-      response,
-      request,
-      options.variables?.(request),
-      (answer) => {
-        const [status, headers, type, body] = answer;
-        if (response.headersSent) return; // by a timeout, while the request was held
-        if (status !== 200 && isUpgrade(request, response)) {
-          return refuseUpgrade(request.socket, answer);
-        }
-        if ("setHeader" in response) addHeaders(response, headers);
-        if (status === 200) return next();
-        response.writeHead(status, { "Content-Type": type, "Content-Length": body.length });
-        response.end(body, "latin1");
-      },
-      next,
-    );
-  };
+/** @param {any[]} words */
+function middleware(...words) {
+  const [rules, { variables, onRefusal }] = rulesAndOptions(words);
+  const fileStep = { rules, variables };
+
+  /** @type {(request: any, response: any, next: (error?: unknown) => void) => void} */
+  function penstock(request, response, next) {
+    handle(fileStep, onRefusal, request, response, next);
+  }
+
+  /** @type {(text: unknown, options: unknown) => typeof penstock} */
+  function limit(text, options) {
+    const own = new RouteLimit(rules, limitOptions(text, options));
+    const routeFor = routeFinder(own, penstockLimit);
+    /** @type {typeof penstock} */
+    function penstockLimit(request, response, next) {
+      const step = { rules, variables, route: routeFor(request) };
+      handle(step, own.onRefusal ?? onRefusal, request, response, next);
+    }
+    return penstockLimit;
+  }
+
+  return Object.assign(penstock, { rules, limit });
 }
 
-/** @type {typeof api.fastifyPlugin} */
-async function fastifyPlugin(fastify, options) {
-  const rules = rulesFrom(options.rules, options);
-  fastify.addHook(
-    options.hook ?? "onRequest",
-    (/** @type {any} */ request, /** @type {any} */ reply, /** @type {any} */ done) => {
-      enforce(
-        rules,
-        request.raw,
-        reply.raw,
-        request,
-        options.variables?.(request),
-        ([status, headers, type, body]) => {
-          if (reply.sent) return;
-          addHeaders(reply.raw, headers);
-          if (status === 200) return done();
-          reply.code(status).type(type).send(Buffer.from(body, "latin1"));
-        },
-        done,
-      );
-    },
-  );
-}
-
-// So that the hook applies to the routes of the scope that registers the plugin.
-Object.assign(fastifyPlugin, { [Symbol.for("skip-override")]: true });
-
-module.exports = { fastifyPlugin, middleware };
+module.exports = { addHeaders, middleware };

@@ -1,7 +1,7 @@
 "use strict";
 // What the rules have found out about a request. Nothing is made of it until the app reads it.
 
-const { addon } = require("./addon");
+const { addon } = require("./native");
 
 /** @import { RequestHandle, RuleFields } from "./addon-types" */
 /** @import * as api from "./index" */
@@ -41,7 +41,7 @@ class RequestDecision {
   }
 
   get customer() {
-    return this.#parts[0].customer;
+    return this.#parts[0]?.customer ?? null;
   }
 
   get plan() {

@@ -2,7 +2,7 @@
 // Under `limit: auto`, a request has its slot until the response's header, except while the app
 // waits for its body.
 
-const { addon } = require("./addon");
+const { addon } = require("./native");
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
 /** @import { RequestHandle } from "./addon-types" */

@@ -28,10 +28,26 @@ function variableTexts(variables) {
   return texts;
 }
 
+/** @param {object} request */
+function variablesOf(request) {
+  const variables = variablesByRequest.get(request) ?? Object.create(null);
+  variablesByRequest.set(request, variables);
+  return variables;
+}
+
 /** @type {typeof api.setVariable} */
 function setVariable(request, name, value) {
   const raw = "raw" in request ? request.raw : request;
-  variablesByRequest.set(raw, { ...variablesByRequest.get(raw), [name]: textOf(name, value) });
+  variablesOf(raw)[name] = textOf(name, value);
+}
+
+/**
+ * For a request that the app gets in place of another.
+ * @param {object} request
+ * @param {object} replacement
+ */
+function shareVariables(request, replacement) {
+  variablesByRequest.set(replacement, variablesOf(request));
 }
 
 /**
@@ -44,4 +60,4 @@ function currentVariables(request, given) {
   return set ? [...variableTexts(set), ...given] : given;
 }
 
-module.exports = { currentVariables, setVariable, variableTexts };
+module.exports = { currentVariables, setVariable, shareVariables, variableTexts };

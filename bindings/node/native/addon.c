@@ -108,5 +108,6 @@ NAPI_MODULE_INIT()
     export_functions(env, exports, waiter_functions);
     export_functions(env, exports, rules_functions);
     export_functions(env, exports, transaction_functions);
+    export_functions(env, exports, check_functions);
     return exports;
 }

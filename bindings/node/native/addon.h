@@ -12,6 +12,7 @@
 #include <penstock-redis.h>
 #include <penstock-rules.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,7 @@
 
 /* A decision as JavaScript reads it, through typed arrays. */
 struct result {
-    double allowed, flags, remaining, retry_after_ms, reset_after_ms;
+    double allowed, flags, remaining, retry_after_ms, reset_after_ms, banned_for_ms;
     uint64_t lease, time_ns;
 };
 
@@ -63,6 +64,19 @@ uint32_t length_of(napi_env env, napi_value array);
 penstock_text copy_text(napi_env env, napi_value value, bool is_latin1);
 void free_text(penstock_text text);
 
+/* Copies of texts that last for one call into the engine. */
+struct copies {
+    napi_env env;
+    struct copy *last;
+    bool lacks_memory;
+};
+
+penstock_text keep_text(struct copies *copies, napi_value value, bool is_latin1);
+
+/* The strings of an array, in UTF-8. */
+const penstock_text *keep_texts(struct copies *copies, napi_value array, size_t *count);
+void free_copies(struct copies *copies);
+
 /* If this fails, it calls `finalize` itself. */
 napi_value new_handle(napi_env env, void *handle, napi_finalize finalize);
 napi_value new_number(napi_env env, double number);
@@ -83,7 +97,7 @@ struct function {
 };
 
 extern const struct function limiter_functions[], waiter_functions[], rules_functions[],
-    transaction_functions[];
+    transaction_functions[], check_functions[];
 
 /* ---- limiter.c ---- */
 
@@ -96,7 +110,7 @@ void set_amount(napi_env env, penstock_check *check, napi_value amount);
 
 /* ---- request_decision.c ---- */
 
-/* Gives [cells or null, summary, rules]. NULL stands for a lack of memory. */
+/* Gives [cells or null, summary, rules]. NULL stands for a request that no limit has decided. */
 napi_value new_request_decision(napi_env env, const penstock_request_decision *decision);
 
 /* ---- rules.c ---- */
@@ -104,7 +118,8 @@ napi_value new_request_decision(napi_env env, const penstock_request_decision *d
 struct rules {
     size_t references;
     penstock_rules *rules;
-    pthread_mutex_t log_mutex; /* A reload logs on another thread. */
+    atomic_bool uses_variables; /* of the app's; the end of a request may then read one */
+    pthread_mutex_t log_mutex;  /* A reload logs on another thread. */
     struct log_line *first_line, **end_of_lines;
 };
 

@@ -153,11 +153,14 @@ static double milliseconds_of(int64_t duration_ns)
 
 void write_result(struct result *result, const penstock_decision *decision)
 {
-    *result = (struct result){
-        decision->verdict == PENSTOCK_ALLOW, decision->flags,
-        (double)decision->remaining,         milliseconds_of(decision->retry_after_ns),
-        milliseconds_of(decision->reset_ns), decision->lease,
-        (uint64_t)decision->time_ns};
+    *result = (struct result){decision->verdict == PENSTOCK_ALLOW,
+                              decision->flags,
+                              (double)decision->remaining,
+                              milliseconds_of(decision->retry_after_ns),
+                              milliseconds_of(decision->reset_ns),
+                              milliseconds_of(decision->banned_ns),
+                              decision->lease,
+                              (uint64_t)decision->time_ns};
 }
 
 void set_amount(napi_env env, penstock_check *check, napi_value amount)

@@ -17,8 +17,8 @@ static napi_value new_rule(napi_env env, penstock_rule_decision rule)
 
 napi_value new_request_decision(napi_env env, const penstock_request_decision *decision)
 {
-    if (!decision)
-        return throw_status(env, PENSTOCK_NO_MEMORY);
+    static const penstock_request_decision none;
+    decision = decision ? decision : &none;
     napi_value cells = decision->customer ? new_array(env, NULL, 0) : new_optional(env, NULL);
     for (uint32_t i = 0; decision->customer && i < decision->cell_count; i++) {
         napi_value pair[] = {new_string(env, decision->customer[i].column),

@@ -54,11 +54,21 @@ static void finalize(UNUSED napi_env env, void *rules, UNUSED void *hint)
     rules_release(rules);
 }
 
-/* (path, store or undefined) gives [rules, whether they count in memory] */
+/* The package's own variables carry a route's key and cost, which are read only at the start. */
+static bool note_variable(void *rules, penstock_text name)
+{
+    static const char own[] = "penstock-";
+    if (name.size < strlen(own) || memcmp(name.bytes, own, strlen(own)) != 0)
+        ((struct rules *)rules)->uses_variables = true;
+    return true;
+}
+
+/* (path or undefined, store or undefined, the app's name if there is no path) gives [rules, whether
+ * they count in memory] */
 static napi_value load(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[2];
-    get_arguments(env, call, arguments, 2);
+    napi_value arguments[3];
+    get_arguments(env, call, arguments, 3);
     struct rules *self = malloc(sizeof *self);
     if (!self)
         return throw_status(env, PENSTOCK_NO_MEMORY);
@@ -66,9 +76,16 @@ static napi_value load(napi_env env, napi_callback_info call)
         .references = 1, .log_mutex = PTHREAD_MUTEX_INITIALIZER, .end_of_lines = &self->first_line};
     penstock_text path = copy_text(env, arguments[0], false);
     penstock_text store = copy_text(env, arguments[1], false);
-    penstock_rules_options options = {.store = store.bytes, .log = keep_line, .log_context = self};
+    penstock_text app = copy_text(env, arguments[2], false);
+    penstock_rules_options options = {.store = store.bytes,
+                                      .log = keep_line,
+                                      .log_context = self,
+                                      .declare_variable = note_variable,
+                                      .variable_context = self};
     penstock_error error;
-    self->rules = penstock_rules_load(path.bytes, &options, &error);
+    self->rules = app.bytes ? penstock_rules_for_app(app.bytes, &options, &error)
+                            : penstock_rules_load(path.bytes, &options, &error);
+    free_text(app);
     free_text(path);
     free_text(store);
     if (!self->rules || penstock_rules_open(self->rules, NULL, &error) != PENSTOCK_OK) {
@@ -79,6 +96,50 @@ static napi_value load(napi_env env, napi_callback_info call)
     napi_value is_in_memory =
         new_boolean(env, penstock_store_url_kind(url) == PENSTOCK_STORE_MEMORY);
     return new_array(env, (napi_value[]){new_handle(env, self, finalize), is_in_memory}, 2);
+}
+
+/* The arguments are the method, pattern, name and fields, and whether the app gives the key. */
+static napi_value add_route_to(napi_env env, penstock_rules *rules, const napi_value *arguments)
+{
+    struct copies copies = {.env = env};
+    penstock_route route = {0};
+    penstock_text *texts[] = {&route.method, &route.pattern, &route.name, &route.fields};
+    for (size_t i = 0; i < 4; i++)
+        *texts[i] = keep_text(&copies, arguments[i], false);
+    napi_get_value_bool(env, arguments[4], &route.has_key);
+    uint64_t number;
+    penstock_error error;
+    napi_value result = copies.lacks_memory ? throw_status(env, PENSTOCK_NO_MEMORY)
+                        : penstock_rules_add_route(rules, &route, &number, &error) != PENSTOCK_OK
+                            ? throw_error(env, &error)
+                            : new_number(env, (double)number);
+    free_copies(&copies);
+    return result;
+}
+
+/* (rules, the route) gives its number. It blocks while a reload is under way. */
+static napi_value add_route(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[6];
+    get_arguments(env, call, arguments, 6);
+    struct rules *self = handle_in(env, arguments[0]);
+    return add_route_to(env, self ? self->rules : NULL, arguments + 1);
+}
+
+/* (the route) throws if an app without a file could not add it. */
+static napi_value check_route(napi_env env, napi_callback_info call)
+{
+    napi_value arguments[5];
+    get_arguments(env, call, arguments, 5);
+    penstock_rules_options options = {.store = "memory:?size=1MiB"};
+    penstock_error error;
+    penstock_rules *rules = penstock_rules_for_app("app", &options, &error);
+    if (rules && penstock_rules_open(rules, NULL, &error) == PENSTOCK_OK)
+        add_route_to(env, rules, arguments);
+    else
+        throw_error(env, &error);
+    penstock_rules_close(rules);
+    return NULL;
 }
 
 static struct rules *rules_in(napi_env env, napi_callback_info call)
@@ -131,6 +192,15 @@ static napi_value get_metrics(napi_env env, napi_callback_info call)
     return status == PENSTOCK_OK ? metrics.text : throw_status(env, status);
 }
 
+/* (rules). It blocks while Redis is asked. */
+static napi_value clear(napi_env env, napi_callback_info call)
+{
+    struct rules *self = rules_in(env, call);
+    penstock_error error;
+    penstock_status status = penstock_rules_clear(self ? self->rules : NULL, &error);
+    return status == PENSTOCK_OK ? NULL : throw_error(env, &error);
+}
+
 struct reload {
     struct rules *rules;
     bool only_if_changed;
@@ -181,6 +251,7 @@ static napi_value start_reload(napi_env env, napi_callback_info call)
     return promise;
 }
 
-const struct function rules_functions[] = {{"loadRules", load},      {"tick", tick},
-                                           {"takeLog", take_log},    {"metrics", get_metrics},
-                                           {"reload", start_reload}, {0}};
+const struct function rules_functions[] = {
+    {"loadRules", load},         {"tick", tick},           {"takeLog", take_log},
+    {"metrics", get_metrics},    {"reload", start_reload}, {"addRoute", add_route},
+    {"checkRoute", check_route}, {"clear", clear},         {0}};

@@ -9,38 +9,12 @@ struct transaction {
     struct wakeup wakeup;
 };
 
-struct copy {
-    struct copy *next;
-    penstock_text text;
-};
-
 /* What the engine looks names up in during one call. */
 struct lookups {
-    napi_env env;
+    struct copies copies;
     napi_value headers, variables;
-    struct copy *copies;
-    bool lacks_memory;
+    penstock_route_call route;
 };
-
-static penstock_text keep_text(struct lookups *lookups, napi_value value, bool is_latin1)
-{
-    struct copy *copy = malloc(sizeof *copy);
-    if (copy) {
-        *copy = (struct copy){lookups->copies, copy_text(lookups->env, value, is_latin1)};
-        lookups->copies = copy;
-    }
-    lookups->lacks_memory |= !copy || !copy->text.bytes;
-    return copy ? copy->text : (penstock_text){0};
-}
-
-static void free_copies(struct lookups *lookups)
-{
-    for (struct copy *copy = lookups->copies, *next; copy; copy = next) {
-        next = copy->next;
-        free_text(copy->text);
-        free(copy);
-    }
-}
 
 static int ascii_lower(char c)
 {
@@ -50,7 +24,7 @@ static int ascii_lower(char c)
 static bool find(struct lookups *lookups, bool is_header, penstock_text name, size_t *cursor,
                  penstock_text *value)
 {
-    napi_env env = lookups->env;
+    napi_env env = lookups->copies.env;
     napi_value array = is_header ? lookups->headers : lookups->variables;
     for (uint32_t length = length_of(env, array); *cursor + 1 < length;) {
         uint32_t at = (uint32_t)*cursor;
@@ -63,7 +37,7 @@ static bool find(struct lookups *lookups, bool is_header, penstock_text name, si
                           : found[same] == name.bytes[same]))
             same++;
         if (same == name.size) {
-            *value = keep_text(lookups, item_of(env, array, at + 1), is_header);
+            *value = keep_text(&lookups->copies, item_of(env, array, at + 1), is_header);
             return true;
         }
     }
@@ -117,8 +91,9 @@ static size_t read_earlier(napi_env env, napi_value array, uint32_t length,
     return count;
 }
 
-/* The arguments are the method, host, target, peer, headers, variables, and the earlier
- * transactions or undefined. The caller frees `earlier`, and the copies. */
+/* The arguments are the method, host, target, peer, headers, variables, the earlier
+ * transactions or undefined, and a route's number or 0 with its key. The caller frees `earlier`,
+ * and the copies. */
 static penstock_request read_request(struct lookups *lookups, const napi_value *arguments)
 {
     lookups->headers = arguments[4];
@@ -129,32 +104,39 @@ static penstock_request read_request(struct lookups *lookups, const napi_value *
                                 .flags = PENSTOCK_REQUEST_OFFERS_BODY};
     penstock_text *texts[] = {&request.method, &request.host, &request.target, &request.peer_text};
     for (size_t i = 0; i < 4; i++)
-        *texts[i] = keep_text(lookups, arguments[i], true);
-    uint32_t length = length_of(lookups->env, arguments[6]);
+        *texts[i] = keep_text(&lookups->copies, arguments[i], true);
+    uint32_t length = length_of(lookups->copies.env, arguments[6]);
     const penstock_transaction **earlier = length ? calloc(length, sizeof(void *)) : NULL;
-    lookups->lacks_memory |= length && !earlier;
+    lookups->copies.lacks_memory |= length && !earlier;
     request.earlier = earlier;
-    request.earlier_count = earlier ? read_earlier(lookups->env, arguments[6], length, earlier) : 0;
+    request.earlier_count =
+        earlier ? read_earlier(lookups->copies.env, arguments[6], length, earlier) : 0;
+    penstock_route_call *route = &lookups->route;
+    route->number = (uint64_t)number_in(lookups->copies.env, arguments[7]);
+    if (route->number) {
+        route->key = keep_texts(&lookups->copies, arguments[8], &route->key_parts);
+        request.route = route;
+    }
     return request;
 }
 
 /* (rules, token, the request) */
 static napi_value start(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[9];
-    get_arguments(env, call, arguments, 9);
+    napi_value arguments[11];
+    get_arguments(env, call, arguments, 11);
     struct rules *rules = handle_in(env, arguments[0]);
     struct transaction *self = rules ? malloc(sizeof *self) : NULL;
     if (!self)
         return throw_status(env, PENSTOCK_NO_MEMORY);
-    struct lookups lookups = {.env = env};
+    struct lookups lookups = {.copies.env = env};
     penstock_request request = read_request(&lookups, arguments + 2);
     rules->references++;
     *self = (struct transaction){.rules = rules, .wakeup = wakeup_begin(env, arguments[1])};
     self->transaction = penstock_rules_start(rules->rules, &request, wakeup_send, &self->wakeup);
     free((void *)request.earlier);
-    free_copies(&lookups);
-    if (!lookups.lacks_memory)
+    free_copies(&lookups.copies);
+    if (!lookups.copies.lacks_memory)
         return new_handle(env, self, finalize);
     finalize(env, self, NULL);
     return throw_status(env, PENSTOCK_NO_MEMORY);
@@ -168,7 +150,7 @@ static napi_value new_latin1(napi_env env, penstock_text text)
 }
 
 /* (transaction) gives the milliseconds to sleep, or the answer as [status, headers, type, body],
- * and then its flags if it has any. */
+ * and then its flags and its rule if it has either. */
 static napi_value step(napi_env env, napi_callback_info call)
 {
     napi_value argument;
@@ -184,10 +166,14 @@ static napi_value step(napi_env env, napi_callback_info call)
         napi_set_element(env, headers, 2 * i, new_latin1(env, answer->headers[i].name));
         napi_set_element(env, headers, 2 * i + 1, new_latin1(env, answer->headers[i].value));
     }
-    napi_value items[] = {new_number(env, answer->status), headers,
-                          new_latin1(env, answer->content_type), new_latin1(env, answer->body),
-                          answer->flags ? new_number(env, answer->flags) : NULL};
-    return new_array(env, items, answer->flags ? 5 : 4);
+    uint32_t count = answer->rule ? 6 : answer->flags ? 5 : 4;
+    napi_value items[] = {new_number(env, answer->status),
+                          headers,
+                          new_latin1(env, answer->content_type),
+                          new_latin1(env, answer->body),
+                          count > 4 ? new_number(env, answer->flags) : NULL,
+                          count > 5 ? new_string(env, answer->rule) : NULL};
+    return new_array(env, items, count);
 }
 
 /* Gives the first argument's transaction unless it is finished, and the second as a number. */
@@ -253,14 +239,14 @@ static napi_value add_body(napi_env env, napi_callback_info call)
 /* (transaction, the request) */
 static napi_value end_body(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[8];
-    get_arguments(env, call, arguments, 8);
-    struct lookups lookups = {.env = env};
+    napi_value arguments[10];
+    get_arguments(env, call, arguments, 10);
+    struct lookups lookups = {.copies.env = env};
     penstock_request request = read_request(&lookups, arguments + 1);
     penstock_transaction_end_body(unfinished(env, arguments[0]), &request);
     free((void *)request.earlier);
-    free_copies(&lookups);
-    return lookups.lacks_memory ? throw_status(env, PENSTOCK_NO_MEMORY) : NULL;
+    free_copies(&lookups.copies);
+    return lookups.copies.lacks_memory ? throw_status(env, PENSTOCK_NO_MEMORY) : NULL;
 }
 
 /* (transaction) gives the answer's edit as [offset, size, text], if it has one. */
@@ -289,6 +275,25 @@ static napi_value pass_response(napi_env env, napi_callback_info call)
     return copy;
 }
 
+/* (transaction) gives whether it matters when the response's body ends: the request has a lease, or
+ * the app may yet set a variable. */
+static napi_value awaits_end(napi_env env, napi_callback_info call)
+{
+    napi_value argument;
+    get_arguments(env, call, &argument, 1);
+    const struct transaction *self = handle_in(env, argument);
+    if (!self || !self->rules)
+        return new_boolean(env, false);
+    bool awaits = self->rules->uses_variables;
+    penstock_decision each[PENSTOCK_GROUP_MAX];
+    for (size_t count = 1; !awaits && count <= PENSTOCK_GROUP_MAX; count++) {
+        if (penstock_transaction_decision(self->transaction, NULL, each, count) != PENSTOCK_OK)
+            break;
+        awaits = each[count - 1].lease;
+    }
+    return new_boolean(env, awaits);
+}
+
 /* (transaction) */
 static napi_value decision_of(napi_env env, napi_callback_info call)
 {
@@ -306,19 +311,28 @@ static napi_value finish(napi_env env, napi_callback_info call)
     napi_value arguments[4];
     get_arguments(env, call, arguments, 4);
     struct transaction *self = handle_in(env, arguments[0]);
-    struct lookups lookups = {.env = env, .headers = arguments[2], .variables = arguments[3]};
+    struct lookups lookups = {
+        .copies.env = env, .headers = arguments[2], .variables = arguments[3]};
     penstock_response response = {.status = (unsigned)number_in(env, arguments[1]),
                                   .find_header = find_header,
                                   .find_variable = find_variable,
                                   .context = &lookups};
     if (self)
         end(self, response.status ? &response : NULL);
-    free_copies(&lookups);
+    free_copies(&lookups.copies);
     return NULL;
 }
 
-const struct function transaction_functions[] = {
-    {"startRequest", start},         {"stepRequest", step},     {"reportUpload", report_upload},
-    {"reportStatus", report_status}, {"undoRequest", undo},     {"addBody", add_body},
-    {"endBody", end_body},           {"editOf", edit},          {"passResponse", pass_response},
-    {"decisionOf", decision_of},     {"finishRequest", finish}, {0}};
+const struct function transaction_functions[] = {{"startRequest", start},
+                                                 {"stepRequest", step},
+                                                 {"reportUpload", report_upload},
+                                                 {"reportStatus", report_status},
+                                                 {"undoRequest", undo},
+                                                 {"addBody", add_body},
+                                                 {"endBody", end_body},
+                                                 {"editOf", edit},
+                                                 {"passResponse", pass_response},
+                                                 {"decisionOf", decision_of},
+                                                 {"finishRequest", finish},
+                                                 {"awaitsEnd", awaits_end},
+                                                 {0}};

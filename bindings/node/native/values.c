@@ -58,6 +58,50 @@ void free_text(penstock_text text)
     free((void *)text.bytes);
 }
 
+struct copy {
+    struct copy *previous;
+    void *memory;
+};
+
+/* Returns `memory`, or frees it and returns NULL. */
+static void *keep(struct copies *copies, void *memory)
+{
+    struct copy *copy = memory ? malloc(sizeof *copy) : NULL;
+    if (!copy) {
+        copies->lacks_memory = true;
+        free(memory);
+        return NULL;
+    }
+    *copy = (struct copy){copies->last, memory};
+    copies->last = copy;
+    return memory;
+}
+
+penstock_text keep_text(struct copies *copies, napi_value value, bool is_latin1)
+{
+    penstock_text text = copy_text(copies->env, value, is_latin1);
+    return keep(copies, (void *)text.bytes) ? text : (penstock_text){0};
+}
+
+const penstock_text *keep_texts(struct copies *copies, napi_value array, size_t *count)
+{
+    uint32_t length = length_of(copies->env, array);
+    penstock_text *texts = length ? keep(copies, calloc(length, sizeof *texts)) : NULL;
+    *count = texts ? length : 0;
+    for (uint32_t i = 0; i < *count; i++)
+        texts[i] = keep_text(copies, item_of(copies->env, array, i), false);
+    return texts;
+}
+
+void free_copies(struct copies *copies)
+{
+    for (struct copy *copy = copies->last, *previous; copy; copy = previous) {
+        previous = copy->previous;
+        free(copy->memory);
+        free(copy);
+    }
+}
+
 napi_value new_handle(napi_env env, void *handle, napi_finalize finalize)
 {
     napi_value value = NULL;
