@@ -42,7 +42,11 @@ def setUpModule():
                 "NAME": "file:shop?mode=memory&cache=shared",
             }
         },
-        LOGGING={"version": 1, "loggers": {"django": {"level": "CRITICAL"}}},
+        LOGGING={
+            "version": 1,
+            "disable_existing_loggers": False,
+            "loggers": {"django": {"level": "CRITICAL"}},
+        },
     )
     django.setup()
     call_command("migrate", verbosity=0)
@@ -206,6 +210,12 @@ class Wsgi(InBothHandlers, Project):
         self.begin({"": limit("1/h")(hello)}, PENSTOCK_NAME=None)
         self.assertEqual(self.statuses(2, self.get, "/"), [200, 429])
         self.assertEqual(self.default_stores(), ["default-shop.state"])
+
+    def test_the_test_client_is_not_taken_for_one_of_several_workers(self):
+        self.begin({"": limit("1/h")(hello)}, PENSTOCK_STORE="memory:")
+        with self.assertLogs("penstock", "INFO") as logs:
+            self.assertEqual(self.statuses(2, self.get, "/"), [200, 429])
+        self.assertNotIn("whole limit", str(logs.output))
 
     def test_a_wrong_order_of_middleware_is_an_error(self):
         self.begin({"": hello}, "rules: [{name: users, key: 'var:user', limit: 3/h}]")

@@ -312,6 +312,36 @@ os.wait()""")
         other = self.middleware("limit: 5/h", inner, "other.yaml")
         self.assertEqual(self.call(other), "200 r=8 r=4")
 
+    def test_an_app_that_fails_gives_up_its_slot(self):
+        class Parts(list):
+            def close(self):
+                raise KeyError
+
+        def parts(start_response):
+            start_response("200 OK", [], exc_info=None)
+            yield b"a"
+            raise KeyError
+
+        def app(environ, start_response):
+            return environ["test.app"](start_response)
+
+        app = self.middleware("limit: 1 concurrent", app)
+        for error, failing in (
+            (KeyError, lambda _: {}[0]),
+            (ValueError, lambda start: start("OK", [])),
+            (KeyError, lambda start: start("200 OK", []) or Parts()),
+            (KeyError, parts),
+        ):
+            environ = {"REQUEST_METHOD": "GET", "test.app": failing}
+            with (
+                self.assertRaises(error),
+                contextlib.closing(app(environ, lambda *_: None)) as body,
+            ):
+                list(body)
+        self.assertEqual(
+            self.call(app, {"test.app": lambda start: start("200 OK", []) or []})[:3], "200"
+        )
+
     def test_async_variables_are_awaited(self):
         async def variables(environ):
             return {"user": environ["user"]}

@@ -2,7 +2,9 @@
 """A request in Django, under WSGI or ASGI."""
 
 import io
+import sys
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse
@@ -17,6 +19,11 @@ from ._rules import Rules
 from ._wsgi_server import ReportingInput
 
 
+def _test_payload() -> Any:
+    """The class of the test client's bodies. A server never imports it."""
+    return getattr(sys.modules.get("django.test.client"), "FakePayload", ())
+
+
 class DjangoExchange(Exchange):
     """As a context manager, it ends a request that fails or is cancelled before its response."""
 
@@ -25,6 +32,8 @@ class DjangoExchange(Exchange):
         self._is_asgi = hasattr(request, "scope")
         super().__init__(rules, request.scope if self._is_asgi else request.META)
         self._has_set_user = False
+        if not self._is_asgi and isinstance(self.state.get("wsgi.input"), _test_payload()):
+            self.state[_wsgi_exchange.IS_TEST] = True
 
     def __enter__(self) -> "DjangoExchange":
         self._request._penstock, self._request.penstock_variables = self, self.variables

@@ -22,6 +22,15 @@ StartResponse = Callable[..., Callable[[bytes], object]]
 App = Callable[[Environ, StartResponse], Iterable[bytes]]
 
 
+def _begin_serving(rules: Rules, environ: Environ) -> tuple[_native.Rules, bool]:
+    """A test client says nothing of the server that may follow it."""
+    if IS_TEST in environ:
+        return rules._serving_engine(lambda: False), True
+    engine = rules._serving_engine(lambda: bool(environ.get("wsgi.multiprocess")))
+    may_queue = rules._can_queue = can_queue(environ)
+    return engine, may_queue
+
+
 def describe(
     rules: Rules, environ: Environ, encoding: str = "latin-1"
 ) -> tuple[_native.Rules, Description]:
@@ -31,11 +40,7 @@ def describe(
     """
     engine, may_queue = rules._opened, rules._can_queue
     if may_queue is None or not (engine and engine.is_serving()):
-        engine = rules._serving_engine(lambda: bool(environ.get("wsgi.multiprocess")))
-        may_queue = True
-        # A test client says nothing of the server that may follow it.
-        if not environ.get(IS_TEST):
-            may_queue = rules._can_queue = can_queue(environ)
+        engine, may_queue = _begin_serving(rules, environ)
     target = environ.get("RAW_URI") or environ.get("REQUEST_URI")
     if not target or environ.get("SCRIPT_NAME"):
         target = quote(environ.get("PATH_INFO") or "/", "/;=,:@", encoding, "replace")

@@ -56,7 +56,7 @@ class PenstockMiddleware:
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         rules, variables = self.rules, environ.setdefault(VARIABLES, {})
-        is_outermost = not (environ.get(APPLIED) or asgi_request.get(None))
+        is_outermost = APPLIED not in environ and not asgi_request.get(None)
         if "werkzeug.request" in environ:
             note_test_client(environ)
         if self.variables:
