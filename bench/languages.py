@@ -75,10 +75,7 @@ def node(build: Path) -> None:
 
 def go(build: Path) -> None:
     program = build / "bench/go-calls"
-    settings = {
-        "PKG_CONFIG_PATH": f"{os.environ['LD_LIBRARY_PATH']}/pkgconfig",
-        "GOCACHE": f"{build}/go-cache",
-    }
+    settings = {"GOCACHE": f"{build}/go-cache"}
     command = ["go", "build", "-buildvcs=false", "-o", str(program)]
     subprocess.run(command, check=True, cwd=ROOT / "bench/go", env=os.environ | settings)
     trials = {

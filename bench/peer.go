@@ -1,3 +1,5 @@
+//go:build ignore
+
 // The work of decide.c, on golang.org/x/time/rate with its limiters in a map under a mutex.
 //
 //	peer PER_SECOND BURST KEYS CALLS

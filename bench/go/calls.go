@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"penstock"
+	penstock "penstock/bindings/go"
 )
 
 func key(number int) string {

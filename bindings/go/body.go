@@ -1,8 +1,5 @@
 package penstock
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"bytes"
 	"errors"
@@ -11,7 +8,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"unsafe"
 )
 
 const (
@@ -58,10 +54,6 @@ func (s *spool) close() {
 	}
 }
 
-func (p *pass) addBody(piece []byte) bool {
-	return len(piece) == 0 || bool(C.bridge_add_body(p.transaction, bytesOf(piece), C.size_t(len(piece))))
-}
-
 func isParsed(request *http.Request) bool {
 	return len(request.PostForm) > 0
 }
@@ -69,7 +61,7 @@ func isParsed(request *http.Request) bool {
 // readBody shows the body to the rules, or else the form that has been parsed from it.
 func (p *pass) readBody(request *http.Request, body *spool) error {
 	if isParsed(request) {
-		p.addBody([]byte(request.PostForm.Encode()))
+		p.transaction.addBody([]byte(request.PostForm.Encode()))
 		return nil
 	}
 	piece := make([]byte, pieceBytes)
@@ -78,7 +70,7 @@ func (p *pass) readBody(request *http.Request, body *spool) error {
 		if err := body.add(piece[:size]); err != nil {
 			return err
 		}
-		if !p.addBody(piece[:size]) {
+		if !p.transaction.addBody(piece[:size]) {
 			return nil
 		}
 		if err == io.EOF || errors.Is(err, http.ErrBodyReadAfterClose) {
@@ -106,20 +98,20 @@ func statusForReading(err error) int {
 }
 
 // handOver gives the handler's own copy of the request its body.
-func (p *pass) handOver(request *http.Request, body *spool, answer *C.penstock_answer) {
-	offset, text := int64(answer.edit_offset), stringOf(answer.edit_text)
+func (p *pass) handOver(request *http.Request, body *spool, answer *answer) {
+	offset, text := answer.editOffset, answer.editText
 	if body.size > 0 {
 		request.Body = io.NopCloser(io.MultiReader(body.section(0, offset), strings.NewReader(text),
-			body.section(offset+int64(answer.edit_size), body.size)))
+			body.section(offset+answer.editSize, body.size)))
 	}
-	if answer.flags&C.PENSTOCK_ANSWER_MEASURED == 0 {
+	if !answer.isMeasured {
 		return
 	}
 	p.measured, p.mayShorten = p.passResponse, text != ""
 	request.Header = request.Header.Clone()
 	request.Header.Set("Accept-Encoding", "identity")
 	if request.ContentLength > 0 {
-		request.ContentLength = body.size - int64(answer.edit_size) + int64(len(text))
+		request.ContentLength = body.size - answer.editSize + int64(len(text))
 		request.Header.Set("Content-Length", strconv.FormatInt(request.ContentLength, 10))
 	}
 }
@@ -128,13 +120,5 @@ func (p *pass) handOver(request *http.Request, body *spool, answer *C.penstock_a
 func (p *pass) passResponse(piece []byte, isLast bool) []byte {
 	p.lock.Lock()
 	defer p.lock.Unlock()
-	var first *C.char
-	if len(piece) > 0 {
-		first = bytesOf(piece)
-	}
-	sent := C.bridge_pass_response(p.transaction, first, C.size_t(len(piece)), C.bool(isLast))
-	if sent.copy != nil {
-		return C.GoBytes(unsafe.Pointer(sent.copy), C.int(sent.size))
-	}
-	return piece[sent.offset:][:sent.size]
+	return p.transaction.passResponse(piece, isLast)
 }

@@ -1,3 +1,5 @@
+// go:build cgo && linux && !386 && !arm
+
 #include "bridge.h"
 
 #include <fcntl.h>
@@ -63,12 +65,13 @@ static void log_line(void *logger, penstock_log_level level, const char *line)
     penstockLog((uintptr_t)logger, (int)level, (char *)line);
 }
 
-penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t logger,
-                                  penstock_error *error)
+penstock_rules *bridge_open_rules(const char *path, const char *app, const char *store,
+                                  uintptr_t logger, penstock_error *error)
 {
     penstock_rules_options options = {
         .store = store, .log = log_line, .log_context = context_of(logger)};
-    penstock_rules *rules = penstock_rules_load(path, &options, error);
+    penstock_rules *rules = path ? penstock_rules_load(path, &options, error)
+                                 : penstock_rules_for_app(app, &options, error);
     if (rules && penstock_rules_open(rules, NULL, error) == PENSTOCK_OK)
         return rules;
     penstock_rules_close(rules);
@@ -87,6 +90,68 @@ static penstock_text next_text(struct texts *texts)
     return text;
 }
 
+penstock_status bridge_add_route(penstock_rules *rules, const char *texts, const size_t *sizes,
+                                 bool has_key, uint64_t *number, penstock_error *error)
+{
+    struct texts rest = {texts, sizes};
+    penstock_route route = {.has_key = has_key};
+    route.method = next_text(&rest);
+    route.pattern = next_text(&rest);
+    route.name = next_text(&rest);
+    route.fields = next_text(&rest);
+    return penstock_rules_add_route(rules, &route, number, error);
+}
+
+/* Skips the texts if there is no room for them. */
+static const penstock_text *read_key(struct texts *texts, penstock_text *room, size_t parts)
+{
+    for (size_t i = 0; i < parts; i++) {
+        penstock_text part = next_text(texts);
+        if (room)
+            room[i] = part;
+    }
+    return room;
+}
+
+static void read_pairs(struct texts *texts, penstock_header *pairs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        pairs[i].name = next_text(texts);
+        pairs[i].value = next_text(texts);
+    }
+}
+
+penstock_transaction *bridge_start_checks(penstock_rules *rules, penstock_operation operation,
+                                          const struct bridge_check *checks, size_t count,
+                                          const char *texts, const size_t *sizes, size_t text_count,
+                                          uintptr_t token, penstock_error *error)
+{
+    struct texts rest = {texts, sizes};
+    penstock_rule_check group[PENSTOCK_GROUP_MAX];
+    penstock_text *parts = calloc(text_count, sizeof *parts);
+    penstock_header *pairs = calloc(text_count, sizeof *pairs);
+    for (size_t i = 0, used = 0; parts && pairs && i < count; i++) {
+        penstock_rule_check *check = &group[i];
+        *check = checks[i].check;
+        check->rule = next_text(&rest);
+        penstock_text address = next_text(&rest), plan = next_text(&rest);
+        check->address = checks[i].has_address ? address : (penstock_text){0};
+        check->plan = checks[i].has_plan ? plan : (penstock_text){0};
+        check->key = read_key(&rest, parts + used, check->key_parts);
+        check->variables = pairs + used;
+        read_pairs(&rest, pairs + used, check->variable_count);
+        used += check->key_parts + check->variable_count;
+    }
+    *error = (penstock_error){.status = PENSTOCK_NO_MEMORY, .message = "out of memory"};
+    penstock_transaction *transaction =
+        parts && pairs ? penstock_rules_start_checks(rules, operation, group, count, wake,
+                                                     context_of(token), error)
+                       : NULL;
+    free(parts);
+    free(pairs);
+    return transaction;
+}
+
 /* The headers, and then the variables. Without memory, `pairs` is NULL. */
 struct fields {
     penstock_header *pairs;
@@ -97,10 +162,8 @@ static struct fields read_fields(struct texts texts, size_t header_count, size_t
 {
     size_t count = header_count + variable_count;
     penstock_header *pairs = calloc(count + 1, sizeof *pairs);
-    for (size_t i = 0; pairs && i < count; i++) {
-        pairs[i].name = next_text(&texts);
-        pairs[i].value = next_text(&texts);
-    }
+    if (pairs)
+        read_pairs(&texts, pairs, count);
     return pairs ? (struct fields){pairs, header_count, count} : (struct fields){0};
 }
 
@@ -118,29 +181,33 @@ static bool find_variable(void *context, penstock_text name, size_t *cursor, pen
 
 penstock_transaction *bridge_start_request(penstock_rules *rules, penstock_transaction *started,
                                            const char *texts, const size_t *sizes,
-                                           size_t header_count, size_t variable_count,
-                                           uintptr_t token,
-                                           const penstock_transaction *const *earlier,
-                                           size_t earlier_count)
+                                           struct bridge_request counts, uintptr_t token,
+                                           const penstock_transaction *const *earlier)
 {
     struct texts rest = {texts, sizes};
     struct fields fields;
     penstock_request request = {.find_variable = find_variable,
                                 .context = &fields,
                                 .earlier = earlier,
-                                .earlier_count = earlier_count,
+                                .earlier_count = counts.earlier_count,
                                 .flags = PENSTOCK_REQUEST_OFFERS_BODY};
     request.method = next_text(&rest);
     request.host = next_text(&rest);
     request.target = next_text(&rest);
     request.peer_text = next_text(&rest);
-    fields = read_fields(rest, header_count, variable_count);
+    penstock_text *key = counts.key_parts ? calloc(counts.key_parts, sizeof *key) : NULL;
+    penstock_route_call route = {.number = counts.route,
+                                 .key = read_key(&rest, key, counts.key_parts),
+                                 .key_parts = counts.key_parts};
+    request.route = counts.route ? &route : NULL;
+    fields = read_fields(rest, counts.header_count, counts.variable_count);
     request.headers = fields.pairs;
     request.header_count = fields.header_count;
     if (started)
         penstock_transaction_end_body(started, fields.pairs ? &request : NULL);
-    else if (fields.pairs)
+    else if (fields.pairs && (key || !counts.key_parts))
         started = penstock_rules_start(rules, &request, wake, context_of(token));
+    free(key);
     free(fields.pairs);
     return started;
 }

@@ -20,17 +20,38 @@ penstock_status bridge_start(int operation, const penstock_check *checks, size_t
 penstock_status bridge_post(penstock_operation operation, const penstock_check *checks,
                             size_t count, const char *keys);
 
-penstock_rules *bridge_load_rules(const char *path, const char *store, uintptr_t logger,
-                                  penstock_error *error);
+/* Without a path, the rules are those of an app that has no file. */
+penstock_rules *bridge_open_rules(const char *path, const char *app, const char *store,
+                                  uintptr_t logger, penstock_error *error);
 
-/* The texts are the method, host, target and peer; then the names and values of the headers; and
- * then those of the variables. If `started` is not NULL, this ends its body and returns it. */
+/* The texts are the method, pattern, name and fields. */
+penstock_status bridge_add_route(penstock_rules *rules, const char *texts, const size_t *sizes,
+                                 bool has_key, uint64_t *number, penstock_error *error);
+
+struct bridge_request {
+    uint64_t route; /* its number, or 0 */
+    size_t key_parts, header_count, variable_count, earlier_count;
+};
+
+/* The texts are the method, host, target and peer; the parts of a route's key; the names and values
+ * of the headers; and then those of the variables. If `started` is not NULL, this ends its body and
+ * returns it. */
 penstock_transaction *bridge_start_request(penstock_rules *rules, penstock_transaction *started,
                                            const char *texts, const size_t *sizes,
-                                           size_t header_count, size_t variable_count,
-                                           uintptr_t token,
-                                           const penstock_transaction *const *earlier,
-                                           size_t earlier_count);
+                                           struct bridge_request counts, uintptr_t token,
+                                           const penstock_transaction *const *earlier);
+
+struct bridge_check {
+    penstock_rule_check check; /* with no pointers */
+    bool has_address, has_plan;
+};
+
+/* Each check's texts are its rule, address and plan; the parts of its key; and the names and values
+ * of its variables. */
+penstock_transaction *bridge_start_checks(penstock_rules *rules, penstock_operation operation,
+                                          const struct bridge_check *checks, size_t count,
+                                          const char *texts, const size_t *sizes, size_t text_count,
+                                          uintptr_t token, penstock_error *error);
 
 bool bridge_add_body(penstock_transaction *transaction, const char *bytes, size_t size);
 

@@ -1,100 +1,32 @@
 package penstock
 
-/*
-#include "bridge.h"
-
-// cgo would allocate to check a pointer to the limiter.
-static bool allow(uintptr_t limiter, _GoString_ key)
-{
-    return penstock_allow((penstock_limiter *)limiter, _GoStringPtr(key), _GoStringLen(key));
-}
-
-static penstock_decision decide(penstock_operation operation, penstock_check check, _GoString_ key)
-{
-    penstock_decision decision;
-    check.key = _GoStringPtr(key);
-    penstock_decide(operation, &check, 1, PENSTOCK_NOW, &decision, NULL);
-    return decision;
-}
-*/
-import "C"
-
 import (
 	"context"
-	"log"
-	"net/http"
 	"runtime"
 	"time"
-	"unsafe"
 )
-
-// An Option is for Open or LoadRules. Each of them refuses an option that only the other can use.
-type Option func(*settings)
-
-type settings struct {
-	store, name string
-	logger      *log.Logger
-	logRefusals bool
-	variables   func(*http.Request) map[string]string
-}
-
-func settingsOf(options []Option) settings {
-	s := settings{logger: log.Default()}
-	for _, option := range options {
-		option(&s)
-	}
-	return s
-}
-
-// WithStore says where the counts are kept: "memory:", "file:PATH" or a Redis URL. Without it, a
-// limiter's counts are its own, and rules use the store that their file names.
-func WithStore(url string) Option { return func(s *settings) { s.store = url } }
-
-// WithName gives a limiter's counts a name. Limiters share their counts if they have the same store
-// and name, in any process or language. The default is the limit's canonical text.
-func WithName(name string) Option { return func(s *settings) { s.name = name } }
 
 // A Limiter applies one limit to each of any number of keys.
 type Limiter struct {
-	handle   *C.penstock_limiter
+	handle   limiterHandle
 	isRemote bool
 	uses     *uses
 }
 
 // Open makes a limiter for a limit such as "100/min burst 20".
 func Open(limit string, options ...Option) (*Limiter, error) {
-	s := settingsOf(options)
-	if s.logRefusals || s.variables != nil {
-		return nil, invalid("WithLogger and WithVariables are options of LoadRules, not of Open")
-	}
-	err := checkTexts(limit, s.name, s.store)
+	s, err := settingsOf("Open", forLimiter, options)
 	if err == nil {
-		err = openWakeups()
+		err = checkTexts(limit)
 	}
-	var shared *store
-	if err == nil && s.store != "" {
-		shared, err = openStore(s.store)
+	var handle limiterHandle = offLimiter{}
+	if err == nil && !s.isOff {
+		handle, err = openLimiter(limit, s)
 	}
 	if err != nil {
 		return nil, err
 	}
-	text, cOptions := C.CString(limit), C.penstock_options{name: cString(s.name)}
-	defer free(text)
-	defer free(cOptions.name)
-	if shared != nil {
-		cOptions.store = shared.handle
-	}
-	var failure C.penstock_error
-	handle := C.penstock_open(text, &cOptions, &failure)
-	if handle == nil {
-		shared.release()
-		return nil, errorOf(&failure)
-	}
-	l := &Limiter{handle, bool(C.penstock_store_is_remote(C.penstock_get_store(handle))), &uses{}}
-	l.uses.free = func() {
-		C.penstock_close(handle)
-		shared.release()
-	}
+	l := &Limiter{handle, handle.isRemote(), &uses{free: handle.free}}
 	runtime.SetFinalizer(l, (*Limiter).Close)
 	return l, nil
 }
@@ -106,7 +38,7 @@ func (l *Limiter) begin() bool { return l != nil && l.uses != nil && l.uses.begi
 func (l *Limiter) Close() error {
 	if l.begin() {
 		l.uses.close()
-		C.penstock_stop(l.handle)
+		l.handle.stop()
 		l.uses.end()
 	}
 	return nil
@@ -123,71 +55,69 @@ func (l *Limiter) Allow(key string) bool {
 		decision, _ := l.Take(context.Background(), key, 1)
 		return decision.Allowed
 	}
-	return bool(C.allow(C.uintptr_t(uintptr(unsafe.Pointer(l.handle))), key))
+	return l.handle.allow(key)
 }
 
-func (l *Limiter) decide(ctx context.Context, operation C.penstock_operation, key string, cost, amount uint64) (Decision, error) {
+func (l *Limiter) decide(ctx context.Context, op operation, key string, cost, amount uint64) (Decision, error) {
 	if !l.begin() {
 		return Decision{}, ErrClosed
 	}
 	defer l.uses.end()
-	check := Check{l, key, cost}
 	if l.isRemote || ctx.Err() != nil {
-		return Group{check}.decide(ctx, C.int(operation), amount)
+		return Group{{l, key, cost}}.decide(ctx, op, amount)
 	}
-	decision := C.decide(operation, check.with(amount), key)
-	return decisionOf(&decision), statusError(decision.status)
+	return l.handle.decide(op, key, cost, amount)
 }
 
 // Take decides, and spends the cost if it is allowed.
 func (l *Limiter) Take(ctx context.Context, key string, cost uint64) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_TAKE, key, cost, 0)
+	return l.decide(ctx, opTake, key, cost, 0)
 }
 
 // Peek decides as Take would, and spends nothing.
 func (l *Limiter) Peek(ctx context.Context, key string, cost uint64) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_PEEK, key, cost, 0)
+	return l.decide(ctx, opPeek, key, cost, 0)
 }
 
 // Charge spends the cost, even if that puts the key in debt.
 func (l *Limiter) Charge(ctx context.Context, key string, cost uint64) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_CHARGE, key, cost, 0)
+	return l.decide(ctx, opCharge, key, cost, 0)
 }
 
 // Refund gives back the most recent usage.
 func (l *Limiter) Refund(ctx context.Context, key string, cost uint64) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_REFUND, key, cost, 0)
+	return l.decide(ctx, opRefund, key, cost, 0)
 }
 
 // RefundTake gives back what still counts of an earlier take.
 func (l *Limiter) RefundTake(ctx context.Context, key string, cost uint64, taken Decision) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_REFUND_TAKE, key, cost, uint64(taken.Time.UnixNano()))
+	return l.decide(ctx, opRefundTake, key, cost, uint64(taken.Time.UnixNano()))
 }
 
 // Ban refuses the key for a time. It never shortens a ban.
 func (l *Limiter) Ban(ctx context.Context, key string, length time.Duration) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_BAN, key, 0, uint64(length))
+	return l.decide(ctx, opBan, key, 0, uint64(length))
 }
 
 // Unban lifts the key's ban, and keeps its usage.
 func (l *Limiter) Unban(ctx context.Context, key string) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_UNBAN, key, 0, 0)
+	return l.decide(ctx, opUnban, key, 0, 0)
 }
 
 // Reset forgets the key's usage and its ban.
 func (l *Limiter) Reset(ctx context.Context, key string) (Decision, error) {
-	return l.decide(ctx, C.PENSTOCK_RESET, key, 0, 0)
+	return l.decide(ctx, opReset, key, 0, 0)
 }
 
 // Renew extends a lease that Take got under a cap. It reports false if the lease has expired.
 func (l *Limiter) Renew(ctx context.Context, key string, lease uint64) (bool, error) {
-	decision, err := l.decide(ctx, C.PENSTOCK_RENEW, key, 0, lease)
+	decision, err := l.decide(ctx, opRenew, key, 0, lease)
 	return decision.Found, err
 }
 
 // Release frees the slot of a lease, and reports whether it was still held.
 func (l *Limiter) Release(ctx context.Context, key string, lease uint64) (bool, error) {
-	decision, err := l.decide(ctx, C.PENSTOCK_RELEASE, key, 0, lease)
+	decision, err := l.decide(ctx, opRelease, key, 0, lease)
 	return decision.Found, err
 }
 
@@ -218,13 +148,16 @@ func (l *Limiter) SetLimit(limit string) error {
 		return ErrClosed
 	}
 	defer l.uses.end()
-	var failure C.penstock_error
-	text := C.CString(limit)
-	defer free(text)
-	if C.penstock_set_limit(l.handle, text, &failure) != C.PENSTOCK_OK {
-		return errorOf(&failure)
+	return l.handle.setLimit(limit)
+}
+
+// Clear forgets all the keys and their bans, in every process that shares them. It is for tests.
+func (l *Limiter) Clear() error {
+	if !l.begin() {
+		return ErrClosed
 	}
-	return nil
+	defer l.uses.end()
+	return l.handle.clear()
 }
 
 // Health returns the first problem that keeps the store's decisions from being exact, or nil.
@@ -233,11 +166,7 @@ func (l *Limiter) Health() error {
 		return ErrClosed
 	}
 	defer l.uses.end()
-	var problem C.penstock_error
-	if C.penstock_store_health(C.penstock_get_store(l.handle), &problem) != C.PENSTOCK_OK {
-		return errorOf(&problem)
-	}
-	return nil
+	return l.handle.health()
 }
 
 // lease is how long a lease lasts, or 0 if the limit is no cap.
@@ -246,10 +175,5 @@ func (l *Limiter) lease() time.Duration {
 		return 0
 	}
 	defer l.uses.end()
-	var limit C.penstock_limit
-	C.penstock_get_limit(l.handle, &limit)
-	if limit.algorithm != C.PENSTOCK_CONCURRENT {
-		return 0
-	}
-	return time.Duration(limit.period_ns)
+	return l.handle.lease()
 }

@@ -1,46 +1,13 @@
 package penstock
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"context"
-	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
-	"unsafe"
+	"time"
 )
-
-// texts are joined for a call into the library.
-type texts struct {
-	bytes []byte
-	sizes []C.size_t
-}
-
-func (t *texts) add(each ...string) {
-	for _, text := range each {
-		t.bytes, t.sizes = append(t.bytes, text...), append(t.sizes, C.size_t(len(text)))
-	}
-}
-
-// addFields also ends the texts, so that they are never empty.
-func (t *texts) addFields(header http.Header, variables map[string]string) (headerCount, variableCount C.size_t) {
-	for name, values := range header {
-		for _, value := range values {
-			t.add(name, value)
-			headerCount++
-		}
-	}
-	for name, value := range variables {
-		t.add(name, value)
-	}
-	t.add("\x00")
-	return headerCount, C.size_t(len(variables))
-}
-
-func stringOf(text C.penstock_text) string { return C.GoStringN(text.bytes, C.int(text.size)) }
 
 // A pass is one request's way through one Middleware.
 type pass struct {
@@ -48,13 +15,17 @@ type pass struct {
 	outer          *pass // of the Middleware before this one, for the same request
 	origin         string
 	method, target string
+	route          *Route // nil for the rules of the file
+	key            []string
+	headers        []headerField // that it has added to the response
+	awaitsStatus   bool          // see finishAtStatus
 
 	// The lock guards the rest, because an inner handler can outlive an outer one, as under
 	// http.TimeoutHandler. An inner pass's lock is taken first.
 	lock        sync.Mutex
 	variables   map[string]string
-	transaction *C.penstock_transaction // nil once it is finished
-	decision    []byte                  // nil until it is read, or the transaction is finished
+	transaction transaction
+	decision    []byte // nil until it is read, or the transaction is finished
 }
 
 type passKey struct{}
@@ -73,22 +44,35 @@ func SetVariable(request *http.Request, name, value string) {
 	}
 }
 
-func (r *Rules) newPass(writer http.ResponseWriter, request *http.Request) *pass {
+func (r *Rules) newPass(route *Route, writer http.ResponseWriter, request *http.Request) *pass {
 	p := &pass{
 		response:  response{ResponseWriter: writer, ctx: request.Context()},
 		origin:    r.origin,
 		method:    request.Method,
 		target:    request.RequestURI,
+		route:     route,
 		variables: map[string]string{},
 	}
 	// A handler can make other requests with its own context, as one that serves a batch does.
 	if outer := innermostPass(request); outer != nil && outer.method == p.method && outer.target == p.target {
 		p.outer = outer
 	}
-	if r.variables != nil {
-		for name, value := range r.variables(request) {
+	if route != nil && p.outer != nil {
+		p.outer.lock.Lock()
+		for name, value := range p.outer.variables {
 			p.variables[name] = value
 		}
+		p.outer.lock.Unlock()
+	}
+	if r.variables != nil {
+		for name, value := range r.variables(request) {
+			if value != "" {
+				p.variables[name] = value
+			}
+		}
+	}
+	if route != nil {
+		route.prepare(p, request)
 	}
 	return p
 }
@@ -122,59 +106,71 @@ func peerOf(request *http.Request) string {
 }
 
 // start begins the transaction or, the second time, ends its body.
-func (p *pass) start(rules *C.penstock_rules, request *http.Request, token C.uintptr_t) {
-	target := request.RequestURI
-	if target == "" || target[0] != '/' {
-		target = request.URL.RequestURI()
+func (p *pass) start(rules rulesHandle, request *http.Request) {
+	parts := requestParts{
+		method: request.Method, host: request.Host, target: request.RequestURI, peer: peerOf(request),
+		header: request.Header, variables: p.variables, key: p.key,
 	}
-	t := texts{make([]byte, 0, 512), make([]C.size_t, 0, 32)}
-	t.add(request.Method, request.Host, target, peerOf(request))
-	header := request.Header
+	if parts.target == "" || parts.target[0] != '/' {
+		parts.target = request.URL.RequestURI()
+	}
 	if isParsed(request) {
-		header = header.Clone()
-		header.Set("Content-Type", "application/x-www-form-urlencoded")
+		parts.header = parts.header.Clone()
+		parts.header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
-	headers, variables := t.addFields(header, p.variables)
-	var earlier []*C.penstock_transaction
-	var firstEarlier **C.penstock_transaction
+	if p.route != nil {
+		parts.route = p.route.number
+	}
+	var earlier []transaction
 	for outer := p.outer; outer != nil; outer = outer.outer {
 		outer.lock.Lock()
 		defer outer.lock.Unlock()
-		if outer.origin == p.origin && outer.transaction != nil {
+		if outer.origin == p.origin && !countsApart(outer, p) {
 			earlier = append(earlier, outer.transaction)
-			firstEarlier = &earlier[0]
 		}
 	}
-	p.transaction = C.bridge_start_request(rules, p.transaction, bytesOf(t.bytes), &t.sizes[0], headers, variables, token,
-		firstEarlier, C.size_t(len(earlier)))
+	if p.transaction == nil {
+		p.transaction = rules.start(&parts, earlier)
+	} else {
+		p.transaction.endBody(&parts, earlier)
+	}
 }
 
-func (p *pass) finish() {
+func (p *pass) finish(status int, header http.Header) {
 	p.lock.Lock()
 	defer p.lock.Unlock()
-	var t texts
-	headers, variables := t.addFields(p.Header(), p.variables)
-	status := p.status
-	if p.isAbandoned {
-		status = 0
-	}
 	p.keepDecision()
-	C.bridge_finish(p.transaction, C.uint(status), bytesOf(t.bytes), &t.sizes[0], headers, variables)
-	p.transaction = nil
+	p.transaction.finish(status, header, p.variables)
+	p.transaction = noTransaction{}
 }
 
-// await gives nil if the context ends first.
-func (p *pass) await(ctx context.Context, token C.uintptr_t) *C.penstock_answer {
-	transaction := p.transaction
-	if complete(ctx, token, func() (bool, C.int) {
-		if C.penstock_transaction_step(transaction) != C.PENSTOCK_PENDING {
-			return true, 0
+// finishAtStatus is for Echo, which sends a handler's error only after its middleware has returned.
+// Taking that for a 200 would make a wrong password free under count_on. Nothing tells us of a
+// handler that has no error and writes nothing, so the wait has an end.
+func (p *pass) finishAtStatus(then func()) {
+	timer := time.AfterFunc(time.Second, func() {
+		p.finish(http.StatusOK, nil)
+		then()
+	})
+	p.awaitsStatus = true
+	p.noted = func(int) {
+		if timer.Stop() {
+			p.finish(p.reportedStatus(), p.Header())
+			then()
 		}
-		return false, C.penstock_transaction_timeout_ms(transaction)
-	}) != nil {
-		return nil
 	}
-	return C.penstock_transaction_answer(transaction)
+}
+
+// undoOuter gives back what a request has spent on its way here, and drops the headers that say so.
+func (p *pass) undoOuter() {
+	for outer := p.outer; outer != nil; outer = outer.outer {
+		outer.lock.Lock()
+		outer.transaction.undo()
+		outer.lock.Unlock()
+		for _, field := range outer.headers {
+			p.Header().Del(field.name)
+		}
+	}
 }
 
 // Middleware enforces the rules in front of a handler. A request holds its slots under any caps
@@ -182,64 +178,70 @@ func (p *pass) await(ctx context.Context, token C.uintptr_t) *C.penstock_answer 
 // If it meets the same rules file twice, each rule counts it once.
 func (r *Rules) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		if !r.begin() {
-			http.Error(writer, "the rate limiter is closed", http.StatusServiceUnavailable)
-			return
-		}
-		defer r.uses.end()
-		p, token := r.newPass(writer, request), newToken()
-		p.start(r.handle, request, token)
-		defer p.finish()
-		answer := p.await(request.Context(), token)
-		var body *spool
-		if answer != nil && answer.status == http.StatusContinue {
-			body = &spool{}
-			defer body.close()
-			if err := p.readBody(request, body); err != nil {
-				http.Error(writer, "the request's body cannot be read: "+err.Error(), statusForReading(err))
-				return
-			}
-			p.start(r.handle, request, token)
-			answer = p.await(request.Context(), token)
-		}
-		if answer == nil {
-			http.Error(writer, "the request ended while it was held", http.StatusServiceUnavailable)
-			return
-		}
-		if answer.flags&C.PENSTOCK_ANSWER_SHED != 0 {
-			p.undoOuter()
-		}
-		if !deliver(answer, writer) {
-			return
-		}
-		request = request.WithContext(context.WithValue(request.Context(), passKey{}, p))
-		if body != nil {
-			p.handOver(request, body, answer)
-		}
-		if answer.flags&C.PENSTOCK_ANSWER_AUTO != 0 {
-			p.noted = p.reportStatus
-			if request.Body != nil && request.Body != http.NoBody {
-				request.Body = upload{request.Body, p}
-			}
-		}
-		defer p.note(http.StatusInternalServerError) // if the handler panics
-		next.ServeHTTP(&p.response, request)
-		p.note(http.StatusOK)
-		p.end()
+		r.serve(nil, next, writer, request)
 	})
 }
 
-// deliver adds the answer's headers, and sends it if it is a refusal. It reports whether the
-// request may go ahead.
-func deliver(answer *C.penstock_answer, writer http.ResponseWriter) bool {
-	for _, header := range unsafe.Slice(answer.headers, answer.header_count) {
-		writer.Header().Add(stringOf(header.name), stringOf(header.value))
+// serve applies a route's rule or, if that is nil, the rules of the file.
+func (r *Rules) serve(route *Route, next http.Handler, writer http.ResponseWriter, request *http.Request) {
+	if !r.begin() {
+		http.Error(writer, "the rate limiter is closed", http.StatusServiceUnavailable)
+		return
 	}
-	if answer.status == http.StatusOK {
-		return true
+	defer r.uses.end()
+	p := r.newPass(route, writer, request)
+	p.start(r.handle, request)
+	hasBegun := false
+	defer func() {
+		if p.awaitsStatus {
+			return
+		}
+		if hasBegun {
+			p.note(http.StatusInternalServerError) // if the handler has panicked
+		}
+		p.finish(p.reportedStatus(), p.Header())
+	}()
+	answer, err := p.transaction.await(request.Context())
+	var body *spool
+	if answer.Status == http.StatusContinue {
+		body = &spool{}
+		defer body.close()
+		if err := p.readBody(request, body); err != nil {
+			http.Error(writer, "the request's body cannot be read: "+err.Error(), statusForReading(err))
+			return
+		}
+		p.start(r.handle, request)
+		answer, err = p.transaction.await(request.Context())
 	}
-	writer.Header().Set("Content-Type", stringOf(answer.content_type))
-	writer.WriteHeader(int(answer.status))
-	_, _ = io.WriteString(writer, stringOf(answer.body)) // The client may have left.
-	return false
+	if err != nil {
+		http.Error(writer, "the request ended while it was held", http.StatusServiceUnavailable)
+		return
+	}
+	if answer.isShed || (route != nil && answer.Status != http.StatusOK) {
+		p.undoOuter()
+	}
+	p.headers = answer.headers
+	addHeaders(writer.Header(), answer.headers)
+	request = request.WithContext(context.WithValue(request.Context(), passKey{}, p))
+	if answer.Status != http.StatusOK {
+		r.refusalHandler(route)(writer, request, answer.Refusal)
+		return
+	}
+	if body != nil {
+		p.handOver(request, body, &answer)
+	}
+	if answer.isAuto {
+		p.noted = p.reportStatus
+		if request.Body != nil && request.Body != http.NoBody {
+			request.Body = upload{request.Body, p}
+		}
+	}
+	hasBegun = true
+	next.ServeHTTP(&p.response, request)
+	if _, isEchos := writer.(interface{ Before(func()) }); isEchos && p.status == 0 && r.begin() {
+		p.finishAtStatus(r.uses.end)
+		return
+	}
+	p.note(http.StatusOK)
+	p.end()
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"penstock"
+	penstock "penstock/bindings/go"
 )
 
 func rulesFile(t *testing.T, rules string) string {

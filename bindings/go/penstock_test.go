@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"penstock"
+	penstock "penstock/bindings/go"
 )
 
 var background = context.Background()
@@ -79,11 +79,14 @@ func TestOperations(t *testing.T) {
 		equal(t, must(l.Charge(background, "k", 12)).Allowed, false)
 		equal(t, must(l.Refund(background, "k", 5)).Remaining, 2)
 		equal(t, must(l.Ban(background, "k", time.Hour)).Banned, true)
+		equal(t, must(l.Peek(background, "k", 1)).BannedFor.Round(time.Minute), time.Hour)
 		equal(t, l.Allow("k"), false)
 		equal(t, must(l.Unban(background, "k")).Remaining, 2)
 		equal(t, must(l.Reset(background, "k")).Found, true)
 		fails(t, l.SetLimit("20/h sliding-log"), nil)
 		equal(t, must(l.Take(background, "", 1)).Remaining, 19)
+		fails(t, l.Clear(), nil)
+		equal(t, must(l.Peek(background, "", 1)).Remaining, 20)
 		fails(t, l.Health(), nil)
 	})
 }

@@ -1,8 +1,5 @@
 package penstock
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"context"
 	"sort"
@@ -34,7 +31,8 @@ type RequestDecision struct {
 }
 
 // FromContext gives the decision on the request whose context this is. It reports false if no
-// Middleware has let that request through. It works after the handler has returned too.
+// Middleware has decided that request. It also works in a RefusalHandler, and after the handler has
+// returned.
 func FromContext(ctx context.Context) (RequestDecision, bool) {
 	var parts []RequestDecision
 	for p, _ := ctx.Value(passKey{}).(*pass); p != nil; p = p.outer {
@@ -66,11 +64,8 @@ func FromContext(ctx context.Context) (RequestDecision, bool) {
 
 // keepDecision needs the lock.
 func (p *pass) keepDecision() {
-	for size := 128; p.decision == nil && p.transaction != nil; {
-		room := make([]byte, size)
-		if size = int(C.bridge_decision(p.transaction, bytesOf(room), C.size_t(size))); size <= len(room) {
-			p.decision = room[:size]
-		}
+	if p.decision == nil {
+		p.decision = p.transaction.decision()
 	}
 }
 

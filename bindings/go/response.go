@@ -48,6 +48,14 @@ func (r *response) note(status int) {
 	}
 }
 
+// reportedStatus is 0 if there was no response.
+func (r *response) reportedStatus() int {
+	if r.isAbandoned {
+		return 0
+	}
+	return r.status
+}
+
 func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
 func (r *response) WriteHeader(status int) {

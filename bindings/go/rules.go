@@ -1,83 +1,65 @@
 package penstock
 
-// #include "bridge.h"
-import "C"
-
 import (
-	"log"
 	"net/http"
 	"path/filepath"
-	"runtime/cgo"
 	"time"
 )
 
-// WithLogger sends all of the rules' log to a logger. Without it, warnings and errors go to the
-// standard logger, and refusals are not logged.
-func WithLogger(logger *log.Logger) Option {
-	return func(s *settings) { s.logger, s.logRefusals = logger, true }
-}
-
-// WithVariables supplies the values of the rules' var:NAME sources, such as the signed-in user.
-func WithVariables(variables func(*http.Request) map[string]string) Option {
-	return func(s *settings) { s.variables = variables }
-}
-
-// Rules is a rules file and its open store.
+// Rules is an app's rules and their open store: those of a file, if it has one, and of its routes.
 type Rules struct {
-	handle    *C.penstock_rules
-	origin    string // the same for all that load one file with one WithStore
+	handle    rulesHandle
+	origin    string // the same for all that have one file or app, and one WithStore
 	variables func(*http.Request) map[string]string
+	refuse    RefusalHandler
 	uses      *uses
 	freed     chan struct{}
 }
 
-//export penstockLog
-func penstockLog(settingsHandle C.uintptr_t, level C.int, line *C.char) {
-	s := cgo.Handle(settingsHandle).Value().(settings)
-	if s.logger != nil && (s.logRefusals || level != C.PENSTOCK_LOG_REFUSAL) {
-		s.logger.Print("penstock: ", C.GoString(line))
-	}
-}
-
 // LoadRules reads a rules file, and opens its store. Close the rules when you no longer need them.
 func LoadRules(path string, options ...Option) (*Rules, error) {
-	s := settingsOf(options)
-	if s.name != "" {
-		return nil, invalid("WithName is an option of Open, not of LoadRules")
-	}
 	path, err := filepath.Abs(path)
-	if err == nil {
-		err = checkTexts(path, s.store)
+	if err != nil {
+		return nil, err
 	}
+	return newRules("LoadRules", path, "", options)
+}
+
+// NewRules is for an app that has no rules file, and writes its limits with Route. The default
+// store is named after the app, so its processes share it, and `penstock top --app NAME` finds it.
+func NewRules(app string, options ...Option) (*Rules, error) {
+	if app == "" {
+		return nil, invalid("NewRules needs the app's name, which its store is named after")
+	}
+	return newRules("NewRules", "", app, options)
+}
+
+func newRules(call, path, app string, options []Option) (*Rules, error) {
+	s, err := settingsOf(call, forRules, options)
 	if err == nil {
-		err = openWakeups()
+		err = checkTexts(path, app)
+	}
+	var handle rulesHandle = offRules{}
+	if err == nil && !s.isOff {
+		handle, err = openRules(path, app, s)
 	}
 	if err != nil {
 		return nil, err
 	}
-	cPath, cStore, settingsHandle := cString(path), cString(s.store), cgo.NewHandle(s)
-	defer free(cPath)
-	defer free(cStore)
-	var failure C.penstock_error
-	handle := C.bridge_load_rules(cPath, cStore, C.uintptr_t(settingsHandle), &failure)
-	if handle == nil {
-		settingsHandle.Delete()
-		return nil, errorOf(&failure)
-	}
-	r := &Rules{handle, realPath(path) + "\x00" + s.store, s.variables, &uses{}, make(chan struct{})}
+	origin := realPath(path) + "\x00" + app + "\x00" + s.store
+	r := &Rules{handle, origin, s.variables, s.refuse, &uses{}, make(chan struct{})}
 	r.uses.free = func() {
 		close(r.freed)
-		C.penstock_rules_close(handle)
-		settingsHandle.Delete()
+		handle.free()
 	}
-	// A reload can take seconds, and must not delay a renewal.
-	go r.repeat(func() time.Duration {
-		return time.Duration(C.penstock_rules_tick(handle)) * time.Millisecond
-	})
-	go r.repeat(func() time.Duration {
-		C.penstock_rules_reload_if_changed(handle, nil)
-		return 200 * time.Millisecond
-	})
+	if !s.isOff {
+		// A reload can take seconds, and must not delay a renewal.
+		go r.repeat(handle.tick)
+		go r.repeat(func() time.Duration {
+			handle.reloadIfChanged()
+			return 200 * time.Millisecond
+		})
+	}
 	return r, nil
 }
 
@@ -108,11 +90,17 @@ func (r *Rules) Reload() error {
 		return ErrClosed
 	}
 	defer r.uses.end()
-	var failure C.penstock_error
-	if C.penstock_rules_reload(r.handle, &failure) != C.PENSTOCK_OK {
-		return errorOf(&failure)
+	return r.handle.reload()
+}
+
+// Clear forgets the counts and bans of all the rules, in every process that shares the store. It is
+// for tests.
+func (r *Rules) Clear() error {
+	if !r.begin() {
+		return ErrClosed
 	}
-	return nil
+	defer r.uses.end()
+	return r.handle.clear()
 }
 
 // Metrics gives this process's counters and the store's, in Prometheus's text format.
@@ -121,9 +109,7 @@ func (r *Rules) Metrics() string {
 		return ""
 	}
 	defer r.uses.end()
-	text := C.bridge_metrics(r.handle)
-	defer free(text)
-	return C.GoString(text)
+	return r.handle.metrics()
 }
 
 // Close frees the rules once the requests in flight have ended. Later requests get 503.

@@ -1,32 +1,20 @@
 package penstock
 
-// #include "bridge.h"
-import "C"
-
 import "io"
 
 // Under `limit: auto`, a request has its slot until the response's header, except while the handler
-// waits for its body. The library ignores these calls once the transaction is nil.
+// waits for its body.
 
 func (p *pass) reportStatus(status int) {
 	p.lock.Lock()
 	defer p.lock.Unlock()
-	C.penstock_transaction_report_status(p.transaction, C.uint(status))
+	p.transaction.reportStatus(status)
 }
 
 func (p *pass) reportUpload(isUnderWay bool) {
 	p.lock.Lock()
 	defer p.lock.Unlock()
-	C.penstock_transaction_report_upload(p.transaction, C.bool(isUnderWay))
-}
-
-// undoOuter gives back what a request that is shed has spent on its way here.
-func (p *pass) undoOuter() {
-	for outer := p.outer; outer != nil; outer = outer.outer {
-		outer.lock.Lock()
-		C.penstock_transaction_undo(outer.transaction)
-		outer.lock.Unlock()
-	}
+	p.transaction.reportUpload(isUnderWay)
 }
 
 // An upload is a request's body, which reports the time that the handler waits for it.

@@ -89,7 +89,7 @@ class InGo(InApp):
             "PKG_CONFIG_PATH": f"{cls.FOLDER}/lib/pkgconfig",
             "GOCACHE": f"{BUILD}/go/cache",
             "GOPATH": f"{BUILD}/go/path",
-            "GOFLAGS": f"-buildvcs=false -ldflags=-r={cls.FOLDER}/lib",
+            "GOFLAGS": f"-buildvcs=false -tags=penstock_system -ldflags=-r={cls.FOLDER}/lib",
             "GOPROXY": "off",
         }
         words = ["go", "build", "-o", cls.FOLDER / "app"]

@@ -8,7 +8,7 @@ from auto_hosts import Auto
 from fleet import PATIENT, FleetCase
 from hosts import APPS, ENVIRONMENT, Host, Middleware
 from metering import FORM, GATEWAYS, InGateway
-from serving import eventually, fetch
+from serving import accepts, eventually, fetch, free_port
 from support import BUILD, PENSTOCK, ROOT
 from transcripts import TranscriptCase
 
@@ -18,8 +18,9 @@ GO_SETTINGS = {
     "PKG_CONFIG_PATH": f"{FOLDER}/lib/pkgconfig",
     "GOCACHE": f"{FOLDER}/cache",
     "GOPATH": f"{FOLDER}/path",
+    # The tag links the libraries that are built already. tests/package/go has Go compile them.
     # With CGO_LDFLAGS instead of -r, Go would compile its own net and net/http again.
-    "GOFLAGS": f"-buildvcs=false -ldflags=-r={FOLDER}/lib",
+    "GOFLAGS": f"-buildvcs=false -tags=penstock_system -ldflags=-r={FOLDER}/lib",
     "GOPROXY": "off",
 }
 GO_ENVIRONMENT = ENVIRONMENT | GO_SETTINGS
@@ -36,41 +37,83 @@ def setUpModule():
 
 class Package(FleetCase):
     def test_on_every_store(self):
-        env = GO_ENVIRONMENT | {"TEST_IN_REDIS": f"{self.redis().url}?{PATIENT}"}
+        env = GO_ENVIRONMENT | {
+            "TEST_IN_REDIS": f"{self.redis().url}?{PATIENT}",
+            "TEST_BUILD": BUILD,
+        }
         done = self.command(
             "go", "test", "-race", "-count=1", "-vet=off", "-v", cwd=ROOT / "bindings/go", env=env
         )
         self.assertIn("PASS: TestOperations/redis", done.stdout)
+        self.assertIn("PASS: TestTheScriptsAreThoseOfCMake", done.stdout)
 
     def test_vet(self):
         """It needs the built libraries, so it runs here and not with the other linters."""
         for folder in (ROOT / "bindings/go", APPS / "go"):
             self.command("go", "vet", "-race", cwd=folder, env=COMPILING)
 
-    def test_a_build_without_cgo_says_that_it_needs_it(self):
+    def test_without_cgo_it_builds_and_can_only_be_off(self):
         env = COMPILING | {"CGO_ENABLED": "0"}
-        done = self.command("go", "build", "-o", self.folder, cwd=APPS / "go", env=env, status=2)
-        self.assertIn("Penstock needs cgo: set CGO_ENABLED=1", done.stderr)
-        self.assertNotIn("undefined", done.stderr)
+        words = ["go", "test", "-count=1", "-vet=off", "-v", "-run=WithoutCgo|IsOff"]
+        done = self.command(*words, cwd=ROOT / "bindings/go", env=env)
+        self.assertEqual(done.stdout.count("--- PASS"), 2)
+
+    def test_every_folder_of_the_libraries_is_a_go_package(self):
+        self.command("python3", ROOT / "tools/go-module.py", "--check")
 
 
 class Routers(Host, FleetCase):
-    """Gin and chi, which Debian installs into a GOPATH."""
+    """Gin, chi and Echo, which Debian installs into a GOPATH."""
 
     PROGRAM = FOLDER / "routers"
+    NAMES = ("gin", "chi", "echo")
 
     @classmethod
     def setUpClass(cls):
         link = FOLDER / "path/src/penstock"
         link.parent.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
-        link.symlink_to(ROOT / "bindings/go")
+        link.symlink_to(ROOT)
         env = COMPILING | {"GO111MODULE": "off", "GOPATH": f"{FOLDER}/path:/usr/share/gocode"}
-        words = ["go", "build", "-tags=nomsgpack", "-o", cls.PROGRAM]
+        words = ["go", "build", "-tags=nomsgpack,penstock_system", "-o", cls.PROGRAM, "main.go"]
         subprocess.run(words, check=True, cwd=APPS / "go-routers", env=env)
 
     def words(self, port, _):
         return [self.PROGRAM, f"127.0.0.1:{port}"]
+
+    def test_a_routes_refusal_spends_nothing_under_the_file(self):
+        self.launch("store: 'memory:'\nrules: [{name: site, limit: 10/h}]")
+        for router, name in {"gin": ":id", "chi": "{id}", "echo": ":id"}.items():
+            answers = [self.get(f"/{router}/items/{i}") for i in range(6)]
+            self.assertEqual([answer.status for answer in answers], [200] * 3 + [429] * 3, router)
+            self.assertIn(f'"GET:/{router}/items/{name}"', answers[3].headers["RateLimit"])
+        self.assertEqual([self.get("/chi/").status for _ in range(2)], [200, 429])
+
+    def test_with_no_file_a_handler_reads_the_decision_and_top_finds_the_routes(self):
+        port, env = free_port(), ENVIRONMENT | {"STATE_DIRECTORY": str(self.folder)}
+        self.start(self.PROGRAM, f"127.0.0.1:{port}", env=env)
+        eventually(lambda: accepts(port), "the app")
+        for router in self.NAMES:
+            bodies = [fetch(port, f"/{router}/items/{i}").text for i in range(4)]
+            self.assertEqual([int(body) for body in bodies[:3]], [2, 1, 0], router)
+
+        def top():
+            words = [PENSTOCK, "top", "--app", "routers"]
+            return subprocess.run(words, env=env, capture_output=True, text=True).stdout
+
+        eventually(lambda: "GET:/echo/items/:id" in top(), "the route in top")
+
+    def test_a_route_counts_only_wrong_passwords(self):
+        self.launch("store: 'memory:'\nrules: []")
+
+        def login(router, user, password):
+            form = f"user={user}&password={password}".encode()
+            return fetch(self.port, f"/{router}/login", "POST", headers=FORM, body=form).status
+
+        for router in self.NAMES:
+            statuses = [login(router, "ann", word) for word in ["right"] * 3 + ["wrong"] * 3]
+            self.assertEqual(statuses, [200] * 3 + [401, 401, 429], router)
+            self.assertEqual(login(router, "bob", "right"), 200)
 
     def test_a_stream_of_gins_holds_a_slot_until_its_client_leaves(self):
         self.launch("store: 'memory:'\nrules: [{name: streams, limit: 1 concurrent}]")
@@ -103,6 +146,8 @@ class NetHttp(Auto, Middleware, FleetCase):
 
 
 class Gateway(InGateway, FleetCase):
+    """Its program imports the package as release 1.1 did."""
+
     @classmethod
     def setUpClass(cls):
         words = ["go", "build", "-race", "-o", FOLDER / "gateway"]
@@ -120,7 +165,7 @@ class Gateway(InGateway, FleetCase):
 
 class Readme(TranscriptCase):
     def test_its_examples(self):
-        (self.folder / "bindings").symlink_to(ROOT / "bindings")
+        (self.folder / "penstock").symlink_to(ROOT)
         self.env |= GO_SETTINGS
         self.follow("bindings/go/README.md")
 

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"penstock"
+	penstock "penstock/bindings/go"
 )
 
 func must[T any](value T, err error) T {

@@ -1,3 +1,5 @@
+//go:build cgo && linux && !386 && !arm
+
 package penstock
 
 // #include <limits.h>
