@@ -297,6 +297,7 @@ struct ruleset {
     bool has_free_model;
     char currency[4]; /* empty until a limit names one */
 
+    bool is_of_app;  /* it has no file, and awaits the app's routes */
     bool is_in_host; /* a program enforces these, and warns of proxies only once one asks it */
     bool has_auto, has_styles;
     bool need_ends;            /* some rule counts by the response, or has a cap */

@@ -77,6 +77,7 @@ else work();"""
         script = self.write("dist/app.js", program)
         done = self.command(self.program("node"), script, env=ENVIRONMENT, cwd="/")
         self.assertEqual(sorted(done.stdout.split()), ["200"] * 3 + ["429"] * 3)
+        self.assertNotIn("warning", done.stderr)
         self.assertIn("POST:/login", self.penstock("top", "--app", "@acme/shop").stdout)
 
     def test_each_of_jests_files_can_load_it_and_be_woken(self):

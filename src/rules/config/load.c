@@ -369,6 +369,7 @@ static void load_app(struct loader *loader, const struct load_options *options)
     buffer_printf(&loader->scratch, "the app %s", name);
     loader->shown_path = loader->ruleset->path = load_copy_scratch(loader).bytes;
     loader->ruleset->name = name;
+    loader->ruleset->is_of_app = true;
     loader->ruleset->rules = load_allocate(loader, 0, sizeof(struct rule));
     load_default_store(loader);
     load_extension(loader, options->extension, (const struct node *[SERVER_FIELDS]){0});

@@ -135,6 +135,15 @@ static bool fail_for_network(const struct rule *rule, const struct value_source 
 static bool add_parts(const struct ruleset *ruleset, const struct rule *rule, struct texts parts,
                       struct buffer *out, struct address *address, penstock_error *error)
 {
+    if (parts.count && parts.count <= KEY_PARTS_MAX && text_equal(rule->key->name, ROUTE_KEY)) {
+        size_t start = out->size;
+        for (size_t i = 0; i < parts.count; i++)
+            route_key_add_part(ruleset, parts.items[i], i, parts.count, out);
+        if (rule->ignore_case)
+            buffer_lower_from(out, start);
+        end_part(rule, out, start);
+        return true;
+    }
     if (parts.count != rule->key_parts) {
         pk_fail(error, PENSTOCK_INVALID, "rule %s takes a key of %zu part%s, not %zu", rule->name,
                 rule->key_parts, rule->key_parts == 1 ? "" : "s", parts.count);

@@ -280,6 +280,11 @@ enum value_result request_call(struct prepared_request *prepared, bool needs_pri
 enum value_result source_read(const struct value_source *source, struct prepared_request *prepared,
                               bool ignore_case, struct buffer *out);
 
+/* A key that a route's function gives is one part of the rule's. Its own parts are joined by " + ",
+ * and a plus within them is doubled, so that no two keys are alike. */
+void route_key_add_part(const struct ruleset *ruleset, struct text part, size_t index, size_t count,
+                        struct buffer *out);
+
 /* Adds the key of the request's client. */
 void source_read_client(struct prepared_request *prepared, struct buffer *out);
 

@@ -103,23 +103,27 @@ void source_read_client(struct prepared_request *prepared, struct buffer *out)
     buffer_add(out, key->size ? (struct text){key->text, key->size} : request->client_name);
 }
 
-/* The parts are joined by " + ". A plus within a part is doubled, so that no two keys are alike. */
-static void add_route_key(const penstock_route_call *route, unsigned ipv6_prefix,
+void route_key_add_part(const struct ruleset *ruleset, struct text part, size_t index, size_t count,
+                        struct buffer *out)
+{
+    struct address address;
+    struct address_text key = {.size = 0};
+    if (address_parse(part, &address))
+        key = address_key(&address, ruleset->ipv6_prefix);
+    part = key.size ? (struct text){key.text, key.size} : part;
+    buffer_add(out, index ? TEXT(" + ") : TEXT(""));
+    for (; part.size; part = text_from(part, 1))
+        buffer_add(out,
+                   *part.bytes == '+' && count > 1 ? TEXT("++") : (struct text){part.bytes, 1});
+}
+
+static void add_route_key(const penstock_route_call *route, const struct ruleset *ruleset,
                           struct buffer *out)
 {
     size_t start = out->size, size = 0;
     for (size_t i = 0; i < route->key_parts; i++) {
-        struct text part = text_from_public(route->key[i]);
-        struct address address;
-        struct address_text key = {.size = 0};
-        if (address_parse(part, &address))
-            key = address_key(&address, ipv6_prefix);
-        part = key.size ? (struct text){key.text, key.size} : part;
-        buffer_add(out, i ? TEXT(" + ") : TEXT(""));
-        for (size += part.size; part.size; part = text_from(part, 1))
-            buffer_add(out, *part.bytes == '+' && route->key_parts > 1
-                                ? TEXT("++")
-                                : (struct text){part.bytes, 1});
+        route_key_add_part(ruleset, text_from_public(route->key[i]), i, route->key_parts, out);
+        size += route->key[i].size;
     }
     out->size = size ? out->size : start;
 }
@@ -180,7 +184,7 @@ static enum value_result read_from_request(const struct value_source *source,
         break;
     case SOURCE_VARIABLE:
         if (prepared->request->route && text_equal(source->name, ROUTE_KEY))
-            add_route_key(prepared->request->route, prepared->ruleset->ipv6_prefix, out);
+            add_route_key(prepared->request->route, prepared->ruleset, out);
         else
             buffer_add(out, request_variable(prepared->request, source->name));
         note_value(&search);

@@ -114,6 +114,11 @@ TEST(a_key_from_the_host_keeps_its_parts_apart)
         assert_int_equal(passing(rules, login, keys[i][0], keys[i][1]), 1);
     assert_int_equal(passing(rules, login, "2001:db8::2", "a"), 0);
     assert_int_equal(passing(rules, login, NULL, NULL), 0); /* Both count by address. */
+    penstock_rule_check check = {text("login"), (penstock_text[]){text("2001:db8::3"), text("a")},
+                                 .key_parts = 2};
+    penstock_transaction_finish(
+        penstock_rules_decide_checks(rules, PENSTOCK_RESET, &check, 1, NULL), NULL);
+    assert_int_equal(passing(rules, login, "2001:db8::2", "a"), 1);
     penstock_rules_close(rules);
 }
 
