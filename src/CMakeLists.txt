@@ -175,7 +175,7 @@ endif()
 
 if(PENSTOCK_COMMAND)
   pkg_check_modules(command_libraries REQUIRED IMPORTED_TARGET GLOBAL jansson zlib libuv>=1.44
-                    libnghttp2>=1.49 libprotobuf-c)
+                    libnghttp2>=1.49 libprotobuf-c openssl>=3)
   pkg_check_modules(curl REQUIRED libcurl) # only for its headers; the command loads it on demand
   include(../cmake/llhttp.cmake)
 

@@ -15,13 +15,19 @@ struct call {
     struct buffer url, body, authorization; /* a GET has no body */
     struct buffer destination;              /* a socket's path, or as CURLOPT_CONNECT_TO takes it */
     bool is_unix;
+    struct text https_host; /* with any port; empty without TLS */
+    char failure[CURL_ERROR_SIZE];
     long status;
-    struct buffer answer;
+    struct buffer answer, cause;
 };
 
-/* It takes the forms that the server's --api takes, a host's name, and http://HOST:PORT. */
+/* It takes the forms that the server's --api takes, a host's name, and an http or https URL. */
 static bool set_destination(struct call *call, struct text address)
 {
+    if (text_starts_with(address, TEXT("https://"))) {
+        call->https_host = webhook_host(address);
+        return call->https_host.size;
+    }
     if (text_starts_with(address, TEXT("http://"))) {
         address = text_from(address, strlen("http://"));
         address.size = text_find(address, '/');
@@ -56,11 +62,13 @@ static void add_query(struct buffer *out, json_t *request)
     }
 }
 
-/* The host is always localhost, the one name that a server without a token answers to. */
+/* Without TLS the host is localhost, the one name that a server without a token answers to. */
 static void set_request(struct call *call, const char *route, bool is_get, json_t *request)
 {
     struct text token = text_trim(text_bare_line(text_of(getenv("PENSTOCK_API_TOKEN"))));
-    buffer_printf(&call->url, "http://localhost/v1/%s", route);
+    buffer_add(&call->url, call->https_host.size ? TEXT("https://") : TEXT("http://localhost"));
+    buffer_add(&call->url, call->https_host);
+    buffer_printf(&call->url, "/v1/%s", route);
     if (is_get)
         add_query(&call->url, request);
     else
@@ -92,6 +100,59 @@ static const char *cause_of(CURLcode code, long os_errno)
                                        : libcurl.easy_strerror(code);
 }
 
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static CURLcode set_up_tls(CURL *easy)
+{
+    const char *ca = variable("PENSTOCK_API_TLS_CA");
+    if (ca)
+        libcurl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    CURLcode code = ca ? libcurl.easy_setopt(easy, CURLOPT_CAINFO, ca) : CURLE_OK;
+    code =
+        code ? code : libcurl.easy_setopt(easy, CURLOPT_SSLCERT, variable("PENSTOCK_API_TLS_CERT"));
+    code =
+        code ? code : libcurl.easy_setopt(easy, CURLOPT_SSLKEY, variable("PENSTOCK_API_TLS_KEY"));
+    return code ? code
+                : libcurl.easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+}
+
+static CURLcode set_route(CURL *easy, struct call *call, struct curl_slist *host_and_port)
+{
+    if (call->https_host.size)
+        return set_up_tls(easy);
+    return call->is_unix ? libcurl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH,
+                                               buffer_string(&call->destination))
+                         : libcurl.easy_setopt(easy, CURLOPT_CONNECT_TO, host_and_port);
+}
+
+/* What to do about a failure over TLS, or NULL if TLS is not its cause. */
+static const char *tls_remedy(const struct call *call, CURLcode code)
+{
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+        return "use a name in its certificate, and give its CA's file in PENSTOCK_API_TLS_CA";
+    if (code == CURLE_SSL_CONNECT_ERROR)
+        return "check that its API has TLS";
+    bool is_cut_off = code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR;
+    return code == CURLE_SSL_CERTPROBLEM || (call->https_host.size && is_cut_off)
+               ? "give a client certificate that it accepts in PENSTOCK_API_TLS_CERT and "
+                 "PENSTOCK_API_TLS_KEY"
+               : NULL;
+}
+
+static const char *describe_failure(struct call *call, CURLcode code, long os_errno)
+{
+    const char *remedy = tls_remedy(call, code);
+    if (!remedy)
+        return cause_of(code, os_errno);
+    buffer_add_printable(&call->cause, text_of(call->failure));
+    buffer_printf(&call->cause, "; %s", remedy);
+    return buffer_string(&call->cause);
+}
+
 /* Returns the cause of a failure, or NULL. No proxy or redirect may take the token elsewhere. */
 static const char *perform(struct call *call)
 {
@@ -111,16 +172,15 @@ static const char *perform(struct call *call)
     libcurl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
     libcurl.easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
     libcurl.easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    CURLcode code = call->is_unix ? libcurl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH,
-                                                        buffer_string(&call->destination))
-                                  : libcurl.easy_setopt(easy, CURLOPT_CONNECT_TO, &host_and_port);
+    libcurl.easy_setopt(easy, CURLOPT_ERRORBUFFER, call->failure);
+    CURLcode code = set_route(easy, call, &host_and_port);
     code = code ? code : libcurl.easy_setopt(easy, CURLOPT_PROXY, "");
     code = code ? code : libcurl.easy_perform(easy);
     long os_errno = 0;
     libcurl.easy_getinfo(easy, CURLINFO_OS_ERRNO, &os_errno);
     libcurl.easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &call->status);
     libcurl.easy_cleanup(easy);
-    return code ? cause_of(code, os_errno) : NULL;
+    return code ? describe_failure(call, code, os_errno) : NULL;
 }
 
 static json_t *read_answer(const char *address, const struct call *call, penstock_error *error)
@@ -148,9 +208,9 @@ json_t *api_call(const char *address, const char *route, bool is_get, json_t *re
                  penstock_error *error)
 {
     struct call call = {0};
-    set_request(&call, route, is_get, request);
     const char *cause =
         set_destination(&call, text_of(address)) ? libcurl_load() : "write HOST:PORT or unix:PATH";
+    set_request(&call, route, is_get, request);
     cause = cause ? cause : perform(&call);
     if (cause)
         pk_fail(error, PENSTOCK_UNAVAILABLE, "cannot reach the server at %s: %s",
@@ -161,5 +221,6 @@ json_t *api_call(const char *address, const char *route, bool is_get, json_t *re
     buffer_free(&call.authorization);
     buffer_free(&call.destination);
     buffer_free(&call.answer);
+    buffer_free(&call.cause);
     return json;
 }

@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "server/grpc/grpc.h"
 #include "server/http/session.h"
+#include "server/resp/resp.h"
 #include "server/server.h"
 #include "server/spoe/spoe.h"
 
@@ -17,15 +18,22 @@ static const char help[] =
     "  --listen ADDR  where proxies' checks come in (default 127.0.0.1:4290)\n"
     "  --api ADDR     where the API, the page and /metrics are (default 127.0.0.1:4291)\n"
     "  --spoe ADDR    where HAProxy's checks come in\n"
+    "  --resp ADDR    where Redis clients call CL.THROTTLE and PENSTOCK.TAKE\n"
     "  --envoy-config PATH\n"
     "                 a file of envoyproxy/ratelimit, or a folder of them; it is watched\n"
     "  --grpc ADDR    where Envoy's calls come in (default 127.0.0.1:4293)\n"
     "  --trust CIDR   believe X-Forwarded-* from here; replaces the default, loopback\n"
     "  --store STORE  where counts are kept (default: a state file, or memory: for --limit)\n"
     "  --threads N    (default: the number of cores)\n"
+    "  --tls-cert FILE, --tls-key FILE\n"
+    "                 serve TLS with this certificate chain and key, in PEM\n"
+    "  --tls-client-ca FILE\n"
+    "                 demand a client certificate that one of these CAs has signed\n"
+    "  --tls-listeners NAMES\n"
+    "                 those that have TLS, such as api,grpc (default: all)\n"
     "\n"
     "An ADDR may be unix:PATH. Options override the rules file. SIGHUP reloads it.\n"
-    "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token.\n"
+    "With PENSTOCK_API_TOKEN set, /v1 needs that bearer token, and --resp needs it in AUTH.\n"
     "Events are posted to the rules' webhook, signed with PENSTOCK_WEBHOOK_SECRET.\n";
 
 static const struct listener_config listeners[] = {
@@ -33,10 +41,13 @@ static const struct listener_config listeners[] = {
     {ENDPOINT_API, &http_api_protocol, .is_privileged = true},
     {ENDPOINT_GRPC, &grpc_protocol, .is_privileged = false},
     {ENDPOINT_SPOE, &spoe_protocol, .is_privileged = false},
+    {ENDPOINT_RESP, &resp_protocol, .is_privileged = true},
 };
 
 struct arguments {
-    const char *path, *listen, *api, *grpc, *spoe, *envoy_path, *store;
+    const char *path, *listen, *api, *grpc, *spoe, *resp, *envoy_path, *store;
+    struct tls_files tls;
+    const char *tls_listeners;
     struct limit_list limits;
     struct cli_networks trusted;
     uint64_t threads;
@@ -58,6 +69,21 @@ static bool read_option(struct arguments *arguments, int option)
         return true;
     case 'p':
         arguments->spoe = optarg;
+        return true;
+    case 'r':
+        arguments->resp = optarg;
+        return true;
+    case 'C':
+        arguments->tls.cert = optarg;
+        return true;
+    case 'K':
+        arguments->tls.key = optarg;
+        return true;
+    case 'A':
+        arguments->tls.client_ca = optarg;
+        return true;
+    case 'L':
+        arguments->tls_listeners = optarg;
         return true;
     case 'e':
         arguments->envoy_path = optarg;
@@ -87,6 +113,11 @@ int serve_main(int argc, char **argv)
         {"threads", required_argument, NULL, 'n'},
         {"grpc", required_argument, NULL, 'g'},
         {"spoe", required_argument, NULL, 'p'},
+        {"resp", required_argument, NULL, 'r'},
+        {"tls-cert", required_argument, NULL, 'C'},
+        {"tls-key", required_argument, NULL, 'K'},
+        {"tls-client-ca", required_argument, NULL, 'A'},
+        {"tls-listeners", required_argument, NULL, 'L'},
         {"envoy-config", required_argument, NULL, 'e'},
         {"help", no_argument, NULL, 'h'},
         {0},
@@ -100,9 +131,14 @@ int serve_main(int argc, char **argv)
     }
     arguments.path = argv[optind];
     int sources = argc - optind + (arguments.limits.count > 0);
-    if (sources > 1 || (!sources && !arguments.envoy_path))
-        return cli_fail("serve needs either one rules file or --limit, or --envoy-config; see "
-                        "penstock serve --help");
+    if (sources > 1 || (!sources && !arguments.envoy_path && !arguments.resp))
+        return cli_fail(
+            "serve needs either one rules file or --limit, or --envoy-config or --resp; see "
+            "penstock serve --help");
+    const struct tls_files *tls = &arguments.tls;
+    if ((tls->cert || tls->key || tls->client_ca || arguments.tls_listeners) &&
+        !(tls->cert && tls->key))
+        return cli_fail("TLS needs both --tls-cert and --tls-key");
     struct server_config config = {
         .listeners = listeners,
         .listener_count = COUNT_OF(listeners),
@@ -113,7 +149,10 @@ int serve_main(int argc, char **argv)
         .overrides = {.endpoints = {[ENDPOINT_CHECKS] = arguments.listen,
                                     [ENDPOINT_API] = arguments.api,
                                     [ENDPOINT_GRPC] = arguments.grpc,
-                                    [ENDPOINT_SPOE] = arguments.spoe},
+                                    [ENDPOINT_SPOE] = arguments.spoe,
+                                    [ENDPOINT_RESP] = arguments.resp},
+                      .tls = *tls,
+                      .tls_listeners = arguments.tls_listeners,
                       .envoy_path = arguments.envoy_path,
                       .threads = arguments.threads,
                       .trusted = {arguments.trusted.networks, arguments.trusted.count}},

@@ -12,6 +12,7 @@
 enum {
     UNHANDLED_MAX_BYTES = 1 << 20,
     OUTPUT_MAX_BYTES = 256 << 10, /* in one write */
+    KEEPALIVE_S = 300,
     LINGER_MS = 2000,
     STOP_GRACE_MS = 5000,
     STOPPING_IDLE_MS = 100, /* enough for the requests that are already on their way */
@@ -38,10 +39,25 @@ static void on_closed(uv_handle_t *handle)
 {
     struct connection *connection = handle->data;
     connection->protocol->close(connection->session);
+    tls_free(connection->tls);
     buffer_free(&connection->unhandled);
     buffer_free(&connection->unsent);
     buffer_free(&connection->deferred);
     free(connection);
+}
+
+/* For a connection's last few bytes, which are not worth waiting for. */
+static void try_to_send(struct connection *connection, struct text text)
+{
+    uv_buf_t bytes = uv_buf_init((char *)text.bytes, (unsigned)text.size);
+    if (text.size)
+        uv_try_write(&connection->stream, &bytes, 1);
+}
+
+static void end_tls(struct connection *connection)
+{
+    if (connection->tls && !connection->unsent.size)
+        try_to_send(connection, tls_close_notify(connection->tls));
 }
 
 static void close_now(struct connection *connection)
@@ -50,6 +66,7 @@ static void close_now(struct connection *connection)
     if (connection->phase == CONNECTION_CLOSED)
         return;
     connection->phase = CONNECTION_CLOSED;
+    end_tls(connection);
     buffer_clear(&worker->output); /* Whatever it was not sent must reach no other client. */
     while (is_deciding(connection))
         task_cancel(TAILQ_FIRST(&connection->tasks));
@@ -77,18 +94,33 @@ static void lend_buffer(uv_handle_t *handle, __attribute__((unused)) size_t want
     *buffer = uv_buf_init(((struct connection *)handle->data)->worker->read_buffer, READ_BYTES);
 }
 
+static void on_end_of_input(struct connection *connection)
+{
+    if (owes_an_answer(connection))
+        connection->peer_has_ended = true;
+    else
+        close_now(connection);
+}
+
+static void receive(struct connection *connection, struct text fresh)
+{
+    if (!connection->unhandled.size)
+        connection->since_ms = uv_now(&connection->worker->loop);
+    serve(connection, fresh);
+}
+
+static void receive_encrypted(struct connection *connection, struct text received);
+
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
 {
     struct connection *connection = stream->data;
-    if (size == UV_EOF && owes_an_answer(connection)) {
-        connection->peer_has_ended = true;
-    } else if (size < 0 || connection->unhandled.size > UNHANDLED_MAX_BYTES) {
+    if (size == UV_EOF)
+        on_end_of_input(connection);
+    else if (size < 0 || connection->unhandled.size > UNHANDLED_MAX_BYTES)
         close_now(connection);
-    } else if (size > 0 && connection->phase == CONNECTION_OPEN) {
-        if (!connection->unhandled.size)
-            connection->since_ms = uv_now(&connection->worker->loop);
-        serve(connection, (struct text){buffer->base, (size_t)size});
-    }
+    else if (size > 0 && connection->phase != CONNECTION_LINGERING)
+        (connection->tls ? receive_encrypted : receive)(connection,
+                                                        (struct text){buffer->base, (size_t)size});
 }
 
 static void on_written(uv_write_t *write, int status)
@@ -107,7 +139,7 @@ static void on_written(uv_write_t *write, int status)
 
 static void flush_session(struct connection *connection)
 {
-    if (connection->protocol->flush)
+    if (connection->protocol->flush && connection->phase != CONNECTION_HANDSHAKING)
         connection->protocol->flush(connection->session);
 }
 
@@ -116,6 +148,8 @@ static void flush_session(struct connection *connection)
 static bool send_output(struct connection *connection)
 {
     struct buffer *output = connection_output(connection);
+    if (connection->tls)
+        tls_encrypt(connection->tls, output);
     uv_buf_t bytes = uv_buf_init(output->bytes, (unsigned)output->size);
     int sent = output->failed ? UV_ENOMEM
                : output->size ? uv_try_write(&connection->stream, &bytes, 1)
@@ -136,11 +170,74 @@ static bool send_output(struct connection *connection)
 static void after_sending(struct connection *connection)
 {
     uv_os_fd_t fd;
-    if (connection->peer_has_ended && !owes_an_answer(connection))
+    if (connection->peer_has_ended && !owes_an_answer(connection)) {
         close_now(connection);
-    else if (connection->phase == CONNECTION_LINGERING && !is_deciding(connection) &&
-             uv_fileno((uv_handle_t *)&connection->stream, &fd) == 0)
+    } else if (connection->phase == CONNECTION_LINGERING && !is_deciding(connection) &&
+               uv_fileno((uv_handle_t *)&connection->stream, &fd) == 0) {
+        end_tls(connection);
         shutdown(fd, SHUT_WR);
+    }
+}
+
+/* Without a `cause`, the client has sent plain text. Each kind is logged once a minute. */
+static void refuse_tls(struct connection *connection, const char *cause)
+{
+    const struct server *server = connection->worker->server;
+    const char *listener = endpoint_names[connection->endpoint];
+    char topic[128];
+    struct address address;
+    struct address_text peer = {.text = "a local client"};
+    if (address_from_socket(&connection->peer.any, &address))
+        peer = address_key(&address, 128);
+    snprintf(topic, sizeof topic, "tls %s %s", listener, cause ? cause : "");
+    bool may_log = rules_may_warn(server->rules, text_of(topic));
+    if (may_log && cause)
+        server->log("warning: TLS with %s failed on --%s: %s", peer.text, listener, cause);
+    else if (may_log)
+        server->log("warning: %s sent plain text to --%s, which needs TLS", peer.text, listener);
+    if (!cause)
+        try_to_send(connection, text_of(connection->protocol->plain_text_refusal));
+    counter_add(&connection->worker->counters->bad_requests, 1);
+    connection->phase = CONNECTION_LINGERING;
+    restart_clock(connection);
+    if (send_output(connection))
+        after_sending(connection);
+}
+
+static void receive_encrypted(struct connection *connection, struct text received)
+{
+    struct buffer *plain = &connection->worker->decrypted;
+    const char *cause = NULL;
+    buffer_clear(plain);
+    enum tls_state state = tls_decrypt(connection->tls, received, plain, &cause);
+    switch (state) {
+    case TLS_HANDSHAKING:
+        send_output(connection);
+        break;
+    case TLS_GOT_PLAIN_TEXT:
+    case TLS_FAILED:
+        refuse_tls(connection, cause);
+        break;
+    case TLS_OPEN:
+    case TLS_PEER_HAS_ENDED:
+        connection->phase = CONNECTION_OPEN;
+        (plain->size ? receive : serve)(connection, buffer_text(plain));
+        if (state == TLS_PEER_HAS_ENDED && connection->unsent.size)
+            connection->peer_has_ended = true;
+        else if (state == TLS_PEER_HAS_ENDED)
+            on_end_of_input(connection);
+        break;
+    }
+}
+
+static void pause_or_go_on(struct connection *connection)
+{
+    bool must_pause = is_deciding(connection) && connection->unhandled.size > READ_BYTES;
+    if (must_pause)
+        uv_read_stop(&connection->stream);
+    else if (connection->is_paused && !connection->unsent.size)
+        uv_read_start(&connection->stream, lend_buffer, on_read);
+    connection->is_paused = must_pause;
 }
 
 static void keep_for_later(struct connection *connection, struct text rest)
@@ -187,6 +284,8 @@ static void serve(struct connection *connection, struct text fresh)
         after_sending(connection);
     if (unhandled->failed)
         close_now(connection);
+    if (connection->protocol->has_long_pipelines && connection->phase != CONNECTION_CLOSED)
+        pause_or_go_on(connection);
 }
 
 /* Tasks go on while their client reads nothing, or the requests held behind them would stall.
@@ -225,7 +324,21 @@ static int open_stream(struct connection *connection, int fd)
     }
     uv_tcp_init(&connection->worker->loop, &connection->tcp);
     uv_tcp_nodelay(&connection->tcp, 1);
-    return uv_tcp_open(&connection->tcp, fd);
+    int status = uv_tcp_open(&connection->tcp, fd);
+    if (status == 0 && connection->protocol->may_stay_idle)
+        uv_tcp_keepalive(&connection->tcp, 1, KEEPALIVE_S);
+    return status;
+}
+
+static bool start_tls(struct connection *connection)
+{
+    penstock_rules *rules = connection->worker->server->rules;
+    struct version_reference reference = rules_acquire(rules, NULL);
+    const struct server_settings *settings = server_settings_of(reference.version->ruleset);
+    connection->tls =
+        tls_new(settings->tls[connection->endpoint].context, connection->protocol->alpn);
+    rules_release(rules, reference, NULL);
+    return connection->tls;
 }
 
 /* Sends the output, and offers the unhandled bytes again. */
@@ -250,6 +363,8 @@ void connection_open(struct worker *worker, const struct accepted_socket *socket
     connection->worker = worker;
     connection->protocol = socket->protocol;
     connection->peer = socket->peer;
+    connection->endpoint = socket->endpoint;
+    connection->phase = socket->has_tls ? CONNECTION_HANDSHAKING : CONNECTION_OPEN;
     connection->since_ms = uv_now(&worker->loop);
     TAILQ_INIT(&connection->tasks);
     connection->on_progress = resume;
@@ -261,7 +376,8 @@ void connection_open(struct worker *worker, const struct accepted_socket *socket
     connection->protocol->open(connection->session, connection);
     if (status != 0)
         close(socket->fd);
-    if (status != 0 || uv_read_start(&connection->stream, lend_buffer, on_read) != 0)
+    if (status != 0 || (socket->has_tls && !start_tls(connection)) ||
+        uv_read_start(&connection->stream, lend_buffer, on_read) != 0)
         close_now(connection);
     else
         serve(connection, TEXT(""));
@@ -272,8 +388,12 @@ static int64_t longest_silence_ns(const struct connection *connection,
 {
     if (connection_is_draining(connection))
         return STOPPING_IDLE_MS * PENSTOCK_MILLISECOND;
-    return connection->phase == CONNECTION_LINGERING ? LINGER_MS * PENSTOCK_MILLISECOND
-                                                     : settings->idle_timeout_ns;
+    if (connection->phase == CONNECTION_LINGERING)
+        return LINGER_MS * PENSTOCK_MILLISECOND;
+    const struct protocol *protocol = connection->protocol;
+    return protocol->may_stay_idle && protocol->may_stay_idle(connection->session)
+               ? PENSTOCK_FOREVER
+               : settings->idle_timeout_ns;
 }
 
 static void expire(struct connection *connection, const struct server_settings *settings)
@@ -283,7 +403,7 @@ static void expire(struct connection *connection, const struct server_settings *
     int64_t age_ns = (int64_t)(now_ms - connection->since_ms) * PENSTOCK_MILLISECOND;
     bool is_past_grace = worker->stop_ms && now_ms - worker->stop_ms > STOP_GRACE_MS;
     bool is_too_slow = age_ns > settings->request_timeout_ns || is_past_grace;
-    if (connection->unsent.size) {
+    if (connection->unsent.size || connection->phase == CONNECTION_HANDSHAKING) {
         if (is_too_slow)
             close_now(connection);
     } else if (worker->stop_ms && connection->phase == CONNECTION_OPEN &&

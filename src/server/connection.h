@@ -7,6 +7,7 @@
 #include "server/worker.h"
 
 enum connection_phase {
+    CONNECTION_HANDSHAKING,
     CONNECTION_OPEN,
     CONNECTION_LINGERING, /* after its last answer: closing on unread bytes would lose that */
     CONNECTION_CLOSED,
@@ -23,7 +24,10 @@ struct connection {
     const struct protocol *protocol;
     union peer_address peer;
     enum connection_phase phase;
+    enum endpoint endpoint;
+    struct tls *tls; /* NULL without TLS */
     bool peer_has_ended;
+    bool is_paused;          /* see has_long_pipelines */
     uint64_t since_ms;       /* when it fell idle, or a message, write or lingering began */
     struct buffer unhandled; /* bytes that the protocol has left for later */
     struct buffer unsent;    /* while it is not empty, nothing is read */
@@ -87,7 +91,9 @@ struct task {
     uint64_t request_id[2]; /* for a protocol that keeps nothing else of a request */
 
     penstock_transaction *transaction;
-    struct job *job; /* in place of a transaction */
+    struct job *job; /* this or the next may be in place of a transaction */
+    penstock_waiter *waiter;
+    penstock_decision decision; /* the waiter's */
     uint64_t start_ns;
     TAILQ_ENTRY(task) link; /* among the connection's pending ones, or the worker's idle ones */
     TAILQ_ENTRY(task) among_woken;
@@ -103,6 +109,9 @@ void task_wake(void *context);
 /* Takes the transaction over. The callback runs before this returns if the answer is ready at once,
  * and otherwise later, unless the connection closes first. The task is then gone. */
 void task_run(struct task *task, penstock_transaction *transaction);
+
+/* The same for a waiter. The callback gets no transaction, and reads the task's `decision`. */
+void task_run_waiter(struct task *task, penstock_waiter *waiter);
 
 /* Work that may wait for the store, and so is done on another thread. */
 struct job {

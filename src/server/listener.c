@@ -19,8 +19,10 @@ static const char *path_of(const struct listener *listener)
 bool listener_init(struct listener *listener, const struct listener_config *config,
                    const char *endpoint, penstock_error *error)
 {
-    *listener = (struct listener){
-        .fd = -1, .flag = endpoint_names[config->endpoint], .protocol = config->protocol};
+    *listener = (struct listener){.fd = -1,
+                                  .flag = endpoint_names[config->endpoint],
+                                  .endpoint = config->endpoint,
+                                  .protocol = config->protocol};
     struct buffer name = {0};
     buffer_add_printable(&name, text_of(endpoint));
     snprintf(listener->name, sizeof listener->name, "%s", buffer_string(&name));
@@ -91,7 +93,9 @@ bool listener_open(struct listener *listener, penstock_error *error)
 
 bool listener_accept(const struct listener *listener, struct accepted_socket *socket)
 {
-    *socket = (struct accepted_socket){.protocol = listener->protocol};
+    *socket = (struct accepted_socket){.protocol = listener->protocol,
+                                       .endpoint = listener->endpoint,
+                                       .has_tls = listener->has_tls};
     socket->fd = accept4(listener->fd, &socket->peer.any, &(socklen_t){sizeof socket->peer},
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
     return socket->fd >= 0;

@@ -18,6 +18,8 @@
 struct listener {
     int fd;
     const char *flag; /* that sets its endpoint, without the dashes */
+    enum endpoint endpoint;
+    bool has_tls;
     const struct protocol *protocol;
     struct sockaddr_storage address;
     socklen_t address_size;

@@ -56,5 +56,12 @@ void metrics_write(struct buffer *out, const struct server *server)
     metric_add(out, "connections_shed_total", total(server, &first->shed_connections),
                "Connections closed because there were too many.");
     metric_add(out, "bad_requests_total", total(server, &first->bad_requests),
-               "Requests that were not HTTP, too large or too slow.");
+               "Requests that were malformed, too large or too slow.");
+    if (!server->throttle)
+        return;
+    metric_describe(out, "throttle_calls_total", "counter", "Calls of CL.THROTTLE, by result.");
+    for (size_t is_limited = 0; is_limited < 2; is_limited++)
+        buffer_printf(out, "penstock_throttle_calls_total{result=\"%s\"} %" PRIu64 "\n",
+                      is_limited ? "refused" : "allowed",
+                      total(server, &first->throttle_calls[is_limited]));
 }

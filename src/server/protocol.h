@@ -13,6 +13,11 @@ struct connection;
 struct protocol {
     size_t session_size;
     bool has_parallel_requests;
+    bool has_long_pipelines; /* while tasks hold up its input, reading pauses */
+
+    /* For TLS. Either may be NULL. */
+    const char *alpn;
+    const char *plain_text_refusal; /* what a client that starts no handshake is told */
 
     /* The session comes zeroed. */
     void (*open)(void *session, struct connection *connection);
@@ -28,6 +33,9 @@ struct protocol {
     /* It is called again and again while the server stops, and returns whether the session has more
      * to say. May be NULL. */
     bool (*drain)(void *session);
+
+    /* Whether idle_timeout does not apply, as its clients do not expect that. May be NULL. */
+    bool (*may_stay_idle)(const void *session);
 
     /* The rest of a message did not arrive in time. It should end the connection. It may be NULL
      * if `receive` takes all bytes. */

@@ -11,11 +11,13 @@
 #include "rules/config/config.h"
 #include "server/events/events.h"
 #include "server/main_thread.h"
+#include "server/resp/throttle.h"
 
 enum {
     ACCEPTS_AT_ONCE = 256,
     ACCEPT_PAUSE_MS = 50,
     TICK_MS = 100,
+    HEALTH_MS = 500,
 };
 
 static const int signal_numbers[] = {SIGHUP, SIGTERM, SIGINT};
@@ -32,7 +34,7 @@ struct main_thread {
     struct worker *workers;
     size_t workers_started, next_worker;
     uv_loop_t loop;
-    uv_timer_t accept_pause, tick;
+    uv_timer_t accept_pause, tick, health;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
 };
 
@@ -77,6 +79,18 @@ static void on_tick(uv_timer_t *tick)
     uv_timer_start(tick, on_tick, (uint64_t)min_i64(due_ms, TICK_MS), 0);
 }
 
+static void log_problems(uv_timer_t *health)
+{
+    const struct server *server = &((struct main_thread *)health->loop->data)->server;
+    penstock_error problem;
+    if (!server_tls_is_healthy(server, &problem) &&
+        rules_may_warn(server->rules, text_of(problem.message)))
+        log_line("warning: %s", problem.message);
+    if (server->throttle && !throttle_is_healthy(server->throttle, &problem) &&
+        rules_may_warn(server->rules, TEXT("throttle")))
+        log_line("warning: %s", problem.message);
+}
+
 static void on_signal(uv_signal_t *signal, int number)
 {
     struct main_thread *self = signal->loop->data;
@@ -107,6 +121,8 @@ static bool open_rules(struct main_thread *self, const struct server_config *con
     struct load_options source = config->source;
     self->overrides = config->overrides;
     self->overrides.descriptors = raise_descriptor_limit();
+    self->overrides.reads_certificates = true;
+    self->server.log = log_line;
     self->extension = server_extension(&self->overrides);
     source.extension = &self->extension;
     source.is_in_host = source.has_page = true;
@@ -128,9 +144,11 @@ static bool add_listener(struct main_thread *self, const struct listener_config 
         return false;
     if (config->is_privileged && !self->server.token && !listener_is_local(&listener))
         return pk_fail(error, PENSTOCK_INVALID,
-                       "the API on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
+                       "%s on %s would be open to other machines; set PENSTOCK_API_TOKEN, or "
                        "keep it on loopback",
+                       config->endpoint == ENDPOINT_API ? "the API" : "the Redis protocol",
                        listener.name);
+    listener.has_tls = settings->tls[config->endpoint].context;
     array_add(&self->listeners, listener);
     return !self->listeners.failed || pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
 }
@@ -146,6 +164,19 @@ static bool open_listeners(struct main_thread *self, const struct server_config 
         if (!listener_open(&self->listeners.items[i], error))
             return false;
     return true;
+}
+
+static bool open_throttle(struct server *server, const char *store, size_t worker_count,
+                          penstock_error *error)
+{
+    penstock_error warning = {.status = PENSTOCK_OK};
+    struct version_reference reference = rules_acquire(server->rules, NULL);
+    server->throttle =
+        throttle_open(reference.version->ruleset, store, worker_count, &warning, error);
+    rules_release(server->rules, reference, NULL);
+    if (warning.status != PENSTOCK_OK)
+        log_line("warning: CL.THROTTLE counts in memory: %s", warning.message);
+    return server->throttle;
 }
 
 static bool start_threads(struct main_thread *self, size_t worker_count, penstock_error *error)
@@ -174,6 +205,8 @@ static bool prepare(struct main_thread *self, const struct server_config *config
         return false;
     struct server_settings settings = server_settings_now(&self->server);
     return open_listeners(self, config, &settings, error) &&
+           (!settings.endpoints[ENDPOINT_RESP] ||
+            open_throttle(&self->server, config->store, settings.threads, error)) &&
            start_threads(self, settings.threads, error);
 }
 
@@ -183,6 +216,10 @@ static void log_start_of_service(const struct main_thread *self)
     for (size_t i = 0; i < self->listeners.count; i++)
         buffer_printf(&endpoints, " %s=%s", self->listeners.items[i].flag,
                       self->listeners.items[i].name);
+    for (size_t i = 0, listed = 0; i < self->listeners.count; i++)
+        if (self->listeners.items[i].has_tls)
+            buffer_printf(&endpoints, "%s%s",
+                          listed++ ? "," : " tls=", self->listeners.items[i].flag);
     struct version_reference reference = rules_acquire(self->server.rules, NULL);
     const struct ruleset *ruleset = reference.version->ruleset;
     log_line("started%s threads=%zu rules=%zu hash=%016" PRIx64, buffer_string(&endpoints),
@@ -201,6 +238,8 @@ static void serve(struct main_thread *self)
     uv_timer_init(&self->loop, &self->accept_pause);
     uv_timer_init(&self->loop, &self->tick);
     uv_timer_start(&self->tick, on_tick, 0, 0);
+    uv_timer_init(&self->loop, &self->health);
+    uv_timer_start(&self->health, log_problems, HEALTH_MS, HEALTH_MS);
     start_accepting(&self->accept_pause);
     log_start_of_service(self);
     uv_run(&self->loop, UV_RUN_DEFAULT);
@@ -229,6 +268,7 @@ static void finish(struct main_thread *self)
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
+    throttle_close(self->server.throttle);
     oncall_close(&self->oncall);
     bill_cache_free(&self->bills);
     penstock_rules_close(self->server.rules);

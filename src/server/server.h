@@ -1,9 +1,9 @@
 /*
  * The server, in three layers:
  *
- *     transport   listener.c, worker.c and connection.c move bytes, and know no protocol
- *     protocols   each has a folder, such as http/ or spoe/, and turns bytes into requests and
- * answers decisions   decision.c runs a transaction of the rules engine in a worker's event loop
+ *     transport   listener.c, worker.c, connection.c and tls/ move bytes, and know no protocol
+ *     protocols   each has a folder, such as http/ or resp/, and turns bytes into requests
+ *     decisions   task.c runs a transaction of the rules engine in a worker's event loop
  *
  * The main thread accepts connections, deals them out to the workers, and handles signals. Each
  * worker is a thread with an event loop, and alone touches its connections.
@@ -27,7 +27,7 @@ struct server_config {
     struct load_options source;
     const char *store; /* in place of the rules' own; may be NULL */
     struct server_overrides overrides;
-    const char *token; /* that /v1 demands; may be NULL */
+    const char *token; /* that /v1 and the Redis protocol demand; may be NULL */
 };
 
 /* Serves until SIGTERM or SIGINT. False if it could not start. */

@@ -11,10 +11,11 @@ enum {
     DESCRIPTORS_PER_WORKER = 4,
 };
 
-const char *const endpoint_names[ENDPOINTS] = {[ENDPOINT_CHECKS] = "listen",
-                                               [ENDPOINT_API] = "api",
-                                               [ENDPOINT_GRPC] = "grpc",
-                                               [ENDPOINT_SPOE] = "spoe"};
+const char *const endpoint_names[ENDPOINTS + 1] = {[ENDPOINT_CHECKS] = "listen",
+                                                   [ENDPOINT_API] = "api",
+                                                   [ENDPOINT_GRPC] = "grpc",
+                                                   [ENDPOINT_SPOE] = "spoe",
+                                                   [ENDPOINT_RESP] = "resp"};
 
 static void load_endpoint(struct loader *loader, const struct node *node, enum endpoint endpoint,
                           struct server_settings *settings)
@@ -45,6 +46,14 @@ static void apply_overrides(struct server_settings *settings, struct ruleset *ru
     }
 }
 
+static void free_settings(void *context)
+{
+    struct server_settings *settings = context;
+    settings_free_tls(settings);
+    if (settings->envoy)
+        envoy_config_free(settings->envoy);
+}
+
 static void load(struct loader *loader, const struct node *const *fields, const void *overrides)
 {
     struct ruleset *ruleset = loader->ruleset;
@@ -60,6 +69,7 @@ static void load(struct loader *loader, const struct node *const *fields, const 
     load_endpoint(loader, fields[FIELD_API], ENDPOINT_API, settings);
     load_endpoint(loader, fields[FIELD_GRPC], ENDPOINT_GRPC, settings);
     load_endpoint(loader, fields[FIELD_SPOE], ENDPOINT_SPOE, settings);
+    load_endpoint(loader, fields[FIELD_RESP], ENDPOINT_RESP, settings);
     if (fields[FIELD_ENVOY_CONFIG])
         settings->envoy_path = load_path(loader, fields[FIELD_ENVOY_CONFIG], "envoy_config");
     load_number(loader, fields[FIELD_THREADS], "threads", 1, THREADS_MAX, &settings->threads);
@@ -73,11 +83,8 @@ static void load(struct loader *loader, const struct node *const *fields, const 
     /* A connection with a held request cannot be shed, so those must leave room for others. */
     ruleset->max_held = min_u64(ruleset->max_held, settings->max_connections / 2);
     ruleset->extension = settings;
-}
-
-static void free_envoy_config(void *settings)
-{
-    envoy_config_free(((struct server_settings *)settings)->envoy);
+    ruleset->free_extension = free_settings;
+    settings_load_tls(loader, fields[FIELD_TLS], overrides, settings);
 }
 
 static void add_rules(struct loader *loader)
@@ -88,7 +95,6 @@ static void add_rules(struct loader *loader)
     if (!settings->envoy_path)
         return;
     settings->envoy = load_allocate(loader, 1, sizeof *settings->envoy);
-    loader->ruleset->free_extension = free_envoy_config;
     const struct ruleset *in_force = loader->options->in_force;
     envoy_config_load(loader, settings->envoy_path,
                       in_force ? server_settings_of(in_force)->envoy : NULL, settings->envoy);
@@ -102,6 +108,9 @@ static const char *field_that_needs_a_restart(const struct ruleset *old_ruleset,
     for (size_t i = 0; i < ENDPOINTS; i++)
         if (!text_equal(text_of(old->endpoints[i]), text_of(new->endpoints[i])))
             return endpoint_names[i];
+    for (size_t i = 0; i < ENDPOINTS; i++)
+        if (!old->tls[i].context != !new->tls[i].context)
+            return "the listeners that have tls";
     return old->threads != new->threads ? "threads" : NULL;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "rules/config/config.h"
+#include "server/tls/tls.h"
 
 enum {
     THREADS_MAX = 256
@@ -16,16 +17,24 @@ enum endpoint {
     ENDPOINT_API,
     ENDPOINT_GRPC,
     ENDPOINT_SPOE,
+    ENDPOINT_RESP,
     ENDPOINTS,
 };
 
-/* The name of each one's field in the rules file, which is also its flag. */
-extern const char *const endpoint_names[ENDPOINTS];
+/* The name of each one's field in the rules file, which is also its flag; and then NULL. */
+extern const char *const endpoint_names[ENDPOINTS + 1];
 
 struct envoy_config;
 
+struct listener_tls {
+    struct tls_files files;
+    SSL_CTX *context; /* NULL if the listener has no TLS */
+};
+
 struct server_settings {
     const char *endpoints[ENDPOINTS]; /* NULL if not served; they last as long as the ruleset */
+    struct listener_tls tls[ENDPOINTS];
+    const char *tls_problem; /* why a listener has kept its earlier context, or NULL */
     const char *envoy_path;
     struct envoy_config *envoy; /* NULL without that path */
     uint64_t threads;
@@ -39,7 +48,10 @@ struct server_overrides {
     const char *envoy_path;
     uint64_t threads;
     struct networks trusted;
-    uint64_t descriptors; /* how many files the process may have open */
+    struct tls_files tls;
+    const char *tls_listeners; /* their names, with commas; NULL for all */
+    bool reads_certificates;   /* a check of the rules does not, as it may run elsewhere */
+    uint64_t descriptors;      /* how many files the process may have open */
 };
 
 /* Reads the settings while rules are loaded. `overrides` must outlast it. */
@@ -50,6 +62,17 @@ static inline const struct server_settings *server_settings_of(const struct rule
 {
     return ruleset->extension;
 }
+
+/* ---- TLS ------------------------------------------------------------------------------------- */
+
+/* Call it once the endpoints are known. */
+void settings_load_tls(struct loader *loader, const struct node *node,
+                       const struct server_overrides *overrides, struct server_settings *settings);
+
+void settings_free_tls(struct server_settings *settings);
+
+/* Fails if the latest files were wrong, or a certificate in force has expired. */
+bool settings_tls_is_healthy(const struct server_settings *settings, penstock_error *problem);
 
 /* ---- Endpoints ------------------------------------------------------------------------------- */
 

@@ -1,5 +1,7 @@
 #include "server/connection.h"
 
+#include <limits.h>
+
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "rules/engine/engine.h"
@@ -47,6 +49,10 @@ void task_cancel(struct task *task)
 {
     penstock_transaction_finish(task->transaction, NULL);
     task->transaction = NULL;
+    if (task->waiter) {
+        penstock_waiter_free(task->waiter);
+        task->waiter = NULL;
+    }
     if (task->job) {
         task->job->task = NULL;
         uv_cancel((uv_req_t *)&task->job->work);
@@ -60,6 +66,31 @@ void task_cancel(struct task *task)
 
 static void on_due(uv_timer_t *timer);
 
+static void step_again_in(struct task *task, int timeout_ms)
+{
+    uv_update_time(&task->worker->loop);
+    uv_timer_start(&task->timer, on_due, (uint64_t)max_i64(timeout_ms, 1), 0);
+}
+
+static void step_waiter(struct task *task)
+{
+    penstock_status status = penstock_waiter_step(task->waiter, &task->decision, NULL);
+    if (status == PENSTOCK_PENDING) {
+        int timeout_ms = penstock_waiter_timeout_ms(task->waiter);
+        step_again_in(task, timeout_ms < 0 ? INT_MAX : timeout_ms);
+        return;
+    }
+    task->decision.status = status;
+    task->on_decided(task->context, NULL);
+    task_cancel(task);
+}
+
+void task_run_waiter(struct task *task, penstock_waiter *waiter)
+{
+    task->waiter = waiter;
+    step_waiter(task);
+}
+
 static void step(struct task *task)
 {
     penstock_transaction *transaction = task->transaction;
@@ -69,9 +100,7 @@ static void step(struct task *task)
     while (status != PENSTOCK_PENDING && task->goes_on &&
            task->goes_on(task->context, transaction));
     if (status == PENSTOCK_PENDING) {
-        uv_update_time(&task->worker->loop);
-        uv_timer_start(&task->timer, on_due,
-                       (uint64_t)max_i64(penstock_transaction_timeout_ms(transaction), 1), 0);
+        step_again_in(task, penstock_transaction_timeout_ms(transaction));
         return;
     }
     task->on_decided(task->context, transaction);
@@ -118,7 +147,10 @@ void task_run_job(struct task *task, struct job *job)
 static void step_and_resume(struct task *task)
 {
     struct connection *connection = task->connection;
-    step(task);
+    if (task->waiter)
+        step_waiter(task);
+    else
+        step(task);
     connection->on_progress(connection);
 }
 
@@ -139,7 +171,7 @@ void tasks_step_woken(struct worker *worker)
         pthread_mutex_unlock(&worker->mutex);
         if (!task)
             return;
-        if (task->transaction)
+        if (task->transaction || task->waiter)
             step_and_resume(task);
     }
 }

@@ -54,6 +54,7 @@ bool worker_start(struct worker *worker, struct server *server, size_t number)
     uv_timer_start(&worker->tick, on_tick, TICK_MS, TICK_MS);
     worker->wakeup.data = worker->tick.data = worker;
     worker->server = server;
+    worker->number = number;
     worker->counters = &server->counters[number];
     TAILQ_INIT(&worker->connections);
     TAILQ_INIT(&worker->idle_tasks);
@@ -88,6 +89,7 @@ void worker_join(struct worker *worker)
     uv_loop_close(&worker->loop);
     array_free(&worker->headers);
     buffer_free(&worker->scratch);
+    buffer_free(&worker->decrypted);
     buffer_free(&worker->output);
     pthread_mutex_destroy(&worker->mutex);
 }

@@ -24,14 +24,17 @@ struct worker_counters {
     _Alignas(64) atomic_counter latencies[LATENCY_BUCKETS + 1];
     atomic_counter latency_ns;
     atomic_counter bad_requests, shed_connections;
-    atomic_counter connections; /* that are open now */
+    atomic_counter throttle_calls[2]; /* allowed, and limited */
+    atomic_counter connections;       /* that are open now */
 };
 
 struct server {
     penstock_rules *rules;
     struct oncall *oncall;
     struct bill_cache *bills;
-    const char *token; /* that /v1 demands; may be NULL */
+    struct throttle *throttle; /* NULL unless the Redis protocol is served */
+    const char *token;         /* that /v1 and the Redis protocol demand; may be NULL */
+    __attribute__((format(printf, 1, 2))) void (*log)(const char *format, ...);
     size_t worker_count;
     struct worker_counters *counters; /* one for each worker */
 };
@@ -43,6 +46,25 @@ static inline struct server_settings server_settings_now(const struct server *se
     struct server_settings settings = *server_settings_of(reference.version->ruleset);
     rules_release(server->rules, reference, NULL);
     return settings;
+}
+
+static inline bool server_tls_is_healthy(const struct server *server, penstock_error *problem)
+{
+    struct version_reference reference = rules_acquire(server->rules, NULL);
+    bool is_healthy =
+        settings_tls_is_healthy(server_settings_of(reference.version->ruleset), problem);
+    rules_release(server->rules, reference, NULL);
+    return is_healthy;
+}
+
+/* For a server that has one. It takes the same time wherever a guess goes wrong. */
+static inline bool server_has_token(const struct server *server, struct text given)
+{
+    struct text token = text_of(server->token);
+    size_t difference = given.size ^ token.size;
+    for (size_t i = 0; token.size && i < given.size; i++)
+        difference |= (unsigned char)(given.bytes[i] ^ token.bytes[i % token.size]);
+    return difference == 0;
 }
 
 /* ---- Workers --------------------------------------------------------------------------------- */
@@ -61,6 +83,8 @@ struct accepted_socket {
     int fd;
     union peer_address peer;
     const struct protocol *protocol;
+    enum endpoint endpoint;
+    bool has_tls;
 };
 
 typedef ARRAY_OF(struct accepted_socket) accepted_socket_array;
@@ -70,6 +94,7 @@ TAILQ_HEAD(tasks, task);
 
 struct worker {
     struct server *server;
+    size_t number;
     struct worker_counters *counters;
     pthread_t thread;
     uv_loop_t loop;
@@ -80,7 +105,7 @@ struct worker {
 
     /* One connection is served at a time, so they all share these. */
     struct buffer output; /* for that connection; empty in between */
-    struct buffer scratch;
+    struct buffer scratch, decrypted;
     ARRAY_OF(penstock_header) headers;
 
     /* What other threads leave for it, before they send `wakeup`. */

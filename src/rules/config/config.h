@@ -122,6 +122,8 @@ enum server_field {
     FIELD_API,
     FIELD_GRPC,
     FIELD_SPOE,
+    FIELD_RESP,
+    FIELD_TLS,
     FIELD_ENVOY_CONFIG,
     FIELD_THREADS,
     FIELD_MAX_CONNECTIONS,

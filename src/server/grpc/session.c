@@ -230,6 +230,7 @@ static void close_session(void *context)
 const struct protocol grpc_protocol = {
     .session_size = sizeof(struct grpc_session),
     .has_parallel_requests = true,
+    .alpn = "h2",
     .open = open_session,
     .receive = receive,
     .flush = flush,

@@ -63,26 +63,22 @@ static const char *list_routes(struct buffer *list)
     return buffer_string(list);
 }
 
-/* Takes the same time wherever a guess goes wrong. */
-static bool has_token(const penstock_request *request, struct text token)
+static bool has_token(const penstock_request *request, const struct server *server)
 {
     struct text given = http_header(request, TEXT("Authorization"));
-    if (!text_equal_nocase(text_cut_word(&given), TEXT("Bearer")))
-        return false;
-    given = text_trim(given);
-    size_t difference = given.size ^ token.size;
-    for (size_t i = 0; i < given.size; i++)
-        difference |= (unsigned char)(given.bytes[i] ^ token.bytes[i % token.size]);
-    return difference == 0;
+    return text_equal_nocase(text_cut_word(&given), TEXT("Bearer")) &&
+           server_has_token(server, text_trim(given));
 }
 
 /* A browser sends Origin with every POST that a page makes, and with every GET whose answer another
  * site's page could read. A page that has pointed its own name at this machine gets past that, but
  * still sends that name as Host. */
-static bool may_be_from_another_site(const penstock_request *request, struct buffer *host)
+static bool may_be_from_another_site(const penstock_request *request, bool has_tls,
+                                     struct buffer *host)
 {
     struct address address;
-    struct text origin = http_header(request, TEXT("Origin")), scheme = TEXT("http://");
+    struct text origin = http_header(request, TEXT("Origin"));
+    struct text scheme = has_tls ? TEXT("https://") : TEXT("http://");
     bool is_own = text_starts_with(origin, scheme) && request->host.size &&
                   text_equal(text_from(origin, scheme.size), text_from_public(request->host));
     buffer_clear(host);
@@ -116,14 +112,14 @@ static const struct route *admit(struct http_session *session, const penstock_re
     const struct route *route = find_route(text_from_public(request->target));
     struct text method = session->framing.is_head ? TEXT("GET") : text_from_public(request->method);
     if (!token && request->peer->sa_family != AF_UNIX &&
-        may_be_from_another_site(request, &worker->scratch))
+        may_be_from_another_site(request, session->connection->tls, &worker->scratch))
         http_session_refuse(
             session, 403,
             "without PENSTOCK_API_TOKEN the API takes no request that has another site's "
             "Origin, or a Host other than localhost or an address");
     else if (!route)
         http_session_refuse(session, 404, list_routes(&worker->scratch));
-    else if (token && needs_token(route) && !has_token(request, text_of(token)))
+    else if (token && needs_token(route) && !has_token(request, worker->server))
         refuse_with_header(session, 401, "WWW-Authenticate", "Bearer",
                            "send the API's token as Authorization: Bearer TOKEN");
     else if (!text_equal(text_of(route->method), method))
@@ -208,9 +204,8 @@ static void handle(struct http_session *session, penstock_request *request, stru
         break;
     case HEALTH:
         /* A server whose store is away still answers 200, so it stays in its load balancer. */
-        api_write_health(&worker->scratch, worker->server->rules,
-                         !worker->server->token ||
-                             has_token(request, text_of(worker->server->token)));
+        api_write_health(&worker->scratch, worker->server,
+                         !worker->server->token || has_token(request, worker->server));
         http_session_answer(session, TEXT("application/json"), &worker->scratch);
         break;
     case PAGE:
@@ -235,6 +230,8 @@ static void close_session(void *context)
 
 const struct protocol http_api_protocol = {
     .session_size = sizeof(struct api_session),
+    .alpn = "http/1.1",
+    .plain_text_refusal = HTTP_PLAIN_TEXT_REFUSAL,
     .open = open_session,
     .receive = http_session_receive,
     .time_out = http_session_time_out,

@@ -27,7 +27,7 @@ void api_write_answer(struct buffer *out, struct http_framing framing,
                       struct buffer *scratch);
 
 /* Adds the body of /healthz. */
-void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote_files);
+void api_write_health(struct buffer *body, const struct server *server, bool may_quote_files);
 
 /* ---- Operators' routes ----------------------------------------------------------------------- */
 

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "fleet/oncall/oncall.h"
 #include "server/http/api.h"
+#include "server/resp/throttle.h"
 #include "json/fields.h"
 
 static void add_string(struct buffer *body, const char *before, const char *string)
@@ -215,8 +216,9 @@ static void add_problem(json_t **causes, struct buffer *detail, const char *caus
     buffer_add_printable(detail, text_of(message));
 }
 
-void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote_files)
+void api_write_health(struct buffer *body, const struct server *server, bool may_quote_files)
 {
+    penstock_rules *rules = server->rules;
     struct health_report report;
     struct buffer detail = {0};
     json_t *causes = json_array();
@@ -234,6 +236,12 @@ void api_write_health(struct buffer *body, penstock_rules *rules, bool may_quote
     failure = events_webhook_problem(rules);
     if (failure.status != PENSTOCK_OK)
         add_problem(&causes, &detail, "webhook", failure.message);
+    if (!server_tls_is_healthy(server, &failure))
+        add_problem(&causes, &detail, "tls",
+                    may_quote_files ? failure.message : "a TLS file is wrong; see the log");
+    /* What is wrong with the rules' store is most often wrong with this one too. */
+    if (server->throttle && !report.count && !throttle_is_healthy(server->throttle, &failure))
+        add_problem(&causes, &detail, "throttle", failure.message);
     body->failed |= !causes || detail.failed;
     bool is_degraded = json_array_size(causes);
     buffer_add_json(body, json_pack("{ss sO* ss* so*}", "status", is_degraded ? "degraded" : "ok",

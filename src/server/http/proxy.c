@@ -30,6 +30,8 @@ static void open_session(void *session, struct connection *connection)
 
 const struct protocol http_proxy_protocol = {
     .session_size = sizeof(struct http_session),
+    .alpn = "http/1.1",
+    .plain_text_refusal = HTTP_PLAIN_TEXT_REFUSAL,
     .open = open_session,
     .receive = http_session_receive,
     .time_out = http_session_time_out,

@@ -45,6 +45,12 @@ void http_session_refuse(struct http_session *session, unsigned status, const ch
 
 /* The server's two uses of HTTP/1.1. */
 
+#define HTTP_PLAIN_TEXT_REFUSAL                                                        \
+    "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: "                  \
+    "application/problem+json\r\n\r\n"                                                 \
+    "{\"title\":\"Bad Request\",\"status\":400,\"detail\":\"this port needs TLS; use " \
+    "https://\"}\n"
+
 /* A proxy asks about each of its requests, as nginx's auth_request does. */
 extern const struct protocol http_proxy_protocol;
 
