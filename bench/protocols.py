@@ -1,5 +1,7 @@
 """Envoy's gRPC call beside a Go server that returns a canned reply, and HAProxy's SPOE beside an
-HTTP check and a stick table. The servers have one core, and the load the other."""
+HTTP check and a stick table. CL.THROTTLE beside Redis with a script.
+
+The servers have one core, and the load the other."""
 
 import os
 import re
@@ -9,6 +11,7 @@ import urllib.request
 from functools import partial
 from pathlib import Path
 
+import redis_store
 import server
 from measure import ROOT, Figures, cpu_us, free_port, heading, interleave, require, row, running
 
@@ -22,6 +25,18 @@ descriptors:
     value: free
     descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 100000000}}]
 """
+
+
+# The least that a script can do for this job: GCRA, with one read and one write.
+THROTTLE_SCRIPT = """
+local interval, time = ARGV[3] / ARGV[2], redis.call('TIME')
+local now, room = time[1] + time[2] / 1e6, (ARGV[1] + 1) * interval
+local used = math.max((tonumber(redis.call('GET', KEYS[1])) or now) - now, 0) + interval
+if used > room then return {1, ARGV[1] + 1, 0, used - room, used - interval} end
+redis.call('SET', KEYS[1], now + used, 'EX', math.ceil(used))
+return {0, ARGV[1] + 1, (room - used) / interval, -1, used}
+"""
+THROTTLE_ARGUMENTS = ["client:__rand_int__", "999", "1", "3600"]
 
 
 def field(number: int, payload: bytes) -> bytes:
@@ -121,8 +136,44 @@ def spoe(build: Path, folder: Path) -> None:
     )
 
 
+def resp_figures(port: int, pid: int, pipeline: int, *command: str) -> Figures:
+    """Every call is allowed, and spends from one of 1,000 keys."""
+    load = f"taskset -c 1 redis-benchmark -p {port} -n {CALLS} -c 16 -P {pipeline} -r 1000 -q"
+    before = cpu_us(pid)
+    subprocess.run([*load.split(), *command, *THROTTLE_ARGUMENTS], check=True, capture_output=True)
+    cpu = (cpu_us(pid) - before) / CALLS
+    reply = redis_store.ask(port, *command, "client:000000000007", *THROTTLE_ARGUMENTS[1:]).split()
+    require(reply[0] == "0" and int(reply[2]) < 990, "the calls were not counted")
+    return {"cpu": cpu}
+
+
+def throttle_trial(build: Path, pipeline: int) -> Figures:
+    port = free_port()
+    options = ["--listen", 0, "--api", 0, "--threads", 1, "--resp", port]
+    with running(port, "taskset", "-c", 0, build / "penstock", "serve", *options) as pid:
+        return resp_figures(port, pid, pipeline, "CL.THROTTLE")
+
+
+def script_trial(pipeline: int) -> Figures:
+    with redis_store.redis() as (port, pid):
+        sha = redis_store.ask(port, "SCRIPT", "LOAD", THROTTLE_SCRIPT).strip()
+        return resp_figures(port, pid, pipeline, "EVALSHA", sha, "1")
+
+
+def resp(build: Path) -> None:
+    for work, pipeline in (("CL.THROTTLE, CPU", 1), ("  16 to a pipeline", 16)):
+        got = interleave(
+            {
+                "ours": partial(throttle_trial, build, pipeline),
+                "script": partial(script_trial, pipeline),
+            }
+        )
+        row(work, got["ours"]["cpu"], "Redis with a script", got["script"]["cpu"], most=1)
+
+
 def run(build: Path) -> None:
-    heading("Envoy and HAProxy, in microseconds")
+    heading("Envoy, HAProxy and RESP, in microseconds")
     with tempfile.TemporaryDirectory() as folder:
         grpc(build, Path(folder))
         spoe(build, Path(folder))
+    resp(build)

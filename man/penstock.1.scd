@@ -85,6 +85,21 @@ override the rules file.
 *--spoe* _ADDR_
 	Where HAProxy's checks come in. There is no such listener by default.
 
+*--resp* _ADDR_
+	Where Redis clients call *CL.THROTTLE* _key max_burst count period_ [_quantity_]
+	and *PENSTOCK.TAKE* _rule key_ [_cost_]. With this, the rules are optional.
+
+*--tls-cert* _FILE_, *--tls-key* _FILE_
+	Serve TLS with this certificate chain and key, in PEM. Each reload reads them
+	again. If they are wrong then, the old ones stay in force.
+
+*--tls-client-ca* _FILE_
+	Demand a client certificate that one of these CAs has signed.
+
+*--tls-listeners* _NAMES_
+	The listeners that have TLS, out of listen, api, grpc, spoe and resp, with
+	commas between them. The default is all.
+
 *--envoy-config* _PATH_, *--grpc* _ADDR_
 	Serve Envoy from a file of envoyproxy/ratelimit, or a folder of them. The
 	address is 127.0.0.1:4293 by default.
@@ -243,7 +258,12 @@ refused or the wait timed out, and 2 after an error. When it has a command to ru
 
 *PENSTOCK_API_TOKEN*
 	The bearer token that the API demands. Without it, the API listens only on
-	loopback or on a Unix socket. A command with *--api* sends this token.
+	loopback or on a Unix socket. A command with *--api* sends this token. The
+	same holds for *--resp*, whose clients send it in AUTH.
+
+*PENSTOCK_API_TLS_CA*, *PENSTOCK_API_TLS_CERT*, *PENSTOCK_API_TLS_KEY*
+	For a command with *--api* https://_HOST_:_PORT_, the PEM files of the CA to
+	trust in place of the system's, and of a client certificate and its key.
 
 *PENSTOCK_REDIS_USER*, *PENSTOCK_REDIS_PASSWORD*, *PENSTOCK_REDIS_SENTINEL_PASSWORD*
 	Credentials for Redis, if they are not in the store's URL.

@@ -77,9 +77,14 @@ the request spends nothing under the others.
 *webhook*
 	A URL to which *penstock serve* posts events.
 
-*spoe*, *envoy_config*, *grpc*
-	The same as those options of *penstock serve*. Changing *spoe* or *grpc* needs a
-	restart.
+*spoe*, *resp*, *envoy_config*, *grpc*
+	The same as those options of *penstock serve*. Changing *spoe*, *resp* or *grpc*
+	needs a restart.
+
+*tls*
+	TLS for *penstock serve*, as a map or a list of maps. *cert* and *key* are PEM
+	files. With *client_ca*, clients need a certificate that it has signed.
+	*listeners* names some of listen, api, grpc, spoe and resp; the default is all.
 
 *forwarded_headers*
 	With *x-original*, read a check's request from the headers of ingress-nginx.

@@ -11,7 +11,7 @@
 #include "rules/config/config.h"
 #include "server/events/events.h"
 #include "server/main_thread.h"
-#include "server/resp/throttle.h"
+#include "server/throttle.h"
 
 enum {
     ACCEPTS_AT_ONCE = 256,

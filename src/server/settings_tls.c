@@ -4,6 +4,8 @@
 
 #include <openssl/ssl.h>
 
+static const char needs_files[] = "tls needs cert and key, as in {cert: tls.crt, key: tls.key}";
+
 static void choose_listener(struct loader *loader, unsigned line, struct text name,
                             const struct tls_files *files, struct server_settings *settings)
 {
@@ -35,8 +37,7 @@ static void load_entry(struct loader *loader, const struct node *node,
     const struct node *fields[FIELDS];
     load_fields(loader, node, "tls", names, fields);
     if (!fields[CERT] || !fields[KEY])
-        load_fail(loader, node->line,
-                  "tls needs cert and key, as in {cert: tls.crt, key: tls.key}");
+        load_fail(loader, node->line, "%s", needs_files);
     struct tls_files files = {0};
     files.cert = load_path(loader, fields[CERT], names[CERT]);
     files.key = load_path(loader, fields[KEY], names[KEY]);
@@ -89,6 +90,8 @@ void settings_load_tls(struct loader *loader, const struct node *node,
                        const struct server_overrides *overrides, struct server_settings *settings)
 {
     struct items entries = items_of(node);
+    if (node && !entries.count)
+        load_fail(loader, node->line, "%s", needs_files);
     for (const struct node *entry = entries.first; entries.count--; entry = entry->next)
         load_entry(loader, entry, settings);
     if (overrides->tls.cert)

@@ -25,7 +25,7 @@ class Transcripts(TranscriptCase):
         }
 
     def check_page(self, page):
-        for name in ("curl", "jq", "nginx", "redis-server"):
+        for name in ("curl", "jq", "nginx", "redis-server", "ruby", "php"):
             if re.search(rf"^(\$|.* \|) {name} ", (ROOT / page).read_text(), re.M):
                 self.program(name)
         if SANITIZED and page in WITH_C_PROGRAMS + WITH_NGINX_MODULE:

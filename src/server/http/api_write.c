@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "fleet/oncall/oncall.h"
 #include "server/http/api.h"
-#include "server/resp/throttle.h"
+#include "server/throttle.h"
 #include "json/fields.h"
 
 static void add_string(struct buffer *body, const char *before, const char *string)

@@ -1,8 +1,13 @@
 /* CL.THROTTLE and PENSTOCK.TAKE. Both reply with redis-cell's five integers. */
 #include "server/resp/resp.h"
 
+#include <inttypes.h>
+
 #include "base/error.h"
 #include "base/numbers.h"
+
+#define AMOUNT_MAX INT64_C(1000000000000)
+#define PERIOD_MAX_S (366 * INT64_C(86400))
 
 /* As in redis-cell, a fraction rounds up unless it is less than a millisecond. */
 static int64_t cell_seconds(int64_t ns)
@@ -47,6 +52,31 @@ static void end_with_error(struct resp_reply *reply, const char *message)
 }
 
 /* ---- CL.THROTTLE ----------------------------------------------------------------------------- */
+
+static bool read_number(struct text word, const char *name, int64_t least, int64_t most,
+                        int64_t *number, penstock_error *error)
+{
+    return (resp_read_integer(word, number) && *number >= least && *number <= most) ||
+           pk_fail(error, PENSTOCK_INVALID,
+                   "%s is %s; use a whole number from %" PRId64 " to %" PRId64, name,
+                   pk_quote_part(word.bytes, word.size).text, least, most);
+}
+
+/* Sets all but the database. */
+static bool read_call(const struct text *words, size_t count, struct throttle_call *call,
+                      penstock_error *error)
+{
+    int64_t burst = 0, amount = 0, period_s = 0, quantity = 1;
+    bool ok =
+        read_number(words[1], "max_burst", -1, AMOUNT_MAX - 1, &burst, error) &&
+        read_number(words[2], "count", 1, AMOUNT_MAX, &amount, error) &&
+        read_number(words[3], "period", 1, PERIOD_MAX_S, &period_s, error) &&
+        (count < 5 || read_number(words[4], "quantity", -INT64_MAX, INT64_MAX, &quantity, error));
+    *call =
+        (struct throttle_call){words[0], .capacity = (uint64_t)burst + 1, .count = (uint64_t)amount,
+                               .period_s = (uint64_t)period_s, .quantity = quantity};
+    return ok;
+}
 
 static void write_throttled(struct buffer *out, struct worker *worker,
                             const struct throttle_call *call, const penstock_decision *decision)
@@ -95,7 +125,7 @@ void resp_throttle(struct resp_session *session, const struct text *words, size_
     struct worker *worker = session->connection->worker;
     struct throttle_call call;
     penstock_error error;
-    if (!throttle_call_read(words, count, &call, &error)) {
+    if (!read_call(words, count, &call, &error)) {
         resp_write_error(resp_output(session), "ERR %s", error.message);
         return;
     }

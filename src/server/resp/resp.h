@@ -4,8 +4,8 @@
 #define PENSTOCK_SERVER_RESP_RESP_H
 
 #include "server/connection.h"
-#include "server/resp/throttle.h"
 #include "server/resp/wire.h"
+#include "server/throttle.h"
 
 extern const struct protocol resp_protocol;
 

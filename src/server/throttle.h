@@ -5,8 +5,8 @@
  * store, and no flood of either can evict a rule's keys, use up the room for limits, or fill the
  * queue to Redis.
  */
-#ifndef PENSTOCK_SERVER_RESP_THROTTLE_H
-#define PENSTOCK_SERVER_RESP_THROTTLE_H
+#ifndef PENSTOCK_SERVER_THROTTLE_H
+#define PENSTOCK_SERVER_THROTTLE_H
 
 #include "rules/ruleset.h"
 
@@ -17,10 +17,6 @@ struct throttle_call {
     uint64_t count, period_s;
     int64_t quantity; /* a negative one gives back */
 };
-
-/* Reads the 4 or 5 words that follow the command's name, and sets all but the database. */
-bool throttle_call_read(const struct text *words, size_t count, struct throttle_call *call,
-                        penstock_error *error);
 
 struct throttle;
 

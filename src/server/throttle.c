@@ -1,4 +1,4 @@
-#include "server/resp/throttle.h"
+#include "server/throttle.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -10,13 +10,10 @@
 #include "base/numbers.h"
 #include "base/url.h"
 #include "rules/config/config.h"
-#include "server/resp/wire.h"
 
-#define AMOUNT_MAX INT64_C(1000000000000)
 #define FILE_SUFFIX ".throttle"
 
 enum {
-    PERIOD_MAX_S = 366 * 86400,
     LIMIT_SETS = 256, /* each worker keeps this many sets of limits open */
     LIMIT_WAYS = 4,
     KEY_SETS = 1 << 15, /* a server puts this many sets of keys into Redis */
@@ -64,32 +61,6 @@ struct throttle {
     struct hash_key hash_key;
     _Atomic uint64_t lacks_room_for_keys_until_s;
 };
-
-/* ---- Calls ----------------------------------------------------------------------------------- */
-
-static bool read_number(struct text word, const char *name, int64_t least, int64_t most,
-                        int64_t *number, penstock_error *error)
-{
-    return (resp_read_integer(word, number) && *number >= least && *number <= most) ||
-           pk_fail(error, PENSTOCK_INVALID,
-                   "%s is %s; use a whole number from %" PRId64 " to %" PRId64, name,
-                   pk_quote_part(word.bytes, word.size).text, least, most);
-}
-
-bool throttle_call_read(const struct text *words, size_t count, struct throttle_call *call,
-                        penstock_error *error)
-{
-    int64_t burst = 0, amount = 0, period_s = 0, quantity = 1;
-    bool ok =
-        read_number(words[1], "max_burst", -1, AMOUNT_MAX - 1, &burst, error) &&
-        read_number(words[2], "count", 1, AMOUNT_MAX, &amount, error) &&
-        read_number(words[3], "period", 1, PERIOD_MAX_S, &period_s, error) &&
-        (count < 5 || read_number(words[4], "quantity", -INT64_MAX, INT64_MAX, &quantity, error));
-    *call =
-        (struct throttle_call){words[0], .capacity = (uint64_t)burst + 1, .count = (uint64_t)amount,
-                               .period_s = (uint64_t)period_s, .quantity = quantity};
-    return ok;
-}
 
 /* ---- The store ------------------------------------------------------------------------------- */
 
