@@ -5,6 +5,7 @@
 #include <penstock-redis.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/limit_command.h"
@@ -336,13 +337,29 @@ static int reset_all(const struct arguments *arguments)
     return EXIT_DONE;
 }
 
+/* A limit beside a route may have a name of its own, and is then a rule that the file lacks. A pipe
+ * can be read only once. */
+static bool may_name_route(const char *const *given)
+{
+    const char *name = given[OPTION_RULE], *path = given[OPTION_RULES];
+    struct stat file;
+    if (!name || strchr(name, '/'))
+        return name;
+    if (!path || stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return false;
+    struct ruleset *ruleset = cli_load_rules(path, NULL, NULL);
+    bool is_lacking = ruleset && !ruleset_find(ruleset, text_of(name));
+    ruleset_free(ruleset);
+    return is_lacking;
+}
+
 /* Whether the arguments are WHAT, and not WHERE and WHO. Those that are both count as WHAT,
  * unless they name a route's rule, which only the store knows. */
 static bool name_one_key(const char *const *given)
 {
-    return !given[OPTION_API] && !given[OPTION_APP] &&
-           !(given[OPTION_RULE] && strchr(given[OPTION_RULE], '/')) && !given[OPTION_FINGERPRINT] &&
-           !given[OPTION_JSON] && (given[OPTION_RULE] || !given[OPTION_RULES]);
+    return !given[OPTION_API] && !given[OPTION_APP] && !given[OPTION_FINGERPRINT] &&
+           !given[OPTION_JSON] && (given[OPTION_RULE] || !given[OPTION_RULES]) &&
+           !may_name_route(given);
 }
 
 int oncall_main(int argc, char **argv)

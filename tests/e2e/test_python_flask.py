@@ -10,6 +10,8 @@ from flask import Blueprint, Flask, Response, request
 from flask.views import MethodView
 from penstock.flask import Penstock, Refused
 
+from serving import eventually
+
 
 class Extension(InProcess):
     def begin(self, rules=None, **options):
@@ -260,3 +262,17 @@ class Extension(InProcess):
             self.assertEqual(self.statuses(2, self.client.get, "/", **options), [200, 429])
             self.assertTrue(limits.rules.reset("login", (address, "a+b")).found)
             self.assertEqual(self.client.get("/", **options).status_code, 200)
+
+    def test_an_operator_finds_a_named_limit_through_the_rules_file(self):
+        _, limits = self.begin("rules: [{name: site, limit: 9/h}]")
+        self.route("/", limits.limit("1/h", name="search"))
+        self.assertEqual(self.statuses(2, self.client.get, "/"), [200, 429])
+        where = "--rules", self.folder / "rules.yaml"
+        eventually(lambda: "search" in self.penstock("top", *where).stdout, "the rule", 10)
+        who = "--rule", "search", "--ip", "127.0.0.1"
+        self.penstock("reset", *where, *who)
+        self.assertEqual(self.client.get("/").status_code, 200)
+        self.penstock("ban", *where, *who, "--for", "1h")
+        self.assertTrue(limits.rules.peek("search", "127.0.0.1").banned)
+        wrong = self.penstock("reset", *where, "--rule", "serch", "--ip", "127.0.0.1", status=2)
+        self.assertIn('no rule "serch"', wrong.stderr)
