@@ -27,7 +27,9 @@ class Extension(InProcess):
         self.app.add_url_rule(path, path, view, **options)
 
     def test_a_key_from_the_request(self):
-        app, limits = self.begin()
+        with self.assertLogs("penstock", "INFO") as logs:
+            app, limits = self.begin()
+        self.assertNotIn("no rules", str(logs.output))
 
         @app.post("/login")
         @limits.limit("2/h ban 3h", key=lambda: (request.remote_addr, request.form["user"]))

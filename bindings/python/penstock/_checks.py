@@ -1,8 +1,6 @@
 """Deciding by a rule and a key, for work that is no request."""
 
-import ipaddress
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypedDict
 
 from . import _native
@@ -25,20 +23,6 @@ class Client(TypedDict, total=False):
     ip: str  # in place of a key, for a client that is counted by its address
     plan: str  # in place of the key's own
     variables: Variables
-
-
-def _as_counted(part: bytes) -> bytes:
-    with suppress(ValueError):
-        address = ipaddress.IPv6Address(part.decode())
-        return str(address.ipv4_mapped or ipaddress.ip_network((address, 64), False)).encode()
-    return part
-
-
-def _as_route_key(parts: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """The engine keeps the key from a route's function as one part."""
-    if len(parts) < 2:
-        return tuple(map(_as_counted, parts))
-    return (b" + ".join(_as_counted(part).replace(b"+", b"++") for part in parts),)
 
 
 def _without_lease(transaction: "_CheckTransaction", decision: Decision) -> Decision:
@@ -117,7 +101,6 @@ class Checks:
     counts and the cost that a request would. Under a currency, amounts are in millionths."""
 
     enabled: bool
-    _keyed_routes: set[str]
 
     def _serving_engine(self) -> _native.Rules:
         raise NotImplementedError
@@ -137,7 +120,7 @@ class Checks:
         return engine.start_check(
             operation,
             rule,
-            _as_route_key(parts) if rule in self._keyed_routes else parts,
+            parts,
             client.get("ip"),
             client.get("plan"),
             sum(encoded(client.get("variables", {})), ()),

@@ -92,7 +92,6 @@ class Rules(Checks):
         self._opened: _native.Rules | None = None
         self._opening_pid = os.getpid()
         self._named_routes: list[tuple[str, str, bool]] = []
-        self._keyed_routes = set()
         self._began_with_user = False  # whether the file, as it was first loaded, reads var:user
         self._can_queue: bool | None = None  # until a WSGI server has sent a request
         if self.enabled and _native.IS_BUILT:
@@ -123,8 +122,6 @@ class Rules(Checks):
         if self._opened:
             self._opened.add_route("", "", name, fields, has_key)
         self._named_routes.append((name, fields, has_key))
-        if has_key:
-            self._keyed_routes.add(name)
 
     def reload(self) -> None:
         """Reads the file again, in this process. If it is wrong, the old rules stay in force."""
