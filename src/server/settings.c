@@ -92,8 +92,11 @@ static void add_rules(struct loader *loader)
     struct server_settings *settings = loader->ruleset->extension;
     if (!settings->envoy_path && settings->endpoints[ENDPOINT_GRPC])
         load_fail(loader, 0, "gRPC is for Envoy, so it needs --envoy-config or envoy_config");
-    if (!settings->envoy_path)
+    if (!settings->envoy_path) {
+        if (!loader->ruleset->rules) /* CL.THROTTLE needs none, but the list is never NULL. */
+            loader->ruleset->rules = load_allocate(loader, 1, sizeof(struct rule));
         return;
+    }
     settings->envoy = load_allocate(loader, 1, sizeof *settings->envoy);
     const struct ruleset *in_force = loader->options->in_force;
     envoy_config_load(loader, settings->envoy_path,

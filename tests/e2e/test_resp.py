@@ -103,6 +103,8 @@ class OnEveryStore:
         self.assert_error(replies[4], "without MULTI")
         replies = call.pipeline([("MULTI",), once, ("ECHO", "x" * 65500), ("EXEC",)])
         self.assert_error(replies[3], "^EXECABORT")
+        replies = call.pipeline([("MULTI",), once, *[("PING",)] * 1000, ("EXEC",)])
+        self.assert_error(replies[-1], "^EXECABORT")
         self.assertEqual(call.pipeline([("MULTI",), once, ("DISCARD",)]), ["OK", "QUEUED", "OK"])
         replies = call.pipeline(
             [("MULTI",), once, ("PING",), (TAKE, "all", ""), ("EXEC",), ["QUIT"]]

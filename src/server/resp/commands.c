@@ -9,6 +9,7 @@
 
 enum {
     DATABASES = 16,
+    MULTI_COMMANDS_MAX = 1000,
     MULTI_MAX_BYTES = 64 << 10,
     CLIENT_NAME_MAX_BYTES = 1024,
 };
@@ -245,8 +246,9 @@ static void exec(struct resp_session *session)
 
 static bool add_to_multi(struct resp_session *session, struct text bytes)
 {
-    if (session->multi.commands.size + bytes.size > MULTI_MAX_BYTES) {
-        resp_write_error(resp_output(session), "ERR a MULTI may have 64 KiB of commands");
+    if (session->multi.commands.size + bytes.size > MULTI_MAX_BYTES ||
+        session->multi.count == MULTI_COMMANDS_MAX) {
+        resp_write_error(resp_output(session), "ERR a MULTI may have 1,000 commands and 64 KiB");
         return false;
     }
     buffer_add(&session->multi.commands, bytes);

@@ -4,27 +4,28 @@ enum {
     WAITING_MAX_BYTES = 16 << 10 /* of commands whose replies wait; past this, further ones wait */
 };
 
-static void drop_first_reply(struct resp_session *session)
+/* Returns the next one. */
+static struct resp_reply *drop_reply(struct resp_session *session, struct resp_reply *reply)
 {
-    struct resp_reply *reply = TAILQ_FIRST(&session->replies);
+    struct resp_reply *next = TAILQ_NEXT(reply, link);
     TAILQ_REMOVE(&session->replies, reply, link);
     session->waiting_bytes -= reply->command_bytes;
     throttle_limit_release(reply->limit);
     buffer_free(&reply->own);
     buffer_free(&reply->following);
     free(reply);
+    return next;
 }
 
 static void flush(void *context)
 {
     struct resp_session *session = context;
     struct buffer *out = connection_output(session->connection);
-    for (const struct resp_reply *reply;
-         (reply = TAILQ_FIRST(&session->replies)) && !reply->task;) {
+    for (struct resp_reply *reply = TAILQ_FIRST(&session->replies); reply && !reply->task;) {
         buffer_add(out, buffer_text(&reply->own));
         buffer_add(out, buffer_text(&reply->following));
         out->failed |= reply->own.failed || reply->following.failed;
-        drop_first_reply(session);
+        reply = drop_reply(session, reply);
     }
 }
 
@@ -79,8 +80,8 @@ static bool may_stay_idle(const void *session)
 static void close_session(void *context)
 {
     struct resp_session *session = context;
-    while (!TAILQ_EMPTY(&session->replies))
-        drop_first_reply(session);
+    for (struct resp_reply *reply = TAILQ_FIRST(&session->replies); reply;)
+        reply = drop_reply(session, reply);
     buffer_free(&session->name);
     buffer_free(&session->multi.commands);
 }

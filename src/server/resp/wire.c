@@ -68,7 +68,7 @@ static enum resp_result read_array(struct text bytes, struct resp_command *comma
 static enum resp_result read_inline(struct text bytes, struct resp_command *command)
 {
     struct text line = {bytes.bytes, text_find(bytes, '\n')};
-    if (!ascii_is_letter(bytes.bytes[0]) && !memchr(" \t\r\n", bytes.bytes[0], 4))
+    if (!ascii_is_letter(bytes.bytes[0]) && !text_has(TEXT(" \t\r\n"), bytes.bytes[0]))
         return refuse(command, "this port speaks the Redis protocol, and this is not a command");
     if (line.size >= RESP_COMMAND_MAX_BYTES)
         return refuse(command, too_large);
