@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from fleet import FleetCase
@@ -76,6 +77,11 @@ class Trial(TranscriptCase, FleetCase):
         """Makes `name` run these words in the README's shell."""
         script = f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n'
         self.write(f"build/default/{name}", script).chmod(0o755)
+
+    def expect(self, command, output):
+        super().expect(command, output)
+        if command.startswith("penstock ") and "PENSTOCK_STORE" in self.env:
+            time.sleep(1.1)  # The app remembers Redis's refusals for a second.
 
     def check_first_example(self, language):
         """Follows the README to the end of its first transcript, as it is and then with Redis."""
