@@ -29,7 +29,6 @@ class WheelTrial(Trial):
         """Flask and gunicorn are pure Python, so one copy serves every version."""
         self.runtime("flask", "gunicorn")
         self.env["PYTHONPATH"] += f":{RUNTIMES}/flask/lib/python3.10/site-packages"
-        self.env["PYTHONDONTWRITEBYTECODE"] = "1"
         self.provide("gunicorn", self.runtime(name, "python"), "-m", "gunicorn")
         self.check_first_example("python")
 
