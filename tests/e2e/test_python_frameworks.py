@@ -59,7 +59,7 @@ class Shop(Host, FleetCase):
         expected = {"GET:/items/<int:number>": 20, "POST:/login": 5, "search": 1}
         eventually(lambda: allowed() == expected, "the record", 10)
         self.assertRegex(self.operate("status", "--ip", "127.0.0.1"), "GET:/items/<int:number> ")
-        ann = "--rule", "POST:/login", "--key", "127.0.0.1 + ann"
+        ann = "--rule", "POST:/login", "--key", "127.0.0.1", "--key", "ann"
         self.assertIn("banned", self.operate("status", *ann))
         self.assertIn("POST:/login", self.operate("bans"))
         self.operate("unban", *ann)

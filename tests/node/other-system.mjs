@@ -24,7 +24,9 @@ const url = `http://127.0.0.1:${server.address().port}/`;
 await twice("express", async () => (await fetch(url)).status);
 server.close().closeAllConnections();
 
-const other = await fastify().register(fastifyPlugin, { enabled: false });
+process.env.PENSTOCK_ENABLED = "0";
+const other = await fastify().register(fastifyPlugin, {});
+delete process.env.PENSTOCK_ENABLED;
 other.get("/", { config: { penstock: "1/h" } }, async (request) => request.penstock);
 await twice("fastify", async () => (await other.inject("/")).statusCode);
 

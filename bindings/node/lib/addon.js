@@ -23,7 +23,7 @@ function usesMusl() {
 function loadAddon() {
   if (process.platform !== "linux") {
     throw new Error(
-      `Penstock limits only on Linux, and this is ${process.platform}. Run the app in a Linux container, or turn limiting off.`,
+      `Penstock limits only on Linux, and this is ${process.platform}. Run the app in a Linux container, or set PENSTOCK_ENABLED=0.`,
     );
   }
   const system = `linux-${process.arch}-${usesMusl() ? "musl" : "glibc"}`;

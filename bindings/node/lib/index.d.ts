@@ -115,7 +115,8 @@ export interface RulesOptions {
   store?: string;
   /** Without a file: what the default store is named after, in place of the name in package.json. */
   name?: string;
-  /** With false, limits start turned off, and neither the addon nor the file is loaded. */
+  /** With false, limits start turned off, and neither the addon nor the file is loaded.
+   * It is true by default, unless the environment has PENSTOCK_ENABLED=0. */
   enabled?: boolean;
   /** By default, all lines but refusals go to console.error. */
   log?: (level: LogLevel, line: string) => void;

@@ -10,6 +10,14 @@ const { variableTexts } = require("./variables");
 /** @import { RuleCheck } from "./addon-types" */
 /** @import * as api from "./index" */
 
+function isEnabledByDefault() {
+  const text = process.env.PENSTOCK_ENABLED ?? "";
+  if (!/^(|1|0|true|false)$/i.test(text)) {
+    throw new TypeError(`the environment variable PENSTOCK_ENABLED is 1 or 0, not "${text}"`);
+  }
+  return !/^(0|false)$/i.test(text);
+}
+
 /** @returns {api.RuleTake} what any call gives while limits are off */
 function unlimited() {
   const decision = {
@@ -98,7 +106,7 @@ class Rules {
     // A path from a variable that is not set must not pass for an app without a file.
     const hasPath = words.length > 1 || (words.length === 1 && !isOptions(words[0]));
     const options = /** @type {api.RulesOptions} */ (words[hasPath ? 1 : 0] ?? {});
-    const { store, name, log, enabled = true } = options;
+    const { store, name, log, enabled = isEnabledByDefault() } = options;
     if (store !== undefined) checked.text(store, "a store");
     if (log !== undefined && typeof log !== "function") throw new TypeError("log is a function");
     if (name !== undefined) checked.text(name, "a name");

@@ -175,7 +175,9 @@ static void find_by_key(struct search *search, struct texts parts)
         const uint32_t *row = named == NO_CUSTOMER ? NULL : &named;
         if (!rule->key_parts && !member(search->call->request, "rule"))
             continue;
-        if (parts.count == rule->key_parts && !key_lacks_customer(ruleset, rule, parts.items))
+        bool fits = parts.count == rule->key_parts ||
+                    (parts.count && text_equal(rule->key->name, ROUTE_KEY));
+        if (fits && !key_lacks_customer(ruleset, rule, parts.items))
             add_subject(search, rule, (struct named_key){parts, .customer = is_cell ? NULL : row},
                         parts.count && implies_network(rule, parts.items[0]));
         else if (row && is_cell)
