@@ -11,8 +11,6 @@
 #include "base/url.h"
 #include "rules/config/config.h"
 
-#define FILE_SUFFIX ".throttle"
-
 enum {
     LIMIT_SETS = 256, /* each worker keeps this many sets of limits open */
     LIMIT_WAYS = 4,
@@ -83,7 +81,7 @@ static penstock_store *open_beside(const char *rules_url, penstock_error *error)
     if (penstock_store_url_path(rules_url, path, sizeof path)) {
         const char *query = pk_url_split(rules_url).query;
         store_url_of_file(&url, text_of(path));
-        buffer_printf(&url, FILE_SUFFIX "%s%s", *query ? "?" : "", query);
+        buffer_printf(&url, THROTTLE_STORE_SUFFIX "%s%s", *query ? "?" : "", query);
     } else {
         buffer_add(&url, text_of(rules_url));
     }
@@ -98,7 +96,7 @@ static penstock_store *open_beside_default(const char *name, penstock_error *err
                pk_fail(error, PENSTOCK_UNAVAILABLE, "the state folder is on the network"));
     if (ok) {
         store_url_of_file(&url, buffer_text(&folder));
-        buffer_printf(&url, "/%s" FILE_SUFFIX, name);
+        buffer_printf(&url, "/%s" THROTTLE_STORE_SUFFIX, name);
     }
     buffer_free(&folder);
     return ok ? open_url(&url, error) : NULL;

@@ -44,16 +44,19 @@ for path in PAGES:
         )
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
 def anchors(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
-    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 class Links(unittest.TestCase):
     def test_every_link_leads_to_a_file_and_a_heading(self):
         for page in [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("bindings/*/README.md")]:
-            for name, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
+            for name, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose(page)):
                 with self.subTest(page=page.name, link=f"{name}#{anchor}"):
                     target = page.parent / name if name else page
                     self.assertTrue(target.exists())

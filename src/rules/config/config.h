@@ -281,6 +281,7 @@ void store_describe_failure(penstock_store *store, penstock_status status, penst
 #define SYSTEM_STATE_FOLDER SYSTEM_STATE_FOLDER_PARENT "/penstock"
 #define STATE_FOLDER_IN_HOME "/.local/state/penstock"
 #define FALLBACK_PREFIX "/dev/shm/penstock-"
+#define THROTTLE_STORE_SUFFIX ".throttle" /* of the file beside it that CL.THROTTLE counts in */
 #define DEFAULT_STORE_PATTERN "default[-.]*.state"
 
 /* Such a path, like /dev/stdin, is the same for every app, so no store is named after it. */

@@ -216,7 +216,7 @@ void ruleset_warn(const struct ruleset *ruleset, void (*warn)(void *context, con
             add_warning(&checker, 0,
                         "every address is a trusted proxy, so a client can claim to be anyone");
     }
-    if (!ruleset->rule_count && !ruleset->is_of_app)
+    if (!ruleset->rule_count && ruleset->path && !ruleset->is_of_app)
         add_warning(&checker, 0, "there are no rules, so every request is allowed");
     check_unless(&checker, 0, &ruleset->unless);
     coverage_begin(&coverage, ruleset);

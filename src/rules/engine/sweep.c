@@ -39,8 +39,8 @@ static bool may_have_alerts(const char *path)
 
 static bool remove_if_expired(const char *path)
 {
-    static const char *const topics[] = {GRANTS_TOPIC, ACTIVITY_TOPIC, ALERTS_TOPIC, EVENTS_TOPIC,
-                                         WEBHOOK_TOPIC};
+    static const char *const topics[] = {GRANTS_TOPIC, ACTIVITY_TOPIC, ALERTS_TOPIC,
+                                         EVENTS_TOPIC, WEBHOOK_TOPIC,  ROUTES_TOPIC};
     struct buffer url = {0};
     struct stat status;
     store_url_of_file(&url, text_of(path));
@@ -53,8 +53,11 @@ static bool remove_if_expired(const char *path)
         snprintf(topic_path, sizeof topic_path, "%s.%s", path, topics[i]);
         unlink(topic_path);
     }
-    if (is_removed)
+    if (is_removed) {
         shared_caps_sweep(path);
+        buffer_add(&url, TEXT(THROTTLE_STORE_SUFFIX));
+        penstock_store_remove_if_expired(buffer_string(&url));
+    }
     buffer_free(&url);
     return is_removed;
 }
