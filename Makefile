@@ -82,6 +82,7 @@ lint:
 
 format:
 	git ls-files -co --exclude-standard '*.[ch]' | xargs clang-format -i
+	python3 tools/go-module.py
 	git ls-files -co --exclude-standard '*.go' | xargs gofmt -w
 	git ls-files -co --exclude-standard '*.js' '*.ts' | xargs build/npm/node_modules/.bin/prettier --print-width 100 --write --log-level warn
 

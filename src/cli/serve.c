@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -102,6 +103,15 @@ static bool read_option(struct arguments *arguments, int option)
     }
 }
 
+/* glibc would raise this threshold to the size of the customers' tables, and then keep a part of
+ * each table that a reload frees. */
+static void map_large_blocks(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+}
+
 int serve_main(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -122,6 +132,7 @@ int serve_main(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
+    map_large_blocks();
     struct arguments arguments = {0};
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
         if (option == 'h')

@@ -175,7 +175,8 @@ static void send_label(struct local_state *local, struct local_entry *entry,
     struct redis_request *request = entry->is_unsent ? new_task(TASK_LABEL, entry) : NULL;
     if (!request)
         return;
-    request->checks->name_hash -= period_id(&entry->label.period);
+    penstock_period period = label_period(&entry->label);
+    request->checks->name_hash -= period_id(&period);
     request->task->label = entry->label;
     struct local_entry *call = add_with_call(local, tasks, request, entry);
     if (call) {

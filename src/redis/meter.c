@@ -55,17 +55,23 @@ static bool admits(struct local_table *table, const penstock_usage *usage, uint6
 static void write_label(struct local_entry *entry, const penstock_usage *usage, uint64_t now_ns)
 {
     struct label *label = &entry->label;
-    if (!label->period.end_ns) {
-        *label =
-            (struct label){usage->period, usage->time_ns, .key_size = (uint8_t)usage->key_size};
+    const penstock_period *period = &usage->period;
+    if (!label->end_ns) {
+        *label = (struct label){period->start_ns,
+                                period->end_ns,
+                                period->next_end_ns,
+                                period->limit,
+                                usage->time_ns,
+                                .kind = period->kind,
+                                .key_size = (uint8_t)usage->key_size};
         if (usage->key_size)
             memcpy(label->key, usage->key, usage->key_size);
         entry->is_unsent = true;
     }
     if (usage->keeps_limit ||
-        (label->period.limit == usage->period.limit && now_ns < label->limit_ns + LIMIT_RESEND_NS))
+        (label->limit == period->limit && now_ns < label->limit_ns + LIMIT_RESEND_NS))
         return;
-    label->period.limit = usage->period.limit;
+    label->limit = period->limit;
     label->limit_ns = max_u64(now_ns, label->limit_ns + MICROSECOND_NS);
     entry->is_unsent = true;
 }
@@ -90,7 +96,7 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
     if (!count)
         return PENSTOCK_FULL;
     write_label(labelled, usage, now_ns);
-    penstock_period period = labelled->label.period;
+    penstock_period period = label_period(&labelled->label);
     uint64_t until_ns = (uint64_t)period_kept_until_ns(&period);
     uint64_t amount = min_u64((uint64_t)llabs(usage->amount), USAGE_MAX);
     pk_usage_advance(count, &meter_rate, now_ns, until_ns);

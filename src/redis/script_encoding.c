@@ -198,14 +198,13 @@ _Static_assert((8 + 3 * SEGMENTS_MAX) * sizeof(double) <= SCRIPT_TASK_BYTES_MAX,
 
 static size_t encode_label(const struct label *label, char *bytes)
 {
-    const penstock_period *period = &label->period;
-    const double numbers[] = {encode_time(period->start_ns),
-                              encode_time(period->end_ns),
-                              encode_time(period->next_end_ns),
-                              encode_time(period_kept_until_ns(period)),
-                              period->limit == PENSTOCK_NO_LIMIT ? -1 : (double)period->limit,
+    const double numbers[] = {encode_time(label->start_ns),
+                              encode_time(label->end_ns),
+                              encode_time(label->next_end_ns),
+                              encode_time((int64_t)label_kept_until_ns(label)),
+                              label->limit == PENSTOCK_NO_LIMIT ? -1 : (double)label->limit,
                               encode_instant(label->limit_ns),
-                              period->kind,
+                              label->kind,
                               encode_time(label->opened_ns)};
     size_t key_size = min_u64(label->key_size, sizeof label->key);
     memcpy(mempcpy(bytes, numbers, sizeof numbers), label->key, key_size);

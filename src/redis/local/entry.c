@@ -90,7 +90,7 @@ uint64_t pk_entry_expiry_ns(const struct local_entry *entry)
     case ENTRY_CALL:
         return entry->seen_ns + CALL_KEPT_NS;
     case ENTRY_LABEL:
-        return (uint64_t)period_kept_until_ns(&entry->label.period);
+        return label_kept_until_ns(&entry->label);
     case ENTRY_FREE:
     case ENTRY_TYPES:
         break;

@@ -147,13 +147,27 @@ struct local_call {
 };
 
 struct label {
-    penstock_period period; /* without its count */
-    int64_t opened_ns;      /* when the work began that opened it */
-    uint64_t limit_ns;      /* when it was given its limit; 0 if any other machine knows better */
-    uint32_t peak;
+    int64_t start_ns, end_ns, next_end_ns;
+    uint64_t limit;
+    int64_t opened_ns; /* when the work began that opened it */
+    uint64_t limit_ns; /* when it was given its limit; 0 if any other machine knows better */
+    uint32_t kind, peak;
     uint8_t key_size;
     char key[PENSTOCK_METER_KEY_MAX];
 };
+
+/* Without its count. */
+static inline penstock_period label_period(const struct label *label)
+{
+    return (penstock_period){label->start_ns, label->end_ns, label->next_end_ns, label->limit,
+                             .kind = label->kind};
+}
+
+static inline uint64_t label_kept_until_ns(const struct label *label)
+{
+    penstock_period period = label_period(label);
+    return (uint64_t)period_kept_until_ns(&period);
+}
 
 struct local_entry {
     uint64_t key_hash, name_hash, detail;
@@ -180,6 +194,8 @@ struct local_entry {
         struct label label;
     };
 };
+
+_Static_assert(sizeof(struct local_entry) == 232, "it is stored");
 
 static inline struct entry_id id_of(const struct local_entry *entry)
 {
