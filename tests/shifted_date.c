@@ -1,6 +1,7 @@
 /* Preloaded, this adds seconds to the wall clock and the time since boot, as a suspension does.
  * They are the int64_t in the file that DATE_SHIFT_FILE names, so that a test can let days pass for
  * all its programs while they run. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 static const volatile int64_t *shift_s;
+static int (*libc_gettime)(clockid_t, struct timespec *); /* faster than the system call */
 
 __attribute__((constructor)) static void map_shift(void)
 {
@@ -20,12 +22,14 @@ __attribute__((constructor)) static void map_shift(void)
     if (shift_s == MAP_FAILED)
         abort();
     close(fd);
+    *(void **)&libc_gettime = dlsym(RTLD_NEXT, "clock_gettime");
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
-    int result = (int)syscall(SYS_clock_gettime, clock, now);
+    int result =
+        libc_gettime ? libc_gettime(clock, now) : (int)syscall(SYS_clock_gettime, clock, now);
     if (shift_s &&
         (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_BOOTTIME))
         now->tv_sec += *shift_s;

@@ -53,14 +53,23 @@ def accepts(port):
 
 
 def ports():
-    """Yields ports below those that the kernel hands out, from a stretch that depends on the
-    process, so that tests running side by side do not pick the same."""
+    """Yields ports below those that the kernel hands out. It claims each of the latest by the name
+    of a Unix socket, so that no test running beside this one can pick the same."""
+    claims = []
     for step in range(20_000):
         port = 10_000 + (os.getpid() % 100 * 200 + step) % 20_000
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            probe.close()
-            yield port
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0penstock-test-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        claims.append(claim.detach())
+        if len(claims) > 64:
+            os.close(claims.pop(0))
+        yield port
 
 
 free_port = ports().__next__

@@ -69,6 +69,7 @@ def next_boundary(rule, day, time):
     return next(boundary for boundary in boundaries(rule, day) if boundary > time)
 
 
+@cache
 def stamp(time):
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 

@@ -121,7 +121,7 @@ class OnAFile(UsageCase):
             },
         )
         server.reload(self.text_of(rule("limit: 1/month, meter: true").replace("calls", "new")))
-        self.assertIn("the meter of rule calls is gone", server.log())
+        server.await_log("the meter of rule calls is gone")
 
     def test_what_a_grant_has_allowed_is_not_over_once_it_has_ended(self):
         fields = "limit: 20/month, overage: allow, overrides: {name: pro, limit: 500/month}"
@@ -133,6 +133,15 @@ class OnAFile(UsageCase):
         self.set_date(utc("2031-03-13"))
         self.take(server, "bob")
         self.await_bill([["calls", "bob", *MARCH, "301", "20", "1", ""]])
+
+    def test_an_alert_does_not_bring_back_the_old_limit(self):
+        server = self.start_server(
+            rule("limit: 9/month, limit_from: 'var:limit', meter: true, alert_at: 50%")
+        )
+        self.take(server, "bob", 5)
+        self.take(server, "bob", 1, vars={"limit": "100"})
+        eventually(self.events, "the alert")
+        self.await_bill([["calls", "bob", *MARCH, "6", "100", "0", ""]])
 
     def test_a_request_that_another_rule_refuses_is_not_billed(self):
         server = self.start_server(RULES + "  - {name: burst, limit: 2/h}\n")
@@ -300,7 +309,7 @@ class OwnLimits(UsageCase):
         for key, own, left in (("a", "9/month", 8), ("b", "", 1), ("c", "9/h", 1)):
             answer = self.take(server, key, vars={"limit": own}).json
             self.assertEqual(answer["checks"][0]["remaining"], left)
-        self.assertIn("its limit_from, the value of the variable limit", server.log())
+        server.await_log("its limit_from, the value of the variable limit")
 
 
 class Reading(UsageCase):

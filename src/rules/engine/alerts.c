@@ -58,6 +58,7 @@ static void look_at(penstock_rules *rules, const struct ruleset *ruleset,
                  (uint32_t)min_u64(watched->peak, reading.earlier_peak), reading.peak, raise_alert,
                  rules);
     usage->amount = 0;
+    usage->keeps_limit = true;
     if (reading.is_pending && rule->alert_count &&
         reading.peak < rule->alert_shares[rule->alert_count - 1])
         meter_watch_note(&rules->meters, rule, usage, reading.peak);

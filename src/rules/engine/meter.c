@@ -178,6 +178,7 @@ static penstock_status add(const struct evaluation *evaluation, struct matched_r
         return status;
     if (status == PENSTOCK_OK && may_alert(rule, &reading)) {
         usage.amount = 0;
+        usage.keeps_limit = true; /* By the tick, the client may have another. */
         meter_watch_note(evaluation->watch, rule, &usage, reading.earlier_peak);
     } else if (amount && (status == PENSTOCK_UNAVAILABLE ||
                           (status == PENSTOCK_FULL && !is_take && rule->is_billed))) {
