@@ -100,7 +100,9 @@ class BrowserCase(ServerCase):
 
     def start_browser(self):
         port, chromium = free_port(), self.program("chromium")
-        folder = self.enterClassContext(tempfile.TemporaryDirectory(prefix="penstock-"))
+        # Chromium's children may still be writing to its profile when that is removed.
+        profile = tempfile.TemporaryDirectory(prefix="penstock-", ignore_cleanup_errors=True)
+        folder = self.enterClassContext(profile)
         driver = subprocess.Popen(
             [self.program("chromedriver"), f"--port={port}"],
             env=os.environ | {"TMPDIR": folder, "HOME": folder},
