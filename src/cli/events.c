@@ -54,8 +54,8 @@ static bool flush(struct listing *listing)
 
 static bool complete(struct listing *listing, const struct ruleset *ruleset, penstock_error *error)
 {
-    return !alert_lister_of(ruleset) ||
-           event_reader_complete(&listing->reader, ruleset, alert_lister_of(ruleset), error);
+    return !ruleset_has_alerts(ruleset) ||
+           event_reader_complete(&listing->reader, ruleset, alerts_list, error);
 }
 
 /* It outlasts an outage of the store, and goes on where it was. */

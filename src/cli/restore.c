@@ -17,7 +17,6 @@ static const char help[] =
     "Run it before anything else uses that store.\n";
 
 enum {
-    BILLING_DAYS = 31,
     PERIODS_A_FLUSH = 4096,
 };
 

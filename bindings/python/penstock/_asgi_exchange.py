@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from . import _native
 from ._body import PIECE_BYTES, Body
 from ._decision import DECISION
-from ._exchange import ABANDONED, Answer, Description, Exchange, Refusal
+from ._exchange import ABANDONED, Answer, Description, Exchange
 from ._native import ANSWER_AUTO, ANSWER_MEASURED, Transaction
 from ._peer import asgi_peer
 from ._pending import complete
@@ -170,23 +170,12 @@ class AsgiExchange(Exchange):
         self.client_left = True
         return False
 
-    async def decide_async(self) -> Refusal | None:
-        if not self.meets_file():
-            return None
-        engine, description = self.describe()
-        transaction = engine.start(description, encoded(self.variables))
-        try:
-            answer = transaction.step() or await self.wait_async(transaction)
-            if answer[0] == 100:
-                self.body = Body(transaction) if self.state["type"] == "http" else None
-                if self.body and not await self._receive_body(self.body):
-                    return self.conclude(transaction, ABANDONED)
-                transaction.end_body(description, encoded(self.variables))
-                answer = transaction.step() or await self.wait_async(transaction)
-            return self.conclude(transaction, answer)
-        except BaseException:
-            transaction.finish(0, [], [])
-            raise
+    async def answer_with_body(self, transaction: Transaction, description: Description) -> Answer:
+        self.body = Body(transaction) if self.state["type"] == "http" else None
+        if self.body and not await self._receive_body(self.body):
+            return ABANDONED
+        transaction.end_body(description, encoded(self.variables))
+        return transaction.step() or await self.wait_async(transaction)
 
     def hand_over(self, body: Body) -> None:
         changes = {b"content-length": b"%d" % body.size}

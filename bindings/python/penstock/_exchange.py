@@ -145,6 +145,10 @@ class Exchange:
             transaction.finish(0, [], [])
             raise
 
+    async def answer_with_body(self, transaction: Transaction, description: Description) -> Answer:
+        is_whole = self._pass_body(transaction, description)
+        return await self.wait_async(transaction) if is_whole else INCOMPLETE_BODY
+
     async def decide_async(self) -> Refusal | None:
         if not self.meets_file():
             return None
@@ -153,8 +157,7 @@ class Exchange:
         try:
             answer = transaction.step() or await self.wait_async(transaction)
             if answer[0] == 100:
-                is_whole = self._pass_body(transaction, description)
-                answer = await self.wait_async(transaction) if is_whole else INCOMPLETE_BODY
+                answer = await self.answer_with_body(transaction, description)
             return self.conclude(transaction, answer)
         except BaseException:
             transaction.finish(0, [], [])

@@ -2,7 +2,6 @@
 
 enum {
     WATCHED_MAX = 1 << 17,
-    BILLING_DAYS = 31,
     LETTER_MASK = 31, /* as a first letter, this stands for money in no named currency */
 };
 

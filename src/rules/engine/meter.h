@@ -11,6 +11,10 @@
 #include "fleet/events.h"
 #include "rules/engine/evaluation.h"
 
+enum {
+    BILLING_DAYS = 31
+};
+
 /* ---- Adding ---------------------------------------------------------------------------------- */
 
 /* For an operation that has gone through, and whose results are corrected. If a billed rule has no
@@ -43,6 +47,14 @@ penstock_period quota_period_at(const penstock_limit *quota, int64_t time_ns);
 void metered_key_describe(const struct rule *rule, struct text key, struct buffer *out);
 
 /* ---- Alerts ---------------------------------------------------------------------------------- */
+
+static inline bool ruleset_has_alerts(const struct ruleset *ruleset)
+{
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        if (ruleset->rules[i].alert_count)
+            return true;
+    return false;
+}
 
 typedef void alert_visitor(const struct usage_alert *alert, void *context);
 

@@ -7,15 +7,6 @@
 /* Adds one line of ASCII, without its end. */
 void event_write_json(struct buffer *out, const struct logged_event *event);
 
-/* What finds these rules' alerts in their store. NULL if they raise none. */
-static inline alert_lister *alert_lister_of(const struct ruleset *ruleset)
-{
-    for (size_t i = 0; i < ruleset->rule_count; i++)
-        if (ruleset->rules[i].alert_count)
-            return alerts_list;
-    return NULL;
-}
-
 /* The server's thread that posts events, and adds the alerts that the log lacks. It follows reloads
  * of the rules, and does nothing while they have no use for it. */
 struct poster;

@@ -185,7 +185,7 @@ static void complete_log(struct posting *posting, const struct ruleset *ruleset)
     uint64_t start_ns = clock_ns();
     penstock_error error;
     bool ok = event_reader_read(&posting->reader, &error) &&
-              event_reader_complete(&posting->reader, ruleset, alert_lister_of(ruleset), &error);
+              event_reader_complete(&posting->reader, ruleset, alerts_list, &error);
     if (!ok && !*posting->must_stop &&
         penstock_store_health(posting->reader.store, NULL) != PENSTOCK_UNAVAILABLE &&
         rules_may_warn(posting->rules, TEXT("alerts")))
@@ -339,7 +339,7 @@ static void step(struct posting *posting, const struct ruleset *ruleset)
         close_posting(posting);
     if (!posting->is_open)
         open_posting(posting, ruleset->webhook);
-    if (alert_lister_of(ruleset) && clock_ns() >= posting->completing_due_ns)
+    if (ruleset_has_alerts(ruleset) && clock_ns() >= posting->completing_due_ns)
         complete_log(posting, ruleset);
     if (can_post(posting)) {
         if (clock_ns() >= posting->poll_due_ns)
