@@ -154,7 +154,7 @@ struct name_space {
         _Atomic int32_t lease_units;
         _Atomic int32_t account_units; /* of a meter, which has no others */
     };
-    _Atomic uint32_t evicted_rank; /* the highest, when its keys were last evicted; see space.c */
+    _Atomic uint32_t evicted_rank; /* the highest, when its keys were last evicted; see evict.c */
 };
 
 struct name_page {
@@ -197,6 +197,7 @@ struct stripe {
 
     _Alignas(64) uint64_t lease_sequence; /* makes the ids of leases differ */
     uint32_t next_segment, next_bucket;   /* where the sweeps go on */
+    _Atomic uint64_t searched_ns;         /* when a search here last found no idle page */
 };
 
 /* It has a bit set for every key that is banned in its stripe, and for few others. */
@@ -264,12 +265,12 @@ struct table_header {
     _Atomic uint64_t incomplete_until_ns; /* health says until then that counts may be missing */
 
     _Alignas(64) _Atomic int32_t protected_units, ban_units, lease_units;
-    _Atomic uint32_t next_stripe, stripes_searched; /* for idle pages, and in vain */
+    _Atomic uint32_t next_stripe; /* where the search for idle pages goes on */
     _Atomic uint64_t declined_bans, declined_leases, declined_keys;
     _Atomic int32_t account_units;
 
     _Alignas(64) _Atomic uint64_t size_bytes; /* the ceiling; 0 for the default */
-    _Atomic uint64_t searched_ns;   /* when a search of every stripe last found no idle page */
+    _Atomic uint64_t searched_ns;   /* when every stripe was last found to have been searched */
     _Atomic int32_t flooding_units; /* a name with so many gives way; 0 before any has */
 
     /* From here on, a journal may restore bytes. */

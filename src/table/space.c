@@ -5,11 +5,9 @@
  *   2. a slot in a segment that has grown, by idle pages or new ones
  *   3. the slot of an evicted key, of the name that takes the most space
  *
- * So a flood evicts its own keys. Of those, the ones that have used the least of their limit go
- * first, and the ones that are being refused go last. A ban, a lease, an account and a protected
- * key never go. The count of a key's past bans ranks as a key that has used nothing.
+ * So a flood evicts its own keys. evict.h says which of them.
  */
-#include "table/encoding.h"
+#include "table/evict.h"
 
 enum {
     SWEPT_PERCENT = 82, /* a segment that a sweep brings below this need not grow */
@@ -23,154 +21,9 @@ enum {
     CHUNK_SHARE = 8,        /* any name may use one part in this many for chunks */
     UNPROTECTED_SHARE = 8,  /* protected keys leave the others one part in this many */
     RECOUNT_INTERVAL = 256, /* evictions in a stripe, after which the names are compared again */
-    REFUSED_RANK = 128,
-    RANKS = 2 * REFUSED_RANK,
 };
 
 #define RECLAIM_INTERVAL_NS (2 * (uint64_t)PENSTOCK_SECOND)
-
-/* ---- Evicting ------------------------------------------------------------------------------- */
-
-struct shares {
-    int64_t total_units, equal_units, flooding_units;
-};
-
-/* Names that are about as large as the largest give way together. */
-static struct shares compare_names(const struct table *table)
-{
-    int64_t total = 0, largest = 0, active = 0;
-    for (uint32_t name = 0; name < name_count(table); name++) {
-        int64_t units = max_i64(space_of(table, name)->units, 0);
-        total += units;
-        largest = max_i64(largest, units);
-        active += units > 0;
-    }
-    int64_t equal = total / max_i64(active, 1),
-            flooding = max_i64(max_i64(largest - largest / 8, equal), 1);
-    table->header->flooding_units = (int32_t)flooding;
-    return (struct shares){total, equal, flooding};
-}
-
-static bool is_flooding(const struct table *table, const struct state *state)
-{
-    int32_t least = table->header->flooding_units;
-    return !state->is_protected && least && space_of(table, name_of(table, state))->units >= least;
-}
-
-static bool is_evictable(const struct change *change, const struct state *slot)
-{
-    return (slot_kind(slot) == SLOT_USAGE || slot_kind(slot) == SLOT_PAST_BANS) &&
-           !slot->is_protected && !change_keeps(change, slot);
-}
-
-static unsigned rank_of_usage(double used, const struct limit_record *limit)
-{
-    double share = used / (double)(int64_t)limit->capacity;
-    return share < 1 && share >= 0 ? (unsigned)(share * (REFUSED_RANK - 1)) : REFUSED_RANK - 1;
-}
-
-/* Keys of a lower rank are evicted first. */
-static unsigned rank_of(const struct table *table, const struct state *slot, uint64_t now_ns)
-{
-    if (slot_kind(slot) == SLOT_PAST_BANS)
-        return 0;
-    return rank_of_usage(state_estimate_usage(table, slot, now_ns), limit_of(table, slot)) +
-           (slot->refused ? REFUSED_RANK : 0);
-}
-
-/* The name with the most units, and at least `least`, that has a key to lose in the segment. */
-static bool find_victim(const struct change *change, struct segment segment, int64_t least,
-                        uint32_t *victim)
-{
-    struct slot_walk walk = {change->table, segment, .bucket = NULL};
-    bool is_found = false;
-    for (const struct state *slot; (slot = next_slot(&walk));) {
-        uint32_t name = name_of(change->table, slot);
-        int64_t units = space_of(change->table, name)->units;
-        if (units >= least && is_evictable(change, slot)) {
-            is_found = true;
-            least = units + 1;
-            *victim = name;
-        }
-    }
-    return is_found;
-}
-
-/* Evicts up to `most` keys of that name, but never more than the lower half of those it has here.
- */
-static bool evict(const struct change *change, struct segment segment, int64_t least_units,
-                  uint32_t most)
-{
-    const struct table *table = change->table;
-    struct stripe *stripe = &table->stripes[segment.stripe];
-    uint32_t name = 0, by_rank[RANKS] = {0}, count = 0;
-    if (!find_victim(change, segment, least_units, &name))
-        return false;
-    uint64_t now_ns = name_time_ns(name_at(table, name), stripe);
-    struct slot_walk walk = {table, segment, .bucket = NULL};
-    for (const struct state *slot; (slot = next_slot(&walk));) {
-        if (name_of(table, slot) == name && is_evictable(change, slot)) {
-            by_rank[rank_of(table, slot, now_ns)]++;
-            count++;
-        }
-    }
-    unsigned last_rank = 0;
-    uint32_t of_last_rank = (uint32_t)min_u64(most, (count + 1) / 2);
-    while (of_last_rank > by_rank[last_rank])
-        of_last_rank -= by_rank[last_rank++];
-    space_of(table, name)->evicted_rank = last_rank;
-
-    /* Those of the last rank go evenly, or one end of the segment would stay full. */
-    uint32_t credit = 0;
-    walk = (struct slot_walk){table, segment, .bucket = NULL};
-    for (struct state *slot; (slot = next_slot(&walk));) {
-        unsigned rank = name_of(table, slot) == name && is_evictable(change, slot)
-                            ? rank_of(table, slot, now_ns)
-                            : RANKS;
-        if (rank > last_rank || (rank == last_rank && (credit += of_last_rank) < by_rank[rank]))
-            continue;
-        credit -= rank == last_rank ? by_rank[rank] : 0;
-        if (slot->until_ns > now_ns)
-            count_event(&stripe->evictions);
-        pk_slot_remove(change, slot);
-        change_commit(change);
-    }
-    return true;
-}
-
-/* The short way for a flood: one of the new key's own candidates that has the same limit, and that
- * ranks no higher than a new key or the last that were evicted. One word of each state orders them.
- */
-static struct state *choose_own_victim(const struct change *change, struct segment segment,
-                                       struct candidates candidates, const struct state *new)
-{
-    const struct table *table = change->table;
-    const struct limit_record *limit = limit_of(table, new);
-    bool is_by_time = limit->algorithm_id == TOKEN_BUCKET;
-    uint64_t least = UINT64_MAX, own = words_of(new).value >> VALUE_BITS;
-#pragma GCC unroll 10
-    for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
-        const struct bucket *bucket = candidates.buckets[i / BUCKET_SLOTS];
-        struct state_words state = words_of(&bucket->states[i % BUCKET_SLOTS]);
-        uint64_t usage = is_by_time ? state.until_ns >> 6 : state.value & USAGE_MAX;
-        uint64_t flags = state.value >> VALUE_BITS ^ own;
-        bool is_usage = (bucket->kinds >> KIND_BITS * (i % BUCKET_SLOTS) &
-                         ((1U << KIND_BITS) - 1)) == SLOT_USAGE;
-        /* Those that are refused, or have chunks, come last. */
-        uint64_t order = (uint64_t)(flags != 0) << 62 | usage << 4 | i;
-        least = min_u64(
-            least, is_usage && !(flags & (PROTECTED_FLAG | (LIMITS_MAX - 1))) ? order : UINT64_MAX);
-    }
-    if (least == UINT64_MAX)
-        return NULL;
-    struct state *slot =
-        &candidates.buckets[(least & 15) / BUCKET_SLOTS]->states[(least & 15) % BUCKET_SLOTS];
-    unsigned rank =
-        rank_of(table, slot, state_time_ns(table, &table->stripes[segment.stripe], new));
-    bool is_low =
-        rank <= space_of(table, limit->name)->evicted_rank || rank <= rank_of_usage(1, limit);
-    return is_low && !change_keeps(change, slot) ? slot : NULL;
-}
 
 /* ---- Getting pages back --------------------------------------------------------------------- */
 
@@ -188,8 +41,8 @@ static bool tidy(struct change *change, uint32_t number, int64_t flooding_units)
     uint64_t fitting = sub_floored(segment.page_count, 1) * PAGE_SLOTS * (FULL_PERCENT - 1) / 100;
     bool has_evicted =
         flooding_units &&
-        evict(change, segment, flooding_units,
-              (uint32_t)max_u64(sub_floored(*slots_used(segment), fitting), PAGE_CHUNKS));
+        pk_evict(change, segment, flooding_units,
+                 (uint32_t)max_u64(sub_floored(*slots_used(segment), fitting), PAGE_CHUNKS));
     pk_chunks_pack(change, segment);
     if (flooding_units || !is_fuller_than(segment, IDLE_PERCENT))
         pk_segment_shrink(change, segment, flooding_units ? FULL_PERCENT : SHRUNK_PERCENT);
@@ -202,53 +55,83 @@ static bool has_pages(const struct table *table, int64_t count)
     return pk_pool_room(table).pages >= count && pk_pool_idle_pages(table) >= count;
 }
 
-/* Tidies the caller's own stripe, and then up to `most` others, until there are so many pages. It
- * passes over those that are busy. Returns whether any was worth the time. */
-static bool tidy_some(struct change *change, uint32_t own, int64_t flooding_units,
-                      int64_t wanted_pages, uint32_t most)
+/* Names may be on different clocks, so the last search can be the later time. */
+static bool is_recent(_Atomic uint64_t *searched_ns, uint64_t now_ns)
+{
+    uint64_t last_ns = atomic_load_explicit(searched_ns, memory_order_relaxed);
+    return max_u64(now_ns, last_ns) - min_u64(now_ns, last_ns) < RECLAIM_INTERVAL_NS;
+}
+
+struct search {
+    uint32_t own, most;     /* the caller's stripe, and how many others it may try */
+    int64_t flooding_units; /* 0 to look only for what has expired */
+    int64_t wanted_pages;
+    uint64_t now_ns;
+};
+
+static bool is_due(const struct table *table, const struct search *search, uint32_t number)
+{
+    return search->flooding_units ||
+           !is_recent(&table->stripes[number].searched_ns, search->now_ns);
+}
+
+/* A stripe that is busy stays due: it may hold all the idle pages that there are. */
+static bool search_stripe(struct change *change, const struct search *search, uint32_t number)
 {
     struct table *table = change->table;
-    bool was_worthwhile = tidy(change, own, flooding_units);
-    for (uint32_t i = 0;
-         i < most && !(was_worthwhile && (i >= FEW_STRIPES || has_pages(table, wanted_pages)) &&
-                       pk_pool_room(table).pages >= wanted_pages);
-         i++) {
-        uint32_t other = table->header->next_stripe++ % table->stripe_count;
-        struct stripe *stripe = &table->stripes[other];
-        if (!lock_try(table, &stripe->lock))
-            continue;
-        struct change its = change_begin(table, other);
-        stripe->clock_ns = max_u64(stripe->clock_ns, table->stripes[own].clock_ns);
-        was_worthwhile |= table_catch_up(table) && tidy(&its, other, flooding_units);
+    struct stripe *stripe = &table->stripes[number];
+    bool is_own = number == search->own;
+    if (!is_own && !lock_try(table, &stripe->lock))
+        return false;
+    struct change its = change_begin(table, number);
+    stripe->clock_ns = max_u64(stripe->clock_ns, table->stripes[search->own].clock_ns);
+    bool was_worthwhile = (is_own || table_catch_up(table)) &&
+                          tidy(is_own ? change : &its, number, search->flooding_units);
+    if (!was_worthwhile && !search->flooding_units)
+        atomic_store_explicit(&stripe->searched_ns, search->now_ns, memory_order_relaxed);
+    if (!is_own)
         lock_release(table, &stripe->lock);
-    }
     return was_worthwhile;
 }
 
-/* Looks for what has expired, unless a look at every stripe has lately found little. Returns
- * whether it has looked. */
+/* Tidies the caller's own stripe, and then others in turn, until there are enough pages. Returns
+ * whether any was due. */
+static bool tidy_some(struct change *change, const struct search *search)
+{
+    struct table *table = change->table;
+    bool was_due = is_due(table, search, search->own);
+    bool was_worthwhile = was_due && search_stripe(change, search, search->own);
+    uint32_t first = relaxed(&table->header->next_stripe), passed = 0;
+    for (uint32_t tried = 0; tried < search->most && passed < table->stripe_count;) {
+        if (was_worthwhile && pk_pool_room(table).pages >= search->wanted_pages &&
+            (tried >= FEW_STRIPES || has_pages(table, search->wanted_pages)))
+            break;
+        uint32_t other = (first + passed++) % table->stripe_count;
+        if (other == search->own || !is_due(table, search, other))
+            continue;
+        was_due = true;
+        was_worthwhile |= search_stripe(change, search, other);
+        tried++;
+    }
+    atomic_store_explicit(&table->header->next_stripe, first + passed, memory_order_relaxed);
+    return was_due;
+}
+
+/* Looks for what has expired, in stripes where no look has lately found little. Returns whether
+ * there was such a stripe. */
 static bool reclaim(struct change *change, uint32_t number, const struct state *claimant,
                     int64_t wanted_pages)
 {
     struct table *table = change->table;
-    struct table_header *header = table->header;
     uint64_t now_ns = state_time_ns(table, &table->stripes[number], claimant) + RECLAIM_INTERVAL_NS;
-    uint64_t last_ns = atomic_load_explicit(&header->searched_ns, memory_order_relaxed);
-    /* Names may be on different clocks, so the last time can be the later one. */
-    if (max_u64(now_ns, last_ns) - min_u64(now_ns, last_ns) < RECLAIM_INTERVAL_NS)
+    if (is_recent(&table->header->searched_ns, now_ns))
         return false;
     /* At the ceiling, giving up too soon would cost someone a count. */
-    uint32_t most = pk_pool_room(table).pages < wanted_pages
-                        ? (uint32_t)min_u64(table->stripe_count, MANY_STRIPES)
-                        : FEW_STRIPES;
-    bool was_worthwhile = tidy_some(change, number, 0, wanted_pages, most);
-    bool is_done = !was_worthwhile &&
-                   atomic_fetch_add(&header->stripes_searched, most) + most >= table->stripe_count;
-    if (is_done)
-        header->searched_ns = now_ns;
-    if (is_done || was_worthwhile)
-        header->stripes_searched = 0;
-    return true;
+    uint32_t most = pk_pool_room(table).pages < wanted_pages ? MANY_STRIPES : FEW_STRIPES;
+    if (tidy_some(change, &(struct search){number, most, 0, wanted_pages, now_ns}))
+        return true;
+    table->header->searched_ns = now_ns;
+    return false;
 }
 
 /* Whether so many pages may be taken without harm to anyone. */
@@ -275,12 +158,12 @@ static bool claim_pages(struct change *change, uint32_t stripe, const struct sta
                         uint32_t count, bool may_use_reserve)
 {
     struct table *table = change->table;
-    int64_t least_units = units_to_give_way(table, compare_names(table), claimant);
+    int64_t least_units = units_to_give_way(table, pk_compare_names(table), claimant);
     struct pool_room room = pk_pool_room(table);
     /* Above a ceiling that was lowered, pages change hands, and the table keeps its size. */
     int64_t wanted_pages = room.pages + room.reserve < 0 ? room.pages + count : count;
     if (least_units)
-        tidy_some(change, stripe, least_units, wanted_pages, FEW_STRIPES);
+        tidy_some(change, &(struct search){stripe, FEW_STRIPES, least_units, wanted_pages, 0});
     room = pk_pool_room(table);
     return room.pages >= wanted_pages || (may_use_reserve && room.pages + room.reserve >= count) ||
            (claimant->is_protected && !table->header->size_bytes);
@@ -310,35 +193,10 @@ static struct state *evict_for(struct change *change, const struct new_slot *new
     struct state *slot = NULL;
     for (int tries = 0;
          !slot && tries < 4 &&
-         evict(change, SEGMENT, least_units, *slots_used(SEGMENT) / EVICTED_SHARE + 1);
+         pk_evict(change, SEGMENT, least_units, *slots_used(SEGMENT) / EVICTED_SHARE + 1);
          tries++)
         slot = pk_slot_find_free(change, SEGMENT, new->tag);
     return slot;
-}
-
-/* The last resort: the lowest of the new key's own candidates, among names of at least this size.
- */
-static struct state *evict_candidate(const struct change *change, const struct new_slot *new,
-                                     int64_t least_units)
-{
-    const struct table *table = change->table;
-    struct candidates candidates = candidates_for(table, SEGMENT, new->tag);
-    struct stripe *stripe = &table->stripes[SEGMENT.stripe];
-    struct state *lowest = NULL;
-    unsigned lowest_rank = RANKS;
-    for (unsigned i = 0; i < 2 * BUCKET_SLOTS; i++) {
-        struct state *slot = &candidates.buckets[i / BUCKET_SLOTS]->states[i % BUCKET_SLOTS];
-        uint32_t name = name_of(table, slot);
-        if (!is_evictable(change, slot) ||
-            (name != name_of(table, &new->state) && space_of(table, name)->units < least_units))
-            continue;
-        unsigned rank = rank_of(table, slot, state_time_ns(table, stripe, slot));
-        lowest = rank < lowest_rank ? slot : lowest;
-        lowest_rank = (unsigned)min_u64(rank, lowest_rank);
-    }
-    if (lowest)
-        count_event(&stripe->evictions);
-    return lowest;
 }
 
 static struct state *grow_by_claim(struct change *change, const struct new_slot *new,
@@ -352,7 +210,7 @@ static struct state *grow_by_claim(struct change *change, const struct new_slot 
 static struct state *find_at_ceiling(struct change *change, const struct new_slot *new)
 {
     struct table *table = change->table;
-    struct shares shares = compare_names(table);
+    struct shares shares = pk_compare_names(table);
     bool is_within_share = !new->state.is_protected && !is_flooding(table, &new->state);
     int64_t least_units = units_to_give_way(table, shares, &new->state);
     struct state *slot = least_units ? evict_for(change, new, least_units) : NULL;
@@ -362,10 +220,10 @@ static struct state *find_at_ceiling(struct change *change, const struct new_slo
     slot = pk_slot_find_free(change, SEGMENT, new->tag);
     if (new->state.is_protected) /* The flood has yet to free a whole page. */
         return slot ? slot : grow_by_claim(change, new, true);
-    least_units = min_i64(compare_names(table).equal_units,
+    least_units = min_i64(pk_compare_names(table).equal_units,
                           space_of(table, name_of(table, &new->state))->units);
     slot = slot ? slot : evict_for(change, new, least_units);
-    slot = slot ? slot : evict_candidate(change, new, shares.equal_units);
+    slot = slot ? slot : pk_evict_candidate(change, SEGMENT, new, shares.equal_units);
     return slot ? slot : grow_by_claim(change, new, true);
 }
 
@@ -391,9 +249,9 @@ static struct state *find_in_crowded_segment(struct change *change, const struct
     if (slot || change->has_failed || !segment->page_count)
         return slot;
     if (stripe->evictions % RECOUNT_INTERVAL == 0)
-        compare_names(table);
+        pk_compare_names(table);
     if (is_flooding(table, &new->state) &&
-        (slot = choose_own_victim(change, *segment, candidates, &new->state))) {
+        (slot = pk_choose_own_victim(change, *segment, candidates, &new->state))) {
         count_event(&stripe->evictions);
         return slot;
     }
@@ -436,7 +294,7 @@ void pk_reserve_chunks(struct change *change, uint32_t stripe_number, const stru
     uint32_t pages = (uint32_t)div_up(count, PAGE_CHUNKS - 1);
     bool may_add = find_pages(change, stripe_number, &claimant, pages);
     if (!may_add && (!table->header->flooding_units || stripe->merges % RECOUNT_INTERVAL == 0))
-        compare_names(table);
+        pk_compare_names(table);
     if (!may_add && !has_chunks(stripe, count) &&
         (kind == SLOT_LEASES || !is_flooding(table, &claimant) ||
          (int64_t)stripe->chunk_pages * table->stripe_count * PAGE_UNITS <

@@ -208,6 +208,30 @@ TEST(a_store_that_another_process_shares_gets_the_space_of_its_logs_back)
     penstock_store_close(store);
 }
 
+TEST(a_stripe_that_was_busy_during_a_search_still_gives_its_idle_pages)
+{
+    penstock_store *store = open_store("2MiB");
+    struct table *table = table_in(store);
+    penstock_limiter *old = open_limiter(store, "old", "100000/d sliding-log"),
+                     *plain = open_limiter(store, "plain", "1/d");
+    for (int i = 0; i < 100000; i++, now_ns++)
+        assert_true(penstock_allow(old, NULL, 0));
+    assert_ok(penstock_clear(old));
+
+    uint32_t busy = stripe_for(table, limiter_hash(old, NULL, 0));
+    assert_true(lock_try(table, &table->stripes[busy].lock));
+    for (uint64_t key = 0; key < 10000; key++)
+        if (stripe_for(table, limiter_hash(plain, &key, sizeof key)) != busy)
+            assert_true(penstock_allow(plain, &key, sizeof key));
+    lock_release(table, &table->stripes[busy].lock);
+
+    take_all(plain, 0, 40000, 1, 0);
+    assert_int_equal(take_all(plain, 0, 40000, 1, 0), 0);
+    penstock_close(old);
+    penstock_close(plain);
+    penstock_store_close(store);
+}
+
 int main(int argc, char **argv)
 {
     size = argc > 1 ? argv[1] : size;
@@ -219,6 +243,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(under_a_lowered_ceiling_a_name_gives_up_only_what_another_needs),
         cmocka_unit_test(protected_keys_pass_the_default_ceiling),
         cmocka_unit_test(a_store_that_another_process_shares_gets_the_space_of_its_logs_back),
+        cmocka_unit_test(a_stripe_that_was_busy_during_a_search_still_gives_its_idle_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
