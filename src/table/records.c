@@ -390,12 +390,17 @@ static void remove_if_named(const struct change *change, struct state *slot, voi
 {
     if (name_at(change->table, name_of(change->table, slot))->hash != name_hash(limiter))
         return;
-    change->table->stripes[stripe_for(change->table, slot_tag(slot))].needs_sync = true;
+    struct stripe *stripe = &change->table->stripes[stripe_for(change->table, slot_tag(slot))];
+    stripe->needs_sync = true;
+    /* Whoever next needs pages looks here. */
+    atomic_store_explicit(&stripe->searched_ns, 0, memory_order_relaxed);
     pk_slot_remove(change, slot);
 }
 
 penstock_status pk_table_clear(penstock_limiter *limiter)
 {
-    return pk_scan(store_of(limiter)->table, remove_if_named, limiter) ? PENSTOCK_OK
-                                                                       : PENSTOCK_UNAVAILABLE;
+    struct table *table = store_of(limiter)->table;
+    bool is_done = pk_scan(table, remove_if_named, limiter);
+    table->header->searched_ns = 0;
+    return is_done ? PENSTOCK_OK : PENSTOCK_UNAVAILABLE;
 }
