@@ -27,7 +27,8 @@ endif()
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/penstock)
-write_basic_package_version_file(penstockConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+# Every release so far has the API and the ABI of those before it.
+write_basic_package_version_file(penstockConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT penstock NAMESPACE penstock:: FILE penstockTargets.cmake DESTINATION ${package_dir})
 install(FILES cmake/penstockConfig.cmake ${PROJECT_BINARY_DIR}/penstockConfigVersion.cmake
         DESTINATION ${package_dir})

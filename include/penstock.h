@@ -39,7 +39,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 #endif
 
-#define PENSTOCK_VERSION "1.1.0"
+#define PENSTOCK_VERSION "2.0.0"
 
 /* The version of the library that is running, which may be later than PENSTOCK_VERSION. */
 const char *penstock_version(void);

@@ -17,13 +17,16 @@ function(add_library_objects name)
   target_compile_options(${name} PRIVATE -fno-semantic-interposition -fno-plt)
 endfunction()
 
+# The soname's number rises only when the ABI breaks, whatever the release's number is.
+set(abi_version 1)
+
 # Defines NAME, a shared library, and NAME-static, each from the objects that follow its keyword.
 function(add_library_pair name)
   cmake_parse_arguments(PARSE_ARGV 1 objects "" "" "SHARED;STATIC")
   add_library(${name} SHARED ${objects_SHARED})
   add_library(${name}-static STATIC ${objects_STATIC})
-  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
-                                           SOVERSION ${PROJECT_VERSION_MAJOR})
+  set_target_properties(${name} PROPERTIES VERSION ${abi_version}.${PROJECT_VERSION}
+                                           SOVERSION ${abi_version})
   set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/${name}.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${symbols})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${symbols})

@@ -75,8 +75,22 @@ def symbols() -> str:
     return "\n".join(lines) + "\n"
 
 
+def module_path() -> str:
+    """A public path, which starts with a host, must end in the major version of its tags."""
+    module: str = re.findall(r"^module (\S+)", (ROOT / "go.mod").read_text(), re.M)[0]
+    header = (ROOT / "include/penstock.h").read_text()
+    major = re.findall(r'define PENSTOCK_VERSION "(\d+)', header)[0]
+    if "." in module.split("/")[0] and not module.endswith(f"/v{major}"):
+        base = re.sub(r"/v\d+$", "", module)
+        sys.exit(
+            f"Go would refuse a tag v{major}.x.y of {module}. "
+            f"Run go mod edit -module {base}/v{major}"
+        )
+    return module
+
+
 def wanted_files(with_symbols: bool) -> Iterator[tuple[Path, str]]:
-    module = re.findall(r"^module (\S+)", (ROOT / "go.mod").read_text(), re.M)[0]
+    module = module_path()
     old = re.findall(r'"(\S+)/bindings/go"', (ROOT / "penstock.go").read_text())[0]
     own_import = re.compile(rf'^((?:import |\t)(?:\w+ )?"){re.escape(old)}(?=["/])', re.M)
     files = {
