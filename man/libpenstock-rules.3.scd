@@ -58,6 +58,9 @@ writes the answer's status, headers and body. These are the same answers that
 *penstock_rules_start*, *penstock_transaction_step*, *penstock_transaction_timeout_ms*
 	Decide a request in steps that never block, for an event loop.
 
+*penstock_rules_decide_checks*, *penstock_rules_start_checks*, *penstock_transaction_decision*
+	Decide by a rule's name and a key, for work that is no HTTP request.
+
 *penstock_transaction_is_held*, *penstock_transaction_end_hold*
 	Ask whether a rule is holding a request, and make it stop.
 
@@ -108,7 +111,9 @@ writes the answer's status, headers and body. These are the same answers that
 # RETURN VALUE
 
 An answer's status is 200 if the request may go ahead. Otherwise it is the
-status to respond with: 429 or the rules' own 4xx, 400, 403 or 503.
+status to respond with: 429 or the rules' own status past a limit, another 4xx
+for a request that cannot be counted, and a 5xx if it is shed or cannot be decided.
+The status 100 asks for the body, if the request has offered it.
 
 # ATTRIBUTES
 

@@ -234,7 +234,8 @@ wait. *peek* gives the same answer, but spends nothing. *wait* sleeps until it c
 take, and then runs the command. *pace* copies its input to its output, and waits
 for one take before each line. *ban* makes the limit refuse a key for a time.
 *reset* forgets a key's usage and its ban. *reset --all* forgets every count, ban and
-grant: in Redis all under the prefix, and in a state file those of the rules.
+grant: in Redis all under the prefix, and in a state file those of the rules. Neither
+changes a bill.
 
 If many clients share the key, as under a global rule, *ban* says how many it shuts
 out. On a terminal it then asks, unless it has *--yes*.
@@ -297,4 +298,4 @@ _default-NAME.state_, or _default.HASH.state_
 # SEE ALSO
 
 *penstock.yaml*(5), *libpenstock*(3), and the manual in _/usr/share/doc/penstock_.
-Start with _protect-a-site.md_.
+Start with _protect-a-site.md_, _sell-an-api.md_ or _budget-a-model.md_.

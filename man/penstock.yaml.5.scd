@@ -21,6 +21,7 @@ rules:
 $ penstock check rules.yaml
 rules.yaml has 2 rules.
 Forwarding headers are believed from 127.0.0.0/8 or ::1.
+Counts will be kept in /home/you/.local/state/penstock/...
 
 per-client: all requests.
   For each client address: 100 every 1min, up to 20 at once.
@@ -71,7 +72,7 @@ the request spends nothing under the others.
 	The largest body that a rule reads. The default is 64MiB.
 
 *watch*
-	Make a server reload by itself when the rules or their files change. The nginx
+	Make a server or the middleware reload when the rules or their files change. The nginx
 	module reloads only the customers and keys files.
 
 *webhook*
@@ -137,7 +138,16 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 
 *limit*
 	A limit, a list of them, or unlimited. It can name a currency, as in
-	50 USD/month.
+	50 USD/month. *auto* [*min* _N_] [*max* _N_] caps the requests in flight at what the
+	backend can serve, and sheds the rest with 503. It needs the nginx module or the
+	middleware.
+
+*priority*
+	Under *auto*, which requests go first: high, normal (the default) or low. It can
+	also be a source, or a list of items that each have a *match* and a *priority*.
+
+*request_start*
+	Under *auto*, the header:NAME in which a trusted proxy says when it got the request.
 
 *match*, *unless*
 	The requests that the rule applies to, and those that it leaves out. A match
@@ -147,9 +157,9 @@ hold YAML anchors. In any map, << copies in the fields of another map.
 *key*
 	What the rule counts by: ip (the default), network, header:NAME, cookie:NAME,
 	query:NAME, var:NAME, bearer, auth:SCHEME, basic_user, customer:COLUMN, host,
-	json:PATH, form:NAME, model, path, global or caller. It can also be a list of those. In the nginx module,
-	var:NAME is nginx's $NAME. network is the client's /24, or its /48 in IPv6;
-	network:16/32 gives other lengths.
+	json:PATH, form:NAME, model, path, global or caller. It can also be a list of
+	those. In the nginx module, var:NAME is nginx's $NAME. network is the client's
+	/24, or its /48 in IPv6; network:16/32 gives other lengths.
 
 *ignore_case*
 	Read A to Z in the key as a to z.
