@@ -10,9 +10,10 @@ import tempfile
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from measure import ROOT, Figures, cpu_us, free_port, require, run_rounds, running
+from measure import ROOT, Figures, Trial, cpu_us, free_port, require, run_rounds, running
 from server import LIMIT, wrk
 
 ROUNDS = 15
@@ -83,18 +84,22 @@ def with_limit_req(site: Site) -> Setup:
     return Setup(zone + site.server_block("limit_req zone=clients burst=10000 nodelay;"))
 
 
+def with_five_limit_req_zones(site: Site) -> Setup:
+    """They have the keys of the five rules, and nothing to match."""
+    keys = 3 * ["$binary_remote_addr"] + ["$binary_remote_addr$host", "$http_x_forwarded_for"]
+    zones = [f"limit_req_zone {key} zone=z{i}:32m rate=7r/m;" for i, key in enumerate(keys)]
+    limits = [f"limit_req zone=z{i} burst=10000 nodelay;" for i in range(len(keys))]
+    return Setup("".join(zones) + site.server_block("".join(limits)))
+
+
 def with_the_module(site: Site, rules: str = ONE_RULE, limits_reported: int = 1) -> Setup:
+    """Rules that name no store get the default one, a state file in the site's folder."""
     (site.folder / "rules.yaml").write_text(rules)
     return Setup(
         site.server_block("penstock rules.yaml;"),
         main=f"load_module {site.build}/nginx/ngx_http_penstock_module.so;",
         limits_reported=limits_reported,
     )
-
-
-def with_the_module_on_a_file(site: Site) -> Setup:
-    """The default store is such a file."""
-    return with_the_module(site, f"store: file:state\n{ONE_RULE}")
 
 
 def with_the_module_on_redis(site: Site) -> Setup:
@@ -145,7 +150,7 @@ def with_the_server_on_redis(site: Site) -> Setup:
 
 
 class RunningVariant:
-    """A variant's processes, which stay up for all the rounds."""
+    """A variant's processes, once they have seen every client."""
 
     def __init__(
         self, variant: Variant, clients: int, build: Path, stack: contextlib.ExitStack
@@ -156,7 +161,9 @@ class RunningVariant:
         self.setup = variant(site)
         config = folder / "nginx.conf"
         config.write_text(NGINX.format(main=self.setup.main, http=self.setup.http))
-        nginx = site.start(site.port, "/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", config)
+        environment = ["env", "-u", "PENSTOCK_STORE", f"STATE_DIRECTORY={folder}"]
+        command = ["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", config]
+        nginx = site.start(site.port, *environment, *command)
         self.pids = [nginx, *self.setup.other_pids]
         url, client = f"http://127.0.0.1:{self.port}/v1/0/item", {"X-Forwarded-For": "10.0.0.0"}
         with DIRECT.open(urllib.request.Request(url, headers=client)) as response:
@@ -165,7 +172,6 @@ class RunningVariant:
         self.requests = 0
         while self.requests < clients:  # so that no round pays for new clients
             self.trial()
-        self.resident_mib = sum(map(resident_mib, self.pids))
 
     def cpu_us(self) -> float:
         return sum(cpu_us(pid) for pid in self.pids)
@@ -177,31 +183,52 @@ class RunningVariant:
         self.requests += int(load["requests"])
         if self.setup.count_allowed:
             require(self.setup.count_allowed() >= self.requests, "some requests were not checked")
-        return {"cpu": spent_us / load["requests"], "rate": load["requests"] / load["us"] * 1e6}
+        return {
+            "cpu": spent_us / load["requests"],
+            "rate": load["requests"] / load["us"] * 1e6,
+            "mib": sum(map(resident_mib, self.pids)),
+        }
 
 
 def resident_mib(pid: int) -> float:
     return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
+def trial_afresh(variant: Variant, clients: int, build: Path) -> Figures:
+    with contextlib.ExitStack() as stack:
+        return RunningVariant(variant, clients, build, stack).trial()
+
+
 def compare(
-    build: Path, clients: int, baseline: str, variants: dict[str, tuple[Variant, float | None]]
+    build: Path,
+    clients: int,
+    baseline: str,
+    variants: dict[str, tuple[Variant, float | None]],
+    *,
+    starts_afresh: bool = False,
 ) -> None:
     """Each variant has the most that its CPU may be beside the baseline's, or None. A ratio
-    compares two runs of one round, which the machine's drift affects alike."""
+    compares two runs of one round, which the machine's drift affects alike.
+
+    Where a process lies in memory changes its speed by a few percent for as long as it runs. With
+    `starts_afresh`, each round has new processes, so that this evens out."""
     with contextlib.ExitStack() as stack:
-        running_variants = {
-            name: RunningVariant(variant, clients, build, stack)
+        trials: dict[str, Trial] = {
+            name: partial(trial_afresh, variant, clients, build)
+            if starts_afresh
+            else RunningVariant(variant, clients, build, stack).trial
             for name, (variant, _) in variants.items()
         }
-        runs = run_rounds({name: each.trial for name, each in running_variants.items()}, ROUNDS)
+        runs = run_rounds(trials, ROUNDS)
     title = f"Through nginx, {clients:,} clients"
     print(f"\n{title:<36}{'requests/s':>11}{'MiB':>6}{'CPU µs':>8}  beside {baseline} (quartiles)")
     for name, (_, most) in variants.items():
-        rate, cpu = (statistics.median(run[name][key] for run in runs) for key in ("rate", "cpu"))
+        rate, mib, cpu = (
+            statistics.median(run[name][key] for run in runs) for key in ("rate", "mib", "cpu")
+        )
         ratios = [run[name]["cpu"] / run[baseline]["cpu"] for run in runs]
         low, middle, high = statistics.quantiles(ratios, method="inclusive")
-        line = f"  {name:<34}{rate:>11,.0f}{running_variants[name].resident_mib:>6.0f}{cpu:>8.1f}"
+        line = f"  {name:<34}{rate:>11,.0f}{mib:>6.0f}{cpu:>8.1f}"
         if name != baseline:
             line += f"  {middle:.2f}x ({low:.2f} to {high:.2f})"
         if most:
@@ -216,18 +243,24 @@ def run(build: Path) -> None:
         LIMIT_REQ,
         {
             "nginx alone": (alone, None),
-            "the module, in memory": (with_the_module, 1),
+            "the module": (with_the_module, 1),
             LIMIT_REQ: (with_limit_req, None),
-            "the module, on a file": (with_the_module_on_a_file, 1),
-            "the module, five rules of 100": (with_five_rules_of_100, 1.2),
-            "auth_request to the server": (with_the_server, None),
+            "the module, five rules of 100": (with_five_rules_of_100, 1.1),
+            "five limit_req zones": (with_five_limit_req_zones, None),
         },
+        starts_afresh=True,
+    )
+    compare(
+        build,
+        100_000,
+        LIMIT_REQ,
+        {LIMIT_REQ: (with_limit_req, None), "auth_request to the server": (with_the_server, None)},
     )
     compare(
         build,
         1_000_000,
         LIMIT_REQ,
-        {LIMIT_REQ: (with_limit_req, None), "the module, in memory": (with_the_module, 0.95)},
+        {LIMIT_REQ: (with_limit_req, None), "the module": (with_the_module, 0.95)},
     )
     through_the_server = "auth_request and Redis"
     compare(
