@@ -197,20 +197,19 @@ static penstock_status decide(struct group *group, const struct table *located,
     return status;
 }
 
-/* Hashes a check's key, and starts fetching what deciding it will touch. */
-FAST struct key_location locate_check(const struct table *table, const penstock_check *check)
+FAST uint64_t hash_of_check(const penstock_check *check)
 {
-    uint64_t key_hash = check->flags & PENSTOCK_CHECK_FINGERPRINT
-                            ? hash_in_fingerprint(check)
-                            : limiter_hash(check->limiter, check->key, check->key_size);
-    struct key_location location = locate(table, (struct table_limiter *)check->limiter, key_hash);
-    prefetch(table, &location);
-    return location;
+    return check->flags & PENSTOCK_CHECK_FINGERPRINT
+               ? hash_in_fingerprint(check)
+               : limiter_hash(check->limiter, check->key, check->key_size);
 }
 
 void pk_table_prefetch(const penstock_check *check)
 {
-    locate_check(table_of((struct table_limiter *)check->limiter), check);
+    const struct table_limiter *limiter = (struct table_limiter *)check->limiter;
+    const struct table *table = table_of(limiter);
+    struct key_location location = locate(table, limiter, hash_of_check(check));
+    prefetch(table, &location);
 }
 
 static penstock_status decide_request(const struct store_request *request, bool *was_in_standby)
@@ -225,11 +224,10 @@ static penstock_status decide_request(const struct store_request *request, bool 
         .request = request, .checks = checks, .end = checks + request->count, .stripes = stripes};
     for (size_t i = 0; i < request->count; i++) {
         const penstock_check *given = &request->checks[i];
-        locations[i] = locate_check(table, given);
         checks[i] = (struct table_check){0};
         checks[i].limiter = (struct table_limiter *)given->limiter;
         checks[i].given = given;
-        checks[i].key_hash = locations[i].key_hash;
+        checks[i].key_hash = hash_of_check(given);
         checks[i].cost = limiter_cost(given->limiter, given->cost);
         checks[i].taken_ns = check_corrects_take(request->operation, given)
                                  ? (uint64_t)given->taken_ns
@@ -237,6 +235,12 @@ static penstock_status decide_request(const struct store_request *request, bool 
         if (request->operation == PENSTOCK_BAN)
             checks[i].ban_ns = (uint64_t)min_i64(given->ban_ns, CENTURY_NS);
     }
+    /* A prefetch waits for its address to be translated. Only those that are close together in the
+     * code wait at the same time, so no hashing comes between them. */
+    for (size_t i = 0; i < request->count; i++)
+        locations[i] = locate(table, checks[i].limiter, checks[i].key_hash);
+    for (size_t i = 0; i < request->count; i++)
+        prefetch(table, &locations[i]);
     penstock_status status = decide(&group, table, locations);
     *was_in_standby = group.table->is_standby;
     return status;
