@@ -119,10 +119,11 @@ static void start(struct evaluation *evaluation)
         evaluation->status = PENSTOCK_NO_MEMORY;
     evaluation->decision = unlimited;
     evaluation->phase = enforced ? PHASE_ENFORCE : PHASE_SHADOW;
-    if (evaluation->forbidden || evaluation->status != PENSTOCK_OK)
+    if (evaluation->status != PENSTOCK_OK ||
+        (evaluation->forbidden && (!enforced || evaluation_is_forbidden_outright(evaluation))))
         evaluation->phase = PHASE_DONE;
     else if (evaluation->may_hold && longest_wait_ns && !evaluation->lacks_customer &&
-             !evaluation->is_preview)
+             !evaluation->forbidden && !evaluation->is_preview)
         start_hold(evaluation, longest_wait_ns);
 }
 
@@ -247,10 +248,11 @@ static bool enforce(struct evaluation *evaluation)
 {
     penstock_check checks[PENSTOCK_GROUP_MAX];
     checks[0].limiter = NULL;
+    penstock_operation operation = evaluation->forbidden ? PENSTOCK_PEEK : evaluation->operation;
     penstock_status status;
     do {
         write_enforced_checks(evaluation, checks);
-        status = ask(evaluation, evaluation->operation, checks, evaluation->enforced_limits,
+        status = ask(evaluation, operation, checks, evaluation->enforced_limits,
                      &evaluation->decision, evaluation->results.items);
         if (status == PENSTOCK_PENDING)
             return false;
@@ -259,7 +261,9 @@ static bool enforce(struct evaluation *evaluation)
              evaluation->decision.verdict != PENSTOCK_ALLOW && reservations_shrink(evaluation));
     evaluation->status = status;
     evaluation->phase = PHASE_DONE;
-    if (status == PENSTOCK_OK)
+    if (status == PENSTOCK_OK && evaluation->decision.verdict != PENSTOCK_ALLOW)
+        evaluation->forbidden = NOT_FORBIDDEN;
+    if (status == PENSTOCK_OK && !evaluation->forbidden)
         end_enforcing(evaluation);
     return true;
 }
@@ -482,17 +486,4 @@ bool evaluation_step(struct evaluation *evaluation)
 void evaluation_cancel(struct evaluation *evaluation)
 {
     end_waiter(evaluation);
-}
-
-void evaluation_free(struct evaluation *evaluation)
-{
-    end_waiter(evaluation);
-    usage_reader_free(evaluation->call.reader);
-    evaluation->call = (struct measured_call){0};
-    array_free(&evaluation->matched_rules);
-    buffer_free(&evaluation->keys);
-    buffer_free(&evaluation->values);
-    array_free(&evaluation->limits);
-    array_free(&evaluation->results);
-    buffer_free(&evaluation->scratch);
 }

@@ -58,6 +58,7 @@ enum forbidden {
     NOT_FORBIDDEN,
     FORBIDDEN_NO_KEY,
     FORBIDDEN_TWO_KEYS,
+    FORBIDDEN_TWO_CUSTOMERS, /* see evaluation_is_forbidden_outright */
     FORBIDDEN_TOO_MANY_LIMITS,
     FORBIDDEN_TOO_MANY_METHODS,
     FORBIDDEN_WRONG_COST,
@@ -255,6 +256,13 @@ static inline enum evaluation_result evaluation_result(const struct evaluation *
     if (evaluation->status != PENSTOCK_OK)
         return EVALUATION_FAILED;
     return evaluation->decision.verdict == PENSTOCK_ALLOW ? EVALUATION_ALLOWED : EVALUATION_REFUSED;
+}
+
+/* A request with the keys of two customers is still refused by any limit that is used up. Otherwise
+ * a client with nothing left could try keys beside its own for free, and watch for the 403. */
+static inline bool evaluation_is_forbidden_outright(const struct evaluation *evaluation)
+{
+    return evaluation->forbidden && evaluation->forbidden != FORBIDDEN_TWO_CUSTOMERS;
 }
 
 /* Whether its verdicts let requests in or refuse them, and so are counted and logged. */

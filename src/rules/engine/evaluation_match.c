@@ -1,4 +1,4 @@
-/* Giving an evaluation its matched rules. */
+/* Beginning an evaluation, and giving it its matched rules. */
 #include "rules/engine/evaluation.h"
 
 #include "base/numbers.h"
@@ -41,6 +41,19 @@ void evaluation_begin_again(struct evaluation *evaluation)
     evaluation->ending = ending;
 }
 
+void evaluation_free(struct evaluation *evaluation)
+{
+    evaluation_cancel(evaluation);
+    usage_reader_free(evaluation->call.reader);
+    evaluation->call = (struct measured_call){0};
+    array_free(&evaluation->matched_rules);
+    buffer_free(&evaluation->keys);
+    buffer_free(&evaluation->values);
+    array_free(&evaluation->limits);
+    array_free(&evaluation->results);
+    buffer_free(&evaluation->scratch);
+}
+
 /* It is the real cause of whatever else the rule has found wrong. */
 void evaluation_forbid_body(struct evaluation *evaluation, const struct rule *rule,
                             struct body_field trouble)
@@ -52,7 +65,8 @@ void evaluation_forbid_body(struct evaluation *evaluation, const struct rule *ru
 
 static void forbid(struct evaluation *evaluation, const struct rule *rule, enum forbidden reason)
 {
-    if (rule->shadow || evaluation->forbidden)
+    if (rule->shadow || evaluation_is_forbidden_outright(evaluation) ||
+        evaluation->forbidden == reason)
         return;
     evaluation->forbidden = reason;
     evaluation->forbidding_rule = rule;
@@ -188,6 +202,8 @@ add_rule(struct evaluation *evaluation, const struct rule *rule, struct prepared
             matched->is_protected = is_protected;
     } else if (result == VALUE_AMBIGUOUS) {
         forbid(evaluation, rule, FORBIDDEN_TWO_KEYS);
+    } else if (prepared->names_two_customers && rule_has_part(rule, SOURCE_CUSTOMER)) {
+        forbid(evaluation, rule, FORBIDDEN_TWO_CUSTOMERS);
     } else if (rule->if_missing == MISSING_DENY) {
         deny_for_missing_key(evaluation, rule);
     }
@@ -289,8 +305,8 @@ static void add_matching_rules(struct evaluation *evaluation, const struct rules
     path_index_search(ruleset, prepared, &candidates);
     for (size_t w = 0; w < rule_mask_words(ruleset); w++) {
         uint64_t left_out = evaluation->left_out ? evaluation->left_out->words[w] : 0;
-        for (uint64_t word = candidates.words[w] & ~left_out; word && !evaluation->forbidden;
-             word &= word - 1) {
+        for (uint64_t word = candidates.words[w] & ~left_out;
+             word && !evaluation_is_forbidden_outright(evaluation); word &= word - 1) {
             const struct rule *rule = &ruleset->rules[w * 64 + (size_t)__builtin_ctzll(word)];
             if (prepared->has_too_many_methods)
                 forbid(evaluation, rule, FORBIDDEN_TOO_MANY_METHODS);
@@ -320,8 +336,9 @@ static void note_customer(struct evaluation *evaluation, struct prepared_request
 {
     if (request_has_customer(prepared, &evaluation->values))
         evaluation->customer = prepared->customer;
-    for (size_t i = 0; prepared->names_two_customers && i < evaluation->matched_rules.count; i++)
-        forbid(evaluation, evaluation->matched_rules.items[i].rule, FORBIDDEN_TWO_KEYS);
+    bool forbids = prepared->names_two_customers && !evaluation->is_preview;
+    for (size_t i = 0; forbids && i < evaluation->matched_rules.count; i++)
+        forbid(evaluation, evaluation->matched_rules.items[i].rule, FORBIDDEN_TWO_CUSTOMERS);
 }
 
 static void add_request(struct evaluation *evaluation, const struct ruleset *ruleset,
@@ -343,7 +360,8 @@ void evaluation_add_request(struct evaluation *evaluation, const struct ruleset 
                             const struct request *request)
 {
     add_request(evaluation, ruleset, request);
-    if (!evaluation->body_wanted_by || evaluation->forbidden || evaluation->lacks_customer)
+    if (!evaluation->body_wanted_by || evaluation_is_forbidden_outright(evaluation) ||
+        evaluation->lacks_customer)
         return;
     evaluation_begin_again(evaluation);
     evaluation->is_preview = true;
@@ -385,6 +403,7 @@ const char *forbidden_text(enum forbidden forbidden)
         [FORBIDDEN_NO_KEY] = "the request lacks the key that it is counted by",
         [FORBIDDEN_TWO_KEYS] =
             "the request has two different values for the key that it is counted by",
+        [FORBIDDEN_TWO_CUSTOMERS] = "the request has the keys of two different customers",
         [FORBIDDEN_TOO_MANY_LIMITS] = "more than 64 limits apply to the request",
         [FORBIDDEN_TOO_MANY_METHODS] = "the request asks for more than 8 other methods",
         [FORBIDDEN_WRONG_COST] = "the cost that the request gives is negative, or is no number",

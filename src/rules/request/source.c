@@ -238,9 +238,9 @@ static void seek_customer(struct prepared_request *prepared, struct buffer *out)
         else if (row != NO_CUSTOMER && !is_one_customer(customers, row, named))
             prepared->names_two_customers = true;
     }
-    prepared->customer_result = is_ambiguous || prepared->names_two_customers ? VALUE_AMBIGUOUS
-                                : prepared->customer == NO_CUSTOMER           ? VALUE_MISSING
-                                                                              : VALUE_FOUND;
+    prepared->customer_result = is_ambiguous                        ? VALUE_AMBIGUOUS
+                                : prepared->customer == NO_CUSTOMER ? VALUE_MISSING
+                                                                    : VALUE_FOUND;
 }
 
 bool request_has_customer(struct prepared_request *prepared, struct buffer *scratch)
