@@ -230,7 +230,7 @@ void penstock_shared_metrics_free(penstock_shared_metrics *metrics);
  * customers, and applies only to a request that names it. */
 typedef struct penstock_route {
     /* The rule is named after these, as in POST:/users/{id}, so its counts outlast a deploy. The
-     * method may be empty for any, or a list such as GET,POST. A route's second limit gets #2. */
+     * method may be empty for any, or a list such as GET,POST. */
     penstock_text method, pattern;
 
     /* Unless it is empty, the rule has this name instead. Routes with one name share their counts,
@@ -242,6 +242,11 @@ typedef struct penstock_route {
     penstock_text fields;
 
     bool has_key; /* the host gives each request's key, in place of the field `key` */
+
+    /* The limit's place among those of its route, from 1; 0 counts as 1. Limits at different places
+     * are different rules, even if their fields are equal. The second one's name ends in #2, or in
+     * the next number if another rule has that. It plays no part if there is a `name`. */
+    uint32_t ordinal;
 
     uint64_t reserved[4];
 } penstock_route;

@@ -91,10 +91,11 @@ static penstock_text next_text(struct texts *texts)
 }
 
 penstock_status bridge_add_route(penstock_rules *rules, const char *texts, const size_t *sizes,
-                                 bool has_key, uint64_t *number, penstock_error *error)
+                                 bool has_key, uint32_t ordinal, uint64_t *number,
+                                 penstock_error *error)
 {
     struct texts rest = {texts, sizes};
-    penstock_route route = {.has_key = has_key};
+    penstock_route route = {.has_key = has_key, .ordinal = ordinal};
     route.method = next_text(&rest);
     route.pattern = next_text(&rest);
     route.name = next_text(&rest);

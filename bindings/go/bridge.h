@@ -26,7 +26,8 @@ penstock_rules *bridge_open_rules(const char *path, const char *app, const char 
 
 /* The texts are the method, pattern, name and fields. */
 penstock_status bridge_add_route(penstock_rules *rules, const char *texts, const size_t *sizes,
-                                 bool has_key, uint64_t *number, penstock_error *error);
+                                 bool has_key, uint32_t ordinal, uint64_t *number,
+                                 penstock_error *error);
 
 struct bridge_request {
     uint64_t route; /* its number, or 0 */

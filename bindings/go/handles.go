@@ -48,7 +48,7 @@ type rulesHandle interface {
 	start(request *requestParts, earlier []transaction) transaction
 	// Unless there is an error, the caller finishes the transaction.
 	decideChecks(ctx context.Context, op operation, checks []RuleCheck, amount int64) (Decision, transaction, error)
-	addRoute(method, pattern, name, fields string, hasKey bool) (number uint64, err error)
+	addRoute(rule routeRule, ordinal int) (number uint64, err error)
 	tick() time.Duration
 	reloadIfChanged()
 	reload() error

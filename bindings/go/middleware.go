@@ -16,6 +16,7 @@ type pass struct {
 	origin         string
 	method, target string
 	route          *Route // nil for the rules of the file
+	number         uint64 // of its rule
 	key            []string
 	headers        []headerField // that it has added to the response
 	awaitsStatus   bool          // see finishAtStatus
@@ -109,7 +110,7 @@ func peerOf(request *http.Request) string {
 func (p *pass) start(rules rulesHandle, request *http.Request) {
 	parts := requestParts{
 		method: request.Method, host: request.Host, target: request.RequestURI, peer: peerOf(request),
-		header: request.Header, variables: p.variables, key: p.key,
+		header: request.Header, variables: p.variables, route: p.number, key: p.key,
 	}
 	if parts.target == "" || parts.target[0] != '/' {
 		parts.target = request.URL.RequestURI()
@@ -117,9 +118,6 @@ func (p *pass) start(rules rulesHandle, request *http.Request) {
 	if isParsed(request) {
 		parts.header = parts.header.Clone()
 		parts.header.Set("Content-Type", "application/x-www-form-urlencoded")
-	}
-	if p.route != nil {
-		parts.route = p.route.number
 	}
 	var earlier []transaction
 	for outer := p.outer; outer != nil; outer = outer.outer {
@@ -190,6 +188,13 @@ func (r *Rules) serve(route *Route, next http.Handler, writer http.ResponseWrite
 	}
 	defer r.uses.end()
 	p := r.newPass(route, writer, request)
+	if route != nil {
+		var err error
+		if p.number, err = route.numberAfter(p.outer); err != nil {
+			http.Error(writer, "the route's limit cannot be added: "+err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+	}
 	p.start(r.handle, request)
 	hasBegun := false
 	defer func() {

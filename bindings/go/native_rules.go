@@ -45,12 +45,12 @@ func openRules(path, app string, s settings) (rulesHandle, error) {
 	return r, nil
 }
 
-func (r *nativeRules) addRoute(method, pattern, name, fields string, hasKey bool) (uint64, error) {
+func (r *nativeRules) addRoute(rule routeRule, ordinal int) (uint64, error) {
 	var t texts
 	var number C.uint64_t
 	var failure C.penstock_error
-	t.add(method, pattern, name, fields)
-	if C.bridge_add_route(r.handle, bytesOf(t.bytes), &t.sizes[0], C.bool(hasKey), &number, &failure) != C.PENSTOCK_OK {
+	t.add(rule.method, rule.pattern, rule.name, rule.fields)
+	if C.bridge_add_route(r.handle, bytesOf(t.bytes), &t.sizes[0], C.bool(rule.hasKey), C.uint32_t(ordinal), &number, &failure) != C.PENSTOCK_OK {
 		return 0, errorOf(&failure)
 	}
 	return uint64(number), nil

@@ -47,14 +47,14 @@ func (offRules) decideChecks(_ context.Context, _ operation, checks []RuleCheck,
 	return allowAll(len(checks)), noTransaction{}, nil
 }
 
-func (offRules) start(*requestParts, []transaction) transaction     { return noTransaction{} }
-func (offRules) addRoute(_, _, _, _ string, _ bool) (uint64, error) { return 0, nil }
-func (offRules) tick() time.Duration                                { return Never }
-func (offRules) reloadIfChanged()                                   {}
-func (offRules) reload() error                                      { return nil }
-func (offRules) clear() error                                       { return nil }
-func (offRules) metrics() string                                    { return "" }
-func (offRules) free()                                              {}
+func (offRules) start(*requestParts, []transaction) transaction { return noTransaction{} }
+func (offRules) addRoute(routeRule, int) (uint64, error)        { return 0, nil }
+func (offRules) tick() time.Duration                            { return Never }
+func (offRules) reloadIfChanged()                               {}
+func (offRules) reload() error                                  { return nil }
+func (offRules) clear() error                                   { return nil }
+func (offRules) metrics() string                                { return "" }
+func (offRules) free()                                          {}
 
 func (noTransaction) await(context.Context) (answer, error) {
 	return answer{Refusal: Refusal{Status: http.StatusOK}}, nil

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"reflect"
 	"strings"
+	"sync/atomic"
 )
 
 // A Route is a limit that is written beside a route. It is a rule like those of a file, with their
@@ -13,10 +14,18 @@ import (
 type Route struct {
 	rules     *Rules
 	pattern   string
+	rule      routeRule
 	number    uint64
+	ownNumber atomic.Uint64 // see numberAfter
 	key       []func(*http.Request) string
 	variables func(*http.Request) map[string]string
 	refuse    RefusalHandler
+}
+
+// A routeRule is what the engine knows of a Route. It knows nothing of its functions.
+type routeRule struct {
+	method, pattern, name, fields string
+	hasKey                        bool
 }
 
 // Route adds a limit such as "5/min ban 15min" for a pattern such as "POST /users/{id}". The pattern
@@ -54,14 +63,17 @@ func (r *Rules) AddRoute(pattern, limit string, options ...Option) (*Route, erro
 		return nil, ErrClosed
 	}
 	defer r.uses.end()
-	number, err := r.handle.addRoute(words[len(words)-2], words[len(words)-1], s.name, string(fields), len(s.key) > 0)
+	rule := routeRule{words[len(words)-2], words[len(words)-1], s.name, string(fields), len(s.key) > 0}
+	number, err := r.handle.addRoute(rule, 1)
 	if err != nil {
 		return nil, err
 	}
 	if s.refuse == nil {
 		s.refuse = r.refuse
 	}
-	return &Route{r, pattern, number, s.key, s.variables, s.refuse}, nil
+	return &Route{
+		rules: r, pattern: pattern, rule: rule, number: number, key: s.key, variables: s.variables, refuse: s.refuse,
+	}, nil
 }
 
 // Middleware enforces the limit in front of a handler. It suits chi's With and Echo's WrapMiddleware.
@@ -127,9 +139,32 @@ func (route *Route) prepare(p *pass, request *http.Request) {
 	}
 }
 
-// countsApart reports whether two passes have one rule, but not one key. That happens if a route
-// has the same limit twice, such as for each user and for each team.
+// numberAfter gives the rule for a request that has made the outer passes. Equal Routes have one
+// rule, so that a router which is built anew keeps its counts. But one that follows its equal is a
+// further limit, such as for each team after that for each user, and gets a rule of its own.
+func (route *Route) numberAfter(outer *pass) (uint64, error) {
+	ordinal := 1
+	for ; outer != nil && route.rule.name == ""; outer = outer.outer {
+		if outer.route == route {
+			return outer.number, nil
+		}
+		if outer.route != nil && outer.route.rule == route.rule && outer.origin == route.rules.origin {
+			ordinal++
+		}
+	}
+	if ordinal == 1 {
+		return route.number, nil
+	}
+	if number := route.ownNumber.Load(); number != 0 {
+		return number, nil
+	}
+	number, err := route.rules.handle.addRoute(route.rule, ordinal)
+	route.ownNumber.Store(number)
+	return number, err
+}
+
+// countsApart reports whether two passes may have one rule, as Routes with one name do, but not one key.
 func countsApart(a, b *pass) bool {
-	return a.route != nil && b.route != nil && a.route != b.route && a.route.number == b.route.number &&
+	return a.route != nil && b.route != nil && a.route != b.route && a.number == b.number &&
 		(!reflect.DeepEqual(a.key, b.key) || a.route.variables != nil || b.route.variables != nil)
 }

@@ -111,6 +111,19 @@ func TestOneLimitForTwoKeysAppliesToBoth(t *testing.T) {
 	equal(t, passing(app, "/?user=ann&team=red"), 2)
 	equal(t, passing(app, "/?user=bob&team=red"), 0)
 	equal(t, passing(app, "/?user=bob&team=blue"), 2)
+	equal(t, passing(app, "/?user=red&team=ann"), 2)
+	contains(t, get(app, "/?user=cat&team=red").Header().Get("RateLimit"), `"/#2";r=0`)
+
+	rebuilt := rules.Route("/", "2/h", penstock.WithKey(query("user"))).Middleware(
+		rules.Route("/", "2/h", penstock.WithKey(query("team"))).Middleware(hello))
+	equal(t, passing(rebuilt, "/?user=ann&team=new")+passing(rebuilt, "/?user=new&team=red"), 0)
+
+	named := func(part string) *penstock.Route {
+		return rules.Route("/", "2/h", penstock.WithName("both"), penstock.WithKey(query(part)))
+	}
+	app = named("user").Middleware(named("team").Middleware(hello))
+	equal(t, passing(app, "/?user=ann&team=red"), 2)
+	equal(t, passing(app, "/?user=bob&team=red"), 0)
 }
 
 func TestARoutesRefusalGivesBackWhatTheFileTook(t *testing.T) {

@@ -47,6 +47,23 @@ struct hashed_text string_table_prefetch(const struct string_table *table, struc
     return (struct hashed_text){text, hash};
 }
 
+bool string_table_copy(struct string_table *to, const struct string_table *from)
+{
+    if (!from->count)
+        return true;
+    size_t slots_bytes = from->numbers.slot_count * sizeof *from->numbers.slots;
+    to->numbers = from->numbers;
+    to->numbers.slots = malloc(slots_bytes);
+    buffer_add(&to->texts, buffer_text(&from->texts));
+    if (!to->numbers.slots || to->texts.failed || !array_reserve(&to->ends, from->count))
+        return false;
+    memcpy(to->numbers.slots, from->numbers.slots, slots_bytes);
+    memcpy(to->ends.items, from->ends.items, from->count * sizeof *to->ends.items);
+    to->ends.count = to->count = from->count;
+    to->key = from->key;
+    return true;
+}
+
 void string_table_free(struct string_table *table)
 {
     buffer_free(&table->texts);

@@ -46,6 +46,10 @@ static inline struct text string_table_text(const struct string_table *table, ui
     return (struct text){table->texts.bytes + start, table->ends.items[number] - start};
 }
 
+/* Fills an empty table with another's texts, and hashes none of them again. False without memory;
+ * the table can then only be freed. */
+bool string_table_copy(struct string_table *to, const struct string_table *from);
+
 void string_table_free(struct string_table *table);
 
 #endif

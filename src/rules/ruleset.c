@@ -14,7 +14,7 @@ void *ruleset_allocate(struct ruleset *ruleset, size_t count, size_t size)
 
 static size_t first_own_rule(const struct ruleset *ruleset)
 {
-    return ruleset->base ? ruleset->base->rule_count : 0;
+    return ruleset->lender ? ruleset->lender->rule_count : 0;
 }
 
 void ruleset_close(struct ruleset *ruleset)
@@ -46,6 +46,14 @@ static void release_free_memory(void)
 #endif
 }
 
+static void free_tables(struct ruleset *ruleset)
+{
+    string_table_free(&ruleset->names);
+    string_table_free(&ruleset->warnings);
+    string_table_free(&ruleset->header_names);
+    string_table_free(&ruleset->variable_names);
+}
+
 static void free_own_parts(struct ruleset *ruleset)
 {
     ruleset_close(ruleset);
@@ -55,22 +63,28 @@ static void free_own_parts(struct ruleset *ruleset)
         string_table_free(&rule->plan_index.names);
         customer_groups_free(&rule->customer_groups);
     }
-    string_table_free(&ruleset->names);
-    string_table_free(&ruleset->warnings);
-    string_table_free(&ruleset->header_names);
-    string_table_free(&ruleset->variable_names);
+    free_tables(ruleset);
     arena_free(&ruleset->arena);
     free(ruleset);
 }
 
+static bool is_still_used(struct ruleset *ruleset)
+{
+    return ruleset->borrowers && atomic_fetch_sub(ruleset->borrowers, 1) > 0;
+}
+
 void ruleset_free(struct ruleset *ruleset)
 {
-    if (ruleset && ruleset->base) {
-        struct ruleset *base = ruleset->base;
+    if (ruleset && ruleset->lender)
+        free_tables(ruleset); /* Its borrowers have their own. */
+    while (ruleset && ruleset->lender) {
+        struct ruleset *lender = ruleset->lender;
+        if (is_still_used(ruleset))
+            return;
         free_own_parts(ruleset);
-        ruleset = base;
+        ruleset = lender;
     }
-    if (!ruleset || (ruleset->borrowers && atomic_fetch_sub(ruleset->borrowers, 1) > 0))
+    if (!ruleset || is_still_used(ruleset))
         return;
     bool had_many_customers = ruleset_customer_count(ruleset) >= 10000;
     if (ruleset->free_extension)

@@ -312,13 +312,16 @@ struct ruleset {
 
     /* If it has routes, the ruleset whose rules come before theirs; see config/load_routes.c. */
     struct ruleset *base;
-    atomic_size_t *borrowers; /* the rulesets that have this one as their base */
+    struct ruleset *lender;   /* the one that it extends: that base, or one with fewer routes */
+    atomic_size_t *borrowers; /* the rulesets that have this one as their lender */
+    size_t spare_rules;       /* the room that is left in `rules`, for a borrower's */
 };
 
 /* What an app has written beside a route. */
 struct route_rule {
     char *name, *fields;
     bool has_key;
+    uint32_t ordinal;   /* as the host gave it; the store is not told */
     uint64_t listed_ns; /* when the store was last told of it, on the wall clock */
 };
 

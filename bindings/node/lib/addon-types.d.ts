@@ -41,6 +41,7 @@ export type RouteFields = [
   name: string,
   fields: string,
   hasKey: boolean,
+  ordinal: number,
 ];
 export type RuleCheck = [
   rule: string,

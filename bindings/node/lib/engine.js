@@ -94,11 +94,11 @@ class Engine {
 
   /**
    * Adding would block until a reload has ended, so it then waits its turn.
-   * @param {RouteFields[]} routes
-   * @returns {number | Promise<number>} the last one's number
+   * @param {RouteFields} route
+   * @returns {number | Promise<number>} its number
    */
-  addRoutes(routes) {
-    const add = () => routes.map((each) => addon.addRoute(this.handle, ...each))[routes.length - 1];
+  addRoute(...route) {
+    const add = () => addon.addRoute(this.handle, ...route);
     if (!this.#pending) return add();
     const number = this.#inTurn(add);
     this.lastRoute = this.#pending;

@@ -5,7 +5,6 @@ const checked = require("./arguments");
 const { addon } = require("./native");
 const { engineOf, whenOpen } = require("./rules");
 
-/** @import { RouteFields } from "./addon-types" */
 /** @import { Rules } from "./rules" */
 /** @import * as api from "./index" */
 
@@ -91,7 +90,8 @@ class RouteLimit {
     const checkable = needsFile ? JSON.stringify({ limit: limits }) : this.fields;
     /** The rule of a limit that has a name, wherever it is used. */
     this.named = this.name ? new Route(this, "", "").add() : undefined;
-    if (!this.name) whenOpen(rules, () => addon.checkRoute("", "", "route", checkable, !!this.key));
+    if (this.name) return;
+    whenOpen(rules, () => addon.checkRoute("", "", "route", checkable, !!this.key, 1));
   }
 
   /**
@@ -125,7 +125,7 @@ class Route {
   /** @type {number | Promise<number> | undefined} */
   #number;
   #where;
-  #before;
+  #ordinal;
 
   /**
    * @param {RouteLimit} limit
@@ -136,7 +136,7 @@ class Route {
   constructor(limit, method, pattern, before = []) {
     this.limit = limit;
     this.#where = /** @type {const} */ ([method, pattern]);
-    this.#before = before;
+    this.#ordinal = 1 + before.filter(({ name }) => !name).length;
   }
 
   /** Adds the rule without waiting for a request. */
@@ -145,25 +145,11 @@ class Route {
     return this;
   }
 
-  /**
-   * The engine numbers the limits of one pattern as they are added, so the earlier ones go first,
-   * and every worker then names them alike. It takes equal fields for one limit, although their
-   * key functions may differ; the spaces keep those apart.
-   */
   number() {
     if (this.#number !== undefined) return this.#number;
-    const engine = engineOf(this.limit.rules);
-    const before = this.#before.filter(
-      ({ name, rules }) => !name && rules.enabled && engineOf(rules).origin === engine.origin,
-    );
-    /** @type {RouteFields[]} */
-    const routes = [...before, this.limit].map(({ name, fields, key }, i) => [
-      ...this.#where,
-      name,
-      fields + " ".repeat(i),
-      key !== undefined,
-    ]);
-    const number = (this.#number = engine.addRoutes(routes));
+    const { rules, name, fields, key } = this.limit;
+    const number = engineOf(rules).addRoute(...this.#where, name, fields, !!key, this.#ordinal);
+    this.#number = number;
     // After a failure, the next request tries again, and gets the error.
     if (number instanceof Promise) {
       number.then(

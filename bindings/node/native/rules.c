@@ -98,7 +98,8 @@ static napi_value load(napi_env env, napi_callback_info call)
     return new_array(env, (napi_value[]){new_handle(env, self, finalize), is_in_memory}, 2);
 }
 
-/* The arguments are the method, pattern, name and fields, and whether the app gives the key. */
+/* The arguments are the method, pattern, name and fields, whether the app gives the key, and
+ * the ordinal. */
 static napi_value add_route_to(napi_env env, penstock_rules *rules, const napi_value *arguments)
 {
     struct copies copies = {.env = env};
@@ -107,6 +108,7 @@ static napi_value add_route_to(napi_env env, penstock_rules *rules, const napi_v
     for (size_t i = 0; i < 4; i++)
         *texts[i] = keep_text(&copies, arguments[i], false);
     napi_get_value_bool(env, arguments[4], &route.has_key);
+    napi_get_value_uint32(env, arguments[5], &route.ordinal);
     uint64_t number;
     penstock_error error;
     napi_value result = copies.lacks_memory ? throw_status(env, PENSTOCK_NO_MEMORY)
@@ -120,8 +122,8 @@ static napi_value add_route_to(napi_env env, penstock_rules *rules, const napi_v
 /* (rules, the route) gives its number. It blocks while a reload is under way. */
 static napi_value add_route(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[6];
-    get_arguments(env, call, arguments, 6);
+    napi_value arguments[7];
+    get_arguments(env, call, arguments, 7);
     struct rules *self = handle_in(env, arguments[0]);
     return add_route_to(env, self ? self->rules : NULL, arguments + 1);
 }
@@ -129,8 +131,8 @@ static napi_value add_route(napi_env env, napi_callback_info call)
 /* (the route) throws if an app without a file could not add it. */
 static napi_value check_route(napi_env env, napi_callback_info call)
 {
-    napi_value arguments[5];
-    get_arguments(env, call, arguments, 5);
+    napi_value arguments[6];
+    get_arguments(env, call, arguments, 6);
     penstock_rules_options options = {.store = "memory:?size=1MiB"};
     penstock_error error;
     penstock_rules *rules = penstock_rules_for_app("app", &options, &error);

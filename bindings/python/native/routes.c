@@ -8,15 +8,18 @@ static penstock_text text_of(const char *string)
     return (penstock_text){string, strlen(string)};
 }
 
-/* The arguments are the method, the pattern, the name, the fields and whether it has a key. */
+/* The arguments are the method, the pattern, the name, the fields, whether it has a key and,
+ * if it is not the route's first limit, its ordinal. */
 static bool read_route(PyObject *arguments, penstock_route *route)
 {
     const char *method, *pattern, *name, *fields;
     int has_key;
-    if (!PyArg_ParseTuple(arguments, "ssssp", &method, &pattern, &name, &fields, &has_key))
+    unsigned ordinal = 1;
+    if (!PyArg_ParseTuple(arguments, "ssssp|I", &method, &pattern, &name, &fields, &has_key,
+                          &ordinal))
         return false;
-    *route = (penstock_route){text_of(method), text_of(pattern), text_of(name), text_of(fields),
-                              .has_key = has_key};
+    *route = (penstock_route){text_of(method), text_of(pattern),   text_of(name),
+                              text_of(fields), .has_key = has_key, .ordinal = ordinal};
     return true;
 }
 

@@ -85,6 +85,7 @@ class Exchange:
         self.is_refused = False
         self.applied_before: tuple[object, ...] | None = None  # until the file's rules allow it
         self.route_numbers: dict[RouteLimit, int] | None = None
+        self.named_keys: tuple[object, ...] = ()  # that limits with a name have counted
 
     def describe(self) -> tuple[_native.Rules, Description]:
         raise NotImplementedError
@@ -199,21 +200,27 @@ class Exchange:
         numbers = self.route_numbers = self.route_numbers or {}
         if limit in numbers:
             return False
-        numbers[limit] = limit.number_in(self.rules, methods, pattern, numbers.values())
+        numbers[limit] = limit.number_in(self.rules, methods, pattern, numbers)
         return True
 
-    def _start_route(self, limit: RouteLimit, key: object, cost: object) -> Transaction:
-        numbers = self.route_numbers or {}
+    def _start_route(self, limit: RouteLimit, key: object, cost: object) -> Transaction | None:
+        """Limits with one name have one rule, which counts a request once for each of its keys."""
+        numbers, parts = self.route_numbers or {}, key_parts(key) if limit.key else ()
+        if limit.name:
+            if (limit.name, parts) in self.named_keys:
+                return None
+            self.named_keys += ((limit.name, parts),)
         # The engine passes over a rule that the earlier transaction had, but its key may differ.
         is_repeat = limit.name and list(numbers.values()).count(numbers[limit]) > 1
         earlier = self.transactions[0] if self.transactions and not is_repeat else None
         variables = self.variables | {COST: cost} if limit.cost else self.variables
         engine, description = self.describe()
-        route = (numbers[limit], key_parts(key) if limit.key else (), earlier)
+        route = (numbers[limit], parts, earlier)
         return engine.start(description, encoded(variables) if variables else [], route)
 
     def decide_route(self, limit: RouteLimit, key: object, cost: object) -> Refusal | None:
-        transaction = self._start_route(limit, key, cost)
+        if (transaction := self._start_route(limit, key, cost)) is None:
+            return None
         try:
             return self._conclude_route(transaction, transaction.step() or self.wait(transaction))
         except BaseException:
@@ -223,7 +230,8 @@ class Exchange:
     async def decide_route_async(
         self, limit: RouteLimit, key: object, cost: object
     ) -> Refusal | None:
-        transaction = self._start_route(limit, key, cost)
+        if (transaction := self._start_route(limit, key, cost)) is None:
+            return None
         try:
             answer = transaction.step() or await self.wait_async(transaction)
             return self._conclude_route(transaction, answer)

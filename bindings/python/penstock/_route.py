@@ -116,15 +116,15 @@ class RouteLimit:
         if self.name:
             rules._add_named_route(self.name, self.fields, bool(self.key))
 
-    def number_in(self, rules: Rules, methods: str, pattern: str, taken: Iterable[int]) -> int:
-        """`taken` has the rules of the route's other limits that the request has met."""
+    def number_in(
+        self, rules: Rules, methods: str, pattern: str, earlier: Iterable["RouteLimit"]
+    ) -> int:
+        """`earlier` has the other limits that the request has met."""
         place = ("", "") if self.name else (self._methods_text or methods, pattern)
         numbers = self._numbers.get(rules) or self._numbers.setdefault(rules, {})
         if place not in numbers:
-            add = functools.partial(rules._engine.add_route, *place, self.name)
-            # Two limits may differ only in their functions. A space makes their fields differ too.
-            fields = self.fields
-            while (number := add(fields, bool(self.key))) in taken and not self.name:
-                fields += " "
-            numbers[place] = number
+            ordinal = 1 + sum(place in other._numbers.get(rules, ()) for other in earlier)
+            numbers[place] = rules._engine.add_route(
+                *place, self.name, self.fields, bool(self.key), ordinal
+            )
         return numbers[place]

@@ -95,7 +95,7 @@ void load_note_bodies(struct loader *loader, struct rule *rule);
 
 /* ---- Routes ---------------------------------------------------------------------------------- */
 
-void load_routes(struct loader *loader, struct ruleset *base, const struct route_rule *routes,
+void load_routes(struct loader *loader, struct ruleset *lender, const struct route_rule *routes,
                  size_t count);
 
 /* ---- Bills ----------------------------------------------------------------------------------- */

@@ -1,9 +1,13 @@
 /*
  * Adding the rules that an app writes beside its routes.
  *
- * An app may declare a route while it is serving, so that must not read the files again. The new
- * ruleset is therefore a copy of the file's, and shares all that this points to, such as its
- * customers and its limiters. It owns only the routes' rules, and the tables of names.
+ * An app may declare a route while it is serving, so that must not read the files again, nor the
+ * earlier routes. The new ruleset is therefore a copy of its lender, and shares all that this
+ * points to, such as its customers and its limiters. It owns only the new rules, and the tables of
+ * names.
+ *
+ * The new rules go after the lender's in the same array, where the lender's readers do not look. So
+ * a ruleset that has routes can have only one borrower at a time.
  */
 #include <inttypes.h>
 
@@ -84,35 +88,66 @@ static void load_route(struct loader *loader, const struct route_rule *route, st
                                     NO_STRING);
 }
 
-static void copy_names(struct loader *loader, struct string_table *to,
-                       const struct string_table *from)
+/* The room doubles, so that each rule is seldom copied. */
+static void reserve_rules(struct loader *loader, size_t count)
 {
-    for (uint32_t i = 0; i < from->count; i++)
-        load_require_memory(loader, string_table_add(to, string_table_text(from, i)) != NO_STRING);
+    struct ruleset *ruleset = loader->ruleset;
+    const struct ruleset *lender = ruleset->lender, *base = ruleset->base;
+    if (lender->rule_count + count > RULES_MAX)
+        load_fail(loader, 0, "an app may have %d rules", RULES_MAX);
+    if (count > ruleset->spare_rules) {
+        size_t room = lender->rule_count + count + (lender->rule_count - base->rule_count);
+        ruleset->rules = load_allocate(loader, room, sizeof *ruleset->rules);
+        for (size_t i = 0; i < lender->rule_count; i++)
+            ruleset->rules[i] = lender->rules[i];
+        ruleset->index.others = load_allocate(loader, div_up(room, 64), sizeof(uint64_t));
+        for (size_t i = 0; i < rule_mask_words(base); i++)
+            ruleset->index.others[i] = base->index.others[i];
+        ruleset->spare_rules = room - lender->rule_count;
+    }
+    ruleset->spare_rules -= count;
+    /* A borrower that failed may have left something there. */
+    memset(ruleset->rules + lender->rule_count, 0, count * sizeof *ruleset->rules);
 }
 
-void load_routes(struct loader *loader, struct ruleset *base, const struct route_rule *routes,
+/* The lender has listed what its own rules read of a request, so only the new rules are searched.
+ */
+static void list_what_is_read(struct loader *loader)
+{
+    struct ruleset *ruleset = loader->ruleset;
+    const struct ruleset *lender = ruleset->lender;
+    for (uint32_t i = 0; i < lender->rule_header_count; i++)
+        load_require_memory(loader, string_table_add(&ruleset->header_names,
+                                                     string_table_text(&lender->header_names, i)) !=
+                                        NO_STRING);
+    struct ruleset added = *ruleset;
+    added.rules += lender->rule_count;
+    added.rule_count -= lender->rule_count;
+    bool is_listed = ruleset_list_header_names(&added);
+    ruleset->header_names = added.header_names;
+    ruleset->rule_header_count = added.rule_header_count;
+    ruleset->need_url |= ruleset_need_url(&added);
+    load_require_memory(loader, is_listed);
+}
+
+void load_routes(struct loader *loader, struct ruleset *lender, const struct route_rule *routes,
                  size_t count)
 {
     struct ruleset *ruleset = loader->ruleset;
-    *ruleset = *base;
-    ruleset->base = base;
-    ++*base->borrowers;
+    *ruleset = *lender;
+    ruleset->base = lender->base ? lender->base : lender;
+    ruleset->lender = lender;
+    ++*lender->borrowers;
+    ruleset->borrowers = NULL;
     ruleset->arena = (struct arena){0};
     ruleset->names = ruleset->header_names = ruleset->variable_names = ruleset->warnings =
         (struct string_table){0};
-    if (base->rule_count + count > RULES_MAX)
-        load_fail(loader, 0, "an app may have %d rules", RULES_MAX);
-    ruleset->rules = load_allocate(loader, base->rule_count + count, sizeof *ruleset->rules);
-    for (size_t i = 0; i < base->rule_count; i++)
-        ruleset->rules[i] = base->rules[i];
-    copy_names(loader, &ruleset->names, &base->names);
-    copy_names(loader, &ruleset->variable_names, &base->variable_names);
+    ruleset->borrowers = load_allocate(loader, 1, sizeof *ruleset->borrowers);
+    reserve_rules(loader, count);
+    load_require_memory(loader,
+                        string_table_copy(&ruleset->names, &lender->names) &&
+                            string_table_copy(&ruleset->variable_names, &lender->variable_names));
     for (size_t i = 0; i < count; i++)
         load_route(loader, &routes[i], &ruleset->rules[ruleset->rule_count++]);
-    ruleset->need_url = ruleset_need_url(ruleset);
-    ruleset->index.others = load_allocate(loader, rule_mask_words(ruleset), sizeof(uint64_t));
-    for (size_t i = 0; i < rule_mask_words(base); i++)
-        ruleset->index.others[i] = base->index.others[i];
-    load_require_memory(loader, ruleset_list_header_names(ruleset));
+    list_what_is_read(loader);
 }

@@ -10,15 +10,21 @@ enum {
     ROUTES_A_MESSAGE = 16,
 };
 
-struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *base,
+static size_t route_count_of(const struct ruleset *ruleset)
+{
+    return ruleset->base ? ruleset->rule_count - ruleset->base->rule_count : 0;
+}
+
+struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *lender,
                                     const route_array *routes, penstock_error *error)
 {
+    size_t loaded = route_count_of(lender);
     struct load_options how = rules->load_options;
-    how.base = base;
-    how.routes = routes->items;
-    how.route_count = routes->count;
+    how.base = lender;
+    how.routes = loaded ? routes->items + loaded : routes->items;
+    how.route_count = routes->count - loaded;
     struct ruleset *ruleset = ruleset_load(&how, error);
-    for (size_t i = base->rule_count; ruleset && i < ruleset->rule_count; i++) {
+    for (size_t i = lender->rule_count; ruleset && i < ruleset->rule_count; i++) {
         if (!rule_open(ruleset, &ruleset->rules[i], rules->limiter_options, error)) {
             ruleset_free(ruleset);
             return NULL;
@@ -28,12 +34,10 @@ struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *base,
 }
 
 /* Returns the new ruleset, which is in force. */
-static struct ruleset *put_in_force(penstock_rules *rules, const route_array *routes,
-                                    penstock_error *error)
+static struct ruleset *put_in_force(penstock_rules *rules, struct ruleset *lender,
+                                    const route_array *routes, penstock_error *error)
 {
-    struct ruleset *old = ruleset_in_force(rules);
-    struct ruleset *ruleset =
-        ruleset_with_routes(rules, old->base ? old->base : old, routes, error);
+    struct ruleset *ruleset = ruleset_with_routes(rules, lender, routes, error);
     struct rules_version *version = ruleset ? version_new(rules, ruleset, error) : NULL;
     if (version)
         rules_publish(rules, version);
@@ -42,24 +46,42 @@ static struct ruleset *put_in_force(penstock_rules *rules, const route_array *ro
 
 /* ---- Adding ---------------------------------------------------------------------------------- */
 
-/* The index of this very route, or else the count. Several limits of one route are numbered. */
-static size_t choose_name(const route_array *routes, const penstock_route *given,
-                          struct buffer *name)
+static uint32_t ordinal_of(const penstock_route *given)
 {
-    for (unsigned ordinal = 1;; ordinal++) {
+    return given->name.size || !given->ordinal ? 1 : given->ordinal;
+}
+
+static bool is_same_limit(const struct route_rule *route, const penstock_route *given)
+{
+    return text_equal(text_of(route->fields), text_from_public(given->fields)) &&
+           route->has_key == given->has_key && route->ordinal == ordinal_of(given);
+}
+
+/* The route with this name, or NULL. */
+static const struct route_rule *find_route(penstock_rules *rules, struct text name)
+{
+    const struct ruleset *ruleset = ruleset_in_force(rules);
+    const struct rule *rule = ruleset_find(ruleset, name);
+    return rule && rule->is_for_route
+               ? &rules->routes.items[rule - ruleset->rules - (ptrdiff_t)ruleset->base->rule_count]
+               : NULL;
+}
+
+/* The index of this very route, or else the count. Several limits of one route are numbered. */
+static size_t choose_name(penstock_rules *rules, const penstock_route *given, struct buffer *name)
+{
+    for (unsigned ordinal = ordinal_of(given);; ordinal++) {
         buffer_clear(name);
         if (given->name.size)
             buffer_add(name, text_from_public(given->name));
         else
             route_name(name, text_from_public(given->method), text_from_public(given->pattern),
                        ordinal);
-        size_t index = route_list_find(routes, buffer_text(name));
-        if (index == routes->count ||
-            (text_equal(text_of(routes->items[index].fields), text_from_public(given->fields)) &&
-             routes->items[index].has_key == given->has_key))
-            return index;
-        if (given->name.size || name->failed)
-            return routes->count;
+        const struct route_rule *namesake = find_route(rules, buffer_text(name));
+        if (namesake && is_same_limit(namesake, given))
+            return (size_t)(namesake - rules->routes.items);
+        if (!namesake || given->name.size || name->failed)
+            return rules->routes.count;
     }
 }
 
@@ -74,7 +96,8 @@ static bool add_new_route(penstock_rules *rules, const penstock_route *given, st
     if (!route_list_set(routes, routes->count, name, text_from_public(given->fields),
                         given->has_key))
         return pk_fail_plainly(error, PENSTOCK_NO_MEMORY);
-    struct ruleset *ruleset = put_in_force(rules, routes, error);
+    routes->items[routes->count - 1].ordinal = ordinal_of(given);
+    struct ruleset *ruleset = put_in_force(rules, ruleset_in_force(rules), routes, error);
     if (!ruleset) {
         route_free(&routes->items[--routes->count]);
         return false;
@@ -93,10 +116,12 @@ penstock_status penstock_rules_add_route(penstock_rules *rules, const penstock_r
     if (!route->fields.size || route->fields.size > FIELDS_MAX_BYTES)
         return pk_report(error, PENSTOCK_INVALID, "a route's limit has 1 to %d bytes of fields",
                          FIELDS_MAX_BYTES);
+    if (route->ordinal > RULES_MAX)
+        return pk_report(error, PENSTOCK_INVALID, "a route may have %d limits", RULES_MAX);
     struct buffer name = {0};
     penstock_error cause;
     pthread_mutex_lock(&rules->reload_mutex);
-    size_t index = choose_name(&rules->routes, route, &name);
+    size_t index = choose_name(rules, route, &name);
     bool ok = name.failed ? pk_fail_plainly(&cause, PENSTOCK_NO_MEMORY)
                           : index < rules->routes.count ||
                                 add_new_route(rules, route, buffer_text(&name), &cause);
@@ -171,11 +196,9 @@ void route_lister_flush(penstock_rules *rules)
 }
 
 /* One that does not suit these rules is another app's, or from before a change of the file. */
-static void keep_those_that_load(penstock_rules *rules, route_array *routes)
+static void keep_those_that_load(struct ruleset *base, route_array *routes)
 {
-    struct ruleset *in_force = ruleset_in_force(rules);
-    struct load_options how = {.base = in_force->base ? in_force->base : in_force,
-                               .route_count = 1};
+    struct load_options how = {.base = base, .route_count = 1};
     size_t kept = 0;
     for (size_t i = 0; i < routes->count; i++) {
         how.routes = &routes->items[i];
@@ -198,8 +221,10 @@ void routes_catch_up(penstock_rules *rules)
     uint64_t hash = has_any ? siphash((struct hash_key){0}, result.bytes, result.size) : 0;
     if (has_any && pthread_mutex_trylock(&rules->reload_mutex) == 0) {
         if (hash != rules->learned_routes_hash && routes_read(&routes, topic_text(&result))) {
-            keep_those_that_load(rules, &routes);
-            rules->learned_routes_hash = put_in_force(rules, &routes, NULL) ? hash : 0;
+            struct ruleset *in_force = ruleset_in_force(rules);
+            struct ruleset *base = in_force->base ? in_force->base : in_force;
+            keep_those_that_load(base, &routes);
+            rules->learned_routes_hash = put_in_force(rules, base, &routes, NULL) ? hash : 0;
         }
         pthread_mutex_unlock(&rules->reload_mutex);
     }

@@ -313,8 +313,9 @@ struct route_lister {
 uint64_t route_lister_step(penstock_rules *rules, bool waits);
 void route_lister_flush(penstock_rules *rules);
 
-/* A copy of open rules with the routes' rules, which are open too. NULL on failure. */
-struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *base,
+/* A copy of open rules with the routes' rules, which are open too. Any routes that `lender` has
+ * must be the first of these. NULL on failure. */
+struct ruleset *ruleset_with_routes(penstock_rules *rules, struct ruleset *lender,
                                     const route_array *routes, penstock_error *error);
 
 /* ---- The rules ------------------------------------------------------------------------------- */

@@ -101,6 +101,77 @@ TEST(a_route_is_named_after_its_pattern_and_applies_only_when_it_is_called)
     penstock_rules_close(rules);
 }
 
+static uint64_t add_at(penstock_rules *rules, uint32_t ordinal, const char *name,
+                       const char *fields)
+{
+    return add(rules, (penstock_route){text("POST"), text("/"), text(name), text(fields),
+                                       .ordinal = ordinal});
+}
+
+TEST(equal_limits_of_one_route_are_told_apart_by_their_ordinals)
+{
+    penstock_rules *rules = open_rules(NULL);
+    uint64_t second = add_at(rules, 2, NULL, "{limit: 2/h}");
+    uint64_t first = add_at(rules, 1, NULL, "{limit: 2/h}");
+    assert_int_equal(add_at(rules, 0, NULL, "{limit: 2/h}"), first);
+    assert_int_equal(add_at(rules, 2, NULL, "{limit: 2/h}"), second);
+    assert_int_equal(passing(rules, first, NULL, NULL), 2);
+    assert_contains(answered, "POST:/ ");
+    assert_int_equal(passing(rules, second, NULL, NULL), 2);
+    assert_contains(answered, "POST:/#2 ");
+    for (uint32_t ordinal = 1; ordinal <= 2; ordinal++) /* another handler with that pattern */
+        assert_int_equal(passing(rules, add_at(rules, ordinal, NULL, "{limit: 3/h}"), NULL, NULL),
+                         3);
+    assert_contains(answered, "POST:/#4 ");
+    assert_int_equal(add_at(rules, 1, "a", "{limit: 2/h}"), add_at(rules, 2, "a", "{limit: 2/h}"));
+    penstock_rules_close(rules);
+}
+
+static bool find_header(void *context, penstock_text name, size_t *cursor, penstock_text *value)
+{
+    const char *const *header = context;
+    *value = text(header[1]);
+    return !(*cursor)++ && name.size == strlen(header[0]) &&
+           !memcmp(name.bytes, header[0], name.size);
+}
+
+static unsigned status_with(penstock_rules *rules, uint64_t number, const char *name,
+                            const char *value)
+{
+    penstock_transaction *transaction = penstock_rules_decide(
+        rules,
+        &(penstock_request){.forwarding = PENSTOCK_FORWARDING_NONE,
+                            .find_header = find_header,
+                            .context = (const char *[]){name, value},
+                            .route = number ? &(penstock_route_call){.number = number} : NULL});
+    unsigned status = penstock_transaction_answer(transaction)->status;
+    penstock_transaction_finish(transaction, NULL);
+    return status;
+}
+
+TEST(later_routes_leave_the_earlier_ones_and_their_requests_as_they_are)
+{
+    penstock_rules *rules = open_rules("rules: [{name: all, limit: 1/h, key: 'header:F'}]");
+    uint64_t keyed = add(rules, post("/keyed", "{limit: 1/h, key: 'header:K'}")), number;
+    penstock_route_call cap = {add(rules, post("/cap", "{limit: 1 concurrent}")), .key_parts = 0};
+    penstock_transaction *slow = penstock_rules_decide(rules, &(penstock_request){.route = &cap});
+    for (unsigned i = 0; i < 150; i++) {
+        penstock_route wrong = post("/", i % 2 ? "{limit: 1/h, match: {}}" : "{limit: auto}");
+        assert_int_equal(penstock_rules_add_route(rules, &wrong, &number, NULL), PENSTOCK_INVALID);
+        assert_int_equal(passing(rules, add_at(rules, i + 1, NULL, "{limit: 1/h}"), NULL, NULL), 1);
+    }
+    for (const char *const *value = (const char *[]){"a", "b", NULL}; *value; value++) {
+        assert_int_equal(status_with(rules, 0, "f", *value), 200);
+        assert_int_equal(status_with(rules, keyed, "k", *value), 200);
+        assert_int_equal(status_with(rules, keyed, "k", *value), 429);
+    }
+    assert_int_equal(passing(rules, cap.number, NULL, NULL), 0);
+    assert_ok(penstock_rules_reload(rules, NULL));
+    penstock_transaction_finish(slow, NULL);
+    assert_int_equal(passing(rules, cap.number, NULL, NULL), 20);
+    penstock_rules_close(rules);
+}
+
 TEST(a_key_from_the_host_keeps_its_parts_apart)
 {
     penstock_rules *rules = open_rules(NULL);
@@ -215,6 +286,8 @@ int main(void)
         return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_route_is_named_after_its_pattern_and_applies_only_when_it_is_called),
+        cmocka_unit_test(equal_limits_of_one_route_are_told_apart_by_their_ordinals),
+        cmocka_unit_test(later_routes_leave_the_earlier_ones_and_their_requests_as_they_are),
         cmocka_unit_test(a_key_from_the_host_keeps_its_parts_apart),
         cmocka_unit_test(a_route_has_the_files_settings_and_outlasts_a_reload),
         cmocka_unit_test(a_wrong_route_is_named_and_changes_nothing),
