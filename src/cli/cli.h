@@ -117,6 +117,7 @@ struct store_request {
     enum store_purpose purpose;
     bool may_precede_use; /* a state file that the user has named is created if it is missing */
     uint64_t secret[2];   /* as in penstock_store_options */
+    bool may_be_missing;  /* nothing is printed if the store does not exist */
 };
 
 /* Opens it, wherever a default store is. It prints why it has failed. */

@@ -229,9 +229,10 @@ static bool reject(struct search *search, const struct ruleset *ruleset)
     return false;
 }
 
-static bool find_default(const struct ruleset *ruleset, const char *rules_path, bool may_create,
+static bool find_default(const struct ruleset *ruleset, const struct store_request *request,
                          struct buffer *url)
 {
+    const char *rules_path = request->rules_path;
     struct search search = {0};
     struct buffer other_name = {0};
     search_for(&search, ruleset->default_store, rules_path);
@@ -242,8 +243,10 @@ static bool find_default(const struct ruleset *ruleset, const char *rules_path, 
         ok = cli_reject("out of memory");
     else if (search.files.count == 1)
         store_url_of_file(url, text_of(search.files.items->path));
-    else if (!search.files.count && may_create)
+    else if (!search.files.count && request->purpose == STORE_TO_COUNT)
         ok = create_own(ruleset->default_store, url);
+    else if (!search.files.count && request->may_be_missing)
+        ok = false;
     else
         ok = reject(&search, ruleset);
     free_files(&search.files);
@@ -263,8 +266,9 @@ static penstock_store *open_url(const char *url, const struct store_request *req
                                                   !(is_missing && request->may_precede_use),
                                     .secret = {request->secret[0], request->secret[1]}};
     if (is_missing && options.must_exist) {
-        cli_fail("the store %s does not exist, so nothing has used these rules yet",
-                 pk_quote(url).text);
+        if (!request->may_be_missing)
+            cli_fail("the store %s does not exist, so nothing has used these rules yet",
+                     pk_quote(url).text);
         return NULL;
     }
     penstock_store *store = store_open(url, options, &error);
@@ -287,9 +291,7 @@ penstock_store *cli_open_rules_store(const struct ruleset *ruleset,
         return open_url(request->url ? request->url : ruleset->store, request);
     struct buffer url = {0};
     penstock_store *store =
-        find_default(ruleset, request->rules_path, request->purpose == STORE_TO_COUNT, &url)
-            ? open_url(buffer_string(&url), request)
-            : NULL;
+        find_default(ruleset, request, &url) ? open_url(buffer_string(&url), request) : NULL;
     buffer_free(&url);
     return store;
 }

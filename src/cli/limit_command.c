@@ -10,6 +10,7 @@ static const char what_help[] =
     "\n"
     "  --name NAME    what the count is kept under (default: the limit's canonical text)\n"
     "  --rules FILE   with --rule: use that rule's limits, keys and store, as its server does\n"
+    "  --app NAME     in place of --rules: an app that has only limits beside its routes\n"
     "  --key KEY      whose count it is; repeat it for a key of several parts\n"
     "  --ip ADDRESS   in place of --key: a client that a server counts by its address\n"
     "  --var NAME=TEXT  with --rule: what the host supplies as var:NAME; repeat it for more\n"
@@ -25,8 +26,11 @@ static bool are_valid(const struct arguments *arguments, unsigned more_options)
     if (arguments->operand_count > 1)
         return cli_reject("%s takes one limit; put quotes round it%s", command,
                           more_options & 1 << OPTION_TIMEOUT ? ", and -- before a command" : "");
-    if (arguments->operand ? given[OPTION_RULES] || given[OPTION_RULE]
-                           : !given[OPTION_RULES] || !given[OPTION_RULE] || given[OPTION_NAME])
+    if (given[OPTION_RULES] && given[OPTION_APP])
+        return cli_reject("give --rules or --app, not both");
+    bool has_rules = given[OPTION_RULES] || given[OPTION_APP];
+    if (arguments->operand ? has_rules || given[OPTION_RULE]
+                           : !has_rules || !given[OPTION_RULE] || given[OPTION_NAME])
         return cli_reject("%s needs either a limit, or --rules and --rule; see penstock %s --help",
                           command, command);
     if (arguments->operand && (given[OPTION_PLAN] || given[OPTION_VAR]))
@@ -101,32 +105,101 @@ static enum store_purpose purpose_of(penstock_operation operation)
                                                                       : STORE_TO_COUNT;
 }
 
+static bool is_out_of_reach(const struct ruleset *ruleset, const char *url)
+{
+    return !url && !ruleset->default_store && store_is_private(ruleset->store);
+}
+
+/* Adds the rule that an app has written beside a route, and has listed in its store. */
+static bool load_listed_route(struct limit_command *command, penstock_store *store,
+                              penstock_error *error)
+{
+    penstock_topic *topic = penstock_topic_open(store, ROUTES_TOPIC, error);
+    penstock_topic_result result;
+    route_array routes = {0};
+    if (topic && topic_read(topic, &result, error) && result.size)
+        routes_read(&routes, topic_text(&result));
+    size_t index = route_list_find(&routes, text_of(command->arguments->given[OPTION_RULE]));
+    struct ruleset *ruleset = NULL;
+    if (index < routes.count)
+        ruleset = ruleset_load(&(struct load_options){.base = command->ruleset,
+                                                      .routes = &routes.items[index],
+                                                      .route_count = 1},
+                               error);
+    if (ruleset) {
+        ruleset_free(command->ruleset);
+        command->ruleset = ruleset;
+    }
+    route_list_free(&routes);
+    penstock_topic_close(topic);
+    return ruleset;
+}
+
+/* For a rule that the file lacks. That may be a typing mistake, so no store is created. */
+static penstock_store *open_store_of_route(struct limit_command *command,
+                                           struct store_request request)
+{
+    const struct ruleset *ruleset = command->ruleset;
+    const char *name = command->arguments->given[OPTION_RULE];
+    penstock_error error = {0};
+    request.purpose = request.purpose == STORE_TO_COUNT ? STORE_TO_CHANGE : request.purpose;
+    request.may_precede_use = false;
+    request.may_be_missing = true;
+    penstock_store *store =
+        is_out_of_reach(ruleset, request.url) ? NULL : cli_open_rules_store(ruleset, &request);
+    if (store && load_listed_route(command, store, &error))
+        return store;
+    penstock_store_close(store);
+    if (error.status)
+        cli_fail("%s has no rule %s, and an app's cannot be read from its store: %s", ruleset->path,
+                 pk_quote(name).text, error.message);
+    else
+        cli_fail("%s has no rule %s%s", ruleset->path, pk_quote(name).text,
+                 ruleset->is_of_app || strchr(name, '/')
+                     ? "; a route's is known once the app has served that route"
+                     : "");
+    return NULL;
+}
+
+static penstock_store *open_store(struct limit_command *command)
+{
+    const char *const *given = command->arguments->given;
+    const struct ruleset *ruleset = command->ruleset;
+    struct store_request request = {
+        given[OPTION_APP] ? given[OPTION_APP] : given[OPTION_RULES], given[OPTION_STORE],
+        STORE_FOR_COMMAND, purpose_of(command->evaluation.operation), .may_precede_use = true};
+    if (!ruleset_find(ruleset, text_of(given[OPTION_RULE])))
+        return open_store_of_route(command, request);
+    if (!is_out_of_reach(ruleset, request.url))
+        return cli_open_rules_store(ruleset, &request);
+    cli_fail("the store of %s is the server's own memory, which no command can reach; "
+             "give it a store such as file:PATH, or use the API",
+             ruleset->path);
+    return NULL;
+}
+
 /* Only the one rule is opened, so that a script's command stays quick. */
 static bool open_rule(struct limit_command *command)
 {
-    const char *const *given = command->arguments->given, *url = given[OPTION_STORE];
+    const char *const *given = command->arguments->given;
     penstock_error error;
-    const struct ruleset *ruleset = command->ruleset =
-        cli_load_rules(given[OPTION_RULES], NULL, &error);
-    if (!ruleset)
+    command->ruleset =
+        given[OPTION_APP]
+            ? ruleset_load(&(struct load_options){.app_name = given[OPTION_APP]}, &error)
+            : cli_load_rules(given[OPTION_RULES], NULL, &error);
+    if (!command->ruleset)
         return cli_reject("%s", error.message);
+    penstock_store *store = open_store(command);
+    if (!store)
+        return false;
+    const struct ruleset *ruleset = command->ruleset;
     struct rule *rule = (struct rule *)ruleset_find(ruleset, text_of(given[OPTION_RULE]));
-    if (!rule)
-        return cli_reject("%s has no rule %s", ruleset->path, pk_quote(given[OPTION_RULE]).text);
-    if (!url && !ruleset->default_store && store_is_private(ruleset->store))
-        return cli_reject("the store of %s is the server's own memory, which no command can reach; "
-                          "give it a store such as file:PATH, or use the API",
-                          ruleset->path);
-    if (names_customer_by_secret(ruleset, rule, command->arguments))
+    if (names_customer_by_secret(ruleset, rule, command->arguments)) {
+        penstock_store_close(store);
         return cli_reject("rule %s counts customers by a column of their file, so give that in "
                           "place of their key",
                           rule->name);
-    penstock_operation operation = command->evaluation.operation;
-    penstock_store *store = cli_open_rules_store(
-        ruleset, &(struct store_request){given[OPTION_RULES], url, STORE_FOR_COMMAND,
-                                         purpose_of(operation), .may_precede_use = true});
-    if (!store)
-        return false;
+    }
     bool opened = rule_open(ruleset, rule, (penstock_options){.store = store}, &error);
     if (opened && rule->plan_count > 1 && rule->limiter &&
         !grants_fetch(&command->grants, store, NULL) &&

@@ -40,8 +40,9 @@ enum {
             1 << OPTION_JSON,
     WHO = 1 << OPTION_RULE | 1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_FINGERPRINT |
           1 << OPTION_VAR,
-    WHAT = 1 << OPTION_RULES | 1 << OPTION_RULE | 1 << OPTION_STORE | 1 << OPTION_NAME |
-           1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_VAR | 1 << OPTION_PLAN | 1 << OPTION_COST
+    WHAT = 1 << OPTION_RULES | 1 << OPTION_APP | 1 << OPTION_RULE | 1 << OPTION_STORE |
+           1 << OPTION_NAME | 1 << OPTION_KEY | 1 << OPTION_IP | 1 << OPTION_VAR |
+           1 << OPTION_PLAN | 1 << OPTION_COST
 };
 
 struct arguments {

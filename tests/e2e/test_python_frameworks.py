@@ -62,6 +62,13 @@ class Shop(Host, FleetCase):
         ann = "--rule", "POST:/login", "--key", "127.0.0.1", "--key", "ann"
         self.assertIn("banned", self.operate("status", *ann))
         self.assertIn("POST:/login", self.operate("bans"))
+        self.penstock("peek", "--app", "shop", *ann, status=1)
+        bob = "--app", "shop", *ann[:-1], "bob"
+        self.penstock("peek", *bob, "--cost", 5)
+        self.penstock("take", *bob, "--cost", 4)
+        self.assertEqual([self.log_in("bob") for _ in range(2)], [200, 429])
+        unknown = self.penstock("take", "--app", "shop", "--rule", "GET:/none", status=2).stderr
+        self.assertIn('has no rule "GET:/none"; a route\'s is known once', unknown)
         self.operate("unban", *ann)
         self.assertNotIn("banned", self.operate("status", *ann))
         self.operate("reset", *ann)
