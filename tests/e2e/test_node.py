@@ -42,7 +42,7 @@ class OtherHosts(FleetCase):
 
     def test_limits_beside_routes(self):
         env = ENVIRONMENT | {"TEST_IN_REDIS": f"{self.redis().url}?{PATIENT}"}
-        for name, count in ("routes", 15), ("fetch", 9):
+        for name, count in ("routes", 18), ("fetch", 9):
             tests = ROOT / f"tests/node/{name}.test.js"
             done = self.command(self.program("node"), "--test-reporter=dot", tests, env=env)
             self.assertGreater(done.stdout.count("."), count)

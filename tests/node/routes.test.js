@@ -6,7 +6,7 @@ const assert = require("node:assert/strict");
 const { writeFileSync } = require("node:fs");
 const { describe, test } = require("node:test");
 const fastify = require("fastify");
-const { Limiter, Rules, fastifyPlugin, middleware } = require("penstock");
+const { Limiter, Rules, fastifyPlugin, fetchMiddleware, middleware } = require("penstock");
 const { folder, listen, noFile, ruleNames, rulesFile, statuses } = require("./support");
 
 const JSON_TYPE = { "Content-Type": "application/json" };
@@ -67,6 +67,14 @@ for (const version of ["express", "express4"]) {
       const byTeam = limits.limit("1/h", { key: ({ body }) => body.team });
       app.post("/c", limits.limit("1/h", { key: user }), byTeam, ok);
       app.post("/d", limits.limit("1/h", { key: () => Promise.reject() }), ok);
+      const named = (key) => limits.limit("1/h", { name: "both", key });
+      app.post(
+        "/e",
+        named(user),
+        named(user),
+        named(({ body }) => body.team),
+        ok,
+      );
       const server = await listen(t, app);
       for (const [path, body, status] of [
         ["/a", { user: "ann", n: 8.5 }, 200],
@@ -83,7 +91,10 @@ for (const version of ["express", "express4"]) {
         ["/c", { user: "ann", team: "red" }, 200],
         ["/c", { user: "bob", team: "red" }, 429],
         ["/c", { user: "bob", team: "blue" }, 200],
+        ["/c", { user: "red", team: "ann" }, 200],
         ["/d", {}, 500],
+        ["/e", { user: "ann", team: "red" }, 200],
+        ["/e", { user: "bob", team: "red" }, 429],
       ]) {
         assert.equal(await post(server, path, body), status, JSON.stringify([path, body]));
       }
@@ -104,6 +115,8 @@ for (const version of ["express", "express4"]) {
       const refused = await fetch(`${server.url}/a`);
       assert.deepEqual([refused.status, await refused.json()], [429, ["GET:/a", true, 0]]);
       assert.ok(refused.headers.has("Retry-After"));
+      assert.match(refused.headers.get("RateLimit"), /^"GET:\/a";r=0[^,]*$/);
+      assert.doesNotMatch(refused.headers.get("RateLimit-Policy"), /site/);
       const paths = ["/a", "/b", "/", "/", "/"];
       assert.deepEqual(await statuses(server, paths), [429, 429, 200, 200, 429]);
     });
@@ -121,6 +134,46 @@ test("routers that keep no path still give each route one count", async (t) => {
   assert.deepEqual(await statuses(await listen(t, app), paths), [200, 200, 429, 429]);
   assert.deepEqual(ruleNames(limits.rules), ["GET:/*/x", "GET:/*/x#2"]);
 });
+
+const HEADERS_OF = {
+  async express(t, rules) {
+    const limits = middleware(rules);
+    const app = require("express")().use(limits);
+    app.get("/tight", limits.limit("1/h"), ok).get("/loose", limits.limit("9/h"), ok);
+    const { url } = await listen(t, app);
+    return async (path) => (await fetch(url + path)).headers;
+  },
+  async fastify(_, rules) {
+    const app = fastify();
+    await app.register(fastifyPlugin, { rules });
+    app.get("/tight", { config: { penstock: "1/h" } }, async () => "ok");
+    app.get("/loose", { config: { penstock: "9/h" } }, async () => "ok");
+    return async (path) => new Headers((await app.inject(path)).headers);
+  },
+  fetch(_, rules) {
+    const withLimits = fetchMiddleware(rules, { address: () => "192.0.2.1" });
+    return async (route) => {
+      const limit = route === "/tight" ? "1/h" : "9/h";
+      const handler = withLimits(() => new Response("ok"), { route, limit });
+      return (await handler(new Request(`http://localhost${route}`))).headers;
+    };
+  },
+};
+
+for (const [name, begin] of Object.entries(HEADERS_OF)) {
+  test(`${name}'s headers show the tightest limit, and no take that was undone`, async (t) => {
+    const settings = "store: 'memory:'\nx_ratelimit_headers: true";
+    const headersOf = await begin(t, rulesFile("{name: site, limit: 4/h}", settings));
+    async function shown(path) {
+      const headers = await headersOf(path);
+      const own = ["Limit", "Remaining"].map((each) => headers.get(`X-RateLimit-${each}`));
+      return [headers.get("RateLimit").replace(/;t=\d+|GET:/g, ""), ...own];
+    }
+    assert.deepEqual(await shown("/tight"), ['"site";r=3, "/tight";r=0', "1", "0"]);
+    assert.deepEqual(await shown("/tight"), ['"/tight";r=0', "1", "0"]);
+    assert.deepEqual(await shown("/loose"), ['"site";r=2, "/loose";r=8', "4", "2"]);
+  });
+}
 
 test("a mistake throws where it is written", () => {
   const limits = middleware(noFile());

@@ -1,7 +1,7 @@
 "use strict";
 // How rules are enforced on a handler that takes a Request and gives a Response.
 
-const { Flag, earlierOf, recordAnswer, refusalOf } = require("./answers");
+const { Flag, REMAINING, earlierOf, recordAnswer, refusalOf, remainingIn } = require("./answers");
 const { gather } = require("./inputs");
 const { addon, complete, newToken } = require("./native");
 const { UNKNOWN, findPeer } = require("./peer");
@@ -83,10 +83,13 @@ function withBody(request, body, headers) {
 function withHeaders(response, added, body) {
   /** @param {Response} target */
   function addTo(target) {
+    const own = remainingIn(added);
+    const isTighter = own < Infinity && own < Number(target.headers.get(REMAINING));
     for (let i = 0; i < added.length; i += 2) {
       const later = target.headers.get(added[i]);
-      if (later === null) target.headers.set(added[i], added[i + 1]);
-      else if (added[i].startsWith("RateLimit")) {
+      if (later === null || (isTighter && added[i].startsWith("X-RateLimit-"))) {
+        target.headers.set(added[i], added[i + 1]);
+      } else if (added[i].startsWith("RateLimit")) {
         target.headers.set(added[i], `${added[i + 1]}, ${later}`);
       }
     }
@@ -140,7 +143,8 @@ class FetchTransaction {
    * @param {string} peer
    * @param {Inputs} inputs
    */
-  constructor({ handle, origin }, request, peer, { variables, route, key }) {
+  constructor({ handle, origin }, request, peer, inputs) {
+    const { variables, route, key } = inputs;
     const url = new URL(request.url);
     this.#request = request;
     this.#variables = variables;
@@ -151,7 +155,7 @@ class FetchTransaction {
       peer,
       [...request.headers].flat(),
       currentVariables(request, variables),
-      earlierOf(stateOf(request).passed, origin),
+      earlierOf(stateOf(request).passed, origin, inputs),
       route,
       key,
     ];
@@ -248,9 +252,10 @@ function show(exchange, request, decision) {
  * @param {FetchTransaction} transaction
  * @param {Request} request
  * @param {Response} response
- * @param {Answer} answer
+ * @param {string[]} added headers, as names and values in turn
+ * @param {number} flags of the answer
  */
-function deliver(transaction, request, response, [, added, , , flags = 0]) {
+function deliver(transaction, request, response, added, flags) {
   const { handle, finish } = transaction;
   transaction.respond(response.status, response.headers);
   const isMeasured = (flags & Flag.MEASURED) !== 0;
@@ -294,7 +299,7 @@ async function enforceFetch(step, exchange) {
     }
     if (!answer || request.signal.aborted) return new Response(null, { status: CLIENT_LEFT });
     const [status, headers, , , flags = 0] = answer;
-    const current = { origin: engine.origin, transaction: transaction.handle, route: inputs.route };
+    const current = { origin: engine.origin, transaction: transaction.handle, inputs, headers };
     const decision = recordAnswer(stateOf(request).passed, current, answer);
     isAllowed = status === 200;
     if (!isAllowed) {
@@ -306,7 +311,7 @@ async function enforceFetch(step, exchange) {
     const forApp = transaction.requestForApp(flags, needsBody);
     show(exchange, forApp, decision);
     const response = await exchange.proceed(forApp);
-    if (response) return deliver(transaction, request, response, answer);
+    if (response) return deliver(transaction, request, response, current.headers, flags);
     transaction.respond(101);
     transaction.finish();
     return response;

@@ -6,7 +6,7 @@ const { Socket } = require("node:net");
 const { asError, gather } = require("./inputs");
 const { addon, complete, newToken } = require("./native");
 const { measure, readBody } = require("./body");
-const { Flag, earlierOf, recordAnswer } = require("./answers");
+const { Flag, addHeaders, earlierOf, recordAnswer } = require("./answers");
 const { RequestDecision } = require("./request-decision");
 const { engineOf } = require("./rules");
 const { reportSlot } = require("./slot");
@@ -90,6 +90,16 @@ function watchEnd({ socket }, response, ended) {
 }
 
 /**
+ * @param {Response} response
+ * @param {string[]} shown the headers that it has been given, as names and values in turn
+ * @param {Passed[]} passed
+ */
+function dropUndone(response, shown, passed) {
+  for (let i = 0; i < shown.length; i += 2) response.removeHeader(shown[i]);
+  for (const each of passed) addHeaders(response, each.headers);
+}
+
+/**
  * @param {Rules} rules
  * @param {Request} request
  * @param {Response} response
@@ -112,7 +122,7 @@ function decide(rules, request, response, holder, inputs, answered, failed) {
     peerOf(request.socket),
     request.rawHeaders?.length ? request.rawHeaders : headerTexts(request.headers),
     currentVariables(request, variables),
-    earlierOf(response[PASSED], origin),
+    earlierOf(response[PASSED], origin, inputs),
     route,
     key,
   ];
@@ -154,11 +164,12 @@ function decide(rules, request, response, holder, inputs, answered, failed) {
       body.handOver(edit);
       if (flags & Flag.MEASURED && !upgrades) measure(request, response, transaction, !!edit);
     }
-    const decision = recordAnswer(
-      (response[PASSED] ??= []),
-      { origin, transaction, route },
-      answer,
-    );
+    const passed = (response[PASSED] ??= []);
+    const shown = isAllowed ? undefined : passed.flatMap((each) => each.headers);
+    const decision = recordAnswer(passed, { origin, transaction, inputs, headers }, answer);
+    if (shown && "removeHeader" in response && !response.headersSent) {
+      dropUndone(response, shown, passed);
+    }
     /** @type {Request} */ (holder).penstock = request.penstock = decision;
     if (isAllowed && !headers.length && !upgrades) {
       watchWriteHead(response, (all) => (writtenHeaders = all));

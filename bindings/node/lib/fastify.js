@@ -1,9 +1,8 @@
 "use strict";
 
-const { refusalOf } = require("./answers");
+const { addHeaders, refusalOf } = require("./answers");
 const { enforce } = require("./enforce");
 const { asError } = require("./inputs");
-const { addHeaders } = require("./middleware");
 const { RouteLimit, limitOptions } = require("./route");
 const { rulesAndOptions } = require("./rules");
 

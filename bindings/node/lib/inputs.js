@@ -20,6 +20,7 @@ const { variableTexts } = require("./variables");
  * @property {string[]} variables names and values in turn
  * @property {number} route its number, or 0
  * @property {string[]} [key]
+ * @property {string[]} [own] those of the variables that the limit's own functions gave
  */
 
 /** @param {any} value */
@@ -72,7 +73,12 @@ function gather({ variables, route }, request) {
   /** @param {any[]} values */
   function routeInputs([number, given, parts, ...others]) {
     const own = sources.flatMap(([name, , text], i) => [name, text(others[i])]);
-    return { variables: [...own, ...variableTexts(given)], route: number, key: keyTexts(parts) };
+    return {
+      variables: [...own, ...variableTexts(given)],
+      own,
+      route: number,
+      key: keyTexts(parts),
+    };
   }
   return values.some(isPending) ? Promise.all(values).then(routeInputs) : call(routeInputs, values);
 }

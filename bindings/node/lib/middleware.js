@@ -2,7 +2,7 @@
 // Middleware for Express, Connect, Socket.IO and node:http.
 
 const { STATUS_CODES } = require("node:http");
-const { refusalOf } = require("./answers");
+const { addHeaders, refusalOf } = require("./answers");
 const { enforce, isUpgrade } = require("./enforce");
 const { routeFinder } = require("./express-routes");
 const { asError } = require("./inputs");
@@ -13,17 +13,6 @@ const { rulesAndOptions } = require("./rules");
 /** @import { Socket } from "node:net" */
 /** @import { Answer } from "./addon-types" */
 /** @import { Step } from "./inputs" */
-
-/**
- * @param {ServerResponse} response
- * @param {string[]} headers names and values in turn
- */
-function addHeaders(response, headers) {
-  for (let i = 0; i < headers.length; i += 2) {
-    const earlier = headers[i].startsWith("RateLimit") && response.getHeader(headers[i]);
-    response.setHeader(headers[i], earlier ? `${earlier}, ${headers[i + 1]}` : headers[i + 1]);
-  }
-}
 
 /**
  * @param {Socket} socket
@@ -90,4 +79,4 @@ function middleware(...words) {
   return Object.assign(penstock, { rules, limit });
 }
 
-module.exports = { addHeaders, middleware };
+module.exports = { middleware };
