@@ -1,9 +1,13 @@
 """Workers that start after the customers file has changed."""
 
+import os
+import signal
 import time
 
 import customer_hosts as hosts
-from live_customers import WATCHING, Customers, Watching, rows
+from hosts import ENVIRONMENT
+from live_customers import WATCHING, Customers, Watching, children, rows
+from serving import eventually, free_port
 
 
 class Idle(Customers):
@@ -21,7 +25,21 @@ class Idle(Customers):
 
 
 class Gunicorn(Idle, hosts.InGunicorn):
-    pass
+    def test_a_worker_that_meets_a_wrong_file_does_not_stop_the_server(self):
+        self.workers = 2
+        self.begin_with(WATCHING + "unless: {path: /free}", rows("ann"))
+        self.statuses_of_all_workers(0)
+        self.replace("key\n")
+        os.kill(min(children(self.process.pid)), signal.SIGKILL)
+        eventually(lambda: self.log_text().count("Booting worker") > 3, "a second try")
+        self.assertEqual([self.status("ann"), self.status("bob")], [200, 403])
+
+        words = self.words(free_port(), 1)
+        self.command(*words, env=ENVIRONMENT | {"RULES": str(self.default_rules)}, status=3)
+
+        self.replace(rows("bob"))
+        self.statuses_of_all_workers(0)
+        self.await_status("bob", 200)
 
 
 class PreloadedGunicorn(Idle, Watching, hosts.InPreloadedGunicorn):

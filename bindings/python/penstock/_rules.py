@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _native
 from ._checks import Checks
+from ._gunicorn import spare_the_other_workers
 from ._store import is_worker
 from ._variables import logger
 
@@ -98,7 +99,11 @@ class Rules(Checks):
             self._open()
 
     def _open(self) -> _native.Rules:
-        engine = _native.Rules(self._source, not self._has_file, self._store, _log)
+        try:
+            engine = _native.Rules(self._source, not self._has_file, self._store, _log)
+        except Exception:
+            spare_the_other_workers()
+            raise
         self._began_with_user = engine.reads_user()
         for name, fields, has_key in self._named_routes:
             engine.add_route("", "", name, fields, has_key)
