@@ -4,10 +4,46 @@ import asyncio
 import functools
 import os
 
+from penstock import Rules, asgi, wsgi
 from wsgi_apps import respond
 
 DEFAULT = os.environ["RULES"]
 urlpatterns = []
+load = functools.cache(Rules)
+
+
+def choosing(app_for, rules_for=load):
+    """The framework enforces the last file of X-Rules, and plain middleware those before it."""
+
+    def call(environ, start):
+        *outer, own = paths = environ.get("HTTP_X_RULES", DEFAULT).split(",")
+        if environ["PATH_INFO"] == "/metrics":
+            start("200 OK", [])
+            return [rules_for(paths[0]).metrics().encode()]
+        app = app_for(own)
+        for path in reversed(outer):
+            app = wsgi.PenstockMiddleware(app, load(path))
+        return app(environ, start)
+
+    return call
+
+
+def choosing_in_asgi(app_for, rules_for=load):
+    async def call(scope, receive, send):
+        given = dict(scope.get("headers", ())).get(b"x-rules", DEFAULT.encode())
+        *outer, own = paths = given.decode().split(",")
+        if scope.get("path") == "/metrics":
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+            await send(
+                {"type": "http.response.body", "body": rules_for(paths[0]).metrics().encode()}
+            )
+            return
+        app = app_for(own)
+        for path in reversed(outer):
+            app = asgi.PenstockMiddleware(app, load(path))
+        await app(scope, receive, send)
+
+    return call
 
 
 def flask():
@@ -21,11 +57,11 @@ def flask():
     def app_for(rules):
         app = Flask(__name__)
         app.before_request(lambda: Response(*respond(request.environ, request.get_data)))
-        Penstock(app, rules, variables=variables)
+        Penstock(app, load(rules), variables=variables)
         return app
 
     app_for(DEFAULT)
-    return lambda environ, start: app_for(environ.get("HTTP_X_RULES", DEFAULT))(environ, start)
+    return choosing(app_for)
 
 
 async def from_a_thread(parts):
@@ -34,12 +70,13 @@ async def from_a_thread(parts):
 
 
 def set_up_django():
-    """Returns a function that chooses the rules file."""
+    """Returns a function that chooses the rules file, and returns its rules."""
     from django import VERSION
     from django.conf import settings
     from django.http import StreamingHttpResponse
     from django.test import override_settings
     from django.urls import re_path
+    from penstock.django import get_rules
 
     def view(request):
         environ = request.META | {"penstock.variables": request.penstock_variables}
@@ -54,6 +91,7 @@ def set_up_django():
     def choose(rules):
         if rules != settings.PENSTOCK_RULES:
             override_settings(PENSTOCK_RULES=rules).enable()
+        return get_rules()
 
     settings.configure(
         ROOT_URLCONF=__name__,
@@ -72,21 +110,14 @@ def django():
     from django.core.wsgi import get_wsgi_application
 
     choose, app = set_up_django(), get_wsgi_application()
-    return lambda environ, start: (
-        choose(environ.get("HTTP_X_RULES", DEFAULT)) or app(environ, start)
-    )
+    return choosing(lambda rules: choose(rules) and app, choose)
 
 
 def django_asgi():
     from django.core.asgi import get_asgi_application
 
     choose, app = set_up_django(), get_asgi_application()
-
-    async def call(scope, receive, send):
-        choose(dict(scope["headers"]).get(b"x-rules", DEFAULT.encode()).decode())
-        await app(scope, receive, send)
-
-    return call
+    return choosing_in_asgi(lambda rules: choose(rules) and app, choose)
 
 
 def fastapi():
@@ -101,11 +132,7 @@ def fastapi():
     def app_for(rules):
         app = FastAPI(openapi_url=None)
         app.router.routes.extend(asgi_app.app.routes)
-        Penstock(app, rules, variables=variables)
+        Penstock(app, load(rules), variables=variables)
         return app
 
-    async def call(scope, receive, send):
-        rules = dict(scope.get("headers", ())).get(b"x-rules", DEFAULT.encode())
-        await app_for(rules.decode())(scope, receive, send)
-
-    return call
+    return choosing_in_asgi(app_for)

@@ -2,6 +2,7 @@
 
 import framework_hosts as hosts
 import test_python_metering
+from auto_hosts import Auto
 from fleet import FleetCase
 from hosts import Middleware
 from serving import fetch
@@ -38,6 +39,18 @@ class DjangoInUvicorn(hosts.InUvicorn, Middleware, FleetCase):
 
 
 class FastApi(hosts.InUvicorn, Middleware, FleetCase):
+    app = "fastapi"
+
+
+class FlaskUnderAuto(hosts.InGunicorn, Auto, FleetCase):
+    app = "flask"
+
+
+class DjangoUnderAuto(hosts.InGunicorn, Auto, FleetCase):
+    app = "django"
+
+
+class FastApiUnderAuto(hosts.InUvicorn, Auto, FleetCase):
     app = "fastapi"
 
 

@@ -6,7 +6,7 @@ import sys
 import types
 import unittest
 
-from in_process import InProcess  # isort: split
+from in_process import ONE_SLOT, InProcess  # isort: split
 
 import django
 from django import conf, db
@@ -102,6 +102,21 @@ class InBothHandlers:
                 self.assertEqual(self.statuses(3, self.get, route), [200, 429, 429])
             self.assertEqual(get_rules().peek("users", user.pk).remaining, 1)
             self.assertEqual((self.get("/").content, self.get("/").status_code), (b"0", 429))
+
+    def test_a_refusal_shows_no_take_that_was_undone(self):
+        self.begin({"": limit("1/h")(hello)}, "rules: [{name: site, limit: 3/h}]")
+        self.assertRegex(self.get("/")["RateLimit"], '^"site";r=2.*, "/";r=0')
+        self.assertRegex(self.get("/")["RateLimit"], '^"/";r=0[^,]*$')
+
+    def test_no_ending_keeps_a_slot_of_auto(self):
+        views = {
+            "fail": limit("9/h")(lambda _: 1 / 0),
+            "refused": limit("0/h")(hello),
+            "wrong-key": limit("9/h", key=lambda _: 1 / 0)(hello_async),
+            "broken-stream": lambda _: StreamingHttpResponse(str(1 / each) for each in (1, 0)),
+        }
+        self.begin(views, ONE_SLOT)
+        self.check_no_slot_is_kept(get_rules(), lambda path: self.get(path).status_code)
 
     def test_the_app_writes_the_refusal(self):
         def refusal_view(request, refused):

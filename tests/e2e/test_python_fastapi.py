@@ -1,6 +1,6 @@
 """FastAPI's dependency, through its test client."""
 
-from in_process import InProcess  # isort: split
+from in_process import ONE_SLOT, InProcess  # isort: split
 
 from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
@@ -99,12 +99,22 @@ class Dependency(InProcess):
         self.route("/", limits.limit("1/day"))
         self.assertRegex(self.client.get("/").headers["RateLimit"], '"site";r=4.*, "GET:/";r=0')
         self.assertEqual(self.statuses(3, self.client.get, "/"), [429] * 3)
+        self.assertRegex(self.client.get("/").headers["RateLimit"], '^"GET:/";r=0[^,]*$')
         self.assertEqual(limits.rules.peek("site", "ann").remaining, 4)
         limits.rules.enabled = False
         self.assertEqual(self.client.get("/").status_code, 200)
         limits.rules.enabled = True
         limits.rules.clear()
         self.assertEqual(self.statuses(2, self.client.get, "/"), [200, 429])
+
+    def test_no_ending_keeps_a_slot_of_auto(self):
+        _, limits = self.begin(ONE_SLOT)
+        self.route("/fail", limits.limit("9/h"), view=lambda: 1 / 0)
+        self.route("/refused", limits.limit("0/h"))
+        self.route("/wrong-key", limits.limit("9/h", key=lambda: 1 / 0))
+        parts = (str(1 / each) for each in (1, 0))
+        self.route("/broken-stream", view=lambda: StreamingResponse(parts))
+        self.check_no_slot_is_kept(limits.rules, lambda path: self.client.get(path).status_code)
 
     def test_a_cap_is_released_when_the_response_ends(self):
         app, limits = self.begin()

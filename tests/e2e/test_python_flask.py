@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from in_process import InProcess  # isort: split
+from in_process import ONE_SLOT, InProcess  # isort: split
 
 import penstock
 from flask import Blueprint, Flask, Response, request
@@ -77,8 +77,27 @@ class Extension(InProcess):
         self.assertRegex(headers["RateLimit"], '^"site";r=4.*, "outer";r=8.*, "GET:/";r=0')
         self.assertEqual(headers.getlist("X-RateLimit-Remaining"), ["0"])
         self.assertEqual(self.statuses(6, self.client.get, "/"), [429] * 6)
+        (shown,) = self.client.get("/").headers.getlist("RateLimit")
+        self.assertRegex(shown, '^"GET:/";r=0[^,]*$')
         left = [limits.rules.peek(name, "127.0.0.1").remaining for name in ("site", "outer")]
         self.assertEqual(left, [4, 8])
+
+    def test_a_name_counts_a_request_once_for_each_key(self):
+        _, limits = self.begin()
+        self.route("/twice", limits.limit("2/h", name="a"), limits.limit("2/h", name="a"))
+        by = [limits.limit("1/h", name="b", key=lambda n=n: request.args[n]) for n in "xxy"]
+        self.route("/keys", *by)
+        self.assertEqual(self.statuses(3, self.client.get, "/twice"), [200, 200, 429])
+        statuses = [self.client.get(f"/keys?x={x}&y=0").status_code for x in (1, 2)]
+        self.assertEqual(statuses, [200, 429])
+
+    def test_no_ending_keeps_a_slot_of_auto(self):
+        _, limits = self.begin(ONE_SLOT)
+        self.route("/fail", limits.limit("9/h"), view=lambda: 1 / 0)
+        self.route("/refused", limits.limit("0/h"))
+        self.route("/wrong-key", limits.limit("9/h", key=lambda: 1 / 0))
+        self.route("/broken-stream", view=lambda: Response(str(1 / each) for each in (1, 0)))
+        self.check_no_slot_is_kept(limits.rules, lambda path: self.client.get(path).status_code)
 
     def test_it_undoes_those_of_middleware_further_out(self):
         app, limits = self.begin()
@@ -272,6 +291,10 @@ class Extension(InProcess):
         where = "--rules", self.folder / "rules.yaml"
         eventually(lambda: "search" in self.penstock("top", *where).stdout, "the rule", 10)
         who = "--rule", "search", "--ip", "127.0.0.1"
+        self.penstock("peek", *where, *who, status=1)
+        self.penstock("reset", *where, *who)
+        self.penstock("take", *where, *who)
+        self.assertEqual(self.client.get("/").status_code, 429)
         self.penstock("reset", *where, *who)
         self.assertEqual(self.client.get("/").status_code, 200)
         self.penstock("ban", *where, *who, "--for", "1h")
