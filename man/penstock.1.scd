@@ -243,10 +243,11 @@ out. On a terminal it then asks, unless it has *--yes*.
 Under a cap, *wait* holds a lease for as long as its command runs. *take* and *pace*
 reject a cap.
 
-_WHAT_ is (_LIMIT_ [*--name* _NAME_] | *--rules* _RULES_ *--rule* _NAME_)
+_WHAT_ is (_LIMIT_ [*--name* _NAME_] | (*--rules* _RULES_ | *--app* _NAME_) *--rule* _NAME_)
 \[*--key* _KEY_... | *--ip* _ADDRESS_] [*--var* _NAME_=_TEXT_]... [*--plan* _NAME_]
 \[*--store* _STORE_]. With *--rules*, the
-commands reach a running server's counts. *--ip* names a client that a server
+commands reach a running server's counts. The rule may be one that an app writes
+beside a route. *--ip* names a client that a server
 counts by its address, such as one whose requests lack the rule's key.
 
 # EXIT STATUS

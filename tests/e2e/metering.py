@@ -174,7 +174,7 @@ class Metering:
             (gzip.compress(call()), {"Content-Encoding": "gzip"}, 415, "compressed"),
             (call().decode().encode("utf-16"), {"Content-Type": "text/plain"}, 415, "neither"),
             (call(), {"Authorization": "Bearer guess"}, 401, "missing or unknown"),
-            (call(), {"X-Api-Key": "sk-b"}, 403, "two different values"),
+            (call(), {"X-Api-Key": "sk-b"}, 403, "two different customers"),
         ]:
             with self.subTest(cause):
                 self.assert_refused(self.post(body, headers=headers), status, cause)

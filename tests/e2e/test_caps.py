@@ -84,6 +84,7 @@ class Commands(FleetCase):
     def test_a_terminals_hang_up_reaches_the_command(self):
         pid, terminal = pty.fork()
         if not pid:
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup would have us ignore
             words = ["wait", "1 concurrent", "--store", "memory:", "--"]
             os.execl(PENSTOCK, "penstock", *words, "sh", "-c", "echo; exec sleep 20")
         os.read(terminal, 1)
