@@ -1,11 +1,13 @@
 /* Prints one key's decision under every rule, on a clock of its own that keeps the store's contents
  * from ever expiring. With "fill", it first makes the takes that a release's fixtures hold. With
  * "record", it prints the store's topics instead, as they stood at the last action by hand.
+ * "record-2.0" adds what that release began to record.
  *
- *     fixture RULES.yaml STORE [fill | record] */
+ *     fixture RULES.yaml STORE [fill | record | record-2.0] */
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "fleet/events.h"
 #include "fleet/fleet.h"
 #include "rules/config/config.h"
 #include "rules/engine/engine.h"
@@ -66,6 +68,8 @@ static void print_activity(const struct ruleset *ruleset, const struct activity 
 {
     for (size_t i = 0; i < activity->bans.count; i++) {
         const struct listed_ban *ban = &activity->bans.items[i];
+        if (ban->until_ns <= activity->now_ns)
+            continue;
         print_client(ruleset, "has whole hours of ban left for", &ban->rule, &ban->client,
                      (ban->until_ns - activity->now_ns) / (3600 * PENSTOCK_SECOND));
     }
@@ -89,7 +93,43 @@ static void print_activity(const struct ruleset *ruleset, const struct activity 
     }
 }
 
-static bool print_record(const struct ruleset *ruleset, penstock_store *store,
+static void print_requests_and_caps(const struct activity *activity)
+{
+    struct minute_counts sum = {0};
+    for (size_t i = 0; i < COUNTED_MINUTES; i++) {
+        sum.allowed += activity->requests[i].allowed;
+        sum.refused += activity->requests[i].refused;
+    }
+    printf("requests: %" PRIu64 " allowed, %" PRIu64 " refused; %" PRIu64 " failed reloads\n",
+           sum.allowed, sum.refused, activity->faults[FAULT_RELOAD]);
+    for (size_t r = 0; r < activity->rules.count; r++) {
+        const struct rule_activity *rule = activity->rules.items[r];
+        for (size_t i = 0; i < rule->caps.count; i++) {
+            const struct cap_report *report = &rule->caps.items[i];
+            printf("%.*s: a cap of %" PRIu64 ", %" PRIu64 " in flight, %s\n", rule->name.size,
+                   rule->name.bytes, report->cap, report->in_flight,
+                   report->is_limiting ? "limiting" : "not limiting");
+        }
+    }
+}
+
+static bool print_webhook(penstock_store *store, penstock_error *error)
+{
+    struct webhook_state state = {0};
+    penstock_topic_result result;
+    penstock_topic *topic = penstock_topic_open(store, WEBHOOK_TOPIC, error);
+    bool is_read = topic && topic_read(topic, &result, error);
+    if (is_read) {
+        webhook_state_read(&state, &result);
+        printf("webhook: %s, %s; %s\n", state.holder.has_backlog ? "a backlog" : "no backlog",
+               state.last_notice_ns ? "unread events" : "no unread events",
+               state.holder.problem.message);
+    }
+    penstock_topic_close(topic);
+    return is_read;
+}
+
+static bool print_record(const struct ruleset *ruleset, penstock_store *store, bool is_of_2_0,
                          penstock_error *error)
 {
     struct grants grants = {0};
@@ -106,6 +146,10 @@ static bool print_record(const struct ruleset *ruleset, penstock_store *store,
     }
     is_read = is_read && activity_read(&activity, topic_text(&result));
     print_activity(ruleset, &activity);
+    if (is_of_2_0) {
+        print_requests_and_caps(&activity);
+        is_read = is_read && print_webhook(store, error);
+    }
     activity_free(&activity);
     grants_free(&grants);
     penstock_topic_close(topic);
@@ -114,7 +158,8 @@ static bool print_record(const struct ruleset *ruleset, penstock_store *store,
 
 int main(int argc, char **argv)
 {
-    penstock_error error = {.message = "usage: fixture RULES.yaml STORE [fill | record]"};
+    penstock_error error = {.message =
+                                "usage: fixture RULES.yaml STORE [fill | record | record-2.0]"};
     const char *mode = argc > 3 ? argv[3] : "";
     struct ruleset *ruleset =
         argc > 2 ? ruleset_load(&(struct load_options){.path = argv[1]}, &error) : NULL;
@@ -124,8 +169,8 @@ int main(int argc, char **argv)
     bool worked =
         store &&
         ruleset_open(ruleset, (penstock_options){.store = store, .clock = read_now}, &error);
-    if (worked && strcmp(mode, "record") == 0)
-        worked = print_record(ruleset, store, &error);
+    if (worked && text_starts_with(text_of(mode), TEXT("record")))
+        worked = print_record(ruleset, store, strcmp(mode, "record-2.0") == 0, &error);
     else if (worked)
         print_standing(ruleset, strcmp(mode, "fill") == 0);
     if (!worked)

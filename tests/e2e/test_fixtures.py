@@ -1,4 +1,7 @@
-"""What each released version stored must still be read, whole. A fixture is never made again."""
+"""What each released version stored must still be read, whole. A fixture is never made again.
+
+The stores of release 2.0 are in test_fixtures_2_0.py.
+"""
 
 import fcntl
 import gzip
@@ -40,7 +43,7 @@ class Fixtures(FleetCase):
         return self.write(name, gzip.decompress((version / "state.gz").read_bytes()))
 
     def test_the_state_file(self):
-        for version in VERSIONS:
+        for version in FORMAT_1:
             self.assert_reads_all(version, f"file:{self.unpack(version)}")
 
     def test_a_converted_file_keeps_its_access_and_the_old_one_stays(self):
@@ -103,7 +106,7 @@ class Fixtures(FleetCase):
         self.assert_reads_all(version, store)
 
     def test_the_redis_keys(self):
-        for version in VERSIONS:
+        for version in FORMAT_1:
             redis = self.redis()
             for command, key, *values in json.loads((version / "redis.json").read_text()):
                 redis(command, key, *map(bytes.fromhex, values))
