@@ -11,6 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Keeps the time since boot above 0 once a test's date is in the past. */
+#define UPTIME_S (INT64_C(50) * 365 * 86400)
+
 static const volatile int64_t *shift_s;
 static int (*libc_gettime)(clockid_t, struct timespec *); /* faster than the system call */
 
@@ -30,9 +33,10 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int result =
         libc_gettime ? libc_gettime(clock, now) : (int)syscall(SYS_clock_gettime, clock, now);
-    if (shift_s &&
-        (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_BOOTTIME))
+    if (shift_s && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
         now->tv_sec += *shift_s;
+    if (shift_s && clock == CLOCK_BOOTTIME)
+        now->tv_sec += *shift_s + UPTIME_S;
     return result;
 }
 
