@@ -207,6 +207,10 @@ penstock_status penstock_store_sync(penstock_store *store, penstock_error *error
  * it has. The files of its topics are left. */
 bool penstock_store_remove_if_expired(const char *url);
 
+/* Likewise, for a file whose meters you have copied. It removes the file, whatever else that holds,
+ * if `used` of all its meters' periods adds up to `metered`, which is not 0. */
+bool penstock_store_remove_if_copied(const char *url, uint64_t metered);
+
 /* Opens a store in memory that this process shares with those that it forks afterwards. It works as
  * a file store does, but memory follows use, and the counts end with the last of the processes.
  * `size_bytes` is as for "memory:", or 0 for the default. */
@@ -709,7 +713,12 @@ typedef struct penstock_usage {
     bool keeps_limit;   /* a period that is known keeps the limit that it has */
     bool must_be_known; /* a new period is PENSTOCK_EXPIRED; on Redis, one new to this machine */
     uint16_t flags;     /* PENSTOCK_CHECK_PROTECTED and PENSTOCK_CHECK_CALLERS_KEY */
-    uint64_t reserved[4];
+
+    /* NULL, except to take over another store's total exactly once, which Redis cannot do. It is
+     * another period of the key, and its `limit` is your number for that store. `amount` is then
+     * the whole total. The receipt keeps it, and only its change since the last call is added. */
+    const penstock_period *receipt;
+    uint64_t reserved[3];
 } penstock_usage;
 
 /* On Redis these are what this machine knows. */

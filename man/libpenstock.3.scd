@@ -66,6 +66,9 @@ _penstock.h_ and _penstock-redis.h_ give each call's units, ownership and errors
 *penstock_store_needs_sync*, *penstock_store_sync*, *penstock_store_remove_if_expired*
 	Write a state file's changes to the disk, or remove a file that holds nothing.
 
+*penstock_store_remove_if_copied*
+	Remove a state file whose metered usage has been copied to another.
+
 *penstock_store_open_shared*
 	Open a store in memory that is shared with the processes forked afterwards.
 

@@ -48,7 +48,7 @@ static const char *keep_text(struct bill *bill, struct text text)
 }
 
 static void add_row(struct reader *reader, struct text key, const penstock_period *period,
-                    uint64_t granted)
+                    uint64_t over)
 {
     struct buffer *text = &reader->customer;
     buffer_clear(text);
@@ -65,7 +65,7 @@ static void add_row(struct reader *reader, struct text key, const penstock_perio
                                period->kind,
                            period->used,
                            period->limit,
-                           .over = sub_floored(sub_floored(period->used, period->limit), granted)};
+                           .over = over};
     row.is_money = period_kind_currency(period->kind, row.unit);
     array_add(&reader->bill->rows, row);
 }
@@ -146,15 +146,6 @@ static bool has_parts(const struct rule *rule, struct text key, struct texts wan
     return found == wanted.count;
 }
 
-static uint64_t granted_part(const penstock_account *account, const penstock_period *period)
-{
-    for (size_t i = 0; i < account->period_count; i++)
-        if (account->periods[i].end_ns == period->end_ns &&
-            account->periods[i].kind == (period->kind | KIND_GRANTED))
-            return account->periods[i].used;
-    return 0;
-}
-
 static void read_account(void *context, const penstock_account *account)
 {
     struct reader *reader = context;
@@ -164,8 +155,8 @@ static void read_account(void *context, const penstock_account *account)
     reader->knows_key = true;
     for (const penstock_period *period = account->periods;
          period < account->periods + account->period_count; period++)
-        if (period->used && !(period->kind & KIND_GRANTED) && is_wanted(reader, period))
-            add_row(reader, key, period, granted_part(account, period));
+        if (period->used && !(period->kind & KIND_ANNEX) && is_wanted(reader, period))
+            add_row(reader, key, period, account_overage(account, period));
 }
 
 static bool is_customer(const struct ruleset *ruleset, struct text id)

@@ -184,7 +184,8 @@ static bool answer(penstock_rules *rules, struct bill_cache *cache, struct page_
     struct bill bill = {0};
     struct version_reference reference = rules_acquire(rules, NULL);
     bool ok = exchange(cache, &bill, &request->identity, false) ||
-              bill_read(&bill, reference.version->ruleset, &request->query, error);
+              (rules_check_bills(rules, reference.version->ruleset, error) &&
+               bill_read(&bill, reference.version->ruleset, &request->query, error));
     rules_release(rules, reference, NULL);
     if (ok && request->wants_csv) {
         buffer_add(body, TEXT(BILL_CSV_HEADER));

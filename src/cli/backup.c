@@ -159,9 +159,9 @@ static void write_account(void *context, const penstock_account *account)
         pack_number(out, period->limit);
         pack_number(out, period->kind);
         pack_number(out, period->used);
+        writer->tally.periods += !(period->kind & KIND_ANNEX);
     }
     end_entry(writer);
-    writer->tally.periods += account->period_count;
 }
 
 static void write_count_or_ban(void *context, const penstock_entry *entry)
@@ -391,7 +391,8 @@ int backup_main(int argc, char **argv)
     if (!ruleset)
         return status;
     struct store_request request = {arguments.given[OPTION_RULES], arguments.given[OPTION_STORE],
-                                    STORE_FOR_OPERATOR, .purpose = STORE_TO_READ};
+                                    STORE_FOR_OPERATOR, .purpose = STORE_TO_READ,
+                                    .reads_bills = true};
     penstock_store *store =
         may_replace(arguments.operand) ? cli_open_rules(ruleset, &request) : NULL;
     bool ok = store && write_file(arguments.operand, ruleset, store);

@@ -117,6 +117,7 @@ struct store_request {
     enum store_purpose purpose;
     bool may_precede_use; /* a state file that the user has named is created if it is missing */
     uint64_t secret[2];   /* as in penstock_store_options */
+    bool reads_bills;     /* it fails if a default store and its fallback each have a part */
     bool may_be_missing;  /* nothing is printed if the store does not exist */
 };
 

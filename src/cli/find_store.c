@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "rules/config/config.h"
+#include "rules/engine/engine.h"
 
 struct found_file {
     char *path;
@@ -23,7 +23,8 @@ typedef ARRAY_OF(struct found_file) file_array;
 struct search {
     const char *name; /* of the store's file */
     file_array files, fallbacks;
-    struct buffer tried, pattern;
+    struct buffer tried, pattern, other_name;
+    struct buffer unusable; /* the file that a fallback stands in for, if one is known */
 };
 
 static void add_file(file_array *files, const char *path)
@@ -148,6 +149,8 @@ static void add_fallbacks(struct search *search)
         if (has_files && search->files.count == 1 && !is_in_use(file->path) &&
             lstat(file->path, &theirs) == 0 && lstat(path, &ours) == 0 &&
             theirs.st_uid == ours.st_uid) {
+            buffer_clear(&search->unusable);
+            buffer_add(&search->unusable, text_of(file->path));
             free(file->path);
             search->files.count = 0;
         }
@@ -163,6 +166,8 @@ static void search_for(struct search *search, const char *name, const char *rule
     if (state_folder_choose(&folder, NULL, NULL)) {
         note_place(search, buffer_string(&folder));
         try_folder(search, buffer_text(&folder), "");
+        buffer_clear(&search->unusable);
+        buffer_add(&search->unusable, buffer_text(&search->pattern));
     }
     buffer_free(&folder);
     try_pattern(search, SYSTEM_STATE_FOLDER, &search->files);
@@ -229,15 +234,29 @@ static bool reject(struct search *search, const struct ruleset *ruleset)
     return false;
 }
 
+static void search_default(struct search *search, const struct ruleset *ruleset,
+                           const char *rules_path)
+{
+    search_for(search, ruleset->default_store, rules_path);
+    if (!search->files.count && !ruleset->name)
+        search_by_real_path(search, rules_path, &search->other_name);
+}
+
+static void search_free(struct search *search)
+{
+    free_files(&search->files);
+    free_files(&search->fallbacks);
+    buffer_free(&search->tried);
+    buffer_free(&search->pattern);
+    buffer_free(&search->unusable);
+    buffer_free(&search->other_name);
+}
+
 static bool find_default(const struct ruleset *ruleset, const struct store_request *request,
                          struct buffer *url)
 {
-    const char *rules_path = request->rules_path;
     struct search search = {0};
-    struct buffer other_name = {0};
-    search_for(&search, ruleset->default_store, rules_path);
-    if (!search.files.count && !ruleset->name)
-        search_by_real_path(&search, rules_path, &other_name);
+    search_default(&search, ruleset, request->rules_path);
     bool ok = true;
     if (search.files.failed || search.fallbacks.failed || search.pattern.failed)
         ok = cli_reject("out of memory");
@@ -249,11 +268,26 @@ static bool find_default(const struct ruleset *ruleset, const struct store_reque
         ok = false;
     else
         ok = reject(&search, ruleset);
-    free_files(&search.files);
-    free_files(&search.fallbacks);
-    buffer_free(&search.tried);
-    buffer_free(&search.pattern);
-    buffer_free(&other_name);
+    search_free(&search);
+    return ok;
+}
+
+static bool has_whole_bills(const struct ruleset *ruleset, const char *rules_path,
+                            penstock_store *store, penstock_error *error)
+{
+    struct search search = {0};
+    search_default(&search, ruleset, rules_path);
+    const char *path = search.files.count ? search.files.items->path : "";
+    bool is_fallback = text_starts_with(text_of(path), TEXT(FALLBACK_PREFIX));
+    bool ok = !is_fallback || fallback_check_alone(buffer_string(&search.unusable), error);
+    if (ok && is_fallback)
+        cli_fail("warning: no state file was found, so this is only what has been counted in %s",
+                 path);
+    for (size_t i = 0; ok && !is_fallback && i < search.fallbacks.count; i++)
+        ok = !is_genuine_fallback(&search, search.fallbacks.items[i].path) ||
+             fallback_check_merged(search.fallbacks.items[i].path, ruleset,
+                                   (penstock_options){.store = store}, error);
+    search_free(&search);
     return ok;
 }
 
@@ -307,7 +341,11 @@ penstock_store *cli_open_rules(struct ruleset *ruleset, const struct store_reque
         return NULL;
     }
     penstock_store *store = cli_open_rules_store(ruleset, request);
-    if (!store || ruleset_open(ruleset, (penstock_options){.store = store}, &error))
+    bool may_have_fallback = request->reads_bills && !request->url && ruleset->default_store &&
+                             ruleset_is_billed(ruleset);
+    if (!store ||
+        (ruleset_open(ruleset, (penstock_options){.store = store}, &error) &&
+         (!may_have_fallback || has_whole_bills(ruleset, request->rules_path, store, &error))))
         return store;
     cli_fail("%s", error.message);
     penstock_store_close(store);

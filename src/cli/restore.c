@@ -112,24 +112,6 @@ static void find_limit(struct reader *reader, struct text entry)
                 reader->limit = &reader->rule->plans[p].limits[i];
 }
 
-/* The billing day under which a month that is running ends nearest to this. */
-static uint16_t billing_day_for(const penstock_limit *limit, uint64_t end_ns)
-{
-    int64_t now_ns = (int64_t)wall_clock_ns(), start_ns, its_end_ns;
-    uint64_t least_ns = UINT64_MAX;
-    uint16_t nearest = 0;
-    for (unsigned day = 1;
-         limit->calendar == PENSTOCK_CALENDAR_MONTH && day <= BILLING_DAYS && least_ns > DAY_NS / 2;
-         day++) {
-        penstock_limit_window(limit, day, now_ns, &start_ns, &its_end_ns);
-        uint64_t distance_ns =
-            max_u64((uint64_t)its_end_ns, end_ns) - min_u64((uint64_t)its_end_ns, end_ns);
-        nearest = distance_ns < least_ns ? (uint16_t)day : nearest;
-        least_ns = min_u64(least_ns, distance_ns);
-    }
-    return nearest;
-}
-
 static void restore_count(struct reader *reader, uint64_t fingerprint, uint16_t flags,
                           uint64_t end_ns, uint64_t used)
 {
@@ -199,7 +181,8 @@ static void restore_account(struct reader *reader, struct text entry)
         penstock_status status = penstock_meter_add(reader->rule->meter, &usage, NULL);
         if (status != PENSTOCK_OK)
             store_describe_failure(reader->store, status, &reader->error);
-        else if (++reader->tally.periods % PERIODS_A_FLUSH == 0)
+        else if (!(usage.period.kind & KIND_ANNEX) &&
+                 ++reader->tally.periods % PERIODS_A_FLUSH == 0)
             penstock_meter_flush(reader->rule->meter, &reader->error);
     }
 }

@@ -102,7 +102,8 @@ int usage_main(int argc, char **argv)
     if (!are_valid(&arguments))
         return EXIT_ERROR;
     struct store_request request = {arguments.given[OPTION_RULES], arguments.given[OPTION_STORE],
-                                    STORE_FOR_OPERATOR, .purpose = STORE_TO_READ};
+                                    STORE_FOR_OPERATOR, .purpose = STORE_TO_READ,
+                                    .reads_bills = true};
     struct ruleset *ruleset = cli_load_rules(request.rules_path, NULL, &error);
     if (!ruleset)
         return cli_fail("%s", error.message);

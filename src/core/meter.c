@@ -47,12 +47,19 @@ static bool is_period(const penstock_period *period)
            (period->limit < USAGE_MAX || period->limit == PENSTOCK_NO_LIMIT);
 }
 
+static bool suits_receipt(penstock_meter *meter, const penstock_usage *usage)
+{
+    return is_period(usage->receipt) && period_id(usage->receipt) != period_id(&usage->period) &&
+           usage->amount >= 0 && (uint64_t)usage->amount <= USAGE_MAX &&
+           !penstock_store_is_remote(as_limiter(meter)->store);
+}
+
 penstock_status penstock_meter_add(penstock_meter *meter, const penstock_usage *usage,
                                    penstock_reading *reading)
 {
     penstock_reading ignored;
     if (!meter || !usage || !is_key(usage->key, usage->key_size) || !is_period(&usage->period) ||
-        usage->amount == INT64_MIN)
+        usage->amount == INT64_MIN || (usage->receipt && !suits_receipt(meter, usage)))
         return PENSTOCK_INVALID;
     return ops_of(meter)->add(as_limiter(meter), usage, reading ? reading : &ignored);
 }

@@ -235,6 +235,25 @@ static struct stored_period *find_period(const struct account_place *place, stru
     return stored;
 }
 
+/* The caller commits the change. */
+static void write_period(const struct account_place *place, struct stored_period *stored,
+                         const penstock_usage *usage, penstock_reading *reading)
+{
+    penstock_period period = period_of(stored);
+    period.used = usage->amount < 0 ? sub_floored(period.used, (uint64_t)-usage->amount)
+                                    : min_u64(period.used + (uint64_t)usage->amount, USAGE_MAX);
+    period.limit = usage->keeps_limit ? period.limit : usage->period.limit;
+    *reading = reading_of(period, stored->peak);
+    if (usage->must_be_known && usage->keeps_limit && !usage->amount)
+        return;
+    change_save(place->change, stored, sizeof *stored);
+    stored->used = period.used & USAGE_MAX;
+    stored->peak = reading->peak & ((1 << SHARE_BITS) - 1);
+    stored->limit = period.limit & USAGE_MAX;
+    atomic_store_explicit(&place->change->table->stripes[place->stripe].needs_sync, true,
+                          memory_order_relaxed);
+}
+
 penstock_status pk_account_add(const struct account_place *place, const penstock_usage *usage,
                                penstock_reading *reading)
 {
@@ -253,18 +272,35 @@ penstock_status pk_account_add(const struct account_place *place, const penstock
         change->table->header->declined_keys += !change->has_failed;
         return change->has_failed ? PENSTOCK_UNAVAILABLE : PENSTOCK_FULL;
     }
-    penstock_period period = period_of(stored);
-    period.used = usage->amount < 0 ? sub_floored(period.used, (uint64_t)-usage->amount)
-                                    : min_u64(period.used + (uint64_t)usage->amount, USAGE_MAX);
-    period.limit = usage->keeps_limit ? period.limit : usage->period.limit;
-    *reading = reading_of(period, stored->peak);
-    change_save(change, stored, sizeof *stored);
-    stored->used = period.used & USAGE_MAX;
-    stored->peak = reading->peak & ((1 << SHARE_BITS) - 1);
-    stored->limit = period.limit & USAGE_MAX;
+    write_period(place, stored, usage, reading);
     change_commit(change);
-    atomic_store_explicit(&change->table->stripes[place->stripe].needs_sync, true,
-                          memory_order_relaxed);
+    return PENSTOCK_OK;
+}
+
+/* Both periods are opened first, so that one change can write the two. */
+static penstock_status add_with_receipt(const struct account_place *place,
+                                        const penstock_usage *usage, penstock_reading *reading)
+{
+    penstock_usage total = *usage;
+    total.amount = 0;
+    total.keeps_limit = true;
+    penstock_usage receipt = total;
+    receipt.period = *usage->receipt;
+    penstock_status status = pk_account_add(place, &total, reading);
+    status = status == PENSTOCK_OK ? pk_account_add(place, &receipt, reading) : status;
+    if (status != PENSTOCK_OK)
+        return status;
+    struct stored_period *stored_total = find_period(place, slot_of(place), &total.period),
+                         *stored_receipt = find_period(place, slot_of(place), &receipt.period);
+    if (!stored_total || !stored_receipt)
+        return PENSTOCK_FULL;
+    bool is_same_source = reading->period.limit == receipt.period.limit;
+    receipt.amount = usage->amount - (int64_t)reading->period.used;
+    receipt.keeps_limit = false;
+    total.amount = is_same_source ? receipt.amount : usage->amount;
+    total.keeps_limit = usage->keeps_limit || !total.amount;
+    write_period(place, stored_receipt, &receipt, reading);
+    write_period(place, stored_total, &total, reading);
     return PENSTOCK_OK;
 }
 
@@ -289,7 +325,7 @@ penstock_status pk_table_meter_add(penstock_limiter *meter, const penstock_usage
                                   group.now_ns};
     group.change.kept_tags = &place.new.tag;
     group.change.kept_count = 1;
-    status = pk_account_add(&place, usage, reading);
+    status = (usage->receipt ? add_with_receipt : pk_account_add)(&place, usage, reading);
     change_commit(&group.change);
     lock_release(group.table, &group.table->stripes[check.stripe].lock);
     return status;

@@ -6,6 +6,7 @@ import re
 import shutil
 import stat
 import subprocess
+import time
 import unittest
 from pathlib import Path
 
@@ -255,6 +256,115 @@ class Fallback(DefaultStoreCase):
         self.fallback().mkdir(0o700)
         os.chown(self.fallback(), NOBODY, NOBODY)
         self.assert_fallback_is_refused()
+
+
+class BillsInAFallback(DefaultStoreCase):
+    RULE = """
+  - {name: %s, key: caller, show_key: true, if_missing: skip, limit: 100/month, overage: allow,
+     meter: true, alert_at: 60%%}"""
+
+    def setUp(self):
+        super().setUp()
+        self.write_rules("calls")
+
+    def write_rules(self, *names):
+        rules = "".join(self.RULE % name for name in names)
+        self.write("named.yaml", f"name: {self.name}\nrules:{rules}\n")
+
+    def serve_apart(self):
+        return self.serve_file(self.named, variables={"STATE_DIRECTORY": self.named / "state"})
+
+    def take(self, server, cost, rule="calls"):
+        return server.call("take", rule=rule, key="ann", cost=cost).json["remaining"]
+
+    def take_and_stop(self, server, cost, rule="calls"):
+        remaining = self.take(server, cost, rule)
+        self.assertEqual(server.stop(), 0)
+        return remaining
+
+    def bill(self, *words):
+        text = self.penstock("usage", "--rules", self.named, "--json", *words).stdout
+        return [(row["used"], row["over"]) for row in json.loads(text)["usage"]]
+
+    def assert_no_bill(self, words, server=None):
+        for command in (["usage"], ["backup", self.folder / "backup"]):
+            self.assertIn(words, self.penstock(*command, "--rules", self.named, status=2).stderr)
+        if server:
+            answer = fetch(server.api, "/v1/usage")
+            self.assertEqual(answer.status, 503)
+            self.assertIn(words, answer.text)
+
+    def test_usage_alerts_and_the_quota_reach_the_file(self):
+        self.take_and_stop(self.serve_file(self.named), 20)
+        aside = self.file.rename(self.folder / "aside")
+        self.file.write_text("damaged")
+        server = self.serve_file(self.named)
+        self.take(server, 70)
+        self.assert_no_bill("earlier usage may be in", server)
+        self.assertEqual(
+            self.bill("--store", f"file:{self.fallback() / self.file.name}"), [(70, 0)]
+        )
+        self.assertEqual(server.stop(), 0)
+        aside.rename(self.file)
+        self.assert_no_bill("part of the usage is still in")
+
+        server = self.serve_file(self.named)
+        self.assertEqual(self.bill(), [(90, 0)])
+        self.assertFalse(self.fallback().exists())
+        event = json.loads(self.penstock("events", "--rules", self.named).stdout)
+        self.assertEqual((event["threshold"], event["used"]), ("60%", 70))
+        self.assertEqual(self.take_and_stop(server, 1), 9)
+
+        self.take_and_stop(self.serve_apart(), 70)
+        self.serve_file(self.named)
+        self.assertEqual(self.bill(), [(161, 61)])
+
+    def test_a_fallback_that_is_still_in_use_stays_and_counts_once(self):
+        apart = self.serve_apart()
+        self.take(apart, 7)
+        self.assertIn("no state file", self.penstock("usage", "--rules", self.named).stderr)
+        server = self.serve_file(self.named)
+        self.assertEqual(self.take(server, 50), 43)
+        self.take_and_stop(apart, 3)
+        self.assert_no_bill("part of the usage is still in", server)
+        self.assertEqual(self.take(self.serve_file(self.named), 1), 39)
+        self.assertEqual(self.bill(), [(61, 0)])
+        self.assertFalse(self.fallback().exists())
+
+    def test_a_fallback_stays_while_it_has_the_bills_of_another_rule(self):
+        self.write_rules("calls", "other")
+        apart = self.serve_apart()
+        self.take(apart, 7)
+        self.take_and_stop(apart, 5, "other")
+        for names, bill in ((["calls"], [(7, 0)]), (["calls", "other"], [(7, 0), (5, 0)])):
+            self.assertTrue(self.fallback().exists())
+            self.write_rules(*names)
+            self.assertEqual(self.serve_file(self.named).stop(), 0)
+            self.assertEqual(self.bill(), bill)
+        self.assertFalse(self.fallback().exists())
+
+    def test_workers_that_are_killed_or_start_together_add_it_once(self):
+        self.assertEqual(self.serve_file(self.named).stop(), 0)
+        apart = self.serve_apart()
+        for first in range(0, 4000, 16):
+            checks = [{"rule": "calls", "key": f"k{first + n}", "cost": 7} for n in range(16)]
+            self.assertEqual(apart.post("/v1/take", {"checks": checks}).status, 200)
+        self.assertEqual(apart.stop(), 0)
+        words = [PENSTOCK, "serve", self.named, "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0"]
+
+        kept, deadline = self.fallback() / self.file.name, time.monotonic() + 60
+        for _ in range(4):  # The file grows as the accounts arrive.
+            process, before = self.start(*words)[0], self.file.stat().st_size
+            while self.file.stat().st_size <= before and kept.exists():
+                self.assertIsNone(process.poll())
+                self.assertLess(time.monotonic(), deadline)
+                time.sleep(0.0005)
+            process.kill()
+            process.wait()
+        for started in [self.start(*words) for _ in range(3)]:
+            self.assertEqual(Server(*started, self.named).stop(), 0)
+        self.assertEqual(self.bill(), [(7, 0)] * 4000)
+        self.assertFalse(kept.exists())
 
 
 class Commands(DefaultStoreCase):

@@ -3,6 +3,10 @@
 The bills have to equal the model's to the unit, and each alert has to come once. Meanwhile customers
 change their plan, limit and billing day, leave, are reset and get refunds. The servers are killed,
 and Redis is away over the end of a month and later loses all its data.
+
+In the model, `over` grows by the part of each cost that goes beyond the limit of that moment, and a
+refund comes off it first. A machine that is cut off from Redis cannot know where in the allowance
+a cost lies. So where `over` does not follow from the total, it may lack what was used meanwhile.
 """
 
 import calendar
@@ -82,6 +86,10 @@ class Period:
     limit: int | None
     used: int = 0
     forgiven: int = 0
+    over: int = 0
+    machines: set = field(default_factory=set)
+    is_plain: bool = True  # One limit, no reset, and no machine that first saw it past its limit.
+    used_apart: int = 0  # in an outage, by a customer of both machines
 
 
 @dataclass
@@ -103,7 +111,7 @@ class Customer:
     def running(self, rule, now):
         return next((period for period in self.periods[rule][-1:] if period.end > now), None)
 
-    def spend(self, rule, now, cost, limit):
+    def spend(self, rule, now, cost, limit, machine, is_apart):
         """A period that is running keeps its end, and the next starts where that one ends."""
         periods = self.periods[rule]
         if not self.running(rule, now):
@@ -111,15 +119,18 @@ class Customer:
             start = max(b for b in boundaries(rule, self.day) if b < end)
             start = max([start] + [period.end for period in periods])
             periods.append(Period(start, end, next_boundary(rule, self.day, end), limit))
-        periods[-1].used += cost
-        periods[-1].limit = limit
-        return periods[-1]
+        period = periods[-1]
+        left = float("inf") if limit is None else limit - (period.used - period.forgiven)
+        period.over += max(cost - max(left, 0), 0)
+        period.used += cost
+        period.is_plain &= limit == period.limit and (left >= 0 or machine in period.machines)
+        period.machines.add(machine)
+        period.used_apart += cost if is_apart and self.number % 3 else 0
+        period.limit = limit
+        return period
 
     def row(self, rule, period):
-        limit, over = (
-            period.limit,
-            max(period.used - (period.used if period.limit is None else period.limit), 0),
-        )
+        limit, over = period.limit, period.over
         amounts = [str(period.used), "" if limit is None else str(limit), str(over), ""]
         if rule == "budget":
             amounts = [
@@ -189,7 +200,23 @@ class OnAFile(BillingCase):
                 [c for c, machine in zip(customers, machines, strict=True) if machine == i],
             )
 
-    def judge_call(self, customer, cost, status):
+    def spend(self, server, customer, rule, cost, limit):
+        machine = self.servers.index(server) if self.on_redis else 0
+        return customer.spend(rule, self.now, cost, limit, machine, not self.is_exact)
+
+    def bill(self, *words):
+        """An `over` that lacks no more than an outage explains is given as the model's."""
+        rows = super().bill(*words)
+        for row in rows:
+            customer, unit = self.customers[int(row[1][1:])], 10**6 if row[7] else 1
+            for period in customer.periods[row[0]]:
+                lack = period.over - Decimal(row[6]) * unit
+                may_lack = 0 if period.is_plain else period.used_apart
+                if stamp(period.end) == row[3] and 0 < lack <= may_lack:
+                    row[6] = customer.row(row[0], period)[6]
+        return rows
+
+    def judge_call(self, server, customer, cost, status):
         period, limit = customer.running("calls", self.now), customer.limit()
         used = period.used - period.forgiven if period else 0
         fits = limit is None or customer.plan in ("pro", "metered") or used + cost <= limit
@@ -198,7 +225,7 @@ class OnAFile(BillingCase):
             self.assertEqual(status, expected, f"{self.now} {cost} {customer}")
         self.seen[status] += 1
         if status == "200":
-            period = customer.spend("calls", self.now, cost, limit)
+            period = self.spend(server, customer, "calls", cost, limit)
             shares = [share for share in (80, 100) if limit and period.used * 100 >= share * limit]
             self.alerts |= {(customer.id, stamp(period.end), f"{share}%") for share in shares}
 
@@ -214,7 +241,7 @@ class OnAFile(BillingCase):
             ]
             answers = pipeline(server, server.port, heads)
             for customer, cost, (status, _) in zip(customers, costs, answers, strict=True):
-                self.judge_call(customer, cost, status)
+                self.judge_call(server, customer, cost, status)
 
     def send_spends(self):
         """A third of them are partly refunded in a later step, which may be in another period."""
@@ -229,7 +256,7 @@ class OnAFile(BillingCase):
             answers = pipeline(server, server.api, takes)
             for customer, cost, (status, text) in zip(customers, costs, answers, strict=True):
                 self.assertEqual(status, "200", text)
-                period = customer.spend("budget", self.now, cost, BUDGET)
+                period = self.spend(server, customer, "budget", cost, BUDGET)
                 if self.rng.random() < 0.3:
                     time = re.search(r'"time":"([\d.]+)"', text)[1]
                     self.refundable.append(
@@ -248,6 +275,7 @@ class OnAFile(BillingCase):
             ):
                 self.assertEqual(status, "200", text)
                 period.used -= cost
+                period.over = max(period.over - cost, 0)
                 self.seen["late refund"] += period.end <= self.now
         self.refundable = []
 
@@ -274,7 +302,7 @@ class OnAFile(BillingCase):
                     self.assertEqual(
                         server.call("reset", rule="calls", key=customer.id).status, 200
                     )
-                period.forgiven = period.used
+                period.forgiven, period.is_plain = period.used, False
                 self.seen["reset"] += 1
 
     def rows_where(self, is_wanted):

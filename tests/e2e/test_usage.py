@@ -87,6 +87,7 @@ class OnAFile(UsageCase):
             self.assertEqual(server.statuses(3, headers=bearer("ka")), [200, 200, 429])
             self.operate("reset", *words)
         self.await_used({"ann": "6"})
+        self.assertEqual(self.bill()[0][6], "0")
 
     def test_fourteen_periods_are_kept_also_of_a_customer_who_has_left(self):
         server = self.start_server(rule("limit: unlimited, meter: true"))
@@ -134,6 +135,45 @@ class OnAFile(UsageCase):
         self.take(server, "bob")
         self.await_bill([["calls", "bob", *MARCH, "301", "20", "1", ""]])
 
+    def test_a_change_of_limit_leaves_earlier_usage_as_it_was(self):
+        server = self.start_server(
+            rule("limit: 9/month, limit_from: 'var:limit', overage: allow, meter: true")
+        )
+        for verb, cost, limit, expected in (
+            ("take", 900, "1000", ["900", "1000", "0"]),
+            ("take", 1, "100", ["901", "100", "1"]),
+            ("charge", 20, "100", ["921", "100", "21"]),
+            ("take", 9, "1000", ["930", "1000", "21"]),
+            ("take", 75, "1000", ["1005", "1000", "26"]),
+            ("refund", 6, "1000", ["999", "1000", "20"]),
+            ("take", 50, "unlimited", ["1049", "", "20"]),
+        ):
+            server.call(verb, rule="calls", key="bob", cost=cost, vars={"limit": limit})
+            self.await_bill([["calls", "bob", *MARCH, *expected, ""]])
+        self.operate("backup", self.folder / "backup")
+        copy = ("--store", f"file:{self.folder}/copy")
+        self.operate("restore", self.folder / "backup", *copy)
+        self.assertEqual(self.bill(*copy), self.bill())
+
+    def test_commands_see_a_change_of_limit_too(self):
+        for key, steps in (("ann", ((1000, 900), (100, 1))), ("bob", ((100, 130), (1000, 5)))):
+            for limit, cost in steps:
+                rules = rule(f"limit: {limit}/month, overage: allow, meter: true")
+                self.rules = self.write("rules.yaml", self.text_of(rules))
+                self.operate("take", "--rule", "calls", "--key", key, "--cost", cost)
+        self.assertEqual(
+            [r[4:7] for r in self.bill()], [["901", "100", "1"], ["135", "1000", "30"]]
+        )
+
+    def test_what_a_reset_has_allowed_is_not_over(self):
+        self.rules = self.write("rules.yaml", self.text_of(RULES))
+        for key in ("ann", "bob"):
+            named = ("--rule", "calls", "--key", key)
+            self.operate("take", *named, "--cost", 3)
+            self.operate("reset", *named)
+            self.operate("take", *named, "--cost", 2)
+        self.assertEqual([row[4:7] for row in self.bill()], [["5", "3", "0"], ["5", "2", "1"]])
+
     def test_an_alert_does_not_bring_back_the_old_limit(self):
         server = self.start_server(
             rule("limit: 9/month, limit_from: 'var:limit', meter: true, alert_at: 50%")
@@ -160,14 +200,13 @@ class OnAFile(UsageCase):
         unknown = self.operate("take", "--rule", "calls", "--key", "nobody", status=2)
         self.assertIn("none has that id", unknown.stderr)
 
-    def test_nginx_bills_what_the_response_settles_through_a_reload_and_a_kill(self):
-        fields = "limit: 1000/month, meter: true, cost: 50, final_cost: 'header:X-Used'"
+    def start_nginx(self, rules):
         self.url = self.url if self.store else "file:state"
         nginx = self.prepare(
             "server { listen 127.0.0.1:PORT reuseport; penstock rules.yaml;"
             "location / { proxy_pass http://127.0.0.1:APP; } }",
             {
-                "rules.yaml": self.text_of(rule(f"{fields}, refund_on: [5xx], alert_at: 10%")),
+                "rules.yaml": self.text_of(rules),
                 "customers.csv": CUSTOMERS,
             },
             main="env DATE_SHIFT_FILE;",
@@ -176,12 +215,30 @@ class OnAFile(UsageCase):
         nginx.environment |= self.shifted | {"LD_PRELOAD": preloads}
         nginx.start()
         self.rules = nginx.folder / "rules.yaml"
+        return nginx
+
+    def test_nginx_bills_what_the_response_settles_through_a_reload_and_a_kill(self):
+        fields = "limit: 1000/month, meter: true, cost: 50, final_cost: 'header:X-Used'"
+        nginx = self.start_nginx(rule(f"{fields}, refund_on: [5xx], alert_at: 10%"))
         for step, used in ((nginx.reload, 42), (nginx.kill_workers, 84), (nginx.stop, 126)):
             nginx.statuses(6, headers=bearer("kb") | {"X-Used": "7"})
             self.assertEqual(nginx.get(headers=bearer("kb") | {"X-Status": "500"}).status, 500)
             self.await_used({"bob": str(used)})
             step()
         self.assertEqual([(e["client"], e["threshold"]) for e in self.events()], [("bob", "10%")])
+
+    def test_overage_under_two_limits_goes_by_the_final_costs(self):
+        fields = "limit: 9/month, limit_from: 'header:X-Limit', overage: allow, meter: true"
+        rules = rule(f"{fields}, cost: 50, final_cost: 'header:X-Used'")
+        nginx = self.start_nginx(rules)
+        for limit, used, expected in (
+            (100, 70, ["70", "100", "0"]),
+            (100, 20, ["90", "100", "0"]),
+            (95, 7, ["97", "95", "2"]),
+            (200, 110, ["207", "200", "9"]),
+        ):
+            nginx.get(headers=bearer("kb") | {"X-Limit": str(limit), "X-Used": str(used)})
+            eventually(lambda e=expected: [row[4:7] for row in self.bill()] == [e], "the bill")
 
     def test_two_servers_post_each_alert_once_a_period(self):
         receiver = webhooks.Receiver(self)

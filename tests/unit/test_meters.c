@@ -156,12 +156,37 @@ TEST(a_check_can_bring_its_own_count)
     }
 }
 
+static void a_receipt_lets_each_sources_total_count_once(void **state)
+{
+    (void)state;
+    static const struct {
+        uint64_t source, total, used;
+    } steps[] = {{1, 7, 7}, {1, 7, 7}, {1, 10, 10}, {1, 9, 9}, {2, 9, 18}, {2, 9, 18}};
+    penstock_store *store = penstock_store_open("memory:", NULL);
+    penstock_meter *meter = open_meter(store, "merged");
+    penstock_period period = {today_ns, today_ns + DAY, today_ns + 2 * DAY, .limit = 200},
+                    receipt = period;
+    penstock_usage usage = {"ann", 3, .period = period, .receipt = &receipt};
+    penstock_reading reading;
+    assert_int_equal(penstock_meter_add(meter, &usage, NULL), PENSTOCK_INVALID);
+    receipt.kind = 1;
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        receipt.limit = steps[i].source;
+        usage.amount = (int64_t)steps[i].total;
+        assert_ok(penstock_meter_add(meter, &usage, &reading));
+        assert_int_equal(reading.period.used, steps[i].used);
+    }
+    penstock_meter_close(meter);
+    penstock_store_close(store);
+}
+
 int main(void)
 {
     today_ns = (int64_t)wall_clock_ns() / DAY * DAY;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_meter_agrees_with_a_model_through_floods_and_clearing),
         cmocka_unit_test(kills_and_reboots_lose_no_amount),
+        cmocka_unit_test(a_receipt_lets_each_sources_total_count_once),
         cmocka_unit_test(a_check_can_bring_its_own_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

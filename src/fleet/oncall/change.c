@@ -6,9 +6,13 @@
 
 struct subject subject_of(const struct ruleset *ruleset, const struct rule *rule, struct text key)
 {
-    return (struct subject){
+    struct subject subject = {
         rule, .client = {key_fingerprint(rule, key), .name = key_public_name(ruleset, rule, key)},
-        .sharing = key_sharing(ruleset, rule, key)};
+        .sharing = key_sharing(ruleset, rule, key),
+        .has_billed_key = rule->is_billed && rule->meter && key.size <= PENSTOCK_METER_KEY_MAX};
+    subject.billed_key_size = subject.has_billed_key ? key.size : 0;
+    write_text(subject.billed_key, (struct text){key.bytes, subject.billed_key_size});
+    return subject;
 }
 
 bool decide_in_store(penstock_operation operation, const penstock_check *checks, size_t count,
@@ -88,6 +92,11 @@ static bool reset(const struct change *change, struct subject *subject, penstock
         ok &= subject_decide(subject, plan, PENSTOCK_RESET, each, error);
         subject->has_changed |=
             ok && plan->count && penstock_combine(each, plan->count).flags & PENSTOCK_FLAG_FOUND;
+    }
+    if (subject->has_changed && subject->has_billed_key) {
+        struct matched_rule matched = subject_matched(subject, subject->plan);
+        matched_meter_reset(NULL, &matched,
+                            (struct text){subject->billed_key, subject->billed_key_size});
     }
     return ok;
 }

@@ -116,6 +116,9 @@ struct subject {
     struct sharing sharing;
     bool is_spared; /* a change passes it over */
     bool has_changed;
+    char billed_key[PENSTOCK_METER_KEY_MAX]; /* under a billed rule, if the key's text is known */
+    size_t billed_key_size;
+    bool has_billed_key;
 };
 
 /* For a key in the form in which it is stored. The caller adds its terms. */

@@ -52,7 +52,7 @@ static void look_at(penstock_rules *rules, const struct ruleset *ruleset,
     penstock_status status = penstock_meter_add(rule->meter, usage, &reading);
     if (status == PENSTOCK_UNAVAILABLE || status == PENSTOCK_FULL)
         meter_watch_note(&rules->meters, rule, usage, watched->peak);
-    if (status != PENSTOCK_OK)
+    if (status != PENSTOCK_OK || usage->period.kind & KIND_ANNEX)
         return;
     visit_shares(rule, (struct text){usage->key, usage->key_size}, &reading.period,
                  (uint32_t)min_u64(watched->peak, reading.earlier_peak), reading.peak, raise_alert,
@@ -132,8 +132,8 @@ static void search_account(void *context, const penstock_account *account)
     const struct search *search = context;
     for (const penstock_period *period = account->periods;
          period < account->periods + account->period_count; period++)
-        if (period->end_ns > search->ended_after_ns && period->limit &&
-            period->limit != PENSTOCK_NO_LIMIT)
+        if (period->end_ns > search->ended_after_ns && !(period->kind & KIND_ANNEX) &&
+            period->limit && period->limit != PENSTOCK_NO_LIMIT)
             visit_shares(
                 search->rule, (struct text){account->key.bytes, account->key.size}, period, 0,
                 (uint32_t)min_u64(period->used * PENSTOCK_WHOLE_SHARE / period->limit, UINT32_MAX),

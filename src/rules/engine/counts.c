@@ -52,6 +52,16 @@ static void note_period(struct matched_rule *matched, penstock_operation operati
     matched->period_end_ns = has_window ? end_ns - end_ns % QUARTER_HOUR_NS : 0;
 }
 
+static void note_quota_before(struct matched_rule *matched, size_t index,
+                              penstock_operation operation, const penstock_decision *result)
+{
+    uint64_t count = is_unbounded(matched, index, operation) ? UNBOUNDED_COUNT
+                                                             : matched_limit(matched, index).count;
+    uint64_t spent = matched->check_flags & PENSTOCK_CHECK_NO_SPEND ? 0 : matched->cost;
+    matched->quota_before = sub_floored(sub_floored(count, result->remaining), spent);
+    matched->has_quota_before = operation == PENSTOCK_TAKE || operation == PENSTOCK_CHARGE;
+}
+
 void matched_correct_results(struct matched_rule *matched, penstock_operation operation,
                              penstock_decision *results)
 {
@@ -60,8 +70,10 @@ void matched_correct_results(struct matched_rule *matched, penstock_operation op
         penstock_decision *result = &results[i];
         if (result->status != PENSTOCK_OK)
             return;
-        if (limit == matched->plan->metered)
+        if (limit == matched->plan->metered) {
             note_period(matched, operation, result);
+            note_quota_before(matched, i, operation, result);
+        }
         if (!is_unbounded(matched, i, operation) || result->verdict != PENSTOCK_ALLOW)
             continue;
         uint64_t count = matched_limit(matched, i).count,

@@ -166,6 +166,8 @@ static bool open_store(penstock_rules *rules, penstock_store *given, penstock_er
     if (options.store && ruleset_open_after(ruleset_in_force(rules), NULL, options, error) &&
         auto_caps_open(rules, options.store, ruleset_in_force(rules), error) &&
         open_topics(rules, options.store, error)) {
+        if (!given)
+            fallback_merge(&rules->storage, ruleset_in_force(rules), options, &rules->log);
         pthread_mutex_lock(&rules->tick_mutex);
         rules->limiter_options.store = penstock_store_retain(options.store);
         rules->has_private_store = !given && store_is_private(rules->storage.url);

@@ -68,6 +68,19 @@ void grant_poller_catch_up(penstock_rules *rules);
  * routes', until the next reload. It waits for the store. */
 void routes_catch_up(penstock_rules *rules);
 
+/* ---- Bills that are partly in a fallback ----------------------------------------------------- */
+
+/* For rules that are open on a default store's file. Fails if that lacks usage that the fallback at
+ * this path has. */
+bool fallback_check_merged(const char *path, const struct ruleset *ruleset,
+                           penstock_options options, penstock_error *error);
+
+/* For a fallback. Fails if the file for which it stands in may have usage too. */
+bool fallback_check_alone(const char *file_path, penstock_error *error);
+
+/* Whichever of those the rules need. */
+bool rules_check_bills(penstock_rules *rules, const struct ruleset *ruleset, penstock_error *error);
+
 /* ---- Events ---------------------------------------------------------------------------------- */
 
 /* Has the tick append a usage.threshold event, or closing the rules. Any thread may call it, and it

@@ -32,7 +32,9 @@ struct matched_rule {
 
     /* See meter.h. The first two are on the wall clock. */
     int64_t began_ns, period_end_ns;
-    uint64_t metered; /* what the meter has of this request so far */
+    uint64_t metered;      /* what the meter has of this request so far */
+    uint64_t quota_before; /* what the quota had counted before it, if has_quota_before */
+    bool has_quota_before;
 
     enum measure measure;            /* see reservations.c */
     uint64_t least_cost, whole_cost; /* without and with its output; only with a measure */

@@ -71,15 +71,13 @@ static const char *limit_at(const struct ruleset *ruleset, const struct place *p
 static bool open_meter(struct rule *rule, penstock_options options, const char *prefix,
                        penstock_error *error)
 {
-    struct stored_name name;
     penstock_error cause;
     bool is_local = !penstock_store_is_remote(options.store);
     rule->is_on_local_clock = is_local && !options.clock;
     for (size_t i = 0; is_local && rule->is_billed && i < rule->plan_count; i++)
         plan_longest_quota(&rule->plans[i])->check_flags |= PENSTOCK_CHECK_PROTECTED;
-    snprintf(name.text, sizeof name.text, "%smeter:%s", prefix ? prefix : "", rule->name);
-    options.name = name.text;
-    rule->meter = penstock_meter_open(&options, &cause);
+    options.name = prefix;
+    rule->meter = rule_meter_open(rule, options, &cause);
     return rule->meter || pk_fail(error, cause.status, "rule %s: %s", rule->name, cause.message);
 }
 

@@ -4,6 +4,10 @@
  * The meter follows the rule's quota. Whatever the quota counts goes to the meter too, in the very
  * window that the store has put it in. But a reset leaves the meter alone, and a cost that depends
  * on the response is added only once it is known.
+ *
+ * Overage is what was used beyond the limit in force at the time. In a period with one limit and no
+ * reset, that is the total less the limit, which is exact however little each machine knew. For
+ * other periods, each request that goes beyond its limit adds to a count of overage.
  */
 #ifndef PENSTOCK_RULES_ENGINE_METER_H
 #define PENSTOCK_RULES_ENGINE_METER_H
@@ -31,9 +35,44 @@ void matched_meter_cost(const struct evaluation *evaluation, struct matched_rule
 /* A period's kind, which is stored, keeps totals apart that must not be added up. */
 enum {
     KIND_LENGTH = 3,     /* a mask, for about a day, a week, a month and a year */
-    KIND_GRANTED = 4,    /* not a period of its own, but the part of one that a grant has covered */
+    KIND_ANNEX = 4,      /* not a period of its own; see enum annex */
     KIND_UNIT_SHIFT = 3, /* 0 for a count; for money, 5 bits for each letter of the currency */
 };
+
+/* An annex is a further number about a period. The meter keeps it as a period that ends this many
+ * minutes earlier. Real periods end on a quarter of an hour. */
+enum annex {
+    ANNEX_OVERAGE = 1, /* its limit is the first that was exceeded */
+    ANNEX_CHANGED = 2, /* above 0 once the limit has changed, or the quota has been reset */
+    ANNEX_RECEIPT = 4, /* what a fallback has added; the two above have receipts too */
+};
+
+static inline penstock_period period_annex(penstock_period period, enum annex annex)
+{
+    period.end_ns -= (int64_t)annex * 60 * PENSTOCK_SECOND;
+    period.start_ns = min_i64(period.start_ns, period.end_ns - 60 * PENSTOCK_SECOND);
+    period.kind |= KIND_ANNEX;
+    return period;
+}
+
+/* NULL if the account has none with that end and kind. */
+const penstock_period *account_find(const penstock_account *account, penstock_period period);
+
+uint64_t account_overage(const penstock_account *account, const penstock_period *period);
+
+/* Gives the usage's period its ANNEX_CHANGED. `watch` may be NULL. */
+void meter_mark_changed(struct meter_watch *watch, const struct rule *rule, penstock_usage usage);
+
+/* Call it when a reset has emptied the quota of a billed rule. */
+void matched_meter_reset(struct meter_watch *watch, const struct matched_rule *matched,
+                         struct text key);
+
+/* Opens the rule's meter on the options' store, under their name as a prefix. */
+penstock_meter *rule_meter_open(const struct rule *rule, penstock_options options,
+                                penstock_error *error);
+
+/* The billing day under which a month that is running ends nearest to this. */
+uint16_t billing_day_for(const penstock_limit *limit, uint64_t end_ns);
 
 uint32_t period_kind_of(const struct rule *rule, const penstock_limit *quota);
 

@@ -178,9 +178,21 @@ static void refuse(struct evaluation *evaluation, struct matched_rule *refuser)
     evaluation->decision = penstock_combine(evaluation->results.items, evaluation->enforced_limits);
 }
 
+static void meter_resets(const struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < evaluation->matched_rules.count; i++) {
+        const struct matched_rule *matched = &evaluation->matched_rules.items[i];
+        if (matched->rule->meter && matched->rule->is_billed &&
+            matched->decision.flags & PENSTOCK_FLAG_FOUND)
+            matched_meter_reset(evaluation->watch, matched, matched_key(evaluation, matched));
+    }
+}
+
 void evaluation_meter(struct evaluation *evaluation)
 {
     bool is_take = evaluation->operation == PENSTOCK_TAKE;
+    if (evaluation->operation == PENSTOCK_RESET)
+        meter_resets(evaluation);
     if (evaluation->is_preview || evaluation->rechecks_ban ||
         (is_take ? evaluation->decision.verdict != PENSTOCK_ALLOW
                  : !operation_corrects_cost(evaluation->operation)))

@@ -423,23 +423,39 @@ void pk_state_file_close(struct table *table)
 
 /* ---- Files that are not open ---------------------------------------------------------------- */
 
-static bool has_live_keys(const struct attempt *attempt, const struct table *table)
+static uint64_t metered_in(const struct table *table, const struct state *slot)
 {
-    uint64_t now_ns = clock_ns() + seed_of(attempt, times_of(table), 0).clock_offset;
+    struct account account;
+    uint64_t sum = 0;
+    bool is_account = slot_kind(slot) == SLOT_ACCOUNT &&
+                      pk_account_read(&account, chunks_of(table), slot_tag(slot), slot);
+    for (size_t i = 0; is_account && i < account.count; i++)
+        sum += account.periods[i].used;
+    return sum;
+}
+
+static bool holds_only(const struct attempt *attempt, const struct table *table, uint64_t metered)
+{
+    struct stripe now = {.clock_ns =
+                             clock_ns() + seed_of(attempt, times_of(table), 0).clock_offset};
+    uint64_t sum = 0;
     for (uint32_t stripe = 0; stripe < table->stripe_count; stripe++) {
         for (uint32_t index = 0; index < segment_count(table, stripe); index++) {
             struct slot_walk walk = {table, segment_at(table, stripe, index), .bucket = NULL};
-            for (const struct state *slot; (slot = next_slot(&walk));)
-                if (slot->until_ns > name_time_ns(name_at(table, name_of(table, slot)),
-                                                  &(struct stripe){.clock_ns = now_ns}))
-                    return true;
+            for (const struct state *slot; (slot = next_slot(&walk));) {
+                if (slot->until_ns <= name_time_ns(name_at(table, name_of(table, slot)), &now))
+                    continue;
+                if (!metered)
+                    return false;
+                sum += metered_in(table, slot);
+            }
         }
     }
-    return false;
+    return sum == metered;
 }
 
 /* Whoever is waiting for the setup lock then finds that the file has left, and makes a new one. */
-bool pk_state_file_remove_if_expired(const char *path)
+bool pk_state_file_remove_if_idle(const char *path, uint64_t metered)
 {
     struct file_opening opening = {path, .is_retry = true};
     struct attempt attempt = {&opening, .table = NULL};
@@ -450,7 +466,7 @@ bool pk_state_file_remove_if_expired(const char *path)
                    attempt.superblock.version == FORMAT_VERSION;
     struct table *table = is_idle ? pk_table_map(&attempt.file, &attempt.superblock) : NULL;
     bool is_removed = table && table->header->page_count <= table->page_count &&
-                      !has_live_keys(&attempt, table) && unlink(path) == 0;
+                      holds_only(&attempt, table, metered) && unlink(path) == 0;
     if (table)
         pk_table_free(table, NULL);
     pk_file_release_setup_lock(&attempt.file);

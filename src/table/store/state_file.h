@@ -33,7 +33,9 @@ void pk_state_file_close(struct table *table);
 /* False if the file was emptied, cut or overwritten, so that the mapping cannot be used. */
 bool pk_state_file_is_intact(const struct table *table);
 
-bool pk_state_file_remove_if_expired(const char *path);
+/* Removes a file that nobody has open. If `metered` is 0, all in it must have expired. Otherwise
+ * its meters must add up to that. */
+bool pk_state_file_remove_if_idle(const char *path, uint64_t metered);
 
 /* The ceiling that a file was last given. 0 if it has the default, or is no state file. */
 uint64_t pk_state_file_size_option(const char *path);

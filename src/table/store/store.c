@@ -229,9 +229,19 @@ penstock_status penstock_store_sync(penstock_store *store, penstock_error *error
     return PENSTOCK_UNAVAILABLE;
 }
 
-bool penstock_store_remove_if_expired(const char *url)
+static bool remove_if_idle(const char *url, uint64_t metered)
 {
     struct table_url parsed;
     return pk_table_url_parse(url, &parsed, NULL) && parsed.path[0] &&
-           pk_store_remove_if_expired(parsed.path);
+           pk_store_remove_if_idle(parsed.path, metered);
+}
+
+bool penstock_store_remove_if_expired(const char *url)
+{
+    return remove_if_idle(url, 0);
+}
+
+bool penstock_store_remove_if_copied(const char *url, uint64_t metered)
+{
+    return metered && remove_if_idle(url, metered);
 }

@@ -66,7 +66,7 @@ struct local_store *pk_store_open_file(const struct store_ops *ops, const struct
                                        penstock_error *error);
 struct local_store *pk_store_open_shared(const struct store_ops *ops, uint64_t size_bytes,
                                          penstock_error *error);
-bool pk_store_remove_if_expired(const char *path);
+bool pk_store_remove_if_idle(const char *path, uint64_t metered);
 
 void pk_store_free_tables(struct local_store *store);
 

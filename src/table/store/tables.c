@@ -109,7 +109,7 @@ static void collect_standby(const char *path, struct table *table)
         pk_end_exclusive(&common);
     }
     pk_state_file_close(standby);
-    pk_state_file_remove_if_expired(beside.text);
+    pk_state_file_remove_if_idle(beside.text, 0);
 }
 
 static void set_standby_cause(struct local_store *store, const penstock_error *cause)
@@ -193,7 +193,7 @@ static void return_to_file(struct local_store *store)
     /* The standby's locks are let go by giving up our owner id. Were they released first, one of
      * our own threads could be taking one as its table went away. */
     change_table(store, table);
-    pk_state_file_remove_if_expired(pk_path_beside(store->path, "standby").text);
+    pk_state_file_remove_if_idle(pk_path_beside(store->path, "standby").text, 0);
 }
 
 /* Needs the list's mutex. */
@@ -365,10 +365,10 @@ struct local_store *pk_store_open_shared(const struct store_ops *ops, uint64_t s
     return store;
 }
 
-bool pk_store_remove_if_expired(const char *path)
+bool pk_store_remove_if_idle(const char *path, uint64_t metered)
 {
     begin_opening();
-    bool is_removed = pk_state_file_remove_if_expired(path);
+    bool is_removed = pk_state_file_remove_if_idle(path, metered);
     unlock_stores();
     return is_removed;
 }
