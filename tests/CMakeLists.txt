@@ -84,7 +84,7 @@ if(PENSTOCK_COMMAND)
 endif()
 foreach(source ${end_to_end_tests})
   get_filename_component(name ${source} NAME_WE)
-  add_test(NAME ${name} COMMAND ${PENSTOCK_TEST_PYTHON} -B -m unittest -v ${name}
+  add_test(NAME ${name} COMMAND ${PENSTOCK_TEST_PYTHON} -m unittest -v ${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
                        "PENSTOCK_BUILD=${PROJECT_BINARY_DIR};SANITIZED=${sanitized}")

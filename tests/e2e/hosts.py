@@ -18,7 +18,6 @@ from support import BUILD, ROOT
 APPS = ROOT / "tests/apps"
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": f"{BUILD}/python:{APPS}",
-    "PYTHONDONTWRITEBYTECODE": "1",
     "NODE_PATH": f"{BUILD}/node:{ROOT}/build/npm/node_modules",
 }
 

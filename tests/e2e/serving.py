@@ -76,7 +76,9 @@ free_port = ports().__next__
 
 
 def connect(port, source="127.0.0.1"):
-    return http.client.HTTPConnection("127.0.0.1", port, timeout=20, source_address=(source, 0))
+    # To bind a port before connecting, the kernel searches all those that are still closing.
+    bound = None if source == "127.0.0.1" else (source, 0)
+    return http.client.HTTPConnection("127.0.0.1", port, timeout=20, source_address=bound)
 
 
 def send(connection, path="/", method="GET", headers=(), body=None):

@@ -52,7 +52,8 @@ class Case(unittest.TestCase):
         options.setdefault("text", True)
         self.keep_state_here(options)
         done = subprocess.run([str(w) for w in words], capture_output=True, timeout=120, **options)
-        self.assertEqual(done.returncode, status, f"{done.stdout!s:.2000}{done.stderr!s:.4000}")
+        if done.returncode != status:
+            self.fail(f"{done.returncode} != {status}: {done.stdout!s:.2000}{done.stderr!s:.4000}")
         return done
 
     def penstock(self, *words, **options):

@@ -94,5 +94,5 @@ asyncio.run(main())"""
 class Readme(TranscriptCase):
     def test_its_examples(self):
         (self.folder / "build/default/python3").symlink_to(PYTHON)
-        self.env |= {name: ENVIRONMENT[name] for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
+        self.env |= {"PYTHONPATH": ENVIRONMENT["PYTHONPATH"]}
         self.follow("bindings/python/README.md")
