@@ -112,6 +112,9 @@ bool storage_resize(struct storage *storage, penstock_store *store, const struct
 /* Removes some of this user's other default stores, if all in them has expired. */
 void default_stores_sweep(const struct storage *storage);
 
+/* For a state file that has just been removed. */
+void default_store_remove_side_files(const char *path);
+
 /* If the rules are open on a default store's file, adds its fallback's metered usage and events to
  * it. The fallback is then removed, unless it is in use or has the bills of other rules. */
 void fallback_merge(const struct storage *storage, const struct ruleset *ruleset,
