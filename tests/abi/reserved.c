@@ -30,6 +30,7 @@ RELEASED(penstock_limit, ban_ns, int64_t, 32);
 RELEASED(penstock_limit, calendar, penstock_calendar, 40);
 RELEASED(penstock_limit, billing_day, uint32_t, 44);
 RELEASED(penstock_limit, zone, const char *, 48);
+RELEASED(penstock_limit, ban_max_ns, int64_t, 56);
 
 KEEPS_SIZE(penstock_options, 96);
 RELEASED(penstock_options, store, penstock_store *, 0);
@@ -48,6 +49,7 @@ RELEASED(penstock_decision, next_ns, int64_t, 32);
 RELEASED(penstock_decision, reset_ns, int64_t, 40);
 RELEASED(penstock_decision, time_ns, int64_t, 48);
 RELEASED(penstock_decision, lease, uint64_t, 56);
+RELEASED(penstock_decision, banned_ns, int64_t, 64);
 
 KEEPS_SIZE(penstock_check, 64);
 RELEASED(penstock_check, limiter, penstock_limiter *, 0);
@@ -62,6 +64,8 @@ RELEASED(penstock_check, billing_day, uint16_t, 58);
 
 KEEPS_SIZE(penstock_redis_options, 72);
 RELEASED(penstock_redis_options, one_shot, bool, 0);
+RELEASED(penstock_redis_options, operator_timeout_ns, int64_t, 8);
+RELEASED(penstock_redis_options, local_folder, const char *, 16);
 
 KEEPS_SIZE(penstock_rules_options, 136);
 RELEASED(penstock_rules_options, store, const char *, 0);
@@ -73,6 +77,11 @@ RELEASED(penstock_rules_options, declare_variable, bool (*)(void *, penstock_tex
 RELEASED(penstock_rules_options, variable_context, void *, 48);
 RELEASED(penstock_rules_options, clock, int64_t (*)(void *), 56);
 RELEASED(penstock_rules_options, clock_context, void *, 64);
+RELEASED(penstock_rules_options, previous, penstock_rules *, 72);
+RELEASED(penstock_rules_options, shared_metrics, penstock_shared_metrics *, 80);
+RELEASED(penstock_rules_options, is_prefork, bool, 88);
+RELEASED(penstock_rules_options, system_prefix, const char *, 96);
+RELEASED(penstock_rules_options, rule_name, const char *, 104);
 
 KEEPS_SIZE(penstock_request, 168);
 RELEASED(penstock_request, method, penstock_text, 0);
@@ -87,6 +96,10 @@ RELEASED(penstock_request, header_count, size_t, 88);
 RELEASED(penstock_request, find_header, penstock_lookup *, 96);
 RELEASED(penstock_request, find_variable, penstock_lookup *, 104);
 RELEASED(penstock_request, context, void *, 112);
+RELEASED(penstock_request, earlier, const struct penstock_transaction *const *, 120);
+RELEASED(penstock_request, earlier_count, size_t, 128);
+RELEASED(penstock_request, flags, uint64_t, 136);
+RELEASED(penstock_request, route, const penstock_route_call *, 144);
 
 KEEPS_SIZE(penstock_response, 96);
 RELEASED(penstock_response, status, unsigned, 0);
@@ -105,3 +118,6 @@ RELEASED(penstock_answer, content_type, penstock_text, 24);
 RELEASED(penstock_answer, body, penstock_text, 40);
 RELEASED(penstock_answer, rule, const char *, 56);
 RELEASED(penstock_answer, retry_after_s, uint64_t, 64);
+RELEASED(penstock_answer, edit_offset, uint64_t, 72);
+RELEASED(penstock_answer, edit_size, uint64_t, 80);
+RELEASED(penstock_answer, edit_text, penstock_text, 88);
