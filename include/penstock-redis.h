@@ -45,7 +45,10 @@ typedef struct penstock_redis_options {
     int64_t operator_timeout_ns;
     /* A folder for what this machine knows of the counts in Redis, and has yet to report to it.
      * Every process that gives the same folder shares that, and it outlasts restarts. With NULL, or
-     * if the folder cannot be used, it is kept in memory that forked children share. */
+     * if the folder cannot be used, it is kept in memory that forked children share.
+     *
+     * With `one_shot`, nothing is created. This may then list folders, with colons between them.
+     * The first is used in which a program that keeps running has made its table. */
     const char *local_folder;
     uint64_t reserved[6];
 } penstock_redis_options;

@@ -171,7 +171,7 @@ penstock_status penstock_rules_share_reloads(penstock_rules *rules, penstock_err
  *
  * It renews the leases of the requests in flight, adds to the store's record of activity, fetches
  * new grants, starts the bans that had to wait for other requests to end, has a thread write
- * changed calendar counts and bans to the disk, and logs changes in the store's health. Requests
+ * changed quotas' counts and bans to the disk, and logs changes in the store's health. Requests
  * are decided without it too, but one that outlasts its lease then stops counting against its cap,
  * and `penstock top` sees nothing.
  */

@@ -198,8 +198,9 @@ penstock_status penstock_store_set_size(penstock_store *store, uint64_t size_byt
                                         penstock_error *error);
 
 /* The kernel writes a file to the disk when it likes. To bound what a power cut can lose, ask about
- * once a second whether a calendar count or a ban has changed, and if so sync. Only the second call
- * waits. Over all the file's processes, the first says yes at most every two seconds. */
+ * once a second whether a ban or the count of a quota, which is a fixed window of a day or more,
+ * has changed, and if so sync. Only the second call waits. Over all the file's processes, the first
+ * says yes at most every two seconds. */
 bool penstock_store_needs_sync(penstock_store *store);
 penstock_status penstock_store_sync(penstock_store *store, penstock_error *error);
 
@@ -521,7 +522,7 @@ enum {
     /* No client can invent the key, as with a customer's id. The store never evicts its usage. */
     PENSTOCK_CHECK_PROTECTED = 64,
     /* The program chose the key, and no client did. As for a protected key, Redis keeps its
-     * calendar count without an expiry, so that no volatile-* policy evicts it. */
+     * quota's count without an expiry, so that no volatile-* policy evicts it. */
     PENSTOCK_CHECK_CALLERS_KEY = 128,
     /* Set by penstock_check_set_count. */
     PENSTOCK_CHECK_OWN_COUNT = 256

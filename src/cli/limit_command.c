@@ -270,7 +270,8 @@ static void sync_lasting_counts(const struct limit_command *command, bool goes_o
     for (size_t i = 0; i < command->count; i++) {
         const penstock_limit *limit =
             &command->evaluation.matched_rules.items->plan->limits[i].limit;
-        may_last |= limit_is_quota(limit) || limit->ban_ns;
+        may_last |= (limit->algorithm == PENSTOCK_FIXED_WINDOW && limit->period_ns >= DAY_NS) ||
+                    limit->ban_ns;
     }
     penstock_store *store = may_last ? penstock_get_store(command->checks->limiter) : NULL;
     penstock_error error;

@@ -85,6 +85,13 @@ static inline uint32_t rate_stored_id(const struct rate *rate)
     return rate->is_cap ? PENSTOCK_CONCURRENT : (uint32_t)rate->algorithm;
 }
 
+/* Whether it is a fixed window of a day or more, as every calendar's is. The stores take more care
+ * of such a count than of one that is soon stale. */
+static inline bool rate_is_quota(const struct rate *rate)
+{
+    return rate->algorithm == FIXED_WINDOW && rate->period_ns >= (uint64_t)DAY_NS;
+}
+
 /* The period under which stores keep a limit's usage. A plain period is whole milliseconds. So a
  * fraction of one tells a month from 30d. A day has the
  * same usage in every zone, and a cap has the same whatever its lease. */
@@ -162,6 +169,13 @@ static inline uint64_t window_end(const struct rate *rate, uint64_t time_ns)
 {
     time_ns = max_u64(time_ns, rate->floor_ns);
     return time_ns - (time_ns + rate->phase_ns) % rate->period_ns + rate->period_ns;
+}
+
+/* The window that holds an instant, for a rate that follows no calendar. */
+static inline struct time_span plain_window(const struct rate *rate, uint64_t time_ns)
+{
+    uint64_t end_ns = window_end(rate, time_ns);
+    return (struct time_span){sub_floored(end_ns, rate->period_ns), end_ns};
 }
 
 /* For the traits of algorithms that admit the count once in each period. */

@@ -71,13 +71,13 @@ static void keep_time_monotonic(struct redis_request *request, const struct stor
 }
 
 /* If Redis's time turns out to be in another window, the pipeline corrects that and asks again. */
-static void set_calendar_windows(const struct redis_store *redis, struct redis_request *request)
+static void set_quota_windows(const struct redis_store *redis, struct redis_request *request)
 {
     for (size_t i = 0; i < request->count; i++)
-        if (request->checks[i].rate.calendar.unit)
-            set_calendar_window(&request->checks[i], request->time_ns == PENSTOCK_NOW
-                                                         ? clock_ns() + redis->pool.clock_offset
-                                                         : (uint64_t)request->time_ns);
+        if (rate_is_quota(&request->checks[i].rate))
+            set_quota_window(&request->checks[i], request->time_ns == PENSTOCK_NOW
+                                                      ? clock_ns() + redis->pool.clock_offset
+                                                      : (uint64_t)request->time_ns);
 }
 
 /* Does what needs the mutex for a new request, and sets its status. */
@@ -90,7 +90,7 @@ static void prepare(const struct redis_store *redis, struct redis_request *reque
         limiter_of(&input->checks[i])->has_used_callers_clock |= input->time_ns != PENSTOCK_NOW;
     }
     keep_time_monotonic(request, input);
-    set_calendar_windows(redis, request);
+    set_quota_windows(redis, request);
 }
 
 /* Gives the caps of a take one new id. Returns false if the system has no random numbers. */
@@ -357,11 +357,12 @@ penstock_status pk_redis_post(penstock_store *store, const struct store_request 
     struct redis_request *request = request_for(redis, input);
     if (!request)
         return PENSTOCK_NO_MEMORY;
-    /* A take that on_error allowed was counted only under a calendar. */
+    /* A take that on_error allowed was counted only under a quota. */
     for (size_t i = 0; refunds_degraded_take(input) && i < input->count; i++) {
         penstock_limit limit;
         penstock_get_limit(input->checks[i].limiter, &limit);
-        if (!request->checks[i].counts_locally && !limit.calendar)
+        struct rate rate = rate_of(&limit);
+        if (!request->checks[i].counts_locally && !rate_is_quota(&rate))
             request->checks[i].cost = 0;
     }
     request->is_posted = true;

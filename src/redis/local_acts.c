@@ -3,7 +3,7 @@
  * wipe is announced in a list in Redis, which each heartbeat reads on from where the last one
  * stopped. Nothing is put back until a heartbeat that was sent after the loss has read to its end.
  *
- * To verify is to send Redis every calendar count and ban that is known, for it to merge. That
+ * To verify is to send Redis every quota's count and ban that is known, for it to merge. That
  * happens at once when a Redis has restarted, failed over or been flushed. After an eviction, or
  * when one key is found missing, it happens too, but at a bounded rate.
  */
@@ -56,7 +56,7 @@ static void wipe_entry(struct local_entry *entry, uint64_t now_ns, uint64_t time
         entry->seen_ns = 0; /* Redis may have answered from a key that was about to go. */
         entry->wants_total = false;
         pk_usage_reset(entry, now_ns, time_ns);
-        if (entry->is_calendar)
+        if (pk_entry_is_of_quota(entry))
             pk_history_reset(&entry->usage.history, time_ns);
     } else {
         ban_merge(&entry->ban, (struct ban_times){.lifted_ns = time_ns}, now_ns);
@@ -107,7 +107,7 @@ void pk_local_wipe(struct local_state *local, struct wipe what)
 static void take_in_act(struct local_state *local, const struct act *act)
 {
     struct local_table *table = &local->table;
-    bool is_reset = act->type == ACT_RESET || act->type == ACT_CALENDAR_RESET;
+    bool is_reset = act->type == ACT_RESET || act->type == ACT_QUOTA_RESET;
     struct entry_id id = {act->key_hash, act->name_hash, is_reset ? act->state_kind : 0,
                           is_reset ? ENTRY_USAGE : ENTRY_BAN, false};
     if (act->time_ns <= pk_local_wiped_ns(local, act->name_hash))
@@ -120,7 +120,7 @@ static void take_in_act(struct local_state *local, const struct act *act)
         return;
     struct local_entry *entry = pk_local_obtain(table, id, false);
     if (entry && is_reset) {
-        entry->is_calendar |= !entry->count && act->type == ACT_CALENDAR_RESET;
+        entry->is_calendar |= !entry->count && act->type == ACT_QUOTA_RESET;
         pk_usage_reset(entry, table->now_ns, act->time_ns);
     } else if (entry) {
         ban_merge(&entry->ban, (struct ban_times){.lifted_ns = act->time_ns}, table->now_ns);

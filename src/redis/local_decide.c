@@ -27,14 +27,15 @@ void pk_local_add(struct local_state *local, struct local_entry *entry, const st
                   uint64_t now_ns, struct backlog changes)
 {
     struct local_usage *usage = &entry->usage;
-    if (rate->calendar.unit && changes.end_ns > now_ns)
+    if (rate_is_quota(rate) && changes.end_ns > now_ns)
         changes.end_ns = usage->window.end_ns;
     pk_usage_apply(usage, rate, now_ns, changes);
     if (entry->on_callers_clock)
         return;
     changes.last_ns = max_u64(changes.last_ns, usage->reset_ns + MICROSECOND_NS);
     pk_usage_defer(usage, rate, now_ns, changes, false);
-    if (rate->calendar.unit)
+    if (rate_is_quota(rate) && (!local_syncs_quota(local, entry) ||
+                                node_of_key(local->pool, entry->key_hash)->state == NODE_DOWN))
         local->table.header->facts.wants_flush = true;
 }
 
@@ -293,7 +294,7 @@ void pk_local_count_allowed(struct local_state *local, const struct redis_reques
 {
     for (size_t i = 0; i < request->count && request->time_ns == PENSTOCK_NOW; i++) {
         struct redis_check check = request->checks[i];
-        if (check.counts_locally || !check.rate.calendar.unit || check.merged_into != i ||
+        if (check.counts_locally || !rate_is_quota(&check.rate) || check.merged_into != i ||
             !local_lock(local))
             continue;
         struct local_check at = {&check, usage_id(&check), ban_id(&check),

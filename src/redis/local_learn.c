@@ -55,7 +55,9 @@ void pk_local_settle_call(struct local_state *local, const struct local_entry *s
 {
     const struct local_entry call = *settled;
     pk_local_remove(&local->table, settled);
-    local->table.header->facts.wants_flush |= call.is_calendar;
+    local->table.header->facts.wants_flush |=
+        pk_entry_is_of_quota(&call) && (!local_syncs_quota(local, &call) ||
+                                        local_is_overdue(local, &call.call.backlog, call.seen_ns));
     struct local_entry *entry =
         call.call.was_direct == !!ran_ns
             ? pk_local_obtain(&local->table, subject_id(&call), call.is_lasting)
@@ -184,12 +186,12 @@ static void learn_usage(struct local_state *local, const struct request_part *pa
     struct local_usage *usage = &entry->usage;
     pk_usage_advance(entry, rate, now_ns, check->usage.window.end_ns);
     if (part->operation == PENSTOCK_RESET) {
-        pk_usage_reset(entry, now_ns, rate->calendar.unit ? check->reset_ns : check->usage.now_ns);
+        pk_usage_reset(entry, now_ns, rate_is_quota(rate) ? check->reset_ns : check->usage.now_ns);
         entry->must_announce = true;
     }
     if (entry_is_of_meter(entry))
         check_label(local, entry, check);
-    if (rate->calendar.unit)
+    if (rate_is_quota(rate))
         learn_history(local, entry, check, task);
     else if (is_overtaken(entry, check) || has_unsent_act(table, entry))
         return;
@@ -202,7 +204,7 @@ static void learn_usage(struct local_state *local, const struct request_part *pa
             pk_usage_apply(usage, rate, now_ns, call->call.backlog);
     }
     /* Redis could not give back all of a refund, as it does not have the take yet. */
-    if (!task && is_behind && rate->calendar.unit && check->outcome)
+    if (!task && is_behind && rate_is_quota(rate) && check->outcome)
         pk_local_add(local, entry, rate, now_ns,
                      pk_backlog_of(rate, true, check->outcome, MOST_RECENT, now_ns, check->window));
     if (!is_overtaken(entry, check))

@@ -55,6 +55,22 @@ static inline void local_set_due(struct local_state *local)
     local->is_due = true;
 }
 
+/* Use that has been unsent for this long has waited through an outage. */
+static inline bool local_is_overdue(const struct local_state *local, const struct backlog *backlog,
+                                    uint64_t now_ns)
+{
+    return now_ns >
+           backlog->since_ns + 3 * (uint64_t)(local->config->sync_ns + local->config->timeout_ns);
+}
+
+/* Whether a quota has a backlog at every sync. Those go neither to the disk nor into segments of
+ * their own, except in an outage. */
+static inline bool local_syncs_quota(const struct local_state *local,
+                                     const struct local_entry *entry)
+{
+    return local->config->sync_ns && !entry->is_calendar;
+}
+
 static inline struct entry_id usage_id(const struct redis_check *check)
 {
     return (struct entry_id){check->key_hash, check->name_hash, rate_state_kind(&check->rate),
@@ -131,7 +147,7 @@ enum local_answer pk_local_answer(struct local_state *local, struct redis_reques
 /* Decides a request without Redis, which is told afterwards. Returns false if it cannot. */
 bool pk_local_decide(struct local_state *local, struct redis_request *request);
 
-/* Counts a take that on_error has allowed, under its calendar limits that do not count locally. */
+/* Counts a take that on_error has allowed, under its quotas that do not count locally. */
 void pk_local_count_allowed(struct local_state *local, const struct redis_request *request);
 
 /* Whether a posted refund has to join its keys' backlogs, so as not to overtake them. */

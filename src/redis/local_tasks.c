@@ -94,7 +94,7 @@ static void announce(struct local_state *local, struct local_entry *entry, struc
     struct act act = {ACT_UNBAN, entry->key_hash, entry->name_hash, entry->detail,
                       entry->type == ENTRY_BAN ? entry->ban.lifted_ns : entry->usage.reset_ns};
     if (entry->type == ENTRY_USAGE)
-        act.type = entry->is_calendar ? ACT_CALENDAR_RESET : ACT_RESET;
+        act.type = pk_entry_is_of_quota(entry) ? ACT_QUOTA_RESET : ACT_RESET;
     struct local_entry *call = add_with_call(local, tasks, pk_announcement_new(act), entry);
     if (call) {
         call->must_announce = true;
@@ -118,20 +118,20 @@ static void describe_usage(struct local_state *local, struct local_entry *entry,
     struct redis_check *check = request->checks;
     struct local_usage *usage = &entry->usage;
     uint64_t now_ns = local_now_ns(local, entry->key_hash);
-    /* Use that has been unsent for this long has waited through an outage. */
-    uint64_t overdue_ns = 3 * (uint64_t)(local->config->sync_ns + local->config->timeout_ns);
     if (!check->rate.is_cap) {
         pk_usage_advance(entry, &check->rate, now_ns, 0);
         task->backlog = pk_usage_take_backlog(usage, &check->rate, now_ns,
-                                              now_ns > usage->backlog.since_ns + overdue_ns);
+                                              local_is_overdue(local, &usage->backlog, now_ns));
     }
     check->cost = task->backlog.spent;
     check->taken_ns = task->backlog.since_ns;
     task->reset_ns = entry->is_unsent || task->restores ? usage->reset_ns : 0;
-    if (entry->is_calendar) {
-        check->window.end_ns = usage->window.end_ns;
-        task->history = usage->history;
-    }
+    if (!rate_is_quota(&check->rate))
+        return;
+    check->window.end_ns = usage->window.end_ns;
+    task->history = usage->history;
+    if (local_syncs_quota(local, entry) && !local_is_overdue(local, &task->backlog, now_ns))
+        check->taken_ns = 0; /* It then goes to the segment that Redis has open. */
 }
 
 static void report(struct local_state *local, struct local_entry *entry, struct task_list *tasks)

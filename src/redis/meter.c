@@ -1,7 +1,7 @@
 /*
  * Adding to a meter on Redis.
  *
- * Each period of a key is a calendar count of its own, whose window is the time for which the
+ * Each period of a key is a quota's count of its own, whose window is the time for which the
  * period is kept. Its name's hash is the meter's plus the period's id. An addition only joins that
  * count's backlog in the local table. So it outlasts a kill and an outage, reaches Redis exactly
  * once, and is put back if Redis loses it, all as other counts are.

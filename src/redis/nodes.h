@@ -160,7 +160,7 @@ const char *pk_script_foreign_key(const redisReply *reply);
 /* Whether the reply says that the ACL lacks a command for caps. The script has changed nothing. */
 bool pk_script_lacks_permission(const redisReply *reply);
 
-/* Whether the reply says that Redis's time, which it gives, is outside a check's calendar window.
+/* Whether the reply says that Redis's time, which it gives, is outside a quota's window.
  * The script has changed nothing. */
 bool pk_script_missed_window(const redisReply *reply, uint64_t *time_ns);
 

@@ -157,7 +157,7 @@ static void check_clock(struct pipeline *pipeline, const struct request_part *pa
                        ahead_ns ? "ahead of" : "behind");
 }
 
-/* Sends a part again, with the calendar windows that hold Redis's time. */
+/* Sends a part again, with the quotas' windows that hold Redis's time. */
 static void correct_windows(struct pipeline *pipeline, struct request_part *part, uint64_t time_ns)
 {
     struct node *node = pipeline->node;
@@ -165,7 +165,7 @@ static void correct_windows(struct pipeline *pipeline, struct request_part *part
         pk_node_observe_time(node, time_ns, part->sent_ns);
     for (size_t i = 0; i < part->request->count; i++)
         if (part_has_check(part, i))
-            set_calendar_window(&part->request->checks[i], time_ns);
+            set_quota_window(&part->request->checks[i], time_ns);
     part->may_have_run = false;
     if (++part->retries <= RETRIES_MAX && node->state != NODE_DOWN &&
         !node->pool->monitor->stopping)

@@ -98,7 +98,7 @@ static void tell_of_put_back(struct dispatcher *dispatcher)
                    put_back->has_grants ? ", and the grants" : "");
 }
 
-/* So that a power cut during an outage loses only the last second's calendar counts and bans. */
+/* So that a power cut during an outage loses only the last second's quotas' counts and bans. */
 static void flush_file(struct local_state *local)
 {
     if (!*local->table.path || !local_lock(local))

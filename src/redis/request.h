@@ -20,7 +20,7 @@ struct redis_check {
     bool was_found_locally;  /* it names a lease that was given in an outage */
     bool skips_past_bans;    /* a ban that it starts is not added to them */
     bool counts_locally;     /* its on_error is local */
-    struct time_span window; /* the calendar's, at the time that we expect Redis to have */
+    struct time_span window; /* a quota's, at the time that we expect Redis to have */
     /* Checks on the same state are merged: the first of them gets their whole cost, and only it is
      * decided. This is its index, which is the check's own if it was not merged. */
     size_t merged_into;
@@ -34,7 +34,7 @@ struct redis_check {
     uint64_t banned_ns; /* the time left of the key's ban */
     struct ban_times ban;
     uint64_t outcome;       /* see lua/group.lua */
-    struct history history; /* this and the next are set for a calendar count */
+    struct history history; /* this and the next are set for a quota */
     uint64_t reset_ns;
 };
 
@@ -45,7 +45,7 @@ struct redis_check {
 enum act_type {
     ACT_UNBAN = 1,
     ACT_RESET = 2,
-    ACT_CALENDAR_RESET = 3,
+    ACT_QUOTA_RESET = 3,
     ACT_WIPE = 4, /* of a name's keys, or of all if its hash is 0 */
     ACT_LOSS = 5, /* no act, but a machine has put something back, so the others verify too */
 };
@@ -58,7 +58,7 @@ struct act {
 };
 
 enum task_kind {
-    TASK_REPORT,     /* a backlog; before that a reset, and a calendar count to put back */
+    TASK_REPORT,     /* a backlog; before that a reset, and a quota's count to put back */
     TASK_REPORT_BAN, /* a ban and an unban */
     TASK_RESOLVE,    /* asks whether an earlier call has run */
     TASK_ANNOUNCE,
@@ -150,11 +150,14 @@ static inline uint64_t cost_to_spend(const struct redis_check *check)
     return check->spends_nothing ? 0 : check->cost;
 }
 
-/* Does nothing unless the check's limit follows the calendar. */
-static inline void set_calendar_window(struct redis_check *check, uint64_t time_ns)
+/* Does nothing unless the check's limit is a quota. */
+static inline void set_quota_window(struct redis_check *check, uint64_t time_ns)
 {
-    if (check->rate.calendar.unit)
-        check->window = pk_calendar_window(&check->rate.calendar, 0, time_ns);
+    const struct rate *rate = &check->rate;
+    if (rate->calendar.unit)
+        check->window = pk_calendar_window(&rate->calendar, 0, time_ns);
+    else if (rate_is_quota(rate))
+        check->window = plain_window(rate, time_ns);
 }
 
 /* Whether the request's check at index `i` is sent in this part. */
@@ -200,7 +203,7 @@ struct script_check {
     double past_bans_us; /* how long they are kept once it has ended; 0 not to count it */
 };
 
-/* Follows the struct script_check of a calendar window or a cap. */
+/* Follows the struct script_check of a quota or a cap. */
 union script_more {
     struct {
         double start_us, end_us, is_lasting;

@@ -43,7 +43,7 @@ enum script_algorithm {
     SCRIPT_SLIDING_COUNTER = 3,
     SCRIPT_ZERO_COUNT = 4, /* a limit whose count is 0, under any algorithm */
     SCRIPT_CAP = 5,
-    SCRIPT_CALENDAR_WINDOW = 6, /* its state is stored as a fixed window's */
+    SCRIPT_QUOTA = 6, /* its state is stored as a fixed window's */
 };
 
 static enum script_operation encode_operation(const struct request_part *part)
@@ -140,7 +140,7 @@ struct script_check pk_script_encode_check(const struct request_part *part,
         encoded.usage_max = refill_time(rate, rate->capacity, CENTURY_NS / US);
         break;
     case FIXED_WINDOW:
-        encoded.algorithm = rate->calendar.unit ? SCRIPT_CALENDAR_WINDOW : SCRIPT_FIXED_WINDOW;
+        encoded.algorithm = rate_is_quota(rate) ? SCRIPT_QUOTA : SCRIPT_FIXED_WINDOW;
         break;
     case SLIDING_COUNTER:
         encoded.algorithm = SCRIPT_SLIDING_COUNTER;
@@ -155,14 +155,14 @@ struct script_check pk_script_encode_check(const struct request_part *part,
 bool pk_script_encode_more(const struct redis_check *check, union script_more *more)
 {
     const struct rate *rate = &check->rate;
-    if (rate->calendar.unit)
+    if (rate_is_quota(rate))
         *more = (union script_more){.window = {encode_time((int64_t)check->window.start_ns),
                                                encode_time(capped_i64(check->window.end_ns)),
                                                check->is_lasting}};
     else if (rate->lease_ns)
         *more = (union script_more){
             .lease = {(double)check->lease, encode_time((int64_t)rate->lease_ns)}};
-    return rate->count && (rate->calendar.unit || rate->lease_ns);
+    return rate->count && (rate_is_quota(rate) || rate->lease_ns);
 }
 
 static double encode_instant(uint64_t time_ns)
@@ -370,7 +370,7 @@ static void decode_record(const char *states, const char *end, struct redis_chec
     struct count_segment open = {0};
     for (; end - states >= 5 * (ptrdiff_t)sizeof(double); states += 5 * sizeof(double)) {
         struct stored_state state = decode_state(states);
-        uint64_t role = check->rate.calendar.unit ? state.tag - own_tag : UINT64_MAX;
+        uint64_t role = rate_is_quota(&check->rate) ? state.tag - own_tag : UINT64_MAX;
         if (state.tag == BAN_TAG) {
             check->ban.banned_ns = check->banned_ns ? state.value1 * US : 0;
             check->ban.lifted_ns = state.value2 * US;

@@ -30,7 +30,7 @@ FAST enum outcome take_from_slot(struct table *table, const struct table_limiter
     struct change change = change_begin(table, stripe);
     change_words(&change, stored, state);
     change_commit(&change);
-    if (limiter->rate.algorithm == FIXED_WINDOW && limiter->rate.calendar.unit)
+    if (rate_is_quota(&limiter->rate))
         mark_for_sync(&table->stripes[stripe]);
     return ALLOWED;
 }
@@ -91,7 +91,11 @@ SLOW enum outcome take_first(struct table *table, const struct table_limiter *li
     struct new_slot new = {tag, SLOT_USAGE, .state = {0}};
     memcpy(&new.state, &words, sizeof words);
     struct change change = change_begin(table, stripe);
-    return pk_slot_add(&change, &new) ? ALLOWED : UNDECIDED;
+    if (!pk_slot_add(&change, &new))
+        return UNDECIDED;
+    if (rate_is_quota(&limiter->rate))
+        mark_for_sync(&table->stripes[stripe]);
+    return ALLOWED;
 }
 
 /* Advances the stripe's clock to `clock_ns`. Returns false if the fast path does not apply: the

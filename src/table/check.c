@@ -17,10 +17,8 @@ static struct state blank_state(const struct table_check *check)
 static struct time_span window_at(const struct table_check *check, uint64_t time_ns)
 {
     const struct rate *rate = check->rate;
-    if (!rate->calendar.unit) {
-        uint64_t end_ns = window_end(rate, time_ns);
-        return (struct time_span){sub_floored(end_ns, rate->period_ns), end_ns};
-    }
+    if (!rate->calendar.unit)
+        return plain_window(rate, time_ns);
     time_ns = max_u64(time_ns, rate->floor_ns);
     uint64_t wall_ns =
         (uint64_t)max_i64((int64_t)(time_ns + (uint64_t)check->limiter->shift_ns), 0);

@@ -164,7 +164,7 @@ static bool take_fast(struct group *group)
             change_words(&group->change, check->slot, after[i]);
         else if (is_refused[i])
             mark_refused(check->slot);
-        if (!any_is_refused && check->limiter->rate.calendar.unit)
+        if (!any_is_refused && rate_is_quota(&check->limiter->rate))
             mark_for_sync(&group->table->stripes[check->stripe]);
         pk_state_report(group->table, &check->limiter->rate, check->slot, group->now_ns,
                         any_is_refused, &request->each[i]);

@@ -61,7 +61,7 @@ static void write_check(const struct group *group, const struct change *change,
     case PENSTOCK_RENEW:
         break;
     }
-    if (check->rate->calendar.unit ||
+    if (rate_is_quota(check->rate) ||
         check->flags & (PENSTOCK_FLAG_BAN_STARTED | PENSTOCK_FLAG_FOUND))
         mark_for_sync(&group->table->stripes[check->stripe]);
 }

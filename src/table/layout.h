@@ -184,7 +184,7 @@ typedef _Atomic uint32_t table_lock;
 /* Written only under its lock; the atomic members are also read without it. */
 struct stripe {
     _Alignas(64) table_lock lock;
-    _Atomic uint32_t needs_sync; /* a calendar count or a ban has changed */
+    _Atomic uint32_t needs_sync; /* a quota's count or a ban has changed */
     uint64_t clock_ns;           /* the latest reading of the store's clock used here */
     uint64_t banned_until_ns;    /* no ban here lasts longer, which saves looking for one */
     _Atomic uint64_t evictions, merges;

@@ -123,13 +123,14 @@ class Outages(CountsCase):
         self.await_used(5)
         self.assertEqual(len(self.server.records()), 1)
 
-    def test_what_on_error_allows_is_counted_under_a_calendar_alone(self):
+    def test_what_on_error_allows_is_counted_under_a_quota_alone(self):
         [server] = self.nodes(f"{self.url}?on_error=allow", RULES, 1)
         with self.outage():
-            for rule in ("window", "month"):
+            for rule in ("counter", "window", "month"):
                 self.assertEqual(call(server, "take", rule=rule, cost=9)["verdict"], "allow")
         self.await_used(9)
-        self.assertEqual(self.used(rule="window"), 0)
+        self.await_used(9, rule="window")
+        self.assertEqual(self.used(rule="counter"), 0)
 
     def test_a_flood_during_an_outage_costs_no_customer_a_count(self):
         rules = f"{RULES}\n  - {{name: site, limit: {MONTH}, key: 'query:k'}}"

@@ -9,9 +9,23 @@ import struct
 import time
 from unittest import mock
 
+from fleet import PATIENT
 from redis_counts import ACL, MONTH, RULES, CountsCase, call
 from serving import eventually, frozen
 from support import BUILD, ROOT
+
+
+def set_last_contact(folder, minutes_ago):
+    [table] = folder.glob("**/redis-????????????????")
+    data = bytearray(table.read_bytes())
+    # The time of the last contact is the first recent wall clock time in the header.
+    at = next(
+        at
+        for at in range(0, 20_000, 8)
+        if 0 < time.time_ns() - struct.unpack_from("<Q", data, at)[0] < 600 * 10**9 and at > 16_384
+    )
+    struct.pack_into("<Q", data, at, time.time_ns() - minutes_ago * 60 * 10**9)
+    table.write_bytes(data)
 
 
 class LostData(CountsCase):
@@ -60,6 +74,29 @@ class LostData(CountsCase):
                 self.operate("take", "--rule", "month", "--key", "k", "--cost", 3)
             used += 123
             self.await_used(used)
+
+    def test_a_long_window_in_local_first_mode_is_put_back_after_many_syncs(self):
+        url = f"{self.url}?sync=20ms"
+        one, two = self.nodes(url, RULES)
+        for turn in range(1, 7):  # more than a count has segments
+            call(one, "take", rule="window", cost=100)
+            self.await_used(100 * turn, rule="window")
+        with frozen(one.process):
+            self.server("FLUSHALL")
+            for turn in range(1, 7):
+                call(two, "take", rule="window")
+                self.await_used(turn, rule="window")
+        self.await_used(606, rule="window")
+
+    def test_a_machine_that_knows_only_a_keys_reset_leaves_its_count_whole(self):
+        rules = f"[{{name: month, limit: {MONTH}, key: caller}}]"
+        self.operate("reset", "--key", "k")
+        self.operate("charge", "--rule", "month", "--key", "k", "--cost", 5000)
+        [server] = self.nodes(self.url, rules, 1)
+        self.await_heartbeats(2)
+        server.stop()
+        self.operate("refund", "--rule", "month", "--key", "k", "--cost", 4500)
+        self.assertEqual(self.used(), 500)
 
     def test_no_reset_unban_or_revocation_is_undone(self):
         stale, current = self.nodes(self.url, RULES)
@@ -140,21 +177,45 @@ class LostData(CountsCase):
                 call(server, "take", machine, cost=5)
                 server.stop()
             self.server("FLUSHALL")
-            [table] = (self.folder / f"machine-{machine}").glob("**/redis-????????????????")
-            data = bytearray(table.read_bytes())
-            # The time of the last contact is the first recent wall clock time in the header.
-            at = next(
-                at
-                for at in range(0, 20_000, 8)
-                if 0 < time.time_ns() - struct.unpack_from("<Q", data, at)[0] < 600 * 10**9
-                and at > 16_384
-            )
-            struct.pack_into("<Q", data, at, time.time_ns() - minutes * 60 * 10**9)
-            table.write_bytes(data)
+            set_last_contact(self.folder / f"machine-{machine}", minutes)
             server = self.server_on(self.url, RULES, machine)
             self.await_used(used, machine)
             server.stop()
             self.assertEqual(self.used(machine), used)
+
+
+class DailyQuota(CountsCase):
+    """Redis's clock is set to noon, so that no day ends meanwhile."""
+
+    rules = "[{name: day, limit: 1000/day fixed-window, key: caller}]"
+
+    def setUp(self):
+        shift = {
+            "LD_PRELOAD": str(BUILD / "tests/libshifted-clock.so"),
+            "CLOCK_SHIFT_MS": str((43200 - int(time.time()) % 86400) * 1000),
+        }
+        with mock.patch.dict(os.environ, shift):
+            super().setUp()
+
+    def test_it_is_put_back_and_its_reset_is_not_undone(self):
+        [server] = self.nodes(self.url, self.rules, 1)
+        rules = self.write("daily.yaml", f"store: '{self.url}?{PATIENT}'\nrules: {self.rules}")
+
+        def left(key):
+            status = self.penstock("status", "--rules", rules, "--key", key, "--json").stdout
+            return json.loads(status)["rules"][0]["limits"][0]["remaining"]
+
+        for key in ("reset", "kept"):
+            call(server, "take", key, "day", cost=900)
+        eventually(lambda: [left("reset"), left("kept")] == [100, 100], "the takes")
+        self.penstock("reset", "--rules", rules, "--key", "reset")
+        self.await_heartbeats(2)
+        with frozen(server.process):
+            self.server("FLUSHALL")
+            self.penstock("take", "--rules", rules, "--rule", "day", "--key", "kept")
+        eventually(lambda: left("kept") == 99, "the count")
+        server.stop()
+        self.assertEqual([left("reset"), left("kept")], [1000, 99])
 
 
 class Expiry(CountsCase):
@@ -167,18 +228,20 @@ class Expiry(CountsCase):
         self.operate("grant", "--key", "granted", "--plan", "pro", "--for", "1h")
         call(server, "take", cost=7)
         call(server, "take", rule="window")
+        call(server, "take", rule="counter")
         for headers in ({"X-Key": "secret"}, {}):
             self.assertEqual(server.check(headers=headers).status, 200)
         self.await_used(7)
-        eventually(lambda: len(self.server.records()) == 4, "the records")
+        eventually(lambda: len(self.server.records()) == 5, "the records")
         server.stop()
         lasting = [key for key in self.server("KEYS", "*") if self.server("TTL", key) == -1]
-        self.assertEqual(len(lasting), 3, lasting)
+        self.assertEqual(len(lasting), 4, lasting)
         self.server("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", 1)
         self.server("SET", "more", "data")
         self.server("CONFIG", "SET", "maxmemory", 0)
         self.assertEqual(sorted(self.server("KEYS", "*")), sorted(lasting))
         self.assertEqual([self.used(), bool(self.status("granted")["grant"])], [7, True])
+        self.assertEqual(self.used(rule="window"), 1)
 
     def test_the_grants_of_release_1_1_lose_their_expiry(self):
         for command, key, *values in json.loads(

@@ -420,27 +420,33 @@ TEST(only_a_file_that_is_unused_and_expired_is_removed)
     assert_int_equal(access(path, F_OK), -1);
 }
 
-TEST(only_calendar_counts_and_bans_ask_for_a_sync)
+TEST(only_quotas_and_bans_ask_for_a_sync)
 {
     new_path();
-    penstock_limiter *rate = open_in_file("", NULL, "9/h"),
-                     *quota = open_in_file("", NULL, "9/month");
+    static const char *const quotas[] = {"9/month", "9/day fixed-window", "9/30d fixed-window"};
+    penstock_limiter *rate = open_in_file("", NULL, "99/d"),
+                     *window = open_in_file("", NULL, "99/23h fixed-window");
     penstock_store *store = penstock_get_store(rate);
-    for (int way = 0; way < 4; way++) {
-        table_in(store)->header->synced_ns = 0;
-        passes(rate, "k", 1);
-        assert_false(penstock_store_needs_sync(store));
-        if (way < 2)
-            passes(quota, "k", 1);
-        else if (way == 2)
-            take(quota, "k", 1);
-        else
-            assert_ok(penstock_ban(rate, "b", 1, SECOND, NULL));
-        assert_true(penstock_store_needs_sync(store));
-        assert_ok(penstock_store_sync(store, NULL));
+    for (size_t i = 0; i < COUNT_OF(quotas); i++) {
+        penstock_limiter *quota = open_in_file("", NULL, quotas[i]);
+        for (int way = 0; way < 4; way++) {
+            table_in(store)->header->synced_ns = 0;
+            passes(rate, "k", 1);
+            passes(window, "k", 1);
+            assert_false(penstock_store_needs_sync(store));
+            if (way < 2)
+                passes(quota, "k", 1);
+            else if (way == 2)
+                take(quota, "k", 1);
+            else
+                assert_ok(penstock_ban(rate, quotas[i], strlen(quotas[i]), SECOND, NULL));
+            assert_true(penstock_store_needs_sync(store));
+            assert_ok(penstock_store_sync(store, NULL));
+        }
+        penstock_close(quota);
     }
     penstock_close(rate);
-    penstock_close(quota);
+    penstock_close(window);
 }
 
 int main(void)
@@ -461,7 +467,7 @@ int main(void)
         cmocka_unit_test(an_import_that_has_failed_is_not_repeated_at_every_turn),
         cmocka_unit_test(a_take_in_a_standby_is_refunded_there_and_in_the_file_that_follows),
         cmocka_unit_test(only_a_file_that_is_unused_and_expired_is_removed),
-        cmocka_unit_test(only_calendar_counts_and_bans_ask_for_a_sync),
+        cmocka_unit_test(only_quotas_and_bans_ask_for_a_sync),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

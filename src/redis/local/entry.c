@@ -35,8 +35,18 @@ struct rate pk_entry_rate(const struct local_entry *entry)
         .lease_ns = is_cap ? PENSTOCK_SECOND : 0,
     };
     uint128 debt_max = (uint128)rate.count * CENTURY_NS / rate.period_ns;
-    rate.usage_max = (uint64_t)min_u128(rate.capacity + debt_max, USAGE_MAX);
+    /* An entry that only an announcement has made does not know the limit, and must cut no count.
+     */
+    rate.usage_max =
+        rate.capacity ? (uint64_t)min_u128(rate.capacity + debt_max, USAGE_MAX) : USAGE_MAX;
     return rate;
+}
+
+bool pk_entry_is_of_quota(const struct local_entry *entry)
+{
+    uint64_t kind = kind_of(entry);
+    return kind % KIND_IDS == FIXED_WINDOW &&
+           rate_is_quota(&(struct rate){FIXED_WINDOW, .period_ns = kind - FIXED_WINDOW});
 }
 
 static size_t log_size(const struct local_usage *usage)
@@ -80,7 +90,7 @@ uint64_t pk_entry_expiry_ns(const struct local_entry *entry)
         return UINT64_MAX;
     switch ((enum entry_type)entry->type) {
     case ENTRY_USAGE:
-        return max_u64(state_expiry_ns(entry), entry->is_calendar || entry->must_announce
+        return max_u64(state_expiry_ns(entry), pk_entry_is_of_quota(entry) || entry->must_announce
                                                    ? kept_until_ns(entry->usage.reset_ns)
                                                    : 0);
     case ENTRY_BAN:
@@ -105,7 +115,7 @@ bool pk_entry_is_restorable(const struct local_entry *entry, uint64_t now_ns)
         return false;
     if (entry->type == ENTRY_BAN || entry->type == ENTRY_LABEL)
         return pk_entry_expiry_ns(entry) > now_ns;
-    return entry->type == ENTRY_USAGE && entry->is_calendar &&
+    return entry->type == ENTRY_USAGE && pk_entry_is_of_quota(entry) &&
            ((usage->history.count && usage->window.end_ns > now_ns) ||
             kept_until_ns(usage->reset_ns) > now_ns);
 }
@@ -119,8 +129,7 @@ struct backlog pk_backlog_of(const struct rate *rate, bool refunds, uint64_t cos
     uint64_t age_ns = sub_floored(now_ns, taken_ns);
     cost = min_u64(cost, USAGE_MAX);
     if (rate_windows_counted(rate) && !rate->calendar.unit)
-        window = (struct time_span){window_end(rate, now_ns) - rate->period_ns,
-                                    window_end(rate, now_ns)};
+        window = plain_window(rate, now_ns);
     switch (rate->algorithm) {
     case TOKEN_BUCKET:
         cost -=
@@ -346,7 +355,7 @@ void pk_usage_adopt(struct local_usage *usage, const struct usage *reported,
         usage->bucket = reported->bucket;
         break;
     case FIXED_WINDOW:
-        if (rate->calendar.unit)
+        if (rate_is_quota(rate))
             usage->window.used = pk_history_total(&usage->history, usage->reset_ns);
         else
             usage->window = reported->window;
@@ -372,7 +381,7 @@ void pk_usage_reset(struct local_entry *entry, uint64_t now_ns, uint64_t reset_n
     entry->was_refused = false;
     if (usage->backlog.last_ns <= reset_ns)
         usage->backlog = (struct backlog){0};
-    if (entry->is_calendar)
+    if (rate_is_quota(&rate))
         usage->window.used = pk_history_total(&usage->history, reset_ns);
     else if (entry->seen_ns <= reset_ns || entry->on_callers_clock)
         *usage = (struct local_usage){.backlog = usage->backlog, .reset_ns = reset_ns};

@@ -24,7 +24,7 @@ static inline uint64_t whole_us_ns(uint64_t time_ns)
 /* So a reset or an unban is remembered for longer than that, as in lua/record.lua. */
 #define ACT_KEPT_NS (2 * CONTACT_MAX_NS)
 
-/* ---- The history of a calendar count --------------------------------------------------------- */
+/* ---- The history of a quota's count --------------------------------------------------------- */
 
 /* lua/history.lua explains segments. */
 
@@ -125,7 +125,7 @@ struct local_usage {
         struct token_bucket bucket;
         struct {
             struct fixed_window window;
-            struct history history; /* of a calendar count, as Redis has had it */
+            struct history history; /* of a quota's count, as Redis has had it */
         };
         struct sliding_counter counter;
         /* Oldest first. When they are too many, two are joined toward refusing. */
@@ -179,7 +179,7 @@ struct local_entry {
     uint8_t type;
     bool on_callers_clock : 1;
     bool is_calendar : 1;
-    bool is_lasting : 1;    /* it is never evicted, and its calendar count has no expiry in Redis */
+    bool is_lasting : 1;    /* it is never evicted, and its quota's count has no expiry in Redis */
     bool was_refused : 1;   /* by Redis at `seen_ns`, or here in local-first mode */
     bool is_unsent : 1;     /* it has a reset, a ban, an unban, a release or a label for Redis */
     bool must_announce : 1; /* its reset or unban, to the other machines */
@@ -209,6 +209,9 @@ static inline struct entry_id subject_id(const struct local_entry *call)
                              call->call.subject_type, false};
 }
 
+/* Whether it is a quota's usage, which has a history, or a call for one. */
+bool pk_entry_is_of_quota(const struct local_entry *entry);
+
 static inline bool entry_is_of_meter(const struct local_entry *entry)
 {
     struct entry_id id = entry->type == ENTRY_CALL ? subject_id(entry) : id_of(entry);
@@ -236,7 +239,7 @@ uint64_t pk_entry_expiry_ns(const struct local_entry *entry);
 /* The rate to send the entry under. Of a calendar, it only says that there is one. */
 struct rate pk_entry_rate(const struct local_entry *entry);
 
-/* Whether it has a calendar count, a ban, a reset, an unban or a label that Redis ought to have. */
+/* Whether it has a quota's count, a ban, a reset, an unban or a label that Redis ought to have. */
 bool pk_entry_is_restorable(const struct local_entry *entry, uint64_t now_ns);
 
 /* ---- Usage ----------------------------------------------------------------------------------- */
@@ -258,7 +261,7 @@ void pk_usage_defer(struct local_usage *usage, const struct rate *rate, uint64_t
 void pk_usage_adopt(struct local_usage *usage, const struct usage *reported,
                     const struct availability *waits, uint64_t cost, uint64_t now_ns);
 
-/* Forgets the use up to a reset. A calendar count's history stays, as a late reset needs it. */
+/* Forgets the use up to a reset. A quota's history stays, as a late reset needs it. */
 void pk_usage_reset(struct local_entry *entry, uint64_t now_ns, uint64_t reset_ns);
 
 /* Takes the backlog out, for sending. After an outage, in which every machine has admitted the

@@ -346,7 +346,7 @@ static bool reclaim(struct local_table *table)
  * been told, and what outlasts an outage ranks above both. */
 static uint32_t rank_of(const struct local_entry *entry)
 {
-    bool lasts = entry->type != ENTRY_USAGE || entry->is_calendar;
+    bool lasts = entry->type != ENTRY_USAGE || pk_entry_is_of_quota(entry);
     return entry_is_ahead(entry) + 2U * entry->was_refused + 2U * lasts +
            2U * (entry->type == ENTRY_BAN && entry->ban.until_ns);
 }

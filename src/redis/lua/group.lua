@@ -164,7 +164,7 @@ end
 
 -- Returns the checks' results as one string. If the group cannot be decided, it returns a list of one
 -- key that holds data that is not ours; an empty list if the ACL lacks a command; or the time, if
--- that is outside a check's calendar window. The second result is true if the group had its effect.
+-- that is outside a quota's window. The second result is true if the group had its effect.
 local function decide_group(argument)
   local operation, given_time, due_at = unpack_from(GROUP_HEADER_FORMAT, argument)
   local is_take = operation == TAKE or operation == WAIT

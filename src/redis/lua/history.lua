@@ -1,4 +1,4 @@
--- A calendar count is a sum of segments. A segment is a run of changes that one Redis process made
+-- A quota's count is a sum of segments. A segment is a run of changes that one Redis process made
 -- to one copy of the record. So when Redis loses the record, or falls back to an older copy, what
 -- it counts from then on goes into a new segment. Two copies of a count can then be merged in any
 -- order, any number of times: of each segment, the later version wins. local/history.c does

@@ -6,7 +6,7 @@
 --   fast_path.lua     the commonest group, at little cost; if all are such, the call ends there
 --   record.lua        how a client's ban and states are stored
 --   algorithm.lua     what an algorithm provides
---   history.lua       the versions of a calendar count
+--   history.lua       the versions of a quota's count
 --   algorithms/*.lua  one file for each algorithm
 --   tasks.lua         what a machine reports afterwards, or puts back
 --   group.lua         deciding one group of checks

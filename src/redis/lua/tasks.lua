@@ -1,7 +1,7 @@
 -- What a machine does on its own account, and not for a caller. A task is a group of one check,
 -- followed by numbers of its own; script_encoding.c lists them. Each function here takes the check,
 -- the argument and where those numbers start. It returns the check's outcome. FLAG_FOUND says that
--- Redis lacked a calendar count's reset, or an unban.
+-- Redis lacked a quota's reset, or an unban.
 local REPORT, REPORT_BAN, RESOLVE, ANNOUNCE, LABEL = 12, 13, 14, 15, 16
 
 local function make_tasks()

@@ -1,11 +1,11 @@
--- The fixed window, counted from the epoch or on a calendar. The caller works out calendar windows.
+-- The fixed window, counted from the epoch or on a calendar. The caller works out a quota's windows.
 --
 --   state    since: the window's end minus the period   span: the period   value1: its use   value2: 0,
---            or on a calendar its version; see history.lua
+--            or for a quota its version; see history.lua
 --   check    window_start   new_end: the end of the window that a new key would be in
 --            window_end, used: of the key's window, which it keeps even if the calendar changes
 --   report   the window's end and its use
-local CALENDAR_WINDOW = 6
+local QUOTA = 6
 
 algorithm_makers[FIXED_WINDOW] = function()
   local function change(check, amount)
@@ -58,7 +58,7 @@ algorithm_makers[FIXED_WINDOW] = function()
   return {load = load, spend = spend, refund = refund, report = report}, load_window
 end
 
-algorithm_makers[CALENDAR_WINDOW] = function()
+algorithm_makers[QUOTA] = function()
   local algorithm, load_window = algorithm_makers[FIXED_WINDOW]()
   algorithm.load, algorithm.tag_number, algorithm.has_history = load_window, FIXED_WINDOW, true
 
