@@ -115,11 +115,17 @@ struct store_request {
     const char *url; /* of --store, or NULL */
     enum store_use use;
     enum store_purpose purpose;
-    bool may_precede_use; /* a state file that the user has named is created if it is missing */
-    uint64_t secret[2];   /* as in penstock_store_options */
-    bool reads_bills;     /* it fails if a default store and its fallback each have a part */
-    bool may_be_missing;  /* nothing is printed if the store does not exist */
+    bool may_precede_use;  /* a state file that the user has named is created if it is missing */
+    uint64_t secret[2];    /* as in penstock_store_options */
+    bool reads_bills;      /* it fails if a default store and its fallback each have a part */
+    bool may_be_missing;   /* nothing is printed if the store does not exist */
+    bool uses_local_table; /* see cli_store_open */
 };
+
+/* With `uses_local_table`, a Redis store shares the local table of this machine's servers if they
+ * have one. They can then put back what the command has counted. */
+penstock_store *cli_store_open(const char *url, struct store_options options, bool uses_local_table,
+                               penstock_error *error);
 
 /* Opens it, wherever a default store is. It prints why it has failed. */
 penstock_store *cli_open_rules_store(const struct ruleset *ruleset,

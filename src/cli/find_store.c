@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <penstock-redis.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -291,6 +292,25 @@ static bool has_whole_bills(const struct ruleset *ruleset, const char *rules_pat
     return ok;
 }
 
+/* What a local table holds is sent to Redis with the command's password. So other users' folders
+ * are not searched, as they are for a default store. */
+penstock_store *cli_store_open(const char *url, struct store_options options, bool uses_local_table,
+                               penstock_error *error)
+{
+    struct buffer folders = {0};
+    if (uses_local_table && penstock_redis_has_scheme(url)) {
+        if (state_folder_choose(&folders, NULL, NULL))
+            buffer_add(&folders, TEXT(":"));
+        else
+            buffer_clear(&folders);
+        buffer_add(&folders, TEXT(SYSTEM_STATE_FOLDER));
+        options.local_folder = folders.failed ? NULL : buffer_string(&folders);
+    }
+    penstock_store *store = store_open(url, options, error);
+    buffer_free(&folders);
+    return store;
+}
+
 static penstock_store *open_url(const char *url, const struct store_request *request)
 {
     penstock_error error;
@@ -305,7 +325,7 @@ static penstock_store *open_url(const char *url, const struct store_request *req
                      pk_quote(url).text);
         return NULL;
     }
-    penstock_store *store = store_open(url, options, &error);
+    penstock_store *store = cli_store_open(url, options, request->uses_local_table, &error);
     if (!store)
         cli_fail("%s", error.message);
     if (!store || request->purpose == STORE_TO_READ ||

@@ -58,6 +58,34 @@ static bool read_numbers(struct limit_command *command, penstock_rule_check *che
            (tries_once || arguments_duration(arguments, OPTION_TIMEOUT, &command->timeout_ns));
 }
 
+static enum store_purpose purpose_of(penstock_operation operation)
+{
+    return operation == PENSTOCK_PEEK                                 ? STORE_TO_READ
+           : operation == PENSTOCK_BAN || operation == PENSTOCK_RESET ? STORE_TO_CHANGE
+                                                                      : STORE_TO_COUNT;
+}
+
+/* Whether a decision may change a quota's count or start a ban. */
+static bool plan_may_last(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        const penstock_limit *limit = &plan->limits[i].limit;
+        if (limit->ban_ns ||
+            (limit->algorithm == PENSTOCK_FIXED_WINDOW && limit->period_ns >= DAY_NS))
+            return true;
+    }
+    return false;
+}
+
+/* `rule` is NULL for a route's, which is not known until the store is open. */
+static bool uses_local_table(const struct limit_command *command, const struct rule *rule)
+{
+    bool may_last = !rule || rule_has_meter(rule);
+    for (size_t i = 0; !may_last && i < rule->plan_count; i++)
+        may_last = plan_may_last(&rule->plans[i]);
+    return may_last && purpose_of(command->evaluation.operation) == STORE_TO_COUNT;
+}
+
 /* The limit becomes a rule that is keyed by `ip`, or by `caller` parts. */
 static bool open_limit(struct limit_command *command, penstock_rule_check *check)
 {
@@ -80,8 +108,9 @@ static bool open_limit(struct limit_command *command, penstock_rule_check *check
     bool has_url = url || cli_add_scripts_store(&default_url);
     penstock_options options = {.name = name};
     if (has_url)
-        options.store = store_open(url ? url : buffer_string(&default_url),
-                                   (struct store_options){.use = STORE_FOR_COMMAND}, &error);
+        options.store = cli_store_open(url ? url : buffer_string(&default_url),
+                                       (struct store_options){.use = STORE_FOR_COMMAND},
+                                       uses_local_table(command, rule), &error);
     if (options.store)
         rule->limiter = rule->plans->limits->limiter =
             penstock_open(arguments->operand, &options, &error);
@@ -96,13 +125,6 @@ static bool names_customer_by_secret(const struct ruleset *ruleset, const struct
     return arguments->key_count == 1 && rule->key[0].kind == SOURCE_CUSTOMER &&
            string_table_find(&ruleset->customers->texts, arguments->keys[0]) == NO_STRING &&
            customers_find(ruleset->customers, arguments->keys[0]) != NO_CUSTOMER;
-}
-
-static enum store_purpose purpose_of(penstock_operation operation)
-{
-    return operation == PENSTOCK_PEEK                                 ? STORE_TO_READ
-           : operation == PENSTOCK_BAN || operation == PENSTOCK_RESET ? STORE_TO_CHANGE
-                                                                      : STORE_TO_COUNT;
 }
 
 static bool is_out_of_reach(const struct ruleset *ruleset, const char *url)
@@ -168,7 +190,9 @@ static penstock_store *open_store(struct limit_command *command)
     struct store_request request = {
         given[OPTION_APP] ? given[OPTION_APP] : given[OPTION_RULES], given[OPTION_STORE],
         STORE_FOR_COMMAND, purpose_of(command->evaluation.operation), .may_precede_use = true};
-    if (!ruleset_find(ruleset, text_of(given[OPTION_RULE])))
+    const struct rule *rule = ruleset_find(ruleset, text_of(given[OPTION_RULE]));
+    request.uses_local_table = uses_local_table(command, rule);
+    if (!rule)
         return open_store_of_route(command, request);
     if (!is_out_of_reach(ruleset, request.url))
         return cli_open_rules_store(ruleset, &request);
@@ -266,13 +290,7 @@ static void sync_lasting_counts(const struct limit_command *command, bool goes_o
 {
     if (command->arguments->operand || purpose_of(command->evaluation.operation) != STORE_TO_COUNT)
         return;
-    bool may_last = false;
-    for (size_t i = 0; i < command->count; i++) {
-        const penstock_limit *limit =
-            &command->evaluation.matched_rules.items->plan->limits[i].limit;
-        may_last |= (limit->algorithm == PENSTOCK_FIXED_WINDOW && limit->period_ns >= DAY_NS) ||
-                    limit->ban_ns;
-    }
+    bool may_last = command->count && plan_may_last(command->evaluation.matched_rules.items->plan);
     penstock_store *store = may_last ? penstock_get_store(command->checks->limiter) : NULL;
     penstock_error error;
     if (store && (!goes_on || penstock_store_needs_sync(store)) &&

@@ -2,6 +2,7 @@
  * What a machine puts back must not undo what somebody did on purpose. So every reset, unban and
  * wipe is announced in a list in Redis, which each heartbeat reads on from where the last one
  * stopped. Nothing is put back until a heartbeat that was sent after the loss has read to its end.
+ * A command's ban is announced there too, so that the machines can put it back.
  *
  * To verify is to send Redis every quota's count and ban that is known, for it to merge. That
  * happens at once when a Redis has restarted, failed over or been flushed. After an eviction, or
@@ -102,6 +103,16 @@ void pk_local_wipe(struct local_state *local, struct wipe what)
 
 /* ---- Acts ----------------------------------------------------------------------------------- */
 
+static void take_in_ban(struct local_table *table, struct entry_id id, const struct act *act)
+{
+    struct ban_times ban = {.until_ns = act->state_kind, .banned_ns = act->time_ns};
+    struct local_entry *entry =
+        ban.until_ns > table->now_ns ? pk_local_obtain(table, id, false) : NULL;
+    if (entry && ban_merge(&entry->ban, ban, table->now_ns))
+        entry->seen_ns = max_u64(entry->seen_ns, act->time_ns);
+    pk_local_commit(table);
+}
+
 /* An act is kept even for a key that is not known here, as another machine may put that key back.
  */
 static void take_in_act(struct local_state *local, const struct act *act)
@@ -115,6 +126,8 @@ static void take_in_act(struct local_state *local, const struct act *act)
     facts_of(local)->wants_verifying |= act->type == ACT_LOSS;
     if (act->type == ACT_WIPE)
         wipe(local, (struct wipe){act->name_hash, act->time_ns});
+    if (act->type == ACT_BAN)
+        take_in_ban(table, id, act);
     bool is_kept = act->type != ACT_RESET && act->time_ns + ACT_KEPT_NS > table->now_ns;
     if ((!is_reset && act->type != ACT_UNBAN) || (!is_kept && !pk_local_find(table, id)))
         return;

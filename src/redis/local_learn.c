@@ -214,6 +214,12 @@ static void learn_usage(struct local_state *local, const struct request_part *pa
             part->operation == PENSTOCK_TAKE && check->decision.verdict == PENSTOCK_DENY;
 }
 
+static bool is_announced(const struct local_state *local, penstock_operation operation)
+{
+    return operation_lifts_ban(operation) ||
+           (operation == PENSTOCK_BAN && local_announces_bans(local));
+}
+
 static void learn_ban(struct local_state *local, const struct request_part *part,
                       const struct redis_check *check)
 {
@@ -239,7 +245,7 @@ static void learn_ban(struct local_state *local, const struct request_part *part
     bool is_lost = (local->config->restores || !is_current || is_unsent) &&
                    ban_merge(&ban, entry->ban, now_ns);
     entry->ban = ban;
-    entry->must_announce |= operation_lifts_ban(part->operation);
+    entry->must_announce |= is_announced(local, part->operation);
     if (!is_current)
         return;
     if (is_lost && !is_unsent && !(task && task->restores))
@@ -259,7 +265,7 @@ static void learn(struct local_state *local, const struct request_part *part)
             learn_usage(local, part, &request->checks[i]);
         learn_ban(local, part, &request->checks[i]);
     }
-    if (operation_lifts_ban(part->operation))
+    if (is_announced(local, part->operation))
         local_set_due(local);
 }
 

@@ -71,6 +71,12 @@ static inline bool local_syncs_quota(const struct local_state *local,
     return local->config->sync_ns && !entry->is_calendar;
 }
 
+/* A command's own table ends with it, so the machines have to keep the bans that it sets. */
+static inline bool local_announces_bans(const struct local_state *local)
+{
+    return local->config->one_shot && !*local->table.path;
+}
+
 static inline struct entry_id usage_id(const struct redis_check *check)
 {
     return (struct entry_id){check->key_hash, check->name_hash, rate_state_kind(&check->rate),

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum {
-    ENTRIES_A_TURN = 64,        /* under one hold of the lock; each makes two tasks at most */
+    ENTRIES_A_TURN = 64,        /* under one hold of the lock; each makes three tasks at most */
     REPLY_WAIT_NS = 1000000000, /* beyond two timeouts, before another process takes a call over */
 };
 
@@ -89,17 +89,30 @@ static void release(struct local_state *local, const struct local_entry *lease,
     pk_local_remove(&local->table, lease);
 }
 
-static void announce(struct local_state *local, struct local_entry *entry, struct task_list *tasks)
+static void add_act(struct local_state *local, struct local_entry *entry, struct task_list *tasks,
+                    enum act_type type, uint64_t time_ns)
 {
-    struct act act = {ACT_UNBAN, entry->key_hash, entry->name_hash, entry->detail,
-                      entry->type == ENTRY_BAN ? entry->ban.lifted_ns : entry->usage.reset_ns};
-    if (entry->type == ENTRY_USAGE)
-        act.type = pk_entry_is_of_quota(entry) ? ACT_QUOTA_RESET : ACT_RESET;
+    struct act act = {type, entry->key_hash, entry->name_hash,
+                      type == ACT_BAN ? entry->ban.until_ns : entry->detail, time_ns};
     struct local_entry *call = add_with_call(local, tasks, pk_announcement_new(act), entry);
     if (call) {
         call->must_announce = true;
         entry->must_announce = false;
     }
+}
+
+static void announce(struct local_state *local, struct local_entry *entry, struct task_list *tasks)
+{
+    if (entry->type == ENTRY_USAGE) {
+        add_act(local, entry, tasks, pk_entry_is_of_quota(entry) ? ACT_QUOTA_RESET : ACT_RESET,
+                entry->usage.reset_ns);
+        return;
+    }
+    bool has_ban = entry->ban.until_ns && local_announces_bans(local);
+    if (entry->ban.lifted_ns || !has_ban)
+        add_act(local, entry, tasks, ACT_UNBAN, entry->ban.lifted_ns);
+    if (has_ban)
+        add_act(local, entry, tasks, ACT_BAN, entry->ban.banned_ns);
 }
 
 /* Until it is known whether an earlier call has run, nothing may overtake it. */

@@ -140,9 +140,8 @@ static bool has_unsent(struct local_state *local)
     for (uint32_t number = 1; (entry = pk_local_at(table, number)) && !is_unsent; number++)
         is_unsent =
             entry_is_of_meter(entry) && (entry->type == ENTRY_CALL || entry_is_ahead(entry));
-    for (uint32_t number = 1; !is_unsent && local->config->one_shot && !*table->path &&
-                              (entry = pk_local_at(table, number));
-         number++) {
+    for (uint32_t number = 1;
+         !is_unsent && local->config->one_shot && (entry = pk_local_at(table, number)); number++) {
         if (entry_is_of_meter(entry))
             pk_local_remove(table, entry);
         pk_local_commit(table);
@@ -151,13 +150,20 @@ static bool has_unsent(struct local_state *local)
     return is_unsent;
 }
 
-static bool flush(penstock_limiter *meter, penstock_error *error)
+/* The machine's table may never be without unsent usage, so a command waits only for its own calls.
+ * The servers send what is left. */
+static bool flush_beside_servers(struct redis_store *redis, penstock_error *error)
 {
-    struct redis_store *redis = (struct redis_store *)meter->store;
+    redis->local.is_due = true;
+    pk_redis_drain(redis);
+    const penstock_error *outage = pk_node_pool_outage(&redis->pool);
+    return !outage || pk_fail(error, PENSTOCK_UNAVAILABLE, "%s", outage->message);
+}
+
+static bool flush_all(struct redis_store *redis, penstock_error *error)
+{
     const penstock_error *outage = NULL;
     bool is_unsent;
-    redis_lock_running(redis);
-    pk_redis_await_connections(redis);
     while ((is_unsent = has_unsent(&redis->local)) &&
            !(outage = pk_node_pool_outage(&redis->pool)) && !redis->local.table.is_stuck) {
         pk_report_all(&redis->dispatcher);
@@ -167,8 +173,19 @@ static bool flush(penstock_limiter *meter, penstock_error *error)
         pk_fail(error, PENSTOCK_UNAVAILABLE, "%s",
                 outage ? outage->message
                        : "a process that is stopped holds the local table's lock");
-    pthread_mutex_unlock(&redis->monitor.mutex);
     return !is_unsent;
+}
+
+static bool flush(penstock_limiter *meter, penstock_error *error)
+{
+    struct redis_store *redis = (struct redis_store *)meter->store;
+    redis_lock_running(redis);
+    pk_redis_await_connections(redis);
+    bool ok = redis->config.one_shot && *redis->local.table.path
+                  ? flush_beside_servers(redis, error)
+                  : flush_all(redis, error);
+    pthread_mutex_unlock(&redis->monitor.mutex);
+    return ok;
 }
 
 const struct meter_ops pk_redis_meters = {add, flush, pk_redis_list_accounts};

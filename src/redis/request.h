@@ -48,6 +48,7 @@ enum act_type {
     ACT_QUOTA_RESET = 3,
     ACT_WIPE = 4, /* of a name's keys, or of all if its hash is 0 */
     ACT_LOSS = 5, /* no act, but a machine has put something back, so the others verify too */
+    ACT_BAN = 6,  /* by a command; its `state_kind` is when it ends */
 };
 
 /* Something that was done on purpose, as it lies in Redis's list of those. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -96,14 +97,21 @@ void pk_redis_resume_in_child(struct redis_store *redis)
 
 /* ---- Opening -------------------------------------------------------------------------------- */
 
-/* A one-shot command makes no file, as it may be run by another user than the servers. */
-static bool open_local_table(struct redis_store *redis, const char *folder)
+/* A one-shot command makes no file, as it may be run by another user than the servers. It takes the
+ * first that it finds in a list of folders. */
+static bool open_local_table(struct redis_store *redis, const char *folders)
 {
     const struct redis_config *config = &redis->config;
+    struct local_name name = pk_redis_local_name(config, redis->base.hash_key);
     char path[PATH_MAX];
-    bool has_path = folder && snprintf(path, sizeof path, "%s/%s", folder,
-                                       pk_redis_local_name(config, redis->base.hash_key).text) <
-                                  (int)sizeof path - 16;
+    bool has_path = false;
+    for (const char *folder = folders; folder && !has_path;) {
+        size_t size = strcspn(folder, config->one_shot ? ":" : "");
+        has_path = snprintf(path, sizeof path, "%.*s/%s", (int)size, folder, name.text) <
+                       (int)sizeof path - 16 &&
+                   (!config->one_shot || access(path, R_OK | W_OK) == 0);
+        folder = folder[size] ? folder + size + 1 : NULL;
+    }
     return pk_local_open(&redis->local.table, has_path ? path : NULL, !config->one_shot,
                          config->sync_keys);
 }
@@ -190,9 +198,7 @@ static bool has_work(const struct node_pool *pool)
     return false;
 }
 
-/* Lets the backlog and the refunds of cancelled takes reach Redis, for as long as Redis answers and
- * for a second at most. What is left stays in the local table. */
-static void drain(struct redis_store *redis)
+void pk_redis_drain(struct redis_store *redis)
 {
     uint64_t deadline_ns =
         clock_ns() + max_u64((uint64_t)redis->config.timeout_ns, PENSTOCK_SECOND);
@@ -210,7 +216,7 @@ void pk_redis_stop(penstock_store *store)
 {
     struct redis_store *redis = (struct redis_store *)store;
     pthread_mutex_lock(&redis->monitor.mutex);
-    drain(redis);
+    pk_redis_drain(redis);
     redis->monitor.stopping = true;
     pk_connector_stop(&redis->connector);
     pthread_cond_broadcast(&redis->monitor.changed);

@@ -61,6 +61,10 @@ bool pk_redis_start(struct redis_store *redis, const char *local_folder, penstoc
 /* Waits for the attempts to connect that are under way. Needs the mutex. */
 void pk_redis_await_connections(struct redis_store *redis);
 
+/* Lets the backlog and the refunds of cancelled takes reach Redis, for as long as Redis answers and
+ * for a second at most. What is left stays in the local table. Needs the mutex. */
+void pk_redis_drain(struct redis_store *redis);
+
 /* Needs the mutex. Returns whether the thread runs. */
 bool pk_redis_start_topic_thread(struct redis_store *redis);
 

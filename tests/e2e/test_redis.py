@@ -117,6 +117,9 @@ class Keys(FleetCase):
             "redis.call('SELECT', 3) local t = {} for i, k in ipairs(redis.call('KEYS', '*')) do t[i] = {k, redis.call('PTTL', k)} end return t",
             0,
         )
+        [acts] = [row for row in found if ":acts:" in row[0]]
+        self.assertIn(acts[1], range(7_190_000, 7_201_001))
+        found.remove(acts)
         self.assertEqual(len(found), 5)
         for key, ttl in found:
             self.assertRegex(key, r"^app:1:\{[0-9a-f]{16}\}[0-9a-f]{16}(:10000)?$")

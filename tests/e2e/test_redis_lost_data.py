@@ -1,5 +1,6 @@
 """What Redis loses is put back, and what it must not lose has no expiry."""
 
+import csv
 import gzip
 import json
 import os
@@ -89,14 +90,13 @@ class LostData(CountsCase):
         self.await_used(606, rule="window")
 
     def test_a_machine_that_knows_only_a_keys_reset_leaves_its_count_whole(self):
-        rules = f"[{{name: month, limit: {MONTH}, key: caller}}]"
+        self.operate("grant", "--key", "k", "--plan", "pro", "--for", "1h")
         self.operate("reset", "--key", "k")
-        self.operate("charge", "--rule", "month", "--key", "k", "--cost", 5000)
-        [server] = self.nodes(self.url, rules, 1)
+        self.operate("take", "--rule", "month", "--key", "k", "--cost", 4000)
+        [server] = self.nodes(self.url, RULES, 1)
         self.await_heartbeats(2)
         server.stop()
-        self.operate("refund", "--rule", "month", "--key", "k", "--cost", 4500)
-        self.assertEqual(self.used(), 500)
+        self.assertEqual(self.used(), 4000)
 
     def test_no_reset_unban_or_revocation_is_undone(self):
         stale, current = self.nodes(self.url, RULES)
@@ -125,6 +125,20 @@ class LostData(CountsCase):
         self.await_used(5, "kept")
         stale.stop()
         self.assertEqual([self.used(), self.status("freed")["banned"]], [0, False])
+
+    def test_a_ban_by_a_command_on_any_machine_is_put_back_unless_it_was_lifted(self):
+        [server] = self.nodes(self.url, RULES, 1)
+        keys = ("banned", "freed", "again")
+        for key in keys:
+            self.operate("ban", "--key", key, "--for", "1d")
+        for key in keys[1:]:
+            self.operate("unban", "--key", key)
+        self.operate("ban", "--rule", "month", "--key", "again", "--for", "1h")
+        self.await_heartbeats(2)
+        self.server("FLUSHALL")
+        server.await_log("put back 0 units in 0 counts, and 6 bans")
+        self.assertEqual([bool(self.status(key)["banned"]) for key in keys], [True, False, True])
+        self.assertLessEqual(call(server, "peek", "again")["retry_after"], 3600)
 
     def test_reset_all_wipes_for_good(self):
         [server] = self.nodes(self.url, RULES, 1)
@@ -184,6 +198,46 @@ class LostData(CountsCase):
             self.assertEqual(self.used(machine), used)
 
 
+class Bills(CountsCase):
+    rules = f"[{{name: month, limit: {MONTH}, key: caller, show_key: true, meter: true}}]"
+
+    def run_on(self, machine, verb, *words):
+        rules = self.write("billed.yaml", f"store: '{self.url}?{PATIENT}'\nrules: {self.rules}")
+        env = os.environ | {"STATE_DIRECTORY": str(self.folder / f"machine-{machine}")}
+        return self.penstock(verb, "--rules", rules, *words, env=env).stdout
+
+    def billed(self):
+        """Without the marker, `usage` does not wait a minute for the machines."""
+        self.server("DEL", "none", *self.server("KEYS", "*marker*"))
+        return {
+            row["customer"]: row["used"]
+            for row in csv.DictReader(self.run_on("none", "usage", "--csv").splitlines())
+        }
+
+    def test_a_machine_puts_back_the_bill_however_long_it_was_out_of_touch(self):
+        server = self.server_on(self.url, self.rules, "old")
+        call(server, "take", cost=900)
+        server.stop()
+        self.lose_everything()
+        set_last_contact(self.folder / "machine-old", 30 * 24 * 60)
+        server = self.server_on(self.url, self.rules, "old")
+        server.await_log("put back 900 units in 1 count")
+        server.stop()
+        self.assertEqual([self.billed(), self.used()], [{"k": "900"}, 0])
+
+    def test_what_a_command_counts_beside_a_server_is_put_back(self):
+        server = self.server_on(self.url, self.rules, "same")
+        for cost in (500, 20):
+            self.run_on("same", "take", "--rule", "month", "--key", "cron", "--cost", cost)
+        self.run_on("laptop", "take", "--rule", "month", "--key", "other")
+        self.assertFalse((self.folder / "machine-laptop").exists())
+        self.await_heartbeats(1)
+        self.server("FLUSHALL")
+        server.await_log("put back 1040 units in 2 counts")
+        server.stop()
+        self.assertEqual([self.billed(), self.used("cron")], [{"cron": "520"}, 520])
+
+
 class DailyQuota(CountsCase):
     """Redis's clock is set to noon, so that no day ends meanwhile."""
 
@@ -216,6 +270,20 @@ class DailyQuota(CountsCase):
         eventually(lambda: left("kept") == 99, "the count")
         server.stop()
         self.assertEqual([left("reset"), left("kept")], [1000, 99])
+
+    def test_a_count_that_release_1_1_wrote_is_added_to_and_put_back(self):
+        words = ["1000/day fixed-window", "--name", "day", "--key", "k"]
+        self.penstock("take", *words, "--store", f"{self.url}?{PATIENT}")
+        [key] = self.server.records()
+        day_us = 86400 * 10**6
+        midnight_us = int(self.server("TIME")[0]) // 86400 * day_us
+        self.server(
+            "SET", key, struct.pack("<2s6d", b"P1", 0, day_us + 1, midnight_us, day_us, 700, 0)
+        )
+        [server] = self.nodes(f"{self.url}?{PATIENT}", self.rules, 1)
+        self.assertEqual(call(server, "take", rule="day", cost=5)["remaining"], 295)
+        self.server("FLUSHALL")
+        server.await_log("put back 705 units in 1 count")
 
 
 class Expiry(CountsCase):

@@ -387,7 +387,7 @@ void pk_usage_reset(struct local_entry *entry, uint64_t now_ns, uint64_t reset_n
         *usage = (struct local_usage){.backlog = usage->backlog, .reset_ns = reset_ns};
     else
         return;
-    if (rate.is_cap)
+    if (rate.is_cap || !rate.count)
         return;
     advance_state(usage, &rate, now_ns);
     pk_usage_apply(usage, &rate, now_ns, usage->backlog);
