@@ -21,7 +21,7 @@ MILLION = 1_000_000
 PAIRED_ROUNDS = 31
 LIMITS = {
     "bucket": "7/h burst 100000",
-    "window": "100000/30d fixed-window",
+    "window": "100000/23h fixed-window",
     "month": "100000/month",
     "zoned": "100000/month from 15 tz Europe/Berlin",
     "cap": "3 concurrent",

@@ -1,6 +1,7 @@
 /* Preloaded, this adds seconds to the wall clock and the time since boot, as a suspension does.
- * They are the int64_t in the file that DATE_SHIFT_FILE names, so that a test can let days pass for
- * all its programs while they run. */
+ * They are the first int64_t in the file that DATE_SHIFT_FILE names, so that a test can let days
+ * pass for all its programs while they run. A second is added to the time since boot alone, which a
+ * date in the past would otherwise make negative. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -11,9 +12,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Keeps the time since boot above 0 once a test's date is in the past. */
-#define UPTIME_S (INT64_C(50) * 365 * 86400)
-
 static const volatile int64_t *shift_s;
 static int (*libc_gettime)(clockid_t, struct timespec *); /* faster than the system call */
 
@@ -21,7 +19,7 @@ __attribute__((constructor)) static void map_shift(void)
 {
     const char *path = getenv("DATE_SHIFT_FILE");
     int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    shift_s = mmap(NULL, sizeof *shift_s, PROT_READ, MAP_SHARED, fd, 0);
+    shift_s = mmap(NULL, 2 * sizeof *shift_s, PROT_READ, MAP_SHARED, fd, 0);
     if (shift_s == MAP_FAILED)
         abort();
     close(fd);
@@ -34,9 +32,9 @@ int clock_gettime(clockid_t clock, struct timespec *now)
     int result =
         libc_gettime ? libc_gettime(clock, now) : (int)syscall(SYS_clock_gettime, clock, now);
     if (shift_s && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
-        now->tv_sec += *shift_s;
+        now->tv_sec += shift_s[0];
     if (shift_s && clock == CLOCK_BOOTTIME)
-        now->tv_sec += *shift_s + UPTIME_S;
+        now->tv_sec += shift_s[0] + shift_s[1];
     return result;
 }
 

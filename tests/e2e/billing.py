@@ -31,7 +31,8 @@ class BillingCase(NginxCase):
 
     def setUp(self):
         super().setUp()
-        self.shift = self.write("date-shift", bytes(8))
+        since_2030_s = int(time.time() - utc("2030-01-01").timestamp())
+        self.shift = self.write("date-shift", struct.pack("qq", 0, max(since_2030_s, 0)))
         self.set_date(utc("2031-03-10T12:00"))
         self.shifted = shifted = {
             "LD_PRELOAD": str(BUILD / "tests/libshifted-date.so"),
