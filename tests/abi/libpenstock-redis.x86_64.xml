@@ -9,9 +9,11 @@
   </elf-needed>
   <elf-function-symbols>
     <elf-symbol name='penstock_redis_check_url' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='penstock_redis_clear' version='PENSTOCK_REDIS_2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_redis_has_scheme' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_redis_open' version='PENSTOCK_REDIS_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='penstock_redis_urls_match' version='PENSTOCK_REDIS_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='penstock_store_open_any' version='PENSTOCK_REDIS_2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
   <abi-instr address-size='64' path='clock.c' language='LANG_C11'>
     <class-decl name='clock_anchor' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-1'/>
@@ -70,36 +72,60 @@
       <return type-id='type-id-2'/>
     </function-decl>
   </abi-instr>
+  <abi-instr address-size='64' path='meter.c' language='LANG_C11'>
+    <qualified-type-def type-id='type-id-15' const='yes' id='type-id-16'/>
+    <class-decl name='meter_ops' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-15'/>
+    <var-decl name='pk_redis_meters' type-id='type-id-16' visibility='default'/>
+  </abi-instr>
   <abi-instr address-size='64' path='open.c' language='LANG_C11'>
-    <class-decl name='penstock_redis_options' size-in-bits='576' is-struct='yes' visibility='default' id='type-id-15'>
+    <type-decl name='long int' size-in-bits='64' id='type-id-17'/>
+    <class-decl name='penstock_redis_options' size-in-bits='576' is-struct='yes' visibility='default' id='type-id-18'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='one_shot' type-id='type-id-2' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='64'>
-        <var-decl name='reserved' type-id='type-id-16' visibility='default'/>
+        <var-decl name='operator_timeout_ns' type-id='type-id-19' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='local_folder' type-id='type-id-13' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='reserved' type-id='type-id-20' visibility='default'/>
       </data-member>
     </class-decl>
-    <typedef-decl name='__uint64_t' type-id='type-id-5' id='type-id-17'/>
-    <typedef-decl name='penstock_redis_options' type-id='type-id-15' id='type-id-18'/>
-    <typedef-decl name='penstock_store' type-id='type-id-19' id='type-id-20'/>
-    <typedef-decl name='uint64_t' type-id='type-id-17' id='type-id-21'/>
-    <array-type-def dimensions='1' type-id='type-id-21' size-in-bits='512' id='type-id-16'>
-      <subrange length='8' type-id='type-id-5' id='type-id-22'/>
+    <typedef-decl name='__int64_t' type-id='type-id-17' id='type-id-21'/>
+    <typedef-decl name='__uint64_t' type-id='type-id-5' id='type-id-22'/>
+    <typedef-decl name='int64_t' type-id='type-id-21' id='type-id-19'/>
+    <typedef-decl name='penstock_redis_options' type-id='type-id-18' id='type-id-23'/>
+    <typedef-decl name='penstock_store' type-id='type-id-24' id='type-id-25'/>
+    <typedef-decl name='uint64_t' type-id='type-id-22' id='type-id-26'/>
+    <array-type-def dimensions='1' type-id='type-id-26' size-in-bits='384' id='type-id-20'>
+      <subrange length='6' type-id='type-id-5' id='type-id-27'/>
     </array-type-def>
-    <qualified-type-def type-id='type-id-18' const='yes' id='type-id-23'/>
-    <pointer-type-def type-id='type-id-23' size-in-bits='64' id='type-id-24'/>
-    <pointer-type-def type-id='type-id-20' size-in-bits='64' id='type-id-25'/>
-    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-19'/>
+    <qualified-type-def type-id='type-id-23' const='yes' id='type-id-28'/>
+    <pointer-type-def type-id='type-id-28' size-in-bits='64' id='type-id-29'/>
+    <pointer-type-def type-id='type-id-25' size-in-bits='64' id='type-id-30'/>
+    <class-decl name='penstock_store' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-24'/>
     <function-decl name='penstock_redis_open' mangled-name='penstock_redis_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_open@@PENSTOCK_REDIS_1.0'>
       <parameter type-id='type-id-13' name='url'/>
-      <parameter type-id='type-id-24' name='options'/>
+      <parameter type-id='type-id-29' name='options'/>
       <parameter type-id='type-id-14' name='error'/>
-      <return type-id='type-id-25'/>
+      <return type-id='type-id-30'/>
+    </function-decl>
+    <function-decl name='penstock_redis_clear' mangled-name='penstock_redis_clear' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_redis_clear@@PENSTOCK_REDIS_2.0'>
+      <parameter type-id='type-id-30' name='store'/>
+      <return type-id='type-id-10'/>
+    </function-decl>
+    <function-decl name='penstock_store_open_any' mangled-name='penstock_store_open_any' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='penstock_store_open_any@@PENSTOCK_REDIS_2.0'>
+      <parameter type-id='type-id-13' name='url'/>
+      <parameter type-id='type-id-29' name='options'/>
+      <parameter type-id='type-id-14' name='error'/>
+      <return type-id='type-id-30'/>
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='topic.c' language='LANG_C11'>
-    <qualified-type-def type-id='type-id-26' const='yes' id='type-id-27'/>
-    <class-decl name='topic_ops' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-26'/>
-    <var-decl name='pk_redis_topics' type-id='type-id-27' visibility='default'/>
+    <qualified-type-def type-id='type-id-31' const='yes' id='type-id-32'/>
+    <class-decl name='topic_ops' is-struct='yes' visibility='default' is-declaration-only='yes' id='type-id-31'/>
+    <var-decl name='pk_redis_topics' type-id='type-id-32' visibility='default'/>
   </abi-instr>
 </abi-corpus>
