@@ -726,9 +726,11 @@ typedef struct penstock_usage {
 typedef struct penstock_reading {
     penstock_period period;
     uint32_t peak, earlier_peak; /* the highest share of its limit, after and before this call */
-    bool
-        is_pending; /* Redis has yet to answer, so a later call with an amount of 0 may find more */
-    uint64_t reserved[4];
+    uint64_t earlier_limit;      /* the period's limit before this call, unless the period is new */
+
+    /* Redis has yet to answer, so a later call with an amount of 0 may find more. */
+    bool is_pending;
+    uint64_t reserved[3];
 } penstock_reading;
 
 /* The options need a store, and a name that no limiter has. Returns NULL on failure. */

@@ -37,11 +37,12 @@ static inline uint32_t period_share(const penstock_period *period)
                              (1 << SHARE_BITS) - 1);
 }
 
-/* The reading of a period whose highest share had been `earlier_peak`. */
-static inline penstock_reading reading_of(penstock_period period, uint32_t earlier_peak)
+/* The reading of a period that had this highest share and this limit. */
+static inline penstock_reading reading_of(penstock_period period, uint32_t earlier_peak,
+                                          uint64_t earlier_limit)
 {
     return (penstock_reading){period, (uint32_t)max_u64(earlier_peak, period_share(&period)),
-                              .earlier_peak = earlier_peak};
+                              .earlier_peak = earlier_peak, .earlier_limit = earlier_limit};
 }
 
 #endif

@@ -95,6 +95,7 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
         pk_local_remove(table, labelled);
     if (!count)
         return PENSTOCK_FULL;
+    uint64_t earlier_limit = labelled->label.limit;
     write_label(labelled, usage, now_ns);
     penstock_period period = label_period(&labelled->label);
     uint64_t until_ns = (uint64_t)period_kept_until_ns(&period);
@@ -106,7 +107,7 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
     if (amount)
         pk_local_add(local, count, &meter_rate, now_ns, change);
     period.used = count->usage.window.used;
-    *reading = reading_of(period, labelled->label.peak);
+    *reading = reading_of(period, labelled->label.peak, earlier_limit);
     reading->is_pending = entry_is_ahead(count) || next_call_for(table, count, NULL);
     labelled->label.peak = reading->peak;
     if ((amount || labelled->is_unsent) && node_of_key(local->pool, key_hash)->state != NODE_DOWN)

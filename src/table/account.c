@@ -242,8 +242,9 @@ static void write_period(const struct account_place *place, struct stored_period
     penstock_period period = period_of(stored);
     period.used = usage->amount < 0 ? sub_floored(period.used, (uint64_t)-usage->amount)
                                     : min_u64(period.used + (uint64_t)usage->amount, USAGE_MAX);
-    period.limit = usage->keeps_limit ? period.limit : usage->period.limit;
-    *reading = reading_of(period, stored->peak);
+    uint64_t earlier_limit = period.limit;
+    period.limit = usage->keeps_limit ? earlier_limit : usage->period.limit;
+    *reading = reading_of(period, stored->peak, earlier_limit);
     if (usage->must_be_known && usage->keeps_limit && !usage->amount)
         return;
     change_save(place->change, stored, sizeof *stored);

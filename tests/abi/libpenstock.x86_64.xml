@@ -728,13 +728,16 @@
         <var-decl name='earlier_peak' type-id='type-id-31' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='448'>
-        <var-decl name='is_pending' type-id='type-id-5' visibility='default'/>
+        <var-decl name='earlier_limit' type-id='type-id-24' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
-        <var-decl name='reserved' type-id='type-id-61' visibility='default'/>
+        <var-decl name='is_pending' type-id='type-id-5' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='reserved' type-id='type-id-110' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='penstock_usage' size-in-bits='960' is-struct='yes' visibility='default' id='type-id-110'>
+    <class-decl name='penstock_usage' size-in-bits='960' is-struct='yes' visibility='default' id='type-id-111'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='key' type-id='type-id-23' visibility='default'/>
       </data-member>
@@ -763,7 +766,7 @@
         <var-decl name='receipt' type-id='type-id-100' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='768'>
-        <var-decl name='reserved' type-id='type-id-111' visibility='default'/>
+        <var-decl name='reserved' type-id='type-id-110' visibility='default'/>
       </data-member>
     </class-decl>
     <typedef-decl name='penstock_account' type-id='type-id-99' id='type-id-112'/>
@@ -773,8 +776,8 @@
     <typedef-decl name='penstock_options' type-id='type-id-103' id='type-id-116'/>
     <typedef-decl name='penstock_period' type-id='type-id-107' id='type-id-109'/>
     <typedef-decl name='penstock_reading' type-id='type-id-108' id='type-id-117'/>
-    <typedef-decl name='penstock_usage' type-id='type-id-110' id='type-id-118'/>
-    <array-type-def dimensions='1' type-id='type-id-24' size-in-bits='192' id='type-id-111'>
+    <typedef-decl name='penstock_usage' type-id='type-id-111' id='type-id-118'/>
+    <array-type-def dimensions='1' type-id='type-id-24' size-in-bits='192' id='type-id-110'>
       <subrange length='3' type-id='type-id-8' id='type-id-119'/>
     </array-type-def>
     <array-type-def dimensions='1' type-id='type-id-24' size-in-bits='448' id='type-id-106'>

@@ -233,17 +233,19 @@ void matched_meter_reset(struct meter_watch *watch, const struct matched_rule *m
     meter_mark_changed(watch, matched->rule, usage);
 }
 
-/* Whether a take shows that its period has had another limit, or a reset. `known` is the period
- * before the take, or NULL if it is new, which on Redis means new to this machine. */
-static bool shows_change(const struct matched_rule *matched, const penstock_period *known)
+/* Whether a take of this amount shows that its period has had another limit, or a reset. `after` is
+ * NULL if the period is new, which on Redis means new to this machine. */
+static bool shows_change(const struct matched_rule *matched, uint64_t amount,
+                         const penstock_reading *after)
 {
     uint64_t limit = quota_of(matched).count, before = matched->quota_before;
     if (matched->plan != matched->usual_plan)
         return true;
-    if (!known)
+    if (!after)
         return before > limit;
-    return known->limit != limit ||
-           (known->used > before && before <= limit && known->used + matched->cost > limit &&
+    uint64_t metered_before = sub_floored(after->period.used, amount);
+    return after->earlier_limit != limit ||
+           (metered_before > before && before <= limit && metered_before + matched->cost > limit &&
             !(matched->decision.flags & PENSTOCK_FLAG_DEGRADED));
 }
 
@@ -285,17 +287,16 @@ static penstock_status add(const struct evaluation *evaluation, struct matched_r
                            int64_t amount, enum addition addition)
 {
     const struct rule *rule = matched->rule;
-    bool is_take = addition == ADD_TAKE, has_changed = false;
+    bool is_take = addition == ADD_TAKE;
     penstock_usage usage =
         usage_ending_at(matched, matched_key(evaluation, matched), matched->period_end_ns);
     penstock_reading reading;
-    if (is_take && rule->is_billed) {
-        bool is_known = penstock_meter_add(rule->meter, &usage, &reading) == PENSTOCK_OK;
-        has_changed = shows_change(matched, is_known ? &reading.period : NULL);
-    }
     usage.amount = amount;
     usage.keeps_limit = !is_take;
     penstock_status status = penstock_meter_add(rule->meter, &usage, &reading);
+    bool has_changed =
+        is_take && rule->is_billed &&
+        shows_change(matched, (uint64_t)amount, status == PENSTOCK_OK ? &reading : NULL);
     uint32_t kind = usage.period.kind;
     if (status != PENSTOCK_OK)
         describe_period(matched, status == PENSTOCK_EXPIRED, &usage);
