@@ -21,14 +21,6 @@ from measure import (
 
 KEYS = 10_000
 MILLION = 1_000_000
-REQUESTS = (
-    "flask",
-    "middleware",
-    "extension",
-    "extension-route",
-    "flask-limiter",
-    "flask-limiter-route",
-)
 
 
 def timed(*command: object) -> Figures:
@@ -40,25 +32,26 @@ def timed(*command: object) -> Figures:
 
 def python(build: Path, folder: str, redis: str) -> None:
     os.environ["PYTHONPATH"] = str(build / "python")
-    calls = partial(timed, ROOT / "build/conda/bin/python", "-B", ROOT / "bench/python_calls.py")
+    command = ROOT / "build/conda/bin/python", "-B", ROOT / "bench/python_calls.py"
+    calls = partial(timed, *command)
     trials = {
         "allow": partial(calls, "allow", "memory:", MILLION),
         "take": partial(calls, "take", "memory:", MILLION),
         "limits": partial(calls, "limits", "memory://", 100_000),
         "file": partial(calls, "allow", f"file:{folder}/state", MILLION),
         "redis": partial(calls, "limits", redis, 5000),
-    } | {work: partial(calls, work, "", 5000) for work in REQUESTS}
+    }
     ns = {name: figures["ns"] for name, figures in interleave(trials).items()}
     row("Python: allow", ns["allow"], "limits", ns["limits"], least=15)
     row("  take", ns["take"], "limits", ns["limits"], least=8)
     row("  allow on a file", ns["file"], "limits on Redis", ns["redis"], least=100)
-    added = {name: ns[name] - ns["flask"] for name in REQUESTS}
-    for title, ours, theirs, most in (
-        (f"  added to Flask's {ns['flask']:,.0f}", "middleware", "flask-limiter", 0.05),
-        ("    by the extension", "extension", "flask-limiter", 0.15),
-        ("    by its decorator", "extension-route", "flask-limiter-route", 0.15),
+    added = figures_from(*command, "requests")
+    for title, ours, most in (
+        (f"  added to Flask's {added['flask']:,.0f}", "middleware", 0.05),
+        ("    by the extension", "extension", 0.15),
+        ("    by its decorator", "extension-route", 0.15),
     ):
-        row(title, added[ours], "Flask-Limiter", added[theirs], most=most)
+        row(title, added[ours], "Flask-Limiter", added[f"beside {ours}"], most=most)
 
 
 def node(build: Path) -> None:

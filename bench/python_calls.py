@@ -1,9 +1,14 @@
-"""Times one contender in Python, and prints its figures: python_calls.py WORK STORE CALLS"""
+"""Times contenders in Python, and prints their figures.
+
+python_calls.py WORK STORE CALLS    one limiter's call
+python_calls.py requests            what each limiter adds to a request through Flask
+"""
 
 import importlib
 import json
 import os
 import random
+import statistics
 import sys
 import tempfile
 import time
@@ -12,6 +17,12 @@ from typing import Any
 
 KEYS = [f"10.0.{i // 250}.{i % 250}" for i in range(10_000)]
 LIMIT = "100000/hour"
+ROUNDS, ROUND_REQUESTS = 31, 1000
+PEERS = {
+    "middleware": "flask-limiter",
+    "extension": "flask-limiter",
+    "extension-route": "flask-limiter-route",
+}
 
 # The type checker has none of these.
 flask, flask_limiter, limits, penstock = map(
@@ -82,19 +93,45 @@ def call_for(work: str, store: str) -> Call:
     if work in ("allow", "take"):
         call: Call = getattr(penstock.Limiter(f"{LIMIT} fixed-window", store=store), work)
         return call
-    return hit(store) if work == "limits" else request(work)
+    return hit(store)
 
 
-def main() -> None:
-    call = call_for(*sys.argv[1:3])
-    keys = random.Random(1).choices(KEYS, k=int(sys.argv[3]))
-    for key in KEYS:
-        call(key)
+def timed(call: Call, keys: list[str]) -> dict[str, float]:
     allowed, start_ns = 0, time.perf_counter_ns()
     for key in keys:
         if call(key):
             allowed += 1
-    print(json.dumps({"ns": (time.perf_counter_ns() - start_ns) / len(keys), "allowed": allowed}))
+    return {"ns": (time.perf_counter_ns() - start_ns) / len(keys), "allowed": allowed}
+
+
+def added_to_requests() -> dict[str, float]:
+    """A small difference needs short rounds in one process. For each of ours, this gives what it
+    and its peer added in the round whose ratio is the median."""
+    apps = {work: request(work) for work in ("flask", *PEERS, *PEERS.values())}
+    for app in apps.values():
+        timed(app, KEYS)
+    chooser, rounds = random.Random(1), []
+    for _ in range(ROUNDS):
+        keys = chooser.choices(KEYS, k=ROUND_REQUESTS)
+        got = {work: timed(app, keys) for work, app in apps.items()}
+        if any(each["allowed"] != len(keys) for each in got.values()):
+            raise SystemExit("Some requests were refused.")
+        rounds.append({work: each["ns"] for work, each in got.items()})
+    figures = {"flask": statistics.median(ns["flask"] for ns in rounds)}
+    for ours, theirs in PEERS.items():
+        pairs = [(ns[ours] - ns["flask"], ns[theirs] - ns["flask"]) for ns in rounds]
+        pairs.sort(key=lambda pair: pair[0] / pair[1])
+        figures[ours], figures[f"beside {ours}"] = pairs[ROUNDS // 2]
+    return figures
+
+
+def main() -> None:
+    if sys.argv[1] == "requests":
+        print(json.dumps(added_to_requests()))
+        return
+    call = call_for(*sys.argv[1:3])
+    timed(call, KEYS)
+    print(json.dumps(timed(call, random.Random(1).choices(KEYS, k=int(sys.argv[3])))))
 
 
 if __name__ == "__main__":
