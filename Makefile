@@ -4,6 +4,8 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 # Many tests spend most of their time waiting.
 TEST_JOBS ?= $(shell expr 3 \* $(JOBS))
+# For each target of the fuzzer.
+FUZZ_SECONDS ?= 300
 MAKEFLAGS += --no-print-directory
 
 # $(call build,OPTIONS) configures and builds in $(BUILD).
@@ -57,7 +59,7 @@ bench:
 	python3 bench/run.py $(BUILD) $(ONLY)
 
 fuzz:
-	fuzz/run 300
+	fuzz/run $(FUZZ_SECONDS)
 
 soak:
 	@tools/need build nginx python test bindings bench
