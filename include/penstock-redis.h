@@ -36,9 +36,10 @@ extern "C" {
 #endif
 
 typedef struct penstock_redis_options {
-    /* For a program that makes a few decisions and exits. Opening then does not wait for Redis,
-     * `on_error` defaults to `fail`, and `sync` is an error. A rejected password or certificate
-     * makes the decision fail, whatever `on_error` says. */
+    /* For a program that makes a few decisions and exits. Opening then does not wait for Redis, so
+     * `timeout` has to cover connecting, and defaults to a second. `on_error` defaults to `fail`,
+     * and `sync` is an error. A rejected password or certificate makes the decision fail, whatever
+     * `on_error` says. */
     bool one_shot;
     /* For a tool that is given the servers' URL to inspect or change their counts. If it is above
      * 0, it replaces the URL's `timeout`, and the URL's `on_error` and `sync` are ignored. */

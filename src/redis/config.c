@@ -265,14 +265,15 @@ bool pk_redis_config_parse(const char *url, const penstock_redis_options *option
                                "the same with rediss; or with redis+unix://");
     bool one_shot = options && options->one_shot;
     penstock_on_error on_error = one_shot ? PENSTOCK_ON_ERROR_FAIL : PENSTOCK_ON_ERROR_LOCAL;
-    *config = (struct redis_config){.topology = scheme->topology,
-                                    .tls = scheme->tls,
-                                    .prefix = "penstock",
-                                    .timeout_ns = 50 * PENSTOCK_MILLISECOND,
-                                    .sync_keys = 131072,
-                                    .restores = true,
-                                    .on_error = on_error,
-                                    .one_shot = one_shot};
+    *config =
+        (struct redis_config){.topology = scheme->topology,
+                              .tls = scheme->tls,
+                              .prefix = "penstock",
+                              .timeout_ns = one_shot ? PENSTOCK_SECOND : 50 * PENSTOCK_MILLISECOND,
+                              .sync_keys = 131072,
+                              .restores = true,
+                              .on_error = on_error,
+                              .one_shot = one_shot};
     const char *at = parts.location.bytes + 2;
     bool ok =
         read_login(&at, &config->login, error) &&
