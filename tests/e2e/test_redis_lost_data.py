@@ -76,6 +76,23 @@ class LostData(CountsCase):
             used += 123
             self.await_used(used)
 
+    def test_an_older_copy_gets_what_it_lacks_after_its_oldest_segments_were_joined(self):
+        [server] = self.nodes(self.url, RULES, 1)
+        call(server, "take", cost=100)
+        self.await_used(100)
+        for used in 124, 148:
+            self.server("SAVE")
+            call(server, "take", cost=20)
+            with frozen(server.process):
+                for _ in range(3):
+                    self.server.process.kill()
+                    self.start_again()
+                    self.operate("take", "--rule", "month", "--key", "k")
+                    self.server("SAVE")
+            self.await_used(used - 1)
+            call(server, "take")
+            self.await_used(used)
+
     def test_a_long_window_in_local_first_mode_is_put_back_after_many_syncs(self):
         url = f"{self.url}?sync=20ms"
         one, two = self.nodes(url, RULES)

@@ -43,14 +43,30 @@ static size_t first_after(const struct history *history, uint64_t base_ns)
     return i;
 }
 
+/* A base may have been made from old versions of its segments. Returns whether the history had
+ * later ones, which the base then stands for. */
+static bool update_base(struct count_segment *base, const struct history *history)
+{
+    struct count_segment joined = {.start_ns = base->start_ns};
+    for (size_t i = 0; i < first_after(history, base->start_ns); i++) {
+        joined.amount += history->segments[i].amount;
+        joined.last_ns = max_u64(joined.last_ns, history->segments[i].last_ns);
+    }
+    bool is_later = joined.last_ns > base->last_ns && joined.amount > base->amount;
+    *base = is_later ? joined : *base;
+    return is_later;
+}
+
 bool pk_history_merge(struct history *history, const struct history *other)
 {
     struct count_segment merged[2 * SEGMENTS_MAX + 1];
     bool is_newer = base_start_ns(other) > base_start_ns(history);
     uint64_t base_ns = base_start_ns(is_newer ? other : history);
     size_t count = 0, own = first_after(history, base_ns), others = first_after(other, base_ns);
-    if (base_ns)
+    if (base_ns) {
         merged[count++] = (is_newer ? other : history)->segments[0];
+        is_newer |= update_base(merged, is_newer ? history : other);
+    }
     while (own < count_of(history) || others < count_of(other)) {
         int order = own == count_of(history)    ? 1
                     : others == count_of(other) ? -1

@@ -9,7 +9,8 @@
 --   amount   the sum of its changes, which refunds can make negative
 --
 -- A reset ends every segment that had started by then. Past SEGMENTS_MAX, the two oldest are joined
--- into a base, which stands for all that started no later than it.
+-- into a base, which stands for all that started no later than it. If another copy has later
+-- versions of those, and they add up to more, the base takes their sum.
 --
 -- Each segment is a state in the record, whose `since` is its start. It ends with the window.
 --
@@ -127,9 +128,22 @@ local function history()
     return segments[1] and segments[1].is_base and segments[1].start or 0
   end
 
+  local function update_base(base, others)
+    local amount, last = 0, 0
+    for _, segment in ipairs(others) do
+      if segment.start <= base.start then amount, last = amount + segment.amount, max(last, segment.last) end
+    end
+    if last > base.last and amount > base.amount then base.amount, base.last = amount, last end
+  end
+
   local function merge(segments, known)
     local own_base, known_base = base_start(segments), base_start(known)
-    if known_base > own_base then keep(segments, function(s) return s.start > known_base end) end
+    if known_base > own_base then
+      update_base(known[1], segments)
+      keep(segments, function(s) return s.start > known_base end)
+    elseif own_base > 0 then
+      update_base(segments[1], known)
+    end
     for _, segment in ipairs(known) do
       local own = find(segments, segment.start)
       if segment.start > own_base and not own then
