@@ -155,6 +155,11 @@ class Auto(AutoHost):
                 self.ended += (first,)
                 first.wait(20)
         self.assertEqual([waiting.getresponse().status for _, waiting in held], [200, 200])
+        if len({pid for pid, _ in held}) == 2:  # A server that has lost both its workers may exit.
+            self.ended += (first,)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(first.pid, signal.SIGKILL)
+            first.wait(20)
 
     def test_workers_share_one_cap(self):
         self.launch(one_slot("10ms"), min(self.workers, 2))

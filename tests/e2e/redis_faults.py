@@ -2,6 +2,7 @@
 it, with the default timeout."""
 
 import signal
+import time
 
 import faults
 from fleet import Redis
@@ -53,6 +54,7 @@ class Alone(faults.History):
         verdicts = {"deny" if customer.is_banned else "allow"}
         if max(customer.usages) > faults.LIMITS[customer.plan]:
             verdicts.add("deny")
+            time.sleep(2.2)  # A refusal cannot show the ban, so this waits for their heartbeats.
         headers = {"X-Key": f"key-{customer.id}", "X-Cost": 0}
         for nginx in self.machines:
             eventually(
