@@ -101,7 +101,7 @@ static penstock_status add_locked(struct local_state *local, uint64_t key_hash, 
     uint64_t until_ns = (uint64_t)period_kept_until_ns(&period);
     uint64_t amount = min_u64((uint64_t)llabs(usage->amount), USAGE_MAX);
     pk_usage_advance(count, &meter_rate, now_ns, until_ns);
-    /* Without a `since_ns`, each report goes to the segment that Redis has open. */
+    /* No reset ends a meter's count. Without a `since_ns`, Redis makes no checkpoint for one. */
     struct backlog change = {usage->amount < 0 ? amount : 0, usage->amount < 0 ? 0 : amount,
                              .last_ns = now_ns, .end_ns = until_ns};
     if (amount)

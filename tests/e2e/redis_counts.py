@@ -76,6 +76,13 @@ class CountsCase(FleetCase):
         (self.folder / f"redis-{self.server.port}/dump.rdb").stat()
         self.start_again()
 
+    @contextlib.contextmanager
+    def out_of_memory(self):
+        """An outage after which the same Redis process goes on."""
+        self.server("CONFIG", "SET", "maxmemory", 1)
+        yield
+        self.server("CONFIG", "SET", "maxmemory", 0)
+
     def lose_everything(self):
         self.server.process.kill()
         (self.folder / f"redis-{self.server.port}/dump.rdb").unlink(missing_ok=True)

@@ -106,6 +106,18 @@ class LostData(CountsCase):
                 self.await_used(turn, rule="window")
         self.await_used(606, rule="window")
 
+    def test_a_count_is_put_back_after_many_short_outages(self):
+        one, two = self.nodes(self.url, RULES)
+        call(one, "take", cost=100)
+        self.await_used(100)
+        with frozen(one.process):
+            self.server("FLUSHALL")
+            for turn in range(1, 7):  # more than a count has segments
+                with self.out_of_memory():
+                    self.assertTrue(call(two, "take")["degraded"])
+                self.await_used(turn)
+        self.await_used(106)
+
     def test_a_machine_that_knows_only_a_keys_reset_leaves_its_count_whole(self):
         self.operate("grant", "--key", "k", "--plan", "pro", "--for", "1h")
         self.operate("reset", "--key", "k")

@@ -10,11 +10,17 @@
 --
 -- A reset ends every segment that had started by then. Past SEGMENTS_MAX, the two oldest are joined
 -- into a base, which stands for all that started no later than it. If another copy has later
--- versions of those, and they add up to more, the base takes their sum.
+-- versions of those, and they add up to more, the base takes their sum. So a base hides whatever
+-- had not been put back when it was made. That is why nothing but a loss or another Redis process
+-- may start a segment: it then takes four of those in a row to make such a base.
 --
--- Each segment is a state in the record, whose `since` is its start. It ends with the window.
+-- A reset from an outage may arrive after use that followed it. So before a segment takes in late
+-- use, it keeps its version and its amount as a checkpoint, which tells what the reset has ended.
+--
+-- Each is a state in the record, whose `since` is the segment's start. It ends with the window.
 --
 --   CLOSED_TAG, BASE_TAG   value1: last   value2: the amount plus AMOUNT_BIAS
+--   CHECKPOINT_TAG         the same
 --   OPEN_TAG               the newest. value1: the Redis process that may add to it
 --                          value2: 1 if the record must have no expiry
 --                          Its `last` is value2 of the count's own state, and its amount is what
@@ -31,10 +37,16 @@ end
 local history_calls
 local function history()
   if history_calls then return history_calls end
-  local SEGMENTS_MAX, AMOUNT_BIAS = 4, 2 ^ 50
+  local SEGMENTS_MAX, CHECKPOINTS_MAX, AMOUNT_BIAS = 4, 3, 2 ^ 50
   local edit = edits()
 
   local function by_start(a, b) return a.start < b.start end
+
+  local function find(segments, start)
+    for _, segment in ipairs(segments) do
+      if segment.start == start then return segment end
+    end
+  end
 
   local function total(segments)
     local sum = 0
@@ -42,9 +54,9 @@ local function history()
     return max(sum, 0)
   end
 
-  -- Returns the segments, oldest first, with the time of the last reset as their `reset_at`.
+  -- Returns the segments, oldest first, with their `checkpoints` and the last reset's `reset_at`.
   local function read(check)
-    local segments, record = {reset_at = edit.reset_time(check)}, records[check.key]
+    local segments, record = {reset_at = edit.reset_time(check), checkpoints = {}}, records[check.key]
     if not (check.since and check.since + check.span > now) then return segments end
     local open = {start = segments.reset_at + 1, last = check.value2, amount = check.value1}
     for at = HEADER_SIZE + 1, #record, STATE_SIZE do
@@ -56,6 +68,8 @@ local function history()
         local amount = value2 - AMOUNT_BIAS
         segments[#segments + 1] = {start = start, last = value1, amount = amount, is_base = role == BASE_TAG}
         open.amount = open.amount - amount
+      elseif role == CHECKPOINT_TAG then
+        table.insert(segments.checkpoints, {start = start, last = value1, amount = value2 - AMOUNT_BIAS})
       end
     end
     if open.last == 0 then open.last = now end
@@ -70,25 +84,35 @@ local function history()
       base.amount, base.last, base.is_base = base.amount + oldest.amount, max(base.last, oldest.last), true
     end
     local states, window_end, open = '', check.window_end, segments[#segments]
-    for _, segment in ipairs(segments) do
-      local role, value1, value2 = segment.is_base and BASE_TAG or CLOSED_TAG, segment.last, segment.amount + AMOUNT_BIAS
-      if segment == open then
-        role, value1, value2 = OPEN_TAG, open.server or 0, segments.is_lasting and 1 or check.wants_lasting
-      end
+    local function add_state(role, segment, value1, value2)
       local start = min(segment.start, window_end)
-      states = states .. pack(STATE_FORMAT, check.tag + role, start, window_end - start, value1, value2)
+      states = states .. pack(STATE_FORMAT, check.tag + role, start, window_end - start,
+        value1 or segment.last, value2 or segment.amount + AMOUNT_BIAS)
     end
-    edit.replace(check, check.tag + OPEN_TAG, check.tag + BASE_TAG, states)
+    for _, segment in ipairs(segments) do
+      if segment == open then
+        add_state(OPEN_TAG, open, open.server or 0, segments.is_lasting and 1 or check.wants_lasting)
+      else
+        add_state(segment.is_base and BASE_TAG or CLOSED_TAG, segment)
+      end
+    end
+    for i = max(#segments.checkpoints - CHECKPOINTS_MAX, 0) + 1, #segments.checkpoints do
+      local checkpoint = segments.checkpoints[i]
+      if find(segments, checkpoint.start) then add_state(CHECKPOINT_TAG, checkpoint) end
+    end
+    edit.replace(check, check.tag + OPEN_TAG, check.tag + CHECKPOINT_TAG, states)
     local since = max(window_end - check.period, 0)
     check.used = min(total(segments), check.usage_max)
     save_state(check, open and since, window_end - since, check.used, open and open.last)
   end
 
-  -- Changes that date from after the newest segment's last one get a segment of their own. A reset
-  -- from the same outage can then tell them from what it ended.
+  -- The changes date from between `first_at` and `last_at`. A `first_at` of 0 makes no checkpoint.
   local function add(segments, amount, first_at, last_at)
     local newest, after_reset = segments[#segments], segments.reset_at + 1
-    if newest and newest.server == server_id() and newest.last > first_at then
+    if newest and newest.server == server_id() then
+      if amount ~= 0 and newest.last <= first_at then
+        table.insert(segments.checkpoints, {start = newest.start, last = newest.last, amount = newest.amount})
+      end
       newest.amount, newest.last = newest.amount + amount, max(newest.last + 1, last_at)
     elseif amount ~= 0 then
       segments[#segments + 1] = {
@@ -98,27 +122,35 @@ local function history()
     end
   end
 
-  local function find(segments, start)
-    for _, segment in ipairs(segments) do
-      if segment.start == start then return segment end
-    end
-  end
-
   local function keep(segments, is_kept)
     for i = #segments, 1, -1 do
       if not is_kept(segments[i]) then table.remove(segments, i) end
     end
   end
 
-  -- A segment that went on past a late reset loses only what the resetting machine knew of it.
-  local function reset_late(check, segments, reset_at, known)
-    for i, segment in ipairs(segments) do
-      if segment.start <= reset_at and segment.last > reset_at then
-        local seen = find(known, segment.start)
-        segment.amount = max(segment.amount - (seen and seen.amount or 0), 0)
-        segment.start, segment.server, segment.is_base = reset_at + i, false, false
+  -- What a segment had at the time of a reset, as far as that is known: by the resetting machine,
+  -- or from a checkpoint.
+  local function amount_at(reset_at, segment, checkpoints, known)
+    local latest = segment.start <= reset_at and find(known, segment.start)
+    for _, checkpoint in ipairs(checkpoints) do
+      if checkpoint.start == segment.start and checkpoint.last <= reset_at
+          and not (latest and latest.last > checkpoint.last) then
+        latest = checkpoint
       end
     end
+    return latest and latest.amount or 0
+  end
+
+  -- A segment that went on past a late reset loses only what it had by then.
+  local function reset_late(check, segments, reset_at, known)
+    for i, segment in ipairs(segments) do
+      local ended = amount_at(reset_at, segment, segments.checkpoints, known)
+      if segment.last > reset_at and (segment.start <= reset_at or ended ~= 0) then
+        segment.amount, segment.last = max(segment.amount - ended, 0), segment.last + 1
+        if segment.start <= reset_at then segment.start, segment.server, segment.is_base = reset_at + i, false, false end
+      end
+    end
+    segments.checkpoints = {}
     segments.reset_at = reset_at
     edit.set_reset_time(check, reset_at)
     check.flags = FLAG_FOUND
@@ -187,7 +219,7 @@ local function history()
     local reset_at = max(now, segments.reset_at)
     for _, segment in ipairs(segments) do reset_at = max(reset_at, segment.start, segment.last) end
     edit.set_reset_time(check, reset_at)
-    write(check, {})
+    write(check, {checkpoints = {}})
   end
 
   history_calls = {change = change, reset = reset, report = report}

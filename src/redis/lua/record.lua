@@ -14,12 +14,12 @@
 --
 --   BAN_TAG                     value1: when the ban was set   value2: when one was last lifted
 --   a state's tag + RESET_TAG   since: when that state was last reset
---   a state's tag + OPEN_TAG, CLOSED_TAG or BASE_TAG   see history.lua
+--   a state's tag + OPEN_TAG, CLOSED_TAG, BASE_TAG or CHECKPOINT_TAG   see history.lua
 --
 -- A record stays a string, because a table would cost more, and each check copies out only its own
 -- state.
 local HEADER_FORMAT, STATE_FORMAT = '<c2d', '<ddddd'
-local BAN_TAG, OPEN_TAG, CLOSED_TAG, BASE_TAG, RESET_TAG = 1, 6, 7, 8, 20
+local BAN_TAG, OPEN_TAG, CLOSED_TAG, BASE_TAG, CHECKPOINT_TAG, RESET_TAG = 1, 6, 7, 8, 9, 20
 local PAST_BANS_TAG = 2
 local FIXED_WINDOW, FLAG_FOUND = 1, 4
 
