@@ -15,6 +15,7 @@ struct dispatcher {
     struct node_pool *pool;
     struct problem_reporter *reporter;
     struct local_state *local; /* sees each part that ends */
+    uint64_t task_credit;      /* how many more tasks may be sent now; see report.c */
 };
 
 /* Queues the request's parts. If one cannot be queued, the status becomes PENSTOCK_UNAVAILABLE. If

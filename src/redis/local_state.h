@@ -63,8 +63,8 @@ static inline bool local_is_overdue(const struct local_state *local, const struc
            backlog->since_ns + 3 * (uint64_t)(local->config->sync_ns + local->config->timeout_ns);
 }
 
-/* Whether a quota has a backlog at every sync. Those go neither to the disk nor into segments of
- * their own, except in an outage. */
+/* Whether a quota has a backlog at every sync. Those are not written to the disk, and make no
+ * checkpoints in Redis, except in an outage. */
 static inline bool local_syncs_quota(const struct local_state *local,
                                      const struct local_entry *entry)
 {
@@ -223,8 +223,10 @@ struct task_list {
     size_t count;
 };
 
-/* Makes the tasks for some of the next `*left` entries of the table's queue, and lowers that. */
-void pk_local_tasks_from_queue(struct local_state *local, size_t *left, struct task_list *tasks);
+/* Makes the tasks for some of the next `*left` entries of the table's queue, and lowers that. It
+ * stops once it has `enough`. */
+void pk_local_tasks_from_queue(struct local_state *local, size_t *left, uint64_t enough,
+                               struct task_list *tasks);
 
 /* Makes the tasks for a request's own keys. */
 void pk_local_tasks_for(struct local_state *local, const struct redis_request *request,

@@ -144,7 +144,7 @@ static void describe_usage(struct local_state *local, struct local_entry *entry,
     check->window.end_ns = usage->window.end_ns;
     task->history = usage->history;
     if (local_syncs_quota(local, entry) && !local_is_overdue(local, &task->backlog, now_ns))
-        check->taken_ns = 0; /* It then goes to the segment that Redis has open. */
+        check->taken_ns = 0; /* Redis then makes no checkpoint for it. */
 }
 
 static void report(struct local_state *local, struct local_entry *entry, struct task_list *tasks)
@@ -246,7 +246,8 @@ static void announce_wipes(struct local_state *local, struct task_list *tasks)
     local->owes_wipes = false;
 }
 
-void pk_local_tasks_from_queue(struct local_state *local, size_t *left, struct task_list *tasks)
+void pk_local_tasks_from_queue(struct local_state *local, size_t *left, uint64_t enough,
+                               struct task_list *tasks)
 {
     struct local_table *table = &local->table;
     if (!local_lock(local)) {
@@ -256,7 +257,7 @@ void pk_local_tasks_from_queue(struct local_state *local, size_t *left, struct t
     if (local->owes_wipes && can_send(local, 0))
         announce_wipes(local, tasks);
     *left = min_u64(*left, min_u64(table->header->queued, table->reach));
-    for (size_t i = 0; i < ENTRIES_A_TURN && *left; i++, --*left) {
+    for (size_t i = 0; i < ENTRIES_A_TURN && *left && tasks->count < enough; i++, --*left) {
         struct local_entry *entry = pk_local_dequeue(table);
         if (entry)
             make_tasks(local, entry, tasks);

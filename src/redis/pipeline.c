@@ -29,6 +29,7 @@ enum {
     TRY_AGAIN_NS = 2000000,
     BATCH_CHECKS_MIN = 32,
     BATCH_GROWTH = 2, /* checks added to the limit for each prompt reply */
+    TASK_CREDIT_AFTER_FAILURE = 8,
 };
 
 #define CLOCK_TOLERANCE_NS (5 * PENSTOCK_SECOND)
@@ -202,13 +203,18 @@ static void deliver_answer(struct pipeline *pipeline, struct request_part *part,
                             understood ? PENSTOCK_OK : PENSTOCK_DAMAGED);
 }
 
+static bool was_prompt(const struct pipeline *pipeline)
+{
+    return pipeline->latency_ns - pipeline->least_latency_ns <= pipeline_timeout_ns(pipeline) / 4;
+}
+
 /* The limit halves at most once in a round trip, as earlier calls cannot show the effect. */
 static void adapt_to_latency(struct pipeline *pipeline, uint64_t sent_ns)
 {
     pipeline->latency_ns = max_u64(sub_floored(pipeline->replied_ns, sent_ns), 1);
     if (!pipeline->least_latency_ns || pipeline->latency_ns < pipeline->least_latency_ns)
         pipeline->least_latency_ns = pipeline->latency_ns;
-    if (pipeline->latency_ns - pipeline->least_latency_ns <= pipeline_timeout_ns(pipeline) / 4) {
+    if (was_prompt(pipeline)) {
         pipeline->batch_limit = min_u64(pipeline->batch_limit + BATCH_GROWTH, BATCH_CHECKS_MAX);
     } else if (sent_ns > pipeline->shrunk_ns) {
         pipeline->batch_limit = max_u64(pipeline->batch_limit / 2, BATCH_CHECKS_MIN);
@@ -228,6 +234,8 @@ static void deliver_call(struct pipeline *pipeline, const redisReply *reply)
     bool has_answers = reply->type == REDIS_REPLY_ARRAY && reply->elements == count;
     for (size_t i = 0; i < count; i++) {
         struct request_part *part = take_in_flight(pipeline);
+        if (part->request->task)
+            pipeline->dispatcher->task_credit += was_prompt(pipeline) ? 2 : 1;
         if (is_rejection(reply))
             deliver_rejection(pipeline, part, reply);
         else
@@ -289,9 +297,11 @@ static void fail_in_flight(struct pipeline *pipeline)
     if (!pipeline->rejection.status)
         fail_node(pipeline, &node->connection.error);
     while (!TAILQ_EMPTY(&pipeline->in_flight)) {
+        struct request_part *part = take_in_flight(pipeline);
+        if (part->request->task)
+            pipeline->dispatcher->task_credit = TASK_CREDIT_AFTER_FAILURE;
         pk_report_lost_call(pipeline->dispatcher->reporter, &node->connection.error);
-        pk_dispatch_finish_part(pipeline->dispatcher, take_in_flight(pipeline),
-                                PENSTOCK_UNAVAILABLE);
+        pk_dispatch_finish_part(pipeline->dispatcher, part, PENSTOCK_UNAVAILABLE);
     }
 }
 

@@ -1,4 +1,10 @@
-/* Sending Redis the tasks of the local table, and the thread that does so in the background. */
+/*
+ * Sending Redis the tasks of the local table, and the thread that does so in the background.
+ *
+ * A slow Redis may take longer than `timeout` for a batch of tasks, and would do so again on every
+ * new connection. So once tasks have gone unanswered, only a few are sent at a time. Each reply
+ * gives credit for another, and a prompt one for two.
+ */
 #include "redis/dispatch.h"
 
 #include <inttypes.h>
@@ -15,6 +21,7 @@ enum {
 
 static void send_tasks(struct dispatcher *dispatcher, const struct task_list *tasks)
 {
+    dispatcher->task_credit = sub_floored(dispatcher->task_credit, tasks->count);
     for (size_t i = 0; i < tasks->count; i++) {
         struct redis_request *request = tasks->requests[i];
         request->deadline_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
@@ -44,16 +51,21 @@ void pk_report_all(struct dispatcher *dispatcher)
 {
     struct node_pool *pool = dispatcher->pool;
     dispatcher->local->is_due = false;
+    uint64_t overdue_ns = 0; /* a task that was never sent gives no credit back */
     for (size_t left = SIZE_MAX; left && has_node(pool, 0);) {
-        if (has_node(pool, BATCH_CHECKS_MAX)) {
+        if (has_node(pool, BATCH_CHECKS_MAX) ||
+            (!dispatcher->task_credit && clock_ns() < overdue_ns)) {
             if (!pk_monitor_sleep(pool->monitor, PENSTOCK_MILLISECOND / 2))
                 return;
             continue;
         }
         struct task_list tasks;
         tasks.count = 0;
-        pk_local_tasks_from_queue(dispatcher->local, &left, &tasks);
+        pk_local_tasks_from_queue(dispatcher->local, &left, max_u64(dispatcher->task_credit, 1),
+                                  &tasks);
         send_tasks(dispatcher, &tasks);
+        if (tasks.count)
+            overdue_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
         pthread_mutex_unlock(&pool->monitor->mutex);
         pthread_mutex_lock(&pool->monitor->mutex);
     }

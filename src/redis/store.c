@@ -130,7 +130,8 @@ static void init_modules(struct redis_store *redis)
                                             .config = config,
                                             .pool = &redis->pool,
                                             .reporter = &redis->reporter,
-                                            .local = &redis->local};
+                                            .local = &redis->local,
+                                            .task_credit = INT64_MAX};
     pk_topic_queue_init(&redis->topics, &redis->local);
     redis->epoch_offset = pk_clock_epoch_offset();
 }

@@ -1,5 +1,6 @@
 """What was used stays used, through outages and lost replies."""
 
+import contextlib
 import json
 import os
 import re
@@ -113,6 +114,25 @@ class Outages(CountsCase):
         eventually(lambda: self.status("banned")["banned"], "the ban")
         eventually(lambda: not self.status("freed")["banned"], "the unban")
 
+    def test_a_reset_that_arrives_after_later_use_ends_only_what_came_before_it(self):
+        one, two, resetter = self.nodes(self.url, RULES, 3)
+        for key, outage in ("a", self.out_of_memory), ("b", self.outage):
+            call(one, "take", key, cost=50)
+            self.await_used(50, key)
+            with contextlib.ExitStack() as until_last, contextlib.ExitStack() as until_second:
+                with outage():
+                    call(one, "take", key, cost=20)
+                    time.sleep(0.1)  # The machines differ a little about Redis's time.
+                    call(resetter, "reset", key)
+                    time.sleep(0.1)
+                    call(two, "take", key, cost=3)
+                    until_second.enter_context(frozen(two.process))
+                    until_last.enter_context(frozen(resetter.process))
+                self.await_used(70, key)
+                until_second.close()
+                self.await_used(73, key)
+            self.await_used(3, key)
+
     def test_use_from_a_window_that_has_ended_is_not_added_to_the_next(self):
         rules = f"[{{name: r, limit: 5/2s fixed-window, key: caller}}, {{name: month, limit: {MONTH}, key: caller}}]"
         [server] = self.nodes(self.url, rules, 1)
@@ -142,6 +162,22 @@ class Outages(CountsCase):
                 self.assertEqual(server.post("/v1/take", {"checks": checks}).status, 200)
             self.assertIn("raise sync_keys", fetch(server.api, "/healthz").text)
         self.await_used(7)
+
+    def test_a_redis_that_is_too_slow_for_a_whole_batch_gets_the_backlog_in_the_end(self):
+        def slowly(request):
+            time.sleep(request.count(b":1:{") * 0.002 * (b"EVALSHA" in request))
+            return request
+
+        relay = self.enterContext(Relay(self.server.port))
+        [server] = self.nodes(f"{relay.url}?timeout=50ms", RULES, 1)
+        with self.out_of_memory():
+            for key in range(200):
+                call(server, "take", str(key), cost=7)
+            relay.alter_request = slowly
+        eventually(lambda: len(self.server.records()) == 200, "every count")
+        await_redis(server)
+        for key in "0", "100", "199":
+            self.await_used(7, key)
 
 
 class LostReplies(CountsCase):
