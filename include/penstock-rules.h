@@ -511,7 +511,8 @@ void penstock_transaction_decide_body(penstock_transaction *transaction,
 
 /* Reads the next bytes of the response's body, and returns those to send in their place. These are
  * the very same unless the answer has an edit, and last until the next call. A response that is
- * settled before a call with `is_last` counts as one whose client has hung up. */
+ * settled before a call with `is_last` counts as one whose client has hung up, unless its
+ * Content-Length shows that it was whole. */
 penstock_text penstock_transaction_pass_response(penstock_transaction *transaction,
                                                  penstock_text bytes, bool is_last);
 

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 )
 
 // response notes how the handler's response began. It has every optional method of net/http's own
@@ -17,7 +16,6 @@ type response struct {
 	status int
 	noted  func(status int) // may be nil
 
-	written     int                                    // the bytes of a measured response so far
 	measured    func(piece []byte, isLast bool) []byte // gives what to send; nil unless its cost is in there
 	mayShorten  bool
 	isAbandoned bool // its client left before it began, so its error must not make it free
@@ -70,10 +68,7 @@ func (r *response) Write(bytes []byte) (int, error) {
 	if r.measured == nil {
 		return r.ResponseWriter.Write(bytes)
 	}
-	// A client that has all of the Content-Length may leave before the handler returns.
-	r.written += len(bytes)
-	isLast := r.Header().Get("Content-Length") == strconv.Itoa(r.written) && r.ctx.Err() == nil
-	if _, err := r.ResponseWriter.Write(r.measured(bytes, isLast)); err != nil {
+	if _, err := r.ResponseWriter.Write(r.measured(bytes, false)); err != nil {
 		return 0, err
 	}
 	return len(bytes), nil

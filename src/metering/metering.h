@@ -157,6 +157,9 @@ void usage_reader_free(struct usage_reader *reader);
  * dropped or is still incomplete, and then last until the next call. */
 struct text usage_reader_pass(struct usage_reader *reader, struct text bytes, bool is_last);
 
+/* Takes the response as whole if that many bytes have been read. */
+void usage_reader_end_at(struct usage_reader *reader, uint64_t size);
+
 enum usage_basis {
     USAGE_STATED,
     USAGE_OF_ERROR, /* which states none, and so is free */

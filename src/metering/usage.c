@@ -37,6 +37,7 @@ struct usage_reader {
     uint64_t figures[APIS][FIGURES];
     uint8_t stated[APIS];     /* a bit for each figure */
     uint64_t unstated_output; /* the estimate for the text since output was last stated */
+    uint64_t size;            /* of all that it has read */
     bool has_ended;
 
     struct place value, levels[LEVELS_MAX + 1];
@@ -352,6 +353,7 @@ void usage_reader_free(struct usage_reader *reader)
 
 struct text usage_reader_pass(struct usage_reader *reader, struct text bytes, bool is_last)
 {
+    reader->size += bytes.size;
     reader->has_ended |= is_last;
     for (size_t i = 0; !reader->framing && i < bytes.size; i++) {
         char c = bytes.bytes[i];
@@ -368,6 +370,12 @@ struct text usage_reader_pass(struct usage_reader *reader, struct text bytes, bo
     buffer_add(&reader->out, bytes);
     reader->held.size = 0;
     return buffer_text(&reader->out);
+}
+
+void usage_reader_end_at(struct usage_reader *reader, uint64_t size)
+{
+    if (reader->size == size && !reader->has_ended)
+        usage_reader_pass(reader, TEXT(""), true);
 }
 
 /* APIs share some names, and gateways mix them. The one that explains the most fields counts. */

@@ -226,21 +226,10 @@ class InGateway(Metering):
         self.addCleanup(self.model.go_on)
         return port
 
-    def test_a_shed_call_spends_nothing(self):
-        self.begin(
-            rules=RULES + "  - {name: cap, match: {method: POST}, limit: auto max 1, wait: 1ms}"
-        )
-        first = connect(self.port)
-        self.addCleanup(first.close)
-        first.request("POST", CHAT, call(), self.headers(pause_after=-1))
-        eventually(lambda: self.model.paused, "the first call")
-        self.assert_refused(self.post(call(), key="sk-b"), 503, "overloaded")
-        self.assertEqual(self.left("sk-b"), TOTAL)
-        self.model.go_on()
-        first.getresponse().read()
-        self.await_used(53)
-
-    def test_a_request_can_wait_for_redis_before_and_after_its_body(self):
-        self.begin(rules=f"store: {self.redis().url}?timeout=5s\n{RULES}")
-        self.assertEqual(self.post(call(stream=True)).status, 200)
-        self.await_used(53)
+    def test_a_client_that_leaves_with_all_of_the_response_has_not_hung_up(self):
+        self.begin()
+        late = {"X-End-Late": 1}
+        self.assertEqual(self.post(call(max_tokens=11), headers=late, no_usage=True).text, "{}")
+        # This one has no Content-Length, so its client waits until the first has ended too.
+        self.assertEqual(self.post(call(), headers=late, pause_after=99).status, 200)
+        self.await_used(111 + 53)

@@ -146,7 +146,7 @@ class AsgiExchange(Exchange):
         self._described: tuple[_native.Rules, Description] | None = None
         self._has_trailers = self._is_replayed = self.client_left = False
         self._shared: dict[str, Any] = {}  # with a WSGI app that is mounted in this one
-        self.status = self._sent_bytes = 0
+        self.status = 0
         self.headers: Headers = []
 
     def describe(self) -> tuple[_native.Rules, Description]:
@@ -194,11 +194,6 @@ class AsgiExchange(Exchange):
         self._is_replayed = self.body.file.tell() >= self.body.size
         return {"type": "http.request", "body": piece, "more_body": not self._is_replayed}
 
-    def _is_all_sent(self) -> bool:
-        """A client that has all of the Content-Length may leave before the app says it is done."""
-        length = b"%d" % self._sent_bytes
-        return any(name.lower() == b"content-length" and n == length for name, n in self.headers)
-
     async def _send_measured(self, message: Message) -> None:
         kind = message["type"]
         if kind == "http.response.start" and self.client_left:
@@ -208,8 +203,7 @@ class AsgiExchange(Exchange):
             kept = [header for header in headers if header[0].lower() != b"content-length"]
             message = {**message, "headers": kept}
         elif kind == "http.response.body":
-            self._sent_bytes += len(message.get("body", b""))
-            is_last = (not message.get("more_body") or self._is_all_sent()) and not self.client_left
+            is_last = not message.get("more_body") and not self.client_left
             message = {**message, "body": self.passed(message.get("body", b""), is_last)}
         elif kind in ENDINGS and not message.get("more_body"):
             self.passed(b"", True)

@@ -69,11 +69,23 @@ static uint64_t final_cost_of(struct matched_rule *matched, const penstock_respo
     return otherwise;
 }
 
+/* A client that has all of the Content-Length may leave before the host learns of the end. */
+static void end_if_whole(struct usage_reader *reader, const penstock_response *response)
+{
+    const struct value_source length = {.kind = SOURCE_HEADER, .name = TEXT("Content-Length")};
+    penstock_text found;
+    uint64_t size;
+    if (find_in_response(&length, response, &found) &&
+        text_to_u64(text_trim(text_from_public(found)), &size))
+        usage_reader_end_at(reader, size);
+}
+
 static uint64_t measured_cost(struct evaluation *evaluation, const struct matched_rule *matched,
-                              unsigned status)
+                              const penstock_response *response)
 {
     struct measured_call *call = &evaluation->call;
-    struct call_usage usage = usage_so_far(call->reader, status, call->input_estimate);
+    end_if_whole(call->reader, response);
+    struct call_usage usage = usage_so_far(call->reader, response->status, call->input_estimate);
     call->basis = usage.basis;
     return usage.basis == USAGE_UNKNOWN
                ? matched->cost
@@ -88,8 +100,7 @@ static uint64_t settle_cost(struct evaluation *evaluation, struct matched_rule *
     bool is_free = rule->count_on ? !status_set_has(rule->count_on, response->status)
                                   : status_set_has(rule->refund_on, response->status);
     uint64_t taken = rule->count_on ? 0 : matched->cost;
-    uint64_t owed =
-        matched->measure ? measured_cost(evaluation, matched, response->status) : matched->cost;
+    uint64_t owed = matched->measure ? measured_cost(evaluation, matched, response) : matched->cost;
     owed = is_free ? 0 : final_cost_of(matched, response, owed);
     if (owed > taken)
         matched_post(evaluation, matched, PENSTOCK_CHARGE, owed - taken);

@@ -14,9 +14,12 @@ async function relay(request) {
   headers.delete("transfer-encoding");
   const body = request.body && (await request.arrayBuffer());
   const url = `http://127.0.0.1:${process.env.MODEL}${pathname}${search}`;
-  return fetch(url, { method, headers, body, signal }).catch(
+  const reply = await fetch(url, { method, headers, body, signal }).catch(
     () => new Response(null, { status: 502 }),
   );
+  if (!headers.has("x-end-late")) return reply;
+  const flush = () => new Promise((resolve) => setTimeout(resolve, 200));
+  return new Response(reply.body.pipeThrough(new TransformStream({ flush })), reply);
 }
 
 if (kind === "handler") {

@@ -15,7 +15,9 @@ function relay(request, response, parsed) {
   const options = { host: "127.0.0.1", port: process.env.MODEL, method, path, headers };
   const call = http.request(options, (reply) => {
     response.writeHead(reply.statusCode, reply.headers).flushHeaders();
-    reply.pipe(response);
+    const endsLate = "x-end-late" in headers;
+    reply.pipe(response, { end: !endsLate });
+    if (endsLate) reply.on("end", () => setTimeout(() => response.end(), 200));
   });
   call.on("error", () => response.destroy());
   response.on("close", () => call.destroy());

@@ -1,6 +1,7 @@
 import asyncio
 import http.client
 import os
+import time
 
 import penstock
 from penstock import asgi, wsgi
@@ -15,6 +16,12 @@ def send_on(method, path, headers, body):
     connection.request(method, path, body, kept)
     response = connection.getresponse()
     return response, [pair for pair in response.getheaders() if pair[0] != "Connection"]
+
+
+def parts_of(response, request_headers):
+    yield from iter(response.read1, b"")
+    if "X-End-Late" in request_headers:
+        time.sleep(0.2)
 
 
 def read_early(environ):
@@ -34,7 +41,7 @@ def flask(uses_extension=False):
         response, headers = send_on(
             request.method, request.path, request.headers, request.get_data()
         )
-        return Response(iter(response.read1, b""), response.status, headers)
+        return Response(parts_of(response, dict(request.headers)), response.status, headers)
 
     app = Flask(__name__)
     app.before_request(relay)
@@ -54,7 +61,7 @@ def django():
     def relay(request):
         sent = {name: value for name, value in request.headers.items() if value}
         response, headers = send_on(request.method, request.path, sent.items(), request.body)
-        parts = iter(response.read1, b"")
+        parts = parts_of(response, request.headers)
         return StreamingHttpResponse(parts, status=response.status, headers=dict(headers))
 
     settings.configure(
@@ -80,6 +87,8 @@ def fastapi():
         async def parts():
             while part := await asyncio.to_thread(response.read1):
                 yield part
+            if "X-End-Late" in request.headers:
+                await asyncio.sleep(0.2)
 
         return StreamingResponse(parts(), response.status, dict(headers))
 
