@@ -52,7 +52,7 @@ class Case(unittest.TestCase):
         options.setdefault("text", True)
         self.keep_state_here(options)
         done = subprocess.run([str(w) for w in words], capture_output=True, timeout=120, **options)
-        if done.returncode != status:
+        if status is not None and done.returncode != status:
             self.fail(f"{done.returncode} != {status}: {done.stdout!s:.2000}{done.stderr!s:.4000}")
         return done
 

@@ -11,6 +11,7 @@ from flask.views import MethodView
 from penstock.flask import Penstock, Refused
 
 from serving import eventually
+from support import PENSTOCK
 
 
 class Extension(InProcess):
@@ -291,7 +292,8 @@ class Extension(InProcess):
         where = "--rules", self.folder / "rules.yaml"
         eventually(lambda: "search" in self.penstock("top", *where).stdout, "the rule", 10)
         who = "--rule", "search", "--ip", "127.0.0.1"
-        self.penstock("peek", *where, *who, status=1)
+        peek = [PENSTOCK, "peek", *where, *who]
+        eventually(lambda: self.command(*peek, status=None).returncode == 1, "the route", 10)
         self.penstock("reset", *where, *who)
         self.penstock("take", *where, *who)
         self.assertEqual(self.client.get("/").status_code, 429)

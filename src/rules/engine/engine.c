@@ -339,12 +339,12 @@ int penstock_rules_tick(penstock_rules *rules)
         }
         wait_ns = min_u64(wait_ns, poll_grants(rules));
         wait_ns = min_u64(wait_ns, deferred_bans_step(rules));
+        if (!rules->has_private_store) /* before the record can name a new route */
+            wait_ns = min_u64(wait_ns, route_lister_step(rules, false));
         wait_ns = min_u64(wait_ns, recorder_step(rules));
         auto_caps_tick(rules);
         wait_ns = min_u64(wait_ns, meters_step(rules));
         wait_ns = min_u64(wait_ns, events_step(rules));
-        if (!rules->has_private_store)
-            wait_ns = min_u64(wait_ns, route_lister_step(rules, false));
         shared_metrics_report(rules);
         pthread_mutex_unlock(&rules->tick_mutex);
     }
