@@ -22,13 +22,14 @@ ALLOWANCE = 25
 
 
 def rules(store, edition):
+    """The flood fills the file. The tracked keys expire soon enough to stay within their share."""
     return f"""
 store: '{store}'
 request_timeout: 2s
 rules:
-  - {{name: flood, limit: [{edition % 2 + 5}/5s, 5/2s sliding-log ban 3s], match: {{path: /flood}}}}
+  - {{name: flood, limit: [{edition % 2 + 5}/10min, 5/2s sliding-log ban 3s], match: {{path: /flood}}}}
   - {{name: held, limit: 20/s burst 1, wait: 300ms, match: {{path: /held}}}}
-  - {{name: tracked, limit: {ALLOWANCE}/h sliding-log, key: 'query:k', match: {{path: /tracked}}}}
+  - {{name: tracked, limit: {ALLOWANCE}/min sliding-log, key: 'query:k', match: {{path: /tracked}}}}
   - {{name: shadow, limit: 2/s, shadow: true}}
 """
 
@@ -48,6 +49,7 @@ class Soak(FleetCase):
     def serve_with_meter(self, store):
         meter = self.write(f"heap-{store[:4]}", b"")
         env = {"LD_PRELOAD": str(BUILD / "tests/libheap-meter.so"), "HEAP_METER": str(meter)}
+        env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"  # whose free blocks count as in use
         server = self.serve(rules(store, 0), env=os.environ | env)
         server.heap_meter = meter
         eventually(meter.read_bytes, "the heap meter")
