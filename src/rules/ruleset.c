@@ -139,7 +139,7 @@ struct rule_limit *plan_longest_quota(const struct plan *plan)
 {
     struct rule_limit *longest = NULL;
     for (size_t i = 0; i < plan->count; i++)
-        if (limit_is_quota(&plan->limits[i].limit) &&
+        if (limit_follows_calendar(&plan->limits[i].limit) &&
             (!longest || plan->limits[i].limit.period_ns > longest->limit.period_ns))
             longest = &plan->limits[i];
     return longest;

@@ -430,8 +430,8 @@ static inline bool rule_has_meter(const struct rule *rule)
 /* Whether some rule says `meter`. */
 bool ruleset_is_billed(const struct ruleset *ruleset);
 
-/* A quota is a limit by the calendar. A day in UTC is a plain fixed window. */
-static inline bool limit_is_quota(const penstock_limit *limit)
+/* That includes a day in UTC, which is stored as a plain fixed window. */
+static inline bool limit_follows_calendar(const penstock_limit *limit)
 {
     return limit->calendar || (limit->algorithm == PENSTOCK_FIXED_WINDOW &&
                                limit->period_ns == 86400 * PENSTOCK_SECOND);

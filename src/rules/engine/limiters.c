@@ -201,7 +201,7 @@ static void add_changes(struct changes *changes, const struct plan *old, const s
     for (const struct rule_limit *from = old->limits; from < old->limits + old->count; from++) {
         for (const struct rule_limit *to = new->limits; to < new->limits + new->count; to++) {
             if (!penstock_limits_share_usage(&from->limit, &to->limit) ||
-                from->limit.count == to->limit.count || limit_is_quota(&to->limit))
+                from->limit.count == to->limit.count || limit_follows_calendar(&to->limit))
                 continue;
             size_t i = changes->count++;
             changes->limiters[i] = from->limiter;

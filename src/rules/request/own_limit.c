@@ -59,7 +59,7 @@ const char *own_limit_read(const struct rule *rule, const struct plan *plan, str
     bool is_window = meant->limit.algorithm == PENSTOCK_FIXED_WINDOW,
          is_money = rule->currency && !meant->is_cap;
     uint64_t count = PENSTOCK_NO_LIMIT;
-    if (is_unlimited && !limit_is_quota(&meant->limit))
+    if (is_unlimited && !limit_follows_calendar(&meant->limit))
         return "can lift only a quota; give an amount";
     if (!is_money && amount.size >= 5 && amount.size <= 7 && amount.bytes[amount.size - 4] == '.')
         return "may have a point between its thousands; leave that out";
