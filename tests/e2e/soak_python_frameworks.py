@@ -1,11 +1,13 @@
 """All that a middleware must do, for each framework. `make test` plays only a part of this."""
 
 import framework_hosts as hosts
+import test_python_frameworks
 import test_python_metering
 from auto_hosts import Auto
 from fleet import FleetCase
-from hosts import Middleware
-from serving import fetch
+from hosts import Host, Middleware
+from serving import eventually, fetch
+from support import PENSTOCK
 
 
 class InGunicorn(hosts.InGunicorn, Middleware):
@@ -61,3 +63,22 @@ class FlaskGateway(test_python_metering.Wsgi):
 
 class DjangoGateway(FlaskGateway):
     app = "django()"
+
+
+class ShopOnRedis(Host, FleetCase):
+    words = test_python_frameworks.Shop.words
+
+    def test_the_commands_know_a_route_again_after_redis_has_lost_its_data(self):
+        redis = self.redis()
+        self.launch(flags=["--env", f"PENSTOCK_STORE={redis.url}"])
+        self.assertEqual(self.get("/search").status, 200)
+        where = "--app", "shop", "--store", redis.url
+
+        def is_known():
+            words = "peek", *where, "--rule", "search", "--ip", "192.0.2.1"
+            return self.command(PENSTOCK, *words, status=None).returncode == 0
+
+        eventually(is_known, "the route")
+        eventually(lambda: "search" in self.penstock("top", *where).stdout, "the record")
+        redis("FLUSHALL")
+        eventually(is_known, "the route to be listed again", 30)

@@ -59,6 +59,8 @@ static void take_in(penstock_rules *rules, const penstock_topic_result *result,
     struct grant_poller *poller = &rules->grant_poller;
     if (poller->grants && !result->size && !result->is_from_start)
         return;
+    /* A Redis that has lost its data gives the grants from the start. */
+    rules->route_lister.may_be_lost |= poller->grants && result->is_from_start;
     struct grants *grants = calloc(1, sizeof *grants);
     if (grants && poller->grants && !result->is_from_start) {
         copy_actions(&grants->granted, &poller->grants->granted);

@@ -171,9 +171,10 @@ uint64_t route_lister_step(penstock_rules *rules, bool waits)
         pthread_mutex_trylock(&rules->reload_mutex) != 0)
         return PENSTOCK_SECOND;
     struct buffer message = {0};
-    for (size_t i = 0; writer->outcome.status && i < rules->routes.count; i++)
-        rules->routes.items[i].listed_ns = 0;
     bool must_pause = writer->outcome.status;
+    for (size_t i = 0; (must_pause || lister->may_be_lost) && i < rules->routes.count; i++)
+        rules->routes.items[i].listed_ns = 0;
+    lister->may_be_lost = false;
     writer->outcome.status = PENSTOCK_OK;
     if (!must_pause)
         pack_unlisted(&rules->routes, &message);

@@ -314,7 +314,8 @@ void slots_release(penstock_transaction *transaction, enum ending_kind ending);
 struct route_lister {
     struct topic_writer writer;
     atomic_bool is_due;
-    uint64_t due_ns; /* on clock_ns */
+    bool may_be_lost; /* what it has listed */
+    uint64_t due_ns;  /* on clock_ns */
 };
 
 /* Returns how soon it wants its next step. */
