@@ -100,10 +100,10 @@ foreach(source ${fuzzers})
 endforeach()
 
 get_directory_property(tests TESTS)
-set_tests_properties(${tests} PROPERTIES TIMEOUT 300)
+# This only ends a test that hangs. The first run of test_go compiles the library, beside other tests.
+set_tests_properties(${tests} PROPERTIES TIMEOUT 600)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STATE_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/state)
 if(PENSTOCK_COMMAND)
-  set_tests_properties(test_redis PROPERTIES TIMEOUT 600)
   # The longest tests start first.
   set(long calendar faults haproxy manual nginx_auto nginx_config nginx_stores overload page_parts
            proxies python_metering "redis_(counts|faults|lost_data|outages)" "space(_in_file)?")

@@ -86,6 +86,8 @@ class Exact(FleetCase):
         self.assertEqual(
             [server.metric("store_degraded_decisions_total") for server in servers], [0] * 3
         )
+        for server in servers:  # which would write their activity meanwhile
+            server.stop()
         before = [node("DBSIZE") for node in nodes]
         trace = "".join(f"0 k{i}\n" for i in range(50))
         self.assertIn(
