@@ -114,24 +114,23 @@ class Outages(CountsCase):
         eventually(lambda: self.status("banned")["banned"], "the ban")
         eventually(lambda: not self.status("freed")["banned"], "the unban")
 
-    def test_a_reset_that_arrives_after_later_use_ends_only_what_came_before_it(self):
-        one, two, resetter = self.nodes(self.url, RULES, 3)
+    def test_resets_that_arrive_after_later_use_end_only_what_came_before_them(self):
+        machines = one, two, three, four = self.nodes(self.url, RULES, 4)
         for key, outage in ("a", self.out_of_memory), ("b", self.outage):
             call(one, "take", key, cost=50)
             self.await_used(50, key)
-            with contextlib.ExitStack() as until_last, contextlib.ExitStack() as until_second:
-                with outage():
-                    call(one, "take", key, cost=20)
+            thaw = {machine: self.enterContext(contextlib.ExitStack()) for machine in machines}
+            with outage():
+                for machine, cost in (three, 0), (one, 20), (four, 0), (two, 3):
                     time.sleep(0.1)  # The machines differ a little about Redis's time.
-                    call(resetter, "reset", key)
-                    time.sleep(0.1)
-                    call(two, "take", key, cost=3)
-                    until_second.enter_context(frozen(two.process))
-                    until_last.enter_context(frozen(resetter.process))
-                self.await_used(70, key)
-                until_second.close()
-                self.await_used(73, key)
-            self.await_used(3, key)
+                    if cost:
+                        call(machine, "take", key, cost=cost)
+                    else:
+                        call(machine, "reset", key)
+                    thaw[machine].enter_context(frozen(machine.process))
+            for machine, used in (one, 70), (two, 73), (three, 23), (four, 3):
+                thaw[machine].close()
+                self.await_used(used, key)
 
     def test_use_from_a_window_that_has_ended_is_not_added_to_the_next(self):
         rules = f"[{{name: r, limit: 5/2s fixed-window, key: caller}}, {{name: month, limit: {MONTH}, key: caller}}]"

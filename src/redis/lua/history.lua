@@ -141,16 +141,23 @@ local function history()
     return latest and latest.amount or 0
   end
 
-  -- A segment that went on past a late reset loses only what it had by then.
+  -- A segment that went on past a late reset loses only what it had by then. So do its later
+  -- checkpoints, which another reset may need.
   local function reset_late(check, segments, reset_at, known)
+    local checkpoints = {}
     for i, segment in ipairs(segments) do
-      local ended = amount_at(reset_at, segment, segments.checkpoints, known)
-      if segment.last > reset_at and (segment.start <= reset_at or ended ~= 0) then
+      local start, ended = segment.start, amount_at(reset_at, segment, segments.checkpoints, known)
+      if segment.last > reset_at and (start <= reset_at or ended ~= 0) then
         segment.amount, segment.last = max(segment.amount - ended, 0), segment.last + 1
-        if segment.start <= reset_at then segment.start, segment.server, segment.is_base = reset_at + i, false, false end
+        if start <= reset_at then segment.start, segment.server, segment.is_base = reset_at + i, false, false end
+      end
+      for _, old in ipairs(segments.checkpoints) do
+        if old.start == start and old.last > reset_at then
+          table.insert(checkpoints, {start = segment.start, last = old.last, amount = max(old.amount - ended, 0)})
+        end
       end
     end
-    segments.checkpoints = {}
+    segments.checkpoints = checkpoints
     segments.reset_at = reset_at
     edit.set_reset_time(check, reset_at)
     check.flags = FLAG_FOUND
