@@ -43,8 +43,9 @@ void pk_dispatch_abandon(struct dispatcher *dispatcher, struct redis_request *re
 /* Sends what Redis lacks for a request's keys, so that it has that when it gets the request. */
 void pk_report_keys(struct dispatcher *dispatcher, const struct redis_request *request);
 
-/* Sends all that the local table has for Redis. It releases the mutex between batches. */
-void pk_report_all(struct dispatcher *dispatcher);
+/* Sends all that the local table has for Redis. It releases the mutex between batches. What is
+ * left at the deadline stays due. */
+void pk_report_all(struct dispatcher *dispatcher, uint64_t deadline_ns);
 
 /* The thread that does so until the store closes. It takes the struct dispatcher. */
 void *pk_report_run(void *argument);

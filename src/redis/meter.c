@@ -167,7 +167,7 @@ static bool flush_all(struct redis_store *redis, penstock_error *error)
     bool is_unsent;
     while ((is_unsent = has_unsent(&redis->local)) &&
            !(outage = pk_node_pool_outage(&redis->pool)) && !redis->local.table.is_stuck) {
-        pk_report_all(&redis->dispatcher);
+        pk_report_all(&redis->dispatcher, UINT64_MAX);
         pk_monitor_sleep(&redis->monitor, PENSTOCK_MILLISECOND);
     }
     if (is_unsent)

@@ -47,12 +47,16 @@ static bool has_node(const struct node_pool *pool, size_t least_queued)
 }
 
 /* At most one batch is queued at a time, so that a caller's decision never waits behind more. */
-void pk_report_all(struct dispatcher *dispatcher)
+void pk_report_all(struct dispatcher *dispatcher, uint64_t deadline_ns)
 {
     struct node_pool *pool = dispatcher->pool;
     dispatcher->local->is_due = false;
     uint64_t overdue_ns = 0; /* a task that was never sent gives no credit back */
     for (size_t left = SIZE_MAX; left && has_node(pool, 0);) {
+        if (clock_ns() >= deadline_ns) {
+            local_set_due(dispatcher->local);
+            return;
+        }
         if (has_node(pool, BATCH_CHECKS_MAX) ||
             (!dispatcher->task_credit && clock_ns() < overdue_ns)) {
             if (!pk_monitor_sleep(pool->monitor, PENSTOCK_MILLISECOND / 2))
@@ -143,7 +147,7 @@ void *pk_report_run(void *argument)
         if (local->is_due || is_time)
             pk_local_check_file(&local->table);
         if (local->is_due || (is_time && claim_sync(local))) {
-            pk_report_all(dispatcher);
+            pk_report_all(dispatcher, started_ns + UPKEEP_NS);
             /* In a cluster's partial outage, most of a round is spent on what cannot be sent. */
             uint64_t busy_ns = pk_node_pool_outage(dispatcher->pool) ? clock_ns() - started_ns : 0;
             pk_monitor_sleep(monitor, min_u64(max_u64(4 * busy_ns, ROUND_GAP_MIN_NS),

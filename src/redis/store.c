@@ -206,7 +206,7 @@ void pk_redis_drain(struct redis_store *redis)
     redis->local.is_due |= !redis->config.one_shot;
     while (!redis->needs_threads && redis->pool.node_count && clock_ns() < deadline_ns) {
         if (redis->local.is_due)
-            pk_report_all(&redis->dispatcher);
+            pk_report_all(&redis->dispatcher, deadline_ns);
         if (!has_work(&redis->pool) && !redis->local.is_due)
             return;
         pk_monitor_sleep(&redis->monitor, PENSTOCK_MILLISECOND / 10);

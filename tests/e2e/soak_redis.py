@@ -1,13 +1,18 @@
 """A healthy Redis under thousands of connections, and one that is 30 ms away, both with the default
-timeout. Nothing may be degraded, no banned client may pass, and a fleet admits one limit."""
+timeout. Nothing may be degraded, no banned client may pass, and a fleet admits one limit. Also a Redis
+that is too slow for a backlog."""
 
 import os
 import re
 import resource
 import subprocess
+import time
 
+import redis_counts
 from fleet import FleetCase
+from redis_counts import CountsCase, call
 from relay import Relay
+from serving import eventually
 
 SECONDS = int(os.environ.get("SOAK_REDIS_SECONDS", 10))
 LIMIT = 2000
@@ -99,3 +104,26 @@ class SoakRedis(FleetCase):
 
     def test_redis_30_ms_away(self):
         self.run_load(256, 1, delay=0.03)
+
+
+class SlowRedis(CountsCase):
+    def test_a_server_stops_before_a_long_backlog_is_sent_and_its_successor_sends_the_rest(self):
+        def slowly(request):
+            time.sleep(request.count(b":1:{") * 0.02 * (b"EVALSHA" in request))
+            return request
+
+        relay = self.enterContext(Relay(self.server.port))
+        url = f"{relay.url}?timeout=500ms"
+        server = self.server_on(url, redis_counts.RULES, "only")
+        with self.out_of_memory():
+            for key in range(1000):
+                call(server, "take", str(key), cost=7)
+            relay.alter_request = slowly
+        eventually(lambda: len(self.server.records()) > 200, "the first counts", 60)
+        server.stop()
+        self.assertLess(len(self.server.records()), 1000)
+        relay.alter_request = bytes
+        self.server_on(url, redis_counts.RULES, "only")
+        eventually(lambda: len(self.server.records()) == 1000, "the other counts")
+        for key in range(0, 1000, 37):
+            self.await_used(7, str(key))

@@ -56,7 +56,7 @@ static void sync_now(penstock_limiter *limiter)
 {
     struct redis_store *redis = (struct redis_store *)penstock_get_store(limiter);
     pthread_mutex_lock(&redis->monitor.mutex);
-    pk_report_all(&redis->dispatcher);
+    pk_report_all(&redis->dispatcher, UINT64_MAX);
     while (redis->pool.nodes[0]->queued || redis->pool.nodes[0]->is_busy)
         pk_monitor_sleep(&redis->monitor, MS);
     pthread_mutex_unlock(&redis->monitor.mutex);
