@@ -63,12 +63,12 @@ class Commands(FleetCase):
         self.contend(f"{self.redis().url}?{PATIENT}")
 
     def test_a_command_keeps_its_slot_gets_signals_and_gives_its_status(self):
-        store, limit = f"file:{self.folder}/state?size=1MiB", "1 concurrent lease 600ms"
+        store, limit = f"file:{self.folder}/state?size=1MiB", "1 concurrent lease 1200ms"
         script = "trap 'exit 7' TERM; touch started; for i in $(seq 400); do sleep 0.05; done"
         holder = self.hold(store, limit, script)
         eventually((self.folder / "started").exists, "the command")
         other = ["wait", limit, "--store", store, "--timeout"]
-        self.penstock(*other, "1500ms", "--", "true", status=124)
+        self.penstock(*other, "3s", "--", "true", status=124)
         holder.terminate()
         self.assertEqual(holder.wait(20), 7)
         self.penstock(*other, "0s", "--", "no-such-program", status=127)
@@ -168,7 +168,7 @@ class Api(FleetCase):
         self.assertEqual([self.take(server).status for _ in range(2)], [200, 429])
 
     def test_any_take_can_wait(self):
-        server = self.serve("rules: [{name: rate, key: caller, limit: 1/300ms}]")
+        server = self.serve("rules: [{name: rate, key: caller, limit: [1/300ms, 2/h]}]")
         waits = [{}, {"wait": "5s"}, {"wait": "1ms"}, {"wait": "soon"}]
         self.assertEqual(
             [self.take(server, "rate", **w).status for w in waits], [200, 200, 429, 400]

@@ -7,7 +7,7 @@ import time
 import unittest
 from pathlib import Path
 
-from fleet import FleetCase
+from fleet import PATIENT, FleetCase
 from serving import eventually, fetch, free_port
 from support import SANITIZED
 
@@ -42,8 +42,8 @@ class Refusals(FleetCase):
         self.assertIn('store "file"', self.penstock("check", rules, status=2).stderr)
 
     def test_a_charge_goes_to_the_window_of_its_take(self):
-        redis = self.redis().url
-        for store in ("memory:", redis, redis + "?sync=10ms&prefix=first"):
+        redis = f"{self.redis().url}?{PATIENT}"
+        for store in ("memory:", redis, redis + "&sync=10ms&prefix=first"):
             rule = "{name: r, key: caller, limit: 1000/month}"
             server = self.serve(f"store: '{store}'\nrules: [{rule}]")
             taken = server.call("take", rule="r", key="k").json["checks"][0]["time"]

@@ -85,10 +85,11 @@ class Proxy(test_proxies.Scenarios, HaproxyCase):
 
     def test_held_requests_delay_no_others(self):
         self.begin(
-            rules="rules: [{name: held, limit: 20/s burst 1, wait: 1900ms, match: {path: /held}}]"
+            rules="rules: [{name: held, limit: 10/s burst 1, wait: 15s, match: {path: /held}}]",
+            edit=test_proxies.replacing("timeout processing 2s", "timeout processing 16s"),
         )
-        with ThreadPoolExecutor(30) as pool:
-            held = pool.map(lambda _: self.get("/held").status, range(30))
+        with ThreadPoolExecutor(50) as pool:
+            held = pool.map(lambda _: self.get("/held").status, range(50))
             eventually(lambda: self.server.metric("held_requests") > 20, "the holds")
             self.assertEqual(self.get().status, 200)
             self.assertGreater(self.server.metric("held_requests"), 0)

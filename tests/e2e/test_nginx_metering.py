@@ -8,6 +8,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fleet import PATIENT
 from metering import CHAT, CUSTOMERS, RULES, TOTAL, Metering, call
 from nginx_host import NewNginxCase, NginxCase, site
 from serving import connect, eventually, fetch, free_port
@@ -219,7 +220,7 @@ class Buffered(InNginx, NginxCase):
 
 class InRedis(InNginx, NginxCase):
     def serve(self, rules):
-        return super().serve(f"store: redis://127.0.0.1:{self.redis().port}\n{rules}")
+        return super().serve(f"store: {self.redis().url}?{PATIENT}\n{rules}")
 
 
 class InNewNginx(InNginx, NewNginxCase):

@@ -23,12 +23,13 @@ LOCAL = ENVIRONMENT | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
 
 
 class AroundNginx(NginxCase):
-    def before(self, port, style, pace, tokens):
+    def before(self, port, style, pace, tokens, **options):
         rules = RULES.replace("STYLE", style).replace("PACE", pace).replace("TOKENS", str(tokens))
         proxy = f"proxy_pass http://127.0.0.1:{port}; proxy_buffering off;"
         self.host = self.nginx(
             site(f"penstock rules.yaml; location / {{ {proxy} }}"),
             {"rules.yaml": rules, "customers.csv": CUSTOMERS},
+            **options,
         )
 
     def left(self):
@@ -41,7 +42,8 @@ class OfficialClients(AroundNginx):
         """The second call has to wait a second. The third finds the quota spent."""
         model = ModelServer(free_port())
         self.addCleanup(model.close)
-        self.before(model.port, api, "1/s", 106)
+        # One worker charges and logs each call before it reads the next.
+        self.before(model.port, api, "1/s", 106, workers=1)
         keys = ["sk-a", "sk-a", "sk-a", "guess"]
         done = self.command(*words, api, f"http://127.0.0.1:{self.host.port}", *keys, env=LOCAL)
         key_error = {"openai": "invalid_request_error", "anthropic": "authentication_error"}[api]
@@ -54,6 +56,7 @@ class OfficialClients(AroundNginx):
                 ["AuthenticationError", key_error],
             ],
         )
+        eventually(lambda: " 401 " in self.host.access_log(4)[-1], "the last call's line")
         # Only a very slow machine would not have been asked to wait.
         statuses = " ".join(line.split()[1] for line in self.host.access_log(4))
         self.assertRegex(statuses, "^200 (429 )?200 429 401$")

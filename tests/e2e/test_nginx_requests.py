@@ -327,7 +327,7 @@ class Protocols(NginxCase):
                 self.assertIn('"paced-1d";r=98;', self.command(*curl).stdout)
 
     def test_held_requests_block_no_worker_and_outlast_a_reload(self):
-        rules = "rules: [{name: paced, limit: 2/s burst 1, wait: 20s}]"
+        rules = "rules: [{name: paced, limit: 1/s burst 1, wait: 20s}]"
         nginx = self.nginx_with_rules(rules, workers=1)
         with ThreadPoolExecutor(6) as pool:
             held = [pool.submit(nginx.get, client="192.0.2.1") for _ in range(6)]
