@@ -167,6 +167,8 @@ class PaidApi(NginxCase):
             self.assertEqual(self.login(302).status, 302)
             eventually(lambda: self.standing("login", "192.0.2.1") == 5, "the refund")
         self.assertEqual([self.login(401).status for _ in range(5)], [401] * 5)
+        # The last failure can start a ban only once it is settled, which follows its response.
+        eventually(lambda: self.assert_refused(self.login(200), "login") > 60, "the ban")
         self.assertIn(self.assert_refused(self.login(200), "login"), range(890, 901))
 
     def test_login_fails_closed_while_the_rest_stays_open(self):

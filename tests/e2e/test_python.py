@@ -103,11 +103,13 @@ class OnAStore:
                 await limiter.wait_async()
                 passed.append(number)
 
-            limiter.charge(cost=1500)  # On Redis, first tries that pass do so in any order.
+            limiter.charge(cost=300_000)  # On Redis, first tries that pass do so in any order.
             descriptors = len(os.listdir("/proc/self/fd"))
             tasks = asyncio.gather(*map(task, range(1500)))
             await asyncio.sleep(0.01)
             self.assertLess(len(os.listdir("/proc/self/fd")), descriptors + 9)
+            await limiter.charge_async()  # It is answered after all the first tries.
+            await limiter.reset_async()
             await tasks
             return passed
 

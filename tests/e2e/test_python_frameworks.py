@@ -61,7 +61,7 @@ class Shop(Host, FleetCase):
         self.assertRegex(self.operate("status", "--ip", "127.0.0.1"), "GET:/items/<int:number> ")
         ann = "--rule", "POST:/login", "--key", "127.0.0.1", "--key", "ann"
         self.assertIn("banned", self.operate("status", *ann))
-        self.assertIn("POST:/login", self.operate("bans"))
+        eventually(lambda: "POST:/login" in self.operate("bans"), "the ban", 10)
         self.penstock("peek", "--app", "shop", *ann, status=1)
         bob = "--app", "shop", *ann[:-1], "bob"
         self.penstock("peek", *bob, "--cost", 5)

@@ -7,10 +7,11 @@ import re
 import time
 
 from faults import distant_day
+from fleet import PATIENT, judged_when_redis_is_prompt
 from nginx_host import NginxCase, site
 from redis_counts import LIMITS, MONTH, PRO, RULES, CountsCase, await_redis, call
 from relay import Relay
-from serving import eventually, fetch, frozen
+from serving import eventually, fetch, frozen, read_to_end
 
 
 class Tokens(CountsCase, NginxCase):
@@ -28,9 +29,15 @@ rules:
         directives = "penstock rules.yaml; location / { proxy_pass http://127.0.0.1:APP; }"
         nginx = self.nginx(site(directives), {"rules.yaml": rules})
 
+        def use_once(tokens, status):
+            """nginx settles a cost after the response, but before it closes the connection."""
+            headers = f"X-User: ann\r\nX-Used: {tokens}\r\nX-Status: {status}"
+            with nginx.raw() as connection:
+                connection.sendall(f"GET / HTTP/1.0\r\n{headers}\r\n\r\n".encode())
+                return int(read_to_end(connection).split()[1])
+
         def use(count, tokens, status=200):
-            headers = {"X-User": "ann", "X-Used": tokens, "X-Status": status}
-            return nginx.statuses(count, headers=headers)
+            return [use_once(tokens, status) for _ in range(count)]
 
         def recorded():
             words = ["--rules", nginx.folder / "rules.yaml", "--key", "ann", "--json"]
@@ -239,6 +246,7 @@ class LostReplies(CountsCase):
 
 
 class Deployments(CountsCase):
+    @judged_when_redis_is_prompt
     def test_a_sharded_redis_behind_one_address(self):
         self.server = self.member()
         self.url = self.server.url
@@ -260,7 +268,7 @@ class Deployments(CountsCase):
 
     def test_an_idle_process_sends_one_command_a_second(self):
         relay = self.enterContext(Relay(self.server.port))
-        [server] = self.nodes(relay.url, RULES, 1)
+        [server] = self.nodes(f"{relay.url}?{PATIENT}", RULES, 1)
         self.operate("grant", "--key", "granted", "--plan", "pro", "--for", "1h")
         server.await_log("granted rule=month")
         sent = []

@@ -10,7 +10,7 @@ import struct
 import time
 from unittest import mock
 
-from fleet import PATIENT
+from fleet import PATIENT, judged_when_redis_is_prompt
 from redis_counts import ACL, MONTH, RULES, CountsCase, call
 from serving import eventually, frozen
 from support import BUILD, ROOT
@@ -32,7 +32,7 @@ def set_last_contact(folder, minutes_ago):
 class LostData(CountsCase):
     def test_counts_bans_and_grants_are_put_back_and_what_followed_is_added(self):
         self.server("ACL", "SETUSER", "penstock", "on", ">word", *ACL.split())
-        one, two = self.nodes(self.url.replace("//", "//penstock:word@"), RULES)
+        one, two = self.nodes(f"{self.url.replace('//', '//penstock:word@')}?{PATIENT}", RULES)
         call(one, "take", cost=900)
         call(two, "refund", cost=300)  # The largest count is not the latest.
         call(one, "ban", "banned", **{"for": "1d"})
@@ -197,6 +197,7 @@ class LostData(CountsCase):
         self.operate("reset", "--all")
         self.assertEqual([self.used(), self.status()["grant"]], [0, None])
 
+    @judged_when_redis_is_prompt
     def test_nothing_is_put_back_with_restore_off_or_under_a_new_prefix(self):
         [server] = self.nodes(f"{self.url}?restore=off", RULES, 1)
         call(server, "take", cost=900)
@@ -407,5 +408,5 @@ class Stored(CountsCase):
         server.stop()
         self.server("FLUSHALL")
         eventually(lambda: len(self.server.records()) == 3, "the count and the two bans")
-        [fresh] = self.nodes(self.url, self.rules, 1)
+        [fresh] = self.nodes(f"{self.url}?{PATIENT}", self.rules, 1)
         self.assertEqual(call(fresh, "peek")["remaining"], 968)
