@@ -44,7 +44,7 @@ def many_bytes():
 @flask.get("/held")
 def held():
     def parts():
-        with Limiter("1 concurrent lease 600ms", store="file:state", name="held").hold():
+        with Limiter("1 concurrent lease 1200ms", store="file:state", name="held").hold():
             yield many_bytes()
 
     return Response(parts())

@@ -78,8 +78,9 @@ class Relay:
             self.is_open.wait()
             rate = self.bytes_per_second
             step = 1024 if rate else len(data)
+            began = time.monotonic()
             for start in range(0, len(data), step):
                 near.sendall(data[start : start + step])
                 if rate:
-                    time.sleep(step / rate)
+                    time.sleep(max(began + (start + step) / rate - time.monotonic(), 0))
         self.hang_up(near)

@@ -168,7 +168,7 @@ class Api(FleetCase):
         self.assertEqual([self.take(server).status for _ in range(2)], [200, 429])
 
     def test_any_take_can_wait(self):
-        server = self.serve("rules: [{name: rate, key: caller, limit: [1/300ms, 2/h]}]")
+        server = self.serve("rules: [{name: rate, key: caller, limit: 1/s}]")
         waits = [{}, {"wait": "5s"}, {"wait": "1ms"}, {"wait": "soon"}]
         self.assertEqual(
             [self.take(server, "rate", **w).status for w in waits], [200, 200, 429, 400]

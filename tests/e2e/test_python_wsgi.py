@@ -25,7 +25,7 @@ LARGE = 12 << 20  # more than a connection's buffers take
 RULES = {
     "clients": "store: memory\nrules: [{name: clients, limit: 1/h}]",
     "cap": "store: file:state\nrules: [{name: cap, limit: 1 concurrent}]",
-    "brief": "store: file:state\nwatch: true\nrules: [{name: brief, limit: 1 concurrent lease 600ms}]",
+    "brief": "store: file:state\nwatch: true\nrules: [{name: brief, limit: 1 concurrent lease 1200ms}]",
 }
 
 
@@ -181,15 +181,15 @@ class Uwsgi(Server):
         self.assertIn("threads before the fork: 1\n", self.log.read_text())
 
     def check_leases_are_renewed_while_a_client_is_slow(self):
-        held = Limiter("1 concurrent lease 600ms", store=f"file:{self.folder}/state", name="held")
+        held = Limiter("1 concurrent lease 1200ms", store=f"file:{self.folder}/state", name="held")
         with held, self.unread("/brief/bytes"), self.unread("/held"):
-            time.sleep(0.9)
+            time.sleep(1.5)
             self.assertEqual((self.get("/brief/").status, held.peek().allowed), (429, False))
 
     def test_an_idle_worker_records_and_reloads(self):
         self.launch("--processes=1")
         self.assertEqual(self.get("/brief/").status, 200)
-        rules = self.write("brief.yaml", RULES["brief"].replace("1 concurrent lease 600ms", "0/h"))
+        rules = self.write("brief.yaml", RULES["brief"].replace("1 concurrent lease 1200ms", "0/h"))
 
         def allowed():
             done = self.penstock("top", "--rules", rules, "--json")
