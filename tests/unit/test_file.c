@@ -131,6 +131,21 @@ static unsigned use_every_way(uint64_t seed, unsigned calls)
     return worked;
 }
 
+TEST(a_file_that_claims_more_segments_than_it_has_pages_is_salvaged)
+{
+    new_path();
+    penstock_limiter *limiter = open_in_file("", NULL, "1/h");
+    use_keys(limiter, 0, 1000);
+    penstock_close(limiter);
+    read_file(&image);
+    header_in(&image)->splits[0] = UINT16_MAX;
+    write_file(&image);
+    limiter = open_in_file("", NULL, "1/h");
+    assert_problem(limiter, PENSTOCK_DAMAGED, "some counts may be missing");
+    assert_int_equal(count_known(limiter, 1000), 1000);
+    penstock_close(limiter);
+}
+
 TEST(no_damage_crashes_or_hangs_a_reader)
 {
     unsigned opened = 0;
@@ -454,6 +469,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_new_file_is_small_and_grows_for_all_its_processes),
         cmocka_unit_test(a_wrong_file_is_refused_and_left_untouched),
+        cmocka_unit_test(a_file_that_claims_more_segments_than_it_has_pages_is_salvaged),
         cmocka_unit_test(no_damage_crashes_or_hangs_a_reader),
         cmocka_unit_test(pages_from_different_moments_make_a_whole_table),
         cmocka_unit_test(a_copy_keeps_every_count_or_is_known_to_be_incomplete),

@@ -41,6 +41,9 @@ bool pk_stored_key_has_its_chunks(const struct stored_key *key);
 /* pk_account_read, for a key of that kind. */
 bool pk_stored_account(const struct stored_key *key, struct account *account);
 
+/* A quick test for damage that would make every walk over the table very long. */
+bool pk_table_segments_fit(const struct table *table);
+
 /* Finds out whether every key is where it belongs. If so, it works out all that follows from the
  * keys anew: the free pages and chunks, the counts of space, and the filters of bans. No process
  * may be using the table. False if memory runs out. */

@@ -295,7 +295,7 @@ static bool start_alone(struct attempt *attempt, struct table *table, bool *is_s
     bool is_coherent = is_of_this_boot(attempt) && attempt->superblock.inode == attempt->file.inode;
     if (header->page_count > table->page_count && !header->is_open && is_of_this_boot(attempt))
         return refuse(attempt, "is cut short; remove it to start afresh");
-    if (is_coherent && !header->is_open)
+    if (is_coherent && !header->is_open && pk_table_segments_fit(table))
         return true;
     struct table_seed seed = seed_of(attempt, times_of(table), header->size_bytes);
     pk_file_read_ahead(&attempt->file);

@@ -225,6 +225,14 @@ static void recount(const struct survey *survey)
     }
 }
 
+bool pk_table_segments_fit(const struct table *table)
+{
+    uint32_t count = 0;
+    for (uint32_t stripe = 0; stripe < table->stripe_count; stripe++)
+        count += segment_count(table, stripe);
+    return count <= table->page_count;
+}
+
 bool pk_table_verify(struct table *table, bool *is_sound)
 {
     struct survey survey = {table, calloc(table->page_count, sizeof *survey.pages)};
