@@ -31,16 +31,19 @@ class Commands(FleetCase):
         return (self.folder / "events").read_text().split()
 
     def contend(self, store):
-        """A holder writes +PID when it starts and -PID before it ends. Every tenth is killed."""
+        """A holder writes +PID when it starts and -PID before it ends. Every tenth is killed. None
+        ends until three have started."""
         limit, lease_s = "3 concurrent lease 2s", 2
         events = self.write("events", "")
-        short = "echo +$PPID >> events; sleep 0.02; echo -$PPID >> events"
+        pause = "for i in $(seq 2000); do sleep 0.02; [ $(wc -l < events) -lt 3 ] || break; done"
+        short = f"echo +$PPID >> events; {pause}; echo -$PPID >> events"
         endless = "echo +$PPID >> events; exec sleep 100"
         holders = [
             self.hold(store, limit, endless if i % 10 == 9 else short, "--timeout", "100s")
             for i in range(64)
         ]
         victims = {f"+{holder.pid}": holder for holder in holders[9::10]}
+        eventually(lambda: len(self.events()) >= 3, "the first three")
         while victims:
             event = eventually(lambda: next(filter(victims.get, self.events()), None), "a victim")
             with events.open("a") as file:
