@@ -51,14 +51,15 @@ void pk_report_all(struct dispatcher *dispatcher, uint64_t deadline_ns)
 {
     struct node_pool *pool = dispatcher->pool;
     dispatcher->local->is_due = false;
-    uint64_t overdue_ns = 0; /* a task that was never sent gives no credit back */
+    /* A task that fails unsent gives no credit back, so the wait for credit has to end. */
+    uint64_t credit_deadline_ns = 0;
     for (size_t left = SIZE_MAX; left && has_node(pool, 0);) {
         if (clock_ns() >= deadline_ns) {
             local_set_due(dispatcher->local);
             return;
         }
         if (has_node(pool, BATCH_CHECKS_MAX) ||
-            (!dispatcher->task_credit && clock_ns() < overdue_ns)) {
+            (!dispatcher->task_credit && clock_ns() < credit_deadline_ns)) {
             if (!pk_monitor_sleep(pool->monitor, PENSTOCK_MILLISECOND / 2))
                 return;
             continue;
@@ -69,7 +70,7 @@ void pk_report_all(struct dispatcher *dispatcher, uint64_t deadline_ns)
                                   &tasks);
         send_tasks(dispatcher, &tasks);
         if (tasks.count)
-            overdue_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
+            credit_deadline_ns = clock_ns() + (uint64_t)dispatcher->config->timeout_ns;
         pthread_mutex_unlock(&pool->monitor->mutex);
         pthread_mutex_lock(&pool->monitor->mutex);
     }

@@ -430,7 +430,7 @@ static inline bool rule_has_meter(const struct rule *rule)
 /* Whether some rule says `meter`. */
 bool ruleset_is_billed(const struct ruleset *ruleset);
 
-/* That includes a day in UTC, which is stored as a plain fixed window. */
+/* A day in UTC follows it too, although that is stored as a plain fixed window. */
 static inline bool limit_follows_calendar(const penstock_limit *limit)
 {
     return limit->calendar || (limit->algorithm == PENSTOCK_FIXED_WINDOW &&

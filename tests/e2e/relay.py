@@ -34,6 +34,15 @@ class Relay:
         for end in (self.listener, *self.sockets):
             end.close()
 
+    def slow_down(self, seconds_a_record):
+        """Makes Redis seem to take that long for each record in a call of the script."""
+
+        def slowly(request):
+            time.sleep(request.count(b":1:{") * seconds_a_record * (b"EVALSHA" in request))
+            return request
+
+        self.alter_request = slowly
+
     def spawn(self, run, *ends):
         def guarded():
             with contextlib.suppress(OSError):

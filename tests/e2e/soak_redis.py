@@ -6,7 +6,6 @@ import os
 import re
 import resource
 import subprocess
-import time
 
 import redis_counts
 from fleet import FleetCase
@@ -108,17 +107,13 @@ class SoakRedis(FleetCase):
 
 class SlowRedis(CountsCase):
     def test_a_server_stops_before_a_long_backlog_is_sent_and_its_successor_sends_the_rest(self):
-        def slowly(request):
-            time.sleep(request.count(b":1:{") * 0.02 * (b"EVALSHA" in request))
-            return request
-
         relay = self.enterContext(Relay(self.server.port))
         url = f"{relay.url}?timeout=500ms"
         server = self.server_on(url, redis_counts.RULES, "only")
         with self.out_of_memory():
             for key in range(1000):
                 call(server, "take", str(key), cost=7)
-            relay.alter_request = slowly
+            relay.slow_down(0.02)
         eventually(lambda: len(self.server.records()) > 200, "the first counts", 60)
         server.stop()
         self.assertLess(len(self.server.records()), 1000)

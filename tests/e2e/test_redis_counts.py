@@ -170,16 +170,12 @@ class Outages(CountsCase):
         self.await_used(7)
 
     def test_a_redis_that_is_too_slow_for_a_whole_batch_gets_the_backlog_in_the_end(self):
-        def slowly(request):
-            time.sleep(request.count(b":1:{") * 0.002 * (b"EVALSHA" in request))
-            return request
-
         relay = self.enterContext(Relay(self.server.port))
         [server] = self.nodes(f"{relay.url}?timeout=50ms", RULES, 1)
         with self.out_of_memory():
             for key in range(200):
                 call(server, "take", str(key), cost=7)
-            relay.alter_request = slowly
+            relay.slow_down(0.002)
         eventually(lambda: len(self.server.records()) == 200, "every count")
         await_redis(server)
         for key in "0", "100", "199":

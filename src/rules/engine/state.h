@@ -314,7 +314,7 @@ void slots_release(penstock_transaction *transaction, enum ending_kind ending);
 struct route_lister {
     struct topic_writer writer;
     atomic_bool is_due;
-    bool may_be_lost; /* what it has listed */
+    bool may_be_lost; /* the store may have lost the routes that were listed */
     uint64_t due_ns;  /* on clock_ns */
 };
 

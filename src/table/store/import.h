@@ -41,7 +41,8 @@ bool pk_stored_key_has_its_chunks(const struct stored_key *key);
 /* pk_account_read, for a key of that kind. */
 bool pk_stored_account(const struct stored_key *key, struct account *account);
 
-/* A quick test for damage that would make every walk over the table very long. */
+/* Whether the file has a page for each segment that it claims. A damaged count of segments would
+ * make every walk over the table very long. */
 bool pk_table_segments_fit(const struct table *table);
 
 /* Finds out whether every key is where it belongs. If so, it works out all that follows from the
